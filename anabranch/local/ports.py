@@ -1,0 +1,25 @@
+"""TCP ports on loopback."""
+
+import random
+import socket
+
+from anabranch.local.errors import StackError
+
+LOOPBACK = "127.0.0.1"
+# Below the range that systems give to outgoing connections, so a port stays free while its server restarts.
+_QUIET_PORTS = range(15_000, 32_000)
+
+
+def is_free(port: int) -> bool:
+    try:
+        socket.create_server((LOOPBACK, port)).close()
+    except OSError:
+        return False
+    return True
+
+
+def free_port() -> int:
+    for port in random.SystemRandom().sample(_QUIET_PORTS, 100):
+        if is_free(port):
+            return port
+    raise StackError(f"Found no free port on {LOOPBACK}.")
