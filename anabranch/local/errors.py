@@ -1,2 +1,5 @@
-class StackError(Exception):
-    """A part of the local stack cannot run. The message names the cause, for the user to read."""
+from anabranch.errors import CommandError
+
+
+class StackError(CommandError):
+    """A part of the local stack cannot run."""

@@ -5,6 +5,7 @@ import pwd
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -24,6 +25,7 @@ PACKAGE = "postgresql 17.*"
 _SERVER_ID = 60_999
 _OLD_BACKENDS_SECONDS = 15
 _ENVIRONMENT = {"LC_ALL": "C"}
+_UTF8_LOCALE = "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"
 
 
 class Postgres(Process):
@@ -85,6 +87,7 @@ class Postgres(Process):
             "--auth=scram-sha-256",
             "--encoding=UTF8",
             "--locale=C",
+            f"--lc-ctype={_UTF8_LOCALE}",
             "--locale-provider=builtin",
             "--builtin-locale=C.UTF-8",
             *([] if self._fsync else ["--no-sync"]),

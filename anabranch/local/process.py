@@ -49,7 +49,7 @@ class Process:
             self._child = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True, **options
             )
-        write_private(self._record, _identity(psutil.Process(self._child.pid)))
+        write_private(self._record, identity(self._child.pid))
 
     def wait_until(self, ready: Callable[[], bool], seconds: float = 60) -> None:
         deadline = time.monotonic() + seconds
@@ -82,14 +82,9 @@ class Process:
         self._record.unlink(missing_ok=True)
 
     def _find(self) -> psutil.Process | None:
-        with suppress(FileNotFoundError, psutil.NoSuchProcess):
-            if self.running:
-                return psutil.Process(self.pid)
-            recorded = self._record.read_text()
-            process = psutil.Process(int(recorded.split()[0]))
-            if _identity(process) == recorded:
-                return process
-        return None
+        if self.running:
+            return psutil.Process(self.pid)
+        return find_process(self._record.read_text()) if self._record.exists() else None
 
     def _failure(self, what: str) -> StackError:
         with self.log.open("rb") as log:
@@ -105,9 +100,19 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def _identity(process: psutil.Process) -> str:
-    # Process ids are reused. The start is counted from boot, which setting the clock does not change.
-    return f"{process.pid} {process.create_time() - psutil.boot_time():.2f}"
+def identity(pid: int) -> str:
+    """A name for a process that, unlike its id, no later process will have."""
+    # The start is counted from boot, which setting the clock does not change.
+    return f"{pid} {psutil.Process(pid).create_time() - psutil.boot_time():.2f}"
+
+
+def find_process(name: str) -> psutil.Process | None:
+    """The live process that has this identity."""
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(int(name.split()[0]))
+        if identity(process.pid) == name and is_alive(process):
+            return process
+    return None
 
 
 def _wait_for_end(processes: list[psutil.Process], seconds: float) -> None:
