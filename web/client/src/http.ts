@@ -1,0 +1,123 @@
+import { ChatError } from "./errors.ts";
+
+export type HeaderValues = Record<string, string>;
+
+export interface Connection {
+  /** The gateway's address. */
+  url: string;
+  /** A function is asked before each attempt, so it can renew a token. */
+  headers?: HeaderValues | (() => HeaderValues | Promise<HeaderValues>) | undefined;
+  /** The longest silence. A live gateway says something every 10 s. */
+  timeoutMs?: number | undefined;
+  /** Attempts in a row after the first. Any event starts the count again. */
+  maxRetries?: number | undefined;
+  /** The first wait between attempts; each later one is twice as long. */
+  retryDelayMs?: number | undefined;
+}
+
+export interface Call {
+  method?: string;
+  path: string;
+  /** A Blob goes as it is, anything else as JSON. */
+  body?: unknown;
+  headers?: HeaderValues;
+}
+
+const LONGEST_RETRY_DELAY_MS = 30_000;
+
+/** One request and its response's body. It ends when the server is silent for too long, or `signal` fires. */
+export class Attempt {
+  readonly #controller = new AbortController();
+  readonly #connection: Connection;
+  readonly #signal: AbortSignal;
+
+  constructor(connection: Connection, signal?: AbortSignal) {
+    this.#connection = connection;
+    this.#signal = AbortSignal.any([this.#controller.signal, ...(signal ? [signal] : [])]);
+  }
+
+  async send({ method = "GET", path, body, headers }: Call): Promise<Response> {
+    const { url, headers: own } = this.#connection;
+    const isJson = body !== undefined && !(body instanceof Blob);
+    const all = new Headers({ ...(typeof own === "function" ? await own() : own), ...headers });
+    if (isJson) all.set("Content-Type", "application/json");
+    const payload = isJson ? JSON.stringify(body) : (body as Blob | undefined);
+    const response = await this.wait(
+      fetch(url.replace(/\/$/, "") + path, { method, headers: all, body: payload, signal: this.#signal }),
+    );
+    if (!response.ok) throw refusal(response.status, await this.wait(response.text()));
+    return response;
+  }
+
+  /** Waits for the network, and names the failure. */
+  async wait<T>(pending: Promise<T>): Promise<T> {
+    const { timeoutMs = 30_000 } = this.#connection;
+    const timer = setTimeout(() => {
+      this.#controller.abort(new ChatError("TIMEOUT", `The server was silent for ${timeoutMs / 1000} s.`));
+    }, timeoutMs);
+    try {
+      return await pending;
+    } catch (cause) {
+      if (!this.#signal.aborted) throw new ChatError("NETWORK", "The server cannot be reached.", { cause });
+      throw this.#signal.reason instanceof ChatError ? this.#signal.reason : cancelled();
+    } finally {
+      clearTimeout(timer);
+    }
+  }
+
+  close(): void {
+    this.#controller.abort();
+  }
+}
+
+/** Makes one call, once, and returns its JSON. */
+export async function request<T>(connection: Connection, call: Call, signal?: AbortSignal): Promise<T> {
+  const attempt = new Attempt(connection, signal);
+  const text = await attempt.wait((await attempt.send(call)).text());
+  try {
+    return text ? JSON.parse(text) : (undefined as T);
+  } catch (cause) {
+    throw new ChatError("PARSE", "The server's answer is not JSON.", { cause });
+  }
+}
+
+/** Waits before the next attempt, or throws `error` if there is to be none. */
+export async function backOff(connection: Connection, error: unknown, retries: number, signal?: AbortSignal) {
+  const { maxRetries = 3, retryDelayMs = 1000 } = connection;
+  if (signal?.aborted) throw cancelled();
+  if (!(error instanceof ChatError && error.transient) || retries >= maxRetries) throw error;
+  await new Promise<void>((resolve, reject) => {
+    const cancel = () => {
+      clearTimeout(timer);
+      reject(cancelled());
+    };
+    const timer = setTimeout(
+      () => {
+        signal?.removeEventListener("abort", cancel);
+        resolve();
+      },
+      Math.min(retryDelayMs * 2 ** retries, LONGEST_RETRY_DELAY_MS),
+    );
+    signal?.addEventListener("abort", cancel, { once: true });
+  });
+}
+
+/** A random id. `crypto.randomUUID` is missing on pages served over plain HTTP. */
+export function newId(): string {
+  const bytes = crypto.getRandomValues(new Uint8Array(16));
+  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
+function cancelled(): ChatError {
+  return new ChatError("ABORT", "The request was cancelled.");
+}
+
+function refusal(status: number, body: string): ChatError {
+  try {
+    const { message, ...details } = JSON.parse(body).error;
+    if (typeof message === "string") return new ChatError("HTTP", message, { ...details, status });
+  } catch {
+    // Not the gateway's own error but a proxy's page, say.
+  }
+  return new ChatError("HTTP", `The server answered with status ${status}.`, { status });
+}

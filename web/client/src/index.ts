@@ -1,0 +1,9 @@
+export * from "./answer.ts";
+export { type Chunk, type ChunkParser, parseChunk } from "./chunks.ts";
+export { Conversation } from "./conversation.ts";
+export * from "./errors.ts";
+export { type Call, type Connection, request } from "./http.ts";
+export type * from "./options.ts";
+export { Store } from "./store.ts";
+export * from "./turn.ts";
+export type * from "./types.ts";

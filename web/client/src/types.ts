@@ -1,0 +1,91 @@
+/** What the gateway sends, under its own names. */
+
+export interface Usage {
+  prompt_tokens: number;
+  completion_tokens: number;
+  total_tokens: number;
+  cost?: number | null;
+  estimated?: boolean;
+}
+
+export interface Source {
+  kind: string;
+  title: string;
+  path?: string | null;
+  url?: string | null;
+  revision?: number | null;
+  snippet: string;
+}
+
+export interface Memory {
+  used: number;
+  budget: number;
+}
+
+export interface Failure {
+  code: string;
+  message: string;
+  retryable: boolean;
+}
+
+export interface TurnResult {
+  answer: string;
+  message_id: string;
+  finish_reason: string | null;
+  rounds: number;
+  tool_calls: number;
+  usage: Usage;
+  sources: Source[];
+  memory: Memory | null;
+}
+
+export interface StoredMessage {
+  id: string;
+  parent_id: string | null;
+  session_id: string;
+  turn_id: string | null;
+  role: "user" | "assistant" | "tool";
+  content: string;
+  reasoning: string | null;
+  model_id: string | null;
+  tool_calls: { id: string; function: string; arguments: unknown }[] | null;
+  tool_call_id: string | null;
+  sources: Source[] | null;
+  status: "done" | "aborted" | "failed";
+  error: Failure | null;
+  in_memory: boolean;
+  version: { index: number; count: number };
+  metadata: { token_usage?: Usage; is_error?: boolean; performance?: { response_time_ms?: number } };
+}
+
+export interface TurnStarted {
+  type: "turn_started";
+  turn_id: string;
+  chat_id: string;
+  session_id: string;
+  user_message_id: string;
+  model: string;
+}
+
+export interface Compaction {
+  messages: number;
+  tokens_before: number;
+  tokens_after: number;
+}
+
+export interface ToolResult {
+  content: string;
+  is_error: boolean;
+  duration_ms?: number | undefined;
+  sources: Source[];
+}
+
+export type TurnEvent =
+  | TurnStarted
+  | { type: "thought_delta" | "answer_delta"; text: string }
+  | { type: "tool_call_start"; id: string; name: string; arguments: unknown; round: number }
+  | ({ type: "tool_call_result"; id: string; name: string } & ToolResult)
+  | ({ type: "memory_compacted" } & Compaction)
+  | { type: "reset"; messages: StoredMessage[] }
+  | { type: "turn_done" | "aborted"; result: TurnResult }
+  | ({ type: "error" } & Failure);

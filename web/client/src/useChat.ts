@@ -1,0 +1,35 @@
+import { useEffect, useLayoutEffect, useRef, useState, useSyncExternalStore } from "react";
+import { Conversation } from "./conversation.ts";
+import type { ChatOptions } from "./options.ts";
+
+/** A chat with the gateway at `apiUrl`. The functions that it returns keep their identity between renders. */
+export function useChat<Metadata = Record<string, unknown>>(
+  apiUrl: string,
+  options: ChatOptions<Metadata> = {},
+) {
+  const [chat] = useState(() => new Conversation(apiUrl, options));
+  const state = useSyncExternalStore(chat.subscribe, chat.snapshot, chat.snapshot);
+  const givenSessionId = useRef(options.sessionId);
+  const mounted = useRef(false);
+
+  // A layout effect, so that the caller's own effects already send with this render's options.
+  useLayoutEffect(() => {
+    chat.url = apiUrl;
+    chat.options = options;
+    if (givenSessionId.current === options.sessionId) return;
+    givenSessionId.current = options.sessionId;
+    // `setMessages` may have moved to this session already, and brought its history.
+    if (options.sessionId !== chat.snapshot().sessionId) chat.resetConversation(options.sessionId);
+  });
+  useEffect(() => {
+    mounted.current = true;
+    return () => {
+      mounted.current = false;
+      // StrictMode unmounts and mounts again at once, which must not end a request sent on mount.
+      queueMicrotask(() => mounted.current || chat.close());
+    };
+  }, [chat]);
+
+  const { sendMessage, abortRequest, retry, clearMessages, setMessages, resetConversation } = chat;
+  return { ...state, sendMessage, abortRequest, retry, clearMessages, setMessages, resetConversation };
+}

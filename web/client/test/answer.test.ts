@@ -1,0 +1,72 @@
+import { expect, test } from "vitest";
+import {
+  answerText,
+  applyChunk,
+  type Chunk,
+  NO_ANSWER_YET,
+  type StoredMessage,
+  storedAnswer,
+} from "../src/index.ts";
+
+const stored = (fields: Partial<StoredMessage>) =>
+  ({ role: "assistant", content: "", status: "done", metadata: {}, ...fields }) as StoredMessage;
+const usage = (total: number) => ({
+  token_usage: { prompt_tokens: total - 1, completion_tokens: 1, total_tokens: total },
+});
+const call = (round: number): Chunk => ({
+  type: "tool_call_start",
+  id: "c",
+  name: "search",
+  arguments: {},
+  round,
+});
+const result = (content: string): Chunk => ({
+  type: "tool_call_result",
+  id: "c",
+  name: "search",
+  content,
+  is_error: false,
+  sources: [],
+});
+const fold = (...chunks: Chunk[]) => chunks.reduce(applyChunk, NO_ANSWER_YET);
+
+const TOOL_CALLS = [{ id: "c", function: "search", arguments: {} }];
+const MESSAGES = [
+  stored({ reasoning: "Hm.", content: "Looking. ", tool_calls: TOOL_CALLS, metadata: usage(10) }),
+  stored({ role: "tool", tool_call_id: "c", content: "first" }),
+  stored({ tool_calls: TOOL_CALLS, metadata: usage(20) }),
+  stored({ role: "tool", tool_call_id: "c", content: "second" }),
+  stored({ content: "Found.", metadata: usage(30) }),
+];
+
+test("events and stored messages give the same rounds, also when call ids repeat", () => {
+  const live = fold(
+    { type: "thought_delta", text: "Hm." },
+    { type: "answer_delta", text: "Looking. " },
+    call(1),
+    result("first"),
+    call(2),
+    result("second"),
+    { type: "answer_delta", text: "Found." },
+  );
+  expect(live.rounds).toEqual(storedAnswer(MESSAGES).rounds);
+  expect(live.rounds.map((round) => round.tools[0]?.result?.content)).toEqual(["first", "second", undefined]);
+});
+
+test("a stored answer's usage is the sum of its rounds", () => {
+  expect(storedAnswer(MESSAGES).usage).toMatchObject({ prompt_tokens: 57, total_tokens: 60, cost: null });
+});
+
+test("a reset replaces the text, and deltas go on from it", () => {
+  const answer = fold(
+    { type: "answer_delta", text: "Lost words" },
+    { type: "reset", messages: [stored({ content: "New" })] },
+    { type: "answer_delta", text: " start" },
+  );
+  expect([answerText(answer), answer.rounds.length]).toEqual(["New start", 1]);
+});
+
+test("a call that is announced again after a reset is listed once", () => {
+  const answer = fold({ type: "reset", messages: MESSAGES.slice(0, 1) }, call(1), result("first"));
+  expect(answer.rounds).toEqual(storedAnswer(MESSAGES.slice(0, 2)).rounds);
+});
