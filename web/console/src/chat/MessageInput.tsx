@@ -1,0 +1,48 @@
+import { type KeyboardEvent, useEffect, useLayoutEffect, useRef } from "react";
+import { isComposing } from "../ui/keys.ts";
+
+interface Props {
+  label: string;
+  value: string;
+  onChange: (value: string) => void;
+  onSubmit: () => void;
+  onEscape: () => void;
+}
+
+// A phone's keyboard has no Shift+Enter, and covers the page when it opens unasked.
+const hasKeyboard = () => !matchMedia("(pointer: coarse)").matches;
+
+/** A text area that grows with its text. Enter submits, and Shift+Enter starts a line. */
+export function MessageInput({ label, value, onChange, onSubmit, onEscape }: Props) {
+  const area = useRef<HTMLTextAreaElement>(null);
+  useEffect(() => {
+    if (hasKeyboard()) area.current?.focus();
+    area.current?.setSelectionRange(area.current.value.length, area.current.value.length);
+  }, []);
+  useLayoutEffect(() => {
+    if (!area.current) return;
+    area.current.style.height = "";
+    if (value) area.current.style.height = `${area.current.scrollHeight}px`;
+  }, [value]);
+
+  const onKeyDown = (event: KeyboardEvent) => {
+    if (isComposing(event)) return;
+    if (event.key === "Escape") onEscape();
+    if (event.key === "Enter" && !event.shiftKey && hasKeyboard()) {
+      event.preventDefault();
+      onSubmit();
+    }
+  };
+  return (
+    <textarea
+      ref={area}
+      rows={1}
+      dir="auto"
+      aria-label={label}
+      placeholder={label}
+      value={value}
+      onChange={(event) => onChange(event.target.value)}
+      onKeyDown={onKeyDown}
+    />
+  );
+}

@@ -1,0 +1,84 @@
+import { memo, useState } from "react";
+import { useModel } from "../lib/account.ts";
+import { CopyButton } from "../ui/CopyButton.tsx";
+import { IconButton } from "../ui/IconButton.tsx";
+import { attempt } from "../ui/Toasts.tsx";
+import type { QuestionBubble } from "./bubbles.ts";
+import { MessageInput } from "./MessageInput.tsx";
+import type { OpenChat } from "./OpenChat.ts";
+import { VersionArrows } from "./VersionArrows.tsx";
+
+interface Props {
+  chat: OpenChat;
+  bubble: QuestionBubble;
+  busy: boolean;
+}
+
+export const QuestionView = memo(function QuestionView({ chat, bubble, busy }: Props) {
+  const { id, text } = bubble;
+  const [editedId, setEditedId] = useState<string>();
+  const stopEditing = () => {
+    setEditedId(undefined);
+    document.querySelector<HTMLElement>(".composer textarea")?.focus();
+  };
+  if (id && id === editedId) return <Editor {...{ chat, id, text, busy }} onClose={stopEditing} />;
+
+  const disabled = busy || !id;
+  return (
+    <article className="question" aria-label="Question">
+      <p dir="auto">{text}</p>
+      <div className="actions">
+        <div className="actions on-hover">
+          <CopyButton text={text} label="Copy the question" />
+          <IconButton icon="edit" label="Edit" disabled={disabled} onClick={() => setEditedId(id)} />
+          <IconButton
+            icon="bin"
+            label="Delete the question"
+            disabled={disabled}
+            onClick={() => id && attempt(() => chat.delete(id))}
+          />
+        </div>
+        <VersionArrows chat={chat} bubble={bubble} busy={busy} />
+      </div>
+    </article>
+  );
+});
+
+interface EditorProps {
+  chat: OpenChat;
+  id: string;
+  text: string;
+  busy: boolean;
+  onClose: () => void;
+}
+
+function Editor({ chat, id, text, busy, onClose }: EditorProps) {
+  const [draft, setDraft] = useState(text);
+  const model = useModel();
+  const canSend = !busy && draft.trim() !== "";
+  const submit = () => {
+    if (!canSend) return;
+    onClose();
+    chat.edit(id, draft, model?.id);
+  };
+  return (
+    <div className="editor">
+      <MessageInput
+        label="Edited question"
+        value={draft}
+        onChange={setDraft}
+        onSubmit={submit}
+        onEscape={onClose}
+      />
+      <div className="editor-tools">
+        <span className="muted">The old version and its answers are kept.</span>
+        <button type="button" className="button quiet" onClick={onClose}>
+          Cancel
+        </button>
+        <button type="button" className="button primary" disabled={!canSend} onClick={submit}>
+          Ask again
+        </button>
+      </div>
+    </div>
+  );
+}

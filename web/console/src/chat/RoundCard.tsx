@@ -1,0 +1,69 @@
+import type { Round, ToolUse } from "anabranch-client";
+import { memo, useState } from "react";
+import { duration } from "../lib/format.ts";
+import { Icon } from "../ui/Icon.tsx";
+
+interface Props {
+  round: Round;
+  number: number;
+  live: boolean;
+}
+
+/** A round's thought and tools, folded to one line. */
+export const RoundCard = memo(function RoundCard({ round, number, live }: Props) {
+  const { thought, text, tools } = round;
+  const [open, setOpen] = useState(false);
+  const working = live && (tools.length ? tools.some((tool) => !tool.result) : !text);
+  const failed = tools.some((tool) => tool.result?.is_error);
+  const names = [...new Set(tools.map((tool) => tool.name))].join(", ");
+  return (
+    <details className="round" onToggle={(event) => setOpen(event.currentTarget.open)}>
+      <summary>
+        {working ? (
+          <span className="spinner" />
+        ) : (
+          <Icon name={failed ? "alert" : names ? "tool" : "thought"} />
+        )}
+        <strong>{names || (working ? "Thinking" : "Thought")}</strong>
+        <span className="clipped muted">{gist(round, working)}</span>
+        <span className="round-number">Round {number}</span>
+        <Icon name="down" />
+      </summary>
+      {open && thought && (
+        <p className="thought" dir="auto">
+          {thought.trim()}
+        </p>
+      )}
+      {open && tools.map((tool) => <ToolDetails key={tool.id} tool={tool} />)}
+    </details>
+  );
+});
+
+function ToolDetails({ tool: { name, arguments: values, result } }: { tool: ToolUse }) {
+  return (
+    <section className="tool">
+      <h3>
+        <code>{name}</code>
+        {result?.duration_ms != null && <span className="muted">{duration(result.duration_ms)}</span>}
+      </h3>
+      <h4>Arguments</h4>
+      <pre>{JSON.stringify(values, null, 2)}</pre>
+      {result && (
+        <>
+          <h4>{result.is_error ? "Error" : "Result"}</h4>
+          <pre className={result.is_error ? "failed" : undefined}>{result.content}</pre>
+        </>
+      )}
+    </section>
+  );
+}
+
+/** The tools' first arguments, which mostly say what they are for, or else a line of the thought. */
+function gist({ thought, tools }: Round, working: boolean): string {
+  const firstTexts = tools.flatMap(
+    (tool) => Object.values(tool.arguments ?? {}).find((value) => typeof value === "string") ?? [],
+  );
+  if (tools.length) return firstTexts.join(" · ").slice(0, 200);
+  const text = thought.trim();
+  return (working ? text.slice(text.lastIndexOf("\n") + 1) : text).slice(0, 200);
+}

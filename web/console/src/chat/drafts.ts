@@ -1,0 +1,29 @@
+/** Unsent text, which waits in its chat while the user looks elsewhere. */
+
+import { useValue, Value } from "../lib/value.ts";
+
+interface Owner {
+  id: string | undefined;
+}
+
+const drafts = new Value<Record<string, string>>({});
+const nameOf = (chat: Owner) => chat.id ?? "new";
+
+export function useDraft(chat: Owner): string {
+  return useValue(drafts)[nameOf(chat)] ?? "";
+}
+
+export function setDraft(chat: Owner, text: string): void {
+  drafts.put({ ...drafts.current, [nameOf(chat)]: text });
+}
+
+/** Puts `text` before whatever was typed since. */
+export function returnToDraft(chat: Owner, text: string): void {
+  setDraft(chat, [text, drafts.current[nameOf(chat)]].filter(Boolean).join("\n\n"));
+}
+
+/** Gives what was typed in the new chat to the id that the chat has just got. */
+export function adoptNewDraft(id: string): void {
+  const { new: text = "", ...others } = drafts.current;
+  drafts.put({ ...others, [id]: text });
+}

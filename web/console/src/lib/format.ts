@@ -1,0 +1,13 @@
+const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const short = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const dollars = { style: "currency", currency: "USD" } as const;
+const cents = new Intl.NumberFormat("en", dollars);
+const belowCents = new Intl.NumberFormat("en", { ...dollars, maximumSignificantDigits: 2 });
+const dayAndTime = new Intl.DateTimeFormat("en", { dateStyle: "medium", timeStyle: "short" });
+
+export const number = (value: number) => whole.format(value);
+export const compact = (value: number) => short.format(value);
+export const money = (value: number) => (value > 0 && value < 0.1 ? belowCents : cents).format(value);
+export const moment = (iso: string) => dayAndTime.format(new Date(iso));
+export const duration = (ms: number) => (ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`);
+export const count = (value: number, noun: string) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;

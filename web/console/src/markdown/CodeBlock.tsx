@@ -1,0 +1,61 @@
+// biome-ignore-all lint/suspicious/noArrayIndexKey: a piece of code is known by its place
+
+import { common, createLowlight } from "lowlight";
+import { memo, type ReactNode } from "react";
+import { CopyButton } from "../ui/CopyButton.tsx";
+
+const lowlight = createLowlight(common);
+type Node = ReturnType<typeof lowlight.highlight>["children"][number];
+
+/** Up to this length, code is coloured in one piece. */
+const PIECE_CHARACTERS = 4000;
+/** Longer code, such as a minified file, stays plain: colouring it would hold up the page. */
+const MOST_COLOURED = 100_000;
+
+interface Props {
+  code: string;
+  language: string;
+  growing: boolean;
+}
+
+export function CodeBlock({ code, language, growing }: Props) {
+  // While code grows only its last piece is coloured again. A comment across two pieces is put right at the end.
+  const pieces = growing ? split(code) : [code];
+  return (
+    <figure className="code">
+      <figcaption>
+        <span className="clipped">{language || "text"}</span>
+        <CopyButton text={code} label="Copy the code" />
+      </figcaption>
+      <pre>
+        {pieces.map((piece, place) => (
+          <Piece key={place} code={piece} language={language} />
+        ))}
+      </pre>
+    </figure>
+  );
+}
+
+const Piece = memo(function Piece({ code, language }: Omit<Props, "growing">) {
+  const coloured = lowlight.registered(language) && code.length <= MOST_COLOURED;
+  return <code>{coloured ? lowlight.highlight(language, code).children.map(toElement) : code}</code>;
+});
+
+function toElement(node: Node, place: number): ReactNode {
+  if (node.type !== "element") return node.type === "text" ? node.value : null;
+  return (
+    <span key={place} className={(node.properties.className as string[]).join(" ")}>
+      {node.children.map(toElement)}
+    </span>
+  );
+}
+
+function split(code: string): string[] {
+  const pieces = [];
+  for (let start = 0; start < code.length; ) {
+    const end = code.indexOf("\n", start + PIECE_CHARACTERS) + 1 || code.length;
+    pieces.push(code.slice(start, end));
+    start = end;
+  }
+  return pieces;
+}

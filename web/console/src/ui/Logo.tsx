@@ -1,0 +1,5 @@
+import icon from "../icon.svg";
+
+export function Logo({ size }: { size: number }) {
+  return <img src={icon} width={size} height={size} alt="" />;
+}

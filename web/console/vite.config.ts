@@ -1,0 +1,17 @@
+import { defaultClientConditions, defineConfig } from "vite";
+
+export default defineConfig({
+  // Relative addresses let a proxy put the gateway under a path of its own.
+  base: "./",
+  logLevel: "warn",
+  resolve: { conditions: ["anabranch-source", ...defaultClientConditions] },
+  build: {
+    outDir: "../../gateway/static",
+    emptyOutDir: true,
+    // The page's policy allows no data: address.
+    assetsInlineLimit: 0,
+    chunkSizeWarningLimit: 600,
+    license: { fileName: "licenses.md" },
+  },
+  server: { proxy: { "/v1": process.env.ANABRANCH_URL ?? "http://127.0.0.1:8000" } },
+});
