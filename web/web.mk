@@ -1,0 +1,25 @@
+WEB := $(BIN)/python web/tasks.py
+
+.PHONY: console client-package check-web format-web test-web
+
+dev: console
+check: check-web
+format: format-web
+test: test-web console
+
+console: $(INSTALLED) ## Build the console, if its sources changed
+	@$(WEB) console
+
+client-package: $(INSTALLED) ## Pack the stream client and the useChat hook into dist/
+	@mkdir -p dist
+	@$(WEB) npm run --silent build --workspace client
+	@$(WEB) npm pack --silent --workspace client --pack-destination ../dist
+
+check-web: $(INSTALLED)
+	$(WEB) npm run --silent check
+
+format-web: $(INSTALLED)
+	$(WEB) npm run --silent format
+
+test-web: $(INSTALLED)
+	$(WEB) npm run --silent test
