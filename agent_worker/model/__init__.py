@@ -1,0 +1,1 @@
+"""Models: one client for every OpenAI-compatible provider, and the offline stand-in."""

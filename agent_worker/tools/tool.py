@@ -1,0 +1,93 @@
+"""What a tool is. `@tool` makes one from a typed function whose docstring speaks to the model."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any
+from uuid import UUID
+
+from pydantic import create_model
+
+from shared.messages import Source
+
+if TYPE_CHECKING:
+    import httpx
+    from sqlalchemy.ext.asyncio import AsyncConnection
+
+    from shared.backends import Backends
+
+
+@dataclass(frozen=True, slots=True)
+class ToolContext:
+    """Whom a call is made for. The worker sets it; the model has no say in it."""
+
+    user_id: str
+    chat_id: UUID
+    turn_id: UUID
+    backends: "Backends"
+    http: "httpx.AsyncClient"
+
+
+@dataclass(slots=True)
+class ToolResult:
+    content: str
+    is_error: bool = False
+    sources: list[Source] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """A change to our own database. It commits together with its result, so it happens once.
+
+    If `apply` raises a `Refusal`, its changes are undone and the model is given the message.
+    """
+
+    apply: Callable[["AsyncConnection"], Awaitable[ToolResult]]
+    after_commit: Callable[[], Awaitable[None]]
+
+
+class Effect(Enum):
+    # Runs beside the round's other calls, and again after a takeover.
+    NONE = auto()
+    # Returns a `Write`. Runs in order with the round's other effects.
+    WRITE = auto()
+    # May change the world outside. Runs in order, and is never repeated.
+    OUTSIDE = auto()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Tool:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    effect: Effect
+    run: Callable[[ToolContext, dict[str, Any]], Awaitable[ToolResult | Write]]
+
+
+ToolFunction = Callable[..., Awaitable[ToolResult | Write]]
+
+
+def tool(effect: Effect = Effect.NONE) -> Callable[[ToolFunction], Tool]:
+    """The function takes a `ToolContext` first. Its other parameters are the model's to fill."""
+
+    def define(function: ToolFunction) -> Tool:
+        _context, *parameters = inspect.signature(function).parameters.values()
+        fields: dict[str, Any] = {
+            each.name: (each.annotation, ... if each.default is each.empty else each.default)
+            for each in parameters
+        }
+        arguments_model = create_model(function.__name__, **fields)
+
+        async def run(context: ToolContext, arguments: dict[str, Any]) -> ToolResult | Write:
+            return await function(context, **dict(arguments_model.model_validate(arguments)))
+
+        return Tool(
+            name=function.__name__,
+            description=inspect.getdoc(function) or "",
+            parameters=arguments_model.model_json_schema(),
+            effect=effect,
+            run=run,
+        )
+
+    return define

@@ -1,0 +1,62 @@
+"""Work that goes on for as long as a service runs."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import structlog
+
+from shared.errors import Unavailable
+
+log = structlog.get_logger()
+
+
+@asynccontextmanager
+async def in_background(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Run these until the block ends. If one crashes so does the service, which is no use without it."""
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(each) for each in work]
+        try:
+            yield
+        finally:
+            await cancel_all(*tasks)
+
+
+async def cancel_all(*tasks: asyncio.Task[Any]) -> None:
+    # Again until they are gone: on Python 3.11 `wait_for`, which the drivers use, can swallow a cancellation.
+    while pending := [task for task in tasks if not task.done()]:
+        for task in pending:
+            task.cancel()
+        await asyncio.wait(pending, timeout=1)
+
+
+async def every(
+    seconds: float, step: Callable[[], Awaitable[object]], wake: asyncio.Event | None = None
+) -> None:
+    """Repeat a step, at once if woken. A failed step is logged and tried again; an outage is logged once."""
+    wake = wake or asyncio.Event()
+    name = step.__qualname__
+    away = False
+    while True:
+        wake.clear()
+        try:
+            await step()
+        except Unavailable as error:
+            if not away:
+                log.warning("outage", step=name, part=error.part)
+            away = True
+        except Exception:
+            log.exception("step_failed", step=name)
+        else:
+            if away:
+                log.info("outage_over", step=name)
+            away = False
+        await wait_until_set(wake, seconds)
+
+
+async def wait_until_set(event: asyncio.Event, seconds: float) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()

@@ -1,0 +1,9 @@
+"""Alembic's entry point. `shared.db.migrate` hands it an open transaction."""
+
+from alembic import context
+
+from shared.db import note_tables, tables  # noqa: F401  (they register with `metadata`)
+from shared.db.columns import metadata
+
+context.configure(connection=context.config.attributes["connection"], target_metadata=metadata)
+context.run_migrations()

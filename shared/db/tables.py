@@ -1,0 +1,199 @@
+"""The tables of chats, turns, the ledger and keys. The database itself holds the tree's rules."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    Double,
+    ForeignKey,
+    ForeignKeyConstraint,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+    UniqueConstraint,
+    Uuid,
+    false,
+    text,
+    true,
+)
+
+from shared.db.columns import Json, Time, metadata, serial_id, stamp
+
+chats = Table(
+    "chats",
+    metadata,
+    serial_id(),
+    Column("uid", Uuid, nullable=False, unique=True),
+    Column("user_id", Text, nullable=False),
+    # The name that a dialect's client gave the chat.
+    Column("key", Text),
+    Column("title", Text),
+    # The end of the active path, so that reads walk up from it and never down from the root.
+    Column("leaf_id", BigInteger, nullable=False),
+    Column("memory", Json),
+    stamp("created_at"),
+    stamp("updated_at"),
+    Column("deleted_at", Time),
+    Index("chats_by_user", "user_id", "updated_at", "uid"),
+    Index(
+        "chats_by_key",
+        "user_id",
+        "key",
+        unique=True,
+        postgresql_where=text("key IS NOT NULL AND deleted_at IS NULL"),
+    ),
+    Index("chats_in_bin", "deleted_at", postgresql_where=text("deleted_at IS NOT NULL")),
+)
+
+chat_messages = Table(
+    "chat_messages",
+    metadata,
+    serial_id(),
+    Column("uid", Uuid, nullable=False, unique=True),
+    Column("chat_id", ForeignKey("chats.id", ondelete="CASCADE"), nullable=False),
+    Column("parent_id", BigInteger),
+    Column("session_id", Uuid, nullable=False),
+    # Set on answers only: a question is shared by the turns of all its answers.
+    Column("turn_id", Uuid),
+    # The id that a dialect's client gave the message.
+    Column("client_id", Text),
+    Column("role", Text, nullable=False),
+    Column("content", Text, nullable=False),
+    Column("reasoning", Text),
+    Column("model_id", Text),
+    Column("tool_calls", Json),
+    Column("tool_call_id", Text),
+    Column("sources", Json, nullable=False, server_default="[]"),
+    # Opaque fields that the model's provider wants back.
+    Column("provider_state", Json),
+    Column("metadata", Json, nullable=False, server_default="{}"),
+    Column("status", Text, nullable=False, server_default="done"),
+    Column("error", Json),
+    Column("rolled_back", Boolean, nullable=False, server_default=false()),
+    Column("is_active", Boolean, nullable=False, server_default=true()),
+    Column("editor_id", Text),
+    stamp("created_at"),
+    stamp("updated_at"),
+    Column("deleted_at", Time),
+    # The message whose deletion hid this one, so that a restore brings back exactly those.
+    Column("deleted_with", BigInteger),
+    UniqueConstraint("chat_id", "id"),
+    ForeignKeyConstraint(["chat_id", "parent_id"], ["chat_messages.chat_id", "chat_messages.id"]),
+    CheckConstraint("role IN ('system', 'user', 'assistant', 'tool')", name="role"),
+    CheckConstraint("status IN ('done', 'aborted', 'failed')", name="status"),
+    CheckConstraint("(parent_id IS NULL) = (role = 'system')", name="root_is_system"),
+    CheckConstraint("parent_id IS NOT NULL OR (is_active AND deleted_at IS NULL)", name="root_stays"),
+    CheckConstraint("parent_id < id", name="parent_is_older"),
+    CheckConstraint("(deleted_at IS NULL) = (deleted_with IS NULL)", name="deletion"),
+    Index("one_root", "chat_id", unique=True, postgresql_where=text("parent_id IS NULL")),
+    Index("one_active_child", "parent_id", unique=True, postgresql_where=text("is_active")),
+    Index("messages_by_parent", "parent_id", "chat_id"),
+    Index("messages_by_session", "session_id"),
+    Index("messages_by_client_id", "client_id", "chat_id", postgresql_where=text("client_id IS NOT NULL")),
+    Index("messages_in_bin", "deleted_at", postgresql_where=text("deleted_at IS NOT NULL")),
+)
+
+summaries = Table(
+    "summaries",
+    metadata,
+    # It covers the path from the root down to this message.
+    Column("message_id", ForeignKey("chat_messages.id", ondelete="CASCADE"), primary_key=True),
+    Column("content", Text, nullable=False),
+    stamp("created_at"),
+)
+
+_LIVE = text("status IN ('queued', 'running')")
+
+turns = Table(
+    "turns",
+    metadata,
+    Column("id", Uuid, primary_key=True),
+    Column("user_id", Text, nullable=False),
+    Column("chat_id", ForeignKey("chats.id", ondelete="CASCADE"), nullable=False),
+    Column("question_id", ForeignKey("chat_messages.id", ondelete="CASCADE"), nullable=False),
+    # The answer's last message, once the turn has ended. Purging the answer takes the turn with it.
+    Column("answer_id", ForeignKey("chat_messages.id", ondelete="CASCADE")),
+    Column("session_id", Uuid, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("params", Json, nullable=False),
+    Column("custom_data", Json),
+    Column("request_id", Text),
+    Column("idempotency_key", LargeBinary),
+    Column("request_hash", LargeBinary),
+    Column("status", Text, nullable=False, server_default="queued"),
+    Column("attempt", Integer, nullable=False, server_default="0"),
+    Column("lost_attempts", Integer, nullable=False, server_default="0"),
+    Column("lease_until", Time),
+    Column("abort_requested_at", Time),
+    Column("keep", Boolean, nullable=False, server_default=false()),
+    Column("result", Json),
+    Column("error", Json),
+    stamp("created_at"),
+    stamp("queued_at"),
+    Column("ended_at", Time),
+    CheckConstraint("status IN ('queued', 'running', 'done', 'aborted', 'failed')", name="status"),
+    CheckConstraint("(status IN ('queued', 'running')) = (answer_id IS NULL)", name="ends_with_answer"),
+    Index("one_live_turn", "chat_id", unique=True, postgresql_where=_LIVE),
+    Index("live_turns_by_user", "user_id", postgresql_where=_LIVE),
+    Index(
+        "turns_by_idempotency_key",
+        "idempotency_key",
+        unique=True,
+        postgresql_where=text("idempotency_key IS NOT NULL"),
+    ),
+    Index("turns_by_user", "user_id", "created_at"),
+    Index("turns_by_chat", "chat_id"),
+    Index("turns_by_question", "question_id"),
+    Index("turns_by_answer", "answer_id", postgresql_where=text("answer_id IS NOT NULL")),
+)
+
+# One row a model call. It holds no text and no foreign key, so it outlives whatever is deleted.
+ledger = Table(
+    "ledger",
+    metadata,
+    Column("id", Uuid, primary_key=True),
+    Column("user_id", Text),
+    Column("chat_uid", Uuid),
+    Column("turn_id", Uuid),
+    Column("round", Integer),
+    Column("purpose", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("prompt_tokens", Integer, nullable=False),
+    Column("completion_tokens", Integer, nullable=False, server_default="0"),
+    Column("cached_tokens", Integer, nullable=False, server_default="0"),
+    Column("reasoning_tokens", Integer, nullable=False, server_default="0"),
+    Column("cost", Double),
+    Column("estimated", Boolean, nullable=False),
+    Column("response_time_ms", Integer),
+    Column("first_token_ms", Integer),
+    stamp("created_at"),
+    CheckConstraint("purpose IN ('answer', 'summary', 'embedding')", name="purpose"),
+    CheckConstraint("status IN ('started', 'done', 'failed', 'aborted', 'lost')", name="status"),
+    Index("ledger_by_user", "user_id", "created_at"),
+    Index("ledger_by_chat", "chat_uid"),
+    Index("ledger_by_turn", "turn_id"),
+    Index("ledger_by_time", "created_at"),
+)
+
+api_keys = Table(
+    "api_keys",
+    metadata,
+    # The key's first characters: enough to name it, of no use to sign in.
+    Column("id", Text, primary_key=True),
+    Column("hash", LargeBinary, nullable=False, unique=True),
+    Column("user_id", Text, nullable=False, index=True),
+    Column("admin", Boolean, nullable=False),
+    stamp("created_at"),
+)
+
+# Values that all processes must agree on and that no operator needs to choose.
+secrets = Table(
+    "secrets",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)

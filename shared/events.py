@@ -1,0 +1,82 @@
+"""The events of a turn's stream."""
+
+from typing import Any
+from uuid import UUID
+
+from msgspec import Struct
+
+from shared.messages import Failure, Message, Outcome, Source, TurnResult
+
+
+class TurnStarted(Struct, tag="turn_started"):
+    turn_id: UUID
+    chat_id: UUID
+    session_id: UUID
+    user_message_id: UUID
+    model: str
+
+
+class ThoughtDelta(Struct, tag="thought_delta"):
+    text: str
+
+
+class AnswerDelta(Struct, tag="answer_delta"):
+    text: str
+
+
+class ToolCallStart(Struct, tag="tool_call_start"):
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    round: int
+
+
+class ToolCallResult(Struct, tag="tool_call_result"):
+    id: str
+    name: str
+    content: str
+    is_error: bool
+    duration_ms: int
+    sources: list[Source]
+
+
+class MemoryCompacted(Struct, tag="memory_compacted"):
+    messages: int
+    tokens_before: int
+    tokens_after: int
+
+
+class Reset(Struct, tag="reset"):
+    """The answer so far, in place of all that came before. Deltas go on from its last message."""
+
+    messages: list[Message]
+
+    @property
+    def answer(self) -> str:
+        return "".join(message.content for message in self.messages if message.role == "assistant")
+
+
+class TurnDone(Struct, tag="turn_done"):
+    result: TurnResult
+
+
+class Aborted(Struct, tag="aborted"):
+    result: TurnResult
+
+
+class Error(Struct, tag="error"):
+    code: str
+    message: str
+    retryable: bool
+    result: TurnResult
+
+
+Delta = ThoughtDelta | AnswerDelta
+LastEvent = TurnDone | Aborted | Error
+Event = TurnStarted | Delta | ToolCallStart | ToolCallResult | MemoryCompacted | Reset | LastEvent
+
+
+def last_event(outcome: Outcome, result: TurnResult, failure: Failure | None) -> LastEvent:
+    if failure:
+        return Error(failure.code, failure.message, failure.retryable, result)
+    return Aborted(result) if outcome == "aborted" else TurnDone(result)

@@ -1,0 +1,61 @@
+"""API keys. Only a hash is stored; a key is random enough that a fast hash will do."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import bindparam, delete, insert, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from shared.db.engine import from_row
+from shared.db.tables import api_keys
+from shared.errors import Invalid
+from shared.text import clean
+
+KEY_PREFIX = "ana_"
+MAX_USER_ID = 255
+_ID_LENGTH = len(KEY_PREFIX) + 10
+
+_ALL = select(api_keys.c.id, api_keys.c.user_id, api_keys.c.admin, api_keys.c.created_at)
+_BY_HASH = _ALL.where(api_keys.c.hash == bindparam("hash"))
+
+
+@dataclass(slots=True)
+class ApiKey:
+    id: str
+    user_id: str
+    admin: bool
+    created_at: datetime
+
+
+def is_user_id(value: str) -> bool:
+    return 0 < len(value) <= MAX_USER_ID and clean(value) == value
+
+
+async def create_key(conn: AsyncConnection, user_id: str, admin: bool = False) -> str:
+    if not is_user_id(user_id):
+        raise Invalid("invalid_user", f"A user's id is text of 1 to {MAX_USER_ID} characters.")
+    key = KEY_PREFIX + secrets.token_hex(24)
+    await conn.execute(
+        insert(api_keys).values(id=key[:_ID_LENGTH], hash=_hash(key), user_id=user_id, admin=admin)
+    )
+    return key
+
+
+async def find_key(conn: AsyncConnection, key: str) -> ApiKey | None:
+    row = (await conn.execute(_BY_HASH, {"hash": _hash(key)})).first()
+    return from_row(row, ApiKey) if row else None
+
+
+async def list_keys(conn: AsyncConnection) -> list[ApiKey]:
+    return [from_row(row, ApiKey) for row in await conn.execute(_ALL.order_by(api_keys.c.created_at))]
+
+
+async def revoke_key(conn: AsyncConnection, id_or_key: str) -> bool:
+    named = (api_keys.c.id == clean(id_or_key)) | (api_keys.c.hash == _hash(id_or_key))
+    return (await conn.execute(delete(api_keys).where(named))).rowcount > 0
+
+
+def _hash(key: str) -> bytes:
+    return hashlib.sha256(clean(key).encode()).digest()

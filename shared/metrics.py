@@ -1,0 +1,21 @@
+"""Metrics that more than one service reports. Each process counts its own work, so replicas add up."""
+
+from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+WAIT_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180)
+
+TOKENS = Counter("anabranch_tokens", "Tokens of model calls, as in the ledger.", ["model", "kind"])
+COST = Counter("anabranch_cost", "Cost of model calls, by the prices in the settings.", ["model"])
+TURNS = Counter("anabranch_turns", "Turns that have ended.", ["status"])
+TAKEOVERS = Counter("anabranch_takeovers", "Turns requeued because their worker fell silent.")
+REQUESTS = Counter("anabranch_http_requests", "HTTP requests.", ["route", "status"])
+REFUSALS = Counter("anabranch_refusals", "Requests that were refused, by the error's code.", ["code"])
+POOL_IN_USE = Gauge("anabranch_db_pool_in_use", "Postgres connections in use.")
+POOL_SIZE = Gauge("anabranch_db_pool_size", "Postgres connections that may be used.")
+TASKS = Gauge("anabranch_tasks", "Tasks on the event loop.")
+LOOP_LAG = Histogram("anabranch_event_loop_lag_seconds", "How late a timer fired.", buckets=WAIT_BUCKETS)
+
+for _status in ("done", "aborted", "failed"):
+    TURNS.labels(_status)

@@ -1,0 +1,78 @@
+"""The HTTP face that all three services share."""
+
+import asyncio
+import hmac
+from collections.abc import Awaitable, Callable
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import SecretStr
+from starlette.exceptions import HTTPException
+
+from shared import metrics
+from shared.errors import NotFound, Refusal, Unauthorized, Unavailable
+from shared.service.requests import RequestLog, render_error
+from shared.settings import Settings
+
+Hook = Callable[[], Awaitable[None]]
+
+
+class Service(FastAPI):
+    """An app with `/healthz`, `/readyz` and `/metrics`. Its lifespan fills in the three attributes below."""
+
+    def __init__(self, settings: Settings, **options: Any) -> None:
+        options = {"openapi_url": None, "redoc_url": None, "redirect_slashes": False} | options
+        super().__init__(version=version("anabranch"), **options)
+        self.settings = settings
+        # Checks that raise `Unavailable`. `/readyz` names all that fail, and is 503 if a needed one does.
+        self.needs: dict[str, Hook] = {}
+        self.uses: dict[str, Hook] = {}
+        # Awaited at shutdown, while the port is still open.
+        self.drain: Hook | None = None
+        self.draining = False
+
+        self.add_middleware(RequestLog)
+        for kind in (Refusal, RequestValidationError, HTTPException):
+            self.add_exception_handler(kind, render_error)
+        self.add_api_route("/healthz", self._alive, name="health", tags=["health"])
+        self.add_api_route("/readyz", self._ready, name="readiness", tags=["health"])
+        self.add_api_route("/metrics", self._metrics, include_in_schema=False)
+
+    async def _alive(self) -> dict[str, str]:
+        return {"status": "ok"}
+
+    async def _ready(self) -> JSONResponse:
+        checks = self.needs | self.uses
+        states = dict(zip(checks, await asyncio.gather(*map(_state, checks.values())), strict=True))
+        down = any(states[name] == "down" for name in self.needs)
+        status = "draining" if self.draining else "unavailable" if down else "ok"
+        return JSONResponse({"status": status, "checks": states}, 200 if status == "ok" else 503)
+
+    async def _metrics(self, request: Request) -> Response:
+        if self.settings.metrics_token is None:
+            raise NotFound("route until ANABRANCH_METRICS_TOKEN is set")
+        require_token(request, self.settings.metrics_token, "ANABRANCH_METRICS_TOKEN")
+        metrics.TASKS.set(len(asyncio.all_tasks()))
+        return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+
+
+def bearer_token(request: Request) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def require_token(request: Request, expected: SecretStr, setting: str) -> None:
+    if not hmac.compare_digest(bearer_token(request).encode(), expected.get_secret_value().encode()):
+        raise Unauthorized("unauthorized", f"Send the value of {setting} as a bearer token.")
+
+
+async def _state(check: Hook) -> str:
+    try:
+        await check()
+    except Unavailable:
+        return "down"
+    return "ok"

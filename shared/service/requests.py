@@ -1,0 +1,106 @@
+"""What happens around every request: its id, its log line, and one shape for every error."""
+
+import re
+import secrets
+import time
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any
+
+import structlog
+from fastapi import Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from shared import metrics
+from shared.errors import Invalid, Refusal, Unauthorized
+
+log = structlog.get_logger()
+
+_REQUEST_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_UNLOGGED = {"/healthz", "/readyz", "/metrics"}
+# A service passes these on to the next, so that one turn can be followed through the logs.
+_TRACED = {"request_id": "x-request-id", "turn_id": "x-turn-id", "chat_id": "x-chat-id"}
+
+
+@dataclass
+class ErrorDetail:
+    code: str
+    message: str
+
+
+@dataclass
+class ErrorBody:
+    error: ErrorDetail
+
+
+def trace_headers() -> dict[str, str]:
+    known = structlog.contextvars.get_contextvars()
+    return {header: str(known[name]) for name, header in _TRACED.items() if known.get(name)}
+
+
+class RequestLog:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        ids = {name: headers[h] for name, h in _TRACED.items() if _REQUEST_ID.fullmatch(headers.get(h, ""))}
+        request_id = ids.setdefault("request_id", secrets.token_hex(8))
+        structlog.contextvars.clear_contextvars()
+        structlog.contextvars.bind_contextvars(**ids)
+        started, status = time.monotonic(), 0
+
+        async def send_with_id(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
+            await send(message)
+
+        try:
+            await self._app(scope, receive, send_with_id)
+        except Exception:
+            if status:
+                raise
+            log.exception("request_failed")
+            text = f"Something went wrong on our side. The logs have it under request {request_id}."
+            await _error(500, "internal_error", text)(scope, receive, send_with_id)
+        finally:
+            # The route's pattern, since a path or a query can hold a note's name, a search or a token.
+            route = getattr(scope.get("route"), "path", "other")
+            if route not in _UNLOGGED:
+                metrics.REQUESTS.labels(route, status).inc()
+                elapsed_ms = round((time.monotonic() - started) * 1000)
+                log.info("request", method=scope["method"], route=route, status=status, ms=elapsed_ms)
+
+
+async def render_error(_request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, HTTPException):
+        status = HTTPStatus(error.status_code)
+        text = f"{status.phrase}. The routes are listed at /openapi.json."
+        return _error(status, status.name.lower(), text, error.headers)
+    if isinstance(error, RequestValidationError):
+        error = invalid_request(error.errors())
+    assert isinstance(error, Refusal)
+    metrics.REFUSALS.labels(error.code).inc()
+    headers = {"Retry-After": str(error.retry_after)} if error.retry_after else {}
+    if isinstance(error, Unauthorized):
+        headers["WWW-Authenticate"] = "Bearer"
+    return _error(error.status, error.code, error.message, headers, **error.details)
+
+
+def invalid_request(problems: Any) -> Invalid:
+    """From pydantic's list of errors."""
+    described = (
+        f"{'.'.join(map(str, problem['loc']))[:200]}: {problem['msg'].removeprefix('Value error, ')}"
+        for problem in problems[:5]
+    )
+    return Invalid("invalid_request", "; ".join(described))
+
+
+def _error(status: int, code: str, message: str, headers: Any = None, **details: Any) -> JSONResponse:
+    return JSONResponse({"error": {"code": code, "message": message, **details}}, status, headers)

@@ -1,0 +1,144 @@
+"""Runs a service: its lifespan, its port and its shutdown."""
+
+import asyncio
+import gc
+import resource
+import signal
+import socket
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import ClassVar
+
+import structlog
+import uvicorn
+import uvloop
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from shared import metrics
+from shared.background import in_background
+from shared.errors import StartupError
+from shared.service.app import Service
+from shared.service.logs import configure_logs
+from shared.settings import Settings
+
+log = structlog.get_logger()
+
+
+def serve(create_app: Callable[[Settings], Service], settings: Settings, host: str, port: int) -> None:
+    """Run until SIGTERM or SIGINT, then drain. A second signal ends the process at once."""
+    configure_logs(settings.log_level)
+    _allow_many_sockets()
+    app = create_app(settings)
+
+    async def main() -> None:
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        signals = (signal.SIGINT, signal.SIGTERM)
+        async with running(app, host, port), in_background(_watch_loop()):
+            for number in signals:
+                loop.add_signal_handler(number, stop.set)
+            # What is loaded by now stays, so no collection needs to walk it while streams wait.
+            gc.freeze()
+            log.info("started", service=app.title, host=host, port=port)
+            await stop.wait()
+            for number in signals:
+                signal.signal(number, signal.SIG_DFL)
+        log.info("stopped", service=app.title)
+
+    try:
+        uvloop.run(main())
+    except* StartupError as group:
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        raise error from None
+
+
+@asynccontextmanager
+async def running(app: Service, host: str, port: int) -> AsyncIterator[int]:
+    """Serve the app for the length of the block, which is given the port."""
+
+    class Connection(_Connection):
+        stall_seconds = app.settings.slow_reader_seconds
+
+    config = uvicorn.Config(
+        app,
+        http=Connection,
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        # Longer than a proxy keeps an idle connection, or it may send a request into one that is closing.
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=int(app.settings.drain_seconds) + 3,
+    )
+    server = _Server(config)
+    with _bound(host, port) as listener:
+        async with app.router.lifespan_context(app), asyncio.TaskGroup() as group:
+            listener.listen(config.backlog)
+            group.create_task(server.serve([listener]))
+            yield listener.getsockname()[1]
+            app.draining = True
+            if app.drain:
+                await app.drain()
+            server.should_exit = True
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """`serve` takes the signals, since the drain must come before uvicorn's shutdown."""
+        yield
+
+
+class _Connection(HttpToolsProtocol):
+    """Cuts off a client that has stopped reading, and lets a response break its own connection."""
+
+    stall_seconds: ClassVar[float]
+    _stall: asyncio.TimerHandle | None = None
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self.scope["state"]["break_connection"] = self.transport.close
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._stall = self.loop.call_later(self.stall_seconds, self._cut_off)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._stall:
+            self._stall.cancel()
+
+    def _cut_off(self) -> None:
+        self.scope["state"]["cut_off"] = True
+        self.transport.abort()
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise StartupError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Change --host or --port."
+        ) from None
+    return listener
+
+
+def _allow_many_sockets() -> None:
+    _, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS names a ceiling that it then refuses.
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (ceiling, ceiling))
+
+
+async def _watch_loop() -> None:
+    while True:
+        due = time.monotonic() + 0.5
+        await asyncio.sleep(0.5)
+        metrics.LOOP_LAG.observe(max(0, time.monotonic() - due))

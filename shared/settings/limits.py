@@ -1,0 +1,40 @@
+"""Limits on requests, turns and users."""
+
+from typing import Annotated
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from shared.settings.base import KIB, MIB, SettingsGroup
+
+
+class Limits(SettingsGroup):
+    max_message_bytes: PositiveInt = MIB
+    """A message, a chat's system prompt, or a turn's metadata."""
+    max_body_bytes: PositiveInt = 16 * MIB
+    """A JSON body."""
+    max_json_depth: Annotated[int, Field(ge=4, le=200)] = 64
+    """The nesting of a JSON body."""
+    max_json_values: PositiveInt = 500_000
+    """The values in a JSON body."""
+    max_tool_result_bytes: Annotated[int, Field(ge=64)] = 32 * KIB
+    """A tool result given to the model. The rest is cut, with a mark."""
+    max_rounds: PositiveInt = 12
+    """Rounds in a turn. The last is asked to answer without tools."""
+    web_search_seconds: PositiveFloat = 15
+    """A web search."""
+    tool_seconds: PositiveFloat = 60
+    """Any other tool call."""
+    model_silence_seconds: PositiveFloat = 180
+    """A model's silence, before or between its deltas."""
+    turn_seconds: PositiveFloat = 30 * 60
+    """A whole turn."""
+    queue_seconds: PositiveFloat = 60
+    """A turn's wait for its first worker. Then it fails as `overloaded`."""
+    user_live_turns: PositiveInt = 16
+    """One user's turns that are queued or running."""
+    user_turns_per_minute: PositiveInt = 120
+    """Turns that one user may start in any minute."""
+    user_tokens_per_day: PositiveInt = 5_000_000
+    """One user's chat tokens in a UTC day, checked before each round."""
+    worker_turns: PositiveInt = 500
+    """One worker's live turns."""

@@ -1,0 +1,60 @@
+"""Where the stores are, who may call, and how a service lives and stops."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr, model_validator
+
+from shared.settings.base import HttpUrl, Names, SettingsGroup, url_of
+
+
+class ServiceSettings(SettingsGroup):
+    database_url: Annotated[str, url_of("postgres", "postgresql")] | None = Field(None, repr=False)
+    """Postgres, as hosts hand it out. `dev` starts its own where this is unset."""
+    database_pool_size: PositiveInt = 10
+    """Connections that one process may hold."""
+    redis_url: Annotated[str, url_of("redis", "rediss", "unix")] | None = Field(None, repr=False)
+    """One Redis or Valkey primary. `dev` starts its own where this is unset."""
+    data_dir: Path | None = None
+    """The folder of the embedded vector store, and of everything that `dev` keeps."""
+    indexer_url: HttpUrl = "http://127.0.0.1:8002"
+    """Where gateways and workers reach the indexer."""
+    internal_token: SecretStr | None = None
+    """The secret that they show it."""
+
+    jwt_secret: SecretStr | None = None
+    """Accept JWTs signed with this secret (HS256, HS384 or HS512)."""
+    jwks_url: HttpUrl | None = None
+    """Accept JWTs signed by a key of this set. Needs the issuer and the audience."""
+    jwt_issuer: str | None = None
+    """The `iss` that a JWT must have."""
+    jwt_audience: str | None = None
+    """The `aud` that a JWT must have."""
+    cors_origins: Names = Field(default_factory=list)
+    """Origins whose pages may call the gateway."""
+    metrics_token: SecretStr | None = None
+    """The bearer token for `/metrics`, which is off without it."""
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], BeforeValidator(lambda level: str(level).lower())
+    ] = "info"
+    """The least level that is logged."""
+
+    lease_seconds: Annotated[float, Field(ge=1)] = 8
+    """How long a worker may be silent before another takes over its turns."""
+    drain_seconds: Annotated[float, Field(ge=0)] = 20
+    """At shutdown, how long a worker waits for its turns, and a gateway for its streams."""
+    replay_seconds: Annotated[int, Field(ge=5)] = 600
+    """How long Redis keeps a turn's events. Later readers get the stored answer in one `reset`."""
+    keep_alive_seconds: PositiveFloat = 10
+    """The longest silence on a stream before a comment is sent."""
+    slow_reader_seconds: PositiveFloat = 30
+    """How long a client may leave its connection full before it is cut off."""
+    bin_days: PositiveFloat = 30
+    """How long deleted chats and messages can be restored."""
+
+    @model_validator(mode="after")
+    def _check_jwks(self) -> Self:
+        # A provider's key set also signs tokens that are meant for its other applications.
+        if self.jwks_url and not (self.jwt_issuer and self.jwt_audience):
+            raise ValueError("ANABRANCH_JWKS_URL needs ANABRANCH_JWT_ISSUER and ANABRANCH_JWT_AUDIENCE too.")
+        return self

@@ -1,0 +1,38 @@
+"""Text that Postgres and JSON can hold, and a count of its tokens where no provider gives one."""
+
+import re
+from typing import Any
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def clean(text: str) -> str:
+    """Join surrogate pairs; turn NUL and lone surrogates into U+FFFD."""
+    if not _UNSTORABLE.search(text):
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").replace("\x00", "\ufffd")
+
+
+def clean_json(value: Any) -> Any:
+    match value:
+        case str():
+            return clean(value)
+        case list():
+            return [clean_json(item) for item in value]
+        case dict():
+            return {clean(key): clean_json(item) for key, item in value.items()}
+    return value
+
+
+def estimate_tokens(text: str) -> int:
+    """About four ASCII characters to a token, and a token for each Chinese character."""
+    extra_bytes = 0 if text.isascii() else len(text.encode()) - len(text)
+    return (2 * len(text) + 3 * extra_bytes + 7) // 8
+
+
+def cut(text: str, max_bytes: int, mark: str = "\n[cut: the rest is left out]") -> str:
+    """At most `max_bytes` of UTF-8, the mark included."""
+    head = text[: max_bytes + 1].encode()
+    if len(head) <= max_bytes:
+        return text
+    return head[: max(0, max_bytes - len(mark.encode()))].decode(errors="ignore") + mark
