@@ -24,13 +24,19 @@ export function useScroll(firstKey: number) {
       last.current = { top, toEnd: scrollHeight - top };
       setAtEnd(following.current);
     };
+    // What the reader unfolds must stay in view.
+    const onClick = (event: MouseEvent) => {
+      if ((event.target as Element).closest("summary")) following.current = false;
+    };
     const observer = new ResizeObserver(() => (following.current ? toEnd() : onScroll()));
     observer.observe(element);
     observer.observe(element.firstElementChild as Element);
     element.addEventListener("scroll", onScroll, { passive: true });
+    element.addEventListener("click", onClick);
     return () => {
       observer.disconnect();
       element.removeEventListener("scroll", onScroll);
+      element.removeEventListener("click", onClick);
     };
   }, [toEnd]);
 

@@ -7,10 +7,9 @@ import { CopyButton } from "../ui/CopyButton.tsx";
 const lowlight = createLowlight(common);
 type Node = ReturnType<typeof lowlight.highlight>["children"][number];
 
-/** Up to this length, code is coloured in one piece. */
-const PIECE_CHARACTERS = 4000;
-/** Longer code, such as a minified file, stays plain: colouring it would hold up the page. */
-const MOST_COLOURED = 100_000;
+const PIECE_CHARACTERS = 2000;
+/** Colouring more at once would hold up the page. A longer line, as in a minified file, stays plain. */
+const MOST_COLOURED = 16_000;
 
 interface Props {
   code: string;
@@ -19,8 +18,8 @@ interface Props {
 }
 
 export function CodeBlock({ code, language, growing }: Props) {
-  // While code grows only its last piece is coloured again. A comment across two pieces is put right at the end.
-  const pieces = growing ? split(code) : [code];
+  // While code grows only its last piece is coloured again. The price: a comment that spans two loses its colour.
+  const pieces = growing || code.length > MOST_COLOURED ? split(code) : [code];
   return (
     <figure className="code">
       <figcaption>
