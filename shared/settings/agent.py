@@ -1,32 +1,27 @@
 """The models, the prompt and the tools."""
 
+from typing import Any
+
 from pydantic import Field, PositiveInt, SecretStr
 
 from shared.errors import StartupError
-from shared.settings.base import HttpUrl, SettingsGroup
+from shared.settings.base import HttpUrl, Names, SettingsGroup
+from shared.settings.mcp_servers import McpServerSettings, ServerName
+from shared.settings.models import ModelSettings, Prices, provider_at
+
+__all__ = ["OFFLINE", "OPENAI_URL", "AgentSettings", "ModelSettings", "Prices"]
 
 OFFLINE = "offline"
-
-
-class Prices(SettingsGroup):
-    """For a million tokens, in the operator's currency."""
-
-    prompt: float = Field(ge=0)
-    completion: float = Field(ge=0)
-    cached: float | None = Field(None, ge=0)
-
-
-class ModelSettings(SettingsGroup):
-    context_window: PositiveInt = 128_000
-    max_output_tokens: PositiveInt | None = None
-    prices: Prices | None = None
+OPENAI_URL = "https://api.openai.com/v1"
+# Beyond its default window Ollama drops old messages, and says nothing.
+_OLLAMA_WINDOW = 4096
 
 
 class AgentSettings(SettingsGroup):
     openai_base_url: HttpUrl | None = None
     """The default model's endpoint."""
     openai_api_key: SecretStr | None = None
-    """The default model's key."""
+    """That endpoint's key."""
     model: str | None = None
     """The default model."""
     models: dict[str, ModelSettings] = Field(default_factory=dict)
@@ -35,14 +30,32 @@ class AgentSettings(SettingsGroup):
     """Leads every request, in old chats too. Once set, only an admin may give a chat a prompt of its own."""
     memory_tokens: PositiveInt | None = None
     """History beyond this is summarised. By default it follows the model's window."""
+    tools: Names = Field(default_factory=lambda: ["*"])
+    """The tools on offer, built in or from MCP. `*` stands for any characters; `none` offers none."""
+    mcp_servers: dict[ServerName, McpServerSettings] = Field(default_factory=dict)
+    """The operator's own tools, by server."""
     tavily_api_key: SecretStr | None = None
     """Without it the model is not offered `web_search`."""
     tavily_url: HttpUrl = "https://api.tavily.com"
     """Tavily's endpoint."""
 
     def model_catalogue(self) -> dict[str, ModelSettings]:
-        """Every model that a turn may name. The default comes first."""
+        """Every model that a turn may name, with its defaults filled in. The default model comes first."""
         default = self.model or next(iter(self.models), None)
         if default is None:
             raise StartupError("No model is set. Set ANABRANCH_MODEL, OPENAI_BASE_URL and OPENAI_API_KEY.")
-        return {default: ModelSettings()} | self.models
+        models = {default: ModelSettings()} | self.models
+        return {
+            name: model if name == OFFLINE else self._filled(name, model) for name, model in models.items()
+        }
+
+    def _filled(self, name: str, model: ModelSettings) -> ModelSettings:
+        default_url = self.openai_base_url or OPENAI_URL
+        url = model.base_url or default_url
+        provider = model.provider or provider_at(url)
+        filled: dict[str, Any] = {"id": model.id or name, "base_url": url, "provider": provider}
+        if model.api_key is None and url == default_url:
+            filled["api_key"] = self.openai_api_key
+        if provider == "ollama" and "context_window" not in model.model_fields_set:
+            filled["context_window"] = _OLLAMA_WINDOW
+        return model.model_copy(update=filled)

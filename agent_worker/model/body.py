@@ -1,0 +1,111 @@
+"""The JSON of a request, under one model's rules."""
+
+import hashlib
+import re
+from collections import deque
+from typing import Any
+
+import msgspec
+
+from agent_worker.model.history import acceptable
+from agent_worker.model.protocol import Entry, Request
+from agent_worker.model.providers import Rules
+from agent_worker.tools.tool import Tool
+from shared.messages import ToolCall
+from shared.settings.models import ModelSettings
+
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+# What Gemini takes in place of a signature, on a call that it did not make.
+_UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+
+
+def origin_of(model: ModelSettings) -> str:
+    """Marks opaque state. It is not the model's name, which the operator may point somewhere else."""
+    return _digest(f"{model.base_url} {model.id}")
+
+
+def request_body(request: Request, model: ModelSettings, rules: Rules) -> bytes:
+    with_tools = bool(request.tools) and rules.tools and (request.may_call_tools or rules.tool_choice)
+    history = acceptable(request.messages, with_tools=with_tools)
+    body = _params(request, model, rules)
+    body |= {"model": model.id, "stream": True, "messages": _messages(history, origin_of(model), rules)}
+    if rules.stream_usage:
+        body["stream_options"] = {"include_usage": True}
+    if with_tools:
+        body["tools"] = [_declaration(tool) for tool in request.tools]
+        if not request.may_call_tools:
+            body["tool_choice"] = "none"
+        if not rules.reasons_with_tools:
+            body["reasoning_effort"] = "none"
+    return msgspec.json.encode(body | model.extra_body)
+
+
+def _params(request: Request, model: ModelSettings, rules: Rules) -> dict[str, Any]:
+    params = {
+        name: value
+        for name, value in request.params.items()
+        if value is not None and name not in model.ignored_params
+    }
+    if ceilings := [each for each in (params.pop("max_tokens", None), model.max_output_tokens) if each]:
+        params[rules.max_tokens_field] = min(ceilings)
+    return params
+
+
+def _declaration(tool: Tool) -> dict[str, Any]:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
+
+
+def _messages(history: list[Entry], origin: str, rules: Rules) -> list[dict[str, Any]]:
+    messages = []
+    used: set[str] = set()
+    awaited: deque[str] = deque()
+    for entry in history:
+        message: dict[str, Any] = {"role": entry.role, "content": entry.content}
+        if entry.role == "tool":
+            message["tool_call_id"] = awaited.popleft()
+        elif entry.role == "assistant":
+            ids = [_wire_id(call.id, used, rules) for call in entry.tool_calls or ()]
+            awaited.extend(ids)
+            message |= _assistant_fields(entry, ids, origin, rules)
+        messages.append(message)
+    return messages
+
+
+def _assistant_fields(entry: Entry, ids: list[str], origin: str, rules: Rules) -> dict[str, Any]:
+    state = entry.provider_state or {}
+    if state.get("origin") != origin:
+        state = {}
+    fields = dict(state.get("message", ()))
+    if entry.tool_calls:
+        opaque = state.get("calls") or ({entry.tool_calls[0].id: _UNSIGNED} if rules.signed_calls else {})
+        fields["tool_calls"] = [
+            _call(call, wire_id) | opaque.get(call.id, {})
+            for call, wire_id in zip(entry.tool_calls, ids, strict=True)
+        ]
+        if not entry.content.strip():
+            fields["content"] = None
+        if rules.send_reasoning != "never":
+            fields["reasoning_content"] = entry.reasoning or "(none)"
+    elif rules.send_reasoning == "always":
+        fields["reasoning_content"] = entry.reasoning or ""
+    return fields
+
+
+def _call(call: ToolCall, wire_id: str) -> dict[str, Any]:
+    # A name that a model made up would be refused in every later request.
+    name = _NOT_IN_A_NAME.sub("_", call.function[:64]) or "_"
+    function = {"name": name, "arguments": msgspec.json.encode(call.arguments).decode()}
+    return {"id": wire_id, "type": "function", "function": function}
+
+
+def _wire_id(call_id: str, used: set[str], rules: Rules) -> str:
+    # Derived, not drawn, so that the same history gives the same bytes and the provider's cache hits.
+    if call_id in used or (rules.nine_character_ids and not (len(call_id) == 9 and call_id.isalnum())):
+        call_id = _digest(f"{len(used)} {call_id}")
+    used.add(call_id)
+    return call_id
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:9]

@@ -1,0 +1,78 @@
+"""Text that arrives in pieces, which may end in the middle of a character or a tag."""
+
+from enum import Enum, auto
+
+from shared.events import AnswerDelta, Delta, ThoughtDelta
+from shared.text import clean
+
+_OPEN, _CLOSE = "<think>", "</think>"
+_MAX_HELD = 64
+
+
+class WholeCharacters:
+    """Holds back the first half of a surrogate pair until the second comes."""
+
+    def __init__(self) -> None:
+        self._half = ""
+
+    def take(self, text: str) -> str:
+        text, self._half = self._half + text, ""
+        if "\ud800" <= text[-1:] <= "\udbff":
+            text, self._half = text[:-1], text[-1]
+        return clean(text)
+
+    def rest(self) -> str:
+        return clean(self._half)
+
+
+class _Place(Enum):
+    START = auto()
+    THOUGHT = auto()
+    AFTER_THOUGHT = auto()
+    ANSWER = auto()
+
+
+class ThinkTags:
+    """Parts an answer from the `<think>…</think>` that may lead it. Further on such tags are text."""
+
+    def __init__(self, starts_in_thought: bool) -> None:
+        self._untagged = _Place.THOUGHT if starts_in_thought else _Place.ANSWER
+        self._place = _Place.START
+        self._held = ""
+
+    def take(self, text: str, deltas: list[Delta]) -> None:
+        if self._place is not _Place.ANSWER:
+            text = self._before_answer(text, deltas)
+        if text:
+            deltas.append(AnswerDelta(text))
+
+    def finish(self, deltas: list[Delta]) -> None:
+        if self._held:
+            thought = _Place.THOUGHT in (self._place, self._untagged)
+            deltas.append(ThoughtDelta(self._held) if thought else AnswerDelta(self._held))
+
+    def _before_answer(self, text: str, deltas: list[Delta]) -> str:
+        text, self._held = self._held + text, ""
+        if self._place is _Place.START:
+            head = text.lstrip()
+            if head.startswith(_OPEN):
+                self._place, text = _Place.THOUGHT, head.removeprefix(_OPEN)
+            elif _OPEN.startswith(head) and len(text) < _MAX_HELD:
+                self._held, text = text, ""
+            else:
+                self._place = self._untagged
+        if self._place is _Place.THOUGHT:
+            text = self._in_thought(text, deltas)
+        if self._place is _Place.AFTER_THOUGHT and (text := text.lstrip()):
+            self._place = _Place.ANSWER
+        return text
+
+    def _in_thought(self, text: str, deltas: list[Delta]) -> str:
+        thought, closed, rest = text.partition(_CLOSE)
+        if closed:
+            self._place = _Place.AFTER_THOUGHT
+        elif (tag := thought.rfind("<")) >= 0 and _CLOSE.startswith(thought[tag:]):
+            thought, self._held = thought[:tag], thought[tag:]
+        if thought:
+            deltas.append(ThoughtDelta(thought))
+        return rest

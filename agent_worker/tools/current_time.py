@@ -1,0 +1,27 @@
+"""The clock, which is kept out of the prompt so that a provider's cache of it lasts."""
+
+from datetime import UTC, datetime
+from typing import Annotated
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import Field
+
+from agent_worker.tools.tool import ToolContext, ToolResult, tool
+
+
+@tool()
+async def current_time(
+    context: ToolContext,
+    timezone: Annotated[
+        str, Field(description="An IANA name, such as Asia/Shanghai.", max_length=64)
+    ] = "UTC",
+) -> ToolResult:
+    """The date, the time and the day of the week, now."""
+    try:
+        zone = UTC if timezone.upper() in ("UTC", "") else ZoneInfo(timezone)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        return ToolResult(
+            f"{timezone!r} is no time zone. Use an IANA name, such as Europe/Paris.", is_error=True
+        )
+    now = datetime.now(zone)
+    return ToolResult(f"{now.isoformat(timespec='seconds')} ({now:%A}, {zone})")

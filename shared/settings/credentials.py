@@ -1,0 +1,49 @@
+"""Values in the settings file that may hold keys, and may take them from the environment as `${NAME}`."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated
+
+from pydantic import AfterValidator, SecretStr, ValidationInfo
+
+from shared.errors import StartupError
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_NAMES_A_KEY = re.compile("auth|key|token|secret|passw|cookie", re.IGNORECASE)
+
+
+def _fill_in(secret: SecretStr, info: ValidationInfo) -> SecretStr:
+    # A variable that is not set stays as it is: the gateway reads the same file and has no need of keys.
+    environment = (info.context or {}).get("environment", {})
+    return SecretStr(_VARIABLE.sub(lambda name: environment.get(name[1], name[0]), secret.get_secret_value()))
+
+
+Credential = Annotated[SecretStr, AfterValidator(_fill_in)]
+
+
+def reveal(secret: SecretStr, owner: str) -> str:
+    value = secret.get_secret_value().strip()
+    if unset := _VARIABLE.search(value):
+        raise StartupError(f"{owner} needs the variable {unset[1]}, which is not set.")
+    return value
+
+
+def reveal_headers(headers: Mapping[str, SecretStr], owner: str) -> dict[str, str]:
+    revealed = {name: reveal(value, owner) for name, value in headers.items()}
+    for name, value in revealed.items():
+        if not (value.isascii() and value.isprintable()):
+            raise StartupError(f"{owner} has a line break or a character beyond ASCII in its {name} header.")
+    return revealed
+
+
+def keys_among(values: Mapping[str, str]) -> list[str]:
+    """The keys in these headers or variables, told by their names, without a scheme such as `Bearer`."""
+    return [value.rpartition(" ")[2] for name, value in values.items() if _NAMES_A_KEY.search(name)]
+
+
+def without_keys(text: str, keys: Iterable[str]) -> str:
+    for key in keys:
+        # Anything shorter is a stand-in, such as `none`, and would match ordinary words.
+        if len(key) >= 8:
+            text = text.replace(key, "[key]")
+    return text

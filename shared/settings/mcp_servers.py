@@ -1,0 +1,35 @@
+"""One of the operator's MCP servers."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from shared.settings.base import SettingsGroup, url_of
+from shared.settings.credentials import Credential
+
+# It leads the names of the server's tools, which providers hold to 64 such characters.
+ServerName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9]*([_-][A-Za-z0-9]+)*$", max_length=32)]
+
+
+class McpServerSettings(SettingsGroup):
+    url: Annotated[str, url_of("http", "https")] | None = Field(None, repr=False)
+    """A streamable HTTP endpoint."""
+    headers: dict[str, Credential] = Field(default_factory=dict)
+    """Sent with every request to it."""
+    command: str | None = None
+    """A program that each worker starts, and speaks to over stdio."""
+    args: list[str] = Field(default_factory=list, repr=False)
+    """Its arguments."""
+    env: dict[str, Credential] = Field(default_factory=dict)
+    """Its environment, beyond HOME, PATH and the like. It inherits none of the worker's keys."""
+    cwd: Path | None = None
+    """The folder that it runs in."""
+
+    @model_validator(mode="after")
+    def _check_transport(self) -> Self:
+        if bool(self.url) == bool(self.command):
+            raise ValueError("needs either `url` or `command`")
+        if (self.url and (self.args or self.env or self.cwd)) or (self.command and self.headers):
+            raise ValueError("`headers` go with `url`; `args`, `env` and `cwd` go with `command`")
+        return self

@@ -1,0 +1,84 @@
+"""One model: where it is, what it costs, and where it departs from its provider's rules."""
+
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import Field, PositiveInt, field_validator
+
+from shared.settings.base import HttpUrl, SettingsGroup
+from shared.settings.credentials import Credential
+
+Provider = Literal["openai", "ark", "deepseek", "gemini", "kimi", "mistral", "ollama", "other"]
+SendReasoning = Literal["never", "with_calls", "always"]
+MaxTokensField = Literal["max_tokens", "max_completion_tokens"]
+
+_PROVIDER_BY_DOMAIN: dict[str, Provider] = {
+    "api.openai.com": "openai",
+    "openai.azure.com": "openai",
+    "volces.com": "ark",
+    "bytepluses.com": "ark",
+    "deepseek.com": "deepseek",
+    "googleapis.com": "gemini",
+    "moonshot.ai": "kimi",
+    "moonshot.cn": "kimi",
+    "mistral.ai": "mistral",
+}
+
+
+def provider_at(url: str) -> Provider:
+    netloc = urlsplit(url).netloc
+    if netloc.endswith(":11434"):
+        return "ollama"
+    host = f".{urlsplit(url).hostname}"
+    return next(
+        (name for domain, name in _PROVIDER_BY_DOMAIN.items() if host.endswith(f".{domain}")), "other"
+    )
+
+
+class Prices(SettingsGroup):
+    """For a million tokens, in the operator's currency."""
+
+    prompt: float = Field(ge=0)
+    completion: float = Field(ge=0)
+    cached: float | None = Field(None, ge=0)
+
+
+class ModelSettings(SettingsGroup):
+    id: str | None = None
+    """What the provider calls the model, if not by its name here."""
+    base_url: HttpUrl | None = None
+    """Its endpoint, if not OPENAI_BASE_URL."""
+    api_key: Credential | None = None
+    """Its key. OPENAI_API_KEY serves only the endpoint that it belongs to."""
+    headers: dict[str, Credential] = Field(default_factory=dict)
+    """Sent with every request."""
+    context_window: PositiveInt = 128_000
+    """Tokens that a request and its reply may hold together."""
+    max_output_tokens: PositiveInt | None = None
+    """The ceiling on a reply, whatever a turn asks for."""
+    prices: Prices | None = None
+    """Without them usage has no cost."""
+    extra_body: dict[str, Any] = Field(default_factory=dict)
+    """Added to every request. It wins over a turn's `params`."""
+    ignored_params: list[str] = Field(default_factory=list)
+    """Those of a turn's `params` that this model refuses."""
+    starts_in_thought: bool = False
+    """Its template opens `<think>` for it, so all that comes before `</think>` is reasoning."""
+
+    provider: Provider | None = None
+    """Whose rules apply, where the endpoint does not tell. The fields below override single rules."""
+    tools: bool | None = None
+    """False for a model that takes no tools."""
+    send_reasoning: SendReasoning | None = None
+    """Which of its earlier messages carry their `reasoning_content`."""
+    max_tokens_field: MaxTokensField | None = None
+    """The name under which the ceiling is sent."""
+    stream_usage: bool | None = None
+    """False for an endpoint that refuses `stream_options`."""
+
+    @field_validator("extra_body")
+    @classmethod
+    def _leave_our_fields(cls, body: dict[str, Any]) -> dict[str, Any]:
+        if taken := sorted(body.keys() & {"model", "messages", "tools", "stream", "n"}):
+            raise ValueError(f"cannot set {', '.join(taken)}")
+        return body
