@@ -8,6 +8,7 @@ from anabranch.local.errors import StackError
 LOOPBACK = "127.0.0.1"
 # Below the range that systems give to outgoing connections, so a port stays free while its server restarts.
 _QUIET_PORTS = range(15_000, 32_000)
+_GATEWAY_PORTS = range(8000, 8100)
 
 
 def is_free(port: int) -> bool:
@@ -16,6 +17,15 @@ def is_free(port: int) -> bool:
     except OSError:
         return False
     return True
+
+
+def gateway_port(wanted: int | None) -> int:
+    """The port that was asked for, or else the first free one from the usual port up."""
+    if wanted is None:
+        return next(filter(is_free, _GATEWAY_PORTS), None) or free_port()
+    if not is_free(wanted):
+        raise StackError(f"Port {wanted} is taken, or not open to this account. Choose another with --port.")
+    return wanted
 
 
 def free_port() -> int:

@@ -24,6 +24,7 @@ class Process:
     ) -> None:
         self.name = name
         self.log = folder / f"{name}.log"
+        self.previous_log = folder / f"{name}.previous.log"
         self._record = folder / f"{name}.pid"
         self._stop_signal = stop_signal
         self._stop_seconds = stop_seconds
@@ -43,7 +44,7 @@ class Process:
         """Start the command, with `options` for Popen, once any earlier run has ended."""
         self.stop()
         if self.log.exists():
-            self.log.replace(self.log.with_suffix(".previous.log"))
+            self.log.replace(self.previous_log)
         with self.log.open("ab") as log:
             # In a session of its own it misses the terminal's Ctrl-C: the parent stops things in order.
             self._child = subprocess.Popen(

@@ -1,0 +1,56 @@
+# Needs only Python 3.11 or later. Pass options on with ARGS, as in `make dev ARGS="--port 9000"`.
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+UV := $(shell command -v uv)
+ifeq ($(UV),)
+UV := .tools/bin/uv
+endif
+
+.DEFAULT_GOAL := help
+.PHONY: help install dev test check format lock
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
+
+install: $(INSTALLED) ## Set up .venv from requirements.lock
+
+dev: $(INSTALLED) ## Run the whole stack on this machine
+	@exec $(BIN)/anabranch dev $(ARGS)
+
+test: $(INSTALLED) ## Run the tests
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+check: $(INSTALLED) ## Check style, types and the boundaries between packages
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(INSTALLED) ## Format the code
+	$(BIN)/ruff check --fix --select I .
+	$(BIN)/ruff format .
+
+lock: | $(UV) ## Bring requirements.lock in line with pyproject.toml
+	$(UV) pip compile --quiet --universal --python-version 3.11 --group dev pyproject.toml \
+		--no-header --no-annotate -o requirements.lock $(ARGS)
+
+$(INSTALLED): requirements.lock pyproject.toml | $(UV)
+	@echo "Installing the Python packages into .venv"
+	@test -x $(BIN)/python || $(UV) venv --quiet --clear --python $(PYTHON) .venv
+	@$(UV) pip install --quiet --python $(BIN)/python -r requirements.lock -e .
+	@touch $@
+
+# Debian's Python comes without venv or pip, unless a package adds them.
+.tools/bin/uv:
+	@echo "Installing uv into .tools"
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Set PYTHON to a Python 3.11 or later.")'
+	@if $(PYTHON) -m pip --version >/dev/null 2>&1; then \
+		PIP_ROOT_USER_ACTION=ignore $(PYTHON) -m pip install --quiet --upgrade --target .tools uv; \
+	else \
+		$(PYTHON) -m venv .tools && .tools/bin/pip install --quiet uv; \
+	fi
+
+include $(wildcard */*.mk)

@@ -1,0 +1,33 @@
+"""The `anabranch` command. Each subcommand imports what is heavy only when it runs."""
+
+import sys
+
+import typer
+
+from anabranch import terminal
+from anabranch.commands import ask, dev, keys, notes, services
+from anabranch.errors import CommandError
+from shared.errors import Refusal, StartupError
+
+app = typer.Typer(
+    help="A self-hosted backend for chat agents.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(dev.dev)
+app.command()(ask.ask)
+app.command()(services.migrate)
+app.command()(services.gateway)
+app.command()(services.worker)
+app.command()(services.indexer)
+app.add_typer(notes.app, name="notes")
+app.add_typer(keys.app, name="keys")
+
+
+def main() -> None:
+    try:
+        app(prog_name="anabranch")
+    except (CommandError, StartupError, Refusal, OSError) as error:
+        terminal.warn(str(error))
+        sys.exit(1)

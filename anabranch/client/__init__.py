@@ -1,0 +1,1 @@
+"""The terminal's side of the HTTP API, behind `ask` and `notes`."""

@@ -1,0 +1,120 @@
+"""Bring a user's notes in line with a folder."""
+
+import hashlib
+import math
+import time
+from collections import Counter
+from http import HTTPStatus
+from pathlib import Path
+from urllib.parse import quote
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+from anabranch import terminal
+from anabranch.client.api import Api, Refused
+from anabranch.client.note_folder import NoteFolder
+from anabranch.errors import CommandError
+from shared.notes.paths import COMMON_FOLDER
+
+_STALL_SECONDS = 600
+_POLL_SECONDS = 0.2
+
+
+class StillIndexing(CommandError):
+    def __init__(self, pending: int) -> None:
+        super().__init__(
+            f"The index still has {terminal.counted(pending, 'note')} to go. They are stored, and the "
+            "indexer goes on by itself; if it is stuck, its log says why."
+        )
+
+
+class NoteSync:
+    def __init__(self, api: Api, folder: Path) -> None:
+        self._api = api
+        self._folder = NoteFolder(folder)
+        self._stored = {note["path"]: note["sha256"] for note in api.items("/v1/notes")}
+        self._counts = Counter({"uploaded": 0, "unchanged": 0})
+        self.problems = dict(self._folder.problems)
+
+    @property
+    def has_stored_notes(self) -> bool:
+        return bool(self._stored)
+
+    def upload(self) -> None:
+        with _progress_bar() as bar:
+            for path, file in bar.track(self._folder.files.items(), description="Uploading"):
+                try:
+                    self._counts["uploaded" if self._upload_if_changed(path, file) else "unchanged"] += 1
+                except OSError as error:
+                    self.problems[path] = f"{error.strerror}."
+                except Refused as refusal:
+                    if refusal.status == HTTPStatus.UNAUTHORIZED:
+                        raise
+                    self.problems[path] = str(refusal)
+
+    def prune(self) -> None:
+        if not self._folder.files:
+            # Most likely the wrong folder, or a disk that is not mounted.
+            raise CommandError(f"{self._folder.root} holds no notes, so nothing was pruned.")
+        # Everyone's list holds the common notes. Only a folder with a common/ of its own speaks for them.
+        keeps_common = (self._folder.root / COMMON_FOLDER).is_dir()
+        for path in filter(self._folder.lacks, self._stored):
+            if path.startswith(COMMON_FOLDER) and not keeps_common:
+                continue
+            try:
+                self._api.call("DELETE", _note_url(path))
+                self._counts["deleted"] += 1
+                terminal.remark(f"Deleted {path}")
+            except Refused as refusal:
+                not_ours = path.startswith(COMMON_FOLDER) and refusal.status == HTTPStatus.FORBIDDEN
+                if not not_ours and refusal.status != HTTPStatus.NOT_FOUND:
+                    self.problems[path] = str(refusal)
+
+    def wait_for_index(self, total_seconds: float = math.inf) -> None:
+        """Wait while the index makes progress, then note the files that it could not read."""
+        with _progress_bar() as bar:
+            task = bar.add_task("Indexing", total=None)
+            last_seen, deadline, most = None, 0.0, 0
+            end = time.monotonic() + total_seconds
+            while (index := self._api.call("GET", "/v1/index"))["pending"]:
+                if index != last_seen:
+                    last_seen, deadline = index, min(end, time.monotonic() + _STALL_SECONDS)
+                if time.monotonic() > deadline:
+                    raise StillIndexing(index["pending"])
+                most = max(most, index["pending"])
+                bar.update(task, total=most, completed=most - index["pending"])
+                time.sleep(_POLL_SECONDS)
+        for note in self._api.items("/v1/notes"):
+            if note["status"] == "failed" and note["path"] in self._folder.files:
+                self.problems.setdefault(note["path"], note["error"])
+
+    def report(self) -> None:
+        terminal.show(f"Notes: {', '.join(f'{count} {what}' for what, count in self._counts.items())}.")
+        for path in self._folder.linked_folders:
+            terminal.remark(f"Left out {path}, which is a link to a folder.")
+        if self.problems:
+            terminal.warn(f"{terminal.counted(len(self.problems), 'problem')}:")
+        for path, cause in sorted(self.problems.items()):
+            terminal.warn(f"  {path}: {cause}")
+
+    def _upload_if_changed(self, path: str, file: Path) -> bool:
+        with file.open("rb") as content:
+            if (
+                path in self._stored
+                and hashlib.file_digest(content, "sha256").hexdigest() == self._stored[path]
+            ):
+                return False
+            content.seek(0)
+            self._api.call("PUT", _note_url(path), content=content)
+        return True
+
+
+def _note_url(path: str) -> str:
+    return f"/v1/notes/{quote(path)}"
+
+
+def _progress_bar() -> Progress:
+    console = Console(stderr=True)
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)

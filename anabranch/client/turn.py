@@ -1,0 +1,80 @@
+"""One turn as a client lives it: send, read its events across broken connections, abort."""
+
+import json
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+
+from anabranch.client.api import Api, Json, Refused, Unreachable
+
+LAST_EVENTS = {"turn_done", "aborted", "error"}
+RESUME_SECONDS = 60
+_RETRY_PAUSE_SECONDS = 0.25
+
+
+class Turn:
+    def __init__(self, api: Api, message: str, *, chat_id: str | None, model: str | None) -> None:
+        self._api = api
+        fields = {"message": message, "chat_id": chat_id, "model": model, "stream": False}
+        self._body = json.dumps({name: value for name, value in fields.items() if value is not None})
+        self._idempotency_key = uuid.uuid4().hex
+        self._accepted: Json = {}
+        self._cursor = ""
+
+    @property
+    def chat_id(self) -> str | None:
+        return self._accepted.get("chat_id")
+
+    def events(self) -> Iterator[Json]:
+        """Send the message, and yield each event once, up to the last."""
+        path = f"{self._send()}/events"
+        deadline = None
+        while True:
+            failure: Unreachable | Refused = Unreachable("The stream ended before the turn did.")
+            try:
+                for event in self._read(path):
+                    deadline = None
+                    yield event
+                    if event["type"] in LAST_EVENTS:
+                        return
+            except (Unreachable, Refused) as error:
+                if isinstance(error, Refused) and error.status < 500:
+                    raise
+                failure = error
+            deadline = deadline or time.monotonic() + RESUME_SECONDS
+            if time.monotonic() > deadline:
+                raise failure
+            time.sleep(_RETRY_PAUSE_SECONDS)
+
+    def abort(self) -> str:
+        """End the turn, and return the status that it ended with."""
+        return str(self._api.call("POST", f"{self._send()}/abort", json={})["status"])
+
+    def _send(self) -> str:
+        """The turn's path. If a send was interrupted, its key makes this one find the same turn."""
+        if not self._accepted:
+            headers = {"Content-Type": "application/json", "Idempotency-Key": self._idempotency_key}
+            self._accepted = self._api.call("POST", "/v1/turns", content=self._body, headers=headers)
+        return f"/v1/turns/{self._accepted['id']}"
+
+    def _read(self, path: str) -> Iterator[Json]:
+        headers = {"Last-Event-ID": self._cursor} if self._cursor else {}
+        with self._api.stream("GET", path, headers=headers) as response:
+            cursor = self._cursor
+            for line in _whole_lines(response.iter_bytes()):
+                if line.startswith(b"id:"):
+                    cursor = line[3:].strip().decode()
+                elif line.startswith(b"data:"):
+                    self._cursor = cursor
+                    yield json.loads(line[5:])
+
+
+def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    # httpx's iter_lines also breaks at U+2028, which JSON may hold, and yields a last line that was cut off.
+    parts: list[bytes] = []
+    for chunk in chunks:
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            yield b"".join([*parts, end])
+            parts.clear()
+        parts.append(rest)

@@ -1,0 +1,57 @@
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from anabranch import terminal
+
+_READY = """
+Anabranch is ready.
+
+  Console  {url}/#key={key}
+  API      {url}/docs
+  Model    {model}
+  Data     {data_dir} (logs in dev/)
+
+Ask in the console, or from another terminal:
+
+  {command} ask "What is an anabranch?"
+  curl -N {url}/v1/turns -H 'Authorization: Bearer {key}' -H 'Content-Type: application/json' -d '{body}'
+
+Ctrl-C stops everything."""
+_OFFLINE = """offline, which is no language model: it quotes your notes.
+           For a real one set ANABRANCH_MODEL, OPENAI_BASE_URL and OPENAI_API_KEY."""
+
+
+def dev(
+    port: Annotated[
+        int | None,
+        typer.Option(min=1, max=65535, help="The gateway's port.", show_default="8000, or the next free one"),
+    ] = None,
+    notes: Annotated[
+        Path | None, typer.Option(metavar="DIR", exists=True, file_okay=False, help="Sync this folder first.")
+    ] = None,
+) -> None:
+    """Run the whole stack on this machine, with its own Postgres and Redis."""
+    from anabranch.local.first_notes import load_notes
+    from anabranch.local.stack import Stack
+    from shared.settings import load_settings
+    from shared.settings.agent import OFFLINE
+
+    stack = Stack(load_settings())
+    with terminal.stop_signals_interrupt(), suppress(KeyboardInterrupt), stack.running(port) as running:
+        has_run = stack.folder / "has-run"
+        load_notes(running, notes, first_run=not has_run.exists())
+        has_run.touch()
+        terminal.show(
+            _READY.format(
+                url=running.url,
+                key=running.key,
+                model=_OFFLINE if stack.model == OFFLINE else stack.model,
+                data_dir=stack.data_dir,
+                command=terminal.own_command(),
+                body='{"message": "What is an anabranch?"}',
+            )
+        )
+        stack.keep_alive()

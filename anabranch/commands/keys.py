@@ -1,0 +1,52 @@
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from anabranch import terminal
+from anabranch.errors import CommandError
+
+T = TypeVar("T")
+
+app = typer.Typer(help="Manage API keys.", no_args_is_help=True)
+
+
+@app.command()
+def create(
+    user: Annotated[str, typer.Argument(metavar="USER", help="Whose chats and notes the key opens.")],
+    admin: Annotated[bool, typer.Option("--admin", help="Let it act as an admin.")] = False,
+) -> None:
+    """Print a new key. Only its hash is stored, so it cannot be shown again."""
+    from shared.keys import create_key
+
+    terminal.show(_with_database(lambda conn: create_key(conn, user, admin)))
+
+
+@app.command("list")
+def list_() -> None:
+    """Print each key's id, time of creation (UTC), role and user."""
+    from shared.keys import list_keys
+
+    for key in _with_database(list_keys):
+        role = "admin" if key.admin else "user"
+        terminal.show(
+            f"{key.id}  {key.created_at:%Y-%m-%d %H:%M}  {role:5}  {terminal.one_line(key.user_id, 255)}"
+        )
+
+
+@app.command()
+def revoke(
+    key: Annotated[str, typer.Argument(metavar="KEY", help="The key, or its id from `list`.")],
+) -> None:
+    """Stop a key from working."""
+    from shared.keys import revoke_key
+
+    if not _with_database(lambda conn: revoke_key(conn, key.strip())):
+        raise CommandError("There is no such key. `anabranch keys list` shows the ids.")
+    terminal.remark("Revoked.")
+
+
+def _with_database(work: Callable[[Any], Awaitable[T]]) -> T:
+    from anabranch.database import in_transaction, settings_with_database
+
+    return in_transaction(settings_with_database(), work)

@@ -1,0 +1,30 @@
+"""The notes that `dev` starts with: the user's folder, or else a few samples."""
+
+from contextlib import closing
+from pathlib import Path
+
+from anabranch import terminal
+from anabranch.client.api import Api
+from anabranch.client.note_sync import NoteSync, StillIndexing
+from anabranch.local.state import DevState
+
+SAMPLES = Path(__file__).parent.parent / "samples"
+# Chat does not wait longer than this for a large folder or a slow download of the embedder.
+_INDEX_SECONDS = 30
+
+
+def load_notes(dev: DevState, folder: Path | None, *, first_run: bool) -> None:
+    if not (folder or first_run):
+        return
+    terminal.remark(f"Indexing {folder or 'a few sample notes'}")
+    with closing(Api(dev.url, dev.key)) as api:
+        job = NoteSync(api, folder or SAMPLES)
+        if not folder and job.has_stored_notes:
+            return
+        job.upload()
+        try:
+            job.wait_for_index(total_seconds=_INDEX_SECONDS)
+        except StillIndexing as error:
+            terminal.remark(str(error))
+        if folder or job.problems:
+            job.report()

@@ -1,0 +1,39 @@
+"""A gateway, worker or indexer as a child process, run by the same command as in a deployment."""
+
+import sys
+from collections.abc import Mapping
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+
+from anabranch.local.ports import LOOPBACK
+from anabranch.local.process import Process
+
+
+class Service(Process):
+    def __init__(self, name: str, folder: Path, port: int, environment: Mapping[str, str]) -> None:
+        super().__init__(name, folder)
+        self.port = port
+        self.url = f"http://{LOOPBACK}:{port}"
+        self._environment = environment
+
+    def start(self) -> None:
+        self.launch()
+        self.wait_until_up()
+
+    def launch(self) -> None:
+        # -P: a `shared` or `gateway` folder of the user's, where they run this, must not be taken for ours.
+        command = [sys.executable, "-P", "-m", "anabranch", self.name, f"--port={self.port}"]
+        self.spawn(command, env=self._environment)
+
+    def wait_until_up(self) -> None:
+        self.wait_until(lambda: self._status("/healthz") == 200, seconds=120)
+
+    def _status(self, path: str) -> int | None:
+        connection = HTTPConnection(LOOPBACK, self.port, timeout=5)
+        try:
+            connection.request("GET", path)
+            return connection.getresponse().status
+        except (OSError, HTTPException):
+            return None
+        finally:
+            connection.close()

@@ -1,0 +1,156 @@
+"""All that `dev` runs: started in order, kept alive, and stopped in reverse."""
+
+import asyncio
+import fcntl
+import os
+import secrets
+import time
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import NoReturn
+
+import redis as redis_client
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from anabranch import terminal
+from anabranch.database import in_transaction
+from anabranch.local import conda, postgres, redis, state
+from anabranch.local.errors import StackError
+from anabranch.local.folders import make_private, write_private
+from anabranch.local.ports import free_port, gateway_port
+from anabranch.local.process import Process, identity
+from anabranch.local.service import Service
+from anabranch.settings import data_dir
+from shared.db.migrate import migrate
+from shared.keys import create_key, find_key
+from shared.settings import Settings
+from shared.settings.agent import OFFLINE
+
+USER = "dev"
+
+_SERVICES = ("gateway", "worker", "indexer")
+_WATCH_SECONDS = 0.25
+_RESTARTS_A_MINUTE = 5
+
+
+class Stack:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.data_dir = data_dir(settings)
+        self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.folder = make_private(state.dev_folder(self.data_dir))
+        self.model = settings.model or next(iter(settings.models), OFFLINE)
+        self._postgres = postgres.Postgres(self.folder / "postgres")
+        self._redis = redis.Redis(self.folder / "redis")
+        self._database_url = settings.database_url or self._postgres.url
+        self._started: list[postgres.Postgres | redis.Redis | Service] = []
+
+    @contextmanager
+    def running(self, port: int | None) -> Iterator[state.DevState]:
+        with self._only_one():
+            try:
+                self._stop()  # what a killed run left, which may hold the port
+                yield self._start(gateway_port(port))
+            finally:
+                terminal.ignore_stop_signals()
+                self._stop()
+
+    def keep_alive(self) -> NoReturn:
+        """Start again whatever ends, as a deployment would, unless that keeps happening."""
+        restarts: deque[float] = deque(maxlen=_RESTARTS_A_MINUTE)
+        while True:
+            time.sleep(_WATCH_SECONDS)
+            for process in self._started:
+                if process.running:
+                    continue
+                if len(restarts) == restarts.maxlen and time.monotonic() - restarts[0] < 60:
+                    process.check()
+                restarts.append(time.monotonic())
+                terminal.warn(f"{process.name} ended; starting it again. See {process.previous_log}")
+                process.start()
+
+    @contextmanager
+    def _only_one(self) -> Iterator[None]:
+        with (self.folder / "lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                other = state.running_dev(self.data_dir)
+                where = f", at {other.url}" if other else ""
+                raise StackError(
+                    f"`anabranch dev` is already running on {self.data_dir}{where}. "
+                    "Stop it, or set ANABRANCH_DATA_DIR to another folder."
+                ) from None
+            yield
+
+    def _start(self, port: int) -> state.DevState:
+        if self._settings.redis_url:
+            _check_redis(self._settings.redis_url)
+        else:
+            self._start_server(self._redis, redis.PACKAGE)
+        if not self._settings.database_url:
+            self._start_server(self._postgres, postgres.PACKAGE)
+        asyncio.run(migrate(self._database_url))
+        key = in_transaction(
+            self._settings.model_copy(update={"database_url": self._database_url}), self._key
+        )
+
+        terminal.remark("Starting the gateway, a worker and the indexer")
+        ports = {"gateway": port, "worker": free_port(), "indexer": free_port()}
+        environment = self._environment(ports["indexer"])
+        services = [Service(name, self.folder, ports[name], environment) for name in _SERVICES]
+        for service in services:
+            service.launch()
+            self._started.append(service)
+        for service in services:
+            service.wait_until_up()
+        dev = state.DevState(identity(os.getpid()), services[0].url, key, self._database_url)
+        state.publish(self.data_dir, dev)
+        return dev
+
+    def _start_server(self, server: postgres.Postgres | redis.Redis, package: str) -> None:
+        if not conda.is_installed(package):
+            terminal.remark(f"Installing {package} from conda-forge (once)")
+        server.start()
+        self._started.append(server)
+
+    async def _key(self, conn: AsyncConnection) -> str:
+        """The same key in every run, so that a browser stays signed in, unless it was revoked."""
+        file = self.folder / "key"
+        if not (file.exists() and await find_key(conn, file.read_text())):
+            write_private(file, await create_key(conn, USER, admin=True))
+        return file.read_text()
+
+    def _environment(self, indexer_port: int) -> dict[str, str]:
+        ours = {
+            "ANABRANCH_DATABASE_URL": self._database_url,
+            "ANABRANCH_REDIS_URL": self._settings.redis_url or self._redis.url,
+            "ANABRANCH_DATA_DIR": str(self.data_dir),
+            "ANABRANCH_INDEXER_URL": f"http://127.0.0.1:{indexer_port}",
+            "ANABRANCH_MODEL": self.model,
+        }
+        if not self._settings.internal_token:
+            ours["ANABRANCH_INTERNAL_TOKEN"] = secrets.token_hex(24)
+        if "drain_seconds" not in self._settings.model_fields_set:
+            # Ctrl-C is prompt. A live turn is handed over, and goes on at the next start.
+            ours["ANABRANCH_DRAIN_SECONDS"] = "0"
+        return {**os.environ, **ours}
+
+    def _stop(self) -> None:
+        state.withdraw(self.data_dir)
+        launched = [process for process in self._started if isinstance(process, Service)]
+        services = launched or [Process(name, self.folder) for name in _SERVICES]
+        with ThreadPoolExecutor() as threads:
+            for group in (services, [self._redis, self._postgres]):
+                list(threads.map(Process.stop, group))
+
+
+def _check_redis(url: str) -> None:
+    # The services would start without it and work slowly, which hides a mistyped URL.
+    try:
+        with redis_client.Redis.from_url(url, socket_connect_timeout=5, socket_timeout=5) as client:
+            client.ping()
+    except (redis_client.RedisError, ValueError) as error:
+        raise StackError(f"Cannot use the Redis of ANABRANCH_REDIS_URL: {error}") from None

@@ -1,0 +1,73 @@
+"""All that the commands print. Results go to stdout and remarks to stderr, so that results can be piped."""
+
+import re
+import shlex
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+
+import typer
+
+# Control characters but tab and line feed, and the surrogates that stand for a file name's stray bytes.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def plain(text: str) -> str:
+    """Text that a terminal will show and not obey, whoever wrote it."""
+    return _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text.replace("\r", ""))
+
+
+def one_line(text: str, width: int = 100) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= width else f"{line[: width - 1]}…"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def own_command() -> str:
+    """How to run this program in another terminal, where its environment may not be active."""
+    script = Path(sys.executable).with_name("anabranch")
+    return shlex.quote(str(script)) if script.exists() else shlex.join([sys.executable, "-m", "anabranch"])
+
+
+def show(text: str = "", *, end: str = "\n") -> None:
+    typer.echo(plain(text) + end, nl=False)
+
+
+def remark(text: str = "", *, end: str = "\n") -> None:
+    typer.secho(plain(text) + end, nl=False, err=True, dim=True)
+
+
+def warn(text: str) -> None:
+    typer.secho(plain(text), err=True, fg="red")
+
+
+@contextmanager
+def stop_signals_interrupt() -> Iterator[None]:
+    """Let a `kill` or a closed terminal raise KeyboardInterrupt, as Ctrl-C does."""
+
+    def interrupt(_number: int, _frame: FrameType | None) -> None:
+        raise KeyboardInterrupt
+
+    previous = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
+    for number, handler in previous.items():
+        under_nohup = number == signal.SIGHUP and handler == signal.SIG_IGN
+        if not under_nohup:
+            signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def ignore_stop_signals() -> None:
+    """For a clean-up that must not be cut short, to the end of `stop_signals_interrupt`."""
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
