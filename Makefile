@@ -37,10 +37,12 @@ lock: | $(UV) ## Bring requirements.lock in line with pyproject.toml
 	$(UV) pip compile --quiet --universal --python-version 3.11 --group dev pyproject.toml \
 		--no-header --no-annotate -o requirements.lock $(ARGS)
 
+# Where Python may not cache bytecode, it would compile every library anew at each start.
 $(INSTALLED): requirements.lock pyproject.toml | $(UV)
 	@echo "Installing the Python packages into .venv"
 	@test -x $(BIN)/python || $(UV) venv --quiet --clear --python $(PYTHON) .venv
-	@$(UV) pip install --quiet --python $(BIN)/python -r requirements.lock -e .
+	@$(UV) pip install --quiet --python $(BIN)/python -r requirements.lock -e . \
+		$(if $(PYTHONDONTWRITEBYTECODE),--compile-bytecode)
 	@touch $@
 
 # Debian's Python comes without venv or pip, unless a package adds them.

@@ -140,7 +140,7 @@ class Stack:
 
     def _stop(self) -> None:
         state.withdraw(self.data_dir)
-        launched = [process for process in self._started if isinstance(process, Service)]
+        launched: list[Process] = [process for process in self._started if isinstance(process, Service)]
         services = launched or [Process(name, self.folder) for name in _SERVICES]
         with ThreadPoolExecutor() as threads:
             for group in (services, [self._redis, self._postgres]):

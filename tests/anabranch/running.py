@@ -1,87 +1,113 @@
-"""Run the `anabranch` command as a user would: a process, outside the checkout, with none of our settings."""
+"""Run the `anabranch` command as a user would: outside the checkout, with none of our settings."""
 
+import asyncio
+import io
 import os
 import re
 import subprocess
 import sys
-import time
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, chdir, redirect_stderr, redirect_stdout
+from unittest.mock import patch
 
 import httpx
 import psutil
+import pytest
 
+from anabranch.cli import main
 from anabranch.local.ports import free_port
 from anabranch.local.process import is_alive
-
-COMMAND = [sys.executable, "-m", "anabranch"]
-
-
-def wait_for(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
-        time.sleep(0.02)
-    return result
+from tests.support.waiting import eventually
 
 
 class Shell:
     def __init__(self, folder, **settings):
-        self.folder = folder
+        self.folder, self.data = folder, folder / "data"
         self.env = {
             name: value
             for name, value in os.environ.items()
             if not name.startswith(("ANABRANCH_", "OPENAI_", "TAVILY_")) or name == "ANABRANCH_CACHE_DIR"
         }
-        self.env |= {"ANABRANCH_DATA_DIR": str(folder / "data"), **settings}
+        self.env |= {"ANABRANCH_DATA_DIR": str(self.data), **settings}
 
-    def start(self, *arguments, **options):
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-        command = [*COMMAND, *map(str, arguments)]
-        return subprocess.Popen(command, cwd=self.folder, env=self.env, encoding="utf-8", **options)
+    async def call(self, *arguments):
+        """Run a command within this process, which saves a second of imports."""
 
-    def run(self, *arguments):
-        command = [*COMMAND, *map(str, arguments)]
-        return subprocess.run(
-            command, cwd=self.folder, env=self.env, encoding="utf-8", capture_output=True, timeout=90
-        )
+        def call():
+            with (
+                chdir(self.folder),
+                patch.dict(os.environ, self.env, clear=True),
+                patch("sys.argv", ["anabranch", *map(str, arguments)]),
+                patch("signal.signal"),  # only the main thread may set handlers
+                redirect_stdout(io.StringIO()) as out,
+                redirect_stderr(io.StringIO()) as err,
+                pytest.raises(SystemExit) as ended,
+            ):
+                main()
+            return subprocess.CompletedProcess(arguments, ended.value.code, out.getvalue(), err.getvalue())
 
-    @contextmanager
-    def dev(self, *arguments, port=None):
-        dev = Dev(self, port or free_port(), arguments)
+        return await asyncio.to_thread(call)
+
+    def start(self, *arguments):
+        return Command(self, arguments)
+
+    async def start_and_wait(self, *arguments):
+        command = self.start(*arguments)
+        await command.ended()
+        return command
+
+    @asynccontextmanager
+    async def dev(self, *arguments, port=None):
+        dev = Dev(self, ["dev", "--port", port or free_port(), *arguments])
         try:
-            dev.wait_until_ready()
+            await dev.wait_until_ready()
             yield dev
         finally:
-            dev.end()
+            await dev.end()
 
 
-class Dev:
-    def __init__(self, shell, port, arguments):
-        self.port = port
-        self.children = []
-        self._log = shell.folder / f"dev-{time.monotonic_ns()}.log"
+class Command(subprocess.Popen):
+    """A command as a process of its own. `output` is all that it has printed so far."""
+
+    def __init__(self, shell, arguments):
+        self._log = shell.folder / f"{os.urandom(4).hex()}.log"
         with self._log.open("w") as log:
-            self.process = shell.start("dev", "--port", port, *arguments, stdout=log, stderr=log)
+            command = [sys.executable, "-P", "-m", "anabranch", *map(str, arguments)]
+            super().__init__(command, cwd=shell.folder, env=shell.env, stdout=log, stderr=log)
 
     @property
     def output(self):
-        return self._log.read_text(encoding="utf-8")
+        return self._log.read_text(encoding="utf-8", errors="replace")
 
-    def wait_until_ready(self):
-        wait_for(lambda: "Ctrl-C" in self.output or self.process.poll() is not None, seconds=150)
-        assert self.process.poll() is None, self.output
-        self.children = psutil.Process(self.process.pid).children(recursive=True)
+    async def prints(self, text, seconds=30):
+        await eventually(lambda: self.poll() is not None or text in self.output, seconds)
+        assert text in self.output
+
+    async def ended(self):
+        await eventually(lambda: self.poll() is not None, 60)
+        return self.returncode
+
+
+class Dev(Command):
+    children = ()
+
+    async def wait_until_ready(self):
+        await self.prints("Ctrl-C stops everything", seconds=150)
+        self.children = self.family()
         self.url, self.key = re.search(r"(http://127\.0\.0\.1:\d+)/#key=(\S+)", self.output).groups()
 
-    def call(self, method, path):
-        response = httpx.request(method, self.url + path, headers={"Authorization": f"Bearer {self.key}"})
-        return response.raise_for_status().json() if response.content else response.raise_for_status()
+    def family(self):
+        return psutil.Process(self.pid).children(recursive=True) if self.poll() is None else []
 
-    def survivors(self):
-        return [child for child in self.children if is_alive(child)]
+    def service(self, name):
+        return next(child for child in psutil.Process(self.pid).children() if name in child.cmdline())
 
-    def end(self):
-        self.process.terminate()
-        self.process.wait(60)
-        for child in self.survivors():
+    async def get(self, path):
+        async with httpx.AsyncClient(headers={"Authorization": f"Bearer {self.key}"}) as client:
+            return (await client.get(self.url + path)).raise_for_status().json()
+
+    async def end(self):
+        family = [*self.children, *self.family()]
+        self.terminate()
+        await self.ended()
+        for child in filter(is_alive, family):
             child.kill()
