@@ -1,15 +1,19 @@
 """Work that goes on for as long as a service runs."""
 
 import asyncio
+import random
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import structlog
 
 from shared.errors import Unavailable
 
 log = structlog.get_logger()
+
+T = TypeVar("T")
 
 
 @asynccontextmanager
@@ -60,3 +64,15 @@ async def wait_until_set(event: asyncio.Event, seconds: float) -> bool:
         async with asyncio.timeout(seconds):
             await event.wait()
     return event.is_set()
+
+
+async def outlasting_outages(step: Callable[[], Awaitable[T]], seconds: float) -> T:
+    """Repeat a step while a store is away. A failed try may have committed, so it must be safe to repeat."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return await step()
+        except Unavailable:
+            if time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(random.uniform(0.2, 0.8))

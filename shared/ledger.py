@@ -1,5 +1,6 @@
 """The usage ledger. A row is written before a model call and completed after, so a killed call counts too."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Literal
 from uuid import UUID, uuid4
@@ -9,10 +10,13 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared import metrics
 from shared.db.engine import AnyRow, after_commit
+from shared.errors import OverLimit
 from shared.messages import Outcome, Usage
 from shared.settings.agent import Prices
 
 Purpose = Literal["answer", "summary", "embedding"]
+
+_DAY_SECONDS = 24 * 60 * 60
 
 # The columns of `Usage`, summed over rows of the ledger.
 USAGE_SUMS = """
@@ -107,6 +111,16 @@ async def close_call(
 async def close_lost_calls(conn: AsyncConnection, turn_id: UUID) -> None:
     """The calls that a dead or fenced worker left open keep their estimate."""
     _count(conn, list(await conn.execute(_CLOSE_LOST, {"turn_id": turn_id})))
+
+
+def check_daily_tokens(used: int, limit: int) -> None:
+    if used >= limit:
+        raise OverLimit(
+            "token_limit",
+            f"You have used your {limit:,} tokens for today (ANABRANCH_USER_TOKENS_PER_DAY). "
+            "The count starts again at midnight UTC.",
+            retry_after=_DAY_SECONDS - int(time.time()) % _DAY_SECONDS,
+        )
 
 
 def cost_of(usage: Usage, prices: Prices | None) -> float | None:

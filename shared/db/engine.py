@@ -25,7 +25,8 @@ _OUTAGE_STATES = ("08", "53", "57", "25P03", "25006")
 
 
 class Database:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, pool_size: int | None = None) -> None:
+        self._pool_size = pool_size or settings.database_pool_size
         session = {
             # A paused process keeps its row locks; they must go before its lease does.
             "idle_in_transaction_session_timeout": int(settings.lease_seconds * 750),
@@ -37,14 +38,14 @@ class Database:
         self._engine = engine_for(
             settings.database_url,
             "; ".join(f"SET {name} = '{value}'" for name, value in session.items()),
-            pool_size=settings.database_pool_size,
+            pool_size=self._pool_size,
             max_overflow=0,
             pool_timeout=_POOL_SECONDS,
             pool_use_lifo=True,
         )
         self._autocommit = self._engine.execution_options(isolation_level="AUTOCOMMIT")
         event.listen(self._engine.sync_engine, "checkout", _refuse_closed)
-        metrics.POOL_SIZE.set(settings.database_pool_size)
+        metrics.POOL_SIZE.inc(self._pool_size)
 
     def transaction(self, *, seconds: float = _WORK_SECONDS) -> AbstractAsyncContextManager[AsyncConnection]:
         """Commits at the end of the block. Wait for nothing but the database inside it."""
@@ -55,6 +56,7 @@ class Database:
         return _use(self._autocommit, seconds)
 
     async def close(self) -> None:
+        metrics.POOL_SIZE.dec(self._pool_size)
         await self._engine.dispose()
 
 
@@ -81,6 +83,10 @@ def engine_for(url: str | None, session_setup: str | None = None, **options: Any
 
 def to_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+def to_json_or_null(value: object) -> str | None:
+    return None if value is None else to_json(value)
 
 
 def from_row(row: AnyRow, shape: type[T]) -> T:

@@ -91,7 +91,7 @@ chat_messages = Table(
     Index("one_root", "chat_id", unique=True, postgresql_where=text("parent_id IS NULL")),
     Index("one_active_child", "parent_id", unique=True, postgresql_where=text("is_active")),
     Index("messages_by_parent", "parent_id", "chat_id"),
-    Index("messages_by_session", "session_id"),
+    Index("messages_by_session", "session_id", "id"),
     Index("messages_by_client_id", "client_id", "chat_id", postgresql_where=text("client_id IS NOT NULL")),
     Index("messages_in_bin", "deleted_at", postgresql_where=text("deleted_at IS NOT NULL")),
 )

@@ -16,7 +16,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shared import metrics
-from shared.errors import Invalid, Refusal, Unauthorized
+from shared.errors import Invalid, NotFound, Refusal, Unauthorized
 
 log = structlog.get_logger()
 
@@ -84,7 +84,8 @@ async def render_error(_request: Request, error: Exception) -> JSONResponse:
         text = f"{status.phrase}. The routes are listed at /openapi.json."
         return _error(status, status.name.lower(), text, error.headers)
     if isinstance(error, RequestValidationError):
-        error = invalid_request(error.errors())
+        bad_id = any(problem["loc"][0] == "path" for problem in error.errors())
+        error = NotFound("id") if bad_id else invalid_request(error.errors())
     assert isinstance(error, Refusal)
     metrics.REFUSALS.labels(error.code).inc()
     headers = {"Retry-After": str(error.retry_after)} if error.retry_after else {}

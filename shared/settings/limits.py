@@ -26,6 +26,10 @@ class Limits(SettingsGroup):
     """Any other tool call."""
     model_silence_seconds: PositiveFloat = 180
     """A model's silence, before or between its deltas."""
+    model_retries: Annotated[int, Field(ge=0)] = 2
+    """Repeats of a model call that failed for a passing reason."""
+    model_retry_seconds: PositiveFloat = 1
+    """The pause before the first repeat, unless the provider names one. It doubles each time."""
     turn_seconds: PositiveFloat = 30 * 60
     """A whole turn."""
     queue_seconds: PositiveFloat = 60
