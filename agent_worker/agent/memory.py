@@ -1,0 +1,146 @@
+"""Keeps a history within its budget: old exchanges are summarised, and this turn's tool results trimmed."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import replace
+
+import structlog
+
+from agent_worker.agent.history import Exchange, History, count_tokens, shorten
+from agent_worker.agent.model_call import ModelCall
+from agent_worker.agent.prompts import recap, summary_request, transcript
+from agent_worker.agent.steps import Step, Summarised
+from agent_worker.model.protocol import Entry, Model, ModelError
+from shared.events import MemoryCompacted
+from shared.settings.agent import ModelSettings
+from shared.text import estimate_tokens
+
+log = structlog.get_logger()
+
+# Shares of the budget. Together they leave half of it free, so a summary lasts for many turns.
+_SUMMARY_SHARE = 0.2
+_RECENT_SHARE = 0.3
+# A long history that was never summarised, such as an imported one, costs at most this many calls.
+MAX_SUMMARY_CALLS = 8
+_LEAST_RESULT_TOKENS = 16
+
+
+def budget_for(model: ModelSettings, memory_tokens: int | None) -> int:
+    output = min(model.max_output_tokens or model.context_window // 8, model.context_window // 2)
+    # The rest is for the prompt, the tools' schemas and the error of our estimate.
+    room = (model.context_window - output) * 3 // 4
+    return min(memory_tokens or room, room)
+
+
+class Memory:
+    def __init__(self, history: History, model: Model, budget: int) -> None:
+        self.history = history
+        self.budget = budget
+        self._model = model
+        self._summary_failed = False
+
+    def messages(self) -> list[Entry]:
+        return [Entry("system", self.history.system), *self._fitted()]
+
+    def used(self) -> int:
+        return self._past_tokens() + count_tokens(self.history.current)
+
+    def tighten(self) -> None:
+        """The provider has found the request too long, so our estimate or its stated window is off."""
+        self.budget = min(self.budget, self.used()) // 2
+
+    async def compact(self, round_: int) -> AsyncGenerator[Step, None]:
+        """Summarise if that is due. If the summary fails, `messages` leaves old exchanges out instead."""
+        older = self._due_for_summary()
+        if not older:
+            return
+        summary, limit = self.history.summary, int(self.budget * _SUMMARY_SHARE)
+        try:
+            for piece in self._pieces(older):
+                call = ModelCall("summary", round_, summary_request(summary, piece, limit))
+                async with aclosing(call.run(self._model)) as steps:
+                    async for step in steps:
+                        yield step
+                if not (summary := shorten(call.answer.strip(), limit)):
+                    raise ModelError("empty_summary", "The model wrote no summary.", retryable=False)
+        except ModelError as error:
+            log.warning("summary_failed", code=error.code)
+            self._summary_failed = True
+            return
+        assert summary
+        before = self.used()
+        self.history.summary = summary
+        del self.history.past[: len(older)]
+        report = MemoryCompacted(sum(len(each.entries) for each in older), before, self.used())
+        yield Summarised(summary, older[-1].last_message, report)
+
+    def _past_tokens(self) -> int:
+        return count_tokens(recap(self.history.summary)) + sum(each.tokens for each in self.history.past)
+
+    def _due_for_summary(self) -> list[Exchange]:
+        past, current = self.history.past, self.history.current
+        if self._summary_failed or not past or self.used() <= self.budget:
+            return []
+        untrimmable = count_tokens(entry for entry in current if entry.role != "tool")
+        if self._past_tokens() <= min(self.budget // 2, self.budget - untrimmable):
+            return []
+        room = self.budget * (1 - _SUMMARY_SHARE) - count_tokens([*recap(" "), *current])
+        # The newest exchange stays whole if it fits at all.
+        allowed = min(room, max(self.budget * _RECENT_SHARE, past[-1].tokens))
+        return past[: len(past) - len(_newest_within(past, allowed))]
+
+    def _pieces(self, older: list[Exchange]) -> list[str]:
+        """The exchanges as text, in pieces that each fit one request beside the summary so far."""
+        needed = 2 * sum(each.tokens for each in older) // MAX_SUMMARY_CALLS
+        size = min(max(self.budget, needed), budget_for(self._model.settings, None))
+        size = max(
+            size // 2, int(size * (1 - _SUMMARY_SHARE)) - count_tokens(summary_request("", "", 0).messages)
+        )
+        pieces: list[list[str]] = []
+        room = 0
+        for exchange in older:
+            lines = transcript(exchange.entries)
+            for line in _share_out(lines, size - len(lines)):
+                if (tokens := estimate_tokens(line) + 1) > room:
+                    pieces.append([])
+                    room = size
+                pieces[-1].append(line)
+                room -= tokens
+        return ["\n".join(piece) for piece in pieces[-MAX_SUMMARY_CALLS:]]
+
+    def _fitted(self) -> list[Entry]:
+        summary, current = self.history.summary, self.history.current
+        results = [entry.content for entry in current if entry.role == "tool"]
+        result_tokens = sum(map(estimate_tokens, results))
+        room = self.budget - count_tokens(current) + result_tokens
+        # Tool results may take up to half of the budget from the past.
+        for_past = room - min(result_tokens, self.budget // 2)
+        # A summary that was made for a larger budget may not fit this one.
+        opening = recap(
+            summary and shorten(summary, max(for_past, self.budget // 4) - count_tokens(recap(" ")))
+        )
+        past = _newest_within(self.history.past, for_past - count_tokens(opening))
+        trimmed = iter(_share_out(results, room - count_tokens(opening) - sum(each.tokens for each in past)))
+        return [
+            *opening,
+            *(entry for exchange in past for entry in exchange.entries),
+            *(replace(entry, content=next(trimmed)) if entry.role == "tool" else entry for entry in current),
+        ]
+
+
+def _newest_within(exchanges: list[Exchange], tokens: float) -> list[Exchange]:
+    start = len(exchanges)
+    while start > 0 and (tokens := tokens - exchanges[start - 1].tokens) >= 0:
+        start -= 1
+    return exchanges[start:]
+
+
+def _share_out(texts: list[str], tokens: int) -> list[str]:
+    """Fit the texts into so many tokens: short ones stay whole, and long ones get equal shares."""
+    sizes = sorted(map(estimate_tokens, texts))
+    for index, size in enumerate(sizes):
+        share = tokens // (len(sizes) - index)
+        if size > share:
+            return [shorten(text, max(share, _LEAST_RESULT_TOKENS)) for text in texts]
+        tokens -= size
+    return texts

@@ -1,0 +1,65 @@
+"""One call to a model, and what it has produced so far."""
+
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass, field
+
+from agent_worker.agent.history import count_tokens
+from agent_worker.agent.steps import CallEnded, CallStarting, Step
+from agent_worker.model.protocol import Model, ModelError, Reply, Request
+from shared.db.engine import to_json
+from shared.events import AnswerDelta
+from shared.ledger import Purpose
+from shared.messages import Usage
+from shared.text import estimate_tokens
+
+
+@dataclass(slots=True)
+class ModelCall:
+    purpose: Purpose
+    round: int
+    request: Request
+    reply: Reply = field(default_factory=Reply)
+    started_at: float = field(default_factory=time.monotonic)
+    first_token_at: float | None = None
+    _answer: list[str] = field(default_factory=list)
+    _thought: list[str] = field(default_factory=list)
+
+    async def run(self, model: Model) -> AsyncGenerator[Step, None]:
+        """Raises `ModelError`, after it has yielded the call's end."""
+        yield CallStarting(self)
+        self.started_at = time.monotonic()
+        try:
+            async with aclosing(model.stream(self.request, self.reply)) as deltas:
+                async for delta in deltas:
+                    if self.first_token_at is None:
+                        self.first_token_at = time.monotonic()
+                    (self._answer if type(delta) is AnswerDelta else self._thought).append(delta.text)
+                    if self.purpose == "answer":
+                        yield delta
+        except ModelError as error:
+            yield CallEnded(self, error)
+            raise
+        yield CallEnded(self, None)
+
+    @property
+    def answer(self) -> str:
+        return "".join(self._answer)
+
+    @property
+    def thought(self) -> str:
+        return "".join(self._thought)
+
+    def estimate_prompt(self) -> int:
+        offered = [(tool.name, tool.description, tool.parameters) for tool in self.request.tools]
+        return count_tokens(self.request.messages) + estimate_tokens(to_json(offered) if offered else "")
+
+    def usage(self) -> Usage:
+        if self.reply.usage:
+            return self.reply.usage
+        if not self.reply.billable:
+            return Usage()
+        calls = to_json(self.reply.tool_calls) if self.reply.tool_calls else ""
+        prompt, completion = self.estimate_prompt(), estimate_tokens(self.thought + self.answer + calls)
+        return Usage(prompt, completion, prompt + completion, estimated=True)

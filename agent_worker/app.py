@@ -1,0 +1,53 @@
+"""The worker service."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import httpx
+from redis.asyncio import Redis
+
+from agent_worker.model.catalogue import open_models
+from agent_worker.purge import purge_bin
+from agent_worker.tools.toolbox import open_toolbox
+from agent_worker.turn.attempt import Workbench
+from agent_worker.turn.publisher import Publisher
+from agent_worker.turn.supervisor import Supervisor
+from shared.backends import open_backends
+from shared.background import every, in_background
+from shared.bus.connections import connection_pool
+from shared.bus.turn_log import LogWriter
+from shared.notes.indexer_client import IndexerClient
+from shared.service import Service
+from shared.settings import Settings
+from shared.turns.sweep import Sweep
+
+_PURGE_SECONDS = 60 * 60
+
+
+def create_app(settings: Settings) -> Service:
+    settings.model_catalogue()
+
+    @asynccontextmanager
+    async def lifespan(app: Service) -> AsyncIterator[None]:
+        async with (
+            open_backends(settings) as backends,
+            open_models(settings) as models,
+            open_toolbox(settings) as toolbox,
+            httpx.AsyncClient() as http,
+            # The flush has one deadline of its own; the driver's, for each read and write, costs more.
+            Redis.from_pool(connection_pool(settings.redis_url, 1, socket_timeout=None)) as flush_redis,
+        ):
+            publisher = Publisher(LogWriter(flush_redis, settings.replay_seconds))
+            supervisor = Supervisor(Workbench(backends, publisher, models, toolbox, http))
+
+            async def purge() -> None:
+                await purge_bin(backends.db, settings.bin_days)
+
+            app.needs = {"postgres": backends.check_postgres}
+            app.uses = {"redis": backends.check_redis, "indexer": IndexerClient(settings, http).check}
+            app.drain = supervisor.drain
+            chores = every(1, publisher.probe), every(_PURGE_SECONDS, purge), Sweep(backends).run()
+            async with in_background(publisher.run(), *chores), supervisor.running():
+                yield
+
+    return Service(settings, title="Anabranch worker", lifespan=lifespan)

@@ -1,0 +1,162 @@
+"""An attempt's reads and writes. Each write is fenced, outlasts an outage, and is safe to repeat."""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from agent_worker.agent.history import History
+from agent_worker.agent.model_call import ModelCall
+from agent_worker.agent.steps import Summarised, ToolFinished
+from agent_worker.tools.tool import ToolResult, Write
+from agent_worker.turn.leases import Claim, hand_over
+from agent_worker.turn.recall import recall
+from shared import ledger
+from shared.backends import Backends
+from shared.background import outlasting_outages
+from shared.errors import Refusal
+from shared.events import LastEvent, ToolCallResult
+from shared.messages import Message, Outcome
+from shared.tree import append, read_session
+from shared.turns.answer import Draft, assistant_message, spent_by_round, tool_message, unanswered_calls
+from shared.turns.end import Ending, end_turn
+from shared.turns.lock import LockedTurn, lock_live_turn
+
+T = TypeVar("T")
+
+_MAY_CALL = text(f"""
+    SELECT abort_requested_at IS NOT NULL AS abort_requested, ({ledger.TOKENS_TODAY}) AS tokens_today
+    FROM turns WHERE id = :id AND attempt = :attempt AND status = 'running'
+""")
+_SAVE_SUMMARY = text("""
+    INSERT INTO summaries (message_id, content) VALUES (:message_id, :content) ON CONFLICT DO NOTHING
+""")
+
+
+class Fenced(Exception):
+    """The turn has ended, or belongs to a later attempt."""
+
+
+class AbortRequested(Exception):
+    pass
+
+
+class Journal:
+    def __init__(self, backends: Backends, claim: Claim) -> None:
+        self._db = backends.db
+        self._settings = backends.settings
+        self._claim = claim
+
+    async def recall(self, system: str, window_tokens: int) -> History:
+        return await self._alone(lambda conn: recall(conn, self._claim, system, window_tokens))
+
+    async def take_over(self) -> list[Message]:
+        """Gives what earlier attempts stored."""
+
+        async def work(conn: AsyncConnection, turn: LockedTurn) -> list[Message]:
+            await ledger.close_lost_calls(conn, turn.id)
+            return await read_session(conn, turn.session_id)
+
+        return await self._fenced(work)
+
+    async def open_call(self, call: ledger.Call) -> None:
+        async def work(conn: AsyncConnection) -> None:
+            values = {"id": self._claim.id, "attempt": self._claim.attempt, "user_id": self._claim.user_id}
+            state = (await conn.execute(_MAY_CALL, values)).first()
+            if state is None:
+                raise Fenced
+            if state.abort_requested:
+                raise AbortRequested
+            ledger.check_daily_tokens(state.tokens_today, self._settings.user_tokens_per_day)
+            await ledger.open_call(conn, call)
+
+        await self._alone(work)
+
+    async def close_call(self, row: ledger.Call, call: ModelCall, outcome: Outcome) -> None:
+        def since_start(moment: float) -> int:
+            return round((moment - call.started_at) * 1000)
+
+        usage, response_time_ms = call.usage(), since_start(time.monotonic())
+        first_token_ms = since_start(call.first_token_at) if call.first_token_at else None
+        await self._alone(
+            lambda conn: ledger.close_call(
+                conn, row, outcome, usage, response_time_ms=response_time_ms, first_token_ms=first_token_ms
+            )
+        )
+
+    async def save_summary(self, step: Summarised) -> None:
+        values = {"message_id": step.up_to_message, "content": step.summary}
+        await self._fenced(lambda conn, _: conn.execute(_SAVE_SUMMARY, values))
+
+    async def save_tool_request(self, draft: Draft, call: ModelCall) -> list[Message]:
+        """Gives the answer so far, as does `save_tool_result`."""
+
+        async def work(conn: AsyncConnection, turn: LockedTurn) -> list[Message]:
+            if all(message.id != draft.id for message in await read_session(conn, turn.session_id)):
+                message = assistant_message(
+                    turn, draft, (await spent_by_round(conn, turn.id)).get(call.round)
+                )
+                message.tool_calls = call.reply.tool_calls
+                if call.reply.broken_calls:
+                    message.metadata["broken_calls"] = call.reply.broken_calls
+                await append(conn, turn.chat_id, message)
+            return await read_session(conn, turn.session_id)
+
+        return await self._fenced(work)
+
+    async def save_tool_result(self, step: ToolFinished) -> list[Message]:
+        async def work(conn: AsyncConnection, turn: LockedTurn) -> list[Message]:
+            if step.call.id in (
+                call.id for call in unanswered_calls(await read_session(conn, turn.session_id))
+            ):
+                result = (
+                    await _applied(conn, step.outcome) if isinstance(step.outcome, Write) else step.outcome
+                )
+                event = ToolCallResult(
+                    step.call.id,
+                    step.call.function,
+                    result.content,
+                    result.is_error,
+                    step.duration_ms,
+                    result.sources,
+                )
+                await append(conn, turn.chat_id, tool_message(turn, event))
+            return await read_session(conn, turn.session_id)
+
+        answer = await self._fenced(work)
+        if isinstance(step.outcome, Write):
+            await step.outcome.after_commit()
+        return answer
+
+    async def end(self, ending: Ending) -> list[ToolCallResult | LastEvent]:
+        return await self._fenced(lambda conn, turn: end_turn(conn, turn, ending))
+
+    async def hand_over(self) -> None:
+        await self._alone(lambda conn: hand_over(conn, self._claim))
+
+    async def _alone(self, work: Callable[[AsyncConnection], Awaitable[T]]) -> T:
+        async def once() -> T:
+            async with self._db.connection() as conn:
+                return await work(conn)
+
+        return await outlasting_outages(once, self._settings.turn_seconds)
+
+    async def _fenced(self, work: Callable[[AsyncConnection, LockedTurn], Awaitable[T]]) -> T:
+        async def once() -> T:
+            async with self._db.transaction() as conn:
+                turn = await lock_live_turn(conn, self._claim.id)
+                if turn is None or (turn.attempt, turn.status) != (self._claim.attempt, "running"):
+                    raise Fenced
+                return await work(conn, turn)
+
+        return await outlasting_outages(once, self._settings.turn_seconds)
+
+
+async def _applied(conn: AsyncConnection, write: Write) -> ToolResult:
+    try:
+        async with conn.begin_nested():
+            return await write.apply(conn)
+    except Refusal as refusal:
+        return ToolResult(refusal.message, is_error=True)

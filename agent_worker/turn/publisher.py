@@ -1,0 +1,137 @@
+"""Publishes the events of all of a worker's turns, in one Redis call a flush."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from uuid import UUID
+
+import msgspec
+
+from shared.background import wait_until_set
+from shared.bus.turn_log import START, Batch, LogWriter, Verdict, channel, first_epoch
+from shared.errors import Unavailable
+from shared.events import AnswerDelta, Event, Reset, ThoughtDelta
+
+# The pause after a flush. It grows with the load, since deltas that are merged cost Redis and gateways less.
+_LEAST_PAUSE = 0.01
+_PAUSE_PER_TURN = 0.0005
+_LONGEST_PAUSE = 0.06
+_OUTAGE_PAUSE = 0.25
+
+_encode = msgspec.json.Encoder().encode
+
+
+class TurnStream:
+    """One attempt's events. Whenever continuity is lost, what is pending gives way to a `reset`."""
+
+    def __init__(
+        self,
+        publisher: "Publisher",
+        turn_id: UUID,
+        attempt: int,
+        restate: Callable[[], Reset],
+        on_verdict: Callable[[Verdict], None],
+    ) -> None:
+        self._publisher = publisher
+        self._channel = channel(turn_id)
+        self._restate = restate
+        self._on_verdict = on_verdict
+        self._epoch, self._sequence = first_epoch(attempt), 0
+        self._pending: list[Event] = []
+        self._must_restate = self._epoch != START.epoch
+        self._closed = False
+
+    def add(self, event: Event) -> None:
+        if self._must_restate:
+            return
+        last = self._pending[-1] if self._pending else None
+        if isinstance(last, AnswerDelta | ThoughtDelta) and type(event) is type(last):
+            last.text += event.text
+        else:
+            self._pending.append(event)
+            self._publisher.mark(self)
+
+    def restart(self) -> None:
+        self._must_restate = True
+        self._publisher.mark(self)
+
+    def close(self, last_events: Sequence[Event]) -> None:
+        """What is pending gets one try. Readers who miss it find the end in the rows."""
+        self._restate_if_due()
+        self._pending += last_events
+        self._closed = True
+        self._publisher.mark(self)
+        self._publisher.forget(self)
+
+    def take_batch(self) -> Batch:
+        self._restate_if_due()
+        events, self._pending = self._pending, []
+        batch = Batch(self._channel, self._epoch, self._sequence, [_encode(each).decode() for each in events])
+        self._sequence += len(events)
+        return batch
+
+    def settle(self, verdict: Verdict) -> None:
+        if self._closed:
+            return
+        if verdict == "lost":
+            self.restart()
+        else:
+            self._on_verdict(verdict)
+
+    def _restate_if_due(self) -> None:
+        if self._must_restate:
+            self._epoch, self._sequence, self._must_restate = self._epoch + 1, 0, False
+            self._pending = [self._restate()]
+
+
+class Publisher:
+    def __init__(self, writer: LogWriter) -> None:
+        self._writer = writer
+        self._open: set[TurnStream] = set()
+        self._marked: dict[TurnStream, None] = {}
+        self._has_work = asyncio.Event()
+        self._idle = asyncio.Event()
+
+    def open(
+        self, turn_id: UUID, attempt: int, restate: Callable[[], Reset], on_verdict: Callable[[Verdict], None]
+    ) -> TurnStream:
+        stream = TurnStream(self, turn_id, attempt, restate, on_verdict)
+        self._open.add(stream)
+        if attempt > 1:
+            self.mark(stream)
+        return stream
+
+    def mark(self, stream: TurnStream) -> None:
+        self._marked[stream] = None
+        self._has_work.set()
+        self._idle.clear()
+
+    def forget(self, stream: TurnStream) -> None:
+        self._open.discard(stream)
+
+    async def probe(self) -> None:
+        """A quiet turn too must notice a wiped log or an abort flag, and keep its log from expiring."""
+        for stream in self._open:
+            self.mark(stream)
+
+    async def flushed(self, seconds: float) -> None:
+        await wait_until_set(self._idle, seconds)
+
+    async def run(self) -> None:
+        while True:
+            if not self._marked:
+                self._idle.set()
+                self._has_work.clear()
+                await self._has_work.wait()
+            await asyncio.sleep(await self._flush())
+
+    async def _flush(self) -> float:
+        streams, self._marked = list(self._marked), {}
+        try:
+            verdicts = await self._writer.append([stream.take_batch() for stream in streams])
+        except Unavailable:
+            for stream in streams:
+                stream.settle("lost")
+            return _OUTAGE_PAUSE
+        for place, verdict in verdicts.items():
+            streams[place].settle(verdict)
+        return min(max(_LEAST_PAUSE, len(self._open) * _PAUSE_PER_TURN), _LONGEST_PAUSE)
