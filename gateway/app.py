@@ -1,0 +1,75 @@
+"""The gateway service."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import httpx
+from starlette.middleware.cors import CORSMiddleware
+
+from gateway import models, usage, users
+from gateway.auth.authenticator import Authenticator
+from gateway.auth.turn_tokens import TurnTokens
+from gateway.chats import message_routes
+from gateway.chats import routes as chat_routes
+from gateway.console import mount_console
+from gateway.notes import routes as note_routes
+from gateway.relay.relay import Relay
+from gateway.state import Gateway
+from gateway.turns import routes as turn_routes
+from shared.backends import open_backends
+from shared.background import in_background
+from shared.notes.indexer_client import IndexerClient
+from shared.service import Service
+from shared.settings import Settings
+from shared.turns.sweep import Sweep
+
+ROUTERS = (
+    turn_routes.router,
+    turn_routes.events_router,
+    chat_routes.router,
+    message_routes.router,
+    note_routes.router,
+    models.router,
+    usage.router,
+    users.router,
+)
+
+
+def create_app(settings: Settings) -> Service:
+    catalogue = settings.model_catalogue()
+
+    @asynccontextmanager
+    async def lifespan(app: Service) -> AsyncIterator[None]:
+        async with open_backends(settings) as backends, httpx.AsyncClient() as http:
+            relay = Relay(backends)
+            app.state.gateway = Gateway(
+                settings=settings,
+                models=catalogue,
+                backends=backends,
+                db=backends.db,
+                http=http,
+                relay=relay,
+                authenticator=Authenticator(settings, backends.db, http),
+                # An `EventSource` reconnects with the URL that it has, so that must last as long as a turn.
+                turn_tokens=await TurnTokens.load(backends.db, settings.turn_seconds + 60),
+            )
+            app.needs = {"postgres": backends.check_postgres}
+            # Without Redis turns still run, slowly. Taking every gateway out of service would be worse.
+            app.uses = {"redis": backends.check_redis, "indexer": IndexerClient(settings, http).check}
+            app.drain = relay.drain
+            async with in_background(*relay.chores(), Sweep(backends).run()):
+                yield
+
+    app = Service(settings, title="Anabranch", lifespan=lifespan, openapi_url="/openapi.json")
+    if settings.cors_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=[origin.rstrip("/") for origin in settings.cors_origins],
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["Retry-After", "X-Request-Id"],
+        )
+    for router in ROUTERS:
+        app.include_router(router)
+    mount_console(app)
+    return app

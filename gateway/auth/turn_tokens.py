@@ -1,0 +1,43 @@
+"""Tokens that read one turn's events, for a browser's `EventSource`, which can send no header."""
+
+import secrets
+import time
+from typing import Self
+from uuid import UUID
+
+import jwt
+from sqlalchemy import select
+from sqlalchemy.dialects.postgresql import insert
+
+from shared.db import tables
+from shared.db.engine import Database
+from shared.errors import Unauthorized
+
+
+class TurnTokens:
+    def __init__(self, secret: str, lifetime_seconds: float) -> None:
+        self._secret = secret
+        self._lifetime_seconds = lifetime_seconds
+
+    @classmethod
+    async def load(cls, db: Database, lifetime_seconds: float) -> Self:
+        """The first gateway makes the secret, and the others find it."""
+        table, name = tables.secrets, "turn_tokens"
+        async with db.connection() as conn:
+            await conn.execute(
+                insert(table).values(name=name, value=secrets.token_hex()).on_conflict_do_nothing()
+            )
+            secret = (await conn.execute(select(table.c.value).where(table.c.name == name))).scalar_one()
+        return cls(secret, lifetime_seconds)
+
+    def issue(self, turn_id: UUID) -> str:
+        return jwt.encode(
+            {"aud": str(turn_id), "exp": int(time.time() + self._lifetime_seconds)}, self._secret
+        )
+
+    def check(self, token: str, turn_id: UUID) -> None:
+        try:
+            jwt.decode(token, self._secret, ["HS256"], audience=str(turn_id))
+        except jwt.PyJWTError:
+            message = "The token has expired or is not for this turn. GET the turn for a new `events_url`."
+            raise Unauthorized("invalid_token", message) from None

@@ -1,0 +1,81 @@
+"""Request bodies: bounded before they are read whole, and made storable before they are parsed."""
+
+import asyncio
+import re
+from itertools import accumulate
+from typing import Any
+
+import msgspec
+from starlette.requests import ClientDisconnect, Request
+
+from shared.errors import Malformed, TooLarge, TooSlow
+from shared.settings.limits import Limits
+
+_SILENCE_SECONDS = 30
+_PARSED_ON_THE_LOOP_BYTES = 64 * 1024
+
+_SUSPECT_ESCAPE = re.compile(rb"\\u(?:0000|[dD][89a-fA-F])")
+# The first group is what stays: it takes whole escapes, so that `\\u0000` is not mistaken for one.
+_UNSTORABLE_ESCAPE = re.compile(
+    rb"((?:\\[^u]|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)++)|\\u(?:0000|[dD][89a-fA-F]\w\w)"
+)
+_NESTING = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1, ord(","): 0}
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},"'))
+
+
+async def read_body(request: Request, max_bytes: int, what: str) -> bytes:
+    too_large = TooLarge("too_large", f"{what[0].upper()}{what[1:]} may have at most {max_bytes:,} bytes.")
+    if int(request.headers.get("content-length", 0)) > max_bytes:
+        raise too_large
+    body = bytearray()
+    try:
+        async with asyncio.timeout(_SILENCE_SECONDS) as silence:
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > max_bytes:
+                    raise too_large
+                silence.reschedule(asyncio.get_running_loop().time() + _SILENCE_SECONDS)
+    except (TimeoutError, ClientDisconnect):
+        raise TooSlow("incomplete_body", "The body stopped coming before its end. Send it again.") from None
+    return bytes(body)
+
+
+class JsonRequest(Request):
+    """A request whose body is JSON whatever its content type says, as after a plain `curl -d`."""
+
+    async def load(self, limits: Limits) -> None:
+        others = [header for header in self.scope["headers"] if header[0] != b"content-type"]
+        self.scope["headers"] = [*others, (b"content-type", b"application/json")]
+        self._body = await read_body(self, limits.max_body_bytes, "a JSON body (ANABRANCH_MAX_BODY_BYTES)")
+        if len(self._body) > _PARSED_ON_THE_LOOP_BYTES:
+            self._json = await asyncio.to_thread(_parse, self._body, limits)
+        else:
+            self._json = _parse(self._body, limits) if self._body else None
+
+
+def _parse(body: bytes, limits: Limits) -> Any:
+    _check_structure(body, limits)
+    if _SUSPECT_ESCAPE.search(body):
+        body = _UNSTORABLE_ESCAPE.sub(lambda match: match[1] or rb"\ufffd", body)
+    try:
+        return msgspec.json.decode(body.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise Malformed("invalid_json", "The body is not UTF-8. Send JSON as UTF-8.") from None
+    except msgspec.DecodeError as error:
+        raise Malformed("invalid_json", f"The body is not valid JSON: {error}") from None
+
+
+def _check_structure(body: bytes, limits: Limits) -> None:
+    """Measured on the bytes, because a few megabytes of brackets would parse into gigabytes."""
+    marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    # A value and its key have four quotes between them, so more than that is too many values anyway.
+    pieces = marks.split(b'"', 4 * limits.max_json_values)
+    structure = b"".join(pieces[::2])
+    if b'"' in pieces[-1] or len(structure) > limits.max_json_values:
+        message = (
+            f"A JSON body may hold at most {limits.max_json_values:,} values (ANABRANCH_MAX_JSON_VALUES)."
+        )
+        raise TooLarge("too_large", message)
+    if max(accumulate(map(_NESTING.__getitem__, structure)), default=0) > limits.max_json_depth:
+        message = f"A JSON body may nest at most {limits.max_json_depth} deep (ANABRANCH_MAX_JSON_DEPTH)."
+        raise Malformed("too_deep", message)

@@ -1,0 +1,131 @@
+"""The routes of whole chats."""
+
+from typing import Annotated
+from uuid import UUID
+
+from fastapi import Query
+from pydantic import BaseModel, ConfigDict, StringConstraints
+
+from gateway.chats import reading, store
+from gateway.chats.access import live_turn_id, lock_user, own_chat
+from gateway.chats.erase import erase_chat
+from gateway.paging import Cursor, Limit, Page
+from gateway.routing import CurrentGateway, CurrentUser, api_router, require_admin
+from gateway.turns.abort import abort_turn
+from gateway.turns.limits import check_size
+from shared.messages import Message
+
+router = api_router("chats")
+
+Title = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
+
+
+class ChatCreate(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    title: Title | None = None
+    system: str | None = None
+
+
+class ChatUpdate(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    title: Title
+
+
+@router.post("/v1/chats", status_code=201)
+async def create_chat(
+    gateway: CurrentGateway, user: CurrentUser, body: ChatCreate | None = None
+) -> store.Chat:
+    body = body or ChatCreate()
+    if body.system:
+        check_size("A system prompt", body.system, gateway.settings)
+        if gateway.settings.system_prompt:
+            require_admin(user, "give a chat a `system` of its own while ANABRANCH_SYSTEM_PROMPT is set")
+    async with gateway.db.transaction() as conn:
+        chat = await store.create_chat(conn, user.id, title=body.title, system=body.system or "")
+        return await store.show_chat(conn, chat)
+
+
+@router.get("/v1/chats")
+async def list_chats(
+    gateway: CurrentGateway,
+    user: CurrentUser,
+    q: Annotated[str | None, Query(max_length=500, description="Text in the title or in a message.")] = None,
+    key: Annotated[str | None, Query(description="The id that a dialect's client gave the chat.")] = None,
+    deleted: bool = False,
+    limit: Limit = 50,
+    cursor: Cursor = None,
+) -> Page[store.Chat]:
+    async with gateway.db.connection() as conn:
+        search = q and q.strip()
+        return await store.list_chats(
+            conn, user.id, deleted=deleted, search=search, key=key, limit=limit, cursor=cursor
+        )
+
+
+@router.get("/v1/chats/{chat_id}")
+async def get_chat(gateway: CurrentGateway, user: CurrentUser, chat_id: UUID) -> store.Chat:
+    async with gateway.db.transaction() as conn:
+        return await store.show_chat(conn, await own_chat(conn, user.id, chat_id))
+
+
+@router.patch("/v1/chats/{chat_id}")
+async def rename_chat(
+    gateway: CurrentGateway, user: CurrentUser, chat_id: UUID, body: ChatUpdate
+) -> store.Chat:
+    async with gateway.db.transaction() as conn:
+        chat = await own_chat(conn, user.id, chat_id, lock=True)
+        await store.rename_chat(conn, chat, body.title)
+        return await store.show_chat(conn, chat)
+
+
+@router.delete("/v1/chats/{chat_id}", status_code=204)
+async def delete_chat(gateway: CurrentGateway, user: CurrentUser, chat_id: UUID, purge: bool = False) -> None:
+    """Move the chat to the bin, or with `purge` erase it now. Its live turn is aborted."""
+    async with gateway.db.transaction() as conn:
+        chat = await own_chat(conn, user.id, chat_id, lock=True, in_bin=purge)
+        live = await live_turn_id(conn, chat)
+        if not purge:
+            await store.delete_chat(conn, chat)
+    if purge:
+        await erase_chat(gateway.backends, chat.id)
+    elif live:
+        await abort_turn(gateway.backends, live)
+
+
+@router.post("/v1/chats/{chat_id}/restore")
+async def restore_chat(gateway: CurrentGateway, user: CurrentUser, chat_id: UUID) -> store.Chat:
+    async with gateway.db.transaction() as conn:
+        await lock_user(conn, user.id)
+        chat = await own_chat(conn, user.id, chat_id, lock=True, in_bin=True)
+        await store.restore_chat(conn, chat, gateway.settings.bin_days)
+        return await store.show_chat(conn, chat)
+
+
+@router.get("/v1/chats/{chat_id}/messages")
+async def list_messages(
+    gateway: CurrentGateway,
+    user: CurrentUser,
+    chat_id: UUID,
+    limit: Limit = reading.PAGE_SIZE,
+    cursor: Cursor = None,
+) -> reading.PathPage:
+    """The active path, newest page first. A page runs past `limit` to keep a session whole."""
+    async with gateway.db.connection() as conn:
+        return await reading.active_path(conn, await own_chat(conn, user.id, chat_id), limit, cursor)
+
+
+@router.get("/v1/chats/{chat_id}/tree")
+async def get_tree(
+    gateway: CurrentGateway,
+    user: CurrentUser,
+    chat_id: UUID,
+    deleted: bool = False,
+    limit: Limit = 1000,
+    cursor: Cursor = None,
+) -> Page[Message]:
+    """Every branch, the root included, each parent before its children."""
+    async with gateway.db.connection() as conn:
+        chat = await own_chat(conn, user.id, chat_id)
+        return await reading.whole_tree(conn, chat, deleted=deleted, limit=limit, cursor=cursor)

@@ -1,0 +1,69 @@
+"""A gateway's open readers. They share one subscriber, one timer and one check of the rows."""
+
+import asyncio
+import time
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from prometheus_client import Gauge
+
+from gateway.relay.cursor import Cursor
+from gateway.relay.reader import Reader
+from gateway.turns.store import Turn, ended_among
+from shared.backends import Backends
+from shared.background import every
+from shared.bus.turn_log import channel
+
+OPEN_STREAMS = Gauge("anabranch_open_streams", "Event streams that this gateway is serving.")
+
+_QUIET_SECONDS = 1
+
+
+class Relay:
+    def __init__(self, backends: Backends) -> None:
+        self._backends = backends
+        self._readers: set[Reader] = set()
+        self._leaving = False
+
+    @contextmanager
+    def reader(self, turn: Turn, after: Cursor | None) -> Iterator[Reader]:
+        reader, name = Reader(self._backends, turn, after), channel(turn.id).encode()
+        if self._leaving:
+            reader.stop()
+        self._readers.add(reader)
+        self._backends.subscriber.subscribe(name, reader)
+        try:
+            with OPEN_STREAMS.track_inprogress():
+                yield reader
+        finally:
+            self._backends.subscriber.unsubscribe(name, reader)
+            self._readers.remove(reader)
+
+    def chores(self) -> list[Coroutine[Any, Any, None]]:
+        # Two loops, so that keep-alives go out while Postgres is slow.
+        tick_seconds = min(1, self._backends.settings.keep_alive_seconds / 2)
+        return [every(tick_seconds, self._tick), every(_QUIET_SECONDS, self._check_rows)]
+
+    async def drain(self) -> None:
+        """Streams get some time to finish. The rest then break, and their clients resume elsewhere."""
+        asyncio.get_running_loop().call_later(self._backends.settings.drain_seconds, self._leave)
+
+    def _leave(self) -> None:
+        self._leaving = True
+        for reader in self._readers:
+            reader.stop()
+
+    async def _tick(self) -> None:
+        for reader in self._readers:
+            reader.on_tick()
+
+    async def _check_rows(self) -> None:
+        """No later event would reveal that a turn's last one was lost."""
+        since = time.monotonic() - _QUIET_SECONDS
+        if quiet := [reader for reader in self._readers if reader.heard_at < since]:
+            async with self._backends.db.connection() as conn:
+                ended = await ended_among(conn, {reader.turn.id for reader in quiet})
+            for reader in quiet:
+                if reader.turn.id in ended:
+                    reader.on_ended()

@@ -1,0 +1,1 @@
+"""Accepting, reading and aborting turns."""

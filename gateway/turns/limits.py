@@ -1,0 +1,51 @@
+"""The limits that a new turn must be within. They are counted in Postgres, so they hold across gateways."""
+
+import math
+from uuid import UUID
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from shared.errors import OverLimit, TooLarge
+from shared.ledger import TOKENS_TODAY, check_daily_tokens
+from shared.settings.limits import Limits
+from shared.turns.lock import IS_LIVE
+
+_USE = text(f"""
+    SELECT ({TOKENS_TODAY}) AS tokens_today,
+        (
+            SELECT count(*) FROM turns
+            WHERE user_id = :user_id AND {IS_LIVE} AND id IS DISTINCT FROM :replaced
+        ) AS live_turns,
+        (
+            SELECT date_part('epoch', created_at + interval '1 min' - now()) FROM turns
+            WHERE user_id = :user_id AND created_at > now() - interval '1 min'
+            ORDER BY created_at DESC OFFSET :per_minute - 1 LIMIT 1
+        ) AS seconds_to_wait
+""")
+
+
+def check_size(what: str, value: str, limits: Limits) -> None:
+    if len(value.encode()) > limits.max_message_bytes:
+        message = f"{what} may have at most {limits.max_message_bytes:,} bytes (ANABRANCH_MAX_MESSAGE_BYTES)."
+        raise TooLarge("too_large", message)
+
+
+async def check_user(conn: AsyncConnection, user_id: str, limits: Limits, replaced: UUID | None) -> None:
+    """The caller holds the user's lock. `replaced` is a live turn that the new one will interrupt."""
+    values = {"user_id": user_id, "per_minute": limits.user_turns_per_minute, "replaced": replaced}
+    use = (await conn.execute(_USE, values)).one()
+    check_daily_tokens(use.tokens_today, limits.user_tokens_per_day)
+    if use.seconds_to_wait is not None:
+        raise OverLimit(
+            "rate_limit",
+            f"You may start {limits.user_turns_per_minute} turns a minute (ANABRANCH_USER_TURNS_PER_MINUTE).",
+            retry_after=min(60, max(1, math.ceil(use.seconds_to_wait))),
+        )
+    if use.live_turns >= limits.user_live_turns:
+        raise OverLimit(
+            "live_turn_limit",
+            f"You may have {limits.user_live_turns} live turns (ANABRANCH_USER_LIVE_TURNS). "
+            "Wait for one to end.",
+            retry_after=1,
+        )

@@ -1,0 +1,66 @@
+"""What the turn routes take and give."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+from uuid import UUID
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from gateway.turns.store import Turn
+
+
+def _not_blank(message: str) -> str:
+    if not message.strip():
+        raise ValueError("is empty; write something")
+    return message
+
+
+MessageText = Annotated[str, AfterValidator(_not_blank), Field(json_schema_extra={"minLength": 1})]
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+
+class Params(_Body):
+    """Only those that are given are sent to the model."""
+
+    temperature: float | None = Field(None, ge=0, le=2)
+    max_tokens: int | None = Field(None, ge=1, le=10_000_000)
+    top_p: float | None = Field(None, ge=0, le=1)
+    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+    presence_penalty: float | None = Field(None, ge=-2, le=2)
+
+
+class TurnOptions(_Body):
+    model: str | None = None
+    """A name from `GET /v1/models`."""
+    params: Params | None = None
+    metadata: dict[str, Any] | None = None
+    """The caller's own. It is kept on the question and the answer as `custom_data`."""
+    stream: bool = True
+    """With false the answer is 202 and the turn, at once."""
+    on_disconnect: Literal["continue", "abort"] = "continue"
+    if_busy: Literal["reject", "interrupt"] = "reject"
+
+
+class TurnCreate(TurnOptions):
+    message: MessageText
+    chat_id: UUID | None = None
+    """Without it, a chat is started."""
+    parent_id: UUID | None = None
+    """The request is refused unless this is the chat's newest message."""
+
+
+class MessageEdit(TurnOptions):
+    message: MessageText
+
+
+class TurnAbort(_Body):
+    keep: bool = False
+    """Let the model remember the question and the partial answer."""
+
+
+@dataclass(slots=True, kw_only=True)
+class TurnState(Turn):
+    events_url: str

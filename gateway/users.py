@@ -1,0 +1,49 @@
+"""The caller's own name, and erasing a user."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import delete, select, update
+
+from gateway.chats.access import lock_user
+from gateway.chats.erase import erase_chat
+from gateway.routing import CurrentGateway, CurrentUser, api_router, require_admin
+from shared.db.tables import api_keys, chats, ledger
+from shared.notes.erase import erase_notes
+
+router = api_router("users")
+
+_CHATS_AT_ONCE = 100
+_LEDGER_SECONDS = 120
+
+
+@dataclass(slots=True)
+class Me:
+    user_id: str
+    admin: bool
+
+
+@router.get("/v1/me")
+async def get_me(user: CurrentUser) -> Me:
+    return Me(user.id, user.admin)
+
+
+@router.delete("/v1/users/{user_id:path}", status_code=204)
+async def erase_user(gateway: CurrentGateway, user: CurrentUser, user_id: str) -> None:
+    """Erase all that is stored of a user. The ledger keeps their counts, without the name. Safe to repeat."""
+    require_admin(user, "erase a user")
+    async with gateway.db.connection() as conn:
+        await conn.execute(delete(api_keys).where(api_keys.c.user_id == user_id))
+    while True:
+        async with gateway.db.transaction() as conn:
+            # Waits for a turn that is being accepted, so that its chat is seen.
+            await lock_user(conn, user_id)
+            owned = list(
+                await conn.scalars(select(chats.c.id).where(chats.c.user_id == user_id).limit(_CHATS_AT_ONCE))
+            )
+        if not owned:
+            break
+        for chat_id in owned:
+            await erase_chat(gateway.backends, chat_id)
+    await erase_notes(gateway.backends, gateway.http, user_id)
+    async with gateway.db.connection(seconds=_LEDGER_SECONDS) as conn:
+        await conn.execute(update(ledger).where(ledger.c.user_id == user_id).values(user_id=None))
