@@ -1,6 +1,7 @@
 """Real Postgres and Redis for every test. A test gets a database of its own, cloned from a migrated one."""
 
 import itertools
+from contextlib import AsyncExitStack
 from urllib.parse import urlsplit
 
 import asyncpg
@@ -10,7 +11,9 @@ from redis.asyncio import Redis
 from shared.backends import open_backends
 from shared.db.migrate import migrate
 from shared.settings import Settings
+from tests.support.scripted_model import ScriptedModel
 from tests.support.servers import running_servers
+from tests.support.stack import Stack, stack_settings
 from tests.support.waiting import entered_aside
 
 _numbers = itertools.count()
@@ -63,3 +66,53 @@ async def settings(new_settings):
 async def backends(settings):
     async with entered_aside(open_backends(settings)) as backends:
         yield backends
+
+
+@pytest.fixture(scope="session")
+async def scripted_model():
+    async with ScriptedModel() as model:
+        yield model
+
+
+@pytest.fixture
+def model(scripted_model):
+    """The scripted model, with nothing scripted yet. The test fails if it was sent an invalid history."""
+    scripted_model.clear()
+    yield scripted_model
+    assert scripted_model.refused == []
+
+
+@pytest.fixture(scope="module")
+async def shared_stack(new_settings, scripted_model):
+    async with Stack(await new_settings(**stack_settings(scripted_model))) as stack:
+        await stack.add_gateway()
+        await stack.add_worker()
+        yield stack
+
+
+@pytest.fixture
+def stack(shared_stack, model):
+    """A gateway and a worker with the usual settings, which a module's tests share as different users."""
+    return shared_stack
+
+
+@pytest.fixture
+async def new_stack(new_settings, model):
+    """Makes a stack of the test's own: `await new_stack(gateways=2, workers=0, lease_seconds=1)`."""
+    async with AsyncExitStack() as stacks:
+
+        async def new_stack(gateways=1, workers=1, **overrides):
+            settings = await new_settings(**stack_settings(model) | overrides)
+            stack = await stacks.enter_async_context(Stack(settings))
+            for _ in range(gateways):
+                await stack.add_gateway()
+            for _ in range(workers):
+                await stack.add_worker()
+            return stack
+
+        yield new_stack
+
+
+@pytest.fixture
+def user(stack):
+    return stack.user()

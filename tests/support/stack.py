@@ -1,0 +1,74 @@
+"""Our services in the test's own event loop, each on a real port. `processes.py` has them as processes."""
+
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from uuid import uuid4
+
+import asyncpg
+import httpx
+from redis.asyncio import Redis
+
+import agent_worker.app
+import gateway.app
+from anabranch.local.ports import free_port
+from shared.service import Service, running
+from tests.support.client import JWT_SECRET, Client, token_for
+from tests.support.waiting import entered_aside
+
+
+def stack_settings(model):
+    """Settings for the scripted model. Nothing listens at the indexer's URL until a test adds one."""
+    return {
+        "model": "scripted",
+        "openai_base_url": model.url,
+        "openai_api_key": "sk-scripted-key",
+        "jwt_secret": JWT_SECRET,
+        "indexer_url": f"http://127.0.0.1:{free_port()}",
+        "model_retry_seconds": 0.01,
+    }
+
+
+@dataclass
+class Running:
+    app: Service
+    url: str
+    _exit: AsyncExitStack
+
+    async def stop(self):
+        """As on SIGTERM."""
+        await self._exit.aclose()
+
+
+class Stack:
+    def __init__(self, settings):
+        self.settings = settings
+        self.gateways, self.workers = [], []
+        self._exit = AsyncExitStack()
+
+    async def __aenter__(self):
+        enter = self._exit.enter_async_context
+        self.http = await enter(httpx.AsyncClient(timeout=30, limits=httpx.Limits(max_connections=None)))
+        self.sql = await enter(asyncpg.create_pool(self.settings.database_url, min_size=0, max_size=2))
+        self.redis = await enter(Redis.from_url(self.settings.redis_url))
+        return self
+
+    async def __aexit__(self, *_):
+        await self._exit.aclose()
+
+    def user(self, name=None, admin=False):
+        name = name or f"user-{uuid4().hex[:8]}"
+        return Client(self.http, self.gateways[0].url, name, token_for(name, admin))
+
+    async def add_gateway(self, **changes):
+        self.gateways.append(await self.add(gateway.app.create_app, **changes))
+        return self.gateways[-1]
+
+    async def add_worker(self, **changes):
+        self.workers.append(await self.add(agent_worker.app.create_app, **changes))
+        return self.workers[-1]
+
+    async def add(self, create_app, port=0, **changes):
+        app = create_app(self.settings.model_copy(update=changes))
+        own_exit = await self._exit.enter_async_context(AsyncExitStack())
+        port = await own_exit.enter_async_context(entered_aside(running(app, "127.0.0.1", port)))
+        return Running(app, f"http://127.0.0.1:{port}", own_exit)
