@@ -1,1 +1,135 @@
-"""The tables of notes."""
+"""The tables of notes. The vector store is a copy of `note_chunks`, and `note_tasks` is what it still lacks.
+
+Locks are taken in this order: the owner, notes by id, then their chunks and tasks.
+"""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+    UniqueConstraint,
+    Uuid,
+    false,
+    text,
+)
+from sqlalchemy.dialects.postgresql import ARRAY
+
+from shared.db.columns import Time, metadata, serial_id, stamp
+
+note_owners = Table(
+    "note_owners",
+    metadata,
+    # A user's id, or the empty string for `common/`.
+    Column("owner", Text, primary_key=True),
+    Column("stored_bytes", BigInteger, nullable=False, server_default="0"),
+)
+
+notes = Table(
+    "notes",
+    metadata,
+    serial_id(),
+    Column("owner", ForeignKey("note_owners.owner"), nullable=False),
+    Column("path", Text(collation="C"), nullable=False),
+    Column("revision", Integer, nullable=False, server_default="0"),
+    # An edition is one cutting of the note into chunks. Search serves one while the next is on its way in.
+    Column("edition", Integer, nullable=False, server_default="0"),
+    Column("served_edition", Integer, nullable=False, server_default="0"),
+    Column("served_chunks", Integer, nullable=False, server_default="0"),
+    # When the newest edition takes over even without its vectors.
+    Column("serve_by", Time),
+    # The next edition reuses no vectors.
+    Column("rebuild", Boolean, nullable=False, server_default=false()),
+    Column("error", Text),
+    stamp("updated_at"),
+    Column("deleted_at", Time),
+    UniqueConstraint("owner", "path"),
+    Index("notes_by_serve_by", "serve_by", postgresql_where=text("serve_by IS NOT NULL")),
+)
+
+note_revisions = Table(
+    "note_revisions",
+    metadata,
+    Column("id", Uuid, primary_key=True),
+    Column("note_id", ForeignKey("notes.id", ondelete="CASCADE"), nullable=False),
+    Column("revision", Integer, nullable=False),
+    Column("deleted", Boolean, nullable=False, server_default=false()),
+    Column("author", Text, nullable=False),
+    Column("sha256", Text, nullable=False),
+    Column("size", Integer, nullable=False),
+    # What this row adds to its owner's `stored_bytes`.
+    Column("stored_bytes", Integer, nullable=False),
+    # Kept for the types that the indexer reads. Their text is null until it has.
+    Column("file", LargeBinary),
+    Column("text", Text),
+    Column("given_tags", ARRAY(Text), nullable=False),
+    # The given ones and the front matter's, as written and as they are compared.
+    Column("tags", ARRAY(Text), nullable=False),
+    Column("tag_keys", ARRAY(Text), nullable=False),
+    stamp("created_at"),
+    UniqueConstraint("note_id", "revision"),
+    CheckConstraint("author IN ('user', 'agent')", name="author"),
+)
+
+note_chunks = Table(
+    "note_chunks",
+    metadata,
+    # Also its point's id. A chunk's text never changes, so a late write to the store does no harm.
+    serial_id(),
+    Column("note_id", ForeignKey("notes.id"), nullable=False),
+    Column("edition", Integer, nullable=False),
+    Column("revision", Integer, nullable=False),
+    Column("position", Integer, nullable=False),
+    Column("text", Text, nullable=False),
+    # A model with no vector has refused this text.
+    Column("model", Text),
+    Column("vector", LargeBinary),
+    UniqueConstraint("note_id", "edition", "position"),
+)
+
+note_tasks = Table(
+    "note_tasks",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    # A note's id for `read` and `chunk`, else a chunk's.
+    Column("subject_id", BigInteger, primary_key=True),
+    # Null for `drop`, which outlives its note and names nobody.
+    Column("note_id", ForeignKey("notes.id", ondelete="CASCADE")),
+    Column("owner", Text, nullable=False),
+    # A claim moves this ahead, so it is also the lease.
+    stamp("due_at"),
+    Column("claim", Uuid),
+    CheckConstraint("kind IN ('read', 'chunk', 'keywords', 'vector', 'drop')", name="kind"),
+    Index("note_tasks_in_turn", "kind", "owner", "due_at", "subject_id"),
+    Index("note_tasks_by_note", "note_id", "kind"),
+)
+
+note_collections = Table(
+    "note_collections",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    # Holds a generation id. A store that lacks the name has been wiped.
+    Column("name", Text, nullable=False),
+    Column("model", Text),
+    # Null for keywords, and until the model has given its first vector.
+    Column("size", Integer),
+    Column("audited_at", Time),
+    # Why the embedder is not working, if it is not.
+    Column("error", Text),
+    CheckConstraint("kind IN ('keywords', 'vector')", name="kind"),
+)
+
+index_leader = Table(
+    "index_leader",
+    metadata,
+    Column("id", Boolean, primary_key=True),
+    Column("holder", Text, nullable=False),
+    Column("lease_until", Time, nullable=False),
+    CheckConstraint("id", name="one_row"),
+)

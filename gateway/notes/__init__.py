@@ -1,0 +1,1 @@
+"""Notes, their revisions, search and the index."""

@@ -1,0 +1,104 @@
+"""Which collections of the store are the current ones: one of keywords, and one of the model's vectors.
+
+Postgres has their names, and each name is new. So a store that lacks one has been wiped.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+from uuid import uuid4
+
+import structlog
+from sqlalchemy import text
+
+from indexer.store.interface import VectorStore
+from shared.db.engine import Database, from_row
+from shared.errors import Unavailable
+
+log = structlog.get_logger()
+
+Kind = Literal["keywords", "vector"]
+
+_ALL = text("SELECT kind, name, model, size FROM note_collections")
+_REPLACE = text("""
+    INSERT INTO note_collections AS old (kind, name, model, size) VALUES (:kind, :name, :model, :size)
+    ON CONFLICT (kind) DO UPDATE SET name = :name, model = :model, size = :size, audited_at = NULL
+    WHERE old.name = :old_name
+""")
+
+
+@dataclass(frozen=True, slots=True)
+class Collection:
+    kind: Kind
+    name: str
+    model: str | None
+    size: int | None
+
+    @property
+    def is_made(self) -> bool:
+        """One of vectors is made only when the first vector shows their size."""
+        return self.kind == "keywords" or self.size is not None
+
+    @property
+    def family(self) -> str:
+        """What its name shares with its forerunners', and with none of another deployment on the server."""
+        return self.name.rpartition("_")[0]
+
+
+class Catalog:
+    def __init__(self, db: Database, store: VectorStore, model: str) -> None:
+        self._db = db
+        self._store = store
+        self.model = model
+        self.known: dict[Kind, Collection] = {}
+
+    async def refresh(self) -> dict[Kind, Collection]:
+        async with self._db.connection() as conn:
+            self.known = {row.kind: from_row(row, Collection) for row in await conn.execute(_ALL)}
+        return self.known
+
+    async def current(self, kind: Kind) -> Collection:
+        """Call after claiming the tasks. A replacement that comes later has them done again."""
+        if collection := (await self.refresh()).get(kind):
+            return collection
+        raise Unavailable("The vector store")
+
+    async def mend(self) -> None:
+        """Replace a collection that is missing or of another model. The audit then refills it."""
+        known = await self.refresh()
+        wanted: dict[Kind, str | None] = {"keywords": None, "vector": self.model}
+        for kind, model in wanted.items():
+            old = known.get(kind)
+            if old is None or old.model != model:
+                await self._replace(kind, old, model, None)
+            elif old.is_made and not await self._store.holds(old.name):
+                await self._replace(kind, old, model, old.size)
+
+    async def sized(self, collection: Collection, size: int) -> Collection:
+        """The collection for vectors of this size, which the model has just given."""
+        if collection.size != size:
+            await self._replace("vector", collection, self.model, size)
+            collection = self.known["vector"]
+        if (collection.model, collection.size) != (self.model, size):
+            raise Unavailable("The vector store")
+        return collection
+
+    async def remove_forerunners(self) -> None:
+        names = await self._store.names()
+        for collection in (await self.refresh()).values():
+            for name in names:
+                if name.startswith(collection.family) and name != collection.name:
+                    await self._store.remove(name)
+
+    async def _replace(self, kind: Kind, old: Collection | None, model: str | None, size: int | None) -> None:
+        family = old.family if old else f"anabranch_{uuid4().hex[:12]}_{kind}"
+        new = Collection(kind, f"{family}_{uuid4().hex[:12]}", model, size)
+        if new.is_made:
+            await self._store.create(new.name, size)
+        values = {"kind": kind, "name": new.name, "model": model, "size": size, "old_name": old and old.name}
+        async with self._db.connection() as conn:
+            won = (await conn.execute(_REPLACE, values)).rowcount
+        if won:
+            log.info("collection_started", collection=new.name)
+        elif new.is_made:
+            await self._store.remove(new.name)
+        await self.refresh()

@@ -1,0 +1,136 @@
+"""Calls functions in a child process: those that hold the GIL, and those that a file may hang or swell."""
+
+import asyncio
+import os
+import pickle
+import resource
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, TypeVarTuple
+
+from shared.errors import Invalid, Refusal
+
+Arguments = TypeVarTuple("Arguments")
+Result = TypeVar("Result")
+
+_LENGTH_BYTES = 8
+
+
+class ChildError(Exception):
+    """The function raised. The message is the exception's type, since its text may quote a note."""
+
+
+class ChildDied(ChildError):
+    pass
+
+
+class ChildTimedOut(ChildError):
+    pass
+
+
+class Child:
+    """One process, started on demand and again after it dies. It takes one call at a time, in order."""
+
+    def __init__(self, memory_bytes: int = 0) -> None:
+        self._memory_bytes = memory_bytes
+        self._process: asyncio.subprocess.Process | None = None
+        self._turn = asyncio.Lock()
+        self._calls: set[asyncio.Task[Any]] = set()
+
+    async def call(
+        self, function: Callable[[*Arguments], Result], *arguments: *Arguments, seconds: float
+    ) -> Result:
+        """A `Refusal` in the child is an `Invalid` here."""
+        await self._turn.acquire()
+        # The exchange outlives a cancelled caller, or the next would be given this one's reply.
+        exchange = asyncio.create_task(self._exchange(pickle.dumps((function, arguments, seconds)), seconds))
+        self._calls.add(exchange)
+        exchange.add_done_callback(self._end_turn)
+        result: Result = await asyncio.shield(exchange)
+        return result
+
+    async def close(self) -> None:
+        for exchange in self._calls:
+            exchange.cancel()
+        async with self._turn:
+            await self._kill()
+
+    def _end_turn(self, exchange: asyncio.Task[Any]) -> None:
+        self._calls.discard(exchange)
+        self._turn.release()
+        if not exchange.cancelled():
+            exchange.exception()
+
+    async def _exchange(self, request: bytes, seconds: float) -> Any:
+        process = await self._started()
+        assert process.stdin and process.stdout
+        try:
+            # The child's own alarm comes first. This is for one that cannot even take the request.
+            async with asyncio.timeout(seconds + 30):
+                process.stdin.write(request)
+                await process.stdin.drain()
+                length = int.from_bytes(await process.stdout.readexactly(_LENGTH_BYTES))
+                outcome, value = pickle.loads(await process.stdout.readexactly(length))
+        except (OSError, RuntimeError, asyncio.IncompleteReadError) as error:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), 1)
+            await self._kill()
+            raise (ChildTimedOut if process.returncode == -signal.SIGALRM else ChildDied) from error
+        if outcome == "refused":
+            raise Invalid(*value)
+        if outcome == "raised":
+            raise ChildError(value)
+        return value
+
+    async def _started(self) -> asyncio.subprocess.Process:
+        if self._process is None or self._process.returncode is not None:
+            self._process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", __name__, str(self._memory_bytes)),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                # Libraries quote their input in warnings.
+                stderr=asyncio.subprocess.DEVNULL,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
+            )
+        return self._process
+
+    async def _kill(self) -> None:
+        if self._process:
+            with suppress(ProcessLookupError):
+                self._process.kill()
+            await self._process.wait()
+            self._process = None
+
+
+def _serve(memory_bytes: int) -> None:
+    # Only the parent ends a child: by a kill, or by its own death, which closes the pipe.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if memory_bytes and sys.platform == "linux":
+        resource.setrlimit(resource.RLIMIT_AS, (memory_bytes, memory_bytes))
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    while True:
+        function, arguments, seconds = pickle.load(sys.stdin.buffer)
+        # Unhandled, the alarm ends the process even inside native code.
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        reply = pickle.dumps(_outcome(function, arguments))
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        replies.write(len(reply).to_bytes(_LENGTH_BYTES) + reply)
+        replies.flush()
+
+
+def _outcome(function: Callable[..., object], arguments: tuple[object, ...]) -> tuple[str, object]:
+    try:
+        return "returned", function(*arguments)
+    except Refusal as refusal:
+        return "refused", (refusal.code, refusal.message)
+    except Exception as error:
+        return "raised", type(error).__name__
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]))

@@ -1,0 +1,139 @@
+"""An embeddings endpoint: OpenAI's shape, or Ark's multimodal one. Each request is a row of the ledger."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+import httpx
+import msgspec
+import numpy as np
+
+from indexer.embedding.embedder import EmbedderError, QueryVector, TextRefused, Vector, unit
+from shared.db.engine import Database
+from shared.ledger import Call, close_call, open_call
+from shared.messages import Outcome, Usage
+from shared.settings import Settings
+from shared.settings.agent import Prices
+from shared.text import estimate_tokens
+
+_PASSAGE_SECONDS = 60
+_QUERY_SECONDS = 4
+# After a query has timed out, searches go by keywords for this long instead of each waiting again.
+_PAUSE_SECONDS = 10
+_ABOUT_THE_TEXT = (400, 413, 422)
+
+
+@dataclass(slots=True)
+class _Embedding:
+    embedding: list[float]
+    index: int = 0
+
+
+@dataclass(slots=True)
+class _Tokens:
+    prompt_tokens: int | None = None
+    total_tokens: int | None = None
+
+
+@dataclass(slots=True)
+class _Reply:
+    data: list[_Embedding] | _Embedding
+    usage: _Tokens | None = None
+
+
+class RemoteEmbedder:
+    lanes = 4
+
+    def __init__(self, settings: Settings, url: str, db: Database) -> None:
+        self._settings = settings
+        self._db = db
+        address = httpx.URL(url)
+        self._multimodal = address.path.endswith("/embeddings/multimodal")
+        path = address.path.rstrip("/").removesuffix("/embeddings") + "/embeddings"
+        self._url = address if self._multimodal else address.copy_with(path=path)
+        # The multimodal endpoint fuses all the inputs of a request into one vector.
+        self.batch = 1 if self._multimodal else settings.embedding_batch
+        key = settings.embedding_api_key
+        headers = {"authorization": f"Bearer {key.get_secret_value()}"} if key else {}
+        self._http = httpx.AsyncClient(headers=headers, timeout=None)
+        self._paused_until = 0.0
+
+    async def load(self) -> None:
+        return
+
+    async def passages(self, texts: list[str], user_id: str | None) -> list[Vector]:
+        prefix = self._settings.embedding_passage_prefix
+        return await self._embed([prefix + text for text in texts], user_id, _PASSAGE_SECONDS)
+
+    async def query(self, text: str, user_id: str) -> QueryVector:
+        if time.monotonic() < self._paused_until:
+            raise EmbedderError("The embeddings endpoint does not answer.")
+        try:
+            (vector,) = await self._embed(
+                [self._settings.embedding_query_prefix + text], user_id, _QUERY_SECONDS
+            )
+        except EmbedderError as error:
+            if isinstance(error.__cause__, TimeoutError):
+                self._paused_until = time.monotonic() + _PAUSE_SECONDS
+            raise
+        return QueryVector(vector)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def _embed(self, texts: list[str], user_id: str | None, seconds: float) -> list[Vector]:
+        price = self._settings.embedding_price
+        call = Call(
+            user_id=user_id,
+            purpose="embedding",
+            model=self._settings.embedding_model,
+            prices=None if price is None else Prices(prompt=price, completion=0),
+            estimated_prompt_tokens=sum(map(estimate_tokens, texts)),
+        )
+        async with self._db.connection() as conn:
+            await open_call(conn, call)
+        started = time.monotonic()
+        try:
+            reply = await self._request(texts, seconds)
+            vectors = _vectors(reply, len(texts))
+        except EmbedderError:
+            await self._close(call, "failed", None, started)
+            raise
+        await self._close(call, "done", reply.usage, started)
+        return vectors
+
+    async def _request(self, texts: list[str], seconds: float) -> _Reply:
+        body = {
+            "model": self._settings.embedding_model,
+            "input": [{"type": "text", "text": text} for text in texts] if self._multimodal else texts,
+            "encoding_format": "float",
+        }
+        try:
+            async with asyncio.timeout(seconds):
+                response = await self._http.post(self._url, json=body)
+        except (httpx.HTTPError, TimeoutError) as error:
+            raise EmbedderError("The embeddings endpoint does not answer.") from error
+        if not response.is_success:
+            kind = TextRefused if response.status_code in _ABOUT_THE_TEXT else EmbedderError
+            raise kind(f"The embeddings endpoint answered {response.status_code} {response.reason_phrase}.")
+        try:
+            return msgspec.json.decode(response.content, type=_Reply)
+        except msgspec.DecodeError as error:
+            raise EmbedderError("The embeddings endpoint's answer holds no embeddings.") from error
+
+    async def _close(self, call: Call, status: Outcome, given: _Tokens | None, started: float) -> None:
+        tokens = given and (given.prompt_tokens or given.total_tokens)
+        usage = Usage(prompt_tokens=tokens or call.estimated_prompt_tokens, estimated=not tokens)
+        elapsed_ms = round((time.monotonic() - started) * 1000)
+        async with self._db.connection() as conn:
+            await close_call(conn, call, status, usage, response_time_ms=elapsed_ms)
+
+
+def _vectors(reply: _Reply, wanted: int) -> list[Vector]:
+    items = sorted(reply.data, key=lambda item: item.index) if isinstance(reply.data, list) else [reply.data]
+    if len(items) != wanted:
+        raise TextRefused(f"The embeddings endpoint gave {len(items)} vectors for {wanted} texts.")
+    vectors = [np.array(item.embedding, dtype=np.float32) for item in items]
+    if not all(len(each) == len(vectors[0]) and 0 < np.linalg.norm(each) < np.inf for each in vectors):
+        raise TextRefused("The embeddings endpoint gave a vector that cannot be used.")
+    return [unit(each) for each in vectors]

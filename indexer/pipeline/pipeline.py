@@ -1,0 +1,144 @@
+"""Runs the lanes that work off the tasks, and the leader's chores."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any, get_args
+
+import structlog
+
+from indexer.catalog import Catalog
+from indexer.embedding.embedder import Embedder
+from indexer.pipeline.leader import PENDING, Leader
+from indexer.pipeline.points import Points
+from indexer.pipeline.preparing import Preparer
+from indexer.pipeline.queue import Batch, TaskQueue
+from indexer.pipeline.vectors import Vectors
+from indexer.store.interface import VectorStore
+from shared.backends import Backends
+from shared.background import every, in_background
+from shared.errors import Unavailable
+from shared.notes.tasks import TaskKind
+
+log = structlog.get_logger()
+
+Work = Callable[[Batch], Awaitable[None]]
+
+# Two of each, so that one slow file holds up nobody.
+_FILE_LANES = 2
+_POINT_BATCH = 64
+_DROP_BATCH = 512
+
+
+class Pipeline:
+    def __init__(
+        self, backends: Backends, store: VectorStore, embedder: Embedder, catalog: Catalog, name: str
+    ) -> None:
+        settings, db = backends.settings, backends.db
+        self._backends = backends
+        self._embedder = embedder
+        self._catalog = catalog
+        self._queues: dict[TaskKind, TaskQueue] = {
+            kind: TaskQueue(db, kind, settings.lease_seconds) for kind in get_args(TaskKind)
+        }
+        self._readers = [Preparer(settings, db) for _ in range(_FILE_LANES)]
+        self._chunkers = [Preparer(settings, db) for _ in range(_FILE_LANES)]
+        self._points = Points(db, store, catalog)
+        self._leader = Leader(db, store, catalog, name, settings.lease_seconds)
+        self._may_work = asyncio.Event()
+        self._loaded = asyncio.Event()
+        self._standing_by = False
+        self._store_is_down = False
+        self._vectors = Vectors(db, embedder, catalog, self._points)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        PENDING.set_function(self._leader.backlog)
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self._resign)
+            stack.push_async_callback(self._points.close)
+            for preparer in self._readers + self._chunkers:
+                stack.push_async_callback(preparer.close)
+            await self._leader.stand()
+            await stack.enter_async_context(in_background(*self._loops()))
+            yield
+
+    async def check_store(self) -> None:
+        if self._store_is_down or not self._may_work.is_set():
+            raise Unavailable("The vector store")
+
+    async def check_embedder(self) -> None:
+        if not self._loaded.is_set():
+            raise Unavailable("The embedder")
+        await self._vectors.check()
+
+    async def wait_for_store(self) -> None:
+        """Lets the first searches of a starting indexer wait for it, under their own deadline."""
+        await self._may_work.wait()
+
+    async def drop_now(self) -> None:
+        await self.check_store()
+        while await self._queues["drop"].step(_DROP_BATCH, self._points.drop):
+            pass
+
+    def _loops(self) -> list[Coroutine[Any, Any, None]]:
+        return [
+            self._backends.jobs.consume("notes", lambda _: self._wake("read", "chunk", "drop")),
+            every(min(2, self._backends.settings.lease_seconds / 3), self._leader.stand),
+            every(1, self._look_after_store, self._leader.elected),
+            *(self._lane("read", 1, each.read, "chunk") for each in self._readers),
+            *(self._lane("chunk", 1, each.chunk, "keywords", "vector") for each in self._chunkers),
+            self._lane("keywords", _POINT_BATCH, self._points.add_keywords),
+            self._lane("drop", _DROP_BATCH, self._points.drop),
+            self._embed(),
+        ]
+
+    async def _lane(self, kind: TaskKind, limit: int, work: Work, *next_kinds: TaskKind) -> None:
+        async def work_and_wake(batch: Batch) -> None:
+            await work(batch)
+            self._wake(*next_kinds)
+
+        await self._queues[kind].lane(limit, work_and_wake, self._may_work)
+
+    async def _embed(self) -> None:
+        while not self._loaded.is_set():
+            with suppress(Unavailable):
+                await self._vectors.load()
+                self._loaded.set()
+        limit = max(32, self._embedder.batch)
+        async with asyncio.TaskGroup() as lanes:
+            for _ in range(self._embedder.lanes):
+                lanes.create_task(self._lane("vector", limit, self._vectors.add, "drop"))
+
+    def _wake(self, *kinds: TaskKind) -> None:
+        for kind in kinds:
+            self._queues[kind].wake()
+
+    async def _look_after_store(self) -> None:
+        try:
+            if self._leader.leads:
+                await self._leader.keep_house(lambda: self._wake("keywords", "vector", "drop"))
+            elif self._backends.settings.qdrant_url:
+                await self._catalog.current("keywords")
+            else:
+                self._stand_by()
+                return
+        except Unavailable:
+            self._store_is_down = True
+            raise
+        self._store_is_down = self._standing_by = False
+        self._may_work.set()
+
+    def _stand_by(self) -> None:
+        """Two embedded stores would each take the other's collections for a wipe."""
+        if not self._standing_by:
+            log.warning(
+                "standing_by", cause="Another indexer leads. To run several, set ANABRANCH_QDRANT_URL."
+            )
+        self._standing_by = True
+        self._may_work.clear()
+
+    async def _resign(self) -> None:
+        # The lease runs out by itself otherwise.
+        with suppress(Unavailable):
+            await self._leader.resign()

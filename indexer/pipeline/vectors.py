@@ -1,0 +1,123 @@
+"""The `vector` tasks. Vectors are kept in Postgres too, so a wiped store refills without the embedder."""
+
+import asyncio
+
+import numpy as np
+import structlog
+from sqlalchemy import text
+
+from indexer.catalog import Catalog
+from indexer.embedding.embedder import Embedder, EmbedderError, TextRefused, Vector
+from indexer.pipeline.points import Chunk, Points
+from indexer.pipeline.queue import Batch, lock_notes
+from indexer.store.interface import Values
+from shared.db.engine import Database
+from shared.errors import Unavailable
+
+log = structlog.get_logger()
+
+_LONGEST_PAUSE = 30
+_FLOAT_BYTES = 4
+_REFUSED = "The embedder refused a part of this note, so only keywords find that part."
+
+_SAVE = text("""
+    UPDATE note_chunks c SET model = :model, vector = made.vector
+    FROM unnest(CAST(:ids AS bigint[]), CAST(:vectors AS bytea[])) AS made (id, vector) WHERE c.id = made.id
+""")
+_MARK_REFUSED = text("""
+    UPDATE notes n SET error = :error FROM note_chunks c
+    WHERE c.id = ANY(:ids) AND n.id = c.note_id AND n.edition = c.edition
+""")
+_REPORT = text(
+    "UPDATE note_collections SET error = :error WHERE kind = 'vector' AND error IS DISTINCT FROM :error"
+)
+
+
+class Vectors:
+    def __init__(self, db: Database, embedder: Embedder, catalog: Catalog, points: Points) -> None:
+        self._db = db
+        self._embedder = embedder
+        self._catalog = catalog
+        self._points = points
+        self._resizing = asyncio.Lock()
+        self._pause = 0.0
+        self._failed = False
+
+    async def load(self) -> None:
+        while True:
+            try:
+                await self._embedder.load()
+            except EmbedderError as error:
+                await self._back_off(error)
+            else:
+                return await self._report(None) if self._failed else None
+
+    async def check(self) -> None:
+        if self._failed:
+            raise Unavailable("The embedder")
+
+    async def add(self, batch: Batch) -> None:
+        collection = await self._catalog.current("vector")
+        if collection.model != self._catalog.model:
+            # In a rolling change of the model, the leader's is the one that counts.
+            raise Unavailable("The collection of this indexer's model")
+        chunks = await self._points.chunks_of(batch)
+        lacking = [chunk for chunk in chunks if not self._has_vector(chunk, collection.size)]
+        try:
+            for start in range(0, len(lacking), self._embedder.batch):
+                await self._embed(batch, lacking[start : start + self._embedder.batch])
+        except EmbedderError as error:
+            await self._back_off(error)
+            raise Unavailable("The embedder") from error
+        if sizes := [len(chunk.vector) // _FLOAT_BYTES for chunk in lacking if chunk.vector]:
+            async with self._resizing:
+                collection = await self._catalog.sized(await self._catalog.current("vector"), sizes[-1])
+        if not all(self._has_vector(chunk, collection.size) or chunk.vector is None for chunk in chunks):
+            raise Unavailable("The collection of this indexer's model")
+        encoded: list[tuple[Chunk, Values]] = [
+            (chunk, np.frombuffer(chunk.vector, "<f4").tolist()) for chunk in chunks if chunk.vector
+        ]
+        await self._points.add(batch, collection, encoded)
+
+    def _has_vector(self, chunk: Chunk, size: int | None) -> bool:
+        return chunk.model == self._catalog.model and len(chunk.vector or b"") // _FLOAT_BYTES == size
+
+    async def _embed(self, batch: Batch, chunks: list[Chunk]) -> None:
+        vectors = await self._vectors_for([chunk.text for chunk in chunks], batch.owner or None)
+        for chunk, vector in zip(chunks, vectors, strict=True):
+            chunk.model = self._catalog.model
+            chunk.vector = None if vector is None else vector.astype("<f4").tobytes()
+        values = {"ids": [chunk.id for chunk in chunks], "vectors": [chunk.vector for chunk in chunks]}
+        async with self._db.transaction() as conn:
+            await lock_notes(conn, batch.note_ids)
+            await conn.execute(_SAVE, values | {"model": self._catalog.model})
+            if refused := [chunk.id for chunk in chunks if chunk.vector is None]:
+                await conn.execute(_MARK_REFUSED, {"ids": refused, "error": _REFUSED})
+            await conn.execute(_REPORT, {"error": None})
+        self._pause, self._failed = 0, False
+
+    async def _vectors_for(self, texts: list[str], user_id: str | None) -> list[Vector | None]:
+        """None for a text that the endpoint refuses while it takes others."""
+        try:
+            return list(await self._embedder.passages(texts, user_id))
+        except TextRefused:
+            if len(texts) > 1:
+                half = len(texts) // 2
+                return await self._vectors_for(texts[:half], user_id) + await self._vectors_for(
+                    texts[half:], user_id
+                )
+            # A wrong model name gets the same status as a wrong text. Then this raises too.
+            await self._embedder.passages(["test"], None)
+            return [None]
+
+    async def _back_off(self, error: EmbedderError) -> None:
+        if not self._failed:
+            log.warning("embedder_failed", cause=str(error))
+        await self._report(str(error))
+        pause, self._pause = self._pause, min(2 * self._pause + 0.25, _LONGEST_PAUSE)
+        await asyncio.sleep(pause)
+
+    async def _report(self, error: str | None) -> None:
+        self._failed = error is not None
+        async with self._db.connection() as conn:
+            await conn.execute(_REPORT, {"error": error})

@@ -1,0 +1,97 @@
+"""Qdrant Edge in a folder: a shard and a child process for each collection."""
+
+import asyncio
+import fcntl
+import shutil
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+import structlog
+
+from indexer.child import Arguments, Child, ChildError, Result
+from indexer.store import shard
+from indexer.store.interface import Point, Scope, Scores, Values
+from shared.errors import StartupError, Unavailable
+
+log = structlog.get_logger()
+
+# Any call may be the first, which loads the shard.
+_CALL_SECONDS = 600
+
+
+class EmbeddedStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._children: defaultdict[str, Child] = defaultdict(Child)
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock = (folder / "lock").open("w")
+        except OSError as error:
+            raise StartupError(f"Cannot write to {folder} (ANABRANCH_DATA_DIR): {error.strerror}.") from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise StartupError(
+                f"Another indexer is using {folder}. To run several, set ANABRANCH_QDRANT_URL."
+            ) from None
+
+    async def names(self) -> list[str]:
+        on_disk = await asyncio.to_thread(lambda: [each.name for each in self.folder.glob("*/")])
+        return sorted({*on_disk, *self._children})
+
+    async def holds(self, name: str) -> bool:
+        if not await asyncio.to_thread((self.folder / name / "segments").is_dir):
+            return False
+        try:
+            await self._children[name].call(shard.load, self.folder / name, seconds=_CALL_SECONDS)
+        except ChildError:
+            log.warning("shard_unreadable", collection=name)
+            return False
+        return True
+
+    async def create(self, name: str, size: int | None) -> None:
+        await asyncio.to_thread(self.folder.mkdir, mode=0o700, parents=True, exist_ok=True)
+        await self._call(self._children[name], shard.create, self.folder / name, size)
+
+    async def remove(self, name: str) -> None:
+        if child := self._children.pop(name, None):
+            await child.close()
+        if await asyncio.to_thread((self.folder / name).exists):
+            await asyncio.to_thread(shutil.rmtree, self.folder / name)
+
+    async def upsert(self, name: str, points: list[Point]) -> None:
+        await self._call(self._child(name), shard.upsert, self.folder / name, points)
+
+    async def delete(self, name: str, ids: list[int]) -> None:
+        await self._call(self._child(name), shard.delete, self.folder / name, ids)
+
+    async def query(self, name: str, values: Values, scope: Scope, limit: int) -> Scores:
+        return await self._call(self._child(name), shard.query, self.folder / name, values, scope, limit)
+
+    async def ids(self, name: str, after: int, limit: int) -> list[int]:
+        return await self._call(self._child(name), shard.ids, self.folder / name, after, limit)
+
+    async def compact(self, name: str) -> None:
+        await self._call(self._child(name), shard.compact, self.folder / name)
+
+    async def close(self) -> None:
+        for child in self._children.values():
+            await child.close()
+        self._lock.close()
+
+    def _child(self, name: str) -> Child:
+        """Only of a collection that was created or found, so that none is started for one that is gone."""
+        if name not in self._children:
+            raise Unavailable("The vector store")
+        return self._children[name]
+
+    async def _call(
+        self, child: Child, function: Callable[[*Arguments], Result], *arguments: *Arguments
+    ) -> Result:
+        try:
+            return await child.call(function, *arguments, seconds=_CALL_SECONDS)
+        except ChildError as error:
+            log.warning("shard_failed", call=function.__name__, kind=type(error).__name__, cause=str(error))
+            raise Unavailable("The vector store") from error

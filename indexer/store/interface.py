@@ -1,0 +1,58 @@
+"""What the indexer needs of a store. An outage, or a missing collection, is always `Unavailable`."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Protocol
+
+# Keyword weights by term, or a dense vector.
+Values = dict[int, float] | list[float]
+Scores = dict[int, float]
+
+VECTOR = "v"
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    id: int
+    values: Values
+    tenant: str
+    tags: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """Every query names its tenants. Keywords are weighed by how rare they are among those alone."""
+
+    tenants: list[str]
+    tag: str | None
+
+
+class VectorStore(Protocol):
+    async def names(self) -> list[str]: ...
+
+    async def holds(self, name: str) -> bool: ...
+
+    async def create(self, name: str, size: int | None) -> None:
+        """A collection of dense vectors of that size, or with no size of keywords."""
+
+    async def remove(self, name: str) -> None: ...
+
+    async def upsert(self, name: str, points: list[Point]) -> None: ...
+
+    async def delete(self, name: str, ids: list[int]) -> None: ...
+
+    async def query(self, name: str, values: Values, scope: Scope, limit: int) -> Scores:
+        """The best first."""
+
+    async def ids(self, name: str, after: int, limit: int) -> list[int]:
+        """In rising order."""
+
+    async def compact(self, name: str) -> None:
+        """Free the room of deleted points, where the store does not by itself. Queries may have to wait."""
+
+    async def close(self) -> None: ...
+
+
+def label(name: str) -> str:
+    """An owner or a tag as the store knows it, so that it holds nobody's words."""
+    return hashlib.sha256(name.encode()).hexdigest()[:32]

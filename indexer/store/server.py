@@ -1,0 +1,119 @@
+"""A Qdrant server, which any number of indexers can share."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import structlog
+from qdrant_client import AsyncQdrantClient, models
+from qdrant_client.common.client_exceptions import QdrantException
+from qdrant_client.http.exceptions import ApiException, UnexpectedResponse
+
+from indexer.store.interface import VECTOR, Point, Scope, Scores, Values
+from shared.errors import Unavailable
+from shared.settings import Settings
+
+log = structlog.get_logger()
+
+_SECONDS = 30
+
+
+def connect(settings: Settings) -> AsyncQdrantClient:
+    key = settings.qdrant_api_key
+    return AsyncQdrantClient(
+        url=settings.qdrant_url,
+        api_key=key.get_secret_value() if key else None,
+        timeout=_SECONDS,
+        # That check blocks, and the server may not be up yet.
+        check_compatibility=False,
+    )
+
+
+class ServerStore:
+    def __init__(self, client: AsyncQdrantClient) -> None:
+        self._client = client
+
+    async def names(self) -> list[str]:
+        async with _using_qdrant():
+            return [each.name for each in (await self._client.get_collections()).collections]
+
+    async def holds(self, name: str) -> bool:
+        async with _using_qdrant():
+            return await self._client.collection_exists(name)
+
+    async def create(self, name: str, size: int | None) -> None:
+        dense = {VECTOR: models.VectorParams(size=size, distance=models.Distance.DOT)} if size else {}
+        sparse = None if size else {VECTOR: models.SparseVectorParams(modifier=models.Modifier.IDF)}
+        async with _using_qdrant():
+            await self._client.create_collection(name, vectors_config=dense, sparse_vectors_config=sparse)
+            for field in ("tenant", "tags"):
+                index = models.KeywordIndexParams(
+                    type=models.KeywordIndexType.KEYWORD, is_tenant=field == "tenant"
+                )
+                await self._client.create_payload_index(name, field, index)
+
+    async def remove(self, name: str) -> None:
+        async with _using_qdrant():
+            await self._client.delete_collection(name)
+
+    async def upsert(self, name: str, points: list[Point]) -> None:
+        converted = [
+            models.PointStruct(
+                id=each.id,
+                vector={VECTOR: _vector(each.values)},
+                payload={"tenant": each.tenant, "tags": each.tags},
+            )
+            for each in points
+        ]
+        async with _using_qdrant():
+            await self._client.upsert(name, converted)
+
+    async def delete(self, name: str, ids: list[int]) -> None:
+        async with _using_qdrant():
+            await self._client.delete(name, models.PointIdsList(points=list(ids)))
+
+    async def query(self, name: str, values: Values, scope: Scope, limit: int) -> Scores:
+        tenants = models.FieldCondition(key="tenant", match=models.MatchAny(any=scope.tenants))
+        wanted: list[models.Condition] = [tenants]
+        if scope.tag:
+            wanted.append(models.FieldCondition(key="tags", match=models.MatchValue(value=scope.tag)))
+        rarity = models.SearchParams(idf=models.IdfCorpusParams(corpus=models.Filter(must=[tenants])))
+        async with _using_qdrant():
+            found = await self._client.query_points(
+                name,
+                _vector(values),
+                using=VECTOR,
+                query_filter=models.Filter(must=wanted),
+                search_params=rarity if isinstance(values, dict) else None,
+                limit=limit,
+                with_payload=False,
+            )
+        return {int(point.id): point.score for point in found.points}
+
+    async def ids(self, name: str, after: int, limit: int) -> list[int]:
+        async with _using_qdrant():
+            records, _ = await self._client.scroll(name, offset=after + 1, limit=limit, with_payload=False)
+        return [int(record.id) for record in records]
+
+    async def compact(self, name: str) -> None:
+        return
+
+    async def close(self) -> None:
+        await self._client.close()
+
+
+@asynccontextmanager
+async def _using_qdrant() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(_SECONDS):
+            yield
+    except (ApiException, QdrantException, TimeoutError) as error:
+        if isinstance(error, UnexpectedResponse):
+            log.warning("qdrant_refused", status=error.status_code)
+        raise Unavailable("Qdrant") from error
+
+
+def _vector(values: Values) -> models.SparseVector | list[float]:
+    if isinstance(values, dict):
+        return models.SparseVector(indices=list(values), values=list(values.values()))
+    return values

@@ -1,0 +1,1 @@
+"""Notes as the gateway, the workers and the indexer share them."""

@@ -1,0 +1,64 @@
+"""What is stored of an uploaded file."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from charset_normalizer import from_bytes
+
+from shared.errors import Invalid, TooLarge
+from shared.notes.paths import PLAIN_TYPES, file_type
+from shared.notes.tags import checked_tags, front_matter
+from shared.text import clean
+
+# Given every code page, the detector takes short Western text for Baltic or Central European.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Content:
+    sha256: str
+    size: int
+    file: bytes | None
+    text: str | None
+    tags: list[str]
+    given_tags: list[str] = field(default_factory=list)
+
+    def with_given_tags(self, given: list[str]) -> Self:
+        return replace(self, given_tags=checked_tags(given), tags=checked_tags([*self.tags, *given]))
+
+
+def content_of(path: str, file: bytes, max_text_bytes: int) -> Content:
+    """Slow for a large file, so call it in a thread."""
+    kind = file_type(path)
+    text = checked_text(decode(file), max_text_bytes) if kind in PLAIN_TYPES else None
+    own_tags = front_matter(text).tags if text and kind == "markdown" else []
+    return Content(
+        sha256=hashlib.sha256(file).hexdigest(),
+        size=len(file),
+        file=file if text is None else None,
+        text=text,
+        tags=checked_tags(own_tags),
+    )
+
+
+def decode(file: bytes) -> str:
+    match = from_bytes(file, cp_isolation=_ENCODINGS).best()
+    if match is None:
+        raise Invalid("unreadable", "The file is not text in a known encoding. Save it as UTF-8.")
+    return str(match)
+
+
+def checked_text(text: str, max_bytes: int) -> str:
+    text = clean(text.removeprefix("\ufeff")).replace("\r\n", "\n").replace("\r", "\n")
+    if len(text.encode()) > max_bytes:
+        raise text_too_large(max_bytes)
+    return text
+
+
+def text_too_large(max_bytes: int) -> TooLarge:
+    return TooLarge(
+        "too_large",
+        f"The note's text is over the limit of {max_bytes:,} bytes (ANABRANCH_MAX_NOTE_TEXT_BYTES). "
+        "Split the file.",
+    )

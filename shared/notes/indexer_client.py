@@ -1,0 +1,51 @@
+"""How gateways and workers ask the indexer."""
+
+import asyncio
+from dataclasses import asdict
+
+import httpx
+import msgspec
+import structlog
+
+from shared.errors import Unavailable
+from shared.notes.search import Found, Search
+from shared.service.requests import trace_headers
+from shared.settings import Settings
+
+log = structlog.get_logger()
+
+
+class IndexerClient:
+    def __init__(self, settings: Settings, http: httpx.AsyncClient) -> None:
+        self._url = settings.indexer_url
+        self._token = settings.internal_token
+        self._http = http
+
+    async def check(self) -> None:
+        """Unlike the indexer's `/readyz`, this also shows a wrong token."""
+        await self._call("GET", "/internal/ready", seconds=2)
+
+    async def search(self, search: Search) -> Found:
+        reply = await self._call("POST", "/internal/search", seconds=15, body=asdict(search))
+        return msgspec.json.decode(reply, type=Found)
+
+    async def drop_now(self) -> None:
+        """Returns when the points of all deleted chunks have left the store."""
+        await self._call("POST", "/internal/drop", seconds=10)
+
+    async def _call(self, method: str, path: str, *, seconds: float, body: object = None) -> bytes:
+        headers = trace_headers()
+        if self._token:
+            headers["authorization"] = f"Bearer {self._token.get_secret_value()}"
+        try:
+            async with asyncio.timeout(seconds):
+                response = await self._http.request(
+                    method, self._url + path, json=body, headers=headers, timeout=seconds
+                )
+        except (httpx.HTTPError, TimeoutError) as error:
+            raise Unavailable("The indexer") from error
+        if response.status_code == httpx.codes.UNAUTHORIZED:
+            log.error("indexer_refused_token", setting="ANABRANCH_INTERNAL_TOKEN")
+        if not response.is_success:
+            raise Unavailable("The indexer")
+        return response.content

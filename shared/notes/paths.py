@@ -1,0 +1,72 @@
+"""A note's path: whose note it names, and what type of file."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Literal
+
+from shared.errors import Forbidden, Invalid
+from shared.text import clean
+
+COMMON_FOLDER = "common/"
+# The owner of what is in that folder. No user's id is empty.
+COMMON = ""
+
+FileType = Literal["markdown", "text", "html", "pdf", "docx"]
+FILE_TYPES: dict[str, FileType] = {
+    ".md": "markdown",
+    ".markdown": "markdown",
+    ".txt": "text",
+    ".text": "text",
+    ".html": "html",
+    ".htm": "html",
+    ".pdf": "pdf",
+    ".docx": "docx",
+}
+# These are their own text. The indexer reads the others.
+PLAIN_TYPES = ("markdown", "text")
+
+_MAX_PATH_BYTES = 1024
+_FORBIDDEN = re.compile(r"[\x00-\x1f\x7f-\x9f\\]")
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    owner: str
+    path: str
+
+
+def place_to_read(user_id: str, path: str) -> Place:
+    path = normal(path)
+    if len(path.encode()) > _MAX_PATH_BYTES:
+        raise Invalid("invalid_path", f"A note's path is at most {_MAX_PATH_BYTES} bytes long.")
+    if _FORBIDDEN.search(path) or {"", ".", ".."} & set(path.split("/")):
+        raise Invalid(
+            "invalid_path",
+            "A note's path is names with `/` between them, such as `work/plan.md`. "
+            "It has no `.` or `..` part, no leading `/`, no backslash and no control character.",
+        )
+    return Place(COMMON if path.startswith(COMMON_FOLDER) else user_id, path)
+
+
+def place_to_write(user_id: str, path: str, *, admin: bool) -> Place:
+    place = place_to_read(user_id, path)
+    if place.owner == COMMON and not admin:
+        raise Forbidden("forbidden", f"Only an admin may change the notes in {COMMON_FOLDER}.")
+    return place
+
+
+def owners_seen_by(user_id: str) -> list[str]:
+    return [user_id, COMMON]
+
+
+def file_type(path: str) -> FileType:
+    if found := FILE_TYPES.get(PurePosixPath(path).suffix.lower()):
+        return found
+    raise Invalid("unsupported_type", f"A note's path must end in one of {', '.join(FILE_TYPES)}.")
+
+
+def normal(name: str) -> str:
+    """macOS spells an accented name with other code points than a keyboard does."""
+    return unicodedata.normalize("NFC", clean(name))
