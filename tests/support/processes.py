@@ -2,9 +2,9 @@
 
 import asyncio
 import os
-import signal
 import subprocess
 import sys
+from signal import SIGKILL, SIGTERM
 from uuid import uuid4
 
 import httpx
@@ -33,13 +33,13 @@ class ServiceProcess:
     def signal(self, number):
         self._process.send_signal(number)
 
-    async def stop(self, number=signal.SIGTERM):
+    async def stop(self, number=SIGTERM):
         """Gives the exit code."""
         self.signal(number)
         return await asyncio.to_thread(self._process.wait, 60)
 
     async def kill(self):
-        await self.stop(signal.SIGKILL)
+        await self.stop(SIGKILL)
 
     def _spawn(self):
         command = [sys.executable, "-m", "anabranch", self.kind, "--port", str(self.port)]
