@@ -4,15 +4,18 @@ import hashlib
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from charset_normalizer import from_bytes
+import chardet
 
 from shared.errors import Invalid, TooLarge
 from shared.notes.paths import PLAIN_TYPES, file_type
 from shared.notes.tags import checked_tags, front_matter
 from shared.text import clean
 
-# Given every code page, the detector takes short Western text for Baltic or Central European.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
+# Given every code page, the detector takes short Western text for Central European, and Chinese for Korean.
+_ENCODINGS = [
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("gb18030", "big5", "cp932", "cp1251", "cp1252"),
+]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,10 +46,12 @@ def content_of(path: str, file: bytes, max_text_bytes: int) -> Content:
 
 
 def decode(file: bytes) -> str:
-    match = from_bytes(file, cp_isolation=_ENCODINGS).best()
-    if match is None:
-        raise Invalid("unreadable", "The file is not text in a known encoding. Save it as UTF-8.")
-    return str(match)
+    found = chardet.detect(file, max_bytes=len(file) + 1, include_encodings=_ENCODINGS, compat_names=False)
+    try:
+        # It names no encoding for a file with control characters, which may still be UTF-8.
+        return file.decode(found["encoding"] or "utf-8")
+    except UnicodeDecodeError:
+        raise Invalid("unreadable", "The file is not text in a known encoding. Save it as UTF-8.") from None
 
 
 def checked_text(text: str, max_bytes: int) -> str:
