@@ -9,6 +9,7 @@ from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import LIVE_TURN_ID, ChatRow
+from gateway.chats.keys import stored_key
 from gateway.paging import Page, decode_cursor, encode_cursor
 from shared.db.engine import from_row
 from shared.errors import Conflict
@@ -98,7 +99,7 @@ async def list_chats(
         values["pattern"] = "%" + re.sub(r"[\\%_]", r"\\\g<0>", search) + "%"
     if key is not None:
         conditions.append("c.key = :key")
-        values["key"] = key
+        values["key"] = stored_key(key)
     if cursor:
         conditions.append("(c.updated_at, c.uid) < (:before, :before_uid)")
         values["before"], values["before_uid"] = decode_cursor(cursor, tuple[datetime, UUID])

@@ -49,7 +49,7 @@ class Idempotency:
 @dataclass(frozen=True, slots=True)
 class Accepted:
     turn: Turn
-    # An earlier request with the same idempotency key started it.
+    # An earlier request started it.
     repeat: bool
 
 
@@ -90,9 +90,9 @@ class _Acceptance:
     async def attempt(self, conn: AsyncConnection) -> Accepted:
         model = self._model()
         await lock_user(conn, self.user_id)
-        if earlier := await self._earlier_turn(conn):
-            return Accepted(earlier, repeat=True)
-        spot = await self.find(conn)
+        spot = await self._earlier_turn(conn) or await self.find(conn)
+        if isinstance(spot, Turn):
+            return Accepted(spot, repeat=True)
         if spot.question:
             check_size("A message", spot.question.content, self.gateway.settings)
         live = None if spot.in_new_chat else await live_turn_id(conn, spot.chat)

@@ -9,6 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from gateway.chats.access import ChatRow, Session, own_chat, own_session
 from gateway.chats.branches import root_is_fixed
 from gateway.chats.store import create_chat, title_from
+from gateway.turns.store import Turn
 from shared.errors import Invalid
 from shared.tree import NewMessage
 
@@ -28,7 +29,8 @@ class Spot:
 
 
 # Runs in the accepting transaction, under the user's lock. What it writes is undone if the turn is refused.
-FindSpot = Callable[[AsyncConnection], Awaitable[Spot]]
+# It gives a turn instead if the tree shows that the request repeats the one that started that turn.
+FindSpot = Callable[[AsyncConnection], Awaitable[Spot | Turn]]
 
 
 async def for_send(
