@@ -8,6 +8,7 @@ from agent_worker.model import failures
 from agent_worker.model.chunks import Change, Chunk, parse_chunk
 from agent_worker.model.failures import Complaint
 from agent_worker.model.fragments import Calls, storable
+from agent_worker.model.opaque import READABLE, Opaque
 from agent_worker.model.protocol import Reply
 from agent_worker.model.text import ThinkTags, WholeCharacters
 from agent_worker.model.usage import read_usage
@@ -20,7 +21,6 @@ MAX_CALLS = 128
 _MAX_LINE_BYTES = 6 * MAX_REPLY_SIZE
 _FAILED = {"error", "insufficient_system_resource", "aborted"}
 _FIELDS_TO_SKIP = (b":", b"event:", b"id:", b"retry:")
-_JOINED_IN_A_BLOCK = ("text", "summary")
 
 
 class Decoder:
@@ -50,7 +50,7 @@ class Decoder:
         self._answer, self._thought = WholeCharacters(), WholeCharacters()
         self._tags = ThinkTags(starts_in_thought)
         self._calls = Calls()
-        self._opaque: dict[str, Any] = {}
+        self._opaque = Opaque()
 
     def feed(self, data: bytes) -> None:
         # As bytes: a string would also be split at U+2028 and U+0085, which JSON leaves unescaped.
@@ -86,8 +86,8 @@ class Decoder:
         self._tags.finish(self.deltas)
         self._reply.finish_reason = clean(self._finish_reason[:64])
         opaque_calls = self._calls.finish(self._reply, self._taken_ids)
-        if self._opaque or opaque_calls:
-            state = {"origin": self._origin, "message": self._opaque, "calls": opaque_calls}
+        if (opaque := self._opaque.fields()) or opaque_calls:
+            state = {"origin": self._origin, "message": opaque, "calls": opaque_calls}
             self._reply.provider_state = storable(state)
 
     def _read_line(self, line: bytes, last: bool = False) -> None:
@@ -121,7 +121,7 @@ class Decoder:
         if choice.error:
             raise Complaint(data)
         if change := choice.delta or choice.message:
-            self._read_change(change, len(data))
+            self._read_change(change)
         if choice.finish_reason:
             if choice.finish_reason in _FAILED:
                 raise failures.interrupted()
@@ -132,14 +132,13 @@ class Decoder:
     def _read_usage(self, chunk: Chunk) -> None:
         places = (chunk, *(chunk.choices or ()), chunk.x_groq)
         if given := next((place.usage for place in places if place and place.usage), None):
-            self._reply.usage = read_usage(given, self._prompt_guess, self.size // 4) or self._reply.usage
+            self._reply.usage = read_usage(given, self._prompt_guess, self.size // 4 + 1) or self._reply.usage
 
-    def _read_change(self, change: Change, event_size: int) -> None:
+    def _read_change(self, change: Change) -> None:
         thought = change.reasoning_content or change.reasoning
         if change.reasoning_details or change.encrypted_content or change.extra_content:
-            self._keep_opaque(change)
-            self._grow(event_size // 4)
-            thought = thought or "".join(_texts(change.reasoning_details, *_JOINED_IN_A_BLOCK))
+            self._grow(self._opaque.add(change))
+            thought = thought or "".join(_texts(change.reasoning_details, *READABLE))
         if thought:
             self._think(thought)
         content = change.content or change.refusal
@@ -148,7 +147,7 @@ class Decoder:
         elif content:
             self._read_blocks(content)
         for fragment in change.tool_calls or ():
-            self._grow(self._calls.add(fragment) + (event_size if fragment.extra_content else 1))
+            self._grow(self._calls.add(fragment))
             if len(self._calls) > MAX_CALLS:
                 raise failures.too_large(f"{MAX_CALLS} tool calls")
 
@@ -173,32 +172,9 @@ class Decoder:
         if self.size > MAX_REPLY_SIZE:
             raise failures.too_large(f"{MAX_REPLY_SIZE:,} characters")
 
-    def _keep_opaque(self, change: Change) -> None:
-        if change.encrypted_content:
-            self._opaque["encrypted_content"] = (
-                self._opaque.get("encrypted_content", "") + change.encrypted_content
-            )
-        if change.extra_content:
-            self._opaque["extra_content"] = change.extra_content
-        for piece in change.reasoning_details or ():
-            _add_to_blocks(self._opaque.setdefault("reasoning_details", []), piece)
-
 
 def _texts(blocks: Any, *names: str) -> Iterator[str]:
     for block in blocks if isinstance(blocks, list) else ():
         for name in names:
             if isinstance(block, dict) and isinstance(text := block.get(name), str):
                 yield text
-
-
-def _add_to_blocks(blocks: list[dict[str, Any]], piece: dict[str, Any]) -> None:
-    """Join the streamed pieces of a reasoning block. An encrypted block comes whole."""
-    last = blocks[-1] if blocks else None
-    if not last or "data" in piece or any(last.get(key) != piece.get(key) for key in ("type", "index")):
-        blocks.append(piece)
-        return
-    for name, value in piece.items():
-        if name in _JOINED_IN_A_BLOCK:
-            last[name] = "".join(_texts([last, piece], name))
-        elif value:
-            last[name] = value

@@ -51,7 +51,7 @@ class Calls:
         return len(self._drafts)
 
     def add(self, fragment: Fragment) -> int:
-        """Returns how many characters of arguments it brought."""
+        """Returns how many characters of arguments it brought, and one for itself."""
         function = fragment.function or Function()
         draft = self._continued(fragment, function)
         if draft is None:
@@ -63,10 +63,10 @@ class Calls:
         draft.name = draft.name or function.name or ""
         draft.extra_content = fragment.extra_content or draft.extra_content
         if function.arguments in (None, ""):
-            return 0
+            return 1
         piece = function.arguments if isinstance(function.arguments, str) else json.dumps(function.arguments)
         draft.pieces.append(piece)
-        return len(piece)
+        return len(piece) + 1
 
     def _continued(self, fragment: Fragment, function: Function) -> _Draft | None:
         if fragment.id in self._by_id:
@@ -77,13 +77,18 @@ class Calls:
             newest = self._by_index.get(fragment.index)
         if newest is None or not function.name or not newest.name:
             return newest
-        opens = fragment.id or function.name != newest.name or (function.arguments and newest.is_complete())
+        opens = fragment.id or function.name != newest.name or newest.is_complete()
         return None if opens else newest
 
     def finish(self, reply: Reply, taken_ids: Collection[str]) -> dict[str, Any]:
         """Put the calls into the reply. Returns their opaque fields, by id."""
         opaque = {}
-        drafts = [draft for draft in self._drafts if draft.name or draft.pieces]
+        drafts: list[_Draft] = []
+        for draft in self._drafts:
+            # A name that was merely repeated after its call's last piece opens no call.
+            echo = not draft.id and drafts and drafts[-1].name == draft.name
+            if draft.pieces or (draft.name and not echo):
+                drafts.append(draft)
         for draft in drafts:
             call_id = draft.id
             if call_id in taken_ids or not _PORTABLE_ID.fullmatch(call_id):

@@ -49,10 +49,12 @@ class OfflineModel:
 
 
 def _passages(result: Entry) -> str:
+    # What comes before the first passage says that the matches are weak, or why there are none.
+    remarks = result.content.partition("[source: ")[0].strip()[:_MAX_EXCERPT]
     if not result.sources:
-        return f"The search gave no passage. It said:\n\n{_quoted(result.content[:_MAX_EXCERPT])}"
+        return remarks
     quotes = (f"{_quoted(each.snippet)}\n\n[source: {each.path}]" for each in result.sources[:_PASSAGES])
-    return "\n\n".join(["The closest passages in your notes:", *quotes])
+    return "\n\n".join([remarks or "The closest passages in your notes:", *quotes])
 
 
 def _quoted(text: str) -> str:

@@ -1,7 +1,7 @@
 """The tools on offer: those built in, and those of the MCP servers that are up."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from fnmatch import fnmatchcase
 
 from agent_worker.tools import notes
@@ -40,7 +40,13 @@ class Toolbox:
 @asynccontextmanager
 async def open_toolbox(settings: Settings) -> AsyncIterator[Toolbox]:
     _check_allow_list(settings)
-    yield Toolbox(settings)
+    toolbox = Toolbox(settings)
+    async with AsyncExitStack() as stack:
+        if settings.mcp_servers:
+            from agent_worker.tools.mcp.server import connected_servers
+
+            await stack.enter_async_context(connected_servers(settings, toolbox.offer))
+        yield toolbox
 
 
 def _check_allow_list(settings: Settings) -> None:

@@ -1,5 +1,6 @@
 """Web search, through Tavily."""
 
+import json
 from typing import Annotated
 
 import httpx
@@ -9,7 +10,7 @@ from pydantic import Field
 from agent_worker.tools.tool import ToolContext, ToolResult, tool
 from shared.messages import Source
 from shared.settings.credentials import without_keys
-from shared.text import cut
+from shared.text import clean, cut
 
 _MAX_QUERY = 400  # Tavily's limit.
 _RESULTS = 5
@@ -49,7 +50,8 @@ async def web_search(
             cause = _CAUSES.get(status, f"Tavily answered HTTP {status}")
             said = without_keys(body.decode(errors="replace"), [key])[:300] if status == 400 else ""
             return _failed(f"{cause} {said}".strip())
-        found = msgspec.json.decode(body, type=_Found)
+        # Not by msgspec, which refuses a page's text that was cut inside a surrogate pair.
+        found = msgspec.convert(json.loads(body), _Found)
     except httpx.HTTPError:
         return _failed("Tavily cannot be reached")
     except ValueError:
@@ -78,7 +80,7 @@ async def _ask(context: ToolContext, key: str, query: str) -> tuple[int, bytes]:
 def _listed(pages: list[_Page]) -> ToolResult:
     passages, sources = [], []
     for page in pages:
-        title, text = page.title or page.url or "", page.content or ""
+        title, text = page.title or page.url or "", clean(page.content or "")
         passages.append(f"[source: {page.url}] {title}\n{cut(text, _MAX_PAGE_BYTES, '…')}")
         sources.append(Source(kind="web", title=title, snippet=text[:_MAX_SNIPPET], url=page.url))
     return ToolResult("\n\n".join(passages), sources=sources)

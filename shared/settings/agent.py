@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from pydantic import Field, PositiveInt, SecretStr
+from pydantic import Field, PositiveInt, SecretStr, field_validator
 
 from shared.errors import StartupError
 from shared.settings.base import HttpUrl, Names, SettingsGroup
 from shared.settings.mcp_servers import McpServerSettings, ServerName
-from shared.settings.models import ModelSettings, Prices, provider_at
+from shared.settings.models import BaseUrl, ModelSettings, Prices, provider_at
 
 __all__ = ["OFFLINE", "OPENAI_URL", "AgentSettings", "ModelSettings", "Prices"]
 
@@ -18,7 +18,7 @@ _OLLAMA_WINDOW = 4096
 
 
 class AgentSettings(SettingsGroup):
-    openai_base_url: HttpUrl | None = None
+    openai_base_url: BaseUrl | None = None
     """The default model's endpoint."""
     openai_api_key: SecretStr | None = None
     """That endpoint's key."""
@@ -38,6 +38,16 @@ class AgentSettings(SettingsGroup):
     """Without it the model is not offered `web_search`."""
     tavily_url: HttpUrl = "https://api.tavily.com"
     """Tavily's endpoint."""
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _refuse_unquoted_dots(cls, models: Any) -> Any:
+        # TOML reads [models.gpt-4.1] as a table `1` within a model `gpt-4`.
+        for name, model in models.items() if isinstance(models, dict) else ():
+            for key in model if isinstance(model, dict) else ():
+                if key[:1].isdigit():
+                    raise ValueError(f'a name with a dot needs quotes: [models."{name}.{key}"]')
+        return models
 
     def model_catalogue(self) -> dict[str, ModelSettings]:
         """Every model that a turn may name, with its defaults filled in. The default model comes first."""

@@ -1,9 +1,9 @@
 """One model: where it is, what it costs, and where it departs from its provider's rules."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
 from shared.settings.base import HttpUrl, SettingsGroup
 from shared.settings.credentials import Credential
@@ -11,6 +11,9 @@ from shared.settings.credentials import Credential
 Provider = Literal["openai", "ark", "deepseek", "gemini", "kimi", "mistral", "ollama", "other"]
 SendReasoning = Literal["never", "with_calls", "always"]
 MaxTokensField = Literal["max_tokens", "max_completion_tokens"]
+Param = Literal["temperature", "max_tokens", "top_p", "frequency_penalty", "presence_penalty"]
+# Providers' pages often show the whole route.
+BaseUrl = Annotated[HttpUrl, AfterValidator(lambda url: url.removesuffix("/chat/completions"))]
 
 _PROVIDER_BY_DOMAIN: dict[str, Provider] = {
     "api.openai.com": "openai",
@@ -46,7 +49,7 @@ class Prices(SettingsGroup):
 class ModelSettings(SettingsGroup):
     id: str | None = None
     """What the provider calls the model, if not by its name here."""
-    base_url: HttpUrl | None = None
+    base_url: BaseUrl | None = None
     """Its endpoint, if not OPENAI_BASE_URL."""
     api_key: Credential | None = None
     """Its key. OPENAI_API_KEY serves only the endpoint that it belongs to."""
@@ -60,7 +63,7 @@ class ModelSettings(SettingsGroup):
     """Without them usage has no cost."""
     extra_body: dict[str, Any] = Field(default_factory=dict)
     """Added to every request. It wins over a turn's `params`."""
-    ignored_params: list[str] = Field(default_factory=list)
+    ignored_params: list[Param] = Field(default_factory=list)
     """Those of a turn's `params` that this model refuses."""
     starts_in_thought: bool = False
     """Its template opens `<think>` for it, so all that comes before `</think>` is reasoning."""
@@ -82,3 +85,9 @@ class ModelSettings(SettingsGroup):
         if taken := sorted(body.keys() & {"model", "messages", "tools", "stream", "n"}):
             raise ValueError(f"cannot set {', '.join(taken)}")
         return body
+
+    @model_validator(mode="after")
+    def _leave_room_for_a_request(self) -> Self:
+        if (self.max_output_tokens or 0) >= self.context_window:
+            raise ValueError("`max_output_tokens` must be less than `context_window`")
+        return self

@@ -1,0 +1,167 @@
+"""One MCP server: kept connected, asked for its tools, and called."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, cast
+
+import anyio
+import httpx2
+import structlog
+from mcp import Client, StdioServerParameters, types
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+from agent_worker.tools.mcp.shapes import as_text, as_tool, is_read_only
+from agent_worker.tools.tool import Tool, ToolContext, ToolResult
+from shared.background import wait_until_set
+from shared.settings import Settings
+from shared.settings.base import MIB
+from shared.settings.credentials import keys_among, reveal, reveal_headers, without_keys
+
+log = structlog.get_logger()
+
+_START_SECONDS = 10
+_LIST_EVERY_SECONDS = 10
+_FIRST_PAUSE_SECONDS = 0.25
+_LONGEST_PAUSE_SECONDS = 10
+_MAX_PAGES = 100
+_MAX_EVENT_BYTES = 128 * MIB
+
+Offer = Callable[[str, list[Tool]], None]
+
+
+@asynccontextmanager
+async def connected_servers(settings: Settings, offer: Offer) -> AsyncIterator[None]:
+    """Keep every server connected until the block ends. `offer` hears of each change in a server's tools."""
+    servers = [McpServer(name, settings, offer) for name in settings.mcp_servers]
+    tasks = [asyncio.create_task(server.keep_connected()) for server in servers]
+    try:
+        # So that the first turns have the tools of the servers that are up.
+        with anyio.move_on_after(_START_SECONDS):
+            for server in servers:
+                await server.tried.wait()
+        yield
+    finally:
+        for server in servers:
+            server.stop()
+        await asyncio.gather(*tasks)
+
+
+class McpServer:
+    def __init__(self, name: str, settings: Settings, offer: Offer) -> None:
+        self.name = name
+        self.tried = asyncio.Event()
+        self._settings = settings.mcp_servers[name]
+        # A server with one thread lists its tools only once a slow call is over.
+        self._patience = settings.tool_seconds + _START_SECONDS
+        self._offer = offer
+        owner = f"The MCP server {name}"
+        self._headers = reveal_headers(self._settings.headers, owner)
+        self._env = {variable: reveal(value, owner) for variable, value in self._settings.env.items()}
+        self._keys = keys_among(self._headers | self._env)
+        self._client: Client | None = None
+        self._in_doubt = asyncio.Event()
+        self._running = anyio.CancelScope()
+
+    async def keep_connected(self) -> None:
+        with self._running:
+            await self._connect_again_and_again()
+
+    def stop(self) -> None:
+        # The SDK ends a server's process under an anyio shield, which cancelling the task would pierce.
+        self._running.cancel()
+
+    async def _connect_again_and_again(self) -> None:
+        pause = _FIRST_PAUSE_SECONDS
+        while True:
+            try:
+                await self._stay_connected()
+            except Exception as error:
+                if self._client or not self.tried.is_set():
+                    log.warning("mcp_server_down", server=self.name, cause=self._cause(error))
+                    pause = _FIRST_PAUSE_SECONDS
+            self._client = None
+            self._offer(self.name, [])
+            self.tried.set()
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    async def _stay_connected(self) -> None:
+        with anyio.fail_after(self._patience) as scope:
+            async with self._connect() as client:
+                while True:
+                    # Listing is also the check that the server lives.
+                    self._in_doubt.clear()
+                    tools = [as_tool(self.name, each, self._call) for each in await _list_tools(client)]
+                    if self._client is None:
+                        log.info("mcp_server_up", server=self.name, tools=len(tools))
+                    self._client = client
+                    self._offer(self.name, tools)
+                    self.tried.set()
+                    scope.deadline = math.inf
+                    await wait_until_set(self._in_doubt, _LIST_EVERY_SECONDS)
+                    scope.deadline = anyio.current_time() + self._patience
+
+    @asynccontextmanager
+    async def _connect(self) -> AsyncIterator[Client]:
+        server = self._settings
+        async with AsyncExitStack() as stack:
+            if server.url:
+                http = httpx2.AsyncClient(
+                    headers=self._headers,
+                    timeout=httpx2.Timeout(None, connect=_START_SECONDS),
+                    limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
+                )
+                transport: Any = streamable_http_client(
+                    server.url,
+                    http_client=await stack.enter_async_context(http),
+                    max_sse_event_size=_MAX_EVENT_BYTES,
+                    # One lost connection is not to fail the other users' calls.
+                    keep_open_on_network_error=True,
+                )
+            else:
+                transport = StdioServerParameters(
+                    command=server.command or "", args=server.args, env=self._env, cwd=server.cwd
+                )
+            yield await stack.enter_async_context(Client(transport, cache=None, validate_tool_results=False))
+
+    async def _call(self, tool: types.Tool, context: ToolContext, arguments: dict[str, Any]) -> ToolResult:
+        if self._client is None:
+            return ToolResult(f"The server {self.name} is down. The call was not made.", is_error=True)
+        meta = {
+            "anabranch/user_id": context.user_id,
+            "anabranch/chat_id": str(context.chat_id),
+            "anabranch/turn_id": str(context.turn_id),
+        }
+        # Some servers read an argument of this name as the request's own.
+        arguments = {name: value for name, value in arguments.items() if name != "_meta"}
+        try:
+            result = await self._client.call_tool(
+                tool.name, arguments, meta=cast(types.RequestParamsMeta, meta)
+            )
+        except (ConnectionClosedError, SessionNotFoundError):
+            self._in_doubt.set()
+            doubt = "" if is_read_only(tool) else " The call may have taken effect all the same."
+            return ToolResult(f"The connection to the server {self.name} was lost.{doubt}", is_error=True)
+        except MCPError as error:
+            self._in_doubt.set()
+            return ToolResult(without_keys(error.message, self._keys), is_error=True)
+        return ToolResult(without_keys(as_text(result), self._keys), is_error=result.is_error)
+
+    def _cause(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        said = f": {error}" if isinstance(error, MCPError | OSError) and str(error) else ""
+        return without_keys(f"{type(error).__name__}{said}", self._keys)[:300]
+
+
+async def _list_tools(client: Client) -> list[types.Tool]:
+    tools, cursor = [], None
+    for _ in range(_MAX_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        tools += page.tools
+        if not (cursor := page.next_cursor):
+            break
+    return tools

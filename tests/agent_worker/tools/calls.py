@@ -1,0 +1,17 @@
+"""Calls a tool as the loop does, for tools that need no database."""
+
+from types import SimpleNamespace
+from uuid import uuid4
+
+from agent_worker.tools.calling import call_tool
+from agent_worker.tools.tool import ToolContext
+from shared.messages import ToolCall
+from shared.settings import Settings
+
+
+def context_for(user="ada", http=None, **settings):
+    return ToolContext(user, uuid4(), uuid4(), SimpleNamespace(settings=Settings(**settings)), http)
+
+
+async def call(tool, context=None, /, **arguments):
+    return await call_tool(tool, context or context_for(), ToolCall("c1", tool.name, arguments), None)
