@@ -14,6 +14,7 @@ REQUESTS = Counter("anabranch_http_requests", "HTTP requests.", ["route", "statu
 REFUSALS = Counter("anabranch_refusals", "Requests that were refused, by the error's code.", ["code"])
 POOL_IN_USE = Gauge("anabranch_db_pool_in_use", "Postgres connections in use.")
 POOL_SIZE = Gauge("anabranch_db_pool_size", "Postgres connections that may be used.")
+DEPENDENCY_UP = Gauge("anabranch_dependency_up", "Whether a check of /readyz passes.", ["dependency"])
 TASKS = Gauge("anabranch_tasks", "Tasks on the event loop.")
 LOOP_LAG = Histogram("anabranch_event_loop_lag_seconds", "How late a timer fired.", buckets=WAIT_BUCKETS)
 

@@ -46,8 +46,7 @@ class Service(FastAPI):
         return {"status": "ok"}
 
     async def _ready(self) -> JSONResponse:
-        checks = self.needs | self.uses
-        states = dict(zip(checks, await asyncio.gather(*map(_state, checks.values())), strict=True))
+        states = await self._states()
         down = any(states[name] == "down" for name in self.needs)
         status = "draining" if self.draining else "unavailable" if down else "ok"
         return JSONResponse({"status": status, "checks": states}, 200 if status == "ok" else 503)
@@ -57,7 +56,13 @@ class Service(FastAPI):
             raise NotFound("route until ANABRANCH_METRICS_TOKEN is set")
         require_token(request, self.settings.metrics_token, "ANABRANCH_METRICS_TOKEN")
         metrics.TASKS.set(len(asyncio.all_tasks()))
+        for name, state in (await self._states()).items():
+            metrics.DEPENDENCY_UP.labels(name).set(state == "ok")
         return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+
+    async def _states(self) -> dict[str, str]:
+        checks = self.needs | self.uses
+        return dict(zip(checks, await asyncio.gather(*map(_state, checks.values())), strict=True))
 
 
 def bearer_token(request: Request) -> str:
