@@ -2,7 +2,7 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from shared.metrics import WAIT_BUCKETS
+from shared.metrics import COST, TOKENS, WAIT_BUCKETS
 
 FIRST_TOKEN = Histogram(
     "anabranch_first_token_seconds", "From a turn's acceptance to its first delta.", buckets=WAIT_BUCKETS
@@ -12,3 +12,12 @@ LIVE_TURNS = Gauge("anabranch_live_turns", "Turns that this worker is running.")
 TOOL_CALLS = Counter("anabranch_tool_calls", "Tool calls, by their stored result.", ["tool", "outcome"])
 MODEL_ERRORS = Counter("anabranch_model_errors", "Model calls that failed.", ["model", "code"])
 MODEL_RETRIES = Counter("anabranch_model_retries", "Model calls that were repeated.", ["model"])
+
+
+def start_at_zero(model: str, *, priced: bool) -> None:
+    """Prometheus takes a series' first value for its start, so `increase` would miss the first calls."""
+    TOKENS.labels(model, "prompt")
+    TOKENS.labels(model, "completion")
+    MODEL_RETRIES.labels(model)
+    if priced:
+        COST.labels(model)

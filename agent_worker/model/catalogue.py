@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from agent_worker import metrics
 from agent_worker.model.offline import OfflineModel
 from agent_worker.model.protocol import Model
 from agent_worker.model.remote import RemoteModel, model_http_client
@@ -17,6 +18,7 @@ async def open_models(settings: Settings) -> AsyncIterator[dict[str, Model]]:
     async with model_http_client() as http:
         models: dict[str, Model] = {}
         for name, model in settings.model_catalogue().items():
+            metrics.start_at_zero(name, priced=model.prices is not None)
             if name == OFFLINE:
                 models[name] = OfflineModel(model)
             elif model.base_url == OPENAI_URL and not (model.api_key or model.headers):
