@@ -6,6 +6,7 @@ import { CopyButton } from "../ui/CopyButton.tsx";
 import { IconButton } from "../ui/IconButton.tsx";
 import { attempt } from "../ui/Toasts.tsx";
 import type { AnswerBubble } from "./bubbles.ts";
+import { focusComposer } from "./MessageInput.tsx";
 import type { OpenChat } from "./OpenChat.ts";
 import { VersionArrows } from "./VersionArrows.tsx";
 
@@ -23,7 +24,11 @@ export function AnswerFooter({
   const chosen = useModel();
   const menuId = useId();
   const disabled = busy || !id;
-  const regenerate = (model?: string) => id && chat.regenerate(id, model);
+  const regenerate = (model?: string) => {
+    // This footer is about to go, and would take the keyboard's focus with it.
+    focusComposer();
+    if (id) chat.regenerate(id, model);
+  };
   return (
     <footer>
       <div className="actions">
@@ -78,7 +83,7 @@ function tally({ model, rounds, usage }: Answer): string {
     rounds.length > 1 && count(rounds.length, "round"),
     calls && count(calls, "tool call"),
     usage?.total_tokens && `${usage.estimated ? "about " : ""}${count(usage.total_tokens, "token")}`,
-    usage?.cost && money(usage.cost),
+    usage?.cost && `cost ${money(usage.cost)}`,
   ];
   return parts.filter(Boolean).join(" · ");
 }

@@ -12,6 +12,10 @@ interface Props {
 // A phone's keyboard has no Shift+Enter, and covers the page when it opens unasked.
 const hasKeyboard = () => !matchMedia("(pointer: coarse)").matches;
 
+export function focusComposer(): void {
+  if (hasKeyboard()) document.querySelector<HTMLElement>(".composer textarea")?.focus();
+}
+
 /** A text area that grows with its text. Enter submits, and Shift+Enter starts a line. */
 export function MessageInput({ label, value, onChange, onSubmit, onEscape }: Props) {
   const area = useRef<HTMLTextAreaElement>(null);

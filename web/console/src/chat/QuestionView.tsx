@@ -4,7 +4,7 @@ import { CopyButton } from "../ui/CopyButton.tsx";
 import { IconButton } from "../ui/IconButton.tsx";
 import { attempt } from "../ui/Toasts.tsx";
 import type { QuestionBubble } from "./bubbles.ts";
-import { MessageInput } from "./MessageInput.tsx";
+import { focusComposer, MessageInput } from "./MessageInput.tsx";
 import type { OpenChat } from "./OpenChat.ts";
 import { VersionArrows } from "./VersionArrows.tsx";
 
@@ -19,7 +19,7 @@ export const QuestionView = memo(function QuestionView({ chat, bubble, busy }: P
   const [editedId, setEditedId] = useState<string>();
   const stopEditing = () => {
     setEditedId(undefined);
-    document.querySelector<HTMLElement>(".composer textarea")?.focus();
+    focusComposer();
   };
   if (id && id === editedId) return <Editor {...{ chat, id, text, busy }} onClose={stopEditing} />;
 

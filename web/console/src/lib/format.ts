@@ -1,8 +1,8 @@
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
-const dollars = { style: "currency", currency: "USD" } as const;
-const cents = new Intl.NumberFormat("en", dollars);
-const belowCents = new Intl.NumberFormat("en", { ...dollars, maximumSignificantDigits: 2 });
+// Prices are in the operator's currency, which the gateway does not know, so money has no symbol.
+const cents = new Intl.NumberFormat("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
+const belowCents = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 });
 const dayAndTime = new Intl.DateTimeFormat("en", { dateStyle: "medium", timeStyle: "short" });
 
 export const number = (value: number) => whole.format(value);

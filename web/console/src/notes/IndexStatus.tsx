@@ -14,6 +14,7 @@ interface Index {
   chunks: number;
   pending: number;
   failed: number;
+  embedder_error: string | null;
 }
 
 export function IndexStatus() {
@@ -33,22 +34,25 @@ export function IndexStatus() {
     ? `Indexing: ${done} of ${count(notes, "note")}`
     : `${count(notes, "note")} · ${count(chunks, "passage")} indexed`;
   return (
-    <section className="index-status" aria-label="Index">
-      <output className="muted">
-        {text}
-        {failed > 0 && ` · ${failed} failed`}
-      </output>
-      {pending > 0 && <progress aria-label="Indexing" value={done} max={notes} />}
-      <button
-        type="button"
-        className="button quiet"
-        aria-disabled={pending > 0}
-        onClick={() => attempt(rebuild)}
-      >
-        <Icon name="redo" />
-        Rebuild the index
-      </button>
-    </section>
+    <>
+      <section className="index-status" aria-label="Index">
+        <output className="muted">
+          {text}
+          {failed > 0 && ` · ${failed} failed`}
+        </output>
+        {pending > 0 && <progress aria-label="Indexing" value={done} max={notes} />}
+        <button
+          type="button"
+          className="button quiet"
+          aria-disabled={pending > 0}
+          onClick={() => attempt(rebuild)}
+        >
+          <Icon name="redo" />
+          Rebuild the index
+        </button>
+      </section>
+      {index.embedder_error && <Notice problem>Search goes by keywords alone. {index.embedder_error}</Notice>}
+    </>
   );
 }
 

@@ -45,7 +45,11 @@ function Revisions({ path }: { path: string }) {
             <div className="revision">
               <strong>Revision {revision.revision}</strong>
               <p className="muted">
-                {[moment(revision.created_at), revision.author, revision.deleted && "deleted"]
+                {[
+                  moment(revision.created_at),
+                  revision.author === "agent" && "by the agent",
+                  revision.deleted && "deleted",
+                ]
                   .filter(Boolean)
                   .join(" · ")}
               </p>

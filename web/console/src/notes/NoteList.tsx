@@ -37,7 +37,11 @@ export function NoteList({ tag, inBin, onOpen, onTag }: Props) {
                 </button>
               ))}
               {!inBin && note.status === "pending" && <span className="tag pending">indexing</span>}
-              {!inBin && note.status === "failed" && <span className="tag failed">not indexed</span>}
+              {!inBin && note.status === "failed" && (
+                <span className="tag failed" title={note.error ?? undefined}>
+                  not indexed
+                </span>
+              )}
             </div>
             <time className="muted">{moment(note.updated_at)}</time>
             <IconButton

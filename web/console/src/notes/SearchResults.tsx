@@ -18,23 +18,26 @@ interface Props {
 
 export function SearchResults({ query, tag, onOpen }: Props) {
   const path = withQuery("/v1/search", { q: query, tag, limit: 10 });
-  const { data, error } = useGet<Page<Hit>>(path, useValue(noteChanges));
+  const { data, error } = useGet<Page<Hit> & { weak: boolean }>(path, useValue(noteChanges));
   if (error) return <Notice problem>{error.message}</Notice>;
   if (!data) return null;
   if (!data.items.length) return <p className="card nothing">No passage matches.</p>;
   return (
-    <ol className="card hits" aria-label="Search results">
-      {data.items.map((hit) => (
-        <li key={hit.id}>
-          <header>
-            <button type="button" className="clipped" onClick={() => onOpen(hit.path)}>
-              {hit.path}
-            </button>
-            <span className="muted">score {hit.score.toFixed(2)}</span>
-          </header>
-          <p dir="auto">{hit.text}</p>
-        </li>
-      ))}
-    </ol>
+    <>
+      {data.weak && <Notice>Nothing matches well. These passages come closest.</Notice>}
+      <ol className="card hits" aria-label="Search results">
+        {data.items.map((hit) => (
+          <li key={hit.id}>
+            <header>
+              <button type="button" className="clipped" onClick={() => onOpen(hit.path)}>
+                {hit.path}
+              </button>
+              <span className="muted">score {hit.score.toFixed(2)}</span>
+            </header>
+            <p dir="auto">{hit.text}</p>
+          </li>
+        ))}
+      </ol>
+    </>
   );
 }

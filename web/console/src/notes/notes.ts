@@ -2,13 +2,14 @@
 
 import { get, type Page, send, withQuery } from "../lib/api.ts";
 import { noteChanges } from "../lib/value.ts";
+import { toast } from "../ui/Toasts.tsx";
 
 export interface NoteSummary {
   path: string;
   tags: string[];
   revision: number;
-  status: string;
-  error?: string | null;
+  status: "pending" | "indexed" | "failed";
+  error: string | null;
   updated_at: string;
 }
 
@@ -20,7 +21,7 @@ export interface Revision {
   id: string;
   revision: number;
   deleted: boolean;
-  author?: string;
+  author: "user" | "agent";
   created_at: string;
 }
 
@@ -33,6 +34,7 @@ export async function uploadNote(path: string, file: Blob, tags: string[]): Prom
 export async function deleteNote(path: string): Promise<void> {
   await send("DELETE", notePath(path));
   noteChanges.announce();
+  toast({ text: `Deleted ${path}.`, undo: () => restoreNote(path) });
 }
 
 export async function restoreRevision(revision: Revision): Promise<void> {
