@@ -12,6 +12,7 @@ from gateway.auth.turn_tokens import TurnTokens
 from gateway.chats import message_routes
 from gateway.chats import routes as chat_routes
 from gateway.console import mount_console
+from gateway.dialects import routes as dialect_routes
 from gateway.notes import routes as note_routes
 from gateway.relay.relay import Relay
 from gateway.state import Gateway
@@ -28,6 +29,7 @@ ROUTERS = (
     turn_routes.events_router,
     chat_routes.router,
     message_routes.router,
+    dialect_routes.router,
     note_routes.router,
     models.router,
     usage.router,

@@ -1,0 +1,1 @@
+"""Translations at the edge, for front ends that were not written for our events."""

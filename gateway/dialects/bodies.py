@@ -1,0 +1,67 @@
+"""What the dialects' requests have in common. They were made for other servers, so they are read kindly."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from gateway.turns.schemas import Params, TurnOptions
+from shared.errors import Invalid
+
+# Some front ends take the time, or a count, for an id.
+Name = Annotated[str, Field(coerce_numbers_to_str=True)]
+
+_ATTACHMENTS = {"file", "image", "image_url", "input_audio"}
+
+
+class _Params(Params):
+    model_config = ConfigDict(extra="ignore")
+
+
+class DialectOptions(TurnOptions):
+    model_config = ConfigDict(extra="ignore")
+
+    params: _Params | None = None
+    stream: bool = True
+    """Has no effect: a dialect always streams."""
+    # Their only Stop is to hang up, and the next message may come before we have noticed.
+    on_disconnect: Literal["continue", "abort"] = "abort"
+    if_busy: Literal["reject", "interrupt"] = "interrupt"
+
+
+class Part(BaseModel):
+    type: str
+    text: str | None = None
+
+
+class SentMessage(BaseModel):
+    """A message of the client's own list."""
+
+    id: Name | None = None
+    role: str
+    metadata: Any = None
+
+    def pieces(self) -> list[Part]:
+        raise NotImplementedError
+
+    def text(self) -> str:
+        return "\n\n".join(part.text for part in self.pieces() if part.type == "text" and part.text)
+
+
+def split_off_question(messages: Sequence[SentMessage]) -> tuple[Sequence[SentMessage], SentMessage]:
+    """What came before the last user message, and that message. What follows it is a placeholder at most."""
+    place = next((place for place in reversed(range(len(messages))) if messages[place].role == "user"), None)
+    if place is None:
+        raise Invalid("no_question", "There is nothing to answer. Send a message whose role is `user`.")
+    question = messages[place]
+    if any(part.type in _ATTACHMENTS for part in question.pieces()):
+        raise Invalid("unsupported_part", "A message can hold text only. Upload a file as a note instead.")
+    if not question.text().strip():
+        raise Invalid("no_question", "The last user message has no text. Write something.")
+    return messages[:place], question
+
+
+def with_metadata_of(question: SentMessage, options: DialectOptions) -> DialectOptions:
+    if options.metadata is None and isinstance(question.metadata, dict):
+        return options.model_copy(update={"metadata": question.metadata})
+    return options

@@ -1,0 +1,63 @@
+"""The start of a new chat, from the list that its client has."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import dropwhile, groupby
+from operator import attrgetter
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from gateway.chats.access import ChatRow
+from gateway.chats.keys import stored_key
+from gateway.dialects.bodies import SentMessage
+
+_INSERT = text("""
+    WITH numbered AS MATERIALIZED (
+        SELECT nextval('chat_messages_id_seq') AS id, *
+        FROM unnest(CAST(:roles AS text[]), CAST(:contents AS text[]), CAST(:client_ids AS text[]))
+            AS sent (role, content, client_id)
+    ), added AS (
+        INSERT INTO chat_messages (id, chat_id, parent_id, uid, session_id, role, content, client_id)
+        SELECT id, :chat_id, coalesce(lag(id) OVER (ORDER BY id), :root_id), gen_random_uuid(),
+            gen_random_uuid(), role, content, client_id
+        FROM numbered
+        RETURNING id
+    )
+    UPDATE chats SET leaf_id = (SELECT max(id) FROM added) WHERE id = :chat_id RETURNING leaf_id
+""")
+
+
+@dataclass(slots=True)
+class Said:
+    role: str
+    content: str
+    client_id: str | None
+
+
+def storable(messages: Sequence[SentMessage]) -> list[Said]:
+    """User and assistant text only, and as the tree has it: one answer at most, and only below a question."""
+    spoken = (
+        Said(message.role, content, stored_key(message.id) if message.id else None)
+        for message in messages
+        if message.role in ("user", "assistant") and (content := message.text()).strip()
+    )
+    history: list[Said] = []
+    for role, group in groupby(dropwhile(lambda said: said.role != "user", spoken), attrgetter("role")):
+        run = list(group)
+        if role == "assistant":
+            run = [Said(role, "\n\n".join(said.content for said in run), run[0].client_id)]
+        history += run
+    return history
+
+
+async def import_history(conn: AsyncConnection, chat: ChatRow, history: list[Said]) -> None:
+    """Into a chat that has only its root."""
+    values = {
+        "chat_id": chat.id,
+        "root_id": chat.leaf_id,
+        "roles": [said.role for said in history],
+        "contents": [said.content for said in history],
+        "client_ids": [said.client_id for said in history],
+    }
+    chat.leaf_id = (await conn.execute(_INSERT, values)).scalar_one()
