@@ -12,8 +12,6 @@ Provider = Literal["openai", "ark", "deepseek", "gemini", "kimi", "mistral", "ol
 SendReasoning = Literal["never", "with_calls", "always"]
 MaxTokensField = Literal["max_tokens", "max_completion_tokens"]
 Param = Literal["temperature", "max_tokens", "top_p", "frequency_penalty", "presence_penalty"]
-# Providers' pages often show the whole route.
-BaseUrl = Annotated[HttpUrl, AfterValidator(lambda url: url.removesuffix("/chat/completions"))]
 
 _PROVIDER_BY_DOMAIN: dict[str, Provider] = {
     "api.openai.com": "openai",
@@ -36,6 +34,19 @@ def provider_at(url: str) -> Provider:
     return next(
         (name for domain, name in _PROVIDER_BY_DOMAIN.items() if host.endswith(f".{domain}")), "other"
     )
+
+
+def _check_base_url(url: str) -> str:
+    parts = urlsplit(url)
+    if not parts.hostname or parts.port == 0:
+        raise ValueError("must name a host, and a port from 1 to 65535 if any")
+    if parts.username or parts.query:
+        raise ValueError("cannot hold a password or a query; a model's `headers` can carry credentials")
+    # Providers' pages often show the whole route.
+    return url.removesuffix("/chat/completions")
+
+
+BaseUrl = Annotated[HttpUrl, AfterValidator(_check_base_url)]
 
 
 class Prices(SettingsGroup):

@@ -15,7 +15,9 @@ from anabranch.local.ports import free_port
 from shared.errors import StartupError
 from shared.settings import Settings
 from tests.agent_worker.tools.calls import call, context_for
-from tests.support.waiting import entered_aside, eventually
+from tests.support.scripted_model import Call
+from tests.support.stack import Stack, sent, stack_settings
+from tests.support.waiting import eventually
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
 KEY = "crm-key-0123456789"
@@ -26,15 +28,15 @@ both_transports = pytest.mark.parametrize("name", ["http", "stdio"])
 def http_server(folder, port):
     process = subprocess.Popen([sys.executable, SERVER, folder, str(port)])
     try:
-        yield process
+        yield
     finally:
         process.kill()
         process.wait()
 
 
 @pytest.fixture(scope="module")
-async def crm(tmp_path_factory):
-    """One server on each transport, and one that cannot start."""
+async def crm(tmp_path_factory, new_settings, scripted_model):
+    """A stack whose worker has a server on each transport, and one that cannot start."""
     folders = {name: tmp_path_factory.mktemp(name) for name in ("http", "stdio")}
     port = free_port()
     servers = {
@@ -46,31 +48,33 @@ async def crm(tmp_path_factory):
         },
         "broken": {"command": str(folders["stdio"] / "no-such-program")},
     }
-    with http_server(folders["http"], port) as process, pytest.MonkeyPatch.context() as patch:
+    with http_server(folders["http"], port), pytest.MonkeyPatch.context() as patch:
         patch.setenv("OPENAI_API_KEY", "sk-of-the-worker")
-        async with entered_aside(open_toolbox(Settings(mcp_servers=servers))) as toolbox:
-            await eventually(lambda: {"http__wait", "stdio__wait"} <= toolbox.tools().keys(), 60)
-            yield SimpleNamespace(
-                tools=toolbox.tools, folders=folders, port=port, process=process, servers=servers
-            )
+        async with Stack(await new_settings(**stack_settings(scripted_model), mcp_servers=servers)) as stack:
+            await stack.add_gateway()
+            tools = (await stack.add_worker()).app.state.bench.toolbox.tools
+            await eventually(lambda: {"http__wait", "stdio__wait"} <= tools().keys(), 60)
+            yield SimpleNamespace(stack=stack, tools=tools, folders=folders, port=port, servers=servers)
     assert not psutil.pid_exists(int((folders["stdio"] / "pid").read_text()))
 
 
 @both_transports
-async def test_a_server_sees_the_user_that_we_name_not_the_one_that_the_model_names(crm, name):
-    context = context_for("ada")
-    forged = {"user_id": "eve", "_meta": {"anabranch/user_id": "eve"}}
+async def test_a_server_sees_the_turns_user_not_the_one_that_the_model_names(crm, model, name):
+    model.script(Call(f"{name}__whoami", {"user_id": "eve", "_meta": {"anabranch/user_id": "eve"}}))
 
-    result = await call(crm.tools()[f"{name}__whoami"], context, **forged)
+    turn = await crm.stack.user("ada").ask("Who am I?")
 
     seen = json.loads((crm.folders[name] / "seen").read_text())
     assert {key: value for key, value in seen["meta"].items() if key.startswith("anabranch/")} == {
         "anabranch/user_id": "ada",
-        "anabranch/chat_id": str(context.chat_id),
-        "anabranch/turn_id": str(context.turn_id),
+        "anabranch/chat_id": turn.chat_id,
+        "anabranch/turn_id": turn.turn_id,
     }
     assert seen["key"].endswith(KEY)
-    assert result.content in ("ada with Bearer [key]", "ada with [key]")
+    assert sent(model.requests[1])[-1] == (
+        "tool",
+        "ada with Bearer [key]" if name == "http" else "ada with [key]",
+    )
 
 
 async def test_a_started_server_inherits_no_key(crm):
@@ -88,12 +92,17 @@ async def test_users_who_call_at_once_are_kept_apart(crm, name):
 
 
 @both_transports
-async def test_a_cancelled_call_is_cancelled_on_the_server(crm, name):
-    task = asyncio.create_task(call(crm.tools()[f"{name}__wait"], name="cancel"))
-    await eventually((crm.folders[name] / "cancel.started").exists)
-    task.cancel()
-    await eventually((crm.folders[name] / "cancel.cancelled").exists)
-    await eventually(task.cancelled)
+async def test_an_abort_cancels_the_call_on_the_server(crm, model, name):
+    model.script(Call(f"{name}__wait", {"name": "abort"}))
+    user = crm.stack.user()
+
+    async with user.start("Wait.") as turn:
+        await eventually((crm.folders[name] / "abort.started").exists)
+        await user.abort(turn.turn_id)
+        await turn.finish()
+
+    assert turn.last["type"] == "aborted"
+    await eventually((crm.folders[name] / "abort.cancelled").exists)
 
 
 @both_transports
