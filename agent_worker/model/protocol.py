@@ -41,7 +41,7 @@ class Reply:
     billable: bool = False
     usage: Usage | None = None
     finish_reason: str | None = None
-    # Set once the stream has ended well. Ids are unique within a chat.
+    # Set once the stream has ended well. Ids differ from one another and from those in the request.
     tool_calls: list[ToolCall] = field(default_factory=list)
     # By call id, why a call must not be run: its arguments were cut short, or are no JSON object.
     broken_calls: dict[str, str] = field(default_factory=dict)
