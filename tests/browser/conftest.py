@@ -1,14 +1,12 @@
 """Chromium, signed in as a new user, on services that run as processes."""
 
 import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from playwright.async_api import async_playwright
 
 from tests.browser.page import PATIENCE_MS, Console, find_chromium
+from tests.browser.tasks import web_task
 from tests.support.processes import Cluster
 from tests.support.stack import stack_settings
 
@@ -24,7 +22,7 @@ prices = { prompt = 1000, completion = 2000 }
 async def browser():
     if not (chromium := find_chromium()):
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("Chromium is not on the PATH")
-    subprocess.run([sys.executable, Path(__file__).parents[2] / "web/tasks.py", "console"], check=True)  # noqa: ASYNC221
+    await web_task("console")
     async with async_playwright() as playwright:
         yield await playwright.chromium.launch(executable_path=chromium)
 

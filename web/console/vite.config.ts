@@ -11,6 +11,7 @@ export default defineConfig({
     // The page's policy allows no data: address.
     assetsInlineLimit: 0,
     chunkSizeWarningLimit: 600,
+    rolldownOptions: { checks: { bundlerTimings: false } },
     license: { fileName: "licenses.md" },
   },
   server: { proxy: { "/v1": process.env.ANABRANCH_URL ?? "http://127.0.0.1:8000" } },

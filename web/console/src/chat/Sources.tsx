@@ -2,7 +2,7 @@ import type { Source } from "anabranch-client";
 import { createContext, type ReactNode, use, useMemo, useState } from "react";
 import { safeAddress } from "../lib/links.ts";
 import { CitationContext } from "../markdown/Citation.tsx";
-import { NoteText } from "../notes/NoteText.tsx";
+import { Excerpt, NoteText } from "../notes/NoteText.tsx";
 import { Dialog } from "../ui/Dialog.tsx";
 import { Icon } from "../ui/Icon.tsx";
 
@@ -56,8 +56,8 @@ function Passages({ sources, onClose }: { sources: Source[]; onClose: () => void
   return (
     <Dialog title={path ?? title} detail={detail} onClose={onClose}>
       {[...new Set(sources.map((source) => source.snippet))].map((snippet) => (
-        <blockquote key={snippet} className="passage" dir="auto">
-          {snippet}
+        <blockquote key={snippet} className="passage">
+          <Excerpt path={path ?? ""} text={snippet} />
         </blockquote>
       ))}
       {address && (

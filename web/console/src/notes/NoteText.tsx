@@ -15,12 +15,19 @@ export function NoteText({ path }: { path: string }) {
   return (
     <>
       {note.error && <Notice problem>{note.error}</Notice>}
-      {/\.(md|markdown|docx|html?)$/i.test(path) ? (
-        <Markdown text={text.replace(/^---\n.*?\n---\n/s, "")} />
-      ) : (
-        <pre className="note-text">{text}</pre>
-      )}
+      <Excerpt path={path} text={text} />
       {text !== note.text && <Notice>This is the start of the note. Search covers all of it.</Notice>}
     </>
+  );
+}
+
+/** Some of a note's text. The indexer turns Word and HTML files into Markdown. */
+export function Excerpt({ path, text }: { path: string; text: string }) {
+  if (/\.(md|markdown|docx|html?)$/i.test(path))
+    return <Markdown text={text.replace(/^---\n.*?\n---\n/s, "")} />;
+  return (
+    <p className="note-text" dir="auto">
+      {text}
+    </p>
   );
 }

@@ -2,6 +2,7 @@ import { type Page, withQuery } from "../lib/api.ts";
 import { useGet } from "../lib/load.ts";
 import { noteChanges, useValue } from "../lib/value.ts";
 import { Notice } from "../ui/Notice.tsx";
+import { Excerpt } from "./NoteText.tsx";
 
 interface Hit {
   id: string;
@@ -34,7 +35,9 @@ export function SearchResults({ query, tag, onOpen }: Props) {
               </button>
               <span className="muted">score {hit.score.toFixed(2)}</span>
             </header>
-            <p dir="auto">{hit.text}</p>
+            <blockquote>
+              <Excerpt path={hit.path} text={hit.text} />
+            </blockquote>
           </li>
         ))}
       </ol>

@@ -5,7 +5,14 @@ export function Notice({ problem = false, children }: { problem?: boolean; child
   return (
     <div className={problem ? "notice problem" : "notice"} role={problem ? "alert" : "status"}>
       <Icon name={problem ? "alert" : "info"} />
-      <div>{children}</div>
+      <div>{typeof children === "string" ? withCode(children) : children}</div>
     </div>
   );
+}
+
+/** The gateway's messages put commands and settings between backticks. */
+function withCode(text: string): ReactNode {
+  const pieces = text.split(/`([^`]+)`/);
+  // biome-ignore lint/suspicious/noArrayIndexKey: a piece of text is known by its place
+  return pieces.map((piece, place) => (place % 2 ? <code key={place}>{piece}</code> : piece));
 }
