@@ -12,20 +12,23 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from anabranch import terminal
-from anabranch.client.api import Api, Refused
+from anabranch.client.api import Api, Json, Refused
 from anabranch.client.note_folder import NoteFolder
 from anabranch.errors import CommandError
 from shared.notes.paths import COMMON_FOLDER
 
 _STALL_SECONDS = 600
+_EMBEDDER_SECONDS = 2
 _POLL_SECONDS = 0.2
 
 
 class StillIndexing(CommandError):
-    def __init__(self, pending: int) -> None:
+    def __init__(self, index: Json) -> None:
+        pending = terminal.counted(index["pending"], "note")
         super().__init__(
-            f"The index still has {terminal.counted(pending, 'note')} to go. They are stored, and the "
-            "indexer goes on by itself; if it is stuck, its log says why."
+            f"Only keywords find {pending} until the embedder works. {index['embedder_error']}"
+            if _only_the_embedder_is_missing(index)
+            else f"The indexer still has {pending} to go, and goes on by itself. If it is stuck, see its log."
         )
 
 
@@ -73,21 +76,12 @@ class NoteSync:
 
     def wait_for_index(self, total_seconds: float = math.inf) -> None:
         """Wait while the index makes progress, then note the files that it could not read."""
-        with _progress_bar() as bar:
-            task = bar.add_task("Indexing", total=None)
-            last_seen, deadline, most = None, 0.0, 0
-            end = time.monotonic() + total_seconds
-            while (index := self._api.call("GET", "/v1/index"))["pending"]:
-                if index != last_seen:
-                    last_seen, deadline = index, min(end, time.monotonic() + _STALL_SECONDS)
-                if time.monotonic() > deadline:
-                    raise StillIndexing(index["pending"])
-                most = max(most, index["pending"])
-                bar.update(task, total=most, completed=most - index["pending"])
-                time.sleep(_POLL_SECONDS)
+        index = self._watch_index(time.monotonic() + total_seconds)
         for note in self._api.items("/v1/notes"):
             if note["status"] == "failed" and note["path"] in self._folder.files:
                 self.problems.setdefault(note["path"], note["error"])
+        if index["pending"]:
+            raise StillIndexing(index)
 
     def report(self) -> None:
         terminal.show(f"Notes: {', '.join(f'{count} {what}' for what, count in self._counts.items())}.")
@@ -97,6 +91,21 @@ class NoteSync:
             terminal.warn(f"{terminal.counted(len(self.problems), 'problem')}:")
         for path, cause in sorted(self.problems.items()):
             terminal.warn(f"  {path}: {cause}")
+
+    def _watch_index(self, end: float) -> Json:
+        with _progress_bar() as bar:
+            task = bar.add_task("Indexing", total=None)
+            last_seen, deadline, most = None, 0.0, 0
+            while (index := self._api.call("GET", "/v1/index"))["pending"]:
+                if index != last_seen:
+                    patience = _EMBEDDER_SECONDS if _only_the_embedder_is_missing(index) else _STALL_SECONDS
+                    last_seen, deadline = index, min(end, time.monotonic() + patience)
+                if time.monotonic() > deadline:
+                    break
+                most = max(most, index["pending"])
+                bar.update(task, total=most, completed=most - index["pending"])
+                time.sleep(_POLL_SECONDS)
+        return index
 
     def _upload_if_changed(self, path: str, file: Path) -> bool:
         with file.open("rb") as content:
@@ -108,6 +117,10 @@ class NoteSync:
             content.seek(0)
             self._api.call("PUT", _note_url(path), content=content)
         return True
+
+
+def _only_the_embedder_is_missing(index: Json) -> bool:
+    return bool(index["embedder_error"]) and index["keywords_only"] == index["pending"]
 
 
 def _note_url(path: str) -> str:

@@ -80,7 +80,7 @@ class Command(subprocess.Popen):
 
     async def prints(self, text, seconds=30):
         await eventually(lambda: self.poll() is not None or text in self.output, seconds)
-        assert text in self.output
+        assert text in self.output, self.output
 
     async def ended(self):
         await eventually(lambda: self.poll() is not None, 60)
