@@ -29,6 +29,9 @@ log = structlog.get_logger()
 _TIMEOUT = httpx2.Timeout(None, connect=10)
 # How long the end of a body may trail `[DONE]`. Only a body that has ended leaves its connection for reuse.
 _TRAILING_SECONDS = 0.1
+# A connection that is lost this soon, with no reply begun, was dead before the request.
+_STALE_SECONDS = 1
+_STALE_CONNECTIONS = 2
 _BROKEN = (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, HttpProcessingError, OSError)
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
 
@@ -134,14 +137,7 @@ class RemoteModel:
         reply.billable = True
         try:
             async with asyncio.timeout(self._silence_seconds):
-                return await self._client.post(
-                    "/chat/completions",
-                    cast_to=httpx2.Response,
-                    content=body,
-                    options=self._options,
-                    stream=True,
-                    stream_cls=openai.AsyncStream[Any],  # type: ignore[return-value]
-                )
+                return await self._post_on_a_live_connection(body)
         except TimeoutError:
             raise failures.silent(self._silence_seconds) from None
         except Complaint as complaint:
@@ -150,6 +146,27 @@ class RemoteModel:
         except _BROKEN as error:
             reply.billable = not _never_sent(error)
             raise failures.interrupted() if reply.billable else failures.unreachable() from error
+
+    async def _post_on_a_live_connection(self, body: bytes) -> httpx2.Response:
+        # A kept connection may be closing just as we take it: llama-server closes each after its stream.
+        for _ in range(_STALE_CONNECTIONS):
+            sent_at = time.monotonic()
+            try:
+                return await self._post(body)
+            except _BROKEN as error:
+                if _never_sent(error) or time.monotonic() - sent_at > _STALE_SECONDS:
+                    raise
+        return await self._post(body)
+
+    async def _post(self, body: bytes) -> httpx2.Response:
+        return await self._client.post(
+            "/chat/completions",
+            cast_to=httpx2.Response,
+            content=body,
+            options=self._options,
+            stream=True,
+            stream_cls=openai.AsyncStream[Any],  # type: ignore[return-value]
+        )
 
     def _learn_from(self, complaint: Complaint, rules: Rules) -> ModelError | None:
         rule = rule_refused(rules, self.settings, complaint.message)

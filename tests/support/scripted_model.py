@@ -51,7 +51,11 @@ class Finish:
 
 
 class Break:
-    """Drop the connection."""
+    """Drop the connection, after the headers."""
+
+
+class Stale:
+    """Drop the connection with no reply begun, like a server that was already closing it."""
 
 
 class End:
@@ -131,7 +135,9 @@ class _Playback:
     async def play(self, steps):
         for step in steps:
             match step:
-                case Break():
+                case Break() | Stale():
+                    if isinstance(step, Break):
+                        await self.write(b": about to break\n\n")
                     self.request.transport.close()
                     return self.response
                 case End():

@@ -13,7 +13,7 @@ from anabranch.local.ports import free_port
 from shared.messages import ToolCall
 from shared.settings import Settings
 from tests.agent_worker.model.shapes import DONE, HI, STOP, event
-from tests.support.scripted_model import Break, Call, End, Raw, Refuse, ScriptedModel, Think
+from tests.support.scripted_model import Break, Call, End, Raw, Refuse, ScriptedModel, Stale, Think
 from tests.support.waiting import eventually
 
 KEY = "sk-0123456789abcdef"
@@ -67,6 +67,20 @@ async def test_a_finished_stream_leaves_its_connection_for_the_next(server, mode
     for _ in range(3):
         await ask(model)
     assert len({request.port for request in server.requests}) == 1
+
+
+async def test_a_request_that_meets_a_closing_connection_is_sent_on_another(server, model):
+    server.script("first", Stale(), "second", *[Stale()] * 3)
+    assert [(await ask(model))[0] for _ in range(2)] == [["first"], ["second"]]
+    assert (await ask(model))[2].code == "model_interrupted"
+
+
+async def test_a_request_that_the_provider_had_taken_is_not_sent_again(server, model):
+    server.script(Break(), [1.05, Stale()])
+    for _ in range(2):
+        _, reply, error = await ask(model)
+        assert (error.code, reply.billable) == ("model_interrupted", True)
+    assert len(server.requests) == 2
 
 
 async def test_no_cap_on_connections_holds_a_stream_back(server, model):
