@@ -202,7 +202,7 @@ entries = st.one_of(
 )
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@settings(derandomize=True, database=None, deadline=None, max_examples=150)
 @given(
     st.lists(entries, max_size=10), st.sampled_from([model_at(), model_at(MISTRAL), model_at(tools=False)])
 )

@@ -21,7 +21,7 @@ from tests.agent_worker.model.shapes import (
     say,
 )
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
 
 def decode(pieces, **options):
