@@ -11,6 +11,10 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from gateway.chats.access import ChatRow
 from gateway.chats.keys import stored_key
 from gateway.dialects.bodies import SentMessage
+from shared.errors import TooLarge
+
+# They go in with the turn, in one transaction that has a deadline and holds the user's lock.
+_MAX_MESSAGES = 10_000
 
 _INSERT = text("""
     WITH numbered AS MATERIALIZED (
@@ -37,6 +41,9 @@ class Said:
 
 def storable(messages: Sequence[SentMessage]) -> list[Said]:
     """User and assistant text only, and as the tree has it: one answer at most, and only below a question."""
+    if len(messages) > _MAX_MESSAGES:
+        advice = "Send only the newest."
+        raise TooLarge("too_large", f"A chat may start from at most {_MAX_MESSAGES:,} messages. {advice}")
     spoken = (
         Said(message.role, content, stored_key(message.id) if message.id else None)
         for message in messages

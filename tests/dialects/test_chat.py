@@ -288,6 +288,7 @@ async def test_a_refusal_for_a_limit_is_a_200_to_a_hook_and_stores_nothing(new_s
     for messages in ([large], [large, HI], [HI, large], [HI, half, half, HI]):
         bubble = await hook_send(user, *messages)
         assert bubble.metadata["error"]["code"] == "too_large" and "at most 100 bytes" in bubble.text
+    assert "at most 10,000 messages" in (await hook_send(user, *[half] * 10_001, HI)).text
     assert (await user.get("/v1/chats"))["items"] == []
 
     chat_id = (await hook_send(user, HI)).metadata["chat_id"]

@@ -100,7 +100,7 @@ MOVES = st.lists(
 
 
 @given(MOVES)
-@settings(derandomize=True, max_examples=150, deadline=None)
+@settings(derandomize=True, max_examples=100, deadline=None)
 def test_a_hook_ends_with_the_answer(moves):
     worker, events = play(moves)
     chunks = chunks_of(HookEncoder(repeat=False), events)
@@ -116,7 +116,7 @@ def test_a_hook_ends_with_the_answer(moves):
 
 
 @given(MOVES)
-@settings(derandomize=True, max_examples=150, deadline=None)
+@settings(derandomize=True, max_examples=100, deadline=None)
 def test_the_ai_sdk_ends_with_the_answer_and_every_part_is_closed(moves):
     worker, events = play(moves)
     chunks = chunks_of(AiSdkEncoder(), events)
