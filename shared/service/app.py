@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 from typing import Any
 
+import structlog
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -17,6 +18,8 @@ from shared import metrics
 from shared.errors import NotFound, Refusal, Unauthorized, Unavailable
 from shared.service.requests import RequestLog, render_error
 from shared.settings import Settings
+
+log = structlog.get_logger()
 
 Hook = Callable[[], Awaitable[None]]
 
@@ -79,5 +82,9 @@ async def _state(check: Hook) -> str:
     try:
         await check()
     except Unavailable:
+        return "down"
+    except Exception:
+        # Such as a password that was changed, which is no outage but leaves the store as useless.
+        log.exception("check_failed", check=check.__qualname__)
         return "down"
     return "ok"
