@@ -53,8 +53,11 @@ class Prices(SettingsGroup):
     """For a million tokens, in the operator's currency."""
 
     prompt: float = Field(ge=0)
+    """Tokens sent to the model."""
     completion: float = Field(ge=0)
+    """Tokens that it writes, reasoning included."""
     cached: float | None = Field(None, ge=0)
+    """Prompt tokens that the provider had cached. By default they cost as much as the rest."""
 
 
 class ModelSettings(SettingsGroup):
