@@ -1,0 +1,30 @@
+# Postgres, Redis and Qdrant are yours to bring. The secret `anabranch` names them: see docs/operating.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: anabranch
+
+images:
+  # Where you pushed the image of deploy/Dockerfile.
+  - name: anabranch
+    newName: registry.example.com/anabranch
+    newTag: 0.1.0
+
+resources: [migrate.yaml, gateway.yaml, worker.yaml, indexer.yaml]
+
+# Its name holds a hash of the file, so a change restarts the pods.
+configMapGenerator:
+  - name: settings
+    files: [anabranch.toml]
+
+labels:
+  - pairs:
+      app.kubernetes.io/name: anabranch
+    includeSelectors: true
+
+patches:
+  - path: every-pod.yaml
+    target:
+      kind: Deployment|Job
+  - path: every-service.yaml
+    target:
+      kind: Deployment
