@@ -1,5 +1,6 @@
 """All that the commands print. Results go to stdout and remarks to stderr, so that results can be piped."""
 
+import os
 import re
 import shlex
 import signal
@@ -37,7 +38,12 @@ def own_command() -> str:
 
 
 def show(text: str = "", *, end: str = "\n") -> None:
-    typer.echo(plain(text) + end, nl=False)
+    try:
+        typer.echo(plain(text) + end, nl=False)
+    except BrokenPipeError:
+        # Or Python would flush into the closed pipe again as it exits, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
 
 
 def remark(text: str = "", *, end: str = "\n") -> None:
