@@ -38,7 +38,8 @@ def create_app(settings: Settings) -> Service:
             Redis.from_pool(connection_pool(settings.redis_url, 1, socket_timeout=None)) as flush_redis,
         ):
             publisher = Publisher(LogWriter(flush_redis, settings.replay_seconds))
-            supervisor = Supervisor(Workbench(backends, publisher, models, toolbox, http))
+            app.state.bench = Workbench(backends, publisher, models, toolbox, http)
+            supervisor = Supervisor(app.state.bench)
 
             async def purge() -> None:
                 await purge_bin(backends.db, settings.bin_days)

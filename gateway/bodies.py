@@ -48,12 +48,12 @@ class JsonRequest(Request):
         self.scope["headers"] = [*others, (b"content-type", b"application/json")]
         self._body = await read_body(self, limits.max_body_bytes, "a JSON body (ANABRANCH_MAX_BODY_BYTES)")
         if len(self._body) > _PARSED_ON_THE_LOOP_BYTES:
-            self._json = await asyncio.to_thread(_parse, self._body, limits)
+            self._json = await asyncio.to_thread(parse_json, self._body, limits)
         else:
-            self._json = _parse(self._body, limits) if self._body else None
+            self._json = parse_json(self._body, limits) if self._body else None
 
 
-def _parse(body: bytes, limits: Limits) -> Any:
+def parse_json(body: bytes, limits: Limits) -> Any:
     _check_structure(body, limits)
     if _SUSPECT_ESCAPE.search(body):
         body = _UNSTORABLE_ESCAPE.sub(lambda match: match[1] or rb"\ufffd", body)

@@ -57,9 +57,17 @@ def new_settings(servers, new_database):
     return new_settings
 
 
+async def drop_database(servers, settings):
+    """While its files are still in the page cache. Deleting them all at the end would take far longer."""
+    admin = await asyncpg.connect(servers.postgres_url)
+    await admin.execute(f"DROP DATABASE {urlsplit(settings.database_url).path[1:]} WITH (FORCE)")
+    await admin.close()
+
+
 @pytest.fixture
-async def settings(new_settings):
-    return await new_settings()
+async def settings(servers, new_settings):
+    yield (settings := await new_settings())
+    await drop_database(servers, settings)
 
 
 @pytest.fixture
@@ -97,12 +105,13 @@ def stack(shared_stack, model):
 
 
 @pytest.fixture
-async def new_stack(new_settings, model):
+async def new_stack(servers, new_settings, model):
     """Makes a stack of the test's own: `await new_stack(gateways=2, workers=0, lease_seconds=1)`."""
     async with AsyncExitStack() as stacks:
 
         async def new_stack(gateways=1, workers=1, **overrides):
             settings = await new_settings(**stack_settings(model) | overrides)
+            stacks.push_async_callback(drop_database, servers, settings)
             stack = await stacks.enter_async_context(Stack(settings))
             for _ in range(gateways):
                 await stack.add_gateway()

@@ -20,6 +20,7 @@ log = structlog.get_logger()
 # Shares of the budget. Together they leave half of it free, so a summary lasts for many turns.
 _SUMMARY_SHARE = 0.2
 _RECENT_SHARE = 0.3
+_LONGEST_SUMMARY_TOKENS = 2000
 # A long history that was never summarised, such as an imported one, costs at most this many calls.
 MAX_SUMMARY_CALLS = 8
 _LEAST_RESULT_TOKENS = 16
@@ -54,7 +55,7 @@ class Memory:
         older = self._due_for_summary()
         if not older:
             return
-        summary, limit = self.history.summary, int(self.budget * _SUMMARY_SHARE)
+        summary, limit = self.history.summary, self._summary_tokens()
         try:
             for piece in self._pieces(older):
                 call = ModelCall("summary", round_, summary_request(summary, piece, limit))
@@ -74,6 +75,9 @@ class Memory:
         report = MemoryCompacted(sum(len(each.entries) for each in older), before, self.used())
         yield Summarised(summary, older[-1].last_message, report)
 
+    def _summary_tokens(self) -> int:
+        return min(int(self.budget * _SUMMARY_SHARE), _LONGEST_SUMMARY_TOKENS)
+
     def _past_tokens(self) -> int:
         return count_tokens(recap(self.history.summary)) + sum(each.tokens for each in self.history.past)
 
@@ -84,17 +88,17 @@ class Memory:
         untrimmable = count_tokens(entry for entry in current if entry.role != "tool")
         if self._past_tokens() <= min(self.budget // 2, self.budget - untrimmable):
             return []
-        room = self.budget * (1 - _SUMMARY_SHARE) - count_tokens([*recap(" "), *current])
+        room = self.budget - self._summary_tokens() - count_tokens([*recap(" "), *current])
         # The newest exchange stays whole if it fits at all.
         allowed = min(room, max(self.budget * _RECENT_SHARE, past[-1].tokens))
         return past[: len(past) - len(_newest_within(past, allowed))]
 
     def _pieces(self, older: list[Exchange]) -> list[str]:
         """The exchanges as text, in pieces that each fit one request beside the summary so far."""
-        needed = 2 * sum(each.tokens for each in older) // MAX_SUMMARY_CALLS
+        needed = 2 * sum(min(each.tokens, self.budget) for each in older) // MAX_SUMMARY_CALLS
         size = min(max(self.budget, needed), budget_for(self._model.settings, None))
         size = max(
-            size // 2, int(size * (1 - _SUMMARY_SHARE)) - count_tokens(summary_request("", "", 0).messages)
+            size // 2, size - self._summary_tokens() - count_tokens(summary_request(" ", "", 0).messages)
         )
         pieces: list[list[str]] = []
         room = 0

@@ -6,12 +6,8 @@ import json
 import pytest
 
 from tests.support.scripted_model import Break, Call, End, Refuse, Think
+from tests.support.stack import sent
 from tests.support.waiting import eventually
-
-
-def sent(request):
-    """What the model was given, less the system message."""
-    return [(each["role"], each["content"]) for each in request.body["messages"][1:]]
 
 
 async def test_an_answer_streams_and_is_stored(user, model):

@@ -28,6 +28,11 @@ def stack_settings(model):
     }
 
 
+def sent(request):
+    """What the model was given in a request, less the system message."""
+    return [(each["role"], each["content"]) for each in request.body["messages"][1:]]
+
+
 @dataclass
 class Running:
     app: Service
@@ -66,6 +71,12 @@ class Stack:
     async def add_worker(self, **changes):
         self.workers.append(await self.add(agent_worker.app.create_app, **changes))
         return self.workers[-1]
+
+    def offer(self, *tools):
+        """Give the workers tools of the test's own."""
+        for worker in self.workers:
+            toolbox = worker.app.state.bench.toolbox
+            toolbox.tools = (toolbox.tools() | {each.name: each for each in tools}).copy
 
     async def add(self, create_app, port=0, **changes):
         app = create_app(self.settings.model_copy(update=changes))
