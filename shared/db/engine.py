@@ -91,7 +91,8 @@ def to_json_or_null(value: object) -> str | None:
 
 def from_row(row: AnyRow, shape: type[T]) -> T:
     """A row as a dataclass, with its JSON columns as their declared types."""
-    return msgspec.convert(row._asdict(), shape)
+    # SQLAlchemy's column names can be of a subclass of `str`, which msgspec refuses.
+    return msgspec.convert(dict(zip(map(str, row._fields), row, strict=True)), shape)
 
 
 def after_commit(conn: AsyncConnection, action: Callable[[], object]) -> None:
