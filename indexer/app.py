@@ -52,7 +52,7 @@ class Indexer(Service):
             embedder = _open_embedder(backends)
             stack.push_async_callback(embedder.close)
             catalog = Catalog(backends.db, store, model_identity(self.settings))
-            self._searcher = Searcher(backends.db, store, embedder, catalog)
+            self._searcher = Searcher(backends, store, embedder, catalog)
             self._pipeline = Pipeline(backends, store, embedder, catalog, name)
             await stack.enter_async_context(self._pipeline.running())
             self.needs = {"postgres": backends.check_postgres, "vector_store": self._pipeline.check_store}

@@ -14,7 +14,7 @@ from shared.notes.indexer_client import IndexerClient
 from shared.notes.paths import file_type, owners_seen_by, place_to_read, place_to_write
 from shared.notes.reading import IndexStatus, Note, NoteSummary, Revision
 from shared.notes.rebuild import rebuild_index
-from shared.notes.search import MAX_HITS, MAX_QUERY_LENGTH, Found, Search
+from shared.notes.search import MAX_HITS, MAX_QUERY_LENGTH, Found, Mode, Search
 from shared.notes.tasks import wake_indexer
 
 router = api_router("notes")
@@ -118,9 +118,10 @@ async def search_notes(
     q: Annotated[str, Query(min_length=1, max_length=MAX_QUERY_LENGTH)],
     tag: Tag = None,
     limit: Annotated[int, Query(ge=1, le=MAX_HITS)] = 10,
+    mode: Annotated[Mode, Query(description="`keywords` or `vectors` for one half alone.")] = "hybrid",
 ) -> Found:
     """The best chunks of your notes and the common ones."""
-    return await IndexerClient(gateway.settings, gateway.http).search(Search(user.id, q, limit, tag))
+    return await IndexerClient(gateway.settings, gateway.http).search(Search(user.id, q, limit, tag, mode))
 
 
 @router.get("/v1/index")

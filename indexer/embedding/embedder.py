@@ -23,7 +23,7 @@ class TextRefused(EmbedderError):
 @dataclass(frozen=True, slots=True)
 class QueryVector:
     vector: Vector
-    # From 0 to 1: how much of the query is in a language that the model can read, as far as can be told.
+    # From 0 to 1: how much of the query is in a script that the model knows, as far as can be told.
     understood: float = 1.0
 
 

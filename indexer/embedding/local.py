@@ -4,6 +4,8 @@ import asyncio
 import json
 import os
 import sys
+import unicodedata
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,7 @@ _DOWNLOAD_SECONDS = 3600
 _QUERY_SECONDS = 5
 _MAX_WINDOW = 512
 _IMPORT_NICENESS = 5
+_TOKENS_OF_A_KNOWN_SCRIPT = 1000
 
 
 class LocalEmbedder:
@@ -105,6 +108,7 @@ class OnnxModel:
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(int(min(window, _MAX_WINDOW)))
+        self._scripts = _known_scripts(self._tokenizer)
         self.embed("A model that cannot run should fail now.")
 
     def embed(self, text: str) -> Vector:
@@ -114,7 +118,8 @@ class OnnxModel:
         return unit(np.sum([len(part.ids) * self._run(part.ids) for part in parts], axis=0))
 
     def understood(self, text: str) -> float:
-        return 1.0
+        scripts = [_script(letter) for letter in text if letter.isalpha()]
+        return sum(script in self._scripts for script in scripts) / len(scripts) if scripts else 1
 
     def _run(self, ids: list[int]) -> Vector:
         tokens = np.array([ids], dtype=np.int64)
@@ -127,6 +132,17 @@ class OnnxModel:
         if output.ndim == 1:
             return unit(output)
         return unit(output[0] if self._pooling == "cls" else output.mean(axis=0))
+
+
+def _known_scripts(tokenizer: Tokenizer) -> set[str]:
+    """An English model's vocabulary has a few hundred stray Chinese or Cyrillic tokens, and no more."""
+    tokens = (tokenizer.decode([number])[-1:] for number in range(tokenizer.get_vocab_size()))
+    counts = Counter(_script(last) for last in tokens if last.isalpha())
+    return {script for script, count in counts.items() if count >= _TOKENS_OF_A_KNOWN_SCRIPT}
+
+
+def _script(letter: str) -> str:
+    return unicodedata.name(letter, "").partition(" ")[0]
 
 
 def _config(file: Path) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import io
 import re
+import zipfile
 
 import mammoth
 import pypdfium2
@@ -14,6 +15,8 @@ from shared.notes.paths import FileType
 
 _UNSEEN = ["title", "script", "style", "template", "svg"]
 _OFFICE_BEFORE_2007 = b"\xd0\xcf\x11\xe0"
+# What a DOCX may unpack to, for its text and beside it.
+_MARKUP_A_BYTE, _STYLE_BYTES = 8, 4 * 2**20
 _PDF_LOCKED = (pypdfium2.raw.FPDF_ERR_PASSWORD, pypdfium2.raw.FPDF_ERR_SECURITY)
 
 
@@ -21,7 +24,7 @@ def read_file(kind: FileType, file: bytes, max_text_bytes: int) -> str:
     if kind == "pdf":
         text = _read_pdf(file, max_text_bytes)
     else:
-        text = _to_markdown(_docx_as_html(file) if kind == "docx" else decode(file))
+        text = _to_markdown(_docx_as_html(file, max_text_bytes) if kind == "docx" else decode(file))
     if not re.search(r"\w", text):
         raise _unreadable("The file has no text. If it is a scan, run OCR on it and upload it again.")
     return checked_text(text, max_text_bytes)
@@ -46,9 +49,13 @@ def _read_pdf(file: bytes, max_text_bytes: int) -> str:
     return "\n\n".join(pages).strip()
 
 
-def _docx_as_html(file: bytes) -> str:
+def _docx_as_html(file: bytes, max_text_bytes: int) -> str:
     if file.startswith(_OFFICE_BEFORE_2007):
         raise _unreadable("The file is locked with a password, or is an old .doc. Save it as a plain .docx.")
+    with zipfile.ZipFile(io.BytesIO(file)) as archive:
+        markup = sum(part.file_size for part in archive.infolist() if part.filename.endswith(".xml"))
+    if markup > _MARKUP_A_BYTE * max_text_bytes + _STYLE_BYTES:
+        raise text_too_large(max_text_bytes)
     html: str = mammoth.convert_to_html(
         io.BytesIO(file),
         convert_image=mammoth.images.img_element(lambda _image: {}),

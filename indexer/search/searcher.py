@@ -2,21 +2,22 @@
 
 import asyncio
 from collections.abc import Awaitable
+from dataclasses import dataclass
 
 from sqlalchemy import text
 
 from indexer.catalog import Catalog
 from indexer.embedding.embedder import Embedder, EmbedderError, QueryVector
-from indexer.keywords import Keywords, query_keywords
-from indexer.search.fusion import fuse
+from indexer.keywords import Keywords, names_in, query_keywords, searchable
+from indexer.search.fusion import CANDIDATES, Evidence, fuse, is_weak
 from indexer.store.interface import Scope, Scores, VectorStore, label
-from shared.db.engine import AnyRow, Database
+from shared.backends import Backends
+from shared.db.engine import AnyRow
 from shared.errors import Unavailable
 from shared.notes.paths import owners_seen_by
 from shared.notes.search import Found, Hit, Search
 from shared.notes.tags import tag_key
 
-_CANDIDATES = 30
 _MOST_CANDIDATES = 2000
 
 _SERVED = text("""
@@ -25,44 +26,74 @@ _SERVED = text("""
 """)
 
 
+@dataclass(frozen=True, slots=True)
+class _Candidates:
+    rows: dict[int, AnyRow]
+    keywords: Scores
+    # None if vectors could not be asked.
+    vectors: Scores | None
+
+
 class Searcher:
-    def __init__(self, db: Database, store: VectorStore, embedder: Embedder, catalog: Catalog) -> None:
-        self._db = db
+    def __init__(self, backends: Backends, store: VectorStore, embedder: Embedder, catalog: Catalog) -> None:
+        self._db = backends.db
+        self._least_similarity = backends.settings.weak_similarity
         self._store = store
         self._embedder = embedder
         self._catalog = catalog
 
     async def search(self, search: Search) -> Found:
-        owners = owners_seen_by(search.user_id)
-        tag = tag_key(search.tag or "")
-        scope = Scope([label(owner) for owner in owners], label(tag) if tag else None)
-        terms = query_keywords(search.query)
         meaning = asyncio.create_task(self._meaning(search))
-        depth = max(_CANDIDATES, 2 * search.limit)
         try:
-            while True:
-                keywords, dense = await asyncio.gather(
-                    self._by_keywords(terms, scope, depth), self._by_meaning(meaning, scope, depth)
-                )
-                halves = [keywords, dense or {}]
-                rows = await self._served(owners, {point for half in halves for point in half})
-                served = [{point: score for point, score in half.items() if point in rows} for half in halves]
-                # Points of deleted chunks, or of an edition that does not serve yet, can crowd out the rest.
-                crowded = any(
-                    len(half) == depth and len(kept) < search.limit
-                    for half, kept in zip(halves, served, strict=True)
-                )
-                if not crowded or depth >= _MOST_CANDIDATES:
-                    break
-                depth *= 8
+            terms = query_keywords(search.query) if search.mode != "vectors" else {}
+            found = await self._candidates(search, terms, meaning)
             query = await meaning
         finally:
             meaning.cancel()
-        scores = fuse(served[0], served[1], query.understood if query else 0)
-        hits = sorted((_hit(rows[point], score) for point, score in scores.items()), key=_rank)
-        return Found(hits[: search.limit], "keywords" if dense is None else "hybrid", weak=not hits)
+        best = _best_by_keywords(found)
+        evidence = Evidence(
+            understood=query.understood if query else 0,
+            coverage=len(terms.keys() & query_keywords(best).keys()) / max(1, len(terms)),
+            has_name=bool(names_in(search.query) & names_in(best)),
+        )
+        scores = fuse(found.keywords, found.vectors or {}, evidence)
+        hits = [_hit(found.rows[point], score) for point, score in scores.items()]
+        hits.sort(key=lambda hit: (-hit.score, hit.id))
+        return Found(
+            items=hits[: search.limit],
+            mode="keywords" if found.vectors is None else search.mode,
+            weak=is_weak(found.vectors or {}, evidence, self._least_similarity),
+        )
+
+    async def _candidates(
+        self, search: Search, terms: Keywords, meaning: Awaitable[QueryVector | None]
+    ) -> _Candidates:
+        owners, tag = owners_seen_by(search.user_id), tag_key(search.tag or "")
+        scope = Scope([label(owner) for owner in owners], label(tag) if tag else None)
+        wanted = depth = max(CANDIDATES, search.limit)
+        while True:
+            keywords, vectors = await asyncio.gather(
+                self._by_keywords(terms, scope, depth), self._by_meaning(meaning, scope, depth)
+            )
+            if vectors is None and search.mode == "vectors":
+                raise Unavailable("The embedder")
+            async with self._db.connection() as conn:
+                values = {"ids": [*keywords, *(vectors or {})], "owners": owners}
+                rows = {row.id: row for row in await conn.execute(_SERVED, values)}
+            # Points of deleted chunks, or of an edition that does not serve yet, can crowd out the rest.
+            crowded = any(
+                len(half) == depth and len(half.keys() & rows.keys()) < wanted
+                for half in (keywords, vectors or {})
+            )
+            if not crowded or depth >= _MOST_CANDIDATES:
+                return _Candidates(
+                    rows, _kept(keywords, rows, wanted), vectors and _kept(vectors, rows, wanted)
+                )
+            depth = min(8 * depth, _MOST_CANDIDATES)
 
     async def _meaning(self, search: Search) -> QueryVector | None:
+        if search.mode == "keywords" or not search.query.strip():
+            return None
         try:
             return await self._embedder.query(search.query, search.user_id)
         except EmbedderError:
@@ -79,6 +110,8 @@ class Searcher:
         query, collection = await meaning, self._catalog.known.get("vector")
         if query is None or collection is None or collection.model != self._catalog.model:
             return None
+        if not collection.is_made:
+            return {}
         if collection.size != len(query.vector):
             return None
         try:
@@ -86,14 +119,18 @@ class Searcher:
         except Unavailable:
             return None
 
-    async def _served(self, owners: list[str], ids: set[int]) -> dict[int, AnyRow]:
-        async with self._db.connection() as conn:
-            return {row.id: row for row in await conn.execute(_SERVED, {"ids": list(ids), "owners": owners})}
+
+def _kept(scores: Scores, rows: dict[int, AnyRow], count: int) -> Scores:
+    return dict([(point, score) for point, score in scores.items() if point in rows][:count])
+
+
+def _best_by_keywords(found: _Candidates) -> str:
+    ranked = [
+        (-score, found.rows[point].path, found.rows[point].text) for point, score in found.keywords.items()
+    ]
+    _, path, chunk = min(ranked, default=(0, "", ""))
+    return searchable(path, [], chunk)
 
 
 def _hit(row: AnyRow, score: float) -> Hit:
-    return Hit(f"{row.path}#{row.position}", row.path, row.revision, row.text, round(score, 4))
-
-
-def _rank(hit: Hit) -> tuple[float, str]:
-    return -hit.score, hit.id
+    return Hit(f"{row.path}#{row.position}", row.path, row.revision, row.text, round(score, 5))

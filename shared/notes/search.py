@@ -6,6 +6,8 @@ from typing import Literal
 MAX_QUERY_LENGTH = 2000
 MAX_HITS = 100
 
+Mode = Literal["hybrid", "keywords", "vectors"]
+
 
 @dataclass(slots=True)
 class Search:
@@ -13,6 +15,7 @@ class Search:
     query: str
     limit: int
     tag: str | None = None
+    mode: Mode = "hybrid"
 
 
 @dataclass(slots=True)
@@ -28,7 +31,7 @@ class Hit:
 @dataclass(slots=True)
 class Found:
     items: list[Hit]
-    # `keywords` while the embedder is loading or down.
-    mode: Literal["hybrid", "keywords"]
+    # As asked, but `keywords` while the embedder is loading or down.
+    mode: Mode
     weak: bool
     next_cursor: None = None

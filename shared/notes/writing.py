@@ -17,8 +17,10 @@ from shared.notes.reading import Author
 from shared.notes.tags import tag_key
 from shared.notes.tasks import reindex, unindex
 
+# Setting the key instead would take a stronger lock, which deadlocks with the foreign key's checks.
 _LOCK_OWNER = text("""
-    INSERT INTO note_owners (owner) VALUES (:owner) ON CONFLICT (owner) DO UPDATE SET owner = excluded.owner
+    INSERT INTO note_owners AS old (owner) VALUES (:owner)
+    ON CONFLICT (owner) DO UPDATE SET stored_bytes = old.stored_bytes
 """)
 _CHARGE = text("""
     UPDATE note_owners SET stored_bytes = stored_bytes + :bytes WHERE owner = :owner RETURNING stored_bytes

@@ -33,6 +33,8 @@ class NoteSettings(SettingsGroup):
     """Put before each chunk, likewise."""
     chunk_tokens: Annotated[int, Field(ge=32, le=2048)] = 256
     """The size of a chunk, at four ASCII characters or one Chinese character to a token."""
+    weak_similarity: Annotated[float, Field(ge=0, le=1)] = 0.35
+    """Matches are called weak below this cosine, unless their keywords fit. It depends on the model."""
     stale_chunk_seconds: PositiveFloat = 30
     """How long an edited note's old chunks serve while the new ones wait for the embedder."""
 
