@@ -1,0 +1,241 @@
+"""Whatever happens on the way, the index ends as a clean run leaves it."""
+
+import asyncio
+import json
+import random
+import shutil
+
+import psutil
+import pytest
+from qdrant_client import AsyncQdrantClient
+
+import indexer.app
+from indexer.store.embedded import EmbeddedStore
+from indexer.store.interface import Point
+from shared.errors import StartupError
+from shared.settings import Settings
+from tests.notes.helpers import add_indexer, found, indexed, no_tasks, put, settled, url_of
+from tests.notes.samples import pdf
+from tests.support.processes import Cluster
+from tests.support.stack import stack_settings
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.filterwarnings("ignore:Payload indexes have no effect", "ignore:Local mode performs")
+
+FRUITS = ["apple", "quince", "medlar", "fig", "plum", "sloe", "lime"]
+NOTES = {
+    f"{number}.md": "".join(f"# Part {part}\n{FRUITS[number * part % 7]} {number}\n" for part in range(3))
+    for number in range(8)
+}
+
+
+async def view(user):
+    """Every chunk, with its scores for a few queries."""
+    index = await settled(user)
+    searches = [await user.get("/v1/search", q=query, limit=100) for query in ("quince 3", "fig", "part 2")]
+    assert {each["mode"] for each in searches} == {"hybrid"}
+    return index, [{hit["id"]: (hit["text"], hit["score"]) for hit in each["items"]} for each in searches]
+
+
+@pytest.fixture(scope="module")
+async def clean(shared_stack, embeddings_server):
+    embeddings_server.clear()
+    user = shared_stack.user()
+    assert (await indexed(user, NOTES))["chunks"] == 24
+    return await view(user)
+
+
+async def collections(sql):
+    return {row["kind"]: row["name"] for row in await sql.fetch("SELECT * FROM note_collections")}
+
+
+async def refilled(sql, old_names):
+    async def is_audited():
+        rows = await sql.fetch("SELECT * FROM note_collections")
+        return all(row["audited_at"] and row["name"] not in old_names for row in rows)
+
+    await eventually(is_audited)
+    await no_tasks(sql)
+
+
+async def assert_store_matches(stack, store=None):
+    """The store holds the chunks' points, and nothing else. An embedded one must not be in use."""
+    store = store or EmbeddedStore(stack.settings.data_dir / "vectors")
+    chunk_ids = [row["id"] for row in await stack.sql.fetch("SELECT id FROM note_chunks ORDER BY id")]
+    names = (await collections(stack.sql)).values()
+    assert await store.names() == sorted(names)
+    for name in names:
+        assert await store.holds(name) and await store.ids(name, 0, 10_000) == chunk_ids
+    await store.close()
+
+
+async def race(user, seed):
+    """Edit, delete and rebuild at once, and end with `NOTES`."""
+
+    async def churn(path, chance):
+        for step in range(2):
+            await put(
+                user, path, "".join(f"# Draft {part}\nfig {step}\n" for part in range(chance.randrange(6)))
+            )
+            if chance.random() < 0.4:
+                await user.request("DELETE", url_of(path), params={"purge": chance.random() < 0.5})
+            if chance.random() < 0.1:
+                await user.post("/v1/index/rebuild")
+
+    await asyncio.gather(*(churn(path, random.Random(f"{seed}{path}{n}")) for path in NOTES for n in (0, 1)))
+    for text in ("fig", "plum", "sloe"):
+        await put(user, "gone.pdf", pdf(text))
+    await user.delete("/v1/notes/gone.pdf")
+    await indexed(user, NOTES)
+
+
+async def test_racing_edits_then_a_wiped_store_then_another_model(new_notes_stack, embeddings, clean, capsys):
+    stack = await new_notes_stack()
+    running, user = await add_indexer(stack), stack.user()
+    await race(user, seed=1)
+    assert await view(user) == clean
+
+    embeddings.requests.clear()
+    names = await collections(stack.sql)
+    shutil.rmtree(stack.settings.data_dir / "vectors")
+    await refilled(stack.sql, names.values())
+    assert embeddings.texts == []
+    assert await view(user) == clean
+
+    await running.stop()
+    names = await collections(stack.sql)
+    embeddings.clear()
+    embeddings.size = 128
+    running = await add_indexer(stack, embedding_model="another")
+    await refilled(stack.sql, [names["vector"]])
+    assert len(embeddings.texts) == 24
+    assert (await view(user))[0] == clean[0]
+    await running.stop()
+    await assert_store_matches(stack)
+    assert "step_failed" not in "".join(capsys.readouterr())
+
+
+async def test_sigkill_in_mid_import_and_a_wiped_redis(new_notes_stack, embeddings, model, clean, tmp_path):
+    stack = await new_notes_stack()
+    user = stack.user()
+    settings = stack_settings(model) | embeddings.settings | {"lease_seconds": 1, "data_dir": tmp_path}
+    settings |= {name: getattr(stack.settings, name) for name in ("database_url", "redis_url", "indexer_url")}
+    async with Cluster(tmp_path, **settings) as cluster:
+        (process,) = await cluster.start("indexer")
+        await indexed(user, dict(list(NOTES.items())[:4]))
+        await put(user, "0.md", "A gated draft, which is a secret.", tag="secret")
+        await eventually(lambda: "gated" in embeddings.texts[-1])
+        await found(user, "a secret query")
+        for path, text in reversed(NOTES.items()):
+            await put(user, path, text)
+        children = psutil.Process(process.pid).children()
+        await process.kill()
+        await eventually(lambda: not any(map(is_running, children)))
+        embeddings.gate.release()
+
+        await put(user, "7.md", "Its job is lost.")
+        await put(user, "7.md", NOTES["7.md"])
+        await stack.redis.flushdb()
+        await process.start()
+        assert await view(user) == clean
+        await no_tasks(stack.sql)
+        assert await process.stop() == 0
+    await assert_store_matches(stack)
+    log = process.log.read_text()
+    assert all(json.loads(line)["level"] != "error" for line in log.splitlines())
+    assert not [word for word in ("secret", ".md", "quince", "sk-", "internal-token") if word in log]
+
+
+def is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+async def test_a_user_is_erased_while_the_indexer_is_down_and_a_store_is_stale(
+    new_notes_stack, clean, monkeypatch
+):
+    monkeypatch.setattr("indexer.pipeline.audit._PAGE", 5)
+    stack = await new_notes_stack()
+    running, user, leaver = await add_indexer(stack), stack.user(), stack.user()
+    await indexed(leaver, NOTES)
+    await indexed(user, NOTES)
+    await running.stop()
+    await stack.user(admin=True).delete(f"/v1/users/{leaver.id}")
+    for table in ("note_owners", "notes", "note_tasks", "ledger"):
+        assert not await stack.sql.fetch(f"SELECT FROM {table} t WHERE t::text LIKE $1", f"%{leaver.id}%")
+
+    # As after a restore from an older backup: some points are missing, and one has no chunk.
+    store, name = (
+        EmbeddedStore(stack.settings.data_dir / "vectors"),
+        (await collections(stack.sql))["keywords"],
+    )
+    assert await store.holds(name)
+    await store.delete(name, list(range(30, 45)))
+    await store.upsert(name, [Point(9999, {1: 1.0}, "nobody", [])])
+    await store.close()
+
+    running = await add_indexer(stack)
+    assert await found(leaver, "quince") == []
+    await no_tasks(stack.sql)
+    assert await view(user) == clean
+    await running.stop()
+    await assert_store_matches(stack)
+
+
+async def test_two_indexers_share_a_server(new_notes_stack, servers, clean, monkeypatch):
+    if not servers.qdrant_url:
+        client = AsyncQdrantClient(":memory:")
+        monkeypatch.setattr(client, "close", lambda: asyncio.sleep(0))
+        monkeypatch.setattr("indexer.store.server.connect", lambda settings: client)
+    stack = await new_notes_stack(qdrant_url=servers.qdrant_url or "http://stand-in.invalid", lease_seconds=2)
+    leader, user = await stack.add(indexer.app.create_app), stack.user()
+    await add_indexer(stack)
+    await race(user, seed=2)
+    index, searches = await view(user)
+    assert index == clean[0]
+    for ours, theirs in zip(searches, clean[1], strict=True):
+        assert ours == {key: (text, pytest.approx(score, abs=0.001)) for key, (text, score) in theirs.items()}
+
+    await leader.stop()
+    store, _ = indexer.app._open_store(stack.settings)
+    names = (await collections(stack.sql)).values()
+    for name in names:
+        await store.remove(name)
+    await refilled(stack.sql, names)
+    assert await view(user) == (index, searches)
+    await store.close()
+
+
+async def test_of_two_indexers_one_reports_the_backlog(new_notes_stack, embeddings, model, tmp_path):
+    stack = await new_notes_stack()
+    settings = embeddings.settings | {"lease_seconds": 2, "metrics_token": "metrics"}
+    settings |= {name: getattr(stack.settings, name) for name in ("database_url", "redis_url", "indexer_url")}
+    await put(stack.user(), "a.md", "A gated note.")
+
+    async def reported():
+        replies = [
+            await stack.http.get(f"{each.url}/metrics", headers={"authorization": "Bearer metrics"})
+            for each in cluster.processes
+        ]
+        return [each.text.rpartition("\nanabranch_index_pending ")[2].split()[0] for each in replies]
+
+    async def reports(expected):
+        return await reported() == expected
+
+    async with Cluster(tmp_path, **settings) as cluster:
+        await cluster.start("indexer")
+        other = stack_settings(model)["indexer_url"]
+        (second,) = await cluster.start("indexer", indexer_url=other, data_dir=tmp_path / "other")
+        await eventually(lambda: reports(["1.0", "0.0"]))
+        # With an embedded store of its own, the second stands by.
+        assert (await stack.http.get(f"{second.url}/readyz")).status_code == 503
+
+
+async def test_the_indexer_needs_its_token(stack):
+    with pytest.raises(StartupError, match="ANABRANCH_INTERNAL_TOKEN"):
+        indexer.app.create_app(Settings())
+    for method, route in (("GET", "ready"), ("POST", "search"), ("POST", "drop")):
+        response = await stack.http.request(method, f"{stack.settings.indexer_url}/internal/{route}")
+        assert response.status_code == 401

@@ -1,0 +1,90 @@
+import sys
+
+import pytest
+
+from tests.notes.helpers import add_indexer, found, indexed, put, revisions, settled, url_of
+from tests.notes.samples import docx, paragraph, pdf
+from tests.support.waiting import eventually
+
+PAGE = """<html><head><meta charset="gbk"><title>Tab</title><style>p {color: red}</style></head>
+<body><script>track()</script>
+<h1>精排</h1><p>我们最近配置的精排模型是 max_retry &amp; <b>bge</b>。</p></body>"""
+PAGE_TEXT = "# 精排\n\n我们最近配置的精排模型是 max_retry & **bge**。"
+
+
+@pytest.mark.parametrize(
+    ("path", "file", "text"),
+    [
+        ("a.txt", b"# no heading\r\nbge", "# no heading\nbge"),
+        ("a.html", PAGE.encode("gb18030"), PAGE_TEXT),
+        ("a.HTM", PAGE.encode("utf-16"), PAGE_TEXT),
+        ("a.html", b"<title>Tab</title><p>bge", "# Tab\n\nbge"),
+        ("a.PDF", pdf("First page.", None, "Then bge."), "First page.\n\n\n\nThen bge."),
+        ("a.docx", docx(paragraph("计划", "Heading1"), paragraph("Use bge.")), "# 计划\n\nUse bge."),
+    ],
+    ids=lambda value: value if value in ("a.txt", "a.html", "a.HTM", "a.PDF", "a.docx") else "",
+)
+async def test_each_type_is_read_and_found(user, path, file, text):
+    await indexed(user, {path: file})
+    assert (await user.get(url_of(path)))["text"] == text
+    assert await found(user, "bge") == [path]
+
+
+@pytest.mark.parametrize(
+    ("path", "file", "cause"),
+    [
+        ("scan.pdf", pdf(None), "OCR"),
+        ("locked.pdf", pdf("text", locked=True), "password"),
+        ("empty.pdf", b"", "not a PDF"),
+        ("locked.docx", b"\xd0\xcf\x11\xe0" + bytes(100), "password"),
+        ("broken.docx", docx(paragraph("text"))[:-30], "damaged"),
+        ("blank.html", b"<title>App</title><script>run()</script>", "no text"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+async def test_a_file_with_no_text_fails_with_its_cause(user, path, file, cause):
+    index = await indexed(user, {path: file})
+    assert (index["failed"], index["chunks"]) == (1, 0)
+    (note,) = (await user.get("/v1/notes"))["items"]
+    assert note["status"] == "failed" and cause in note["error"]
+
+
+async def test_a_failed_file_replaces_a_good_one_until_that_is_restored(user):
+    await indexed(user, {"a.pdf": pdf("quince")})
+    await indexed(user, {"a.pdf": pdf(None)})
+    assert await found(user, "quince") == []
+    good = (await revisions(user, "a.pdf"))[-1]
+    await user.post(f"/v1/note-revisions/{good['id']}/restore")
+    assert ((await settled(user))["failed"], await found(user, "quince")) == (0, ["a.pdf"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux bounds a process's memory")
+async def test_a_file_that_swells_fails_alone(new_notes_stack):
+    stack = await new_notes_stack(
+        note_read_memory_bytes=256 * 2**20, max_note_text_bytes=20_000, user_note_bytes=10**6
+    )
+    await add_indexer(stack)
+    user, full = stack.user(), stack.user()
+    await put(user, "bomb.docx", docx(paragraph("x" * 2**20) * 20))
+    await put(user, "bomb.pdf", pdf("text", padding_mib=150))
+    await indexed(user, {"long.docx": docx(paragraph("x" * 20_001)), "ok.pdf": pdf("quince")})
+    errors = [note["error"] for note in (await user.get("/v1/notes"))["items"]]
+    for error, setting in zip(errors, ("TEXT_BYTES", "READ_MEMORY_BYTES", "TEXT_BYTES"), strict=False):
+        assert setting in error
+    assert await found(user, "quince") == ["ok.pdf"]
+
+    await indexed(full, {"filler.pdf": bytes(990_000), "text.docx": docx(paragraph("x" * 15_000))})
+    assert "USER_NOTE_BYTES" in (await full.get("/v1/notes/text.docx"))["error"]
+
+
+async def test_a_file_that_hangs_fails_alone(new_notes_stack):
+    stack = await new_notes_stack(note_read_seconds=2)
+    await add_indexer(stack)
+    user = stack.user()
+    await indexed(user, {"first.md": "Its lanes are started now."})
+    await put(user, "slow.docx", docx(paragraph("x") * 500_000))
+    await put(user, "ok.md", "quince")
+    await eventually(lambda: found(user, "quince"))
+    await settled(user)
+    assert "NOTE_READ_SECONDS" in (await user.get("/v1/notes/slow.docx"))["error"]
+    assert (await indexed(user, {"next.pdf": pdf("medlar")}))["failed"] == 1

@@ -1,0 +1,103 @@
+"""Search with the default model."""
+
+import pytest
+
+from indexer.embedding.local import OnnxModel
+from indexer.embedding.model_files import find_model
+from shared.settings import Settings
+from tests.notes.helpers import add_indexer, found, indexed, put
+from tests.support.stack import Stack, stack_settings
+from tests.support.waiting import eventually
+
+NOTES = {
+    "pets.md": "Our cat sleeps all day and purrs when she is fed.",
+    "car.md": "The brakes were replaced in March, and the tyres are worn.",
+    "rank.md": "我们最近配置的精排模型是bge",
+    "recall.md": "召回阶段使用向量检索，排序放在后面，力求精确。",
+    "trip.md": "周末带小猫去杭州看西湖。",
+    "ru.md": "Отчёт о продажах за третий квартал готов.",
+}
+
+
+@pytest.fixture(scope="module")
+async def shared_stack(new_settings, scripted_model, tmp_path_factory):
+    settings = await new_settings(**stack_settings(scripted_model), data_dir=tmp_path_factory.mktemp("data"))
+    async with Stack(settings) as stack:
+        await stack.add_gateway()
+        indexer = await add_indexer(stack)
+
+        async def has_loaded():
+            return (await stack.http.get(f"{indexer.url}/readyz")).json()["checks"]["embedder"] == "ok"
+
+        await eventually(has_loaded, seconds=170)
+        yield stack
+
+
+@pytest.fixture(scope="module")
+async def reader(shared_stack):
+    reader = shared_stack.user()
+    await indexed(reader, NOTES)
+    return reader
+
+
+@pytest.mark.parametrize(
+    ("query", "path"),
+    [
+        ("What does the kitten do?", "pets.md"),
+        ("vehicle repairs", "car.md"),
+        ("精排", "rank.md"),
+        ("猫", "trip.md"),
+        ("ＢＧＥ", "rank.md"),
+        ("квартал", "ru.md"),
+    ],
+)
+async def test_the_right_note_comes_first(reader, query, path):
+    assert (await found(reader, query))[0] == path
+
+
+@pytest.mark.parametrize(
+    ("query", "weak"),
+    [
+        ("What does the kitten do?", False),
+        ("精排模型是什么", False),
+        ("Who won the world cup in 1998?", True),
+        ("明天北京的天气怎么样", True),
+    ],
+)
+async def test_matches_are_called_weak_when_the_notes_have_nothing(reader, query, weak):
+    assert (await reader.get("/v1/search", q=query))["weak"] is weak
+
+
+async def test_each_half_can_be_asked_alone(reader):
+    assert await found(reader, "kitten", mode="keywords") == []
+    assert (await found(reader, "kitten", mode="vectors"))[0] == "pets.md"
+
+
+async def test_the_exact_name_comes_first_among_200_notes_alike(user):
+    words = ["max", "min", "retry", "count", "delay", "queue"]
+    names = [f"{a}_{b}_{c}" for a in words for b in words for c in words]
+    for number in range(200):
+        await put(user, f"t{number}.md", f"Ticket OPS-{4000 + number}: raise {names[number]}.")
+    await indexed(user, {})
+    for number in (117, 15, 199):
+        name = names[number]
+        for query in (
+            f"OPS-{4000 + number}",
+            f"{4000 + number}",
+            name,
+            f"why did they want to alter {name} now?",
+        ):
+            assert (await found(user, query))[0] == f"t{number}.md", query
+
+
+async def test_the_end_of_a_long_note_is_found(user):
+    filler = "The committee met again and went over the minutes. " * 100
+    await indexed(user, {"long.md": f"{filler}\n\n{filler[:900]}\n\n## Aside\nWhales sing to find a mate."})
+    assert "Whales" in (await found(user, "noises of marine mammals", "text"))[0]
+
+
+def test_text_beyond_the_model_s_window_counts():
+    model = OnnxModel(*find_model(Settings().embedding_model), None)
+    start, whales = "1, " * 300, "Whales sing to find a mate. " * 30
+    query = model.embed("whales")
+    assert model.embed(start + whales) @ query > model.embed(start) @ query + 0.1
