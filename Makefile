@@ -9,6 +9,9 @@ ifeq ($(UV),)
 UV := .tools/bin/uv
 endif
 
+# uv leaves bytecode to Python, which would otherwise compile every library anew at each start.
+unexport PYTHONDONTWRITEBYTECODE
+
 .DEFAULT_GOAL := help
 .PHONY: help install dev test check format lock
 
@@ -37,12 +40,10 @@ lock: | $(UV) ## Bring requirements.lock in line with pyproject.toml
 	$(UV) pip compile --quiet --universal --python-version 3.11 --group dev pyproject.toml \
 		--no-header --no-annotate -o requirements.lock $(ARGS)
 
-# Where Python may not cache bytecode, it would compile every library anew at each start.
 $(INSTALLED): requirements.lock pyproject.toml | $(UV)
 	@echo "Installing the Python packages into .venv"
 	@test -x $(BIN)/python || $(UV) venv --quiet --clear --python $(PYTHON) .venv
-	@$(UV) pip install --quiet --python $(BIN)/python -r requirements.lock -e . \
-		$(if $(PYTHONDONTWRITEBYTECODE),--compile-bytecode)
+	@$(UV) pip install --quiet --python $(BIN)/python -r requirements.lock -e .
 	@touch $@
 
 # Debian's Python comes without venv or pip, unless a package adds them.
