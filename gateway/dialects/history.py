@@ -13,9 +13,6 @@ from gateway.chats.keys import stored_key
 from gateway.dialects.bodies import SentMessage
 from shared.errors import TooLarge
 
-# They go in with the turn, in one transaction that has a deadline and holds the user's lock.
-_MAX_MESSAGES = 10_000
-
 _INSERT = text("""
     WITH numbered AS MATERIALIZED (
         SELECT nextval('chat_messages_id_seq') AS id, *
@@ -39,11 +36,11 @@ class Said:
     client_id: str | None
 
 
-def storable(messages: Sequence[SentMessage]) -> list[Said]:
+def storable(messages: Sequence[SentMessage], limit: int) -> list[Said]:
     """User and assistant text only, and as the tree has it: one answer at most, and only below a question."""
-    if len(messages) > _MAX_MESSAGES:
-        advice = "Send only the newest."
-        raise TooLarge("too_large", f"A chat may start from at most {_MAX_MESSAGES:,} messages. {advice}")
+    if len(messages) > limit:
+        advice = "(ANABRANCH_MAX_IMPORTED_MESSAGES). Send only the newest."
+        raise TooLarge("too_large", f"A chat may start from at most {limit:,} messages {advice}")
     spoken = (
         Said(message.role, content, stored_key(message.id) if message.id else None)
         for message in messages

@@ -16,6 +16,8 @@ class Limits(SettingsGroup):
     """The nesting of a JSON body."""
     max_json_values: PositiveInt = 500_000
     """The values in a JSON body."""
+    max_imported_messages: PositiveInt = 10_000
+    """The earlier messages that a dialect's new chat may start from. They go in with its first turn."""
     max_tool_result_bytes: Annotated[int, Field(ge=64)] = 32 * KIB
     """A tool result given to the model. The rest is cut, with a mark."""
     max_rounds: PositiveInt = 12
