@@ -51,9 +51,12 @@ class Transcript:
     async def finish(self):
         """Read to the end, and check the promise: one last event, and the answer that was stored."""
         await self.until(*LAST_EVENTS)
-        assert not [line async for line in self._lines if line]
+        await self.expect_nothing_more()
         assert self.answer == self.result["answer"]
         return self
+
+    async def expect_nothing_more(self):
+        assert not [line async for line in self._lines if line]
 
     def _apply(self, cursor, event):
         assert cursor, f"{event} has no id"
@@ -96,13 +99,13 @@ class Client:
         assert response.is_success, (response.status_code, response.text)
         return response.json() if response.content else None
 
-    async def get(self, path, **params):
+    async def get(self, path, /, **params):
         return await self.call("GET", path, params=params)
 
-    async def post(self, path, **body):
+    async def post(self, path, /, **body):
         return await self.call("POST", path, json=body)
 
-    async def delete(self, path, **params):
+    async def delete(self, path, /, **params):
         return await self.call("DELETE", path, params=params)
 
     async def refusal(self, method, path, **options):

@@ -1,0 +1,116 @@
+import time
+
+import jwt
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer as Server
+from cryptography.hazmat.primitives.asymmetric import ec
+from jwt.algorithms import ECAlgorithm
+
+from shared.keys import create_key, list_keys, revoke_key
+from tests.support.client import token_for
+
+
+async def who(stack, token):
+    response = await stack.http.get(
+        f"{stack.gateways[0].url}/v1/me", headers={"Authorization": f"Bearer {token}"}
+    )
+    return (
+        response.json() if response.is_success else (response.status_code, response.json()["error"]["code"])
+    )
+
+
+async def test_a_key_works_until_it_is_revoked_and_is_never_stored(stack):
+    db = stack.gateways[0].app.state.gateway.db
+    async with db.transaction() as conn:
+        key = await create_key(conn, "ada", admin=True)
+    assert await who(stack, key) == {"user_id": "ada", "admin": True}
+    assert key not in str(await stack.sql.fetch("SELECT * FROM api_keys"))
+
+    async with db.transaction() as conn:
+        (listed,) = await list_keys(conn)
+    assert await who(stack, listed.id) == (401, "invalid_key")
+    async with db.transaction() as conn:
+        assert [await revoke_key(conn, listed.id) for _ in range(2)] == [True, False]
+    assert await who(stack, key) == (401, "invalid_key")
+
+
+@pytest.mark.parametrize(
+    ("scope", "admin"),
+    [("read admin", True), (["admin"], True), ("administrator", False), ({"admin": 1}, False)],
+)
+async def test_a_jwt_names_the_user_and_may_make_an_admin(stack, scope, admin):
+    token = token_for("ada", scope=scope, aud="the host's own", iat=int(time.time()) + 5)
+    assert await who(stack, token) == {"user_id": "ada", "admin": admin}
+
+
+@pytest.mark.parametrize(
+    ("token", "code"),
+    [
+        (token_for("ada", exp=1), "token_expired"),
+        (token_for("ada", exp=None), "invalid_token"),
+        (token_for("ada", sub=None), "invalid_token"),
+        (token_for(""), "invalid_token"),
+        (token_for("a\0b"), "invalid_token"),
+        (token_for("a" * 256), "invalid_token"),
+        (jwt.encode({"sub": "ada", "exp": 2**32}, "another secret, just as long as ours"), "invalid_token"),
+        (jwt.encode({"sub": "ada", "exp": 2**32}, None, "none"), "invalid_token"),
+        ("a.b.c", "invalid_token"),
+        ("nonsense", "invalid_key"),
+    ],
+    ids=range(10),
+)
+async def test_a_bad_token_is_refused(stack, token, code):
+    assert await who(stack, token) == (401, code)
+
+
+async def test_a_key_set_is_fetched_once_and_needs_its_issuer_and_audience(new_stack):
+    key, fetches = ec.generate_private_key(ec.SECP256R1()), []
+
+    async def key_set(request):
+        fetches.append(request)
+        return web.json_response(
+            {"keys": [ECAlgorithm.to_jwk(key.public_key(), as_dict=True) | {"kid": "one"}]}
+        )
+
+    def signed(kid="one", key=key, algorithm="ES256", **changes):
+        claims = {"sub": "ada", "exp": 2**32, "iss": "idp", "aud": "chat"} | changes
+        return jwt.encode(claims, key, algorithm, {"kid": kid})
+
+    provider = web.Application()
+    provider.router.add_get("/jwks", key_set)
+    async with Server(provider) as server:
+        url = str(server.make_url("/jwks"))
+        stack = await new_stack(
+            workers=0, jwt_secret=None, jwks_url=url, jwt_issuer="idp", jwt_audience="chat"
+        )
+        assert await who(stack, signed()) == {"user_id": "ada", "admin": False}
+        strangers = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP384R1())
+        for token in (
+            signed(iss="other"),
+            signed(aud="other"),
+            signed(kid="two"),
+            signed(key=strangers[0]),
+            signed(key=strangers[1], algorithm="ES384"),
+            signed(key="x" * 32, algorithm="HS256"),
+        ):
+            assert await who(stack, token) == (401, "invalid_token")
+    assert len(fetches) == 1
+
+
+async def test_cors_is_off_by_default_and_covers_errors_when_on(stack, new_stack):
+    origin = {"Origin": "https://app.example"}
+    assert "access-control-allow-origin" not in (await stack.user().request("GET", "/v1/me", origin)).headers
+
+    user = (await new_stack(workers=0, cors_origins="https://app.example/, https://other.example")).user()
+    asking = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization"}
+    for method, path, headers, status in [
+        ("OPTIONS", "/v1/turns", asking, 200),
+        ("GET", "/v1/me", {"Authorization": "none"}, 401),
+        ("GET", "/nowhere", {}, 404),
+    ]:
+        response = await user.request(method, path, origin | headers)
+        assert (response.status_code, response.headers["access-control-allow-origin"]) == (
+            status,
+            origin["Origin"],
+        )
