@@ -16,7 +16,8 @@ from tests.support.waiting import eventually
 
 
 class ServiceProcess:
-    def __init__(self, kind, port, environment, folder, http):
+    def __init__(self, command, kind, port, environment, folder, http):
+        self._command = [sys.executable, "-m", *command, kind, "--port", str(port)]
         self.kind, self.port, self.url = kind, port, f"http://127.0.0.1:{port}"
         self.log = folder / f"{kind}-{port}.log"
         self._environment, self._folder, self._http = environment, folder, http
@@ -42,10 +43,9 @@ class ServiceProcess:
         await self.stop(SIGKILL)
 
     def _spawn(self):
-        command = [sys.executable, "-m", "anabranch", self.kind, "--port", str(self.port)]
         with self.log.open("a") as log:
             self._process = subprocess.Popen(
-                command, cwd=self._folder, env=self._environment, stdout=log, stderr=log
+                self._command, cwd=self._folder, env=self._environment, stdout=log, stderr=log
             )
 
     async def _answers(self):
@@ -60,7 +60,8 @@ class ServiceProcess:
 class Cluster:
     """`async with Cluster(folder, database_url=..., redis_url=..., **stack_settings(model)) as cluster`."""
 
-    def __init__(self, folder, **settings):
+    def __init__(self, folder, command=("anabranch",), **settings):
+        self._command = command
         self._folder = folder
         self._settings = {
             "internal_token": "internal-token-of-the-tests",
@@ -88,7 +89,7 @@ class Cluster:
             httpx.URL(settings["indexer_url"]).port if kind == "indexer" else free_port() for kind in kinds
         ]
         added = [
-            ServiceProcess(kind, port, environment, self._folder, self.http)
+            ServiceProcess(self._command, kind, port, environment, self._folder, self.http)
             for kind, port in zip(kinds, ports, strict=True)
         ]
         self.processes += added

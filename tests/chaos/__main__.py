@@ -1,0 +1,102 @@
+"""Runs two gateways, two workers and an indexer on loopback, deals them faults under load, and checks all."""
+
+import argparse
+import asyncio
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import asyncpg
+import uvloop
+
+from anabranch.local.postgres import Postgres
+from anabranch.local.redis import Redis
+from shared.db.migrate import migrate
+from tests.chaos.checks import find_violations
+from tests.chaos.faults import Faults
+from tests.chaos.load import Load
+from tests.support.processes import Cluster
+from tests.support.scripted_model import ScriptedModel
+from tests.support.stack import stack_settings
+
+# Short times put many takeovers and handovers into a few minutes.
+HURRIED = {"lease_seconds": 3, "drain_seconds": 0.3}
+
+
+def read_options():
+    parser = argparse.ArgumentParser(prog="make chaos", description=__doc__)
+    parser.add_argument("--turns", type=int, default=2000, help="at least this many")
+    parser.add_argument("--faults", type=int, default=50, help="at least this many")
+    parser.add_argument("--clients", type=int, default=24)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--minutes", type=float, default=30, help="give up after this long")
+    parser.add_argument(
+        "--planned",
+        action="store_true",
+        help="with default times: a rolling restart, and 20 s without each store; no turn may fail",
+    )
+    parser.add_argument(
+        "--without", choices=["fence", "reset"], help="take this out; succeeds only if the checks notice"
+    )
+    return parser.parse_args()
+
+
+async def run(options, folder):
+    async with AsyncExitStack() as stack:
+        postgres, redis = Postgres(folder / "postgres"), Redis(folder / "redis")
+        for server in (postgres, redis):
+            stack.callback(server.stop)
+            server.start()
+        await migrate(postgres.url)
+        model = await stack.enter_async_context(ScriptedModel())
+        settings = stack_settings(model) | {"database_url": postgres.url, "redis_url": redis.url}
+        settings |= {"keep_alive_seconds": 1, "user_turns_per_minute": 10_000}
+        settings |= {} if options.planned else HURRIED
+        command = ("tests.chaos.sabotaged", options.without) if options.without else ("anabranch",)
+        cluster = await stack.enter_async_context(Cluster(folder, command, **settings))
+        await cluster.start("gateway", "gateway", "worker", "worker", "indexer")
+
+        load = Load(cluster, model, options.seed, flaky_model=not options.planned)
+        faults = Faults(cluster, postgres, redis, random.Random(options.seed))
+        started = time.monotonic()
+        async with asyncio.timeout(options.minutes * 60), load.running(options.clients):
+            if options.planned:
+                await faults.planned()
+            else:
+                await faults.at_random(
+                    until=lambda: len(load.turns) >= options.turns and faults.dealt.total() >= options.faults
+                )
+
+        sql = await asyncpg.connect(postgres.url)
+        stack.push_async_callback(sql.close)
+        violations = load.violations + faults.violations
+        violations += await find_violations(load, model, sql, redis.url, may_fail=not options.planned)
+        endings = Counter(
+            turn.transcript.last.get("code") or turn.transcript.last["type"] for turn in load.turns
+        )
+        print(f"{len(load.turns)} turns in {time.monotonic() - started:.0f} s: {dict(endings)}")
+        print(f"{faults.dealt.total()} faults: {dict(sorted(faults.dealt.items()))}")
+        takeovers, attempts = await sql.fetchrow(
+            "SELECT sum(lost_attempts), sum(greatest(attempt - 1, 0)) FROM turns"
+        )
+        resets = sum(len(turn.transcript.of("reset")) for turn in load.turns)
+        print(f"{takeovers} takeovers, {attempts - takeovers} handovers")
+        print(f"{resets} resets, {load.reconnects} reconnects")
+        return violations
+
+
+def main():
+    options = read_options()
+    with tempfile.TemporaryDirectory(prefix="anabranch-chaos-") as folder:
+        violations = uvloop.run(run(options, Path(folder)))
+    for violation in violations[:20]:
+        print("VIOLATION:", violation)
+    print(f"{len(violations)} violations" + (f" without the {options.without}" if options.without else ""))
+    sys.exit(bool(violations) != bool(options.without))
+
+
+main()

@@ -1,0 +1,43 @@
+"""The `anabranch` command with one safeguard taken out, to show that the checks would notice."""
+
+import sys
+
+from sqlalchemy import text
+
+from agent_worker.turn.attempt import Attempt, Stop
+from agent_worker.turn.journal import Journal
+from anabranch.cli import main
+from gateway.relay.reader import Reader
+from shared.db.engine import from_row
+from shared.events import Reset
+from shared.turns.lock import LockedTurn
+
+
+def remove_fence():
+    whatever_its_state = text("""
+        SELECT id, chat_id, session_id, model, params, custom_data, attempt, keep,
+            'running' AS status, false AS abort_requested
+        FROM turns WHERE id = :id
+    """)
+    stop = Attempt.stop
+
+    async def unfenced(self, work):
+        async with self._db.transaction() as conn:
+            row = (await conn.execute(whatever_its_state, {"id": self._claim.id})).one()
+            return await work(conn, from_row(row, LockedTurn))
+
+    Journal._fenced = unfenced
+    Attempt.stop = lambda self, reason: reason is Stop.FENCED or stop(self, reason)
+
+
+def remove_reset():
+    read = Reader.read
+
+    async def read_without_resets(self):
+        return [frame for frame in await read(self) if not isinstance(frame.event, Reset)]
+
+    Reader.read = read_without_resets
+
+
+{"fence": remove_fence, "reset": remove_reset}[sys.argv.pop(1)]()
+main()
