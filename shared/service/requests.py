@@ -21,7 +21,7 @@ from shared.errors import Invalid, NotFound, Refusal, Unauthorized
 log = structlog.get_logger()
 
 _REQUEST_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
-_UNLOGGED = {"/healthz", "/readyz", "/metrics"}
+_UNLOGGED = {"/healthz", "/readyz", "/metrics", "/internal/ready"}
 # A service passes these on to the next, so that one turn can be followed through the logs.
 _TRACED = {"request_id": "x-request-id", "turn_id": "x-turn-id", "chat_id": "x-chat-id"}
 
