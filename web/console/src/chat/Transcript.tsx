@@ -1,9 +1,8 @@
 import { useEffect, useRef } from "react";
 import { IconButton } from "../ui/IconButton.tsx";
 import { attempt } from "../ui/Toasts.tsx";
-import { AnswerView } from "./AnswerView.tsx";
 import type { OpenChat, OpenChatState } from "./OpenChat.ts";
-import { QuestionView } from "./QuestionView.tsx";
+import { Stretch, stretchesOf } from "./Stretch.tsx";
 import { useScroll } from "./useScroll.ts";
 
 export function Transcript({ chat, state }: { chat: OpenChat; state: OpenChatState }) {
@@ -19,12 +18,9 @@ export function Transcript({ chat, state }: { chat: OpenChat; state: OpenChatSta
       <div className="transcript" ref={scroller}>
         <div className="column" role="log" aria-label="Messages" aria-busy={busy}>
           {olderCursor && <OlderMessages key={olderCursor} chat={chat} />}
-          {bubbles.map((bubble, place) => {
-            const key = firstKey + place;
-            if (bubble.kind === "question") return <QuestionView key={key} {...{ chat, bubble, busy }} />;
-            const compaction = compactions[bubble.answer.turnId ?? ""];
-            return <AnswerView key={key} {...{ chat, bubble, busy, compaction }} />;
-          })}
+          {stretchesOf(bubbles, firstKey).map(({ key, ...stretch }) => (
+            <Stretch key={key} {...stretch} {...{ chat, busy, compactions }} />
+          ))}
         </div>
       </div>
       {!atEnd && <IconButton className="to-end" icon="down" label="Go to the end" onClick={toEnd} />}

@@ -17,7 +17,7 @@ interface Props {
   growing: boolean;
 }
 
-export function CodeBlock({ code, language, growing }: Props) {
+export const CodeBlock = memo(function CodeBlock({ code, language, growing }: Props) {
   // While code grows only its last piece is coloured again. The price: a comment that spans two loses its colour.
   const pieces = growing || code.length > MOST_COLOURED ? split(code) : [code];
   return (
@@ -33,7 +33,7 @@ export function CodeBlock({ code, language, growing }: Props) {
       </pre>
     </figure>
   );
-}
+});
 
 const Piece = memo(function Piece({ code, language }: Omit<Props, "growing">) {
   const coloured = lowlight.registered(language) && code.length <= MOST_COLOURED;
