@@ -4,7 +4,7 @@ from sqlalchemy import text
 
 from shared.db.engine import Database
 
-_EXPIRED = "deleted_at < now() - make_interval(secs => :bin_seconds)"
+_EXPIRED = "deleted_at < now() - :bin_days * interval '1 day'"
 
 _NEXT_CHAT = text(f"""
     SELECT id, coalesce({_EXPIRED}, false) AS whole FROM chats
@@ -25,7 +25,7 @@ _DELETE_CHAT = text("DELETE FROM chats WHERE id = :chat_id")
 
 
 async def purge_bin(db: Database, bin_days: float, batch: int = 500) -> None:
-    values = {"bin_seconds": bin_days * 24 * 60 * 60, "batch": batch}
+    values = {"bin_days": bin_days, "batch": batch}
     while True:
         async with db.transaction() as conn:
             chat = (await conn.execute(_NEXT_CHAT, values)).first()

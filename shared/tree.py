@@ -43,11 +43,13 @@ async def read_messages(conn: AsyncConnection, query: TextClause, **values: obje
     return [from_row(row, Message) for row in await conn.execute(query, values)]
 
 
-_SESSION = select_messages("SELECT id FROM chat_messages WHERE session_id = :session_id")
+_SESSION = select_messages(
+    "SELECT id FROM chat_messages WHERE session_id = :session_id ORDER BY id OFFSET :skip"
+)
 
 
-async def read_session(conn: AsyncConnection, session_id: UUID) -> list[Message]:
-    return await read_messages(conn, _SESSION, session_id=session_id)
+async def read_session(conn: AsyncConnection, session_id: UUID, skip: int = 0) -> list[Message]:
+    return await read_messages(conn, _SESSION, session_id=session_id, skip=skip)
 
 
 @dataclass(kw_only=True)

@@ -35,6 +35,7 @@ def count_tokens(entries: Iterable[Entry]) -> int:
     return sum(
         _TOKENS_AROUND_A_MESSAGE
         + estimate_tokens(entry.content)
+        + estimate_tokens(entry.reasoning or "")
         + (estimate_tokens(to_json(entry.tool_calls)) if entry.tool_calls else 0)
         for entry in entries
     )

@@ -31,7 +31,6 @@ class Agent:
     tools: dict[str, Tool]
     call_tool: Callable[[ToolCall], Awaitable[ToolResult | Write]]
     limits: Limits
-    finish_reason: str | None = field(default=None, init=False)
     _call: ModelCall = field(init=False)
 
     async def run(self, unanswered: list[ToolCall]) -> AsyncGenerator[Step, None]:
@@ -52,10 +51,11 @@ class Agent:
             async with aclosing(self._ask(round_)) as steps:
                 async for step in steps:
                     yield step
-            calls = self._call.reply.tool_calls
-            if not calls or not self._call.request.may_call_tools:
-                self.finish_reason = "max_rounds" if calls else self._call.reply.finish_reason
+            for summary in self.memory.prove():
+                yield summary
+            if self._call.ends_the_turn:
                 return
+            calls = self._call.reply.tool_calls
             yield ToolsRequested(self._call)
 
     async def _ask(self, round_: int) -> AsyncGenerator[Step, None]:

@@ -12,6 +12,7 @@ from agent_worker.agent.prompts import recap, summary_request, transcript
 from agent_worker.agent.steps import Step, Summarised
 from agent_worker.model.protocol import Entry, Model, ModelError
 from shared.events import MemoryCompacted
+from shared.messages import MemoryUse
 from shared.settings.agent import ModelSettings
 from shared.text import estimate_tokens
 
@@ -26,29 +27,34 @@ MAX_SUMMARY_CALLS = 8
 _LEAST_RESULT_TOKENS = 16
 
 
-def budget_for(model: ModelSettings, memory_tokens: int | None) -> int:
+def budget_for(model: ModelSettings, memory_tokens: int | None, system: str = "") -> int:
     output = min(model.max_output_tokens or model.context_window // 8, model.context_window // 2)
-    # The rest is for the prompt, the tools' schemas and the error of our estimate.
+    # The last quarter is for the tools' schemas and the error of our estimate.
     room = (model.context_window - output) * 3 // 4
+    room = max(room - estimate_tokens(system), room // 4)
     return min(memory_tokens or room, room)
 
 
 class Memory:
     def __init__(self, history: History, model: Model, budget: int) -> None:
         self.history = history
-        self.budget = budget
+        self._usual_budget = self._budget = budget
         self._model = model
         self._summary_failed = False
+        self._unproven: Summarised | None = None
 
     def messages(self) -> list[Entry]:
         return [Entry("system", self.history.system), *self._fitted()]
 
-    def used(self) -> int:
-        return self._past_tokens() + count_tokens(self.history.current)
+    def use(self, answer: str) -> MemoryUse:
+        """How full memory is once this answer is in it."""
+        return MemoryUse(
+            min(self._tokens() + estimate_tokens(answer), self._usual_budget), self._usual_budget
+        )
 
     def tighten(self) -> None:
         """The provider has found the request too long, so our estimate or its stated window is off."""
-        self.budget = min(self.budget, self.used()) // 2
+        self._budget = min(self._budget, self._tokens()) // 2
 
     async def compact(self, round_: int) -> AsyncGenerator[Step, None]:
         """Summarise if that is due. If the summary fails, `messages` leaves old exchanges out instead."""
@@ -69,34 +75,50 @@ class Memory:
             self._summary_failed = True
             return
         assert summary
-        before = self.used()
+        before = self._tokens()
         self.history.summary = summary
         del self.history.past[: len(older)]
-        report = MemoryCompacted(sum(len(each.entries) for each in older), before, self.used())
-        yield Summarised(summary, older[-1].last_message, report)
+        self._unproven = Summarised(summary, older[-1].last_message)
+        if self._budget == self._usual_budget:
+            for proven in self.prove():
+                yield proven
+        yield MemoryCompacted(sum(len(each.entries) for each in older), before, self._tokens())
+
+    def prove(self) -> list[Summarised]:
+        """The summary to store, now that a call has worked.
+
+        One that a provider forced waits for that, since the refusal may have had another cause, and a stored
+        summary takes the place of its messages for good.
+        """
+        proven, self._unproven = self._unproven, None
+        return [proven] if proven else []
+
+    def _tokens(self) -> int:
+        return self._past_tokens() + count_tokens(self.history.current)
 
     def _summary_tokens(self) -> int:
-        return min(int(self.budget * _SUMMARY_SHARE), _LONGEST_SUMMARY_TOKENS)
+        return min(int(self._usual_budget * _SUMMARY_SHARE), _LONGEST_SUMMARY_TOKENS)
 
     def _past_tokens(self) -> int:
         return count_tokens(recap(self.history.summary)) + sum(each.tokens for each in self.history.past)
 
     def _due_for_summary(self) -> list[Exchange]:
         past, current = self.history.past, self.history.current
-        if self._summary_failed or not past or self.used() <= self.budget:
+        half = self._budget // 2
+        # A long question or a large result is this turn's trouble, and no reason to summarise a short past.
+        if self._summary_failed or not past or self._tokens() <= self._budget or self._past_tokens() <= half:
             return []
-        untrimmable = count_tokens(entry for entry in current if entry.role != "tool")
-        if self._past_tokens() <= min(self.budget // 2, self.budget - untrimmable):
-            return []
-        room = self.budget - self._summary_tokens() - count_tokens([*recap(" "), *current])
+        room = self._budget * (1 - _SUMMARY_SHARE) - min(count_tokens([*recap(" "), *current]), half)
         # The newest exchange stays whole if it fits at all.
-        allowed = min(room, max(self.budget * _RECENT_SHARE, past[-1].tokens))
+        allowed = min(room, max(self._budget * _RECENT_SHARE, past[-1].tokens))
         return past[: len(past) - len(_newest_within(past, allowed))]
 
     def _pieces(self, older: list[Exchange]) -> list[str]:
         """The exchanges as text, in pieces that each fit one request beside the summary so far."""
-        needed = 2 * sum(min(each.tokens, self.budget) for each in older) // MAX_SUMMARY_CALLS
-        size = min(max(self.budget, needed), budget_for(self._model.settings, None))
+        needed = 2 * sum(min(each.tokens, self._budget) for each in older) // MAX_SUMMARY_CALLS
+        size = min(
+            max(self._budget, needed, 2 * self._summary_tokens()), budget_for(self._model.settings, None)
+        )
         size = max(
             size // 2, size - self._summary_tokens() - count_tokens(summary_request(" ", "", 0).messages)
         )
@@ -116,12 +138,12 @@ class Memory:
         summary, current = self.history.summary, self.history.current
         results = [entry.content for entry in current if entry.role == "tool"]
         result_tokens = sum(map(estimate_tokens, results))
-        room = self.budget - count_tokens(current) + result_tokens
+        room = self._budget - count_tokens(current) + result_tokens
         # Tool results may take up to half of the budget from the past.
-        for_past = room - min(result_tokens, self.budget // 2)
+        for_past = room - min(result_tokens, self._budget // 2)
         # A summary that was made for a larger budget may not fit this one.
         opening = recap(
-            summary and shorten(summary, max(for_past, self.budget // 4) - count_tokens(recap(" ")))
+            summary and shorten(summary, max(for_past, self._budget // 4) - count_tokens(recap(" ")))
         )
         past = _newest_within(self.history.past, for_past - count_tokens(opening))
         trimmed = iter(_share_out(results, room - count_tokens(opening) - sum(each.tokens for each in past)))

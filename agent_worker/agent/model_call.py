@@ -51,6 +51,11 @@ class ModelCall:
     def thought(self) -> str:
         return "".join(self._thought)
 
+    @property
+    def ends_the_turn(self) -> bool:
+        """Of a call that has ended well."""
+        return self.purpose == "answer" and not (self.reply.tool_calls and self.request.may_call_tools)
+
     def estimate_prompt(self) -> int:
         offered = [(tool.name, tool.description, tool.parameters) for tool in self.request.tools]
         return count_tokens(self.request.messages) + estimate_tokens(to_json(offered) if offered else "")

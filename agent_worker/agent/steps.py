@@ -48,8 +48,7 @@ class ToolFinished:
 class Summarised:
     summary: str
     up_to_message: int
-    report: MemoryCompacted
 
 
 Milestone = CallStarting | CallEnded | Retrying | ToolsRequested | ToolFinished | Summarised
-Step = Delta | Milestone
+Step = Delta | MemoryCompacted | Milestone

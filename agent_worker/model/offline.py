@@ -25,6 +25,7 @@ _NOTICE = (
 
 class OfflineModel:
     name = OFFLINE
+    takes_reasoning = False
 
     def __init__(self, settings: ModelSettings) -> None:
         self.settings = settings

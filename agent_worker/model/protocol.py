@@ -65,6 +65,8 @@ CONTEXT_TOO_LONG = "context_too_long"
 class Model(Protocol):
     name: str
     settings: ModelSettings
+    # Whether its requests carry earlier reasoning, which then takes room in memory.
+    takes_reasoning: bool
 
     def stream(self, request: Request, reply: Reply) -> AsyncGenerator[Delta, None]:
         """Make one call, with no retry. Closing or cancelling the generator closes the connection."""

@@ -73,6 +73,7 @@ class RemoteModel:
         self.settings = settings
         self._silence_seconds = silence_seconds
         self._rules = rules_for(settings)
+        self.takes_reasoning = self._rules.send_reasoning != "never"
         key = settings.api_key and settings.api_key.get_secret_value().strip()
         bearer = {"authorization": SecretStr(f"Bearer {key}")} if key else {}
         own = {name.lower(): value for name, value in settings.headers.items()}

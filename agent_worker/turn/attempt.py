@@ -5,7 +5,6 @@ import time
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
-from enum import Enum, auto
 from uuid import UUID
 
 import httpx
@@ -20,15 +19,14 @@ from agent_worker.tools.calling import call_tool
 from agent_worker.tools.tool import ToolContext, ToolResult, Write
 from agent_worker.tools.toolbox import Toolbox
 from agent_worker.turn.journal import AbortRequested, Fenced, Journal
-from agent_worker.turn.leases import Claim, claim_turn
+from agent_worker.turn.leases import Claim, Stop, claim_turn
 from agent_worker.turn.publisher import Publisher
 from agent_worker.turn.recorder import Recorder
 from shared.backends import Backends
 from shared.bus.turn_log import Verdict
 from shared.errors import OverLimit, Unavailable
-from shared.events import AnswerDelta, Event, ThoughtDelta
-from shared.messages import Failure, MemoryUse, ToolCall
-from shared.text import estimate_tokens
+from shared.events import AnswerDelta, Event, MemoryCompacted, ThoughtDelta
+from shared.messages import Failure, ToolCall
 from shared.turns.answer import unanswered_calls
 from shared.turns.end import Ending
 from shared.turns.sweep import TIMED_OUT
@@ -38,13 +36,6 @@ log = structlog.get_logger()
 _OUR_FAULT = Failure(
     "internal_error", "Something went wrong on our side. The worker's log has the cause.", True
 )
-
-
-class Stop(Enum):
-    ABORT = auto()
-    TIMEOUT = auto()
-    HANDOVER = auto()
-    FENCED = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,6 +140,9 @@ class Attempt:
                             metrics.FIRST_TOKEN.observe(time.monotonic() - accepted_at)
                             accepted_at = None
                         continue
+                    if isinstance(step, MemoryCompacted):
+                        recorder.stream.add(step)
+                        continue
                     self._interruptible = None
                     await recorder.record(step, agent)
                     if self._stop:
@@ -163,16 +157,20 @@ class Attempt:
         await recorder.close_call("failed" if failure else "aborted")
         if self._stop is Stop.FENCED:
             raise Fenced
-        if self._stop is Stop.HANDOVER:
+        # An answer that is whole is stored, and neither made again nor failed.
+        stop = None if recorder.finish_reason else self._stop
+        if stop is Stop.HANDOVER:
             await journal.hand_over()
             await self._bench.backends.jobs.enqueue("turns", str(claim.id))
             log.info("turn_handed_over")
             return ()
-        ending = Ending(failure=TIMED_OUT if self._stop is Stop.TIMEOUT else failure, draft=recorder.draft())
-        if agent := self._agent:
-            ending.finish_reason = agent.finish_reason
-            used = agent.memory.used() + estimate_tokens(ending.draft.content)
-            ending.memory = MemoryUse(min(used, agent.memory.budget), agent.memory.budget)
+        draft = recorder.draft()
+        ending = Ending(
+            failure=TIMED_OUT if stop is Stop.TIMEOUT else failure,
+            draft=draft,
+            finish_reason=recorder.finish_reason,
+            memory=self._agent.memory.use(draft.content) if self._agent else None,
+        )
         events = await journal.end(ending)
         log.info("turn_ended", last_event=events[-1].__struct_config__.tag, code=failure and failure.code)
         return events
@@ -183,7 +181,7 @@ class Attempt:
             message = f"This worker has no model named {claim.model}. Give it the gateway's settings."
             raise ModelError("unknown_model", message, retryable=False)
         system = system_prompt(settings.system_prompt, claim.system)
-        history = await journal.recall(system, model.settings.context_window)
+        history = await journal.recall(system, model)
         tools = bench.toolbox.tools()
         context = ToolContext(claim.user_id, claim.chat_uid, claim.id, bench.backends, bench.http)
 
@@ -192,7 +190,7 @@ class Attempt:
             broken = request.metadata.get("broken_calls", {}).get(call.id)
             return await call_tool(tools.get(call.function), context, call, broken)
 
-        memory = Memory(history, model, budget_for(model.settings, settings.memory_tokens))
+        memory = Memory(history, model, budget_for(model.settings, settings.memory_tokens, system))
         return Agent(
             model=model, params=claim.params, memory=memory, tools=tools, call_tool=run_tool, limits=settings
         )

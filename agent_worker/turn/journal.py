@@ -10,6 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from agent_worker.agent.history import History
 from agent_worker.agent.model_call import ModelCall
 from agent_worker.agent.steps import Summarised, ToolFinished
+from agent_worker.model.protocol import Model
 from agent_worker.tools.tool import ToolResult, Write
 from agent_worker.turn.leases import Claim, hand_over
 from agent_worker.turn.recall import recall
@@ -19,12 +20,13 @@ from shared.background import outlasting_outages
 from shared.errors import Refusal
 from shared.events import LastEvent, ToolCallResult
 from shared.messages import Message, Outcome
-from shared.tree import append, read_session
-from shared.turns.answer import Draft, assistant_message, spent_by_round, tool_message, unanswered_calls
+from shared.tree import NewMessage, append, read_session
+from shared.turns.answer import Draft, assistant_message, spent_by_round, tool_message
 from shared.turns.end import Ending, end_turn
 from shared.turns.lock import LockedTurn, lock_live_turn
 
 T = TypeVar("T")
+Work = Callable[[AsyncConnection, LockedTurn], Awaitable[T]]
 
 _MAY_CALL = text(f"""
     SELECT abort_requested_at IS NOT NULL AS abort_requested, ({ledger.TOKENS_TODAY}) AS tokens_today
@@ -49,8 +51,8 @@ class Journal:
         self._settings = backends.settings
         self._claim = claim
 
-    async def recall(self, system: str, window_tokens: int) -> History:
-        return await self._alone(lambda conn: recall(conn, self._claim, system, window_tokens))
+    async def recall(self, system: str, model: Model) -> History:
+        return await self._alone(lambda conn: recall(conn, self._claim, system, model))
 
     async def take_over(self) -> list[Message]:
         """Gives what earlier attempts stored."""
@@ -90,51 +92,47 @@ class Journal:
         values = {"message_id": step.up_to_message, "content": step.summary}
         await self._fenced(lambda conn, _: conn.execute(_SAVE_SUMMARY, values))
 
-    async def save_tool_request(self, draft: Draft, call: ModelCall) -> list[Message]:
-        """Gives the answer so far, as does `save_tool_result`."""
+    async def save_tool_request(self, draft: Draft, call: ModelCall, place: int) -> Message:
+        async def compose(conn: AsyncConnection, turn: LockedTurn) -> NewMessage:
+            message = assistant_message(turn, draft, (await spent_by_round(conn, turn.id)).get(call.round))
+            message.tool_calls = call.reply.tool_calls
+            if call.reply.broken_calls:
+                message.metadata["broken_calls"] = call.reply.broken_calls
+            return message
 
-        async def work(conn: AsyncConnection, turn: LockedTurn) -> list[Message]:
-            if all(message.id != draft.id for message in await read_session(conn, turn.session_id)):
-                message = assistant_message(
-                    turn, draft, (await spent_by_round(conn, turn.id)).get(call.round)
-                )
-                message.tool_calls = call.reply.tool_calls
-                if call.reply.broken_calls:
-                    message.metadata["broken_calls"] = call.reply.broken_calls
-                await append(conn, turn.chat_id, message)
-            return await read_session(conn, turn.session_id)
+        return await self._append_once(place, compose)
 
-        return await self._fenced(work)
+    async def save_tool_result(self, step: ToolFinished, place: int) -> Message:
+        call, outcome = step.call, step.outcome
 
-    async def save_tool_result(self, step: ToolFinished) -> list[Message]:
-        async def work(conn: AsyncConnection, turn: LockedTurn) -> list[Message]:
-            if step.call.id in (
-                call.id for call in unanswered_calls(await read_session(conn, turn.session_id))
-            ):
-                result = (
-                    await _applied(conn, step.outcome) if isinstance(step.outcome, Write) else step.outcome
-                )
-                event = ToolCallResult(
-                    step.call.id,
-                    step.call.function,
-                    result.content,
-                    result.is_error,
-                    step.duration_ms,
-                    result.sources,
-                )
-                await append(conn, turn.chat_id, tool_message(turn, event))
-            return await read_session(conn, turn.session_id)
+        async def compose(conn: AsyncConnection, turn: LockedTurn) -> NewMessage:
+            result = await _applied(conn, outcome) if isinstance(outcome, Write) else outcome
+            event = ToolCallResult(
+                call.id, call.function, result.content, result.is_error, step.duration_ms, result.sources
+            )
+            return tool_message(turn, event)
 
-        answer = await self._fenced(work)
-        if isinstance(step.outcome, Write):
-            await step.outcome.after_commit()
-        return answer
+        message = await self._append_once(place, compose)
+        if isinstance(outcome, Write):
+            await outcome.after_commit()
+        return message
 
     async def end(self, ending: Ending) -> list[ToolCallResult | LastEvent]:
         return await self._fenced(lambda conn, turn: end_turn(conn, turn, ending))
 
     async def hand_over(self) -> None:
         await self._alone(lambda conn: hand_over(conn, self._claim))
+
+    async def _append_once(self, place: int, compose: Work[NewMessage]) -> Message:
+        """If the answer has a message at that place, an earlier try was committed and only its reply lost."""
+
+        async def work(conn: AsyncConnection, turn: LockedTurn) -> Message:
+            if not (stored := await read_session(conn, turn.session_id, skip=place)):
+                await append(conn, turn.chat_id, await compose(conn, turn))
+                stored = await read_session(conn, turn.session_id, skip=place)
+            return stored[0]
+
+        return await self._fenced(work)
 
     async def _alone(self, work: Callable[[AsyncConnection], Awaitable[T]]) -> T:
         async def once() -> T:
@@ -143,7 +141,7 @@ class Journal:
 
         return await outlasting_outages(once, self._settings.turn_seconds)
 
-    async def _fenced(self, work: Callable[[AsyncConnection, LockedTurn], Awaitable[T]]) -> T:
+    async def _fenced(self, work: Work[T]) -> T:
         async def once() -> T:
             async with self._db.transaction() as conn:
                 turn = await lock_live_turn(conn, self._claim.id)

@@ -1,6 +1,7 @@
 """Taking, keeping and giving back turns. Leases go by the database's clock."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 from uuid import UUID
 
@@ -52,6 +53,15 @@ _OVERLOOKED = text("""
 """)
 
 
+class Stop(Enum):
+    """Why an attempt stops early."""
+
+    ABORT = auto()
+    TIMEOUT = auto()
+    HANDOVER = auto()
+    FENCED = auto()
+
+
 @dataclass(slots=True)
 class Claim:
     id: UUID
@@ -78,14 +88,15 @@ async def claim_turn(conn: AsyncConnection, turn_id: UUID, lease_seconds: float)
 
 async def renew(
     conn: AsyncConnection, claims: list[Claim], lease_seconds: float
-) -> dict[tuple[UUID, int], bool]:
-    """Gives the attempts that must stop: True for one that is lost, False for one that is to be aborted."""
+) -> dict[tuple[UUID, int], Stop]:
+    """Gives the attempts that must stop, by turn and attempt number."""
     values = {
         "ids": [claim.id for claim in claims],
         "attempts": [claim.attempt for claim in claims],
         "lease_seconds": lease_seconds,
     }
-    return {(row.id, row.attempt): row.lost for row in await conn.execute(_RENEW, values)}
+    stopping = await conn.execute(_RENEW, values)
+    return {(row.id, row.attempt): Stop.FENCED if row.lost else Stop.ABORT for row in stopping}
 
 
 async def hand_over(conn: AsyncConnection, claim: Claim) -> None:

@@ -17,7 +17,7 @@ from agent_worker.turn.publisher import TurnStream
 from shared import ledger
 from shared.events import Reset, ToolCallStart
 from shared.messages import Message, Outcome, Version
-from shared.turns.answer import Draft, tool_results
+from shared.turns.answer import Draft, tool_result
 
 log = structlog.get_logger()
 
@@ -31,6 +31,8 @@ class Recorder:
         self._claim = claim
         self._journal = journal
         self.stored = stored
+        # Set once the answer is whole.
+        self.finish_reason: str | None = None
         self._speaking: ModelCall | None = None
         self._draft_id = uuid4()
         self._open_call: tuple[ledger.Call, ModelCall] | None = None
@@ -68,10 +70,12 @@ class Recorder:
         match step:
             case steps.CallStarting(call):
                 await self._open(call, agent)
-            case steps.CallEnded(_, error):
+            case steps.CallEnded(call, error):
                 if error:
                     metrics.MODEL_ERRORS.labels(self._claim.model, error.code).inc()
                     log.warning("model_call_failed", model=self._claim.model, code=error.code)
+                elif call.ends_the_turn:
+                    self.finish_reason = "max_rounds" if call.reply.tool_calls else call.reply.finish_reason
                 await self.close_call("failed" if error else "done")
             case steps.Retrying():
                 metrics.MODEL_RETRIES.labels(self._claim.model).inc()
@@ -84,7 +88,6 @@ class Recorder:
                 await self._finish_tool(step, agent)
             case steps.Summarised():
                 await self._journal.save_summary(step)
-                self.stream.add(step.report)
             case _:
                 assert_never(step)
 
@@ -111,13 +114,13 @@ class Recorder:
 
     async def _request_tools(self, call: ModelCall, agent: Agent) -> None:
         draft = self.draft()
-        self.stored = await self._journal.save_tool_request(draft, call)
+        self.stored.append(await self._journal.save_tool_request(draft, call, place=len(self.stored)))
         self._speaking, self._draft_id = None, uuid4()
         agent.memory.history.current.append(
             Entry(
                 "assistant",
                 draft.content,
-                reasoning=draft.reasoning,
+                reasoning=draft.reasoning if agent.model.takes_reasoning else None,
                 tool_calls=call.reply.tool_calls,
                 model_id=self._claim.model,
                 provider_state=draft.provider_state,
@@ -127,8 +130,8 @@ class Recorder:
             self.stream.add(ToolCallStart(each.id, each.function, each.arguments, call.round))
 
     async def _finish_tool(self, step: steps.ToolFinished, agent: Agent) -> None:
-        self.stored = await self._journal.save_tool_result(step)
-        result = tool_results(self.stored)[-1]
+        self.stored.append(await self._journal.save_tool_result(step, place=len(self.stored)))
+        result = tool_result(step.call, self.stored[-1])
         agent.memory.history.current.append(
             Entry("tool", result.content, tool_call_id=result.id, sources=result.sources)
         )

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from uuid import UUID
 
-from agent_worker.turn.attempt import Attempt, Stop, Workbench
-from agent_worker.turn.leases import overlooked_turns, renew
+from agent_worker.turn.attempt import Attempt, Workbench
+from agent_worker.turn.leases import Stop, overlooked_turns, renew
 from shared.background import cancel_all, every, in_background
 from shared.bus.signals import ABORTS
 from shared.db.engine import Database
@@ -90,10 +90,10 @@ class Supervisor:
             return
         lease = self._settings.lease_seconds
         async with db.connection(seconds=lease / 2) as conn:
-            lost = await renew(conn, [claim for _, claim in held], lease)
+            stops = await renew(conn, [claim for _, claim in held], lease)
         for attempt, claim in held:
-            if (claim.id, claim.attempt) in lost:
-                attempt.stop(Stop.FENCED if lost[claim.id, claim.attempt] else Stop.ABORT)
+            if reason := stops.get((claim.id, claim.attempt)):
+                attempt.stop(reason)
 
     async def _wait(self, seconds: float) -> None:
         if self._attempts:

@@ -87,21 +87,15 @@ def tool_message(turn: LockedTurn, result: ToolCallResult) -> NewMessage:
     )
 
 
+def tool_result(call: ToolCall, message: Message) -> ToolCallResult:
+    """The event that a tool message was made from."""
+    is_error, duration_ms = message.metadata["is_error"], message.metadata["performance"]["response_time_ms"]
+    return ToolCallResult(call.id, call.function, message.content, is_error, duration_ms, message.sources)
+
+
 def tool_results(answer: list[Message]) -> list[ToolCallResult]:
-    """The events that an answer's tool messages were made from."""
-    names = {call.id: call.function for message in answer for call in message.tool_calls or ()}
-    return [
-        ToolCallResult(
-            id=message.tool_call_id,
-            name=names[message.tool_call_id],
-            content=message.content,
-            is_error=message.metadata["is_error"],
-            duration_ms=message.metadata["performance"]["response_time_ms"],
-            sources=message.sources,
-        )
-        for message in answer
-        if message.tool_call_id is not None
-    ]
+    calls = {call.id: call for message in answer for call in message.tool_calls or ()}
+    return [tool_result(calls[each.tool_call_id], each) for each in answer if each.tool_call_id is not None]
 
 
 def unanswered_calls(answer: list[Message]) -> list[ToolCall]:

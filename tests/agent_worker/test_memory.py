@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from agent_worker.agent.history import shorten
 from agent_worker.tools.tool import ToolResult
 from shared.text import estimate_tokens
-from tests.support.scripted_model import Call, Refuse
+from tests.support.scripted_model import Call, Refuse, Think
 from tests.support.stack import sent
 from tests.support.tools import Probe
 
@@ -140,6 +140,8 @@ async def test_context_too_long_compacts_and_retries_once(user, model):
     (turn,) = await chat_of(user, "i", turns[0].chat_id)
     assert (turn.last["type"], len(turn.of("memory_compacted"))) == ("turn_done", 1)
     assert history_tokens(model.requests[-1].body) <= history_tokens(model.requests[8].body) / 2
+    await chat_of(user, "j", turn.chat_id)
+    assert "#a #b" in sent(model.requests[-1])[0][1]
 
     model.requests.clear()
     model.respond = lambda body: too_long
@@ -153,3 +155,36 @@ def test_shortened_text_fits_and_is_a_prefix(text, tokens):
     short = shorten(text, tokens)
     assert estimate_tokens(short) <= tokens
     assert short == text or text.startswith(short.removesuffix(" [cut]"))
+
+
+@pytest.mark.parametrize("question", ["short", "long " * 150_000], ids=len)
+async def test_a_turn_that_is_refused_as_too_long_costs_the_chat_no_memory(user, model, question):
+    model.respond = summarise_by_tags
+    chat_id = (await chat_of(user, "abc"))[0].chat_id
+    before = sent(model.requests[-1])
+    too_long = Refuse(400, "This model's maximum context length is 128000 tokens")
+    model.respond = lambda body: "a poor summary" if is_summary(body) else too_long
+    assert (await user.ask(question, chat_id=chat_id)).last["code"] == "context_too_long"
+
+    model.respond = summarise_by_tags
+    await user.ask("and now?", chat_id=chat_id)
+    assert sent(model.requests[-1])[: len(before)] == before
+
+
+async def test_many_large_failures_do_not_hide_the_history(new_stack, model):
+    user = (await new_stack(models={"small": {"base_url": model.url, "context_window": 1000}})).user()
+    first = await user.ask("remember me")
+    model.script(*[Refuse(400, "no")] * 66)
+    for _ in range(66):
+        await user.ask("x" * 500, chat_id=first.chat_id)
+    await user.ask("well?", chat_id=first.chat_id, model="small")
+    assert sent(model.requests[-1])[0] == ("user", "remember me")
+
+
+@pytest.mark.parametrize(("rule", "counted"), [("always", True), ("never", False)])
+async def test_reasoning_takes_room_only_where_it_is_sent_back(new_stack, model, rule, counted):
+    user = (await new_stack(models={"thinker": {"base_url": model.url, "send_reasoning": rule}})).user()
+    model.script([Think("hm " * 1000), "so"])
+    first = await user.ask("one", model="thinker")
+    second = await user.ask("two", model="thinker", chat_id=first.chat_id)
+    assert (second.result["memory"]["used"] > 700) == counted

@@ -4,8 +4,9 @@ import sys
 
 from sqlalchemy import text
 
-from agent_worker.turn.attempt import Attempt, Stop
+from agent_worker.turn.attempt import Attempt
 from agent_worker.turn.journal import Journal
+from agent_worker.turn.leases import Stop
 from anabranch.cli import main
 from gateway.relay.reader import Reader
 from shared.db.engine import from_row
