@@ -6,12 +6,14 @@ from itertools import accumulate
 from typing import Any
 
 import msgspec
+from pydantic import BaseModel, ConfigDict, model_validator
 from starlette.requests import ClientDisconnect, Request
 
 from shared.errors import Malformed, TooLarge, TooSlow
 from shared.settings.limits import Limits
 
 _SILENCE_SECONDS = 30
+_MAX_FIELDS = 200
 _PARSED_ON_THE_LOOP_BYTES = 64 * 1024
 
 _SUSPECT_ESCAPE = re.compile(rb"\\u(?:0000|[dD][89a-fA-F])")
@@ -38,6 +40,20 @@ async def read_body(request: Request, max_bytes: int, what: str) -> bytes:
     except (TimeoutError, ClientDisconnect):
         raise TooSlow("incomplete_body", "The body stopped coming before its end. Send it again.") from None
     return bytes(body)
+
+
+class JsonObject(BaseModel):
+    """The base of our request bodies. An unknown field is more likely a slip than not, so it is refused."""
+
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_fields(cls, value: Any) -> Any:
+        # Pydantic would take seconds to describe each of a hundred thousand.
+        if isinstance(value, dict) and len(value) > _MAX_FIELDS:
+            raise ValueError(f"has more than {_MAX_FIELDS} fields")
+        return value
 
 
 class JsonRequest(Request):

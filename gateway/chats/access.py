@@ -37,7 +37,8 @@ _SESSION = text("""
     ) head
     WHERE m.uid = :uid
 """)
-_LIVE_TURN = text(f"SELECT id FROM turns WHERE chat_id = :chat_id AND {IS_LIVE}")
+_LIVE_TURN = text(f"SELECT {LIVE_TURN_ID} FROM chats c WHERE c.id = :chat_id")
+_UID = text("SELECT uid FROM chat_messages WHERE id = :id")
 _LOCK_USER = text("SELECT pg_advisory_xact_lock(hashtextextended('turns of ' || :user_id, 0))")
 
 
@@ -95,6 +96,11 @@ async def own_session(
         if in_bin or session.deleted_with is None:
             return chat, session
     raise NotFound("message")
+
+
+async def leaf_uid(conn: AsyncConnection, chat: ChatRow) -> UUID:
+    uid: UUID = (await conn.execute(_UID, {"id": chat.leaf_id})).scalar_one()
+    return uid
 
 
 async def live_turn_id(conn: AsyncConnection, chat: ChatRow) -> UUID | None:

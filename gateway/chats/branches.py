@@ -55,7 +55,7 @@ _HIDE = text("""
 _UNHIDE = text("""
     WITH RECURSIVE below (id) AS (
         SELECT id FROM chat_messages
-        WHERE id = :id AND deleted_at > statement_timestamp() - make_interval(secs => :bin_seconds)
+        WHERE id = :id AND deleted_at > statement_timestamp() - :bin_days * interval '1 day'
         UNION ALL
         SELECT unnest(ARRAY(SELECT id FROM chat_messages WHERE parent_id = below.id AND deleted_with = :id))
         FROM below
@@ -97,7 +97,7 @@ async def restore(conn: AsyncConnection, chat: ChatRow, session: Session, bin_da
         raise Conflict("not_deleted", "This message is not deleted.")
     if await conn.scalar(_IS_HIDDEN, {"id": session.parent_id}):
         raise Conflict("parent_deleted", "A message above this one is deleted. Restore that one first.")
-    if not (await conn.execute(_UNHIDE, {"id": session.id, "bin_seconds": bin_days * 86400})).rowcount:
+    if not (await conn.execute(_UNHIDE, {"id": session.id, "bin_days": bin_days})).rowcount:
         raise too_late(bin_days)
     await _fill_vacancy(conn, chat, session, on_active_path=session.parent_id == chat.leaf_id)
 

@@ -1,41 +1,44 @@
 """Views of a chat's tree."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 from uuid import UUID
 
-from sqlalchemy import text
+from sqlalchemy import TextClause, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import ChatRow, Session, live_turn_id
 from gateway.paging import Page, bad_cursor, decode_cursor, encode_cursor
 from shared.messages import Message
+from shared.settings.base import MIB
 from shared.tree import read_messages, select_messages
 
 PAGE_SIZE = 50
+# A page also ends once it holds this much.
+_PAGE_BYTES = 8 * MIB
+_BYTES = "octet_length(content) + coalesce(octet_length(reasoning), 0) + pg_column_size(metadata)"
 
 # Up from `start`, on to the head of the last session, and one step more to tell whether a page is left.
 _PATH = select_messages(
     "SELECT id FROM path",
-    before="""
+    before=f"""
     WITH RECURSIVE path AS (
-        SELECT id, parent_id, session_id, 1 AS steps, false AS beyond FROM chat_messages
+        SELECT id, parent_id, session_id, 1 AS steps, {_BYTES} AS bytes, false AS beyond FROM chat_messages
         WHERE id = coalesce(:start, (SELECT leaf_id FROM chats WHERE id = :chat_id))
         UNION ALL
-        SELECT m.id, m.parent_id, m.session_id, steps + 1, steps >= :limit AND m.session_id <> path.session_id
+        SELECT m.id, m.parent_id, m.session_id, steps + 1, bytes + {_BYTES},
+            (steps >= :limit OR bytes >= {_PAGE_BYTES}) AND m.session_id <> path.session_id
         FROM path, LATERAL (SELECT * FROM chat_messages WHERE id = path.parent_id LIMIT 1) m
         WHERE NOT beyond
     )""",
 )
-_TREE = select_messages("""
-    SELECT id FROM chat_messages WHERE chat_id = :chat_id AND id > :after AND (:deleted OR deleted_at IS NULL)
-    ORDER BY id LIMIT :limit
-""")
-_VERSIONS = select_messages("""
-    SELECT id FROM chat_messages
-    WHERE (id = :id OR parent_id = :parent_id AND role = :role) AND id > :after
-        AND (:deleted OR deleted_at IS NULL)
-    ORDER BY id LIMIT :limit
-""")
+_NEXT = f"""
+    SELECT id, {_BYTES} AS bytes FROM chat_messages
+    WHERE {{}} AND id > :after AND (:deleted OR deleted_at IS NULL) ORDER BY id LIMIT :limit + 1
+"""
+_NEXT_IN_CHAT = text(_NEXT.format("chat_id = :chat_id"))
+_NEXT_VERSIONS = text(_NEXT.format("(id = :id OR parent_id = :parent_id AND role = :role)"))
+_BY_IDS = select_messages("SELECT unnest(CAST(:ids AS bigint[]))")
 _ROW = text("SELECT id FROM chat_messages WHERE chat_id = :chat_id AND uid = :uid")
 
 
@@ -60,25 +63,25 @@ async def active_path(
 async def whole_tree(
     conn: AsyncConnection, chat: ChatRow, *, deleted: bool, limit: int, cursor: str | None
 ) -> Page[Message]:
-    after = await _row_at(conn, chat, cursor) if cursor else 0
-    return _page(
-        await read_messages(conn, _TREE, chat_id=chat.id, after=after, deleted=deleted, limit=limit + 1),
-        limit,
-    )
+    return await _oldest_first(conn, chat, _NEXT_IN_CHAT, limit, cursor, chat_id=chat.id, deleted=deleted)
 
 
 async def versions(
     conn: AsyncConnection, chat: ChatRow, session: Session, *, deleted: bool, limit: int, cursor: str | None
 ) -> Page[Message]:
-    after = await _row_at(conn, chat, cursor) if cursor else 0
     siblings = {"id": session.id, "parent_id": session.parent_id, "role": session.role}
-    return _page(
-        await read_messages(conn, _VERSIONS, **siblings, after=after, deleted=deleted, limit=limit + 1), limit
-    )
+    return await _oldest_first(conn, chat, _NEXT_VERSIONS, limit, cursor, **siblings, deleted=deleted)
 
 
-def _page(messages: list[Message], limit: int) -> Page[Message]:
-    return Page(messages[:limit], encode_cursor(messages[limit - 1].id) if len(messages) > limit else None)
+async def _oldest_first(
+    conn: AsyncConnection, chat: ChatRow, query: TextClause, limit: int, cursor: str | None, **values: object
+) -> Page[Message]:
+    after = await _row_at(conn, chat, cursor) if cursor else 0
+    rows = (await conn.execute(query, {**values, "after": after, "limit": limit})).all()
+    bytes_before = accumulate((row.bytes for row in rows), initial=0)
+    ids = [row.id for row, size in zip(rows[:limit], bytes_before, strict=False) if size < _PAGE_BYTES]
+    messages = await read_messages(conn, _BY_IDS, ids=ids)
+    return Page(messages, encode_cursor(messages[-1].id) if messages and len(ids) < len(rows) else None)
 
 
 async def _row_at(conn: AsyncConnection, chat: ChatRow, cursor: str) -> int:

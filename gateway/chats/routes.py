@@ -4,14 +4,15 @@ from typing import Annotated
 from uuid import UUID
 
 from fastapi import Query
-from pydantic import BaseModel, ConfigDict, StringConstraints
+from pydantic import StringConstraints
 
+from gateway.bodies import JsonObject
 from gateway.chats import reading, store
 from gateway.chats.access import live_turn_id, lock_user, own_chat
 from gateway.chats.erase import erase_chat
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router, require_admin
-from gateway.turns.abort import abort_turn
+from gateway.turns.abort import abort_turn, request_abort
 from gateway.turns.limits import check_size
 from shared.messages import Message
 
@@ -20,16 +21,12 @@ router = api_router("chats")
 Title = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 
 
-class ChatCreate(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class ChatCreate(JsonObject):
     title: Title | None = None
     system: str | None = None
 
 
-class ChatUpdate(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class ChatUpdate(JsonObject):
     title: Title
 
 
@@ -85,7 +82,8 @@ async def delete_chat(gateway: CurrentGateway, user: CurrentUser, chat_id: UUID,
     """Move the chat to the bin, or with `purge` erase it now. Its live turn is aborted."""
     async with gateway.db.transaction() as conn:
         chat = await own_chat(conn, user.id, chat_id, lock=True, in_bin=purge)
-        live = await live_turn_id(conn, chat)
+        if live := await live_turn_id(conn, chat):
+            await request_abort(conn, live)
         if not purge:
             await store.delete_chat(conn, chat)
     if purge:

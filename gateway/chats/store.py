@@ -12,7 +12,7 @@ from gateway.chats.access import LIVE_TURN_ID, ChatRow
 from gateway.chats.keys import stored_key
 from gateway.paging import Page, decode_cursor, encode_cursor
 from shared.db.engine import from_row
-from shared.errors import Conflict
+from shared.errors import Conflict, NotFound
 from shared.ledger import USAGE_SUMS
 from shared.messages import MemoryUse, Usage
 
@@ -48,7 +48,7 @@ _RESTORE = text("""
         SELECT c.key
         WHERE NOT EXISTS (SELECT FROM chats WHERE user_id = c.user_id AND key = c.key AND deleted_at IS NULL)
     )
-    WHERE id = :id AND deleted_at > statement_timestamp() - make_interval(secs => :bin_seconds)
+    WHERE id = :id AND deleted_at > statement_timestamp() - :bin_days * interval '1 day'
 """)
 
 
@@ -79,7 +79,9 @@ async def create_chat(
 
 
 async def show_chat(conn: AsyncConnection, chat: ChatRow) -> Chat:
-    return from_row((await conn.execute(_ONE, {"id": chat.id})).one(), Chat)
+    if (row := (await conn.execute(_ONE, {"id": chat.id})).first()) is None:
+        raise NotFound("chat")
+    return from_row(row, Chat)
 
 
 async def list_chats(
@@ -122,7 +124,7 @@ async def delete_chat(conn: AsyncConnection, chat: ChatRow) -> None:
 async def restore_chat(conn: AsyncConnection, chat: ChatRow, bin_days: float) -> None:
     if not chat.deleted:
         raise Conflict("not_deleted", "This chat is not in the bin.")
-    if not (await conn.execute(_RESTORE, {"id": chat.id, "bin_seconds": bin_days * 86400})).rowcount:
+    if not (await conn.execute(_RESTORE, {"id": chat.id, "bin_days": bin_days})).rowcount:
         raise too_late(bin_days)
 
 

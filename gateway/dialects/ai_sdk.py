@@ -10,6 +10,7 @@ from pydantic import Field
 from gateway.chats.access import chat_by_key, live_turn_id
 from gateway.dialects.bodies import (
     DialectOptions,
+    Items,
     Name,
     Part,
     SentMessage,
@@ -48,7 +49,7 @@ _FINISH_REASONS: dict[str | None, str] = {
 
 
 class UiMessage(SentMessage):
-    parts: list[Part]
+    parts: Items[Part]
 
     def pieces(self) -> list[Part]:
         return self.parts
@@ -57,7 +58,7 @@ class UiMessage(SentMessage):
 class AiSdkRequest(DialectOptions):
     id: Name | None = None
     """Any name for the chat. Without it, the user's standing chat."""
-    messages: list[UiMessage] | None = None
+    messages: Items[UiMessage] | None = None
     message: UiMessage | None = None
     """In place of `messages`, for a transport that sends the last one alone."""
     trigger: Literal["submit-message", "regenerate-message"] = "submit-message"

@@ -1,7 +1,7 @@
 """What the dialects' requests have in common. They were made for other servers, so they are read kindly."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -10,6 +10,10 @@ from shared.errors import Invalid
 
 # Some front ends take the time, or a count, for an id.
 Name = Annotated[str, Field(coerce_numbers_to_str=True)]
+
+T = TypeVar("T")
+# Validation runs on the event loop, so it stops at the first bad item and refuses a list beyond all need.
+Items = Annotated[list[T], Field(fail_fast=True, max_length=20_000)]
 
 _ATTACHMENTS = {"file", "image", "image_url", "input_audio"}
 

@@ -11,6 +11,7 @@ from sqlalchemy import text
 
 from gateway.dialects.bodies import (
     DialectOptions,
+    Items,
     Name,
     Part,
     SentMessage,
@@ -59,7 +60,7 @@ _IS_ABORTED = text("SELECT abort_requested_at IS NOT NULL FROM turns WHERE id = 
 
 
 class HookMessage(SentMessage):
-    content: str | list[Part] | None = None
+    content: str | Items[Part] | None = None
 
     def pieces(self) -> list[Part]:
         return self.content if isinstance(self.content, list) else []
@@ -69,7 +70,7 @@ class HookMessage(SentMessage):
 
 
 class HookRequest(DialectOptions):
-    messages: list[HookMessage]
+    messages: Items[HookMessage]
     """The last message, or the whole list."""
     session_id: Name | None = Field(None, alias="sessionId")
     """Any name for the chat. Without it, the user's standing chat."""

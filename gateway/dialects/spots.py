@@ -7,7 +7,7 @@ from uuid import UUID
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway.chats.access import ChatRow, chat_by_key
+from gateway.chats.access import ChatRow, chat_by_key, leaf_uid
 from gateway.chats.keys import STANDING_CHAT, stored_key
 from gateway.chats.store import create_chat, title_from
 from gateway.dialects.bodies import SentMessage
@@ -49,7 +49,6 @@ _NEWEST_TURN = text("""
     WHERE question_id = :id AND (SELECT deleted_at FROM chat_messages WHERE id = t.answer_id) IS NULL
     ORDER BY created_at DESC LIMIT 1
 """)
-_UID = text("SELECT uid FROM chat_messages WHERE id = :id")
 
 
 @dataclass(slots=True)
@@ -118,7 +117,7 @@ async def for_regenerate_by_name(
     if not (chat := await chat_by_key(conn, user_id, chat_key(chat_name), lock=True)):
         raise NotFound("chat")
     if not name:
-        return await for_regenerate(conn, user_id, await conn.scalar(_UID, {"id": chat.leaf_id}))
+        return await for_regenerate(conn, user_id, await leaf_uid(conn, chat))
     if known := await _named(conn, chat, name, ["user", "assistant"]):
         return await for_regenerate(conn, user_id, known.uid)
     raise NotFound("message")

@@ -11,7 +11,7 @@ END = "end"
 _FORM = re.compile(r"([0-9]{1,15})-([0-9]{1,15})-([0-9a-f]{1,8})")
 
 
-class Cursor(NamedTuple):
+class EventCursor(NamedTuple):
     position: Position = START
     # The CRC-32 of the answer as the reader has it, to be held against the stored one at the end.
     checksum: int = 0
@@ -20,7 +20,7 @@ class Cursor(NamedTuple):
         return f"{self.position.epoch}-{self.position.sequence}-{self.checksum:x}"
 
 
-def parse_cursor(text: str) -> Cursor:
+def parse_cursor(text: str) -> EventCursor:
     if not (match := _FORM.fullmatch(text)):
         raise Invalid("invalid_cursor", "The cursor is not the `id:` of an event. Leave it out to read all.")
-    return Cursor(Position(int(match[1]), int(match[2])), int(match[3], 16))
+    return EventCursor(Position(int(match[1]), int(match[2])), int(match[3], 16))

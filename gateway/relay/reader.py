@@ -12,7 +12,7 @@ from zlib import crc32
 
 import msgspec
 
-from gateway.relay.cursor import END, Cursor
+from gateway.relay.cursor import END, EventCursor
 from gateway.turns.store import Turn, stored_ending
 from shared.backends import Backends
 from shared.bus.turn_log import ENDED, Position, parse_published, read_log
@@ -39,12 +39,12 @@ class Stopped(Exception):
 
 
 class Reader:
-    def __init__(self, backends: Backends, turn: Turn, after: Cursor | None) -> None:
+    def __init__(self, backends: Backends, turn: Turn, after: EventCursor | None) -> None:
         self.turn = turn
         self.finished = False
         self.heard_at = time.monotonic()
         self._backends = backends
-        self._position, self._checksum = after or Cursor()
+        self._position, self._checksum = after or EventCursor()
         self._greet = after is None
         self._inbox: deque[bytes] = deque()
         self._inbox_bytes = 0
@@ -113,7 +113,7 @@ class Reader:
     def _greeting(self) -> Frame:
         self._greet, turn = False, self.turn
         started = TurnStarted(turn.id, turn.chat_id, turn.session_id, turn.user_message_id, turn.model)
-        return Frame(str(Cursor()), started, msgspec.json.encode(started))
+        return Frame(str(EventCursor()), started, msgspec.json.encode(started))
 
     def _from_inbox(self) -> list[Frame]:
         entries = list(map(parse_published, self._inbox))
@@ -147,9 +147,9 @@ class Reader:
         reset, last = ending
         final = Frame(END, last, msgspec.json.encode(last))
         nothing_to_say = len(reset.messages) == 1 and not reset.answer and not reset.messages[0].reasoning
-        if nothing_to_say and (self._position, self._checksum) == Cursor():
+        if nothing_to_say and (self._position, self._checksum) == EventCursor():
             return [final]
-        return [Frame(str(Cursor(_FROM_ROWS)), reset, msgspec.json.encode(reset)), final]
+        return [Frame(str(EventCursor(_FROM_ROWS)), reset, msgspec.json.encode(reset)), final]
 
     def _follow(self, entries: list[tuple[Position, bytes]]) -> tuple[list[Frame], bool]:
         """The frames that follow on from where we are, and whether a gap came after them."""
@@ -168,5 +168,5 @@ class Reader:
                 self._ended = True
                 self.finished = self._checksum == crc32(event.result.answer.encode())
                 return [*frames, Frame(END, event, json)] if self.finished else frames, False
-            frames.append(Frame(str(Cursor(position, self._checksum)), event, json))
+            frames.append(Frame(str(EventCursor(position, self._checksum)), event, json))
         return frames, False

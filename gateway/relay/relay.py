@@ -8,7 +8,7 @@ from typing import Any
 
 from prometheus_client import Gauge
 
-from gateway.relay.cursor import Cursor
+from gateway.relay.cursor import EventCursor
 from gateway.relay.reader import Reader
 from gateway.turns.store import Turn, ended_among
 from shared.backends import Backends
@@ -27,7 +27,7 @@ class Relay:
         self._leaving = False
 
     @contextmanager
-    def reader(self, turn: Turn, after: Cursor | None) -> Iterator[Reader]:
+    def reader(self, turn: Turn, after: EventCursor | None) -> Iterator[Reader]:
         reader, name = Reader(self._backends, turn, after), channel(turn.id).encode()
         if self._leaving:
             reader.stop()

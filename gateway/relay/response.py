@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
-from gateway.relay.cursor import Cursor
+from gateway.relay.cursor import EventCursor
 from gateway.relay.reader import Frame, Reader, Stopped
 from gateway.relay.relay import Relay
 from gateway.turns.store import Turn
@@ -40,18 +40,17 @@ class EventStream(Response):
         relay: Relay,
         turn: Turn,
         *,
-        after: Cursor | None = None,
+        after: EventCursor | None = None,
         encode: Callable[[Frame], bytes] = native_frame,
         headers: Mapping[str, str] | None = None,
         on_hang_up: Callable[[], Awaitable[None]] | None = None,
-        status_code: int = 200,
     ) -> None:
         self._relay = relay
         self._turn = turn
         self._after = after
         self._encode = encode
         self._on_hang_up = on_hang_up
-        self.status_code = status_code
+        self.status_code = 200
         self.background = None
         self.init_headers({**SSE_HEADERS, **(headers or {})})
 

@@ -5,6 +5,7 @@ import time
 from uuid import UUID
 
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.turns.store import ended_among
 from shared.backends import Backends
@@ -23,10 +24,16 @@ _REQUEST = text(f"""
 """)
 
 
+async def request_abort(conn: AsyncConnection, turn_id: UUID, *, keep: bool = False) -> str | None:
+    """Once this is committed the turn will end as aborted. Gives its status, or None if it has ended."""
+    status: str | None = await conn.scalar(_REQUEST, {"id": turn_id, "keep": keep})
+    return status
+
+
 async def abort_turn(backends: Backends, turn_id: UUID, *, keep: bool = False) -> None:
     """Returns once the turn has ended. Its worker gets the first chance, since it has the unfinished text."""
     async with backends.db.connection() as conn:
-        status = await conn.scalar(_REQUEST, {"id": turn_id, "keep": keep})
+        status = await request_abort(conn, turn_id, keep=keep)
     if status is None:
         return
     if status == "running":

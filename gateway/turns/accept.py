@@ -10,12 +10,12 @@ import structlog
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway.chats.access import ChatBusy, live_turn_id, lock_user
+from gateway.chats.access import ChatBusy, leaf_uid, live_turn_id, lock_user
 from gateway.chats.branches import branch_at
 from gateway.chats.store import rename_chat, title_from
 from gateway.state import Gateway
 from gateway.turns.abort import abort_turn
-from gateway.turns.limits import check_size, check_user
+from gateway.turns.limits import check_metadata, check_size, check_user
 from gateway.turns.schemas import TurnOptions
 from gateway.turns.spots import FindSpot, Spot
 from gateway.turns.store import Turn, own_turn
@@ -26,7 +26,6 @@ from shared.tree import append
 _MAX_INTERRUPTS = 3
 
 _BY_KEY = text("SELECT id, request_hash FROM turns WHERE idempotency_key = :key")
-_UID = text("SELECT uid FROM chat_messages WHERE id = :id")
 _INSERT = text("""
     INSERT INTO turns (id, user_id, chat_id, question_id, session_id, model, params, custom_data, request_id,
         idempotency_key, request_hash)
@@ -60,7 +59,7 @@ async def accept(
     find: FindSpot,
     idempotency: Idempotency | None = None,
 ) -> Accepted:
-    check_size("The metadata", to_json(options.metadata), gateway.settings)
+    check_metadata(options.metadata, gateway.settings)
     acceptance = _Acceptance(gateway, user_id, options, find, idempotency)
     while True:
         try:
@@ -156,7 +155,7 @@ class _Acceptance:
 
 
 async def _check_leaf(conn: AsyncConnection, spot: Spot) -> None:
-    if await conn.scalar(_UID, {"id": spot.chat.leaf_id}) != spot.expected_leaf:
+    if await leaf_uid(conn, spot.chat) != spot.expected_leaf:
         raise Conflict(
             "stale_parent", "`parent_id` is not the chat's newest message. Load the messages again."
         )

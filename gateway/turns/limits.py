@@ -3,6 +3,7 @@
 import math
 from uuid import UUID
 
+import msgspec
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -11,6 +12,7 @@ from shared.ledger import TOKENS_TODAY, check_daily_tokens
 from shared.settings.limits import Limits
 from shared.turns.lock import IS_LIVE
 
+# Erasing a chat takes its turns with it, so those are counted from the ledger.
 _USE = text(f"""
     SELECT ({TOKENS_TODAY}) AS tokens_today,
         (
@@ -18,8 +20,15 @@ _USE = text(f"""
             WHERE user_id = :user_id AND {IS_LIVE} AND id IS DISTINCT FROM :replaced
         ) AS live_turns,
         (
-            SELECT date_part('epoch', created_at + interval '1 min' - now()) FROM turns
-            WHERE user_id = :user_id AND created_at > now() - interval '1 min'
+            SELECT date_part('epoch', created_at + interval '1 min' - now()) FROM (
+                SELECT created_at FROM turns
+                WHERE user_id = :user_id AND created_at > now() - interval '1 min'
+                UNION ALL
+                SELECT min(created_at) FROM ledger
+                WHERE user_id = :user_id AND created_at > now() - interval '1 min' AND round = 1
+                    AND (SELECT id FROM turns WHERE id = turn_id) IS NULL
+                GROUP BY turn_id
+            ) started
             ORDER BY created_at DESC OFFSET :per_minute - 1 LIMIT 1
         ) AS seconds_to_wait
 """)
@@ -28,6 +37,13 @@ _USE = text(f"""
 def check_size(what: str, value: str, limits: Limits) -> None:
     if len(value.encode()) > limits.max_message_bytes:
         message = f"{what} may have at most {limits.max_message_bytes:,} bytes (ANABRANCH_MAX_MESSAGE_BYTES)."
+        raise TooLarge("too_large", message)
+
+
+def check_metadata(metadata: object, limits: Limits) -> None:
+    if len(msgspec.json.encode(metadata)) > limits.max_metadata_bytes:
+        most = limits.max_metadata_bytes
+        message = f"Metadata may have at most {most:,} bytes (ANABRANCH_MAX_METADATA_BYTES)."
         raise TooLarge("too_large", message)
 
 

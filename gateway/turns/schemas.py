@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 from uuid import UUID
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, Field
 
+from gateway.bodies import JsonObject
 from gateway.turns.store import Turn
 
 
@@ -18,11 +19,7 @@ def _not_blank(message: str) -> str:
 MessageText = Annotated[str, AfterValidator(_not_blank), Field(json_schema_extra={"minLength": 1})]
 
 
-class _Body(BaseModel):
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
-
-
-class Params(_Body):
+class Params(JsonObject):
     """Only those that are given are sent to the model."""
 
     temperature: float | None = Field(None, ge=0, le=2)
@@ -32,7 +29,7 @@ class Params(_Body):
     presence_penalty: float | None = Field(None, ge=-2, le=2)
 
 
-class TurnOptions(_Body):
+class TurnOptions(JsonObject):
     model: str | None = None
     """A name from `GET /v1/models`."""
     params: Params | None = None
@@ -56,7 +53,7 @@ class MessageEdit(TurnOptions):
     message: MessageText
 
 
-class TurnAbort(_Body):
+class TurnAbort(JsonObject):
     keep: bool = False
     """Let the model remember the question and the partial answer."""
 

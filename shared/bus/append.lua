@@ -8,9 +8,12 @@ for place, batch in ipairs(cmsgpack.unpack(ARGV[2])) do
   local log = channel .. ':log'
   local top = redis.call('XREVRANGE', log, '+', '-', 'COUNT', 1)[1]
   local top_id = top and top[1] or '0-0'
+  local flag = redis.call('GET', channel .. ':flag')
   local verdict
 
-  if top_id ~= epoch .. '-' .. sequence then
+  if flag == 'erased' then
+    verdict = 'fenced'
+  elseif top_id ~= epoch .. '-' .. sequence then
     local top_epoch = tonumber(string.match(top_id, '%d+'))
     if top_epoch > epoch then
       verdict = 'fenced'
@@ -29,7 +32,7 @@ for place, batch in ipairs(cmsgpack.unpack(ARGV[2])) do
       redis.call('PUBLISH', channel, id .. ' ' .. event)
     end
     redis.call('EXPIRE', log, ARGV[1])
-    if redis.call('EXISTS', channel .. ':abort') == 1 then
+    if flag then
       verdict = 'abort'
     end
   end

@@ -6,7 +6,7 @@ import structlog
 from redis.asyncio import Redis
 
 from shared.bus.connections import using_redis
-from shared.bus.turn_log import ENDED, abort_flag, channel
+from shared.bus.turn_log import ENDED, channel, flag
 from shared.errors import Unavailable
 
 log = structlog.get_logger()
@@ -19,7 +19,8 @@ async def signal_abort(redis: Redis, turn_id: UUID) -> None:
     """The flag is seen between chunks; the message cuts a silent model or a slow tool."""
     try:
         async with using_redis(0.5), redis.pipeline(transaction=False) as pipe:
-            await pipe.set(abort_flag(turn_id), 1, ex=_FLAG_SECONDS).publish(ABORTS, str(turn_id)).execute()
+            pipe.set(flag(turn_id), "abort", ex=_FLAG_SECONDS, nx=True).publish(ABORTS, str(turn_id))
+            await pipe.execute()
     except Unavailable:
         log.warning("abort_not_signalled", turn_id=turn_id)
 

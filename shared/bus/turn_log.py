@@ -4,7 +4,7 @@ Each event has a position, `epoch-sequence`. Sequences count from 1 without gaps
 attempt, and within an attempt whenever continuity is lost; every epoch but the first begins with `reset`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from importlib.resources import files
 from typing import Literal, NamedTuple
 from uuid import UUID
@@ -14,13 +14,15 @@ from redis.asyncio import Redis
 
 from shared.bus.connections import using_redis
 
-# `lost`: the log does not end where the writer left it. `fenced`: a later attempt writes it.
+# `lost`: the log does not end where the writer left it.
+# `fenced`: a later attempt writes it, or it is erased.
 Verdict = Literal["abort", "lost", "fenced"]
 
 # Published in place of an event.
 ENDED = b"ended"
 
 _EPOCHS_PER_ATTEMPT = 1_000_000
+_ERASED_SECONDS = 24 * 60 * 60
 _APPEND = (files("shared.bus") / "append.lua").read_text()
 
 
@@ -54,8 +56,9 @@ def channel(turn_id: UUID) -> str:
     return f"anabranch:turn:{turn_id}"
 
 
-def abort_flag(turn_id: UUID) -> str:
-    return f"{channel(turn_id)}:abort"
+def flag(turn_id: UUID) -> str:
+    """The key that says `abort` or `erased`."""
+    return f"{channel(turn_id)}:flag"
 
 
 def _log(turn_id: UUID) -> str:
@@ -85,10 +88,13 @@ def parse_published(message: bytes) -> tuple[Position, bytes]:
     return _position(entry_id), event
 
 
-async def erase_logs(redis: Redis, turn_ids: Iterable[UUID]) -> None:
-    if keys := [_log(turn_id) for turn_id in turn_ids]:
-        async with using_redis():
-            await redis.unlink(*keys)
+async def erase_logs(redis: Redis, turn_ids: Collection[UUID]) -> None:
+    """The flag keeps a worker that is late, or was paused, from writing the log anew."""
+    if turn_ids:
+        async with using_redis(), redis.pipeline(transaction=False) as pipe:
+            for turn_id in turn_ids:
+                pipe.set(flag(turn_id), "erased", ex=_ERASED_SECONDS).unlink(_log(turn_id))
+            await pipe.execute()
 
 
 def _position(entry_id: bytes) -> Position:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import asyncpg
 import msgspec
@@ -64,9 +65,14 @@ def engine_for(url: str | None, session_setup: str | None = None, **options: Any
     if url is None:
         raise StartupError("ANABRANCH_DATABASE_URL is not set. Set it, or run `anabranch dev`.")
 
-    # asyncpg reads the URL itself, since it knows libpq's parameters, such as sslmode.
+    # asyncpg reads the URL itself, since it knows libpq's parameters, such as sslmode. It has no channel
+    # binding, which some hosts put in their URLs, and would pass that on as a setting.
+    parts = urlsplit(url)
+    query = "&".join(each for each in parts.query.split("&") if not each.startswith("channel_binding="))
+    dsn = url.replace(f"?{parts.query}", f"?{query}")
+
     async def connect() -> Any:
-        connection = await asyncpg.connect(url, timeout=_CONNECT_SECONDS)
+        connection = await asyncpg.connect(dsn, timeout=_CONNECT_SECONDS)
         if session_setup:
             await connection.execute(session_setup)
         return connection

@@ -84,8 +84,9 @@ async def render_error(_request: Request, error: Exception) -> JSONResponse:
         text = f"{status.phrase}. The routes are listed at /openapi.json."
         return _error(status, status.name.lower(), text, error.headers)
     if isinstance(error, RequestValidationError):
-        bad_id = any(problem["loc"][0] == "path" for problem in error.errors())
-        error = NotFound("id") if bad_id else invalid_request(error.errors())
+        problems = error.errors()[:5]
+        bad_id = any(problem["loc"][0] == "path" for problem in problems)
+        error = NotFound("id") if bad_id else Invalid("invalid_request", "; ".join(map(_describe, problems)))
     assert isinstance(error, Refusal)
     metrics.REFUSALS.labels(error.code).inc()
     headers = {"Retry-After": str(error.retry_after)} if error.retry_after else {}
@@ -94,13 +95,10 @@ async def render_error(_request: Request, error: Exception) -> JSONResponse:
     return _error(error.status, error.code, error.message, headers, **error.details)
 
 
-def invalid_request(problems: Any) -> Invalid:
-    """From pydantic's list of errors."""
-    described = (
-        f"{'.'.join(map(str, problem['loc']))[:200]}: {problem['msg'].removeprefix('Value error, ')}"
-        for problem in problems[:5]
-    )
-    return Invalid("invalid_request", "; ".join(described))
+def _describe(problem: Any) -> str:
+    """One of pydantic's errors. Its place begins with `body`, `query` or `header`."""
+    field = ".".join(map(str, problem["loc"][1:] or problem["loc"]))
+    return f"`{field[:200]}`: {problem['msg'].removeprefix('Value error, ')}"
 
 
 def _error(status: int, code: str, message: str, headers: Any = None, **details: Any) -> JSONResponse:

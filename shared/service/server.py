@@ -8,17 +8,16 @@ import socket
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import ClassVar
 
 import structlog
 import uvicorn
 import uvloop
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from shared import metrics
 from shared.background import in_background
 from shared.errors import StartupError
 from shared.service.app import Service
+from shared.service.connection import Connection
 from shared.service.logs import configure_logs
 from shared.settings import Settings
 
@@ -58,12 +57,12 @@ def serve(create_app: Callable[[Settings], Service], settings: Settings, host: s
 async def running(app: Service, host: str, port: int) -> AsyncIterator[int]:
     """Serve the app for the length of the block, which is given the port."""
 
-    class Connection(_Connection):
+    class ThisConnection(Connection):
         stall_seconds = app.settings.slow_reader_seconds
 
     config = uvicorn.Config(
         app,
-        http=Connection,
+        http=ThisConnection,
         ws="none",
         lifespan="off",
         log_config=None,
@@ -91,30 +90,6 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         """`serve` takes the signals, since the drain must come before uvicorn's shutdown."""
         yield
-
-
-class _Connection(HttpToolsProtocol):
-    """Cuts off a client that has stopped reading, and lets a response break its own connection."""
-
-    stall_seconds: ClassVar[float]
-    _stall: asyncio.TimerHandle | None = None
-
-    def on_message_begin(self) -> None:
-        super().on_message_begin()
-        self.scope["state"]["break_connection"] = self.transport.close
-
-    def pause_writing(self) -> None:
-        super().pause_writing()
-        self._stall = self.loop.call_later(self.stall_seconds, self._cut_off)
-
-    def resume_writing(self) -> None:
-        super().resume_writing()
-        if self._stall:
-            self._stall.cancel()
-
-    def _cut_off(self) -> None:
-        self.scope["state"]["cut_off"] = True
-        self.transport.abort()
 
 
 def _bound(host: str, port: int) -> socket.socket:

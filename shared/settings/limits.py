@@ -9,7 +9,9 @@ from shared.settings.base import KIB, MIB, SettingsGroup
 
 class Limits(SettingsGroup):
     max_message_bytes: PositiveInt = MIB
-    """A message, a chat's system prompt, or a turn's metadata."""
+    """A message, or a chat's system prompt."""
+    max_metadata_bytes: PositiveInt = 64 * KIB
+    """A turn's metadata, as JSON."""
     max_body_bytes: PositiveInt = 16 * MIB
     """A JSON body."""
     max_json_depth: Annotated[int, Field(ge=4, le=200)] = 64

@@ -244,3 +244,17 @@ async def test_an_outage_of_postgres_longer_than_the_lease_costs_no_attempt(new_
             postgres.mend()
             await turn.finish()
     assert (turn.last["type"], len(model.requests)) == ("turn_done", 1)
+
+
+async def test_a_late_worker_does_not_write_an_erased_answer_back_into_redis(new_stack, model):
+    stack = await new_stack(workers=0)
+    user = stack.user()
+    model.script(["private", release := asyncio.Event(), " words", asyncio.Event()])
+    async with distant_worker(stack) as (postgres, redis):
+        async with user.start("hi") as turn:
+            await turn.until_answer("private")
+        postgres.freeze()
+        redis.freeze()
+        await user.delete(f"/v1/chats/{turn.chat_id}", purge=True)
+        release.set()
+    assert await stack.redis.keys("anabranch:turn:*:log") == []

@@ -141,3 +141,35 @@ async def test_a_made_up_cursor_is_refused(user, cursor):
     chat_id = (await user.post("/v1/chats"))["id"]
     for path in ("/v1/chats", f"/v1/chats/{chat_id}/messages", f"/v1/chats/{chat_id}/tree", "/v1/usage"):
         assert await user.refusal("GET", path, params={"cursor": cursor}) == (422, "invalid_cursor")
+
+
+@pytest.mark.parametrize(("size", "status"), [(60_000, b"200"), (70_000, b"431")])
+async def test_a_requests_head_is_bounded_also_on_a_connection_that_was_used(user, size, status):
+    reader, writer = await asyncio.open_connection("127.0.0.1", httpx.URL(user.url).port)
+    for padding in (60_000, size):
+        writer.write(b"GET /healthz HTTP/1.1\r\nCookie: %b\r\n\r\n" % (b"x" * padding))
+        reply = await reader.readuntil(b"}")
+    writer.transport.abort()
+    assert reply.startswith(b"HTTP/1.1 " + status)
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/api/chat", {"messages": [0] * 10_000}),
+        ("/api/ai-sdk", {"messages": [{"role": "user", "parts": [0] * 10_000}]}),
+        ("/v1/turns", dict.fromkeys(map(str, range(10_000)))),
+    ],
+    ids=range(3),
+)
+async def test_a_body_full_of_faults_is_refused_at_the_first(user, path, body):
+    response = await user.request("POST", path, json=body)
+    assert response.status_code == 422
+    assert ";" not in response.json()["error"]["message"]
+
+
+async def test_erasing_chats_does_not_reset_the_rate_limit(new_stack):
+    user = (await new_stack(user_turns_per_minute=2)).user()
+    for _ in range(2):
+        await user.delete(f"/v1/chats/{(await user.ask('hi')).chat_id}", purge=True)
+    assert await over_limit(user) == "rate_limit"

@@ -180,3 +180,14 @@ async def test_the_purge_takes_what_is_old_in_the_bin_and_never_a_version(new_st
         "SELECT (SELECT count(*) FROM chats), (SELECT count(*) FROM turns), (SELECT count(*) FROM ledger)"
     )
     assert tuple(await stack.sql.fetchrow(counts)) == (2, 3, 6)
+
+
+@pytest.mark.parametrize("view", ["messages", "tree"])
+async def test_a_page_of_large_messages_ends_early(user, model, view):
+    model.respond = lambda body: Refuse(400, "no")
+    chat_id = (await user.post("/v1/chats"))["id"]
+    for _ in range(10):
+        await user.ask("x" * 2**20, chat_id=chat_id)
+    first = await user.get(f"/v1/chats/{chat_id}/{view}")
+    rest = await user.get(f"/v1/chats/{chat_id}/{view}", cursor=first["next_cursor"])
+    assert [sum(each["role"] == "user" for each in page["items"]) for page in (first, rest)] == [8, 2]
