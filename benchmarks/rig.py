@@ -1,0 +1,157 @@
+"""The load: a model that speaks at a set pace, and the clients that listen. One clock times both."""
+
+import asyncio
+import itertools
+import json
+import re
+import statistics
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+
+import aiohttp
+
+# Opens one turn's stream, given its message.
+Ask = Callable[[aiohttp.ClientSession, str], Awaitable[aiohttp.ClientResponse]]
+
+_ORDER = re.compile(rb"order (\d+)!")
+# A token is its number and a mark. A client counts marks in whatever it gets, so any wire format will do.
+_MARK = b"^"
+_TOKEN = re.compile(rb" t(\d+)\^")
+_DISTINCT_TOKENS = 1000
+
+
+def _http_chunk(data: bytes) -> bytes:
+    return f"{len(data):x}\r\n".encode() + data + b"\r\n"
+
+
+def _completion_chunk(delta: dict[str, str] | None, finish: str | None = None, **more: object) -> bytes:
+    choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": finish}]
+    chunk = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "paced", "choices": choices}
+    return _http_chunk(f"data: {json.dumps(chunk | more)}\n\n".encode())
+
+
+_OPENING = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+_OPENING += _completion_chunk({"role": "assistant", "content": ""})
+_DELTAS = [_completion_chunk({"content": f" t{number}^"}) for number in range(_DISTINCT_TOKENS)]
+
+
+@dataclass
+class Order:
+    """What the model is to say for one message, and when it did."""
+
+    message: str
+    tokens: int
+    gap: float
+    # Say nothing more after the tokens, and keep the connection open.
+    hold: bool
+    sent_at: list[float] = field(default_factory=list)
+    request_bytes: int = 0
+    hung_up: asyncio.Event = field(default_factory=asyncio.Event)
+    hung_up_at: float = 0
+
+
+@dataclass
+class Timing:
+    first_token: float
+    lags: list[float]
+
+
+class Rig:
+    url: str
+    http: aiohttp.ClientSession
+
+    def __init__(self) -> None:
+        self._orders: dict[int, Order] = {}
+        self._numbers = itertools.count()
+
+    def order(self, tokens: int, gap: float = 0, hold: bool = False) -> Order:
+        number = next(self._numbers)
+        self._orders[number] = Order(f"order {number}!", tokens, gap, hold)
+        return self._orders[number]
+
+    async def turn(self, ask: Ask, order: Order, delay: float = 0) -> Timing:
+        await asyncio.sleep(delay)
+        started, arrivals, received = time.perf_counter(), [], []
+        async with await ask(self.http, order.message) as response:
+            response.raise_for_status()
+            async for data in response.content.iter_any():
+                arrivals += [time.perf_counter()] * data.count(_MARK)
+                received.append(data)
+        # Only the first so many: a server may repeat the whole answer at its end.
+        numbers = list(map(int, _TOKEN.findall(b"".join(received))[: order.tokens]))
+        if numbers != [number % _DISTINCT_TOKENS for number in range(order.tokens)]:
+            raise LostTokens(f"{len(numbers)} of {order.tokens} tokens arrived, or not in order")
+        return Timing(
+            arrivals[0] - started, [got - sent for sent, got in zip(order.sent_at, arrivals, strict=False)]
+        )
+
+    async def first_token_ms(self, ask: Ask, turns: int = 25) -> float:
+        """On an idle system, after three turns to warm it. The pauses vary so that no poll keeps step."""
+        timings = [
+            await self.turn(ask, self.order(3, 0.001), 0.03 + 0.017 * (n % 7)) for n in range(turns + 3)
+        ]
+        return 1000 * statistics.median(timing.first_token for timing in timings[3:])
+
+    async def streams(self, ask: Ask, count: int, tokens: int = 400, gap: float = 0.02) -> list[Timing]:
+        """Started evenly over 4 s."""
+        turns = (self.turn(ask, self.order(tokens, gap), 4 * number / count) for number in range(count))
+        timings = await asyncio.gather(*turns, return_exceptions=True)
+        for timing in timings:
+            if isinstance(timing, BaseException):
+                raise timing
+        return [timing for timing in timings if isinstance(timing, Timing)]
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(ConnectionError, asyncio.IncompleteReadError):
+            while True:
+                head = await reader.readuntil(b"\r\n\r\n")
+                length = re.search(rb"(?i)content-length: (\d+)", head)
+                body = await reader.readexactly(int(length[1])) if length else b""
+                if not (asked := _ORDER.findall(body)):
+                    break
+                order = self._orders[int(asked[-1])]
+                order.request_bytes = len(body)
+                await self._speak(order, writer)
+                if order.hold:
+                    with suppress(ConnectionError):
+                        await reader.read()
+                    order.hung_up_at = time.perf_counter()
+                    order.hung_up.set()
+        writer.close()
+
+    async def _speak(self, order: Order, writer: asyncio.StreamWriter) -> None:
+        writer.write(_OPENING)
+        started = time.perf_counter()
+        for number in range(order.tokens):
+            if writer.is_closing():
+                raise ConnectionError
+            order.sent_at.append(time.perf_counter())
+            writer.write(_DELTAS[number % _DISTINCT_TOKENS])
+            await asyncio.sleep(started + (number + 1) * order.gap - time.perf_counter())
+        if not order.hold and not writer.is_closing():
+            usage = {
+                "prompt_tokens": 10,
+                "completion_tokens": order.tokens,
+                "total_tokens": order.tokens + 10,
+            }
+            closing = _completion_chunk({}, "stop") + _completion_chunk(None, usage=usage)
+            writer.write(closing + _http_chunk(b"data: [DONE]\n\n") + _http_chunk(b""))
+
+
+class LostTokens(Exception):
+    pass
+
+
+@asynccontextmanager
+async def open_rig() -> AsyncIterator[Rig]:
+    rig = Rig()
+    server = await asyncio.start_server(rig.serve, "127.0.0.1", 0, backlog=4096)
+    rig.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+    timeout = aiohttp.ClientTimeout(total=300)
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=timeout) as rig.http:
+        try:
+            yield rig
+        finally:
+            server.close()
