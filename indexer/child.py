@@ -111,16 +111,18 @@ def _serve(memory_bytes: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if memory_bytes and sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_AS, (memory_bytes, memory_bytes))
-    replies = os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    while True:
-        function, arguments, seconds = pickle.load(sys.stdin.buffer)
+    while requests.peek(1):
+        function, arguments, seconds = pickle.load(requests)
         # Unhandled, the alarm ends the process even inside native code.
         signal.setitimer(signal.ITIMER_REAL, seconds)
         reply = pickle.dumps(_outcome(function, arguments))
         signal.setitimer(signal.ITIMER_REAL, 0)
         replies.write(len(reply).to_bytes(_LENGTH_BYTES) + reply)
         replies.flush()
+    # At once, so that what it has locked is free for the parent's successor.
+    os._exit(0)
 
 
 def _outcome(function: Callable[..., object], arguments: tuple[object, ...]) -> tuple[str, object]:

@@ -152,6 +152,7 @@ async def _add_chunks(rig: Rig, user: Client, prose: Prose, chunks: int, size: i
     )
     columns = ["note_id", "edition", "revision", "position", "text", "model", "vector"]
     await rig.sql.copy_records_to_table("note_chunks", records=rows, columns=columns)
+    await rig.sql.execute("UPDATE note_collections SET audited_at = NULL")
 
 
 async def _is_ready(rig: Rig) -> bool:

@@ -15,7 +15,7 @@ import onnxruntime
 from tokenizers import Tokenizer
 
 from indexer.child import Child, ChildError
-from indexer.embedding.embedder import EmbedderError, QueryVector, Vector, unit
+from indexer.embedding.embedder import EmbedderError, QueryVector, TextRefused, Vector, unit
 from indexer.embedding.model_files import find_model
 from shared.errors import Invalid
 from shared.settings import Settings
@@ -128,7 +128,11 @@ class OnnxModel:
             "attention_mask": np.ones_like(tokens),
             "token_type_ids": np.zeros_like(tokens),
         }
-        output = self._session.run([self._output], {name: given[name] for name in self._inputs})[0][0]
+        try:
+            output = self._session.run([self._output], {name: given[name] for name in self._inputs})[0][0]
+        except Exception as error:
+            # The runtime's errors share no base class.
+            raise TextRefused(f"The embedding model failed ({type(error).__name__}).") from error
         if output.ndim == 1:
             return unit(output)
         return unit(output[0] if self._pooling == "cls" else output.mean(axis=0))

@@ -1,5 +1,7 @@
 """Compares a collection with the chunks in Postgres, and sets tasks for what is missing or left over."""
 
+from collections.abc import Callable
+
 from sqlalchemy import text
 
 from indexer.catalog import Collection
@@ -22,15 +24,20 @@ _REFILL = text("""
     ON CONFLICT (kind, subject_id) DO UPDATE SET claim = NULL, due_at = now()
         WHERE :is_new AND note_tasks.claim IS NOT NULL
 """)
-_DONE = text("UPDATE note_collections SET audited_at = now() WHERE name = :name")
+_DONE = text("""
+    UPDATE note_collections SET audited_at = now() WHERE name = :name AND (:is_new OR audited_at IS NOT NULL)
+""")
 
 
-async def audit(db: Database, store: VectorStore, collection: Collection, *, is_new: bool) -> None:
+async def audit(
+    db: Database, store: VectorStore, collection: Collection, on_tasks: Callable[[], None], *, is_new: bool
+) -> None:
     after: int | None = 0
     while after is not None:
         after = await _audit_page(db, store, collection, after, is_new)
+        on_tasks()
     async with db.connection() as conn:
-        await conn.execute(_DONE, {"name": collection.name})
+        await conn.execute(_DONE, {"name": collection.name, "is_new": is_new})
 
 
 async def _audit_page(

@@ -46,9 +46,12 @@ _LOCK_OVERDUE = text(f"""
 """)
 
 
-async def add_edition(conn: AsyncConnection, note_id: int, chunks: list[str], stale_seconds: float) -> None:
+async def add_edition(
+    conn: AsyncConnection, note_id: int, chunks: list[str], stale_seconds: float, *, is_first: bool
+) -> None:
     """The caller holds the note's lock. A chunk whose text is unchanged keeps its vector."""
-    known = {row.text: (row.model, row.vector) for row in await conn.execute(_REUSABLE, {"id": note_id})}
+    earlier = [] if is_first else (await conn.execute(_REUSABLE, {"id": note_id})).all()
+    known = {row.text: (row.model, row.vector) for row in earlier}
     reused = [known.get(chunk, (None, None)) for chunk in chunks]
     values = {
         "id": note_id,
@@ -58,7 +61,8 @@ async def add_edition(conn: AsyncConnection, note_id: int, chunks: list[str], st
         "vectors": [vector for _, vector in reused],
     }
     await conn.execute(_ADD, values)
-    await discard_outdated_chunks(conn, [note_id])
+    if not is_first:
+        await discard_outdated_chunks(conn, [note_id])
     if not chunks:
         await serve_if_ready(conn, [note_id])
 

@@ -10,7 +10,6 @@ from sqlalchemy import text
 
 from indexer.catalog import Catalog
 from indexer.pipeline.audit import audit
-from indexer.pipeline.editions import serve_overdue
 from indexer.store.interface import VectorStore
 from shared.db.engine import Database
 
@@ -20,7 +19,7 @@ PENDING = Gauge(
     "anabranch_index_pending", "Notes that wait for the index. One indexer reports them; the others report 0."
 )
 
-_AUDIT_SECONDS = 3600
+_TIDY_SECONDS = 3600
 
 _LEAD = text("""
     INSERT INTO index_leader AS old VALUES (true, :holder, now() + make_interval(secs => :seconds))
@@ -42,7 +41,7 @@ class Leader:
         self._holder = holder
         self._lease_seconds = lease_seconds
         self._leads_until = 0.0
-        self._audited_at: float | None = None
+        self._tidied_at: float | None = None
         self._pending = 0
         self.elected = asyncio.Event()
 
@@ -59,7 +58,7 @@ class Leader:
             if not (
                 await conn.execute(_LEAD, {"holder": self._holder, "seconds": self._lease_seconds})
             ).rowcount:
-                self._leads_until, self._audited_at = 0, None
+                self._leads_until, self._tidied_at = 0, None
                 return
             if not self.leads:
                 self.elected.set()
@@ -71,21 +70,24 @@ class Leader:
         async with self._db.connection(seconds=1) as conn:
             await conn.execute(_RESIGN, {"holder": self._holder})
 
-    async def keep_house(self, on_tasks: Callable[[], None]) -> None:
-        """A routine audit finds what a crash or a restored backup left behind in either store."""
+    async def mend(self, on_tasks: Callable[[], None]) -> None:
+        """Replace what was wiped or is of another model, and have it refilled."""
         await self._catalog.mend()
-        first = self._audited_at is None
-        routine = self._audited_at is None or time.monotonic() > self._audited_at + _AUDIT_SECONDS
         async with self._db.connection() as conn:
             new = set(await conn.scalars(_NEW))
-        for collection in list((await self._catalog.refresh()).values()):
-            if routine or collection.name in new:
-                await audit(self._db, self._store, collection, is_new=collection.name in new)
-                on_tasks()
-            if routine and not first and collection.is_made:
-                await self._store.compact(collection.name)
-        if routine or new:
+        if new:
+            for collection in (await self._catalog.refresh()).values():
+                if collection.name in new:
+                    await audit(self._db, self._store, collection, on_tasks, is_new=True)
             await self._catalog.remove_forerunners()
-        if routine:
-            self._audited_at = time.monotonic()
-        await serve_overdue(self._db)
+
+    async def tidy(self, on_tasks: Callable[[], None]) -> None:
+        """On taking the lead and then hourly, find what a crash or a restored backup left in either store."""
+        if self._tidied_at is not None and time.monotonic() < self._tidied_at + _TIDY_SECONDS:
+            return
+        for collection in (await self._catalog.refresh()).values():
+            await audit(self._db, self._store, collection, on_tasks, is_new=False)
+            if collection.is_made:
+                await self._store.compact(collection.name)
+        await self._catalog.remove_forerunners()
+        self._tidied_at = time.monotonic()

@@ -1,7 +1,7 @@
 """Runs the lanes that work off the tasks, and the leader's chores."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, get_args
 
@@ -9,10 +9,11 @@ import structlog
 
 from indexer.catalog import Catalog
 from indexer.embedding.embedder import Embedder
+from indexer.pipeline.editions import serve_overdue
 from indexer.pipeline.leader import PENDING, Leader
 from indexer.pipeline.points import Points
 from indexer.pipeline.preparing import Preparer
-from indexer.pipeline.queue import Batch, TaskQueue
+from indexer.pipeline.queue import Batch, TaskQueue, Work, wake_those_with_work
 from indexer.pipeline.vectors import Vectors
 from indexer.store.interface import VectorStore
 from shared.backends import Backends
@@ -22,12 +23,12 @@ from shared.notes.tasks import TaskKind
 
 log = structlog.get_logger()
 
-Work = Callable[[Batch], Awaitable[None]]
-
 # Two of each, so that one slow file holds up nobody.
 _FILE_LANES = 2
 _POINT_BATCH = 64
 _DROP_BATCH = 512
+# During an import the bell rings for every note.
+_SWEEP_PAUSE = 0.05
 
 
 class Pipeline:
@@ -46,6 +47,7 @@ class Pipeline:
         self._points = Points(db, store, catalog)
         self._leader = Leader(db, store, catalog, name, settings.lease_seconds)
         self._may_work = asyncio.Event()
+        self._bell = asyncio.Event()
         self._loaded = asyncio.Event()
         self._standing_by = False
         self._store_is_down = False
@@ -83,22 +85,24 @@ class Pipeline:
 
     def _loops(self) -> list[Coroutine[Any, Any, None]]:
         return [
-            self._backends.jobs.consume("notes", lambda _: self._wake("read", "chunk", "drop")),
+            self._backends.jobs.consume("notes", lambda _: self._bell.set(), hold_back=lambda: _SWEEP_PAUSE),
+            every(1, self._sweep, self._bell),
             every(min(2, self._backends.settings.lease_seconds / 3), self._leader.stand),
             every(1, self._look_after_store, self._leader.elected),
-            *(self._lane("read", 1, each.read, "chunk") for each in self._readers),
-            *(self._lane("chunk", 1, each.chunk, "keywords", "vector") for each in self._chunkers),
+            every(5, self._tidy),
+            *(self._lane("read", 1, each.read) for each in self._readers),
+            *(self._lane("chunk", 1, each.chunk) for each in self._chunkers),
             self._lane("keywords", _POINT_BATCH, self._points.add_keywords),
             self._lane("drop", _DROP_BATCH, self._points.drop),
             self._embed(),
         ]
 
-    async def _lane(self, kind: TaskKind, limit: int, work: Work, *next_kinds: TaskKind) -> None:
-        async def work_and_wake(batch: Batch) -> None:
+    async def _lane(self, kind: TaskKind, limit: int, work: Work) -> None:
+        async def work_and_ring(batch: Batch) -> None:
             await work(batch)
-            self._wake(*next_kinds)
+            self._bell.set()
 
-        await self._queues[kind].lane(limit, work_and_wake, self._may_work)
+        await self._queues[kind].lane(limit, work_and_ring, self._may_work)
 
     async def _embed(self) -> None:
         while not self._loaded.is_set():
@@ -108,16 +112,18 @@ class Pipeline:
         limit = max(32, self._embedder.batch)
         async with asyncio.TaskGroup() as lanes:
             for _ in range(self._embedder.lanes):
-                lanes.create_task(self._lane("vector", limit, self._vectors.add, "drop"))
+                lanes.create_task(self._lane("vector", limit, self._vectors.add))
 
-    def _wake(self, *kinds: TaskKind) -> None:
-        for kind in kinds:
-            self._queues[kind].wake()
+    async def _sweep(self) -> None:
+        """Finds the tasks that a job or a finished batch has told of, and those whose job was lost."""
+        await wake_those_with_work(self._backends.db, self._queues)
+        await asyncio.sleep(_SWEEP_PAUSE)
 
     async def _look_after_store(self) -> None:
         try:
             if self._leader.leads:
-                await self._leader.keep_house(lambda: self._wake("keywords", "vector", "drop"))
+                await self._leader.mend(self._bell.set)
+                await serve_overdue(self._backends.db)
             elif self._backends.settings.qdrant_url:
                 await self._catalog.current("keywords")
             else:
@@ -128,6 +134,13 @@ class Pipeline:
             raise
         self._store_is_down = self._standing_by = False
         self._may_work.set()
+
+    async def _tidy(self) -> None:
+        await self._may_work.wait()
+        if self._leader.leads:
+            await self._leader.tidy(self._bell.set)
+        if self._loaded.is_set():
+            await self._vectors.forget_failure_if_idle()
 
     def _stand_by(self) -> None:
         """Two embedded stores would each take the other's collections for a wipe."""

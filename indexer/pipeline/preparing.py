@@ -24,7 +24,7 @@ _STORE_SECONDS = 120
 _CURRENT = "notes n JOIN note_revisions r ON (r.note_id, r.revision) = (n.id, n.revision) WHERE n.id = :id"
 _FILE = text(f"SELECT n.path, r.id, r.file, r.stored_bytes - r.size AS text_bytes FROM {_CURRENT}")
 _TEXT = text(f"SELECT n.path, r.id, r.text FROM {_CURRENT}")
-_REVISION_ID = text(f"SELECT r.id FROM {_CURRENT}")
+_NOW = text(f"SELECT r.id, n.edition FROM {_CURRENT}")
 _LOCK_OWNER = text("SELECT FROM note_owners WHERE owner = :owner FOR NO KEY UPDATE")
 _SAVE_TEXT = text(f"""
     WITH saved AS (
@@ -79,9 +79,13 @@ class Preparer:
             await self._give_up(batch, refusal.message)
             return
         async with self._db.transaction(seconds=_STORE_SECONDS) as conn:
+            if not await batch.finish(conn):
+                return
+            now = (await conn.execute(_NOW, {"id": note_id})).one()
             # A newer file sets `read` again, not this task, so the claim alone does not show it.
-            if await batch.finish(conn) and await conn.scalar(_REVISION_ID, {"id": note_id}) == note.id:
-                await add_edition(conn, note_id, chunks, self._settings.stale_chunk_seconds)
+            if now.id == note.id:
+                stale_seconds = self._settings.stale_chunk_seconds
+                await add_edition(conn, note_id, chunks, stale_seconds, is_first=now.edition == 0)
 
     async def close(self) -> None:
         await self._child.close()

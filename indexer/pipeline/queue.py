@@ -13,6 +13,8 @@ from shared.background import cancel_all, every
 from shared.db.engine import Database
 from shared.notes.tasks import TaskKind
 
+_GATHER_SECONDS = 0.25
+
 _DUE = "FROM note_tasks WHERE kind = :kind AND due_at <= now()"
 _LEASE = "now() + make_interval(secs => :seconds)"
 _CLAIM = text(f"""
@@ -35,6 +37,10 @@ _PUT_OFF = text(f"""
     ))
 """)
 _FINISH = text(f"DELETE FROM note_tasks WHERE {_HELD}")
+_KINDS_DUE = text("""
+    SELECT known FROM unnest(CAST(:kinds AS text[])) AS known
+    WHERE EXISTS (SELECT FROM note_tasks WHERE kind = known AND due_at <= now())
+""")
 _LOCK_NOTES = text("SELECT FROM notes WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE")
 
 
@@ -58,43 +64,41 @@ class Batch:
         return {"kind": self.kind, "ids": self.ids, "claim": self.claim}
 
 
+Work = Callable[[Batch], Awaitable[None]]
+
+
 class TaskQueue:
     def __init__(self, db: Database, kind: TaskKind, lease_seconds: float) -> None:
         self._db = db
         self._kind: TaskKind = kind
         self._lease_seconds = lease_seconds
         self._last_owner = ""
-        self._idle_lanes: list[asyncio.Event] = []
+        self._lanes: list[asyncio.Event] = []
 
     def wake(self) -> None:
-        if self._idle_lanes:
-            self._idle_lanes[-1].set()
+        for lane in self._lanes:
+            lane.set()
 
-    async def lane(
-        self, limit: int, work: Callable[[Batch], Awaitable[None]], may_work: asyncio.Event
-    ) -> None:
-        """Work off batches until cancelled. Without a wake-up it looks every second."""
-        wake = asyncio.Event()
+    async def lane(self, limit: int, work: Work, may_work: asyncio.Event) -> None:
+        """Work off batches whenever woken, until cancelled."""
 
         async def drain() -> None:
-            if wake in self._idle_lanes:
-                self._idle_lanes.remove(wake)
-            while may_work.is_set() and await self.step(limit, work):
-                pass
-            self._idle_lanes.append(wake)
+            last_owner = None
+            while may_work.is_set() and (batch := await self.step(limit, work)):
+                if batch.owner == last_owner and len(batch.ids) < limit:
+                    # An import is trickling in. A full batch costs hardly more than a small one.
+                    await asyncio.sleep(_GATHER_SECONDS)
+                last_owner = batch.owner
 
+        self._lanes.append(wake := asyncio.Event())
         await may_work.wait()
-        await every(1, drain, wake)
+        await every(60, drain, wake)
 
-    async def step(self, limit: int, work: Callable[[Batch], Awaitable[None]]) -> bool:
-        batch = await self._claim(limit)
-        if batch is None:
-            return False
-        if len(batch.ids) == limit:
-            self.wake()
-        async with self._holding(batch):
-            await work(batch)
-        return True
+    async def step(self, limit: int, work: Work) -> Batch | None:
+        if batch := await self._claim(limit):
+            async with self._holding(batch):
+                await work(batch)
+        return batch
 
     async def _claim(self, limit: int) -> Batch | None:
         claim = uuid4()
@@ -131,3 +135,9 @@ class TaskQueue:
 
 async def lock_notes(conn: AsyncConnection, note_ids: list[int]) -> None:
     await conn.execute(_LOCK_NOTES, {"ids": note_ids})
+
+
+async def wake_those_with_work(db: Database, queues: dict[TaskKind, TaskQueue]) -> None:
+    async with db.connection() as conn:
+        for kind in await conn.scalars(_KINDS_DUE, {"kinds": list(queues)}):
+            queues[kind].wake()

@@ -28,6 +28,7 @@ _MARK_REFUSED = text("""
     UPDATE notes n SET error = :error FROM note_chunks c
     WHERE c.id = ANY(:ids) AND n.id = c.note_id AND n.edition = c.edition
 """)
+_IDLE = text("SELECT NOT EXISTS (SELECT FROM note_tasks WHERE kind = 'vector')")
 _REPORT = text(
     "UPDATE note_collections SET error = :error WHERE kind = 'vector' AND error IS DISTINCT FROM :error"
 )
@@ -50,7 +51,15 @@ class Vectors:
             except EmbedderError as error:
                 await self._back_off(error)
             else:
-                return await self._report(None) if self._failed else None
+                return await self._report(None)
+
+    async def forget_failure_if_idle(self) -> None:
+        """With no task left, no later success would take the report back."""
+        if self._failed:
+            async with self._db.connection() as conn:
+                idle = await conn.scalar(_IDLE)
+            if idle:
+                await self._report(None)
 
     async def check(self) -> None:
         if self._failed:

@@ -30,7 +30,7 @@ class IndexerClient:
         return msgspec.json.decode(reply, type=Found)
 
     async def drop_now(self) -> None:
-        """Returns when the points of all deleted chunks have left the store."""
+        """Has the indexer drop the points of deleted chunks, and waits for it."""
         await self._call("POST", "/internal/drop", seconds=10)
 
     async def _call(self, method: str, path: str, *, seconds: float, body: object = None) -> bytes:

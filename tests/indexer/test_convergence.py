@@ -176,8 +176,10 @@ async def test_a_user_is_erased_while_the_indexer_is_down_and_a_store_is_stale(
     await store.upsert(name, [Point(9999, {1: 1.0}, "nobody", [])])
     await store.close()
 
+    await stack.sql.execute("UPDATE note_collections SET audited_at = 'epoch'")
     running = await add_indexer(stack)
     assert await found(leaver, "quince") == []
+    await eventually(lambda: stack.sql.fetchval("SELECT min(audited_at) > 'epoch' FROM note_collections"))
     await no_tasks(stack.sql)
     assert await view(user) == clean
     await running.stop()

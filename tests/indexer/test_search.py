@@ -5,7 +5,7 @@ import pytest
 from indexer.embedding.local import OnnxModel
 from indexer.embedding.model_files import find_model
 from shared.settings import Settings
-from tests.notes.helpers import add_indexer, found, indexed, put
+from tests.notes.helpers import add_indexer, found, indexed
 from tests.support.stack import Stack, stack_settings
 from tests.support.waiting import eventually
 
@@ -76,9 +76,7 @@ async def test_each_half_can_be_asked_alone(reader):
 async def test_the_exact_name_comes_first_among_200_notes_alike(user):
     words = ["max", "min", "retry", "count", "delay", "queue"]
     names = [f"{a}_{b}_{c}" for a in words for b in words for c in words]
-    for number in range(200):
-        await put(user, f"t{number}.md", f"Ticket OPS-{4000 + number}: raise {names[number]}.")
-    await indexed(user, {})
+    await indexed(user, {f"t{n}.md": f"Ticket OPS-{4000 + n}: raise {names[n]}." for n in range(200)})
     for number in (117, 15, 199):
         name = names[number]
         for query in (

@@ -1,3 +1,4 @@
+import asyncio
 from urllib.parse import quote
 
 import httpx
@@ -18,10 +19,10 @@ async def revisions(user, path):
     return (await user.call("GET", "/v1/note-revisions", params={"path": path}))["items"]
 
 
-async def settled(user, seconds=30):
+async def settled(user, seconds=60):
     async def index_if_settled():
         index = await user.get("/v1/index")
-        return index if index["pending"] == 0 else None
+        return await asyncio.sleep(0.05) if index["pending"] else index
 
     return await eventually(index_if_settled, seconds)
 

@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from shared.notes.content import content_of
 
@@ -40,6 +42,12 @@ def test_a_file_as_it_is_saved_reads_like_a_clean_one(text, encoding, line_end):
 )
 def test_a_few_characters_are_enough(text, encoding):
     assert read(text.encode(encoding))[0] == text
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\x00\r\ufeff")))
+def test_utf_8_is_never_taken_for_anything_else(text):
+    assert read(text.encode(), "a.txt")[0] == text
 
 
 def test_nul_is_replaced():
