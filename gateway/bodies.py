@@ -17,10 +17,8 @@ _MAX_FIELDS = 200
 _PARSED_ON_THE_LOOP_BYTES = 64 * 1024
 
 _SUSPECT_ESCAPE = re.compile(rb"\\u(?:0000|[dD][89a-fA-F])")
-# The first group is what stays: it takes whole escapes, so that `\\u0000` is not mistaken for one.
-_UNSTORABLE_ESCAPE = re.compile(
-    rb"((?:\\[^u]|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)++)|\\u(?:0000|[dD][89a-fA-F]\w\w)"
-)
+# A high one with no low one after it, or a low one with no high one before it.
+_LONE_SURROGATE = re.compile(rb"\\u[dD](?i:[89ab]\w\w(?!\\ud[c-f])|(?<!\\ud[89ab]..\\ud)[c-f]\w\w)")
 _NESTING = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1, ord(","): 0}
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},"'))
 
@@ -72,13 +70,22 @@ class JsonRequest(Request):
 def parse_json(body: bytes, limits: Limits) -> Any:
     _check_structure(body, limits)
     if _SUSPECT_ESCAPE.search(body):
-        body = _UNSTORABLE_ESCAPE.sub(lambda match: match[1] or rb"\ufffd", body)
+        body = _with_storable_escapes(body, limits)
     try:
         return msgspec.json.decode(body.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise Malformed("invalid_json", "The body is not UTF-8. Send JSON as UTF-8.") from None
     except msgspec.DecodeError as error:
         raise Malformed("invalid_json", f"The body is not valid JSON: {error}") from None
+
+
+def _with_storable_escapes(body: bytes, limits: Limits) -> bytes:
+    # Once escaped backslashes are written another way, every backslash begins an escape.
+    body = body.replace(b"\\\\", rb"\u005c").replace(rb"\u0000", rb"\ufffd")
+    body, replaced = _LONE_SURROGATE.subn(rb"\\ufffd", body, count=limits.max_message_bytes // 3 + 1)
+    if replaced > limits.max_message_bytes // 3:
+        raise Malformed("invalid_json", "The body has more lone surrogates than a message could hold.")
+    return body
 
 
 def _check_structure(body: bytes, limits: Limits) -> None:
