@@ -14,7 +14,7 @@ COPY . .
 RUN uv pip install --python /opt/anabranch --no-deps --build-constraints requirements.lock .
 
 FROM base
-RUN useradd --uid 10001 --user-group --create-home --home-dir /data anabranch
+RUN useradd --uid 10001 --user-group --home-dir /data anabranch && install -d -o anabranch -g anabranch /data
 COPY --from=build /opt/anabranch /opt/anabranch
 # /data holds the embedding model, and the vectors where there is no Qdrant server. Both refill by themselves.
 ENV PATH=/opt/anabranch/bin:$PATH ANABRANCH_DATA_DIR=/data HF_HOME=/data/huggingface
