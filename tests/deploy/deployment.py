@@ -1,16 +1,15 @@
 """docker-compose.yml as processes: two gateways behind nginx, two workers, an indexer and Prometheus."""
 
 import asyncio
+import copy
 import json
-import subprocess
-import sys
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from tests.deploy.nginx import Nginx, shipped_nginx
 from tests.deploy.programs import from_debian
 from tests.deploy.prometheus import Prometheus, shipped_prometheus
-from tests.support.processes import Cluster, ServiceProcess
+from tests.support.processes import Cluster
 from tests.support.stack import stack_settings
 from tests.support.waiting import eventually
 
@@ -18,23 +17,12 @@ ADDRESSES = ("127.0.0.1", "127.0.0.2")
 SECRETS = {"metrics_token": "metrics-token-of-the-tests", "internal_token": "internal-token-of-the-tests"}
 
 
-class Twin(ServiceProcess):
-    """A replica as Docker would place it: on the same port of another address."""
-
-    def __init__(self, original, address):
-        super().__init__(
-            original.kind, original.port, original._environment, original._folder, original._http
-        )
-        self.url = f"http://{address}:{self.port}"
-        self.log = self.log.with_stem(f"{self.kind}-twin")
-        self._options = ["--host", address, "--port", str(self.port)]
-
-    def _spawn(self):
-        command = [sys.executable, "-m", "anabranch", self.kind, *self._options]
-        with self.log.open("a") as log:
-            self._process = subprocess.Popen(
-                command, cwd=self._folder, env=self._environment, stdout=log, stderr=log
-            )
+def twin_of(original, address):
+    """A replica as Docker would place it: on the same port of another address. It is not started yet."""
+    twin = copy.copy(original)
+    twin.url, twin.log = f"http://{address}:{twin.port}", twin.log.with_stem(f"{twin.kind}-twin")
+    twin._command, twin._process = [*twin._command, "--host", address], None
+    return twin
 
 
 @dataclass
@@ -73,7 +61,7 @@ async def deployed(folder, stores, model):
         cluster = await enter(Cluster(folder, **settings | SECRETS | stack_settings(model)))
         starting = asyncio.create_task(cluster.start("gateway", "worker", "worker", "indexer"))
         (gateway,) = await eventually(lambda: cluster.of("gateway"))
-        cluster.processes.append(twin := Twin(gateway, ADDRESSES[1]))
+        cluster.processes.append(twin := twin_of(gateway, ADDRESSES[1]))
         # Prometheus waits five seconds before its first scrape, so it starts beside the services.
         prometheus = await enter(
             shipped_prometheus(

@@ -11,7 +11,7 @@ from pathlib import Path
 from anabranch.local.ports import free_port
 from tests.deploy.programs import DEPLOY, from_debian, serving
 
-# What an operator's own nginx needs in front of ours.
+# An nginx that nobody has set up for streams: over HTTP/1.0 it buffers, unless a header tells it not to.
 _OUTER = """
 pid {folder}/nginx.pid;
 error_log stderr;
@@ -22,7 +22,7 @@ http {{
     fastcgi_temp_path {folder}; uwsgi_temp_path {folder}; scgi_temp_path {folder};
     server {{
         listen 127.0.0.1:{port};
-        location / {{ proxy_pass {inner}; proxy_http_version 1.1; proxy_read_timeout {read_timeout}; }}
+        location / {{ proxy_pass {inner}; proxy_http_version 1.0; proxy_read_timeout {read_timeout}; }}
     }}
 }}
 """

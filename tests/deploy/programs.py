@@ -49,6 +49,7 @@ async def serving(command, log, http, ready_url):
         try:
             return (await http.get(ready_url)).is_success
         except httpx.TransportError:
+            await asyncio.sleep(0.05)
             return False
 
     with log.open("a") as output:

@@ -208,6 +208,8 @@ async def test_a_dump_beside_empty_stores_gives_back_chats_and_search(
     async with Stack(settings.model_copy(update={"database_url": url})) as restored:
         user = user.at((await restored.add_gateway()).url)
         assert await everything(user) == before
+        # Spares the test the wait for the old indexer's lease, which is in the dump.
+        await restored.sql.execute("UPDATE index_leader SET lease_until = now()")
         await restored.add(indexer.app.create_app, httpx.URL(settings.indexer_url).port)
         await eventually(lambda: found(user), seconds=60)
         await restored.add_worker()
