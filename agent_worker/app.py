@@ -34,8 +34,8 @@ def create_app(settings: Settings) -> Service:
             open_models(settings) as models,
             open_toolbox(settings) as toolbox,
             httpx.AsyncClient() as http,
-            # The flush has one deadline of its own; the driver's, for each read and write, costs more.
-            Redis.from_pool(connection_pool(settings.redis_url, 1, socket_timeout=None)) as flush_redis,
+            # A connection of its own, so that a flush never waits behind a burst of jobs.
+            Redis.from_pool(connection_pool(settings.redis_url, 1)) as flush_redis,
         ):
             publisher = Publisher(LogWriter(flush_redis, settings.replay_seconds))
             app.state.bench = Workbench(backends, publisher, models, toolbox, http)

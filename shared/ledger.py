@@ -33,13 +33,16 @@ TOKENS_TODAY = """
     WHERE user_id = :user_id AND created_at >= date_trunc('day', now()) AND purpose <> 'embedding'
 """
 
-_OPEN = text("""
+# Takes `opening_values`. The braces are for a FROM and a WHERE that make it conditional.
+OPEN_CALL = """
     INSERT INTO ledger (id, user_id, chat_uid, turn_id, round, purpose, model,
         status, prompt_tokens, cost, estimated)
-    VALUES (:id, :user_id, :chat_uid, :turn_id, :round, :purpose, :model,
-        'started', :prompt_tokens, :cost, true)
-    ON CONFLICT (id) DO NOTHING
-""")
+    SELECT :id, :user_id, :chat_uid, :turn_id, :round, :purpose, :model,
+        'started', :prompt_tokens, :cost, true
+    {} ON CONFLICT (id) DO NOTHING
+"""
+
+_OPEN = text(OPEN_CALL.format(""))
 _CLOSE = text("""
     UPDATE ledger SET status = :status, cost = :cost, estimated = :estimated,
         prompt_tokens = :prompt_tokens, completion_tokens = :completion_tokens,
@@ -54,7 +57,7 @@ _CLOSE_LOST = text("""
 """)
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(kw_only=True)
 class Call:
     user_id: str | None
     purpose: Purpose
@@ -69,19 +72,12 @@ class Call:
 
 async def open_call(conn: AsyncConnection, call: Call) -> None:
     """Safe to repeat, as is `close_call`."""
+    await conn.execute(_OPEN, opening_values(call))
+
+
+def opening_values(call: Call) -> dict[str, object]:
     estimate = Usage(prompt_tokens=call.estimated_prompt_tokens)
-    values = {
-        name: getattr(call, name) for name in ("id", "user_id", "chat_uid", "turn_id", "round", "purpose")
-    }
-    await conn.execute(
-        _OPEN,
-        {
-            **values,
-            "model": call.model,
-            "prompt_tokens": estimate.prompt_tokens,
-            "cost": cost_of(estimate, call.prices),
-        },
-    )
+    return vars(call) | {"prompt_tokens": estimate.prompt_tokens, "cost": cost_of(estimate, call.prices)}
 
 
 async def close_call(

@@ -171,7 +171,7 @@ class Attempt:
             finish_reason=recorder.finish_reason,
             memory=self._agent.memory.use(draft.content) if self._agent else None,
         )
-        events = await journal.end(ending)
+        events = await journal.end(recorder.stored, ending)
         log.info("turn_ended", last_event=events[-1].__struct_config__.tag, code=failure and failure.code)
         return events
 

@@ -28,9 +28,14 @@ from shared.turns.lock import LockedTurn, lock_live_turn
 T = TypeVar("T")
 Work = Callable[[AsyncConnection, LockedTurn], Awaitable[T]]
 
-_MAY_CALL = text(f"""
-    SELECT abort_requested_at IS NOT NULL AS abort_requested, ({ledger.TOKENS_TODAY}) AS tokens_today
-    FROM turns WHERE id = :id AND attempt = :attempt AND status = 'running'
+_OPEN_CALL = text(f"""
+    WITH state AS (
+        SELECT abort_requested_at IS NOT NULL AS abort_requested, ({ledger.TOKENS_TODAY}) AS tokens_today
+        FROM turns WHERE id = :turn_id AND attempt = :attempt AND status = 'running'
+    ), opened AS (
+        {ledger.OPEN_CALL.format("FROM state WHERE NOT abort_requested AND tokens_today < :tokens_per_day")}
+    )
+    SELECT * FROM state
 """)
 _SAVE_SUMMARY = text("""
     INSERT INTO summaries (message_id, content) VALUES (:message_id, :content) ON CONFLICT DO NOTHING
@@ -64,17 +69,14 @@ class Journal:
         return await self._fenced(work)
 
     async def open_call(self, call: ledger.Call) -> None:
-        async def work(conn: AsyncConnection) -> None:
-            values = {"id": self._claim.id, "attempt": self._claim.attempt, "user_id": self._claim.user_id}
-            state = (await conn.execute(_MAY_CALL, values)).first()
-            if state is None:
-                raise Fenced
-            if state.abort_requested:
-                raise AbortRequested
-            ledger.check_daily_tokens(state.tokens_today, self._settings.user_tokens_per_day)
-            await ledger.open_call(conn, call)
-
-        await self._alone(work)
+        limit = self._settings.user_tokens_per_day
+        values = ledger.opening_values(call) | {"attempt": self._claim.attempt, "tokens_per_day": limit}
+        state = (await self._alone(lambda conn: conn.execute(_OPEN_CALL, values))).first()
+        if state is None:
+            raise Fenced
+        if state.abort_requested:
+            raise AbortRequested
+        ledger.check_daily_tokens(state.tokens_today, limit)
 
     async def close_call(self, row: ledger.Call, call: ModelCall, outcome: Outcome) -> None:
         def since_start(moment: float) -> int:
@@ -117,8 +119,8 @@ class Journal:
             await outcome.after_commit()
         return message
 
-    async def end(self, ending: Ending) -> list[ToolCallResult | LastEvent]:
-        return await self._fenced(lambda conn, turn: end_turn(conn, turn, ending))
+    async def end(self, stored: list[Message], ending: Ending) -> list[ToolCallResult | LastEvent]:
+        return await self._fenced(lambda conn, turn: end_turn(conn, turn, stored, ending))
 
     async def hand_over(self) -> None:
         await self._alone(lambda conn: hand_over(conn, self._claim))

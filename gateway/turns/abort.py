@@ -11,7 +11,7 @@ from gateway.turns.store import ended_among
 from shared.backends import Backends
 from shared.background import outlasting_outages
 from shared.bus.signals import signal_abort, signal_end
-from shared.turns.end import Ending, end_turn
+from shared.turns.end import end_by_force
 from shared.turns.lock import IS_LIVE, lock_live_turn
 from shared.turns.sweep import ABORT_SECONDS
 
@@ -42,7 +42,7 @@ async def abort_turn(backends: Backends, turn_id: UUID, *, keep: bool = False) -
             return
     async with backends.db.transaction() as conn:
         if turn := await lock_live_turn(conn, turn_id):
-            await end_turn(conn, turn, Ending())
+            await end_by_force(conn, turn)
     await signal_end(backends.redis, turn_id)
 
 

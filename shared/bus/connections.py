@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
 
 from redis.asyncio import BlockingConnectionPool
 from redis.exceptions import RedisError
@@ -13,12 +12,12 @@ from shared.errors import StartupError, Unavailable
 REDIS_SECONDS = 2
 
 
-def connection_pool(url: str | None, size: int, **options: Any) -> BlockingConnectionPool:
+def connection_pool(url: str | None, size: int) -> BlockingConnectionPool:
+    """Use it within `using_redis` only. The driver's own timeouts are off, since each costs a task."""
     if url is None:
         raise StartupError("ANABRANCH_REDIS_URL is not set. Set it, or run `anabranch dev`.")
-    options = {"socket_timeout": REDIS_SECONDS, "socket_connect_timeout": REDIS_SECONDS} | options
     try:
-        return BlockingConnectionPool.from_url(url, max_connections=size, timeout=REDIS_SECONDS, **options)
+        return BlockingConnectionPool.from_url(url, max_connections=size, timeout=None)
     except ValueError as error:
         raise StartupError(f"ANABRANCH_REDIS_URL: {error}") from None
 

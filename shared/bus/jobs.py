@@ -1,17 +1,21 @@
 """All use of arq. A job only says which row has work; it is a hint, and a sweep of the rows finds lost ones.
 
-arq's own loop polls, rescans running jobs and pickles. So a pub/sub bell wakes ours, a job ends as soon as
-its id is handed on, and jobs are JSON.
+arq's own loop polls, rescans running jobs, and has every worker contend for each job over four round trips.
+So a pub/sub bell wakes ours, a job is taken by popping it, and it ends as soon as its id is handed on.
+Jobs are JSON, since a pickle would let whoever can write to Redis run code.
 """
 
 import asyncio
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
+from uuid import uuid4
 
 import msgspec
 import structlog
 from arq import ArqRedis, Worker
+from arq.constants import job_key_prefix
+from arq.jobs import serialize_job
+from arq.utils import timestamp_ms
 from arq.worker import func
 from redis.asyncio import ConnectionPool
 
@@ -26,28 +30,24 @@ Queue = Literal["turns", "notes"]
 
 _BATCH = 32
 _JOB_SECONDS = 60
-# arq compares a job's due time with the worker's clock, which may be behind the sender's.
-_CLOCK_SKEW = timedelta(hours=1)
+_FUNCTION = "hand_on"
 
 
 class Jobs:
     def __init__(self, pool: ConnectionPool, subscriber: Subscriber) -> None:
-        self._arq = ArqRedis(pool, job_serializer=_serialize, job_deserializer=msgspec.json.decode)
+        self._arq = ArqRedis(pool)
         self._subscriber = subscriber
 
     async def enqueue(self, queue: Queue, row_id: str) -> None:
         """Call after the commit. Without Redis the work is only late, so this does not fail."""
-        name = _name(queue)
+        name, job_id, now = _name(queue), uuid4().hex, timestamp_ms()
+        job = serialize_job(_FUNCTION, (row_id,), {}, None, now, serializer=_serialize)
         try:
-            async with using_redis(1):
-                await self._arq.enqueue_job(
-                    "hand_on",
-                    row_id,
-                    _queue_name=name,
-                    _defer_until=datetime.now(UTC) - _CLOCK_SKEW,
-                    _expires=_JOB_SECONDS,
-                )
-                await self._arq.publish(name, b"")
+            # One round trip: `enqueue_job` spends two more on a check for a duplicate id.
+            async with using_redis(1), self._arq.pipeline(transaction=False) as pipe:
+                pipe.set(job_key_prefix + job_id, job, ex=_JOB_SECONDS)
+                pipe.zadd(name, {job_id: now}).expire(name, _JOB_SECONDS).publish(name, b"")
+                await pipe.execute()
         except Unavailable:
             log.warning("job_left_to_the_sweep", queue=queue, id=row_id)
 
@@ -63,46 +63,37 @@ class Jobs:
 
         Every consumer hears the bell. One that holds back for some seconds leaves the job to the others.
         """
-        name = _name(queue)
-        bell = _Bell()
+        name, bell = _name(queue), _Bell()
 
         async def run_job(_context: dict[Any, Any], row_id: str) -> None:
             hand_on(row_id)
 
+        worker = Worker(
+            [func(run_job, name=_FUNCTION)],
+            queue_name=name,
+            redis_pool=self._arq,
+            handle_signals=False,
+            keep_result=0,
+            job_serializer=_serialize,
+            job_deserializer=msgspec.json.decode,
+        )
+
         async def take_jobs() -> None:
             if seconds := hold_back():
                 await asyncio.sleep(seconds)
-            if (wanted := min(room(), _BATCH)) > 0 and await self._run(name, run_job, wanted) == wanted:
-                bell.set()
+            if (wanted := min(room(), _BATCH)) > 0:
+                bell.clear()
+                async with using_redis(5):
+                    jobs = await self._arq.zpopmin(name, wanted)
+                    await asyncio.gather(*(worker.run_job(job_id.decode(), int(due)) for job_id, due in jobs))
+                if len(jobs) == wanted:
+                    bell.set()
 
         self._subscriber.subscribe(name.encode(), bell)
         try:
             await every(1, take_jobs, bell)
         finally:
             self._subscriber.unsubscribe(name.encode(), bell)
-
-    async def _run(self, name: str, run_job: Any, wanted: int) -> int:
-        async with using_redis(5):
-            job_ids = await self._arq.zrange(name, 0, _BATCH - 1)
-            if not job_ids:
-                return 0
-            # A new one for each batch, because a Redis error leaves arq's count of free slots wrong.
-            worker = Worker(
-                [func(run_job, name="hand_on")],
-                queue_name=name,
-                redis_pool=self._arq,
-                handle_signals=False,
-                job_timeout=1,
-                keep_result=0,
-                max_jobs=wanted,
-                job_serializer=_serialize,
-                job_deserializer=msgspec.json.decode,
-            )
-            try:
-                await worker.start_jobs(job_ids[:wanted])
-            finally:
-                await asyncio.gather(*worker.tasks.values())
-            return len(job_ids[:wanted]) if worker.tasks else 0
 
 
 class _Bell(asyncio.Event):

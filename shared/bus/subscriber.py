@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from typing import Any, Protocol
+from typing import Protocol
 
 import structlog
 from redis.asyncio import ConnectionPool
@@ -55,9 +55,7 @@ class Subscriber:
 
     async def run(self) -> None:
         while True:
-            # The pings below watch this connection; a timeout on its reads would end every quiet spell.
-            options: dict[str, Any] = self._pool.connection_kwargs | {"socket_timeout": None}
-            connection = self._pool.connection_class(**options)
+            connection = self._pool.make_connection()  # type: ignore[no-untyped-call]
             try:
                 await self._serve(connection)
             except* (RedisError, OSError):

@@ -9,7 +9,7 @@ from shared import metrics
 from shared.db.engine import after_commit, to_json, to_json_or_null
 from shared.events import LastEvent, ToolCallResult, last_event
 from shared.ledger import close_lost_calls
-from shared.messages import Failure, MemoryUse, Outcome, TurnResult
+from shared.messages import Failure, MemoryUse, Message, Outcome, TurnResult
 from shared.tree import append, read_session
 from shared.turns.answer import (
     Draft,
@@ -44,16 +44,20 @@ class Ending:
     memory: MemoryUse | None = None
 
 
+async def end_by_force(conn: AsyncConnection, turn: LockedTurn, failure: Failure | None = None) -> None:
+    """For anyone but the turn's worker. What that had not stored is lost."""
+    await close_lost_calls(conn, turn.id)
+    await end_turn(conn, turn, await read_session(conn, turn.session_id), Ending(failure=failure))
+
+
 async def end_turn(
-    conn: AsyncConnection, turn: LockedTurn, ending: Ending
+    conn: AsyncConnection, turn: LockedTurn, earlier: list[Message], ending: Ending
 ) -> list[ToolCallResult | LastEvent]:
-    """Gives the events to announce once the transaction has committed."""
+    """`earlier` is the answer as it is stored. Gives the events to announce after the commit."""
     failure = None if turn.abort_requested else ending.failure
     outcome: Outcome = "aborted" if turn.abort_requested else "failed" if failure else "done"
     remembered = outcome == "done" or (outcome == "aborted" and turn.keep)
 
-    await close_lost_calls(conn, turn.id)
-    earlier = await read_session(conn, turn.session_id)
     interrupted = [
         ToolCallResult(call.id, call.function, _INTERRUPTED, is_error=True, duration_ms=0, sources=[])
         for call in unanswered_calls(earlier)

@@ -11,7 +11,7 @@ from shared.background import every
 from shared.bus.signals import signal_end
 from shared.db.engine import AnyRow
 from shared.messages import Failure
-from shared.turns.end import Ending, end_turn
+from shared.turns.end import end_by_force
 from shared.turns.lock import IS_LIVE, lock_live_turn
 
 log = structlog.get_logger()
@@ -95,6 +95,6 @@ class Sweep:
             turn = await lock_live_turn(conn, seen.id, wait=False)
             if turn is None or (turn.attempt, turn.status) != (seen.attempt, seen.status):
                 return
-            await end_turn(conn, turn, Ending(failure=_FAILURES[seen.reason]))
+            await end_by_force(conn, turn, _FAILURES[seen.reason])
         log.warning("turn_ended_by_sweep", turn_id=seen.id, reason=seen.reason)
         await signal_end(self._backends.redis, seen.id)
