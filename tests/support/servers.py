@@ -41,7 +41,7 @@ def _containers(stack):
     postgres = PostgresContainer("postgres:17", driver=None)
     stack.enter_context(postgres.with_command("postgres -c max_connections=200 -c fsync=off"))
     redis = stack.enter_context(RedisContainer("redis:8"))
-    qdrant = stack.enter_context(QdrantContainer("qdrant/qdrant:latest"))
+    qdrant = stack.enter_context(QdrantContainer("qdrant/qdrant:v1.20.2"))
     return Servers(
         postgres_url=postgres.get_connection_url(),
         redis_url=f"redis://{redis.get_container_host_ip()}:{redis.get_exposed_port(redis.port)}/0",
