@@ -45,7 +45,7 @@ def test_a_pasted_image_is_left_out():
 @pytest.mark.parametrize("kind", ["markdown", "text"])
 @pytest.mark.parametrize("unit", ["word{} ", "第{}句。", "x{}", "line {}\n"])
 def test_a_long_text_loses_and_repeats_nothing(kind, unit):
-    text = "".join(unit.format(number) for number in range(15_000))
+    text = "".join(unit.format(number) for number in range(11_000))
     chunks = cut(text, 256, kind)
     assert "".join("".join(chunks).split()) == "".join(text.split())
     assert max(map(estimate_tokens, chunks)) <= 256

@@ -10,6 +10,7 @@ import pytest
 from qdrant_client import AsyncQdrantClient
 
 import indexer.app
+from indexer.pipeline.leader import Leader
 from indexer.store.embedded import EmbeddedStore
 from indexer.store.interface import Point
 from shared.errors import StartupError
@@ -121,11 +122,19 @@ async def test_sigkill_in_mid_import_and_a_wiped_redis(new_notes_stack, embeddin
     settings = stack_settings(model) | embeddings.settings | {"lease_seconds": 1, "data_dir": tmp_path}
     settings |= {name: getattr(stack.settings, name) for name in ("database_url", "redis_url", "indexer_url")}
     async with Cluster(tmp_path, **settings) as cluster:
-        (process,) = await cluster.start("indexer")
+        (process,) = await cluster.start("indexer", metrics_token="metrics")
         await indexed(user, dict(list(NOTES.items())[:4]))
         await put(user, "0.md", "A gated draft, which is a secret.", tag="secret")
         await eventually(lambda: "gated" in embeddings.texts[-1])
         await found(user, "a secret query")
+
+        async def reports_one_pending():
+            reply = await stack.http.get(
+                f"{process.url}/metrics", headers={"authorization": "Bearer metrics"}
+            )
+            return "\nanabranch_index_pending 1.0\n" in reply.text
+
+        await eventually(reports_one_pending)
         for path, text in reversed(NOTES.items()):
             await put(user, path, text)
         children = psutil.Process(process.pid).children()
@@ -210,29 +219,25 @@ async def test_two_indexers_share_a_server(new_notes_stack, servers, clean, monk
     await store.close()
 
 
-async def test_of_two_indexers_one_reports_the_backlog(new_notes_stack, embeddings, model, tmp_path):
+async def test_of_two_indexers_one_reports_the_backlog(new_notes_stack):
     stack = await new_notes_stack()
-    settings = embeddings.settings | {"lease_seconds": 2, "metrics_token": "metrics"}
-    settings |= {name: getattr(stack.settings, name) for name in ("database_url", "redis_url", "indexer_url")}
-    await put(stack.user(), "a.md", "A gated note.")
+    for path in ("a.md", "b.md"):
+        await put(stack.user(), path, "text")
+    db = stack.gateways[0].app.state.gateway.db
+    first, second = leaders = [Leader(db, None, None, name, lease_seconds=60) for name in "ab"]
+    for leader in leaders:
+        await leader.stand()
+    assert (first.backlog(), second.backlog()) == (2, 0)
+    await first.resign()
+    await second.stand()
+    assert (first.backlog(), second.backlog()) == (0, 2)
 
-    async def reported():
-        replies = [
-            await stack.http.get(f"{each.url}/metrics", headers={"authorization": "Bearer metrics"})
-            for each in cluster.processes
-        ]
-        return [each.text.rpartition("\nanabranch_index_pending ")[2].split()[0] for each in replies]
 
-    async def reports(expected):
-        return await reported() == expected
-
-    async with Cluster(tmp_path, **settings) as cluster:
-        await cluster.start("indexer")
-        other = stack_settings(model)["indexer_url"]
-        (second,) = await cluster.start("indexer", indexer_url=other, data_dir=tmp_path / "other")
-        await eventually(lambda: reports(["1.0", "0.0"]))
-        # With an embedded store of its own, the second stands by.
-        assert (await stack.http.get(f"{second.url}/readyz")).status_code == 503
+async def test_a_second_indexer_with_an_embedded_store_stands_by(stack, tmp_path):
+    second = await stack.add(indexer.app.create_app, data_dir=tmp_path)
+    await eventually(lambda: second.app._pipeline._standing_by)
+    assert (await stack.http.get(f"{second.url}/readyz")).status_code == 503
+    await second.stop()
 
 
 async def test_the_indexer_needs_its_token(stack):

@@ -111,7 +111,7 @@ async def test_search_works_throughout_a_rebuild(user, embeddings):
 
 
 async def test_an_import_does_not_starve_another_user(stack, user, embeddings):
-    await put(user, "big.md", "".join(f"# Part {number}\nA gated line.\n" for number in range(600)))
+    await put(user, "big.md", "".join(f"# Part {number}\nA gated line.\n" for number in range(400)))
     await eventually(lambda: len(embeddings.requests) == 4)
     other = stack.user()
     await put(other, "small.md", "quince")

@@ -40,13 +40,14 @@ async def test_with_the_indexer_down_chat_goes_on(new_stack, model):
     assert "not been read yet" in (await called(user, model, "read_note", path="a.pdf"))["content"]
 
 
-async def test_the_list_comes_in_pages(user, model):
-    for number in range(52):
-        await put(user, f"{number:02}.md", "", tag=["last"] if number == 51 else [])
+async def test_the_list_comes_in_pages(user, model, monkeypatch):
+    monkeypatch.setattr("agent_worker.tools.notes.listing._PAGE", 2)
+    for number in range(4):
+        await put(user, f"{number}.md", "", tag=["last"] if number == 3 else [])
     lines = (await called(user, model, "list_notes"))["content"].splitlines()
-    assert len(lines) == 51 and 'after="49.md"' in lines[-1]
-    assert (await called(user, model, "list_notes", after="49.md"))["content"] == "50.md\n51.md (tags: last)"
-    assert (await called(user, model, "list_notes", tag="last"))["content"] == "51.md (tags: last)"
+    assert len(lines) == 3 and 'after="1.md"' in lines[-1]
+    assert (await called(user, model, "list_notes", after="1.md"))["content"] == "2.md\n3.md (tags: last)"
+    assert (await called(user, model, "list_notes", tag="last"))["content"] == "3.md (tags: last)"
 
 
 async def test_the_pages_of_a_note_add_up_to_it(user, model):
