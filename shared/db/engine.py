@@ -12,7 +12,7 @@ from sqlalchemy import Row, event, exc
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from shared import metrics
-from shared.errors import StartupError, Unavailable
+from shared.errors import Refusal, StartupError, Unavailable
 from shared.settings import Settings
 
 T = TypeVar("T")
@@ -114,25 +114,25 @@ async def _use(engine: AsyncEngine, seconds: float) -> AsyncIterator[AsyncConnec
                 conn.info["after_commit"] = actions
                 yield conn
                 await conn.commit()
-    except (
-        OSError,
-        exc.TimeoutError,
-        exc.DBAPIError,
-        asyncpg.PostgresError,
-        asyncpg.InterfaceError,
-    ) as error:
-        if _is_outage(error):
+    except Exception as error:
+        if not isinstance(error, Refusal) and _is_outage(error):
             raise Unavailable("Postgres") from error
         raise
     for action in actions:
         action()
 
 
-def _is_outage(error: BaseException) -> bool:
-    if isinstance(error, exc.DBAPIError):
-        return error.connection_invalidated or _is_outage(error.orig or Exception())
-    state = getattr(error, "sqlstate", None) or ""
-    return isinstance(error, OSError | exc.TimeoutError) or state.startswith(_OUTAGE_STATES)
+def _is_outage(error: BaseException | None) -> bool:
+    """By the error or any of its causes, since SQLAlchemy wraps the driver's twice."""
+    if error is None:
+        return False
+    return (
+        # asyncpg raises the last if the server's farewell came between two statements.
+        isinstance(error, OSError | exc.TimeoutError | asyncpg.InternalClientError)
+        or getattr(error, "connection_invalidated", False)
+        or (getattr(error, "sqlstate", None) or "").startswith(_OUTAGE_STATES)
+        or _is_outage(error.__cause__)
+    )
 
 
 def _refuse_closed(_connection: Any, record: Any, _proxy: Any) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import random
+import signal
 import sys
 import tempfile
 import time
@@ -91,6 +92,8 @@ async def run(options, folder):
 
 def main():
     options = read_options()
+    # So that the servers are stopped then, too.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     with tempfile.TemporaryDirectory(prefix="anabranch-chaos-") as folder:
         violations = uvloop.run(run(options, Path(folder)))
     for violation in violations[:20]:
