@@ -25,7 +25,6 @@ def migrate() -> None:
 def gateway(host: Host = LOOPBACK, port: Port = 8000) -> None:
     """Serve the HTTP API and the console."""
     from gateway.app import create_app
-
     from shared.service import serve
     from shared.settings import load_settings
 
@@ -44,7 +43,6 @@ def worker(host: Host = LOOPBACK, port: Port = 8001) -> None:
 def indexer(host: Host = LOOPBACK, port: Port = 8002) -> None:
     """Index notes and answer searches."""
     from indexer.app import create_app
-
     from shared.service import serve
     from shared.settings import load_settings
 

@@ -46,7 +46,9 @@ class Jobs:
             # One round trip: `enqueue_job` spends two more on a check for a duplicate id.
             async with using_redis(1), self._arq.pipeline(transaction=False) as pipe:
                 pipe.set(job_key_prefix + job_id, job, ex=_JOB_SECONDS)
-                pipe.zadd(name, {job_id: now}).expire(name, _JOB_SECONDS).publish(name, b"")
+                pipe.zadd(name, {job_id: now})
+                pipe.expire(name, _JOB_SECONDS)
+                pipe.publish(name, b"")
                 await pipe.execute()
         except Unavailable:
             log.warning("job_left_to_the_sweep", queue=queue, id=row_id)
@@ -65,8 +67,8 @@ class Jobs:
         """
         name, bell = _name(queue), _Bell()
 
-        async def run_job(_context: dict[Any, Any], row_id: str) -> None:
-            hand_on(row_id)
+        async def run_job(ctx: dict[Any, Any], *args: Any, **_kwargs: Any) -> None:
+            hand_on(*args)
 
         worker = Worker(
             [func(run_job, name=_FUNCTION)],

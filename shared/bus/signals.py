@@ -19,7 +19,8 @@ async def signal_abort(redis: Redis, turn_id: UUID) -> None:
     """The flag is seen between chunks; the message cuts a silent model or a slow tool."""
     try:
         async with using_redis(0.5), redis.pipeline(transaction=False) as pipe:
-            pipe.set(flag(turn_id), "abort", ex=_FLAG_SECONDS, nx=True).publish(ABORTS, str(turn_id))
+            pipe.set(flag(turn_id), "abort", ex=_FLAG_SECONDS, nx=True)
+            pipe.publish(ABORTS, str(turn_id))
             await pipe.execute()
     except Unavailable:
         log.warning("abort_not_signalled", turn_id=turn_id)

@@ -93,7 +93,8 @@ async def erase_logs(redis: Redis, turn_ids: Collection[UUID]) -> None:
     if turn_ids:
         async with using_redis(), redis.pipeline(transaction=False) as pipe:
             for turn_id in turn_ids:
-                pipe.set(flag(turn_id), "erased", ex=_ERASED_SECONDS).unlink(_log(turn_id))
+                pipe.set(flag(turn_id), "erased", ex=_ERASED_SECONDS)
+                pipe.unlink(_log(turn_id))
             await pipe.execute()
 
 
