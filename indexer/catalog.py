@@ -11,7 +11,8 @@ import structlog
 from sqlalchemy import text
 
 from indexer.store.interface import VectorStore
-from shared.db.engine import Database, from_row
+from shared.db.connection import from_row
+from shared.db.engine import Database
 from shared.errors import Unavailable
 
 log = structlog.get_logger()
@@ -53,7 +54,7 @@ class Catalog:
 
     async def refresh(self) -> dict[Kind, Collection]:
         async with self._db.connection() as conn:
-            self.known = {row.kind: from_row(row, Collection) for row in await conn.execute(_ALL)}
+            self.known = {row.kind: from_row(row, Collection) for row in await conn.rows(_ALL)}
         return self.known
 
     async def current(self, kind: Kind) -> Collection:
@@ -96,7 +97,7 @@ class Catalog:
             await self._store.create(new.name, size)
         values = {"kind": kind, "name": new.name, "model": model, "size": size, "old_name": old and old.name}
         async with self._db.connection() as conn:
-            won = (await conn.execute(_REPLACE, values)).rowcount
+            won = await conn.execute(_REPLACE, values)
         if won:
             log.info("collection_started", collection=new.name)
         elif new.is_made:

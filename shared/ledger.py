@@ -6,10 +6,9 @@ from typing import Literal
 from uuid import UUID, uuid4
 
 from sqlalchemy import text
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared import metrics
-from shared.db.engine import AnyRow, after_commit
+from shared.db.connection import Connection, Row
 from shared.errors import OverLimit
 from shared.messages import Outcome, Usage
 from shared.settings.agent import Prices
@@ -70,7 +69,7 @@ class Call:
     id: UUID = field(default_factory=uuid4)
 
 
-async def open_call(conn: AsyncConnection, call: Call) -> None:
+async def open_call(conn: Connection, call: Call) -> None:
     """Safe to repeat, as is `close_call`."""
     await conn.execute(_OPEN, opening_values(call))
 
@@ -81,7 +80,7 @@ def opening_values(call: Call) -> dict[str, object]:
 
 
 async def close_call(
-    conn: AsyncConnection,
+    conn: Connection,
     call: Call,
     status: Outcome,
     usage: Usage,
@@ -101,12 +100,12 @@ async def close_call(
         "response_time_ms": response_time_ms,
         "first_token_ms": first_token_ms,
     }
-    _count(conn, list(await conn.execute(_CLOSE, values)))
+    _count(conn, await conn.rows(_CLOSE, values))
 
 
-async def close_lost_calls(conn: AsyncConnection, turn_id: UUID) -> None:
+async def close_lost_calls(conn: Connection, turn_id: UUID) -> None:
     """The calls that a dead or fenced worker left open keep their estimate."""
-    _count(conn, list(await conn.execute(_CLOSE_LOST, {"turn_id": turn_id})))
+    _count(conn, await conn.rows(_CLOSE_LOST, {"turn_id": turn_id}))
 
 
 def check_daily_tokens(used: int, limit: int) -> None:
@@ -128,7 +127,7 @@ def cost_of(usage: Usage, prices: Prices | None) -> float | None:
     return (fresh * prices.prompt + cached * cached_price + usage.completion_tokens * prices.completion) / 1e6
 
 
-def _count(conn: AsyncConnection, closed: list[AnyRow]) -> None:
+def _count(conn: Connection, closed: list[Row]) -> None:
     """A row is closed once, by one process, so the metrics of all replicas add up to the ledger."""
 
     def count() -> None:
@@ -138,4 +137,4 @@ def _count(conn: AsyncConnection, closed: list[AnyRow]) -> None:
             if cost is not None:
                 metrics.COST.labels(model).inc(cost)
 
-    after_commit(conn, count)
+    conn.after_commit.append(count)

@@ -5,9 +5,8 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from sqlalchemy import TextClause, text
-from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.db.engine import from_row, to_json, to_json_or_null
+from shared.db.connection import Connection, from_row, to_json, to_json_or_null
 from shared.messages import Failure, Message, Role, Source, ToolCall
 
 
@@ -39,8 +38,8 @@ def select_messages(ids: str, *, before: str = "") -> TextClause:
     """)
 
 
-async def read_messages(conn: AsyncConnection, query: TextClause, **values: object) -> list[Message]:
-    return [from_row(row, Message) for row in await conn.execute(query, values)]
+async def read_messages(conn: Connection, query: TextClause, **values: object) -> list[Message]:
+    return [from_row(row, Message) for row in await conn.rows(query, values)]
 
 
 _SESSION = select_messages(
@@ -48,7 +47,7 @@ _SESSION = select_messages(
 )
 
 
-async def read_session(conn: AsyncConnection, session_id: UUID, skip: int = 0) -> list[Message]:
+async def read_session(conn: Connection, session_id: UUID, skip: int = 0) -> list[Message]:
     return await read_messages(conn, _SESSION, session_id=session_id, skip=skip)
 
 
@@ -86,7 +85,7 @@ _APPEND = text("""
 """)
 
 
-async def append(conn: AsyncConnection, chat_id: int, message: NewMessage) -> int:
+async def append(conn: Connection, chat_id: int, message: NewMessage) -> int:
     """Make the message the chat's new leaf, and give its row id. The caller holds the chat's lock."""
     values = vars(message) | {
         "chat_id": chat_id,
@@ -96,5 +95,5 @@ async def append(conn: AsyncConnection, chat_id: int, message: NewMessage) -> in
         "metadata": to_json(message.metadata),
         "error": to_json_or_null(message.error),
     }
-    row_id: int = (await conn.execute(_APPEND, values)).scalar_one()
+    row_id: int = await conn.scalar(_APPEND, values)
     return row_id

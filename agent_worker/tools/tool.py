@@ -13,9 +13,9 @@ from shared.messages import Source
 
 if TYPE_CHECKING:
     import httpx
-    from sqlalchemy.ext.asyncio import AsyncConnection
 
     from shared.backends import Backends
+    from shared.db.connection import Connection
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +43,7 @@ class Write:
     If `apply` raises a `Refusal`, its changes are undone and the model is given the message.
     """
 
-    apply: Callable[["AsyncConnection"], Awaitable[ToolResult]]
+    apply: Callable[["Connection"], Awaitable[ToolResult]]
     after_commit: Callable[[], Awaitable[None]]
 
 

@@ -27,7 +27,7 @@ class TurnTokens:
             await conn.execute(
                 insert(table).values(name=name, value=secrets.token_hex()).on_conflict_do_nothing()
             )
-            secret = (await conn.execute(select(table.c.value).where(table.c.name == name))).scalar_one()
+            secret = await conn.scalar(select(table.c.value).where(table.c.name == name))
         return cls(secret, lifetime_seconds)
 
     def issue(self, turn_id: UUID) -> str:

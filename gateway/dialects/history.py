@@ -6,11 +6,11 @@ from itertools import dropwhile, groupby
 from operator import attrgetter
 
 from sqlalchemy import text
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import ChatRow
 from gateway.chats.keys import stored_key
 from gateway.dialects.bodies import SentMessage
+from shared.db.connection import Connection
 from shared.errors import TooLarge
 
 _INSERT = text("""
@@ -55,7 +55,7 @@ def storable(messages: Sequence[SentMessage], limit: int) -> list[Said]:
     return history
 
 
-async def import_history(conn: AsyncConnection, chat: ChatRow, history: list[Said]) -> None:
+async def import_history(conn: Connection, chat: ChatRow, history: list[Said]) -> None:
     """Into a chat that has only its root."""
     values = {
         "chat_id": chat.id,
@@ -64,4 +64,4 @@ async def import_history(conn: AsyncConnection, chat: ChatRow, history: list[Sai
         "contents": [said.content for said in history],
         "client_ids": [said.client_id for said in history],
     }
-    chat.leaf_id = (await conn.execute(_INSERT, values)).scalar_one()
+    chat.leaf_id = await conn.scalar(_INSERT, values)

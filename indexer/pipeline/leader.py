@@ -55,9 +55,7 @@ class Leader:
     async def stand(self) -> None:
         asked_at = time.monotonic()
         async with self._db.connection() as conn:
-            if not (
-                await conn.execute(_LEAD, {"holder": self._holder, "seconds": self._lease_seconds})
-            ).rowcount:
+            if not await conn.execute(_LEAD, {"holder": self._holder, "seconds": self._lease_seconds}):
                 self._leads_until, self._tidied_at = 0, None
                 return
             if not self.leads:

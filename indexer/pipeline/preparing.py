@@ -46,7 +46,7 @@ class Preparer:
     async def read(self, batch: Batch) -> None:
         (note_id,) = batch.ids
         async with self._db.connection() as conn:
-            note = (await conn.execute(_FILE, {"id": note_id})).first()
+            note = await conn.first(_FILE, {"id": note_id})
         if note is None or note.file is None:
             await self._give_up(batch, None)
             return
@@ -67,7 +67,7 @@ class Preparer:
     async def chunk(self, batch: Batch) -> None:
         (note_id,) = batch.ids
         async with self._db.connection() as conn:
-            note = (await conn.execute(_TEXT, {"id": note_id})).first()
+            note = await conn.first(_TEXT, {"id": note_id})
         if note is None or note.text is None:
             await self._give_up(batch, None)
             return
@@ -81,7 +81,7 @@ class Preparer:
         async with self._db.transaction(seconds=_STORE_SECONDS) as conn:
             if not await batch.finish(conn):
                 return
-            now = (await conn.execute(_NOW, {"id": note_id})).one()
+            now = await conn.one(_NOW, {"id": note_id})
             # A newer file sets `read` again, not this task, so the claim alone does not show it.
             if now.id == note.id:
                 stale_seconds = self._settings.stale_chunk_seconds

@@ -12,7 +12,7 @@ from indexer.keywords import Keywords, names_in, query_keywords, searchable
 from indexer.search.fusion import CANDIDATES, Evidence, fuse, is_weak
 from indexer.store.interface import Scope, Scores, VectorStore, label
 from shared.backends import Backends
-from shared.db.engine import AnyRow
+from shared.db.connection import Row
 from shared.errors import Unavailable
 from shared.notes.paths import owners_seen_by
 from shared.notes.search import Found, Hit, Search
@@ -28,7 +28,7 @@ _SERVED = text("""
 
 @dataclass(frozen=True, slots=True)
 class _Candidates:
-    rows: dict[int, AnyRow]
+    rows: dict[int, Row]
     keywords: Scores
     # None if vectors could not be asked.
     vectors: Scores | None
@@ -79,7 +79,7 @@ class Searcher:
                 raise Unavailable("The embedder")
             async with self._db.connection() as conn:
                 values = {"ids": [*keywords, *(vectors or {})], "owners": owners}
-                rows = {row.id: row for row in await conn.execute(_SERVED, values)}
+                rows = {row.id: row for row in await conn.rows(_SERVED, values)}
             # Points of deleted chunks, or of an edition that does not serve yet, can crowd out the rest.
             crowded = any(
                 len(half) == depth and len(half.keys() & rows.keys()) < wanted
@@ -120,7 +120,7 @@ class Searcher:
             return None
 
 
-def _kept(scores: Scores, rows: dict[int, AnyRow], count: int) -> Scores:
+def _kept(scores: Scores, rows: dict[int, Row], count: int) -> Scores:
     return dict([(point, score) for point, score in scores.items() if point in rows][:count])
 
 
@@ -132,5 +132,5 @@ def _best_by_keywords(found: _Candidates) -> str:
     return searchable(path, [], chunk)
 
 
-def _hit(row: AnyRow, score: float) -> Hit:
+def _hit(row: Row, score: float) -> Hit:
     return Hit(f"{row.path}#{row.position}", row.path, row.revision, row.text, round(score, 5))

@@ -1,22 +1,21 @@
-"""Connections to Postgres. Every use has a deadline, and an outage is always `Unavailable`."""
+"""The pool of connections to Postgres. Every use has a deadline, and an outage is always `Unavailable`."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 import asyncpg
 import msgspec
-from sqlalchemy import Row, event, exc
-from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
+from sqlalchemy import event, exc
+from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+from sqlalchemy.util import greenlet_spawn
 
 from shared import metrics
+from shared.db.connection import STATEMENTS_CACHED, Connection, to_json
 from shared.errors import Refusal, StartupError, Unavailable
 from shared.settings import Settings
-
-T = TypeVar("T")
-AnyRow = Row[*tuple[Any, ...]]
 
 _CONNECT_SECONDS = 3
 _POOL_SECONDS = 5
@@ -43,22 +42,64 @@ class Database:
             max_overflow=0,
             pool_timeout=_POOL_SECONDS,
             pool_use_lifo=True,
+            pool_reset_on_return=None,
         )
-        self._autocommit = self._engine.execution_options(isolation_level="AUTOCOMMIT")
         event.listen(self._engine.sync_engine, "checkout", _refuse_closed)
         metrics.POOL_SIZE.inc(self._pool_size)
 
-    def transaction(self, *, seconds: float = _WORK_SECONDS) -> AbstractAsyncContextManager[AsyncConnection]:
+    def transaction(self, *, seconds: float = _WORK_SECONDS) -> AbstractAsyncContextManager[Connection]:
         """Commits at the end of the block. Wait for nothing but the database inside it."""
-        return _use(self._engine, seconds)
+        return self._use(seconds, atomic=True)
 
-    def connection(self, *, seconds: float = _WORK_SECONDS) -> AbstractAsyncContextManager[AsyncConnection]:
+    def connection(self, *, seconds: float = _WORK_SECONDS) -> AbstractAsyncContextManager[Connection]:
         """For reads and single writes: each statement commits by itself, which saves two round trips."""
-        return _use(self._autocommit, seconds)
+        return self._use(seconds, atomic=False)
 
     async def close(self) -> None:
         metrics.POOL_SIZE.dec(self._pool_size)
         await self._engine.dispose()
+
+    @asynccontextmanager
+    async def _use(self, seconds: float, *, atomic: bool) -> AsyncIterator[Connection]:
+        try:
+            async with asyncio.timeout(seconds), self._checked_out() as driver:
+                conn = Connection(driver)
+                if atomic:
+                    await driver.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+                yield conn
+                if atomic:
+                    await driver.execute("COMMIT")
+        except Exception as error:
+            if _is_outage(error):
+                raise Unavailable("Postgres") from error
+            raise
+        for action in conn.after_commit:
+            action()
+
+    @asynccontextmanager
+    async def _checked_out(self) -> AsyncIterator[asyncpg.Connection]:
+        """Only a connection that is known to be idle goes back into the pool."""
+        pooled = await self._engine.raw_connection()
+        driver: asyncpg.Connection = pooled.driver_connection
+        idle = False
+        metrics.POOL_IN_USE.inc()
+        try:
+            yield driver
+            idle = True
+        except Exception as error:
+            if driver.is_closed() and not isinstance(error, Refusal):
+                raise ConnectionError from error
+            if not _is_outage(error):
+                if driver.is_in_transaction():
+                    await driver.execute("ROLLBACK")
+                idle = True
+            raise
+        finally:
+            metrics.POOL_IN_USE.dec()
+            if idle:
+                pooled.close()
+            else:
+                await greenlet_spawn(pooled.invalidate)
 
 
 def engine_for(url: str | None, session_setup: str | None = None, **options: Any) -> AsyncEngine:
@@ -72,7 +113,9 @@ def engine_for(url: str | None, session_setup: str | None = None, **options: Any
     dsn = url.replace(f"?{parts.query}", f"?{query}")
 
     async def connect() -> Any:
-        connection = await asyncpg.connect(dsn, timeout=_CONNECT_SECONDS)
+        connection = await asyncpg.connect(
+            dsn, timeout=_CONNECT_SECONDS, statement_cache_size=STATEMENTS_CACHED
+        )
         if session_setup:
             await connection.execute(session_setup)
         return connection
@@ -87,49 +130,13 @@ def engine_for(url: str | None, session_setup: str | None = None, **options: Any
     )
 
 
-def to_json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
-
-
-def to_json_or_null(value: object) -> str | None:
-    return None if value is None else to_json(value)
-
-
-def from_row(row: AnyRow, shape: type[T]) -> T:
-    """A row as a dataclass, with its JSON columns as their declared types."""
-    # SQLAlchemy's column names can be of a subclass of `str`, which msgspec refuses.
-    return msgspec.convert(dict(zip(map(str, row._fields), row, strict=True)), shape)
-
-
-def after_commit(conn: AsyncConnection, action: Callable[[], object]) -> None:
-    conn.info["after_commit"].append(action)
-
-
-@asynccontextmanager
-async def _use(engine: AsyncEngine, seconds: float) -> AsyncIterator[AsyncConnection]:
-    actions: list[Callable[[], object]] = []
-    try:
-        async with asyncio.timeout(seconds), engine.connect() as conn:
-            with metrics.POOL_IN_USE.track_inprogress():
-                conn.info["after_commit"] = actions
-                yield conn
-                await conn.commit()
-    except Exception as error:
-        if not isinstance(error, Refusal) and _is_outage(error):
-            raise Unavailable("Postgres") from error
-        raise
-    for action in actions:
-        action()
-
-
 def _is_outage(error: BaseException | None) -> bool:
-    """By the error or any of its causes, since SQLAlchemy wraps the driver's twice."""
-    if error is None:
+    """By the error or any of its causes, since SQLAlchemy wraps those of connecting."""
+    if error is None or isinstance(error, Refusal):
         return False
     return (
         # asyncpg raises the last if the server's farewell came between two statements.
         isinstance(error, OSError | exc.TimeoutError | asyncpg.InternalClientError)
-        or getattr(error, "connection_invalidated", False)
         or (getattr(error, "sqlstate", None) or "").startswith(_OUTAGE_STATES)
         or _is_outage(error.__cause__)
     )

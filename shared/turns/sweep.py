@@ -9,7 +9,7 @@ from shared import metrics
 from shared.backends import Backends
 from shared.background import every
 from shared.bus.signals import signal_end
-from shared.db.engine import AnyRow
+from shared.db.connection import Row
 from shared.messages import Failure
 from shared.turns.end import end_by_force
 from shared.turns.lock import IS_LIVE, lock_live_turn
@@ -69,7 +69,7 @@ class Sweep:
             "queue_seconds": self._settings.queue_seconds,
         }
         async with self._backends.db.connection() as conn:
-            stranded = (await conn.execute(_STRANDED, limits)).all()
+            stranded = await conn.rows(_STRANDED, limits)
         # While Postgres was away no worker could renew, so after any gap they get one lease to do it.
         if time.monotonic() - self._reached_at > lease / 2:
             self._trusted_from = time.monotonic() + lease
@@ -80,17 +80,17 @@ class Sweep:
                     await self._end(turn)
         self._reached_at = time.monotonic()
 
-    async def _requeue(self, expired: list[AnyRow]) -> None:
+    async def _requeue(self, expired: list[Row]) -> None:
         if not expired:
             return
         async with self._backends.db.connection() as conn:
-            requeued = list(await conn.scalars(_REQUEUE, {"ids": [turn.id for turn in expired]}))
+            requeued = await conn.scalars(_REQUEUE, {"ids": [turn.id for turn in expired]})
         metrics.TAKEOVERS.inc(len(requeued))
         for turn_id in requeued:
             log.warning("turn_requeued", turn_id=turn_id)
             await self._backends.jobs.enqueue("turns", str(turn_id))
 
-    async def _end(self, seen: AnyRow) -> None:
+    async def _end(self, seen: Row) -> None:
         async with self._backends.db.transaction() as conn:
             turn = await lock_live_turn(conn, seen.id, wait=False)
             if turn is None or (turn.attempt, turn.status) != (seen.attempt, seen.status):

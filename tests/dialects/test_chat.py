@@ -10,8 +10,8 @@ from pathlib import Path
 
 import httpx
 import pytest
-from sqlalchemy import event
 
+from shared.db import connection
 from tests.dialects.helpers import BREAK, all_hung_up, ended, history_of
 from tests.dialects.hook import hook_send, hook_stream, said
 from tests.support.scripted_model import Break, Call, End, Refuse, Think
@@ -190,12 +190,13 @@ async def test_once_a_chat_exists_the_stored_tree_is_the_history(user, model):
     assert texts == ["Hi", "echo: Hi", "two", "echo: two", "three"]
 
 
-async def test_thousands_of_messages_take_no_more_statements_than_two(stack, user, model):
-    def count(_conn, _cursor, statement, *_):
-        inserts.extend(re.findall("INSERT INTO chat_messages", statement))
+async def test_thousands_of_messages_take_no_more_statements_than_two(user, model, monkeypatch):
+    def counted(statement, values):
+        inserts.extend(re.findall("INSERT INTO chat_messages", str(statement)))
+        return bound(statement, values)
 
-    counts, engine = [], stack.gateways[0].app.state.gateway.db._engine.sync_engine
-    event.listen(engine, "before_cursor_execute", count)
+    counts, bound = [], connection._bound
+    monkeypatch.setattr(connection, "_bound", counted)
     for size in (2, 3000):
         inserts = []
         earlier = [
@@ -203,9 +204,9 @@ async def test_thousands_of_messages_take_no_more_statements_than_two(stack, use
         ]
         bubble = await hook_send(user, *earlier, HI, sessionId=size)
         counts.append(len(inserts))
-    event.remove(engine, "before_cursor_execute", count)
 
-    assert counts == [3, 3]
+    # The root, the earlier messages, the question and the answer.
+    assert counts == [4, 4]
     assert [text for _, text in history_of(model.requests[-1])] == [*map(str, range(3000)), "Hi"]
     await hook_send(user, said("user", "edited", "id2"), sessionId=3000)
     assert await user.texts(bubble.metadata["chat_id"]) == ["0", "1", "edited", "echo: edited"]
