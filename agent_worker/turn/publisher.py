@@ -134,4 +134,4 @@ class Publisher:
             return _OUTAGE_PAUSE
         for place, verdict in verdicts.items():
             streams[place].settle(verdict)
-        return min(max(_LEAST_PAUSE, len(self._open) * _PAUSE_PER_TURN), _LONGEST_PAUSE)
+        return min(_LEAST_PAUSE + len(self._open) * _PAUSE_PER_TURN, _LONGEST_PAUSE)

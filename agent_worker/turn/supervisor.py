@@ -36,7 +36,13 @@ class Supervisor:
 
         try:
             async with in_background(
-                self._backends.jobs.consume("turns", self._start, room=self._room, hold_back=self._hold_back),
+                self._backends.jobs.consume(
+                    "turns",
+                    self._start,
+                    room=self._room,
+                    hold_back=self._hold_back,
+                    idle=lambda: not self._attempts,
+                ),
                 every(1, self._start_overlooked),
                 every(self._settings.lease_seconds / 8, renew_leases),
             ):

@@ -48,7 +48,7 @@ class Jobs:
                 pipe.set(job_key_prefix + job_id, job, ex=_JOB_SECONDS)
                 pipe.zadd(name, {job_id: now})
                 pipe.expire(name, _JOB_SECONDS)
-                pipe.publish(name, b"")
+                pipe.publish(name, row_id)
                 await pipe.execute()
         except Unavailable:
             log.warning("job_left_to_the_sweep", queue=queue, id=row_id)
@@ -60,15 +60,26 @@ class Jobs:
         *,
         room: Callable[[], int] = lambda: _BATCH,
         hold_back: Callable[[], float] = lambda: 0,
+        idle: Callable[[], bool] = lambda: False,
     ) -> None:
         """Pass each job's id to `hand_on`, which must not wait. Runs until it is cancelled.
 
         Every consumer hears the bell. One that holds back for some seconds leaves the job to the others.
+        One that is idle takes the id from the bell, two round trips sooner; the row decides between several.
         """
-        name, bell = _name(queue), _Bell()
+        taken_early = None
+
+        def on_ring(row_id: str) -> None:
+            nonlocal taken_early
+            taken_early = row_id if idle() else None
+            if taken_early:
+                hand_on(row_id)
 
         async def run_job(ctx: dict[Any, Any], *args: Any, **_kwargs: Any) -> None:
-            hand_on(*args)
+            if args[0] != taken_early:
+                hand_on(args[0])
+
+        name, bell = _name(queue), _Bell(on_ring)
 
         worker = Worker(
             [func(run_job, name=_FUNCTION)],
@@ -99,10 +110,15 @@ class Jobs:
 
 
 class _Bell(asyncio.Event):
+    def __init__(self, on_ring: Callable[[str], None]) -> None:
+        super().__init__()
+        self._on_ring = on_ring
+
     def on_subscribed(self) -> None:
         self.set()
 
     def on_message(self, data: bytes) -> None:
+        self._on_ring(data.decode())
         self.set()
 
 

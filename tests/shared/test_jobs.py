@@ -21,3 +21,23 @@ async def test_a_consumer_without_room_takes_nothing(backends):
     ):
         await eventually(lambda: free)
     assert (full, free) == ([], ["a"])
+
+
+async def test_an_idle_consumer_takes_a_job_from_the_bell_and_not_again_from_the_queue(backends):
+    taken, room = [], [0]
+    consumer = backends.jobs.consume("turns", taken.append, room=lambda: room[0], idle=lambda: not taken)
+    async with in_background(consumer):
+
+        async def listening():
+            return (await backends.redis.pubsub_numsub("anabranch:jobs:turns"))[0][1]
+
+        await eventually(listening)
+        await backends.jobs.enqueue("turns", "early")
+        await eventually(lambda: taken)
+        room[0] = 1
+
+        async def popped():
+            return not await backends.redis.keys("arq:job:*")
+
+        await eventually(popped)
+    assert taken == ["early"]
