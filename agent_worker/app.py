@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import httpx
 from redis.asyncio import Redis
 
 from agent_worker.model.catalogue import open_models
@@ -16,7 +15,7 @@ from shared.backends import open_backends
 from shared.background import every, in_background
 from shared.bus.connections import connection_pool
 from shared.bus.turn_log import LogWriter
-from shared.notes.indexer_client import IndexerClient
+from shared.notes.indexer_client import IndexerClient, http_client
 from shared.service import Service
 from shared.settings import Settings
 from shared.turns.sweep import Sweep
@@ -33,7 +32,7 @@ def create_app(settings: Settings) -> Service:
             open_backends(settings) as backends,
             open_models(settings) as models,
             open_toolbox(settings) as toolbox,
-            httpx.AsyncClient() as http,
+            http_client(settings) as http,
             # A connection of its own, so that a flush never waits behind a burst of jobs.
             Redis.from_pool(connection_pool(settings.redis_url, 1)) as flush_redis,
         ):

@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import httpx
 from starlette.middleware.cors import CORSMiddleware
 
 from gateway import models, usage, users
@@ -19,7 +18,7 @@ from gateway.state import Gateway
 from gateway.turns import routes as turn_routes
 from shared.backends import open_backends
 from shared.background import in_background
-from shared.notes.indexer_client import IndexerClient
+from shared.notes.indexer_client import IndexerClient, http_client
 from shared.service import Service
 from shared.settings import Settings
 from shared.turns.sweep import Sweep
@@ -42,7 +41,7 @@ def create_app(settings: Settings) -> Service:
 
     @asynccontextmanager
     async def lifespan(app: Service) -> AsyncIterator[None]:
-        async with open_backends(settings) as backends, httpx.AsyncClient() as http:
+        async with open_backends(settings) as backends, http_client(settings) as http:
             relay = Relay(backends)
             app.state.gateway = Gateway(
                 settings=settings,

@@ -15,6 +15,11 @@ from shared.settings import Settings
 log = structlog.get_logger()
 
 
+def http_client(settings: Settings) -> httpx.AsyncClient:
+    """HTTP_PROXY is for the outside: searches and the internal token go straight to the indexer."""
+    return httpx.AsyncClient(mounts={settings.indexer_url: None})
+
+
 class IndexerClient:
     def __init__(self, settings: Settings, http: httpx.AsyncClient) -> None:
         self._url = settings.indexer_url
@@ -42,7 +47,8 @@ class IndexerClient:
                 response = await self._http.request(
                     method, self._url + path, json=body, headers=headers, timeout=seconds
                 )
-        except (httpx.HTTPError, TimeoutError) as error:
+        # The last comes from anyio on uvloop, if a connection is reset as soon as it is made.
+        except (httpx.HTTPError, TimeoutError, AttributeError) as error:
             raise Unavailable("The indexer") from error
         if response.status_code == httpx.codes.UNAUTHORIZED:
             log.error("indexer_refused_token", setting="ANABRANCH_INTERNAL_TOKEN")
