@@ -17,14 +17,14 @@ Purpose = Literal["answer", "summary", "embedding"]
 
 _DAY_SECONDS = 24 * 60 * 60
 
-# The columns of `Usage`, summed over rows of the ledger.
+# The columns of `Usage`, summed over rows of the ledger. A sum of floats would depend on their order.
 USAGE_SUMS = """
     coalesce(sum(prompt_tokens), 0) AS prompt_tokens,
     coalesce(sum(completion_tokens), 0) AS completion_tokens,
     coalesce(sum(prompt_tokens), 0) + coalesce(sum(completion_tokens), 0) AS total_tokens,
     coalesce(sum(cached_tokens), 0) AS cached_tokens,
     coalesce(sum(reasoning_tokens), 0) AS reasoning_tokens,
-    sum(cost) AS cost,
+    CAST(sum(CAST(cost AS numeric)) AS float8) AS cost,
     coalesce(bool_or(estimated), false) AS estimated
 """
 TOKENS_TODAY = """

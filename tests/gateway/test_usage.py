@@ -147,3 +147,10 @@ async def test_erasing_a_user_leaves_their_counts_and_nothing_else(new_stack, mo
         await stack.sql.fetchval("SELECT count(*) FROM ledger WHERE user_id IS NULL")
         == len(model.requests) - 1
     )
+
+
+async def test_costs_add_up_as_decimals(stack, user):
+    for cost in (0.1, 0.2):
+        turn = await user.ask("a")
+        await stack.sql.execute("UPDATE ledger SET cost = $1 WHERE turn_id = $2", cost, turn.turn_id)
+    assert (await user.get("/v1/usage", group_by="model"))["items"][0]["cost"] == 0.3

@@ -30,9 +30,11 @@ NOTES = {
 }
 
 
-async def view(user):
+async def view(stack, user):
     """Every chunk, with its scores for a few queries."""
     index = await settled(user)
+    # Until it is dropped, an old point counts towards a word's rarity.
+    await no_tasks(stack.sql)
     searches = [await user.get("/v1/search", q=query, limit=100) for query in ("quince 3", "fig", "part 2")]
     assert {each["mode"] for each in searches} == {"hybrid"}
     return index, [{hit["id"]: (hit["text"], hit["score"]) for hit in each["items"]} for each in searches]
@@ -43,7 +45,7 @@ async def clean(shared_stack, embeddings_server):
     embeddings_server.clear()
     user = shared_stack.user()
     assert (await indexed(user, NOTES))["chunks"] == 24
-    return await view(user)
+    return await view(shared_stack, user)
 
 
 async def collections(sql):
@@ -94,14 +96,14 @@ async def test_racing_edits_then_a_wiped_store_then_another_model(new_notes_stac
     stack = await new_notes_stack()
     running, user = await add_indexer(stack), stack.user()
     await race(user, seed=1)
-    assert await view(user) == clean
+    assert await view(stack, user) == clean
 
     embeddings.requests.clear()
     names = await collections(stack.sql)
     shutil.rmtree(stack.settings.data_dir / "vectors")
     await refilled(stack.sql, names.values())
     assert embeddings.texts == []
-    assert await view(user) == clean
+    assert await view(stack, user) == clean
 
     await running.stop()
     names = await collections(stack.sql)
@@ -110,7 +112,7 @@ async def test_racing_edits_then_a_wiped_store_then_another_model(new_notes_stac
     running = await add_indexer(stack, embedding_model="another")
     await refilled(stack.sql, [names["vector"]])
     assert len(embeddings.texts) == 24
-    assert (await view(user))[0] == clean[0]
+    assert (await view(stack, user))[0] == clean[0]
     await running.stop()
     await assert_store_matches(stack)
     assert "step_failed" not in "".join(capsys.readouterr())
@@ -146,8 +148,7 @@ async def test_sigkill_in_mid_import_and_a_wiped_redis(new_notes_stack, embeddin
         await put(user, "7.md", NOTES["7.md"])
         await stack.redis.flushdb()
         await process.start()
-        assert await view(user) == clean
-        await no_tasks(stack.sql)
+        assert await view(stack, user) == clean
         assert await process.stop() == 0
     await assert_store_matches(stack)
     log = process.log.read_text()
@@ -190,7 +191,7 @@ async def test_a_user_is_erased_while_the_indexer_is_down_and_a_store_is_stale(
     assert await found(leaver, "quince") == []
     await eventually(lambda: stack.sql.fetchval("SELECT min(audited_at) > 'epoch' FROM note_collections"))
     await no_tasks(stack.sql)
-    assert await view(user) == clean
+    assert await view(stack, user) == clean
     await running.stop()
     await assert_store_matches(stack)
 
@@ -204,7 +205,7 @@ async def test_two_indexers_share_a_server(new_notes_stack, servers, clean, monk
     leader, user = await stack.add(indexer.app.create_app), stack.user()
     await add_indexer(stack)
     await race(user, seed=2)
-    index, searches = await view(user)
+    index, searches = await view(stack, user)
     assert index == clean[0]
     for ours, theirs in zip(searches, clean[1], strict=True):
         assert ours == {key: (text, pytest.approx(score, abs=0.001)) for key, (text, score) in theirs.items()}
@@ -215,7 +216,7 @@ async def test_two_indexers_share_a_server(new_notes_stack, servers, clean, monk
     for name in names:
         await store.remove(name)
     await refilled(stack.sql, names)
-    assert await view(user) == (index, searches)
+    assert await view(stack, user) == (index, searches)
     await store.close()
 
 
