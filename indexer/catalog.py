@@ -3,6 +3,7 @@
 Postgres has their names, and each name is new. So a store that lacks one has been wiped.
 """
 
+import asyncio
 from dataclasses import dataclass
 from typing import Literal
 from uuid import uuid4
@@ -51,6 +52,8 @@ class Catalog:
         self._store = store
         self.model = model
         self.known: dict[Kind, Collection] = {}
+        # A collection that is made but not yet named in Postgres looks like a forerunner.
+        self._changing = asyncio.Lock()
 
     async def refresh(self) -> dict[Kind, Collection]:
         async with self._db.connection() as conn:
@@ -84,7 +87,8 @@ class Catalog:
         return collection
 
     async def remove_forerunners(self) -> None:
-        names = await self._store.names()
+        async with self._changing:
+            names = await self._store.names()
         for collection in (await self.refresh()).values():
             for name in names:
                 if name.startswith(collection.family) and name != collection.name:
@@ -93,11 +97,12 @@ class Catalog:
     async def _replace(self, kind: Kind, old: Collection | None, model: str | None, size: int | None) -> None:
         family = old.family if old else f"anabranch_{uuid4().hex[:12]}_{kind}"
         new = Collection(kind, f"{family}_{uuid4().hex[:12]}", model, size)
-        if new.is_made:
-            await self._store.create(new.name, size)
         values = {"kind": kind, "name": new.name, "model": model, "size": size, "old_name": old and old.name}
-        async with self._db.connection() as conn:
-            won = await conn.execute(_REPLACE, values)
+        async with self._changing:
+            if new.is_made:
+                await self._store.create(new.name, size)
+            async with self._db.connection() as conn:
+                won = await conn.execute(_REPLACE, values)
         if won:
             log.info("collection_started", collection=new.name)
         elif new.is_made:

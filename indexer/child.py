@@ -48,7 +48,11 @@ class Child:
         exchange = asyncio.create_task(self._exchange(pickle.dumps((function, arguments, seconds)), seconds))
         self._calls.add(exchange)
         exchange.add_done_callback(self._end_turn)
-        result: Result = await asyncio.shield(exchange)
+        await asyncio.wait([exchange])
+        if exchange.cancelled():
+            # By `close`. Passed on, the cancellation would end the caller's task without a word.
+            raise ChildDied
+        result: Result = exchange.result()
         return result
 
     async def close(self) -> None:

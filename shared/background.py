@@ -50,6 +50,11 @@ async def every(
             if not away:
                 log.warning("outage", step=name, part=error.part)
             away = True
+        except asyncio.CancelledError:
+            # It may be that of another task, which the step awaited.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            log.exception("step_failed", step=name)
         except Exception:
             log.exception("step_failed", step=name)
         else:

@@ -78,7 +78,8 @@ class Vectors:
         except EmbedderError as error:
             await self._back_off(error)
             raise Unavailable("The embedder") from error
-        if sizes := [len(chunk.vector) // _FLOAT_BYTES for chunk in lacking if chunk.vector]:
+        telling = lacking if collection.size else chunks
+        if sizes := [len(chunk.vector) // _FLOAT_BYTES for chunk in telling if chunk.vector]:
             async with self._resizing:
                 collection = await self._catalog.sized(await self._catalog.current("vector"), sizes[-1])
         if not all(self._has_vector(chunk, collection.size) or chunk.vector is None for chunk in chunks):
@@ -89,7 +90,10 @@ class Vectors:
         await self._points.add(batch, collection, encoded)
 
     def _has_vector(self, chunk: Chunk, size: int | None) -> bool:
-        return chunk.model == self._catalog.model and len(chunk.vector or b"") // _FLOAT_BYTES == size
+        """Of any size while the collection has none yet, so that a repeated batch is not paid for twice."""
+        if chunk.model != self._catalog.model or chunk.vector is None:
+            return False
+        return size in (None, len(chunk.vector) // _FLOAT_BYTES)
 
     async def _embed(self, batch: Batch, chunks: list[Chunk]) -> None:
         vectors = await self._vectors_for([chunk.text for chunk in chunks], batch.owner or None)
@@ -111,10 +115,8 @@ class Vectors:
             return list(await self._embedder.passages(texts, user_id))
         except TextRefused:
             if len(texts) > 1:
-                half = len(texts) // 2
-                return await self._vectors_for(texts[:half], user_id) + await self._vectors_for(
-                    texts[half:], user_id
-                )
+                first, second = texts[: len(texts) // 2], texts[len(texts) // 2 :]
+                return await self._vectors_for(first, user_id) + await self._vectors_for(second, user_id)
             # A wrong model name gets the same status as a wrong text. Then this raises too.
             await self._embedder.passages(["test"], None)
             return [None]

@@ -38,9 +38,11 @@ async def test_a_cancelled_call_does_not_leave_its_reply_to_the_next(child):
     assert await child.call(abs, -1, seconds=5) == 1
 
 
-async def test_closing_ends_a_busy_child(child):
+async def test_closing_ends_a_busy_child_and_fails_its_call(child):
     pid = await child.call(os.getpid, seconds=5)
-    with pytest.raises(TimeoutError):
-        await asyncio.wait_for(child.call(time.sleep, 60, seconds=60), 0.01)
+    call = asyncio.create_task(child.call(time.sleep, 60, seconds=60))
+    await asyncio.wait([call], timeout=0.01)
     await child.close()
+    with pytest.raises(ChildDied):
+        await call
     assert not psutil.pid_exists(pid)

@@ -10,10 +10,11 @@ import pytest
 from qdrant_client import AsyncQdrantClient
 
 import indexer.app
+from indexer.catalog import Catalog
 from indexer.pipeline.leader import Leader
 from indexer.store.embedded import EmbeddedStore
 from indexer.store.interface import Point
-from shared.errors import StartupError
+from shared.errors import StartupError, Unavailable
 from shared.settings import Settings
 from tests.notes.helpers import add_indexer, found, indexed, no_tasks, put, settled, url_of
 from tests.notes.samples import pdf
@@ -116,6 +117,20 @@ async def test_racing_edits_then_a_wiped_store_then_another_model(new_notes_stac
     await running.stop()
     await assert_store_matches(stack)
     assert "step_failed" not in "".join(capsys.readouterr())
+
+
+async def test_vectors_that_were_saved_before_their_collection_was_made_are_not_embedded_again(
+    new_notes_stack, embeddings, monkeypatch
+):
+    async def fails_once(*_):
+        monkeypatch.undo()
+        raise Unavailable("The vector store")
+
+    monkeypatch.setattr(Catalog, "sized", fails_once)
+    stack = await new_notes_stack()
+    await add_indexer(stack)
+    await indexed(stack.user(), {"one.md": "A single chunk."})
+    assert embeddings.texts == ["A single chunk."]
 
 
 async def test_sigkill_in_mid_import_and_a_wiped_redis(new_notes_stack, embeddings, model, clean, tmp_path):
