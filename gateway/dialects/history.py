@@ -1,5 +1,6 @@
 """The start of a new chat, from the list that its client has."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import dropwhile, groupby
@@ -12,7 +13,9 @@ from gateway.chats.keys import stored_key
 from gateway.dialects.bodies import SentMessage
 from shared.db.connection import Connection
 from shared.errors import TooLarge
+from shared.settings.limits import Limits
 
+_ERROR_LINE = re.compile(r"\[Error: .*\]\n?")
 _INSERT = text("""
     WITH numbered AS MATERIALIZED (
         SELECT nextval('chat_messages_id_seq') AS id, *
@@ -36,15 +39,21 @@ class Said:
     client_id: str | None
 
 
-def storable(messages: Sequence[SentMessage], limit: int) -> list[Said]:
+def error_line(message: str) -> str:
+    """For a client that shows nothing but text."""
+    return f"[Error: {' '.join(message.split())}]\n"
+
+
+def storable(messages: Sequence[SentMessage], limits: Limits) -> list[Said]:
     """User and assistant text only, and as the tree has it: one answer at most, and only below a question."""
-    if len(messages) > limit:
+    if len(messages) > (limit := limits.max_imported_messages):
         advice = "(ANABRANCH_MAX_IMPORTED_MESSAGES). Send only the newest."
         raise TooLarge("too_large", f"A chat may start from at most {limit:,} messages {advice}")
     spoken = (
         Said(message.role, content, stored_key(message.id) if message.id else None)
         for message in messages
         if message.role in ("user", "assistant") and (content := message.text()).strip()
+        if not _left_by_a_refusal(message.role, content, limits)
     )
     history: list[Said] = []
     for role, group in groupby(dropwhile(lambda said: said.role != "user", spoken), attrgetter("role")):
@@ -53,6 +62,13 @@ def storable(messages: Sequence[SentMessage], limit: int) -> list[Said]:
             run = [Said(role, "\n\n".join(said.content for said in run), run[0].client_id)]
         history += run
     return history
+
+
+def _left_by_a_refusal(role: str, content: str, limits: Limits) -> bool:
+    """A client's list still holds a question that was too long, and the line that said so."""
+    if role == "user":
+        return len(content.encode()) > limits.max_message_bytes
+    return bool(_ERROR_LINE.fullmatch(content))
 
 
 async def import_history(conn: Connection, chat: ChatRow, history: list[Said]) -> None:

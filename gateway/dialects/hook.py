@@ -18,6 +18,7 @@ from gateway.dialects.bodies import (
     split_off_question,
     with_metadata_of,
 )
+from gateway.dialects.history import error_line
 from gateway.dialects.onward import (
     BREAK,
     DONE,
@@ -131,7 +132,7 @@ class HookEncoder:
             case TurnDone() | Aborted() | Error():
                 yield from self._catch_up("reasoning", "tools")
                 if isinstance(step, Error):
-                    yield _text(("\n\n" if self._has_text else "") + _error_line(step.message))
+                    yield _text(("\n\n" if self._has_text else "") + error_line(step.message))
                 yield _annotation(closing(step))
 
     def _think(self, step: ThoughtDelta | ThoughtDropped) -> Iterator[Chunk]:
@@ -186,12 +187,8 @@ def _in_the_stream(refusal: OverLimit | TooLarge) -> Response:
     metrics.REFUSALS.labels(refusal.code).inc()
     failure = Failure(refusal.code, refusal.message, retryable=isinstance(refusal, OverLimit))
     error = asdict(failure) | {"retry_after": refusal.retry_after}
-    chunks = [_text(_error_line(refusal.message)), _annotation({"status": "failed", "error": error})]
+    chunks = [_text(error_line(refusal.message)), _annotation({"status": "failed", "error": error})]
     return Response(data_lines(chunks) + DONE, media_type="text/event-stream", headers=SSE_HEADERS)
-
-
-def _error_line(message: str) -> str:
-    return f"[Error: {' '.join(message.split())}]\n"
 
 
 def _text(content: str) -> Chunk:

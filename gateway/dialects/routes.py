@@ -6,7 +6,7 @@ from fastapi import Body, Response
 from pydantic import Discriminator, Tag
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from gateway.dialects import ai_sdk, hook, plain
+from gateway.dialects import ai_sdk, hook, one_message
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.turns.routes import STREAMS, IdempotencyKey
 
@@ -22,11 +22,11 @@ register_url_convertor("any_text", _AnyText())
 
 def _dialect_of(body: Any) -> str:
     lists_messages = isinstance(body, dict) and "messages" in body and body.get("message") is None
-    return "hook" if lists_messages else "plain"
+    return "hook" if lists_messages else "one_message"
 
 
 ChatRequest = Annotated[
-    Annotated[plain.PlainRequest, Tag("plain")] | Annotated[hook.HookRequest, Tag("hook")],
+    Annotated[one_message.OneMessageRequest, Tag("one_message")] | Annotated[hook.HookRequest, Tag("hook")],
     Discriminator(_dialect_of),
 ]
 
@@ -41,7 +41,7 @@ async def chat(
     """With `message`, the turn's events. With `messages`, the chunks that plain useChat hooks read."""
     if isinstance(body, hook.HookRequest):
         return await hook.answer(gateway, user.id, body)
-    return await plain.answer(gateway, user.id, body, idempotency_key)
+    return await one_message.answer(gateway, user.id, body, idempotency_key)
 
 
 @router.post("/api/ai-sdk", response_class=Response, responses=STREAMS)

@@ -92,7 +92,7 @@ class Asking:
         return await for_edit(conn, self.user_id, known.uid, self._question())
 
     async def _in_new_chat(self, conn: Connection) -> Spot:
-        history = storable(self.earlier, self.limits.max_imported_messages)
+        history = storable(self.earlier, self.limits)
         title = title_from(history[0].content if history else self.text)
         chat = await create_chat(conn, self.user_id, title=title, key=chat_key(self.chat_name))
         if history:

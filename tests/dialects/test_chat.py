@@ -283,10 +283,22 @@ async def test_a_failed_turn_is_a_line_of_text_and_an_error(user, model):
     assert (await hook_send(user, HI)).text == BREAK + refused.text
 
 
+async def test_what_a_refusal_left_in_the_list_is_no_history(new_stack, model):
+    user = (await new_stack(max_message_bytes=200)).user()
+    first, large = said("user", "first", "f"), said("user", "雪" * 67, "l")
+    refusal = await hook_send(user, first, large)
+    assert (await hook_send(user, first, large, said("assistant", refusal.text), HI)).metadata[
+        "status"
+    ] == "done"
+    assert [(role, text.split()) for role, text in history_of(model.requests[0])] == [
+        ("user", ["first", "Hi"])
+    ]
+
+
 async def test_a_refusal_for_a_limit_is_a_200_to_a_hook_and_stores_nothing(new_stack):
     user = (await new_stack(user_turns_per_minute=1, max_message_bytes=100)).user()
     large, half = said("user", "雪" * 34), said("assistant", "x" * 60)
-    for messages in ([large], [large, HI], [HI, large], [HI, half, half, HI]):
+    for messages in ([large], [HI, large], [HI, half, half, HI]):
         bubble = await hook_send(user, *messages)
         assert bubble.metadata["error"]["code"] == "too_large" and "at most 100 bytes" in bubble.text
     assert "at most 10,000 messages" in (await hook_send(user, *[half] * 10_001, HI)).text

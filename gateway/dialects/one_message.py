@@ -11,13 +11,13 @@ from gateway.turns.routes import stream_to_sender
 from gateway.turns.schemas import MessageText
 
 
-class PlainRequest(DialectOptions):
+class OneMessageRequest(DialectOptions):
     message: MessageText
     session_id: Name | None = Field(None, alias="sessionId")
     """Any name for the chat. Without it, the user's standing chat."""
 
 
-async def answer(gateway: Gateway, user_id: str, body: PlainRequest, key: str | None) -> Response:
+async def answer(gateway: Gateway, user_id: str, body: OneMessageRequest, key: str | None) -> Response:
     asking = Asking(user_id, gateway.settings, body.session_id, body.message)
     idempotency = Idempotency.of(user_id, key, ["chat", body.model_dump()]) if key else None
     accepted = await accept(gateway, user_id, body, asking.send, idempotency)
