@@ -37,8 +37,12 @@ def reveal_headers(headers: Mapping[str, SecretStr], owner: str) -> dict[str, st
 
 
 def keys_among(values: Mapping[str, str]) -> list[str]:
-    """The keys in these headers or variables, told by their names, without a scheme such as `Bearer`."""
-    return [value.rpartition(" ")[2] for name, value in values.items() if _NAMES_A_KEY.search(name)]
+    """The keys in these headers or variables, told by their names.
+
+    Each whole and then in its parts, since a server may repeat one cookie, or a token without its `Bearer`.
+    """
+    wholes = [value for name, value in values.items() if _NAMES_A_KEY.search(name)]
+    return wholes + [part for whole in wholes for part in re.split(r"[\s;,=]+", whole)]
 
 
 def without_keys(text: str, keys: Iterable[str]) -> str:

@@ -4,6 +4,7 @@ import pytest
 
 from shared.errors import StartupError
 from shared.settings import load_settings
+from shared.settings.credentials import keys_among, without_keys
 
 
 @pytest.fixture
@@ -57,3 +58,15 @@ def test_a_wrong_setting_stops_the_start_with_its_name_and_without_its_value(loa
     with pytest.raises(StartupError, match=named) as caught:
         load(**given)
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("value", "repeated", "shown"),
+    [
+        ("Bearer sk-0123456789", "bad key sk-0123456789", "bad key [key]"),
+        ("id=abcdef0123456789; theme=dark", "no session abcdef0123456789", "no session [key]"),
+        ("my dog has fleas", "wrong: my dog has fleas", "wrong: [key]"),
+    ],
+)
+def test_a_key_is_masked_whole_or_in_part(value, repeated, shown):
+    assert without_keys(repeated, keys_among({"X-Auth": value})) == shown

@@ -73,7 +73,7 @@ async def test_a_server_sees_the_turns_user_not_the_one_that_the_model_names(crm
     assert seen["key"].endswith(KEY)
     assert sent(model.requests[1])[-1] == (
         "tool",
-        "ada with Bearer [key]" if name == "http" else "ada with [key]",
+        "ada with [key]" if name == "http" else "ada with [key]",
     )
 
 
