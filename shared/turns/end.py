@@ -70,6 +70,8 @@ async def end_turn(
     last_round = spent.get(len(said) + 1)
     last = assistant_message(turn, ending.draft, last_round)
     last.error = failure
+    finish_reason = ending.finish_reason if outcome == "done" else "error" if failure else "aborted"
+    last.metadata["finish_reason"] = finish_reason
     last.sources = list(dict.fromkeys(source for each in results for source in each.sources))
     last.metadata["tool_stats"] = {
         "total_calls": len(results),
@@ -85,7 +87,7 @@ async def end_turn(
     result = TurnResult(
         answer="".join(said) + last.content,
         message_id=last.uid,
-        finish_reason=ending.finish_reason if outcome == "done" else "error" if failure else "aborted",
+        finish_reason=finish_reason,
         rounds=len(said) + bool(last_round and last_round.answer_calls),
         tool_calls=len(results),
         usage=spent[None].usage,

@@ -28,6 +28,7 @@ async def test_an_answer_streams_and_is_stored(user, model):
     assert answer["metadata"]["generation_params"] == {"temperature": 0.2}
     assert answer["metadata"]["custom_data"] == question["metadata"]["custom_data"] == {"page": 7}
     assert answer["metadata"]["token_usage"] == turn.result["usage"]
+    assert answer["metadata"]["finish_reason"] == turn.result["finish_reason"] == "stop"
     timing = answer["metadata"]["performance"]
     assert 0 <= timing["first_token_time_ms"] <= timing["response_time_ms"]
 
