@@ -23,7 +23,10 @@ _DIALECT = dialect(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
 
 class Row(asyncpg.Record):  # type: ignore[misc]
     def __getattr__(self, column: str) -> Any:
-        return self[column]
+        try:
+            return self[column]
+        except KeyError:
+            raise AttributeError(column) from None
 
 
 class Connection:

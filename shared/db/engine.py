@@ -90,7 +90,7 @@ class Database:
             if driver.is_closed() and not isinstance(error, Refusal):
                 raise ConnectionError from error
             if not _is_outage(error):
-                if driver.is_in_transaction():
+                if not driver.is_closed() and driver.is_in_transaction():
                     await driver.execute("ROLLBACK")
                 idle = True
             raise

@@ -88,3 +88,12 @@ async def test_a_cancelled_block_is_undone_and_its_query_ends(db, backends):
     await eventually(awake)
     async with db.connection() as conn:
         assert "cancelled" not in await conn.scalars(NAMES)
+
+
+async def test_a_refusal_stays_one_if_its_connection_has_been_lost(db):
+    with pytest.raises(NotFound):
+        async with db.transaction() as conn:
+            conn._driver.terminate()
+            raise NotFound("thing")
+    async with db.connection() as conn:
+        assert await conn.scalar(SESSION)
