@@ -15,7 +15,8 @@ from shared.backends import open_backends
 from shared.background import every, in_background
 from shared.bus.connections import connection_pool
 from shared.bus.turn_log import LogWriter
-from shared.notes.indexer_client import IndexerClient, http_client
+from shared.http import http_client
+from shared.notes.indexer_client import IndexerClient
 from shared.service import Service
 from shared.settings import Settings
 from shared.turns.sweep import Sweep

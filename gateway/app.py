@@ -18,7 +18,8 @@ from gateway.state import Gateway
 from gateway.turns import routes as turn_routes
 from shared.backends import open_backends
 from shared.background import in_background
-from shared.notes.indexer_client import IndexerClient, http_client
+from shared.http import http_client
+from shared.notes.indexer_client import IndexerClient
 from shared.service import Service
 from shared.settings import Settings
 from shared.turns.sweep import Sweep

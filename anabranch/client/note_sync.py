@@ -36,7 +36,7 @@ class NoteSync:
     def __init__(self, api: Api, folder: Path) -> None:
         self._api = api
         self._folder = NoteFolder(folder)
-        self._stored = {note["path"]: note["sha256"] for note in api.items("/v1/notes")}
+        self._stored = {note["path"]: note for note in api.items("/v1/notes")}
         self._counts = Counter({"uploaded": 0, "unchanged": 0})
         self.problems = dict(self._folder.problems)
 
@@ -108,11 +108,11 @@ class NoteSync:
         return index
 
     def _upload_if_changed(self, path: str, file: Path) -> bool:
+        """One that failed goes up again, since the cause may have been a limit that has been raised."""
+        note = self._stored.get(path)
         with file.open("rb") as content:
-            if (
-                path in self._stored
-                and hashlib.file_digest(content, "sha256").hexdigest() == self._stored[path]
-            ):
+            same = note and hashlib.file_digest(content, "sha256").hexdigest() == note["sha256"]
+            if note and same and note["status"] != "failed":
                 return False
             content.seek(0)
             self._api.call("PUT", _note_url(path), content=content)

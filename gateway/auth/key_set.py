@@ -8,6 +8,7 @@ import jwt
 import structlog
 
 from shared.errors import Unavailable
+from shared.http import NO_ANSWER
 
 log = structlog.get_logger()
 
@@ -40,6 +41,6 @@ class KeySet:
             async with asyncio.timeout(3):
                 response = (await self._http.get(self._url, follow_redirects=True)).raise_for_status()
             self._keys = {key.key_id: key for key in jwt.PyJWKSet.from_json(response.text)}
-        except (TimeoutError, httpx.HTTPError, ValueError, jwt.PyJWTError):
+        except (*NO_ANSWER, ValueError, jwt.PyJWTError):
             log.exception("key_set_not_fetched")
         self._tried_at = time.monotonic()

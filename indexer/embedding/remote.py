@@ -10,6 +10,7 @@ import numpy as np
 
 from indexer.embedding.embedder import EmbedderError, QueryVector, TextRefused, Vector, unit
 from shared.db.engine import Database
+from shared.http import NO_ANSWER
 from shared.ledger import Call, close_call, open_call
 from shared.messages import Outcome, Usage
 from shared.settings import Settings
@@ -20,7 +21,8 @@ _PASSAGE_SECONDS = 60
 _QUERY_SECONDS = 4
 # After a query has timed out, searches go by keywords for this long instead of each waiting again.
 _PAUSE_SECONDS = 10
-_ABOUT_THE_TEXT = (400, 413, 422)
+# llama-server answers 500 to a text that is too long.
+_ABOUT_THE_TEXT = (400, 413, 422, 500)
 
 
 @dataclass(slots=True)
@@ -111,7 +113,7 @@ class RemoteEmbedder:
         try:
             async with asyncio.timeout(seconds):
                 response = await self._http.post(self._url, json=body)
-        except (httpx.HTTPError, TimeoutError) as error:
+        except NO_ANSWER as error:
             raise EmbedderError("The embeddings endpoint does not answer.") from error
         if not response.is_success:
             kind = TextRefused if response.status_code in _ABOUT_THE_TEXT else EmbedderError

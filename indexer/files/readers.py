@@ -16,7 +16,7 @@ from shared.notes.paths import FileType
 _UNSEEN = ["title", "script", "style", "template", "svg"]
 _OFFICE_BEFORE_2007 = b"\xd0\xcf\x11\xe0"
 # What a DOCX may unpack to, for its text and beside it.
-_MARKUP_A_BYTE, _STYLE_BYTES = 8, 4 * 2**20
+_MARKUP_PER_TEXT_BYTE, _STYLE_BYTES = 8, 4 * 2**20
 _PDF_LOCKED = (pypdfium2.raw.FPDF_ERR_PASSWORD, pypdfium2.raw.FPDF_ERR_SECURITY)
 
 
@@ -54,7 +54,7 @@ def _docx_as_html(file: bytes, max_text_bytes: int) -> str:
         raise _unreadable("The file is locked with a password, or is an old .doc. Save it as a plain .docx.")
     with zipfile.ZipFile(io.BytesIO(file)) as archive:
         markup = sum(part.file_size for part in archive.infolist() if part.filename.endswith(".xml"))
-    if markup > _MARKUP_A_BYTE * max_text_bytes + _STYLE_BYTES:
+    if markup > _MARKUP_PER_TEXT_BYTE * max_text_bytes + _STYLE_BYTES:
         raise text_too_large(max_text_bytes)
     html: str = mammoth.convert_to_html(
         io.BytesIO(file),
@@ -65,7 +65,7 @@ def _docx_as_html(file: bytes, max_text_bytes: int) -> str:
 
 
 def _to_markdown(html: str) -> str:
-    page = BeautifulSoup(html, "html.parser")
+    page = BeautifulSoup(html, "lxml")
     title = page.title.get_text(" ", strip=True) if page.title and not page.h1 else ""
     for element in page.find_all(_UNSEEN):
         element.extract()

@@ -52,7 +52,7 @@ class Leader:
     def backlog(self) -> int:
         return self._pending if self.leads else 0
 
-    async def stand(self) -> None:
+    async def run_for_lead(self) -> None:
         asked_at = time.monotonic()
         async with self._db.connection() as conn:
             if not await conn.execute(_LEAD, {"holder": self._holder, "seconds": self._lease_seconds}):

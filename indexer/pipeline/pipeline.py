@@ -8,8 +8,9 @@ from typing import Any, get_args
 import structlog
 
 from indexer.catalog import Catalog
-from indexer.embedding.embedder import Embedder
+from indexer.embedding.embedder import Embedder, EmbedderError
 from indexer.pipeline.editions import serve_overdue
+from indexer.pipeline.embedder_health import EmbedderHealth
 from indexer.pipeline.leader import PENDING, Leader
 from indexer.pipeline.points import Points
 from indexer.pipeline.preparing import Preparer
@@ -51,7 +52,8 @@ class Pipeline:
         self._loaded = asyncio.Event()
         self._standing_by = False
         self._store_is_down = False
-        self._vectors = Vectors(db, embedder, catalog, self._points)
+        self._health = EmbedderHealth(db)
+        self._vectors = Vectors(db, embedder, self._health, catalog, self._points)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -61,7 +63,7 @@ class Pipeline:
             stack.push_async_callback(self._points.close)
             for preparer in self._readers + self._chunkers:
                 stack.push_async_callback(preparer.close)
-            await self._leader.stand()
+            await self._leader.run_for_lead()
             await stack.enter_async_context(in_background(*self._loops()))
             yield
 
@@ -72,7 +74,7 @@ class Pipeline:
     async def check_embedder(self) -> None:
         if not self._loaded.is_set():
             raise Unavailable("The embedder")
-        await self._vectors.check()
+        self._health.check()
 
     async def wait_for_store(self) -> None:
         """Lets the first searches of a starting indexer wait for it, under their own deadline."""
@@ -87,7 +89,7 @@ class Pipeline:
         return [
             self._backends.jobs.consume("notes", lambda _: self._bell.set(), hold_back=lambda: _SWEEP_PAUSE),
             every(1, self._sweep, self._bell),
-            every(min(2, self._backends.settings.lease_seconds / 3), self._leader.stand),
+            every(min(2, self._backends.settings.lease_seconds / 3), self._leader.run_for_lead),
             every(1, self._look_after_store, self._leader.elected),
             every(5, self._tidy),
             *(self._lane("read", 1, each.read) for each in self._readers),
@@ -106,13 +108,23 @@ class Pipeline:
 
     async def _embed(self) -> None:
         while not self._loaded.is_set():
-            with suppress(Unavailable):
-                await self._vectors.load()
-                self._loaded.set()
+            try:
+                await self._load_embedder()
+            except Unavailable:
+                await asyncio.sleep(1)
         limit = max(32, self._embedder.batch)
         async with asyncio.TaskGroup() as lanes:
             for _ in range(self._embedder.lanes):
                 lanes.create_task(self._lane("vector", limit, self._vectors.add))
+
+    async def _load_embedder(self) -> None:
+        try:
+            await self._embedder.load()
+        except EmbedderError as error:
+            await self._health.back_off(error)
+        else:
+            await self._health.worked()
+            self._loaded.set()
 
     async def _sweep(self) -> None:
         """Finds the tasks that a job or a finished batch has told of, and those whose job was lost."""
@@ -140,7 +152,7 @@ class Pipeline:
         if self._leader.leads:
             await self._leader.tidy(self._bell.set)
         if self._loaded.is_set():
-            await self._vectors.forget_failure_if_idle()
+            await self._health.forget_failure_if_idle()
 
     def _stand_by(self) -> None:
         """Two embedded stores would each take the other's collections for a wipe."""

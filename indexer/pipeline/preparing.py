@@ -1,6 +1,7 @@
 """The `read` and `chunk` tasks. A file that hangs, swells or crashes its child process fails alone."""
 
 from collections.abc import Callable
+from uuid import UUID
 
 import structlog
 from sqlalchemy import text
@@ -13,6 +14,7 @@ from indexer.pipeline.queue import Batch
 from shared.db.engine import Database
 from shared.errors import Invalid, TooLarge
 from shared.notes.paths import file_type
+from shared.notes.reading import CURRENT
 from shared.notes.tasks import AGAIN_IF_THERE, unindex
 from shared.notes.writing import charge
 from shared.settings import Settings
@@ -21,10 +23,17 @@ log = structlog.get_logger()
 
 _STORE_SECONDS = 120
 
-_CURRENT = "notes n JOIN note_revisions r ON (r.note_id, r.revision) = (n.id, n.revision) WHERE n.id = :id"
-_FILE = text(f"SELECT n.path, r.id, r.file, r.stored_bytes - r.size AS text_bytes FROM {_CURRENT}")
-_TEXT = text(f"SELECT n.path, r.id, r.text FROM {_CURRENT}")
-_NOW = text(f"SELECT r.id, n.edition FROM {_CURRENT}")
+_THE_NOTE = f"{CURRENT} WHERE n.id = :id"
+_FILE = text(f"SELECT n.path, r.id, r.file, r.stored_bytes - r.size AS text_bytes FROM {_THE_NOTE}")
+_TEXT = text(f"SELECT n.path, r.id, r.text FROM {_THE_NOTE}")
+_NOW = text(f"""
+    SELECT r.id, n.edition, EXISTS (
+        SELECT FROM note_chunks WHERE (note_id, edition, revision) = (n.id, n.served_edition, n.revision)
+    ) AS is_served
+    FROM {_THE_NOTE}
+""")
+_MARK_FAILED = text("UPDATE notes SET error = :error WHERE id = :id")
+# Unlike a writer's lock, this does not bring back the row of an owner who has been erased.
 _LOCK_OWNER = text("SELECT FROM note_owners WHERE owner = :owner FOR NO KEY UPDATE")
 _SAVE_TEXT = text(f"""
     WITH saved AS (
@@ -48,7 +57,7 @@ class Preparer:
         async with self._db.connection() as conn:
             note = await conn.first(_FILE, {"id": note_id})
         if note is None or note.file is None:
-            await self._give_up(batch, None)
+            await self._skip(batch)
             return
         try:
             found = await self._call(
@@ -62,21 +71,21 @@ class Preparer:
                     values = {"id": note_id, "owner": batch.owner, "revision_id": note.id}
                     await conn.execute(_SAVE_TEXT, values | {"text": found, "bytes": size})
         except (Invalid, TooLarge) as refusal:
-            await self._give_up(batch, refusal.message)
+            await self._give_up(batch, note.id, refusal.message)
 
     async def chunk(self, batch: Batch) -> None:
         (note_id,) = batch.ids
         async with self._db.connection() as conn:
             note = await conn.first(_TEXT, {"id": note_id})
         if note is None or note.text is None:
-            await self._give_up(batch, None)
+            await self._skip(batch)
             return
         try:
             chunks = await self._call(
                 cut_into_chunks, file_type(note.path), note.text, self._settings.chunk_tokens
             )
         except Invalid as refusal:
-            await self._give_up(batch, refusal.message)
+            await self._give_up(batch, note.id, refusal.message)
             return
         async with self._db.transaction(seconds=_STORE_SECONDS) as conn:
             if not await batch.finish(conn):
@@ -110,9 +119,20 @@ class Preparer:
             return "The file crashed its reader or took too much memory (ANABRANCH_NOTE_READ_MEMORY_BYTES)."
         return f"The file is damaged, or is not of the type that its name says ({error})."
 
-    async def _give_up(self, batch: Batch, cause: str | None) -> None:
-        """With no cause, the note has been deleted or replaced since the task was set."""
+    async def _skip(self, batch: Batch) -> None:
+        """The note has been deleted or replaced since the task was set."""
+        async with self._db.transaction() as conn:
+            await batch.finish(conn)
+
+    async def _give_up(self, batch: Batch, revision_id: UUID, cause: str) -> None:
+        (note_id,) = batch.ids
         async with self._db.transaction(seconds=_STORE_SECONDS) as conn:
-            if await batch.finish(conn) and cause:
-                log.info("note_failed", note_id=batch.ids[0])
-                await unindex(conn, batch.ids, cause)
+            if not await batch.finish(conn):
+                return
+            log.info("note_failed", note_id=note_id)
+            now = await conn.one(_NOW, {"id": note_id})
+            # A failed rebuild leaves the chunks that were made of the same revision.
+            if now.id == revision_id and now.is_served:
+                await conn.execute(_MARK_FAILED, {"id": note_id, "error": cause})
+            elif now.id == revision_id:
+                await unindex(conn, [note_id], cause)

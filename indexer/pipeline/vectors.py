@@ -1,22 +1,20 @@
 """The `vector` tasks. Vectors are kept in Postgres too, so a wiped store refills without the embedder."""
 
 import asyncio
+from contextlib import suppress
 
 import numpy as np
-import structlog
 from sqlalchemy import text
 
 from indexer.catalog import Catalog
 from indexer.embedding.embedder import Embedder, EmbedderError, TextRefused, Vector
+from indexer.pipeline.embedder_health import EmbedderHealth
 from indexer.pipeline.points import Chunk, Points
 from indexer.pipeline.queue import Batch, lock_notes
 from indexer.store.interface import Values
 from shared.db.engine import Database
 from shared.errors import Unavailable
 
-log = structlog.get_logger()
-
-_LONGEST_PAUSE = 30
 _FLOAT_BYTES = 4
 _REFUSED = "The embedder refused a part of this note, so only keywords find that part."
 
@@ -28,42 +26,23 @@ _MARK_REFUSED = text("""
     UPDATE notes n SET error = :error FROM note_chunks c
     WHERE c.id = ANY(:ids) AND n.id = c.note_id AND n.edition = c.edition
 """)
-_IDLE = text("SELECT NOT EXISTS (SELECT FROM note_tasks WHERE kind = 'vector')")
-_REPORT = text(
-    "UPDATE note_collections SET error = :error WHERE kind = 'vector' AND error IS DISTINCT FROM :error"
-)
+_UNMARK = text("""
+    UPDATE notes n SET error = NULL WHERE id = ANY(:ids) AND error = :error AND NOT EXISTS (
+        SELECT FROM note_chunks WHERE note_id = n.id AND edition = n.edition AND vector IS NULL
+    )
+""")
 
 
 class Vectors:
-    def __init__(self, db: Database, embedder: Embedder, catalog: Catalog, points: Points) -> None:
+    def __init__(
+        self, db: Database, embedder: Embedder, health: EmbedderHealth, catalog: Catalog, points: Points
+    ) -> None:
         self._db = db
         self._embedder = embedder
+        self._health = health
         self._catalog = catalog
         self._points = points
         self._resizing = asyncio.Lock()
-        self._pause = 0.0
-        self._failed = False
-
-    async def load(self) -> None:
-        while True:
-            try:
-                await self._embedder.load()
-            except EmbedderError as error:
-                await self._back_off(error)
-            else:
-                return await self._report(None)
-
-    async def forget_failure_if_idle(self) -> None:
-        """With no task left, no later success would take the report back."""
-        if self._failed:
-            async with self._db.connection() as conn:
-                idle = await conn.scalar(_IDLE)
-            if idle:
-                await self._report(None)
-
-    async def check(self) -> None:
-        if self._failed:
-            raise Unavailable("The embedder")
 
     async def add(self, batch: Batch) -> None:
         collection = await self._catalog.current("vector")
@@ -76,10 +55,10 @@ class Vectors:
             for start in range(0, len(lacking), self._embedder.batch):
                 await self._embed(batch, lacking[start : start + self._embedder.batch])
         except EmbedderError as error:
-            await self._back_off(error)
+            await self._health.back_off(error)
             raise Unavailable("The embedder") from error
-        telling = lacking if collection.size else chunks
-        if sizes := [len(chunk.vector) // _FLOAT_BYTES for chunk in telling if chunk.vector]:
+        freshest = lacking if collection.size else chunks
+        if sizes := [len(chunk.vector) // _FLOAT_BYTES for chunk in freshest if chunk.vector]:
             async with self._resizing:
                 collection = await self._catalog.sized(await self._catalog.current("vector"), sizes[-1])
         if not all(self._has_vector(chunk, collection.size) or chunk.vector is None for chunk in chunks):
@@ -106,8 +85,8 @@ class Vectors:
             await conn.execute(_SAVE, values | {"model": self._catalog.model})
             if refused := [chunk.id for chunk in chunks if chunk.vector is None]:
                 await conn.execute(_MARK_REFUSED, {"ids": refused, "error": _REFUSED})
-            await conn.execute(_REPORT, {"error": None})
-        self._pause, self._failed = 0, False
+            await conn.execute(_UNMARK, {"ids": batch.note_ids, "error": _REFUSED})
+        await self._health.worked()
 
     async def _vectors_for(self, texts: list[str], user_id: str | None) -> list[Vector | None]:
         """None for a text that the endpoint refuses while it takes others."""
@@ -117,18 +96,8 @@ class Vectors:
             if len(texts) > 1:
                 first, second = texts[: len(texts) // 2], texts[len(texts) // 2 :]
                 return await self._vectors_for(first, user_id) + await self._vectors_for(second, user_id)
-            # A wrong model name gets the same status as a wrong text. Then this raises too.
-            await self._embedder.passages(["test"], None)
-            return [None]
-
-    async def _back_off(self, error: EmbedderError) -> None:
-        if not self._failed:
-            log.warning("embedder_failed", cause=str(error))
-        await self._report(str(error))
-        pause, self._pause = self._pause, min(2 * self._pause + 0.25, _LONGEST_PAUSE)
-        await asyncio.sleep(pause)
-
-    async def _report(self, error: str | None) -> None:
-        self._failed = error is not None
-        async with self._db.connection() as conn:
-            await conn.execute(_REPORT, {"error": error})
+        # A wrong model name, or a passing fault, gets the same status as a wrong text.
+        await self._embedder.passages(["test"], None)
+        with suppress(TextRefused):
+            return list(await self._embedder.passages(texts, user_id))
+        return [None]

@@ -43,6 +43,8 @@ class Searcher:
         self._catalog = catalog
 
     async def search(self, search: Search) -> Found:
+        if not search.query.strip():
+            return Found(items=[], mode=search.mode, weak=True)
         meaning = asyncio.create_task(self._meaning(search))
         try:
             terms = query_keywords(search.query) if search.mode != "vectors" else {}
@@ -75,8 +77,6 @@ class Searcher:
             keywords, vectors = await asyncio.gather(
                 self._by_keywords(terms, scope, depth), self._by_meaning(meaning, scope, depth)
             )
-            if vectors is None and search.mode == "vectors":
-                raise Unavailable("The embedder")
             async with self._db.connection() as conn:
                 values = {"ids": [*keywords, *(vectors or {})], "owners": owners}
                 rows = {row.id: row for row in await conn.rows(_SERVED, values)}
@@ -92,7 +92,7 @@ class Searcher:
             depth = min(8 * depth, _MOST_CANDIDATES)
 
     async def _meaning(self, search: Search) -> QueryVector | None:
-        if search.mode == "keywords" or not search.query.strip():
+        if search.mode == "keywords":
             return None
         try:
             return await self._embedder.query(search.query, search.user_id)

@@ -8,16 +8,12 @@ import msgspec
 import structlog
 
 from shared.errors import Unavailable
+from shared.http import NO_ANSWER
 from shared.notes.search import Found, Search
 from shared.service.requests import trace_headers
 from shared.settings import Settings
 
 log = structlog.get_logger()
-
-
-def http_client(settings: Settings) -> httpx.AsyncClient:
-    """HTTP_PROXY is for the outside: searches and the internal token go straight to the indexer."""
-    return httpx.AsyncClient(mounts={settings.indexer_url: None})
 
 
 class IndexerClient:
@@ -32,7 +28,10 @@ class IndexerClient:
 
     async def search(self, search: Search) -> Found:
         reply = await self._call("POST", "/internal/search", seconds=15, body=asdict(search))
-        return msgspec.json.decode(reply, type=Found)
+        found = msgspec.json.decode(reply, type=Found)
+        if search.mode == "vectors" and found.mode != "vectors":
+            raise Unavailable("The embedder")
+        return found
 
     async def drop_now(self) -> None:
         """Has the indexer drop the points of deleted chunks, and waits for it."""
@@ -47,8 +46,7 @@ class IndexerClient:
                 response = await self._http.request(
                     method, self._url + path, json=body, headers=headers, timeout=seconds
                 )
-        # The last comes from anyio on uvloop, if a connection is reset as soon as it is made.
-        except (httpx.HTTPError, TimeoutError, AttributeError) as error:
+        except NO_ANSWER as error:
             raise Unavailable("The indexer") from error
         if response.status_code == httpx.codes.UNAUTHORIZED:
             log.error("indexer_refused_token", setting="ANABRANCH_INTERNAL_TOKEN")

@@ -57,7 +57,7 @@ class IndexStatus:
     embedder_error: str | None
 
 
-_CURRENT = "notes n JOIN note_revisions r ON (r.note_id, r.revision) = (n.id, n.revision)"
+CURRENT = "notes n JOIN note_revisions r ON (r.note_id, r.revision) = (n.id, n.revision)"
 _PENDING = "EXISTS (SELECT FROM note_tasks t WHERE t.note_id = n.id)"
 _SUMMARY = f"""
     n.path, r.tags, n.revision, r.sha256, r.size, n.error, n.updated_at, n.deleted_at,
@@ -65,14 +65,14 @@ _SUMMARY = f"""
 """
 _AT_PLACE = "n.owner = :owner AND n.path = :path"
 
-_FIND_SUMMARY = text(f"SELECT {_SUMMARY} FROM {_CURRENT} WHERE {_AT_PLACE}")
+_FIND_SUMMARY = text(f"SELECT {_SUMMARY} FROM {CURRENT} WHERE {_AT_PLACE}")
 _FIND = text(f"""
-    SELECT {_SUMMARY}, coalesce(r.text, '') AS text FROM {_CURRENT} WHERE {_AT_PLACE} AND n.deleted_at IS NULL
+    SELECT {_SUMMARY}, coalesce(r.text, '') AS text FROM {CURRENT} WHERE {_AT_PLACE} AND n.deleted_at IS NULL
 """)
 # A page from each owner, so that each is read in the order of its index.
 _LIST = text(f"""
     SELECT page.* FROM unnest(CAST(:owners AS text[])) AS seen (owner), LATERAL (
-        SELECT {_SUMMARY} FROM {_CURRENT}
+        SELECT {_SUMMARY} FROM {CURRENT}
         WHERE n.owner = seen.owner AND n.path > :after AND (n.deleted_at IS NOT NULL) = :deleted
             AND (:tag = '' OR :tag = ANY(r.tag_keys))
         ORDER BY n.path LIMIT :limit

@@ -8,11 +8,20 @@ import yaml
 
 from shared.errors import Invalid
 from shared.notes.paths import normal
+from shared.text import clean
 
 _MAX_TAGS = 100
 _MAX_TAG_LENGTH = 100
 _MAX_FRONT_MATTER = 16_384
 _FRONT_MATTER = re.compile(r"\s*+---[ \t]*\n(.*?\n)(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves every value a string, so that the tags `no` and `1.10` stay as they are written."""
+
+    def construct_scalar(self, node: yaml.ScalarNode) -> str:
+        # An escape can spell NUL, or an emoji as two surrogates.
+        return clean(str(super().construct_scalar(node)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,9 +41,8 @@ def front_matter(markdown: str) -> FrontMatter:
     """A block that is not a YAML mapping is no front matter, and so stays text."""
     if block := _FRONT_MATTER.match(markdown, endpos=_MAX_FRONT_MATTER):
         try:
-            # This loader leaves every value a string, so the tags `no` and `1.10` stay as they are written.
-            fields = yaml.load(block[1], yaml.BaseLoader)
-        except (yaml.YAMLError, RecursionError, ValueError):
+            fields = yaml.load(block[1], _TextLoader)
+        except (yaml.YAMLError, RecursionError, ValueError, OverflowError):
             return FrontMatter()
         if isinstance(fields, dict):
             return FrontMatter(block.end(), {key.lower(): value for key, value in fields.items()})

@@ -69,13 +69,13 @@ async def test_only_changed_chunks_are_embedded_again(user, embeddings):
 
 async def test_a_note_shrinks_while_the_embedder_fails(user, embeddings):
     await indexed(user, {"a.md": TEN_SECTIONS})
-    embeddings.fail(500, when=lambda texts: "otter" in texts[0])
+    embeddings.fail(503, when=lambda texts: "otter" in texts[0])
     await put(user, "a.md", "The new otter.")
 
     async def has_failed():
         return (await user.get("/v1/index"))["embedder_error"]
 
-    assert "500" in await eventually(has_failed)
+    assert "503" in await eventually(has_failed)
     assert await found(user, "walrus", "revision", limit=20) == [1] * 10
     embeddings.mend()
     index = await settled(user)
@@ -83,11 +83,40 @@ async def test_a_note_shrinks_while_the_embedder_fails(user, embeddings):
     assert await found(user, "walrus otter", "text") == ["The new otter."]
 
 
-async def test_a_text_that_the_endpoint_refuses_fails_alone(user, embeddings):
-    embeddings.fail(400, when=lambda texts: any("forbidden" in text for text in texts))
+@pytest.mark.parametrize("status", [400, 500])
+async def test_a_text_that_the_endpoint_refuses_fails_alone(user, embeddings, status):
+    embeddings.fail(status, when=lambda texts: any("forbidden" in text for text in texts))
     await indexed(user, {"a.md": TEN_SECTIONS + "# Last\nA forbidden fruit.", "b.md": "Fine."})
     assert [note["status"] for note in (await user.get("/v1/notes"))["items"]] == ["failed", "indexed"]
     assert (await found(user, "fruit", "id"))[0] == "a.md#10"
+
+
+async def test_a_passing_fault_fails_no_note(user, embeddings):
+    embeddings.fail(500, when=lambda texts: len(embeddings.requests) == 1)
+    assert (await indexed(user, {"a.md": "quince"}))["failed"] == 0
+
+
+async def test_a_note_that_was_refused_is_whole_under_another_model(new_notes_stack, embeddings):
+    stack = await new_notes_stack()
+    indexer, user = await add_indexer(stack), stack.user()
+    embeddings.fail(400, when=lambda texts: "forbidden" in texts)
+    assert (await indexed(user, {"a.md": "forbidden"}))["failed"] == 1
+    await indexer.stop()
+    embeddings.mend()
+    await add_indexer(stack, embedding_model="another")
+
+    async def is_whole():
+        return not (await settled(user))["failed"] and embeddings.texts.count("forbidden") == 3
+
+    await eventually(is_whole)
+
+
+async def test_a_search_by_vectors_alone_names_the_embedder_if_that_is_down(user, embeddings):
+    await indexed(user, {"a.md": "quince"})
+    assert await found(user, " ", mode="vectors") == []
+    embeddings.fail(503)
+    response = await user.request("GET", "/v1/search", params={"q": "quince", "mode": "vectors"})
+    assert response.status_code == 503 and "The embedder" in response.text
 
 
 async def test_an_endpoint_that_refuses_everything_fails_no_note(user, embeddings):

@@ -1,7 +1,10 @@
+import asyncio
 import sys
 
 import pytest
 
+from indexer.pipeline.preparing import Preparer
+from shared.errors import Invalid
 from tests.notes.helpers import add_indexer, found, indexed, put, revisions, settled, url_of
 from tests.notes.samples import docx, paragraph, pdf
 from tests.support.waiting import eventually
@@ -19,6 +22,8 @@ PAGE_TEXT = "# 精排\n\n我们最近配置的精排模型是 max_retry & **bge*
         ("a.html", PAGE.encode("gb18030"), PAGE_TEXT),
         ("a.HTM", PAGE.encode("utf-16"), PAGE_TEXT),
         ("a.html", b"<title>Tab</title><p>bge", "# Tab\n\nbge"),
+        ("a.html", b"<ul>" + b"<li>bge" * 400, "\n".join(["* bge"] * 400)),
+        ("a.html", b"<table><tr><th>a<th>b<tr><td>c<td>bge", "| a | b |\n| --- | --- |\n| c | bge |"),
         ("a.PDF", pdf("First page.", None, "Then bge."), "First page.\n\n\n\nThen bge."),
         ("a.docx", docx(paragraph("计划", "Heading1"), paragraph("Use bge.")), "# 计划\n\nUse bge."),
     ],
@@ -27,7 +32,7 @@ PAGE_TEXT = "# 精排\n\n我们最近配置的精排模型是 max_retry & **bge*
 async def test_each_type_is_read_and_found(user, path, file, text):
     await indexed(user, {path: file})
     assert (await user.get(url_of(path)))["text"] == text
-    assert await found(user, "bge") == [path]
+    assert set(await found(user, "bge")) == {path}
 
 
 @pytest.mark.parametrize(
@@ -88,3 +93,36 @@ async def test_a_file_that_hangs_fails_alone(new_notes_stack):
     await settled(user)
     assert "NOTE_READ_SECONDS" in (await user.get("/v1/notes/slow.docx"))["error"]
     assert (await indexed(user, {"next.pdf": pdf("medlar")}))["failed"] == 1
+
+
+async def test_escapes_in_front_matter_are_stored_as_text(user):
+    await indexed(user, {"a.md": '---\ntitle: "Trip \\ud83d\\ude00"\nfrom: "D:\\01"\n---\n'})
+    assert await found(user, "trip", "text") == ["# Trip 😀\n\nfrom: D:\ufffd1"]
+
+
+async def test_a_failed_rebuild_leaves_the_chunks_that_serve(user, monkeypatch):
+    async def too_slow(*_):
+        raise Invalid("unreadable", "Too slow.")
+
+    await indexed(user, {"a.html": "<p>walrus"})
+    monkeypatch.setattr(Preparer, "_call", too_slow)
+    await user.post("/v1/index/rebuild")
+    assert ((await settled(user))["failed"], await found(user, "walrus")) == (1, ["a.html"])
+
+
+async def test_an_old_revision_s_failure_is_not_the_new_one_s(user, monkeypatch):
+    call, has_failed = Preparer._call, asyncio.Event()
+
+    async def replaced_meanwhile(self, function, kind, content, limit):
+        if content == "old":
+            await put(user, "a.html", "<p>new")
+            asyncio.get_running_loop().call_soon(has_failed.set)
+            raise Invalid("too_large", "Too many sections.")
+        if content == b"<p>new":
+            await has_failed.wait()
+        return await call(self, function, kind, content, limit)
+
+    monkeypatch.setattr(Preparer, "_call", replaced_meanwhile)
+    await put(user, "a.html", "<p>old")
+    await asyncio.wait_for(has_failed.wait(), 20)
+    assert ((await settled(user))["failed"], await found(user, "new", "text")) == (0, ["new"])

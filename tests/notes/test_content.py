@@ -66,6 +66,7 @@ def test_nul_is_replaced():
         ("tags: [a", []),
         ("title: a: b\ntags: [a]", []),
         ("tags: " + "[" * 5000, []),
+        ('tags: ["\\UFFFFFFFF"]', []),
         ('tags: ["a\\0"]', ["a\ufffd"]),
     ],
     ids=lambda value: ascii(value[:30]),

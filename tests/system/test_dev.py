@@ -95,6 +95,7 @@ class TestFirstRun:
             "  big.md",
             "  broken.pdf",
         ]
+        assert "1 uploaded, 4 unchanged" in (await shell.call("notes", "sync", tmp_path)).stdout
         assert "a #1?.MD" in (await shell.call("ask", "otters")).stdout
 
         for name in ("b.txt", "big.md", "broken.pdf"):

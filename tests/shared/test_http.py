@@ -1,6 +1,7 @@
 import asyncio
 
-from shared.notes.indexer_client import IndexerClient, http_client
+from shared.http import http_client
+from shared.notes.indexer_client import IndexerClient
 from shared.settings import Settings
 
 
