@@ -1,7 +1,6 @@
 """The JSON of a request, under one model's rules."""
 
 import hashlib
-import re
 from collections import deque
 from typing import Any
 
@@ -10,11 +9,10 @@ import msgspec
 from agent_worker.model.history import acceptable
 from agent_worker.model.protocol import Entry, Request
 from agent_worker.model.providers import Rules
-from agent_worker.tools.tool import Tool
+from agent_worker.tools.tool import NOT_IN_A_NAME, Tool
 from shared.messages import ToolCall
 from shared.settings.models import ModelSettings
 
-_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 # What Gemini takes in place of a signature, on a call that it did not make.
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
@@ -94,7 +92,7 @@ def _assistant_fields(entry: Entry, ids: list[str], origin: str, rules: Rules) -
 
 def _call(call: ToolCall, wire_id: str) -> dict[str, Any]:
     # A name that a model made up would be refused in every later request.
-    name = _NOT_IN_A_NAME.sub("_", call.function[:64]) or "_"
+    name = NOT_IN_A_NAME.sub("_", call.function[:64]) or "_"
     function = {"name": name, "arguments": msgspec.json.encode(call.arguments).decode()}
     return {"id": wire_id, "type": "function", "function": function}
 

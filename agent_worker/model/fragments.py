@@ -92,7 +92,7 @@ class Calls:
         for draft in drafts:
             call_id = draft.id
             if call_id in taken_ids or not _PORTABLE_ID.fullmatch(call_id):
-                call_id = secrets.token_hex(5)[:9]
+                call_id = new_call_id()
             arguments = draft.arguments()
             if reply.finish_reason == "length" and draft is drafts[-1] and not draft.is_complete():
                 reply.broken_calls[call_id] = _CUT_SHORT
@@ -117,3 +117,8 @@ def storable(value: dict[str, Any]) -> dict[str, Any] | None:
         if not level:
             return msgspec.json.decode(msgspec.json.encode(clean_json(value)), type=dict[str, Any])
     return None
+
+
+def new_call_id() -> str:
+    """Nine letters and digits, which every provider takes."""
+    return secrets.token_hex(5)[:9]

@@ -2,9 +2,9 @@
 
 import asyncio
 import re
-import secrets
 from collections.abc import AsyncGenerator
 
+from agent_worker.model.fragments import new_call_id
 from agent_worker.model.protocol import Entry, Reply, Request
 from shared.events import AnswerDelta, Delta
 from shared.messages import ToolCall
@@ -37,7 +37,7 @@ class OfflineModel:
             text = f"{_passages(last)}\n\n{_NOTICE}"
         elif request.may_call_tools and any(tool.name == _SEARCH for tool in request.tools):
             query = last.content.strip()[:_MAX_QUERY]
-            reply.tool_calls = [ToolCall(secrets.token_hex(5)[:9], _SEARCH, {"query": query})]
+            reply.tool_calls = [ToolCall(new_call_id(), _SEARCH, {"query": query})]
             reply.finish_reason = "tool_calls"
             return
         else:

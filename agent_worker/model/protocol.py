@@ -20,7 +20,6 @@ class Entry:
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
     sources: list[Source] = field(default_factory=list)
-    model_id: str | None = None
     provider_state: dict[str, Any] | None = None
 
 

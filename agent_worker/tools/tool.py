@@ -1,6 +1,7 @@
 """What a tool is. `@tool` makes one from a typed function whose docstring speaks to the model."""
 
 import inspect
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -45,6 +46,10 @@ class Write:
 
     apply: Callable[["Connection"], Awaitable[ToolResult]]
     after_commit: Callable[[], Awaitable[None]]
+
+
+# What providers refuse in the name of a tool.
+NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
 class Effect(Enum):

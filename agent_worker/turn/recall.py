@@ -32,7 +32,7 @@ _PATH = text("""
         WHERE path.summary IS NULL AND (path.size < :max_bytes OR m.role = 'user' OR m.turn_id = :turn_id)
     )
     SELECT path.summary, m.* FROM path, LATERAL (
-        SELECT id, role, content, tool_calls, tool_call_id, sources, model_id, provider_state,
+        SELECT id, role, content, tool_calls, tool_call_id, sources, provider_state,
             CASE WHEN :with_reasoning THEN reasoning END AS reasoning
         FROM chat_messages WHERE id = path.id LIMIT 1
     ) m

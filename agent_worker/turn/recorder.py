@@ -122,7 +122,6 @@ class Recorder:
                 draft.content,
                 reasoning=draft.reasoning if agent.model.takes_reasoning else None,
                 tool_calls=call.reply.tool_calls,
-                model_id=self._claim.model,
                 provider_state=draft.provider_state,
             )
         )

@@ -1,7 +1,6 @@
 """MCP's tools and results, in the shapes that a model takes."""
 
 import hashlib
-import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -9,11 +8,10 @@ from typing import Any
 import msgspec
 from mcp import types
 
-from agent_worker.tools.tool import Effect, Tool, ToolContext, ToolResult
+from agent_worker.tools.tool import NOT_IN_A_NAME, Effect, Tool, ToolContext, ToolResult
 from shared.text import clean, clean_json
 
 _MAX_NAME = 64
-_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 Caller = Callable[[types.Tool, ToolContext, dict[str, Any]], Awaitable[ToolResult]]
 
@@ -35,11 +33,11 @@ def is_read_only(listed: types.Tool) -> bool:
 
 def _name(server: str, tool: str) -> str:
     name = f"{server}__{tool}"
-    if len(name) <= _MAX_NAME and not _NOT_IN_A_NAME.search(name):
+    if len(name) <= _MAX_NAME and not NOT_IN_A_NAME.search(name):
         return name
     # The digest keeps apart the names that mending would make alike.
     digest = hashlib.sha256(tool.encode()).hexdigest()[:6]
-    return f"{_NOT_IN_A_NAME.sub('_', name)[: _MAX_NAME - 7]}_{digest}"
+    return f"{NOT_IN_A_NAME.sub('_', name)[: _MAX_NAME - 7]}_{digest}"
 
 
 def as_text(result: types.CallToolResult) -> str:
