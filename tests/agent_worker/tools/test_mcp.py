@@ -71,10 +71,7 @@ async def test_a_server_sees_the_turns_user_not_the_one_that_the_model_names(crm
         "anabranch/turn_id": turn.turn_id,
     }
     assert seen["key"].endswith(KEY)
-    assert sent(model.requests[1])[-1] == (
-        "tool",
-        "ada with [key]" if name == "http" else "ada with [key]",
-    )
+    assert sent(model.requests[1])[-1] == ("tool", "ada with [key]")
 
 
 async def test_a_started_server_inherits_no_key(crm):
