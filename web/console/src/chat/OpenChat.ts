@@ -10,8 +10,8 @@ import {
   type TurnOptions,
 } from "anabranch-client";
 import { connection, get, getItems, type Page, send, withQuery } from "../lib/api.ts";
+import { chatChanges } from "../lib/changes.ts";
 import { chatAddress, replaceAddress } from "../lib/route.ts";
-import { chatChanges } from "../lib/value.ts";
 import { toast } from "../ui/Toasts.tsx";
 import { AWAITED_ANSWER, type Bubble, bubblesOf, leafOf } from "./bubbles.ts";
 import type { Chat } from "./chats.ts";

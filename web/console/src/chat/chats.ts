@@ -2,8 +2,8 @@
 
 import type { Memory } from "anabranch-client";
 import { send } from "../lib/api.ts";
+import { chatChanges } from "../lib/changes.ts";
 import { chatAddress, replaceAddress } from "../lib/route.ts";
-import { chatChanges } from "../lib/value.ts";
 import { toast } from "../ui/Toasts.tsx";
 
 export interface Chat {

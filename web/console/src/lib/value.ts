@@ -24,17 +24,3 @@ export class Value<T> extends Store<{ value: T }> {
 export function useValue<T>(value: Value<T>): T {
   return useSyncExternalStore(value.subscribe, value.snapshot).value;
 }
-
-/** Counts the changes to something on the server, so that the views of it load again. */
-export class Changes extends Value<number> {
-  constructor() {
-    super(0);
-  }
-
-  announce(): void {
-    this.put(this.current + 1);
-  }
-}
-
-export const chatChanges = new Changes();
-export const noteChanges = new Changes();

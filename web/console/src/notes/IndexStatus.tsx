@@ -1,8 +1,9 @@
 import { useEffect } from "react";
 import { send } from "../lib/api.ts";
+import { noteChanges } from "../lib/changes.ts";
 import { count } from "../lib/format.ts";
 import { useGet } from "../lib/load.ts";
-import { noteChanges, useValue } from "../lib/value.ts";
+import { useValue } from "../lib/value.ts";
 import { Icon } from "../ui/Icon.tsx";
 import { Notice } from "../ui/Notice.tsx";
 import { attempt } from "../ui/Toasts.tsx";

@@ -1,8 +1,9 @@
 import { useState } from "react";
 import { withQuery } from "../lib/api.ts";
+import { noteChanges } from "../lib/changes.ts";
 import { moment } from "../lib/format.ts";
 import { useList } from "../lib/load.ts";
-import { noteChanges, useValue } from "../lib/value.ts";
+import { useValue } from "../lib/value.ts";
 import { Choice } from "../ui/Choice.tsx";
 import { Dialog } from "../ui/Dialog.tsx";
 import { Notice } from "../ui/Notice.tsx";

@@ -1,7 +1,8 @@
 import { withQuery } from "../lib/api.ts";
+import { noteChanges } from "../lib/changes.ts";
 import { moment } from "../lib/format.ts";
 import { useList } from "../lib/load.ts";
-import { noteChanges, useValue } from "../lib/value.ts";
+import { useValue } from "../lib/value.ts";
 import { Icon } from "../ui/Icon.tsx";
 import { IconButton } from "../ui/IconButton.tsx";
 import { Notice } from "../ui/Notice.tsx";

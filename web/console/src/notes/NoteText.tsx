@@ -1,5 +1,6 @@
+import { noteChanges } from "../lib/changes.ts";
 import { useGet } from "../lib/load.ts";
-import { noteChanges, useValue } from "../lib/value.ts";
+import { useValue } from "../lib/value.ts";
 import { Markdown } from "../markdown/Markdown.tsx";
 import { Notice } from "../ui/Notice.tsx";
 import { type Note, notePath } from "./notes.ts";

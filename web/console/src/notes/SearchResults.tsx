@@ -1,6 +1,7 @@
 import { type Page, withQuery } from "../lib/api.ts";
+import { noteChanges } from "../lib/changes.ts";
 import { useGet } from "../lib/load.ts";
-import { noteChanges, useValue } from "../lib/value.ts";
+import { useValue } from "../lib/value.ts";
 import { Notice } from "../ui/Notice.tsx";
 import { Excerpt } from "./NoteText.tsx";
 

@@ -1,7 +1,7 @@
 import { ChatError } from "anabranch-client";
 import { useEffect, useEffectEvent, useRef, useState } from "react";
+import { noteChanges } from "../lib/changes.ts";
 import { count } from "../lib/format.ts";
-import { noteChanges } from "../lib/value.ts";
 import { Icon } from "../ui/Icon.tsx";
 import { Notice } from "../ui/Notice.tsx";
 import { attempt, toast } from "../ui/Toasts.tsx";

@@ -1,7 +1,7 @@
 /** Notes as the gateway has them, and what can be done to one. */
 
 import { get, type Page, send, withQuery } from "../lib/api.ts";
-import { noteChanges } from "../lib/value.ts";
+import { noteChanges } from "../lib/changes.ts";
 import { toast } from "../ui/Toasts.tsx";
 
 export interface NoteSummary {

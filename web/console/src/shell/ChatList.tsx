@@ -1,8 +1,9 @@
 import { type Chat, deleteChat, eraseChat, restoreChat, titleOf } from "../chat/chats.ts";
 import { withQuery } from "../lib/api.ts";
+import { chatChanges } from "../lib/changes.ts";
 import { useList } from "../lib/load.ts";
 import { chatAddress } from "../lib/route.ts";
-import { chatChanges, useValue } from "../lib/value.ts";
+import { useValue } from "../lib/value.ts";
 import { IconButton } from "../ui/IconButton.tsx";
 import { Notice } from "../ui/Notice.tsx";
 import { attempt } from "../ui/Toasts.tsx";
