@@ -24,6 +24,8 @@ export interface Call {
 }
 
 const LONGEST_RETRY_DELAY_MS = 30_000;
+/** In bytes a second. `fetch` tells nothing of an upload's progress, so a body is given the time that this needs. */
+const SLOWEST_UPLINK = 16_000;
 
 /** One request and its response's body. It ends when the server is silent for too long, or `signal` fires. */
 export class Attempt {
@@ -36,22 +38,26 @@ export class Attempt {
     this.#signal = AbortSignal.any([this.#controller.signal, ...(signal ? [signal] : [])]);
   }
 
-  async send({ method = "GET", path, body, headers }: Call): Promise<Response> {
+  /** Once `withdrawn` has fired, the request does not leave. One that has left goes on. */
+  async send({ method = "GET", path, body, headers }: Call, withdrawn?: AbortSignal): Promise<Response> {
     const { url, headers: own } = this.#connection;
     const isJson = body !== undefined && !(body instanceof Blob);
     const all = new Headers({ ...(typeof own === "function" ? await own() : own), ...headers });
+    if (withdrawn?.aborted) throw cancelled();
     if (isJson) all.set("Content-Type", "application/json");
     const payload = isJson ? JSON.stringify(body) : (body as Blob | undefined);
+    const uploadSeconds = Math.floor(new Blob([payload ?? ""]).size / SLOWEST_UPLINK);
     const response = await this.wait(
       fetch(url.replace(/\/$/, "") + path, { method, headers: all, body: payload, signal: this.#signal }),
+      uploadSeconds * 1000,
     );
     if (!response.ok) throw refusal(response.status, await this.wait(response.text()));
     return response;
   }
 
   /** Waits for the network, and names the failure. */
-  async wait<T>(pending: Promise<T>): Promise<T> {
-    const { timeoutMs = 30_000 } = this.#connection;
+  async wait<T>(pending: Promise<T>, extraMs = 0): Promise<T> {
+    const timeoutMs = (this.#connection.timeoutMs ?? 30_000) + extraMs;
     const timer = setTimeout(() => {
       this.#controller.abort(new ChatError("TIMEOUT", `The server was silent for ${timeoutMs / 1000} s.`));
     }, timeoutMs);
