@@ -13,6 +13,8 @@ interface Exchange<Metadata> {
   id: string;
   answer: Answer;
   stopped: boolean;
+  /** The list without the answer that this one replaces. That stays until the turn starts, as on the server. */
+  kept?: ChatMessage<Metadata>[];
 }
 
 /** All that `useChat` does, with no React in it. */
@@ -38,7 +40,8 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
       ...this.state.messages,
       { id: newId(), role: "user" as const, content: text, metadata },
     ];
-    await this.#begin(this.#ask(messages, overrides), messages, overrides);
+    this.set({ messages });
+    await this.#begin(this.#ask(messages, overrides), overrides);
   };
 
   /** Ends the live turn. If text has come, it stays and the model remembers it. */
@@ -69,7 +72,7 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
     const overrides = exchange?.overrides ?? {};
     const questionId = exchange?.answer.questionId ?? messages[position + 1]?.metadata?.questionId;
     const turn = questionId ? this.#regenerate(questionId, overrides) : this.#ask(kept, overrides);
-    await this.#begin(turn, kept, overrides, questionId);
+    await this.#begin(turn, overrides, kept, questionId);
   };
 
   readonly setMessages = (messages: ChatMessage<Metadata>[], sessionId = this.state.sessionId): void => {
@@ -134,8 +137,8 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
 
   async #begin(
     turn: Turn,
-    messages: ChatMessage<Metadata>[],
     overrides: SendOptions<Metadata>,
+    kept?: ChatMessage<Metadata>[],
     questionId?: string,
   ): Promise<void> {
     const exchange = {
@@ -144,9 +147,9 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
       id: newId(),
       answer: { ...NO_ANSWER_YET, questionId },
       stopped: false,
+      kept,
     };
     this.#exchange = exchange;
-    this.set({ messages });
     this.#report("submitted");
     // Sent any sooner, this turn would interrupt the stopped one, and the model would forget what was kept.
     await this.#stopping;
@@ -159,6 +162,8 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
     };
     try {
       for await (const chunk of exchange.turn.events()) {
+        if (exchange.kept && this.#exchange === exchange) this.set({ messages: exchange.kept });
+        exchange.kept = undefined;
         const notes = chunk.type === "annotation" ? chunk.data : undefined;
         exchange.answer = { ...applyChunk(exchange.answer, chunk), ...notes };
         this.#show(exchange);

@@ -26,6 +26,7 @@ export class Turn {
   #naming: Promise<void> = Promise.resolve();
   #onNamed = () => {};
   readonly #closing = new AbortController();
+  readonly #withdrawing = new AbortController();
 
   private constructor(options: TurnOptions, source: Call | { id: string }) {
     this.options = options;
@@ -61,8 +62,13 @@ export class Turn {
           }
           return;
         } catch (error) {
-          if (error instanceof ChatError && error.transient) this.options.onConnectionLost?.(error);
-          await backOff(this.options, error, retries, this.#closing.signal);
+          const over = AbortSignal.any([
+            this.#closing.signal,
+            ...(this.id ? [] : [this.#withdrawing.signal]),
+          ]);
+          if (!over.aborted && error instanceof ChatError && error.transient)
+            this.options.onConnectionLost?.(error);
+          await backOff(this.options, error, retries, over);
         }
       }
     } finally {
@@ -71,11 +77,20 @@ export class Turn {
   }
 
   /**
-   * Ends the turn on the server; `events` then ends with `aborted`. With `keep` the model remembers the
-   * partial answer. If the request is still on its way, this waits until the gateway has named the turn.
+   * Posts the turn no more, and waits for a request that is on its way. Then either the turn has an `id` and
+   * goes on, or `events` throws `ABORT`.
+   */
+  async withdraw(): Promise<void> {
+    this.#withdrawing.abort();
+    if (!this.id) await this.#naming;
+  }
+
+  /**
+   * Withdraws the turn and, if it has started, ends it on the server; `events` then ends with `aborted`. With
+   * `keep` the model remembers the partial answer.
    */
   async stop(keep: boolean): Promise<void> {
-    if (!this.id) await this.#naming;
+    await this.withdraw();
     if (!this.id) return;
     const call = { method: "POST", path: `/v1/turns/${this.id}/abort`, body: { keep } };
     for (let retries = 0; ; retries++) {
@@ -95,7 +110,7 @@ export class Turn {
   async *#connect(): AsyncGenerator<Chunk> {
     const attempt = new Attempt(this.options, this.#closing.signal);
     try {
-      const response = await attempt.send(this.#nextCall());
+      const response = await attempt.send(this.#nextCall(), this.id ? undefined : this.#withdrawing.signal);
       if (response.status === 204) throw new ChatError("PARSE", "The answer's last event could not be read.");
       for await (const { id, data } of readEvents(attempt, response)) {
         if (data === "[DONE]") return;

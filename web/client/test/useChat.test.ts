@@ -224,6 +224,20 @@ describe("failures", () => {
     expect(texts()).toEqual(["Hi", "B"]);
   });
 
+  test("an answer stays until the turn that replaces it has started", async () => {
+    const { ask, becomes, retry, texts } = await setUp({ maxRetries: 0 });
+    (await ask()).emit(1, STARTED, delta("A"), ended());
+    await becomes("ready");
+    for (const status of [429, 503]) {
+      (await retry()).reply(status);
+      await becomes("error");
+      expect(texts()).toEqual(["Hi", "A"]);
+    }
+    (await retry()).emit(1, STARTED, delta("B"), ended());
+    await becomes("ready");
+    expect(texts()).toEqual(["Hi", "B"]);
+  });
+
   test("an answer that is no stream is a parse error", async () => {
     const { ask, becomes, chat } = await setUp();
     (await ask()).reply(200);
@@ -264,6 +278,36 @@ describe("stopping", () => {
     const abort = await gateway.next();
     expect([abort.line, abort.body]).toEqual(["POST /v1/turns/t1/abort", { keep: false }]);
     abort.reply(200);
+    expect((await gateway.next()).body.message).toBe("Next");
+  });
+
+  test("between attempts it posts no more, and the next message leaves at once", async () => {
+    const onConnectionLost = vi.fn();
+    const { ask } = await setUp({ retryDelayMs: 20_000, onConnectionLost });
+    (await ask()).reply(503);
+    await waitFor(() => expect(onConnectionLost).toHaveBeenCalled());
+    expect((await ask("Next")).body.message).toBe("Next");
+  });
+
+  test("a request that fails after it is not repeated", async () => {
+    const { ask, chat, gateway } = await setUp();
+    const request = await ask();
+    act(() => void chat().sendMessage("Next"));
+    request.reply(503);
+    expect((await gateway.next()).body.message).toBe("Next");
+  });
+
+  test("a request that still waits for its token never leaves", async () => {
+    let renew = () => {};
+    const token = new Promise<Record<string, string>>((resolve) => {
+      renew = () => resolve({});
+    });
+    const headers = vi.fn(() => token);
+    const { chat, gateway } = await setUp({ headers });
+    act(() => void chat().sendMessage("Hi"));
+    await waitFor(() => expect(headers).toHaveBeenCalled());
+    act(() => void chat().sendMessage("Next"));
+    renew();
     expect((await gateway.next()).body.message).toBe("Next");
   });
 
