@@ -2,7 +2,7 @@ import asyncio
 
 from playwright.async_api import expect
 
-from tests.support.scripted_model import Call, Refuse, Think
+from tests.support.scripted_model import Call, Finish, Refuse, Think
 from tests.support.waiting import eventually
 
 CODE = "def twice(n):\n    return 2 * n"
@@ -52,6 +52,12 @@ async def test_stop_keeps_text_or_else_returns_the_question(console, model):
 
     await console.ask("Third")
     assert last_history(model) == ["First", "Half an", "Third"]
+
+
+async def test_an_answer_that_was_cut_off_says_so(console, model):
+    model.script(["It began with", Finish("length")])
+    await console.ask("Tell all")
+    await expect(console.answer.get_by_role("status").first).to_contain_text("cut off")
 
 
 async def test_edit_regenerate_and_switch_versions(console, model):

@@ -24,6 +24,8 @@ export interface Answer {
   questionId?: string;
   messageId?: string;
   model?: string;
+  /** Why the answer ended. `length`, `content_filter` and `max_rounds` mean that it was cut off. */
+  finishReason?: string;
   usage?: Usage;
   memory?: Memory;
   compaction?: Compaction;
@@ -60,13 +62,20 @@ export function applyChunk(answer: Answer, chunk: Chunk): Answer {
       return { ...answer, rounds: roundsOf(chunk.messages) };
     case "turn_done":
     case "aborted": {
-      const { message_id: messageId, usage, memory } = chunk.result;
+      const { message_id: messageId, usage, memory, finish_reason } = chunk.result;
       const status = chunk.type === "aborted" ? "aborted" : "done";
-      return { ...answer, status, messageId, usage, memory: memory ?? undefined };
+      return {
+        ...answer,
+        status,
+        messageId,
+        usage,
+        memory: memory ?? undefined,
+        finishReason: finish_reason ?? undefined,
+      };
     }
     case "error": {
       const { code, message, retryable } = chunk;
-      return { ...answer, status: "failed", error: { code, message, retryable } };
+      return { ...answer, status: "failed", finishReason: "error", error: { code, message, retryable } };
     }
     default:
       return answer;
@@ -84,6 +93,7 @@ export function storedAnswer(messages: StoredMessage[]): Answer {
     questionId: first?.parent_id ?? undefined,
     messageId: last?.id,
     model: first?.model_id ?? undefined,
+    finishReason: last?.metadata.finish_reason ?? undefined,
     usage: usages.length ? usages.reduce(addUsage) : undefined,
     error: last?.error ?? undefined,
   };
@@ -113,7 +123,6 @@ function withTool(answer: Answer, roundNumber: number, tool: ToolUse): Answer {
   return { ...answer, rounds: [...rounds.slice(0, -1), { ...round, tools: [...round.tools, tool] }] };
 }
 
-/** Only the last round is searched: some models use the same call ids in every round. */
 function withResult(rounds: Round[], id: string | null, result: ToolResult): Round[] {
   const round = rounds.at(-1);
   if (!round) return rounds;

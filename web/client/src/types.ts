@@ -55,7 +55,12 @@ export interface StoredMessage {
   error: Failure | null;
   in_memory: boolean;
   version: { index: number; count: number };
-  metadata: { token_usage?: Usage; is_error?: boolean; performance?: { response_time_ms?: number } };
+  metadata: {
+    token_usage?: Usage;
+    finish_reason?: string | null;
+    is_error?: boolean;
+    performance?: { response_time_ms?: number };
+  };
 }
 
 export interface TurnStarted {

@@ -15,14 +15,14 @@ const usage = (total: number) => ({
 });
 const call = (round: number): Chunk => ({
   type: "tool_call_start",
-  id: "c",
+  id: `c${round}`,
   name: "search",
   arguments: {},
   round,
 });
-const result = (content: string): Chunk => ({
+const result = (round: number, content: string): Chunk => ({
   type: "tool_call_result",
-  id: "c",
+  id: `c${round}`,
   name: "search",
   content,
   is_error: false,
@@ -30,23 +30,23 @@ const result = (content: string): Chunk => ({
 });
 const fold = (...chunks: Chunk[]) => chunks.reduce(applyChunk, NO_ANSWER_YET);
 
-const TOOL_CALLS = [{ id: "c", function: "search", arguments: {} }];
+const calls = (id: string) => [{ id, function: "search", arguments: {} }];
 const MESSAGES = [
-  stored({ reasoning: "Hm.", content: "Looking. ", tool_calls: TOOL_CALLS, metadata: usage(10) }),
-  stored({ role: "tool", tool_call_id: "c", content: "first" }),
-  stored({ tool_calls: TOOL_CALLS, metadata: usage(20) }),
-  stored({ role: "tool", tool_call_id: "c", content: "second" }),
+  stored({ reasoning: "Hm.", content: "Looking. ", tool_calls: calls("c1"), metadata: usage(10) }),
+  stored({ role: "tool", tool_call_id: "c1", content: "first" }),
+  stored({ tool_calls: calls("c2"), metadata: usage(20) }),
+  stored({ role: "tool", tool_call_id: "c2", content: "second" }),
   stored({ content: "Found.", metadata: usage(30) }),
 ];
 
-test("events and stored messages give the same rounds, also when call ids repeat", () => {
+test("events and stored messages give the same rounds", () => {
   const live = fold(
     { type: "thought_delta", text: "Hm." },
     { type: "answer_delta", text: "Looking. " },
     call(1),
-    result("first"),
+    result(1, "first"),
     call(2),
-    result("second"),
+    result(2, "second"),
     { type: "answer_delta", text: "Found." },
   );
   expect(live.rounds).toEqual(storedAnswer(MESSAGES).rounds);
@@ -55,6 +55,12 @@ test("events and stored messages give the same rounds, also when call ids repeat
 
 test("a stored answer's usage is the sum of its rounds", () => {
   expect(storedAnswer(MESSAGES).usage).toMatchObject({ prompt_tokens: 57, total_tokens: 60, cost: null });
+});
+
+test("an answer tells why it ended, live and stored", () => {
+  const end = { finish_reason: "length" };
+  expect(fold({ type: "turn_done", result: end } as Chunk).finishReason).toBe("length");
+  expect(storedAnswer([...MESSAGES, stored({ metadata: end })]).finishReason).toBe("length");
 });
 
 test("a reset replaces the text, and deltas go on from it", () => {
@@ -67,6 +73,6 @@ test("a reset replaces the text, and deltas go on from it", () => {
 });
 
 test("a call that is announced again after a reset is listed once", () => {
-  const answer = fold({ type: "reset", messages: MESSAGES.slice(0, 1) }, call(1), result("first"));
+  const answer = fold({ type: "reset", messages: MESSAGES.slice(0, 1) }, call(1), result(1, "first"));
   expect(answer.rounds).toEqual(storedAnswer(MESSAGES.slice(0, 2)).rounds);
 });

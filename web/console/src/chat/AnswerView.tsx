@@ -10,6 +10,12 @@ import type { OpenChat } from "./OpenChat.ts";
 import { RoundCard } from "./RoundCard.tsx";
 import { SourceList, SourcesProvider } from "./Sources.tsx";
 
+const CUT_OFF: Record<string, string> = {
+  length: "The answer was cut off at the limit on its length.",
+  content_filter: "The answer was cut off by the provider's content filter.",
+  max_rounds: "The answer may be incomplete: it reached the limit on rounds of tools.",
+};
+
 interface Props {
   chat: OpenChat;
   bubble: AnswerBubble;
@@ -20,6 +26,7 @@ interface Props {
 export const AnswerView = memo(function AnswerView({ chat, bubble, busy, compaction }: Props) {
   const { answer, forgotten } = bubble;
   const live = answer.status === "live";
+  const cutOff = CUT_OFF[answer.finishReason ?? ""];
   return (
     <article className="answer" aria-label="Answer" data-status={answer.status}>
       {compaction && (
@@ -45,6 +52,7 @@ export const AnswerView = memo(function AnswerView({ chat, bubble, busy, compact
         })}
         {!live && <SourceList />}
       </SourcesProvider>
+      {cutOff && <Notice>{cutOff}</Notice>}
       {answer.error && <Notice problem>{answer.error.message}</Notice>}
       {answer.status === "aborted" && (
         <p className="stopped">
