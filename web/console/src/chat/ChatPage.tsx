@@ -21,16 +21,18 @@ function ChatView({ chat }: { chat: OpenChat }) {
   const model = useModel();
   useEffect(() => {
     void chat.refresh();
-    return () => chat.close();
+    return () => void chat.close();
   }, [chat]);
 
   const empty = state.loaded && state.bubbles.length === 0;
+  const hindered = state.live === "reconnecting" || state.live === "lost";
   return (
     <div className={empty ? "chat empty" : "chat"}>
       <ChatHeader chat={chat} details={state.chat} firstBubble={state.bubbles[0]} />
       {empty ? <Welcome /> : <Transcript chat={chat} state={state} />}
       <div className="chat-foot column">
         {state.problem && <Notice problem>{state.problem}</Notice>}
+        {hindered && state.hindrance && <Notice problem>{state.hindrance}</Notice>}
         {state.live === "reconnecting" && <Notice>The connection dropped. Reconnecting…</Notice>}
         {state.live === "lost" && (
           <Notice problem>

@@ -28,6 +28,8 @@ export interface OpenChatState {
   olderCursor: string | null;
   /** How the live turn, whose answer is the last bubble, is doing. */
   live: "streaming" | "reconnecting" | "lost" | null;
+  /** Why it is reconnecting or lost, if there is more to say than that the connection failed. */
+  hindrance?: string;
   /** What this page has seen summarised, by turn id. */
   compactions: Record<string, Compaction>;
   problem?: string;
@@ -37,7 +39,7 @@ interface LiveTurn {
   turn: Turn;
   /** What the user typed. It goes back to the input if nothing comes of it. */
   typed?: string;
-  /** What to show again if the turn is refused. */
+  /** What to show again if the turn never starts. */
   before?: Bubble[];
 }
 
@@ -76,11 +78,17 @@ export class OpenChat extends Store<OpenChatState> {
     }
   }
 
-  /** Stops reading. A live turn goes on, and is found again by `refresh`. */
-  close(): void {
+  /** Stops reading. A live turn goes on, and is found again by `refresh`. An unsent question becomes a draft. */
+  async close(): Promise<void> {
+    const live = this.#live;
     this.#epoch++;
-    this.#live?.turn.close();
     this.#live = undefined;
+    if (!live) return;
+    // Only the reply to a request that is on its way tells whether the question was stored.
+    await live.turn.withdraw();
+    live.turn.close();
+    if (live.turn.id) chatChanges.announce();
+    else this.#giveBack(live);
   }
 
   async loadOlder(): Promise<void> {
@@ -119,6 +127,7 @@ export class OpenChat extends Store<OpenChatState> {
     if (!live || last?.kind !== "answer") return;
     const keep = answerText(last.answer) !== "";
     if (!keep) this.#giveBack(live);
+    if (!live.turn.id) return this.#stopUnstarted(live);
     this.reconnect();
     await live.turn.stop(keep);
   }
@@ -146,6 +155,17 @@ export class OpenChat extends Store<OpenChatState> {
   async rename(title: string): Promise<void> {
     this.set({ chat: await send<Chat>("PATCH", `/v1/chats/${this.id}`, { title }) });
     chatChanges.announce();
+  }
+
+  /** Frees the input at once, since the gateway may be down or hung. */
+  async #stopUnstarted(live: LiveTurn): Promise<void> {
+    const epoch = this.#epoch;
+    this.#live = undefined;
+    this.set({ live: null, bubbles: live.before ?? [] });
+    await live.turn.stop(false);
+    if (!live.turn.id) return;
+    chatChanges.announce();
+    if (epoch === this.#epoch) await this.refresh();
   }
 
   async #change(method: "POST" | "DELETE", path: string): Promise<void> {
@@ -189,7 +209,7 @@ export class OpenChat extends Store<OpenChatState> {
     } catch (cause) {
       if (this.#live !== live) return;
       const error = ChatError.from(cause);
-      if (error.transient || live.turn.id) return this.set({ live: "lost" });
+      if (error.transient || live.turn.id) return this.#hindered("lost", error);
       this.#giveBack(live);
       this.set({ problem: error.message, bubbles: live.before ?? [] });
     }
@@ -197,6 +217,10 @@ export class OpenChat extends Store<OpenChatState> {
     this.set({ live: null });
     chatChanges.announce();
     await this.refresh();
+  }
+
+  #hindered(live: "reconnecting" | "lost", error: ChatError): void {
+    this.set({ live, hindrance: error.code === "NETWORK" ? undefined : error.message });
   }
 
   #started(chatId: string): void {
@@ -234,6 +258,6 @@ export class OpenChat extends Store<OpenChatState> {
   }
 
   #turnOptions(): TurnOptions {
-    return { ...connection, onConnectionLost: () => this.set({ live: "reconnecting" }) };
+    return { ...connection, onConnectionLost: (error) => this.#hindered("reconnecting", error) };
   }
 }
