@@ -7,20 +7,28 @@ export interface Loaded<T> {
   error?: ChatError;
 }
 
-/** Runs `load` when it or `version` changes. The old data stays on show until the new has come. */
+/**
+ * Runs `load` when it or `version` changes. The old data stays on show until the new has come. A new version
+ * waits for the load under way, or else one that is slower than the changes would never end.
+ */
 export function useLoad<T>(load: (signal: AbortSignal) => Promise<T>, version = 0): Loaded<T> {
-  const [loaded, setLoaded] = useState<Loaded<T>>({});
-  // biome-ignore lint/correctness/useExhaustiveDependencies: a new version is the request to load again
+  const [loaded, setLoaded] = useState<{ result: Loaded<T>; load?: unknown; version?: number }>({
+    result: {},
+  });
+  const [started, setStarted] = useState(version);
+  const idle = loaded.load === load && loaded.version === started;
+  if (idle && started !== version) setStarted(version);
   useEffect(() => {
     const controller = new AbortController();
-    const show = (result: Loaded<T>) => controller.signal.aborted || setLoaded(result);
+    const show = (result: Loaded<T>) =>
+      controller.signal.aborted || setLoaded({ result, load, version: started });
     load(controller.signal).then(
       (data) => show({ data }),
       (cause) => show({ error: ChatError.from(cause) }),
     );
     return () => controller.abort();
-  }, [load, version]);
-  return loaded;
+  }, [load, started]);
+  return loaded.result;
 }
 
 export function useGet<T>(path: string, version = 0): Loaded<T> {

@@ -9,6 +9,7 @@ import { Notice } from "../ui/Notice.tsx";
 import { attempt } from "../ui/Toasts.tsx";
 
 const POLL_MS = 700;
+const POLL_AFTER_FAILURE_MS = 3000;
 
 interface Index {
   notes: number;
@@ -22,10 +23,10 @@ export function IndexStatus() {
   const { data: index, error } = useGet<Index>("/v1/index", useValue(noteChanges));
   // While the indexer works, the whole page loads again, since each note shows its own state too.
   useEffect(() => {
-    if (!index?.pending) return;
-    const timer = setTimeout(() => noteChanges.announce(), POLL_MS);
+    if (!index?.pending && !error) return;
+    const timer = setTimeout(() => noteChanges.announce(), error ? POLL_AFTER_FAILURE_MS : POLL_MS);
     return () => clearTimeout(timer);
-  }, [index]);
+  }, [index, error]);
 
   if (error) return <Notice problem>{error.message}</Notice>;
   if (!index) return null;
