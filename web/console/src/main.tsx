@@ -2,10 +2,10 @@ import "./theme.css";
 import "./ui/controls.css";
 import { StrictMode } from "react";
 import { createRoot } from "react-dom/client";
-import { takeKeyFromAddress } from "./lib/key.ts";
 import { App } from "./shell/App.tsx";
+import { takeKeyFromAddress } from "./shell/signInLink.ts";
 
-takeKeyFromAddress();
+void takeKeyFromAddress();
 addEventListener("hashchange", takeKeyFromAddress);
 
 createRoot(document.getElementById("root") as HTMLElement).render(
