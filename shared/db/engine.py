@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import asyncpg
 import msgspec
-from sqlalchemy import event, exc
+from sqlalchemy import PoolProxiedConnection, event, exc
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 from sqlalchemy.util import greenlet_spawn
 
@@ -45,6 +45,9 @@ class Database:
             pool_reset_on_return=None,
         )
         event.listen(self._engine.sync_engine, "checkout", _refuse_closed)
+        # One idle connection stays out of the pool, whose checkouts were a tenth of a first token's time.
+        self._at_hand: PoolProxiedConnection | None = None
+        self._waiting = 0
         metrics.POOL_SIZE.inc(self._pool_size)
 
     def transaction(self, *, seconds: float = _WORK_SECONDS) -> AbstractAsyncContextManager[Connection]:
@@ -57,6 +60,8 @@ class Database:
 
     async def close(self) -> None:
         metrics.POOL_SIZE.dec(self._pool_size)
+        if self._at_hand:
+            self._at_hand.close()
         await self._engine.dispose()
 
     @asynccontextmanager
@@ -79,7 +84,7 @@ class Database:
     @asynccontextmanager
     async def _checked_out(self) -> AsyncIterator[asyncpg.Connection]:
         """Only a connection that is known to be idle goes back into the pool."""
-        pooled = await self._engine.raw_connection()
+        pooled = await self._take()
         driver: asyncpg.Connection = pooled.driver_connection
         idle = False
         metrics.POOL_IN_USE.inc()
@@ -96,10 +101,25 @@ class Database:
             raise
         finally:
             metrics.POOL_IN_USE.dec()
-            if idle:
+            if not idle:
+                await greenlet_spawn(pooled.invalidate)
+            elif self._at_hand or self._waiting:
                 pooled.close()
             else:
-                await greenlet_spawn(pooled.invalidate)
+                self._at_hand = pooled
+
+    async def _take(self) -> PoolProxiedConnection:
+        pooled, self._at_hand = self._at_hand, None
+        if pooled:
+            driver: asyncpg.Connection = pooled.driver_connection
+            if not driver.is_closed():
+                return pooled
+            pooled.close()
+        self._waiting += 1
+        try:
+            return await self._engine.raw_connection()
+        finally:
+            self._waiting -= 1
 
 
 def engine_for(url: str | None, session_setup: str | None = None, **options: Any) -> AsyncEngine:

@@ -97,3 +97,21 @@ async def test_a_refusal_stays_one_if_its_connection_has_been_lost(db):
             raise NotFound("thing")
     async with db.connection() as conn:
         assert await conn.scalar(SESSION)
+
+
+async def test_a_connection_that_comes_free_goes_to_whoever_waits(db):
+    async def session():
+        async with db.connection(seconds=3) as conn:
+            return await conn.scalar(SESSION)
+
+    assert len(set(await asyncio.gather(*(session() for _ in range(5))))) == 1
+
+
+async def test_an_idle_connection_that_the_server_has_ended_is_replaced(db, backends):
+    async with db.connection() as conn:
+        ended = await conn.scalar(SESSION)
+    async with backends.db.connection() as other:
+        await other.execute(text("SELECT pg_terminate_backend(:pid)"), {"pid": ended})
+    await eventually(conn._driver.is_closed)
+    async with db.connection() as conn:
+        assert await conn.scalar(SESSION) != ended
