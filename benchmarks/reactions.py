@@ -44,7 +44,10 @@ async def takeover(rig: Rig) -> None:
                 await asyncio.sleep(kill_after)
                 started = time.perf_counter()
                 await doomed.kill()
-                await turn.until("answer_delta")
+                # The new attempt's first token may come within its `reset`.
+                await turn.until("reset")
+                if not turn.answer:
+                    await turn.until("answer_delta")
                 waits.append(f"{time.perf_counter() - started:.1f}")
                 doomed = heir
     print(f"after SIGKILL of its worker, a turn streams again in {', '.join(waits)} s")
