@@ -12,7 +12,6 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 import asyncpg
-import uvloop
 
 from anabranch.local.postgres import Postgres
 from anabranch.local.redis import Redis
@@ -95,7 +94,8 @@ def main():
     # So that the servers are stopped then, too.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     with tempfile.TemporaryDirectory(prefix="anabranch-chaos-") as folder:
-        violations = uvloop.run(run(options, Path(folder)))
+        # Not uvloop, on which httpx crashes if a connection is reset as soon as it is made.
+        violations = asyncio.run(run(options, Path(folder)))
     for violation in violations[:20]:
         print("VIOLATION:", violation)
     print(f"{len(violations)} violations" + (f" without the {options.without}" if options.without else ""))
