@@ -50,7 +50,9 @@ def install(folder: Path, python: str) -> dict[str, str]:
     uv, versions = os.environ.get("UV", "uv"), {}
     for name, packages in PACKAGES.items():
         if not (environment := folder / name).exists():
-            subprocess.run([uv, "venv", "--quiet", "--python", python, environment], check=True)
+            # pyenv hides the versions that are not chosen, and uv would then download one.
+            chosen = os.environ | {"PYENV_VERSION": python}
+            subprocess.run([uv, "venv", "--quiet", "--python", python, environment], check=True, env=chosen)
             subprocess.run(
                 [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", environment, *packages],
                 check=True,
