@@ -109,10 +109,9 @@ class NoteSync:
 
     def _upload_if_changed(self, path: str, file: Path) -> bool:
         """One that failed goes up again, since the cause may have been a limit that has been raised."""
-        note = self._stored.get(path)
+        good = path in self._stored and self._stored[path]["status"] != "failed"
         with file.open("rb") as content:
-            same = note and hashlib.file_digest(content, "sha256").hexdigest() == note["sha256"]
-            if note and same and note["status"] != "failed":
+            if good and hashlib.file_digest(content, "sha256").hexdigest() == self._stored[path]["sha256"]:
                 return False
             content.seek(0)
             self._api.call("PUT", _note_url(path), content=content)
