@@ -30,9 +30,9 @@ PAGE_TEXT = "# 精排\n\n我们最近配置的精排模型是 max_retry & **bge*
     ids=lambda value: value if value in ("a.txt", "a.html", "a.HTM", "a.PDF", "a.docx") else "",
 )
 async def test_each_type_is_read_and_found(user, path, file, text):
-    await indexed(user, {path: file})
+    index = await indexed(user, {path: file})
     assert (await user.get(url_of(path)))["text"] == text
-    assert set(await found(user, "bge")) == {path}
+    assert await found(user, "bge") == [path] * max(1, index["chunks"])
 
 
 @pytest.mark.parametrize(
