@@ -1,6 +1,7 @@
 """A pooled connection. SQLAlchemy compiles each statement once, and asyncpg runs it.
 
-Through SQLAlchemy's own connections and results, a turn's first token took a fifth longer.
+SQLAlchemy's own connections and results would add a fifth to the time to a first token. Without them no
+column type converts a value, so JSON goes in through `to_json`.
 """
 
 from collections.abc import AsyncIterator, Callable, Mapping

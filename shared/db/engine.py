@@ -45,7 +45,7 @@ class Database:
             pool_reset_on_return=None,
         )
         event.listen(self._engine.sync_engine, "checkout", _refuse_closed)
-        # One idle connection stays out of the pool, whose checkouts were a tenth of a first token's time.
+        # One idle connection stays out of the pool, whose checkouts would add a tenth to a first token.
         self._at_hand: PoolProxiedConnection | None = None
         self._waiting = 0
         metrics.POOL_SIZE.inc(self._pool_size)
