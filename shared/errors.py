@@ -8,16 +8,29 @@ class StartupError(Exception):
 
 
 class Refusal(Exception):
-    """A request that is not served. The message names the cause and the mend; `details` go beside it."""
+    """A request that is not served.
+
+    The message is for the end user: it says what happened, and what to do or when to try again. `setting`
+    is for the operator: it names the setting behind the refusal. `details` are more fields of the error.
+    """
 
     status: ClassVar[int]
 
-    def __init__(self, code: str, message: str, *, retry_after: int | None = None, **details: Any) -> None:
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        retry_after: int | None = None,
+        setting: str | None = None,
+        **details: Any,
+    ) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
         self.retry_after = retry_after
-        self.details = details
+        self.setting = setting
+        self.details = details | ({"setting": setting} if setting else {})
 
 
 class Malformed(Refusal):
@@ -64,6 +77,7 @@ class OverLimit(Refusal):
 class Unavailable(Refusal):
     status = 503
 
-    def __init__(self, part: str) -> None:
-        super().__init__("unavailable", f"{part} is not answering. Try again shortly.", retry_after=1)
+    def __init__(self, part: str, *, setting: str | None = None) -> None:
+        message = f"{part} is not answering. Try again shortly."
+        super().__init__("unavailable", message, retry_after=1, setting=setting)
         self.part = part

@@ -64,11 +64,12 @@ class Aborted(Struct, tag="aborted"):
     result: TurnResult
 
 
-class Error(Struct, tag="error"):
+class Error(Struct, tag="error", omit_defaults=True):
     code: str
     message: str
     retryable: bool
     result: TurnResult
+    setting: str | None = None
 
 
 Delta = ThoughtDelta | AnswerDelta
@@ -78,5 +79,5 @@ Event = TurnStarted | Delta | ToolCallStart | ToolCallResult | MemoryCompacted |
 
 def last_event(outcome: Outcome, result: TurnResult, failure: Failure | None) -> LastEvent:
     if failure:
-        return Error(failure.code, failure.message, failure.retryable, result)
+        return Error(failure.code, failure.message, failure.retryable, result, failure.setting)
     return Aborted(result) if outcome == "aborted" else TurnDone(result)

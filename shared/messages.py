@@ -48,6 +48,8 @@ class Failure:
     code: str
     message: str
     retryable: bool
+    # For the operator: the name of the setting behind the failure, if there is one.
+    setting: str | None = None
 
 
 @dataclass(slots=True)

@@ -3,9 +3,28 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    model_validator,
+)
 
 from shared.settings.base import HttpUrl, Names, SettingsGroup, url_of
+
+
+def _claim_and_value(rule: str) -> str:
+    claim, _, value = (part.strip() for part in rule.partition("="))
+    if not (claim and value):
+        raise ValueError("must be CLAIM=VALUE, such as roles=admin")
+    return f"{claim}={value}"
+
+
+ClaimRule = Annotated[str, AfterValidator(_claim_and_value)]
+ClaimRules = Annotated[Names, AfterValidator(lambda rules: [_claim_and_value(rule) for rule in rules])]
 
 
 class ServiceSettings(SettingsGroup):
@@ -25,11 +44,17 @@ class ServiceSettings(SettingsGroup):
     jwt_secret: SecretStr | None = None
     """Accept JWTs signed with this secret (HS256, HS384 or HS512)."""
     jwks_url: HttpUrl | None = None
-    """Accept JWTs signed by a key of this set. Needs the issuer and the audience."""
+    """Accept JWTs signed by a key of this set. Needs the issuer, and the audience or required claims."""
     jwt_issuer: str | None = None
     """The `iss` that a JWT must have."""
     jwt_audience: str | None = None
     """The `aud` that a JWT must have."""
+    jwt_required_claims: ClaimRules = Field(default_factory=list)
+    """`CLAIM=VALUE` pairs that a JWT must hold, such as `azp=my-app`. Of one claim's values, any will do."""
+    jwt_admin_claim: ClaimRule | None = None
+    """The `CLAIM=VALUE` that makes a JWT an admin's. Unset: `scope=admin` with the secret, none with keys."""
+    jwt_clock_skew_seconds: Annotated[float, Field(ge=0)] = 30
+    """How far the clock of a JWT's issuer may be from ours."""
     cors_origins: Names = Field(default_factory=list)
     """Origins whose pages may call the gateway."""
     metrics_token: SecretStr | None = None
@@ -49,12 +74,17 @@ class ServiceSettings(SettingsGroup):
     """The longest silence on a stream before a comment is sent."""
     slow_reader_seconds: PositiveFloat = 30
     """How long a client may leave its connection full before it is cut off."""
+    search_wait_seconds: PositiveFloat = 30
+    """How long a chat search or a usage report waits for those that its user sent before it."""
     bin_days: PositiveFloat = 30
     """How long deleted chats and messages can be restored."""
 
     @model_validator(mode="after")
     def _check_jwks(self) -> Self:
         # A provider's key set also signs tokens that are meant for its other applications.
-        if self.jwks_url and not (self.jwt_issuer and self.jwt_audience):
-            raise ValueError("ANABRANCH_JWKS_URL needs ANABRANCH_JWT_ISSUER and ANABRANCH_JWT_AUDIENCE too.")
+        if self.jwks_url and not (self.jwt_issuer and (self.jwt_audience or self.jwt_required_claims)):
+            raise ValueError(
+                "ANABRANCH_JWKS_URL needs ANABRANCH_JWT_ISSUER and ANABRANCH_JWT_AUDIENCE too. For tokens "
+                "without an audience, name your application in ANABRANCH_JWT_REQUIRED_CLAIMS instead."
+            )
         return self
