@@ -28,11 +28,11 @@ async def purge_bin(db: Database, bin_days: float, batch: int = 500) -> None:
     values = {"bin_days": bin_days, "batch": batch}
     while True:
         async with db.transaction() as conn:
-            chat = await conn.first(_NEXT_CHAT, values)
+            chat = (await conn.execute(_NEXT_CHAT, values)).first()
             if chat is None:
                 return
             deleted = await conn.execute(
                 _DELETE_MESSAGES, {**values, "chat_id": chat.id, "whole": chat.whole}
             )
-            if chat.whole and deleted < batch:
+            if chat.whole and deleted.rowcount < batch:
                 await conn.execute(_DELETE_CHAT, {"chat_id": chat.id})

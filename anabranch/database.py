@@ -6,11 +6,11 @@ from typing import TypeVar
 
 import asyncpg
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from anabranch.errors import CommandError
 from anabranch.local.state import running_dev
 from anabranch.settings import data_dir
-from shared.db.connection import Connection
 from shared.db.engine import Database
 from shared.db.schema import check_schema, unreachable
 from shared.errors import Unavailable
@@ -31,7 +31,7 @@ def settings_with_database() -> Settings:
     )
 
 
-def in_transaction(settings: Settings, work: Callable[[Connection], Awaitable[T]]) -> T:
+def in_transaction(settings: Settings, work: Callable[[AsyncConnection], Awaitable[T]]) -> T:
     async def run() -> T:
         db = Database(settings)
         try:

@@ -11,7 +11,7 @@ from sqlalchemy import text
 
 from gateway.paging import Cursor, Limit, Page, decode_cursor, encode_cursor
 from gateway.routing import CurrentGateway, CurrentUser, api_router, require_admin
-from shared.db.connection import from_row
+from shared.db.rows import from_row
 from shared.errors import NotFound
 from shared.ledger import USAGE_SUMS
 from shared.messages import Usage
@@ -20,8 +20,8 @@ router = api_router("usage")
 
 _REPORT_SECONDS = 60
 _KEYS = {
-    "day": "to_char(created_at, 'YYYY-MM-DD')",
-    "hour": """to_char(created_at, 'YYYY-MM-DD"T"HH24') || '\\:00\\:00Z'""",
+    "day": "to_char(created_at AT TIME ZONE 'UTC', 'YYYY-MM-DD')",
+    "hour": """to_char(created_at AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24') || '\\:00\\:00Z'""",
     "model": "model",
     "chat": "CAST(chat_uid AS text)",
     "user": "user_id",
@@ -90,5 +90,7 @@ async def get_usage(
     async with gateway.db.connection(seconds=_REPORT_SECONDS) as conn:
         if chat_id and not everyone and not await conn.scalar(_OWNS_CHAT, values):
             raise NotFound("chat")
-        groups = [from_row(row, UsageGroup) for row in await conn.rows(text(query), {**values, **paging})]
+        groups = [
+            from_row(row, UsageGroup) for row in (await conn.execute(text(query), {**values, **paging})).all()
+        ]
     return Page(groups[:limit], encode_cursor(groups[limit - 1].key) if len(groups) > limit else None)

@@ -37,8 +37,8 @@ async def erase_user(gateway: CurrentGateway, user: CurrentUser, user_id: str) -
         async with gateway.db.transaction() as conn:
             # Waits for a turn that is being accepted, so that its chat is seen.
             await lock_user(conn, user_id)
-            owned = await conn.scalars(
-                select(chats.c.id).where(chats.c.user_id == user_id).limit(_CHATS_AT_ONCE)
+            owned = list(
+                await conn.scalars(select(chats.c.id).where(chats.c.user_id == user_id).limit(_CHATS_AT_ONCE))
             )
         if not owned:
             break

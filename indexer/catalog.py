@@ -12,8 +12,8 @@ import structlog
 from sqlalchemy import text
 
 from indexer.store.interface import VectorStore
-from shared.db.connection import from_row
 from shared.db.engine import Database
+from shared.db.rows import from_row
 from shared.errors import Unavailable
 
 log = structlog.get_logger()
@@ -57,7 +57,7 @@ class Catalog:
 
     async def refresh(self) -> dict[Kind, Collection]:
         async with self._db.connection() as conn:
-            self.known = {row.kind: from_row(row, Collection) for row in await conn.rows(_ALL)}
+            self.known = {row.kind: from_row(row, Collection) for row in (await conn.execute(_ALL)).all()}
         return self.known
 
     async def current(self, kind: Kind) -> Collection:
@@ -102,7 +102,7 @@ class Catalog:
             if new.is_made:
                 await self._store.create(new.name, size)
             async with self._db.connection() as conn:
-                won = await conn.execute(_REPLACE, values)
+                won = (await conn.execute(_REPLACE, values)).rowcount
         if won:
             log.info("collection_started", collection=new.name)
         elif new.is_made:

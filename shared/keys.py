@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from sqlalchemy import bindparam, delete, insert, select
+from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.db.connection import Connection, from_row
+from shared.db.rows import from_row
 from shared.db.tables import api_keys
 from shared.errors import Invalid
 from shared.text import clean
@@ -32,7 +33,7 @@ def is_user_id(value: str) -> bool:
     return 0 < len(value) <= MAX_USER_ID and clean(value) == value
 
 
-async def create_key(conn: Connection, user_id: str, admin: bool = False) -> str:
+async def create_key(conn: AsyncConnection, user_id: str, admin: bool = False) -> str:
     if not is_user_id(user_id):
         raise Invalid("invalid_user", f"A user's id is text of 1 to {MAX_USER_ID} characters.")
     key = KEY_PREFIX + secrets.token_hex(24)
@@ -42,18 +43,18 @@ async def create_key(conn: Connection, user_id: str, admin: bool = False) -> str
     return key
 
 
-async def find_key(conn: Connection, key: str) -> ApiKey | None:
-    row = await conn.first(_BY_HASH, {"hash": _hash(key)})
+async def find_key(conn: AsyncConnection, key: str) -> ApiKey | None:
+    row = (await conn.execute(_BY_HASH, {"hash": _hash(key)})).first()
     return from_row(row, ApiKey) if row else None
 
 
-async def list_keys(conn: Connection) -> list[ApiKey]:
-    return [from_row(row, ApiKey) for row in await conn.rows(_ALL.order_by(api_keys.c.created_at))]
+async def list_keys(conn: AsyncConnection) -> list[ApiKey]:
+    return [from_row(row, ApiKey) for row in (await conn.execute(_ALL.order_by(api_keys.c.created_at))).all()]
 
 
-async def revoke_key(conn: Connection, id_or_key: str) -> bool:
+async def revoke_key(conn: AsyncConnection, id_or_key: str) -> bool:
     named = (api_keys.c.id == clean(id_or_key)) | (api_keys.c.hash == _hash(id_or_key))
-    return await conn.execute(delete(api_keys).where(named)) > 0
+    return (await conn.execute(delete(api_keys).where(named))).rowcount > 0
 
 
 def _hash(key: str) -> bytes:

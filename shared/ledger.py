@@ -1,14 +1,17 @@
 """The usage ledger. A row is written before a model call and completed after, so a killed call counts too."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 from uuid import UUID, uuid4
 
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared import metrics
-from shared.db.connection import Connection, Row
+from shared.db.engine import after_commit
+from shared.db.rows import Row
 from shared.errors import OverLimit
 from shared.messages import Outcome, Usage
 from shared.settings.agent import Prices
@@ -29,7 +32,7 @@ USAGE_SUMS = """
 """
 TOKENS_TODAY = """
     SELECT coalesce(sum(prompt_tokens), 0) + coalesce(sum(completion_tokens), 0) FROM ledger
-    WHERE user_id = :user_id AND created_at >= date_trunc('day', now()) AND purpose <> 'embedding'
+    WHERE user_id = :user_id AND created_at >= date_trunc('day', now(), 'UTC') AND purpose <> 'embedding'
 """
 
 # Takes `opening_values`. The braces are for a FROM and a WHERE that make it conditional.
@@ -69,7 +72,7 @@ class Call:
     id: UUID = field(default_factory=uuid4)
 
 
-async def open_call(conn: Connection, call: Call) -> None:
+async def open_call(conn: AsyncConnection, call: Call) -> None:
     """Safe to repeat, as is `close_call`."""
     await conn.execute(_OPEN, opening_values(call))
 
@@ -80,7 +83,7 @@ def opening_values(call: Call) -> dict[str, object]:
 
 
 async def close_call(
-    conn: Connection,
+    conn: AsyncConnection,
     call: Call,
     status: Outcome,
     usage: Usage,
@@ -100,12 +103,12 @@ async def close_call(
         "response_time_ms": response_time_ms,
         "first_token_ms": first_token_ms,
     }
-    _count(conn, await conn.rows(_CLOSE, values))
+    _count(conn, (await conn.execute(_CLOSE, values)).all())
 
 
-async def close_lost_calls(conn: Connection, turn_id: UUID) -> None:
+async def close_lost_calls(conn: AsyncConnection, turn_id: UUID) -> None:
     """The calls that a dead or fenced worker left open keep their estimate."""
-    _count(conn, await conn.rows(_CLOSE_LOST, {"turn_id": turn_id}))
+    _count(conn, (await conn.execute(_CLOSE_LOST, {"turn_id": turn_id})).all())
 
 
 def check_daily_tokens(used: int, limit: int) -> None:
@@ -127,7 +130,7 @@ def cost_of(usage: Usage, prices: Prices | None) -> float | None:
     return (fresh * prices.prompt + cached * cached_price + usage.completion_tokens * prices.completion) / 1e6
 
 
-def _count(conn: Connection, closed: list[Row]) -> None:
+def _count(conn: AsyncConnection, closed: Sequence[Row]) -> None:
     """A row is closed once, by one process, so the metrics of all replicas add up to the ledger."""
 
     def count() -> None:
@@ -137,4 +140,4 @@ def _count(conn: Connection, closed: list[Row]) -> None:
             if cost is not None:
                 metrics.COST.labels(model).inc(cost)
 
-    conn.after_commit.append(count)
+    after_commit(conn, count)

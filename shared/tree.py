@@ -5,8 +5,9 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from sqlalchemy import TextClause, text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.db.connection import Connection, from_row, to_json, to_json_or_null
+from shared.db.rows import from_row, to_json, to_json_or_null
 from shared.messages import Failure, Message, Role, Source, ToolCall
 
 
@@ -38,8 +39,8 @@ def select_messages(ids: str, *, before: str = "") -> TextClause:
     """)
 
 
-async def read_messages(conn: Connection, query: TextClause, **values: object) -> list[Message]:
-    return [from_row(row, Message) for row in await conn.rows(query, values)]
+async def read_messages(conn: AsyncConnection, query: TextClause, **values: object) -> list[Message]:
+    return [from_row(row, Message) for row in (await conn.execute(query, values)).all()]
 
 
 _SESSION = select_messages(
@@ -47,7 +48,7 @@ _SESSION = select_messages(
 )
 
 
-async def read_session(conn: Connection, session_id: UUID, skip: int = 0) -> list[Message]:
+async def read_session(conn: AsyncConnection, session_id: UUID, skip: int = 0) -> list[Message]:
     return await read_messages(conn, _SESSION, session_id=session_id, skip=skip)
 
 
@@ -85,7 +86,7 @@ _APPEND = text("""
 """)
 
 
-async def append(conn: Connection, chat_id: int, message: NewMessage) -> int:
+async def append(conn: AsyncConnection, chat_id: int, message: NewMessage) -> int:
     """Make the message the chat's new leaf, and give its row id. The caller holds the chat's lock."""
     values = vars(message) | {
         "chat_id": chat_id,

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from agent_worker.model.protocol import Entry
-from shared.db.connection import to_json
+from shared.db.rows import to_json
 from shared.text import estimate_tokens
 
 _TOKENS_AROUND_A_MESSAGE = 4

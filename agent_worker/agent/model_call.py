@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from agent_worker.agent.history import count_tokens
 from agent_worker.agent.steps import CallEnded, CallStarting, Step
 from agent_worker.model.protocol import Model, ModelError, Reply, Request
-from shared.db.connection import to_json
+from shared.db.rows import to_json
 from shared.events import AnswerDelta
 from shared.ledger import Purpose
 from shared.messages import Usage

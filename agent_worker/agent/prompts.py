@@ -1,7 +1,7 @@
 """Everything that the agent itself says to a model."""
 
 from agent_worker.model.protocol import Entry, Request
-from shared.db.connection import to_json
+from shared.db.rows import to_json
 
 DEFAULT_SYSTEM_PROMPT = """\
 You are a helpful assistant with access to the user's notes.

@@ -14,7 +14,7 @@ from shared.messages import Source, ToolCall
 from shared.text import clean, cut
 
 if TYPE_CHECKING:
-    from shared.db.connection import Connection
+    from sqlalchemy.ext.asyncio import AsyncConnection
 
 log = structlog.get_logger()
 
@@ -37,7 +37,7 @@ async def call_tool(
         return _bounded(outcome, max_bytes)
     write = outcome
 
-    async def apply(conn: "Connection") -> ToolResult:
+    async def apply(conn: "AsyncConnection") -> ToolResult:
         return _bounded(await write.apply(conn), max_bytes)
 
     return replace(write, apply=apply)

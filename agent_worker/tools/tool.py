@@ -14,9 +14,9 @@ from shared.messages import Source
 
 if TYPE_CHECKING:
     import httpx
+    from sqlalchemy.ext.asyncio import AsyncConnection
 
     from shared.backends import Backends
-    from shared.db.connection import Connection
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +44,7 @@ class Write:
     If `apply` raises a `Refusal`, its changes are undone and the model is given the message.
     """
 
-    apply: Callable[["Connection"], Awaitable[ToolResult]]
+    apply: Callable[["AsyncConnection"], Awaitable[ToolResult]]
     after_commit: Callable[[], Awaitable[None]]
 
 

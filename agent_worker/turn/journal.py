@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.agent.history import History
 from agent_worker.agent.model_call import ModelCall
@@ -16,7 +17,6 @@ from agent_worker.turn.recall import recall
 from shared import ledger
 from shared.backends import Backends
 from shared.background import outlasting_outages
-from shared.db.connection import Connection
 from shared.errors import Refusal
 from shared.events import LastEvent, ToolCallResult
 from shared.messages import Message, Outcome
@@ -26,7 +26,7 @@ from shared.turns.end import Ending, end_turn
 from shared.turns.lock import LockedTurn, lock_live_turn
 
 T = TypeVar("T")
-Work = Callable[[Connection, LockedTurn], Awaitable[T]]
+Work = Callable[[AsyncConnection, LockedTurn], Awaitable[T]]
 
 _OPEN_CALL = text(f"""
     WITH state AS (
@@ -62,7 +62,7 @@ class Journal:
     async def take_over(self) -> list[Message]:
         """Gives what earlier attempts stored."""
 
-        async def work(conn: Connection, turn: LockedTurn) -> list[Message]:
+        async def work(conn: AsyncConnection, turn: LockedTurn) -> list[Message]:
             await ledger.close_lost_calls(conn, turn.id)
             return await read_session(conn, turn.session_id)
 
@@ -71,7 +71,7 @@ class Journal:
     async def open_call(self, call: ledger.Call) -> None:
         limit = self._settings.user_tokens_per_day
         values = ledger.opening_values(call) | {"attempt": self._claim.attempt, "tokens_per_day": limit}
-        state = await self._alone(lambda conn: conn.first(_OPEN_CALL, values))
+        state = (await self._alone(lambda conn: conn.execute(_OPEN_CALL, values))).first()
         if state is None:
             raise Fenced
         if state.abort_requested:
@@ -95,7 +95,7 @@ class Journal:
         await self._fenced(lambda conn, _: conn.execute(_SAVE_SUMMARY, values))
 
     async def save_tool_request(self, draft: Draft, call: ModelCall, place: int) -> Message:
-        async def compose(conn: Connection, turn: LockedTurn) -> NewMessage:
+        async def compose(conn: AsyncConnection, turn: LockedTurn) -> NewMessage:
             message = assistant_message(turn, draft, (await spent_by_round(conn, turn.id)).get(call.round))
             message.tool_calls = call.reply.tool_calls
             if call.reply.broken_calls:
@@ -107,7 +107,7 @@ class Journal:
     async def save_tool_result(self, step: ToolFinished, place: int) -> Message:
         call, outcome = step.call, step.outcome
 
-        async def compose(conn: Connection, turn: LockedTurn) -> NewMessage:
+        async def compose(conn: AsyncConnection, turn: LockedTurn) -> NewMessage:
             result = await _applied(conn, outcome) if isinstance(outcome, Write) else outcome
             event = ToolCallResult(
                 call.id, call.function, result.content, result.is_error, step.duration_ms, result.sources
@@ -128,7 +128,7 @@ class Journal:
     async def _append_once(self, place: int, compose: Work[NewMessage]) -> Message:
         """If the answer has a message at that place, an earlier try was committed and only its reply lost."""
 
-        async def work(conn: Connection, turn: LockedTurn) -> Message:
+        async def work(conn: AsyncConnection, turn: LockedTurn) -> Message:
             if not (stored := await read_session(conn, turn.session_id, skip=place)):
                 await append(conn, turn.chat_id, await compose(conn, turn))
                 stored = await read_session(conn, turn.session_id, skip=place)
@@ -136,7 +136,7 @@ class Journal:
 
         return await self._fenced(work)
 
-    async def _alone(self, work: Callable[[Connection], Awaitable[T]]) -> T:
+    async def _alone(self, work: Callable[[AsyncConnection], Awaitable[T]]) -> T:
         async def once() -> T:
             async with self._db.connection() as conn:
                 return await work(conn)
@@ -154,9 +154,9 @@ class Journal:
         return await outlasting_outages(once, self._settings.turn_seconds)
 
 
-async def _applied(conn: Connection, write: Write) -> ToolResult:
+async def _applied(conn: AsyncConnection, write: Write) -> ToolResult:
     try:
-        async with conn.savepoint():
+        async with conn.begin_nested():
             return await write.apply(conn)
     except Refusal as refusal:
         return ToolResult(refusal.message, is_error=True)

@@ -6,8 +6,9 @@ from typing import Any
 from uuid import UUID
 
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.db.connection import Connection, from_row
+from shared.db.rows import from_row
 
 _CLAIM = text("""
     UPDATE turns t SET status = 'running', attempt = attempt + 1,
@@ -80,26 +81,28 @@ class Claim:
     version: int
 
 
-async def claim_turn(conn: Connection, turn_id: UUID, lease_seconds: float) -> Claim | None:
-    row = await conn.first(_CLAIM, {"id": turn_id, "lease_seconds": lease_seconds})
+async def claim_turn(conn: AsyncConnection, turn_id: UUID, lease_seconds: float) -> Claim | None:
+    row = (await conn.execute(_CLAIM, {"id": turn_id, "lease_seconds": lease_seconds})).first()
     return from_row(row, Claim) if row else None
 
 
-async def renew(conn: Connection, claims: list[Claim], lease_seconds: float) -> dict[tuple[UUID, int], Stop]:
+async def renew(
+    conn: AsyncConnection, claims: list[Claim], lease_seconds: float
+) -> dict[tuple[UUID, int], Stop]:
     """Gives the attempts that must stop, by turn and attempt number."""
     values = {
         "ids": [claim.id for claim in claims],
         "attempts": [claim.attempt for claim in claims],
         "lease_seconds": lease_seconds,
     }
-    stopping = await conn.rows(_RENEW, values)
+    stopping = (await conn.execute(_RENEW, values)).all()
     return {(row.id, row.attempt): Stop.FENCED if row.lost else Stop.ABORT for row in stopping}
 
 
-async def hand_over(conn: Connection, claim: Claim) -> None:
+async def hand_over(conn: AsyncConnection, claim: Claim) -> None:
     await conn.execute(_HAND_OVER, {"id": claim.id, "attempt": claim.attempt})
 
 
-async def overlooked_turns(conn: Connection, count: int) -> list[UUID]:
+async def overlooked_turns(conn: AsyncConnection, count: int) -> list[UUID]:
     """Queued turns whose job was lost, or never sent because Redis was away."""
-    return await conn.scalars(_OVERLOOKED, {"count": count})
+    return list(await conn.scalars(_OVERLOOKED, {"count": count}))

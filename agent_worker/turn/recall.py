@@ -3,12 +3,13 @@
 from itertools import dropwhile
 
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.agent.history import Exchange, History
 from agent_worker.agent.memory import MAX_SUMMARY_CALLS
 from agent_worker.model.protocol import Entry, Model
 from agent_worker.turn.leases import Claim
-from shared.db.connection import Connection, from_row
+from shared.db.rows import from_row
 from shared.settings.base import MIB
 
 _BYTES_PER_TOKEN = 4
@@ -40,14 +41,14 @@ _PATH = text("""
 """)
 
 
-async def recall(conn: Connection, claim: Claim, system: str, model: Model) -> History:
+async def recall(conn: AsyncConnection, claim: Claim, system: str, model: Model) -> History:
     values = {
         "chat_id": claim.chat_id,
         "turn_id": claim.id,
         "max_bytes": min(MAX_SUMMARY_CALLS * model.settings.context_window * _BYTES_PER_TOKEN, 64 * MIB),
         "with_reasoning": model.takes_reasoning,
     }
-    path = await conn.rows(_PATH, values)
+    path = (await conn.execute(_PATH, values)).all()
     history = History(system, summary=path[0].summary, past=[], current=[])
     for message in dropwhile(lambda message: message.role != "user", path):
         history.current.append(from_row(message, Entry))

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 import redis as redis_client
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from anabranch import terminal
 from anabranch.database import in_transaction
@@ -22,7 +23,6 @@ from anabranch.local.ports import free_port, gateway_port
 from anabranch.local.process import Process, identity
 from anabranch.local.service import Service
 from anabranch.settings import data_dir
-from shared.db.connection import Connection
 from shared.db.migrate import migrate
 from shared.keys import create_key, find_key
 from shared.settings import Settings
@@ -116,7 +116,7 @@ class Stack:
         server.start()
         self._started.append(server)
 
-    async def _key(self, conn: Connection) -> str:
+    async def _key(self, conn: AsyncConnection) -> str:
         """The same key in every run, so that a browser stays signed in, unless it was revoked."""
         file = self.folder / "key"
         if not (file.exists() and await find_key(conn, file.read_text())):

@@ -6,8 +6,9 @@ from uuid import UUID
 
 import structlog
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.db.connection import Connection, from_row
+from shared.db.rows import from_row
 from shared.errors import Conflict, NotFound
 from shared.messages import Role
 from shared.turns.lock import IS_LIVE
@@ -68,54 +69,54 @@ class ChatBusy(Conflict):
         self.turn_id = turn_id
 
 
-async def lock_user(conn: Connection, user_id: str) -> None:
+async def lock_user(conn: AsyncConnection, user_id: str) -> None:
     """Makes a user's limits and keys hold across gateways. Take it before a chat's lock."""
     await conn.execute(_LOCK_USER, {"user_id": user_id})
 
 
 async def own_chat(
-    conn: Connection, user_id: str, uid: UUID, *, lock: bool = False, in_bin: bool = False
+    conn: AsyncConnection, user_id: str, uid: UUID, *, lock: bool = False, in_bin: bool = False
 ) -> ChatRow:
     if chat := await _find(conn, user_id, "uid", uid, lock, in_bin):
         return chat
     raise NotFound("chat")
 
 
-async def chat_by_key(conn: Connection, user_id: str, key: str, *, lock: bool = False) -> ChatRow | None:
+async def chat_by_key(conn: AsyncConnection, user_id: str, key: str, *, lock: bool = False) -> ChatRow | None:
     return await _find(conn, user_id, "key", key, lock, in_bin=False)
 
 
 async def own_session(
-    conn: Connection, user_id: str, message_uid: UUID, *, lock: bool = False, in_bin: bool = False
+    conn: AsyncConnection, user_id: str, message_uid: UUID, *, lock: bool = False, in_bin: bool = False
 ) -> tuple[ChatRow, Session]:
     """The session that holds this message. It is read after the lock, so it is current."""
     chat = await _find(conn, user_id, "message", message_uid, lock, in_bin=False)
-    if chat and (row := await conn.first(_SESSION, {"uid": message_uid})):
+    if chat and (row := (await conn.execute(_SESSION, {"uid": message_uid})).first()):
         session = from_row(row, Session)
         if in_bin or session.deleted_with is None:
             return chat, session
     raise NotFound("message")
 
 
-async def leaf_uid(conn: Connection, chat: ChatRow) -> UUID:
+async def leaf_uid(conn: AsyncConnection, chat: ChatRow) -> UUID:
     uid: UUID = await conn.scalar(_UID, {"id": chat.leaf_id})
     return uid
 
 
-async def live_turn_id(conn: Connection, chat: ChatRow) -> UUID | None:
+async def live_turn_id(conn: AsyncConnection, chat: ChatRow) -> UUID | None:
     turn_id: UUID | None = await conn.scalar(_LIVE_TURN, {"chat_id": chat.id})
     return turn_id
 
 
-async def require_idle(conn: Connection, chat: ChatRow) -> None:
+async def require_idle(conn: AsyncConnection, chat: ChatRow) -> None:
     if turn_id := await live_turn_id(conn, chat):
         raise ChatBusy(turn_id)
 
 
 async def _find(
-    conn: Connection, user_id: str, by: str, value: Any, lock: bool, in_bin: bool
+    conn: AsyncConnection, user_id: str, by: str, value: Any, lock: bool, in_bin: bool
 ) -> ChatRow | None:
-    row = await conn.first(_CHAT[by, lock, in_bin], {"user_id": user_id, "value": value})
+    row = (await conn.execute(_CHAT[by, lock, in_bin], {"user_id": user_id, "value": value})).first()
     if row is None:
         return None
     structlog.contextvars.bind_contextvars(chat_id=row.uid)

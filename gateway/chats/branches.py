@@ -4,10 +4,10 @@ The work is in proportion to the part of the tree that changes, never to the len
 """
 
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import ChatRow, Session
 from gateway.chats.store import too_late
-from shared.db.connection import Connection
 from shared.errors import Conflict, Invalid
 
 # A parent is older than its child, so stepping up from whichever is younger meets at the fork.
@@ -73,31 +73,31 @@ _ACTIVATE_IF_NONE_IS = text("""
 _IS_HIDDEN = text("SELECT deleted_at IS NOT NULL FROM chat_messages WHERE id = :id")
 
 
-async def activate(conn: Connection, chat: ChatRow, message_id: int) -> None:
+async def activate(conn: AsyncConnection, chat: ChatRow, message_id: int) -> None:
     """Make the path to this message active. Below it, the branch that was active is again."""
     await _activate_path(conn, chat, message_id)
     await conn.execute(_LEAF_BELOW, {"chat_id": chat.id, "id": message_id})
 
 
-async def branch_at(conn: Connection, chat: ChatRow, message_id: int) -> None:
+async def branch_at(conn: AsyncConnection, chat: ChatRow, message_id: int) -> None:
     """Make this message the leaf, so that the next one is a new version of what followed it."""
     await conn.execute(_DEACTIVATE_CHILDREN, {"ids": [message_id]})
     await activate(conn, chat, message_id)
 
 
-async def delete(conn: Connection, chat: ChatRow, session: Session) -> None:
+async def delete(conn: AsyncConnection, chat: ChatRow, session: Session) -> None:
     if session.parent_id is None:
         raise root_is_fixed()
     hid_the_leaf = await conn.scalar(_HIDE, {"id": session.id, "leaf_id": chat.leaf_id})
     await _fill_vacancy(conn, chat, session, on_active_path=hid_the_leaf)
 
 
-async def restore(conn: Connection, chat: ChatRow, session: Session, bin_days: float) -> None:
+async def restore(conn: AsyncConnection, chat: ChatRow, session: Session, bin_days: float) -> None:
     if session.deleted_with is None:
         raise Conflict("not_deleted", "This message is not deleted.")
     if await conn.scalar(_IS_HIDDEN, {"id": session.parent_id}):
         raise Conflict("parent_deleted", "A message above this one is deleted. Restore that one first.")
-    if not await conn.execute(_UNHIDE, {"id": session.id, "bin_days": bin_days}):
+    if not (await conn.execute(_UNHIDE, {"id": session.id, "bin_days": bin_days})).rowcount:
         raise too_late(bin_days)
     await _fill_vacancy(conn, chat, session, on_active_path=session.parent_id == chat.leaf_id)
 
@@ -106,14 +106,16 @@ def root_is_fixed() -> Invalid:
     return Invalid("root_message", "The system message is the chat's root. It cannot be changed or deleted.")
 
 
-async def _activate_path(conn: Connection, chat: ChatRow, message_id: int) -> None:
-    if inactive := await conn.rows(_UP_TO_THE_FORK, {"chat_id": chat.id, "id": message_id}):
+async def _activate_path(conn: AsyncConnection, chat: ChatRow, message_id: int) -> None:
+    if inactive := (await conn.execute(_UP_TO_THE_FORK, {"chat_id": chat.id, "id": message_id})).all():
         # In two statements, since the index that allows one active child is checked row by row.
         await conn.execute(_DEACTIVATE_CHILDREN, {"ids": [row.parent_id for row in inactive]})
         await conn.execute(_ACTIVATE, {"ids": [row.id for row in inactive]})
 
 
-async def _fill_vacancy(conn: Connection, chat: ChatRow, session: Session, *, on_active_path: bool) -> None:
+async def _fill_vacancy(
+    conn: AsyncConnection, chat: ChatRow, session: Session, *, on_active_path: bool
+) -> None:
     await conn.execute(_ACTIVATE_IF_NONE_IS, {"parent_id": session.parent_id, "role": session.role})
     if on_active_path:
         await conn.execute(_LEAF_BELOW, {"chat_id": chat.id, "id": session.parent_id})

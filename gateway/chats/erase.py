@@ -22,7 +22,7 @@ async def erase_chat(backends: Backends, chat_id: int) -> None:
     values = {"id": chat_id, "log_seconds": 2 * backends.settings.replay_seconds}
     while True:
         async with backends.db.connection() as conn:
-            turns = await conn.rows(_RECENT_TURNS, values)
+            turns = (await conn.execute(_RECENT_TURNS, values)).all()
         for turn in turns:
             if turn.live:
                 await abort_turn(backends, turn.id)

@@ -5,10 +5,10 @@ from itertools import accumulate
 from uuid import UUID
 
 from sqlalchemy import TextClause, text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import ChatRow, Session, live_turn_id
 from gateway.paging import Page, bad_cursor, decode_cursor, encode_cursor
-from shared.db.connection import Connection
 from shared.messages import Message
 from shared.settings.base import MIB
 from shared.tree import read_messages, select_messages
@@ -48,7 +48,7 @@ class PathPage(Page[Message]):
 
 
 async def active_path(
-    conn: Connection, chat: ChatRow, limit: int = PAGE_SIZE, cursor: str | None = None
+    conn: AsyncConnection, chat: ChatRow, limit: int = PAGE_SIZE, cursor: str | None = None
 ) -> PathPage:
     start = await _row_at(conn, chat, cursor) if cursor else None
     # The live turn first: if it ends in between, the reader replays an answer rather than missing one.
@@ -61,30 +61,30 @@ async def active_path(
 
 
 async def whole_tree(
-    conn: Connection, chat: ChatRow, *, deleted: bool, limit: int, cursor: str | None
+    conn: AsyncConnection, chat: ChatRow, *, deleted: bool, limit: int, cursor: str | None
 ) -> Page[Message]:
     return await _oldest_first(conn, chat, _NEXT_IN_CHAT, limit, cursor, chat_id=chat.id, deleted=deleted)
 
 
 async def versions(
-    conn: Connection, chat: ChatRow, session: Session, *, deleted: bool, limit: int, cursor: str | None
+    conn: AsyncConnection, chat: ChatRow, session: Session, *, deleted: bool, limit: int, cursor: str | None
 ) -> Page[Message]:
     siblings = {"id": session.id, "parent_id": session.parent_id, "role": session.role}
     return await _oldest_first(conn, chat, _NEXT_VERSIONS, limit, cursor, **siblings, deleted=deleted)
 
 
 async def _oldest_first(
-    conn: Connection, chat: ChatRow, query: TextClause, limit: int, cursor: str | None, **values: object
+    conn: AsyncConnection, chat: ChatRow, query: TextClause, limit: int, cursor: str | None, **values: object
 ) -> Page[Message]:
     after = await _row_at(conn, chat, cursor) if cursor else 0
-    rows = await conn.rows(query, {**values, "after": after, "limit": limit})
+    rows = (await conn.execute(query, {**values, "after": after, "limit": limit})).all()
     bytes_before = accumulate((row.bytes for row in rows), initial=0)
     ids = [row.id for row, size in zip(rows[:limit], bytes_before, strict=False) if size < _PAGE_BYTES]
     messages = await read_messages(conn, _BY_IDS, ids=ids)
     return Page(messages, encode_cursor(messages[-1].id) if messages and len(ids) < len(rows) else None)
 
 
-async def _row_at(conn: Connection, chat: ChatRow, cursor: str) -> int:
+async def _row_at(conn: AsyncConnection, chat: ChatRow, cursor: str) -> int:
     row_id: int | None = await conn.scalar(_ROW, {"chat_id": chat.id, "uid": decode_cursor(cursor, UUID)})
     if row_id is None:
         raise bad_cursor()

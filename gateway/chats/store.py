@@ -6,11 +6,12 @@ from datetime import datetime
 from uuid import UUID, uuid4
 
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import LIVE_TURN_ID, ChatRow
 from gateway.chats.keys import stored_key
 from gateway.paging import Page, decode_cursor, encode_cursor
-from shared.db.connection import Connection, from_row
+from shared.db.rows import from_row
 from shared.errors import Conflict, NotFound
 from shared.ledger import USAGE_SUMS
 from shared.messages import MemoryUse, Usage
@@ -70,21 +71,21 @@ def title_from(message: str) -> str:
 
 
 async def create_chat(
-    conn: Connection, user_id: str, *, title: str | None = None, system: str = "", key: str | None = None
+    conn: AsyncConnection, user_id: str, *, title: str | None = None, system: str = "", key: str | None = None
 ) -> ChatRow:
     values = {"uid": (uid := uuid4()), "user_id": user_id, "key": key, "title": title, "system": system}
-    chat_id, root_id = await conn.one(_CREATE, values)
+    chat_id, root_id = (await conn.execute(_CREATE, values)).one()
     return ChatRow(chat_id, uid, title, leaf_id=root_id)
 
 
-async def show_chat(conn: Connection, chat: ChatRow) -> Chat:
-    if (row := await conn.first(_ONE, {"id": chat.id})) is None:
+async def show_chat(conn: AsyncConnection, chat: ChatRow) -> Chat:
+    if (row := (await conn.execute(_ONE, {"id": chat.id})).first()) is None:
         raise NotFound("chat")
     return from_row(row, Chat)
 
 
 async def list_chats(
-    conn: Connection,
+    conn: AsyncConnection,
     user_id: str,
     *,
     deleted: bool,
@@ -105,25 +106,25 @@ async def list_chats(
         conditions.append("(c.updated_at, c.uid) < (:before, :before_uid)")
         values["before"], values["before_uid"] = decode_cursor(cursor, tuple[datetime, UUID])
     query = f"{_SHOW} WHERE {' AND '.join(conditions)} ORDER BY c.updated_at DESC, c.uid DESC LIMIT :limit"
-    chats = [from_row(row, Chat) for row in await conn.rows(text(query), values)]
+    chats = [from_row(row, Chat) for row in (await conn.execute(text(query), values)).all()]
     if len(chats) <= limit:
         return Page(chats)
     last = chats[limit - 1]
     return Page(chats[:limit], encode_cursor((last.updated_at, last.id)))
 
 
-async def rename_chat(conn: Connection, chat: ChatRow, title: str) -> None:
+async def rename_chat(conn: AsyncConnection, chat: ChatRow, title: str) -> None:
     await conn.execute(_RENAME, {"id": chat.id, "title": title})
 
 
-async def delete_chat(conn: Connection, chat: ChatRow) -> None:
+async def delete_chat(conn: AsyncConnection, chat: ChatRow) -> None:
     await conn.execute(_DELETE, {"id": chat.id})
 
 
-async def restore_chat(conn: Connection, chat: ChatRow, bin_days: float) -> None:
+async def restore_chat(conn: AsyncConnection, chat: ChatRow, bin_days: float) -> None:
     if not chat.deleted:
         raise Conflict("not_deleted", "This chat is not in the bin.")
-    if not await conn.execute(_RESTORE, {"id": chat.id, "bin_days": bin_days}):
+    if not (await conn.execute(_RESTORE, {"id": chat.id, "bin_days": bin_days})).rowcount:
         raise too_late(bin_days)
 
 

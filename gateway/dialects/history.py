@@ -7,11 +7,11 @@ from itertools import dropwhile, groupby
 from operator import attrgetter
 
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import ChatRow
 from gateway.chats.keys import stored_key
 from gateway.dialects.bodies import SentMessage
-from shared.db.connection import Connection
 from shared.errors import TooLarge
 from shared.settings.limits import Limits
 
@@ -71,7 +71,7 @@ def _left_by_a_refusal(role: str, content: str, limits: Limits) -> bool:
     return bool(_ERROR_LINE.fullmatch(content))
 
 
-async def import_history(conn: Connection, chat: ChatRow, history: list[Said]) -> None:
+async def import_history(conn: AsyncConnection, chat: ChatRow, history: list[Said]) -> None:
     """Into a chat that has only its root."""
     values = {
         "chat_id": chat.id,

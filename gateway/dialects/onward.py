@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gateway.relay.response import data_line
-from shared.db.connection import to_json
+from shared.db.rows import to_json
 from shared.events import (
     Aborted,
     AnswerDelta,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from uuid import UUID
 
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import ChatRow, chat_by_key, leaf_uid
 from gateway.chats.keys import STANDING_CHAT, stored_key
@@ -14,7 +15,7 @@ from gateway.dialects.history import import_history, storable
 from gateway.turns.limits import check_size, check_user
 from gateway.turns.spots import Spot, for_edit, for_regenerate
 from gateway.turns.store import Turn, own_turn
-from shared.db.connection import Connection, Row
+from shared.db.rows import Row
 from shared.errors import NotFound
 from shared.settings.limits import Limits
 from shared.tree import NewMessage
@@ -63,7 +64,7 @@ class Asking:
     # Read only if the chat is new.
     earlier: Sequence[SentMessage] = ()
 
-    async def send(self, conn: Connection) -> Spot | Turn:
+    async def send(self, conn: AsyncConnection) -> Spot | Turn:
         """A name that the active path has already is a repeat if the text is the same, and else an edit."""
         if not (chat := await self._chat(conn)):
             return await self._in_new_chat(conn)
@@ -75,7 +76,7 @@ class Asking:
             return await own_turn(conn, self.user_id, turn_id)
         return await self._anew(conn, known)
 
-    async def redo(self, conn: Connection, target: str | None) -> Spot:
+    async def redo(self, conn: AsyncConnection, target: str | None) -> Spot:
         """Edit or regenerate the question of this name, on any branch. One that was refused is sent now."""
         if not (chat := await self._chat(conn)):
             return await self._in_new_chat(conn)
@@ -83,15 +84,15 @@ class Asking:
             return await self._anew(conn, known)
         return Spot(chat, self._question())
 
-    async def _chat(self, conn: Connection) -> ChatRow | None:
+    async def _chat(self, conn: AsyncConnection) -> ChatRow | None:
         return await chat_by_key(conn, self.user_id, chat_key(self.chat_name), lock=True)
 
-    async def _anew(self, conn: Connection, known: Row) -> Spot:
+    async def _anew(self, conn: AsyncConnection, known: Row) -> Spot:
         if known.content == self.text:
             return await for_regenerate(conn, self.user_id, known.uid)
         return await for_edit(conn, self.user_id, known.uid, self._question())
 
-    async def _in_new_chat(self, conn: Connection) -> Spot:
+    async def _in_new_chat(self, conn: AsyncConnection) -> Spot:
         history = storable(self.earlier, self.limits)
         title = title_from(history[0].content if history else self.text)
         chat = await create_chat(conn, self.user_id, title=title, key=chat_key(self.chat_name))
@@ -110,7 +111,7 @@ class Asking:
 
 
 async def for_regenerate_by_name(
-    conn: Connection, user_id: str, chat_name: str | None, name: str | None
+    conn: AsyncConnection, user_id: str, chat_name: str | None, name: str | None
 ) -> Spot:
     """For a client that sends no messages. The name is a question's or an answer's; without one, the last."""
     if not (chat := await chat_by_key(conn, user_id, chat_key(chat_name), lock=True)):
@@ -126,7 +127,7 @@ def chat_key(name: str | None) -> str:
     return STANDING_CHAT if name is None else stored_key(name)
 
 
-async def _named(conn: Connection, chat: ChatRow, name: str | None, roles: list[str]) -> Row | None:
+async def _named(conn: AsyncConnection, chat: ChatRow, name: str | None, roles: list[str]) -> Row | None:
     """By the id that its client gave it, or by our id of the message or of its session."""
     if not name:
         return None
@@ -135,4 +136,4 @@ async def _named(conn: Connection, chat: ChatRow, name: str | None, roles: list[
     except ValueError:
         uid = None
     values = {"chat_id": chat.id, "leaf_id": chat.leaf_id, "client_id": stored_key(name), "uid": uid}
-    return await conn.first(_NAMED, values | {"roles": roles})
+    return (await conn.execute(_NAMED, values | {"roles": roles})).first()

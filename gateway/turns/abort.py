@@ -5,12 +5,12 @@ import time
 from uuid import UUID
 
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.turns.store import ended_among
 from shared.backends import Backends
 from shared.background import outlasting_outages
 from shared.bus.signals import signal_abort, signal_end
-from shared.db.connection import Connection
 from shared.turns.end import end_by_force
 from shared.turns.lock import IS_LIVE, lock_live_turn
 from shared.turns.sweep import ABORT_SECONDS
@@ -24,7 +24,7 @@ _REQUEST = text(f"""
 """)
 
 
-async def request_abort(conn: Connection, turn_id: UUID, *, keep: bool = False) -> str | None:
+async def request_abort(conn: AsyncConnection, turn_id: UUID, *, keep: bool = False) -> str | None:
     """Once this is committed the turn will end as aborted. Gives its status, or None if it has ended."""
     status: str | None = await conn.scalar(_REQUEST, {"id": turn_id, "keep": keep})
     return status

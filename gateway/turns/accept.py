@@ -8,6 +8,7 @@ from uuid import UUID, uuid4
 import msgspec
 import structlog
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import ChatBusy, leaf_uid, live_turn_id, lock_user
 from gateway.chats.branches import branch_at
@@ -18,7 +19,7 @@ from gateway.turns.limits import check_metadata, check_size, check_user
 from gateway.turns.schemas import TurnOptions
 from gateway.turns.spots import FindSpot, Spot
 from gateway.turns.store import Turn, own_turn
-from shared.db.connection import Connection, to_json, to_json_or_null
+from shared.db.rows import to_json, to_json_or_null
 from shared.errors import Conflict, Invalid
 from shared.tree import append
 
@@ -85,7 +86,7 @@ class _Acceptance:
     idempotency: Idempotency | None
     interrupts: int = 0
 
-    async def attempt(self, conn: Connection) -> Accepted:
+    async def attempt(self, conn: AsyncConnection) -> Accepted:
         model = self._model()
         await lock_user(conn, self.user_id)
         spot = await self._earlier_turn(conn) or await self.find(conn)
@@ -109,14 +110,16 @@ class _Acceptance:
             raise Invalid("unknown_model", f"There is no such model. Choose from: {', '.join(names)}.")
         return self.options.model or names[0]
 
-    async def _earlier_turn(self, conn: Connection) -> Turn | None:
-        if not self.idempotency or not (row := await conn.first(_BY_KEY, {"key": self.idempotency.key})):
+    async def _earlier_turn(self, conn: AsyncConnection) -> Turn | None:
+        if not self.idempotency or not (
+            row := (await conn.execute(_BY_KEY, {"key": self.idempotency.key})).first()
+        ):
             return None
         if row.request_hash != self.idempotency.request_hash:
             raise Invalid("idempotency_key_reused", "This key was used for another request. Send a new key.")
         return await own_turn(conn, self.user_id, row.id)
 
-    async def _write(self, conn: Connection, spot: Spot, model: str) -> Turn:
+    async def _write(self, conn: AsyncConnection, spot: Spot, model: str) -> Turn:
         question_id = spot.below
         if spot.below:
             await branch_at(conn, spot.chat, spot.below)
@@ -151,7 +154,7 @@ class _Acceptance:
         )
 
 
-async def _check_leaf(conn: Connection, spot: Spot) -> None:
+async def _check_leaf(conn: AsyncConnection, spot: Spot) -> None:
     if await leaf_uid(conn, spot.chat) != spot.expected_leaf:
         raise Conflict(
             "stale_parent", "`parent_id` is not the chat's newest message. Load the messages again."

@@ -5,8 +5,8 @@ from uuid import UUID
 
 import msgspec
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.db.connection import Connection
 from shared.errors import OverLimit, TooLarge
 from shared.ledger import TOKENS_TODAY, check_daily_tokens
 from shared.settings.limits import Limits
@@ -47,10 +47,10 @@ def check_metadata(metadata: object, limits: Limits) -> None:
         raise TooLarge("too_large", message)
 
 
-async def check_user(conn: Connection, user_id: str, limits: Limits, replaced: UUID | None) -> None:
+async def check_user(conn: AsyncConnection, user_id: str, limits: Limits, replaced: UUID | None) -> None:
     """The caller holds the user's lock. `replaced` is a live turn that the new one will interrupt."""
     values = {"user_id": user_id, "per_minute": limits.user_turns_per_minute, "replaced": replaced}
-    use = await conn.one(_USE, values)
+    use = (await conn.execute(_USE, values)).one()
     check_daily_tokens(use.tokens_today, limits.user_tokens_per_day)
     if use.seconds_to_wait is not None:
         raise OverLimit(

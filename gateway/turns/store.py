@@ -6,8 +6,9 @@ from uuid import UUID
 
 import structlog
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.db.connection import Connection, from_row
+from shared.db.rows import from_row
 from shared.errors import NotFound
 from shared.events import LastEvent, Reset, last_event
 from shared.messages import Failure, TurnResult
@@ -39,22 +40,22 @@ class Turn:
         return self.status in ("queued", "running")
 
 
-async def own_turn(conn: Connection, user_id: str | None, turn_id: UUID) -> Turn:
+async def own_turn(conn: AsyncConnection, user_id: str | None, turn_id: UUID) -> Turn:
     """`user_id` is None for a caller who holds this turn's own token. A turn is hidden with its answer."""
-    row = await conn.first(_TURN, {"id": turn_id})
+    row = (await conn.execute(_TURN, {"id": turn_id})).first()
     if row is None or row.deleted_at or user_id not in (None, row.user_id):
         raise NotFound("turn")
     structlog.contextvars.bind_contextvars(turn_id=row.id, chat_id=row.chat_id)
     return from_row(row, Turn)
 
 
-async def ended_among(conn: Connection, turn_ids: set[UUID]) -> set[UUID]:
-    return turn_ids.difference(await conn.scalars(_LIVE_AMONG, {"ids": list(turn_ids)}))
+async def ended_among(conn: AsyncConnection, turn_ids: set[UUID]) -> set[UUID]:
+    return turn_ids.difference(list(await conn.scalars(_LIVE_AMONG, {"ids": list(turn_ids)})))
 
 
-async def stored_ending(conn: Connection, turn_id: UUID) -> tuple[Reset, LastEvent] | None:
+async def stored_ending(conn: AsyncConnection, turn_id: UUID) -> tuple[Reset, LastEvent] | None:
     """An ended turn, as the two events that say it all."""
-    row = await conn.first(_TURN, {"id": turn_id})
+    row = (await conn.execute(_TURN, {"id": turn_id})).first()
     if row is None or (turn := from_row(row, Turn)).result is None:
         return None
     return Reset(await read_session(conn, turn.session_id)), last_event(row.status, turn.result, turn.error)

@@ -45,7 +45,7 @@ async def _audit_page(
 ) -> int | None:
     async with db.connection() as conn:
         values = {"model": collection.model, "after": after, "limit": _PAGE}
-        chunks = {row.id: row for row in await conn.rows(_CHUNKS, values)}
+        chunks = {row.id: row for row in (await conn.execute(_CHUNKS, values)).all()}
     points = set(await store.ids(collection.name, after, _PAGE)) if collection.is_made else set()
     # Beyond the end of a full page, its side is not known yet.
     end = min((max(page) for page in (chunks, points) if len(page) == _PAGE), default=None)

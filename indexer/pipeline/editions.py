@@ -1,8 +1,8 @@
 """Stores a note's new chunks beside the old, and has search change over once they are in the store."""
 
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.db.connection import Connection
 from shared.db.engine import Database
 from shared.notes.tasks import discard_outdated_chunks
 
@@ -47,10 +47,10 @@ _LOCK_OVERDUE = text(f"""
 
 
 async def add_edition(
-    conn: Connection, note_id: int, chunks: list[str], stale_seconds: float, *, is_first: bool
+    conn: AsyncConnection, note_id: int, chunks: list[str], stale_seconds: float, *, is_first: bool
 ) -> None:
     """The caller holds the note's lock. A chunk whose text is unchanged keeps its vector."""
-    earlier = [] if is_first else await conn.rows(_REUSABLE, {"id": note_id})
+    earlier = [] if is_first else (await conn.execute(_REUSABLE, {"id": note_id})).all()
     known = {row.text: (row.model, row.vector) for row in earlier}
     reused = [known.get(chunk, (None, None)) for chunk in chunks]
     values = {
@@ -67,13 +67,15 @@ async def add_edition(
         await serve_if_ready(conn, [note_id])
 
 
-async def serve_if_ready(conn: Connection, note_ids: list[int]) -> None:
+async def serve_if_ready(conn: AsyncConnection, note_ids: list[int]) -> None:
     """The caller holds the notes' locks."""
-    if replaced := [row.id for row in await conn.rows(_SERVE, {"ids": note_ids}) if row.edition > 1]:
+    if replaced := [
+        row.id for row in (await conn.execute(_SERVE, {"ids": note_ids})).all() if row.edition > 1
+    ]:
         await discard_outdated_chunks(conn, replaced)
 
 
 async def serve_overdue(db: Database) -> None:
     async with db.transaction(seconds=120) as conn:
-        if note_ids := await conn.scalars(_LOCK_OVERDUE):
+        if note_ids := list(await conn.scalars(_LOCK_OVERDUE)):
             await serve_if_ready(conn, note_ids)

@@ -55,7 +55,9 @@ class Leader:
     async def run_for_lead(self) -> None:
         asked_at = time.monotonic()
         async with self._db.connection() as conn:
-            if not await conn.execute(_LEAD, {"holder": self._holder, "seconds": self._lease_seconds}):
+            if not (
+                await conn.execute(_LEAD, {"holder": self._holder, "seconds": self._lease_seconds})
+            ).rowcount:
                 self._leads_until, self._tidied_at = 0, None
                 return
             if not self.leads:

@@ -10,8 +10,8 @@ from indexer.keywords import passage_keywords, searchable
 from indexer.pipeline.editions import serve_if_ready
 from indexer.pipeline.queue import Batch
 from indexer.store.interface import Point, Values, VectorStore, label
-from shared.db.connection import from_row
 from shared.db.engine import Database
+from shared.db.rows import from_row
 from shared.notes.tasks import AGAIN_IF_THERE
 
 _CHUNKS = text("""
@@ -54,7 +54,7 @@ class Points:
 
     async def chunks_of(self, batch: Batch) -> list[Chunk]:
         async with self._db.connection() as conn:
-            return [from_row(row, Chunk) for row in await conn.rows(_CHUNKS, {"ids": batch.ids})]
+            return [from_row(row, Chunk) for row in (await conn.execute(_CHUNKS, {"ids": batch.ids})).all()]
 
     async def add(self, batch: Batch, collection: Collection, encoded: list[tuple[Chunk, Values]]) -> None:
         tenant = label(batch.owner)

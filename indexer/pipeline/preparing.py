@@ -55,7 +55,7 @@ class Preparer:
     async def read(self, batch: Batch) -> None:
         (note_id,) = batch.ids
         async with self._db.connection() as conn:
-            note = await conn.first(_FILE, {"id": note_id})
+            note = (await conn.execute(_FILE, {"id": note_id})).first()
         if note is None or note.file is None:
             await self._skip(batch)
             return
@@ -76,7 +76,7 @@ class Preparer:
     async def chunk(self, batch: Batch) -> None:
         (note_id,) = batch.ids
         async with self._db.connection() as conn:
-            note = await conn.first(_TEXT, {"id": note_id})
+            note = (await conn.execute(_TEXT, {"id": note_id})).first()
         if note is None or note.text is None:
             await self._skip(batch)
             return
@@ -90,7 +90,7 @@ class Preparer:
         async with self._db.transaction(seconds=_STORE_SECONDS) as conn:
             if not await batch.finish(conn):
                 return
-            now = await conn.one(_NOW, {"id": note_id})
+            now = (await conn.execute(_NOW, {"id": note_id})).one()
             # A newer file sets `read` again, not this task, so the claim alone does not show it.
             if now.id == note.id:
                 stale_seconds = self._settings.stale_chunk_seconds
@@ -130,7 +130,7 @@ class Preparer:
             if not await batch.finish(conn):
                 return
             log.info("note_failed", note_id=note_id)
-            now = await conn.one(_NOW, {"id": note_id})
+            now = (await conn.execute(_NOW, {"id": note_id})).one()
             # A failed rebuild leaves the chunks that were made of the same revision.
             if now.id == revision_id and now.is_served:
                 await conn.execute(_MARK_FAILED, {"id": note_id, "error": cause})

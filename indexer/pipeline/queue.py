@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from uuid import UUID, uuid4
 
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.background import cancel_all, every
-from shared.db.connection import Connection
 from shared.db.engine import Database
 from shared.notes.tasks import TaskKind
 
@@ -54,10 +54,10 @@ class Batch:
     ids: list[int]
     note_ids: list[int]
 
-    async def finish(self, conn: Connection) -> bool:
+    async def finish(self, conn: AsyncConnection) -> bool:
         """Locks the notes. False if the tasks were set again or cancelled, and their result is of no use."""
         await lock_notes(conn, self.note_ids)
-        return await conn.execute(_FINISH, self.held) > 0
+        return (await conn.execute(_FINISH, self.held)).rowcount > 0
 
     @property
     def held(self) -> dict[str, object]:
@@ -104,7 +104,7 @@ class TaskQueue:
         claim = uuid4()
         values = {"kind": self._kind, "claim": claim, "limit": limit, "seconds": self._lease_seconds}
         async with self._db.connection() as conn:
-            rows = await conn.rows(_CLAIM, values | {"last_owner": self._last_owner})
+            rows = (await conn.execute(_CLAIM, values | {"last_owner": self._last_owner})).all()
         if not rows:
             return None
         self._last_owner = rows[0].owner
@@ -133,11 +133,11 @@ class TaskQueue:
             raise
 
 
-async def lock_notes(conn: Connection, note_ids: list[int]) -> None:
+async def lock_notes(conn: AsyncConnection, note_ids: list[int]) -> None:
     await conn.execute(_LOCK_NOTES, {"ids": note_ids})
 
 
 async def wake_those_with_work(db: Database, queues: dict[TaskKind, TaskQueue]) -> None:
     async with db.connection() as conn:
-        for kind in await conn.scalars(_KINDS_DUE, {"kinds": list(queues)}):
+        for kind in list(await conn.scalars(_KINDS_DUE, {"kinds": list(queues)})):
             queues[kind].wake()

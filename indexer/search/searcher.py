@@ -12,7 +12,7 @@ from indexer.keywords import Keywords, names_in, query_keywords, searchable
 from indexer.search.fusion import CANDIDATES, Evidence, fuse, is_weak
 from indexer.store.interface import Scope, Scores, VectorStore, label
 from shared.backends import Backends
-from shared.db.connection import Row
+from shared.db.rows import Row
 from shared.errors import Unavailable
 from shared.notes.paths import owners_seen_by
 from shared.notes.search import Found, Hit, Search
@@ -79,7 +79,7 @@ class Searcher:
             )
             async with self._db.connection() as conn:
                 values = {"ids": [*keywords, *(vectors or {})], "owners": owners}
-                rows = {row.id: row for row in await conn.rows(_SERVED, values)}
+                rows = {row.id: row for row in (await conn.execute(_SERVED, values)).all()}
             # Points of deleted chunks, or of an edition that does not serve yet, can crowd out the rest.
             crowded = any(
                 len(half) == depth and len(half.keys() & rows.keys()) < wanted

@@ -15,7 +15,7 @@ MIGRATIONS = Path(__file__).parent / "migrations"
 
 
 async def migrate(database_url: str | None) -> None:
-    engine = engine_for(database_url, "SET lock_timeout = '10min'")
+    engine = engine_for(database_url)
     try:
         async with engine.begin() as conn:
             await conn.run_sync(_upgrade)
@@ -32,6 +32,7 @@ def alembic_config(conn: Connection) -> Config:
 
 
 def _upgrade(conn: Connection) -> None:
+    conn.execute(text("SET LOCAL lock_timeout = '10min'"))
     # A second run waits here, and then finds nothing to do.
     conn.execute(text("SELECT pg_advisory_xact_lock(hashtextextended('anabranch migrate', 0))"))
     version = MigrationContext.configure(conn).get_current_revision()

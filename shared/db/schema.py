@@ -9,7 +9,7 @@ from sqlalchemy import exc, text
 from shared.db.engine import Database
 from shared.errors import StartupError, Unavailable
 
-SCHEMA_VERSION = "0001"
+SCHEMA_VERSION = "0002"
 
 _WAIT_SECONDS = 20
 

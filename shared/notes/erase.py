@@ -23,7 +23,7 @@ async def erase_notes(backends: Backends, http: httpx.AsyncClient, user_id: str)
     while True:
         async with backends.db.transaction(seconds=120) as conn:
             await lock_owner(conn, user_id)
-            note_ids = await conn.scalars(_LOCK_BATCH, {"owner": user_id})
+            note_ids = list(await conn.scalars(_LOCK_BATCH, {"owner": user_id}))
             if not note_ids:
                 await conn.execute(_FORGET, {"owner": user_id})
                 break

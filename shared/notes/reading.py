@@ -6,8 +6,9 @@ from typing import Literal
 from uuid import UUID
 
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.db.connection import Connection, from_row
+from shared.db.rows import from_row
 from shared.errors import NotFound
 from shared.notes.paths import Place, owners_seen_by
 from shared.notes.tags import tag_key
@@ -97,33 +98,35 @@ _STATUS = text("""
 """)
 
 
-async def get_note(conn: Connection, place: Place) -> Note:
-    row = await conn.first(_FIND, {"owner": place.owner, "path": place.path})
+async def get_note(conn: AsyncConnection, place: Place) -> Note:
+    row = (await conn.execute(_FIND, {"owner": place.owner, "path": place.path})).first()
     if row is None:
         raise NotFound("note")
     return from_row(row, Note)
 
 
-async def get_summary(conn: Connection, place: Place) -> NoteSummary:
+async def get_summary(conn: AsyncConnection, place: Place) -> NoteSummary:
     """Of a note that this transaction has written."""
-    row = await conn.one(_FIND_SUMMARY, {"owner": place.owner, "path": place.path})
+    row = (await conn.execute(_FIND_SUMMARY, {"owner": place.owner, "path": place.path})).one()
     return from_row(row, NoteSummary)
 
 
 async def list_notes(
-    conn: Connection, owners: list[str], *, tag: str | None, deleted: bool, after: str, limit: int
+    conn: AsyncConnection, owners: list[str], *, tag: str | None, deleted: bool, after: str, limit: int
 ) -> list[NoteSummary]:
     values = {"owners": owners, "tag": tag_key(tag or ""), "after": after, "limit": limit, "deleted": deleted}
-    return [from_row(row, NoteSummary) for row in await conn.rows(_LIST, values)]
+    return [from_row(row, NoteSummary) for row in (await conn.execute(_LIST, values)).all()]
 
 
-async def list_revisions(conn: Connection, place: Place, *, before: int | None, limit: int) -> list[Revision]:
+async def list_revisions(
+    conn: AsyncConnection, place: Place, *, before: int | None, limit: int
+) -> list[Revision]:
     values = {"owner": place.owner, "path": place.path, "before": before, "limit": limit}
-    revisions = [from_row(row, Revision) for row in await conn.rows(_REVISIONS, values)]
+    revisions = [from_row(row, Revision) for row in (await conn.execute(_REVISIONS, values)).all()]
     if not revisions:
         raise NotFound("note")
     return revisions
 
 
-async def index_status(conn: Connection, user_id: str) -> IndexStatus:
-    return from_row(await conn.one(_STATUS, {"owners": owners_seen_by(user_id)}), IndexStatus)
+async def index_status(conn: AsyncConnection, user_id: str) -> IndexStatus:
+    return from_row((await conn.execute(_STATUS, {"owners": owners_seen_by(user_id)})).one(), IndexStatus)

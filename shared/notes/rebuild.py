@@ -17,7 +17,7 @@ async def rebuild_index(backends: Backends, owners: list[str] | None) -> None:
     after = 0
     while True:
         async with backends.db.transaction() as conn:
-            note_ids = await conn.scalars(_LOCK_BATCH, {"owners": owners, "after": after})
+            note_ids = list(await conn.scalars(_LOCK_BATCH, {"owners": owners, "after": after}))
             if not note_ids:
                 break
             await reindex(conn, note_ids, rebuild=True)

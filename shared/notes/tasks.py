@@ -3,9 +3,9 @@
 from typing import Literal
 
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.backends import Backends
-from shared.db.connection import Connection
 
 TaskKind = Literal["read", "chunk", "keywords", "vector", "drop"]
 
@@ -42,18 +42,18 @@ _DISCARD_OUTDATED = text(
 )
 
 
-async def reindex(conn: Connection, note_ids: list[int], *, rebuild: bool = False) -> None:
+async def reindex(conn: AsyncConnection, note_ids: list[int], *, rebuild: bool = False) -> None:
     """The caller holds the notes' locks, here and below."""
     await conn.execute(_REINDEX, {"ids": note_ids, "rebuild": rebuild})
 
 
-async def unindex(conn: Connection, note_ids: list[int], error: str | None = None) -> None:
+async def unindex(conn: AsyncConnection, note_ids: list[int], error: str | None = None) -> None:
     """Search stops finding these notes at the commit. Their points go once an indexer gets to them."""
     await conn.execute(_UNINDEX, {"ids": note_ids, "error": error})
     await conn.execute(_DISCARD_ALL, {"ids": note_ids})
 
 
-async def discard_outdated_chunks(conn: Connection, note_ids: list[int]) -> None:
+async def discard_outdated_chunks(conn: AsyncConnection, note_ids: list[int]) -> None:
     await conn.execute(_DISCARD_OUTDATED, {"ids": note_ids})
 
 

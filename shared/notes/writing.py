@@ -7,8 +7,9 @@ from dataclasses import fields
 from uuid import UUID, uuid4
 
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.db.connection import Connection, Row
+from shared.db.rows import Row
 from shared.errors import Invalid, NotFound, TooLarge
 from shared.notes.content import Content
 from shared.notes.paths import Place, owners_seen_by, place_to_write
@@ -54,7 +55,7 @@ _PURGE = text("""
 """)
 
 
-async def put_note(conn: Connection, place: Place, content: Content, author: Author, quota: int) -> None:
+async def put_note(conn: AsyncConnection, place: Place, content: Content, author: Author, quota: int) -> None:
     note = await _lock(conn, place)
     if note and not note.deleted and (note.sha256, note.given_tags) == (content.sha256, content.given_tags):
         if note.error:
@@ -64,12 +65,12 @@ async def put_note(conn: Connection, place: Place, content: Content, author: Aut
     await reindex(conn, [await _add_revision(conn, place, content, author)])
 
 
-async def given_tags(conn: Connection, place: Place) -> list[str]:
+async def given_tags(conn: AsyncConnection, place: Place) -> list[str]:
     note = await _lock(conn, place)
     return note.given_tags if note and not note.deleted else []
 
 
-async def delete_note(conn: Connection, place: Place, author: Author) -> None:
+async def delete_note(conn: AsyncConnection, place: Place, author: Author) -> None:
     note = await _lock(conn, place)
     if note is None or note.deleted:
         raise NotFound("note")
@@ -78,24 +79,24 @@ async def delete_note(conn: Connection, place: Place, author: Author) -> None:
     await unindex(conn, [note.id])
 
 
-async def purge_note(conn: Connection, place: Place) -> None:
+async def purge_note(conn: AsyncConnection, place: Place) -> None:
     note = await _lock(conn, place)
     if note is None:
         raise NotFound("note")
     await purge_locked_notes(conn, place.owner, [note.id])
 
 
-async def purge_locked_notes(conn: Connection, owner: str, note_ids: list[int]) -> None:
+async def purge_locked_notes(conn: AsyncConnection, owner: str, note_ids: list[int]) -> None:
     await unindex(conn, note_ids)
     freed = await conn.scalar(_PURGE, {"ids": note_ids})
     await conn.execute(_CHARGE, {"owner": owner, "bytes": -freed})
 
 
 async def restore_revision(
-    conn: Connection, user_id: str, revision_id: UUID, quota: int, *, admin: bool
+    conn: AsyncConnection, user_id: str, revision_id: UUID, quota: int, *, admin: bool
 ) -> Place:
     """Make a revision's content the newest."""
-    row = await conn.first(_REVISION, {"owners": owners_seen_by(user_id), "id": revision_id})
+    row = (await conn.execute(_REVISION, {"owners": owners_seen_by(user_id), "id": revision_id})).first()
     if row is None:
         raise NotFound("revision")
     place = place_to_write(user_id, row.path, admin=admin)
@@ -106,11 +107,11 @@ async def restore_revision(
     return place
 
 
-async def lock_owner(conn: Connection, owner: str) -> None:
+async def lock_owner(conn: AsyncConnection, owner: str) -> None:
     await conn.execute(_LOCK_OWNER, {"owner": owner})
 
 
-async def charge(conn: Connection, owner: str, size: int, quota: int) -> None:
+async def charge(conn: AsyncConnection, owner: str, size: int, quota: int) -> None:
     """Count bytes as stored. After a refusal the caller must roll back."""
     total = await conn.scalar(_CHARGE, {"owner": owner, "bytes": size})
     if size > 0 and total > quota:
@@ -121,13 +122,13 @@ async def charge(conn: Connection, owner: str, size: int, quota: int) -> None:
         )
 
 
-async def _lock(conn: Connection, place: Place) -> Row | None:
+async def _lock(conn: AsyncConnection, place: Place) -> Row | None:
     await lock_owner(conn, place.owner)
-    return await conn.first(_LOCK_NOTE, {"owner": place.owner, "path": place.path})
+    return (await conn.execute(_LOCK_NOTE, {"owner": place.owner, "path": place.path})).first()
 
 
 async def _add_revision(
-    conn: Connection, place: Place, content: Content, author: Author, *, deleted: bool = False
+    conn: AsyncConnection, place: Place, content: Content, author: Author, *, deleted: bool = False
 ) -> int:
     values = {each.name: getattr(content, each.name) for each in fields(content)} | {
         "id": uuid4(),

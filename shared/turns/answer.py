@@ -5,8 +5,9 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.db.connection import Connection, from_row
+from shared.db.rows import from_row
 from shared.events import ToolCallResult
 from shared.ledger import USAGE_SUMS
 from shared.messages import Message, ToolCall, Usage
@@ -41,13 +42,13 @@ class Spent:
     first_token_time_ms: int | None = None
 
 
-async def spent_by_round(conn: Connection, turn_id: UUID) -> dict[int | None, Spent]:
+async def spent_by_round(conn: AsyncConnection, turn_id: UUID) -> dict[int | None, Spent]:
     """The turn's total is under None."""
     return {
         row.round: Spent(
             from_row(row, Usage), row.answer_calls, row.response_time_ms, row.first_token_time_ms
         )
-        for row in await conn.rows(_SPENT, {"turn_id": turn_id})
+        for row in (await conn.execute(_SPENT, {"turn_id": turn_id})).all()
     }
 
 

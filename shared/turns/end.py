@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared import metrics
-from shared.db.connection import Connection, to_json, to_json_or_null
+from shared.db.engine import after_commit
+from shared.db.rows import to_json, to_json_or_null
 from shared.events import LastEvent, ToolCallResult, last_event
 from shared.ledger import close_lost_calls
 from shared.messages import Failure, MemoryUse, Message, Outcome, TurnResult
@@ -43,14 +45,14 @@ class Ending:
     memory: MemoryUse | None = None
 
 
-async def end_by_force(conn: Connection, turn: LockedTurn, failure: Failure | None = None) -> None:
+async def end_by_force(conn: AsyncConnection, turn: LockedTurn, failure: Failure | None = None) -> None:
     """For anyone but the turn's worker. What that had not stored is lost."""
     await close_lost_calls(conn, turn.id)
     await end_turn(conn, turn, await read_session(conn, turn.session_id), Ending(failure=failure))
 
 
 async def end_turn(
-    conn: Connection, turn: LockedTurn, earlier: list[Message], ending: Ending
+    conn: AsyncConnection, turn: LockedTurn, earlier: list[Message], ending: Ending
 ) -> list[ToolCallResult | LastEvent]:
     """`earlier` is the answer as it is stored. Gives the events to announce after the commit."""
     failure = None if turn.abort_requested else ending.failure
@@ -105,5 +107,5 @@ async def end_turn(
         "remembered": remembered and ending.memory is not None,
     }
     await conn.execute(_END, values)
-    conn.after_commit.append(metrics.TURNS.labels(outcome).inc)
+    after_commit(conn, metrics.TURNS.labels(outcome).inc)
     return [*interrupted, last_event(outcome, result, failure)]

@@ -5,8 +5,9 @@ from typing import Any, Literal
 from uuid import UUID
 
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.db.connection import Connection, from_row
+from shared.db.rows import from_row
 
 IS_LIVE = "status IN ('queued', 'running')"
 
@@ -39,7 +40,7 @@ class LockedTurn:
     abort_requested: bool
 
 
-async def lock_live_turn(conn: Connection, turn_id: UUID, *, wait: bool = True) -> LockedTurn | None:
+async def lock_live_turn(conn: AsyncConnection, turn_id: UUID, *, wait: bool = True) -> LockedTurn | None:
     """None if the turn has ended or, without `wait`, if someone else holds the lock."""
-    row = await conn.first(_WAITING if wait else _SKIPPING, {"id": turn_id})
+    row = (await conn.execute(_WAITING if wait else _SKIPPING, {"id": turn_id})).first()
     return from_row(row, LockedTurn) if row else None

@@ -9,7 +9,7 @@ from shared import metrics
 from shared.backends import Backends
 from shared.background import every
 from shared.bus.signals import signal_end
-from shared.db.connection import Row
+from shared.db.rows import Row
 from shared.messages import Failure
 from shared.turns.end import end_by_force
 from shared.turns.lock import IS_LIVE, lock_live_turn
@@ -69,7 +69,7 @@ class Sweep:
             "queue_seconds": self._settings.queue_seconds,
         }
         async with self._backends.db.connection() as conn:
-            stranded = await conn.rows(_STRANDED, limits)
+            stranded = (await conn.execute(_STRANDED, limits)).all()
         # While Postgres was away no worker could renew, so after any gap they get one lease to do it.
         if time.monotonic() - self._reached_at > lease / 2:
             self._trusted_from = time.monotonic() + lease
@@ -84,7 +84,7 @@ class Sweep:
         if not expired:
             return
         async with self._backends.db.connection() as conn:
-            requeued = await conn.scalars(_REQUEUE, {"ids": [turn.id for turn in expired]})
+            requeued = list(await conn.scalars(_REQUEUE, {"ids": [turn.id for turn in expired]}))
         metrics.TAKEOVERS.inc(len(requeued))
         for turn_id in requeued:
             log.warning("turn_requeued", turn_id=turn_id)

@@ -9,7 +9,7 @@ from agent_worker.turn.journal import Journal
 from agent_worker.turn.leases import Stop
 from anabranch.cli import main
 from gateway.relay.reader import Reader
-from shared.db.connection import from_row
+from shared.db.rows import from_row
 from shared.events import Reset
 from shared.turns.lock import LockedTurn
 
@@ -24,7 +24,7 @@ def remove_fence():
 
     async def unfenced(self, work):
         async with self._db.transaction() as conn:
-            row = await conn.one(whatever_its_state, {"id": self._claim.id})
+            row = (await conn.execute(whatever_its_state, {"id": self._claim.id})).one()
             return await work(conn, from_row(row, LockedTurn))
 
     Journal._fenced = unfenced

@@ -3,9 +3,9 @@ from functools import partial
 from typing import Annotated
 
 from pydantic import Field
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.tools.tool import Effect, ToolContext, ToolResult, Write, tool
-from shared.db.connection import Connection
 from shared.errors import Invalid
 from shared.notes.content import content_of
 from shared.notes.paths import place_to_write
@@ -29,7 +29,7 @@ async def write_note(
     if stored.text is None:
         raise Invalid("unsupported_type", "Only a path that ends in .md or .txt can be written.")
 
-    async def apply(conn: Connection) -> ToolResult:
+    async def apply(conn: AsyncConnection) -> ToolResult:
         # The model cannot see the tags that came with an upload, so it must not lose them.
         tagged = stored.with_given_tags(await given_tags(conn, place))
         await put_note(conn, place, tagged, "agent", settings.user_note_bytes)

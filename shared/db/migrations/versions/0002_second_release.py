@@ -1,0 +1,8 @@
+"""What the second release adds, one function a topic."""
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    pass
