@@ -34,6 +34,7 @@ chats = Table(
     # The end of the active path, so that reads walk up from it and never down from the root.
     Column("leaf_id", BigInteger, nullable=False),
     Column("memory", Json),
+    Column("timezone", Text, nullable=False, server_default="UTC"),
     stamp("created_at"),
     stamp("updated_at"),
     Column("deleted_at", Time),
@@ -93,6 +94,7 @@ chat_messages = Table(
     Index("messages_by_parent", "parent_id", "chat_id"),
     Index("messages_by_session", "session_id", "id"),
     Index("messages_by_client_id", "client_id", "chat_id", postgresql_where=text("client_id IS NOT NULL")),
+    Index("rolled_back_messages", "chat_id", "id", postgresql_where=text("rolled_back")),
     Index("messages_in_bin", "deleted_at", postgresql_where=text("deleted_at IS NOT NULL")),
 )
 
@@ -101,6 +103,10 @@ summaries = Table(
     metadata,
     # It covers the path from the root down to this message.
     Column("message_id", ForeignKey("chat_messages.id", ondelete="CASCADE"), primary_key=True),
+    # The memory budget that it was made for, in tokens, or 0 if that is unknown.
+    Column("budget", Integer, primary_key=True, server_default="0"),
+    # The model whose provider refused a request within that budget, and which alone is given it. Or empty.
+    Column("forced_by", Text, primary_key=True, server_default=""),
     Column("content", Text, nullable=False),
     stamp("created_at"),
 )
