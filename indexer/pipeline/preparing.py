@@ -4,7 +4,9 @@ from collections.abc import Callable
 from uuid import UUID
 
 import structlog
-from sqlalchemy import text
+from sqlalchemy import func, select, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from indexer.child import Arguments, Child, ChildDied, ChildError, ChildTimedOut, Result
 from indexer.files.chunking import cut_into_chunks
@@ -12,10 +14,9 @@ from indexer.files.readers import read_file
 from indexer.pipeline.editions import add_edition
 from indexer.pipeline.queue import Batch
 from shared.db.engine import Database
+from shared.db.note_tables import note_chunks, note_owners, note_revisions, note_tasks, notes
 from shared.errors import Invalid, TooLarge
 from shared.notes.paths import file_type
-from shared.notes.reading import CURRENT
-from shared.notes.tasks import AGAIN_IF_THERE, unindex
 from shared.notes.writing import charge
 from shared.settings import Settings
 
@@ -23,29 +24,13 @@ log = structlog.get_logger()
 
 _STORE_SECONDS = 120
 
-_THE_NOTE = f"{CURRENT} WHERE n.id = :id"
-_FILE = text(f"SELECT n.path, r.id, r.file, r.stored_bytes - r.size AS text_bytes FROM {_THE_NOTE}")
-_TEXT = text(f"SELECT n.path, r.id, r.text FROM {_THE_NOTE}")
-_NOW = text(f"""
-    SELECT r.id, n.edition, EXISTS (
-        SELECT FROM note_chunks WHERE (note_id, edition, revision) = (n.id, n.served_edition, n.revision)
-    ) AS is_served
-    FROM {_THE_NOTE}
-""")
-_MARK_FAILED = text("UPDATE notes SET error = :error WHERE id = :id")
-# Unlike a writer's lock, this does not bring back the row of an owner who has been erased.
-_LOCK_OWNER = text("SELECT FROM note_owners WHERE owner = :owner FOR NO KEY UPDATE")
-_SAVE_TEXT = text(f"""
-    WITH saved AS (
-        UPDATE note_revisions SET text = :text, stored_bytes = size + :bytes WHERE id = :revision_id
-    )
-    INSERT INTO note_tasks (kind, subject_id, note_id, owner) VALUES ('chunk', :id, :id, :owner)
-    {AGAIN_IF_THERE}
-""")
+_CURRENT_REVISION = select(notes.c.path, note_revisions.c.id).join(
+    note_revisions, (note_revisions.c.note_id == notes.c.id) & (note_revisions.c.revision == notes.c.revision)
+)
 
 
 class Preparer:
-    """Takes one note at a time."""
+    """Reads a note's file, or cuts its text into chunks, one note at a time."""
 
     def __init__(self, settings: Settings, db: Database) -> None:
         self._settings = settings
@@ -53,46 +38,56 @@ class Preparer:
         self._child = Child(settings.note_read_memory_bytes)
 
     async def read(self, batch: Batch) -> None:
+        """Stores the text of the note's file, and sets the task to cut it."""
         (note_id,) = batch.ids
+        text_bytes = (note_revisions.c.stored_bytes - note_revisions.c.size).label("text_bytes")
+        query = _CURRENT_REVISION.add_columns(note_revisions.c.file, text_bytes).where(notes.c.id == note_id)
         async with self._db.connection() as conn:
-            note = (await conn.execute(_FILE, {"id": note_id})).first()
-        if note is None or note.file is None:
+            revision = (await conn.execute(query)).first()
+        if revision is None or revision.file is None:
             await self._skip(batch)
             return
         try:
             found = await self._call(
-                read_file, file_type(note.path), note.file, self._settings.max_note_text_bytes
+                read_file, file_type(revision.path), revision.file, self._settings.max_note_text_bytes
             )
             size = len(found.encode())
             async with self._db.transaction(seconds=_STORE_SECONDS) as conn:
-                await conn.execute(_LOCK_OWNER, {"owner": batch.owner})
+                await _lock_owner(conn, batch.owner)
                 if await batch.finish(conn):
-                    await charge(conn, batch.owner, size - note.text_bytes, self._settings.user_note_bytes)
-                    values = {"id": note_id, "owner": batch.owner, "revision_id": note.id}
-                    await conn.execute(_SAVE_TEXT, values | {"text": found, "bytes": size})
+                    quota = self._settings.user_note_bytes
+                    await charge(conn, batch.owner, size - revision.text_bytes, quota)
+                    await conn.execute(
+                        update(note_revisions)
+                        .where(note_revisions.c.id == revision.id)
+                        .values(text=found, stored_bytes=note_revisions.c.size + size)
+                    )
+                    await _set_chunk_task(conn, note_id, batch.owner)
         except (Invalid, TooLarge) as refusal:
-            await self._give_up(batch, note.id, refusal.message)
+            await self._give_up(batch, revision.id, refusal.message)
 
     async def chunk(self, batch: Batch) -> None:
+        """Cuts the note's text into chunks, and stores them as its next edition."""
         (note_id,) = batch.ids
+        current = _CURRENT_REVISION.where(notes.c.id == note_id)
         async with self._db.connection() as conn:
-            note = (await conn.execute(_TEXT, {"id": note_id})).first()
-        if note is None or note.text is None:
+            revision = (await conn.execute(current.add_columns(note_revisions.c.text))).first()
+        if revision is None or revision.text is None:
             await self._skip(batch)
             return
         try:
             chunks = await self._call(
-                cut_into_chunks, file_type(note.path), note.text, self._settings.chunk_tokens
+                cut_into_chunks, file_type(revision.path), revision.text, self._settings.chunk_tokens
             )
         except Invalid as refusal:
-            await self._give_up(batch, note.id, refusal.message)
+            await self._give_up(batch, revision.id, refusal.message)
             return
         async with self._db.transaction(seconds=_STORE_SECONDS) as conn:
             if not await batch.finish(conn):
                 return
-            now = (await conn.execute(_NOW, {"id": note_id})).one()
+            now = (await conn.execute(current.add_columns(notes.c.edition))).one()
             # A newer file sets `read` again, not this task, so the claim alone does not show it.
-            if now.id == note.id:
+            if now.id == revision.id:
                 stale_seconds = self._settings.stale_chunk_seconds
                 await add_edition(conn, note_id, chunks, stale_seconds, is_first=now.edition == 0)
 
@@ -120,19 +115,45 @@ class Preparer:
         return f"The file is damaged, or is not of the type that its name says ({error})."
 
     async def _skip(self, batch: Batch) -> None:
-        """The note has been deleted or replaced since the task was set."""
+        """Ends a task whose note has been deleted or replaced since it was set."""
         async with self._db.transaction() as conn:
             await batch.finish(conn)
 
     async def _give_up(self, batch: Batch, revision_id: UUID, cause: str) -> None:
+        """Marks the note as failed. The chunks that it has stay in search, since they were read well."""
         (note_id,) = batch.ids
+        newest_chunks = (
+            select(note_chunks.c.revision)
+            .where(note_chunks.c.note_id == notes.c.id, note_chunks.c.edition == notes.c.edition)
+            .limit(1)
+            .scalar_subquery()
+        )
+        query = _CURRENT_REVISION.add_columns(notes.c.revision, newest_chunks.label("indexed_revision"))
         async with self._db.transaction(seconds=_STORE_SECONDS) as conn:
             if not await batch.finish(conn):
                 return
-            log.info("note_failed", note_id=note_id)
-            now = (await conn.execute(_NOW, {"id": note_id})).one()
-            # A failed rebuild leaves the chunks that were made of the same revision.
-            if now.id == revision_id and now.is_served:
-                await conn.execute(_MARK_FAILED, {"id": note_id, "error": cause})
-            elif now.id == revision_id:
-                await unindex(conn, [note_id], cause)
+            now = (await conn.execute(query.where(notes.c.id == note_id))).one()
+            if now.id != revision_id:
+                return
+            if now.indexed_revision not in (None, now.revision):
+                cause += f" Search still finds revision {now.indexed_revision}."
+            await conn.execute(update(notes).where(notes.c.id == note_id).values(error=cause))
+        log.info("note_failed", note_id=note_id)
+
+
+async def _lock_owner(conn: AsyncConnection, owner: str) -> None:
+    """Locks the owner's row. Unlike a writer's lock, this does not bring back an owner who was erased."""
+    await conn.execute(
+        select(note_owners.c.owner).where(note_owners.c.owner == owner).with_for_update(key_share=True)
+    )
+
+
+async def _set_chunk_task(conn: AsyncConnection, note_id: int, owner: str) -> None:
+    # Taking the claim away makes whoever is at the task do it again.
+    await conn.execute(
+        insert(note_tasks)
+        .values(kind="chunk", subject_id=note_id, note_id=note_id, owner=owner)
+        .on_conflict_do_update(
+            index_elements=["kind", "subject_id"], set_={"claim": None, "due_at": func.now()}
+        )
+    )

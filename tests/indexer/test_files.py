@@ -5,7 +5,7 @@ import pytest
 
 from indexer.pipeline.preparing import Preparer
 from shared.errors import Invalid
-from tests.notes.helpers import add_indexer, found, indexed, put, revisions, settled, url_of
+from tests.notes.helpers import add_indexer, found, indexed, put, settled, url_of
 from tests.notes.samples import docx, paragraph, pdf
 from tests.support.waiting import eventually
 
@@ -54,13 +54,27 @@ async def test_a_file_with_no_text_fails_with_its_cause(user, path, file, cause)
     assert note["status"] == "failed" and cause in note["error"]
 
 
-async def test_a_failed_file_replaces_a_good_one_until_that_is_restored(user):
+async def test_a_damaged_file_does_not_replace_a_good_one_in_search(user):
     await indexed(user, {"a.pdf": pdf("quince")})
-    await indexed(user, {"a.pdf": pdf(None)})
+    await indexed(user, {"a.pdf": pdf("medlar")[:200]})
+    assert await found(user, "quince", "revision") == [1]
+    note = await user.get("/v1/notes/a.pdf")
+    assert (note["revision"], note["status"]) == (2, "failed")
+    assert "damaged" in note["error"] and "revision 1" in note["error"]
+
+    await user.post("/v1/index/rebuild")
+    assert ((await settled(user))["failed"], await found(user, "quince", "revision")) == (1, [1])
+
+    assert (await indexed(user, {"a.pdf": pdf("medlar")}))["failed"] == 0
+    assert await found(user, "quince medlar", "text") == ["medlar"]
+
+
+async def test_a_damaged_file_does_not_bring_a_deleted_note_back_into_search(user):
+    await indexed(user, {"a.pdf": pdf("quince")})
+    await user.call("DELETE", "/v1/notes/a.pdf")
+    await indexed(user, {"a.pdf": b"%PDF-1.4"})
     assert await found(user, "quince") == []
-    good = (await revisions(user, "a.pdf"))[-1]
-    await user.post(f"/v1/note-revisions/{good['id']}/restore")
-    assert ((await settled(user))["failed"], await found(user, "quince")) == (0, ["a.pdf"])
+    assert "revision" not in (await user.get("/v1/notes/a.pdf"))["error"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux bounds a process's memory")
