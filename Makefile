@@ -1,4 +1,4 @@
-# Needs only Python 3.11 or later. Pass options on with ARGS, as in `make dev ARGS="--port 9000"`.
+# Needs only Python 3.11 to 3.14. Pass options on with ARGS, as in `make dev ARGS="--port 9000"`.
 
 PYTHON ?= python3
 BIN := .venv/bin
@@ -49,7 +49,7 @@ $(INSTALLED): requirements.lock pyproject.toml | $(UV)
 # Debian's Python comes without venv or pip, unless a package adds them.
 .tools/bin/uv:
 	@echo "Installing uv into .tools"
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Set PYTHON to a Python 3.11 or later.")'
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "Set PYTHON to a Python 3.11 to 3.14.")'
 	@if $(PYTHON) -m pip --version >/dev/null 2>&1; then \
 		PIP_ROOT_USER_ACTION=ignore $(PYTHON) -m pip install --quiet --upgrade --target .tools uv; \
 	else \
