@@ -9,6 +9,7 @@ import httpx
 from anabranch.errors import CommandError
 from anabranch.local.state import running_dev
 from anabranch.settings import client_setting, data_dir
+from shared.http import proxy_for
 from shared.settings import load_settings
 
 Json = dict[str, Any]
@@ -34,8 +35,9 @@ class Refused(CommandError):
 class Api:
     def __init__(self, url: str, key: str, *, use_proxy: bool = False) -> None:
         self._url = url
+        transport = httpx.HTTPTransport(proxy=proxy_for(url) if use_proxy else None)
         self._http = httpx.Client(
-            base_url=url, headers={"Authorization": f"Bearer {key}"}, timeout=_TIMEOUT, trust_env=use_proxy
+            base_url=url, headers={"Authorization": f"Bearer {key}"}, timeout=_TIMEOUT, transport=transport
         )
 
     def close(self) -> None:

@@ -1,8 +1,10 @@
 """Finds a local model's files, and downloads them the first time."""
 
+import os
 from pathlib import Path
 
 from shared.errors import Invalid
+from shared.http import proxy_for
 
 _WEIGHTS = ("onnx/model.onnx", "model.onnx")
 _FILES = [
@@ -26,6 +28,10 @@ def find_model(name: str) -> tuple[Path, Path]:
 
 
 def _from_hub(name: str) -> Path:
+    proxy = proxy_for(os.environ.get("HF_ENDPOINT", "https://huggingface.co"))
+    if proxy and proxy.startswith("socks"):
+        # The hub's faster downloader knows no SOCKS. The hub reads these variables when it is imported.
+        os.environ.update(HF_HUB_DISABLE_XET="1", all_proxy=proxy)
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
     cached = try_to_load_from_cache(name, "tokenizer.json")

@@ -10,7 +10,7 @@ import numpy as np
 
 from indexer.embedding.embedder import EmbedderError, QueryVector, TextRefused, Vector, unit
 from shared.db.engine import Database
-from shared.http import NO_ANSWER
+from shared.http import NO_ANSWER, Transport
 from shared.ledger import Call, close_call, open_call
 from shared.messages import Outcome, Usage
 from shared.settings import Settings
@@ -57,7 +57,7 @@ class RemoteEmbedder:
         self.batch = 1 if self._multimodal else settings.embedding_batch
         key = settings.embedding_api_key
         headers = {"authorization": f"Bearer {key.get_secret_value()}"} if key else {}
-        self._http = httpx.AsyncClient(headers=headers, timeout=None)
+        self._http = httpx.AsyncClient(headers=headers, timeout=None, transport=Transport())
         self._paused_until = 0.0
 
     async def load(self) -> None:

@@ -16,6 +16,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from agent_worker.tools.mcp.shapes import as_text, as_tool, is_read_only
 from agent_worker.tools.tool import Tool, ToolContext, ToolResult
 from shared.background import wait_until_set
+from shared.http import proxy_for
 from shared.settings import Settings
 from shared.settings.base import MIB
 from shared.settings.credentials import keys_among, reveal, reveal_headers, without_keys
@@ -109,10 +110,11 @@ class McpServer:
         server = self._settings
         async with AsyncExitStack() as stack:
             if server.url:
+                limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
                 http = httpx2.AsyncClient(
                     headers=self._headers,
                     timeout=httpx2.Timeout(None, connect=_START_SECONDS),
-                    limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
+                    transport=httpx2.AsyncHTTPTransport(proxy=proxy_for(server.url), limits=limits),
                 )
                 transport: Any = streamable_http_client(
                     server.url,
