@@ -6,12 +6,14 @@ from contextlib import asynccontextmanager
 from starlette.middleware.cors import CORSMiddleware
 
 from gateway import models, usage, users
+from gateway.api_docs import mount_api_docs
 from gateway.auth.authenticator import Authenticator
 from gateway.auth.turn_tokens import TurnTokens
 from gateway.chats import message_routes
 from gateway.chats import routes as chat_routes
 from gateway.console import mount_console
 from gateway.dialects import routes as dialect_routes
+from gateway.fair_share import FairShare
 from gateway.notes import routes as note_routes
 from gateway.relay.relay import Relay
 from gateway.state import Gateway
@@ -51,6 +53,7 @@ def create_app(settings: Settings) -> Service:
                 db=backends.db,
                 http=http,
                 relay=relay,
+                fair_share=FairShare(settings, backends.db),
                 authenticator=Authenticator(settings, backends.db, http),
                 # An `EventSource` reconnects with the URL that it has, so that must last as long as a turn.
                 turn_tokens=await TurnTokens.load(backends.db, settings.turn_seconds + 60),
@@ -62,7 +65,7 @@ def create_app(settings: Settings) -> Service:
             async with in_background(*relay.chores(), Sweep(backends).run()):
                 yield
 
-    app = Service(settings, title="Anabranch", lifespan=lifespan, openapi_url="/openapi.json")
+    app = Service(settings, title="Anabranch", lifespan=lifespan, openapi_url="/openapi.json", docs_url=None)
     if settings.cors_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -73,5 +76,6 @@ def create_app(settings: Settings) -> Service:
         )
     for router in ROUTERS:
         app.include_router(router)
+    mount_api_docs(app)
     mount_console(app)
     return app

@@ -1,4 +1,4 @@
-"""Request bodies: bounded before they are read whole, and made storable before they are parsed."""
+"""Reads request bodies within their limits, and parses JSON into text that Postgres can store."""
 
 import asyncio
 import re
@@ -23,8 +23,9 @@ _NESTING = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1, ord(","): 0}
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},"'))
 
 
-async def read_body(request: Request, max_bytes: int, what: str) -> bytes:
-    too_large = TooLarge("too_large", f"{what[0].upper()}{what[1:]} may have at most {max_bytes:,} bytes.")
+async def read_body(request: Request, max_bytes: int, what: str, setting: str | None = None) -> bytes:
+    message = f"{what[0].upper()}{what[1:]} may have at most {max_bytes:,} bytes. Send less."
+    too_large = TooLarge("too_large", message, setting=setting)
     if int(request.headers.get("content-length", 0)) > max_bytes:
         raise too_large
     body = bytearray()
@@ -58,13 +59,20 @@ class JsonRequest(Request):
     """A request whose body is JSON whatever its content type says, as after a plain `curl -d`."""
 
     async def load(self, limits: Limits) -> None:
+        """Reads the body ahead of FastAPI, which would turn each of our refusals into a bare 400."""
         others = [header for header in self.scope["headers"] if header[0] != b"content-type"]
         self.scope["headers"] = [*others, (b"content-type", b"application/json")]
-        self._body = await read_body(self, limits.max_body_bytes, "a JSON body (ANABRANCH_MAX_BODY_BYTES)")
-        if len(self._body) > _PARSED_ON_THE_LOOP_BYTES:
-            self._json = await asyncio.to_thread(parse_json, self._body, limits)
+        self._raw = await read_body(self, limits.max_body_bytes, "a request", "ANABRANCH_MAX_BODY_BYTES")
+        if len(self._raw) > _PARSED_ON_THE_LOOP_BYTES:
+            self._parsed = await asyncio.to_thread(parse_json, self._raw, limits)
         else:
-            self._json = parse_json(self._body, limits) if self._body else None
+            self._parsed = parse_json(self._raw, limits) if self._raw else None
+
+    async def body(self) -> bytes:
+        return self._raw
+
+    async def json(self) -> Any:
+        return self._parsed
 
 
 def parse_json(body: bytes, limits: Limits) -> Any:
@@ -89,16 +97,14 @@ def _with_storable_escapes(body: bytes, limits: Limits) -> bytes:
 
 
 def _check_structure(body: bytes, limits: Limits) -> None:
-    """Measured on the bytes, because a few megabytes of brackets would parse into gigabytes."""
+    """Counts values and depth on the bytes, since a few megabytes of brackets would parse into gigabytes."""
     marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
     # A value and its key have four quotes between them, so more than that is too many values anyway.
     pieces = marks.split(b'"', 4 * limits.max_json_values)
     structure = b"".join(pieces[::2])
     if b'"' in pieces[-1] or len(structure) > limits.max_json_values:
-        message = (
-            f"A JSON body may hold at most {limits.max_json_values:,} values (ANABRANCH_MAX_JSON_VALUES)."
-        )
-        raise TooLarge("too_large", message)
+        message = f"A request may hold at most {limits.max_json_values:,} JSON values. Send less."
+        raise TooLarge("too_large", message, setting="ANABRANCH_MAX_JSON_VALUES")
     if max(accumulate(map(_NESTING.__getitem__, structure)), default=0) > limits.max_json_depth:
-        message = f"A JSON body may nest at most {limits.max_json_depth} deep (ANABRANCH_MAX_JSON_DEPTH)."
-        raise Malformed("too_deep", message)
+        message = f"A request's JSON may nest at most {limits.max_json_depth} deep. Send a flatter one."
+        raise Malformed("too_deep", message, setting="ANABRANCH_MAX_JSON_DEPTH")

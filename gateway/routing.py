@@ -1,16 +1,22 @@
-"""The door that every API route has: the caller is known before a body is read, and all text is storable."""
+"""The checks that every API request passes before its route runs.
+
+The caller is identified before a body is read, a query parameter that the route does not know is refused, and
+characters that Postgres cannot store are replaced.
+"""
 
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Request, Response, params
+from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
+from starlette.datastructures import QueryParams
 
 from gateway.auth.authenticator import User
 from gateway.bodies import JsonRequest
 from gateway.state import Gateway
-from shared.errors import Forbidden
+from shared.errors import Forbidden, Invalid
 from shared.service.app import bearer_token
 from shared.service.requests import ErrorBody
 from shared.text import clean_json
@@ -23,27 +29,33 @@ _ERRORS: dict[int | str, dict[str, Any]] = {
 
 class _Route(APIRoute):
     async def identify(self, request: Request, gateway: Gateway) -> None:
-        """This kind of route checks its caller itself."""
+        """Does nothing, since a route of this kind identifies its caller itself."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
+        parameters = get_flat_params(self.dependant)
+        known = [each.alias for each in parameters if isinstance(each.field_info, params.Query)]
 
-        async def at_the_door(request: Request) -> Response:
+        async def check_and_handle(request: Request) -> Response:
             gateway, scope = await _gateway(request), request.scope
             await self.identify(request, gateway)
             scope["query_string"] = scope["query_string"].replace(b"%00", b"%EF%BF%BD")
             scope["path_params"] = clean_json(scope["path_params"])
+            # A dialect's client was made for another server, and may add parameters of its own.
+            if self.path.startswith("/v1/"):
+                _refuse_unknown_parameters(scope["query_string"], known)
             if self.body_field:
                 request = JsonRequest(scope, request.receive)
                 await request.load(gateway.settings)
             return await handle(request)
 
-        return at_the_door
+        return check_and_handle
 
 
 class _AuthenticatedRoute(_Route):
     async def identify(self, request: Request, gateway: Gateway) -> None:
-        request.state.user = await gateway.authenticator.user_for(bearer_token(request))
+        user = await gateway.authenticator.user_for(bearer_token(request))
+        request.state.user, request.state.key_id = user, user.key_id
 
 
 def api_router(tag: str, *, authenticated: bool = True) -> APIRouter:
@@ -56,9 +68,18 @@ def api_router(tag: str, *, authenticated: bool = True) -> APIRouter:
     )
 
 
-def require_admin(user: User, action: str) -> None:
+def require_admin(user: User, action: str, setting: str | None = None) -> None:
     if not user.admin:
-        raise Forbidden("admin_only", f"Only an admin may {action}.")
+        raise Forbidden("admin_only", f"Only an admin may {action}.", setting=setting)
+
+
+def _refuse_unknown_parameters(query: bytes, known: list[str]) -> None:
+    for name in QueryParams(query):
+        if name not in known:
+            message = (
+                f"`{name[:200]}` is not a parameter of this route. It takes: {', '.join(known) or 'none'}."
+            )
+            raise Invalid("invalid_request", message)
 
 
 async def _gateway(request: Request) -> Gateway:

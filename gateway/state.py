@@ -6,6 +6,7 @@ import httpx
 
 from gateway.auth.authenticator import Authenticator
 from gateway.auth.turn_tokens import TurnTokens
+from gateway.fair_share import FairShare
 from gateway.relay.relay import Relay
 from shared.backends import Backends
 from shared.db.engine import Database
@@ -21,5 +22,6 @@ class Gateway:
     db: Database
     http: httpx.AsyncClient
     relay: Relay
+    fair_share: FairShare
     authenticator: Authenticator
     turn_tokens: TurnTokens

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Literal
 from uuid import UUID
 
-from fastapi import Query
+from fastapi import Query, Request
 from pydantic import AfterValidator
 from sqlalchemy import text
 
@@ -18,7 +18,6 @@ from shared.messages import Usage
 
 router = api_router("usage")
 
-_REPORT_SECONDS = 60
 _KEYS = {
     "day": "to_char(created_at AT TIME ZONE 'UTC', 'YYYY-MM-DD')",
     "hour": """to_char(created_at AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24') || '\\:00\\:00Z'""",
@@ -60,6 +59,7 @@ class UsageGroup(Usage):
 
 @router.get("/v1/usage")
 async def get_usage(
+    request: Request,
     gateway: CurrentGateway,
     user: CurrentUser,
     group_by: Literal["day", "hour", "model", "chat", "user"] = "day",
@@ -81,13 +81,14 @@ async def get_usage(
         SELECT * FROM (
             SELECT {_KEYS[group_by]} AS key, count(*) AS calls, {USAGE_SUMS},
                 CAST(round(avg(response_time_ms), 1) AS float) AS mean_response_time_ms,
-                CAST(round(avg(first_token_ms), 1) AS float) AS mean_first_token_ms
+                CAST(round(avg(first_token_ms) FILTER (WHERE status <> 'failed'), 1) AS float)
+                    AS mean_first_token_ms
             FROM ledger WHERE {" AND ".join(conditions) or "true"} GROUP BY 1
         ) groups
         {"WHERE key > :after OR key IS NULL" if cursor else ""} ORDER BY key LIMIT :limit
     """
     paging = {"limit": limit + 1, "after": cursor and decode_cursor(cursor, str)}
-    async with gateway.db.connection(seconds=_REPORT_SECONDS) as conn:
+    async with gateway.fair_share.connection(request, user.id) as conn:
         if chat_id and not everyone and not await conn.scalar(_OWNS_CHAT, values):
             raise NotFound("chat")
         groups = [

@@ -5,7 +5,7 @@ import secrets
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import bindparam, delete, insert, select
+from sqlalchemy import ARRAY, Text, any_, bindparam, delete, insert, literal, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.rows import from_row
@@ -50,6 +50,11 @@ async def find_key(conn: AsyncConnection, key: str) -> ApiKey | None:
 
 async def list_keys(conn: AsyncConnection) -> list[ApiKey]:
     return [from_row(row, ApiKey) for row in (await conn.execute(_ALL.order_by(api_keys.c.created_at))).all()]
+
+
+async def revoked_among(conn: AsyncConnection, key_ids: set[str]) -> set[str]:
+    stored = select(api_keys.c.id).where(api_keys.c.id == any_(literal(list(key_ids), ARRAY(Text))))
+    return key_ids.difference(await conn.scalars(stored))
 
 
 async def revoke_key(conn: AsyncConnection, id_or_key: str) -> bool:

@@ -115,8 +115,8 @@ def check_daily_tokens(used: int, limit: int) -> None:
     if used >= limit:
         raise OverLimit(
             "token_limit",
-            f"You have used your {limit:,} tokens for today (ANABRANCH_USER_TOKENS_PER_DAY). "
-            "The count starts again at midnight UTC.",
+            f"You have used your {limit:,} tokens for today. Try again after midnight UTC.",
+            setting="ANABRANCH_USER_TOKENS_PER_DAY",
             retry_after=_DAY_SECONDS - int(time.time()) % _DAY_SECONDS,
         )
 

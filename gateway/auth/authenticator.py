@@ -6,6 +6,7 @@ from typing import Any
 import httpx
 import jwt
 
+from gateway.auth.claims import holds, unmet_claim
 from gateway.auth.key_set import KeySet
 from shared.db.engine import Database
 from shared.errors import Unauthorized
@@ -20,6 +21,8 @@ _PUBLIC_KEY = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "E
 class User:
     id: str
     admin: bool
+    # None for a caller with a JWT.
+    key_id: str | None = None
 
 
 class Authenticator:
@@ -47,31 +50,32 @@ class Authenticator:
         async with self._db.connection() as conn:
             key = await find_key(conn, token)
         if key is None:
-            raise Unauthorized(
-                "invalid_key", "The API key is unknown. Make one with `anabranch keys create`."
-            )
-        return User(key.user_id, key.admin)
+            message = "The API key is unknown or was revoked. Get a new one, made by `anabranch keys create`."
+            raise Unauthorized("invalid_key", message)
+        return User(key.user_id, key.admin, key.id)
 
     async def _by_jwt(self, token: str) -> User:
         settings = self._settings
         header = jwt.get_unverified_header(token)
+        admin_claim = settings.jwt_admin_claim
         key: Any
         # Each key goes with its own algorithms, so a public key can never be taken for a secret.
         if settings.jwt_secret and header.get("alg") in _SHARED_SECRET:
             key, algorithms = settings.jwt_secret.get_secret_value(), list(_SHARED_SECRET)
+            # Only here, since an identity service may grant any scope that is asked for.
+            admin_claim = admin_claim or "scope=admin"
         elif self._key_set and header.get("alg") in _PUBLIC_KEY:
             key, algorithms = await self._key_set.key_for(header.get("kid")), list(_PUBLIC_KEY)
         else:
-            raise jwt.InvalidAlgorithmError(
-                "neither ANABRANCH_JWT_SECRET nor ANABRANCH_JWKS_URL is set for it"
-            )
+            setting = "ANABRANCH_JWT_SECRET" if header.get("alg") in _SHARED_SECRET else "ANABRANCH_JWKS_URL"
+            raise Unauthorized("invalid_token", "This server takes no token of this kind.", setting=setting)
         claims = jwt.decode(
             token,
             key,
             algorithms,
             issuer=settings.jwt_issuer,
             audience=settings.jwt_audience,
-            # A token that was made a moment ago by a clock that is ahead of ours is fine.
+            leeway=settings.jwt_clock_skew_seconds,
             options={
                 "require": ["exp", "sub"],
                 "verify_iat": False,
@@ -80,6 +84,7 @@ class Authenticator:
         )
         if not is_user_id(claims["sub"]):
             raise jwt.InvalidTokenError(f"`sub` must be text of 1 to {MAX_USER_ID} characters")
-        scope = claims.get("scope")
-        scopes = scope.split() if isinstance(scope, str) else scope if isinstance(scope, list) else []
-        return User(claims["sub"], admin="admin" in scopes)
+        if claim := unmet_claim(claims, settings.jwt_required_claims):
+            message = f"The token is not for this application: its `{claim}` is missing or differs."
+            raise Unauthorized("invalid_token", message, setting="ANABRANCH_JWT_REQUIRED_CLAIMS")
+        return User(claims["sub"], admin=admin_claim is not None and holds(claims, admin_claim))

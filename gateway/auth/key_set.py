@@ -1,4 +1,4 @@
-"""The identity provider's public keys. PyJWT's own client would block, and fetch for every unknown key id."""
+"""Fetches an identity service's public keys. PyJWT's client would block, and fetch for every unknown id."""
 
 import asyncio
 import time
@@ -30,13 +30,13 @@ class KeySet:
                 if time.monotonic() - self._tried_at > _BETWEEN_FETCHES_SECONDS:
                     await self._fetch()
         if not self._keys:
-            raise Unavailable("The key set at ANABRANCH_JWKS_URL")
+            raise Unavailable("The sign-in service", setting="ANABRANCH_JWKS_URL")
         if key_id not in self._keys:
             raise jwt.InvalidTokenError("its key is not in the key set")
         return self._keys[key_id]
 
     async def _fetch(self) -> None:
-        """On a failure the keys that we have go on serving."""
+        """Replaces the keys. If that fails, the old ones stay in use."""
         try:
             async with asyncio.timeout(3):
                 response = (await self._http.get(self._url, follow_redirects=True)).raise_for_status()

@@ -12,10 +12,12 @@ from sqlalchemy.dialects.postgresql import insert
 from shared.db import tables
 from shared.db.engine import Database
 from shared.errors import Unauthorized
+from shared.keys import revoked_among
 
 
 class TurnTokens:
-    def __init__(self, secret: str, lifetime_seconds: float) -> None:
+    def __init__(self, db: Database, secret: str, lifetime_seconds: float) -> None:
+        self._db = db
         self._secret = secret
         self._lifetime_seconds = lifetime_seconds
 
@@ -28,16 +30,22 @@ class TurnTokens:
                 insert(table).values(name=name, value=secrets.token_hex()).on_conflict_do_nothing()
             )
             secret = await conn.scalar(select(table.c.value).where(table.c.name == name))
-        return cls(secret, lifetime_seconds)
+        return cls(db, secret, lifetime_seconds)
 
-    def issue(self, turn_id: UUID) -> str:
-        return jwt.encode(
-            {"aud": str(turn_id), "exp": int(time.time() + self._lifetime_seconds)}, self._secret
-        )
+    def issue(self, turn_id: UUID, key_id: str | None) -> str:
+        """Makes a token. One that an API key asked for is revoked with that key."""
+        claims = {"aud": str(turn_id), "exp": int(time.time() + self._lifetime_seconds), "key": key_id}
+        return jwt.encode(claims, self._secret)
 
-    def check(self, token: str, turn_id: UUID) -> None:
+    async def check(self, token: str, turn_id: UUID) -> str | None:
+        """Refuses a token that does not open this turn. Returns the id of the key that asked for it."""
         try:
-            jwt.decode(token, self._secret, ["HS256"], audience=str(turn_id))
+            key_id: str | None = jwt.decode(token, self._secret, ["HS256"], audience=str(turn_id)).get("key")
         except jwt.PyJWTError:
             message = "The token has expired or is not for this turn. GET the turn for a new `events_url`."
             raise Unauthorized("invalid_token", message) from None
+        if key_id:
+            async with self._db.connection() as conn:
+                if await revoked_among(conn, {key_id}):
+                    raise Unauthorized("invalid_token", "The API key that this link came from was revoked.")
+        return key_id

@@ -7,7 +7,7 @@ from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import ChatRow, Session
-from gateway.chats.store import too_late
+from gateway.chats.store import remake_title, too_late
 from shared.errors import Conflict, Invalid
 
 # A parent is older than its child, so stepping up from whichever is younger meets at the fork.
@@ -90,6 +90,7 @@ async def delete(conn: AsyncConnection, chat: ChatRow, session: Session) -> None
         raise root_is_fixed()
     hid_the_leaf = await conn.scalar(_HIDE, {"id": session.id, "leaf_id": chat.leaf_id})
     await _fill_vacancy(conn, chat, session, on_active_path=hid_the_leaf)
+    await remake_title(conn, chat, session.parent_id)
 
 
 async def restore(conn: AsyncConnection, chat: ChatRow, session: Session, bin_days: float) -> None:
@@ -100,6 +101,7 @@ async def restore(conn: AsyncConnection, chat: ChatRow, session: Session, bin_da
     if not (await conn.execute(_UNHIDE, {"id": session.id, "bin_days": bin_days})).rowcount:
         raise too_late(bin_days)
     await _fill_vacancy(conn, chat, session, on_active_path=session.parent_id == chat.leaf_id)
+    await remake_title(conn, chat, session.parent_id)
 
 
 def root_is_fixed() -> Invalid:

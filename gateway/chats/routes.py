@@ -3,7 +3,7 @@
 from typing import Annotated
 from uuid import UUID
 
-from fastapi import Query
+from fastapi import Query, Request
 from pydantic import StringConstraints
 
 from gateway.bodies import JsonObject
@@ -17,6 +17,8 @@ from gateway.turns.limits import check_size
 from shared.messages import Message
 
 router = api_router("chats")
+
+_LONGEST_CHEAP_PAGE = 100
 
 Title = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 
@@ -38,26 +40,30 @@ async def create_chat(
     if body.system:
         check_size("A system prompt", body.system, gateway.settings)
         if gateway.settings.system_prompt:
-            require_admin(user, "give a chat a `system` of its own while ANABRANCH_SYSTEM_PROMPT is set")
+            require_admin(user, "give a chat a `system` of its own here", "ANABRANCH_SYSTEM_PROMPT")
     async with gateway.db.transaction() as conn:
-        chat = await store.create_chat(conn, user.id, title=body.title, system=body.system or "")
+        chat = await store.create_chat(conn, user.id, system=body.system or "")
+        if body.title:
+            await store.give_title(conn, chat, body.title)
         return await store.show_chat(conn, chat)
 
 
 @router.get("/v1/chats")
 async def list_chats(
+    request: Request,
     gateway: CurrentGateway,
     user: CurrentUser,
-    q: Annotated[str | None, Query(max_length=500, description="Text in the title or in a message.")] = None,
+    q: Annotated[str | None, Query(max_length=500, description="Words that the chat must all hold.")] = None,
     key: Annotated[str | None, Query(description="The id that a dialect's client gave the chat.")] = None,
     deleted: bool = False,
     limit: Limit = 50,
     cursor: Cursor = None,
 ) -> Page[store.Chat]:
-    async with gateway.db.connection() as conn:
-        search = q and q.strip()
+    # Each chat's usage is summed, so a long page costs as much as a report.
+    costly = q or limit > _LONGEST_CHEAP_PAGE
+    async with gateway.fair_share.connection(request, user.id) if costly else gateway.db.connection() as conn:
         return await store.list_chats(
-            conn, user.id, deleted=deleted, search=search, key=key, limit=limit, cursor=cursor
+            conn, user.id, deleted=deleted, search=q, key=key, limit=limit, cursor=cursor
         )
 
 
@@ -73,7 +79,7 @@ async def rename_chat(
 ) -> store.Chat:
     async with gateway.db.transaction() as conn:
         chat = await own_chat(conn, user.id, chat_id, lock=True)
-        await store.rename_chat(conn, chat, body.title)
+        await store.give_title(conn, chat, body.title)
         return await store.show_chat(conn, chat)
 
 

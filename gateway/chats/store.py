@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from uuid import UUID, uuid4
 
-from sqlalchemy import text
+from sqlalchemy import func, select, text, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import LIVE_TURN_ID, ChatRow
 from gateway.chats.keys import stored_key
 from gateway.paging import Page, decode_cursor, encode_cursor
 from shared.db.rows import from_row
+from shared.db.tables import chat_messages, chats
 from shared.errors import Conflict, NotFound
 from shared.ledger import USAGE_SUMS
 from shared.messages import MemoryUse, Usage
@@ -35,9 +36,9 @@ _SHOW = f"""
     FROM chats c
 """
 _ONE = text(f"{_SHOW} WHERE c.id = :id")
-_MATCHES = """(c.title ILIKE :pattern OR (
+_MATCHES = """(c.title ILIKE :{0} OR (
     SELECT true FROM chat_messages
-    WHERE chat_id = c.id AND role IN ('user', 'assistant') AND deleted_at IS NULL AND content ILIKE :pattern
+    WHERE chat_id = c.id AND role IN ('user', 'assistant') AND deleted_at IS NULL AND content ILIKE :{0}
     LIMIT 1
 ))"""
 _RENAME = text("UPDATE chats SET title = :title WHERE id = :id")
@@ -96,9 +97,9 @@ async def list_chats(
 ) -> Page[Chat]:
     conditions = ["c.user_id = :user_id", f"c.deleted_at IS {'NOT NULL' if deleted else 'NULL'}"]
     values: dict[str, object] = {"user_id": user_id, "limit": limit + 1}
-    if search:
-        conditions.append(_MATCHES)
-        values["pattern"] = "%" + re.sub(r"[\\%_]", r"\\\g<0>", search) + "%"
+    for number, word in enumerate(set((search or "").split())):
+        conditions.append(_MATCHES.format(f"word{number}"))
+        values[f"word{number}"] = "%" + re.sub(r"[\\%_]", r"\\\g<0>", word) + "%"
     if key is not None:
         conditions.append("c.key = :key")
         values["key"] = stored_key(key)
@@ -106,15 +107,32 @@ async def list_chats(
         conditions.append("(c.updated_at, c.uid) < (:before, :before_uid)")
         values["before"], values["before_uid"] = decode_cursor(cursor, tuple[datetime, UUID])
     query = f"{_SHOW} WHERE {' AND '.join(conditions)} ORDER BY c.updated_at DESC, c.uid DESC LIMIT :limit"
-    chats = [from_row(row, Chat) for row in (await conn.execute(text(query), values)).all()]
-    if len(chats) <= limit:
-        return Page(chats)
-    last = chats[limit - 1]
-    return Page(chats[:limit], encode_cursor((last.updated_at, last.id)))
+    found = [from_row(row, Chat) for row in (await conn.execute(text(query), values)).all()]
+    if len(found) <= limit:
+        return Page(found)
+    last = found[limit - 1]
+    return Page(found[:limit], encode_cursor((last.updated_at, last.id)))
 
 
 async def rename_chat(conn: AsyncConnection, chat: ChatRow, title: str) -> None:
     await conn.execute(_RENAME, {"id": chat.id, "title": title})
+
+
+async def give_title(conn: AsyncConnection, chat: ChatRow, title: str) -> None:
+    """Sets a title that the user chose, which stays whatever becomes of the messages."""
+    await conn.execute(update(chats).where(chats.c.id == chat.id).values(title=title, title_is_given=True))
+
+
+async def remake_title(conn: AsyncConnection, chat: ChatRow, parent_id: int | None) -> None:
+    """Names the chat after its oldest question that is not deleted, if the first questions have changed."""
+    message = chat_messages.c
+    root = select(message.id).where(message.chat_id == chat.id, message.parent_id.is_(None))
+    if parent_id != await conn.scalar(root):
+        return
+    oldest = select(func.min(message.id)).where(message.parent_id == parent_id, message.deleted_at.is_(None))
+    question = await conn.scalar(select(message.content).where(message.id == oldest.scalar_subquery()))
+    made = update(chats).where(chats.c.id == chat.id, ~chats.c.title_is_given)
+    await conn.execute(made.values(title=question and title_from(question)))
 
 
 async def delete_chat(conn: AsyncConnection, chat: ChatRow) -> None:

@@ -1,4 +1,4 @@
-"""A gateway's open readers. They share one subscriber, one timer and one check of the rows."""
+"""A gateway's open readers. They share one subscriber, one timer and the checks of turns and keys."""
 
 import asyncio
 import time
@@ -14,36 +14,43 @@ from gateway.turns.store import Turn, ended_among
 from shared.backends import Backends
 from shared.background import every
 from shared.bus.turn_log import channel
+from shared.keys import revoked_among
 
 OPEN_STREAMS = Gauge("anabranch_open_streams", "Event streams that this gateway is serving.")
 
 _QUIET_SECONDS = 1
+_KEY_CHECK_SECONDS = 1
 
 
 class Relay:
     def __init__(self, backends: Backends) -> None:
         self._backends = backends
-        self._readers: set[Reader] = set()
+        # Each with the id of the API key that opened it, if one did.
+        self._readers: dict[Reader, str | None] = {}
         self._leaving = False
 
     @contextmanager
-    def reader(self, turn: Turn, after: EventCursor | None) -> Iterator[Reader]:
+    def reader(self, turn: Turn, after: EventCursor | None, key_id: str | None) -> Iterator[Reader]:
         reader, name = Reader(self._backends, turn, after), channel(turn.id).encode()
         if self._leaving:
             reader.stop()
-        self._readers.add(reader)
+        self._readers[reader] = key_id
         self._backends.subscriber.subscribe(name, reader)
         try:
             with OPEN_STREAMS.track_inprogress():
                 yield reader
         finally:
             self._backends.subscriber.unsubscribe(name, reader)
-            self._readers.remove(reader)
+            del self._readers[reader]
 
     def chores(self) -> list[Coroutine[Any, Any, None]]:
-        # Two loops, so that keep-alives go out while Postgres is slow.
+        # Separate loops, so that keep-alives go out while Postgres is slow.
         tick_seconds = min(1, self._backends.settings.keep_alive_seconds / 2)
-        return [every(tick_seconds, self._tick), every(_QUIET_SECONDS, self._check_rows)]
+        return [
+            every(tick_seconds, self._tick),
+            every(_QUIET_SECONDS, self._check_rows),
+            every(_KEY_CHECK_SECONDS, self._check_keys),
+        ]
 
     async def drain(self) -> None:
         """Streams get some time to finish. The rest then break, and their clients resume elsewhere."""
@@ -57,6 +64,15 @@ class Relay:
     async def _tick(self) -> None:
         for reader in self._readers:
             reader.on_tick()
+
+    async def _check_keys(self) -> None:
+        """Breaks the streams of revoked keys, with one query for all of them."""
+        if key_ids := set(filter(None, self._readers.values())):
+            async with self._backends.db.connection() as conn:
+                revoked = await revoked_among(conn, key_ids)
+            for reader, key_id in self._readers.items():
+                if key_id in revoked:
+                    reader.stop()
 
     async def _check_rows(self) -> None:
         """No later event would reveal that a turn's last one was lost."""

@@ -55,7 +55,7 @@ class EventStream(Response):
         self.init_headers({**SSE_HEADERS, **(headers or {})})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._relay.reader(self._turn, self._after) as reader:
+        with self._relay.reader(self._turn, self._after, scope["state"].get("key_id")) as reader:
             gone = asyncio.create_task(_stop_when_gone(receive, reader))
             try:
                 await self._relay_events(reader, send)

@@ -36,15 +36,14 @@ _USE = text(f"""
 
 def check_size(what: str, value: str, limits: Limits) -> None:
     if len(value.encode()) > limits.max_message_bytes:
-        message = f"{what} may have at most {limits.max_message_bytes:,} bytes (ANABRANCH_MAX_MESSAGE_BYTES)."
-        raise TooLarge("too_large", message)
+        message = f"{what} may have at most {limits.max_message_bytes:,} bytes. Send a shorter one."
+        raise TooLarge("too_large", message, setting="ANABRANCH_MAX_MESSAGE_BYTES")
 
 
 def check_metadata(metadata: object, limits: Limits) -> None:
     if len(msgspec.json.encode(metadata)) > limits.max_metadata_bytes:
-        most = limits.max_metadata_bytes
-        message = f"Metadata may have at most {most:,} bytes (ANABRANCH_MAX_METADATA_BYTES)."
-        raise TooLarge("too_large", message)
+        message = f"Metadata may have at most {limits.max_metadata_bytes:,} bytes. Send less."
+        raise TooLarge("too_large", message, setting="ANABRANCH_MAX_METADATA_BYTES")
 
 
 async def check_user(conn: AsyncConnection, user_id: str, limits: Limits, replaced: UUID | None) -> None:
@@ -53,15 +52,17 @@ async def check_user(conn: AsyncConnection, user_id: str, limits: Limits, replac
     use = (await conn.execute(_USE, values)).one()
     check_daily_tokens(use.tokens_today, limits.user_tokens_per_day)
     if use.seconds_to_wait is not None:
+        wait = min(60, max(1, math.ceil(use.seconds_to_wait)))
         raise OverLimit(
             "rate_limit",
-            f"You may start {limits.user_turns_per_minute} turns a minute (ANABRANCH_USER_TURNS_PER_MINUTE).",
-            retry_after=min(60, max(1, math.ceil(use.seconds_to_wait))),
+            f"You may send {limits.user_turns_per_minute} messages a minute. Try again in {wait} s.",
+            retry_after=wait,
+            setting="ANABRANCH_USER_TURNS_PER_MINUTE",
         )
     if use.live_turns >= limits.user_live_turns:
         raise OverLimit(
             "live_turn_limit",
-            f"You may have {limits.user_live_turns} live turns (ANABRANCH_USER_LIVE_TURNS). "
-            "Wait for one to end.",
+            f"You may have {limits.user_live_turns} answers under way at once. Try again when one has ended.",
             retry_after=1,
+            setting="ANABRANCH_USER_LIVE_TURNS",
         )

@@ -81,7 +81,7 @@ async def regenerate_message(
 @router.get("/v1/turns/{turn_id}")
 async def get_turn(gateway: CurrentGateway, user: CurrentUser, turn_id: UUID) -> TurnState:
     async with gateway.db.connection() as conn:
-        return _state(gateway, await own_turn(conn, user.id, turn_id))
+        return _state(gateway, user, await own_turn(conn, user.id, turn_id))
 
 
 @router.post("/v1/turns/{turn_id}/abort")
@@ -110,10 +110,10 @@ async def read_events(
     last_event_id: Annotated[str | None, Header(description="Like `after`, and wins over it.")] = None,
 ) -> Response:
     if token:
-        gateway.turn_tokens.check(token, turn_id)
-        user_id = None
+        user_id, request.state.key_id = None, await gateway.turn_tokens.check(token, turn_id)
     else:
-        user_id = (await gateway.authenticator.user_for(bearer_token(request))).id
+        user = await gateway.authenticator.user_for(bearer_token(request))
+        user_id, request.state.key_id = user.id, user.key_id
     async with gateway.db.connection() as conn:
         turn = await own_turn(conn, user_id, turn_id)
     cursor = last_event_id or after
@@ -142,9 +142,9 @@ async def _start(
     turn = (await accept(gateway, user.id, body, find, idempotency)).turn
     if body.stream:
         return stream_to_sender(gateway, turn, body)
-    return Response(msgspec.json.encode(_state(gateway, turn)), 202, media_type="application/json")
+    return Response(msgspec.json.encode(_state(gateway, user, turn)), 202, media_type="application/json")
 
 
-def _state(gateway: Gateway, turn: Turn) -> TurnState:
-    url = f"/v1/turns/{turn.id}/events?token={gateway.turn_tokens.issue(turn.id)}"
+def _state(gateway: Gateway, user: User, turn: Turn) -> TurnState:
+    url = f"/v1/turns/{turn.id}/events?token={gateway.turn_tokens.issue(turn.id, user.key_id)}"
     return TurnState(**{field.name: getattr(turn, field.name) for field in fields(Turn)}, events_url=url)

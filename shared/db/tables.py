@@ -31,6 +31,8 @@ chats = Table(
     # The name that a dialect's client gave the chat.
     Column("key", Text),
     Column("title", Text),
+    # False while the title is made from the chat's first question, which it must not outlive.
+    Column("title_is_given", Boolean, nullable=False, server_default=false()),
     # The end of the active path, so that reads walk up from it and never down from the root.
     Column("leaf_id", BigInteger, nullable=False),
     Column("memory", Json),

@@ -1,4 +1,4 @@
-"""What happens around every request: its id, its log line, and one shape for every error."""
+"""Gives every request an id and a log line, and every error the same shape."""
 
 import re
 import secrets
@@ -30,6 +30,8 @@ _TRACED = {"request_id": "x-request-id", "turn_id": "x-turn-id", "chat_id": "x-c
 class ErrorDetail:
     code: str
     message: str
+    # For the operator: the name of the setting behind the error. It is left out if there is none.
+    setting: str | None = None
 
 
 @dataclass
@@ -96,7 +98,7 @@ async def render_error(_request: Request, error: Exception) -> JSONResponse:
 
 
 def _describe(problem: Any) -> str:
-    """One of pydantic's errors. Its place begins with `body`, `query` or `header`."""
+    """Words one of pydantic's errors. Its place begins with `body`, `query` or `header`."""
     field = ".".join(map(str, problem["loc"][1:] or problem["loc"]))
     return f"`{field[:200]}`: {problem['msg'].removeprefix('Value error, ')}"
 

@@ -1,4 +1,5 @@
 import time
+from contextlib import asynccontextmanager
 
 import jwt
 import pytest
@@ -96,6 +97,66 @@ async def test_a_key_set_is_fetched_once_and_needs_its_issuer_and_audience(new_s
         ):
             assert await who(stack, token) == (401, "invalid_token")
     assert len(fetches) == 1
+
+
+@asynccontextmanager
+async def identity_service():
+    """Gives the settings that trust it, and a function that signs claims as it would."""
+    key = ec.generate_private_key(ec.SECP256R1())
+
+    async def key_set(request):
+        return web.json_response(
+            {"keys": [ECAlgorithm.to_jwk(key.public_key(), as_dict=True) | {"kid": "k"}]}
+        )
+
+    def sign(claims):
+        return jwt.encode({"sub": "ada", "exp": 2**32, "iss": "idp"} | claims, key, "ES256", {"kid": "k"})
+
+    service = web.Application()
+    service.router.add_get("/jwks", key_set)
+    async with Server(service) as server:
+        yield {"jwks_url": str(server.make_url("/jwks")), "jwt_issuer": "idp"}, sign
+
+
+async def test_with_a_key_set_only_the_admin_claim_makes_an_admin(new_stack):
+    async with identity_service() as (trust, sign):
+        stack = await new_stack(workers=0, **trust, jwt_audience="chat")
+        assert not (await who(stack, sign({"aud": "chat", "scope": "admin"})))["admin"]
+        assert (await who(stack, token_for("ada", admin=True, aud="chat", iss="idp")))["admin"]
+
+        for rule, grants, lookalike in [
+            ("permissions=chat:admin", {"permissions": ["chat:admin"]}, {"permissions": ["chat:admins"]}),
+            ("realm_access.roles=admin", {"realm_access": {"roles": ["admin"]}}, {"realm_access": "admin"}),
+            ("https://a.example/roles=admin", {"https://a.example/roles": ["admin"]}, {"roles": ["admin"]}),
+            ("https://a.example/app.role=x", {"https://a.example/app": {"role": "x"}}, {"role": "x"}),
+            ("o.rol=admin", {"o": {"rol": "admin"}}, {"o": {"rol": "not admin"}}),
+            ("scp=admin", {"scp": "read admin"}, {"scp": "readadmin"}),
+            ("is_admin=true", {"is_admin": True}, {"is_admin": False}),
+        ]:
+            stack.gateways.clear()
+            await stack.add_gateway(jwt_admin_claim=rule)
+            assert (await who(stack, sign({"aud": "chat"} | grants)))["admin"], rule
+            assert not (await who(stack, sign({"aud": "chat", "scope": "admin"} | lookalike)))["admin"], rule
+        assert not (await who(stack, token_for("ada", admin=True, aud="chat", iss="idp")))["admin"]
+
+
+async def test_a_token_without_an_audience_is_bound_by_the_required_claims(new_stack):
+    async with identity_service() as (trust, sign):
+        required = "client_id=web, client_id=phone, token_use=access"
+        stack = await new_stack(workers=0, **trust, jwt_required_claims=required)
+        for client in "web", "phone":
+            token = sign({"client_id": client, "token_use": "access"})
+            assert await who(stack, token) == {"user_id": "ada", "admin": False}
+        for claims in {}, {"client_id": "web"}, {"client_id": "other", "token_use": "access"}:
+            assert await who(stack, sign(claims)) == (401, "invalid_token")
+
+
+async def test_the_issuers_clock_may_be_a_little_off(stack):
+    now, ada = int(time.time()), {"user_id": "ada", "admin": False}
+    assert await who(stack, token_for("ada", nbf=now + 20)) == ada
+    assert await who(stack, token_for("ada", exp=now - 2)) == ada
+    assert await who(stack, token_for("ada", nbf=now + 120)) == (401, "invalid_token")
+    assert await who(stack, token_for("ada", exp=now - 60)) == (401, "token_expired")
 
 
 async def test_cors_is_off_by_default_and_covers_errors_when_on(stack, new_stack):

@@ -173,3 +173,22 @@ async def test_erasing_chats_does_not_reset_the_rate_limit(new_stack):
     for _ in range(2):
         await user.delete(f"/v1/chats/{(await user.ask('hi')).chat_id}", purge=True)
     assert await over_limit(user) == "rate_limit"
+
+
+async def test_an_unknown_query_parameter_is_refused_by_name_on_the_native_routes(stack):
+    admin = stack.user(admin=True)
+    chat_id = (await admin.post("/v1/chats"))["id"]
+    for method, path, name in [
+        ("GET", "/v1/usage?all=true&user_id=ada", "user_id"),
+        ("GET", "/v1/usage?everyone=true", "everyone"),
+        ("GET", "/v1/me?verbose", "verbose"),
+        ("GET", "/v1/notes?tags=a", "tags"),
+        ("GET", f"/v1/turns/{chat_id}/events?cursor=1", "cursor"),
+        ("DELETE", f"/v1/chats/{chat_id}?prge=true", "prge"),
+        ("DELETE", f"/v1/chats/{chat_id}?chat_id=1", "chat_id"),
+    ]:
+        response = await admin.request(method, path)
+        assert response.status_code == 422, path
+        assert f"`{name}`" in response.json()["error"]["message"]
+    assert await admin.get(f"/v1/chats/{chat_id}")
+    assert (await admin.request("GET", "/api/ai-sdk/none/stream?nocache=1")).status_code == 204

@@ -21,3 +21,20 @@ async def test_schemathesis_finds_no_server_error(new_stack, model, tmp_path):
     output = (await process.communicate())[0].decode()
     assert process.returncode == 0, output
     assert await stack.sql.fetchval("SELECT count(*) FROM chats") > 1
+
+
+async def test_every_json_body_has_an_example_that_works(user):
+    turn = await user.ask("something to act on")
+    ids = {"chat_id": turn.chat_id, "message_id": turn.question_id, "turn_id": turn.turn_id}
+    bodies = [
+        (method, path, content["application/json"])
+        for path, methods in (await user.get("/openapi.json"))["paths"].items()
+        for method, route in methods.items()
+        if "application/json" in (content := route.get("requestBody", {}).get("content", {}))
+    ]
+    assert len(bodies) >= 8
+    for method, path, body in bodies:
+        response = await user.request(method, path.format(**ids), json=body["example"])
+        assert response.is_success, (path, response.text)
+        if "text/event-stream" in response.headers["content-type"]:
+            assert "echo: " in response.text, (path, response.text)

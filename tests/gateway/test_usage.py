@@ -154,3 +154,19 @@ async def test_costs_add_up_as_decimals(stack, user):
         turn = await user.ask("a")
         await stack.sql.execute("UPDATE ledger SET cost = $1 WHERE turn_id = $2", cost, turn.turn_id)
     assert (await user.get("/v1/usage", group_by="model"))["items"][0]["cost"] == 0.3
+
+
+async def test_the_mean_first_token_time_leaves_out_failed_calls_and_until_is_exclusive(stack, user, model):
+    model.script(["cut", End()], "whole")
+    await user.ask("retry")
+    await stack.sql.execute(
+        """
+        UPDATE ledger SET created_at = '2026-03-01 00:00Z',
+            first_token_ms = CASE status WHEN 'done' THEN 40 ELSE 9000 END
+        WHERE user_id = $1
+        """,
+        user.id,
+    )
+    (day,) = (await user.get("/v1/usage", since="2026-03-01"))["items"]
+    assert (day["key"], day["calls"], day["mean_first_token_ms"]) == ("2026-03-01", 2, 40)
+    assert (await user.get("/v1/usage", until="2026-03-01"))["items"] == []

@@ -9,6 +9,7 @@ down_revision = "0001"
 
 def upgrade() -> None:
     _memory()
+    _titles()
 
 
 def _memory() -> None:
@@ -20,3 +21,34 @@ def _memory() -> None:
     op.create_index(
         "rolled_back_messages", "chat_messages", ["chat_id", "id"], postgresql_where=sa.text("rolled_back")
     )
+
+
+def _titles() -> None:
+    """Takes a title for made if it reads like the chat's first question, and renews it if that is deleted."""
+
+    def title_from(question: str) -> str:
+        words = " ".join(question.lstrip()[:240].split())
+        return words if len(words) <= 60 else words[:59].rstrip() + "…"
+
+    op.add_column(
+        "chats", sa.Column("title_is_given", sa.Boolean(), server_default=sa.false(), nullable=False)
+    )
+    chats = sa.table("chats", *map(sa.column, ["id", "title", "title_is_given"]))
+    messages = sa.table("chat_messages", *map(sa.column, ["id", "chat_id", "role", "content", "deleted_at"]))
+    first = (
+        sa.select(sa.func.left(sa.func.ltrim(messages.c.content, " \t\r\n"), 1000))
+        .where(messages.c.chat_id == chats.c.id, messages.c.role == "user")
+        .order_by(messages.c.id)
+        .limit(1)
+    )
+    first_visible = first.where(messages.c.deleted_at.is_(None))
+    titled = sa.select(chats.c.id, chats.c.title, first.scalar_subquery(), first_visible.scalar_subquery())
+    titled = titled.where(chats.c.title.is_not(None)).order_by(chats.c.id).limit(1000)
+    conn, after = op.get_bind(), 0
+    while rows := conn.execute(titled.where(chats.c.id > sa.literal(after, sa.BigInteger))).all():
+        for after, title, question, visible in rows:
+            chat = chats.update().where(chats.c.id == sa.literal(after, sa.BigInteger))
+            if question is None or title != title_from(question):
+                conn.execute(chat.values(title_is_given=True))
+            elif visible != question:
+                conn.execute(chat.values(title=visible and title_from(visible)))

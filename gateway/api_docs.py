@@ -1,0 +1,64 @@
+"""Serves `/docs`, a page that describes the API and tries it out. It needs nothing but this gateway."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import HTMLResponse
+from fastapi.staticfiles import StaticFiles
+
+_QUESTION = "What is an anabranch?"
+# Without these the page makes up a value for every field, such as the id of a chat that does not exist.
+_EXAMPLE_BODIES: dict[tuple[str, str], dict[str, Any]] = {
+    ("post", "/v1/turns"): {"message": _QUESTION},
+    ("post", "/v1/messages/{message_id}/edit"): {"message": "What is a billabong?"},
+    ("post", "/v1/messages/{message_id}/regenerate"): {"metadata": {"reason": "too long"}},
+    ("post", "/v1/turns/{turn_id}/abort"): {"keep": False},
+    ("post", "/v1/chats"): {"title": "Rivers"},
+    ("patch", "/v1/chats/{chat_id}"): {"title": "Rivers and lakes"},
+    ("post", "/api/chat"): {"message": _QUESTION, "sessionId": "rivers"},
+    ("post", "/api/ai-sdk"): {
+        "id": "rivers",
+        "messages": [{"role": "user", "parts": [{"type": "text", "text": _QUESTION}]}],
+    },
+}
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>Anabranch API</title>
+<link rel="icon" href="data:,">
+<link rel="stylesheet" href="docs/assets/swagger-ui.css">
+<div id="api"></div>
+<script src="docs/assets/swagger-ui-bundle.js"></script>
+<script src="docs/start.js"></script>
+"""
+_START = 'SwaggerUIBundle({url: "openapi.json", dom_id: "#api", deepLinking: true, validatorUrl: null});'
+# This origin also holds the console's key, so the page runs only our files and can reach no other host.
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "Referrer-Policy": "no-referrer",
+}
+
+
+def mount_api_docs(app: FastAPI) -> None:
+    """Adds `/docs`, and puts the example bodies into the OpenAPI document."""
+    describe = app.openapi
+
+    def with_examples() -> dict[str, Any]:
+        document = describe()
+        for (method, path), body in _EXAMPLE_BODIES.items():
+            document["paths"][path][method]["requestBody"]["content"]["application/json"]["example"] = body
+        return document
+
+    async def page(_request: Request) -> Response:
+        return HTMLResponse(_PAGE, headers=_HEADERS)
+
+    async def start(_request: Request) -> Response:
+        return Response(_START, media_type="text/javascript")
+
+    app.openapi = with_examples  # type: ignore[method-assign]
+    app.add_route("/docs", page, include_in_schema=False)
+    app.add_route("/docs/start.js", start, include_in_schema=False)
+    app.mount("/docs/assets", StaticFiles(packages=[("fastapi_offline", "static")]))

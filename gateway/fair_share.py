@@ -1,0 +1,61 @@
+"""Runs the queries whose cost grows with a user's history, so that they cannot crowd out other users."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from weakref import WeakValueDictionary
+
+from fastapi import Request
+from sqlalchemy import func, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from shared.db.engine import Database
+from shared.errors import OverLimit, TooSlow
+from shared.settings import Settings
+
+_QUERY_SECONDS = 60
+_ON_ONE_CORE = select(func.set_config("max_parallel_workers_per_gather", "0", True))
+
+
+class FairShare:
+    """Each user has one such query at a time on a gateway, and all users together half of its pool."""
+
+    def __init__(self, settings: Settings, db: Database) -> None:
+        self._db = db
+        self._wait_seconds = settings.search_wait_seconds
+        self._user_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._connections = asyncio.Semaphore(max(1, settings.database_pool_size // 2))
+
+    @asynccontextmanager
+    async def connection(self, request: Request, user_id: str) -> AsyncIterator[AsyncConnection]:
+        """Waits for the user's share. If the request's client leaves, its query is cancelled."""
+        async with _while_connected(request), AsyncExitStack() as held:
+            try:
+                async with asyncio.timeout(self._wait_seconds):
+                    await held.enter_async_context(self._user_locks.setdefault(user_id, asyncio.Lock()))
+                    await held.enter_async_context(self._connections)
+            except TimeoutError:
+                message = "Earlier searches or reports are still running. Try again in a few seconds."
+                setting = "ANABRANCH_SEARCH_WAIT_SECONDS"
+                raise OverLimit("search_limit", message, retry_after=5, setting=setting) from None
+            async with self._db.transaction(seconds=_QUERY_SECONDS) as conn:
+                await conn.execute(_ON_ONE_CORE)
+                yield conn
+
+
+@asynccontextmanager
+async def _while_connected(request: Request) -> AsyncIterator[None]:
+    async def expire_at_disconnect(deadline: asyncio.Timeout) -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+        deadline.reschedule(0)
+
+    try:
+        async with asyncio.timeout(None) as deadline:
+            watcher = asyncio.create_task(expire_at_disconnect(deadline))
+            try:
+                yield
+            finally:
+                watcher.cancel()
+    except TimeoutError:
+        raise TooSlow("client_gone", "The connection was closed before the answer was ready.") from None
