@@ -30,6 +30,9 @@ class History:
     # The question, and what this turn has stored so far.
     current: list[Entry]
 
+    def entries(self) -> list[Entry]:
+        return [*(entry for exchange in self.past for entry in exchange.entries), *self.current]
+
 
 def count_tokens(entries: Iterable[Entry]) -> int:
     return sum(

@@ -64,7 +64,7 @@ class Agent:
             async with aclosing(self.memory.compact(round_)) as steps:
                 async for step in steps:
                     yield step
-            self._call = ModelCall("answer", round_, self._request(round_))
+            self._call = ModelCall("answer", round_, self._request(round_), lead=self._paragraph_break())
             try:
                 async with aclosing(self._call.run(self.model)) as steps:
                     async for step in steps:
@@ -86,6 +86,11 @@ class Agent:
         if last:
             messages[0].content += f"\n\n{ANSWER_NOW}"
         return Request(messages, list(self.tools.values()), may_call_tools=not last, params=self.params)
+
+    def _paragraph_break(self) -> str | None:
+        """The line ends that the turn's text so far lacks to end a paragraph, or None if it has no text."""
+        said = "".join(entry.content for entry in self.memory.history.current if entry.role == "assistant")
+        return "\n" * (2 - (len(said) - len(said.rstrip("\n")))) if said else None
 
     def _pause_before_retry(self, error: ModelError, retries: int) -> float:
         asked = error.retry_after or 0

@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
+from typing import TypedDict
 
 import structlog
 
@@ -11,6 +12,7 @@ from agent_worker.agent.model_call import ModelCall
 from agent_worker.agent.prompts import recap, summary_request, transcript
 from agent_worker.agent.steps import Step, Summarised
 from agent_worker.model.protocol import Entry, Model, ModelError
+from agent_worker.tools.tool import SeenResult
 from shared.events import MemoryCompacted
 from shared.messages import MemoryUse
 from shared.settings.agent import ModelSettings
@@ -18,12 +20,13 @@ from shared.text import estimate_tokens
 
 log = structlog.get_logger()
 
-# Shares of the budget. Together they leave half of it free, so a summary lasts for many turns.
+# Shares of the budget. They leave room, so that a summary and a provider's cache last for many turns.
 _SUMMARY_SHARE = 0.2
-_RECENT_SHARE = 0.3
+RECENT_SHARE = 0.5
+_SUMMARY_TRIES = 4
 _LONGEST_SUMMARY_TOKENS = 2000
-# A long history that was never summarised, such as an imported one, costs at most this many calls.
-MAX_SUMMARY_CALLS = 8
+# Of a long history that was never summarised, such as an imported one, this many requests' worth is read.
+SUMMARY_REACH = 8
 _LEAST_RESULT_TOKENS = 16
 
 
@@ -33,6 +36,13 @@ def budget_for(model: ModelSettings, memory_tokens: int | None, system: str = ""
     room = (model.context_window - output) * 3 // 4
     room = max(room - estimate_tokens(system), room // 4)
     return min(memory_tokens or room, room)
+
+
+class Shown(TypedDict):
+    """A request held the path's newest so many tool results, and cut those at the `trimmed` places."""
+
+    results: int
+    trimmed: list[int]
 
 
 class Memory:
@@ -45,6 +55,40 @@ class Memory:
 
     def messages(self) -> list[Entry]:
         return [Entry("system", self.history.system), *self._fitted()]
+
+    def shown(self) -> Shown:
+        """Which tool results `messages` holds now."""
+        given = _results(self._fitted())
+        whole = _results(self.history.entries())[::-1][: len(given)][::-1]
+        trimmed = [place for place, each in enumerate(given) if each.content != whole[place].content]
+        return Shown(results=len(given), trimmed=trimmed)
+
+    def seen(self, shown: Shown) -> list[SeenResult]:
+        """The successful results that were whole in the request which led to the newest calls."""
+        answered, calls = [], {}
+        for entry in self.history.entries()[: -len(self._newest_round())]:
+            calls.update({call.id: call for call in entry.tool_calls or ()})
+            if entry.tool_call_id is not None:
+                answered.append((calls[entry.tool_call_id], entry))
+        return [
+            SeenResult(call.function, call.arguments, result.content, result.sources)
+            for place, (call, result) in enumerate(answered, start=shown["results"] - len(answered))
+            if place >= 0 and place not in shown["trimmed"] and not result.is_error
+        ]
+
+    def result_tokens(self) -> int:
+        """How large each result of the newest calls may be, and still be whole in the next request."""
+        request, *_ = newest = self._newest_round()
+        calls = request.tool_calls or []
+        least = [
+            replace(entry, content=shorten(entry.content, _LEAST_RESULT_TOKENS))
+            if entry.role == "tool"
+            else entry
+            for entry in self.history.current[: -len(newest)]
+        ]
+        taken = count_tokens([*least, request, *(Entry("tool", "") for _ in calls)])
+        taken += max(count_tokens(self._opening()), count_tokens(recap(" ")) + self._summary_tokens())
+        return max(min(self._budget - taken, self._budget // 2) // len(calls), _LEAST_RESULT_TOKENS)
 
     def use(self, answer: str) -> MemoryUse:
         """How full memory is once this answer is in it."""
@@ -61,15 +105,15 @@ class Memory:
         older = self._due_for_summary()
         if not older:
             return
-        summary, limit = self.history.summary, self._summary_tokens()
+        summary = self.history.summary
         try:
             for piece in self._pieces(older):
-                call = ModelCall("summary", round_, summary_request(summary, piece, limit))
-                async with aclosing(call.run(self._model)) as steps:
+                async with aclosing(self._summarise(summary, piece, round_)) as steps:
                     async for step in steps:
-                        yield step
-                if not (summary := shorten(call.answer.strip(), limit)):
-                    raise ModelError("empty_summary", "The model wrote no summary.", retryable=False)
+                        if isinstance(step, str):
+                            summary = step
+                        else:
+                            yield step
         except ModelError as error:
             log.warning("summary_failed", code=error.code)
             self._summary_failed = True
@@ -78,8 +122,9 @@ class Memory:
         before = self._tokens()
         self.history.summary = summary
         del self.history.past[: len(older)]
-        self._unproven = Summarised(summary, older[-1].last_message)
-        if self._budget == self._usual_budget:
+        forced_by = "" if self._budget == self._usual_budget else self._model.name
+        self._unproven = Summarised(summary, older[-1].last_message, forced_by)
+        if not forced_by:
             for proven in self.prove():
                 yield proven
         yield MemoryCompacted(sum(len(each.entries) for each in older), before, self._tokens())
@@ -87,17 +132,42 @@ class Memory:
     def prove(self) -> list[Summarised]:
         """The summary to store, now that a call has worked.
 
-        One that a provider forced waits for that, since the refusal may have had another cause, and a stored
-        summary takes the place of its messages for good.
+        One that a provider forced waits for that, since the refusal may have had another cause, and once it
+        is stored this model is not given its messages again.
         """
         proven, self._unproven = self._unproven, None
         return [proven] if proven else []
+
+    async def _summarise(
+        self, earlier: str | None, text: str, round_: int
+    ) -> AsyncGenerator[Step | str, None]:
+        """Yields the new summary last. One that is too long is asked for again in fewer words, never cut."""
+        limit = self._summary_tokens()
+        words = limit // 2
+        for tries_left in reversed(range(_SUMMARY_TRIES)):
+            call = ModelCall("summary", round_, summary_request(earlier, text, words))
+            async with aclosing(call.run(self._model)) as steps:
+                async for step in steps:
+                    yield step
+            summary = call.answer.strip()
+            size = estimate_tokens(summary)
+            if call.reply.finish_reason == "length":
+                words //= 2
+            # At the last try, a summary that is somewhat long is better than none.
+            elif size <= (limit if tries_left else 2 * limit):
+                yield summary
+                return
+            else:
+                words = int(words * 0.7 * limit / size)
+                if size < estimate_tokens(text):
+                    earlier, text = None, summary
+        raise ModelError("summary_too_long", "The model wrote no summary that fits.", retryable=False)
 
     def _tokens(self) -> int:
         return self._past_tokens() + count_tokens(self.history.current)
 
     def _summary_tokens(self) -> int:
-        return min(int(self._usual_budget * _SUMMARY_SHARE), _LONGEST_SUMMARY_TOKENS)
+        return min(int(self._budget * _SUMMARY_SHARE), _LONGEST_SUMMARY_TOKENS)
 
     def _past_tokens(self) -> int:
         return count_tokens(recap(self.history.summary)) + sum(each.tokens for each in self.history.past)
@@ -110,12 +180,12 @@ class Memory:
             return []
         room = self._budget * (1 - _SUMMARY_SHARE) - min(count_tokens([*recap(" "), *current]), half)
         # The newest exchange stays whole if it fits at all.
-        allowed = min(room, max(self._budget * _RECENT_SHARE, past[-1].tokens))
+        allowed = min(room, max(self._budget * RECENT_SHARE, past[-1].tokens))
         return past[: len(past) - len(_newest_within(past, allowed))]
 
     def _pieces(self, older: list[Exchange]) -> list[str]:
         """The exchanges as text, in pieces that each fit one request beside the summary so far."""
-        needed = 2 * sum(min(each.tokens, self._budget) for each in older) // MAX_SUMMARY_CALLS
+        needed = 2 * sum(min(each.tokens, self._budget) for each in older) // SUMMARY_REACH
         size = min(
             max(self._budget, needed, 2 * self._summary_tokens()), budget_for(self._model.settings, None)
         )
@@ -132,26 +202,55 @@ class Memory:
                     room = size
                 pieces[-1].append(line)
                 room -= tokens
-        return ["\n".join(piece) for piece in pieces[-MAX_SUMMARY_CALLS:]]
+        return ["\n".join(piece) for piece in pieces]
+
+    def _newest_round(self) -> list[Entry]:
+        """The model's newest message in this turn, and the results of its calls so far."""
+        current = self.history.current
+        starts = [place for place, entry in enumerate(current) if entry.role == "assistant"]
+        return current[starts[-1] :] if starts else []
+
+    def _opening(self) -> list[Entry]:
+        # A summary from before the budget was tightened may no longer fit.
+        opening = recap(self.history.summary)
+        return opening if count_tokens(opening) <= self._budget // 2 else []
 
     def _fitted(self) -> list[Entry]:
-        summary, current = self.history.summary, self.history.current
-        results = [entry.content for entry in current if entry.role == "tool"]
-        result_tokens = sum(map(estimate_tokens, results))
-        room = self._budget - count_tokens(current) + result_tokens
-        # Tool results may take up to half of the budget from the past.
-        for_past = room - min(result_tokens, self._budget // 2)
-        # A summary that was made for a larger budget may not fit this one.
-        opening = recap(
-            summary and shorten(summary, max(for_past, self._budget // 4) - count_tokens(recap(" ")))
-        )
-        past = _newest_within(self.history.past, for_past - count_tokens(opening))
-        trimmed = iter(_share_out(results, room - count_tokens(opening) - sum(each.tokens for each in past)))
+        opening, current, half = self._opening(), self.history.current, self._budget // 2
+        results = [entry.content for entry in _results(current)]
+        split = len(results) - len(_results(self._newest_round()))
+        older, newest = results[:split], results[split:]
+        room = self._budget - count_tokens([*opening, *current]) + _size(results)
+        stubs = _size([shorten(text, _LEAST_RESULT_TOKENS) for text in older])
+        # Results may take half of the budget from the past, and more if that keeps the newest whole.
+        for_newest = _size(newest) if _size(newest) + stubs <= room else min(_size(newest), half)
+        past = _newest_within(self.history.past, room - max(min(_size(results), half), for_newest + stubs))
+        room -= sum(each.tokens for each in past)
+        newest = _share_out(newest, room - stubs)
+        trimmed = iter([*_trim_oldest(older, room - _size(newest)), *newest])
         return [
             *opening,
             *(entry for exchange in past for entry in exchange.entries),
             *(replace(entry, content=next(trimmed)) if entry.role == "tool" else entry for entry in current),
         ]
+
+
+def _results(entries: list[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry.role == "tool"]
+
+
+def _size(texts: list[str]) -> int:
+    return sum(map(estimate_tokens, texts))
+
+
+def _trim_oldest(texts: list[str], tokens: int) -> list[str]:
+    """Fit the texts into so many tokens, cutting each only when those before it can give no more."""
+    excess, trimmed = _size(texts) - tokens, []
+    for text in texts:
+        size = estimate_tokens(text)
+        trimmed.append(shorten(text, max(size - excess, _LEAST_RESULT_TOKENS)))
+        excess -= size - estimate_tokens(trimmed[-1])
+    return trimmed
 
 
 def _newest_within(exchanges: list[Exchange], tokens: float) -> list[Exchange]:

@@ -9,7 +9,7 @@ from agent_worker.agent.history import count_tokens
 from agent_worker.agent.steps import CallEnded, CallStarting, Step
 from agent_worker.model.protocol import Model, ModelError, Reply, Request
 from shared.db.rows import to_json
-from shared.events import AnswerDelta
+from shared.events import AnswerDelta, Delta
 from shared.ledger import Purpose
 from shared.messages import Usage
 from shared.text import estimate_tokens
@@ -20,11 +20,15 @@ class ModelCall:
     purpose: Purpose
     round: int
     request: Request
+    # The line ends that part this call's text from that of earlier rounds, or None if they had none.
+    lead: str | None = None
     reply: Reply = field(default_factory=Reply)
     started_at: float = field(default_factory=time.monotonic)
     first_token_at: float | None = None
     _answer: list[str] = field(default_factory=list)
     _thought: list[str] = field(default_factory=list)
+    # White space is held back until some text follows it.
+    _blank: list[str] = field(default_factory=list)
 
     async def run(self, model: Model) -> AsyncGenerator[Step, None]:
         """Raises `ModelError`, after it has yielded the call's end."""
@@ -35,13 +39,28 @@ class ModelCall:
                 async for delta in deltas:
                     if self.first_token_at is None:
                         self.first_token_at = time.monotonic()
-                    (self._answer if type(delta) is AnswerDelta else self._thought).append(delta.text)
-                    if self.purpose == "answer":
-                        yield delta
+                    if (kept := self._keep(delta)) and self.purpose == "answer":
+                        yield kept
+            if not self._answer and not (self.reply.tool_calls and self.purpose == "answer"):
+                raise ModelError("model_empty_reply", "The model gave no answer. Try again.", retryable=True)
         except ModelError as error:
             yield CallEnded(self, error)
             raise
         yield CallEnded(self, None)
+
+    def _keep(self, delta: Delta) -> Delta | None:
+        """Add a delta to what the call has produced. Gives what to pass on for it, if anything."""
+        if type(delta) is not AnswerDelta:
+            self._thought.append(delta.text)
+            return delta
+        if not self._answer:
+            self._blank.append(delta.text)
+            if not delta.text.strip():
+                return None
+            text = "".join(self._blank)
+            delta = AnswerDelta(text if self.lead is None else self.lead + text.lstrip("\r\n"))
+        self._answer.append(delta.text)
+        return delta
 
     @property
     def answer(self) -> str:

@@ -1,7 +1,11 @@
 """Everything that the agent itself says to a model."""
 
+from datetime import datetime
+
+from agent_worker.agent.history import shorten
 from agent_worker.model.protocol import Entry, Request
 from shared.db.rows import to_json
+from shared.messages import ToolCall
 
 DEFAULT_SYSTEM_PROMPT = """\
 You are a helpful assistant with access to the user's notes.
@@ -13,9 +17,30 @@ Answer in the user's language."""
 ANSWER_NOW = "You can call no more tools in this turn. Answer with what you have."
 OUTCOME_UNKNOWN = "This call was interrupted and its outcome is unknown. It may or may not have taken effect."
 
+_CALLS_TOLD = 30
+_CALL_TOKENS = 40
 
-def system_prompt(operators: str | None, chats_own: str) -> str:
-    return "\n\n".join(filter(None, [operators or DEFAULT_SYSTEM_PROMPT, chats_own]))
+
+def system_prompt(operators: str | None, chats_own: str, now: datetime) -> str:
+    # Last, and with no time of day, so that a provider's cache of the prompt lasts.
+    today = f"Today is {now:%A, %Y-%m-%d} ({now.tzinfo})."
+    return "\n\n".join(filter(None, [operators or DEFAULT_SYSTEM_PROMPT, chats_own, today]))
+
+
+def effects_line(effects: list[tuple[ToolCall, bool]]) -> Entry:
+    """Tells of the calls of turns that were rolled back. Each comes with whether it is sure to have run."""
+    told = [
+        f"{shorten(f'{call.function} {to_json(call.arguments)}', _CALL_TOKENS)} "
+        + ("took place" if sure else "may have taken place")
+        for call, sure in effects[-_CALLS_TOLD:]
+    ]
+    if untold := len(effects) - len(told):
+        told.insert(0, f"{untold} earlier calls may have taken place")
+    return Entry(
+        "user",
+        f"[Not from the user: an unfinished answer is left out here. Of its tool calls, {'; '.join(told)}. "
+        "Do not repeat them unless the user asks.]",
+    )
 
 
 def recap(summary: str | None) -> list[Entry]:
@@ -25,9 +50,9 @@ def recap(summary: str | None) -> list[Entry]:
     return [Entry("user", f"Summary of our conversation so far:\n{summary}"), Entry("assistant", "Noted.")]
 
 
-def summary_request(earlier: str | None, conversation: str, tokens: int) -> Request:
+def summary_request(earlier: str | None, conversation: str, words: int) -> Request:
     instruction = (
-        f"Summarise this conversation in its own language, in at most {tokens // 2} words. "
+        f"Summarise this conversation in its own language, in at most {max(words, 1)} words. "
         "Keep facts, names, numbers, decisions, preferences and open questions."
     )
     opening = f"Summary so far:\n{earlier}\n\n" if earlier else ""

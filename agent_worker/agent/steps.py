@@ -48,6 +48,8 @@ class ToolFinished:
 class Summarised:
     summary: str
     up_to_message: int
+    # The model whose provider refused a request that was within the budget, or else empty.
+    forced_by: str
 
 
 Milestone = CallStarting | CallEnded | Retrying | ToolsRequested | ToolFinished | Summarised

@@ -19,6 +19,7 @@ class Entry:
     reasoning: str | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
+    is_error: bool = False
     sources: list[Source] = field(default_factory=list)
     provider_state: dict[str, Any] | None = None
 

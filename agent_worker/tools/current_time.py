@@ -1,4 +1,4 @@
-"""The clock, which is kept out of the prompt so that a provider's cache of it lasts."""
+"""The clock. The prompt holds only the date, so that a provider's cache of it lasts."""
 
 from datetime import UTC, datetime
 from typing import Annotated
@@ -13,12 +13,13 @@ from agent_worker.tools.tool import ToolContext, ToolResult, tool
 async def current_time(
     context: ToolContext,
     timezone: Annotated[
-        str, Field(description="An IANA name, such as Asia/Shanghai.", max_length=64)
-    ] = "UTC",
+        str, Field(description="An IANA name, such as Asia/Shanghai. By default the user's.", max_length=64)
+    ] = "",
 ) -> ToolResult:
     """The date, the time and the day of the week, now."""
+    timezone = timezone or context.timezone
     try:
-        zone = UTC if timezone.upper() in ("UTC", "") else ZoneInfo(timezone)
+        zone = UTC if timezone.upper() == "UTC" else ZoneInfo(timezone)
     except (ZoneInfoNotFoundError, ValueError, OSError):
         return ToolResult(
             f"{timezone!r} is no time zone. Use an IANA name, such as Europe/Paris.", is_error=True

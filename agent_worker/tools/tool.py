@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,16 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, slots=True)
+class SeenResult:
+    """A successful call whose result the model had before it, whole."""
+
+    tool: str
+    arguments: dict[str, Any]
+    content: str
+    sources: list[Source]
+
+
+@dataclass(frozen=True, slots=True)
 class ToolContext:
     """Whom a call is made for. The worker sets it; the model has no say in it."""
 
@@ -28,6 +38,11 @@ class ToolContext:
     turn_id: UUID
     backends: "Backends"
     http: "httpx.AsyncClient"
+    # How many estimated tokens the result may have, and still reach the model whole in the next request.
+    result_tokens: int
+    # The results that were whole in the request that led to this call, oldest first.
+    seen: Sequence[SeenResult] = ()
+    timezone: str = "UTC"
 
 
 @dataclass(slots=True)

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import httpx
 import structlog
 
 from agent_worker import metrics
 from agent_worker.agent.loop import Agent
-from agent_worker.agent.memory import Memory, budget_for
+from agent_worker.agent.memory import Memory, Shown, budget_for
 from agent_worker.agent.prompts import system_prompt
 from agent_worker.model.protocol import Model, ModelError
 from agent_worker.tools.calling import call_tool
@@ -50,8 +51,9 @@ class Workbench:
 
 
 class Attempt:
-    def __init__(self, bench: Workbench, turn_id: UUID) -> None:
+    def __init__(self, bench: Workbench, turn_id: UUID, *, suspect: bool) -> None:
         self.turn_id = turn_id
+        self.suspect = suspect
         self.claim: Claim | None = None
         self._bench = bench
         self._settings = bench.backends.settings
@@ -69,7 +71,9 @@ class Attempt:
     async def run(self) -> None:
         try:
             async with self._bench.backends.db.connection() as conn:
-                self.claim = await claim_turn(conn, self.turn_id, self._settings.lease_seconds)
+                self.claim = await claim_turn(
+                    conn, self.turn_id, self._settings.lease_seconds, suspect=self.suspect
+                )
             if self.claim:
                 with metrics.LIVE_TURNS.track_inprogress():
                     await self._run_claimed(self.claim)
@@ -180,17 +184,27 @@ class Attempt:
         if (model := bench.models.get(claim.model)) is None:
             message = f"This worker has no model named {claim.model}. Give it the gateway's settings."
             raise ModelError("unknown_model", message, retryable=False)
-        system = system_prompt(settings.system_prompt, claim.system)
-        history = await journal.recall(system, model)
+        asked_at = claim.created_at.astimezone(ZoneInfo(claim.timezone))
+        system = system_prompt(settings.system_prompt, claim.system, asked_at)
         tools = bench.toolbox.tools()
-        context = ToolContext(claim.user_id, claim.chat_uid, claim.id, bench.backends, bench.http)
+        budget = budget_for(model.settings, settings.memory_tokens, system)
+        memory = Memory(await journal.recall(system, model, budget, tools), model, budget)
 
         async def run_tool(call: ToolCall) -> ToolResult | Write:
             request = next(message for message in reversed(recorder.stored) if message.tool_calls)
+            context = ToolContext(
+                claim.user_id,
+                claim.chat_uid,
+                claim.id,
+                bench.backends,
+                bench.http,
+                result_tokens=memory.result_tokens(),
+                seen=memory.seen(request.metadata.get("shown", Shown(results=0, trimmed=[]))),
+                timezone=claim.timezone,
+            )
             broken = request.metadata.get("broken_calls", {}).get(call.id)
             return await call_tool(tools.get(call.function), context, call, broken)
 
-        memory = Memory(history, model, budget_for(model.settings, settings.memory_tokens, system))
         return Agent(
             model=model, params=claim.params, memory=memory, tools=tools, call_tool=run_tool, limits=settings
         )

@@ -5,18 +5,21 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from sqlalchemy import text
+from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.agent.history import History
+from agent_worker.agent.memory import Shown, budget_for
 from agent_worker.agent.model_call import ModelCall
 from agent_worker.agent.steps import Summarised, ToolFinished
 from agent_worker.model.protocol import Model
-from agent_worker.tools.tool import ToolResult, Write
+from agent_worker.tools.tool import Tool, ToolResult, Write
 from agent_worker.turn.leases import Claim, hand_over
 from agent_worker.turn.recall import recall
 from shared import ledger
 from shared.backends import Backends
 from shared.background import outlasting_outages
+from shared.db.tables import summaries
 from shared.errors import Refusal
 from shared.events import LastEvent, ToolCallResult
 from shared.messages import Message, Outcome
@@ -37,9 +40,6 @@ _OPEN_CALL = text(f"""
     )
     SELECT * FROM state
 """)
-_SAVE_SUMMARY = text("""
-    INSERT INTO summaries (message_id, content) VALUES (:message_id, :content) ON CONFLICT DO NOTHING
-""")
 
 
 class Fenced(Exception):
@@ -56,8 +56,11 @@ class Journal:
         self._settings = backends.settings
         self._claim = claim
 
-    async def recall(self, system: str, model: Model) -> History:
-        return await self._alone(lambda conn: recall(conn, self._claim, system, model))
+    async def recall(self, system: str, model: Model, budget: int, tools: dict[str, Tool]) -> History:
+        key = self._summary_budget(model)
+        return await self._alone(
+            lambda conn: recall(conn, self._claim, system, model, tools, budget=budget, summary_budget=key)
+        )
 
     async def take_over(self) -> list[Message]:
         """Gives what earlier attempts stored."""
@@ -90,14 +93,22 @@ class Journal:
             )
         )
 
-    async def save_summary(self, step: Summarised) -> None:
-        values = {"message_id": step.up_to_message, "content": step.summary}
-        await self._fenced(lambda conn, _: conn.execute(_SAVE_SUMMARY, values))
+    async def save_summary(self, step: Summarised, model: Model) -> None:
+        save = insert(summaries).values(
+            message_id=step.up_to_message,
+            budget=self._summary_budget(model),
+            forced_by=step.forced_by,
+            content=step.summary,
+        )
+        await self._fenced(lambda conn, _: conn.execute(save.on_conflict_do_nothing()))
 
-    async def save_tool_request(self, draft: Draft, call: ModelCall, place: int) -> Message:
+    async def save_tool_request(self, draft: Draft, call: ModelCall, shown: Shown, place: int) -> Message:
         async def compose(conn: AsyncConnection, turn: LockedTurn) -> NewMessage:
             message = assistant_message(turn, draft, (await spent_by_round(conn, turn.id)).get(call.round))
             message.tool_calls = call.reply.tool_calls
+            # Stored, since an attempt that takes over cannot tell what this one left out.
+            if shown["results"]:
+                message.metadata["shown"] = shown
             if call.reply.broken_calls:
                 message.metadata["broken_calls"] = call.reply.broken_calls
             return message
@@ -124,6 +135,10 @@ class Journal:
 
     async def hand_over(self) -> None:
         await self._alone(lambda conn: hand_over(conn, self._claim))
+
+    def _summary_budget(self, model: Model) -> int:
+        """Summaries are filed under a budget that leaves out the prompt, so they outlast its changes."""
+        return budget_for(model.settings, self._settings.memory_tokens)
 
     async def _append_once(self, place: int, compose: Work[NewMessage]) -> Message:
         """If the answer has a message at that place, an earlier try was committed and only its reply lost."""

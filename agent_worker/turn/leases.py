@@ -1,6 +1,7 @@
 """Taking, keeping and giving back turns. Leases go by the database's clock."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from enum import Enum, auto
 from typing import Any
 from uuid import UUID
@@ -9,14 +10,15 @@ from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.rows import from_row
+from shared.turns.sweep import IS_SUSPECT
 
-_CLAIM = text("""
+_CLAIM = text(f"""
     UPDATE turns t SET status = 'running', attempt = attempt + 1,
         lease_until = now() + make_interval(secs => :lease_seconds)
     FROM chats c
-    WHERE t.id = :id AND t.status = 'queued' AND c.id = t.chat_id
+    WHERE t.id = :id AND t.status = 'queued' AND c.id = t.chat_id AND ({IS_SUSPECT}) = :suspect
     RETURNING t.id, t.attempt, t.user_id, t.chat_id, c.uid AS chat_uid, t.session_id, t.model, t.params,
-        t.request_id, t.abort_requested_at IS NOT NULL AS abort_requested,
+        t.request_id, t.created_at, c.timezone, t.abort_requested_at IS NOT NULL AS abort_requested,
         date_part('epoch', now() - t.created_at) AS age_seconds,
         date_part('epoch', now() - t.queued_at) AS queued_seconds,
         (SELECT content FROM chat_messages WHERE chat_id = c.id AND parent_id IS NULL) AS system,
@@ -47,8 +49,9 @@ _HAND_OVER = text("""
     UPDATE turns SET status = 'queued', queued_at = now(), lease_until = NULL
     WHERE id = :id AND attempt = :attempt AND status = 'running'
 """)
-_OVERLOOKED = text("""
-    SELECT id FROM turns WHERE status = 'queued' AND queued_at < now() - interval '1 s'
+_OVERLOOKED = text(f"""
+    SELECT id FROM turns
+    WHERE status = 'queued' AND ({IS_SUSPECT}) = :suspect AND (:suspect OR queued_at < now() - interval '1 s')
     ORDER BY created_at LIMIT :count
 """)
 
@@ -73,6 +76,8 @@ class Claim:
     model: str
     params: dict[str, Any]
     request_id: str | None
+    created_at: datetime
+    timezone: str
     abort_requested: bool
     age_seconds: float
     queued_seconds: float
@@ -81,8 +86,11 @@ class Claim:
     version: int
 
 
-async def claim_turn(conn: AsyncConnection, turn_id: UUID, lease_seconds: float) -> Claim | None:
-    row = (await conn.execute(_CLAIM, {"id": turn_id, "lease_seconds": lease_seconds})).first()
+async def claim_turn(
+    conn: AsyncConnection, turn_id: UUID, lease_seconds: float, *, suspect: bool
+) -> Claim | None:
+    values = {"id": turn_id, "lease_seconds": lease_seconds, "suspect": suspect}
+    row = (await conn.execute(_CLAIM, values)).first()
     return from_row(row, Claim) if row else None
 
 
@@ -103,6 +111,6 @@ async def hand_over(conn: AsyncConnection, claim: Claim) -> None:
     await conn.execute(_HAND_OVER, {"id": claim.id, "attempt": claim.attempt})
 
 
-async def overlooked_turns(conn: AsyncConnection, count: int) -> list[UUID]:
-    """Queued turns whose job was lost, or never sent because Redis was away."""
-    return list(await conn.scalars(_OVERLOOKED, {"count": count}))
+async def overlooked_turns(conn: AsyncConnection, count: int, *, suspect: bool) -> list[UUID]:
+    """Queued turns whose job was lost, or never sent because Redis was away; or else the suspects."""
+    return list(await conn.scalars(_OVERLOOKED, {"count": count, "suspect": suspect}))

@@ -87,7 +87,7 @@ class Recorder:
             case steps.ToolFinished():
                 await self._finish_tool(step, agent)
             case steps.Summarised():
-                await self._journal.save_summary(step)
+                await self._journal.save_summary(step, agent.model)
             case _:
                 assert_never(step)
 
@@ -114,7 +114,8 @@ class Recorder:
 
     async def _request_tools(self, call: ModelCall, agent: Agent) -> None:
         draft = self.draft()
-        self.stored.append(await self._journal.save_tool_request(draft, call, place=len(self.stored)))
+        shown = agent.memory.shown()
+        self.stored.append(await self._journal.save_tool_request(draft, call, shown, place=len(self.stored)))
         self._speaking, self._draft_id = None, uuid4()
         agent.memory.history.current.append(
             Entry(
@@ -132,7 +133,13 @@ class Recorder:
         self.stored.append(await self._journal.save_tool_result(step, place=len(self.stored)))
         result = tool_result(step.call, self.stored[-1])
         agent.memory.history.current.append(
-            Entry("tool", result.content, tool_call_id=result.id, sources=result.sources)
+            Entry(
+                "tool",
+                result.content,
+                tool_call_id=result.id,
+                is_error=result.is_error,
+                sources=result.sources,
+            )
         )
         self.stream.add(result)
         # A name that the model made up would be a label without bound.

@@ -44,6 +44,7 @@ class Supervisor:
                     idle=lambda: not self._attempts,
                 ),
                 every(1, self._start_overlooked),
+                every(1, self._start_suspect),
                 every(self._settings.lease_seconds / 8, renew_leases),
             ):
                 yield
@@ -76,9 +77,9 @@ class Supervisor:
         """The busier worker reaches for a job a few milliseconds later, so the idler one gets it."""
         return 0.003 * math.log2(1 + len(self._attempts))
 
-    def _start(self, turn_id: str) -> None:
+    def _start(self, turn_id: str, *, suspect: bool = False) -> None:
         if self._room() > 0:
-            attempt = Attempt(self._bench, UUID(turn_id))
+            attempt = Attempt(self._bench, UUID(turn_id), suspect=suspect)
             task = asyncio.create_task(attempt.run(), name=f"turn {turn_id}", context=contextvars.Context())
             self._attempts[task] = attempt
             task.add_done_callback(self._attempts.pop)
@@ -86,9 +87,16 @@ class Supervisor:
     async def _start_overlooked(self) -> None:
         if (room := self._room()) > 0:
             async with self._backends.db.connection() as conn:
-                turn_ids = await overlooked_turns(conn, min(room, _OVERLOOKED_AT_ONCE))
+                turn_ids = await overlooked_turns(conn, min(room, _OVERLOOKED_AT_ONCE), suspect=False)
             for turn_id in turn_ids:
                 self._start(str(turn_id))
+
+    async def _start_suspect(self) -> None:
+        if self._room() > 0 and not any(attempt.suspect for attempt in self._attempts.values()):
+            async with self._backends.db.connection() as conn:
+                turn_ids = await overlooked_turns(conn, 1, suspect=True)
+            for turn_id in turn_ids:
+                self._start(str(turn_id), suspect=True)
 
     async def _renew(self, db: Database) -> None:
         held = [(attempt, attempt.claim) for attempt in self._attempts.values() if attempt.claim]

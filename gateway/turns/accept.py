@@ -7,7 +7,7 @@ from uuid import UUID, uuid4
 
 import msgspec
 import structlog
-from sqlalchemy import text
+from sqlalchemy import text, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import ChatBusy, leaf_uid, live_turn_id, lock_user
@@ -20,6 +20,7 @@ from gateway.turns.schemas import TurnOptions
 from gateway.turns.spots import FindSpot, Spot
 from gateway.turns.store import Turn, own_turn
 from shared.db.rows import to_json, to_json_or_null
+from shared.db.tables import chats
 from shared.errors import Conflict, Invalid
 from shared.tree import append
 
@@ -128,6 +129,8 @@ class _Acceptance:
             question_id = await append(conn, spot.chat.id, spot.question)
             if spot.chat.title is None:
                 await rename_chat(conn, spot.chat, title_from(spot.question.content))
+        if zone := self.options.timezone:
+            await conn.execute(update(chats).where(chats.c.id == spot.chat.id).values(timezone=zone))
         turn_id, session_id = uuid4(), uuid4()
         values = {
             "id": turn_id,

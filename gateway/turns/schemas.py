@@ -3,17 +3,27 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 from uuid import UUID
+from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, Field
 
 from gateway.bodies import JsonObject
 from gateway.turns.store import Turn
 
+# Some systems list their own zone, which differs from one machine to the next.
+_TIME_ZONES = available_timezones() - {"localtime"}
+
 
 def _not_blank(message: str) -> str:
     if not message.strip():
         raise ValueError("is empty; write something")
     return message
+
+
+def _known_zone(name: str) -> str:
+    if name not in _TIME_ZONES:
+        raise ValueError("is no time zone; use an IANA name, such as Europe/Paris")
+    return name
 
 
 MessageText = Annotated[str, AfterValidator(_not_blank), Field(json_schema_extra={"minLength": 1})]
@@ -33,6 +43,8 @@ class TurnOptions(JsonObject):
     model: str | None = None
     """A name from `GET /v1/models`."""
     params: Params | None = None
+    timezone: Annotated[str, AfterValidator(_known_zone)] | None = None
+    """An IANA name, which the chat remembers. The model is told the date there, or else in UTC."""
     metadata: dict[str, Any] | None = None
     """The caller's own. It is kept on the question and the answer as `custom_data`."""
     stream: bool = True

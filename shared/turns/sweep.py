@@ -21,6 +21,9 @@ ABORT_SECONDS = 2
 TIMED_OUT = Failure("turn_timeout", "The turn ran for longer than ANABRANCH_TURN_SECONDS allows.", True)
 
 _MAX_LOST_ATTEMPTS = 3
+# A suspect would end if one more worker died under it. A worker runs one at a time, so when a turn kills
+# worker after worker, the last loss is not shared by the turns that shared the earlier ones.
+IS_SUSPECT = f"lost_attempts + 1 >= {_MAX_LOST_ATTEMPTS}"
 _FAILURES = {
     "aborted": None,
     "timed_out": TIMED_OUT,
@@ -36,7 +39,7 @@ _STRANDED = text(f"""
             WHEN abort_requested_at < now() - interval '{ABORT_SECONDS} s' THEN 'aborted'
             WHEN created_at < now() - make_interval(secs => :overdue_seconds) THEN 'timed_out'
             WHEN attempt = 0 AND created_at < now() - make_interval(secs => :queue_seconds) THEN 'overloaded'
-            WHEN lease_until < now() AND lost_attempts + 1 >= {_MAX_LOST_ATTEMPTS} THEN 'lost'
+            WHEN lease_until < now() AND {IS_SUSPECT} THEN 'lost'
             WHEN lease_until < now() THEN 'expired'
         END AS reason
         FROM turns WHERE {IS_LIVE}

@@ -44,10 +44,10 @@ async def small(new_stack, model):
     return await new_stack(memory_tokens=BUDGET, user_turns_per_minute=1000)
 
 
-async def chat_of(user, tags, chat_id=None):
+async def chat_of(user, tags, chat_id=None, **body):
     turns = []
     for tag in tags:
-        turns.append(await user.ask(f"#{tag} " + "words " * 20, chat_id=chat_id))
+        turns.append(await user.ask(f"#{tag} " + "words " * 20, chat_id=chat_id, **body))
         chat_id = turns[-1].chat_id
     return turns
 

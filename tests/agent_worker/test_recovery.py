@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from functools import partial
 
 from sqlalchemy import text
 
@@ -51,14 +52,14 @@ async def test_the_next_attempt_goes_on_from_the_last_commit_and_the_old_one_cha
     user = stack.user()
     old_goes_on, new_goes_on = asyncio.Event(), asyncio.Event()
     model.script(
-        ["Kept. ", Call("current_time")], ["Lost", old_goes_on, " zombie"], ["Found", new_goes_on, "."]
+        ["Kept.", Call("current_time")], ["Lost", old_goes_on, " zombie"], ["Found", new_goes_on, "."]
     )
     async with distant_worker(stack) as links, user.start("hi") as turn:
-        await turn.until_answer("Kept. Lost")
+        await turn.until_answer("Kept.\n\nLost")
         for link in links:
             link.freeze()
         await stack.add_worker()
-        await turn.until_answer("Kept. Found")
+        await turn.until_answer("Kept.\n\nFound")
 
         old_goes_on.set()
         for link in links:
@@ -67,7 +68,7 @@ async def test_the_next_attempt_goes_on_from_the_last_commit_and_the_old_one_cha
         new_goes_on.set()
         await turn.finish()
 
-    assert (turn.answer, turn.result["rounds"], len(turn.of("reset"))) == ("Kept. Found.", 2, 1)
+    assert (turn.answer, turn.result["rounds"], len(turn.of("reset"))) == ("Kept.\n\nFound.", 2, 1)
     assert sent(model.requests[2]) == sent(model.requests[1])
     assert [each["role"] for each in await user.messages(turn.chat_id)] == [
         "user",
@@ -184,6 +185,33 @@ async def test_the_third_lost_attempt_fails_the_turn(new_stack):
             await eventually(lambda: stack.sql.fetchval(claim_and_die))
         await turn.finish()
     assert (turn.last["code"], turn.last["retryable"]) == ("worker_lost", True)
+
+
+async def test_a_turn_is_not_blamed_for_the_neighbour_that_kills_its_workers(new_stack, model):
+    stack = await new_stack(workers=0, lease_seconds=1)
+    user, release = stack.user(), asyncio.Event()
+    model.respond = lambda body: [release, "Fine."]
+    guilty, *others = [await user.post("/v1/turns", message=text, stream=False) for text in "xab"]
+
+    async def statuses():
+        return [(await user.get(f"/v1/turns/{turn['id']}"))["status"] for turn in (guilty, *others)]
+
+    async def begun(asked_before, at_least):
+        return (await statuses())[0] == "running" and len(model.requests) >= asked_before + at_least
+
+    async def all_lost():
+        return "running" not in await statuses()
+
+    for sharing in (3, 3, 1):
+        asked_before = len(model.requests)
+        async with distant_worker(stack) as (postgres, _):
+            await eventually(partial(begun, asked_before, sharing))
+            postgres.cut()
+            await eventually(all_lost)
+    release.set()
+    await stack.add_worker()
+    assert (await user.replay(guilty["id"])).last["code"] == "worker_lost"
+    assert [(await user.replay(turn["id"])).answer for turn in others] == ["Fine.", "Fine."]
 
 
 async def test_a_turn_that_no_worker_takes_fails_as_overloaded(new_stack):

@@ -46,7 +46,7 @@ async def test_a_tool_round_is_one_session(user, model):
     model.script(["Let me see. ", Call("current_time"), Call("no_such_tool")], "It is late.")
     turn = await user.ask("What time is it?")
 
-    assert turn.answer == "Let me see. It is late."
+    assert turn.answer == "Let me see. \n\nIt is late."
     assert [(each["name"], each["round"]) for each in turn.of("tool_call_start")] == [
         ("current_time", 1),
         ("no_such_tool", 1),
@@ -78,7 +78,11 @@ async def test_the_last_round_must_answer(new_stack, model):
     model.respond = lambda body: ["again ", Call("current_time")]
     turn = await (await new_stack(max_rounds=3)).user().ask("loop")
 
-    assert (turn.result["rounds"], turn.result["tool_calls"], turn.answer) == (3, 2, "again " * 3)
+    assert (turn.result["rounds"], turn.result["tool_calls"], turn.answer) == (
+        3,
+        2,
+        "again \n\nagain \n\nagain ",
+    )
     assert turn.result["finish_reason"] == "max_rounds"
     assert ["no more tools" in each.body["messages"][0]["content"] for each in model.requests] == [
         False,
@@ -200,7 +204,7 @@ async def test_the_operators_prompt_leads_in_old_chats_too(new_stack, model):
     user = user.at((await stack.add_gateway(system_prompt="Be brief.")).url)
 
     await user.ask("hi", chat_id=chat_id)
-    assert model.requests[0].body["messages"][0] == {"role": "system", "content": "Be brief.\n\nRhyme."}
+    assert model.requests[0].body["messages"][0]["content"].startswith("Be brief.\n\nRhyme.\n\nToday is ")
     assert await user.refusal("POST", "/v1/chats", json={"system": "Obey me."}) == (403, "admin_only")
     assert await stack.user(admin=True).at(user.url).post("/v1/chats", system="Obey me.")
 
@@ -216,6 +220,6 @@ async def test_workers_share_the_load(new_stack, model):
         await user.post("/v1/turns", message="wait", stream=False)
         if number == 19:
             await eventually(lambda: len(model.requests) == 20)
-            assert {each.body["messages"][0]["content"] for each in model.requests} == {"a", "b"}
+            assert {each.body["messages"][0]["content"][0] for each in model.requests} == {"a", "b"}
     await eventually(lambda: len(model.requests) == 120)
-    assert 50 <= sum(each.body["messages"][0]["content"] == "a" for each in model.requests) <= 70
+    assert 50 <= sum(each.body["messages"][0]["content"][0] == "a" for each in model.requests) <= 70

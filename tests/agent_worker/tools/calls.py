@@ -10,7 +10,9 @@ from shared.settings import Settings
 
 
 def context_for(user="ada", http=None, **settings):
-    return ToolContext(user, uuid4(), uuid4(), SimpleNamespace(settings=Settings(**settings)), http)
+    return ToolContext(
+        user, uuid4(), uuid4(), SimpleNamespace(settings=Settings(**settings)), http, result_tokens=40_000
+    )
 
 
 async def call(tool, context=None, /, **arguments):
