@@ -42,21 +42,24 @@ _FILL = """
     )
     SELECT uid FROM chat LIMIT 1
 """
-# As a worker would have left it: all but the newest 18 messages in one summary, as long as the other two.
+# As a worker would have left it: the newest half of the budget whole, and the rest in one summary.
+_MEMORY_TOKENS = 2400
 _COMPACT = """
-    INSERT INTO summaries (message_id, content)
-    SELECT leaf_id - 18, repeat('some words ', 17) FROM chats WHERE uid = $1
+    INSERT INTO summaries (message_id, budget, content)
+    SELECT leaf_id - 36, $2, repeat('some words ', 17) FROM chats WHERE uid = $1
 """
 
 
 async def long_chats(rig: Rig) -> None:
-    async with run_ours(rig, "gateway", "worker", user_turns_per_minute=1000) as ours:
+    async with run_ours(
+        rig, "gateway", "worker", user_turns_per_minute=1000, memory_tokens=_MEMORY_TOKENS
+    ) as ours:
         await ours.sql.execute("SET enable_seqscan = off")
         long_ago = await ours.sql.fetchval("SELECT now() - interval '2 days'")
         for _ in range(10):
             await ours.sql.execute(_FILL, "other", 1000, 100, 500, long_ago)
         short, long = [await ours.sql.fetchval(_FILL, "me", 1, size, 1, long_ago) for size in (20, 10_000)]
-        await ours.sql.execute(_COMPACT, long)
+        await ours.sql.execute(_COMPACT, long, _MEMORY_TOKENS)
         await ours.sql.execute("VACUUM ANALYZE")
         await ours.sql.execute("CHECKPOINT")
         print(f"{await ours.sql.fetchval('SELECT count(*) FROM chat_messages'):,} messages in the database")

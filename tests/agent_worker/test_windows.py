@@ -10,17 +10,26 @@ from agent_worker.tools.tool import Effect, Tool, ToolResult
 from shared.text import estimate_tokens
 from tests.agent_worker.test_memory import chat_of, is_summary, summarise_by_tags
 from tests.support.scripted_model import Call, Finish, Refuse
-from tests.support.stack import sent
+from tests.support.stack import Stack, sent, stack_settings
 from tests.support.waiting import eventually
 
 WINDOWS = {"small": 1000, "medium": 2000, "large": 128_000}
 
 
-@pytest.fixture
-async def stack(new_stack, model):
+@pytest.fixture(scope="module")
+async def shared_stack(new_settings, scripted_model):
+    url = scripted_model.url
+    models = {name: {"base_url": url, "context_window": size} for name, size in WINDOWS.items()}
+    settings = await new_settings(**stack_settings(scripted_model), models=models, user_turns_per_minute=1000)
+    async with Stack(settings) as stack:
+        await stack.add_gateway()
+        await stack.add_worker()
+        yield stack
+
+
+@pytest.fixture(autouse=True)
+def summaries_list_tags(model):
     model.respond = summarise_by_tags
-    models = {name: {"base_url": model.url, "context_window": size} for name, size in WINDOWS.items()}
-    return await new_stack(models=models, user_turns_per_minute=1000)
 
 
 def summary_and_rest(request):
@@ -205,7 +214,7 @@ async def test_a_tool_knows_which_results_the_model_saw_whole_after_a_takeover_t
         await eventually(lambda: len(pager.seen) == 5)
         await stack.add_worker()
         stack.offer(pager.tool)
-        await stack.workers[0].stop()
+        await stack.workers[-2].stop()
         pager.release.set()
         await turn.finish()
 
