@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -46,9 +46,12 @@ class Indexer(Service):
     @asynccontextmanager
     async def _live(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
-            backends = await stack.enter_async_context(open_backends(self.settings))
             store, name = _open_store(self.settings)
             stack.push_async_callback(store.close)
+            # A store that is away may still come. The pipeline checks its version when it does.
+            with suppress(Unavailable):
+                await store.check_version()
+            backends = await stack.enter_async_context(open_backends(self.settings))
             embedder = _open_embedder(backends)
             stack.push_async_callback(embedder.close)
             catalog = Catalog(backends.db, store, model_identity(self.settings))

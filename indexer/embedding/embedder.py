@@ -20,6 +20,10 @@ class TextRefused(EmbedderError):
     """The fault may lie with the texts that were sent."""
 
 
+class RequestBroke(EmbedderError):
+    """A request timed out or broke down. That is an outage, unless other texts get through."""
+
+
 @dataclass(frozen=True, slots=True)
 class QueryVector:
     vector: Vector

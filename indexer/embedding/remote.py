@@ -8,7 +8,7 @@ import httpx
 import msgspec
 import numpy as np
 
-from indexer.embedding.embedder import EmbedderError, QueryVector, TextRefused, Vector, unit
+from indexer.embedding.embedder import EmbedderError, QueryVector, RequestBroke, TextRefused, Vector, unit
 from shared.db.engine import Database
 from shared.http import NO_ANSWER, Transport
 from shared.ledger import Call, close_call, open_call
@@ -23,6 +23,8 @@ _QUERY_SECONDS = 4
 _PAUSE_SECONDS = 10
 # llama-server answers 500 to a text that is too long.
 _ABOUT_THE_TEXT = (400, 413, 422, 500)
+_BROKE_DOWN = (408, 502, 504)
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 
 
 @dataclass(slots=True)
@@ -95,40 +97,49 @@ class RemoteEmbedder:
         async with self._db.connection() as conn:
             await open_call(conn, call)
         started = time.monotonic()
+        status: Outcome = "failed"
+        # Until the endpoint says otherwise, it may have done the work.
+        usage = Usage(prompt_tokens=call.estimated_prompt_tokens, estimated=True)
         try:
-            reply = await self._request(texts, seconds)
+            response = await self._post(texts, seconds)
+            if not response.is_success:
+                usage = Usage()
+            reply = _read(response)
+            if tokens := reply.usage and (reply.usage.prompt_tokens or reply.usage.total_tokens):
+                usage = Usage(prompt_tokens=tokens)
             vectors = _vectors(reply, len(texts))
-        except EmbedderError:
-            await self._close(call, "failed", None, started)
-            raise
-        await self._close(call, "done", reply.usage, started)
-        return vectors
+            status = "done"
+            return vectors
+        except _NEVER_SENT as error:
+            usage = Usage()
+            raise EmbedderError("The embeddings endpoint cannot be reached.") from error
+        except NO_ANSWER as error:
+            raise RequestBroke("The embeddings endpoint does not answer.") from error
+        finally:
+            elapsed_ms = round((time.monotonic() - started) * 1000)
+            async with self._db.connection() as conn:
+                await close_call(conn, call, status, usage, response_time_ms=elapsed_ms)
 
-    async def _request(self, texts: list[str], seconds: float) -> _Reply:
+    async def _post(self, texts: list[str], seconds: float) -> httpx.Response:
         body = {
             "model": self._settings.embedding_model,
             "input": [{"type": "text", "text": text} for text in texts] if self._multimodal else texts,
             "encoding_format": "float",
         }
-        try:
-            async with asyncio.timeout(seconds):
-                response = await self._http.post(self._url, json=body)
-        except NO_ANSWER as error:
-            raise EmbedderError("The embeddings endpoint does not answer.") from error
-        if not response.is_success:
-            kind = TextRefused if response.status_code in _ABOUT_THE_TEXT else EmbedderError
-            raise kind(f"The embeddings endpoint answered {response.status_code} {response.reason_phrase}.")
-        try:
-            return msgspec.json.decode(response.content, type=_Reply)
-        except msgspec.DecodeError as error:
-            raise EmbedderError("The embeddings endpoint's answer holds no embeddings.") from error
+        async with asyncio.timeout(seconds):
+            return await self._http.post(self._url, json=body)
 
-    async def _close(self, call: Call, status: Outcome, given: _Tokens | None, started: float) -> None:
-        tokens = given and (given.prompt_tokens or given.total_tokens)
-        usage = Usage(prompt_tokens=tokens or call.estimated_prompt_tokens, estimated=not tokens)
-        elapsed_ms = round((time.monotonic() - started) * 1000)
-        async with self._db.connection() as conn:
-            await close_call(conn, call, status, usage, response_time_ms=elapsed_ms)
+
+def _read(response: httpx.Response) -> _Reply:
+    if not response.is_success:
+        message = f"The embeddings endpoint answered {response.status_code} {response.reason_phrase}."
+        if response.status_code in _ABOUT_THE_TEXT:
+            raise TextRefused(message)
+        raise RequestBroke(message) if response.status_code in _BROKE_DOWN else EmbedderError(message)
+    try:
+        return msgspec.json.decode(response.content, type=_Reply)
+    except msgspec.DecodeError as error:
+        raise RequestBroke("The embeddings endpoint's answer holds no embeddings.") from error
 
 
 def _vectors(reply: _Reply, wanted: int) -> list[Vector]:

@@ -6,15 +6,16 @@ from sqlalchemy import text
 
 from indexer.catalog import Collection
 from indexer.pipeline.points import DROP_STRAYS
-from indexer.pipeline.queue import lock_notes
+from indexer.pipeline.queue import GAVE_UP, lock_notes
 from indexer.store.interface import VectorStore
 from shared.db.engine import Database
 
 _PAGE = 2000
 
 _CHUNKS = text("""
-    SELECT id, note_id, model = :model AND vector IS NULL AS refused
-    FROM note_chunks WHERE id > :after ORDER BY id LIMIT :limit
+    SELECT c.id, note_id,
+        (model = :model AND vector IS NULL) OR (NOT :is_new AND starts_with(error, :gave_up)) AS refused
+    FROM note_chunks c JOIN notes n ON n.id = note_id WHERE c.id > :after ORDER BY c.id LIMIT :limit
 """)
 # Whoever is at such a task may be writing to the collection before this one, so it must be done again.
 _REFILL = text("""
@@ -45,6 +46,7 @@ async def _audit_page(
 ) -> int | None:
     async with db.connection() as conn:
         values = {"model": collection.model, "after": after, "limit": _PAGE}
+        values |= {"is_new": is_new, "gave_up": GAVE_UP}
         chunks = {row.id: row for row in (await conn.execute(_CHUNKS, values)).all()}
     points = set(await store.ids(collection.name, after, _PAGE)) if collection.is_made else set()
     # Beyond the end of a full page, its side is not known yet.

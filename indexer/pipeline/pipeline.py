@@ -19,7 +19,7 @@ from indexer.pipeline.vectors import Vectors
 from indexer.store.interface import VectorStore
 from shared.backends import Backends
 from shared.background import every, in_background
-from shared.errors import Unavailable
+from shared.errors import StartupError, Unavailable
 from shared.notes.tasks import TaskKind
 
 log = structlog.get_logger()
@@ -30,6 +30,7 @@ _POINT_BATCH = 64
 _DROP_BATCH = 512
 # During an import the bell rings for every note.
 _SWEEP_PAUSE = 0.05
+_TOO_OLD_PAUSE = 30
 
 
 class Pipeline:
@@ -38,6 +39,7 @@ class Pipeline:
     ) -> None:
         settings, db = backends.settings, backends.db
         self._backends = backends
+        self._store = store
         self._embedder = embedder
         self._catalog = catalog
         self._queues: dict[TaskKind, TaskQueue] = {
@@ -133,6 +135,8 @@ class Pipeline:
 
     async def _look_after_store(self) -> None:
         try:
+            if self._store_is_down or not self._may_work.is_set():
+                await self._store.check_version()
             if self._leader.leads:
                 await self._leader.mend(self._bell.set)
                 await serve_overdue(self._backends.db)
@@ -141,6 +145,11 @@ class Pipeline:
             else:
                 self._stand_by()
                 return
+        except StartupError as error:
+            self._store_is_down = True
+            log.error("store_too_old", cause=str(error))
+            await asyncio.sleep(_TOO_OLD_PAUSE)
+            return
         except Unavailable:
             self._store_is_down = True
             raise

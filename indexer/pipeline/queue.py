@@ -1,67 +1,79 @@
-"""Hands out the tasks of one kind, taking their owners in turn so that no import starves another user."""
+"""Hands out the tasks of one kind, taking their owners in turn so that no import starves another user.
+
+A task outlasts any outage. Whatever else makes it fail is tried a few times, and then fails its note.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from itertools import compress
+from typing import Any
 from uuid import UUID, uuid4
 
-from sqlalchemy import text
+import structlog
+from sqlalchemy import ColumnElement, Select, Update, and_, any_, case, delete, exists, func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from indexer.embedding.embedder import EmbedderError
+from indexer.pipeline.editions import serve_if_ready
 from shared.background import cancel_all, every
 from shared.db.engine import Database
+from shared.db.note_tables import note_tasks, notes
+from shared.errors import Unavailable
 from shared.notes.tasks import TaskKind
 
-_GATHER_SECONDS = 0.25
+log = structlog.get_logger()
 
-_DUE = "FROM note_tasks WHERE kind = :kind AND due_at <= now()"
-_LEASE = "now() + make_interval(secs => :seconds)"
-_CLAIM = text(f"""
-    WITH turn AS (
-        (SELECT owner {_DUE} AND owner > :last_owner ORDER BY owner LIMIT 1)
-        UNION ALL (SELECT owner {_DUE} ORDER BY owner LIMIT 1)
-        LIMIT 1
-    )
-    UPDATE note_tasks SET claim = :claim, due_at = {_LEASE}
-    WHERE kind = :kind AND subject_id = ANY(ARRAY(
-        SELECT subject_id {_DUE} AND owner = (SELECT owner FROM turn)
-        ORDER BY due_at, subject_id LIMIT :limit FOR UPDATE SKIP LOCKED
-    ))
-    RETURNING subject_id, note_id, owner
-""")
-_HELD = "kind = :kind AND subject_id = ANY(:ids) AND claim = :claim"
-_PUT_OFF = text(f"""
-    UPDATE note_tasks SET due_at = {_LEASE} WHERE kind = :kind AND subject_id = ANY(ARRAY(
-        SELECT subject_id FROM note_tasks WHERE {_HELD} FOR UPDATE SKIP LOCKED
-    ))
-""")
-_FINISH = text(f"DELETE FROM note_tasks WHERE {_HELD}")
-_KINDS_DUE = text("""
-    SELECT known FROM unnest(CAST(:kinds AS text[])) AS known
-    WHERE EXISTS (SELECT FROM note_tasks WHERE kind = known AND due_at <= now())
-""")
-_LOCK_NOTES = text("SELECT FROM notes WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE")
+MOST_TRIES = 6
+GAVE_UP = "Indexing this note failed"
+
+# The pause before a task's second try. It doubles with each further one.
+_FIRST_PAUSE = 0.5
+_GATHER_SECONDS = 0.25
+# These are faults in our own code, which another try would only repeat.
+_BUGS = (ArithmeticError, AssertionError, AttributeError, LookupError, NameError, TypeError, ValueError)
+
+_task = note_tasks.c
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    subject_id: int
+    note_id: int | None
+    # The present try is counted too.
+    tries: int
 
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """Tasks of one kind and one owner."""
+    """A batch holds tasks of one kind and one owner."""
 
     kind: TaskKind
     owner: str
     claim: UUID
-    ids: list[int]
-    note_ids: list[int]
-
-    async def finish(self, conn: AsyncConnection) -> bool:
-        """Locks the notes. False if the tasks were set again or cancelled, and their result is of no use."""
-        await lock_notes(conn, self.note_ids)
-        return (await conn.execute(_FINISH, self.held)).rowcount > 0
+    tasks: list[Task]
 
     @property
-    def held(self) -> dict[str, object]:
-        return {"kind": self.kind, "ids": self.ids, "claim": self.claim}
+    def ids(self) -> list[int]:
+        return [task.subject_id for task in self.tasks]
+
+    @property
+    def note_ids(self) -> list[int]:
+        return sorted({task.note_id for task in self.tasks if task.note_id is not None})
+
+    @property
+    def tries(self) -> int:
+        return max(task.tries for task in self.tasks)
+
+    @property
+    def is_held(self) -> ColumnElement[bool]:
+        return and_(_task.kind == self.kind, _task.subject_id.in_(self.ids), _task.claim == self.claim)
+
+    async def finish(self, conn: AsyncConnection) -> bool:
+        """Locks the notes and ends the tasks. Returns False if they were set again or cancelled meanwhile."""
+        await lock_notes(conn, self.note_ids)
+        return (await conn.execute(delete(note_tasks).where(self.is_held))).rowcount > 0
 
 
 Work = Callable[[Batch], Awaitable[None]]
@@ -80,7 +92,7 @@ class TaskQueue:
             lane.set()
 
     async def lane(self, limit: int, work: Work, may_work: asyncio.Event) -> None:
-        """Work off batches whenever woken, until cancelled."""
+        """Works off batches whenever it is woken, until it is cancelled."""
 
         async def drain() -> None:
             last_owner = None
@@ -95,49 +107,101 @@ class TaskQueue:
         await every(60, drain, wake)
 
     async def step(self, limit: int, work: Work) -> Batch | None:
-        if batch := await self._claim(limit):
-            async with self._holding(batch):
-                await work(batch)
+        if (batch := await self._claim(limit)) is None:
+            return None
+        # Tasks that have failed before go one by one, so that the one at fault fails alone.
+        parts = [replace(batch, tasks=[task]) for task in batch.tasks] if batch.tries > 1 else [batch]
+        renewal = asyncio.create_task(self._keep_renewing(batch))
+        try:
+            for part in parts:
+                await self._try(part, work)
+        except Unavailable:
+            await self._put_off(batch, 0, claim=uuid4(), tries=_task.tries - 1)
+            raise
+        finally:
+            await cancel_all(renewal)
         return batch
 
     async def _claim(self, limit: int) -> Batch | None:
+        owners = select(_task.owner).where(_is_due(self._kind)).order_by(_task.owner).limit(1).correlate(None)
+        next_owner = owners.where(_task.owner > self._last_owner).scalar_subquery()
+        oldest = (
+            select(_task.subject_id)
+            .where(_is_due(self._kind), _task.owner == func.coalesce(next_owner, owners.scalar_subquery()))
+            .order_by(_task.due_at, _task.subject_id)
+            .limit(limit)
+        )
         claim = uuid4()
-        values = {"kind": self._kind, "claim": claim, "limit": limit, "seconds": self._lease_seconds}
+        # A task that is set again loses its claim, and so starts counting anew.
+        tries = case((_task.claim.is_(None), 1), else_=_task.tries + 1)
+        claiming = (
+            self._update_unlocked(oldest, self._lease_seconds)
+            .values(claim=claim, tries=tries)
+            .returning(_task.owner, _task.subject_id, _task.note_id, _task.tries)
+        )
         async with self._db.connection() as conn:
-            rows = (await conn.execute(_CLAIM, values | {"last_owner": self._last_owner})).all()
+            rows = sorted(await conn.execute(claiming), key=lambda row: row.subject_id)
         if not rows:
             return None
         self._last_owner = rows[0].owner
-        note_ids = sorted({row.note_id for row in rows} - {None})
-        return Batch(self._kind, rows[0].owner, claim, sorted(row.subject_id for row in rows), note_ids)
+        tasks = [Task(row.subject_id, row.note_id, row.tries) for row in rows]
+        return Batch(self._kind, rows[0].owner, claim, tasks)
 
-    @asynccontextmanager
-    async def _holding(self, batch: Batch) -> AsyncIterator[None]:
-        async def put_off(seconds: float = self._lease_seconds) -> None:
-            async with self._db.connection() as conn:
-                await conn.execute(_PUT_OFF, batch.held | {"seconds": seconds})
-
-        async def keep_renewing() -> None:
-            await asyncio.sleep(self._lease_seconds / 3)
-            await every(self._lease_seconds / 3, put_off)
-
-        renewal = asyncio.create_task(keep_renewing())
+    async def _try(self, batch: Batch, work: Work) -> None:
+        if batch.tries > MOST_TRIES:
+            await self._give_up(batch, "the indexer stopped at each try")
+            return
         try:
-            try:
-                yield
-            finally:
-                await cancel_all(renewal)
-        except Exception:
-            # To the back of their owner's line, so that a batch which always fails holds up nothing else.
-            await put_off(0)
+            await work(batch)
+        except Unavailable:
             raise
+        except Exception as error:
+            log.exception("task_failed", kind=batch.kind, note_ids=batch.note_ids, tries=batch.tries)
+            if len(batch.tasks) == 1 and (batch.tries == MOST_TRIES or isinstance(error, _BUGS)):
+                cause = str(error).rstrip(".") if isinstance(error, EmbedderError) else type(error).__name__
+                await self._give_up(batch, cause)
+            else:
+                # Under another claim, the renewal of this batch leaves the pause alone.
+                await self._put_off(batch, _FIRST_PAUSE * 2 ** (batch.tries - 1), claim=uuid4())
+
+    async def _give_up(self, batch: Batch, cause: str) -> None:
+        error = f"{GAVE_UP} ({cause}). Upload it again, or rebuild the index, to retry."
+        async with self._db.transaction(seconds=120) as conn:
+            if await batch.finish(conn):
+                await conn.execute(update(notes).where(notes.c.id.in_(batch.note_ids)).values(error=error))
+                await serve_if_ready(conn, batch.note_ids)
+
+    async def _keep_renewing(self, batch: Batch) -> None:
+        await asyncio.sleep(self._lease_seconds / 3)
+        await every(self._lease_seconds / 3, lambda: self._put_off(batch, self._lease_seconds))
+
+    async def _put_off(self, batch: Batch, seconds: float, **changes: object) -> None:
+        held = select(_task.subject_id).where(batch.is_held)
+        async with self._db.connection() as conn:
+            await conn.execute(self._update_unlocked(held, seconds).values(**changes))
+
+    def _update_unlocked(self, ids: Select[Any], seconds: float) -> Update:
+        """Makes these tasks due in so many seconds, passing over those that a transaction has locked."""
+        # As an array the subquery runs once, whatever the plan, and so keeps to its limit.
+        unlocked = func.array(ids.with_for_update(skip_locked=True).correlate(None).scalar_subquery())
+        return (
+            update(note_tasks)
+            .where(_task.kind == self._kind, _task.subject_id == any_(unlocked))
+            .values(due_at=func.now() + timedelta(seconds=seconds))
+        )
 
 
 async def lock_notes(conn: AsyncConnection, note_ids: list[int]) -> None:
-    await conn.execute(_LOCK_NOTES, {"ids": note_ids})
+    in_order = select(notes.c.id).where(notes.c.id.in_(note_ids)).order_by(notes.c.id)
+    await conn.execute(in_order.with_for_update(key_share=True))
 
 
 async def wake_those_with_work(db: Database, queues: dict[TaskKind, TaskQueue]) -> None:
     async with db.connection() as conn:
-        for kind in list(await conn.scalars(_KINDS_DUE, {"kinds": list(queues)})):
-            queues[kind].wake()
+        have_work = (await conn.execute(select(*(exists().where(_is_due(kind)) for kind in queues)))).one()
+    for queue in compress(queues.values(), have_work):
+        queue.wake()
+
+
+def _is_due(kind: TaskKind) -> ColumnElement[bool]:
+    return and_(_task.kind == kind, _task.due_at <= func.now())

@@ -7,7 +7,7 @@ import numpy as np
 from sqlalchemy import text
 
 from indexer.catalog import Catalog
-from indexer.embedding.embedder import Embedder, EmbedderError, TextRefused, Vector
+from indexer.embedding.embedder import Embedder, EmbedderError, RequestBroke, TextRefused, Vector
 from indexer.pipeline.embedder_health import EmbedderHealth
 from indexer.pipeline.points import Chunk, Points
 from indexer.pipeline.queue import Batch, lock_notes
@@ -55,6 +55,8 @@ class Vectors:
             for start in range(0, len(lacking), self._embedder.batch):
                 await self._embed(batch, lacking[start : start + self._embedder.batch])
         except EmbedderError as error:
+            if isinstance(error, RequestBroke) and await self._embeds_other_texts():
+                raise
             await self._health.back_off(error)
             raise Unavailable("The embedder") from error
         freshest = lacking if collection.size else chunks
@@ -67,6 +69,13 @@ class Vectors:
             (chunk, np.frombuffer(chunk.vector, "<f4").tolist()) for chunk in chunks if chunk.vector
         ]
         await self._points.add(batch, collection, encoded)
+
+    async def _embeds_other_texts(self) -> bool:
+        try:
+            await self._embedder.passages(["test"], None)
+        except EmbedderError:
+            return False
+        return True
 
     def _has_vector(self, chunk: Chunk, size: int | None) -> bool:
         """Of any size while the collection has none yet, so that a repeated batch is not paid for twice."""

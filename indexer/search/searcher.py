@@ -10,7 +10,7 @@ from indexer.catalog import Catalog
 from indexer.embedding.embedder import Embedder, EmbedderError, QueryVector
 from indexer.keywords import Keywords, names_in, query_keywords, searchable
 from indexer.search.fusion import CANDIDATES, Evidence, fuse, is_weak
-from indexer.store.interface import Scope, Scores, VectorStore, label
+from indexer.store.interface import Scope, Scores, StoreRefused, VectorStore, label
 from shared.backends import Backends
 from shared.db.rows import Row
 from shared.errors import Unavailable
@@ -116,7 +116,7 @@ class Searcher:
             return None
         try:
             return await self._store.query(collection.name, query.vector.tolist(), scope, depth)
-        except Unavailable:
+        except (Unavailable, StoreRefused):
             return None
 
 

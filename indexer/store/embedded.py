@@ -37,6 +37,9 @@ class EmbeddedStore:
                 f"Another indexer is using {folder}. To run several, set ANABRANCH_QDRANT_URL."
             ) from None
 
+    async def check_version(self) -> None:
+        return
+
     async def names(self) -> list[str]:
         on_disk = await asyncio.to_thread(lambda: [each.name for each in self.folder.glob("*/")])
         return sorted({*on_disk, *self._children})

@@ -11,6 +11,10 @@ Scores = dict[int, float]
 VECTOR = "v"
 
 
+class StoreRefused(Exception):
+    """The store is up, and does not take what it was sent."""
+
+
 @dataclass(frozen=True, slots=True)
 class Point:
     id: int
@@ -28,6 +32,9 @@ class Scope:
 
 
 class VectorStore(Protocol):
+    async def check_version(self) -> None:
+        """Raises `StartupError` if the store is too old for our queries."""
+
     async def names(self) -> list[str]: ...
 
     async def holds(self, name: str) -> bool: ...

@@ -9,19 +9,28 @@ from qdrant_client import AsyncQdrantClient, models
 from qdrant_client.common.client_exceptions import QdrantException
 from qdrant_client.http.exceptions import ApiException, UnexpectedResponse
 
-from indexer.store.interface import VECTOR, Point, Scope, Scores, Values
-from shared.errors import Unavailable
+from indexer.store.interface import VECTOR, Point, Scope, Scores, StoreRefused, Values
+from shared.errors import StartupError, Unavailable
+from shared.http import Transport
 from shared.settings import Settings
 
 log = structlog.get_logger()
 
 _SECONDS = 30
+_VERSION_SECONDS = 3
+# Older servers cannot count a keyword's rarity among some tenants only.
+_OLDEST_VERSION = (1, 19)
+_BAD_REQUEST = (400, 413, 422)
 
 
 def connect(settings: Settings) -> AsyncQdrantClient:
     key = settings.qdrant_api_key
     return AsyncQdrantClient(
         url=settings.qdrant_url,
+        # The client would otherwise add 6333 to a URL that has no port.
+        port=None,
+        # Like the other stores, it is reached without a proxy, which would see the key.
+        transport=Transport(direct=True),
         api_key=key.get_secret_value() if key else None,
         timeout=_SECONDS,
         # That check blocks, and the server may not be up yet.
@@ -32,6 +41,15 @@ def connect(settings: Settings) -> AsyncQdrantClient:
 class ServerStore:
     def __init__(self, client: AsyncQdrantClient) -> None:
         self._client = client
+
+    async def check_version(self) -> None:
+        async with _using_qdrant(_VERSION_SECONDS):
+            version = (await self._client.info()).version
+        if tuple(map(int, version.split(".")[:2])) < _OLDEST_VERSION:
+            raise StartupError(
+                f"The Qdrant server at ANABRANCH_QDRANT_URL is version {version}. "
+                f"Upgrade it to {'.'.join(map(str, _OLDEST_VERSION))} or later."
+            )
 
     async def names(self) -> list[str]:
         async with _using_qdrant():
@@ -103,13 +121,15 @@ class ServerStore:
 
 
 @asynccontextmanager
-async def _using_qdrant() -> AsyncIterator[None]:
+async def _using_qdrant(seconds: float = _SECONDS) -> AsyncIterator[None]:
     try:
-        async with asyncio.timeout(_SECONDS):
+        async with asyncio.timeout(seconds):
             yield
     except (ApiException, QdrantException, TimeoutError) as error:
         if isinstance(error, UnexpectedResponse):
             log.warning("qdrant_refused", status=error.status_code)
+            if error.status_code in _BAD_REQUEST:
+                raise StoreRefused(f"Qdrant answered {error.status_code}.") from error
         raise Unavailable("Qdrant") from error
 
 

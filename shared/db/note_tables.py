@@ -105,6 +105,8 @@ note_tasks = Table(
     # A claim moves this ahead, so it is also the lease.
     stamp("due_at"),
     Column("claim", Uuid),
+    # How often the task has been begun since it was set. A try that met an outage is not counted.
+    Column("tries", Integer, nullable=False, server_default="0"),
     CheckConstraint("kind IN ('read', 'chunk', 'keywords', 'vector', 'drop')", name="kind"),
     Index("note_tasks_in_turn", "kind", "owner", "due_at", "subject_id"),
     Index("note_tasks_by_note", "note_id", "kind"),
@@ -122,7 +124,8 @@ note_collections = Table(
     Column("audited_at", Time),
     # Why the embedder is not working, if it is not.
     Column("error", Text),
-    CheckConstraint("kind IN ('keywords', 'vector')", name="kind"),
+    # The previous model's vectors serve until the present model's are complete.
+    CheckConstraint("kind IN ('keywords', 'vector', 'previous')", name="kind"),
 )
 
 index_leader = Table(

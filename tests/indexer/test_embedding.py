@@ -3,6 +3,7 @@
 import pytest
 from aiohttp import web
 
+from anabranch.local.ports import free_port
 from indexer.embedding.embedder import EmbedderError, unit
 from indexer.embedding.remote import RemoteEmbedder
 from tests.notes.embeddings import KEY, vector_of
@@ -33,8 +34,7 @@ async def test_each_text_gets_its_own_vector(remote, batch):
 @pytest.mark.parametrize(
     "answer",
     [
-        {"status": 401, "text": f"Bad key {KEY}"},
-        {"text": "<html>"},
+        {"text": f"<html>{KEY}"},
         {"text": '{"data": []}'},
         {"text": '{"data": [{"embedding": [0, 0]}]}'},
         {"text": '{"data": [{"embedding": "base64"}]}'},
@@ -47,6 +47,22 @@ async def test_a_bad_answer_is_an_error_and_a_failed_call(stack, user, remote, e
     assert KEY not in str(raised.value)
     (row,) = await stack.sql.fetch("SELECT status, estimated FROM ledger WHERE user_id = $1", user.id)
     assert tuple(row) == ("failed", True)
+
+
+@pytest.mark.parametrize("status", [400, 401, 429, 503, None])
+async def test_a_call_that_was_refused_is_not_billed(stack, user, embeddings, status):
+    embeddings.fail(status)
+    url = embeddings.url if status else f"http://127.0.0.1:{free_port()}"
+    settings = stack.settings.model_copy(update={"embedding_price": 2.0})
+    embedder = RemoteEmbedder(settings, url, stack.gateways[0].app.state.gateway.db)
+    with pytest.raises(EmbedderError) as raised:
+        await embedder.passages(["A text of several tokens."], user.id)
+    await embedder.close()
+    assert KEY not in str(raised.value)
+    rows = await stack.sql.fetch(
+        "SELECT status, prompt_tokens, cost, estimated FROM ledger WHERE user_id = $1", user.id
+    )
+    assert list(map(tuple, rows)) == [("failed", 0, 0, False)]
 
 
 async def test_calls_are_in_the_ledger(stack, user, embeddings):

@@ -10,6 +10,7 @@ down_revision = "0001"
 def upgrade() -> None:
     _memory()
     _titles()
+    _index()
 
 
 def _memory() -> None:
@@ -52,3 +53,10 @@ def _titles() -> None:
                 conn.execute(chat.values(title_is_given=True))
             elif visible != question:
                 conn.execute(chat.values(title=visible and title_from(visible)))
+
+
+def _index() -> None:
+    op.add_column("note_tasks", sa.Column("tries", sa.Integer(), server_default="0", nullable=False))
+    kinds = op.f("note_collections_kind")
+    op.drop_constraint(kinds, "note_collections")
+    op.create_check_constraint(kinds, "note_collections", "kind IN ('keywords', 'vector', 'previous')")
