@@ -51,12 +51,21 @@ class Reply:
 class ModelError(Exception):
     """A call that failed. The message is shown to the user, so it holds no key."""
 
-    def __init__(self, code: str, message: str, *, retryable: bool, retry_after: float | None = None) -> None:
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        retryable: bool,
+        retry_after: float | None = None,
+        setting: str | None = None,
+    ) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
         self.retryable = retryable
         self.retry_after = retry_after
+        self.setting = setting
 
 
 CONTEXT_TOO_LONG = "context_too_long"

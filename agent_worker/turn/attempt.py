@@ -121,9 +121,9 @@ class Attempt:
         except AbortRequested:
             self._stop = Stop.ABORT
         except ModelError as error:
-            return Failure(error.code, error.message, error.retryable)
+            return Failure(error.code, error.message, error.retryable, error.setting)
         except OverLimit as refusal:
-            return Failure(refusal.code, refusal.message, retryable=False)
+            return Failure(refusal.code, refusal.message, retryable=False, setting=refusal.setting)
         except (Fenced, Unavailable):
             raise
         except Exception:

@@ -22,11 +22,16 @@ class Unreachable(CommandError):
     """The gateway gave no whole answer."""
 
 
+def describe_error(error: Json) -> str:
+    """Gives an error's message and its setting, since whoever is at a terminal may well be the operator."""
+    return str(error["message"]) + (f" (Setting: {error['setting']})" if error.get("setting") else "")
+
+
 class Refused(CommandError):
     def __init__(self, response: httpx.Response) -> None:
         self.status = response.status_code
         try:
-            message = response.json()["error"]["message"]
+            message = describe_error(response.json()["error"])
         except (ValueError, LookupError, TypeError):  # a proxy's page, or not a gateway at all
             message = f"{response.url.netloc.decode()} answered {self.status} {response.reason_phrase}."
         super().__init__(message)

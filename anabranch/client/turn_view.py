@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 
 from anabranch import terminal
-from anabranch.client.api import Json
+from anabranch.client.api import Json, describe_error
 from anabranch.terminal import counted, one_line
 
 
@@ -36,7 +36,7 @@ class TurnView:
                 self._remark("The turn was aborted.")
             case "error":
                 self._end_line()
-                terminal.warn(f"The turn failed ({event['code']}): {event['message']}")
+                terminal.warn(f"The turn failed ({event['code']}): {describe_error(event)}")
 
     def interrupted(self, status: str) -> None:
         self._remark("Aborted." if status == "aborted" else f"The turn had already ended: {status}.")

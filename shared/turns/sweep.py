@@ -18,7 +18,12 @@ log = structlog.get_logger()
 
 # How long a worker has to end a turn itself after an abort.
 ABORT_SECONDS = 2
-TIMED_OUT = Failure("turn_timeout", "The turn ran for longer than ANABRANCH_TURN_SECONDS allows.", True)
+TIMED_OUT = Failure(
+    "turn_timeout",
+    "The answer took too long. Try again, or ask for less at a time.",
+    True,
+    "ANABRANCH_TURN_SECONDS",
+)
 
 _MAX_LOST_ATTEMPTS = 3
 # A suspect would end if one more worker died under it. A worker runs one at a time, so when a turn kills
@@ -29,7 +34,10 @@ _FAILURES = {
     "timed_out": TIMED_OUT,
     "lost": Failure("worker_lost", f"{_MAX_LOST_ATTEMPTS} workers died on this turn. Try again.", True),
     "overloaded": Failure(
-        "overloaded", "No worker was free within ANABRANCH_QUEUE_SECONDS. Try again shortly.", True
+        "overloaded",
+        "The service is too busy to answer. Try again in a minute.",
+        True,
+        "ANABRANCH_QUEUE_SECONDS",
     ),
 }
 
