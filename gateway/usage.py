@@ -1,4 +1,4 @@
-"""Reports from the usage ledger."""
+"""Reports what the ledger holds: tokens, cost and times."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -7,36 +7,33 @@ from uuid import UUID
 
 from fastapi import Query, Request
 from pydantic import AfterValidator
-from sqlalchemy import text
+from sqlalchemy import ColumnElement, Double, Text, exists, func, select
 
 from gateway.paging import Cursor, Limit, Page, decode_cursor, encode_cursor
 from gateway.routing import CurrentGateway, CurrentUser, api_router, require_admin
 from shared.db.rows import from_row
+from shared.db.tables import chats, ledger
 from shared.errors import NotFound
-from shared.ledger import USAGE_SUMS
 from shared.messages import Usage
+from shared.usage import USAGE_COLUMNS
 
 router = api_router("usage")
 
-_KEYS = {
-    "day": "to_char(created_at AT TIME ZONE 'UTC', 'YYYY-MM-DD')",
-    "hour": """to_char(created_at AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24') || '\\:00\\:00Z'""",
-    "model": "model",
-    "chat": "CAST(chat_uid AS text)",
-    "user": "user_id",
+_TIME_IN_UTC = func.timezone("UTC", ledger.c.created_at)
+_GROUP_KEYS: dict[str, ColumnElement[str]] = {
+    "day": func.to_char(_TIME_IN_UTC, "YYYY-MM-DD", type_=Text),
+    "hour": func.to_char(_TIME_IN_UTC, 'YYYY-MM-DD"T"HH24":00:00Z"', type_=Text),
+    "model": ledger.c.model,
+    "chat": ledger.c.chat_uid.cast(Text),
+    "user": ledger.c.user_id,
 }
-_FILTERS = {
-    "user_id": "user_id = :user_id",
-    "since": "created_at >= :since",
-    "until": "created_at < :until",
-    "chat_id": "chat_uid = :chat_id",
-    "model": "model = :model",
-}
-# The ledger outlives a chat, and its owner may still ask what it cost.
-_OWNS_CHAT = text("""
-    SELECT EXISTS (SELECT FROM chats WHERE uid = :chat_id AND user_id = :user_id)
-        OR EXISTS (SELECT FROM ledger WHERE chat_uid = :chat_id AND user_id = :user_id)
-""")
+_mean_first_token = func.avg(ledger.c.first_token_ms).filter(ledger.c.status != "failed")
+_FIGURES = (
+    *USAGE_COLUMNS,
+    func.count().label("calls"),
+    func.round(func.avg(ledger.c.response_time_ms), 1).cast(Double).label("mean_response_time_ms"),
+    func.round(_mean_first_token, 1).cast(Double).label("mean_first_token_ms"),
+)
 
 
 def _in_utc(moment: datetime) -> datetime:
@@ -71,27 +68,27 @@ async def get_usage(
     limit: Limit = 1000,
     cursor: Cursor = None,
 ) -> Page[UsageGroup]:
-    """Model calls from `since` up to but not including `until`, in the order of their keys. Days are UTC."""
+    """Sums the model calls from `since` up to but not including `until`, for each key. Days are UTC."""
     if everyone:
         require_admin(user, "see every user's usage")
-    owner = None if everyone else user.id
-    values = {"user_id": owner, "since": since, "until": until, "chat_id": chat_id, "model": model}
-    conditions = [_FILTERS[name] for name, value in values.items() if value is not None]
-    query = f"""
-        SELECT * FROM (
-            SELECT {_KEYS[group_by]} AS key, count(*) AS calls, {USAGE_SUMS},
-                CAST(round(avg(response_time_ms), 1) AS float) AS mean_response_time_ms,
-                CAST(round(avg(first_token_ms) FILTER (WHERE status <> 'failed'), 1) AS float)
-                    AS mean_first_token_ms
-            FROM ledger WHERE {" AND ".join(conditions) or "true"} GROUP BY 1
-        ) groups
-        {"WHERE key > :after OR key IS NULL" if cursor else ""} ORDER BY key LIMIT :limit
-    """
-    paging = {"limit": limit + 1, "after": cursor and decode_cursor(cursor, str)}
+    key = _GROUP_KEYS[group_by]
+    query = select(key.label("key"), *_FIGURES).group_by(key).order_by(key).limit(limit + 1)
+    equal = {"user_id": None if everyone else user.id, "chat_uid": chat_id, "model": model}
+    query = query.where(*(ledger.c[name] == value for name, value in equal.items() if value is not None))
+    if since:
+        query = query.where(ledger.c.created_at >= since)
+    if until:
+        query = query.where(ledger.c.created_at < until)
+    if cursor:
+        query = query.where((key > decode_cursor(cursor, str)) | key.is_(None))
     async with gateway.fair_share.connection(request, user.id) as conn:
-        if chat_id and not everyone and not await conn.scalar(_OWNS_CHAT, values):
+        if chat_id and not everyone and not await conn.scalar(select(_owns_chat(user.id, chat_id))):
             raise NotFound("chat")
-        groups = [
-            from_row(row, UsageGroup) for row in (await conn.execute(text(query), {**values, **paging})).all()
-        ]
+        groups = [from_row(row, UsageGroup) for row in await conn.execute(query)]
     return Page(groups[:limit], encode_cursor(groups[limit - 1].key) if len(groups) > limit else None)
+
+
+def _owns_chat(user_id: str, chat_id: UUID) -> ColumnElement[bool]:
+    """Looks in the ledger too, since it outlives a chat, whose owner may still ask what it cost."""
+    stored = exists().where(chats.c.uid == chat_id, chats.c.user_id == user_id)
+    return stored | exists().where(ledger.c.chat_uid == chat_id, ledger.c.user_id == user_id)

@@ -1,45 +1,20 @@
-"""The one way from an id to a row: it applies the owner and `deleted_at` filters, and takes the lock."""
+"""Finds a chat or a message by its id, if the caller owns it and it is not deleted, and locks the chat."""
 
 from dataclasses import dataclass
-from typing import Any
 from uuid import UUID
 
 import structlog
-from sqlalchemy import text
+from sqlalchemy import ColumnElement, func, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.rows import from_row
+from shared.db.tables import chat_messages, chats, turns
 from shared.errors import Conflict, NotFound
 from shared.messages import Role
 from shared.turns.lock import IS_LIVE
 
-LIVE_TURN_ID = f"(SELECT id FROM turns WHERE chat_id = c.id AND {IS_LIVE})"
-
-_CHAT_BY = {
-    "uid": "uid = :value",
-    "key": "key = :value",
-    "message": "id = (SELECT chat_id FROM chat_messages WHERE uid = :value)",
-}
-_CHAT = {
-    (by, lock, in_bin): text(f"""
-        SELECT id, uid, title, leaf_id, deleted_at IS NOT NULL AS deleted FROM chats
-        WHERE {condition} AND user_id = :user_id {"" if in_bin else "AND deleted_at IS NULL"}
-        {"FOR NO KEY UPDATE" if lock else ""}
-    """)
-    for by, condition in _CHAT_BY.items()
-    for lock in (False, True)
-    for in_bin in (False, True)
-}
-_SESSION = text("""
-    SELECT head.id, head.parent_id, head.role, head.is_active, head.deleted_with
-    FROM chat_messages m, LATERAL (
-        SELECT * FROM chat_messages WHERE session_id = m.session_id ORDER BY id LIMIT 1
-    ) head
-    WHERE m.uid = :uid
-""")
-_LIVE_TURN = text(f"SELECT {LIVE_TURN_ID} FROM chats c WHERE c.id = :chat_id")
-_UID = text("SELECT uid FROM chat_messages WHERE id = :id")
-_LOCK_USER = text("SELECT pg_advisory_xact_lock(hashtextextended('turns of ' || :user_id, 0))")
+# A subquery for a statement that selects from `chats`.
+LIVE_TURN_ID = select(turns.c.id).where(turns.c.chat_id == chats.c.id, text(IS_LIVE)).scalar_subquery()
 
 
 @dataclass(slots=True)
@@ -53,7 +28,7 @@ class ChatRow:
 
 @dataclass(slots=True)
 class Session:
-    """A session, as its first message."""
+    """The first message of a question or an answer, which stands for all the messages of that session."""
 
     id: int
     parent_id: int | None
@@ -70,41 +45,45 @@ class ChatBusy(Conflict):
 
 
 async def lock_user(conn: AsyncConnection, user_id: str) -> None:
-    """Makes a user's limits and keys hold across gateways. Take it before a chat's lock."""
-    await conn.execute(_LOCK_USER, {"user_id": user_id})
+    """Makes a user's limits and chat keys hold across gateways. Take this lock before a chat's."""
+    await conn.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(f"turns of {user_id}", 0))))
 
 
 async def own_chat(
     conn: AsyncConnection, user_id: str, uid: UUID, *, lock: bool = False, in_bin: bool = False
 ) -> ChatRow:
-    if chat := await _find(conn, user_id, "uid", uid, lock, in_bin):
+    if chat := await _find(conn, user_id, chats.c.uid == uid, lock, in_bin):
         return chat
     raise NotFound("chat")
 
 
 async def chat_by_key(conn: AsyncConnection, user_id: str, key: str, *, lock: bool = False) -> ChatRow | None:
-    return await _find(conn, user_id, "key", key, lock, in_bin=False)
+    return await _find(conn, user_id, chats.c.key == key, lock, in_bin=False)
 
 
 async def own_session(
     conn: AsyncConnection, user_id: str, message_uid: UUID, *, lock: bool = False, in_bin: bool = False
 ) -> tuple[ChatRow, Session]:
-    """The session that holds this message. It is read after the lock, so it is current."""
-    chat = await _find(conn, user_id, "message", message_uid, lock, in_bin=False)
-    if chat and (row := (await conn.execute(_SESSION, {"uid": message_uid})).first()):
-        session = from_row(row, Session)
-        if in_bin or session.deleted_with is None:
-            return chat, session
+    """Finds the session that holds this message. It is read after the lock, so it is current."""
+    named = chat_messages.alias()
+    chat_id = select(named.c.chat_id).where(named.c.uid == message_uid).scalar_subquery()
+    session_id = select(named.c.session_id).where(named.c.uid == message_uid).scalar_subquery()
+    first = select(*chat_messages.c["id", "parent_id", "role", "is_active", "deleted_with"])
+    first = first.where(chat_messages.c.session_id == session_id).order_by(chat_messages.c.id).limit(1)
+    chat = await _find(conn, user_id, chats.c.id == chat_id, lock, in_bin=False)
+    if chat and (row := (await conn.execute(first)).first()) and (in_bin or row.deleted_with is None):
+        return chat, from_row(row, Session)
     raise NotFound("message")
 
 
 async def leaf_uid(conn: AsyncConnection, chat: ChatRow) -> UUID:
-    uid: UUID = await conn.scalar(_UID, {"id": chat.leaf_id})
+    leaf = await conn.execute(select(chat_messages.c.uid).where(chat_messages.c.id == chat.leaf_id))
+    uid: UUID = leaf.scalar_one()
     return uid
 
 
 async def live_turn_id(conn: AsyncConnection, chat: ChatRow) -> UUID | None:
-    turn_id: UUID | None = await conn.scalar(_LIVE_TURN, {"chat_id": chat.id})
+    turn_id: UUID | None = await conn.scalar(select(LIVE_TURN_ID).where(chats.c.id == chat.id))
     return turn_id
 
 
@@ -114,9 +93,15 @@ async def require_idle(conn: AsyncConnection, chat: ChatRow) -> None:
 
 
 async def _find(
-    conn: AsyncConnection, user_id: str, by: str, value: Any, lock: bool, in_bin: bool
+    conn: AsyncConnection, user_id: str, which: ColumnElement[bool], lock: bool, in_bin: bool
 ) -> ChatRow | None:
-    row = (await conn.execute(_CHAT[by, lock, in_bin], {"user_id": user_id, "value": value})).first()
+    query = select(
+        *chats.c["id", "uid", "title", "leaf_id"], chats.c.deleted_at.is_not(None).label("deleted")
+    )
+    query = query.where(which, chats.c.user_id == user_id)
+    if not in_bin:
+        query = query.where(chats.c.deleted_at.is_(None))
+    row = (await conn.execute(query.with_for_update(key_share=True) if lock else query)).first()
     if row is None:
         return None
     structlog.contextvars.bind_contextvars(chat_id=row.uid)

@@ -1,14 +1,15 @@
-"""Views of a chat's tree."""
+"""Reads a chat's messages a page at a time: its active path, its whole tree, or one message's versions."""
 
 from dataclasses import dataclass
 from itertools import accumulate
 from uuid import UUID
 
-from sqlalchemy import TextClause, text
+from sqlalchemy import ColumnElement, Integer, Select, false, func, literal, select, true
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import ChatRow, Session, live_turn_id
 from gateway.paging import Page, bad_cursor, decode_cursor, encode_cursor
+from shared.db.tables import chat_messages, chats
 from shared.messages import Message
 from shared.settings.base import MIB
 from shared.tree import read_messages, select_messages
@@ -16,30 +17,14 @@ from shared.tree import read_messages, select_messages
 PAGE_SIZE = 50
 # A page also ends once it holds this much.
 _PAGE_BYTES = 8 * MIB
-_BYTES = "octet_length(content) + coalesce(octet_length(reasoning), 0) + pg_column_size(metadata)"
 
-# Up from `start`, on to the head of the last session, and one step more to tell whether a page is left.
-_PATH = select_messages(
-    "SELECT id FROM path",
-    before=f"""
-    WITH RECURSIVE path AS (
-        SELECT id, parent_id, session_id, 1 AS steps, {_BYTES} AS bytes, false AS beyond FROM chat_messages
-        WHERE id = coalesce(:start, (SELECT leaf_id FROM chats WHERE id = :chat_id))
-        UNION ALL
-        SELECT m.id, m.parent_id, m.session_id, steps + 1, bytes + {_BYTES},
-            (steps >= :limit OR bytes >= {_PAGE_BYTES}) AND m.session_id <> path.session_id
-        FROM path, LATERAL (SELECT * FROM chat_messages WHERE id = path.parent_id LIMIT 1) m
-        WHERE NOT beyond
-    )""",
-)
-_NEXT = f"""
-    SELECT id, {_BYTES} AS bytes FROM chat_messages
-    WHERE {{}} AND id > :after AND (:deleted OR deleted_at IS NULL) ORDER BY id LIMIT :limit + 1
-"""
-_NEXT_IN_CHAT = text(_NEXT.format("chat_id = :chat_id"))
-_NEXT_VERSIONS = text(_NEXT.format("(id = :id OR parent_id = :parent_id AND role = :role)"))
+_message = chat_messages.c
+_BYTES = (
+    func.octet_length(_message.content, type_=Integer)
+    + func.coalesce(func.octet_length(_message.reasoning), 0)
+    + func.pg_column_size(_message.metadata)
+).label("bytes")
 _BY_IDS = select_messages("SELECT unnest(CAST(:ids AS bigint[]))")
-_ROW = text("SELECT id FROM chat_messages WHERE chat_id = :chat_id AND uid = :uid")
 
 
 @dataclass
@@ -50,10 +35,13 @@ class PathPage(Page[Message]):
 async def active_path(
     conn: AsyncConnection, chat: ChatRow, limit: int = PAGE_SIZE, cursor: str | None = None
 ) -> PathPage:
-    start = await _row_at(conn, chat, cursor) if cursor else None
+    """Reads a page of the active path, from the leaf or the cursor upwards."""
+    leaf = select(chats.c.leaf_id).where(chats.c.id == chat.id).scalar_subquery()
+    start = await _row_at(conn, chat, cursor) if cursor else leaf
     # The live turn first: if it ends in between, the reader replays an answer rather than missing one.
     live = await live_turn_id(conn, chat)
-    path = await read_messages(conn, _PATH, chat_id=chat.id, start=start, limit=limit)
+    ids = await conn.scalars(_walk_up(start, limit))
+    path = await read_messages(conn, _BY_IDS, ids=ids.all())
     # The oldest is the root, or the newest message of the next page.
     more = bool(path) and path[0].role != "system"
     items = [message for message in path[1:] if message.deleted_at is None]
@@ -63,21 +51,43 @@ async def active_path(
 async def whole_tree(
     conn: AsyncConnection, chat: ChatRow, *, deleted: bool, limit: int, cursor: str | None
 ) -> Page[Message]:
-    return await _oldest_first(conn, chat, _NEXT_IN_CHAT, limit, cursor, chat_id=chat.id, deleted=deleted)
+    return await _oldest_first(conn, chat, _message.chat_id == chat.id, deleted, limit, cursor)
 
 
 async def versions(
     conn: AsyncConnection, chat: ChatRow, session: Session, *, deleted: bool, limit: int, cursor: str | None
 ) -> Page[Message]:
-    siblings = {"id": session.id, "parent_id": session.parent_id, "role": session.role}
-    return await _oldest_first(conn, chat, _NEXT_VERSIONS, limit, cursor, **siblings, deleted=deleted)
+    siblings = (_message.parent_id == session.parent_id) & (_message.role == session.role)
+    which = _message.id == session.id if session.parent_id is None else siblings
+    return await _oldest_first(conn, chat, which, deleted, limit, cursor)
+
+
+def _walk_up(start: int | ColumnElement[int], limit: int) -> Select[int]:
+    """Selects a page's ids, with its oldest session whole, and one id more to tell whether any are left."""
+    one = select(*_message["id", "parent_id", "session_id"], _BYTES)
+    first = one.add_columns(literal(1).label("steps"), false().label("beyond")).where(_message.id == start)
+    path = first.cte("path", recursive=True)
+    # The limit keeps the planner from making this a join, for which it might scan the table.
+    up = one.where(_message.id == path.c.parent_id).correlate(path).limit(1).lateral()
+    full = (path.c.steps >= limit) | (path.c.bytes >= _PAGE_BYTES)
+    totals = path.c.bytes + up.c.bytes, path.c.steps + 1, full & (up.c.session_id != path.c.session_id)
+    step = select(*up.c["id", "parent_id", "session_id"], *totals).join_from(path, up, true())
+    return select(path.union_all(step.where(~path.c.beyond)).c.id)
 
 
 async def _oldest_first(
-    conn: AsyncConnection, chat: ChatRow, query: TextClause, limit: int, cursor: str | None, **values: object
+    conn: AsyncConnection,
+    chat: ChatRow,
+    which: ColumnElement[bool],
+    deleted: bool,
+    limit: int,
+    cursor: str | None,
 ) -> Page[Message]:
     after = await _row_at(conn, chat, cursor) if cursor else 0
-    rows = (await conn.execute(query, {**values, "after": after, "limit": limit})).all()
+    query = (
+        select(_message.id, _BYTES).where(which, _message.id > after).order_by(_message.id).limit(limit + 1)
+    )
+    rows = (await conn.execute(query if deleted else query.where(_message.deleted_at.is_(None)))).all()
     bytes_before = accumulate((row.bytes for row in rows), initial=0)
     ids = [row.id for row, size in zip(rows[:limit], bytes_before, strict=False) if size < _PAGE_BYTES]
     messages = await read_messages(conn, _BY_IDS, ids=ids)
@@ -85,7 +95,8 @@ async def _oldest_first(
 
 
 async def _row_at(conn: AsyncConnection, chat: ChatRow, cursor: str) -> int:
-    row_id: int | None = await conn.scalar(_ROW, {"chat_id": chat.id, "uid": decode_cursor(cursor, UUID)})
+    named = _message.chat_id == chat.id, _message.uid == decode_cursor(cursor, UUID)
+    row_id: int | None = await conn.scalar(select(_message.id).where(*named))
     if row_id is None:
         raise bad_cursor()
     return row_id

@@ -1,56 +1,44 @@
-"""Chats as wholes: making, listing, renaming and binning them."""
+"""Creates, lists, searches, names, deletes and restores chats."""
 
 import re
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from uuid import UUID, uuid4
 
-from sqlalchemy import func, select, text, update
+from sqlalchemy import (
+    ColumnElement,
+    Update,
+    case,
+    exists,
+    func,
+    insert,
+    literal,
+    select,
+    true,
+    tuple_,
+    update,
+)
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import LIVE_TURN_ID, ChatRow
 from gateway.chats.keys import stored_key
 from gateway.paging import Page, decode_cursor, encode_cursor
+from shared.db.columns import Json, Time
 from shared.db.rows import from_row
-from shared.db.tables import chat_messages, chats
+from shared.db.tables import chat_messages, chats, ledger
 from shared.errors import Conflict, NotFound
-from shared.ledger import USAGE_SUMS
 from shared.messages import MemoryUse, Usage
+from shared.usage import USAGE_COLUMNS
 
 _TITLE_LENGTH = 60
 
-_CREATE = text("""
-    WITH chat AS (
-        INSERT INTO chats (uid, user_id, key, title, leaf_id)
-        VALUES (:uid, :user_id, :key, :title, nextval('chat_messages_id_seq'))
-        RETURNING id, leaf_id
-    )
-    INSERT INTO chat_messages (id, chat_id, uid, session_id, role, content)
-    SELECT leaf_id, id, gen_random_uuid(), gen_random_uuid(), 'system', :system FROM chat
-    RETURNING chat_id, id
-""")
-_SHOW = f"""
-    SELECT c.uid AS id, c.title, c.key, c.memory, c.created_at, c.updated_at, c.deleted_at,
-        {LIVE_TURN_ID} AS live_turn_id,
-        (SELECT to_jsonb(sums) FROM (SELECT {USAGE_SUMS} FROM ledger WHERE chat_uid = c.uid) sums) AS usage
-    FROM chats c
-"""
-_ONE = text(f"{_SHOW} WHERE c.id = :id")
-_MATCHES = """(c.title ILIKE :{0} OR (
-    SELECT true FROM chat_messages
-    WHERE chat_id = c.id AND role IN ('user', 'assistant') AND deleted_at IS NULL AND content ILIKE :{0}
-    LIMIT 1
-))"""
-_RENAME = text("UPDATE chats SET title = :title WHERE id = :id")
-_DELETE = text("UPDATE chats SET deleted_at = statement_timestamp() WHERE id = :id")
-# Its key may have gone to a new chat meanwhile.
-_RESTORE = text("""
-    UPDATE chats c SET deleted_at = NULL, key = (
-        SELECT c.key
-        WHERE NOT EXISTS (SELECT FROM chats WHERE user_id = c.user_id AND key = c.key AND deleted_at IS NULL)
-    )
-    WHERE id = :id AND deleted_at > statement_timestamp() - :bin_days * interval '1 day'
-""")
+_usage = select(*USAGE_COLUMNS).where(ledger.c.chat_uid == chats.c.uid).correlate(chats).subquery("usage")
+_SHOW = select(
+    chats.c.uid.label("id"),
+    *chats.c["title", "key", "memory", "created_at", "updated_at", "deleted_at"],
+    LIVE_TURN_ID.label("live_turn_id"),
+    select(func.to_jsonb(_usage.table_valued(), type_=Json)).label("usage"),
+)
 
 
 @dataclass(slots=True)
@@ -74,13 +62,18 @@ def title_from(message: str) -> str:
 async def create_chat(
     conn: AsyncConnection, user_id: str, *, title: str | None = None, system: str = "", key: str | None = None
 ) -> ChatRow:
-    values = {"uid": (uid := uuid4()), "user_id": user_id, "key": key, "title": title, "system": system}
-    chat_id, root_id = (await conn.execute(_CREATE, values)).one()
-    return ChatRow(chat_id, uid, title, leaf_id=root_id)
+    """Inserts a chat and its root message. Each names the other, so they go in with one statement."""
+    uid, root_id = uuid4(), func.nextval("chat_messages_id_seq")
+    new = insert(chats).values(uid=uid, user_id=user_id, key=key, title=title, leaf_id=root_id)
+    chat = new.returning(chats.c.id, chats.c.leaf_id).cte("chat")
+    root = select(chat.c.leaf_id, chat.c.id, *map(literal, (uuid4(), uuid4(), "system", system)))
+    both = insert(chat_messages).from_select(["id", "chat_id", "uid", "session_id", "role", "content"], root)
+    row = (await conn.execute(both.returning(chat_messages.c.chat_id, chat_messages.c.id))).one()
+    return ChatRow(row.chat_id, uid, title, leaf_id=row.id)
 
 
 async def show_chat(conn: AsyncConnection, chat: ChatRow) -> Chat:
-    if (row := (await conn.execute(_ONE, {"id": chat.id})).first()) is None:
+    if (row := (await conn.execute(_SHOW.where(chats.c.id == chat.id))).first()) is None:
         raise NotFound("chat")
     return from_row(row, Chat)
 
@@ -95,19 +88,17 @@ async def list_chats(
     limit: int,
     cursor: str | None,
 ) -> Page[Chat]:
-    conditions = ["c.user_id = :user_id", f"c.deleted_at IS {'NOT NULL' if deleted else 'NULL'}"]
-    values: dict[str, object] = {"user_id": user_id, "limit": limit + 1}
-    for number, word in enumerate(set((search or "").split())):
-        conditions.append(_MATCHES.format(f"word{number}"))
-        values[f"word{number}"] = "%" + re.sub(r"[\\%_]", r"\\\g<0>", word) + "%"
+    in_bin = chats.c.deleted_at.is_not(None)
+    query = _SHOW.where(chats.c.user_id == user_id, in_bin if deleted else ~in_bin)
+    query = query.where(*map(_holds_word, set((search or "").split())))
     if key is not None:
-        conditions.append("c.key = :key")
-        values["key"] = stored_key(key)
+        query = query.where(chats.c.key == stored_key(key))
     if cursor:
-        conditions.append("(c.updated_at, c.uid) < (:before, :before_uid)")
-        values["before"], values["before_uid"] = decode_cursor(cursor, tuple[datetime, UUID])
-    query = f"{_SHOW} WHERE {' AND '.join(conditions)} ORDER BY c.updated_at DESC, c.uid DESC LIMIT :limit"
-    found = [from_row(row, Chat) for row in (await conn.execute(text(query), values)).all()]
+        query = query.where(
+            tuple_(chats.c.updated_at, chats.c.uid) < decode_cursor(cursor, tuple[datetime, UUID])
+        )
+    rows = await conn.execute(query.order_by(chats.c.updated_at.desc(), chats.c.uid.desc()).limit(limit + 1))
+    found = [from_row(row, Chat) for row in rows]
     if len(found) <= limit:
         return Page(found)
     last = found[limit - 1]
@@ -115,12 +106,12 @@ async def list_chats(
 
 
 async def rename_chat(conn: AsyncConnection, chat: ChatRow, title: str) -> None:
-    await conn.execute(_RENAME, {"id": chat.id, "title": title})
+    await conn.execute(_change(chat).values(title=title))
 
 
 async def give_title(conn: AsyncConnection, chat: ChatRow, title: str) -> None:
     """Sets a title that the user chose, which stays whatever becomes of the messages."""
-    await conn.execute(update(chats).where(chats.c.id == chat.id).values(title=title, title_is_given=True))
+    await conn.execute(_change(chat).values(title=title, title_is_given=True))
 
 
 async def remake_title(conn: AsyncConnection, chat: ChatRow, parent_id: int | None) -> None:
@@ -131,20 +122,47 @@ async def remake_title(conn: AsyncConnection, chat: ChatRow, parent_id: int | No
         return
     oldest = select(func.min(message.id)).where(message.parent_id == parent_id, message.deleted_at.is_(None))
     question = await conn.scalar(select(message.content).where(message.id == oldest.scalar_subquery()))
-    made = update(chats).where(chats.c.id == chat.id, ~chats.c.title_is_given)
-    await conn.execute(made.values(title=question and title_from(question)))
+    await conn.execute(
+        _change(chat).where(~chats.c.title_is_given).values(title=question and title_from(question))
+    )
 
 
 async def delete_chat(conn: AsyncConnection, chat: ChatRow) -> None:
-    await conn.execute(_DELETE, {"id": chat.id})
+    await conn.execute(_change(chat).values(deleted_at=func.statement_timestamp()))
 
 
 async def restore_chat(conn: AsyncConnection, chat: ChatRow, bin_days: float) -> None:
+    """Takes a chat out of the bin. It loses its key if that has gone to a new chat meanwhile."""
     if not chat.deleted:
         raise Conflict("not_deleted", "This chat is not in the bin.")
-    if not (await conn.execute(_RESTORE, {"id": chat.id, "bin_days": bin_days})).rowcount:
+    other = chats.alias().c
+    taken = exists().where(
+        other.user_id == chats.c.user_id, other.key == chats.c.key, other.deleted_at.is_(None)
+    )
+    restore = _change(chat).values(deleted_at=None, key=case((~taken, chats.c.key)))
+    if not (await conn.execute(restore.where(still_in_bin(chats.c.deleted_at, bin_days)))).rowcount:
         raise too_late(bin_days)
+
+
+def still_in_bin(deleted_at: ColumnElement[datetime], bin_days: float) -> ColumnElement[bool]:
+    return deleted_at > func.statement_timestamp(type_=Time) - timedelta(days=bin_days)
 
 
 def too_late(bin_days: float) -> Conflict:
     return Conflict("too_late", f"What was deleted more than {bin_days:g} days ago cannot be restored.")
+
+
+def _change(chat: ChatRow) -> Update:
+    return update(chats).where(chats.c.id == chat.id)
+
+
+def _holds_word(word: str) -> ColumnElement[bool]:
+    pattern, message = "%" + re.sub(r"[\\%_]", r"\\\g<0>", word) + "%", chat_messages.c
+    spoken = (
+        message.chat_id == chats.c.id,
+        message.role.in_(["user", "assistant"]),
+        message.deleted_at.is_(None),
+    )
+    # Not EXISTS, for which the planner may search every user's messages at once.
+    in_message = select(true()).where(*spoken, message.content.ilike(pattern)).limit(1).scalar_subquery()
+    return chats.c.title.ilike(pattern) | in_message
