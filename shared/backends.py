@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from redis.asyncio import Redis
-from sqlalchemy import text
+from sqlalchemy import delete, false, func, select
 
 from shared.background import in_background
 from shared.bus.connections import connection_pool, using_redis
@@ -13,6 +13,7 @@ from shared.bus.jobs import Jobs
 from shared.bus.subscriber import Subscriber
 from shared.db.engine import Database
 from shared.db.schema import check_schema
+from shared.db.tables import secrets
 from shared.settings import Settings
 
 _REDIS_CONNECTIONS = 8
@@ -27,12 +28,17 @@ class Backends:
     jobs: Jobs
 
     async def check_postgres(self) -> None:
-        async with self.db.connection(seconds=2) as conn:
-            await conn.execute(text("SELECT 1"))
+        """Fail unless Postgres can write. Nothing is changed."""
+        async with self.db.transaction(seconds=2) as conn:
+            await conn.execute(delete(secrets).where(false()))
+            # With so little memory the series spills into a temporary file, which a full disk refuses.
+            await conn.execute(select(func.set_config("work_mem", "64kB", True)))
+            await conn.execute(select(func.count()).select_from(func.generate_series(1, 5000)))
 
     async def check_redis(self) -> None:
+        """Fail unless Redis takes a write. One that is full, or a replica, would still answer a ping."""
         async with using_redis():
-            await self.redis.ping()
+            await self.redis.set("anabranch:ready", "", px=1)
 
 
 @asynccontextmanager

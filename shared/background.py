@@ -9,11 +9,13 @@ from typing import Any, TypeVar
 
 import structlog
 
-from shared.errors import Unavailable
+from shared.errors import SlowQuery, Unavailable
 
 log = structlog.get_logger()
 
 T = TypeVar("T")
+
+_SLOW_TRIES = 3
 
 
 @asynccontextmanager
@@ -46,9 +48,11 @@ async def every(
         wake.clear()
         try:
             await step()
+        except SlowQuery:
+            log.warning("step_too_slow", step=name)
         except Unavailable as error:
             if not away:
-                log.warning("outage", step=name, part=error.part)
+                log.warning("outage", step=name, part=error.part, exc_info=error.__cause__)
             away = True
         except asyncio.CancelledError:
             # It may be that of another task, which the step awaited.
@@ -72,12 +76,18 @@ async def wait_until_set(event: asyncio.Event, seconds: float) -> bool:
 
 
 async def outlasting_outages(step: Callable[[], Awaitable[T]], seconds: float) -> T:
-    """Repeat a step while a store is away. A failed try may have committed, so it must be safe to repeat."""
-    deadline = time.monotonic() + seconds
+    """Repeat a step while a store is away. A failed try may have committed, so it must be safe to repeat.
+
+    A step that is too slow for a store that answers is no outage: it gets a few tries, then `TimeoutError`.
+    """
+    deadline, slow_tries = time.monotonic() + seconds, 0
     while True:
         try:
             return await step()
-        except Unavailable:
+        except Unavailable as error:
+            slow_tries += isinstance(error, SlowQuery)
+            if slow_tries == _SLOW_TRIES:
+                raise TimeoutError(f"A query ran past its deadline {_SLOW_TRIES} times.") from error
             if time.monotonic() > deadline:
                 raise
         await asyncio.sleep(random.uniform(0.2, 0.8))

@@ -76,8 +76,21 @@ class OverLimit(Refusal):
 
 class Unavailable(Refusal):
     status = 503
+    trouble: ClassVar[str] = "is not answering"
 
     def __init__(self, part: str, *, setting: str | None = None) -> None:
-        message = f"{part} is not answering. Try again shortly."
+        message = f"{part} {self.trouble}. Try again shortly."
         super().__init__("unavailable", message, retry_after=1, setting=setting)
         self.part = part
+
+
+class Full(Unavailable):
+    """A store has no room left. This passes, like an outage, once the operator makes room."""
+
+    trouble = "is full"
+
+
+class SlowQuery(Unavailable):
+    """Postgres answers, but some work on it ran past its deadline. A repeat is likely to be as slow."""
+
+    trouble = "took too long"

@@ -2,19 +2,22 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from typing import Protocol
+from uuid import uuid4
 
 import structlog
-from redis.asyncio import ConnectionPool
+from redis.asyncio import ConnectionPool, Redis
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import RedisError
 
 from shared.background import wait_until_set
-from shared.bus.connections import REDIS_SECONDS
+from shared.bus.connections import REDIS_SECONDS, using_redis
+from shared.errors import Unavailable
 
 log = structlog.get_logger()
 
-_PING_SECONDS = 2
+_ECHO_SECONDS = 2
 _SILENCE_SECONDS = 6
 _RECONNECT_SECONDS = 0.25
 
@@ -31,7 +34,8 @@ class Listener(Protocol):
 class Subscriber:
     def __init__(self, pool: ConnectionPool) -> None:
         self._pool = pool
-        self._listeners: dict[bytes, set[Listener]] = {}
+        self._echo_channel = f"anabranch:echo:{uuid4()}".encode()
+        self._listeners: dict[bytes, set[Listener]] = {self._echo_channel: set()}
         self._confirmed: set[bytes] = set()
         self._changed: set[bytes] = set()
         self._has_changes = asyncio.Event()
@@ -83,12 +87,25 @@ class Subscriber:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._read(connection))
             group.create_task(self._write(connection))
+            group.create_task(self._send_echoes())
+
+    async def _send_echoes(self) -> None:
+        """Publish to ourselves through the primary. A ping would also be answered by a former primary."""
+        redis = Redis(connection_pool=self._pool)
+        while True:
+            await asyncio.sleep(_ECHO_SECONDS)
+            with suppress(Unavailable):
+                async with using_redis(), redis.pipeline(transaction=False) as pipe:
+                    # The deletion is a write, which takes the pool's connection to the primary.
+                    pipe.delete(self._echo_channel)
+                    pipe.publish(self._echo_channel, "")
+                    await pipe.execute()
 
     async def _read(self, connection: AbstractConnection) -> None:
         while True:
             reply = await connection.read_response(push_request=True)
-            self._heard_at = time.monotonic()
             if reply[0] == b"message":
+                self._heard_at = time.monotonic()
                 for listener in self._listeners.get(reply[1], ()):
                     listener.on_message(reply[2])
             elif reply[0] == b"subscribe" and reply[1] in self._listeners:
@@ -98,12 +115,15 @@ class Subscriber:
 
     async def _write(self, connection: AbstractConnection) -> None:
         while True:
-            await wait_until_set(self._has_changes, _PING_SECONDS)
+            await wait_until_set(self._has_changes, 1)
             self._has_changes.clear()
             changed, self._changed = self._changed, set()
             commands = [("SUBSCRIBE" if name in self._listeners else "UNSUBSCRIBE", name) for name in changed]
             # The driver would reconnect unasked, and without our subscriptions.
             if not connection.is_connected or time.monotonic() - self._heard_at > _SILENCE_SECONDS:
+                # The pool's idle connections may lead to the same server, where reads would find nothing new.
+                await self._pool.disconnect(inuse_connections=False)
                 raise ConnectionError
-            async with asyncio.timeout(REDIS_SECONDS):
-                await connection.send_packed_command(connection.pack_commands(commands or [("PING",)]))
+            if commands:
+                async with asyncio.timeout(REDIS_SECONDS):
+                    await connection.send_packed_command(connection.pack_commands(commands))

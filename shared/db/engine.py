@@ -5,25 +5,28 @@ Nothing is left on a session, so a pooler in transaction mode may stand in betwe
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
-from urllib.parse import urlsplit
 
 import asyncpg
 import msgspec
-from sqlalchemy import event, exc, func, select
+import structlog
+from sqlalchemy import ExceptionContext, event, exc, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from shared import metrics
 from shared.db.rows import to_json
-from shared.errors import Refusal, StartupError, Unavailable
+from shared.db.url import connect
+from shared.errors import Full, Refusal, SlowQuery, StartupError, Unavailable
 from shared.settings import Settings
 
-_CONNECT_SECONDS = 3
+log = structlog.get_logger()
+
 _POOL_SECONDS = 5
 _WORK_SECONDS = 10
-# Lost connections, exhausted resources, shutdowns, a timed-out transaction, a primary turned replica.
-_OUTAGE_STATES = ("08", "53", "57", "25P03", "25006")
+_DISK_FULL, _CANCELLED, _READ_ONLY = "53100", "57014", "25006"
+# Lost connections, too many connections, shutdowns, a timed-out transaction, a primary turned replica.
+_OUTAGE_STATES = ("08", "53300", "57P", "25P03", _READ_ONLY)
 
 
 class Database:
@@ -48,6 +51,7 @@ class Database:
             *(func.set_config(name, value, True) for name, value in local_settings.items())
         )
         event.listen(self._engine.sync_engine, "checkout", _refuse_closed)
+        event.listen(self._engine.sync_engine, "handle_error", _leave_a_former_primary)
         metrics.POOL_SIZE.inc(self._pool_size)
 
     @asynccontextmanager
@@ -63,13 +67,20 @@ class Database:
     async def connection(self, *, seconds: float = _WORK_SECONDS) -> AsyncIterator[AsyncConnection]:
         """Each statement commits by itself, which saves a read or a single write three round trips."""
         actions: list[Callable[[], object]] = []
+        deadline, conn = asyncio.timeout(seconds), None
         try:
-            async with asyncio.timeout(seconds), self._engine.connect() as conn:
+            async with deadline, self._engine.connect() as conn:
                 conn.info["after_commit"] = actions
                 with metrics.POOL_IN_USE.track_inprogress():
                     yield conn
         except Exception as error:
-            if _is_outage(error):
+            if _sql_state(error) == _DISK_FULL:
+                raise Full("Postgres") from error
+            if conn and (deadline.expired() or _sql_state(error) == _CANCELLED) and await self._answers():
+                log.warning("query_too_slow", seconds=seconds, exc_info=error)
+                raise SlowQuery("Postgres") from error
+            # Once there is a connection, an OSError may as well come from the block's own code.
+            if deadline.expired() or _is_outage(error) or (conn is None and isinstance(error, OSError)):
                 raise Unavailable("Postgres") from error
             raise
         for action in actions:
@@ -78,6 +89,13 @@ class Database:
     async def close(self) -> None:
         metrics.POOL_SIZE.dec(self._pool_size)
         await self._engine.dispose()
+
+    async def _answers(self) -> bool:
+        """Tells a slow query from a server that hangs, by asking on another connection."""
+        with suppress(OSError, exc.SQLAlchemyError, asyncpg.PostgresError):
+            async with asyncio.timeout(1), self._engine.connect() as conn:
+                return bool(await conn.scalar(select(1)))
+        return False
 
 
 def after_commit(conn: AsyncConnection, action: Callable[[], object]) -> None:
@@ -88,16 +106,9 @@ def after_commit(conn: AsyncConnection, action: Callable[[], object]) -> None:
 def engine_for(url: str | None, **options: Any) -> AsyncEngine:
     if url is None:
         raise StartupError("ANABRANCH_DATABASE_URL is not set. Set it, or run `anabranch dev`.")
-
-    # asyncpg reads the URL itself, since it knows libpq's parameters, such as sslmode. It has no channel
-    # binding, which some hosts put in their URLs, and would pass that on as a setting.
-    parts = urlsplit(url)
-    query = "&".join(each for each in parts.query.split("&") if not each.startswith("channel_binding="))
-    dsn = url.replace(f"?{parts.query}", f"?{query}")
-
     return create_async_engine(
         "postgresql+asyncpg://",
-        async_creator=lambda: asyncpg.connect(dsn, timeout=_CONNECT_SECONDS),
+        async_creator=lambda: connect(url),
         json_serializer=to_json,
         json_deserializer=msgspec.json.decode,
         hide_parameters=True,
@@ -111,11 +122,21 @@ def _is_outage(error: BaseException | None) -> bool:
         return False
     return (
         # asyncpg raises the last if the server's farewell came between two statements.
-        isinstance(error, OSError | exc.TimeoutError | asyncpg.InternalClientError)
+        isinstance(error, ConnectionError | exc.TimeoutError | asyncpg.InternalClientError)
         or (isinstance(error, exc.DBAPIError) and error.connection_invalidated)
-        or (getattr(error, "sqlstate", None) or "").startswith(_OUTAGE_STATES)
+        or _sql_state(error).startswith(_OUTAGE_STATES)
         or _is_outage(error.__cause__)
     )
+
+
+def _sql_state(error: BaseException) -> str:
+    return getattr(getattr(error, "orig", error), "sqlstate", None) or ""
+
+
+def _leave_a_former_primary(context: ExceptionContext) -> None:
+    """Has the pool connect anew after a failover, since the old primary may keep its connections open."""
+    if _sql_state(context.original_exception) == _READ_ONLY:
+        context.is_disconnect = True
 
 
 def _refuse_closed(_connection: Any, record: Any, _proxy: Any) -> None:

@@ -2,8 +2,10 @@
 
 import asyncio
 import hmac
+import shutil
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import structlog
@@ -15,11 +17,13 @@ from pydantic import SecretStr
 from starlette.exceptions import HTTPException
 
 from shared import metrics
-from shared.errors import NotFound, Refusal, Unauthorized, Unavailable
+from shared.errors import Full, NotFound, Refusal, Unauthorized, Unavailable
 from shared.service.requests import RequestLog, render_error
 from shared.settings import Settings
 
 log = structlog.get_logger()
+
+_LEAST_FREE_BYTES = 32 * 2**20
 
 Hook = Callable[[], Awaitable[None]]
 
@@ -50,7 +54,7 @@ class Service(FastAPI):
 
     async def _ready(self) -> JSONResponse:
         states = await self._states()
-        down = any(states[name] == "down" for name in self.needs)
+        down = any(state != "ok" for name, state in states.items() if name not in self.uses)
         status = "draining" if self.draining else "unavailable" if down else "ok"
         return JSONResponse({"status": status, "checks": states}, 200 if status == "ok" else 503)
 
@@ -65,7 +69,10 @@ class Service(FastAPI):
 
     async def _states(self) -> dict[str, str]:
         checks = self.needs | self.uses
-        return dict(zip(checks, await asyncio.gather(*map(_state, checks.values())), strict=True))
+        states = dict(zip(checks, await asyncio.gather(*map(_state, checks.values())), strict=True))
+        if await asyncio.to_thread(_is_full, self.settings.data_dir):
+            states["disk"] = "full"
+        return states
 
 
 def bearer_token(request: Request) -> str:
@@ -78,9 +85,17 @@ def require_token(request: Request, expected: SecretStr, setting: str) -> None:
         raise Unauthorized("unauthorized", f"Send the value of {setting} as a bearer token.")
 
 
+def _is_full(folder: Path | None) -> bool:
+    if folder is None or not folder.expanduser().exists():
+        return False
+    return shutil.disk_usage(folder.expanduser()).free < _LEAST_FREE_BYTES
+
+
 async def _state(check: Hook) -> str:
     try:
         await check()
+    except Full:
+        return "full"
     except Unavailable:
         return "down"
     except Exception:

@@ -26,7 +26,7 @@ log = structlog.get_logger()
 
 def serve(create_app: Callable[[Settings], Service], settings: Settings, host: str, port: int) -> None:
     """Run until SIGTERM or SIGINT, then drain. A second signal ends the process at once."""
-    configure_logs(settings.log_level)
+    configure_logs(settings)
     _allow_many_sockets()
     app = create_app(settings)
 

@@ -42,6 +42,10 @@ class Link:
         self._is_cut = False
         self._flowing.set()
 
+    def redirect(self, url):
+        """New connections go to another server, as after a failover. Open ones stay where they are."""
+        self._target = urlsplit(url)
+
     def lose_the_reply_to(self, marker, then):
         """Once a client has sent `marker`, its next `then` reaches the server but is never answered."""
         self._last_words = marker, then
