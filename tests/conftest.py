@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 import asyncpg
 import pytest
+import structlog
 from redis.asyncio import Redis
 
 from shared.backends import open_backends
@@ -17,6 +18,11 @@ from tests.support.stack import Stack, stack_settings
 from tests.support.waiting import entered_aside
 
 _numbers = itertools.count()
+
+# By default a traceback is drawn with all its locals, which holds up the event loop for seconds.
+structlog.get_config()["processors"][-1] = structlog.dev.ConsoleRenderer(
+    colors=False, exception_formatter=structlog.dev.plain_traceback
+)
 
 
 @pytest.fixture(scope="session")

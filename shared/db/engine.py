@@ -77,7 +77,7 @@ class Database:
             if _sql_state(error) == _DISK_FULL:
                 raise Full("Postgres") from error
             if conn and (deadline.expired() or _sql_state(error) == _CANCELLED) and await self._answers():
-                log.warning("query_too_slow", seconds=seconds, exc_info=error)
+                log.warning("query_too_slow", seconds=seconds)
                 raise SlowQuery("Postgres") from error
             # Once there is a connection, an OSError may as well come from the block's own code.
             if deadline.expired() or _is_outage(error) or (conn is None and isinstance(error, OSError)):
