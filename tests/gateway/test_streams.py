@@ -82,7 +82,7 @@ async def test_what_was_relayed_is_checked_against_what_was_stored(stack, user):
 async def test_a_wiped_log_is_restated_by_the_worker(stack, user, model):
     model.script(["one ", Call("current_time")], [Think("hm"), "two ", release := asyncio.Event(), "three"])
     async with user.start("hi") as turn:
-        await turn.until_answer("one two ")
+        await turn.until_answer("one \n\ntwo ")
         await stack.redis.flushdb()
         async with user.open("GET", f"/v1/turns/{turn.turn_id}/events") as newcomer:
             reset = await newcomer.until("reset")
@@ -94,7 +94,7 @@ async def test_a_wiped_log_is_restated_by_the_worker(stack, user, model):
         ("assistant", "hm"),
     ]
     assert reset["messages"][-1]["id"] == turn.answer_id
-    assert turn.answer == newcomer.answer == "one two three"
+    assert turn.answer == newcomer.answer == "one \n\ntwo three"
 
 
 @pytest.mark.parametrize("who", ["worker", "gateway"])
