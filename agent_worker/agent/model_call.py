@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from agent_worker.agent.history import count_tokens
 from agent_worker.agent.steps import CallEnded, CallStarting, Step
+from agent_worker.model.failures import StaleConnection
 from agent_worker.model.protocol import Model, ModelError, Reply, Request
 from shared.db.rows import to_json
 from shared.events import AnswerDelta, Delta
@@ -31,6 +32,18 @@ class ModelCall:
     _blank: list[str] = field(default_factory=list)
 
     async def run(self, model: Model) -> AsyncGenerator[Step, None]:
+        """Sends the request, and again if it met a stale connection. Each sending starts and ends a call."""
+        for repeats_left in (2, 1, 0):
+            try:
+                async with aclosing(self._send(model)) as steps:
+                    async for step in steps:
+                        yield step
+                return
+            except StaleConnection:
+                if not repeats_left:
+                    raise
+
+    async def _send(self, model: Model) -> AsyncGenerator[Step, None]:
         """Raises `ModelError`, after it has yielded the call's end."""
         yield CallStarting(self)
         self.started_at = time.monotonic()

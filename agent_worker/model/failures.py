@@ -120,6 +120,14 @@ def silent(seconds: float) -> ModelError:
     return ModelError("model_timeout", f"The model said nothing for {seconds:g} s. {advice}", retryable=True)
 
 
+class StaleConnection(ModelError):
+    """The connection was lost as soon as it was used, so the request is worth sending again at once."""
+
+    def __init__(self) -> None:
+        error = interrupted()
+        super().__init__(error.code, error.message, retryable=True)
+
+
 def interrupted() -> ModelError:
     return ModelError("model_interrupted", "The model's reply broke off. Try again.", retryable=True)
 

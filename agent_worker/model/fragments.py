@@ -24,6 +24,7 @@ _NO_OBJECT = "The arguments are not a JSON object. Call again with valid JSON."
 
 @dataclass(slots=True)
 class _Draft:
+    index: int | None = None
     id: str = ""
     name: str = ""
     pieces: list[str] = field(default_factory=list)
@@ -31,6 +32,17 @@ class _Draft:
 
     def is_complete(self) -> bool:
         return bool(self.pieces) and self.pieces[-1].rstrip().endswith("}") and self.arguments() is not None
+
+    def restates(self, earlier: list["_Draft"]) -> bool:
+        """Whether this only repeats the name, or all, of an earlier call, as some providers do."""
+        is_blank = not any(map(str.strip, self.pieces))
+        if not self.id:
+            return is_blank and bool(earlier) and self.name == earlier[-1].name
+        return any(
+            (each.index, each.id, each.name) == (self.index, self.id, self.name)
+            and (is_blank or each.arguments() == self.arguments())
+            for each in earlier
+        )
 
     def arguments(self) -> dict[str, Any] | None:
         try:
@@ -56,7 +68,8 @@ class Calls:
         draft = self._continued(fragment, function)
         if draft is None:
             self._drafts.append(draft := _Draft())
-        self._by_index[fragment.index] = draft
+        draft.index = fragment.index
+        self._by_index[draft.index] = draft
         if fragment.id and not draft.id:
             draft.id = fragment.id
             self._by_id[draft.id] = draft
@@ -70,7 +83,7 @@ class Calls:
 
     def _continued(self, fragment: Fragment, function: Function) -> _Draft | None:
         if fragment.id in self._by_id:
-            return self._by_id[fragment.id]
+            return self._continued_by_id(fragment, function)
         if fragment.index is None:
             newest = self._drafts[-1] if self._drafts else None
         else:
@@ -80,19 +93,28 @@ class Calls:
         opens = fragment.id or function.name != newest.name or newest.is_complete()
         return None if opens else newest
 
+    def _continued_by_id(self, fragment: Fragment, function: Function) -> _Draft | None:
+        """Some models give two calls one id, and some servers send one call under two indexes."""
+        at_index = self._by_index.get(fragment.index)
+        draft = at_index if at_index and at_index.id == fragment.id else self._by_id[fragment.id or ""]
+        if not function.name or not draft.name:
+            return draft
+        announces_a_call = draft is not at_index and not function.arguments
+        return None if announces_a_call or function.name != draft.name or draft.is_complete() else draft
+
     def finish(self, reply: Reply, taken_ids: Collection[str]) -> dict[str, Any]:
         """Put the calls into the reply. Returns their opaque fields, by id."""
         opaque = {}
         drafts: list[_Draft] = []
         for draft in self._drafts:
-            # A name that was merely repeated after its call's last piece opens no call.
-            echo = not draft.id and drafts and drafts[-1].name == draft.name
-            if draft.pieces or (draft.name and not echo):
+            if (draft.pieces or draft.name) and not draft.restates(drafts):
                 drafts.append(draft)
+        used_ids = set(taken_ids)
         for draft in drafts:
             call_id = draft.id
-            if call_id in taken_ids or not _PORTABLE_ID.fullmatch(call_id):
+            if call_id in used_ids or not _PORTABLE_ID.fullmatch(call_id):
                 call_id = new_call_id()
+            used_ids.add(call_id)
             arguments = draft.arguments()
             if reply.finish_reason == "length" and draft is drafts[-1] and not draft.is_complete():
                 reply.broken_calls[call_id] = _CUT_SHORT

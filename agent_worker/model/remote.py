@@ -31,7 +31,6 @@ _TIMEOUT = httpx2.Timeout(None, connect=10)
 _TRAILING_SECONDS = 0.1
 # A connection that is lost this soon, with no reply begun, was dead before the request.
 _STALE_SECONDS = 1
-_STALE_CONNECTIONS = 2
 _BROKEN = (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, HttpProcessingError, OSError)
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
 
@@ -135,29 +134,22 @@ class RemoteModel:
         return None
 
     async def _send(self, body: bytes, rules: Rules, reply: Reply) -> httpx2.Response:
-        reply.billable = True
+        reply.billable, sent_at = True, time.monotonic()
         try:
             async with asyncio.timeout(self._silence_seconds):
-                return await self._post_on_a_live_connection(body)
+                return await self._post(body)
         except TimeoutError:
             raise failures.silent(self._silence_seconds) from None
         except Complaint as complaint:
             reply.billable = False
             raise self._learn_from(complaint, rules) or complaint.as_error(self._keys) from None
         except _BROKEN as error:
-            reply.billable = not _never_sent(error)
-            raise failures.interrupted() if reply.billable else failures.unreachable() from error
-
-    async def _post_on_a_live_connection(self, body: bytes) -> httpx2.Response:
-        # A kept connection may be closing just as we take it: llama-server closes each after its stream.
-        for _ in range(_STALE_CONNECTIONS):
-            sent_at = time.monotonic()
-            try:
-                return await self._post(body)
-            except _BROKEN as error:
-                if _never_sent(error) or time.monotonic() - sent_at > _STALE_SECONDS:
-                    raise
-        return await self._post(body)
+            if _never_sent(error):
+                reply.billable = False
+                raise failures.unreachable() from error
+            # A kept connection may be closing just as we take it: llama-server closes each after its stream.
+            is_stale = time.monotonic() - sent_at <= _STALE_SECONDS
+            raise failures.StaleConnection() if is_stale else failures.interrupted() from error
 
     async def _post(self, body: bytes) -> httpx2.Response:
         return await self._client.post(

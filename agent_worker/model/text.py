@@ -5,7 +5,7 @@ from enum import Enum, auto
 from shared.events import AnswerDelta, Delta, ThoughtDelta
 from shared.text import clean
 
-_OPEN, _CLOSE = "<think>", "</think>"
+_OPENING_TAGS = ("<think>", "<thinking>", "<thought>")
 _MAX_HELD = 64
 
 
@@ -33,11 +33,12 @@ class _Place(Enum):
 
 
 class ThinkTags:
-    """Parts an answer from the `<think>…</think>` that may lead it. Further on such tags are text."""
+    """Separates an answer from a leading block such as `<think>…</think>`. Further on, tags are text."""
 
     def __init__(self, starts_in_thought: bool) -> None:
         self._untagged = _Place.THOUGHT if starts_in_thought else _Place.ANSWER
         self._place = _Place.START
+        self._closing_tag = "</think>"
         self._held = ""
 
     def take(self, text: str, deltas: list[Delta]) -> None:
@@ -55,9 +56,10 @@ class ThinkTags:
         text, self._held = self._held + text, ""
         if self._place is _Place.START:
             head = text.lstrip()
-            if head.startswith(_OPEN):
-                self._place, text = _Place.THOUGHT, head.removeprefix(_OPEN)
-            elif _OPEN.startswith(head) and len(text) < _MAX_HELD:
+            if opening := next(filter(head.startswith, _OPENING_TAGS), None):
+                self._place, text = _Place.THOUGHT, head.removeprefix(opening)
+                self._closing_tag = opening.replace("<", "</")
+            elif any(tag.startswith(head) for tag in _OPENING_TAGS) and len(text) < _MAX_HELD:
                 self._held, text = text, ""
             else:
                 self._place = self._untagged
@@ -68,10 +70,10 @@ class ThinkTags:
         return text
 
     def _in_thought(self, text: str, deltas: list[Delta]) -> str:
-        thought, closed, rest = text.partition(_CLOSE)
+        thought, closed, rest = text.partition(self._closing_tag)
         if closed:
             self._place = _Place.AFTER_THOUGHT
-        elif (tag := thought.rfind("<")) >= 0 and _CLOSE.startswith(thought[tag:]):
+        elif (tag := thought.rfind("<")) >= 0 and self._closing_tag.startswith(thought[tag:]):
             thought, self._held = thought[:tag], thought[tag:]
         if thought:
             deltas.append(ThoughtDelta(thought))

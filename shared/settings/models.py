@@ -16,6 +16,9 @@ Param = Literal["temperature", "max_tokens", "top_p", "frequency_penalty", "pres
 _PROVIDER_BY_DOMAIN: dict[str, Provider] = {
     "api.openai.com": "openai",
     "openai.azure.com": "openai",
+    "services.ai.azure.com": "openai",
+    "cognitiveservices.azure.com": "openai",
+    "api.cognitive.microsoft.com": "openai",
     "volces.com": "ark",
     "bytepluses.com": "ark",
     "deepseek.com": "deepseek",

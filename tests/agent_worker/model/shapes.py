@@ -144,6 +144,32 @@ FRAGMENTS = {
         fragment(None, "1}", index=1),
         expect=[F],
     ),
+    "two tools with one id": calls(
+        fragment("f", '{"x":1}', index=0, id="a"),
+        fragment("g", '{"y":2}', index=0, id="a"),
+        expect=[F, (None, "g", {"y": 2})],
+    ),
+    "two calls with one id, interleaved": calls(
+        fragment("f", "", index=0, id="a"),
+        fragment("f", "", index=1, id="a"),
+        fragment(None, '{"x":1}', index=0, id="a"),
+        fragment(None, '{"x":2}', index=1, id="a"),
+        expect=[F, (None, "f", {"x": 2})],
+    ),
+    "two equal calls with one id": calls(
+        *(fragment("f", '{"x":1}', index=index, id="a") for index in (0, 1)),
+        expect=[F, (None, "f", {"x": 1})],
+    ),
+    "two calls with one id and no index": calls(
+        *(fragment("f", '{"x":1}', id="a"), fragment("f", "", id="a"), fragment(None, '{"x":2}')),
+        expect=[F, (None, "f", {"x": 2})],
+    ),
+    "one call that is restated": calls(
+        *(fragment("f", text, index=0, id="a") for text in ('{"x":1}', '{"x": 1}', " ", "")), expect=[F]
+    ),
+    "one id and name under two indexes": calls(
+        fragment("f", '{"x":', index=0, id="a"), fragment("f", "1}", index=1, id="a"), expect=[F]
+    ),
     "no id at all": calls(
         fragment("f", '{"x":1}', id=""),
         fragment("f", '{"x":2}', id=""),
@@ -214,6 +240,8 @@ REASONING = {
     "encrypted": Shape([delta(content="", encrypted_content="opaque"), HI, STOP], "Hi"),
     "blocks": Shape([*say([THINKING], [THINKING, {"type": "text", "text": "H"}], "i"), STOP], "Hi", "hmhm"),
     "split tags": Shape([*say("\n<thi", "nk>h<", "m</th", "ink>", "\n\n", "H", "i"), STOP], "Hi", "h<m"),
+    "a thought tag": Shape([*say("<th", "ought>h</think>m</th", "ought>Hi"), STOP], "Hi", "h</think>m"),
+    "a thinking tag": Shape([*say("<think", "ing>hm</thinking>\nHi"), STOP], "Hi", "hm"),
     "a tag further on": Shape([*say("Use ", "<think>x</think>"), STOP], "Use <think>x</think>"),
     "almost a tag": Shape([*say(" <thi", "s>"), STOP], " <this>"),
     "ends as a tag might begin": Shape([*say("<th"), STOP], "<th"),

@@ -63,6 +63,9 @@ def test_nothing_is_sent_that_was_not_set():
     [
         (model_at(OPENAI), 50, {"max_completion_tokens": 50}),
         (model_at("https://x.openai.azure.com/openai/v1"), 50, {"max_completion_tokens": 50}),
+        (model_at("https://x.services.ai.azure.com/openai/v1/"), 50, {"max_completion_tokens": 50}),
+        (model_at("https://x.cognitiveservices.azure.com/openai/v1"), 50, {"max_completion_tokens": 50}),
+        (model_at("https://eastus.api.cognitive.microsoft.com/openai/v1"), 50, {"max_completion_tokens": 50}),
         (model_at(ARK, max_output_tokens=20), 50, {"max_tokens": 20}),
         (model_at(ARK, max_tokens_field="max_completion_tokens"), 50, {"max_completion_tokens": 50}),
         (model_at(OLLAMA, max_output_tokens=20), None, {"max_tokens": 20}),

@@ -7,6 +7,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from agent_worker.model.catalogue import open_models
+from agent_worker.model.failures import StaleConnection
 from agent_worker.model.protocol import Entry, ModelError, Reply, Request
 from agent_worker.tools.current_time import current_time
 from anabranch.local.ports import free_port
@@ -69,18 +70,13 @@ async def test_a_finished_stream_leaves_its_connection_for_the_next(server, mode
     assert len({request.port for request in server.requests}) == 1
 
 
-async def test_a_request_that_meets_a_closing_connection_is_sent_on_another(server, model):
-    server.script("first", Stale(), "second", *[Stale()] * 3)
-    assert [(await ask(model))[0] for _ in range(2)] == [["first"], ["second"]]
-    assert (await ask(model))[2].code == "model_interrupted"
-
-
-async def test_a_request_that_the_provider_had_taken_is_not_sent_again(server, model):
-    server.script(Break(), [1.05, Stale()])
-    for _ in range(2):
+async def test_only_a_connection_that_is_lost_at_once_counts_as_stale(server, model):
+    server.script(Stale(), Break(), [1.05, Stale()])
+    for is_stale in (True, False, False):
         _, reply, error = await ask(model)
         assert (error.code, reply.billable) == ("model_interrupted", True)
-    assert len(server.requests) == 2
+        assert isinstance(error, StaleConnection) == is_stale
+    assert len(server.requests) == 3
 
 
 async def test_no_cap_on_connections_holds_a_stream_back(server, model):
