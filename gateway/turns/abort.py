@@ -46,9 +46,9 @@ async def abort_turn(backends: Backends, turn_id: UUID, *, keep: bool = False) -
     await signal_end(backends.redis, turn_id)
 
 
-async def abort_on_hang_up(backends: Backends, turn_id: UUID) -> None:
+async def abort_on_hang_up(backends: Backends, turn_id: UUID, *, keep: bool) -> None:
     """Nobody is left to repeat this request, so it is repeated here."""
-    await outlasting_outages(lambda: abort_turn(backends, turn_id), _HANG_UP_SECONDS)
+    await outlasting_outages(lambda: abort_turn(backends, turn_id, keep=keep), _HANG_UP_SECONDS)
 
 
 async def _ends_in_time(backends: Backends, turn_id: UUID) -> bool:

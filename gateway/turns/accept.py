@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 from uuid import UUID, uuid4
 
 import msgspec
@@ -17,7 +17,7 @@ from gateway.state import Gateway
 from gateway.turns.abort import abort_turn
 from gateway.turns.limits import check_metadata, check_size, check_user
 from gateway.turns.schemas import TurnOptions
-from gateway.turns.spots import FindSpot, Spot
+from gateway.turns.spots import FindSpot, Spot, earlier_choice
 from gateway.turns.store import Turn, own_turn
 from shared.db.rows import to_json, to_json_or_null
 from shared.db.tables import chats
@@ -70,7 +70,7 @@ async def accept(
             if options.if_busy == "reject" or acceptance.interrupts == _MAX_INTERRUPTS:
                 raise
             acceptance.interrupts += 1
-            await abort_turn(gateway.backends, busy.turn_id)
+            await abort_turn(gateway.backends, busy.turn_id, keep=options.remembers_stopped_turns)
         else:
             structlog.contextvars.bind_contextvars(turn_id=accepted.turn.id, chat_id=accepted.turn.chat_id)
             if not accepted.repeat:
@@ -88,7 +88,7 @@ class _Acceptance:
     interrupts: int = 0
 
     async def attempt(self, conn: AsyncConnection) -> Accepted:
-        model = self._model()
+        self._check_model()
         await lock_user(conn, self.user_id)
         spot = await self._earlier_turn(conn) or await self.find(conn)
         if isinstance(spot, Turn):
@@ -103,13 +103,24 @@ class _Acceptance:
             await _check_leaf(conn, spot)
         if live:
             raise ChatBusy(live)
-        return Accepted(await self._write(conn, spot, model), repeat=False)
+        return Accepted(await self._write(conn, spot), repeat=False)
 
-    def _model(self) -> str:
+    def _check_model(self) -> None:
         names = list(self.gateway.models)
         if self.options.model not in (None, *names):
             raise Invalid("unknown_model", f"There is no such model. Choose from: {', '.join(names)}.")
-        return self.options.model or names[0]
+
+    async def _model_and_params(self, conn: AsyncConnection, spot: Spot) -> tuple[str, dict[str, Any]]:
+        """Gives those that the request names, or else those of the answer that it follows or replaces."""
+        models, options = self.gateway.models, self.options
+        # A first token should not wait for a query that cannot change anything.
+        may_inherit = spot.question is None or (
+            len(models) > 1 and not options.model and not spot.in_new_chat
+        )
+        model, params = await earlier_choice(conn, spot) if may_inherit else (None, {})
+        if options.params is not None:
+            params = options.params.model_dump(exclude_none=True)
+        return options.model or (model if model in models else None) or next(iter(models)), params
 
     async def _earlier_turn(self, conn: AsyncConnection) -> Turn | None:
         if not self.idempotency or not (
@@ -120,7 +131,8 @@ class _Acceptance:
             raise Invalid("idempotency_key_reused", "This key was used for another request. Send a new key.")
         return await own_turn(conn, self.user_id, row.id)
 
-    async def _write(self, conn: AsyncConnection, spot: Spot, model: str) -> Turn:
+    async def _write(self, conn: AsyncConnection, spot: Spot) -> Turn:
+        model, params = await self._model_and_params(conn, spot)
         question_id = spot.below
         if spot.below:
             await branch_at(conn, spot.chat, spot.below)
@@ -139,9 +151,7 @@ class _Acceptance:
             "question_id": question_id,
             "session_id": session_id,
             "model": model,
-            "params": to_json(
-                self.options.params.model_dump(exclude_none=True) if self.options.params else {}
-            ),
+            "params": to_json(params),
             "custom_data": to_json_or_null(self.options.metadata),
             "request_id": structlog.contextvars.get_contextvars().get("request_id"),
             "idempotency_key": self.idempotency and self.idempotency.key,

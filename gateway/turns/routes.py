@@ -129,9 +129,8 @@ def stream_to_sender(
     encode: Callable[[Frame], bytes] = native_frame,
     headers: Mapping[str, str] | None = None,
 ) -> EventStream:
-    on_hang_up = (
-        partial(abort_on_hang_up, gateway.backends, turn.id) if options.on_disconnect == "abort" else None
-    )
+    stop = partial(abort_on_hang_up, gateway.backends, turn.id, keep=options.remembers_stopped_turns)
+    on_hang_up = stop if options.on_disconnect == "abort" else None
     return EventStream(gateway.relay, turn, encode=encode, headers=headers, on_hang_up=on_hang_up)
 
 

@@ -1,7 +1,7 @@
 """What the turn routes take and give."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 from uuid import UUID
 from zoneinfo import available_timezones
 
@@ -40,8 +40,11 @@ class Params(JsonObject):
 
 
 class TurnOptions(JsonObject):
+    # Whether the model remembers a turn that this kind of client stops by hanging up or by sending again.
+    remembers_stopped_turns: ClassVar[bool] = False
+
     model: str | None = None
-    """A name from `GET /v1/models`."""
+    """A name from `GET /v1/models`. By default, that of the last answer or of the one that is replaced."""
     params: Params | None = None
     timezone: Annotated[str, AfterValidator(_known_zone)] | None = None
     """An IANA name, which the chat remembers. The model is told the date there, or else in UTC."""
