@@ -11,6 +11,7 @@ from gateway.chats.access import chat_by_key, live_turn_id
 from gateway.dialects.bodies import (
     DialectOptions,
     Items,
+    ListOptions,
     Name,
     Part,
     SentMessage,
@@ -55,7 +56,7 @@ class UiMessage(SentMessage):
         return self.parts
 
 
-class AiSdkRequest(DialectOptions):
+class AiSdkRequest(ListOptions):
     id: Name | None = None
     """Any name for the chat. Without it, the user's standing chat."""
     messages: Items[UiMessage] | None = None
@@ -90,10 +91,11 @@ def _read(gateway: Gateway, user_id: str, body: AiSdkRequest) -> tuple[DialectOp
         # The client would add what we send to that message.
         raise Invalid("no_question", "The last message is not the user's. Send a new one, or regenerate.")
     earlier, question = split_off_question(messages)
-    asking = Asking(user_id, gateway.settings, body.id, question.text(), question.id, earlier)
+    whole_list = body.whole_list if body.messages else False
+    asking = Asking(user_id, gateway.settings, body.id, question.text(), question.id, earlier, whole_list)
     # To regenerate, the client has cut its list after the question, whichever id it was given.
     target = question.id if regenerating else body.message_id
-    find: FindSpot = partial(asking.redo, target=target) if target else asking.send
+    find: FindSpot = partial(asking.redo, target=target) if target or regenerating else asking.send
     return with_metadata_of(question, body), find
 
 

@@ -1,9 +1,9 @@
 """What the dialects' requests have in common. They were made for other servers, so they are read kindly."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from gateway.turns.schemas import Params, TurnOptions
 from shared.errors import Invalid
@@ -15,7 +15,10 @@ T = TypeVar("T")
 # Validation runs on the event loop, so it stops at the first bad item and refuses a list beyond all need.
 Items = Annotated[list[T], Field(fail_fast=True, max_length=20_000)]
 
-_ATTACHMENTS = {"file", "image", "image_url", "input_audio"}
+_ATTACHMENTS = {"file", "image", "image_url", "input_audio", "input_file", "input_image", "document"}
+_ATTACHMENT_FIELDS = ("experimental_attachments", "attachments")
+# Clients pass a request's options on under these names.
+_WRAPPERS = ("data", "body", "options")
 
 
 class _Params(Params):
@@ -32,6 +35,23 @@ class DialectOptions(TurnOptions):
     on_disconnect: Literal["continue", "abort"] = "abort"
     if_busy: Literal["reject", "interrupt"] = "interrupt"
 
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_attachments(cls, body: Any) -> Any:
+        if _has_attachments(body):
+            raise _text_only()
+        return body
+
+
+class ListOptions(DialectOptions):
+    """The options of a client that keeps its own list of messages."""
+
+    # Such a client goes on showing an answer that was stopped, so its user may well say "continue".
+    remembers_stopped_turns: ClassVar[bool] = True
+
+    whole_list: bool | None = None
+    """Whether `messages` is all that the client shows. By default it is told from the chat's last request."""
+
 
 class Part(BaseModel):
     type: str
@@ -44,6 +64,8 @@ class SentMessage(BaseModel):
     id: Name | None = None
     role: str
     metadata: Any = None
+    experimental_attachments: Any = None
+    attachments: Any = None
 
     def pieces(self) -> list[Part]:
         raise NotImplementedError
@@ -58,8 +80,8 @@ def split_off_question(messages: Sequence[SentMessage]) -> tuple[Sequence[SentMe
     if place is None:
         raise Invalid("no_question", "There is nothing to answer. Send a message whose role is `user`.")
     question = messages[place]
-    if any(part.type in _ATTACHMENTS for part in question.pieces()):
-        raise Invalid("unsupported_part", "A message can hold text only. Upload a file as a note instead.")
+    if _has_attachments(vars(question)) or any(part.type in _ATTACHMENTS for part in question.pieces()):
+        raise _text_only()
     if not question.text().strip():
         raise Invalid("no_question", "The last user message has no text. Write something.")
     return messages[:place], question
@@ -69,3 +91,13 @@ def with_metadata_of(question: SentMessage, options: DialectOptions) -> DialectO
     if options.metadata is None and isinstance(question.metadata, dict):
         return options.model_copy(update={"metadata": question.metadata})
     return options
+
+
+def _has_attachments(fields: Any) -> bool:
+    places = [fields, *map(fields.get, _WRAPPERS)] if isinstance(fields, dict) else []
+    return any(place.get(name) for place in places if isinstance(place, dict) for name in _ATTACHMENT_FIELDS)
+
+
+def _text_only() -> Invalid:
+    advice = "Send it without the attachment, and upload the file as a note."
+    return Invalid("unsupported_part", f"A message can hold text only. {advice}")

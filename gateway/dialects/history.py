@@ -1,4 +1,4 @@
-"""The start of a new chat, from the list that its client has."""
+"""The start of a new chat or branch, from the list that its client has."""
 
 import re
 from collections.abc import Sequence
@@ -72,7 +72,7 @@ def _left_by_a_refusal(role: str, content: str, limits: Limits) -> bool:
 
 
 async def import_history(conn: AsyncConnection, chat: ChatRow, history: list[Said]) -> None:
-    """Into a chat that has only its root."""
+    """Adds the messages below the chat's leaf, in one statement."""
     values = {
         "chat_id": chat.id,
         "root_id": chat.leaf_id,

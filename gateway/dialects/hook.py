@@ -10,14 +10,15 @@ from pydantic import Field, model_validator
 from sqlalchemy import text
 
 from gateway.dialects.bodies import (
-    DialectOptions,
     Items,
+    ListOptions,
     Name,
     Part,
     SentMessage,
     split_off_question,
     with_metadata_of,
 )
+from gateway.dialects.cut_off import MarkedStream, was_cut_off
 from gateway.dialects.history import error_line
 from gateway.dialects.onward import (
     BREAK,
@@ -70,7 +71,7 @@ class HookMessage(SentMessage):
         return self.content if isinstance(self.content, str) else super().text()
 
 
-class HookRequest(DialectOptions):
+class HookRequest(ListOptions):
     messages: Items[HookMessage]
     """The last message, or the whole list."""
     session_id: Name | None = Field(None, alias="sessionId")
@@ -87,21 +88,27 @@ class HookRequest(DialectOptions):
 
 async def answer(gateway: Gateway, user_id: str, body: HookRequest) -> Response:
     earlier, question = split_off_question(body.messages)
-    asking = Asking(user_id, gateway.settings, body.session_id, question.text(), question.id, earlier)
+    asking = Asking(
+        user_id, gateway.settings, body.session_id, question.text(), question.id, earlier, body.whole_list
+    )
     try:
         accepted = await accept(gateway, user_id, with_metadata_of(question, body), asking.send)
     except (OverLimit, TooLarge) as refusal:
         return _in_the_stream(refusal)
     if accepted.repeat and await _is_aborted(gateway, accepted.turn.id):
         return stream_to_sender(gateway, accepted.turn, body, _status_only)
-    return stream_to_sender(gateway, accepted.turn, body, HookEncoder(repeat=accepted.repeat).encode)
+    turn, redis = accepted.turn, gateway.backends.redis
+    shows_text = any(each.role == "assistant" and each.text() for each in body.messages[len(earlier) :])
+    encoder = HookEncoder(starts_again=accepted.repeat and (shows_text or await was_cut_off(redis, turn.id)))
+    stream = stream_to_sender(gateway, turn, body, encoder.encode)
+    return MarkedStream(stream, redis, turn.id, lambda: encoder.has_text)
 
 
 class HookEncoder:
-    def __init__(self, *, repeat: bool) -> None:
-        self._repeat = repeat
+    def __init__(self, *, starts_again: bool) -> None:
+        self._starts_again = starts_again
         self._onward = Onward()
-        self._has_text = False
+        self.has_text = False
         self._reasoning = ""
         self._tools: dict[str, Chunk] = {}
         self._sources: dict[Source, None] = {}
@@ -117,11 +124,11 @@ class HookEncoder:
             case TurnStarted():
                 # The message may still bear the error of a request that was refused.
                 yield _annotation(opening(step) | {"error": None})
-                if self._repeat:
+                if self._starts_again:
                     yield _text(BREAK)
             case AnswerDelta(words):
                 yield from self._catch_up("reasoning", "tools")
-                self._has_text = True
+                self.has_text = True
                 yield _text(words)
             case ThoughtDelta() | ThoughtDropped():
                 yield from self._catch_up("tools")
@@ -132,7 +139,7 @@ class HookEncoder:
             case TurnDone() | Aborted() | Error():
                 yield from self._catch_up("reasoning", "tools")
                 if isinstance(step, Error):
-                    yield _text(("\n\n" if self._has_text else "") + error_line(step.message))
+                    yield _text(("\n\n" if self.has_text else "") + error_line(step.message))
                 yield _annotation(closing(step))
 
     def _think(self, step: ThoughtDelta | ThoughtDropped) -> Iterator[Chunk]:

@@ -30,6 +30,8 @@ chats = Table(
     Column("user_id", Text, nullable=False),
     # The name that a dialect's client gave the chat.
     Column("key", Text),
+    # Whether that client's last list held earlier questions. If so, a list with none has been cleared.
+    Column("list_had_history", Boolean, nullable=False, server_default=false()),
     Column("title", Text),
     # False while the title is made from the chat's first question, which it must not outlive.
     Column("title_is_given", Boolean, nullable=False, server_default=false()),

@@ -122,7 +122,14 @@ async def test_stop_aborts_the_turn(page, user, model):
     await asyncio.wait_for(model.requests[0].closed.wait(), 10)
     await page.run("sendMessage", text="second")
     assert (page.texts, page.errors) == (["first", "part", "second", "echo: second"], [])
-    assert history_of(model.requests[1]) == [("user", "second")]
+    assert history_of(model.requests[1]) == [("user", "first"), ("assistant", "part"), ("user", "second")]
+
+
+async def test_a_page_that_clears_its_messages_starts_afresh(page, open_page, model):
+    for text in ("one", "two"):
+        await page.run("sendMessage", text=text)
+    await (await open_page(messages=[])).run("sendMessage", text="new")
+    assert history_of(model.requests[-1]) == [("user", "new")]
 
 
 async def test_a_send_from_another_page_interrupts(page, open_page, model):
@@ -140,7 +147,7 @@ async def test_resume_in_mid_text_after_a_network_error(open_page, stack, model)
     model.script([Think("hm"), "Now: ", Call("current_time")], ["It is ", go := asyncio.Event(), "late."])
     page = await open_page(id="a/b?c 雪\n%2F", body=RESUMABLE)
     await page.begin("sendMessage", text="Time?")
-    await page.until_texts("Time?", "Now: It is ")
+    await page.until_texts("Time?", "Now: \n\nIt is ")
     await page.do("cut")
     await page.do("settle")
     assert (page.status, page.errors) == ("error", ["network error"])
@@ -151,7 +158,7 @@ async def test_resume_in_mid_text_after_a_network_error(open_page, stack, model)
     go.set()
     await page.do("settle")
     assert (page.texts, page.status, page.errors) == (
-        ["Time?", "Now: It is late."],
+        ["Time?", "Now: \n\nIt is late."],
         "ready",
         ["network error"],
     )
@@ -255,12 +262,12 @@ async def test_a_reset_that_takes_text_back_is_a_visible_break(page, user, model
 async def test_a_reset_that_extends_the_text_is_not_seen(page, stack, user, model):
     model.script(["Now: ", Call("current_time")], ["It is ", go := asyncio.Event(), "late."])
     await page.begin("sendMessage", text="Time?")
-    await page.until_texts("Time?", "Now: It is ")
+    await page.until_texts("Time?", "Now: \n\nIt is ")
     await stack.redis.flushdb()
     go.set()
     await page.do("settle")
 
-    assert (page.texts[1], page.errors) == ("Now: It is late.", [])
+    assert (page.texts[1], page.errors) == ("Now: \n\nIt is late.", [])
     assert page.kinds == ["step-start", "text", "tool-current_time", "step-start", "text"]
     assert "reset" in (await user.replay(page.metadata["turn_id"])).types
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import httpx
 import pytest
+from sqlalchemy import Engine, event
 
-from shared.db import connection
 from tests.dialects.helpers import BREAK, all_hung_up, ended, history_of
 from tests.dialects.hook import hook_send, hook_stream, said
 from tests.support.scripted_model import Break, Call, End, Refuse, Think
@@ -142,7 +142,7 @@ async def test_a_hook_gets_text_and_whole_values(user, model):
     data = bubble.metadata
     question, *_, answer = await user.messages(data["chat_id"])
 
-    assert (bubble.text, data["reasoning"]) == ("So: They\u2028branch.", "Let me look. Got it.")
+    assert (bubble.text, data["reasoning"]) == ("So: \n\nThey\u2028branch.", "Let me look. Got it.")
     assert (data["user_message_id"], data["message_id"]) == (question["id"], answer["id"])
     assert (data["turn_id"], data["session_id"]) == (answer["turn_id"], answer["session_id"])
     assert (bubble.chunks[0]["data"]["status"], data["status"], data["error"]) == ("running", "done", None)
@@ -180,23 +180,19 @@ async def test_a_new_chat_starts_from_the_text_that_was_sent(user, model):
     assert (await user.get(f"/v1/chats/{chat_id}"))["title"] == "one"
 
 
-async def test_once_a_chat_exists_the_stored_tree_is_the_history(user, model):
+async def test_where_a_list_leads_into_the_tree_the_tree_is_the_history(user, model):
     await hook_send(user, HI)
-    await hook_send(
-        user, said("user", "forged", "m1"), said("assistant", "forged"), said("user", "two", "m2")
-    )
-    await hook_send(user, said("user", "three", "m3"))
-    texts = [text for _, text in history_of(model.requests[2])]
-    assert texts == ["Hi", "echo: Hi", "two", "echo: two", "three"]
+    await hook_send(user, HI, said("assistant", "other"), said("user", "refused"), said("user", "two", "m2"))
+    assert [text for _, text in history_of(model.requests[1])] == ["Hi", "echo: Hi", "two"]
 
 
-async def test_thousands_of_messages_take_no_more_statements_than_two(user, model, monkeypatch):
-    def counted(statement, values):
-        inserts.extend(re.findall("INSERT INTO chat_messages", str(statement)))
-        return bound(statement, values)
+async def test_thousands_of_messages_take_no_more_statements_than_two(user, model, request):
+    def counted(_conn, _cursor, statement, *_):
+        inserts.extend(re.findall("INSERT INTO chat_messages", statement))
 
-    counts, bound = [], connection._bound
-    monkeypatch.setattr(connection, "_bound", counted)
+    counts, inserts = [], []
+    event.listen(Engine, "before_cursor_execute", counted)
+    request.addfinalizer(lambda: event.remove(Engine, "before_cursor_execute", counted))
     for size in (2, 3000):
         inserts = []
         earlier = [
@@ -217,14 +213,14 @@ async def test_the_last_id_is_the_idempotency_key_within_its_chat(user, model, n
     last = said("user", "two", name)
     whole = [HI, said("assistant", "Hello"), last]
     first = await hook_send(user, *whole)
-    for messages in (whole, [last], [*whole, said("assistant", "ech", "m3")]):
+    for messages, start in ((whole, ""), ([last], ""), ([*whole, said("assistant", "ech", "m3")], BREAK)):
         repeat = await hook_send(user, *messages)
-        assert (repeat.text, repeat.metadata) == (f"{BREAK}echo: two", first.metadata)
+        assert (repeat.text, repeat.metadata) == (f"{start}echo: two", first.metadata)
     assert len(model.requests) == 1
     assert (await hook_send(user, last, sessionId="other")).text == "echo: two"
 
 
-async def test_messages_without_an_id_are_never_repeats(user):
+async def test_a_message_without_an_id_repeats_no_turn_that_is_done(user):
     for _ in range(2):
         bubble = await hook_send(user, {"role": "user", "content": "Hi"})
     assert await user.texts(bubble.metadata["chat_id"]) == ["Hi", "echo: Hi"] * 2
@@ -233,7 +229,7 @@ async def test_messages_without_an_id_are_never_repeats(user):
 async def test_ten_repeats_at_once_are_one_turn_whatever_the_limit(new_stack, model):
     user = (await new_stack(user_turns_per_minute=1)).user()
     bubbles = await asyncio.gather(*(hook_send(user, HI) for _ in range(10)))
-    assert sorted(bubble.text for bubble in bubbles) == [f"{BREAK}echo: Hi"] * 9 + ["echo: Hi"]
+    assert [bubble.text.removeprefix(BREAK) for bubble in bubbles] == ["echo: Hi"] * 10
     assert len(model.requests) == 1
 
 
@@ -247,7 +243,7 @@ async def test_an_id_with_new_text_is_an_edit(user):
     assert (stored[0]["version"]["count"], stored[0]["editor_id"]) == (2, user.id)
 
     await hook_send(user, by_stored_id := said("user", "Bye", stored[2]["id"]))
-    assert (await hook_send(user, by_stored_id)).text == f"{BREAK}echo: Bye"
+    assert (await hook_send(user, by_stored_id)).text == "echo: Bye"
     assert await user.texts(first.metadata["chat_id"]) == ["Hello", "echo: Hello", "Bye", "echo: Bye"]
 
 
@@ -280,7 +276,7 @@ async def test_a_failed_turn_is_a_line_of_text_and_an_error(user, model):
     assert re.fullmatch(r"\[Error: .*No, never.*\]\n", refused.text)
     assert broken.text.endswith(f"half\n\n[Error: {broken.metadata['error']['message']}]\n")
     assert [each["content"] for each in stored] == ["Hi", "", "Again", "half"]
-    assert (await hook_send(user, HI)).text == BREAK + refused.text
+    assert (await hook_send(user, HI)).text == refused.text
 
 
 async def test_what_a_refusal_left_in_the_list_is_no_history(new_stack, model):

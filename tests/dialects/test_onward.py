@@ -103,7 +103,7 @@ MOVES = st.lists(
 @settings(derandomize=True, max_examples=100, deadline=None)
 def test_a_hook_ends_with_the_answer(moves):
     worker, events = play(moves)
-    chunks = chunks_of(HookEncoder(repeat=False), events)
+    chunks = chunks_of(HookEncoder(starts_again=False), events)
     text = "".join(chunk.get("content", "") for chunk in chunks)
     data = {name: value for chunk in chunks for name, value in chunk.get("data", {}).items()}
 
@@ -138,6 +138,6 @@ def test_whole_values_cost_a_hook_no_more_than_a_multiple_of_their_size():
         worker = Worker()
         events = [ThoughtDelta("word ")] * (10 * count)
         events += [event for _ in range(count // 10) for event in worker.move("call", "")]
-        return len(json.dumps(chunks_of(HookEncoder(repeat=False), [*events, DONE])))
+        return len(json.dumps(chunks_of(HookEncoder(starts_again=False), [*events, DONE])))
 
     assert bytes_sent(800) < 6 * bytes_sent(200)

@@ -11,6 +11,7 @@ def upgrade() -> None:
     _memory()
     _titles()
     _index()
+    _dialects()
 
 
 def _memory() -> None:
@@ -60,3 +61,9 @@ def _index() -> None:
     kinds = op.f("note_collections_kind")
     op.drop_constraint(kinds, "note_collections")
     op.create_check_constraint(kinds, "note_collections", "kind IN ('keywords', 'vector', 'previous')")
+
+
+def _dialects() -> None:
+    op.add_column(
+        "chats", sa.Column("list_had_history", sa.Boolean(), server_default="false", nullable=False)
+    )
