@@ -21,10 +21,12 @@ _CALLS_TOLD = 30
 _CALL_TOKENS = 40
 
 
-def system_prompt(operators: str | None, chats_own: str, now: datetime) -> str:
+def system_prompt(operators: str | None, tool_instructions: str, chats_own: str, now: datetime) -> str:
     # Last, and with no time of day, so that a provider's cache of the prompt lasts.
     today = f"Today is {now:%A, %Y-%m-%d} ({now.tzinfo})."
-    return "\n\n".join(filter(None, [operators or DEFAULT_SYSTEM_PROMPT, chats_own, today]))
+    return "\n\n".join(
+        filter(None, [operators or DEFAULT_SYSTEM_PROMPT, tool_instructions, chats_own, today])
+    )
 
 
 def effects_line(effects: list[tuple[ToolCall, bool]]) -> Entry:

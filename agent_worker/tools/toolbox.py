@@ -3,6 +3,9 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from fnmatch import fnmatchcase
+from itertools import zip_longest
+
+import structlog
 
 from agent_worker.tools import notes
 from agent_worker.tools.current_time import current_time
@@ -11,30 +14,49 @@ from agent_worker.tools.web_search import web_search
 from shared.errors import StartupError
 from shared.settings import Settings
 
+log = structlog.get_logger()
+
 BUILT_IN = [*notes.TOOLS, web_search, current_time]
 _NO_TOOLS = "none"
+# OpenAI refuses a request that has more.
+_MAX_TOOLS = 128
 
 
 class Toolbox:
     def __init__(self, settings: Settings) -> None:
         self._allowed = settings.tools
         self._by_server: dict[str, list[Tool]] = {}
-        self.offer("", [tool for tool in BUILT_IN if tool is not web_search or settings.tavily_api_key])
+        self._instructions: dict[str, str] = {}
+        self._left_out: list[str] = []
+        self.offer("", [tool for tool in BUILT_IN if tool is not web_search or settings.tavily_api_key], "")
 
     def tools(self) -> dict[str, Tool]:
-        """What is on offer now. Later changes leave the dict that was given as it is."""
+        """Gives the tools that are on offer now. Later changes leave that dict as it is."""
         return self._tools
 
-    def offer(self, server: str, tools: list[Tool]) -> None:
-        """Replace all that a server offers."""
-        self._by_server[server] = tools
-        # In a fixed order, since a provider caches a prompt by its bytes.
-        self._tools = {
-            tool.name: tool
-            for _, offered in sorted(self._by_server.items())
-            for tool in offered
-            if any(fnmatchcase(tool.name, pattern) for pattern in self._allowed)
-        }
+    def instructions(self) -> str:
+        """Gives what the servers whose tools are on offer say about using them, for the system prompt."""
+        return "\n\n".join(
+            f"The server of the tools {server}__* says how to use them:\n{text}"
+            for server, text in sorted(self._instructions.items())
+            if text and self._by_server[server]
+        )
+
+    def offer(self, server: str, tools: list[Tool], instructions: str) -> None:
+        """Replaces all that a server offers. The built-in tools are those of the server with no name."""
+        self._instructions[server] = instructions
+        self._by_server[server] = [
+            tool for tool in tools if any(fnmatchcase(tool.name, pattern) for pattern in self._allowed)
+        ]
+        # The order is fixed, since a provider caches a prompt by its bytes.
+        lists = [each for _, each in sorted(self._by_server.items())]
+        # The servers take turns, so that one with many tools does not crowd out the others.
+        ranked = [tool.name for row in zip_longest(*lists) for tool in row if tool]
+        if (left_out := ranked[_MAX_TOOLS:]) and left_out != self._left_out:
+            advice = f"A model takes {_MAX_TOOLS} tools. Choose among them with ANABRANCH_TOOLS."
+            log.warning("too_many_tools", left_out=len(left_out), such_as=left_out[:10], advice=advice)
+        self._left_out, kept = left_out, set(ranked[:_MAX_TOOLS])
+        self._tools = {tool.name: tool for each in lists for tool in each if tool.name in kept}
 
 
 @asynccontextmanager

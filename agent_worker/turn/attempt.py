@@ -185,7 +185,7 @@ class Attempt:
             message = f"This worker has no model named {claim.model}. Give it the gateway's settings."
             raise ModelError("unknown_model", message, retryable=False)
         asked_at = claim.created_at.astimezone(ZoneInfo(claim.timezone))
-        system = system_prompt(settings.system_prompt, claim.system, asked_at)
+        system = system_prompt(settings.system_prompt, bench.toolbox.instructions(), claim.system, asked_at)
         tools = bench.toolbox.tools()
         budget = budget_for(model.settings, settings.memory_tokens, system)
         memory = Memory(await journal.recall(system, model, budget, tools), model, budget)

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
-from shared.settings.base import SettingsGroup, url_of
+from shared.settings.base import MIB, SettingsGroup, url_of
 from shared.settings.credentials import Credential
 
 # It leads the names of the server's tools, which providers hold to 64 such characters.
@@ -25,6 +25,8 @@ class McpServerSettings(SettingsGroup):
     """Its environment, beyond HOME, PATH and the like. It inherits none of the worker's keys."""
     cwd: Path | None = None
     """The folder that it runs in."""
+    max_message_bytes: PositiveInt = 4 * MIB
+    """What is read of one message from it. A longer result is cut, and any other longer reply is an error."""
 
     @model_validator(mode="after")
     def _check_transport(self) -> Self:

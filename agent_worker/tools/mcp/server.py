@@ -9,17 +9,21 @@ from typing import Any, cast
 import anyio
 import httpx2
 import structlog
-from mcp import Client, StdioServerParameters, types
+from mcp import Client, types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-from agent_worker.tools.mcp.shapes import as_text, as_tool, is_read_only
+from agent_worker.tools.mcp.convert import as_text, as_tool, is_read_only
+from agent_worker.tools.mcp.http import BoundedClient
+from agent_worker.tools.mcp.schema import with_object_types
+from agent_worker.tools.mcp.stdio import stdio_transport
 from agent_worker.tools.tool import Tool, ToolContext, ToolResult
 from shared.background import wait_until_set
 from shared.http import proxy_for
 from shared.settings import Settings
 from shared.settings.base import MIB
 from shared.settings.credentials import keys_among, reveal, reveal_headers, without_keys
+from shared.text import clean, cut
 
 log = structlog.get_logger()
 
@@ -28,9 +32,10 @@ _LIST_EVERY_SECONDS = 10
 _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 10
 _MAX_PAGES = 100
-_MAX_EVENT_BYTES = 128 * MIB
+_MAX_INSTRUCTION_BYTES = 8192
 
-Offer = Callable[[str, list[Tool]], None]
+# Takes a server's name, its tools and its instructions.
+Offer = Callable[[str, list[Tool], str], None]
 
 
 @asynccontextmanager
@@ -63,6 +68,7 @@ class McpServer:
         self._env = {variable: reveal(value, owner) for variable, value in self._settings.env.items()}
         self._keys = keys_among(self._headers | self._env)
         self._client: Client | None = None
+        self._last_cause = ""
         self._in_doubt = asyncio.Event()
         self._running = anyio.CancelScope()
 
@@ -80,11 +86,14 @@ class McpServer:
             try:
                 await self._stay_connected()
             except Exception as error:
-                if self._client or not self.tried.is_set():
-                    log.warning("mcp_server_down", server=self.name, cause=self._cause(error))
+                cause = self._cause(error)
+                if self._client or cause != self._last_cause:
+                    log.warning("mcp_server_down", server=self.name, cause=cause)
+                if self._client:
                     pause = _FIRST_PAUSE_SECONDS
+                self._last_cause = cause
             self._client = None
-            self._offer(self.name, [])
+            self._offer(self.name, [], "")
             self.tried.set()
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
@@ -92,6 +101,8 @@ class McpServer:
     async def _stay_connected(self) -> None:
         with anyio.fail_after(self._patience) as scope:
             async with self._connect() as client:
+                instructions = without_keys(clean(client.instructions or ""), self._keys).strip()
+                instructions = cut(instructions, _MAX_INSTRUCTION_BYTES)
                 while True:
                     # Listing is also the check that the server lives.
                     self._in_doubt.clear()
@@ -99,7 +110,7 @@ class McpServer:
                     if self._client is None:
                         log.info("mcp_server_up", server=self.name, tools=len(tools))
                     self._client = client
-                    self._offer(self.name, tools)
+                    self._offer(self.name, tools, instructions)
                     self.tried.set()
                     scope.deadline = math.inf
                     await wait_until_set(self._in_doubt, _LIST_EVERY_SECONDS)
@@ -111,7 +122,8 @@ class McpServer:
         async with AsyncExitStack() as stack:
             if server.url:
                 limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
-                http = httpx2.AsyncClient(
+                http = BoundedClient(
+                    server.max_message_bytes,
                     headers=self._headers,
                     timeout=httpx2.Timeout(None, connect=_START_SECONDS),
                     transport=httpx2.AsyncHTTPTransport(proxy=proxy_for(server.url), limits=limits),
@@ -119,19 +131,21 @@ class McpServer:
                 transport: Any = streamable_http_client(
                     server.url,
                     http_client=await stack.enter_async_context(http),
-                    max_sse_event_size=_MAX_EVENT_BYTES,
+                    # Our client bounds each line. This bounds an event of many lines.
+                    max_sse_event_size=server.max_message_bytes + MIB,
                     # One lost connection is not to fail the other users' calls.
                     keep_open_on_network_error=True,
                 )
             else:
-                transport = StdioServerParameters(
-                    command=server.command or "", args=server.args, env=self._env, cwd=server.cwd
-                )
+                transport = stdio_transport(server, self._env)
+            transport = with_object_types(transport)
             yield await stack.enter_async_context(Client(transport, cache=None, validate_tool_results=False))
 
     async def _call(self, tool: types.Tool, context: ToolContext, arguments: dict[str, Any]) -> ToolResult:
         if self._client is None:
-            return ToolResult(f"The server {self.name} is down. The call was not made.", is_error=True)
+            return ToolResult(
+                f"The server {self.name} is down ({self._last_cause}). The call was not made.", is_error=True
+            )
         meta = {
             "anabranch/user_id": context.user_id,
             "anabranch/chat_id": str(context.chat_id),

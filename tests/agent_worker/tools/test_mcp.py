@@ -153,7 +153,8 @@ async def test_a_server_that_dies_costs_only_its_tools_until_it_returns(crm):
         assert result.content.endswith("was lost. The call may have taken effect all the same.")
     await eventually(lambda: "http__wait" not in crm.tools())
     assert "current_time" in crm.tools()
-    assert (await call(held["http__whoami"])).content == "The server http is down. The call was not made."
+    down = (await call(held["http__whoami"])).content
+    assert down.startswith("The server http is down (Connect") and down.endswith("The call was not made.")
     with http_server(crm.folders["http"], crm.port):
         await eventually(lambda: crm.tools().keys() == held.keys(), 60)
         for name in crm.folders:

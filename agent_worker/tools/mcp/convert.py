@@ -1,4 +1,4 @@
-"""MCP's tools and results, in the shapes that a model takes."""
+"""Converts an MCP server's tools into ours, and its results into text for a model."""
 
 import hashlib
 from collections.abc import Awaitable, Callable
@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from mcp import types
 
+from agent_worker.tools.mcp.schema import as_one_object
 from agent_worker.tools.tool import NOT_IN_A_NAME, Effect, Tool, ToolContext, ToolResult
 from shared.text import clean, clean_json
 
@@ -20,8 +21,7 @@ def as_tool(server: str, listed: types.Tool, call: Caller) -> Tool:
     return Tool(
         name=_name(server, listed.name),
         description=clean(listed.description or listed.title or ""),
-        # OpenAI refuses an object's schema without `properties`.
-        parameters={"type": "object", "properties": {}} | clean_json(listed.input_schema),
+        parameters=as_one_object(clean_json(listed.input_schema)),
         effect=Effect.NONE if is_read_only(listed) else Effect.OUTSIDE,
         run=partial(call, listed),
     )
@@ -41,9 +41,33 @@ def _name(server: str, tool: str) -> str:
 
 
 def as_text(result: types.CallToolResult) -> str:
-    if not result.content and result.structured_content is not None:
-        return msgspec.json.encode(result.structured_content).decode()
-    return "\n".join(map(_block_as_text, result.content))
+    texts = [_block_as_text(block) for block in result.content]
+    if result.structured_content is not None and not _is_repeated(result.structured_content, texts):
+        texts.append(msgspec.json.encode(result.structured_content).decode())
+    return "\n".join(texts)
+
+
+def _is_repeated(structured: Any, texts: list[str]) -> bool:
+    """Tells whether the texts hold a copy of the structured content, as the protocol recommends."""
+    values = [_parsed(text) for text in texts]
+    if structured in values:
+        return True
+    # Python's SDKs wrap any other value than an object in `result`, and make a text of each item of a list.
+    match structured:
+        case {"result": value, **others} if texts and not others:
+            return value in (*texts, *values) or (
+                isinstance(value, list)
+                and len(value) == len(texts)
+                and all(item in copies for item, *copies in zip(value, texts, values, strict=True))
+            )
+    return False
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def _block_as_text(block: types.ContentBlock) -> str:

@@ -1,0 +1,47 @@
+"""Makes a short reply out of the start of one that is too long to read whole."""
+
+from typing import Any
+
+import msgspec
+from mcp.types import INTERNAL_ERROR
+from pydantic_core import from_json
+
+_CUT_MARK = "\n[cut: the rest is left out]"
+
+
+def parse_start(start: bytes) -> dict[str, Any]:
+    """Reads as much of a message as its first bytes hold."""
+    try:
+        message = from_json(start.decode(errors="ignore"), allow_partial="trailing-strings")
+    except ValueError:
+        return {}
+    return message if isinstance(message, dict) else {}
+
+
+def cut_reply(start: dict[str, Any], request_id: object) -> bytes:
+    """Gives a tool's result with the text that its start holds. Any other reply becomes an error."""
+    result: Any = start.get("result")
+    match result:
+        case {"content": [*blocks]} if texts := _texts(blocks):
+            text = "\n".join(texts)
+        case {"structuredContent": structured}:
+            text = msgspec.json.encode(structured).decode()
+        case _:
+            return error_reply("The server's reply is too large to read. Ask for less.", request_id)
+    content = [{"type": "text", "text": text + _CUT_MARK}]
+    short = {"resultType": "complete", "content": content, "isError": result.get("isError") is True}
+    return msgspec.json.encode({"jsonrpc": "2.0", "id": request_id, "result": short})
+
+
+def error_reply(message: str, request_id: object) -> bytes:
+    error = {"code": INTERNAL_ERROR, "message": message}
+    return msgspec.json.encode({"jsonrpc": "2.0", "id": request_id, "error": error})
+
+
+def _texts(blocks: list[Any]) -> list[str]:
+    texts = []
+    for block in blocks:
+        match block:
+            case {"text": str(text)} | {"resource": {"text": str(text)}}:
+                texts.append(text)
+    return texts

@@ -1,0 +1,96 @@
+"""Rewrites the schema of an MCP tool's arguments into one that every provider takes."""
+
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+from mcp.shared.message import SessionMessage
+from mcp.types import JSONRPCResponse
+
+Schema = dict[str, Any]
+
+# OpenAI and Anthropic refuse a whole request if one tool has any of these at its schema's root.
+_NOT_AT_THE_ROOT = ("anyOf", "oneOf", "allOf", "not", "enum", "const", "$ref")
+_MAX_BRANCHES = 200
+
+
+def as_one_object(schema: Schema) -> Schema:
+    """Merges the root's branches into one object that allows all that they do. The server checks calls."""
+    kept = {key: value for key, value in schema.items() if key not in _NOT_AT_THE_ROOT}
+    if len(kept) == len(schema):
+        # OpenAI refuses an object's schema without `properties`.
+        return {"type": "object", "properties": {}} | schema
+    merger = _Merger(schema)
+    required = merger.add(schema)
+    properties = {name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in merger.forms.items()}
+    merged = kept | {"type": "object", "properties": properties, "required": required}
+    if merger.hints:
+        merged["description"] = " ".join([str(schema.get("description", "")), *merger.hints]).strip()
+    return merged
+
+
+class _Merger:
+    def __init__(self, root: Schema) -> None:
+        # For each property, the schemas that the branches give it.
+        self.forms: dict[str, list[Any]] = {}
+        # Sentences that tell the model what the merged schema no longer says.
+        self.hints: list[str] = []
+        self._root = root
+        # A schema may refer to itself.
+        self._branches_left = _MAX_BRANCHES
+
+    def add(self, schema: Any) -> list[str]:
+        """Collects the properties of a schema and its branches, and gives those that are always required."""
+        if not isinstance(schema, dict) or not self._branches_left:
+            return []
+        self._branches_left -= 1
+        for name, form in _field(schema, "properties", dict).items():
+            if form not in (forms := self.forms.setdefault(name, [])):
+                forms.append(form)
+        required = [str(name) for name in _field(schema, "required", list)]
+        for branch in [self._referred_to(schema), *_field(schema, "allOf", list)]:
+            required += self.add(branch)
+        for keyword in ("anyOf", "oneOf"):
+            if choices := [self.add(branch) for branch in _field(schema, keyword, list)]:
+                common = [name for name in choices[0] if all(name in choice for choice in choices)]
+                required += common
+                if all(len(choice) > len(common) for choice in choices):
+                    self.hints.append(f"Give {' or '.join('(' + ', '.join(each) + ')' for each in choices)}.")
+        return list(dict.fromkeys(required))
+
+    def _referred_to(self, schema: Schema) -> Any:
+        first, *steps = _field(schema, "$ref", str).split("/")
+        target: Any = self._root if first == "#" else None
+        for step in steps:
+            target = target.get(step) if isinstance(target, dict) else None
+        return target
+
+
+def _field(schema: Schema, key: str, kind: type) -> Any:
+    """Gives a keyword's value, or an empty one if it is missing or of the wrong kind."""
+    return schema[key] if isinstance(schema.get(key), kind) else kind()
+
+
+@asynccontextmanager
+async def with_object_types(transport: AbstractAsyncContextManager[Any]) -> AsyncIterator[Any]:
+    """Wraps a transport so that each listed tool's schema says `"type": "object"`.
+
+    A schema that is made from a union has no type, and for one such tool the SDK refuses the whole list.
+    """
+    to_session, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+
+    async def forward(messages: AsyncIterator[SessionMessage | Exception]) -> None:
+        with to_session, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+            async for message in messages:
+                match message:
+                    case SessionMessage(message=JSONRPCResponse(result={"tools": [*tools]})):
+                        for tool in filter(lambda tool: isinstance(tool, dict), tools):
+                            tool["inputSchema"] = _field(tool, "inputSchema", dict) | {"type": "object"}
+                await to_session.send(message)
+
+    with to_session, incoming:
+        async with transport as (messages, outgoing), anyio.create_task_group() as tasks:
+            tasks.start_soon(forward, messages)
+            yield incoming, outgoing
+            tasks.cancel_scope.cancel()
