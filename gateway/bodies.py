@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import AsyncIterator
 from itertools import accumulate
 from typing import Any
 
@@ -23,21 +24,34 @@ _NESTING = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1, ord(","): 0}
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},"'))
 
 
-async def read_body(request: Request, max_bytes: int, what: str, setting: str | None = None) -> bytes:
+async def body_chunks(
+    request: Request, max_bytes: int, what: str, setting: str | None = None
+) -> AsyncIterator[bytes]:
+    """Gives the body as it arrives, and refuses one that is too large or that stops coming."""
     message = f"{what[0].upper()}{what[1:]} may have at most {max_bytes:,} bytes. Send less."
     too_large = TooLarge("too_large", message, setting=setting)
     if int(request.headers.get("content-length", 0)) > max_bytes:
         raise too_large
+    stream, size = request.stream(), 0
+    while True:
+        try:
+            async with asyncio.timeout(_SILENCE_SECONDS):
+                chunk = await anext(stream)
+        except (TimeoutError, ClientDisconnect):
+            raise TooSlow(
+                "incomplete_body", "The body stopped coming before its end. Send it again."
+            ) from None
+        except StopAsyncIteration:
+            return
+        if (size := size + len(chunk)) > max_bytes:
+            raise too_large
+        yield chunk
+
+
+async def read_body(request: Request, max_bytes: int, what: str, setting: str | None = None) -> bytes:
     body = bytearray()
-    try:
-        async with asyncio.timeout(_SILENCE_SECONDS) as silence:
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > max_bytes:
-                    raise too_large
-                silence.reschedule(asyncio.get_running_loop().time() + _SILENCE_SECONDS)
-    except (TimeoutError, ClientDisconnect):
-        raise TooSlow("incomplete_body", "The body stopped coming before its end. Send it again.") from None
+    async for chunk in body_chunks(request, max_bytes, what, setting):
+        body += chunk
     return bytes(body)
 
 

@@ -24,6 +24,8 @@ class Source:
     path: str | None = None
     revision: int | None = None
     url: str | None = None
+    # Where a page of `read_note` starts and ends, in bytes of the note's text as UTF-8.
+    span: tuple[int, int] | None = None
 
 
 @dataclass(slots=True)

@@ -1,8 +1,11 @@
 """Erases a chat for good, with everything that holds its text."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from datetime import timedelta
 
 from sqlalchemy import delete, func, select
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.turns.abort import abort_turn
 from shared.backends import Backends
@@ -13,7 +16,13 @@ _ERASE_SECONDS = 120
 
 
 async def erase_chat(backends: Backends, chat_id: int) -> None:
-    """Ends the chat's live turn, and erases its logs and rows. Starts again if a new turn slips in."""
+    async with chat_at_rest(backends, chat_id) as conn:
+        await conn.execute(delete(chats).where(chats.c.id == chat_id))
+
+
+@asynccontextmanager
+async def chat_at_rest(backends: Backends, chat_id: int) -> AsyncIterator[AsyncConnection]:
+    """Ends the chat's live turn, erases its logs, and locks it. Starts again if a new turn slips in."""
     live = turns.c.ended_at.is_(None)
     recent = turns.c.ended_at > func.now() - timedelta(seconds=2 * backends.settings.replay_seconds)
     with_logs = select(turns.c.id, live.label("live")).where(turns.c.chat_id == chat_id, live | recent)
@@ -28,5 +37,5 @@ async def erase_chat(backends: Backends, chat_id: int) -> None:
         async with backends.db.transaction(seconds=_ERASE_SECONDS) as conn:
             await conn.execute(select(chats.c.id).where(chats.c.id == chat_id).with_for_update())
             if set(await conn.scalars(with_logs)) <= {turn.id for turn in seen}:
-                await conn.execute(delete(chats).where(chats.c.id == chat_id))
+                yield conn
                 return

@@ -44,6 +44,14 @@ class NoteSettings(SettingsGroup):
     """A note's text once unpacked."""
     user_note_bytes: PositiveInt = 1024 * MIB
     """One user's stored notes, with their revisions. `common/` counts as one more user."""
+    max_edited_note_bytes: PositiveInt = 2 * MIB
+    """A note that `edit_note` changes."""
+    user_note_uploads: PositiveInt = 64
+    """One user's uploads of over 256 KiB that a gateway holds at once. Two are read, and the rest wait."""
+    user_note_downloads: PositiveInt = 64
+    """One user's downloads of over 256 KiB that a gateway serves at once."""
+    user_rebuilds_per_day: PositiveInt = 3
+    """Rebuilds of the index that one user may ask for in a UTC day."""
     note_read_seconds: PositiveFloat = 120
     """Reading one file."""
     note_read_memory_bytes: Annotated[int, Field(ge=256 * MIB)] = 1024 * MIB
