@@ -25,7 +25,7 @@ class McpServerSettings(SettingsGroup):
     """Its environment, beyond HOME, PATH and the like. It inherits none of the worker's keys."""
     cwd: Path | None = None
     """The folder that it runs in."""
-    max_message_bytes: PositiveInt = 4 * MIB
+    max_message_bytes: PositiveInt = 2 * MIB
     """What is read of one message from it. A longer result is cut, and any other longer reply is an error."""
 
     @model_validator(mode="after")

@@ -7,12 +7,14 @@ from mcp.types import INTERNAL_ERROR
 from pydantic_core import from_json
 
 _CUT_MARK = "\n[cut: the rest is left out]"
+# Parsed JSON can take thirty times its size.
+_START_BYTES = 256 * 1024
 
 
 def parse_start(start: bytes) -> dict[str, Any]:
     """Reads as much of a message as its first bytes hold."""
     try:
-        message = from_json(start.decode(errors="ignore"), allow_partial="trailing-strings")
+        message = from_json(start[:_START_BYTES].decode(errors="ignore"), allow_partial="trailing-strings")
     except ValueError:
         return {}
     return message if isinstance(message, dict) else {}
