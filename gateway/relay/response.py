@@ -61,8 +61,8 @@ class EventStream(Response):
                 await self._relay_events(reader, send)
                 return
             except Stopped:
-                hung_up = gone.done() and not scope["state"].get("cut_off")
-                scope["state"]["break_connection"]()
+                hung_up = gone.done() and not scope["state"]["connection"].was_cut_off
+                scope["state"]["connection"].close()
                 await asyncio.wait([gone], timeout=_CLOSE_SECONDS)
             finally:
                 gone.cancel()

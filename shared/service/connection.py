@@ -1,12 +1,18 @@
-"""One HTTP connection, with the bounds that uvicorn's own leaves out."""
+"""One HTTP connection, with the bounds that uvicorn leaves out."""
 
 import asyncio
-from typing import ClassVar
+from collections.abc import Awaitable
+from contextlib import suppress
+from typing import Any, cast
 
+import httptools
+from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+# Longer than a proxy keeps an idle connection, or it may send a request into one that is closing.
+IDLE_SECONDS = 75
+
 _MAX_HEAD_BYTES = 64 * 1024
-_HEAD_SECONDS = 75
 _TOO_LARGE = (
     b'{"error":{"code":"too_large","message":"A URL and its headers may have at most 65,536 bytes."}}'
 )
@@ -16,68 +22,101 @@ _REFUSAL = (
 )
 
 
-class Connection(HttpToolsProtocol):
-    """Bounds a request's head, cuts off a client that has stopped reading, and lets a response break it."""
+class Connection(asyncio.Protocol):
+    """Stands between a socket and uvicorn's protocol, which it knows only as an `asyncio.Protocol`.
 
-    stall_seconds: ClassVar[float]
-    _stall: asyncio.TimerHandle | None = None
-    _head_deadline: asyncio.TimerHandle | None = None
-    # None while a body is being read.
-    _head_bytes: int | None = 0
+    It bounds the size of a request's head and the wait for it, and cuts off a client that stops reading.
+    A response finds it in `scope["state"]["connection"]`. Responses are written straight to the socket.
+    """
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._await_head()
+    def __init__(self, stall_seconds: float, app_state: dict[str, Any], **options: Any) -> None:
+        self.was_cut_off = False
+        self._stall_seconds = stall_seconds
+        self._uvicorn = HttpToolsProtocol(app_state={**app_state, "connection": self}, **options)
+        # A second parser, which only tells where heads begin and end.
+        self._parser = httptools.HttpRequestParser(self)
+        # This is None while a body is being read.
+        self._head_bytes: int | None = 0
+        self._open_requests = 0
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+
+    def close(self) -> None:
+        """Close the connection, so that a client can tell an unfinished response from a whole one."""
+        self._transport.close()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._uvicorn.connection_made(self._transport)
+        self._wait_for_a_request()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        _cancel(self._head_deadline)
-        _cancel(self._stall)
+        self._uvicorn.connection_lost(exc)
+        self._stop_timer("idle")
+        self._stop_timer("stall")
+        # Both refer back to this object, which would otherwise wait for the garbage collector.
+        del self._uvicorn, self._parser
 
     def data_received(self, data: bytes) -> None:
         if self._head_bytes is not None:
-            self._await_head()
             room = _MAX_HEAD_BYTES - self._head_bytes
             self._head_bytes += min(len(data), room)
-            super().data_received(data[:room])
+            self._pass_on(data[:room])
             data = data[room:]
             if self._head_bytes == _MAX_HEAD_BYTES:
-                self.transport.write(_REFUSAL)
-                self.transport.close()
-        if data and not self.transport.is_closing():
-            super().data_received(data)
+                self._transport.write(_REFUSAL)
+                self.close()
+        if data and not self._transport.is_closing():
+            self._pass_on(data)
 
-    def on_message_begin(self) -> None:
-        super().on_message_begin()
-        self.scope["state"]["break_connection"] = self.transport.close
+    def pause_writing(self) -> None:
+        self._uvicorn.pause_writing()
+        self._timers["stall"] = asyncio.get_running_loop().call_later(self._stall_seconds, self._cut_off)
+
+    def resume_writing(self) -> None:
+        self._uvicorn.resume_writing()
+        self._stop_timer("stall")
 
     def on_headers_complete(self) -> None:
-        _cancel(self._head_deadline)
-        self._head_bytes = self._head_deadline = None
-        super().on_headers_complete()
+        self._head_bytes = None
 
     def on_message_complete(self) -> None:
         self._head_bytes = 0
-        super().on_message_complete()
 
-    def pause_writing(self) -> None:
-        super().pause_writing()
-        self._stall = self.loop.call_later(self.stall_seconds, self._cut_off)
+    def note_request(self) -> None:
+        """Count the connection as busy until the current task, which serves one request, has ended."""
+        self._open_requests += 1
+        self._stop_timer("idle")
+        cast(asyncio.Task[None], asyncio.current_task()).add_done_callback(self._end_request)
 
-    def resume_writing(self) -> None:
-        super().resume_writing()
-        _cancel(self._stall)
+    def _end_request(self, _task: object) -> None:
+        self._open_requests -= 1
+        self._wait_for_a_request()
 
-    def _await_head(self) -> None:
-        # Not while a response is under way: some clients send a stray line end after a body.
-        if self._head_deadline is None and (self.cycle is None or self.cycle.response_complete):
-            self._head_deadline = self.loop.call_later(_HEAD_SECONDS, self.transport.close)
+    def _wait_for_a_request(self) -> None:
+        if not self._open_requests and not self._transport.is_closing():
+            self._timers["idle"] = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.close)
+
+    def _pass_on(self, data: bytes) -> None:
+        # uvicorn's parser meets the same error, and uvicorn answers it.
+        with suppress(httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._parser.feed_data(data)
+        self._uvicorn.data_received(data)
 
     def _cut_off(self) -> None:
-        self.scope["state"]["cut_off"] = True
-        self.transport.abort()
+        self.was_cut_off = True
+        self._transport.abort()
+
+    def _stop_timer(self, name: str) -> None:
+        if timer := self._timers.pop(name, None):
+            timer.cancel()
 
 
-def _cancel(timer: asyncio.TimerHandle | None) -> None:
-    if timer:
-        timer.cancel()
+def noting_requests(app: ASGIApp) -> ASGIApp:
+    """Wrap an app so that each request makes itself known to its connection."""
+
+    # This is no coroutine, since each streamed token would have to pass through it.
+    def serve(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        scope["state"]["connection"].note_request()
+        return app(scope, receive, send)
+
+    return serve

@@ -8,6 +8,7 @@ import socket
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 
 import structlog
 import uvicorn
@@ -17,7 +18,7 @@ from shared import metrics
 from shared.background import in_background
 from shared.errors import StartupError
 from shared.service.app import Service
-from shared.service.connection import Connection
+from shared.service.connection import IDLE_SECONDS, Connection, noting_requests
 from shared.service.logs import configure_logs
 from shared.settings import Settings
 
@@ -33,7 +34,7 @@ def serve(create_app: Callable[[Settings], Service], settings: Settings, host: s
     async def main() -> None:
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
         signals = (signal.SIGINT, signal.SIGTERM)
-        async with running(app, host, port), in_background(_watch_loop()):
+        async with running(app, host, port), in_background(_measure_loop_lag()):
             for number in signals:
                 loop.add_signal_handler(number, stop.set)
             # What is loaded by now stays, so no collection needs to walk it while streams wait.
@@ -56,25 +57,21 @@ def serve(create_app: Callable[[Settings], Service], settings: Settings, host: s
 @asynccontextmanager
 async def running(app: Service, host: str, port: int) -> AsyncIterator[int]:
     """Serve the app for the length of the block, which is given the port."""
-
-    class ThisConnection(Connection):
-        stall_seconds = app.settings.slow_reader_seconds
-
     config = uvicorn.Config(
-        app,
-        http=ThisConnection,
+        noting_requests(app),
+        interface="asgi3",
+        http=partial(Connection, app.settings.slow_reader_seconds),  # type: ignore[arg-type]
         ws="none",
         lifespan="off",
         log_config=None,
         access_log=False,
         server_header=False,
         proxy_headers=False,
-        # Longer than a proxy keeps an idle connection, or it may send a request into one that is closing.
-        timeout_keep_alive=75,
+        timeout_keep_alive=IDLE_SECONDS,
         timeout_graceful_shutdown=int(app.settings.drain_seconds) + 3,
     )
     server = _Server(config)
-    with _bound(host, port) as listener:
+    with _bind(host, port) as listener:
         async with app.router.lifespan_context(app), asyncio.TaskGroup() as group:
             listener.listen(config.backlog)
             group.create_task(server.serve([listener]))
@@ -88,11 +85,11 @@ async def running(app: Service, host: str, port: int) -> AsyncIterator[int]:
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """`serve` takes the signals, since the drain must come before uvicorn's shutdown."""
+        """Leave the signals to `serve`, since the drain must come before uvicorn's shutdown."""
         yield
 
 
-def _bound(host: str, port: int) -> socket.socket:
+def _bind(host: str, port: int) -> socket.socket:
     # asyncio's own loop switches Nagle's delay off only where the protocol is named.
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -113,7 +110,7 @@ def _allow_many_sockets() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (ceiling, ceiling))
 
 
-async def _watch_loop() -> None:
+async def _measure_loop_lag() -> None:
     while True:
         due = time.monotonic() + 0.5
         await asyncio.sleep(0.5)
