@@ -9,7 +9,7 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import Connection, exc, text
 
 from shared.db.engine import engine_for
-from shared.db.schema import SCHEMA_VERSION, too_new, unreachable
+from shared.db.schema import is_up_to_date, unreachable
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 
@@ -35,7 +35,5 @@ def _upgrade(conn: Connection) -> None:
     conn.execute(text("SET LOCAL lock_timeout = '10min'"))
     # A second run waits here, and then finds nothing to do.
     conn.execute(text("SELECT pg_advisory_xact_lock(hashtextextended('anabranch migrate', 0))"))
-    version = MigrationContext.configure(conn).get_current_revision()
-    if version and version > SCHEMA_VERSION:
-        raise too_new(version)
-    command.upgrade(alembic_config(conn), "head")
+    if not is_up_to_date(MigrationContext.configure(conn).get_current_revision()):
+        command.upgrade(alembic_config(conn), "head")

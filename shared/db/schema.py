@@ -4,7 +4,7 @@ import asyncio
 import time
 
 import asyncpg
-from sqlalchemy import exc, text
+from sqlalchemy import column, exc, func, select, table
 
 from shared.db.engine import Database
 from shared.errors import StartupError, Unavailable
@@ -19,7 +19,9 @@ async def check_schema(db: Database) -> None:
     deadline = time.monotonic() + _WAIT_SECONDS
     while True:
         try:
-            return _check(await _stored_version(db))
+            if is_up_to_date(await _stored_version(db)):
+                return
+            raise StartupError("The database is not up to date. Run `anabranch migrate`.")
         except Unavailable as error:
             if time.monotonic() > deadline:
                 raise unreachable(error.__cause__ or error) from None
@@ -33,23 +35,22 @@ def unreachable(error: BaseException) -> StartupError:
     return StartupError(f"Cannot use the database of ANABRANCH_DATABASE_URL: {reason}")
 
 
-def too_new(version: str) -> StartupError:
-    return StartupError(
-        f"The database has schema {version}, and this release knows only up to {SCHEMA_VERSION}. "
-        "Run the newer release, or restore a backup."
-    )
+def is_up_to_date(version: str | None) -> bool:
+    """Tell whether this release can run on a schema as it is, and refuse one that is too new.
+
+    A release has at most one migration, and that only adds. So the next release's schema will do.
+    """
+    if int(version or 0) > int(SCHEMA_VERSION) + 1:
+        raise StartupError(
+            f"The database has schema {version}, more than one release ahead of ours, {SCHEMA_VERSION}. "
+            "Run the newer release, or restore a backup."
+        )
+    return int(version or 0) >= int(SCHEMA_VERSION)
 
 
 async def _stored_version(db: Database) -> str | None:
     async with db.connection() as conn:
-        if await conn.scalar(text("SELECT to_regclass('alembic_version') IS NULL")):
+        if await conn.scalar(select(func.to_regclass("alembic_version").is_(None))):
             return None
-        version: str | None = await conn.scalar(text("SELECT version_num FROM alembic_version"))
+        version: str | None = await conn.scalar(select(table("alembic_version", column("version_num"))))
         return version
-
-
-def _check(version: str | None) -> None:
-    if version is None or version < SCHEMA_VERSION:
-        raise StartupError("The database is not up to date. Run `anabranch migrate`.")
-    if version > SCHEMA_VERSION:
-        raise too_new(version)

@@ -50,7 +50,7 @@ async def test_the_migrations_add_up_to_the_tables(settings, new_database):
     assert ScriptDirectory(MIGRATIONS).get_current_head() == SCHEMA_VERSION
 
 
-async def test_a_service_refuses_a_schema_that_it_cannot_use(settings, new_database):
+async def test_a_service_starts_on_its_own_schema_or_the_next_and_on_no_other(settings, new_database):
     url = await new_database(empty=True)
 
     async def start():
@@ -62,7 +62,11 @@ async def test_a_service_refuses_a_schema_that_it_cannot_use(settings, new_datab
     await asyncio.gather(migrate(url), migrate(url))
     await start()
 
-    await run_on(url, "UPDATE alembic_version SET version_num = '9999'")
+    await run_on(url, f"UPDATE alembic_version SET version_num = '{int(SCHEMA_VERSION) + 1:04}'")
+    await migrate(url)
+    await start()
+
+    await run_on(url, f"UPDATE alembic_version SET version_num = '{int(SCHEMA_VERSION) + 2:04}'")
     for attempt in (start, lambda: migrate(url)):
         with pytest.raises(StartupError, match="newer release"):
             await attempt()
