@@ -1,16 +1,15 @@
-"""What the commands need beyond the services' settings."""
+"""The settings that only the commands read."""
 
 import os
 import sys
 from pathlib import Path
 
-from dotenv import dotenv_values
-
 from shared.settings import Settings
+from shared.settings.base import environment
 
 
 def data_dir(settings: Settings) -> Path:
-    """Where `dev` keeps its data. The default is the same from any folder, so other commands find it."""
+    """Return the folder of `dev`'s data. The default is the same everywhere, so other commands find it."""
     if settings.data_dir:
         return settings.data_dir.expanduser().absolute()
     usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/share"
@@ -18,7 +17,5 @@ def data_dir(settings: Settings) -> Path:
 
 
 def client_setting(variable: str) -> str:
-    """A variable that only a gateway's clients read, from the environment or `.env`."""
-    return (
-        os.environ.get(variable) or dotenv_values(".env", encoding="utf-8-sig").get(variable) or ""
-    ).strip()
+    """Return a variable that only a gateway's clients read, from the environment or `.env`."""
+    return environment().get(variable, "").strip()

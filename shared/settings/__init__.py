@@ -1,16 +1,16 @@
 """Every setting, from the environment, `.env` or `anabranch.toml`, in that order of precedence."""
 
 import difflib
-import os
 import tomllib
 from pathlib import Path
 from typing import Any
 
-from dotenv import dotenv_values
 from pydantic import ValidationError
+from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from shared.errors import StartupError
 from shared.settings.agent import AgentSettings
+from shared.settings.base import environment
 from shared.settings.limits import Limits
 from shared.settings.notes import NoteSettings
 from shared.settings.service import ServiceSettings
@@ -18,40 +18,65 @@ from shared.settings.service import ServiceSettings
 __all__ = ["Settings", "load_settings", "variable_for"]
 
 _PREFIX = "ANABRANCH_"
-# Variables that keep the names their vendors gave them.
+# These variables keep the names that their vendors gave them.
 _UNPREFIXED = {"openai_base_url", "openai_api_key", "tavily_api_key"}
 
 
 class Settings(ServiceSettings, Limits, AgentSettings, NoteSettings):
-    """A field's name is its key in the file; `variable_for` gives its name in the environment."""
+    """A field's name is its key in the file, and `variable_for` gives its name in the environment."""
 
 
 def variable_for(field: str) -> str:
     return field.upper() if field in _UNPREFIXED else _PREFIX + field.upper()
 
 
+class _LoadedSettings(Settings, BaseSettings):
+    """Reads its values from outside, where a plain `Settings` holds only what it is given."""
+
+    model_config = SettingsConfigDict(
+        alias_generator=variable_for,
+        validate_by_name=True,
+        loc_by_alias=False,
+        env_prefix=_PREFIX,
+        case_sensitive=True,
+        env_ignore_empty=True,
+        # A list is written with commas, not as JSON.
+        enable_decoding=False,
+        env_file=".env",
+        env_file_encoding="utf-8-sig",
+        dotenv_filtering="only_existing",
+    )
+
+    @classmethod
+    def settings_customise_sources(
+        cls, settings_cls: type[BaseSettings], *_: Any, **sources: PydanticBaseSettingsSource
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return sources["env_settings"], sources["dotenv_settings"], InitSettingsSource(cls, _read_file())
+
+
 def load_settings() -> Settings:
-    dotenv = dotenv_values(".env", encoding="utf-8-sig")
-    environment = {name: value for source in (dotenv, os.environ) for name, value in source.items() if value}
-    fields = {variable_for(field): field for field in Settings.model_fields}
-    _refuse_misspelt(environment.keys() - fields.keys(), fields)
-    values = _read_file(environment.get("ANABRANCH_CONFIG"))
-    values |= {field: environment[variable] for variable, field in fields.items() if variable in environment}
+    _refuse_misspelt_variables()
     try:
-        return Settings.model_validate(values, context={"environment": environment})
+        return _LoadedSettings()
     except ValidationError as error:
         raise StartupError("\n".join(map(_describe, error.errors()))) from None
 
 
-def _refuse_misspelt(unknown: set[str], fields: dict[str, str]) -> None:
+def _refuse_misspelt_variables() -> None:
     # Only near misses: Kubernetes sets variables such as ANABRANCH_GATEWAY_PORT after the names of services.
-    known = {variable.removeprefix(_PREFIX): variable for variable in fields}
-    for variable in sorted(name for name in unknown if name.startswith(_PREFIX)):
+    known = {
+        variable.removeprefix(_PREFIX): variable for variable in map(variable_for, Settings.model_fields)
+    }
+    for variable in sorted(
+        name for name in environment().keys() - known.values() if name.startswith(_PREFIX)
+    ):
         for match in difflib.get_close_matches(variable.removeprefix(_PREFIX), known, n=1, cutoff=0.87):
             raise StartupError(f"{variable} is not a setting. Did you mean {known[match]}?")
 
 
-def _read_file(named: str | None) -> dict[str, Any]:
+def _read_file() -> dict[str, Any]:
+    # The library's own TOML source refuses a file that was saved with a byte order mark.
+    named = environment().get("ANABRANCH_CONFIG")
     path = Path(named or "anabranch.toml")
     if not named and not path.exists():
         return {}

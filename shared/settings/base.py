@@ -1,8 +1,10 @@
-"""What every group of settings is made of."""
+"""The base class and the field types that all groups of settings share."""
 
+import os
 from typing import Annotated
 from urllib.parse import urlsplit
 
+from dotenv import dotenv_values
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
 KIB = 1024
@@ -19,7 +21,15 @@ class SettingsGroup(BaseModel):
     )
 
 
+def environment() -> dict[str, str]:
+    """Return the variables of `.env` and of the environment, which wins. An empty one counts as unset."""
+    sources = dotenv_values(".env", encoding="utf-8-sig"), os.environ
+    return {name: value for source in sources for name, value in source.items() if value}
+
+
 def url_of(*schemes: str) -> AfterValidator:
+    """Make a validator that accepts only URLs with one of these schemes."""
+
     def check(url: str) -> str:
         if urlsplit(url).scheme not in schemes:
             raise ValueError(f"must be a URL that starts with {' or '.join(f'{s}://' for s in schemes)}")

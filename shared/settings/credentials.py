@@ -4,18 +4,20 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated
 
-from pydantic import AfterValidator, SecretStr, ValidationInfo
+from pydantic import AfterValidator, SecretStr
 
 from shared.errors import StartupError
+from shared.settings.base import environment
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _NAMES_A_KEY = re.compile("auth|key|token|secret|passw|cookie", re.IGNORECASE)
 
 
-def _fill_in(secret: SecretStr, info: ValidationInfo) -> SecretStr:
+def _fill_in(secret: SecretStr) -> SecretStr:
     # A variable that is not set stays as it is: the gateway reads the same file and has no need of keys.
-    environment = (info.context or {}).get("environment", {})
-    return SecretStr(_VARIABLE.sub(lambda name: environment.get(name[1], name[0]), secret.get_secret_value()))
+    return SecretStr(
+        _VARIABLE.sub(lambda name: environment().get(name[1], name[0]), secret.get_secret_value())
+    )
 
 
 Credential = Annotated[SecretStr, AfterValidator(_fill_in)]

@@ -70,3 +70,25 @@ def test_a_wrong_setting_stops_the_start_with_its_name_and_without_its_value(loa
 )
 def test_a_key_is_masked_whole_or_in_part(value, repeated, shown):
     assert without_keys(repeated, keys_among({"X-Auth": value})) == shown
+
+
+def test_only_a_settings_own_variable_sets_it(load):
+    settings = load(
+        toml='model = "a"\nopenai_api_key = "from-the-file"\nbin_days = 4\n',
+        dotenv="OPENAI_API_KEY=from-dotenv\nANABRANCH_CORS_ORIGINS=http://a, http://b\nANABRANCH_BIN_DAYS=\nmodel=b",
+        MODEL="c",
+        model="d",
+    )
+    assert (settings.model, settings.bin_days) == ("a", 4)
+    assert settings.openai_api_key.get_secret_value() == "from-dotenv"
+    assert settings.cors_origins == ["http://a", "http://b"]
+    assert "drain_seconds" not in settings.model_fields_set
+
+
+def test_a_key_in_the_file_may_name_a_variable(load):
+    headers = 'headers = { A = "Bearer ${CRM_A}", B = "${CRM_B}", C = "${CRM_UNSET}" }'
+    settings = load(
+        toml=f'[mcp_servers.crm]\nurl = "http://crm"\n{headers}', dotenv="CRM_A=1\nCRM_B=2", CRM_B="3"
+    )
+    values = [each.get_secret_value() for each in settings.mcp_servers["crm"].headers.values()]
+    assert values == ["Bearer 1", "3", "${CRM_UNSET}"]
