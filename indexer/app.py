@@ -96,7 +96,7 @@ def create_app(settings: Settings) -> Service:
 
 
 def _open_store(settings: Settings) -> tuple[VectorStore, str]:
-    """Also the name that this indexer leads under. One that reopens its folder need not outwait its lease."""
+    """Returns the store and the name to lead under. One that reopens its folder gets its lease back."""
     if settings.qdrant_url:
         from indexer.store.server import ServerStore, connect
 

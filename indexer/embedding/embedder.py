@@ -1,4 +1,4 @@
-"""What the indexer needs of an embedder."""
+"""Defines what the indexer needs of an embedder."""
 
 import hashlib
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Embedder(Protocol):
     lanes: int
 
     async def load(self) -> None:
-        """Quick once it has succeeded."""
+        """Makes the model ready. It returns at once after it has succeeded."""
 
     async def passages(self, texts: list[str], user_id: str | None) -> list[Vector]: ...
 

@@ -1,66 +1,65 @@
 """Stores a note's new chunks beside the old, and has search change over once they are in the store."""
 
-from sqlalchemy import text
+from datetime import timedelta
+
+from sqlalchemy import (
+    ARRAY,
+    LargeBinary,
+    Text,
+    and_,
+    case,
+    exists,
+    func,
+    insert,
+    literal,
+    select,
+    true,
+    update,
+)
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.engine import Database
+from shared.db.note_tables import note_chunks, note_tasks, notes
 from shared.notes.tasks import discard_outdated_chunks
 
-_REUSABLE = text("""
-    SELECT c.text, c.model, c.vector FROM note_chunks c JOIN notes n ON n.id = c.note_id
-    WHERE n.id = :id AND NOT n.rebuild AND c.vector IS NOT NULL ORDER BY c.edition
-""")
-# With nothing to serve meanwhile, keywords serve at once. Chunks of the same revision can serve for ever.
-_ADD = text("""
-    WITH note AS (
-        UPDATE notes n SET edition = edition + 1, rebuild = false, error = NULL, serve_by = CASE
-            WHEN served_chunks = 0 THEN now()
-            WHEN revision > (
-                SELECT revision FROM note_chunks
-                WHERE note_id = n.id AND edition = n.served_edition AND position = 0
-            ) THEN coalesce(serve_by, now() + make_interval(secs => :stale_seconds))
-        END
-        WHERE id = :id RETURNING id, owner, edition, revision
-    ), added AS (
-        INSERT INTO note_chunks (note_id, edition, revision, position, text, model, vector)
-        SELECT note.id, edition, revision, number - 1, text, model, vector
-        FROM note, unnest(CAST(:texts AS text[]), CAST(:models AS text[]), CAST(:vectors AS bytea[]))
-            WITH ORDINALITY AS chunk (text, model, vector, number)
-        RETURNING id
-    )
-    INSERT INTO note_tasks (kind, subject_id, note_id, owner)
-    SELECT kind, added.id, note.id, note.owner FROM note, added, unnest(ARRAY['keywords', 'vector']) AS kind
-""")
-_READY = """
-    served_edition <> edition
-    AND NOT EXISTS (SELECT FROM note_tasks WHERE note_id = n.id AND kind = 'keywords')
-    AND (serve_by <= now() OR NOT EXISTS (SELECT FROM note_tasks WHERE note_id = n.id AND kind = 'vector'))
-"""
-_SERVE = text(f"""
-    UPDATE notes n SET served_edition = edition, serve_by = NULL,
-        served_chunks = (SELECT count(*) FROM note_chunks WHERE note_id = n.id AND edition = n.edition)
-    WHERE id = ANY(:ids) AND {_READY} RETURNING id, edition
-""")
-_LOCK_OVERDUE = text(f"""
-    SELECT id FROM notes n WHERE serve_by <= now() AND {_READY} LIMIT 200 FOR NO KEY UPDATE SKIP LOCKED
-""")
+_note, _chunk = notes.c, note_chunks.c
+
+_HAS_TASK = exists().where(note_tasks.c.note_id == _note.id)
+_IS_READY = and_(
+    _note.served_edition != _note.edition,
+    ~_HAS_TASK.where(note_tasks.c.kind == "keywords"),
+    (_note.serve_by <= func.now()) | ~_HAS_TASK.where(note_tasks.c.kind == "vector"),
+)
+IN_NEWEST_EDITION = and_(_chunk.note_id == _note.id, _chunk.edition == _note.edition)
 
 
 async def add_edition(
     conn: AsyncConnection, note_id: int, chunks: list[str], stale_seconds: float, *, is_first: bool
 ) -> None:
     """The caller holds the note's lock. A chunk whose text is unchanged keeps its vector."""
-    earlier = [] if is_first else (await conn.execute(_REUSABLE, {"id": note_id})).all()
-    known = {row.text: (row.model, row.vector) for row in earlier}
-    reused = [known.get(chunk, (None, None)) for chunk in chunks]
-    values = {
-        "id": note_id,
-        "stale_seconds": stale_seconds,
-        "texts": chunks,
-        "models": [model for model, _ in reused],
-        "vectors": [vector for _, vector in reused],
-    }
-    await conn.execute(_ADD, values)
+    this_note = _note.id == note_id
+    reusable = select(note_chunks).join(notes).where(this_note, ~_note.rebuild, _chunk.vector.is_not(None))
+    known = {} if is_first else {row.text: row for row in await conn.execute(reusable.order_by(_chunk.id))}
+    served = and_(_chunk.note_id == _note.id, _chunk.edition == _note.served_edition, _chunk.position == 0)
+    is_stale = exists().where(served, _chunk.revision < _note.revision)
+    deadline = func.coalesce(_note.serve_by, func.now() + timedelta(seconds=stale_seconds))
+    # With nothing to serve meanwhile, keywords serve at once. Chunks of the same revision can serve for ever.
+    serve_by = case((_note.served_chunks == 0, func.now()), (is_stale, deadline))
+    begin = update(notes).values(edition=_note.edition + 1, rebuild=False, error=None, serve_by=serve_by)
+    await conn.execute(begin.where(this_note))
+
+    arrays = func.unnest(
+        literal(chunks, ARRAY(Text)),
+        literal([known[text].model if text in known else None for text in chunks], ARRAY(Text)),
+        literal([known[text].vector if text in known else None for text in chunks], ARRAY(LargeBinary)),
+    )
+    new = arrays.table_valued("text", "model", "vector", with_ordinality="number").render_derived()
+    rows = select(_note.id, _note.edition, _note.revision, new.c.number - 1, *new.c[:3]).join(new, true())
+    columns = ["note_id", "edition", "revision", "position", "text", "model", "vector"]
+    await conn.execute(insert(note_chunks).from_select(columns, rows.where(this_note)))
+    kind = func.unnest(literal(["keywords", "vector"], ARRAY(Text)))
+    tasks = select(kind, _chunk.id, _note.id, _note.owner).where(this_note, IN_NEWEST_EDITION)
+    await conn.execute(insert(note_tasks).from_select(["kind", "subject_id", "note_id", "owner"], tasks))
     if not is_first:
         await discard_outdated_chunks(conn, [note_id])
     if not chunks:
@@ -69,13 +68,15 @@ async def add_edition(
 
 async def serve_if_ready(conn: AsyncConnection, note_ids: list[int]) -> None:
     """The caller holds the notes' locks."""
-    if replaced := [
-        row.id for row in (await conn.execute(_SERVE, {"ids": note_ids})).all() if row.edition > 1
-    ]:
+    count = select(func.count()).where(IN_NEWEST_EDITION).correlate(notes).scalar_subquery()
+    serve = update(notes).values(served_edition=_note.edition, serve_by=None, served_chunks=count)
+    served = await conn.execute(serve.where(_note.id.in_(note_ids), _IS_READY).returning(notes))
+    if replaced := [note.id for note in served if note.edition > 1]:
         await discard_outdated_chunks(conn, replaced)
 
 
 async def serve_overdue(db: Database) -> None:
+    overdue = select(_note.id).where(_note.serve_by <= func.now(), _IS_READY).limit(200)
     async with db.transaction(seconds=120) as conn:
-        if note_ids := list(await conn.scalars(_LOCK_OVERDUE)):
+        if note_ids := list(await conn.scalars(overdue.with_for_update(key_share=True, skip_locked=True))):
             await serve_if_ready(conn, note_ids)

@@ -1,34 +1,28 @@
-"""What only one indexer does: it mends and audits the collections, and reports the backlog."""
+"""Does the chores of the one indexer that leads: it mends and audits the store, and reports the backlog."""
 
 import asyncio
 import time
 from collections.abc import Callable
+from datetime import timedelta
 
-import structlog
 from prometheus_client import Gauge
-from sqlalchemy import text
+from sqlalchemy import delete, func, literal, select, update
+from sqlalchemy.dialects.postgresql import insert
 
-from indexer.catalog import Catalog
-from indexer.pipeline.audit import audit
+from indexer.catalog import Catalog, Collection
+from indexer.pipeline.points import drop_strays
+from indexer.pipeline.queue import GAVE_UP, lock_notes
 from indexer.store.interface import VectorStore
 from shared.db.engine import Database
-
-log = structlog.get_logger()
+from shared.db.note_tables import index_leader, note_chunks, note_collections, note_tasks, notes
 
 PENDING = Gauge(
     "anabranch_index_pending", "Notes that wait for the index. One indexer reports them; the others report 0."
 )
 
 _TIDY_SECONDS = 3600
-
-_LEAD = text("""
-    INSERT INTO index_leader AS old VALUES (true, :holder, now() + make_interval(secs => :seconds))
-    ON CONFLICT (id) DO UPDATE SET holder = :holder, lease_until = excluded.lease_until
-    WHERE old.holder = :holder OR old.lease_until < now()
-""")
-_RESIGN = text("DELETE FROM index_leader WHERE holder = :holder")
-_PENDING = text("SELECT count(DISTINCT note_id) FROM note_tasks")
-_NEW = text("SELECT name FROM note_collections WHERE audited_at IS NULL")
+_AUDIT_PAGE = 2000
+_TASK_COLUMNS = ["kind", "subject_id", "note_id", "owner"]
 
 
 class Leader:
@@ -54,40 +48,76 @@ class Leader:
 
     async def run_for_lead(self) -> None:
         asked_at = time.monotonic()
+        lease = {"holder": self._holder, "lease_until": func.now() + timedelta(seconds=self._lease_seconds)}
+        is_free = (index_leader.c.holder == self._holder) | (index_leader.c.lease_until < func.now())
+        lead = insert(index_leader).on_conflict_do_update(index_elements=["id"], set_=lease, where=is_free)
         async with self._db.connection() as conn:
-            if not (
-                await conn.execute(_LEAD, {"holder": self._holder, "seconds": self._lease_seconds})
-            ).rowcount:
+            if not (await conn.execute(lead.values(id=True, **lease))).rowcount:
                 self._leads_until, self._tidied_at = 0, None
                 return
             if not self.leads:
                 self.elected.set()
             self._leads_until = asked_at + self._lease_seconds
-            self._pending = await conn.scalar(_PENDING)
+            self._pending = await conn.scalar(select(func.count(note_tasks.c.note_id.distinct()))) or 0
 
     async def resign(self) -> None:
         self._leads_until = 0
         async with self._db.connection(seconds=1) as conn:
-            await conn.execute(_RESIGN, {"holder": self._holder})
+            await conn.execute(delete(index_leader).where(index_leader.c.holder == self._holder))
 
     async def mend(self, on_tasks: Callable[[], None]) -> None:
-        """Replace what was wiped or is of another model, and have it refilled."""
+        """Replaces a collection that was wiped or is of another model, and has it refilled."""
         await self._catalog.mend()
-        async with self._db.connection() as conn:
-            new = set(await conn.scalars(_NEW))
-        if new:
-            for collection in (await self._catalog.refresh()).values():
-                if collection.name in new:
-                    await audit(self._db, self._store, collection, on_tasks, is_new=True)
-            await self._catalog.remove_forerunners()
+        if new := [each for each in (await self._catalog.refresh()).values() if each.audited_at is None]:
+            for collection in new:
+                await self._audit(collection, on_tasks, is_new=True)
+            await self._catalog.remove_replaced()
 
     async def tidy(self, on_tasks: Callable[[], None]) -> None:
-        """On taking the lead and then hourly, find what a crash or a restored backup left in either store."""
+        """Finds what a crash or a restored backup left in either store, on taking the lead and hourly."""
         if self._tidied_at is not None and time.monotonic() < self._tidied_at + _TIDY_SECONDS:
             return
         for collection in (await self._catalog.refresh()).values():
-            await audit(self._db, self._store, collection, on_tasks, is_new=False)
+            await self._audit(collection, on_tasks, is_new=False)
             if collection.is_made:
                 await self._store.compact(collection.name)
-        await self._catalog.remove_forerunners()
+        await self._catalog.remove_replaced()
         self._tidied_at = time.monotonic()
+
+    async def _audit(self, collection: Collection, on_tasks: Callable[[], None], *, is_new: bool) -> None:
+        """Compares a collection with the chunks, and sets tasks for what is missing or left over."""
+        after: int | None = 0
+        while after is not None:
+            after = await self._audit_page(collection, after, is_new)
+            on_tasks()
+        if is_new or collection.audited_at:
+            audited = update(note_collections).where(note_collections.c.name == collection.name)
+            async with self._db.connection() as conn:
+                await conn.execute(audited.values(audited_at=func.now()))
+
+    async def _audit_page(self, collection: Collection, after: int, is_new: bool) -> int | None:
+        chunk = note_chunks.c
+        failed = (chunk.model == literal(collection.model)) & chunk.vector.is_(None)
+        if not is_new:
+            failed |= notes.c.error.startswith(GAVE_UP)
+        page = select(chunk.id, chunk.note_id, failed.label("failed")).join(notes).where(chunk.id > after)
+        async with self._db.connection() as conn:
+            chunks = {row.id: row for row in await conn.execute(page.order_by(chunk.id).limit(_AUDIT_PAGE))}
+        points = set(await self._store.ids(collection.name, after, _AUDIT_PAGE) if collection.is_made else [])
+        # Beyond the end of a full page, its side is not known yet.
+        end = min((max(side) for side in (chunks, points) if len(side) == _AUDIT_PAGE), default=None)
+        unmatched = [each for each in chunks.keys() ^ points if each <= (end or each)]
+        async with self._db.transaction(seconds=60) as conn:
+            if missing := [each for each in unmatched if each in chunks and not chunks[each].failed]:
+                await lock_notes(conn, list({chunks[each].note_id for each in missing}))
+                rows = select(literal(collection.kind), chunk.id, notes.c.id, notes.c.owner).join(notes)
+                tasks = insert(note_tasks).from_select(_TASK_COLUMNS, rows.where(chunk.id.in_(missing)))
+                # Whoever is at such a task may be writing to the replaced collection, so it is done again.
+                again = note_tasks.c.claim.is_not(None) & is_new
+                anew = {"claim": None, "due_at": func.now()}
+                await conn.execute(
+                    tasks.on_conflict_do_update(note_tasks.primary_key, set_=anew, where=again)
+                )
+            if strays := [each for each in unmatched if each in points]:
+                await conn.execute(drop_strays(strays))
+        return end

@@ -10,12 +10,11 @@ import structlog
 from indexer.catalog import Catalog
 from indexer.embedding.embedder import Embedder, EmbedderError
 from indexer.pipeline.editions import serve_overdue
-from indexer.pipeline.embedder_health import EmbedderHealth
 from indexer.pipeline.leader import PENDING, Leader
 from indexer.pipeline.points import Points
 from indexer.pipeline.preparing import Preparer
 from indexer.pipeline.queue import Batch, TaskQueue, Work, wake_those_with_work
-from indexer.pipeline.vectors import Vectors
+from indexer.pipeline.vectors import EmbedderHealth, Vectors
 from indexer.store.interface import VectorStore
 from shared.backends import Backends
 from shared.background import every, in_background
@@ -28,7 +27,7 @@ log = structlog.get_logger()
 _FILE_LANES = 2
 _POINT_BATCH = 64
 _DROP_BATCH = 512
-# During an import the bell rings for every note.
+# During an import every note asks for a sweep.
 _SWEEP_PAUSE = 0.05
 _TOO_OLD_PAUSE = 30
 
@@ -50,7 +49,7 @@ class Pipeline:
         self._points = Points(db, store, catalog)
         self._leader = Leader(db, store, catalog, name, settings.lease_seconds)
         self._may_work = asyncio.Event()
-        self._bell = asyncio.Event()
+        self._look_for_tasks = asyncio.Event()
         self._loaded = asyncio.Event()
         self._standing_by = False
         self._store_is_down = False
@@ -89,8 +88,10 @@ class Pipeline:
 
     def _loops(self) -> list[Coroutine[Any, Any, None]]:
         return [
-            self._backends.jobs.consume("notes", lambda _: self._bell.set(), hold_back=lambda: _SWEEP_PAUSE),
-            every(1, self._sweep, self._bell),
+            self._backends.jobs.consume(
+                "notes", lambda _: self._look_for_tasks.set(), hold_back=lambda: _SWEEP_PAUSE
+            ),
+            every(1, self._sweep, self._look_for_tasks),
             every(min(2, self._backends.settings.lease_seconds / 3), self._leader.run_for_lead),
             every(1, self._look_after_store, self._leader.elected),
             every(5, self._tidy),
@@ -102,11 +103,11 @@ class Pipeline:
         ]
 
     async def _lane(self, kind: TaskKind, limit: int, work: Work) -> None:
-        async def work_and_ring(batch: Batch) -> None:
+        async def work_and_look_again(batch: Batch) -> None:
             await work(batch)
-            self._bell.set()
+            self._look_for_tasks.set()
 
-        await self._queues[kind].lane(limit, work_and_ring, self._may_work)
+        await self._queues[kind].lane(limit, work_and_look_again, self._may_work)
 
     async def _embed(self) -> None:
         while not self._loaded.is_set():
@@ -138,7 +139,7 @@ class Pipeline:
             if self._store_is_down or not self._may_work.is_set():
                 await self._store.check_version()
             if self._leader.leads:
-                await self._leader.mend(self._bell.set)
+                await self._leader.mend(self._look_for_tasks.set)
                 await serve_overdue(self._backends.db)
             elif self._backends.settings.qdrant_url:
                 await self._catalog.current("keywords")
@@ -159,7 +160,7 @@ class Pipeline:
     async def _tidy(self) -> None:
         await self._may_work.wait()
         if self._leader.leads:
-            await self._leader.tidy(self._bell.set)
+            await self._leader.tidy(self._look_for_tasks.set)
         if self._loaded.is_set():
             await self._health.forget_failure_if_idle()
 

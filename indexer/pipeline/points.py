@@ -1,8 +1,9 @@
-"""The `keywords` and `drop` tasks, and what `vector` tasks share with them."""
+"""Writes chunks to the vector store as points, and drops the points of deleted chunks."""
 
 from dataclasses import dataclass
 
-from sqlalchemy import text
+from sqlalchemy import ARRAY, BigInteger, Insert, exists, func, literal, select
+from sqlalchemy.dialects.postgresql import insert
 
 from indexer.catalog import Catalog, Collection
 from indexer.child import Child
@@ -11,20 +12,8 @@ from indexer.pipeline.editions import serve_if_ready
 from indexer.pipeline.queue import Batch
 from indexer.store.interface import Point, Values, VectorStore, label
 from shared.db.engine import Database
+from shared.db.note_tables import note_chunks, note_revisions, note_tasks, notes
 from shared.db.rows import from_row
-from shared.notes.tasks import AGAIN_IF_THERE
-
-_CHUNKS = text("""
-    SELECT c.id, c.note_id, c.text, c.model, c.vector, n.path, r.tag_keys
-    FROM note_chunks c JOIN notes n ON n.id = c.note_id
-    JOIN note_revisions r ON (r.note_id, r.revision) = (c.note_id, c.revision)
-    WHERE c.id = ANY(:ids)
-""")
-DROP_STRAYS = text(f"""
-    INSERT INTO note_tasks (kind, subject_id, owner)
-    SELECT 'drop', point, '' FROM unnest(CAST(:ids AS bigint[])) AS point
-    WHERE NOT EXISTS (SELECT FROM note_chunks WHERE id = point) {AGAIN_IF_THERE}
-""")
 
 
 @dataclass(slots=True)
@@ -53,8 +42,13 @@ class Points:
         await self.add(batch, collection, list(zip(chunks, keywords, strict=True)))
 
     async def chunks_of(self, batch: Batch) -> list[Chunk]:
+        chunks = (
+            select(note_chunks, notes.c.path, note_revisions.c.tag_keys)
+            .select_from(note_chunks.join(notes).join(note_revisions))
+            .where(note_chunks.c.id.in_(batch.ids), note_revisions.c.revision == note_chunks.c.revision)
+        )
         async with self._db.connection() as conn:
-            return [from_row(row, Chunk) for row in (await conn.execute(_CHUNKS, {"ids": batch.ids})).all()]
+            return [from_row(row, Chunk) for row in await conn.execute(chunks)]
 
     async def add(self, batch: Batch, collection: Collection, encoded: list[tuple[Chunk, Values]]) -> None:
         tenant = label(batch.owner)
@@ -66,7 +60,7 @@ class Points:
         async with self._db.transaction(seconds=120) as conn:
             await batch.finish(conn)
             # A chunk that was deleted meanwhile may have been dropped before its point was written.
-            await conn.execute(DROP_STRAYS, {"ids": batch.ids})
+            await conn.execute(drop_strays(batch.ids))
             await serve_if_ready(conn, batch.note_ids)
 
     async def drop(self, batch: Batch) -> None:
@@ -78,3 +72,12 @@ class Points:
 
     async def close(self) -> None:
         await self._encoder.close()
+
+
+def drop_strays(ids: list[int]) -> Insert:
+    """Makes the statement that sets a `drop` task for each of these points that has no chunk."""
+    point = func.unnest(literal(ids, ARRAY(BigInteger))).column_valued("point")
+    has_chunk = exists().where(note_chunks.c.id == point)
+    rows = select(literal("drop"), point, literal("")).where(~has_chunk)
+    tasks = insert(note_tasks).from_select(["kind", "subject_id", "owner"], rows)
+    return tasks.on_conflict_do_update(note_tasks.primary_key, set_={"claim": None, "due_at": func.now()})

@@ -1,36 +1,65 @@
-"""The `vector` tasks. Vectors are kept in Postgres too, so a wiped store refills without the embedder."""
+"""Embeds chunks. Their vectors are kept in Postgres too, so a wiped store refills without the embedder."""
 
 import asyncio
 from contextlib import suppress
 
 import numpy as np
-from sqlalchemy import text
+import structlog
+from sqlalchemy import bindparam, exists, select, update
 
 from indexer.catalog import Catalog
 from indexer.embedding.embedder import Embedder, EmbedderError, RequestBroke, TextRefused, Vector
-from indexer.pipeline.embedder_health import EmbedderHealth
+from indexer.pipeline.editions import IN_NEWEST_EDITION
 from indexer.pipeline.points import Chunk, Points
 from indexer.pipeline.queue import Batch, lock_notes
 from indexer.store.interface import Values
 from shared.db.engine import Database
+from shared.db.note_tables import note_chunks, note_collections, note_tasks, notes
 from shared.errors import Unavailable
 
+log = structlog.get_logger()
+
+_LONGEST_PAUSE = 30
 _FLOAT_BYTES = 4
 _REFUSED = "The embedder refused a part of this note, so only keywords find that part."
 
-_SAVE = text("""
-    UPDATE note_chunks c SET model = :model, vector = made.vector
-    FROM unnest(CAST(:ids AS bigint[]), CAST(:vectors AS bytea[])) AS made (id, vector) WHERE c.id = made.id
-""")
-_MARK_REFUSED = text("""
-    UPDATE notes n SET error = :error FROM note_chunks c
-    WHERE c.id = ANY(:ids) AND n.id = c.note_id AND n.edition = c.edition
-""")
-_UNMARK = text("""
-    UPDATE notes n SET error = NULL WHERE id = ANY(:ids) AND error = :error AND NOT EXISTS (
-        SELECT FROM note_chunks WHERE note_id = n.id AND edition = n.edition AND vector IS NULL
-    )
-""")
+
+class EmbedderHealth:
+    """Knows whether the embedder works, for `/readyz`, `GET /v1/index` and the pauses of its lanes."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._pause = 0.0
+        self._failed = False
+
+    def check(self) -> None:
+        if self._failed:
+            raise Unavailable("The embedder")
+
+    async def worked(self) -> None:
+        self._pause = 0
+        await self._report(None)
+
+    async def back_off(self, error: EmbedderError) -> None:
+        if not self._failed:
+            log.warning("embedder_failed", cause=str(error))
+        await self._report(str(error))
+        pause, self._pause = self._pause, min(2 * self._pause + 0.25, _LONGEST_PAUSE)
+        await asyncio.sleep(pause)
+
+    async def forget_failure_if_idle(self) -> None:
+        """With no task left, no later success would take the report back."""
+        if self._failed:
+            async with self._db.connection() as conn:
+                has_work = await conn.scalar(select(exists().where(note_tasks.c.kind == "vector")))
+            if not has_work:
+                await self.worked()
+
+    async def _report(self, error: str | None) -> None:
+        self._failed = error is not None
+        is_news = (note_collections.c.kind == "vector") & note_collections.c.error.is_distinct_from(error)
+        async with self._db.connection() as conn:
+            await conn.execute(update(note_collections).where(is_news).values(error=error))
 
 
 class Vectors:
@@ -78,7 +107,7 @@ class Vectors:
         return True
 
     def _has_vector(self, chunk: Chunk, size: int | None) -> bool:
-        """Of any size while the collection has none yet, so that a repeated batch is not paid for twice."""
+        """Any size will do while the collection has none, so that a repeated batch is not paid for twice."""
         if chunk.model != self._catalog.model or chunk.vector is None:
             return False
         return size in (None, len(chunk.vector) // _FLOAT_BYTES)
@@ -88,17 +117,21 @@ class Vectors:
         for chunk, vector in zip(chunks, vectors, strict=True):
             chunk.model = self._catalog.model
             chunk.vector = None if vector is None else vector.astype("<f4").tobytes()
-        values = {"ids": [chunk.id for chunk in chunks], "vectors": [chunk.vector for chunk in chunks]}
+        save = update(note_chunks).where(note_chunks.c.id == bindparam("chunk_id"))
+        rows = [{"chunk_id": each.id, "model": each.model, "vector": each.vector} for each in chunks]
+        lacks_vector = exists().where(IN_NEWEST_EDITION, note_chunks.c.vector.is_(None))
+        these_notes = update(notes).where(notes.c.id.in_(batch.note_ids))
         async with self._db.transaction() as conn:
             await lock_notes(conn, batch.note_ids)
-            await conn.execute(_SAVE, values | {"model": self._catalog.model})
+            await conn.execute(save, rows)
             if refused := [chunk.id for chunk in chunks if chunk.vector is None]:
-                await conn.execute(_MARK_REFUSED, {"ids": refused, "error": _REFUSED})
-            await conn.execute(_UNMARK, {"ids": batch.note_ids, "error": _REFUSED})
+                was_refused = lacks_vector.where(note_chunks.c.id.in_(refused))
+                await conn.execute(these_notes.where(was_refused).values(error=_REFUSED))
+            await conn.execute(these_notes.where(notes.c.error == _REFUSED, ~lacks_vector).values(error=None))
         await self._health.worked()
 
     async def _vectors_for(self, texts: list[str], user_id: str | None) -> list[Vector | None]:
-        """None for a text that the endpoint refuses while it takes others."""
+        """Gives None for a text that the endpoint refuses while it takes others."""
         try:
             return list(await self._embedder.passages(texts, user_id))
         except TextRefused:

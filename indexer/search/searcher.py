@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable
 from dataclasses import dataclass
 
-from sqlalchemy import text
+from sqlalchemy import select
 
 from indexer.catalog import Catalog
 from indexer.embedding.embedder import Embedder, EmbedderError, QueryVector
@@ -12,6 +12,7 @@ from indexer.keywords import Keywords, names_in, query_keywords, searchable
 from indexer.search.fusion import CANDIDATES, Evidence, fuse, is_weak
 from indexer.store.interface import Scope, Scores, StoreRefused, VectorStore, label
 from shared.backends import Backends
+from shared.db.note_tables import note_chunks, notes
 from shared.db.rows import Row
 from shared.errors import Unavailable
 from shared.notes.paths import owners_seen_by
@@ -19,11 +20,9 @@ from shared.notes.search import Found, Hit, Search
 from shared.notes.tags import tag_key
 
 _MOST_CANDIDATES = 2000
-
-_SERVED = text("""
-    SELECT c.id, n.path, c.revision, c.position, c.text FROM note_chunks c JOIN notes n ON n.id = c.note_id
-    WHERE c.id = ANY(:ids) AND n.owner = ANY(:owners) AND c.edition = n.served_edition
-""")
+_SERVED = select(
+    note_chunks.c.id, notes.c.path, note_chunks.c.revision, note_chunks.c.position, note_chunks.c.text
+).where(notes.c.id == note_chunks.c.note_id, note_chunks.c.edition == notes.c.served_edition)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,9 +76,11 @@ class Searcher:
             keywords, vectors = await asyncio.gather(
                 self._by_keywords(terms, scope, depth), self._by_meaning(meaning, scope, depth)
             )
+            served = _SERVED.where(
+                note_chunks.c.id.in_(keywords | (vectors or {})), notes.c.owner.in_(owners)
+            )
             async with self._db.connection() as conn:
-                values = {"ids": [*keywords, *(vectors or {})], "owners": owners}
-                rows = {row.id: row for row in (await conn.execute(_SERVED, values)).all()}
+                rows = {row.id: row for row in await conn.execute(served)}
             # Points of deleted chunks, or of an edition that does not serve yet, can crowd out the rest.
             crowded = any(
                 len(half) == depth and len(half.keys() & rows.keys()) < wanted

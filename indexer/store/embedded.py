@@ -1,4 +1,4 @@
-"""Qdrant Edge in a folder: a shard and a child process for each collection."""
+"""Keeps Qdrant Edge in a folder, with a shard and a child process for each collection."""
 
 import asyncio
 import fcntl
@@ -85,7 +85,7 @@ class EmbeddedStore:
         self._lock.close()
 
     def _child(self, name: str) -> Child:
-        """Only of a collection that was created or found, so that none is started for one that is gone."""
+        """Returns the process of a collection that was created or found. One that is gone gets none."""
         if name not in self._children:
             raise Unavailable("The vector store")
         return self._children[name]

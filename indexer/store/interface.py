@@ -1,4 +1,4 @@
-"""What the indexer needs of a store. An outage, or a missing collection, is always `Unavailable`."""
+"""Defines what the indexer needs of a store. An outage, or a missing collection, is always `Unavailable`."""
 
 import hashlib
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ class VectorStore(Protocol):
     async def holds(self, name: str) -> bool: ...
 
     async def create(self, name: str, size: int | None) -> None:
-        """A collection of dense vectors of that size, or with no size of keywords."""
+        """Creates a collection of vectors of that size or, without a size, one of keywords."""
 
     async def remove(self, name: str) -> None: ...
 
@@ -49,17 +49,17 @@ class VectorStore(Protocol):
     async def delete(self, name: str, ids: list[int]) -> None: ...
 
     async def query(self, name: str, values: Values, scope: Scope, limit: int) -> Scores:
-        """The best first."""
+        """Returns the scores of the nearest points, the best first."""
 
     async def ids(self, name: str, after: int, limit: int) -> list[int]:
-        """In rising order."""
+        """Returns the ids that follow `after`, in rising order."""
 
     async def compact(self, name: str) -> None:
-        """Free the room of deleted points, where the store does not by itself. Queries may have to wait."""
+        """Frees the room of deleted points, where the store does not by itself. Queries may have to wait."""
 
     async def close(self) -> None: ...
 
 
 def label(name: str) -> str:
-    """An owner or a tag as the store knows it, so that it holds nobody's words."""
+    """Hashes an owner or a tag, so that the store holds nobody's words."""
     return hashlib.sha256(name.encode()).hexdigest()[:32]

@@ -181,7 +181,7 @@ def is_running(process):
 async def test_a_user_is_erased_while_the_indexer_is_down_and_a_store_is_stale(
     new_notes_stack, clean, monkeypatch
 ):
-    monkeypatch.setattr("indexer.pipeline.audit._PAGE", 5)
+    monkeypatch.setattr("indexer.pipeline.leader._AUDIT_PAGE", 5)
     stack = await new_notes_stack()
     running, user, leaver = await add_indexer(stack), stack.user(), stack.user()
     await indexed(leaver, NOTES)
