@@ -122,6 +122,7 @@ async def test_reports_filter_group_and_page(stack, user):
 
 async def test_erasing_a_user_leaves_their_counts_and_nothing_else(new_stack, model):
     stack = await new_stack(memory_tokens=60)
+    model.respond = lambda body: "zanzibar " * 4
     async with stack.gateways[0].app.state.gateway.db.transaction() as conn:
         user = Client(stack.http, stack.gateways[0].url, "team/zed", await create_key(conn, "team/zed"))
     other = await stack.user().ask("stays")
