@@ -38,6 +38,17 @@ class NoteSettings(SettingsGroup):
     stale_chunk_seconds: PositiveFloat = 30
     """How long an edited note's old chunks serve while the new ones wait for the embedder."""
 
+    rerank_model: str | None = None
+    """A local cross-encoder that reorders the best hits. With a URL, that endpoint's model."""
+    rerank_url: HttpUrl | None = None
+    """The base URL of a `/rerank` endpoint in Cohere's shape."""
+    rerank_api_key: SecretStr | None = None
+    """That endpoint's key."""
+    rerank_candidates: Annotated[int, Field(ge=2, le=100)] = 10
+    """How many of the best hits the reranker reads."""
+    rerank_seconds: Annotated[float, Field(gt=0, le=6)] = 4
+    """How long a search waits for the reranker before it goes on without."""
+
     max_note_bytes: PositiveInt = 32 * MIB
     """A note's file."""
     max_note_text_bytes: PositiveInt = 16 * MIB
@@ -61,4 +72,6 @@ class NoteSettings(SettingsGroup):
     def _check_endpoint(self) -> Self:
         if self.embedding_url and "embedding_model" not in self.model_fields_set:
             raise ValueError("ANABRANCH_EMBEDDING_URL needs ANABRANCH_EMBEDDING_MODEL too.")
+        if self.rerank_url and not self.rerank_model:
+            raise ValueError("ANABRANCH_RERANK_URL needs ANABRANCH_RERANK_MODEL too.")
         return self
