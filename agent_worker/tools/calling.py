@@ -2,19 +2,16 @@
 
 import asyncio
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import structlog
 from pydantic import ValidationError
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.tools.tool import Effect, Tool, ToolContext, ToolResult, Write
 from agent_worker.tools.web_search import web_search
 from shared.errors import Refusal
 from shared.messages import Source, ToolCall
 from shared.text import clean, cut
-
-if TYPE_CHECKING:
-    from sqlalchemy.ext.asyncio import AsyncConnection
 
 log = structlog.get_logger()
 
@@ -27,7 +24,7 @@ _MAX_URL_BYTES = 2048
 async def call_tool(
     tool: Tool | None, context: ToolContext, call: ToolCall, broken: str | None = None
 ) -> ToolResult | Write:
-    """`broken` is why the call must not be run, if so. Raises nothing but a cancellation."""
+    """Runs a call, unless `broken` gives a reason not to. It raises nothing but a cancellation."""
     max_bytes = context.backends.settings.max_tool_result_bytes
     if tool is None:
         outcome: ToolResult | Write = _error(f"There is no tool named {call.function!r}. Use one on offer.")
@@ -37,7 +34,7 @@ async def call_tool(
         return _bounded(outcome, max_bytes)
     write = outcome
 
-    async def apply(conn: "AsyncConnection") -> ToolResult:
+    async def apply(conn: AsyncConnection) -> ToolResult:
         return _bounded(await write.apply(conn), max_bytes)
 
     return replace(write, apply=apply)
@@ -46,7 +43,7 @@ async def call_tool(
 async def _run(tool: Tool, context: ToolContext, call: ToolCall) -> ToolResult | Write:
     settings = context.backends.settings
     seconds = settings.web_search_seconds if tool is web_search else settings.tool_seconds
-    doubt = " It may have taken effect all the same." if tool.effect is Effect.OUTSIDE else ""
+    caveat = " It may have taken effect all the same." if tool.effect is Effect.OUTSIDE else ""
     try:
         async with asyncio.timeout(seconds) as deadline:
             return await tool.run(context, call.arguments)
@@ -54,16 +51,16 @@ async def _run(tool: Tool, context: ToolContext, call: ToolCall) -> ToolResult |
         return _error(refusal.message)
     except Exception as error:
         if deadline.expired():
-            return _error(f"{tool.name} did not finish within {seconds:g} s.{doubt}")
-        # A model of arguments is named after its tool. Any other is the tool's own affair.
+            return _error(f"{tool.name} did not finish within {seconds:g} s.{caveat}")
+        # The pydantic model of a tool's arguments has its name. Any other model's error is a bug.
         if isinstance(error, ValidationError) and error.title == tool.name:
-            return _error(f"Bad arguments for {tool.name}. {_problems(error)}")
+            return _error(f"Bad arguments for {tool.name}. {_describe_problems(error)}")
         log.exception("tool_failed", tool=tool.name)
-        # The type alone: an exception's message may quote a key or a row.
-        return _error(f"{tool.name} failed ({type(error).__name__}).{doubt}")
+        # Only the type is told, since an exception's message may quote a key or a row.
+        return _error(f"{tool.name} failed ({type(error).__name__}).{caveat}")
 
 
-def _problems(error: ValidationError) -> str:
+def _describe_problems(error: ValidationError) -> str:
     return " ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}." for each in error.errors()[:10])
 
 
@@ -73,19 +70,19 @@ def _error(message: str) -> ToolResult:
 
 def _bounded(result: ToolResult, max_bytes: int) -> ToolResult:
     sources = [_bounded_source(source) for source in result.sources[:_MAX_SOURCES]]
-    return ToolResult(_fitted(result.content, max_bytes), result.is_error, sources)
+    return ToolResult(_clean_and_cut(result.content, max_bytes), result.is_error, sources)
 
 
 def _bounded_source(source: Source) -> Source:
     return replace(
         source,
-        title=_fitted(source.title, _MAX_TITLE_BYTES, mark="…"),
-        snippet=_fitted(source.snippet, _MAX_SNIPPET_BYTES, mark="…"),
-        path=source.path and _fitted(source.path, _MAX_URL_BYTES, mark="…"),
-        url=source.url and _fitted(source.url, _MAX_URL_BYTES, mark="…"),
+        title=_clean_and_cut(source.title, _MAX_TITLE_BYTES, mark="…"),
+        snippet=_clean_and_cut(source.snippet, _MAX_SNIPPET_BYTES, mark="…"),
+        path=source.path and _clean_and_cut(source.path, _MAX_URL_BYTES, mark="…"),
+        url=source.url and _clean_and_cut(source.url, _MAX_URL_BYTES, mark="…"),
     )
 
 
-def _fitted(text: str, max_bytes: int, **mark: str) -> str:
-    # Sliced first, so that the work does not grow with what is left out.
+def _clean_and_cut(text: str, max_bytes: int, **mark: str) -> str:
+    # It is sliced first, so that the work does not grow with what is left out.
     return cut(clean(text[: max_bytes + 1]), max_bytes, **mark)

@@ -1,4 +1,4 @@
-"""The tools on offer: those built in, and those of the MCP servers that are up."""
+"""Keeps the tools that are on offer: the built-in ones, and those of the MCP servers that are up."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager

@@ -1,4 +1,4 @@
-"""Web search, through Tavily."""
+"""Searches the web through Tavily."""
 
 import json
 from typing import Annotated
@@ -17,7 +17,7 @@ _RESULTS = 5
 _MAX_PAGE_BYTES = 4000
 _MAX_SNIPPET = 300
 _MAX_REPLY_BYTES = 2 * 1024 * 1024
-_CAUSES = {
+_CAUSE_BY_STATUS = {
     400: "Tavily refused the query",
     401: "Tavily refused the operator's key (TAVILY_API_KEY)",
     403: "Tavily does not allow the operator's key this search",
@@ -33,7 +33,7 @@ class _Page(msgspec.Struct):
     content: str | None = None
 
 
-class _Found(msgspec.Struct):
+class _SearchReply(msgspec.Struct):
     results: list[_Page]
 
 
@@ -45,23 +45,23 @@ async def web_search(
     settings = context.backends.settings
     key = settings.tavily_api_key.get_secret_value().strip() if settings.tavily_api_key else ""
     try:
-        status, body = await _ask(context, key, query)
+        status, body = await _post_search(context, key, query)
         if status != httpx.codes.OK:
-            cause = _CAUSES.get(status, f"Tavily answered HTTP {status}")
+            cause = _CAUSE_BY_STATUS.get(status, f"Tavily answered HTTP {status}")
             said = without_keys(body.decode(errors="replace"), [key])[:300] if status == 400 else ""
             return _failed(f"{cause} {said}".strip())
-        # Not by msgspec, which refuses a page's text that was cut inside a surrogate pair.
-        found = msgspec.convert(json.loads(body), _Found)
+        # `json` parses it, since msgspec refuses a page's text that was cut inside a surrogate pair.
+        found = msgspec.convert(json.loads(body), _SearchReply)
     except httpx.HTTPError:
         return _failed("Tavily cannot be reached")
     except ValueError:
         return _failed("Tavily's reply cannot be read")
     # Front ends make links of these, so no other scheme gets through.
     pages = [page for page in found.results if page.url and page.url.startswith(("http://", "https://"))]
-    return _listed(pages[:_RESULTS]) if pages else ToolResult("The web search found nothing.")
+    return _as_result(pages[:_RESULTS]) if pages else ToolResult("The web search found nothing.")
 
 
-async def _ask(context: ToolContext, key: str, query: str) -> tuple[int, bytes]:
+async def _post_search(context: ToolContext, key: str, query: str) -> tuple[int, bytes]:
     async with context.http.stream(
         "POST",
         f"{context.backends.settings.tavily_url}/search",
@@ -77,7 +77,7 @@ async def _ask(context: ToolContext, key: str, query: str) -> tuple[int, bytes]:
         return response.status_code, bytes(body)
 
 
-def _listed(pages: list[_Page]) -> ToolResult:
+def _as_result(pages: list[_Page]) -> ToolResult:
     passages, sources = [], []
     for page in pages:
         title, text = page.title or page.url or "", clean(page.content or "")

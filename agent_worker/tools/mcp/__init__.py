@@ -1,1 +1,1 @@
-"""The operator's own tools, through the Model Context Protocol. The SDK takes seconds to import."""
+"""Calls the operator's own tools through MCP. It is imported only if needed, as the SDK takes seconds."""

@@ -14,12 +14,12 @@ from shared.text import clean, clean_json
 
 _MAX_NAME = 64
 
-Caller = Callable[[types.Tool, ToolContext, dict[str, Any]], Awaitable[ToolResult]]
+CallTool = Callable[[types.Tool, ToolContext, dict[str, Any]], Awaitable[ToolResult]]
 
 
-def as_tool(server: str, listed: types.Tool, call: Caller) -> Tool:
+def as_tool(server: str, listed: types.Tool, call: CallTool) -> Tool:
     return Tool(
-        name=_name(server, listed.name),
+        name=_name_for_providers(server, listed.name),
         description=clean(listed.description or listed.title or ""),
         parameters=as_one_object(clean_json(listed.input_schema)),
         effect=Effect.NONE if is_read_only(listed) else Effect.OUTSIDE,
@@ -31,11 +31,11 @@ def is_read_only(listed: types.Tool) -> bool:
     return bool(listed.annotations and listed.annotations.read_only_hint)
 
 
-def _name(server: str, tool: str) -> str:
+def _name_for_providers(server: str, tool: str) -> str:
     name = f"{server}__{tool}"
     if len(name) <= _MAX_NAME and not NOT_IN_A_NAME.search(name):
         return name
-    # The digest keeps apart the names that mending would make alike.
+    # The digest keeps apart the names that would otherwise become the same.
     digest = hashlib.sha256(tool.encode()).hexdigest()[:6]
     return f"{NOT_IN_A_NAME.sub('_', name)[: _MAX_NAME - 7]}_{digest}"
 

@@ -1,4 +1,4 @@
-"""One MCP server: kept connected, asked for its tools, and called."""
+"""Keeps each MCP server connected, lists its tools, and calls them."""
 
 import asyncio
 import math
@@ -35,19 +35,19 @@ _MAX_PAGES = 100
 _MAX_INSTRUCTION_BYTES = 8192
 
 # Takes a server's name, its tools and its instructions.
-Offer = Callable[[str, list[Tool], str], None]
+OfferTools = Callable[[str, list[Tool], str], None]
 
 
 @asynccontextmanager
-async def connected_servers(settings: Settings, offer: Offer) -> AsyncIterator[None]:
-    """Keep every server connected until the block ends. `offer` hears of each change in a server's tools."""
+async def connected_servers(settings: Settings, offer: OfferTools) -> AsyncIterator[None]:
+    """Keeps every server connected until the block ends, and passes each listing of tools to `offer`."""
     servers = [McpServer(name, settings, offer) for name in settings.mcp_servers]
     tasks = [asyncio.create_task(server.keep_connected()) for server in servers]
     try:
-        # So that the first turns have the tools of the servers that are up.
+        # The wait lets the first turns have the tools of the servers that are up.
         with anyio.move_on_after(_START_SECONDS):
             for server in servers:
-                await server.tried.wait()
+                await server.first_try_over.wait()
         yield
     finally:
         for server in servers:
@@ -56,12 +56,12 @@ async def connected_servers(settings: Settings, offer: Offer) -> AsyncIterator[N
 
 
 class McpServer:
-    def __init__(self, name: str, settings: Settings, offer: Offer) -> None:
+    def __init__(self, name: str, settings: Settings, offer: OfferTools) -> None:
         self.name = name
-        self.tried = asyncio.Event()
+        self.first_try_over = asyncio.Event()
         self._settings = settings.mcp_servers[name]
         # A server with one thread lists its tools only once a slow call is over.
-        self._patience = settings.tool_seconds + _START_SECONDS
+        self._listing_seconds = settings.tool_seconds + _START_SECONDS
         self._offer = offer
         owner = f"The MCP server {name}"
         self._headers = reveal_headers(self._settings.headers, owner)
@@ -69,18 +69,18 @@ class McpServer:
         self._keys = keys_among(self._headers | self._env)
         self._client: Client | None = None
         self._last_cause = ""
-        self._in_doubt = asyncio.Event()
-        self._running = anyio.CancelScope()
+        self._check_now = asyncio.Event()
+        self._cancel_scope = anyio.CancelScope()
 
     async def keep_connected(self) -> None:
-        with self._running:
-            await self._connect_again_and_again()
+        with self._cancel_scope:
+            await self._reconnect_forever()
 
     def stop(self) -> None:
-        # The SDK ends a server's process under an anyio shield, which cancelling the task would pierce.
-        self._running.cancel()
+        # A server's process is ended under an anyio shield, which cancelling the task would ignore.
+        self._cancel_scope.cancel()
 
-    async def _connect_again_and_again(self) -> None:
+    async def _reconnect_forever(self) -> None:
         pause = _FIRST_PAUSE_SECONDS
         while True:
             try:
@@ -94,27 +94,27 @@ class McpServer:
                 self._last_cause = cause
             self._client = None
             self._offer(self.name, [], "")
-            self.tried.set()
+            self.first_try_over.set()
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
     async def _stay_connected(self) -> None:
-        with anyio.fail_after(self._patience) as scope:
+        with anyio.fail_after(self._listing_seconds) as scope:
             async with self._connect() as client:
                 instructions = without_keys(clean(client.instructions or ""), self._keys).strip()
                 instructions = cut(instructions, _MAX_INSTRUCTION_BYTES)
                 while True:
                     # Listing is also the check that the server lives.
-                    self._in_doubt.clear()
+                    self._check_now.clear()
                     tools = [as_tool(self.name, each, self._call) for each in await _list_tools(client)]
                     if self._client is None:
                         log.info("mcp_server_up", server=self.name, tools=len(tools))
                     self._client = client
                     self._offer(self.name, tools, instructions)
-                    self.tried.set()
+                    self.first_try_over.set()
                     scope.deadline = math.inf
-                    await wait_until_set(self._in_doubt, _LIST_EVERY_SECONDS)
-                    scope.deadline = anyio.current_time() + self._patience
+                    await wait_until_set(self._check_now, _LIST_EVERY_SECONDS)
+                    scope.deadline = anyio.current_time() + self._listing_seconds
 
     @asynccontextmanager
     async def _connect(self) -> AsyncIterator[Client]:
@@ -133,7 +133,7 @@ class McpServer:
                     http_client=await stack.enter_async_context(http),
                     # Our client bounds each line. This bounds an event of many lines.
                     max_sse_event_size=server.max_message_bytes + MIB,
-                    # One lost connection is not to fail the other users' calls.
+                    # One lost connection must not fail the other users' calls.
                     keep_open_on_network_error=True,
                 )
             else:
@@ -158,11 +158,11 @@ class McpServer:
                 tool.name, arguments, meta=cast(types.RequestParamsMeta, meta)
             )
         except (ConnectionClosedError, SessionNotFoundError):
-            self._in_doubt.set()
-            doubt = "" if is_read_only(tool) else " The call may have taken effect all the same."
-            return ToolResult(f"The connection to the server {self.name} was lost.{doubt}", is_error=True)
+            self._check_now.set()
+            caveat = "" if is_read_only(tool) else " The call may have taken effect all the same."
+            return ToolResult(f"The connection to the server {self.name} was lost.{caveat}", is_error=True)
         except MCPError as error:
-            self._in_doubt.set()
+            self._check_now.set()
             return ToolResult(without_keys(error.message, self._keys), is_error=True)
         return ToolResult(without_keys(as_text(result), self._keys), is_error=result.is_error)
 
