@@ -122,10 +122,10 @@ async def test_reports_filter_group_and_page(stack, user):
 
 async def test_erasing_a_user_leaves_their_counts_and_nothing_else(new_stack, model):
     stack = await new_stack(memory_tokens=60)
-    model.respond = lambda body: "zanzibar " * 4
     async with stack.gateways[0].app.state.gateway.db.transaction() as conn:
         user = Client(stack.http, stack.gateways[0].url, "team/zed", await create_key(conn, "team/zed"))
     other = await stack.user().ask("stays")
+    model.respond = lambda body: "zanzibar " * 4
     chat_id = None
     for _ in range(3):
         chat_id = (await user.ask("zanzibar " * 8, chat_id=chat_id)).chat_id
