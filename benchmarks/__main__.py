@@ -8,7 +8,7 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import footprint, long_chats, peers, reactions, search, streams
+from benchmarks import footprint, long_chats, neighbours, peers, reactions, search, streams
 from benchmarks.rig import open_rig
 
 ON_THE_RIG = {
@@ -21,6 +21,7 @@ ON_THE_RIG = {
     "takeover": reactions.takeover,
     "distant-redis": reactions.distant_redis,
     "refusals": reactions.refusals,
+    "neighbours": neighbours.neighbours,
 }
 PARTS = ["streams", *ON_THE_RIG, "search"]
 
