@@ -7,7 +7,8 @@ from sqlalchemy import delete, select, update
 from gateway.chats.access import lock_user
 from gateway.chats.erase import erase_chat
 from gateway.routing import CurrentGateway, CurrentUser, api_router, require_admin
-from shared.db.tables import api_keys, chats, ledger
+from gateway.turns.abort import abort_turn
+from shared.db.tables import api_keys, chats, ledger, turns
 from shared.notes.erase import erase_notes
 
 router = api_router("users")
@@ -31,6 +32,13 @@ async def get_me(user: CurrentUser) -> Me:
 async def erase_user(gateway: CurrentGateway, user: CurrentUser, user_id: str) -> None:
     """Erase all that is stored of a user. The ledger keeps their counts, without the name. Safe to repeat."""
     require_admin(user, "erase a user")
+    async with gateway.db.connection() as conn:
+        live = await conn.scalars(
+            select(turns.c.id).where(turns.c.user_id == user_id, turns.c.ended_at.is_(None))
+        )
+    # Before the keys go, so that their streams end with `aborted` instead of breaking.
+    for turn_id in live.all():
+        await abort_turn(gateway.backends, turn_id)
     async with gateway.db.connection() as conn:
         await conn.execute(delete(api_keys).where(api_keys.c.user_id == user_id))
     while True:

@@ -70,9 +70,5 @@ async def test_erasing_a_user_ends_their_streams_and_tokens(stack, model):
         (turn := Transcript()).attach(response)
         await turn.until_answer("before")
         await stack.user(admin=True).delete("/v1/users/erased")
-        # Whichever the gateway notices first: the turn's end, or that the key is gone.
-        try:
-            assert (await asyncio.wait_for(turn.finish(), 8)).last["type"] == "aborted"
-        except httpx.RemoteProtocolError:
-            assert turn.answer == "before"
+        assert (await asyncio.wait_for(turn.finish(), 8)).last["type"] == "aborted"
     assert (await stack.http.get(url)).status_code == 401
