@@ -44,12 +44,12 @@ class Complaint(Exception):
         quote = f" It said: {said}" if said else ""
         status = self.status
         if _TOO_LONG.search(self.text) or status == 413:
-            advice = "Send less, or have the operator lower the model's `context_window`."
-            return _final(CONTEXT_TOO_LONG, f"The conversation is too long for the model. {advice}")
+            message = "The conversation is too long for the model. Send less, or start a new chat."
+            return _final(CONTEXT_TOO_LONG, message, "context_window")
         if status == 401 or _BAD_KEY.search(self.text):
             # Not quoted, since providers repeat a part of the key.
-            advice = "The operator must check OPENAI_API_KEY, or the model's `api_key`."
-            return _final("model_auth", f"The model's provider refused the key. {advice}")
+            message = "The model's provider refused this service's key. Tell the operator."
+            return _final("model_auth", message, "OPENAI_API_KEY")
         if status == 403:
             return _final(
                 "model_auth", f"The provider does not let the operator's key use this model.{quote}"
@@ -104,20 +104,18 @@ def _unwrap(text: str) -> tuple[str, int | None]:
     return error if isinstance(error, str) else "", status
 
 
-def _final(code: str, message: str) -> ModelError:
-    return ModelError(code, message, retryable=False)
+def _final(code: str, message: str, setting: str | None = None) -> ModelError:
+    return ModelError(code, message, retryable=False, setting=setting)
 
 
 def unreachable() -> ModelError:
-    advice = "The operator must check that it is up, and OPENAI_BASE_URL or the model's `base_url`."
-    return ModelError(
-        "model_unreachable", f"The model's endpoint cannot be reached. {advice}", retryable=True
-    )
+    message = "The model cannot be reached. Try again shortly, and tell the operator if it lasts."
+    return ModelError("model_unreachable", message, retryable=True, setting="OPENAI_BASE_URL")
 
 
 def silent(seconds: float) -> ModelError:
-    advice = "Try again, or have the operator raise ANABRANCH_MODEL_SILENCE_SECONDS."
-    return ModelError("model_timeout", f"The model said nothing for {seconds:g} s. {advice}", retryable=True)
+    message = f"The model said nothing for {seconds:g} s. Try again."
+    return ModelError("model_timeout", message, retryable=True, setting="ANABRANCH_MODEL_SILENCE_SECONDS")
 
 
 class StaleConnection(ModelError):

@@ -47,8 +47,8 @@ def error_line(message: str) -> str:
 def storable(messages: Sequence[SentMessage], limits: Limits) -> list[Said]:
     """User and assistant text only, and as the tree has it: one answer at most, and only below a question."""
     if len(messages) > (limit := limits.max_imported_messages):
-        advice = "(ANABRANCH_MAX_IMPORTED_MESSAGES). Send only the newest."
-        raise TooLarge("too_large", f"A chat may start from at most {limit:,} messages {advice}")
+        text = f"A chat may start from at most {limit:,} messages. Send only the newest."
+        raise TooLarge("too_large", text, setting="ANABRANCH_MAX_IMPORTED_MESSAGES")
     spoken = (
         Said(message.role, content, stored_key(message.id) if message.id else None)
         for message in messages

@@ -192,7 +192,7 @@ def _status_only(frame: Frame) -> bytes:
 def _in_the_stream(refusal: OverLimit | TooLarge) -> Response:
     """A hook reads no error's body, and would only repeat the request."""
     metrics.REFUSALS.labels(refusal.code).inc()
-    failure = Failure(refusal.code, refusal.message, retryable=isinstance(refusal, OverLimit))
+    failure = Failure(refusal.code, refusal.message, isinstance(refusal, OverLimit), refusal.setting)
     error = asdict(failure) | {"retry_after": refusal.retry_after}
     chunks = [_text(error_line(refusal.message)), _annotation({"status": "failed", "error": error})]
     return Response(data_lines(chunks) + DONE, media_type="text/event-stream", headers=SSE_HEADERS)

@@ -135,7 +135,7 @@ def closing(last: LastEvent) -> Chunk:
         "memory": result.memory,
     }
     if isinstance(last, Error):
-        data |= {"status": "failed", "error": Failure(last.code, last.message, last.retryable)}
+        data |= {"status": "failed", "error": Failure(last.code, last.message, last.retryable, last.setting)}
     return data
 
 
