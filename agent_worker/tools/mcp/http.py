@@ -6,7 +6,7 @@ from typing import Any
 
 import httpx2
 
-from agent_worker.tools.mcp.oversized import cut_reply, error_reply, parse_start
+from agent_worker.tools.mcp.oversized import cut_reply, error_reply, is_too_large, parse_start
 
 _MAX_REFUSAL_BYTES = 2000
 # These have a meaning in the protocol, which the SDK acts on.
@@ -46,7 +46,7 @@ class _BoundedBody(httpx2.AsyncByteStream):
         async for chunk in self._response.aiter_bytes():
             for piece in chunk.splitlines(keepends=True) if has_events else [chunk]:
                 message += piece
-                if len(message) > self._max_bytes:
+                if is_too_large(message, self._max_bytes):
                     start = parse_start(bytes(message[: self._max_bytes]).removeprefix(b"data:"))
                     reply = cut_reply(start, _request_id(self._response.request) or start.get("id"))
                     yield b"data: %b\n\n" % reply if has_events else reply

@@ -9,6 +9,12 @@ from pydantic_core import from_json
 _CUT_MARK = "\n[cut: the rest is left out]"
 # Parsed JSON can take thirty times its size.
 _START_BYTES = 256 * 1024
+# The SDK spends about a kilobyte on each object that it reads, so each counts as so many bytes at least.
+_BYTES_PER_OBJECT = 64
+
+
+def is_too_large(message: bytes | bytearray, max_bytes: int) -> bool:
+    return max(len(message), (message.count(b"{") + message.count(b"[")) * _BYTES_PER_OBJECT) > max_bytes
 
 
 def parse_start(start: bytes) -> dict[str, Any]:

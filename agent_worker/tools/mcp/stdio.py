@@ -14,7 +14,7 @@ from mcp.os.posix.utilities import terminate_posix_process_tree
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from agent_worker.tools.mcp.oversized import cut_reply, parse_start
+from agent_worker.tools.mcp.oversized import cut_reply, is_too_large, parse_start
 from shared.settings.mcp_servers import McpServerSettings
 
 log = structlog.get_logger()
@@ -69,7 +69,7 @@ async def _lines(stdout: ByteReceiveStream, max_bytes: int) -> AsyncIterator[byt
     async for chunk in stdout:
         for place, piece in enumerate(chunk.split(b"\n")):
             if place and head:
-                yield bytes(head) if len(head) <= max_bytes else _shortened(bytes(head[:max_bytes]), tail)
+                yield _shortened(bytes(head), tail) if is_too_large(head, max_bytes) else bytes(head)
                 head, tail = bytearray(), b""
             head += piece[: max_bytes + 1 - len(head)]
             tail = (tail + piece)[-_TAIL_BYTES:]

@@ -151,6 +151,12 @@ async def test_a_huge_result_is_cut_while_it_is_read_and_other_calls_go_on(use, 
     assert peak_bytes < 20_000_000
 
 
+@pytest.mark.parametrize("server", ["json", "sse", "stdio"])
+async def test_a_short_result_of_many_small_objects_is_cut_too(use, server):
+    result = await use(f"{server}__echo", content=texts("Rows:"), structuredContent={"rows": [{}] * 2000})
+    assert result["content"] == "Rows:\n[cut: the rest is left out]"
+
+
 @pytest.mark.parametrize(("status", "cause"), [(401, "HTTP 401 Unauthorized"), (405, "HTTP 405 Method Not")])
 async def test_a_refusal_keeps_its_cause(use, stack, remote, model, status, cause):
     async def is_offered():
