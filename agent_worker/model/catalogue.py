@@ -1,7 +1,10 @@
 """The models that a worker can call."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cache
+
+import httpx2
 
 from agent_worker import metrics
 from agent_worker.model.offline import OfflineModel
@@ -14,8 +17,14 @@ from shared.settings.agent import OFFLINE, OPENAI_URL
 
 @asynccontextmanager
 async def open_models(settings: Settings) -> AsyncIterator[dict[str, Model]]:
-    """By name, the default first. They share one pool of connections."""
-    async with model_http_client() as http:
+    """Open the models, by name and with the default first. Those at one URL share their connections."""
+    async with AsyncExitStack() as stack:
+
+        @cache
+        def client_for(base_url: str) -> httpx2.AsyncClient:
+            stack.push_async_callback((http := model_http_client(base_url)).aclose)
+            return http
+
         models: dict[str, Model] = {}
         for name, model in settings.model_catalogue().items():
             metrics.start_at_zero(name, priced=model.prices is not None)
@@ -27,5 +36,7 @@ async def open_models(settings: Settings) -> AsyncIterator[dict[str, Model]]:
                     "or OPENAI_BASE_URL if it is served elsewhere."
                 )
             else:
-                models[name] = RemoteModel(name, model, http, settings.model_silence_seconds)
+                models[name] = RemoteModel(
+                    name, model, client_for(model.base_url), settings.model_silence_seconds
+                )
         yield models

@@ -21,6 +21,7 @@ from agent_worker.model.failures import Complaint
 from agent_worker.model.protocol import ModelError, Reply, Request
 from agent_worker.model.providers import Rules, rule_refused, rules_for
 from shared.events import Delta
+from shared.http import proxy_for
 from shared.settings.credentials import keys_among, reveal_headers
 from shared.settings.models import ModelSettings
 
@@ -32,13 +33,25 @@ _TRAILING_SECONDS = 0.1
 # A connection that is lost this soon, with no reply begun, was dead before the request.
 _STALE_SECONDS = 1
 _BROKEN = (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, HttpProcessingError, OSError)
-_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
+_NEVER_SENT = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.InvalidURL,
+    httpx2.ConnectError,
+    httpx2.ProxyError,
+)
 
 
-def model_http_client() -> httpx2.AsyncClient:
-    return openai.DefaultAioHttpClient(
-        # No cap, since a worker's turns are capped.
-        limits=httpx2.Limits(max_connections=0, keepalive_expiry=30),
+def model_http_client(base_url: str) -> httpx2.AsyncClient:
+    proxy = proxy_for(base_url)
+    # aiohttp costs less CPU for each token, but it knows no SOCKS.
+    socks = proxy is not None and proxy.startswith("socks")
+    return (openai.DefaultAsyncHttpxClient if socks else openai.DefaultAioHttpClient)(
+        proxy=proxy,
+        trust_env=False,
+        verify=httpx2.create_ssl_context(),
+        # There is no cap, since a worker's turns are capped. The two libraries spell that differently.
+        limits=httpx2.Limits(max_connections=None if socks else 0, keepalive_expiry=30),
         # A redirect would take the operator's headers to another host.
         follow_redirects=False,
         event_hooks={"response": [_raise_complaint]},

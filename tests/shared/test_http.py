@@ -2,6 +2,7 @@ import asyncio
 import os
 import subprocess
 import sys
+from urllib.parse import urlsplit
 
 import httpx
 import pytest
@@ -95,3 +96,16 @@ async def test_an_mcp_server_and_a_model_download_go_through_a_socks_proxy(envir
         download = "from indexer.embedding.model_files import find_model; find_model('some/model')"
         await asyncio.to_thread(subprocess.run, [sys.executable, "-c", download], capture_output=True)
     assert set(asked) == {"mcp.invalid", "hub.invalid"}
+
+
+async def test_a_model_is_reached_through_a_socks_proxy_unless_its_range_is_exempt(
+    environment, new_stack, model
+):
+    stack = await new_stack(workers=0)
+    async with socks_proxy({"model.invalid": urlsplit(model.url).port}) as (url, asked):
+        environment(ALL_PROXY=url, NO_PROXY="fd00::/8,127.0.0.0/8")
+        for base_url in ("http://model.invalid/v1", model.url):
+            worker = await stack.add_worker(openai_base_url=base_url)
+            assert (await stack.user().ask("hi")).answer == "echo: hi"
+            await worker.stop()
+    assert asked == ["model.invalid"]
