@@ -26,11 +26,12 @@ dev: $(INSTALLED) ## Run the whole stack on this machine
 test: $(INSTALLED) ## Run the tests
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
-check: $(INSTALLED) ## Check style, types and the boundaries between packages
+check: $(INSTALLED) ## Check style, types, dependencies and the boundaries between packages
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/deptry anabranch agent_worker gateway indexer shared
 
 format: $(INSTALLED) ## Format the code
 	$(BIN)/ruff check --fix --select I .
