@@ -14,7 +14,9 @@ from gateway.chats import routes as chat_routes
 from gateway.console import mount_console
 from gateway.dialects import routes as dialect_routes
 from gateway.fair_share import FairShare
+from gateway.notes import index_routes
 from gateway.notes import routes as note_routes
+from gateway.notes.transfers import Transfers
 from gateway.relay.relay import Relay
 from gateway.state import Gateway
 from gateway.turns import routes as turn_routes
@@ -33,6 +35,7 @@ ROUTERS = (
     message_routes.router,
     dialect_routes.router,
     note_routes.router,
+    index_routes.router,
     models.router,
     usage.router,
     users.router,
@@ -54,6 +57,7 @@ def create_app(settings: Settings) -> Service:
                 http=http,
                 relay=relay,
                 fair_share=FairShare(settings, backends.db),
+                transfers=Transfers(settings, backends.db),
                 authenticator=Authenticator(settings, backends.db, http),
                 # An `EventSource` reconnects with the URL that it has, so that must last as long as a turn.
                 turn_tokens=await TurnTokens.load(backends.db, settings.turn_seconds + 60),
@@ -72,7 +76,7 @@ def create_app(settings: Settings) -> Service:
             allow_origins=[origin.rstrip("/") for origin in settings.cors_origins],
             allow_methods=["*"],
             allow_headers=["*"],
-            expose_headers=["Retry-After", "X-Request-Id"],
+            expose_headers=["Content-Disposition", "ETag", "Retry-After", "X-Request-Id"],
         )
     for router in ROUTERS:
         app.include_router(router)

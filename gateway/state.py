@@ -7,6 +7,7 @@ import httpx
 from gateway.auth.authenticator import Authenticator
 from gateway.auth.turn_tokens import TurnTokens
 from gateway.fair_share import FairShare
+from gateway.notes.transfers import Transfers
 from gateway.relay.relay import Relay
 from shared.backends import Backends
 from shared.db.engine import Database
@@ -23,5 +24,6 @@ class Gateway:
     http: httpx.AsyncClient
     relay: Relay
     fair_share: FairShare
+    transfers: Transfers
     authenticator: Authenticator
     turn_tokens: TurnTokens

@@ -52,15 +52,20 @@ class ToolResult:
     sources: list[Source] = field(default_factory=list)
 
 
+async def _nothing() -> None:
+    pass
+
+
 @dataclass(frozen=True, slots=True)
 class Write:
     """A change to our own database. It commits together with its result, so it happens once.
 
-    If `apply` raises a `Refusal`, its changes are undone and the model is given the message.
+    If `apply` raises a `Refusal`, its changes are undone and the model is given the message. A tool
+    that only reads may give one too, to check something in the transaction that stores its result.
     """
 
     apply: Callable[["AsyncConnection"], Awaitable[ToolResult]]
-    after_commit: Callable[[], Awaitable[None]]
+    after_commit: Callable[[], Awaitable[None]] = _nothing
 
 
 # What providers refuse in the name of a tool.

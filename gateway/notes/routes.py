@@ -1,148 +1,235 @@
-import asyncio
+"""The routes of notes, their revisions and their tags."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import asdict, dataclass
 from typing import Annotated
 from uuid import UUID
 
-from fastapi import Query, Request
+import msgspec
+from fastapi import Depends, Header, Query, Request, Response
+from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway.bodies import read_body
+from gateway.notes.purge import erase_from_chats, keep_out_of_search_results
 from gateway.paging import Cursor, Limit, Page, decode_cursor, encode_cursor
-from gateway.routing import CurrentGateway, CurrentUser, api_router, require_admin
-from shared.errors import Invalid
+from gateway.routing import CurrentGateway, CurrentUser, api_router
+from gateway.state import Gateway
+from shared.errors import Invalid, NotFound, PreconditionFailed
 from shared.notes import reading, writing
-from shared.notes.content import content_of
-from shared.notes.indexer_client import IndexerClient
 from shared.notes.paths import file_type, owners_seen_by, place_to_read, place_to_write
-from shared.notes.reading import IndexStatus, Note, NoteSummary, Revision
-from shared.notes.rebuild import rebuild_index
-from shared.notes.search import MAX_HITS, MAX_QUERY_LENGTH, Found, Mode, Search
+from shared.notes.pieces import StoredBytes
+from shared.notes.reading import NoteSummary, Revision, Status, TagCount, owners_changed_by
 from shared.notes.tasks import wake_indexer
 
 router = api_router("notes")
 
 Tag = Annotated[str | None, Query(description="Only the notes with this tag, in any case.")]
 
-_FILE = {
-    "requestBody": {
-        "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
-    }
-}
+_FILE = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 # A change may move a file of the largest size, or all the chunks of one.
 _CHANGE_SECONDS = 60
+
+
+@dataclass(slots=True)
+class Note(NoteSummary):
+    text: str
+
+
+@dataclass(slots=True)
+class RevisionWithText(Revision):
+    text: str
+
+
+@dataclass(slots=True)
+class _Conditions:
+    if_match: str | None
+    if_none_match: str | None
+
+    def check(self, revision: int | None) -> None:
+        """Refuses the change unless the note's present revision, if it has one, is as the caller expects."""
+
+        def is_named(header: str) -> bool:
+            # A proxy that compresses a response marks its ETag as weak.
+            names = {name.strip().removeprefix("W/").strip('"') for name in header.split(",")}
+            return revision is not None and bool(names & {"*", str(revision)})
+
+        if (self.if_match is not None and not is_named(self.if_match)) or is_named(self.if_none_match or ""):
+            state = f"The note is at revision {revision}" if revision else "There is no such note"
+            message = f"{state}, which is not what this change expected. Load it again, and redo the change."
+            raise PreconditionFailed("precondition_failed", message, revision=revision)
+
+
+async def _conditions(
+    if_match: Annotated[str | None, Header(description="Only if the note is at this revision.")] = None,
+    if_none_match: Annotated[str | None, Header(description="With `*`, only if there is no note.")] = None,
+) -> _Conditions:
+    return _Conditions(if_match, if_none_match)
+
+
+Conditions = Annotated[_Conditions, Depends(_conditions)]
 
 
 @router.get("/v1/notes")
 async def list_notes(
     gateway: CurrentGateway,
     user: CurrentUser,
+    q: Annotated[str | None, Query(max_length=1024, description="A part of the path, in any case.")] = None,
     tag: Tag = None,
+    status: Status | None = None,
     deleted: bool = False,
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> Page[NoteSummary]:
-    """Your notes and the common ones, in the order of their paths."""
+    """Lists your notes and the common ones, in the order of their paths."""
     after = decode_cursor(cursor, str) if cursor else ""
-    owners = _owners_changed_by(user) if deleted else owners_seen_by(user.id)
+    owners = owners_changed_by(user.id, admin=user.admin) if deleted else owners_seen_by(user.id)
     async with gateway.db.connection() as conn:
-        notes = await reading.list_notes(conn, owners, tag=tag, deleted=deleted, after=after, limit=limit + 1)
+        notes = await reading.list_notes(
+            conn, owners, after=after, limit=limit + 1, deleted=deleted, tag=tag, path_part=q, status=status
+        )
     return Page(notes[:limit], encode_cursor(notes[limit - 1].path) if len(notes) > limit else None)
 
 
-@router.put("/v1/notes/{path:path}", openapi_extra=_FILE)
+@router.put("/v1/notes/{path:path}", openapi_extra={"requestBody": _FILE})
 async def put_note(
     gateway: CurrentGateway,
     user: CurrentUser,
     request: Request,
+    response: Response,
+    conditions: Conditions,
     path: str,
-    tag: Annotated[list[str] | None, Query(description="Beside the front matter's. May be repeated.")] = None,
+    tag: Annotated[
+        list[str] | None,
+        Query(description="Replaces the tags given before; an empty one removes them. May be repeated."),
+    ] = None,
 ) -> NoteSummary:
-    """The body is the file's bytes. The same file with the same tags again adds no revision."""
-    settings = gateway.settings
+    """Stores the body as the note's file. The same file with the same tags again adds no revision."""
     place = place_to_write(user.id, path, admin=user.admin)
     file_type(place.path)
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise Invalid("not_a_file", "Send the file's bytes as the body, as `curl -T` does, and not a form.")
-    file = await read_body(request, settings.max_note_bytes, "a note's file (ANABRANCH_MAX_NOTE_BYTES)")
-    content = await asyncio.to_thread(content_of, place.path, file, settings.max_note_text_bytes)
-    content = content.with_given_tags(tag or [])
-    async with gateway.db.transaction(seconds=_CHANGE_SECONDS) as conn:
-        await writing.put_note(conn, place, content, "user", settings.user_note_bytes)
-        note = await reading.get_summary(conn, place)
+    quota = gateway.settings.user_note_bytes
+    async with (
+        gateway.transfers.upload(user.id, place.path, request) as (content, files),
+        gateway.db.transaction(seconds=_CHANGE_SECONDS) as conn,
+    ):
+        note = await writing.lock_note(conn, place)
+        conditions.check(note.revision)
+        await writing.put_note(conn, note, content, "user", quota, tags=tag, files=files)
+        stored = await reading.get_note(conn, place)
     await wake_indexer(gateway.backends)
-    return note
+    return _with_etag(response, stored)
 
 
-@router.get("/v1/notes/{path:path}")
-async def get_note(gateway: CurrentGateway, user: CurrentUser, path: str) -> Note:
-    """The text of a PDF, DOCX or HTML file is empty until the indexer has read it."""
+@router.get("/v1/notes/{path:path}", response_model=Note)
+async def get_note(gateway: CurrentGateway, user: CurrentUser, path: str) -> Response:
+    """Gives the note with its text. That of a file such as a PDF is empty until the indexer has read it."""
+    place = place_to_read(user.id, path)
     async with gateway.db.connection() as conn:
-        return await reading.get_note(conn, place_to_read(user.id, path))
+        note = await reading.get_note(conn, place)
+    response = await gateway.transfers.json_with_text(user.id, StoredBytes(place, note, "text"))
+    _with_etag(response, note)
+    return response
 
 
 @router.delete("/v1/notes/{path:path}", status_code=204)
-async def delete_note(gateway: CurrentGateway, user: CurrentUser, path: str, purge: bool = False) -> None:
-    """Restoring a revision undoes this. With `purge` the revisions are erased too."""
+async def delete_note(
+    gateway: CurrentGateway, user: CurrentUser, conditions: Conditions, path: str, purge: bool = False
+) -> None:
+    """Hides the note until a revision is restored. `purge` erases it for good, from chats too."""
     place = place_to_write(user.id, path, admin=user.admin)
-    async with gateway.db.transaction(seconds=_CHANGE_SECONDS) as conn:
-        await (writing.purge_note(conn, place) if purge else writing.delete_note(conn, place, "user"))
-    await wake_indexer(gateway.backends)
+    async with _changing(gateway, user.id) as conn:
+        note = await writing.lock_note(conn, place)
+        conditions.check(note.revision)
+        if purge:
+            await keep_out_of_search_results(conn, place)
+        if note.revision or not purge:
+            await writing.delete_note(conn, note, "user")
+    if purge:
+        # The note goes last, so that a purge that breaks off shows in the bin, and can be repeated.
+        was_in_chats = await erase_from_chats(gateway.backends, place)
+        async with _changing(gateway, user.id) as conn:
+            if not await writing.purge_notes(conn, place.owner, place) and not was_in_chats:
+                raise NotFound("note")
+
+
+@router.get("/v1/note-tags")
+async def list_note_tags(
+    gateway: CurrentGateway, user: CurrentUser, limit: Limit = 100, cursor: Cursor = None
+) -> Page[TagCount]:
+    """Lists the tags of your notes and the common ones, each with its number of notes."""
+    after = decode_cursor(cursor, str) if cursor else ""
+    async with gateway.db.connection() as conn:
+        tags = await reading.count_tags(conn, user.id, after=after, limit=limit + 1)
+    return Page(tags[:limit], encode_cursor(tags[limit - 1].tag) if len(tags) > limit else None)
 
 
 @router.get("/v1/note-revisions")
 async def list_note_revisions(
     gateway: CurrentGateway, user: CurrentUser, path: str, limit: Limit = 100, cursor: Cursor = None
 ) -> Page[Revision]:
-    """The newest first."""
-    before = decode_cursor(cursor, int) if cursor else None
+    """Lists a note's revisions, the newest first."""
+    place, before = place_to_read(user.id, path), decode_cursor(cursor, int) if cursor else None
     async with gateway.db.connection() as conn:
-        found = await reading.list_revisions(
-            conn, place_to_read(user.id, path), before=before, limit=limit + 1
-        )
+        found = await reading.list_revisions(conn, place, before=before, limit=limit + 1)
     return Page(found[:limit], encode_cursor(found[limit - 1].revision) if len(found) > limit else None)
 
 
+@router.get("/v1/note-revisions/{revision_id}", response_model=RevisionWithText)
+async def get_note_revision(gateway: CurrentGateway, user: CurrentUser, revision_id: UUID) -> Response:
+    """Gives a revision with its text."""
+    revision = await _find_revision(gateway, user, revision_id)
+    if revision.deleted:
+        return Response(msgspec.json.encode(asdict(revision) | {"text": ""}), media_type="application/json")
+    text = StoredBytes(place_to_read(user.id, revision.path), revision, "text")
+    return await gateway.transfers.json_with_text(user.id, text)
+
+
+@router.get("/v1/note-revisions/{revision_id}/file", response_class=Response, responses={200: _FILE})
+async def get_note_revision_file(gateway: CurrentGateway, user: CurrentUser, revision_id: UUID) -> Response:
+    """Gives a revision's file as it was uploaded, as a download that a browser does not open."""
+    revision = await _find_revision(gateway, user, revision_id)
+    _refuse_deletion(revision)
+    file = StoredBytes(place_to_read(user.id, revision.path), revision, "file")
+    return await gateway.transfers.attachment(user.id, file)
+
+
 @router.post("/v1/note-revisions/{revision_id}/restore")
-async def restore_note_revision(gateway: CurrentGateway, user: CurrentUser, revision_id: UUID) -> NoteSummary:
-    """Store that revision's content as a new revision."""
-    quota = gateway.settings.user_note_bytes
-    async with gateway.db.transaction(seconds=_CHANGE_SECONDS) as conn:
-        place = await writing.restore_revision(conn, user.id, revision_id, quota, admin=user.admin)
-        note = await reading.get_summary(conn, place)
+async def restore_note_revision(
+    gateway: CurrentGateway, user: CurrentUser, response: Response, conditions: Conditions, revision_id: UUID
+) -> NoteSummary:
+    """Makes that revision's content and tags the newest revision. This takes none of your quota."""
+    revision = await _find_revision(gateway, user, revision_id)
+    place = place_to_write(user.id, revision.path, admin=user.admin)
+    _refuse_deletion(revision)
+    async with _changing(gateway, user.id) as conn:
+        note = await writing.lock_note(conn, place)
+        conditions.check(note.revision)
+        await writing.restore_revision(conn, note, revision)
+        return _with_etag(response, await reading.get_note(conn, place))
+
+
+@asynccontextmanager
+async def _changing(gateway: Gateway, user_id: str) -> AsyncIterator[AsyncConnection]:
+    """Opens the transaction of a change once the user's earlier changes are done, and announces it after."""
+    async with (
+        gateway.transfers.changes.turn(user_id),
+        gateway.db.transaction(seconds=_CHANGE_SECONDS) as conn,
+    ):
+        yield conn
     await wake_indexer(gateway.backends)
-    return note
 
 
-@router.get("/v1/search")
-async def search_notes(
-    gateway: CurrentGateway,
-    user: CurrentUser,
-    q: Annotated[str, Query(min_length=1, max_length=MAX_QUERY_LENGTH)],
-    tag: Tag = None,
-    limit: Annotated[int, Query(ge=1, le=MAX_HITS)] = 10,
-    mode: Annotated[Mode, Query(description="`keywords` or `vectors` for one half alone.")] = "hybrid",
-) -> Found:
-    """The best chunks of your notes and the common ones."""
-    return await IndexerClient(gateway.settings, gateway.http).search(Search(user.id, q, limit, tag, mode))
-
-
-@router.get("/v1/index")
-async def get_index(gateway: CurrentGateway, user: CurrentUser) -> IndexStatus:
-    """Counts over the notes that you can search."""
+async def _find_revision(gateway: Gateway, user: CurrentUser, revision_id: UUID) -> Revision:
     async with gateway.db.connection() as conn:
-        return await reading.index_status(conn, user.id)
+        return await reading.get_revision(conn, user.id, revision_id, admin=user.admin)
 
 
-@router.post("/v1/index/rebuild", status_code=202)
-async def rebuild(
-    gateway: CurrentGateway,
-    user: CurrentUser,
-    everyone: Annotated[bool, Query(alias="all", description="Every user's notes. For admins.")] = False,
-) -> IndexStatus:
-    """Read, cut and embed your notes anew, and an admin's the common ones. Search works meanwhile."""
-    if everyone:
-        require_admin(user, "rebuild everyone's index")
-    await rebuild_index(gateway.backends, None if everyone else _owners_changed_by(user))
-    return await get_index(gateway, user)
+def _refuse_deletion(revision: Revision) -> None:
+    if revision.deleted:
+        raise Invalid("revision_is_deletion", "That revision is a deletion. Take the one before it.")
 
 
-def _owners_changed_by(user: CurrentUser) -> list[str]:
-    return owners_seen_by(user.id) if user.admin else [user.id]
+def _with_etag(response: Response, note: NoteSummary) -> NoteSummary:
+    response.headers["ETag"] = f'"{note.revision}"'
+    return note

@@ -8,6 +8,8 @@ from sqlalchemy import (
     Boolean,
     CheckConstraint,
     Column,
+    Computed,
+    Date,
     ForeignKey,
     Index,
     Integer,
@@ -29,6 +31,9 @@ note_owners = Table(
     # A user's id, or the empty string for `common/`.
     Column("owner", Text, primary_key=True),
     Column("stored_bytes", BigInteger, nullable=False, server_default="0"),
+    # How many rebuilds of the index the user asked for on that UTC day.
+    Column("rebuild_day", Date),
+    Column("rebuilds", Integer, nullable=False, server_default="0"),
 )
 
 notes = Table(
@@ -67,7 +72,21 @@ note_revisions = Table(
     Column("stored_bytes", Integer, nullable=False),
     # Kept for the types that the indexer reads. Their text is null until it has.
     Column("file", LargeBinary),
+    # A revision that was restored has neither. It has passed its content on to the revision that restored it.
     Column("text", Text),
+    # A plain-text file's bytes, if they are not simply its text in UTF-8.
+    Column("original", LargeBinary),
+    # A long text again, as UTF-8 that is not compressed. Postgres can cut a piece out of this without reading
+    # all that comes before. (`convert_to` is not allowed in a generated column.)
+    Column(
+        "long_text",
+        LargeBinary,
+        Computed(
+            "CASE WHEN octet_length(text) > 131072 "
+            "THEN decode(replace(text, chr(92), repeat(chr(92), 2)), 'escape'::text) ELSE NULL::bytea END",
+            persisted=True,
+        ),
+    ),
     Column("given_tags", ARRAY(Text), nullable=False),
     # The given ones and the front matter's, as written and as they are compared.
     Column("tags", ARRAY(Text), nullable=False),
@@ -75,6 +94,17 @@ note_revisions = Table(
     stamp("created_at"),
     UniqueConstraint("note_id", "revision"),
     CheckConstraint("author IN ('user', 'agent')", name="author"),
+)
+
+# Where a large upload is put together. Its transaction deletes its rows again, so no other ever sees them.
+upload_pieces = Table(
+    "upload_pieces",
+    metadata,
+    # The column of `note_revisions` that the piece is for.
+    Column("target", Text, nullable=False),
+    Column("position", Integer, nullable=False),
+    Column("bytes", LargeBinary, nullable=False),
+    prefixes=["UNLOGGED"],
 )
 
 note_chunks = Table(

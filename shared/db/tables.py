@@ -99,6 +99,21 @@ chat_messages = Table(
     Index("messages_by_session", "session_id", "id"),
     Index("messages_by_client_id", "client_id", "chat_id", postgresql_where=text("client_id IS NOT NULL")),
     Index("rolled_back_messages", "chat_id", "id", postgresql_where=text("rolled_back")),
+    # These two find the messages that hold a note's text, when it is purged.
+    Index(
+        "messages_by_source",
+        "sources",
+        postgresql_using="gin",
+        postgresql_ops={"sources": "jsonb_path_ops"},
+        postgresql_where=text("sources <> '[]'"),
+    ),
+    Index(
+        "messages_by_call",
+        "tool_calls",
+        postgresql_using="gin",
+        postgresql_ops={"tool_calls": "jsonb_path_ops"},
+        postgresql_where=text("tool_calls IS NOT NULL"),
+    ),
     Index("messages_in_bin", "deleted_at", postgresql_where=text("deleted_at IS NOT NULL")),
 )
 

@@ -1,19 +1,21 @@
-"""Reads notes, their revisions and the state of their index."""
+"""Reads what is known about notes, their revisions and their index. `pieces.py` reads their content."""
 
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 from uuid import UUID
 
-from sqlalchemy import text
+from sqlalchemy import ColumnElement, Text, case, exists, func, select, true, union_all
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from shared.db.note_tables import note_collections, note_revisions, note_tasks, notes
 from shared.db.rows import from_row
 from shared.errors import NotFound
-from shared.notes.paths import Place, owners_seen_by
+from shared.notes.paths import Place, normal, owners_seen_by
 from shared.notes.tags import tag_key
 
 Author = Literal["user", "agent"]
+Status = Literal["pending", "indexed", "failed"]
 
 
 @dataclass(slots=True)
@@ -23,21 +25,16 @@ class NoteSummary:
     revision: int
     sha256: str
     size: int
-    status: Literal["pending", "indexed", "failed"]
+    status: Status
     error: str | None
     updated_at: datetime
     deleted_at: datetime | None
 
 
 @dataclass(slots=True)
-class Note(NoteSummary):
-    # Empty until the indexer has read a PDF, DOCX or HTML file.
-    text: str
-
-
-@dataclass(slots=True)
 class Revision:
     id: UUID
+    path: str
     revision: int
     deleted: bool
     author: Author
@@ -45,6 +42,12 @@ class Revision:
     size: int
     tags: list[str]
     created_at: datetime
+
+
+@dataclass(slots=True)
+class TagCount:
+    tag: str
+    count: int
 
 
 @dataclass(slots=True)
@@ -58,75 +61,129 @@ class IndexStatus:
     embedder_error: str | None
 
 
-CURRENT = "notes n JOIN note_revisions r ON (r.note_id, r.revision) = (n.id, n.revision)"
-_PENDING = "EXISTS (SELECT FROM note_tasks t WHERE t.note_id = n.id)"
-_SUMMARY = f"""
-    n.path, r.tags, n.revision, r.sha256, r.size, n.error, n.updated_at, n.deleted_at,
-    CASE WHEN {_PENDING} THEN 'pending' WHEN n.error IS NULL THEN 'indexed' ELSE 'failed' END AS status
-"""
-_AT_PLACE = "n.owner = :owner AND n.path = :path"
+WITH_CURRENT_REVISION = notes.join(
+    note_revisions, (note_revisions.c.note_id == notes.c.id) & (note_revisions.c.revision == notes.c.revision)
+)
+NOT_DELETED = notes.c.deleted_at.is_(None)
 
-_FIND_SUMMARY = text(f"SELECT {_SUMMARY} FROM {CURRENT} WHERE {_AT_PLACE}")
-_FIND = text(f"""
-    SELECT {_SUMMARY}, coalesce(r.text, '') AS text FROM {CURRENT} WHERE {_AT_PLACE} AND n.deleted_at IS NULL
-""")
-# A page from each owner, so that each is read in the order of its index.
-_LIST = text(f"""
-    SELECT page.* FROM unnest(CAST(:owners AS text[])) AS seen (owner), LATERAL (
-        SELECT {_SUMMARY} FROM {CURRENT}
-        WHERE n.owner = seen.owner AND n.path > :after AND (n.deleted_at IS NOT NULL) = :deleted
-            AND (:tag = '' OR :tag = ANY(r.tag_keys))
-        ORDER BY n.path LIMIT :limit
-    ) page ORDER BY page.path LIMIT :limit
-""")
-_REVISIONS = text(f"""
-    SELECT r.id, r.revision, r.deleted, r.author, r.sha256, r.size, r.tags, r.created_at
-    FROM notes n JOIN note_revisions r ON r.note_id = n.id
-    WHERE {_AT_PLACE} AND r.revision < coalesce(CAST(:before AS numeric), n.revision + 1)
-    ORDER BY r.revision DESC LIMIT :limit
-""")
-_STATUS = text("""
-    SELECT count(*) AS notes, coalesce(sum(n.served_chunks), 0) AS chunks,
-        count(t.kind) AS pending,
-        count(*) FILTER (WHERE t.kind IS NULL AND n.error IS NOT NULL) AS failed,
-        count(*) FILTER (WHERE t.kind = 'vector' AND n.served_edition = n.edition) AS keywords_only,
-        (SELECT error FROM note_collections WHERE kind = 'vector') AS embedder_error
-    FROM notes n
-    -- 'vector' sorts last, so it comes up only if nothing else is left.
-    LEFT JOIN LATERAL (SELECT kind FROM note_tasks WHERE note_id = n.id ORDER BY kind LIMIT 1) t ON true
-    WHERE n.owner = ANY(:owners) AND n.deleted_at IS NULL
-""")
+_STATUS = case(
+    (exists().where(note_tasks.c.note_id == notes.c.id), "pending"),
+    (notes.c.error.is_(None), "indexed"),
+    else_="failed",
+)
+_SUMMARIES = select(
+    *notes.c["path", "revision", "error", "updated_at", "deleted_at"],
+    *note_revisions.c["tags", "sha256", "size"],
+    _STATUS.label("status"),
+).select_from(WITH_CURRENT_REVISION)
+_REVISIONS = select(
+    notes.c.path,
+    *note_revisions.c["id", "revision", "deleted", "author", "sha256", "size", "tags", "created_at"],
+).join_from(notes, note_revisions)
 
 
-async def get_note(conn: AsyncConnection, place: Place) -> Note:
-    row = (await conn.execute(_FIND, {"owner": place.owner, "path": place.path})).first()
+def owners_changed_by(user_id: str, *, admin: bool) -> list[str]:
+    return owners_seen_by(user_id) if admin else [user_id]
+
+
+def is_at(place: Place) -> ColumnElement[bool]:
+    return (notes.c.owner == place.owner) & (notes.c.path == place.path)
+
+
+async def get_note(conn: AsyncConnection, place: Place) -> NoteSummary:
+    row = (await conn.execute(_SUMMARIES.where(is_at(place), NOT_DELETED))).first()
     if row is None:
         raise NotFound("note")
-    return from_row(row, Note)
-
-
-async def get_summary(conn: AsyncConnection, place: Place) -> NoteSummary:
-    """Of a note that this transaction has written."""
-    row = (await conn.execute(_FIND_SUMMARY, {"owner": place.owner, "path": place.path})).one()
     return from_row(row, NoteSummary)
 
 
 async def list_notes(
-    conn: AsyncConnection, owners: list[str], *, tag: str | None, deleted: bool, after: str, limit: int
+    conn: AsyncConnection,
+    owners: list[str],
+    *,
+    after: str,
+    limit: int,
+    deleted: bool = False,
+    tag: str | None = None,
+    path_part: str | None = None,
+    status: Status | None = None,
 ) -> list[NoteSummary]:
-    values = {"owners": owners, "tag": tag_key(tag or ""), "after": after, "limit": limit, "deleted": deleted}
-    return [from_row(row, NoteSummary) for row in (await conn.execute(_LIST, values)).all()]
+    """Lists the notes whose paths come after `after`."""
+    query = _SUMMARIES.where(notes.c.path > after, ~NOT_DELETED if deleted else NOT_DELETED)
+    if key := tag_key(tag or ""):
+        query = query.where(note_revisions.c.tag_keys.contains([key]))
+    if path_part:
+        query = query.where(notes.c.path.regexp_match(_pattern_in_any_case(normal(path_part))))
+    if status:
+        query = query.where(_STATUS.in_([status]))
+    # A page from each owner, so that each is read in the order of its index.
+    pages = (query.where(notes.c.owner == owner).order_by(notes.c.path).limit(limit) for owner in owners)
+    found = union_all(*pages).subquery()
+    rows = await conn.execute(select(found).order_by(found.c.path).limit(limit))
+    return [from_row(row, NoteSummary) for row in rows]
+
+
+async def count_tags(conn: AsyncConnection, user_id: str, *, after: str, limit: int) -> list[TagCount]:
+    """Counts the notes of each tag that comes after `after`. Spellings that differ in case are one tag."""
+    tags = func.unnest(note_revisions.c.tags, note_revisions.c.tag_keys).table_valued("tag", "key")
+    tags = tags.render_derived()
+    spelling, key = (column.cast(Text).collate("C") for column in tags.c)
+    rows = await conn.execute(
+        select(func.min(spelling), func.count())
+        .select_from(WITH_CURRENT_REVISION.join(tags, true()))
+        .where(notes.c.owner.in_(owners_seen_by(user_id)), NOT_DELETED, key > tag_key(after))
+        .group_by(key)
+        .order_by(key)
+        .limit(limit)
+    )
+    return [TagCount(*row) for row in rows]
+
+
+async def get_revision(conn: AsyncConnection, user_id: str, revision_id: UUID, *, admin: bool) -> Revision:
+    """Finds a revision for a user. Those of a deleted note are only for whoever could restore it."""
+    may_read = notes.c.owner.in_(owners_changed_by(user_id, admin=admin)) | (
+        notes.c.owner.in_(owners_seen_by(user_id)) & NOT_DELETED
+    )
+    row = (await conn.execute(_REVISIONS.where(note_revisions.c.id == revision_id, may_read))).first()
+    if row is None:
+        raise NotFound("revision")
+    return from_row(row, Revision)
 
 
 async def list_revisions(
     conn: AsyncConnection, place: Place, *, before: int | None, limit: int
 ) -> list[Revision]:
-    values = {"owner": place.owner, "path": place.path, "before": before, "limit": limit}
-    revisions = [from_row(row, Revision) for row in (await conn.execute(_REVISIONS, values)).all()]
+    """Lists a note's revisions, the newest first."""
+    query = _REVISIONS.where(is_at(place)).order_by(note_revisions.c.revision.desc()).limit(limit)
+    if before is not None:
+        query = query.where(note_revisions.c.revision < before)
+    revisions = [from_row(row, Revision) for row in await conn.execute(query)]
     if not revisions:
         raise NotFound("note")
     return revisions
 
 
 async def index_status(conn: AsyncConnection, user_id: str) -> IndexStatus:
-    return from_row((await conn.execute(_STATUS, {"owners": owners_seen_by(user_id)})).one(), IndexStatus)
+    # `vector` sorts last, so it comes up only if no other task is left.
+    tasks = select(note_tasks.c.kind).where(note_tasks.c.note_id == notes.c.id)
+    task = tasks.order_by(note_tasks.c.kind).limit(1).lateral()
+    lacks_only_vectors = (task.c.kind == "vector") & (notes.c.served_edition == notes.c.edition)
+    embedder_error = select(note_collections.c.error).where(note_collections.c.kind == "vector")
+    counts = select(
+        func.count().label("notes"),
+        func.coalesce(func.sum(notes.c.served_chunks), 0).label("chunks"),
+        func.count(task.c.kind).label("pending"),
+        func.count(notes.c.error).filter(task.c.kind.is_(None)).label("failed"),
+        func.count().filter(lacks_only_vectors).label("keywords_only"),
+        embedder_error.label("embedder_error"),
+    ).select_from(notes.outerjoin(task, true()))
+    result = await conn.execute(counts.where(notes.c.owner.in_(owners_seen_by(user_id)), NOT_DELETED))
+    return from_row(result.one(), IndexStatus)
+
+
+def _pattern_in_any_case(text: str) -> str:
+    """Spells out each letter's cases, since Postgres knows only ASCII's in the collation of a path."""
+    cases = ({letter, letter.lower(), letter.upper()} for letter in text)
+    return "".join(
+        "[" + "".join(f"\\U{ord(form):08x}" for form in forms if len(form) == 1) + "]" for forms in cases
+    )

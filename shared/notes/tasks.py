@@ -1,62 +1,70 @@
-"""Leaves work for the indexer, in the transaction that makes it necessary."""
+"""Leaves work for the indexer, in the transaction that makes it necessary.
+
+The caller holds the locks of the notes that it names.
+"""
 
 from typing import Literal
 
-from sqlalchemy import text
+from sqlalchemy import ColumnElement, SelectBase, case, delete, func, literal, null, select, true, update
+from sqlalchemy.dialects.postgresql import Insert, insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.backends import Backends
+from shared.db.note_tables import note_chunks, note_revisions, note_tasks, notes
+from shared.notes.reading import WITH_CURRENT_REVISION
 
 TaskKind = Literal["read", "chunk", "keywords", "vector", "drop"]
 
-# Taking the claim away makes whoever is at the task do it again.
-AGAIN_IF_THERE = "ON CONFLICT (kind, subject_id) DO UPDATE SET claim = NULL, due_at = now()"
 
-_REINDEX = text(f"""
-    WITH fresh AS (
-        UPDATE notes SET error = NULL, rebuild = rebuild OR :rebuild WHERE id = ANY(:ids)
-        RETURNING id, owner, revision
+def set_tasks(rows: SelectBase) -> Insert:
+    """Makes the statement that sets a task for each row of kind, subject, note and owner."""
+    tasks = insert(note_tasks).from_select(["kind", "subject_id", "note_id", "owner"], rows)
+    # Taking the claim away makes whoever is at the task do it again.
+    return tasks.on_conflict_do_update(
+        constraint=note_tasks.primary_key, set_={"claim": None, "due_at": func.now()}
     )
-    INSERT INTO note_tasks (kind, subject_id, note_id, owner)
-    SELECT CASE WHEN r.file IS NULL THEN 'chunk' ELSE 'read' END, fresh.id, fresh.id, fresh.owner
-    FROM fresh JOIN note_revisions r ON (r.note_id, r.revision) = (fresh.id, fresh.revision)
-    {AGAIN_IF_THERE}
-""")
-_UNINDEX = text("""
-    WITH cancelled AS (DELETE FROM note_tasks WHERE note_id = ANY(:ids))
-    UPDATE notes SET served_edition = edition, served_chunks = 0, serve_by = NULL, error = :error
-    WHERE id = ANY(:ids)
-""")
-_DISCARD = """
-    WITH gone AS (
-        DELETE FROM note_chunks c USING notes n WHERE n.id = ANY(:ids) AND c.note_id = n.id AND {which}
-        RETURNING c.id
-    ), cancelled AS (
-        DELETE FROM note_tasks WHERE kind IN ('keywords', 'vector') AND subject_id IN (SELECT id FROM gone)
-    )
-    INSERT INTO note_tasks (kind, subject_id, owner) SELECT 'drop', id, '' FROM gone {again}
-"""
-_DISCARD_ALL = text(_DISCARD.format(which="true", again=AGAIN_IF_THERE))
-_DISCARD_OUTDATED = text(
-    _DISCARD.format(which="c.edition NOT IN (n.edition, n.served_edition)", again=AGAIN_IF_THERE)
-)
 
 
 async def reindex(conn: AsyncConnection, note_ids: list[int], *, rebuild: bool = False) -> None:
-    """The caller holds the notes' locks, here and below."""
-    await conn.execute(_REINDEX, {"ids": note_ids, "rebuild": rebuild})
+    """Has the notes read and cut again. A rebuild reuses none of their vectors."""
+    chosen = notes.c.id.in_(note_ids)
+    await conn.execute(update(notes).where(chosen).values(error=None, rebuild=notes.c.rebuild | rebuild))
+    kind = case((note_revisions.c.file.is_(None), "chunk"), else_="read")
+    tasks = select(kind, notes.c.id, note_revisions.c.note_id, notes.c.owner)
+    await conn.execute(set_tasks(tasks.select_from(WITH_CURRENT_REVISION).where(chosen)))
 
 
-async def unindex(conn: AsyncConnection, note_ids: list[int], error: str | None = None) -> None:
-    """Search stops finding these notes at the commit. Their points go once an indexer gets to them."""
-    await conn.execute(_UNINDEX, {"ids": note_ids, "error": error})
-    await conn.execute(_DISCARD_ALL, {"ids": note_ids})
+async def unindex(conn: AsyncConnection, note_ids: list[int]) -> None:
+    """Takes the notes out of search at the commit. Their points go once an indexer gets to them."""
+    await conn.execute(delete(note_tasks).where(note_tasks.c.note_id.in_(note_ids)))
+    await conn.execute(
+        update(notes)
+        .where(notes.c.id.in_(note_ids))
+        .values(served_edition=notes.c.edition, served_chunks=0, serve_by=None, error=None)
+    )
+    await _discard_chunks(conn, note_ids, true())
 
 
 async def discard_outdated_chunks(conn: AsyncConnection, note_ids: list[int]) -> None:
-    await conn.execute(_DISCARD_OUTDATED, {"ids": note_ids})
+    """Discards the chunks that are neither the newest nor the ones that search serves."""
+    outdated = note_chunks.c.edition.not_in([notes.c.edition, notes.c.served_edition])
+    await _discard_chunks(conn, note_ids, outdated)
 
 
 async def wake_indexer(backends: Backends) -> None:
-    """Call after the commit. The job names no row, since the indexer takes its tasks in a fair order."""
+    """Tells the indexers, after the commit, that there are tasks. They take them in a fair order."""
     await backends.jobs.enqueue("notes", "")
+
+
+async def _discard_chunks(conn: AsyncConnection, note_ids: list[int], which: ColumnElement[bool]) -> None:
+    gone = (
+        delete(note_chunks)
+        .where(notes.c.id.in_(note_ids), note_chunks.c.note_id == notes.c.id, which)
+        .returning(note_chunks.c.id)
+        .cte("gone")
+    )
+    cancelled = delete(note_tasks).where(
+        note_tasks.c.kind.in_(["keywords", "vector"]), note_tasks.c.subject_id.in_(select(gone.c.id))
+    )
+    drops = set_tasks(select(literal("drop"), gone.c.id, null(), literal("")))
+    await conn.execute(drops.add_cte(cancelled.cte("cancelled")))

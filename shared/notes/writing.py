@@ -1,143 +1,177 @@
 """Changes notes. A change adds a revision, so all but a purge can be undone.
 
-Each function runs in its caller's transaction. Call `wake_indexer` after the commit.
+Each function runs in its caller's transaction. Call `lock_note` first, and `wake_indexer` after the commit.
 """
 
-from dataclasses import fields
-from uuid import UUID, uuid4
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import IO, Any
+from uuid import uuid4
 
-from sqlalchemy import text
+from sqlalchemy import delete, func, select, update
+from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.db.rows import Row
-from shared.errors import Invalid, NotFound, TooLarge
+from shared.db.note_tables import note_owners, note_revisions, notes, upload_pieces
+from shared.errors import NotFound, TooLarge
 from shared.notes.content import Content
-from shared.notes.paths import Place, owners_seen_by, place_to_write
-from shared.notes.reading import Author
+from shared.notes.paths import Place
+from shared.notes.pieces import select_content, send_in_pieces
+from shared.notes.reading import NOT_DELETED, WITH_CURRENT_REVISION, Author, Revision, is_at
 from shared.notes.tags import tag_key
 from shared.notes.tasks import reindex, unindex
 
-# Setting the key instead would take a stronger lock, which deadlocks with the foreign key's checks.
-_LOCK_OWNER = text("""
-    INSERT INTO note_owners AS old (owner) VALUES (:owner)
-    ON CONFLICT (owner) DO UPDATE SET stored_bytes = old.stored_bytes
-""")
-_CHARGE = text("""
-    UPDATE note_owners SET stored_bytes = stored_bytes + :bytes WHERE owner = :owner RETURNING stored_bytes
-""")
-_LOCK_NOTE = text("""
-    SELECT n.id, n.revision, n.error, r.deleted, r.sha256, r.given_tags, r.tags
-    FROM notes n JOIN note_revisions r ON (r.note_id, r.revision) = (n.id, n.revision)
-    WHERE n.owner = :owner AND n.path = :path FOR NO KEY UPDATE OF n
-""")
-_ADD_REVISION = text("""
-    WITH note AS (
-        INSERT INTO notes (owner, path, revision) VALUES (:owner, :path, 1)
-        ON CONFLICT (owner, path) DO UPDATE SET revision = notes.revision + 1, updated_at = now(),
-            deleted_at = CASE WHEN :deleted THEN now() END
-        RETURNING id, revision
-    )
-    INSERT INTO note_revisions (id, note_id, revision, deleted, author, sha256, size, stored_bytes,
-        file, text, given_tags, tags, tag_keys)
-    SELECT :id, id, revision, :deleted, :author, :sha256, :size, :stored_bytes,
-        :file, :text, :given_tags, :tags, :tag_keys
-    FROM note RETURNING note_id
-""")
-_REVISION = text("""
-    SELECT n.path, r.deleted, r.sha256, r.size, r.file, r.given_tags, r.tags,
-        CASE WHEN r.file IS NULL THEN r.text END AS text
-    FROM notes n JOIN note_revisions r ON r.note_id = n.id
-    WHERE n.owner = ANY(:owners) AND r.id = :id
-""")
-_PURGE = text("""
-    WITH gone AS (DELETE FROM notes WHERE id = ANY(:ids))
-    SELECT coalesce(sum(stored_bytes), 0) FROM note_revisions WHERE note_id = ANY(:ids)
-""")
+# What a revision says about its content, as against the content itself.
+_DESCRIPTION = note_revisions.c[
+    "id", "note_id", "revision", "author", "sha256", "size", "given_tags", "tags", "tag_keys", "created_at"
+]
 
 
-async def put_note(conn: AsyncConnection, place: Place, content: Content, author: Author, quota: int) -> None:
-    note = await _lock(conn, place)
-    if note and not note.deleted and (note.sha256, note.given_tags) == (content.sha256, content.given_tags):
-        if note.error:
-            await reindex(conn, [note.id])
-        return
-    await charge(conn, place.owner, content.size, quota)
-    await reindex(conn, [await _add_revision(conn, place, content, author)])
+@dataclass(frozen=True, slots=True)
+class LockedNote:
+    """What is at a place, which no one else can change before the transaction ends."""
 
-
-async def given_tags(conn: AsyncConnection, place: Place) -> list[str]:
-    note = await _lock(conn, place)
-    return note.given_tags if note and not note.deleted else []
-
-
-async def delete_note(conn: AsyncConnection, place: Place, author: Author) -> None:
-    note = await _lock(conn, place)
-    if note is None or note.deleted:
-        raise NotFound("note")
-    nothing = Content(sha256=note.sha256, size=0, file=None, text=None, given_tags=[], tags=note.tags)
-    await _add_revision(conn, place, nothing, author, deleted=True)
-    await unindex(conn, [note.id])
-
-
-async def purge_note(conn: AsyncConnection, place: Place) -> None:
-    note = await _lock(conn, place)
-    if note is None:
-        raise NotFound("note")
-    await purge_locked_notes(conn, place.owner, [note.id])
-
-
-async def purge_locked_notes(conn: AsyncConnection, owner: str, note_ids: list[int]) -> None:
-    await unindex(conn, note_ids)
-    freed = await conn.scalar(_PURGE, {"ids": note_ids})
-    await conn.execute(_CHARGE, {"owner": owner, "bytes": -freed})
-
-
-async def restore_revision(
-    conn: AsyncConnection, user_id: str, revision_id: UUID, quota: int, *, admin: bool
-) -> Place:
-    """Make a revision's content the newest."""
-    row = (await conn.execute(_REVISION, {"owners": owners_seen_by(user_id), "id": revision_id})).first()
-    if row is None:
-        raise NotFound("revision")
-    place = place_to_write(user_id, row.path, admin=admin)
-    if row.deleted:
-        raise Invalid("revision_is_deletion", "That revision is a deletion. Restore the one before it.")
-    content = Content(**{each.name: getattr(row, each.name) for each in fields(Content)})
-    await put_note(conn, place, content, "user", quota)
-    return place
+    place: Place
+    # These are empty where there is no note, or a deleted one.
+    revision: int | None = None
+    sha256: str | None = None
+    error: str | None = None
+    given_tags: list[str] = field(default_factory=list)
+    tags: list[str] = field(default_factory=list)
+    id: int | None = None
 
 
 async def lock_owner(conn: AsyncConnection, owner: str) -> None:
-    await conn.execute(_LOCK_OWNER, {"owner": owner})
+    # Setting the key instead would take a stronger lock, which deadlocks with the foreign key's checks.
+    unchanged = {"stored_bytes": note_owners.c.stored_bytes}
+    row = insert(note_owners).values(owner=owner)
+    await conn.execute(row.on_conflict_do_update(index_elements=["owner"], set_=unchanged))
+
+
+async def lock_note(conn: AsyncConnection, place: Place) -> LockedNote:
+    await lock_owner(conn, place.owner)
+    found = await conn.execute(
+        select(*notes.c["id", "revision", "error"], *note_revisions.c["sha256", "given_tags", "tags"])
+        .select_from(WITH_CURRENT_REVISION)
+        .where(is_at(place), NOT_DELETED)
+        .with_for_update(of=notes, key_share=True)
+    )
+    return LockedNote(place, **found.mappings().first() or {})
+
+
+async def put_note(
+    conn: AsyncConnection,
+    note: LockedNote,
+    content: Content,
+    author: Author,
+    quota: int,
+    *,
+    tags: list[str] | None = None,
+    files: Mapping[str, IO[bytes]] = {},
+) -> int:
+    """Stores the content, and gives the note's revision.
+
+    Without `tags` it keeps those that were given before. `files` has the values of the columns `file`, `text`
+    or `original` that are not in `content`.
+    """
+    content = content.with_given_tags(note.given_tags if tags is None else tags)
+    if revision := await _revision_if_unchanged(conn, note, content.sha256, content.given_tags):
+        return revision
+    await charge(conn, note.place.owner, content.size, quota)
+    new = await _next_revision(conn, note.place, author, content.tags)
+    stored = {name: getattr(content, name) for name in ("sha256", "size", "file", "text", "given_tags")}
+    stored |= {name: await send_in_pieces(conn, name, file) for name, file in files.items()}
+    await conn.execute(insert(note_revisions).values(**stored, **new, stored_bytes=content.size))
+    if files:
+        await conn.execute(delete(upload_pieces))
+    await reindex(conn, [new["note_id"]])
+    return int(new["revision"])
+
+
+async def restore_revision(conn: AsyncConnection, note: LockedNote, revision: Revision) -> None:
+    """Makes a revision's content the newest. The content is not copied, so this works at the quota too."""
+    holder = (await conn.execute(select_content(note.place, revision, *_DESCRIPTION))).first()
+    given_tags = await conn.scalar(select(note_revisions.c.given_tags).filter_by(id=revision.id))
+    if holder is None or given_tags is None:
+        raise NotFound("revision")
+    if await _revision_if_unchanged(conn, note, revision.sha256, given_tags):
+        return
+    # The row with the content becomes the new revision, and a row without content takes its old place.
+    new = await _next_revision(conn, note.place, "user", revision.tags)
+    await conn.execute(update(note_revisions).filter_by(id=holder.id).values(**new, given_tags=given_tags))
+    await conn.execute(insert(note_revisions).values(**holder._asdict(), stored_bytes=0))
+    await reindex(conn, [holder.note_id])
+
+
+async def delete_note(conn: AsyncConnection, note: LockedNote, author: Author) -> None:
+    if note.id is None:
+        raise NotFound("note")
+    new = await _next_revision(conn, note.place, author, note.tags, deleted=True)
+    deletion = insert(note_revisions).values(**new, sha256=note.sha256, size=0, stored_bytes=0, given_tags=[])
+    await conn.execute(deletion)
+    await unindex(conn, [note.id])
+
+
+async def purge_notes(conn: AsyncConnection, owner: str, place: Place | None = None) -> int:
+    """Erases the note at the place, or else some of the owner's, with all revisions. Gives their number."""
+    await lock_owner(conn, owner)
+    chosen = select(notes.c.id).where(is_at(place) if place else notes.c.owner == owner)
+    note_ids = list(await conn.scalars(chosen.order_by(notes.c.id).limit(200).with_for_update()))
+    await unindex(conn, note_ids)
+    stored = select(func.sum(note_revisions.c.stored_bytes)).where(note_revisions.c.note_id.in_(note_ids))
+    await charge(conn, owner, -(await conn.scalar(stored) or 0), quota=0)
+    await conn.execute(delete(notes).where(notes.c.id.in_(note_ids)))
+    return len(note_ids)
 
 
 async def charge(conn: AsyncConnection, owner: str, size: int, quota: int) -> None:
-    """Count bytes as stored. After a refusal the caller must roll back."""
-    total = await conn.scalar(_CHARGE, {"owner": owner, "bytes": size})
-    if size > 0 and total > quota:
+    """Counts bytes as stored, or with a negative size as freed. After a refusal the caller must roll back."""
+    total = await conn.execute(
+        update(note_owners)
+        .where(note_owners.c.owner == owner)
+        .values(stored_bytes=note_owners.c.stored_bytes + size)
+        .returning(note_owners.c.stored_bytes)
+    )
+    if size > 0 and total.scalar_one() > quota:
         raise TooLarge(
             "notes_full",
-            f"Your notes and their revisions would pass the limit of {quota:,} bytes "
-            "(ANABRANCH_USER_NOTE_BYTES). Delete some with `?purge=true`.",
+            f"Your notes and their revisions would pass the limit of {quota:,} bytes. "
+            "Purge some notes to make room, and try again. A deleted note keeps its space.",
+            setting="ANABRANCH_USER_NOTE_BYTES",
         )
 
 
-async def _lock(conn: AsyncConnection, place: Place) -> Row | None:
-    await lock_owner(conn, place.owner)
-    return (await conn.execute(_LOCK_NOTE, {"owner": place.owner, "path": place.path})).first()
+async def _revision_if_unchanged(
+    conn: AsyncConnection, note: LockedNote, sha256: str, given_tags: list[str]
+) -> int | None:
+    """Gives the note's revision if it has this content already, and has a failed one indexed again."""
+    if note.id is None or (note.sha256, note.given_tags) != (sha256, given_tags):
+        return None
+    if note.error:
+        await reindex(conn, [note.id])
+    return note.revision
 
 
-async def _add_revision(
-    conn: AsyncConnection, place: Place, content: Content, author: Author, *, deleted: bool = False
-) -> int:
-    values = {each.name: getattr(content, each.name) for each in fields(content)} | {
+async def _next_revision(
+    conn: AsyncConnection, place: Place, author: Author, tags: list[str], *, deleted: bool = False
+) -> dict[str, Any]:
+    """Creates the note or raises its revision, and gives the columns that describe the new revision."""
+    changes = {
+        "revision": notes.c.revision + 1,
+        "updated_at": func.now(),
+        "deleted_at": func.now() if deleted else None,
+    }
+    note = await conn.execute(
+        insert(notes)
+        .values(owner=place.owner, path=place.path, revision=1)
+        .on_conflict_do_update(index_elements=["owner", "path"], set_=changes)
+        .returning(notes.c.id.label("note_id"), notes.c.revision)
+    )
+    return note.one()._asdict() | {
         "id": uuid4(),
-        "owner": place.owner,
-        "path": place.path,
         "deleted": deleted,
         "author": author,
-        "stored_bytes": content.size,
-        "tag_keys": [tag_key(tag) for tag in content.tags],
+        "tags": tags,
+        "tag_keys": [tag_key(tag) for tag in tags],
+        "created_at": func.now(),
     }
-    note_id: int = await conn.scalar(_ADD_REVISION, values)
-    return note_id

@@ -19,7 +19,7 @@ _MUST_BE_EMPTY = {
         SELECT path FROM (
             SELECT n.path, 1 AS revisions, 0 AS results FROM notes n JOIN note_revisions r ON r.note_id = n.id
             UNION ALL
-            SELECT substring(content FROM 'Saved (.*)[.]$'), 0, 1 FROM chat_messages
+            SELECT substring(content FROM 'Saved (.*) as revision'), 0, 1 FROM chat_messages
             WHERE role = 'tool' AND content LIKE 'Saved %'
         ) each_write GROUP BY path HAVING sum(revisions) <> 1 OR sum(results) <> 1
     """,

@@ -41,7 +41,7 @@ async def test_with_the_indexer_down_chat_goes_on(new_stack, model):
 
 
 async def test_the_list_comes_in_pages(user, model, monkeypatch):
-    monkeypatch.setattr("agent_worker.tools.notes.listing._PAGE", 2)
+    monkeypatch.setattr("agent_worker.tools.notes.reading._NOTES_IN_A_LIST", 2)
     for number in range(4):
         await put(user, f"{number}.md", "", tag=["last"] if number == 3 else [])
     lines = (await called(user, model, "list_notes"))["content"].splitlines()
@@ -61,7 +61,9 @@ async def test_the_pages_of_a_note_add_up_to_it(user, model):
 
 async def test_what_the_agent_writes_or_deletes_can_be_undone(user, model):
     await put(user, "plan.md", "by hand", tag="mine")
-    await called(user, model, "write_note", path="plan.md", content="---\ntags: [trip]\n---\n£5 → Kyoto")
+    await called(
+        user, model, "edit_note", path="plan.md", old="by hand", new="---\ntags: [trip]\n---\n£5 → Kyoto"
+    )
     await settled(user)
     assert await found(user, "kyoto", "text") == ["£5 → Kyoto"]
     assert (await user.get("/v1/notes/plan.md"))["tags"] == ["trip", "mine"]

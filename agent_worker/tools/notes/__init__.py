@@ -1,9 +1,6 @@
 """The tools that reach a user's notes."""
 
-from agent_worker.tools.notes.delete import delete_note
-from agent_worker.tools.notes.listing import list_notes
-from agent_worker.tools.notes.read import read_note
-from agent_worker.tools.notes.search import search_notes
-from agent_worker.tools.notes.write import write_note
+from agent_worker.tools.notes.reading import list_notes, read_note, search_notes
+from agent_worker.tools.notes.writing import delete_note, edit_note, write_note
 
-TOOLS = [search_notes, list_notes, read_note, write_note, delete_note]
+TOOLS = [search_notes, list_notes, read_note, write_note, edit_note, delete_note]

@@ -4,7 +4,7 @@ from agent_worker.tools.toolbox import open_toolbox
 from shared.errors import StartupError
 from shared.settings import Settings
 
-NOTE_TOOLS = {"search_notes", "list_notes", "read_note", "write_note", "delete_note"}
+NOTE_TOOLS = {"search_notes", "list_notes", "read_note", "write_note", "edit_note", "delete_note"}
 
 
 async def offered(**settings):

@@ -9,6 +9,7 @@ down_revision = "0001"
 
 def upgrade() -> None:
     _memory()
+    _notes()
     _titles()
     _index()
     _dialects()
@@ -67,3 +68,40 @@ def _dialects() -> None:
     op.add_column(
         "chats", sa.Column("list_had_history", sa.Boolean(), server_default="false", nullable=False)
     )
+
+
+def _notes() -> None:
+    op.add_column("note_owners", sa.Column("rebuild_day", sa.Date()))
+    op.add_column("note_owners", sa.Column("rebuilds", sa.Integer(), server_default="0", nullable=False))
+    # In one statement, so that the long texts that are there already are not compressed either.
+    op.execute("""
+        ALTER TABLE note_revisions
+        ADD original bytea,
+        ADD long_text bytea GENERATED ALWAYS AS (
+            CASE WHEN octet_length(text) > 131072
+            THEN decode(replace(text, chr(92), repeat(chr(92), 2)), 'escape') END
+        ) STORED,
+        ALTER file SET STORAGE EXTERNAL,
+        ALTER original SET STORAGE EXTERNAL,
+        ALTER long_text SET STORAGE EXTERNAL
+    """)
+    op.create_table(
+        "upload_pieces",
+        sa.Column("target", sa.Text(), nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("bytes", sa.LargeBinary(), nullable=False),
+        prefixes=["UNLOGGED"],
+    )
+    op.execute("ALTER TABLE upload_pieces ALTER bytes SET STORAGE EXTERNAL")
+    for name, column, condition in (
+        ("messages_by_source", "sources", "sources <> '[]'"),
+        ("messages_by_call", "tool_calls", "tool_calls IS NOT NULL"),
+    ):
+        op.create_index(
+            name,
+            "chat_messages",
+            [column],
+            postgresql_using="gin",
+            postgresql_ops={column: "jsonb_path_ops"},
+            postgresql_where=sa.text(condition),
+        )

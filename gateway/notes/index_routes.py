@@ -1,0 +1,86 @@
+"""The routes that search notes, and that show and rebuild their index."""
+
+import math
+from datetime import UTC, datetime
+from typing import Annotated
+
+from fastapi import Query
+from sqlalchemy import case, select, update
+
+from gateway.notes.routes import Tag
+from gateway.routing import CurrentGateway, CurrentUser, api_router, require_admin
+from gateway.state import Gateway
+from shared.db.note_tables import note_owners, notes
+from shared.errors import OverLimit
+from shared.notes.indexer_client import IndexerClient
+from shared.notes.reading import NOT_DELETED, IndexStatus, index_status, owners_changed_by
+from shared.notes.search import MAX_HITS, MAX_QUERY_LENGTH, Found, Mode, Search
+from shared.notes.tasks import reindex, wake_indexer
+from shared.notes.writing import lock_owner
+
+router = api_router("notes")
+
+_DAY_SECONDS = 24 * 60 * 60
+
+
+@router.get("/v1/search")
+async def search_notes(
+    gateway: CurrentGateway,
+    user: CurrentUser,
+    q: Annotated[str, Query(min_length=1, max_length=MAX_QUERY_LENGTH)],
+    tag: Tag = None,
+    limit: Annotated[int, Query(ge=1, le=MAX_HITS)] = 10,
+    mode: Annotated[Mode, Query(description="`keywords` or `vectors` for one half alone.")] = "hybrid",
+) -> Found:
+    """Finds the best chunks of your notes and the common ones."""
+    return await IndexerClient(gateway.settings, gateway.http).search(Search(user.id, q, limit, tag, mode))
+
+
+@router.get("/v1/index")
+async def get_index(gateway: CurrentGateway, user: CurrentUser) -> IndexStatus:
+    """Counts the notes that you can search, by how far they are indexed."""
+    async with gateway.db.connection() as conn:
+        return await index_status(conn, user.id)
+
+
+@router.post("/v1/index/rebuild", status_code=202)
+async def rebuild(
+    gateway: CurrentGateway,
+    user: CurrentUser,
+    everyone: Annotated[bool, Query(alias="all", description="Every user's notes. For admins.")] = False,
+) -> IndexStatus:
+    """Reads, cuts and embeds your notes anew, and for an admin the common ones. Search works meanwhile."""
+    batch = select(notes.c.id).where(NOT_DELETED).order_by(notes.c.id).limit(1000)
+    if everyone:
+        require_admin(user, "rebuild everyone's index")
+    else:
+        batch = batch.where(notes.c.owner.in_(owners_changed_by(user.id, admin=user.admin)))
+    await _count_rebuild(gateway, user.id)
+    note_ids = [0]
+    while note_ids:
+        async with gateway.db.transaction() as conn:
+            later = batch.where(notes.c.id > note_ids[-1])
+            note_ids = list(await conn.scalars(later.with_for_update(key_share=True)))
+            await reindex(conn, note_ids, rebuild=True)
+    await wake_indexer(gateway.backends)
+    return await get_index(gateway, user)
+
+
+async def _count_rebuild(gateway: Gateway, user_id: str) -> None:
+    """Refuses one rebuild too many, since each pays for all the embeddings again."""
+    now, most = datetime.now(UTC), gateway.settings.user_rebuilds_per_day
+    earlier_today = case((note_owners.c.rebuild_day == now.date(), note_owners.c.rebuilds), else_=0)
+    async with gateway.db.transaction() as conn:
+        await lock_owner(conn, user_id)
+        counted = await conn.execute(
+            update(note_owners)
+            .where(note_owners.c.owner == user_id, earlier_today < most)
+            .values(rebuild_day=now.date(), rebuilds=earlier_today + 1)
+        )
+    if not counted.rowcount:
+        raise OverLimit(
+            "rebuild_limit",
+            f"You have used today's {most} rebuilds of the index. Try again after midnight UTC.",
+            retry_after=math.ceil(_DAY_SECONDS - now.timestamp() % _DAY_SECONDS),
+            setting="ANABRANCH_USER_REBUILDS_PER_DAY",
+        )

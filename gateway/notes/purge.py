@@ -1,0 +1,85 @@
+"""Takes a purged note out of the chats in which the agent's tools had it.
+
+What a user or the model said in its own words stays, since nothing marks which of that came from the note.
+"""
+
+import unicodedata
+
+from sqlalchemy import ColumnElement, delete, literal, literal_column, or_, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from gateway.chats.erase import chat_at_rest
+from shared.backends import Backends
+from shared.db.columns import Json
+from shared.db.note_tables import notes
+from shared.db.tables import chat_messages, chats, summaries, turns
+from shared.notes.paths import COMMON, Place
+from shared.notes.reading import is_at
+
+_PURGED = "[This was erased, because a note in it was purged.]"
+_TOOLS = ("read_note", "write_note", "edit_note")
+_SEARCH_SECONDS = 60
+
+
+async def keep_out_of_search_results(conn: AsyncConnection, place: Place) -> None:
+    """Waits for the results that `search_notes` is storing with the note. Later ones leave it out."""
+    await conn.execute(select(notes.c.id).where(is_at(place)).with_for_update())
+
+
+async def erase_from_chats(backends: Backends, place: Place) -> bool:
+    """Erases a deleted note from every chat, and says whether any had it. It is safe to repeat."""
+    query = select(chats.c.id).join_from(chat_messages, chats).where(_holds_note(place.path)).distinct()
+    if place.owner != COMMON:
+        query = query.where(chats.c.user_id == place.owner)
+    async with backends.db.transaction(seconds=_SEARCH_SECONDS) as conn:
+        chat_ids = list(await conn.scalars(query))
+    for chat_id in chat_ids:
+        # A live turn has the text in its worker's memory, and would send it and store it again.
+        async with chat_at_rest(backends, chat_id) as conn:
+            await _erase_from_chat(conn, chat_id, place.path)
+    return bool(chat_ids)
+
+
+async def _erase_from_chat(conn: AsyncConnection, chat_id: int, path: str) -> None:
+    in_chat = chat_messages.c.chat_id == chat_id
+    found = select(*chat_messages.c["id", "role", "session_id", "tool_calls", "sources"])
+    messages = (await conn.execute(found.where(in_chat, _holds_note(path)))).all()
+    for message in messages:
+        this = update(chat_messages).where(chat_messages.c.id == message.id)
+        sources = [source for source in message.sources if source.get("path") != path]
+        if message.role == "tool":
+            await conn.execute(this.values(sources=sources, content=_PURGED))
+        elif message.tool_calls:
+            erased = [
+                call["id"]
+                for call in message.tool_calls
+                if call["function"] in _TOOLS and call["arguments"].get("path") in _spellings(path)
+            ]
+            calls = [
+                call | {"arguments": {}} if call["id"] in erased else call for call in message.tool_calls
+            ]
+            await conn.execute(this.values(sources=sources, tool_calls=calls))
+            results = update(chat_messages).where(chat_messages.c.tool_call_id.in_(erased))
+            await conn.execute(results.filter_by(session_id=message.session_id).values(content=_PURGED))
+        else:
+            await conn.execute(this.values(sources=sources))
+            result = turns.c.result.concat(literal({"sources": sources}, Json))
+            await conn.execute(update(turns).where(turns.c.answer_id == message.id).values(result=result))
+    if messages:
+        later = select(chat_messages.c.id).where(in_chat, chat_messages.c.id >= min(m.id for m in messages))
+        await conn.execute(delete(summaries).where(summaries.c.message_id.in_(later)))
+
+
+def _holds_note(path: str) -> ColumnElement[bool]:
+    """Matches the messages that have the note as a source or call a tool on it. Each half has an index."""
+    sources = chat_messages.c.sources
+    calls = ({"function": tool, "arguments": {"path": each}} for tool in _TOOLS for each in _spellings(path))
+    return or_(
+        (sources != literal_column("'[]'")) & sources.contains([{"path": path}]),
+        *(chat_messages.c.tool_calls.contains([call]) for call in calls),
+    )
+
+
+def _spellings(path: str) -> list[str]:
+    """Gives the path with its accents joined and apart, since a model may have written either."""
+    return sorted({path, unicodedata.normalize("NFD", path)})

@@ -1,0 +1,165 @@
+"""Moves notes in and out of a gateway, so that one user's files take little of its memory, time and pool."""
+
+import asyncio
+import codecs
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextlib import (
+    AbstractContextManager,
+    asynccontextmanager,
+    contextmanager,
+)
+from pathlib import PurePosixPath
+from tempfile import TemporaryFile
+from urllib.parse import quote
+from weakref import WeakValueDictionary
+
+import msgspec
+from fastapi import Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from gateway.bodies import body_chunks
+from gateway.notes.unpacking import Unpacked, unpack, unpack_on_disk
+from shared.db.engine import Database
+from shared.errors import OverLimit
+from shared.notes.pieces import PIECE_BYTES, StoredBytes
+from shared.settings import Settings
+
+_WAIT_SECONDS = 60
+
+
+class Queues:
+    """Has each user's requests take turns, so that they wait here and not on the database's connections."""
+
+    def __init__(self, at_once: int) -> None:
+        self._at_once = at_once
+        self._by_user: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+
+    @asynccontextmanager
+    async def turn(self, user_id: str) -> AsyncIterator[None]:
+        queue = self._by_user.setdefault(user_id, asyncio.Semaphore(self._at_once))
+        try:
+            async with asyncio.timeout(_WAIT_SECONDS):
+                await queue.acquire()
+        except TimeoutError:
+            message = "Other notes are still being moved. Try again when those are done."
+            raise OverLimit("notes_busy", message, retry_after=5) from None
+        try:
+            yield
+        finally:
+            queue.release()
+
+
+class _Limit:
+    """Refuses a user's transfer while too many of theirs are under way."""
+
+    def __init__(self, what: str, most: int, setting: str) -> None:
+        self._message = f"You have {most} large {what} under way. Try again when one of them has ended."
+        self._most, self._setting = most, setting
+        self._under_way: Counter[str] = Counter()
+
+    @contextmanager
+    def counted(self, user_id: str) -> Iterator[None]:
+        if self._under_way[user_id] >= self._most:
+            raise OverLimit("transfer_limit", self._message, retry_after=1, setting=self._setting)
+        self._under_way[user_id] += 1
+        try:
+            yield
+        finally:
+            self._under_way -= {user_id: 1}
+
+
+class Transfers:
+    """A note of one piece is moved whole. Larger ones are streamed, and count against a user's limits."""
+
+    def __init__(self, settings: Settings, db: Database) -> None:
+        self._settings, self._db = settings, db
+        self._uploads = _Limit("uploads", settings.user_note_uploads, "ANABRANCH_USER_NOTE_UPLOADS")
+        self._downloads = _Limit("downloads", settings.user_note_downloads, "ANABRANCH_USER_NOTE_DOWNLOADS")
+        self._receiving = Queues(at_once=2)
+        self._reading = Queues(at_once=1)
+        self._storing = Queues(at_once=2)
+        self.changes = Queues(at_once=1)
+
+    @asynccontextmanager
+    async def upload(self, user_id: str, path: str, request: Request) -> AsyncIterator[Unpacked]:
+        """Receives a file, a large one to disk, and gives it once it is the user's turn to change a note."""
+        max_text_bytes = self._settings.max_note_text_bytes
+        chunks = body_chunks(request, self._settings.max_note_bytes, "a note", "ANABRANCH_MAX_NOTE_BYTES")
+        start = bytearray()
+        async for chunk in chunks:
+            start += chunk
+            if len(start) > PIECE_BYTES:
+                break
+        else:
+            async with self.changes.turn(user_id):
+                yield await asyncio.to_thread(unpack, path, bytes(start), max_text_bytes)
+            return
+        with self._uploads.counted(user_id):
+            async with self._receiving.turn(user_id):
+                with TemporaryFile() as file, TemporaryFile() as text:
+                    await asyncio.to_thread(file.write, start)
+                    async for chunk in chunks:
+                        await asyncio.to_thread(file.write, chunk)
+                    async with self.changes.turn(user_id), self._storing.turn("everyone"):
+                        yield await unpack_on_disk(path, file, text, max_text_bytes)
+
+    async def json_with_text(self, user_id: str, text: StoredBytes) -> Response:
+        """Answers with the fields of the note or revision, and `text` as the last of them."""
+        size = await self._size(text)
+
+        async def json() -> AsyncIterator[bytes]:
+            decoder = codecs.getincrementaldecoder("utf-8")()
+            yield msgspec.json.encode(text.revision)[:-1] + b',"text":"'
+            async for piece in self._pieces(user_id, text, size):
+                yield msgspec.json.encode(decoder.decode(piece))[1:-1]
+            yield b'"}'
+
+        return await self._download(user_id, json(), size, {"Content-Type": "application/json"})
+
+    async def attachment(self, user_id: str, file: StoredBytes) -> Response:
+        """Answers with the file, which a browser saves and never shows or runs."""
+        size, name = await self._size(file), PurePosixPath(file.place.path).name
+        headers = {
+            "Content-Type": "application/octet-stream",
+            "Content-Length": str(size),
+            "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}",
+            "Content-Security-Policy": "sandbox; default-src 'none'",
+            "X-Content-Type-Options": "nosniff",
+        }
+        return await self._download(user_id, self._pieces(user_id, file, size), size, headers)
+
+    async def _download(
+        self, user_id: str, body: AsyncIterator[bytes], size: int, headers: dict[str, str]
+    ) -> Response:
+        if size <= PIECE_BYTES:
+            return Response(b"".join([piece async for piece in body]), headers=headers)
+        return _CountedStream(body, headers, self._downloads.counted(user_id))
+
+    async def _size(self, stored: StoredBytes) -> int:
+        async with self._db.connection() as conn:
+            return await stored.size(conn)
+
+    async def _pieces(self, user_id: str, stored: StoredBytes, size: int) -> AsyncIterator[bytes]:
+        async def read(start: int) -> bytes:
+            async with self._reading.turn(user_id), self._db.connection() as conn:
+                return await stored.read(conn, start, PIECE_BYTES)
+
+        for start in range(0, size, PIECE_BYTES):
+            # A client that hangs up cancels this, and a cancelled query would cost the pool its connection.
+            yield await asyncio.shield(read(start))
+
+
+class _CountedStream(StreamingResponse):
+    """A stream that counts against its user's limit for as long as it is being sent."""
+
+    def __init__(
+        self, body: AsyncIterator[bytes], headers: dict[str, str], counted: AbstractContextManager[None]
+    ) -> None:
+        super().__init__(body, headers=headers)
+        self._counted = counted
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._counted:
+            await super().__call__(scope, receive, send)
