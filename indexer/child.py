@@ -16,6 +16,8 @@ Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
 _LENGTH_BYTES = 8
+# A child that reads files gives way to searches, and gives back what its libraries hold once it is idle.
+_READER_NICENESS, _READER_IDLE_SECONDS = 5, 30
 
 
 class ChildError(Exception):
@@ -23,34 +25,40 @@ class ChildError(Exception):
 
 
 class ChildDied(ChildError):
-    pass
+    """The process crashed, or was killed."""
 
 
 class ChildTimedOut(ChildError):
-    pass
+    """The call took longer than it was given, so the process was ended."""
 
 
 class Child:
-    """One process, started on demand and again after it dies. It takes one call at a time, in order."""
+    """Runs calls one at a time in a process, which starts on demand and again after it has ended.
+
+    A child with a cap on its memory is one that reads files, and keeps nothing from call to call.
+    """
 
     def __init__(self, memory_bytes: int = 0) -> None:
         self._memory_bytes = memory_bytes
         self._process: asyncio.subprocess.Process | None = None
-        self._turn = asyncio.Lock()
+        self._one_at_a_time = asyncio.Lock()
         self._calls: set[asyncio.Task[Any]] = set()
+        self._idle_timer: asyncio.TimerHandle | None = None
 
     async def call(
         self, function: Callable[[*Arguments], Result], *arguments: *Arguments, seconds: float
     ) -> Result:
-        """A `Refusal` in the child is an `Invalid` here."""
-        await self._turn.acquire()
+        """Calls the function in the child. A `Refusal` there is raised here as an `Invalid`."""
+        await self._one_at_a_time.acquire()
+        if self._idle_timer:
+            self._idle_timer.cancel()
         # The exchange outlives a cancelled caller, or the next would be given this one's reply.
         exchange = asyncio.create_task(self._exchange(pickle.dumps((function, arguments, seconds)), seconds))
         self._calls.add(exchange)
-        exchange.add_done_callback(self._end_turn)
+        exchange.add_done_callback(self._end_call)
         await asyncio.wait([exchange])
         if exchange.cancelled():
-            # By `close`. Passed on, the cancellation would end the caller's task without a word.
+            # `close` did that. Passed on, the cancellation would end the caller's task without a word.
             raise ChildDied
         result: Result = exchange.result()
         return result
@@ -58,14 +66,22 @@ class Child:
     async def close(self) -> None:
         for exchange in self._calls:
             exchange.cancel()
-        async with self._turn:
+        async with self._one_at_a_time:
             await self._kill()
 
-    def _end_turn(self, exchange: asyncio.Task[Any]) -> None:
+    def _end_call(self, exchange: asyncio.Task[Any]) -> None:
         self._calls.discard(exchange)
-        self._turn.release()
+        self._one_at_a_time.release()
         if not exchange.cancelled():
             exchange.exception()
+        if self._memory_bytes:
+            self._idle_timer = asyncio.get_running_loop().call_later(_READER_IDLE_SECONDS, self._dismiss)
+
+    def _dismiss(self) -> None:
+        """Closes an idle child's input, on which it exits."""
+        if self._process and self._process.stdin:
+            self._process.stdin.close()
+            self._process = None
 
     async def _exchange(self, request: bytes, seconds: float) -> Any:
         process = await self._started()
@@ -113,8 +129,11 @@ def _serve(memory_bytes: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if memory_bytes:
+        os.nice(_READER_NICENESS)
     if memory_bytes and sys.platform == "linux":
-        resource.setrlimit(resource.RLIMIT_AS, (memory_bytes, memory_bytes))
+        # A cap on the address space would also count libraries' code, and what threads only reserve.
+        resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
     requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     while requests.peek(1):
@@ -125,7 +144,7 @@ def _serve(memory_bytes: int) -> None:
         signal.setitimer(signal.ITIMER_REAL, 0)
         replies.write(len(reply).to_bytes(_LENGTH_BYTES) + reply)
         replies.flush()
-    # At once, so that what it has locked is free for the parent's successor.
+    # It exits at once, so that what it has locked is free for the parent's successor.
     os._exit(0)
 
 

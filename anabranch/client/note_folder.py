@@ -1,8 +1,11 @@
-"""Which notes a folder holds, and where it could not be seen."""
+"""Finds the notes in a folder, what is left out of them, and where the folder could not be seen."""
 
 import os
 import unicodedata
+from collections import Counter
 from pathlib import Path, PurePosixPath
+
+from dulwich.ignore import IgnoreFilter
 
 from shared.notes.paths import FILE_TYPES
 
@@ -13,23 +16,46 @@ class NoteFolder:
         self.files: dict[str, Path] = {}  # by note path
         self.problems: dict[str, str] = {}
         self.linked_folders: list[str] = []
+        self.unknown_types: Counter[str] = Counter()
+        self.ignored: list[str] = []
+        self.hidden: list[str] = []
         self._unseen: set[PurePosixPath] = set()
+        self._git_ignores = _GitIgnores(root)
         for parent, folders, names in os.walk(root, onerror=self._unreadable):
-            folders[:] = sorted(name for name in folders if not _is_hidden(name))
-            for name in [*folders, *sorted(name for name in names if not _is_hidden(name))]:
+            try:
+                self._git_ignores.enter(Path(parent))
+            except OSError as error:
+                # Without its rules, a file that is meant to stay private might be uploaded.
+                self._unreadable(error)
+                self._unseen.add(PurePosixPath(self._note_path(Path(parent))))
+                folders.clear()
+                continue
+            folders[:] = [name for name in sorted(folders) if self._is_wanted(Path(parent, name), "/")]
+            for name in [*folders, *(name for name in sorted(names) if self._is_wanted(Path(parent, name)))]:
                 try:
                     self._visit(Path(parent, name))
                 except OSError as error:
                     self._unreadable(error)
 
     def lacks(self, note_path: str) -> bool:
-        """Whether this note is surely not in the folder, as opposed to out of sight."""
+        """Tells whether this note is surely not in the folder, as opposed to hidden, ignored or unseen."""
         path = PurePosixPath(note_path)
         return not (
             note_path in self.files
             or any(map(_is_hidden, path.parts))
             or self._unseen.intersection([path, *path.parents])
         )
+
+    def _is_wanted(self, entry: Path, slash: str = "") -> bool:
+        path = self._note_path(entry)
+        if _is_hidden(entry.name):
+            self.hidden.append(path + slash)
+        elif self._git_ignores.ignores(entry, slash):
+            self.ignored.append(path + slash)
+            self._unseen.add(PurePosixPath(path))
+        else:
+            return True
+        return False
 
     def _visit(self, entry: Path) -> None:
         path = self._note_path(entry)
@@ -38,9 +64,11 @@ class NoteFolder:
             self._unseen.add(PurePosixPath(path))
             if entry.is_dir():
                 self.linked_folders.append(path)
-        if entry.is_dir() or entry.suffix.lower() not in FILE_TYPES:
+        if entry.is_dir():
             return
-        if not entry.is_file():
+        if entry.suffix.lower() not in FILE_TYPES:
+            self.unknown_types[entry.suffix.lower()] += 1
+        elif not entry.is_file():
             self.problems[path] = "A broken link, or not a regular file."
         elif any(unicodedata.category(character) == "Cs" for character in path):
             self.problems[path] = "Its name is not UTF-8."
@@ -57,6 +85,40 @@ class NoteFolder:
     def _note_path(self, entry: Path) -> str:
         # macOS may store an accent apart from its letter.
         return unicodedata.normalize("NFC", entry.relative_to(self.root).as_posix())
+
+
+class _GitIgnores:
+    """Holds the rules of the .gitignore files in a folder, and of those above it in the same repository."""
+
+    def __init__(self, root: Path) -> None:
+        self._root, self._real_root = root, root.resolve()
+        self._rules: dict[Path, IgnoreFilter] = {}
+        above = self._real_root.parents
+        top = next((each for each in [self._real_root, *above] if (each / ".git").exists()), None)
+        for folder in above:
+            if top and folder.is_relative_to(top):
+                self._load(folder)
+        # A folder that is named on the command line is wanted, even if it is a build's ignored output.
+        if self.ignores(root, "/") or any(self._matches(folder, "/") for folder in above):
+            self._rules.clear()
+
+    def enter(self, folder: Path) -> None:
+        self._load(self._real_root / folder.relative_to(self._root))
+
+    def ignores(self, entry: Path, slash: str) -> bool:
+        return self._matches(self._real_root / entry.relative_to(self._root), slash)
+
+    def _load(self, folder: Path) -> None:
+        if (folder / ".gitignore").is_file():
+            self._rules[folder] = IgnoreFilter.from_path(folder / ".gitignore")
+
+    def _matches(self, entry: Path, slash: str) -> bool:
+        """Asks the nearest .gitignore that has a rule for the entry."""
+        for folder in filter(self._rules.__contains__, entry.parents):
+            verdict = self._rules[folder].is_ignored(os.fsencode(f"{entry.relative_to(folder)}{slash}"))
+            if verdict is not None:
+                return verdict
+        return False
 
 
 def _is_hidden(name: str) -> bool:

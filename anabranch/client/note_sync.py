@@ -1,4 +1,4 @@
-"""Bring a user's notes in line with a folder."""
+"""Brings a user's notes in line with a folder."""
 
 import hashlib
 import math
@@ -20,6 +20,7 @@ from shared.notes.paths import COMMON_FOLDER
 _STALL_SECONDS = 600
 _EMBEDDER_SECONDS = 2
 _POLL_SECONDS = 0.2
+_NAMES_SHOWN = 8
 
 
 class StillIndexing(CommandError):
@@ -39,6 +40,7 @@ class NoteSync:
         self._stored = {note["path"]: note for note in api.items("/v1/notes")}
         self._counts = Counter({"uploaded": 0, "unchanged": 0})
         self.problems = dict(self._folder.problems)
+        self._partly_read: dict[str, str] = {}
 
     @property
     def has_stored_notes(self) -> bool:
@@ -75,22 +77,43 @@ class NoteSync:
                     self.problems[path] = str(refusal)
 
     def wait_for_index(self, total_seconds: float = math.inf) -> None:
-        """Wait while the index makes progress, then note the files that it could not read."""
+        """Waits while the index makes progress, and then notes the files that it could not read whole."""
         index = self._watch_index(time.monotonic() + total_seconds)
         for note in self._api.items("/v1/notes"):
             if note["status"] == "failed" and note["path"] in self._folder.files:
                 self.problems.setdefault(note["path"], note["error"])
+            elif note.get("unread") and note["path"] in self._folder.files:
+                self._partly_read[note["path"]] = note["unread"]
         if index["pending"]:
             raise StillIndexing(index)
 
     def report(self) -> None:
         terminal.show(f"Notes: {', '.join(f'{count} {what}' for what, count in self._counts.items())}.")
-        for path in self._folder.linked_folders:
-            terminal.remark(f"Left out {path}, which is a link to a folder.")
+        self._report_left_out()
+        if self._partly_read:
+            terminal.warn(f"{terminal.counted(len(self._partly_read), 'file')} only partly read:")
+        for path, unread in sorted(self._partly_read.items()):
+            terminal.warn(f"  {path}: {unread}")
         if self.problems:
             terminal.warn(f"{terminal.counted(len(self.problems), 'problem')}:")
         for path, cause in sorted(self.problems.items()):
             terminal.warn(f"  {path}: {cause}")
+
+    def _report_left_out(self) -> None:
+        folder = self._folder
+        if types := folder.unknown_types:
+            counts = ", ".join(
+                f"{count} {ending or 'with no ending'}" for ending, count in types.most_common()
+            )
+            terminal.show(
+                f"Left out {terminal.counted(types.total(), 'file')} that no reader takes: {counts}."
+            )
+        for what, paths in (("what .gitignore names", folder.ignored), ("what is hidden", folder.hidden)):
+            if paths:
+                more = f" and {len(paths) - _NAMES_SHOWN} more" if len(paths) > _NAMES_SHOWN else ""
+                terminal.show(f"Left out {what}: {', '.join(paths[:_NAMES_SHOWN])}{more}.")
+        for path in folder.linked_folders:
+            terminal.remark(f"Left out {path}, which is a link to a folder.")
 
     def _watch_index(self, end: float) -> Json:
         with _progress_bar() as bar:
@@ -108,7 +131,7 @@ class NoteSync:
         return index
 
     def _upload_if_changed(self, path: str, file: Path) -> bool:
-        """One that failed goes up again, since the cause may have been a limit that has been raised."""
+        """Uploads a file that is new or changed, or that failed, since a limit may have been raised."""
         good = path in self._stored and self._stored[path]["status"] != "failed"
         with file.open("rb") as content:
             if good and hashlib.file_digest(content, "sha256").hexdigest() == self._stored[path]["sha256"]:

@@ -1,42 +1,62 @@
 """Cuts a note into chunks. Each lies within one section and begins with the headings above it."""
 
+import json
 import re
 from collections.abc import Iterator
-from itertools import islice
+from functools import partial
+from itertools import islice, zip_longest
 
 from semantic_text_splitter import MarkdownSplitter, TextSplitter
 
+from indexer.files.headings import Lines, asciidoc_lines, markdown_lines, rst_lines
 from shared.errors import TooLarge
 from shared.notes.paths import FileType
 from shared.notes.tags import front_matter
-from shared.text import estimate_tokens
+from shared.text import clean, estimate_tokens
 
 MAX_CHUNKS = 100_000
 
-_FENCE = re.compile(r" {0,3}(`{3,}+(?!.*`)|~{3,})")
-_HEADING = re.compile(r" {0,3}(#{1,6})[ \t\u3000\xa0]+\S")
-_UNDERLINE = re.compile(r" {0,3}(=+|-+)[ \t]*$")
 _EMBEDDED_FILE = re.compile(r"(data:[\w/+.-]{1,100};base64,)[\w+/=]{100,}", re.ASCII)
 # The splitter slows down with the length of its text, so a long section goes in by parts.
 _PART = 50_000
+_JSON_ESCAPES = re.compile(r"\\\\|(?:\\u[0-9a-fA-F]{4})+")
+_TABLE = re.compile(
+    r"^(?P<header>(?=.*\|).++\n(?=.*\|)(?=.*-)[-:| \t]++\n)(?P<rows>(?:(?=.*\|).++(?:\n|\Z))++)", re.MULTILINE
+)
+
+Splitter = type[TextSplitter | MarkdownSplitter]
 
 
 def cut_into_chunks(kind: FileType, text: str, tokens: int) -> list[str]:
     text = _EMBEDDED_FILE.sub(r"\1", text)
-    has_headings = kind not in ("text", "pdf")
-    pieces = _markdown_chunks(text, tokens) if has_headings else _split(TextSplitter, text, tokens)
+    if kind == "json":
+        # Many programs write every letter outside ASCII as an escape, which no search would find.
+        text = _JSON_ESCAPES.sub(_unescaped, text)
+    if kind in ("text", "json", "code"):
+        pieces = _split(TextSplitter, text, tokens)
+    elif kind in ("pdf", "image"):
+        pieces = _split_around_tables(TextSplitter, text, tokens)
+    else:
+        pieces = _chunks_by_section(kind, text, tokens)
     chunks = list(islice(pieces, MAX_CHUNKS + 1))
     if len(chunks) > MAX_CHUNKS:
         raise TooLarge("too_large", f"The note has over {MAX_CHUNKS:,} sections and chunks. Split the file.")
     return chunks
 
 
-def _markdown_chunks(text: str, tokens: int) -> Iterator[str]:
+def _unescaped(escapes: re.Match[str]) -> str:
+    return escapes[0] if escapes[0] == "\\\\" else clean(json.loads(f'"{escapes[0]}"'))
+
+
+def _chunks_by_section(kind: FileType, text: str, tokens: int) -> Iterator[str]:
     front = front_matter(text)
     fields = {key: _flat(value) for key, value in front.fields.items() if key not in ("tags", "tag")}
     room = tokens // 2
     title = [f"# {fields.pop('title')}"] if 0 < estimate_tokens(fields.get("title", "")) < room - 1 else []
-    sections = list(islice(_sections(text[front.length :], room), MAX_CHUNKS + 1))
+    lines = {"rst": rst_lines, "asciidoc": asciidoc_lines}.get(
+        kind, partial(markdown_lines, is_mdx=kind == "mdx")
+    )
+    sections = list(islice(_sections(lines(text[front.length :]), room), MAX_CHUNKS + 1))
     properties = "\n".join(f"{key}: {value}" for key, value in fields.items() if value)
     if properties or not sections:
         sections.append(([], properties))
@@ -47,15 +67,15 @@ def _markdown_chunks(text: str, tokens: int) -> Iterator[str]:
         head = "\n".join(trail) + "\n\n" if trail else ""
         if trail and not body:
             yield head.rstrip()
-        for piece in _split(MarkdownSplitter, body, tokens - estimate_tokens(head)):
+        for piece in _split_around_tables(MarkdownSplitter, body, tokens - estimate_tokens(head)):
             yield head + piece
 
 
-def _sections(text: str, heading_tokens: int) -> Iterator[tuple[list[str], str]]:
-    """The text under each heading. One with neither text nor subheading is a section too."""
+def _sections(lines: Lines, heading_tokens: int) -> Iterator[tuple[list[str], str]]:
+    """Gives the text under each heading. A heading with neither text nor subheading is a section too."""
     trail: dict[int, str] = {}
     body: list[str] = []
-    for level, line in _lines(text):
+    for level, line in lines:
         if not level or estimate_tokens(line) > heading_tokens:
             body.append(line)
             continue
@@ -67,29 +87,44 @@ def _sections(text: str, heading_tokens: int) -> Iterator[tuple[list[str], str]]
         yield list(trail.values()), found
 
 
-def _lines(text: str) -> Iterator[tuple[int, str]]:
-    """Each line with its level as a heading, or 0. An underlined heading becomes a `#` one."""
-    lines, fence, underlined = text.split("\n"), "", False
-    for before, line, after in zip(["", *lines], lines, [*lines[1:], ""], strict=False):
-        if underlined:
-            underlined = False
-        elif fence:
-            if line.strip().startswith(fence) and not line.strip().strip(fence[0]):
-                fence = ""
-            yield 0, line
-        elif opening := _FENCE.match(line):
-            fence = opening[1]
-            yield 0, line
-        elif heading := _HEADING.match(line):
-            yield len(heading[1]), line
-        elif line[:1].isalnum() and not before.strip() and (underline := _UNDERLINE.match(after)):
-            underlined, level = True, 1 if "=" in underline[1] else 2
-            yield level, f"{'#' * level} {line}"
-        else:
-            yield 0, line
+def _split_around_tables(splitter: Splitter, text: str, tokens: int) -> Iterator[str]:
+    """Cuts a table that is too long for one chunk between its rows, and the rest as text."""
+    start = 0
+    for table in _TABLE.finditer(text):
+        if estimate_tokens(table[0]) > tokens:
+            yield from _split(splitter, text[start : table.start()], tokens)
+            yield from _split_table(table["header"], table["rows"].rstrip("\n").split("\n"), tokens)
+            start = table.end()
+    yield from _split(splitter, text[start:], tokens)
 
 
-def _split(splitter: type[TextSplitter | MarkdownSplitter], text: str, tokens: int) -> Iterator[str]:
+def _split_table(header: str, rows: list[str], tokens: int) -> Iterator[str]:
+    """Begins each chunk with the header. A row too long for that has each value beside its column's name."""
+    names = _cells(header.partition("\n")[0])
+    # Padding that lines up a table's columns would take the room of its rows.
+    header = f"| {' | '.join(names)} |\n|{' --- |' * len(names)}"
+    chunk, is_header_told = header, False
+    for row in (re.sub("  +", " ", row) for row in rows):
+        if chunk != header and estimate_tokens(f"{chunk}\n{row}") > tokens:
+            yield chunk
+            chunk = header
+        if estimate_tokens(f"{chunk}\n{row}") <= tokens:
+            chunk += f"\n{row}"
+            continue
+        pairs = zip_longest(names, _cells(row), fillvalue="")
+        # The first such row names even its empty columns, so that no word of the header is lost.
+        record = "\n".join(f"{name}: {value}" for name, value in pairs if value or not is_header_told)
+        is_header_told = True
+        yield from _split(TextSplitter, record, tokens)
+    if chunk != header:
+        yield chunk
+
+
+def _cells(row: str) -> list[str]:
+    return [cell.strip() for cell in re.split(r"(?<!\\)\|", row.strip().removeprefix("|").removesuffix("|"))]
+
+
+def _split(splitter: Splitter, text: str, tokens: int) -> Iterator[str]:
     if estimate_tokens(text) <= tokens:
         yield from filter(None, [text.strip()])
         return
@@ -109,6 +144,6 @@ def _joined(lines: list[str]) -> str:
 
 
 def _flat(value: object) -> str:
-    """One level only: through aliases, a small YAML block can nest to any size."""
+    """Writes a value one level deep, since through aliases a small YAML block can nest to any size."""
     items = value if isinstance(value, list) else [value]
     return ", ".join(dict.fromkeys(" ".join(item.split()) for item in items if isinstance(item, str)))

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from uuid import UUID
 
 import structlog
-from sqlalchemy import func, select, update
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy import literal, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from indexer.child import Arguments, Child, ChildDied, ChildError, ChildTimedOut, Result
@@ -14,9 +13,11 @@ from indexer.files.readers import read_file
 from indexer.pipeline.editions import add_edition
 from indexer.pipeline.queue import Batch
 from shared.db.engine import Database
-from shared.db.note_tables import note_chunks, note_owners, note_revisions, note_tasks, notes
+from shared.db.note_tables import note_chunks, note_owners, note_revisions, notes
 from shared.errors import Invalid, TooLarge
 from shared.notes.paths import file_type
+from shared.notes.reading import WITH_CURRENT_REVISION
+from shared.notes.tasks import set_tasks
 from shared.notes.writing import charge
 from shared.settings import Settings
 
@@ -24,9 +25,7 @@ log = structlog.get_logger()
 
 _STORE_SECONDS = 120
 
-_CURRENT_REVISION = select(notes.c.path, note_revisions.c.id).join(
-    note_revisions, (note_revisions.c.note_id == notes.c.id) & (note_revisions.c.revision == notes.c.revision)
-)
+_CURRENT_REVISION = select(notes.c.path, note_revisions.c.id).select_from(WITH_CURRENT_REVISION)
 
 
 class Preparer:
@@ -48,10 +47,9 @@ class Preparer:
             await self._skip(batch)
             return
         try:
-            found = await self._call(
-                read_file, file_type(revision.path), revision.file, self._settings.max_note_text_bytes
-            )
-            size = len(found.encode())
+            limits = self._settings.max_note_text_bytes, self._settings.note_read_seconds
+            found = await self._call(read_file, revision.path, revision.file, *limits)
+            size = len(found.text.encode())
             async with self._db.transaction(seconds=_STORE_SECONDS) as conn:
                 await _lock_owner(conn, batch.owner)
                 if await batch.finish(conn):
@@ -60,11 +58,15 @@ class Preparer:
                     await conn.execute(
                         update(note_revisions)
                         .where(note_revisions.c.id == revision.id)
-                        .values(text=found, stored_bytes=note_revisions.c.size + size)
+                        .values(
+                            text=found.text, unread=found.unread, stored_bytes=note_revisions.c.size + size
+                        )
                     )
-                    await _set_chunk_task(conn, note_id, batch.owner)
+                    task = select(literal("chunk"), literal(note_id), notes.c.id, notes.c.owner)
+                    await conn.execute(set_tasks(task.where(notes.c.id == note_id)))
         except (Invalid, TooLarge) as refusal:
-            await self._give_up(batch, revision.id, refusal.message)
+            setting = f" ({refusal.setting})" if refusal.setting else ""
+            await self._give_up(batch, revision.id, refusal.message + setting)
 
     async def chunk(self, batch: Batch) -> None:
         """Cuts the note's text into chunks, and stores them as its next edition."""
@@ -99,8 +101,11 @@ class Preparer:
         try:
             try:
                 return await self._child.call(function, *arguments, seconds=seconds)
-            except ChildDied:
-                # Once, since something other than this file may have killed it.
+            except ChildError as error:
+                if not _ran_out_or_crashed(error):
+                    raise
+                # A fresh child gets one more try, since the cause may have been an earlier file.
+                await self._child.close()
                 return await self._child.call(function, *arguments, seconds=seconds)
         except ChildError as error:
             await self._child.close()
@@ -110,7 +115,7 @@ class Preparer:
         if isinstance(error, ChildTimedOut):
             seconds = self._settings.note_read_seconds
             return f"Reading the file took over {seconds:g} s (ANABRANCH_NOTE_READ_SECONDS). Split it."
-        if isinstance(error, ChildDied) or str(error) == "MemoryError":
+        if _ran_out_or_crashed(error):
             return "The file crashed its reader or took too much memory (ANABRANCH_NOTE_READ_MEMORY_BYTES)."
         return f"The file is damaged, or is not of the type that its name says ({error})."
 
@@ -141,19 +146,12 @@ class Preparer:
         log.info("note_failed", note_id=note_id)
 
 
+def _ran_out_or_crashed(error: ChildError) -> bool:
+    return isinstance(error, ChildDied) or str(error) == "MemoryError"
+
+
 async def _lock_owner(conn: AsyncConnection, owner: str) -> None:
     """Locks the owner's row. Unlike a writer's lock, this does not bring back an owner who was erased."""
     await conn.execute(
         select(note_owners.c.owner).where(note_owners.c.owner == owner).with_for_update(key_share=True)
-    )
-
-
-async def _set_chunk_task(conn: AsyncConnection, note_id: int, owner: str) -> None:
-    # Taking the claim away makes whoever is at the task do it again.
-    await conn.execute(
-        insert(note_tasks)
-        .values(kind="chunk", subject_id=note_id, note_id=note_id, owner=owner)
-        .on_conflict_do_update(
-            index_elements=["kind", "subject_id"], set_={"claim": None, "due_at": func.now()}
-        )
     )

@@ -87,8 +87,10 @@ note_revisions = Table(
             persisted=True,
         ),
     ),
+    # Which parts of the file are not in its text, and why.
+    Column("unread", Text),
     Column("given_tags", ARRAY(Text), nullable=False),
-    # The given ones and the front matter's, as written and as they are compared.
+    # The given ones and the note's own, as written and as compared. The keys end with nested tags' parents.
     Column("tags", ARRAY(Text), nullable=False),
     Column("tag_keys", ARRAY(Text), nullable=False),
     stamp("created_at"),

@@ -8,13 +8,15 @@ import chardet
 
 from shared.errors import Invalid, TooLarge
 from shared.notes.paths import PLAIN_TYPES, file_type
-from shared.notes.tags import checked_tags, front_matter
+from shared.notes.tags import checked_tags, distinct_tags, tags_in
 from shared.text import clean
 
-# Given every code page, the detector takes short Western text for Central European, and Chinese for Korean.
+# Given the rarest code pages too, the detector takes short Western text for one of them.
 _ENCODINGS = [
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("gb18030", "big5", "cp932", "cp1251", "cp1252"),
+    *("gb18030", "big5", "cp932", "euc-jp", "iso2022-jp", "cp949", "cp874"),
+    *(f"cp{number}" for number in range(1250, 1259)),
+    *("iso8859-2", "koi8-r", "koi8-u", "cp866"),
 ]
 
 
@@ -28,30 +30,31 @@ class Content:
     given_tags: list[str] = field(default_factory=list)
 
     def with_given_tags(self, given: list[str]) -> Self:
-        return replace(self, given_tags=checked_tags(given), tags=checked_tags([*self.tags, *given]))
+        return replace(self, given_tags=checked_tags(given), tags=distinct_tags([*self.tags, *given]))
 
 
 def content_of(path: str, file: bytes, max_text_bytes: int) -> Content:
-    """Slow for a large file, so call it in a thread."""
+    """Gives what is stored of a file. This is slow for a large one, so call it in a thread."""
     kind = file_type(path)
     text = checked_text(decode(file), max_text_bytes) if kind in PLAIN_TYPES else None
-    own_tags = front_matter(text).tags if text and kind == "markdown" else []
+    own_tags = tags_in(text) if text and kind in ("markdown", "mdx") else []
     return Content(
         sha256=hashlib.sha256(file).hexdigest(),
         size=len(file),
         file=file if text is None else None,
         text=text,
-        tags=checked_tags(own_tags),
+        tags=own_tags,
     )
 
 
 def decode(file: bytes) -> str:
+    """Gives the text of a file that does not declare its encoding."""
     found = chardet.detect(file, max_bytes=len(file) + 1, include_encodings=_ENCODINGS, compat_names=False)
     try:
         # It names no encoding for a file with control characters, which may still be UTF-8.
         return file.decode(found["encoding"] or "utf-8")
     except UnicodeDecodeError:
-        raise Invalid("unreadable", "The file is not text in a known encoding. Save it as UTF-8.") from None
+        raise Invalid("unreadable", "The file is damaged, or is not text.") from None
 
 
 def checked_text(text: str, max_bytes: int) -> str:

@@ -13,19 +13,32 @@ COMMON_FOLDER = "common/"
 # The owner of what is in that folder. No user's id is empty.
 COMMON = ""
 
-FileType = Literal["markdown", "text", "html", "pdf", "docx"]
-FILE_TYPES: dict[str, FileType] = {
-    ".md": "markdown",
-    ".markdown": "markdown",
-    ".txt": "text",
-    ".text": "text",
-    ".html": "html",
-    ".htm": "html",
-    ".pdf": "pdf",
-    ".docx": "docx",
+FileType = Literal[
+    "markdown", "mdx", "rst", "asciidoc", "text", "json", "code",
+    "html", "pdf", "docx", "pptx", "epub", "xlsx", "csv", "image",
+]  # fmt: skip
+_ENDINGS: dict[FileType, str] = {
+    "markdown": ".md .markdown",
+    "mdx": ".mdx",
+    "rst": ".rst",
+    "asciidoc": ".adoc .asciidoc",
+    "text": ".txt .text",
+    "json": ".json .jsonl",
+    "code": ".yaml .yml .toml .ini .cfg .xml .sql .graphql .proto .tf .sh .bash .zsh .ps1 .bat .py .pyi .js "
+    ".mjs .cjs .jsx .ts .tsx .vue .svelte .css .scss .go .rs .java .kt .scala .swift .c .h .cc .cpp .hpp .cs "
+    ".rb .php .pl .lua .r .dart .ex .exs .erl .hs .clj .zig .tex",
+    "html": ".html .htm .xhtml",
+    "pdf": ".pdf",
+    "docx": ".docx",
+    "pptx": ".pptx",
+    "epub": ".epub",
+    "xlsx": ".xlsx .xlsm",
+    "csv": ".csv .tsv",
+    "image": ".jpg .jpeg .tif .tiff .webp .gif .bmp",
 }
+FILE_TYPES = {ending: kind for kind, endings in _ENDINGS.items() for ending in endings.split()}
 # These are their own text. The indexer reads the others.
-PLAIN_TYPES = ("markdown", "text")
+PLAIN_TYPES = ("markdown", "mdx", "rst", "asciidoc", "text", "json", "code")
 
 _MAX_PATH_BYTES = 1024
 _FORBIDDEN = re.compile(r"[\x00-\x1f\x7f-\x9f\\]")

@@ -27,6 +27,8 @@ class NoteSummary:
     size: int
     status: Status
     error: str | None
+    # Which parts of the file are not in its text, and why.
+    unread: str | None
     updated_at: datetime
     deleted_at: datetime | None
 
@@ -73,7 +75,7 @@ _STATUS = case(
 )
 _SUMMARIES = select(
     *notes.c["path", "revision", "error", "updated_at", "deleted_at"],
-    *note_revisions.c["tags", "sha256", "size"],
+    *note_revisions.c["tags", "sha256", "size", "unread"],
     _STATUS.label("status"),
 ).select_from(WITH_CURRENT_REVISION)
 _REVISIONS = select(
@@ -133,6 +135,8 @@ async def count_tags(conn: AsyncConnection, user_id: str, *, after: str, limit: 
         .select_from(WITH_CURRENT_REVISION.join(tags, true()))
         .where(notes.c.owner.in_(owners_seen_by(user_id)), NOT_DELETED, key > tag_key(after))
         .group_by(key)
+        # The parent of a nested tag has a key, but no spelling unless a note has that very tag.
+        .having(func.count(spelling) > 0)
         .order_by(key)
         .limit(limit)
     )

@@ -1,4 +1,4 @@
-"""Tags, and the front matter that gives them."""
+"""A note's tags, which its front matter and its text give as they do in Obsidian."""
 
 import re
 from collections.abc import Iterable
@@ -14,6 +14,17 @@ _MAX_TAGS = 100
 _MAX_TAG_LENGTH = 100
 _MAX_FRONT_MATTER = 16_384
 _FRONT_MATTER = re.compile(r"\s*+---[ \t]*\n(.*?\n)(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
+# Code, links and HTML are matched too, so that what looks like a tag inside them is passed over.
+_INLINE_TAG_OR_CODE = re.compile(
+    r"""
+      ^[ \t>]*+ (?P<fence>`{3,}+(?![^\n]*`)|~{3,}+) (?s:.*?) (?:^[ \t>]*+(?P=fence)|\Z)
+    | ^\n (?:(?:[ ]{4}|\t) (?![ \t]*+(?:[-*+]|\d+[.)])[ ]) .*+ \n?)++
+    | ``[^\n]{1,500}?`` | `[^`\n]*+` | \[\[[^][\n]*+]] | <[a-zA-Z][^<>\n]*+>
+    | (?<!\S) \# (?P<tag>[-\w/\u0300-\u036f\u0900-\u0e7f\u2600-\u27bf\U0001f300-\U0001faff]++)
+    """,
+    re.MULTILINE | re.VERBOSE,
+)
+_NUMBER = re.compile(r"[-\d/_]*")
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -38,7 +49,7 @@ class FrontMatter:
 
 
 def front_matter(markdown: str) -> FrontMatter:
-    """A block that is not a YAML mapping is no front matter, and so stays text."""
+    """Reads the block at the top of a note. One that is not a YAML mapping is no front matter, but text."""
     if block := _FRONT_MATTER.match(markdown, endpos=_MAX_FRONT_MATTER):
         try:
             fields = yaml.load(block[1], _TextLoader)
@@ -49,19 +60,43 @@ def front_matter(markdown: str) -> FrontMatter:
     return FrontMatter()
 
 
+def tags_in(markdown: str) -> list[str]:
+    """Gives the tags of the front matter, and then as many of the text's `#tags` as a note may have."""
+    front = front_matter(markdown)
+    inline = (match["tag"] or "" for match in _INLINE_TAG_OR_CODE.finditer(markdown, front.length))
+    usable = (
+        tag for tag in dict.fromkeys(inline) if len(tag) <= _MAX_TAG_LENGTH and not _NUMBER.fullmatch(tag)
+    )
+    return distinct_tags([*checked_tags(front.tags), *(tag.rstrip("/") for tag in usable)])[:_MAX_TAGS]
+
+
 def tag_key(tag: str) -> str:
+    """Gives the form in which tags are compared."""
     return _trimmed(tag).casefold()
 
 
-def checked_tags(tags: Iterable[str]) -> list[str]:
+def tag_keys(tags: list[str]) -> list[str]:
+    """Gives the keys that find a note: those of its tags, and then `work` for a nested `work/plans`."""
+    keys = [tag_key(tag) for tag in tags]
+    parents = [key[: slash.start()] for key in keys for slash in re.finditer("(?<=[^/])/", key)]
+    return list(dict.fromkeys(keys + parents))
+
+
+def distinct_tags(tags: Iterable[str]) -> list[str]:
+    """Keeps the first spelling of each tag."""
     by_key: dict[str, str] = {}
     for tag in filter(None, map(_trimmed, tags)):
         by_key.setdefault(tag_key(tag), tag)
-    if len(by_key) > _MAX_TAGS or any(len(tag) > _MAX_TAG_LENGTH for tag in by_key.values()):
+    return list(by_key.values())
+
+
+def checked_tags(tags: Iterable[str]) -> list[str]:
+    distinct = distinct_tags(tags)
+    if len(distinct) > _MAX_TAGS or any(len(tag) > _MAX_TAG_LENGTH for tag in distinct):
         raise Invalid(
             "invalid_tags", f"A note has at most {_MAX_TAGS} tags, of up to {_MAX_TAG_LENGTH} characters."
         )
-    return list(by_key.values())
+    return distinct
 
 
 def _trimmed(tag: str) -> str:

@@ -18,7 +18,7 @@ from shared.notes.content import Content
 from shared.notes.paths import Place
 from shared.notes.pieces import select_content, send_in_pieces
 from shared.notes.reading import NOT_DELETED, WITH_CURRENT_REVISION, Author, Revision, is_at
-from shared.notes.tags import tag_key
+from shared.notes.tags import tag_keys
 from shared.notes.tasks import reindex, unindex
 
 # What a revision says about its content, as against the content itself.
@@ -172,6 +172,6 @@ async def _next_revision(
         "deleted": deleted,
         "author": author,
         "tags": tags,
-        "tag_keys": [tag_key(tag) for tag in tags],
+        "tag_keys": tag_keys(tags),
         "created_at": func.now(),
     }

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from indexer.child import Child, ChildDied, ChildError, ChildTimedOut
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -36,6 +37,19 @@ async def test_a_cancelled_call_does_not_leave_its_reply_to_the_next(child):
         await asyncio.wait_for(child.call(time.sleep, 0.2, seconds=5), 0.01)
     await child.call(print, "Output does not reach the pipe.", seconds=5)
     assert await child.call(abs, -1, seconds=5) == 1
+
+
+async def test_a_reader_exits_when_it_is_idle_and_comes_back(monkeypatch):
+    monkeypatch.setattr("indexer.child._READER_IDLE_SECONDS", 0.05)
+    reader = Child(memory_bytes=2**30)
+    pid = await reader.call(os.getpid, seconds=5)
+
+    async def has_exited():
+        return not psutil.pid_exists(pid)
+
+    await eventually(has_exited)
+    await reader.call(time.sleep, 0.2, seconds=5)
+    await reader.close()
 
 
 async def test_closing_ends_a_busy_child_and_fails_its_call(child):

@@ -84,3 +84,39 @@ def test_too_many_sections_are_refused(monkeypatch):
     assert len(cut("# a\nb\n" * 100)) == 100
     with pytest.raises(TooLarge):
         cut("# a\nb\n" * 101)
+
+
+@pytest.mark.parametrize("kind", ["markdown", "csv", "pdf"])
+def test_each_chunk_of_a_long_table_begins_with_its_header(kind):
+    header, rows = "| part | bin |\n| --- | --- |", [f"| hinge {number} | B7 |" for number in range(200)]
+    first, *middle, last = cut("\n".join(["Before.\n", header, *rows, "\nAfter."]), kind=kind)
+    assert (first, last) == ("Before.", "After.")
+    assert all(chunk.startswith(header) and estimate_tokens(chunk) <= 64 for chunk in middle)
+    assert [row for chunk in middle for row in chunk.split("\n")[2:]] == rows
+
+
+def test_a_row_too_wide_for_a_chunk_has_each_value_beside_its_column():
+    rows = [[f"{word}{number}" for number in range(60)] for word in ("name", "value")]
+    chunks = cut(f"|{'|'.join(rows[0])}|\n|{'-|' * 60}\n|{'|'.join(rows[1])}|")
+    assert "\n".join(chunks).split("\n") == [f"name{number}: value{number}" for number in range(60)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        ("rst", "=====\n Go\n=====\n\nErrors\n~~~~~~\nWrap them.\n\nTests\n~~~~~\n\nBy table."),
+        ("asciidoc", "= Go\n\n== Errors\nWrap them.\n\n== Tests\nBy table."),
+        ("mdx", "import Tabs from '@theme/Tabs';\n\n# Go\n## Errors\nWrap them.\n## Tests\nBy table."),
+    ],
+)
+def test_other_markup_has_its_headings_too(kind, text):
+    assert cut(text, kind=kind) == ["# Go\n## Errors\n\nWrap them.", "# Go\n## Tests\n\nBy table."]
+
+
+@pytest.mark.parametrize(("kind", "text"), [("code", "# a\nb\n# c"), ("asciidoc", "----\n= a\nb\n----")])
+def test_code_has_no_headings(kind, text):
+    assert cut(text, kind=kind) == [text]
+
+
+def test_escaped_letters_in_json_can_be_found():
+    assert cut(r'["\u7cbe\u6392 \ud83d\ude00", "C:\\u0041"]', kind="json") == [r'["精排 😀", "C:\\u0041"]']

@@ -1,10 +1,12 @@
 import asyncio
+import subprocess
 import sys
 
 import pytest
 
 from indexer.pipeline.preparing import Preparer
 from shared.errors import Invalid
+from tests.indexer.documents import drawn_pdf, scanned, typed
 from tests.notes.helpers import add_indexer, found, indexed, put, settled, url_of
 from tests.notes.samples import docx, paragraph, pdf
 from tests.support.waiting import eventually
@@ -24,10 +26,12 @@ PAGE_TEXT = "# 精排\n\n我们最近配置的精排模型是 max_retry & **bge*
         ("a.html", b"<title>Tab</title><p>bge", "# Tab\n\nbge"),
         ("a.html", b"<ul>" + b"<li>bge" * 400, "\n".join(["* bge"] * 400)),
         ("a.html", b"<table><tr><th>a<th>b<tr><td>c<td>bge", "| a | b |\n| --- | --- |\n| c | bge |"),
-        ("a.PDF", pdf("First page.", None, "Then bge."), "First page.\n\n\n\nThen bge."),
-        ("a.docx", docx(paragraph("计划", "Heading1"), paragraph("Use bge.")), "# 计划\n\nUse bge."),
+        ("a.PDF", pdf("First page.", "Then bge."), "First page.\n\nThen bge."),
+        ("a.docx", docx(paragraph("计划"), paragraph("Use bge.")), "计划\n\nUse bge."),
+        ("a.csv", b"model;size\r\nbge;1,5\r\n", "| model | size |\n| --- | --- |\n| bge | 1,5 |"),
+        ("a.py", b"# no heading\nload(bge)", "# no heading\nload(bge)"),
     ],
-    ids=lambda value: value if value in ("a.txt", "a.html", "a.HTM", "a.PDF", "a.docx") else "",
+    ids=lambda value: value if str(value).startswith("a.") else "",
 )
 async def test_each_type_is_read_and_found(user, path, file, text):
     index = await indexed(user, {path: file})
@@ -38,7 +42,8 @@ async def test_each_type_is_read_and_found(user, path, file, text):
 @pytest.mark.parametrize(
     ("path", "file", "cause"),
     [
-        ("scan.pdf", pdf(None), "OCR"),
+        ("open.csv", b'a,b\n1,"2\n3,4', "quotation mark in row 2"),
+        ("broken.jpg", b"\xff\xd8\xff", "damaged"),
         ("locked.pdf", pdf("text", locked=True), "password"),
         ("empty.pdf", b"", "not a PDF"),
         ("locked.docx", b"\xd0\xcf\x11\xe0" + bytes(100), "password"),
@@ -52,6 +57,39 @@ async def test_a_file_with_no_text_fails_with_its_cause(user, path, file, cause)
     assert (index["failed"], index["chunks"]) == (1, 0)
     (note,) = (await user.get("/v1/notes"))["items"]
     assert note["status"] == "failed" and cause in note["error"]
+
+
+async def test_a_file_that_is_partly_read_says_so_until_it_is_replaced(user):
+    await indexed(user, {"a.html": b'<meta charset="utf-8"><p>quince caf\xe9'})
+    (note,) = (await user.get("/v1/notes"))["items"]
+    assert (note["status"], await found(user, "quince")) == ("indexed", ["a.html"])
+    assert note["unread"] == "Some characters are not in utf-8, which the page declares."
+
+    await indexed(user, {"a.html": "<p>quince café"})
+    assert (await user.get("/v1/notes/a.html"))["unread"] is None
+
+
+async def test_a_scanned_page_is_read_within_the_default_limits(user):
+    await indexed(user, {"a.pdf": drawn_pdf(typed("Page one is typed."), scanned("The gate code is 48213"))})
+    note = await user.get("/v1/notes/a.pdf")
+    assert (note["text"], note["unread"]) == ("Page one is typed.\n\nThe gate code is 48213", None)
+
+
+async def test_a_nested_tag_is_found_by_its_parent(user):
+    await indexed(user, {"a.md": "quince #Work/plans", "b.md": "quince #workshop"})
+    assert (
+        await found(user, "quince", tag="work") == await found(user, "quince", tag="work/plans") == ["a.md"]
+    )
+    assert [note["tags"] for note in (await user.get("/v1/notes", tag="work"))["items"]] == [["Work/plans"]]
+    assert [each["tag"] for each in (await user.get("/v1/note-tags"))["items"]] == ["Work/plans", "workshop"]
+
+
+def test_no_service_imports_a_reader_before_it_reads():
+    readers = ["anydoc", "bs4", "cv2", "lxml", "markdownify", "openpyxl", "pypdfium2", "rapidocr", "tablers"]
+    script = "import sys, gateway.app, agent_worker.app, indexer.app; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert "indexer.files.readers" in loaded.split()
+    assert set(readers) & set(loaded.split()) == set()
 
 
 async def test_a_damaged_file_does_not_replace_a_good_one_in_search(user):
@@ -101,11 +139,11 @@ async def test_a_file_that_hangs_fails_alone(new_notes_stack):
     await add_indexer(stack)
     user = stack.user()
     await indexed(user, {"first.md": "Its lanes are started now."})
-    await put(user, "slow.docx", docx(paragraph("x") * 500_000))
+    await put(user, "slow.html", "<p>x" * 1_000_000)
     await put(user, "ok.md", "quince")
     await eventually(lambda: found(user, "quince"))
     await settled(user)
-    assert "NOTE_READ_SECONDS" in (await user.get("/v1/notes/slow.docx"))["error"]
+    assert "NOTE_READ_SECONDS" in (await user.get("/v1/notes/slow.html"))["error"]
     assert (await indexed(user, {"next.pdf": pdf("medlar")}))["failed"] == 1
 
 
@@ -127,14 +165,14 @@ async def test_a_failed_rebuild_leaves_the_chunks_that_serve(user, monkeypatch):
 async def test_an_old_revision_s_failure_is_not_the_new_one_s(user, monkeypatch):
     call, has_failed = Preparer._call, asyncio.Event()
 
-    async def replaced_meanwhile(self, function, kind, content, limit):
+    async def replaced_meanwhile(self, function, kind, content, *limits):
         if content == "old":
             await put(user, "a.html", "<p>new")
             asyncio.get_running_loop().call_soon(has_failed.set)
             raise Invalid("too_large", "Too many sections.")
         if content == b"<p>new":
             await has_failed.wait()
-        return await call(self, function, kind, content, limit)
+        return await call(self, function, kind, content, *limits)
 
     monkeypatch.setattr(Preparer, "_call", replaced_meanwhile)
     await put(user, "a.html", "<p>old")

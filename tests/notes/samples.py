@@ -5,13 +5,13 @@ import zipfile
 import zlib
 
 
-def pdf(*pages, locked=False, padding_mib=0):
-    """A page is its line of text, or None for one that holds only a picture."""
+def pdf(*pages, locked=False, padding_mib=0, font=""):
+    """A page is its line of text, or None for one that holds only a picture. `font` adds to the font."""
     kids = " ".join(f"{4 + 2 * number} 0 R" for number in range(len(pages)))
     objects = [
         "<< /Type /Catalog /Pages 2 0 R >>",
         f"<< /Type /Pages /Kids [{kids}] /Count {len(pages)} >>",
-        "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>",
+        f"<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica {font} >>",
     ]
     for line in pages:
         picture = "q 90 0 0 90 0 0 cm BI /W 1 /H 1 /BPC 8 /CS /G ID x EI Q"

@@ -159,7 +159,7 @@ async def test_names_as_people_write_them(user):
 
 async def test_bad_uploads_store_nothing(user):
     for path, options, code in (
-        ("a.xlsx", {"content": "text"}, "unsupported_type"),
+        ("a.mp4", {"content": "text"}, "unsupported_type"),
         ("README", {"content": "text"}, "unsupported_type"),
         ("a.md", {"content": bytes(range(256)) * 4}, "unreadable"),
         ("a.md", {"files": {"file": b"text"}}, "not_a_file"),

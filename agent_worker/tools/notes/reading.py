@@ -109,9 +109,10 @@ async def read_note(
     """Read one of the user's notes. A long note comes in pages."""
     place = place_to_read(context.user_id, path)
     room = min(int(context.result_tokens * _BYTES_PER_TOKEN), context.backends.settings.max_tool_result_bytes)
-    page_bytes = max(room - _FRAME_BYTES - len(place.path.encode()), _SMALLEST_PAGE_BYTES)
     async with context.backends.db.connection() as conn:
         note = await reading.get_note(conn, place)
+        unread = f"\n[The file was only partly read. {note.unread}]" if note.unread else ""
+        page_bytes = max(room - _FRAME_BYTES - len(f"{place.path}{unread}".encode()), _SMALLEST_PAGE_BYTES)
         stored = StoredBytes(place, note, "text")
         size = await stored.size(conn)
         if not size and note.size and note.status != "indexed":
@@ -131,7 +132,8 @@ async def read_note(
         end = min(start + page_bytes, size)
         text = _characters_that_begin_in(await stored.read(conn, start, end - start + 3), end - start)
     head = f"[source: {note.path}]" + (f" page {page} of {pages}" if pages > 1 else "")
-    return ToolResult(f"{head}\n{text}", sources=[_source(note.path, note.revision, text, (start, end))])
+    source = _source(note.path, note.revision, text, (start, end))
+    return ToolResult(f"{head}\n{text}{unread}", sources=[source])
 
 
 def revisions_read_whole(seen: Sequence[SeenResult], path: str) -> set[int]:

@@ -13,6 +13,7 @@ def upgrade() -> None:
     _titles()
     _index()
     _dialects()
+    _files()
 
 
 def _memory() -> None:
@@ -105,3 +106,7 @@ def _notes() -> None:
             postgresql_ops={column: "jsonb_path_ops"},
             postgresql_where=sa.text(condition),
         )
+
+
+def _files() -> None:
+    op.add_column("note_revisions", sa.Column("unread", sa.Text()))

@@ -1,0 +1,80 @@
+"""Spells out, in the markup of a DOCX, PPTX or EPUB file, what anydoc would otherwise drop.
+
+That is raised and lowered text, comments, and the text of a page's header and footer.
+"""
+
+import io
+import re
+from itertools import groupby
+from zipfile import ZipFile
+
+from lxml import etree
+
+from indexer.files import markdown
+from indexer.files.archives import attribute, parse_part, related_parts, text_of
+
+_OFFICE_TEXT = re.compile(r"word/(document\d*|footnotes|endnotes)\.xml|ppt/(slides|notesSlides)/[^/]+\.xml")
+_BOOK_SCRIPT = re.compile(rb"(<(su[pb])\b[^>/]*>(?:<[^>]+>)*)([^<>]+)")
+_WRITE = {"superscript": markdown.raised, "subscript": markdown.lowered}
+
+
+def spelled_out(archive: ZipFile) -> bytes:
+    """Gives a copy of the archive in which those things are plain text."""
+    copy = io.BytesIO()
+    with ZipFile(copy, "w") as target:
+        for part in dict.fromkeys(archive.namelist()):
+            content = archive.read(part)
+            if _OFFICE_TEXT.fullmatch(part):
+                # This also refuses damaged markup, of which anydoc would give a part without a word.
+                content = _spell_out_office_part(archive, part)
+            elif part.endswith(("html", ".htm")):
+                content = _BOOK_SCRIPT.sub(_spell_out_book_script, content)
+            target.writestr(part, content)
+    return copy.getvalue()
+
+
+def text_beside_the_body(archive: ZipFile) -> list[str]:
+    """Gives the headers and footers of a document, and the comments on the slides of a presentation."""
+    found = []
+    for part in sorted(archive.namelist()):
+        if re.fullmatch(r"word/(header|footer)\d*\.xml", part):
+            found.append(text_of(parse_part(archive, part)).strip())
+        elif re.fullmatch(r"ppt/comments/[^/]+\.xml", part):
+            found += [f"[Comment: {text_of(each)}]" for each in parse_part(archive, part).iter("{*}cm")]
+    # A footer that holds only the page's number says nothing.
+    return [text for text in dict.fromkeys(found) if re.search(r"[^\W\d]", text)]
+
+
+def _spell_out_office_part(archive: ZipFile, part: str) -> bytes:
+    root = parse_part(archive, part)
+    for paragraph in root.iter("{*}p"):
+        # An editor splits text into runs at will, so one exponent can be several.
+        for position, runs in groupby(paragraph.iterfind(".//{*}r[{*}t]"), _position):
+            if position in _WRITE:
+                pieces = [piece for run in runs for piece in run.iterfind("{*}t")]
+                written = _WRITE[position]("".join(piece.text or "" for piece in pieces))
+                for piece in pieces:
+                    piece.text, written = written, ""
+                    piece.set("{http://www.w3.org/XML/1998/namespace}space", "preserve")
+    comments = {
+        attribute(comment, "id"): f" [Comment by {attribute(comment, 'author')}: {text_of(comment)}]"
+        for name in related_parts(archive, part, "comments").values()
+        for comment in parse_part(archive, name).iter("{*}comment")
+    }
+    for reference in list(root.iter("{*}commentReference")):
+        reference.text = comments.get(attribute(reference, "id"), "").replace(" by :", ":", 1)
+        reference.tag = etree.QName(etree.QName(reference).namespace, "t").text
+        reference.set("{http://www.w3.org/XML/1998/namespace}space", "preserve")
+    return etree.tostring(root, encoding="utf-8")
+
+
+def _position(run: etree._Element) -> str:
+    """Word names a run's position, and PowerPoint gives the shift of its baseline."""
+    if shift := attribute(run.find("{*}rPr"), "baseline").strip("0%"):
+        return "subscript" if shift.startswith("-") else "superscript"
+    return attribute(run.find("{*}rPr/{*}vertAlign"), "val")
+
+
+def _spell_out_book_script(match: re.Match[bytes]) -> bytes:
+    write = markdown.raised if match[2] == b"sup" else markdown.lowered
+    return match[1] + write(match[3].decode(errors="replace")).encode()

@@ -1,0 +1,138 @@
+"""Reads the text in pictures with RapidOCR, whose models come in its package."""
+
+import io
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+from PIL import Image, ImageOps, ImageSequence
+
+from indexer.files.layout import Word, lay_out, write_blocks
+from indexer.files.reading import Reading, numbered
+
+# The longest side that OCR works at. Its memory grows with a picture's area, to about 800 MiB at this one.
+LONGEST_SIDE = 1600
+_THREADS = 2
+_LEAST_SCORE = 0.7
+# A script that the model does not know comes out as a few characters in a long box, with a good score.
+_LEAST_CHARACTERS_PER_HEIGHT = 0.6
+_MOST_ILLEGIBLE_SHARE = 0.15
+# A smaller picture in a document is an icon or a logo.
+_LEAST_PIXELS = 60_000
+_FORMATS = ["PNG", "JPEG", "TIFF", "WEBP", "GIF", "BMP"]
+
+
+class Scanner:
+    """Runs OCR on the pages or pictures of one file, and notes those that it could not read whole."""
+
+    def __init__(self, reading: Reading, noun: str) -> None:
+        self._reading = reading
+        self._noun = noun
+        self._late: list[int] = []
+        self._illegible: list[int] = []
+        self._failed: list[int] = []
+
+    def has_time_for(self, number: int) -> bool:
+        if not (has_time := self._reading.has_time_for_ocr()):
+            self._late.append(number)
+        return has_time
+
+    def scan(self, number: int, picture: Image.Image) -> list[list[Word]]:
+        """Gives the picture's lines from top to bottom, with their places as shares of its longest side."""
+        picture = _prepared(picture)
+        side = max(picture.size)
+        try:
+            found = _engine()(picture)
+        except Exception:
+            # Each library under RapidOCR has its own error for a lack of memory. The rest of the file stands.
+            self._failed.append(number)
+            return []
+        lines: list[list[Word]] = []
+        illegible = 0
+        for corners, text, score in zip(found.boxes, found.txts, found.scores, strict=True) if found else ():
+            (left, top), (right, bottom) = corners.min(axis=0) / side, corners.max(axis=0) / side
+            length = (right - left) / (bottom - top)
+            if score < _LEAST_SCORE or len(text.replace(" ", "")) + 1 < _LEAST_CHARACTERS_PER_HEIGHT * length:
+                illegible += 1
+                continue
+            word = Word(text, left, top, right, bottom)
+            if lines and lines[-1][-1].is_level_with(word) and lines[-1][-1].left < word.left:
+                lines[-1].append(word)
+            else:
+                lines.append([word])
+        if illegible > _MOST_ILLEGIBLE_SHARE * len(found):
+            self._illegible.append(number)
+        return lines
+
+    def report(self) -> None:
+        if self._illegible:
+            self._reading.unread.append(
+                f"OCR could not read all of {numbered(self._noun, self._illegible)}. "
+                "It knows the Latin, Chinese and Japanese scripts."
+            )
+        if self._failed:
+            self._reading.unread.append(
+                f"OCR failed on {numbered(self._noun, self._failed)}. "
+                "It needs up to 900 MiB (ANABRANCH_NOTE_READ_MEMORY_BYTES)."
+            )
+        if self._late:
+            self._reading.unread.append(
+                f"There was no time for OCR of {numbered(self._noun, self._late)} "
+                "(ANABRANCH_NOTE_READ_SECONDS)."
+            )
+
+
+def read_image(file: bytes, reading: Reading) -> str:
+    """Reads an image file. A TIFF may have many pages; of an animation, only the first frame is read."""
+    image, scanner = Image.open(io.BytesIO(file), formats=_FORMATS), Scanner(reading, "page")
+    pages = ImageSequence.Iterator(image) if image.format == "TIFF" else [image]
+    texts = [_text(scanner, number, page) for number, page in enumerate(pages, 1)]
+    scanner.report()
+    return "\n\n".join(filter(None, texts))
+
+
+def read_pictures(files: Iterable[bytes], reading: Reading) -> list[str]:
+    """Reads the pictures in a document. One that cannot be opened does not fail the document."""
+    scanner, texts, unopened = Scanner(reading, "picture"), [], []
+    for number, file in enumerate(files, 1):
+        try:
+            picture = Image.open(io.BytesIO(file), formats=_FORMATS)
+            is_large = picture.width * picture.height >= _LEAST_PIXELS
+            texts.append(_text(scanner, number, picture) if is_large else "")
+        except (OSError, Image.DecompressionBombError):
+            texts.append("")
+            unopened.append(number)
+    scanner.report()
+    if unopened:
+        reading.unread.append(f"OCR cannot open {numbered('picture', unopened)}, such as a vector drawing.")
+    return texts
+
+
+def _text(scanner: Scanner, number: int, picture: Image.Image) -> str:
+    return write_blocks(lay_out(scanner.scan(number, picture))) if scanner.has_time_for(number) else ""
+
+
+def _prepared(picture: Image.Image) -> Image.Image:
+    """Turns a picture upright, and puts it on a white page of a size and shape that OCR can take."""
+    picture.draft("RGB", (LONGEST_SIDE, LONGEST_SIDE))
+    picture = ImageOps.exif_transpose(picture).convert("RGBA")
+    picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    # The detector enlarges a picture until its short side has 736 pixels, however long the other gets.
+    shortest = max(picture.size) // 2
+    page = Image.new("RGB", (max(picture.width, shortest), max(picture.height, shortest)), "white")
+    page.paste(picture, mask=picture)
+    return page
+
+
+@cache
+def _engine() -> Any:
+    # Imported here, since a document whose pictures are all small needs none of it.
+    from rapidocr import RapidOCR
+
+    return RapidOCR(
+        params={
+            "Global.log_level": "error",
+            "Global.text_score": 0.0,
+            "EngineConfig.onnxruntime.intra_op_num_threads": _THREADS,
+        }
+    )

@@ -1,0 +1,48 @@
+"""What every reader shares: the limits on reading one file, and a list of what was left unread."""
+
+import time
+from dataclasses import dataclass, field
+
+from shared.errors import Invalid
+from shared.notes.content import text_too_large
+
+# OCR stops this far into the time limit, so that what has been read by then is not lost.
+_SHARE_OF_TIME_FOR_OCR = 0.75
+_RANGES_NAMED = 20
+
+
+@dataclass(slots=True)
+class Reading:
+    """The reading of one file, while it goes on."""
+
+    max_text_bytes: int
+    seconds: float
+    started: float = field(default_factory=time.monotonic)
+    unread: list[str] = field(default_factory=list)
+    """Sentences for the user, each about a part of the file that is not in its text."""
+    _characters: int = 0
+
+    def count(self, characters: int) -> None:
+        """Counts text as it is read, and refuses the file as soon as there is too much."""
+        self._characters += characters
+        if self._characters > self.max_text_bytes:
+            raise text_too_large(self.max_text_bytes)
+
+    def has_time_for_ocr(self) -> bool:
+        return time.monotonic() - self.started < _SHARE_OF_TIME_FOR_OCR * self.seconds
+
+
+def unreadable(cause: str) -> Invalid:
+    return Invalid("unreadable", cause)
+
+
+def numbered(noun: str, numbers: list[int]) -> str:
+    """Names ascending numbers briefly, as in `page 4` or `pages 1-3, 7`."""
+    ranges: list[list[int]] = []
+    for number in numbers:
+        if ranges and ranges[-1][-1] == number - 1:
+            ranges[-1][1:] = [number]
+        else:
+            ranges.append([number])
+    named = ", ".join("-".join(map(str, each)) for each in ranges[:_RANGES_NAMED])
+    return f"{noun}{'s' * (len(numbers) > 1)} {named}{' and more' * (len(ranges) > _RANGES_NAMED)}"

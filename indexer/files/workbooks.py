@@ -1,0 +1,122 @@
+"""Reads XLSX files row by row with openpyxl, each sheet as a table under its name."""
+
+import io
+import re
+from datetime import datetime, time
+from typing import Any
+from zipfile import ZipFile
+
+import openpyxl
+from openpyxl.cell.rich_text import CellRichText, TextBlock
+from openpyxl.utils import range_boundaries
+
+from indexer.files import markdown
+from indexer.files.archives import attribute, open_archive, parse_part, related_parts, text_of
+from indexer.files.reading import Reading
+
+# openpyxl gives merged cells and comments only if it loads a whole sheet, at about 50 times its size.
+_MERGED_RANGE = re.compile(rb"""mergeCell ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
+_FORMULA_WITHOUT_VALUE = re.compile(rb'<c (?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+_CURRENCY = re.compile(r'\[\$([^]-]+)|(?<!\[)([$€£¥₹₩])|"\s*([^"\s-][^"]*)"')
+_NOT_DIGITS_OF_A_FORMAT = re.compile(r'"[^"]*"|\[[^]]*]|[\\_*].')
+
+
+def read_workbook(file: bytes, reading: Reading) -> str:
+    archive = open_archive(file, reading)
+    parts = _parts_of_sheets(archive)
+    workbook = openpyxl.load_workbook(io.BytesIO(file), read_only=True, data_only=True, rich_text=True)
+    sections = []
+    for sheet in workbook.worksheets:
+        if sheet.sheet_state != "visible":
+            reading.unread.append(f"The hidden sheet “{sheet.title}” was left out.")
+            continue
+        rows, markup = _rows(sheet, reading), archive.read(parts[sheet.title])
+        for merged in _MERGED_RANGE.findall(markup):
+            _repeat_merged_cell(rows, merged.decode(), reading)
+        _add_comments(rows, archive, parts[sheet.title])
+        if _FORMULA_WITHOUT_VALUE.search(markup):
+            reading.unread.append(
+                f"Formulas in “{sheet.title}” have no saved result. Save the file from a spreadsheet program."
+            )
+        if table := markdown.table(rows):
+            sections.append(f"## {sheet.title}\n\n{table}")
+    return "\n\n".join(sections)
+
+
+def _parts_of_sheets(archive: ZipFile) -> dict[str, str]:
+    (workbook,) = related_parts(archive, "", "officeDocument").values()
+    parts = related_parts(archive, workbook, "worksheet")
+    sheets = parse_part(archive, workbook).iter("{*}sheet")
+    return {attribute(sheet, "name"): parts.get(attribute(sheet, "id"), "") for sheet in sheets}
+
+
+def _rows(sheet: Any, reading: Reading) -> list[list[str]]:
+    # The size that a sheet declares is often wrong, and would cut it short or pad it.
+    sheet.reset_dimensions()
+    rows = []
+    for cells in sheet.iter_rows():
+        row = ["" if cell.value is None else _as_shown(cell) for cell in cells]
+        while row and not row[-1]:
+            row.pop()
+        reading.count(sum(map(len, row)) + len(row))
+        rows.append(row)
+    return rows
+
+
+def _as_shown(cell: Any) -> str:
+    match value := cell.value:
+        case bool():
+            return str(value).upper()
+        case int() | float():
+            return _number_as_shown(value, cell.number_format)
+        case datetime() if value.time() == time():
+            return value.date().isoformat()
+        case CellRichText():
+            return "".join(map(_run_as_shown, value))
+    return str(value)
+
+
+def _run_as_shown(run: str | TextBlock) -> str:
+    position = run.font.vertAlign if isinstance(run, TextBlock) else None
+    if position == "superscript":
+        return markdown.raised(str(run))
+    return markdown.lowered(str(run)) if position == "subscript" else str(run)
+
+
+def _number_as_shown(number: float, number_format: str) -> str:
+    """Keeps what a format adds to a number's meaning: a percentage, a unit, and leading or trailing zeros."""
+    if number_format == "General":
+        return f"{number:.15g}"
+    positive = number_format.partition(";")[0]
+    digits = _NOT_DIGITS_OF_A_FORMAT.sub("", positive)
+    shown = f"{100 * number if '%' in digits else number:.15g}"
+    if "e" not in shown and "E" not in digits and (places := re.search(r"(0+)(?:\.(0+))?", digits)):
+        whole, _, fraction = shown.partition(".")
+        fraction = fraction.ljust(len(places[2] or ""), "0")
+        shown = whole.zfill(len(places[1])) + (f".{fraction}" if fraction else "")
+    if "%" in digits:
+        return f"{shown}%"
+    if unit := _CURRENCY.search(positive):
+        sign = next(filter(None, unit.groups())).strip()
+        return f"{shown} {sign}" if re.search("[#0]", positive[: unit.start()]) else f"{sign}{shown}"
+    return shown
+
+
+def _repeat_merged_cell(rows: list[list[str]], merged: str, reading: Reading) -> None:
+    left, top, right, bottom = (bound or 1 for bound in range_boundaries(merged))
+    if top > len(rows) or left > len(rows[top - 1]):
+        return
+    value = rows[top - 1][left - 1]
+    for row in rows[top - 1 : bottom]:
+        reading.count((len(value) + 1) * (right - left + (row is not rows[top - 1])))
+        row.extend([""] * (right - len(row)))
+        row[left - 1 : right] = [value] * (right - left + 1)
+
+
+def _add_comments(rows: list[list[str]], archive: ZipFile, sheet_part: str) -> None:
+    for part in related_parts(archive, sheet_part, "comments").values():
+        for comment in parse_part(archive, part).iter("{*}comment"):
+            column, row = (bound or 1 for bound in range_boundaries(attribute(comment, "ref"))[:2])
+            rows.extend([] for _ in range(row - len(rows)))
+            rows[row - 1].extend([""] * (column - len(rows[row - 1])))
+            rows[row - 1][column - 1] += f" [Comment: {text_of(comment)}]"
