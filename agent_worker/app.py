@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 
 from redis.asyncio import Redis
 
-from agent_worker.model.catalogue import open_models
-from agent_worker.purge import purge_bin
+from agent_worker.jobs import run_jobs
+from agent_worker.providers.catalogue import open_models
 from agent_worker.tools.toolbox import open_toolbox
 from agent_worker.turn.attempt import Workbench
 from agent_worker.turn.publisher import Publisher
@@ -21,8 +21,6 @@ from shared.service import Service
 from shared.settings import Settings
 from shared.turns.sweep import Sweep
 
-_PURGE_SECONDS = 60 * 60
-
 
 def create_app(settings: Settings) -> Service:
     settings.model_catalogue()
@@ -34,20 +32,17 @@ def create_app(settings: Settings) -> Service:
             open_models(settings) as models,
             open_toolbox(settings) as toolbox,
             http_client(settings) as http,
-            # A connection of its own, so that a flush never waits behind a burst of jobs.
+            # A connection of its own, so that a flush never waits behind other commands.
             Redis.from_pool(connection_pool(settings.redis_url, 1)) as flush_redis,
         ):
             publisher = Publisher(LogWriter(flush_redis, settings.replay_seconds))
             app.state.bench = Workbench(backends, publisher, models, toolbox, http)
             supervisor = Supervisor(app.state.bench)
 
-            async def purge() -> None:
-                await purge_bin(backends.db, settings.bin_days)
-
             app.needs = {"postgres": backends.check_postgres}
             app.uses = {"redis": backends.check_redis, "indexer": IndexerClient(settings, http).check}
             app.drain = supervisor.drain
-            chores = every(1, publisher.probe), every(_PURGE_SECONDS, purge), Sweep(backends).run()
+            chores = every(1, publisher.probe), run_jobs(backends), Sweep(backends).run()
             async with in_background(publisher.run(), *chores), supervisor.running():
                 yield
 

@@ -1,38 +1,31 @@
 """Empties the bin of what has been in it too long, in small transactions so that no chat is held up."""
 
-from sqlalchemy import text
+from datetime import timedelta
+
+from sqlalchemy import delete, func, select, true, union_all
 
 from shared.db.engine import Database
-
-_EXPIRED = "deleted_at < now() - :bin_days * interval '1 day'"
-
-_NEXT_CHAT = text(f"""
-    SELECT id, coalesce({_EXPIRED}, false) AS whole FROM chats
-    WHERE id = ANY (ARRAY(
-        (SELECT id FROM chats WHERE {_EXPIRED} LIMIT 16)
-        UNION ALL (SELECT chat_id FROM chat_messages WHERE {_EXPIRED} LIMIT 16)
-    ))
-    LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
-""")
-# Newest first: a child is younger than its parent, and was hidden no later.
-_DELETE_MESSAGES = text(f"""
-    DELETE FROM chat_messages WHERE id = ANY (ARRAY(
-        SELECT id FROM chat_messages WHERE chat_id = :chat_id AND (:whole OR {_EXPIRED})
-        ORDER BY id DESC LIMIT :batch
-    ))
-""")
-_DELETE_CHAT = text("DELETE FROM chats WHERE id = :chat_id")
+from shared.db.tables import chat_messages, chats
 
 
 async def purge_bin(db: Database, bin_days: float, batch: int = 500) -> None:
-    values = {"bin_days": bin_days, "batch": batch}
+    too_old = func.now() - timedelta(days=bin_days)
+    old_chat, old_message = chats.c.deleted_at < too_old, chat_messages.c.deleted_at < too_old
+    due = union_all(
+        select(chats.c.id).where(old_chat).limit(16),
+        select(chat_messages.c.chat_id).where(old_message).limit(16),
+    )
+    next_chat = select(chats.c.id, old_chat.label("whole")).where(chats.c.id.in_(due)).limit(1)
     while True:
         async with db.transaction() as conn:
-            chat = (await conn.execute(_NEXT_CHAT, values)).first()
+            chat = (await conn.execute(next_chat.with_for_update(key_share=True, skip_locked=True))).first()
             if chat is None:
                 return
-            deleted = await conn.execute(
-                _DELETE_MESSAGES, {**values, "chat_id": chat.id, "whole": chat.whole}
+            doomed = select(chat_messages.c.id).where(
+                chat_messages.c.chat_id == chat.id, true() if chat.whole else old_message
             )
+            # Newest first: a child is younger than its parent, and was hidden no later.
+            doomed = doomed.order_by(chat_messages.c.id.desc()).limit(batch)
+            deleted = await conn.execute(delete(chat_messages).where(chat_messages.c.id.in_(doomed)))
             if chat.whole and deleted.rowcount < batch:
-                await conn.execute(_DELETE_CHAT, {"chat_id": chat.id})
+                await conn.execute(delete(chats).where(chats.c.id == chat.id))

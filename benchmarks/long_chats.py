@@ -30,9 +30,10 @@ _FILL = """
         FROM chat, generate_series(0, $3) n
         RETURNING *
     ), turn AS (
-        INSERT INTO turns (id, user_id, chat_id, question_id, answer_id, session_id, model, params, status,
+        INSERT INTO turns (id, user_id, chat_id, question_id, answer_id, session_id, spec, status,
             created_at, ended_at)
-        SELECT turn_id, user_id, chat_id, parent_id, message.id, session_id, 'paced', '{}', 'done', $5, $5
+        SELECT turn_id, user_id, chat_id, parent_id, message.id, session_id, '{"model": "paced"}', 'done',
+            $5, $5
         FROM message JOIN chat ON chat.id = chat_id WHERE turn_id IS NOT NULL
     ), call AS (
         INSERT INTO ledger (id, user_id, chat_uid, turn_id, round, purpose, model, status, prompt_tokens,

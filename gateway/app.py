@@ -12,11 +12,13 @@ from gateway.auth.turn_tokens import TurnTokens
 from gateway.chats import message_routes
 from gateway.chats import routes as chat_routes
 from gateway.console import mount_console
-from gateway.dialects import routes as dialect_routes
 from gateway.fair_share import FairShare
 from gateway.notes import index_routes
 from gateway.notes import routes as note_routes
 from gateway.notes.transfers import Transfers
+from gateway.protocols.ai_sdk import routes as ai_sdk_routes
+from gateway.protocols.hook import routes as hook_routes
+from gateway.protocols.native import routes as native_routes
 from gateway.relay.relay import Relay
 from gateway.state import Gateway
 from gateway.turns import routes as turn_routes
@@ -29,11 +31,13 @@ from shared.settings import Settings
 from shared.turns.sweep import Sweep
 
 ROUTERS = (
+    native_routes.router,
     turn_routes.router,
     turn_routes.events_router,
     chat_routes.router,
     message_routes.router,
-    dialect_routes.router,
+    hook_routes.router,
+    ai_sdk_routes.router,
     note_routes.router,
     index_routes.router,
     models.router,

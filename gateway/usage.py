@@ -14,8 +14,8 @@ from gateway.routing import CurrentGateway, CurrentUser, api_router, require_adm
 from shared.db.rows import from_row
 from shared.db.tables import chats, ledger
 from shared.errors import NotFound
+from shared.ledger import USAGE_COLUMNS
 from shared.messages import Usage
-from shared.usage import USAGE_COLUMNS
 
 router = api_router("usage")
 

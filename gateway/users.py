@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from sqlalchemy import delete, select, update
 
-from gateway.chats.access import lock_user
 from gateway.chats.erase import erase_chat
 from gateway.routing import CurrentGateway, CurrentUser, api_router, require_admin
 from gateway.turns.abort import abort_turn
 from shared.db.tables import api_keys, chats, ledger, turns
 from shared.notes.erase import erase_notes
+from shared.turns.first_token import lock_user
 
 router = api_router("users")
 

@@ -9,7 +9,6 @@ from sqlalchemy import delete, false, func, select
 
 from shared.background import in_background
 from shared.bus.connections import connection_pool, using_redis
-from shared.bus.jobs import Jobs
 from shared.bus.subscriber import Subscriber
 from shared.db.engine import Database
 from shared.db.schema import check_schema
@@ -25,7 +24,6 @@ class Backends:
     db: Database
     redis: Redis
     subscriber: Subscriber
-    jobs: Jobs
 
     async def check_postgres(self) -> None:
         """Fail unless Postgres can write. Nothing is changed."""
@@ -51,4 +49,4 @@ async def open_backends(settings: Settings) -> AsyncIterator[Backends]:
         await check_schema(db)
         subscriber = Subscriber(pool)
         await stack.enter_async_context(in_background(subscriber.run()))
-        yield Backends(settings, db, Redis(connection_pool=pool), subscriber, Jobs(pool, subscriber))
+        yield Backends(settings, db, Redis(connection_pool=pool), subscriber)

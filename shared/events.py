@@ -1,11 +1,11 @@
 """The events of a turn's stream."""
 
-from typing import Any
+from typing import Any, Self
 from uuid import UUID
 
 from msgspec import Struct
 
-from shared.messages import Failure, Message, Outcome, Source, TurnResult
+from shared.messages import CallResult, Failure, MessageView, Outcome, Source, ToolCall, TurnResult
 
 
 class TurnStarted(Struct, tag="turn_started"):
@@ -39,6 +39,12 @@ class ToolCallResult(Struct, tag="tool_call_result"):
     duration_ms: int
     sources: list[Source]
 
+    @classmethod
+    def of(cls, call: ToolCall, result: CallResult) -> Self:
+        return cls(
+            call.id, call.function, result.content, result.is_error, result.duration_ms, result.sources
+        )
+
 
 class MemoryCompacted(Struct, tag="memory_compacted"):
     messages: int
@@ -49,7 +55,7 @@ class MemoryCompacted(Struct, tag="memory_compacted"):
 class Reset(Struct, tag="reset"):
     """The answer so far, in place of all that came before. Deltas go on from its last message."""
 
-    messages: list[Message]
+    messages: list[MessageView]
 
     @property
     def answer(self) -> str:

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from typing import Literal
 from uuid import UUID, uuid4
 
-from sqlalchemy import text
+from sqlalchemy import Double, Numeric, bindparam, false, func, update
+from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared import metrics
 from shared.db.engine import after_commit
 from shared.db.rows import Row
+from shared.db.tables import ledger
 from shared.errors import OverLimit
 from shared.messages import Outcome, Usage
 from shared.settings.agent import Prices
@@ -20,43 +22,27 @@ Purpose = Literal["answer", "summary", "embedding"]
 
 _DAY_SECONDS = 24 * 60 * 60
 
-# The columns of `Usage`, summed over rows of the ledger. A sum of floats would depend on their order.
-USAGE_SUMS = """
-    coalesce(sum(prompt_tokens), 0) AS prompt_tokens,
-    coalesce(sum(completion_tokens), 0) AS completion_tokens,
-    coalesce(sum(prompt_tokens), 0) + coalesce(sum(completion_tokens), 0) AS total_tokens,
-    coalesce(sum(cached_tokens), 0) AS cached_tokens,
-    coalesce(sum(reasoning_tokens), 0) AS reasoning_tokens,
-    CAST(sum(CAST(cost AS numeric)) AS float8) AS cost,
-    coalesce(bool_or(estimated), false) AS estimated
-"""
-TOKENS_TODAY = """
-    SELECT coalesce(sum(prompt_tokens), 0) + coalesce(sum(completion_tokens), 0) FROM ledger
-    WHERE user_id = :user_id AND created_at >= date_trunc('day', now(), 'UTC') AND purpose <> 'embedding'
-"""
+_prompt = func.coalesce(func.sum(ledger.c.prompt_tokens), 0)
+_completion = func.coalesce(func.sum(ledger.c.completion_tokens), 0)
 
-# Takes `opening_values`. The braces are for a FROM and a WHERE that make it conditional.
-OPEN_CALL = """
-    INSERT INTO ledger (id, user_id, chat_uid, turn_id, round, purpose, model,
-        status, prompt_tokens, cost, estimated)
-    SELECT :id, :user_id, :chat_uid, :turn_id, :round, :purpose, :model,
-        'started', :prompt_tokens, :cost, true
-    {} ON CONFLICT (id) DO NOTHING
-"""
-
-_OPEN = text(OPEN_CALL.format(""))
-_CLOSE = text("""
-    UPDATE ledger SET status = :status, cost = :cost, estimated = :estimated,
-        prompt_tokens = :prompt_tokens, completion_tokens = :completion_tokens,
-        cached_tokens = :cached_tokens, reasoning_tokens = :reasoning_tokens,
-        response_time_ms = :response_time_ms, first_token_ms = :first_token_ms
-    WHERE id = :id AND status = 'started'
-    RETURNING model, prompt_tokens, completion_tokens, cost
-""")
-_CLOSE_LOST = text("""
-    UPDATE ledger SET status = 'lost' WHERE turn_id = :turn_id AND status = 'started'
-    RETURNING model, prompt_tokens, completion_tokens, cost
-""")
+# The fields of `Usage`, summed over rows of the ledger.
+USAGE_COLUMNS = (
+    _prompt.label("prompt_tokens"),
+    _completion.label("completion_tokens"),
+    (_prompt + _completion).label("total_tokens"),
+    func.coalesce(func.sum(ledger.c.cached_tokens), 0).label("cached_tokens"),
+    func.coalesce(func.sum(ledger.c.reasoning_tokens), 0).label("reasoning_tokens"),
+    # A sum of floats would depend on their order.
+    func.sum(ledger.c.cost.cast(Numeric)).cast(Double).label("cost"),
+    func.coalesce(func.bool_or(ledger.c.estimated), false()).label("estimated"),
+)
+_CLOSE = update(ledger).where(ledger.c.status == "started")
+_CLOSE_ONE, _CLOSE_ALL_OF_TURN = (
+    _CLOSE.where(key == bindparam("key")).returning(
+        *ledger.c["model", "prompt_tokens", "completion_tokens", "cost"]
+    )
+    for key in (ledger.c.id, ledger.c.turn_id)
+)
 
 
 @dataclass(kw_only=True)
@@ -73,13 +59,16 @@ class Call:
 
 
 async def open_call(conn: AsyncConnection, call: Call) -> None:
-    """Safe to repeat, as is `close_call`."""
-    await conn.execute(_OPEN, opening_values(call))
-
-
-def opening_values(call: Call) -> dict[str, object]:
+    """Opens the row of a call outside a turn. It is safe to repeat, as is `close_call`."""
     estimate = Usage(prompt_tokens=call.estimated_prompt_tokens)
-    return vars(call) | {"prompt_tokens": estimate.prompt_tokens, "cost": cost_of(estimate, call.prices)}
+    row = insert(ledger).values(id=call.id, user_id=call.user_id, purpose=call.purpose, model=call.model)
+    row = row.values(
+        status="started",
+        prompt_tokens=estimate.prompt_tokens,
+        cost=cost_of(estimate, call.prices),
+        estimated=True,
+    )
+    await conn.execute(row.on_conflict_do_nothing())
 
 
 async def close_call(
@@ -88,11 +77,11 @@ async def close_call(
     status: Outcome,
     usage: Usage,
     *,
-    response_time_ms: int,
+    response_time_ms: int | None,
     first_token_ms: int | None = None,
 ) -> None:
     values = {
-        "id": call.id,
+        "key": call.id,
         "status": status,
         "prompt_tokens": usage.prompt_tokens,
         "completion_tokens": usage.completion_tokens,
@@ -103,12 +92,12 @@ async def close_call(
         "response_time_ms": response_time_ms,
         "first_token_ms": first_token_ms,
     }
-    _count(conn, (await conn.execute(_CLOSE, values)).all())
+    _count(conn, (await conn.execute(_CLOSE_ONE, values)).all())
 
 
 async def close_lost_calls(conn: AsyncConnection, turn_id: UUID) -> None:
-    """The calls that a dead or fenced worker left open keep their estimate."""
-    _count(conn, (await conn.execute(_CLOSE_LOST, {"turn_id": turn_id})).all())
+    """Closes the rows that a dead or fenced worker left open. They keep their estimate."""
+    _count(conn, (await conn.execute(_CLOSE_ALL_OF_TURN, {"key": turn_id, "status": "lost"})).all())
 
 
 def check_daily_tokens(used: int, limit: int) -> None:

@@ -3,11 +3,13 @@
 import re
 from typing import Any
 
+import msgspec
+
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 def clean(text: str) -> str:
-    """Join surrogate pairs; turn NUL and lone surrogates into U+FFFD."""
+    """Joins surrogate pairs, and turns NUL and lone surrogates into U+FFFD."""
     if not _UNSTORABLE.search(text):
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").replace("\x00", "\ufffd")
@@ -24,14 +26,18 @@ def clean_json(value: Any) -> Any:
     return value
 
 
+def to_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
 def estimate_tokens(text: str) -> int:
-    """About four ASCII characters to a token, and a token for each Chinese character."""
+    """Counts about four ASCII characters to a token, and a token for each Chinese character."""
     extra_bytes = 0 if text.isascii() else len(text.encode()) - len(text)
     return (2 * len(text) + 3 * extra_bytes + 7) // 8
 
 
 def cut(text: str, max_bytes: int, mark: str = "\n[cut: the rest is left out]") -> str:
-    """At most `max_bytes` of UTF-8, the mark included."""
+    """Keeps at most `max_bytes` of UTF-8, the mark included."""
     head = text[: max_bytes + 1].encode()
     if len(head) <= max_bytes:
         return text

@@ -1,100 +1,107 @@
-"""Reading a chat's messages as clients see them, and adding one at the leaf."""
+"""Reads a chat's messages as clients see them, and adds new ones at the leaf."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any
 from uuid import UUID, uuid4
 
-from sqlalchemy import TextClause, text
+from sqlalchemy import BigInteger, Select, Update, bindparam, case, column, func, insert, select, true, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.db.rows import from_row, to_json, to_json_or_null
-from shared.messages import Failure, Message, Role, Source, ToolCall
+from shared.db.columns import Json
+from shared.db.rows import from_row
+from shared.db.tables import chat_messages, chats
+from shared.messages import Message, MessageView
+from shared.messages.columns import from_columns, to_columns
 
 
-def select_messages(ids: str, *, before: str = "") -> TextClause:
-    """A query for `read_messages`. `ids` is a subquery that picks the rows; `before` may hold its CTEs."""
+def _select_views() -> Select[*tuple[Any, ...]]:
+    message, other = chat_messages.c, chat_messages.alias("other").c
     # A session is one version, so its first message says whether it is active and which version it is.
-    # A question is shared by its answers, so it is remembered if the active one is.
-    return text(f"""
-        {before}
-        SELECT m.uid AS id, (SELECT uid FROM chat_messages WHERE id = m.parent_id) AS parent_id,
-            m.session_id, m.turn_id, m.role, m.content, m.reasoning, m.model_id, m.tool_calls, m.tool_call_id,
-            m.sources, m.status, m.error, m.editor_id, m.metadata, m.created_at, m.deleted_at, head.is_active,
-            NOT m.rolled_back AND NOT (m.role = 'user' AND coalesce(
-                (SELECT rolled_back FROM chat_messages WHERE parent_id = m.id AND is_active), false
-            )) AS in_memory,
-            (
-                SELECT jsonb_build_object(
-                    'index', 1 + count(*) FILTER (WHERE id < head.id), 'count', 1 + count(*)
-                )
-                FROM chat_messages
-                WHERE parent_id = head.parent_id AND role = head.role AND id <> head.id AND deleted_at IS NULL
-            ) AS version
-        FROM chat_messages m, LATERAL (
-            SELECT id, parent_id, role, is_active FROM chat_messages
-            WHERE session_id = m.session_id ORDER BY id LIMIT 1
-        ) head
-        WHERE m.id = ANY (ARRAY({ids}))
-        ORDER BY m.id
-    """)
-
-
-async def read_messages(conn: AsyncConnection, query: TextClause, **values: object) -> list[Message]:
-    return [from_row(row, Message) for row in (await conn.execute(query, values)).all()]
-
-
-_SESSION = select_messages(
-    "SELECT id FROM chat_messages WHERE session_id = :session_id ORDER BY id OFFSET :skip"
-)
-
-
-async def read_session(conn: AsyncConnection, session_id: UUID, skip: int = 0) -> list[Message]:
-    return await read_messages(conn, _SESSION, session_id=session_id, skip=skip)
-
-
-@dataclass(kw_only=True)
-class NewMessage:
-    role: Role
-    content: str
-    uid: UUID = field(default_factory=uuid4)
-    session_id: UUID = field(default_factory=uuid4)
-    turn_id: UUID | None = None
-    client_id: str | None = None
-    reasoning: str | None = None
-    model_id: str | None = None
-    tool_calls: list[ToolCall] | None = None
-    tool_call_id: str | None = None
-    sources: list[Source] = field(default_factory=list)
-    provider_state: dict[str, Any] | None = None
-    metadata: dict[str, Any] = field(default_factory=dict)
-    error: Failure | None = None
-    editor_id: str | None = None
-
-
-_APPEND = text("""
-    WITH added AS (
-        INSERT INTO chat_messages (chat_id, parent_id, uid, session_id, turn_id, client_id, role, content,
-            reasoning, model_id, tool_calls, tool_call_id, sources,
-            provider_state, metadata, error, editor_id)
-        VALUES (:chat_id, (SELECT leaf_id FROM chats WHERE id = :chat_id), :uid, :session_id, :turn_id,
-            :client_id, :role, :content, :reasoning, :model_id, :tool_calls, :tool_call_id, :sources,
-            :provider_state, :metadata, :error, :editor_id)
-        RETURNING id
+    first = select(*other["id", "parent_id", "role", "is_active"]).where(
+        other.session_id == message.session_id
     )
-    UPDATE chats SET leaf_id = added.id, updated_at = now() FROM added WHERE chats.id = :chat_id
-    RETURNING leaf_id
-""")
+    head = first.order_by(other.id).limit(1).lateral("head")
+    # A question is shared by its answers, so it is remembered if the active one is.
+    active_answer = select(other.rolled_back).where(other.parent_id == message.id, other.is_active)
+    forgotten = case((message.role == "user", active_answer.scalar_subquery()), else_=message.rolled_back)
+    version = select(
+        func.jsonb_build_object(
+            "index", 1 + func.count().filter(other.id < head.c.id), "count", 1 + func.count()
+        )
+    ).where(
+        other.parent_id == head.c.parent_id,
+        other.role == head.c.role,
+        other.id != head.c.id,
+        other.deleted_at.is_(None),
+    )
+    return (
+        select(
+            message.uid.label("id"),
+            select(other.uid).where(other.id == message.parent_id).label("parent_id"),
+            *message["session_id", "turn_id", "role", "content", "reasoning", "model_id", "tool_calls"],
+            *message["tool_call_id", "sources", "status", "error", "editor_id", "metadata"],
+            *message["created_at", "deleted_at"],
+            head.c.is_active,
+            forgotten.is_not(true()).label("in_memory"),
+            version.label("version"),
+        )
+        .join_from(chat_messages, head, true())
+        .order_by(message.id)
+    )
 
 
-async def append(conn: AsyncConnection, chat_id: int, message: NewMessage) -> int:
-    """Make the message the chat's new leaf, and give its row id. The caller holds the chat's lock."""
-    values = vars(message) | {
-        "chat_id": chat_id,
-        "tool_calls": to_json_or_null(message.tool_calls),
-        "sources": to_json(message.sources),
-        "provider_state": to_json_or_null(message.provider_state),
-        "metadata": to_json(message.metadata),
-        "error": to_json_or_null(message.error),
-    }
-    row_id: int = await conn.scalar(_APPEND, values)
-    return row_id
+def _append_rows() -> Update:
+    """Builds one statement that takes any number of rows, as JSON."""
+    names = [*to_columns(Message("user", [])), "session_id", "turn_id", "model_id", "error"]
+    rows = func.jsonb_to_recordset(bindparam("rows", type_=Json))
+    given = rows.table_valued(*(column(name, chat_messages.c[name].type) for name in names))
+    numbered = select(
+        func.nextval("chat_messages_id_seq").label("id"), given.render_derived(with_types=True)
+    ).cte()
+    this_chat = chats.c.id == bindparam("in_chat")
+    leaf = select(chats.c.leaf_id).where(this_chat).scalar_subquery()
+    parent = func.coalesce(func.lag(numbered.c.id).over(order_by=numbered.c.id), leaf)
+    chain = select(bindparam("in_chat", type_=BigInteger), parent, numbered)
+    added = insert(chat_messages).from_select(["chat_id", "parent_id", "id", *names], chain)
+    new_leaf = select(func.max(added.returning(chat_messages.c.id).cte().c.id)).scalar_subquery()
+    return (
+        update(chats)
+        .where(this_chat)
+        .values(leaf_id=new_leaf, updated_at=func.now())
+        .returning(chats.c.leaf_id)
+    )
+
+
+# Add a `where` that picks the rows, and pass it to `read_views`.
+VIEWS = _select_views()
+
+_SESSION = (
+    VIEWS.add_columns(*chat_messages.c["uid", "provider_state", "broken_calls", "results_shown"])
+    .where(chat_messages.c.session_id == bindparam("session_id"))
+    .offset(bindparam("skip"))
+)
+_APPEND = _append_rows()
+
+
+async def read_views(
+    conn: AsyncConnection, query: Select[*tuple[Any, ...]], **values: object
+) -> list[MessageView]:
+    return [from_row(row, MessageView) for row in await conn.execute(query, values)]
+
+
+async def read_session(
+    conn: AsyncConnection, session_id: UUID, skip: int = 0
+) -> list[tuple[Message, MessageView]]:
+    """Gives a session's messages, each as the loop and as clients see it."""
+    rows = await conn.execute(_SESSION, {"session_id": session_id, "skip": skip})
+    return [(from_columns(row._asdict()), from_row(row, MessageView)) for row in rows]
+
+
+async def append(conn: AsyncConnection, chat_id: int, messages: Sequence[Message], **columns: Any) -> int:
+    """Adds the messages as a chain below the chat's leaf, and gives the new leaf.
+
+    Each is a session of its own, unless `columns` name one. The caller holds the chat's lock.
+    """
+    rows = [{"session_id": uuid4()} | to_columns(message) | columns for message in messages]
+    leaf_id: int = (await conn.execute(_APPEND, {"in_chat": chat_id, "rows": rows})).scalar_one()
+    return leaf_id

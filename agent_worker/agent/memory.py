@@ -1,24 +1,24 @@
-"""Keeps a history within its budget: old exchanges are summarised, and this turn's tool results trimmed."""
+"""Keeps a transcript within its budget: old exchanges are summarised, and this turn's results trimmed."""
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
-from dataclasses import replace
-from typing import TypedDict
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
 
 import structlog
 
-from agent_worker.agent.history import Exchange, History, count_tokens, shorten
 from agent_worker.agent.model_call import ModelCall
-from agent_worker.agent.prompts import recap, summary_request, transcript
-from agent_worker.agent.steps import Step, Summarised
-from agent_worker.model.protocol import Entry, Model, ModelError
+from agent_worker.agent.prompts import as_lines, recap, summary_request
+from agent_worker.agent.transcript import Exchange, Transcript, count_tokens, shorten
+from agent_worker.providers.model import Model, ModelError
 from agent_worker.tools.tool import SeenResult
 from shared.events import MemoryCompacted
-from shared.messages import MemoryUse
+from shared.messages import MemoryUse, Message, Reasoning, ResultsShown
+from shared.messages.parts import answered_calls
 from shared.settings.agent import ModelSettings
 from shared.text import estimate_tokens
 
 log = structlog.get_logger()
+
+MakeCall = Callable[[ModelCall], Awaitable[None]]
 
 # Shares of the budget. They leave room, so that a summary and a provider's cache last for many turns.
 _SUMMARY_SHARE = 0.2
@@ -38,142 +38,126 @@ def budget_for(model: ModelSettings, memory_tokens: int | None, system: str = ""
     return min(memory_tokens or room, room)
 
 
-class Shown(TypedDict):
-    """A request held the path's newest so many tool results, and cut those at the `trimmed` places."""
+@dataclass
+class Summary:
+    """A row of `summaries`."""
 
-    results: int
-    trimmed: list[int]
+    message_id: int
+    budget: int
+    forced_by: str
+    content: str
 
 
 class Memory:
-    def __init__(self, history: History, model: Model, budget: int) -> None:
-        self.history = history
-        self._usual_budget = self._budget = budget
+    def __init__(self, transcript: Transcript, system: str, model: Model, memory_tokens: int | None) -> None:
+        self.transcript = transcript
+        self.system = system
         self._model = model
+        self._usual_budget = self._budget = budget_for(model.settings, memory_tokens, system)
+        # Summaries are filed under a budget that leaves out the prompt, so that they outlast its changes.
+        self._filing_budget = budget_for(model.settings, memory_tokens)
         self._summary_failed = False
-        self._unproven: Summarised | None = None
+        self._new_summary: Summary | None = None
 
-    def messages(self) -> list[Entry]:
-        return [Entry("system", self.history.system), *self._fitted()]
+    def add(self, message: Message) -> None:
+        """Adds a message of this turn, once it is stored."""
+        if not self._model.takes_reasoning:
+            message = replace(
+                message, parts=[part for part in message.parts if not isinstance(part, Reasoning)]
+            )
+        self.transcript.current.append(message)
 
-    def shown(self) -> Shown:
-        """Which tool results `messages` holds now."""
-        given = _results(self._fitted())
-        whole = _results(self.history.entries())[::-1][: len(given)][::-1]
-        trimmed = [place for place, each in enumerate(given) if each.content != whole[place].content]
-        return Shown(results=len(given), trimmed=trimmed)
+    def results_shown(self) -> ResultsShown:
+        """Says which tool results `messages` holds now."""
+        given = _results(self.messages())
+        whole = _results(self.transcript.messages())[::-1][: len(given)][::-1]
+        return ResultsShown(len(given), [place for place, text in enumerate(given) if text != whole[place]])
 
-    def seen(self, shown: Shown) -> list[SeenResult]:
-        """The successful results that were whole in the request which led to the newest calls."""
-        answered, calls = [], {}
-        for entry in self.history.entries()[: -len(self._newest_round())]:
-            calls.update({call.id: call for call in entry.tool_calls or ()})
-            if entry.tool_call_id is not None:
-                answered.append((calls[entry.tool_call_id], entry))
+    def seen(self, shown: ResultsShown) -> list[SeenResult]:
+        """Gives the successful results that were whole in the request which led to the newest calls."""
+        answered = answered_calls(self.transcript.messages()[: -len(self._newest_round())])
         return [
             SeenResult(call.function, call.arguments, result.content, result.sources)
-            for place, (call, result) in enumerate(answered, start=shown["results"] - len(answered))
-            if place >= 0 and place not in shown["trimmed"] and not result.is_error
+            for place, (call, result) in enumerate(answered, start=shown.results - len(answered))
+            if place >= 0 and place not in shown.trimmed and not result.is_error
         ]
 
     def result_tokens(self) -> int:
-        """How large each result of the newest calls may be, and still be whole in the next request."""
+        """Says how large each result of the newest calls may be, and still be whole in the next request."""
         request, *_ = newest = self._newest_round()
-        calls = request.tool_calls or []
-        least = [
-            replace(entry, content=shorten(entry.content, _LEAST_RESULT_TOKENS))
-            if entry.role == "tool"
-            else entry
-            for entry in self.history.current[: -len(newest)]
-        ]
-        taken = count_tokens([*least, request, *(Entry("tool", "") for _ in calls)])
+        earlier = self.transcript.current[: -len(newest)]
+        least = _with_results(earlier, [shorten(text, _LEAST_RESULT_TOKENS) for text in _results(earlier)])
+        taken = count_tokens([*least, request, *(Message("tool", []) for _ in request.calls)])
         taken += max(count_tokens(self._opening()), count_tokens(recap(" ")) + self._summary_tokens())
-        return max(min(self._budget - taken, self._budget // 2) // len(calls), _LEAST_RESULT_TOKENS)
+        return max(min(self._budget - taken, self._budget // 2) // len(request.calls), _LEAST_RESULT_TOKENS)
 
     def use(self, answer: str) -> MemoryUse:
-        """How full memory is once this answer is in it."""
+        """Says how full memory is once this answer is in it."""
         return MemoryUse(
             min(self._tokens() + estimate_tokens(answer), self._usual_budget), self._usual_budget
         )
 
     def tighten(self) -> None:
-        """The provider has found the request too long, so our estimate or its stated window is off."""
+        """Halves the budget. The provider found a request too long, so our estimate or its window is off."""
         self._budget = min(self._budget, self._tokens()) // 2
 
-    async def compact(self, round_: int) -> AsyncGenerator[Step, None]:
-        """Summarise if that is due. If the summary fails, `messages` leaves old exchanges out instead."""
+    async def compact(self, round_: int, make_call: MakeCall) -> MemoryCompacted | None:
+        """Summarises if that is due. If the summary fails, `messages` leaves old exchanges out instead."""
         older = self._due_for_summary()
         if not older:
-            return
-        summary = self.history.summary
+            return None
+        summary = self.transcript.summary or ""
         try:
             for piece in self._pieces(older):
-                async with aclosing(self._summarise(summary, piece, round_)) as steps:
-                    async for step in steps:
-                        if isinstance(step, str):
-                            summary = step
-                        else:
-                            yield step
+                summary = await self._summarise(summary, piece, round_, make_call)
         except ModelError as error:
             log.warning("summary_failed", code=error.code)
             self._summary_failed = True
-            return
-        assert summary
+            return None
         before = self._tokens()
-        self.history.summary = summary
-        del self.history.past[: len(older)]
+        self.transcript.summary = summary
+        del self.transcript.past[: len(older)]
         forced_by = "" if self._budget == self._usual_budget else self._model.name
-        self._unproven = Summarised(summary, older[-1].last_message, forced_by)
-        if not forced_by:
-            for proven in self.prove():
-                yield proven
-        yield MemoryCompacted(sum(len(each.entries) for each in older), before, self._tokens())
+        self._new_summary = Summary(older[-1].last_row, self._filing_budget, forced_by, summary)
+        return MemoryCompacted(sum(len(each.messages) for each in older), before, self._tokens())
 
-    def prove(self) -> list[Summarised]:
-        """The summary to store, now that a call has worked.
+    def take_new_summary(self) -> Summary | None:
+        summary, self._new_summary = self._new_summary, None
+        return summary
 
-        One that a provider forced waits for that, since the refusal may have had another cause, and once it
-        is stored this model is not given its messages again.
-        """
-        proven, self._unproven = self._unproven, None
-        return [proven] if proven else []
-
-    async def _summarise(
-        self, earlier: str | None, text: str, round_: int
-    ) -> AsyncGenerator[Step | str, None]:
-        """Yields the new summary last. One that is too long is asked for again in fewer words, never cut."""
+    async def _summarise(self, earlier: str, text: str, round_: int, make_call: MakeCall) -> str:
+        """Gives the new summary. One that is too long is asked for again in fewer words, never cut."""
         limit = self._summary_tokens()
         words = limit // 2
         for tries_left in reversed(range(_SUMMARY_TRIES)):
-            call = ModelCall("summary", round_, summary_request(earlier, text, words))
-            async with aclosing(call.run(self._model)) as steps:
-                async for step in steps:
-                    yield step
+            call = ModelCall(self._model, "summary", round_, summary_request(earlier, text, words))
+            await make_call(call)
             summary = call.answer.strip()
             size = estimate_tokens(summary)
             if call.reply.finish_reason == "length":
                 words //= 2
             # At the last try, a summary that is somewhat long is better than none.
             elif size <= (limit if tries_left else 2 * limit):
-                yield summary
-                return
+                return summary
             else:
                 words = int(words * 0.7 * limit / size)
                 if size < estimate_tokens(text):
-                    earlier, text = None, summary
+                    earlier, text = "", summary
         raise ModelError("summary_too_long", "The model wrote no summary that fits.", retryable=False)
 
     def _tokens(self) -> int:
-        return self._past_tokens() + count_tokens(self.history.current)
+        return self._past_tokens() + count_tokens(self.transcript.current)
 
     def _summary_tokens(self) -> int:
         return min(int(self._budget * _SUMMARY_SHARE), _LONGEST_SUMMARY_TOKENS)
 
     def _past_tokens(self) -> int:
-        return count_tokens(recap(self.history.summary)) + sum(each.tokens for each in self.history.past)
+        return count_tokens(recap(self.transcript.summary)) + sum(
+            each.tokens for each in self.transcript.past
+        )
 
     def _due_for_summary(self) -> list[Exchange]:
-        past, current = self.history.past, self.history.current
+        past, current = self.transcript.past, self.transcript.current
         half = self._budget // 2
         # A long question or a large result is this turn's trouble, and no reason to summarise a short past.
         if self._summary_failed or not past or self._tokens() <= self._budget or self._past_tokens() <= half:
@@ -184,7 +168,7 @@ class Memory:
         return past[: len(past) - len(_newest_within(past, allowed))]
 
     def _pieces(self, older: list[Exchange]) -> list[str]:
-        """The exchanges as text, in pieces that each fit one request beside the summary so far."""
+        """Gives the exchanges as text, in pieces that each fit one request beside the summary so far."""
         needed = 2 * sum(min(each.tokens, self._budget) for each in older) // SUMMARY_REACH
         size = min(
             max(self._budget, needed, 2 * self._summary_tokens()), budget_for(self._model.settings, None)
@@ -195,7 +179,7 @@ class Memory:
         pieces: list[list[str]] = []
         room = 0
         for exchange in older:
-            lines = transcript(exchange.entries)
+            lines = as_lines(exchange.messages)
             for line in _share_out(lines, size - len(lines)):
                 if (tokens := estimate_tokens(line) + 1) > room:
                     pieces.append([])
@@ -204,39 +188,45 @@ class Memory:
                 room -= tokens
         return ["\n".join(piece) for piece in pieces]
 
-    def _newest_round(self) -> list[Entry]:
-        """The model's newest message in this turn, and the results of its calls so far."""
-        current = self.history.current
-        starts = [place for place, entry in enumerate(current) if entry.role == "assistant"]
+    def _newest_round(self) -> list[Message]:
+        """Gives the model's newest message in this turn, and the results of its calls so far."""
+        current = self.transcript.current
+        starts = [place for place, message in enumerate(current) if message.role == "assistant"]
         return current[starts[-1] :] if starts else []
 
-    def _opening(self) -> list[Entry]:
+    def _opening(self) -> list[Message]:
         # A summary from before the budget was tightened may no longer fit.
-        opening = recap(self.history.summary)
+        opening = recap(self.transcript.summary)
         return opening if count_tokens(opening) <= self._budget // 2 else []
 
-    def _fitted(self) -> list[Entry]:
-        opening, current, half = self._opening(), self.history.current, self._budget // 2
-        results = [entry.content for entry in _results(current)]
+    def messages(self) -> list[Message]:
+        """Gives as much of the transcript as the budget holds."""
+        opening, current, half = self._opening(), self.transcript.current, self._budget // 2
+        results = _results(current)
         split = len(results) - len(_results(self._newest_round()))
         older, newest = results[:split], results[split:]
         room = self._budget - count_tokens([*opening, *current]) + _size(results)
         stubs = _size([shorten(text, _LEAST_RESULT_TOKENS) for text in older])
         # Results may take half of the budget from the past, and more if that keeps the newest whole.
         for_newest = _size(newest) if _size(newest) + stubs <= room else min(_size(newest), half)
-        past = _newest_within(self.history.past, room - max(min(_size(results), half), for_newest + stubs))
+        past = _newest_within(self.transcript.past, room - max(min(_size(results), half), for_newest + stubs))
         room -= sum(each.tokens for each in past)
         newest = _share_out(newest, room - stubs)
-        trimmed = iter([*_trim_oldest(older, room - _size(newest)), *newest])
-        return [
-            *opening,
-            *(entry for exchange in past for entry in exchange.entries),
-            *(replace(entry, content=next(trimmed)) if entry.role == "tool" else entry for entry in current),
-        ]
+        trimmed = _with_results(current, [*_trim_oldest(older, room - _size(newest)), *newest])
+        return [*opening, *(message for exchange in past for message in exchange.messages), *trimmed]
 
 
-def _results(entries: list[Entry]) -> list[Entry]:
-    return [entry for entry in entries if entry.role == "tool"]
+def _results(messages: list[Message]) -> list[str]:
+    return [message.text for message in messages if message.result]
+
+
+def _with_results(messages: list[Message], contents: list[str]) -> list[Message]:
+    """Gives the messages with these contents in place of those of their results."""
+    new = iter(contents)
+    return [
+        replace(message, parts=[replace(message.result, content=next(new))]) if message.result else message
+        for message in messages
+    ]
 
 
 def _size(texts: list[str]) -> int:
@@ -244,7 +234,7 @@ def _size(texts: list[str]) -> int:
 
 
 def _trim_oldest(texts: list[str], tokens: int) -> list[str]:
-    """Fit the texts into so many tokens, cutting each only when those before it can give no more."""
+    """Fits the texts into so many tokens, cutting each only when those before it can give no more."""
     excess, trimmed = _size(texts) - tokens, []
     for text in texts:
         size = estimate_tokens(text)
@@ -261,7 +251,7 @@ def _newest_within(exchanges: list[Exchange], tokens: float) -> list[Exchange]:
 
 
 def _share_out(texts: list[str], tokens: int) -> list[str]:
-    """Fit the texts into so many tokens: short ones stay whole, and long ones get equal shares."""
+    """Fits the texts into so many tokens: short ones stay whole, and long ones get equal shares."""
     sizes = sorted(map(estimate_tokens, texts))
     for index, size in enumerate(sizes):
         share = tokens // (len(sizes) - index)

@@ -1,28 +1,28 @@
 """One call to a model, and what it has produced so far."""
 
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from uuid import UUID, uuid4
 
-from agent_worker.agent.history import count_tokens
-from agent_worker.agent.steps import CallEnded, CallStarting, Step
-from agent_worker.model.failures import StaleConnection
-from agent_worker.model.protocol import Model, ModelError, Reply, Request
-from shared.db.rows import to_json
+from agent_worker.agent.transcript import count_tokens
+from agent_worker.providers.model import Model, ModelError, Reply, Request
 from shared.events import AnswerDelta, Delta
 from shared.ledger import Purpose
-from shared.messages import Usage
-from shared.text import estimate_tokens
+from shared.messages import Message, Part, Reasoning, Text, Usage
+from shared.text import estimate_tokens, to_json
 
 
 @dataclass(slots=True)
 class ModelCall:
+    model: Model
     purpose: Purpose
     round: int
     request: Request
     # The line ends that part this call's text from that of earlier rounds, or None if they had none.
     lead: str | None = None
+    message_id: UUID = field(default_factory=uuid4)
     reply: Reply = field(default_factory=Reply)
     started_at: float = field(default_factory=time.monotonic)
     first_token_at: float | None = None
@@ -31,38 +31,20 @@ class ModelCall:
     # White space is held back until some text follows it.
     _blank: list[str] = field(default_factory=list)
 
-    async def run(self, model: Model) -> AsyncGenerator[Step, None]:
-        """Sends the request, and again if it met a stale connection. Each sending starts and ends a call."""
-        for repeats_left in (2, 1, 0):
-            try:
-                async with aclosing(self._send(model)) as steps:
-                    async for step in steps:
-                        yield step
-                return
-            except StaleConnection:
-                if not repeats_left:
-                    raise
-
-    async def _send(self, model: Model) -> AsyncGenerator[Step, None]:
-        """Raises `ModelError`, after it has yielded the call's end."""
-        yield CallStarting(self)
+    async def run(self, publish: Callable[[Delta], None]) -> None:
+        """Sends the request, and publishes the deltas of an answer as they come. Raises `ModelError`."""
         self.started_at = time.monotonic()
-        try:
-            async with aclosing(model.stream(self.request, self.reply)) as deltas:
-                async for delta in deltas:
-                    if self.first_token_at is None:
-                        self.first_token_at = time.monotonic()
-                    if (kept := self._keep(delta)) and self.purpose == "answer":
-                        yield kept
-            if not self._answer and not (self.reply.tool_calls and self.purpose == "answer"):
-                raise ModelError("model_empty_reply", "The model gave no answer. Try again.", retryable=True)
-        except ModelError as error:
-            yield CallEnded(self, error)
-            raise
-        yield CallEnded(self, None)
+        async with aclosing(self.model.stream(self.request, self.reply)) as deltas:
+            async for delta in deltas:
+                if self.first_token_at is None:
+                    self.first_token_at = time.monotonic()
+                if (kept := self._keep(delta)) and self.purpose == "answer":
+                    publish(kept)
+        if not self._answer and not (self.reply.tool_calls and self.purpose == "answer"):
+            raise ModelError("model_empty_reply", "The model gave no answer. Try again.", retryable=True)
 
     def _keep(self, delta: Delta) -> Delta | None:
-        """Add a delta to what the call has produced. Gives what to pass on for it, if anything."""
+        """Adds a delta to what the call has produced. Gives what to pass on for it, if anything."""
         if type(delta) is not AnswerDelta:
             self._thought.append(delta.text)
             return delta
@@ -85,14 +67,24 @@ class ModelCall:
 
     @property
     def ends_the_turn(self) -> bool:
-        """Of a call that has ended well."""
+        """Whether the reply, once it is whole, is an answer that leaves no tool to run."""
         return self.purpose == "answer" and not (self.reply.tool_calls and self.request.may_call_tools)
+
+    def message(self, *, with_calls: bool = True) -> Message:
+        """Gives what the model has said so far."""
+        parts: list[Part] = [Reasoning(self.thought), Text(self.answer)]
+        message = Message("assistant", parts, id=self.message_id, sealed=self.reply.sealed)
+        if with_calls:
+            message.parts += self.reply.tool_calls
+            message.broken_calls = self.reply.broken_calls
+        return message
 
     def estimate_prompt(self) -> int:
         offered = [(tool.name, tool.description, tool.parameters) for tool in self.request.tools]
         return count_tokens(self.request.messages) + estimate_tokens(to_json(offered) if offered else "")
 
     def usage(self) -> Usage:
+        """Gives the provider's counts or, if it gave none and may bill the call, an estimate."""
         if self.reply.usage:
             return self.reply.usage
         if not self.reply.billable:
@@ -100,3 +92,8 @@ class ModelCall:
         calls = to_json(self.reply.tool_calls) if self.reply.tool_calls else ""
         prompt, completion = self.estimate_prompt(), estimate_tokens(self.thought + self.answer + calls)
         return Usage(prompt, completion, prompt + completion, estimated=True)
+
+    def times_ms(self) -> dict[str, int | None]:
+        """Gives the ledger's two times, for a call that ends now."""
+        moments = {"response_time_ms": time.monotonic(), "first_token_ms": self.first_token_at}
+        return {name: round((at - self.started_at) * 1000) if at else None for name, at in moments.items()}

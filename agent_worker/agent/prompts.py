@@ -2,10 +2,10 @@
 
 from datetime import datetime
 
-from agent_worker.agent.history import shorten
-from agent_worker.model.protocol import Entry, Request
-from shared.db.rows import to_json
-from shared.messages import ToolCall
+from agent_worker.agent.transcript import shorten
+from agent_worker.providers.model import Request
+from shared.messages import Message, ToolCall
+from shared.text import to_json
 
 DEFAULT_SYSTEM_PROMPT = """\
 You are a helpful assistant with access to the user's notes.
@@ -29,7 +29,7 @@ def system_prompt(operators: str | None, tool_instructions: str, chats_own: str,
     )
 
 
-def effects_line(effects: list[tuple[ToolCall, bool]]) -> Entry:
+def effects_line(effects: list[tuple[ToolCall, bool]]) -> Message:
     """Tells of the calls of turns that were rolled back. Each comes with whether it is sure to have run."""
     told = [
         f"{shorten(f'{call.function} {to_json(call.arguments)}', _CALL_TOKENS)} "
@@ -38,34 +38,35 @@ def effects_line(effects: list[tuple[ToolCall, bool]]) -> Entry:
     ]
     if untold := len(effects) - len(told):
         told.insert(0, f"{untold} earlier calls may have taken place")
-    return Entry(
+    return Message.of(
         "user",
         f"[Not from the user: an unfinished answer is left out here. Of its tool calls, {'; '.join(told)}. "
         "Do not repeat them unless the user asks.]",
     )
 
 
-def recap(summary: str | None) -> list[Entry]:
+def recap(summary: str | None) -> list[Message]:
     # Not in the system message: a summary is made of users' and tools' text, and has no more authority.
     if not summary:
         return []
-    return [Entry("user", f"Summary of our conversation so far:\n{summary}"), Entry("assistant", "Noted.")]
+    return [
+        Message.of("user", f"Summary of our conversation so far:\n{summary}"),
+        Message.of("assistant", "Noted."),
+    ]
 
 
-def summary_request(earlier: str | None, conversation: str, words: int) -> Request:
+def summary_request(earlier: str, conversation: str, words: int) -> Request:
     instruction = (
         f"Summarise this conversation in its own language, in at most {max(words, 1)} words. "
         "Keep facts, names, numbers, decisions, preferences and open questions."
     )
     opening = f"Summary so far:\n{earlier}\n\n" if earlier else ""
-    return Request([Entry("system", instruction), Entry("user", opening + conversation)])
+    return Request([Message.of("system", instruction), Message.of("user", opening + conversation)])
 
 
-def transcript(entries: list[Entry]) -> list[str]:
+def as_lines(messages: list[Message]) -> list[str]:
     lines = []
-    for entry in entries:
-        calls = "".join(
-            f" [calls {call.function} {to_json(call.arguments)}]" for call in entry.tool_calls or ()
-        )
-        lines.append(f"{entry.role}: {entry.content}{calls}")
+    for message in messages:
+        calls = "".join(f" [calls {call.function} {to_json(call.arguments)}]" for call in message.calls)
+        lines.append(f"{message.role}: {message.text}{calls}")
     return lines

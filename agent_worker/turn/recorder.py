@@ -1,147 +1,231 @@
-"""Turns the agent's steps into rows and events: commit first, announce after."""
+"""Turns an attempt's steps into rows and events: commit first, announce after.
 
+Each write is fenced, outlasts an outage, and is safe to repeat.
+"""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
-from typing import assert_never
-from uuid import uuid4
+from typing import TypeVar
 
 import structlog
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker import metrics
-from agent_worker.agent import steps
-from agent_worker.agent.loop import Agent
+from agent_worker.agent.loop import FinishedCall
+from agent_worker.agent.memory import Summary
 from agent_worker.agent.model_call import ModelCall
-from agent_worker.model.protocol import Entry
-from agent_worker.turn.journal import Journal
-from agent_worker.turn.leases import Claim
-from agent_worker.turn.publisher import TurnStream
+from agent_worker.providers.model import ModelError
+from agent_worker.tools.tool import ToolResult, Write
+from agent_worker.turn.publisher import Publisher
+from agent_worker.turn.stopping import Stop, Stopper
 from shared import ledger
-from shared.events import Reset, ToolCallStart
-from shared.messages import Message, Outcome, Version
-from shared.turns.answer import Draft, tool_result
+from shared.backends import Backends
+from shared.background import outlasting_outages
+from shared.bus.turn_log import Verdict
+from shared.db.tables import summaries
+from shared.errors import Refusal
+from shared.events import Delta, Event, MemoryCompacted, Reset, ToolCallResult, ToolCallStart
+from shared.messages import CallResult, Failure, MemoryUse, Message, MessageView, Outcome, Version
+from shared.tree import read_session
+from shared.turns import answer, first_token, state
+from shared.turns.first_token import Claim
+from shared.turns.state import LockedTurn
 
 log = structlog.get_logger()
 
+T = TypeVar("T")
+FencedWork = Callable[[AsyncConnection, LockedTurn], Awaitable[T]]
 
-class Recorder:
-    """Its state changes in the same breath as it publishes, so `restate` always agrees with the stream."""
 
-    stream: TurnStream
+class Fenced(Exception):
+    """The turn has ended, or belongs to a later attempt."""
 
-    def __init__(self, claim: Claim, journal: Journal, stored: list[Message]) -> None:
-        self._claim = claim
-        self._journal = journal
-        self.stored = stored
+
+class TurnRecorder:
+    """Changes its own state and publishes in one step, so a `reset` always agrees with the stream."""
+
+    def __init__(self, backends: Backends, claim: Claim, stopper: Stopper) -> None:
+        self._db, self._settings = backends.db, backends.settings
+        self._claim, self._stopper = claim, stopper
+        # The answer so far, as the loop and as clients see it.
+        self._stored: list[tuple[Message, MessageView]] = []
+        # The call whose text is published and not stored yet, and the call whose ledger row is open.
+        self._speaking: ModelCall | None = None
+        self._open: tuple[ModelCall, ledger.Call] | None = None
+        self._accepted_at = time.monotonic() - claim.queued_seconds if claim.attempt == 1 else None
         # Set once the answer is whole.
         self.finish_reason: str | None = None
-        self._speaking: ModelCall | None = None
-        self._draft_id = uuid4()
-        self._open_call: tuple[ledger.Call, ModelCall] | None = None
 
-    def draft(self) -> Draft:
-        """What the model has said that is not stored yet."""
-        if (call := self._speaking) is None:
-            return Draft(id=self._draft_id)
-        return Draft(
-            id=self._draft_id,
-            content=call.answer,
-            reasoning=call.thought or None,
-            provider_state=call.reply.provider_state,
-        )
+    async def begin(self, publisher: Publisher) -> None:
+        """Takes over what earlier attempts left, and opens the turn's stream."""
 
-    def restate(self) -> Reset:
-        draft, claim = self.draft(), self._claim
-        if not draft.content and not draft.reasoning:
-            return Reset(self.stored)
-        partial = Message(
-            id=draft.id,
-            parent_id=self.stored[-1].id if self.stored else claim.question_uid,
-            session_id=claim.session_id,
-            turn_id=claim.id,
-            role="assistant",
-            content=draft.content,
-            reasoning=draft.reasoning,
-            model_id=claim.model,
-            version=Version(claim.version, claim.version),
-            created_at=datetime.now(UTC),
-        )
-        return Reset([*self.stored, partial])
+        async def take_over(conn: AsyncConnection, turn: LockedTurn) -> None:
+            await ledger.close_lost_calls(conn, turn.id)
+            self._stored = await read_session(conn, turn.session_id)
 
-    async def record(self, step: steps.Milestone, agent: Agent) -> None:
-        match step:
-            case steps.CallStarting(call):
-                await self._open(call, agent)
-            case steps.CallEnded(call, error):
-                if error:
-                    metrics.MODEL_ERRORS.labels(self._claim.model, error.code).inc()
-                    log.warning("model_call_failed", model=self._claim.model, code=error.code)
-                elif call.ends_the_turn:
-                    self.finish_reason = "max_rounds" if call.reply.tool_calls else call.reply.finish_reason
-                await self.close_call("failed" if error else "done")
-            case steps.Retrying():
-                metrics.MODEL_RETRIES.labels(self._claim.model).inc()
-                if self._speaking and self._speaking.first_token_at:
-                    self.stream.restart()
-                self._speaking = None
-            case steps.ToolsRequested(call):
-                await self._request_tools(call, agent)
-            case steps.ToolFinished():
-                await self._finish_tool(step, agent)
-            case steps.Summarised():
-                await self._journal.save_summary(step, agent.model)
-            case _:
-                assert_never(step)
+        if self._claim.attempt > 1:
+            await self._fenced(take_over)
+        self.stream = publisher.open(self._claim.id, self._claim.attempt, self._restate, self._heed)
 
-    async def close_call(self, outcome: Outcome) -> None:
-        if self._open_call:
-            await self._journal.close_call(*self._open_call, outcome)
-            self._open_call = None
+    def publish(self, event: Delta | MemoryCompacted) -> None:
+        self.stream.add(event)
+        if self._accepted_at and not isinstance(event, MemoryCompacted):
+            metrics.FIRST_TOKEN.observe(time.monotonic() - self._accepted_at)
+            self._accepted_at = None
 
-    async def _open(self, call: ModelCall, agent: Agent) -> None:
+    async def start_call(self, call: ModelCall) -> None:
+        claim, limit = self._claim, self._settings.user_tokens_per_day
         row = ledger.Call(
-            user_id=self._claim.user_id,
-            chat_uid=self._claim.chat_uid,
-            turn_id=self._claim.id,
+            user_id=claim.user_id,
+            chat_uid=claim.chat_uid,
+            turn_id=claim.id,
             round=call.round,
             purpose=call.purpose,
-            model=self._claim.model,
-            prices=agent.model.settings.prices,
+            model=call.model.name,
+            prices=call.model.settings.prices,
             estimated_prompt_tokens=call.estimate_prompt(),
         )
-        await self._journal.open_call(row)
-        self._open_call = row, call
-        if call.purpose == "answer":
-            self._speaking = call
-
-    async def _request_tools(self, call: ModelCall, agent: Agent) -> None:
-        draft = self.draft()
-        shown = agent.memory.shown()
-        self.stored.append(await self._journal.save_tool_request(draft, call, shown, place=len(self.stored)))
-        self._speaking, self._draft_id = None, uuid4()
-        agent.memory.history.current.append(
-            Entry(
-                "assistant",
-                draft.content,
-                reasoning=draft.reasoning if agent.model.takes_reasoning else None,
-                tool_calls=call.reply.tool_calls,
-                provider_state=draft.provider_state,
+        with self._stopper.held_off():
+            found = await self.unfenced(
+                lambda conn: first_token.open_ledger_row(conn, row, claim.attempt, limit)
             )
-        )
-        for each in call.reply.tool_calls:
-            self.stream.add(ToolCallStart(each.id, each.function, each.arguments, call.round))
+            if found is None:
+                raise Fenced
+            if found.abort_requested:
+                self._stopper.stop(Stop.ABORT)
+            else:
+                ledger.check_daily_tokens(found.tokens_today, limit)
+                self._open = call, row
+                self._speaking = call if call.purpose == "answer" else None
 
-    async def _finish_tool(self, step: steps.ToolFinished, agent: Agent) -> None:
-        self.stored.append(await self._journal.save_tool_result(step, place=len(self.stored)))
-        result = tool_result(step.call, self.stored[-1])
-        agent.memory.history.current.append(
-            Entry(
-                "tool",
-                result.content,
-                tool_call_id=result.id,
-                is_error=result.is_error,
-                sources=result.sources,
-            )
+    async def end_call(self, call: ModelCall, error: ModelError | None) -> None:
+        if error:
+            metrics.MODEL_ERRORS.labels(call.model.name, error.code).inc()
+            log.warning("model_call_failed", model=call.model.name, code=error.code)
+        elif call.ends_the_turn:
+            self.finish_reason = "max_rounds" if call.reply.tool_calls else call.reply.finish_reason
+        with self._stopper.held_off():
+            await self.close_ledger_row("failed" if error else "done")
+
+    async def close_ledger_row(self, outcome: Outcome) -> None:
+        if self._open:
+            call, row = self._open
+            usage, times = call.usage(), call.times_ms()
+            await self.unfenced(lambda conn: ledger.close_call(conn, row, outcome, usage, **times))
+            self._open = None
+
+    def discard_call(self) -> None:
+        if call := self._speaking:
+            metrics.MODEL_RETRIES.labels(call.model.name).inc()
+            if call.first_token_at:
+                self.stream.restart()
+        self._speaking = None
+
+    async def save_summary(self, summary: Summary) -> None:
+        save = insert(summaries).values(**vars(summary)).on_conflict_do_nothing()
+        with self._stopper.held_off():
+            await self._fenced(lambda conn, _: conn.execute(save))
+
+    async def save_request(self, message: Message, round_: int) -> None:
+        with self._stopper.held_off():
+            await self._add_once(lambda conn, turn: answer.add_request(conn, turn, message, round_))
+            self._speaking = None
+            for call in message.calls:
+                self.stream.add(ToolCallStart(call.id, call.function, call.arguments, round_))
+
+    async def save_result(self, finished: FinishedCall) -> Message:
+        call, outcome = finished.call, finished.outcome
+
+        async def add(conn: AsyncConnection, turn: LockedTurn) -> None:
+            done = await _apply(conn, outcome) if isinstance(outcome, Write) else outcome
+            result = CallResult(call.id, done.content, done.is_error, finished.duration_ms, done.sources)
+            await answer.add_result(conn, turn, Message("tool", [result]))
+
+        with self._stopper.held_off():
+            message = await self._add_once(add)
+            assert message.result
+            self.stream.add(ToolCallResult.of(call, message.result))
+            # A name that the model made up would be a label without bound.
+            name = call.function if finished.is_on_offer else "unknown"
+            metrics.TOOL_CALLS.labels(name, "error" if message.result.is_error else "ok").inc()
+            if isinstance(outcome, Write):
+                await outcome.after_commit()
+        return message
+
+    async def end(
+        self, failure: Failure | None, memory: Callable[[str], MemoryUse] | None
+    ) -> Sequence[Event]:
+        """Stores what the model has said so far as the last message, and gives the last events."""
+        last = self._speaking.message(with_calls=False) if self._speaking else Message("assistant", [])
+        ending = answer.Ending(
+            failure=failure,
+            last=last,
+            finish_reason=self.finish_reason,
+            memory=memory(last.text) if memory else None,
         )
-        self.stream.add(result)
-        # A name that the model made up would be a label without bound.
-        name = result.name if result.name in agent.tools else "unknown"
-        metrics.TOOL_CALLS.labels(name, "error" if result.is_error else "ok").inc()
+        stored = [message for message, _ in self._stored]
+        return await self._fenced(lambda conn, turn: answer.end_turn(conn, turn, stored, ending))
+
+    async def unfenced(self, work: Callable[[AsyncConnection], Awaitable[T]]) -> T:
+        """Runs a read, or a write that checks the attempt itself."""
+
+        async def once() -> T:
+            async with self._db.connection() as conn:
+                return await work(conn)
+
+        return await outlasting_outages(once, self._settings.turn_seconds)
+
+    async def _fenced(self, work: FencedWork[T]) -> T:
+        """Runs a write under the turn's lock, if this attempt still holds the turn."""
+
+        async def once() -> T:
+            async with self._db.transaction() as conn:
+                turn = await state.lock_live_turn(conn, self._claim.id)
+                if turn is None or (turn.attempt, turn.status) != (self._claim.attempt, "running"):
+                    raise Fenced
+                return await work(conn, turn)
+
+        return await outlasting_outages(once, self._settings.turn_seconds)
+
+    async def _add_once(self, add: FencedWork[None]) -> Message:
+        """Adds the answer's next message, unless an earlier try was committed and only its reply lost."""
+
+        async def work(conn: AsyncConnection, turn: LockedTurn) -> list[tuple[Message, MessageView]]:
+            if not (added := await read_session(conn, turn.session_id, skip=len(self._stored))):
+                await add(conn, turn)
+                added = await read_session(conn, turn.session_id, skip=len(self._stored))
+            return added
+
+        self._stored += await self._fenced(work)
+        return self._stored[-1][0]
+
+    def _restate(self) -> Reset:
+        claim, views = self._claim, [view for _, view in self._stored]
+        if (call := self._speaking) and (call.answer or call.thought):
+            unstored = MessageView(
+                id=call.message_id,
+                parent_id=views[-1].id if views else claim.question_uid,
+                session_id=claim.session_id,
+                turn_id=claim.id,
+                role="assistant",
+                content=call.answer,
+                reasoning=call.thought or None,
+                model_id=call.model.name,
+                version=Version(claim.version, claim.version),
+                created_at=datetime.now(UTC),
+            )
+            views.append(unstored)
+        return Reset(views)
+
+    def _heed(self, verdict: Verdict) -> None:
+        self._stopper.stop(Stop.ABORT if verdict == "abort" else Stop.FENCED)
+
+
+async def _apply(conn: AsyncConnection, write: Write) -> ToolResult:
+    try:
+        async with conn.begin_nested():
+            return await write.apply(conn)
+    except Refusal as refusal:
+        return ToolResult(refusal.message, is_error=True)

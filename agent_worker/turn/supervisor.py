@@ -2,16 +2,17 @@
 
 import asyncio
 import contextvars
-import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from uuid import UUID
 
 from agent_worker.turn.attempt import Attempt, Workbench
-from agent_worker.turn.leases import Stop, overlooked_turns, renew
+from agent_worker.turn.stopping import Stop
 from shared.background import cancel_all, every, in_background
 from shared.bus.signals import ABORTS
+from shared.bus.wake import listen
 from shared.db.engine import Database
+from shared.turns import state
 
 _HANDOVER_SECONDS = 3
 _OVERLOOKED_AT_ONCE = 50
@@ -36,13 +37,7 @@ class Supervisor:
 
         try:
             async with in_background(
-                self._backends.jobs.consume(
-                    "turns",
-                    self._start,
-                    room=self._room,
-                    hold_back=self._hold_back,
-                    idle=lambda: not self._attempts,
-                ),
+                listen(self._settings.redis_url, "turns", self._start, self._room),
                 every(1, self._start_overlooked),
                 every(1, self._start_suspect),
                 every(self._settings.lease_seconds / 8, renew_leases),
@@ -53,11 +48,11 @@ class Supervisor:
             await lease_db.close()
 
     async def drain(self) -> None:
-        """Take no more turns, wait for the live ones, and hand over those that are left."""
+        """Takes no more turns, waits for the live ones, and hands over those that are left."""
         self._draining = True
         await self._wait(self._settings.drain_seconds)
         for attempt in self._attempts.values():
-            attempt.stop(Stop.HANDOVER)
+            attempt.stopper.stop(Stop.HANDOVER)
         await self._wait(_HANDOVER_SECONDS)
         await self._bench.publisher.flushed(1)
 
@@ -68,14 +63,10 @@ class Supervisor:
         turn_id = data.decode()
         for attempt in self._attempts.values():
             if str(attempt.turn_id) == turn_id:
-                attempt.stop(Stop.ABORT)
+                attempt.stopper.stop(Stop.ABORT)
 
     def _room(self) -> int:
         return 0 if self._draining else self._settings.worker_turns - len(self._attempts)
-
-    def _hold_back(self) -> float:
-        """The busier worker reaches for a job a few milliseconds later, so the idler one gets it."""
-        return 0.003 * math.log2(1 + len(self._attempts))
 
     def _start(self, turn_id: str, *, suspect: bool = False) -> None:
         if self._room() > 0:
@@ -87,14 +78,14 @@ class Supervisor:
     async def _start_overlooked(self) -> None:
         if (room := self._room()) > 0:
             async with self._backends.db.connection() as conn:
-                turn_ids = await overlooked_turns(conn, min(room, _OVERLOOKED_AT_ONCE), suspect=False)
+                turn_ids = await state.overlooked(conn, min(room, _OVERLOOKED_AT_ONCE), suspects=False)
             for turn_id in turn_ids:
                 self._start(str(turn_id))
 
     async def _start_suspect(self) -> None:
         if self._room() > 0 and not any(attempt.suspect for attempt in self._attempts.values()):
             async with self._backends.db.connection() as conn:
-                turn_ids = await overlooked_turns(conn, 1, suspect=True)
+                turn_ids = await state.overlooked(conn, 1, suspects=True)
             for turn_id in turn_ids:
                 self._start(str(turn_id), suspect=True)
 
@@ -104,10 +95,12 @@ class Supervisor:
             return
         lease = self._settings.lease_seconds
         async with db.connection(seconds=lease / 2) as conn:
-            stops = await renew(conn, [claim for _, claim in held], lease)
+            kept = await state.renew_leases(conn, [(claim.id, claim.attempt) for _, claim in held], lease)
         for attempt, claim in held:
-            if reason := stops.get((claim.id, claim.attempt)):
-                attempt.stop(reason)
+            if (claim.id, claim.attempt) not in kept:
+                attempt.stopper.stop(Stop.FENCED)
+            elif kept[claim.id, claim.attempt]:
+                attempt.stopper.stop(Stop.ABORT)
 
     async def _wait(self, seconds: float) -> None:
         if self._attempts:

@@ -4,17 +4,17 @@ from dataclasses import dataclass
 from uuid import UUID
 
 import structlog
-from sqlalchemy import ColumnElement, func, select, text
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.rows import from_row
 from shared.db.tables import chat_messages, chats, turns
 from shared.errors import Conflict, NotFound
 from shared.messages import Role
-from shared.turns.lock import IS_LIVE
+from shared.turns.state import IS_LIVE
 
 # A subquery for a statement that selects from `chats`.
-LIVE_TURN_ID = select(turns.c.id).where(turns.c.chat_id == chats.c.id, text(IS_LIVE)).scalar_subquery()
+LIVE_TURN_ID = select(turns.c.id).where(turns.c.chat_id == chats.c.id, IS_LIVE).scalar_subquery()
 
 
 @dataclass(slots=True)
@@ -23,6 +23,7 @@ class ChatRow:
     uid: UUID
     title: str | None
     leaf_id: int
+    timezone: str = "UTC"
     deleted: bool = False
 
 
@@ -42,11 +43,6 @@ class ChatBusy(Conflict):
         message = "This chat is still answering. Wait for that turn to end, or abort it."
         super().__init__("chat_busy", message, turn_id=str(turn_id))
         self.turn_id = turn_id
-
-
-async def lock_user(conn: AsyncConnection, user_id: str) -> None:
-    """Makes a user's limits and chat keys hold across gateways. Take this lock before a chat's."""
-    await conn.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(f"turns of {user_id}", 0))))
 
 
 async def own_chat(
@@ -96,7 +92,8 @@ async def _find(
     conn: AsyncConnection, user_id: str, which: ColumnElement[bool], lock: bool, in_bin: bool
 ) -> ChatRow | None:
     query = select(
-        *chats.c["id", "uid", "title", "leaf_id"], chats.c.deleted_at.is_not(None).label("deleted")
+        *chats.c["id", "uid", "title", "leaf_id", "timezone"],
+        chats.c.deleted_at.is_not(None).label("deleted"),
     )
     query = query.where(which, chats.c.user_id == user_id)
     if not in_bin:

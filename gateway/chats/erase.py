@@ -11,6 +11,7 @@ from gateway.turns.abort import abort_turn
 from shared.backends import Backends
 from shared.bus.turn_log import erase_logs
 from shared.db.tables import chats, turns
+from shared.turns.state import IS_LIVE
 
 _ERASE_SECONDS = 120
 
@@ -23,9 +24,8 @@ async def erase_chat(backends: Backends, chat_id: int) -> None:
 @asynccontextmanager
 async def chat_at_rest(backends: Backends, chat_id: int) -> AsyncIterator[AsyncConnection]:
     """Ends the chat's live turn, erases its logs, and locks it. Starts again if a new turn slips in."""
-    live = turns.c.ended_at.is_(None)
     recent = turns.c.ended_at > func.now() - timedelta(seconds=2 * backends.settings.replay_seconds)
-    with_logs = select(turns.c.id, live.label("live")).where(turns.c.chat_id == chat_id, live | recent)
+    with_logs = select(turns.c.id, IS_LIVE.label("live")).where(turns.c.chat_id == chat_id, IS_LIVE | recent)
     while True:
         async with backends.db.connection() as conn:
             seen = (await conn.execute(with_logs)).all()

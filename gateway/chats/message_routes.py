@@ -6,7 +6,7 @@ from gateway.chats import branches, reading
 from gateway.chats.access import own_session, require_idle
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router
-from shared.messages import Message
+from shared.messages import MessageView
 
 router = api_router("messages")
 
@@ -19,7 +19,7 @@ async def list_versions(
     deleted: bool = False,
     limit: Limit = 1000,
     cursor: Cursor = None,
-) -> Page[Message]:
+) -> Page[MessageView]:
     """The first message of each version, oldest first."""
     async with gateway.db.connection() as conn:
         chat, session = await own_session(conn, user.id, message_id, in_bin=deleted)

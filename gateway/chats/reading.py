@@ -4,15 +4,28 @@ from dataclasses import dataclass
 from itertools import accumulate
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, Integer, Select, false, func, literal, select, true
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    ColumnElement,
+    Integer,
+    Select,
+    any_,
+    bindparam,
+    false,
+    func,
+    literal,
+    select,
+    true,
+)
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import ChatRow, Session, live_turn_id
 from gateway.paging import Page, bad_cursor, decode_cursor, encode_cursor
 from shared.db.tables import chat_messages, chats
-from shared.messages import Message
+from shared.messages import MessageView
 from shared.settings.base import MIB
-from shared.tree import read_messages, select_messages
+from shared.tree import VIEWS, read_views
 
 PAGE_SIZE = 50
 # A page also ends once it holds this much.
@@ -24,11 +37,11 @@ _BYTES = (
     + func.coalesce(func.octet_length(_message.reasoning), 0)
     + func.pg_column_size(_message.metadata)
 ).label("bytes")
-_BY_IDS = select_messages("SELECT unnest(CAST(:ids AS bigint[]))")
+_BY_IDS = VIEWS.where(_message.id == any_(bindparam("ids", type_=ARRAY(BigInteger))))
 
 
 @dataclass
-class PathPage(Page[Message]):
+class PathPage(Page[MessageView]):
     live_turn_id: UUID | None = None
 
 
@@ -41,7 +54,7 @@ async def active_path(
     # The live turn first: if it ends in between, the reader replays an answer rather than missing one.
     live = await live_turn_id(conn, chat)
     ids = await conn.scalars(_walk_up(start, limit))
-    path = await read_messages(conn, _BY_IDS, ids=ids.all())
+    path = await read_views(conn, _BY_IDS, ids=ids.all())
     # The oldest is the root, or the newest message of the next page.
     more = bool(path) and path[0].role != "system"
     items = [message for message in path[1:] if message.deleted_at is None]
@@ -50,13 +63,13 @@ async def active_path(
 
 async def whole_tree(
     conn: AsyncConnection, chat: ChatRow, *, deleted: bool, limit: int, cursor: str | None
-) -> Page[Message]:
+) -> Page[MessageView]:
     return await _oldest_first(conn, chat, _message.chat_id == chat.id, deleted, limit, cursor)
 
 
 async def versions(
     conn: AsyncConnection, chat: ChatRow, session: Session, *, deleted: bool, limit: int, cursor: str | None
-) -> Page[Message]:
+) -> Page[MessageView]:
     siblings = (_message.parent_id == session.parent_id) & (_message.role == session.role)
     which = _message.id == session.id if session.parent_id is None else siblings
     return await _oldest_first(conn, chat, which, deleted, limit, cursor)
@@ -82,7 +95,7 @@ async def _oldest_first(
     deleted: bool,
     limit: int,
     cursor: str | None,
-) -> Page[Message]:
+) -> Page[MessageView]:
     after = await _row_at(conn, chat, cursor) if cursor else 0
     query = (
         select(_message.id, _BYTES).where(which, _message.id > after).order_by(_message.id).limit(limit + 1)
@@ -90,7 +103,7 @@ async def _oldest_first(
     rows = (await conn.execute(query if deleted else query.where(_message.deleted_at.is_(None)))).all()
     bytes_before = accumulate((row.bytes for row in rows), initial=0)
     ids = [row.id for row, size in zip(rows[:limit], bytes_before, strict=False) if size < _PAGE_BYTES]
-    messages = await read_messages(conn, _BY_IDS, ids=ids)
+    messages = await read_views(conn, _BY_IDS, ids=ids)
     return Page(messages, encode_cursor(messages[-1].id) if messages and len(ids) < len(rows) else None)
 
 

@@ -8,13 +8,15 @@ from pydantic import StringConstraints
 
 from gateway.bodies import JsonObject
 from gateway.chats import reading, store
-from gateway.chats.access import live_turn_id, lock_user, own_chat
+from gateway.chats.access import live_turn_id, own_chat
 from gateway.chats.erase import erase_chat
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router, require_admin
-from gateway.turns.abort import abort_turn, request_abort
+from gateway.turns.abort import abort_turn
 from gateway.turns.limits import check_size
-from shared.messages import Message
+from shared.messages import MessageView
+from shared.turns.first_token import lock_user
+from shared.turns.state import request_abort
 
 router = api_router("chats")
 
@@ -128,7 +130,7 @@ async def get_tree(
     deleted: bool = False,
     limit: Limit = 1000,
     cursor: Cursor = None,
-) -> Page[Message]:
+) -> Page[MessageView]:
     """Every branch, the root included, each parent before its children."""
     async with gateway.db.connection() as conn:
         chat = await own_chat(conn, user.id, chat_id)

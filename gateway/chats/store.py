@@ -27,8 +27,8 @@ from shared.db.columns import Json, Time
 from shared.db.rows import from_row
 from shared.db.tables import chat_messages, chats, ledger
 from shared.errors import Conflict, NotFound
+from shared.ledger import USAGE_COLUMNS
 from shared.messages import MemoryUse, Usage
-from shared.usage import USAGE_COLUMNS
 
 _TITLE_LENGTH = 60
 

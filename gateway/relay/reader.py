@@ -159,7 +159,12 @@ class Reader:
                 continue
             if not position.follows(self._position):
                 return frames, True
-            self._position, event = position, _decode(json)
+            self._position = position
+            try:
+                event = _decode(json)
+            except msgspec.ValidationError:
+                # A worker of a newer release has sent a type that this gateway does not know.
+                continue
             if isinstance(event, AnswerDelta):
                 self._checksum = crc32(event.text.encode(), self._checksum)
             elif isinstance(event, Reset):

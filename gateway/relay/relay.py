@@ -10,11 +10,12 @@ from prometheus_client import Gauge
 
 from gateway.relay.cursor import EventCursor
 from gateway.relay.reader import Reader
-from gateway.turns.store import Turn, ended_among
+from gateway.turns.store import Turn
 from shared.backends import Backends
 from shared.background import every
 from shared.bus.turn_log import channel
 from shared.keys import revoked_among
+from shared.turns.state import ended_among
 
 OPEN_STREAMS = Gauge("anabranch_open_streams", "Event streams that this gateway is serving.")
 

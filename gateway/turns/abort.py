@@ -1,33 +1,19 @@
-"""Aborting a turn, from any gateway."""
+"""Aborts a turn, from any gateway."""
 
 import asyncio
 import time
 from uuid import UUID
 
-from sqlalchemy import text
-from sqlalchemy.ext.asyncio import AsyncConnection
+from sqlalchemy import select
 
-from gateway.turns.store import ended_among
 from shared.backends import Backends
 from shared.background import outlasting_outages
 from shared.bus.signals import signal_abort, signal_end
-from shared.turns.end import end_by_force
-from shared.turns.lock import IS_LIVE, lock_live_turn
-from shared.turns.sweep import ABORT_SECONDS
+from shared.db.tables import turns
+from shared.turns.answer import end_by_force
+from shared.turns.state import ABORT_SECONDS, ended_among, lock_live_turn, request_abort
 
 _HANG_UP_SECONDS = 60
-
-_REQUEST = text(f"""
-    UPDATE turns SET abort_requested_at = coalesce(abort_requested_at, now()), keep = keep OR :keep
-    WHERE id = :id AND {IS_LIVE}
-    RETURNING status
-""")
-
-
-async def request_abort(conn: AsyncConnection, turn_id: UUID, *, keep: bool = False) -> str | None:
-    """Once this is committed the turn will end as aborted. Gives its status, or None if it has ended."""
-    status: str | None = await conn.scalar(_REQUEST, {"id": turn_id, "keep": keep})
-    return status
 
 
 async def abort_turn(backends: Backends, turn_id: UUID, *, keep: bool = False) -> None:
@@ -49,6 +35,12 @@ async def abort_turn(backends: Backends, turn_id: UUID, *, keep: bool = False) -
 async def abort_on_hang_up(backends: Backends, turn_id: UUID, *, keep: bool) -> None:
     """Nobody is left to repeat this request, so it is repeated here."""
     await outlasting_outages(lambda: abort_turn(backends, turn_id, keep=keep), _HANG_UP_SECONDS)
+
+
+async def is_aborted(backends: Backends, turn_id: UUID) -> bool:
+    """Tells whether the turn has ended as aborted, or is about to."""
+    async with backends.db.connection() as conn:
+        return bool(await conn.scalar(select(turns.c.abort_requested_at).where(turns.c.id == turn_id)))
 
 
 async def _ends_in_time(backends: Backends, turn_id: UUID) -> bool:

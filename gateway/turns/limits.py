@@ -4,34 +4,12 @@ import math
 from uuid import UUID
 
 import msgspec
-from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.errors import OverLimit, TooLarge
-from shared.ledger import TOKENS_TODAY, check_daily_tokens
+from shared.ledger import check_daily_tokens
 from shared.settings.limits import Limits
-from shared.turns.lock import IS_LIVE
-
-# Erasing a chat takes its turns with it, so those are counted from the ledger.
-_USE = text(f"""
-    SELECT ({TOKENS_TODAY}) AS tokens_today,
-        (
-            SELECT count(*) FROM turns
-            WHERE user_id = :user_id AND {IS_LIVE} AND id IS DISTINCT FROM :replaced
-        ) AS live_turns,
-        (
-            SELECT date_part('epoch', created_at + interval '1 min' - now()) FROM (
-                SELECT created_at FROM turns
-                WHERE user_id = :user_id AND created_at > now() - interval '1 min'
-                UNION ALL
-                SELECT min(created_at) FROM ledger
-                WHERE user_id = :user_id AND created_at > now() - interval '1 min' AND round = 1
-                    AND (SELECT id FROM turns WHERE id = turn_id) IS NULL
-                GROUP BY turn_id
-            ) started
-            ORDER BY created_at DESC OFFSET :per_minute - 1 LIMIT 1
-        ) AS seconds_to_wait
-""")
+from shared.turns.first_token import read_activity
 
 
 def check_size(what: str, value: str, limits: Limits) -> None:
@@ -46,10 +24,11 @@ def check_metadata(metadata: object, limits: Limits) -> None:
         raise TooLarge("too_large", message, setting="ANABRANCH_MAX_METADATA_BYTES")
 
 
-async def check_user(conn: AsyncConnection, user_id: str, limits: Limits, replaced: UUID | None) -> None:
-    """The caller holds the user's lock. `replaced` is a live turn that the new one will interrupt."""
-    values = {"user_id": user_id, "per_minute": limits.user_turns_per_minute, "replaced": replaced}
-    use = (await conn.execute(_USE, values)).one()
+async def check_activity(
+    conn: AsyncConnection, user_id: str, chat_id: int, limits: Limits, *, interrupting: bool
+) -> UUID | None:
+    """Refuses a user who is over a limit, or gives the chat's live turn. Hold the user's lock."""
+    use = await read_activity(conn, user_id, chat_id, limits.user_turns_per_minute)
     check_daily_tokens(use.tokens_today, limits.user_tokens_per_day)
     if use.seconds_to_wait is not None:
         wait = min(60, max(1, math.ceil(use.seconds_to_wait)))
@@ -59,10 +38,11 @@ async def check_user(conn: AsyncConnection, user_id: str, limits: Limits, replac
             retry_after=wait,
             setting="ANABRANCH_USER_TURNS_PER_MINUTE",
         )
-    if use.live_turns >= limits.user_live_turns:
+    if use.live_turns - bool(interrupting and use.live_turn_id) >= limits.user_live_turns:
         raise OverLimit(
             "live_turn_limit",
             f"You may have {limits.user_live_turns} answers under way at once. Try again when one has ended.",
             retry_after=1,
             setting="ANABRANCH_USER_LIVE_TURNS",
         )
+    return use.live_turn_id

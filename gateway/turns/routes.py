@@ -1,87 +1,47 @@
-"""The routes that start, read and abort turns."""
+"""The routes that read and abort a turn, whichever protocol started it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Annotated, Any
 from uuid import UUID
 
-import msgspec
 from fastapi import Header, Query, Request, Response
 
 from gateway.auth.authenticator import User
+from gateway.bodies import JsonObject
 from gateway.relay.cursor import END, parse_cursor
 from gateway.relay.reader import Frame
 from gateway.relay.response import EventStream, native_frame
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.state import Gateway
-from gateway.turns import spots
 from gateway.turns.abort import abort_on_hang_up, abort_turn
-from gateway.turns.accept import Idempotency, accept
-from gateway.turns.schemas import MessageEdit, TurnAbort, TurnCreate, TurnOptions, TurnState
+from gateway.turns.accept import Accepted
 from gateway.turns.store import Turn, own_turn
 from shared.service.app import bearer_token
-from shared.tree import NewMessage
 
 router = api_router("turns")
 events_router = api_router("turns", authenticated=False)
 
-IdempotencyKey = Annotated[
-    str | None, Header(max_length=1024, description="The same user, key, route and body get the same turn.")
-]
 STREAMS: dict[int | str, dict[str, Any]] = {
     200: {"description": "The turn's events.", "content": {"text/event-stream": {}}},
 }
-_STARTS: dict[str, Any] = {
-    "response_class": Response,
-    "responses": {**STREAMS, 202: {"model": TurnState, "description": "With `stream: false`."}},
-}
 
 
-@router.post("/v1/turns", **_STARTS)
-async def send_message(
-    gateway: CurrentGateway, user: CurrentUser, body: TurnCreate, idempotency_key: IdempotencyKey = None
-) -> Response:
-    question = NewMessage(role="user", content=body.message)
-    find = partial(
-        spots.for_send, user_id=user.id, question=question, chat_id=body.chat_id, parent_id=body.parent_id
-    )
-    return await _start(gateway, user, body, find, idempotency_key, "send")
+class TurnAbort(JsonObject):
+    keep: bool = False
+    """Let the model remember the question and the partial answer."""
 
 
-@router.post("/v1/messages/{message_id}/edit", **_STARTS)
-async def edit_message(
-    gateway: CurrentGateway,
-    user: CurrentUser,
-    message_id: UUID,
-    body: MessageEdit,
-    idempotency_key: IdempotencyKey = None,
-) -> Response:
-    """Add a version of this question, and answer it."""
-    question = NewMessage(role="user", content=body.message)
-    find = partial(spots.for_edit, user_id=user.id, message_id=message_id, question=question)
-    return await _start(gateway, user, body, find, idempotency_key, f"edit {message_id}")
-
-
-@router.post("/v1/messages/{message_id}/regenerate", **_STARTS)
-async def regenerate_message(
-    gateway: CurrentGateway,
-    user: CurrentUser,
-    message_id: UUID,
-    body: TurnOptions | None = None,
-    idempotency_key: IdempotencyKey = None,
-) -> Response:
-    """Add a version of an answer. The id is its question's, or that of any of its messages."""
-    find = partial(spots.for_regenerate, user_id=user.id, message_id=message_id)
-    return await _start(
-        gateway, user, body or TurnOptions(), find, idempotency_key, f"regenerate {message_id}"
-    )
+@dataclass(slots=True, kw_only=True)
+class TurnState(Turn):
+    events_url: str
 
 
 @router.get("/v1/turns/{turn_id}")
 async def get_turn(gateway: CurrentGateway, user: CurrentUser, turn_id: UUID) -> TurnState:
     async with gateway.db.connection() as conn:
-        return _state(gateway, user, await own_turn(conn, user.id, turn_id))
+        return state_of(gateway, user, await own_turn(conn, user.id, turn_id))
 
 
 @router.post("/v1/turns/{turn_id}/abort")
@@ -124,26 +84,17 @@ async def read_events(
 
 def stream_to_sender(
     gateway: Gateway,
-    turn: Turn,
-    options: TurnOptions,
+    accepted: Accepted,
     encode: Callable[[Frame], bytes] = native_frame,
     headers: Mapping[str, str] | None = None,
 ) -> EventStream:
-    stop = partial(abort_on_hang_up, gateway.backends, turn.id, keep=options.remembers_stopped_turns)
-    on_hang_up = stop if options.on_disconnect == "abort" else None
+    """Streams a turn to the client that started it, whose hang-up may abort it."""
+    turn, spec = accepted.turn, accepted.spec
+    stop = partial(abort_on_hang_up, gateway.backends, turn.id, keep=spec.keep_stopped)
+    on_hang_up = stop if spec.on_disconnect == "abort" else None
     return EventStream(gateway.relay, turn, encode=encode, headers=headers, on_hang_up=on_hang_up)
 
 
-async def _start(
-    gateway: Gateway, user: User, body: TurnOptions, find: spots.FindSpot, key: str | None, route: str
-) -> Response:
-    idempotency = Idempotency.of(user.id, key, [route, body.model_dump()]) if key else None
-    turn = (await accept(gateway, user.id, body, find, idempotency)).turn
-    if body.stream:
-        return stream_to_sender(gateway, turn, body)
-    return Response(msgspec.json.encode(_state(gateway, user, turn)), 202, media_type="application/json")
-
-
-def _state(gateway: Gateway, user: User, turn: Turn) -> TurnState:
+def state_of(gateway: Gateway, user: User, turn: Turn) -> TurnState:
     url = f"/v1/turns/{turn.id}/events?token={gateway.turn_tokens.issue(turn.id, user.key_id)}"
     return TurnState(**{field.name: getattr(turn, field.name) for field in fields(Turn)}, events_url=url)

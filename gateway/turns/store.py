@@ -1,27 +1,30 @@
 """Turns as a gateway reads them."""
 
 from dataclasses import dataclass
-from typing import Literal
 from uuid import UUID
 
 import structlog
-from sqlalchemy import text
+from sqlalchemy import bindparam, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.rows import from_row
+from shared.db.tables import chat_messages, chats, turns
 from shared.errors import NotFound
 from shared.events import LastEvent, Reset, last_event
 from shared.messages import Failure, TurnResult
 from shared.tree import read_session
-from shared.turns.lock import IS_LIVE
+from shared.turns.state import Status, is_live
 
-_TURN = text("""
-    SELECT t.id, c.uid AS chat_id, t.session_id, t.model, t.status, t.result, t.error, t.user_id,
-        (SELECT uid FROM chat_messages WHERE id = t.question_id) AS user_message_id,
-        coalesce(c.deleted_at, (SELECT deleted_at FROM chat_messages WHERE id = t.answer_id)) AS deleted_at
-    FROM turns t JOIN chats c ON c.id = t.chat_id WHERE t.id = :id
-""")
-_LIVE_AMONG = text(f"SELECT id FROM turns WHERE id = ANY (:ids) AND {IS_LIVE}")
+_TURN = select(
+    *turns.c["id", "session_id", "status", "result", "error", "user_id"],
+    turns.c.spec["model"].astext.label("model"),
+    chats.c.uid.label("chat_id"),
+    select(chat_messages.c.uid).where(chat_messages.c.id == turns.c.question_id).label("user_message_id"),
+    func.coalesce(
+        chats.c.deleted_at,
+        select(chat_messages.c.deleted_at).where(chat_messages.c.id == turns.c.answer_id).scalar_subquery(),
+    ).label("deleted_at"),
+).where(turns.c.id == bindparam("id"), chats.c.id == turns.c.chat_id)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -31,17 +34,17 @@ class Turn:
     session_id: UUID
     user_message_id: UUID
     model: str
-    status: Literal["queued", "running", "done", "aborted", "failed"] = "queued"
+    status: Status = "queued"
     result: TurnResult | None = None
     error: Failure | None = None
 
     @property
     def is_live(self) -> bool:
-        return self.status in ("queued", "running")
+        return is_live(self.status)
 
 
 async def own_turn(conn: AsyncConnection, user_id: str | None, turn_id: UUID) -> Turn:
-    """`user_id` is None for a caller who holds this turn's own token. A turn is hidden with its answer."""
+    """Finds a turn whose answer is not deleted. `user_id` is None for a caller with the turn's own token."""
     row = (await conn.execute(_TURN, {"id": turn_id})).first()
     if row is None or row.deleted_at or user_id not in (None, row.user_id):
         raise NotFound("turn")
@@ -49,13 +52,10 @@ async def own_turn(conn: AsyncConnection, user_id: str | None, turn_id: UUID) ->
     return from_row(row, Turn)
 
 
-async def ended_among(conn: AsyncConnection, turn_ids: set[UUID]) -> set[UUID]:
-    return turn_ids.difference(list(await conn.scalars(_LIVE_AMONG, {"ids": list(turn_ids)})))
-
-
 async def stored_ending(conn: AsyncConnection, turn_id: UUID) -> tuple[Reset, LastEvent] | None:
-    """An ended turn, as the two events that say it all."""
+    """Gives an ended turn as the two events that say it all."""
     row = (await conn.execute(_TURN, {"id": turn_id})).first()
     if row is None or (turn := from_row(row, Turn)).result is None:
         return None
-    return Reset(await read_session(conn, turn.session_id)), last_event(row.status, turn.result, turn.error)
+    answer = [view for _, view in await read_session(conn, turn.session_id)]
+    return Reset(answer), last_event(row.status, turn.result, turn.error)

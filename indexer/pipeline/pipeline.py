@@ -18,6 +18,7 @@ from indexer.pipeline.vectors import EmbedderHealth, Vectors
 from indexer.store.interface import VectorStore
 from shared.backends import Backends
 from shared.background import every, in_background
+from shared.bus.wake import listen
 from shared.errors import StartupError, Unavailable
 from shared.notes.tasks import TaskKind
 
@@ -88,9 +89,7 @@ class Pipeline:
 
     def _loops(self) -> list[Coroutine[Any, Any, None]]:
         return [
-            self._backends.jobs.consume(
-                "notes", lambda _: self._look_for_tasks.set(), hold_back=lambda: _SWEEP_PAUSE
-            ),
+            listen(self._backends.settings.redis_url, "notes", lambda _: self._look_for_tasks.set()),
             every(1, self._sweep, self._look_for_tasks),
             every(min(2, self._backends.settings.lease_seconds / 3), self._leader.run_for_lead),
             every(1, self._look_after_store, self._leader.elected),

@@ -33,7 +33,7 @@ def connection_pool(url: str | None, size: int) -> BlockingConnectionPool:
 
 
 @asynccontextmanager
-async def using_redis(seconds: float = REDIS_SECONDS) -> AsyncIterator[None]:
+async def using_redis(seconds: float | None = REDIS_SECONDS) -> AsyncIterator[None]:
     """Give the block a deadline, and turn Redis's outages into `Unavailable`."""
     try:
         async with asyncio.timeout(seconds):

@@ -15,10 +15,10 @@ from sqlalchemy import ExceptionContext, event, exc, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from shared import metrics
-from shared.db.rows import to_json
 from shared.db.url import connect
 from shared.errors import Full, Refusal, SlowQuery, StartupError, Unavailable
 from shared.settings import Settings
+from shared.text import to_json
 
 log = structlog.get_logger()
 
@@ -101,6 +101,20 @@ class Database:
 def after_commit(conn: AsyncConnection, action: Callable[[], object]) -> None:
     """Runs the action once the connection's block has ended without an error."""
     conn.info["after_commit"].append(action)
+
+
+@asynccontextmanager
+async def on_asyncpg(conn: AsyncConnection) -> AsyncIterator[asyncpg.Connection]:
+    """Lends the driver's own connection. SQLAlchemy cannot see a failure on it, so it is then dropped."""
+    driver: asyncpg.Connection = (await conn.get_raw_connection()).driver_connection
+    try:
+        yield driver
+    except BaseException as error:
+        was_lost = driver.is_closed() and isinstance(error, Exception)
+        await conn.invalidate()
+        if was_lost:
+            raise ConnectionError from error
+        raise
 
 
 def engine_for(url: str | None, **options: Any) -> AsyncEngine:

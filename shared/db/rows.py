@@ -1,4 +1,4 @@
-"""Turns rows into typed values, and values into JSON."""
+"""Turns rows into typed values."""
 
 from typing import Any, TypeVar
 
@@ -13,11 +13,3 @@ Row = sqlalchemy.Row[*tuple[Any, ...]]
 def from_row(row: Row, shape: type[T]) -> T:
     """Makes a dataclass of a row, with its JSON columns as their declared types."""
     return msgspec.convert(row, shape, from_attributes=True)
-
-
-def to_json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
-
-
-def to_json_or_null(value: object) -> str | None:
-    return None if value is None else to_json(value)

@@ -10,6 +10,7 @@ from sqlalchemy import (
     ForeignKeyConstraint,
     Index,
     Integer,
+    Interval,
     LargeBinary,
     Table,
     Text,
@@ -74,6 +75,8 @@ chat_messages = Table(
     Column("sources", Json, nullable=False, server_default="[]"),
     # Opaque fields that the model's provider wants back.
     Column("provider_state", Json),
+    Column("broken_calls", Json),
+    Column("results_shown", Json),
     Column("metadata", Json, nullable=False, server_default="{}"),
     Column("status", Text, nullable=False, server_default="done"),
     Column("error", Json),
@@ -130,7 +133,7 @@ summaries = Table(
     stamp("created_at"),
 )
 
-_LIVE = text("status IN ('queued', 'running')")
+_LIVE = text("ended_at IS NULL")
 
 turns = Table(
     "turns",
@@ -142,10 +145,8 @@ turns = Table(
     # The answer's last message, once the turn has ended. Purging the answer takes the turn with it.
     Column("answer_id", ForeignKey("chat_messages.id", ondelete="CASCADE")),
     Column("session_id", Uuid, nullable=False),
-    Column("model", Text, nullable=False),
-    Column("params", Json, nullable=False),
-    Column("custom_data", Json),
-    Column("request_id", Text),
+    # A `TurnSpec`.
+    Column("spec", Json, nullable=False),
     Column("idempotency_key", LargeBinary),
     Column("request_hash", LargeBinary),
     Column("status", Text, nullable=False, server_default="queued"),
@@ -157,11 +158,15 @@ turns = Table(
     Column("result", Json),
     Column("error", Json),
     stamp("created_at"),
-    stamp("queued_at"),
+    # Each state's deadline counts from here.
+    stamp("status_since"),
+    # How long earlier attempts ran, which counts towards the turn's time limit.
+    Column("time_run", Interval, nullable=False, server_default="00:00:00"),
     Column("ended_at", Time),
     CheckConstraint("status IN ('queued', 'running', 'done', 'aborted', 'failed')", name="status"),
-    CheckConstraint("(status IN ('queued', 'running')) = (answer_id IS NULL)", name="ends_with_answer"),
+    CheckConstraint("(ended_at IS NULL) = (answer_id IS NULL)", name="ends_with_answer"),
     Index("one_live_turn", "chat_id", unique=True, postgresql_where=_LIVE),
+    Index("live_turns_by_status", "status", "status_since", postgresql_where=_LIVE),
     Index("live_turns_by_user", "user_id", postgresql_where=_LIVE),
     Index(
         "turns_by_idempotency_key",

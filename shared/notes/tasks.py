@@ -10,6 +10,7 @@ from sqlalchemy.dialects.postgresql import Insert, insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.backends import Backends
+from shared.bus.wake import wake_one
 from shared.db.note_tables import note_chunks, note_revisions, note_tasks, notes
 from shared.notes.reading import WITH_CURRENT_REVISION
 
@@ -53,7 +54,7 @@ async def discard_outdated_chunks(conn: AsyncConnection, note_ids: list[int]) ->
 
 async def wake_indexer(backends: Backends) -> None:
     """Tells the indexers, after the commit, that there are tasks. They take them in a fair order."""
-    await backends.jobs.enqueue("notes", "")
+    await wake_one(backends.redis, "notes")
 
 
 async def _discard_chunks(conn: AsyncConnection, note_ids: list[int], which: ColumnElement[bool]) -> None:

@@ -1,103 +1,131 @@
-"""The messages of an answer, each with its metadata."""
+"""Stores a turn's answer. Whoever ends the turn, each call gets a result and the answer a last message."""
 
 from dataclasses import dataclass, field
 from typing import Any
-from uuid import UUID, uuid4
 
-from sqlalchemy import text
+from sqlalchemy import bindparam, func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.db.rows import from_row
-from shared.events import ToolCallResult
-from shared.ledger import USAGE_SUMS
-from shared.messages import Message, ToolCall, Usage
-from shared.tree import NewMessage
-from shared.turns.lock import LockedTurn
+from shared.db.rows import Row, from_row
+from shared.db.tables import chat_messages, chats, ledger
+from shared.events import LastEvent, ToolCallResult, last_event
+from shared.ledger import USAGE_COLUMNS, close_lost_calls
+from shared.messages import CallResult, Failure, MemoryUse, Message, Outcome, TurnResult, Usage
+from shared.messages.parts import answered_calls, open_calls
+from shared.tree import append, read_session
+from shared.turns import state
+from shared.turns.state import LockedTurn
 
-_SPENT = text(f"""
-    SELECT round, {USAGE_SUMS}, count(*) FILTER (WHERE purpose = 'answer') AS answer_calls,
-        sum(response_time_ms) FILTER (WHERE purpose = 'answer') AS response_time_ms,
-        max(first_token_ms) FILTER (WHERE purpose = 'answer') AS first_token_time_ms
-    FROM ledger WHERE turn_id = :turn_id GROUP BY ROLLUP (round)
-""")
+_INTERRUPTED = "The turn ended before this call did. Its outcome is unknown."
+
+_IS_ANSWER = ledger.c.purpose == "answer"
+_SPENT = (
+    select(ledger.c.round, *USAGE_COLUMNS)
+    .add_columns(
+        func.count().filter(_IS_ANSWER).label("answer_calls"),
+        func.sum(ledger.c.response_time_ms).filter(_IS_ANSWER).label("response_time_ms"),
+        func.max(ledger.c.first_token_ms).filter(_IS_ANSWER).label("first_token_time_ms"),
+    )
+    .where(ledger.c.turn_id == bindparam("turn_id"))
+    .group_by(func.rollup(ledger.c.round))
+)
+_REMEMBER = update(chats).where(chats.c.id == bindparam("chat_id"))
 
 
 @dataclass(slots=True, kw_only=True)
-class Draft:
-    """What a model said in one round. The id is made beforehand, so that a commit can be repeated."""
+class Ending:
+    """What is known as a turn ends. With no failure the turn is done, unless an abort was asked for."""
 
-    id: UUID = field(default_factory=uuid4)
-    content: str = ""
-    reasoning: str | None = None
-    provider_state: dict[str, Any] | None = None
-
-
-@dataclass(slots=True)
-class Spent:
-    """What the ledger holds for one round, retries and summaries included, or for a whole turn."""
-
-    usage: Usage = field(default_factory=Usage)
-    answer_calls: int = 0
-    response_time_ms: int | None = None
-    first_token_time_ms: int | None = None
+    failure: Failure | None = None
+    last: Message = field(default_factory=lambda: Message("assistant", []))
+    finish_reason: str | None = None
+    memory: MemoryUse | None = None
 
 
-async def spent_by_round(conn: AsyncConnection, turn_id: UUID) -> dict[int | None, Spent]:
-    """The turn's total is under None."""
-    return {
-        row.round: Spent(
-            from_row(row, Usage), row.answer_calls, row.response_time_ms, row.first_token_time_ms
-        )
-        for row in (await conn.execute(_SPENT, {"turn_id": turn_id})).all()
-    }
+async def add_request(conn: AsyncConnection, turn: LockedTurn, message: Message, round_: int) -> None:
+    """Stores the message in which the model asks for tools."""
+    metadata = _metadata(turn, (await _spent(conn, turn)).get(round_))
+    await _add(conn, turn, message, model_id=turn.spec.model, metadata=metadata)
 
 
-def assistant_message(turn: LockedTurn, draft: Draft, spent: Spent | None) -> NewMessage:
-    spent = spent or Spent()
-    return NewMessage(
-        uid=draft.id,
-        session_id=turn.session_id,
-        turn_id=turn.id,
-        role="assistant",
-        content=draft.content,
-        reasoning=draft.reasoning,
-        model_id=turn.model,
-        provider_state=draft.provider_state,
-        metadata={
-            "generation_params": turn.params,
-            "token_usage": spent.usage,
-            "performance": {
-                "response_time_ms": spent.response_time_ms,
-                "first_token_time_ms": spent.first_token_time_ms,
-            },
-            "custom_data": turn.custom_data,
+async def add_result(conn: AsyncConnection, turn: LockedTurn, message: Message) -> None:
+    await _add(conn, turn, message)
+
+
+async def end_by_force(conn: AsyncConnection, turn: LockedTurn, failure: Failure | None = None) -> None:
+    """Ends a turn for anyone but its worker. What the worker had not stored is lost."""
+    await close_lost_calls(conn, turn.id)
+    stored = [message for message, _ in await read_session(conn, turn.session_id)]
+    await end_turn(conn, turn, stored, Ending(failure=failure))
+
+
+async def end_turn(
+    conn: AsyncConnection, turn: LockedTurn, stored: list[Message], ending: Ending
+) -> list[ToolCallResult | LastEvent]:
+    """Completes the answer that is `stored` so far. Gives the events to announce after the commit."""
+    failure = None if turn.abort_requested else ending.failure
+    outcome: Outcome = "aborted" if turn.abort_requested else "failed" if failure else "done"
+    remembered = outcome == "done" or (outcome == "aborted" and turn.keep)
+
+    interrupted = [(call, CallResult(call.id, _INTERRUPTED, is_error=True)) for call in open_calls(stored)]
+    for _, unknown in interrupted:
+        await add_result(conn, turn, Message("tool", [unknown]))
+    results = [result for _, result in answered_calls(stored) + interrupted]
+    said = [message.text for message in stored if message.role == "assistant"]
+    spent = await _spent(conn, turn)
+    last_round = spent.get(len(said) + 1)
+    result = TurnResult(
+        answer="".join(said) + ending.last.text,
+        message_id=ending.last.id,
+        finish_reason=ending.finish_reason if outcome == "done" else "error" if failure else "aborted",
+        rounds=len(said) + bool(last_round and last_round.answer_calls),
+        tool_calls=len(results),
+        usage=from_row(spent[None], Usage),
+        sources=list(dict.fromkeys(source for each in results for source in each.sources)),
+        memory=ending.memory,
+    )
+    metadata = _metadata(turn, last_round) | {
+        "finish_reason": result.finish_reason,
+        "tool_stats": {
+            "total_calls": len(results),
+            "successful_calls": sum(not each.is_error for each in results),
+            "execution_time_ms": sum(each.duration_ms for each in results),
         },
-    )
-
-
-def tool_message(turn: LockedTurn, result: ToolCallResult) -> NewMessage:
-    return NewMessage(
-        session_id=turn.session_id,
-        turn_id=turn.id,
-        role="tool",
-        content=result.content,
-        tool_call_id=result.id,
+    }
+    answer_id = await _add(
+        conn,
+        turn,
+        ending.last,
+        model_id=turn.spec.model,
+        metadata=metadata,
         sources=result.sources,
-        metadata={"is_error": result.is_error, "performance": {"response_time_ms": result.duration_ms}},
+        error=failure,
     )
+    if outcome != "done":
+        whole_answer = update(chat_messages).where(chat_messages.c.session_id == turn.session_id)
+        await conn.execute(whole_answer.values(status=outcome, rolled_back=not remembered))
+    if remembered and ending.memory:
+        await conn.execute(_REMEMBER, {"chat_id": turn.chat_id, "memory": ending.memory})
+    await state.end(conn, turn, outcome, answer_id, result, failure)
+    return [*(ToolCallResult.of(*pair) for pair in interrupted), last_event(outcome, result, failure)]
 
 
-def tool_result(call: ToolCall, message: Message) -> ToolCallResult:
-    """The event that a tool message was made from."""
-    is_error, duration_ms = message.metadata["is_error"], message.metadata["performance"]["response_time_ms"]
-    return ToolCallResult(call.id, call.function, message.content, is_error, duration_ms, message.sources)
+async def _add(conn: AsyncConnection, turn: LockedTurn, message: Message, **columns: Any) -> int:
+    return await append(conn, turn.chat_id, [message], session_id=turn.session_id, turn_id=turn.id, **columns)
 
 
-def tool_results(answer: list[Message]) -> list[ToolCallResult]:
-    calls = {call.id: call for message in answer for call in message.tool_calls or ()}
-    return [tool_result(calls[each.tool_call_id], each) for each in answer if each.tool_call_id is not None]
+async def _spent(conn: AsyncConnection, turn: LockedTurn) -> dict[int | None, Row]:
+    """Sums the ledger by round, retries and summaries included. The turn's total is under None."""
+    return {row.round: row for row in await conn.execute(_SPENT, {"turn_id": turn.id})}
 
 
-def unanswered_calls(answer: list[Message]) -> list[ToolCall]:
-    answered = {message.tool_call_id for message in answer}
-    return [call for message in answer for call in message.tool_calls or () if call.id not in answered]
+def _metadata(turn: LockedTurn, spent: Row | None) -> dict[str, Any]:
+    return {
+        "generation_params": turn.spec.params,
+        "token_usage": from_row(spent, Usage) if spent else Usage(),
+        "performance": {
+            "response_time_ms": spent and spent.response_time_ms,
+            "first_token_time_ms": spent and spent.first_token_time_ms,
+        },
+        "custom_data": turn.spec.custom_data,
+    }

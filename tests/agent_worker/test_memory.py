@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_worker.agent.history import shorten
+from agent_worker.agent.transcript import shorten
 from agent_worker.tools.tool import ToolResult
 from shared.text import estimate_tokens
 from tests.support.scripted_model import Call, Refuse, Think

@@ -4,31 +4,30 @@ import sys
 
 from sqlalchemy import text
 
-from agent_worker.turn.attempt import Attempt
-from agent_worker.turn.journal import Journal
-from agent_worker.turn.leases import Stop
+from agent_worker.turn.recorder import TurnRecorder
+from agent_worker.turn.stopping import Stop, Stopper
 from anabranch.cli import main
 from gateway.relay.reader import Reader
 from shared.db.rows import from_row
 from shared.events import Reset
-from shared.turns.lock import LockedTurn
+from shared.turns.state import LockedTurn
 
 
 def remove_fence():
     whatever_its_state = text("""
-        SELECT id, chat_id, session_id, model, params, custom_data, attempt, keep,
+        SELECT id, chat_id, session_id, spec, attempt, keep,
             'running' AS status, false AS abort_requested
         FROM turns WHERE id = :id
     """)
-    stop = Attempt.stop
+    stop = Stopper.stop
 
     async def unfenced(self, work):
         async with self._db.transaction() as conn:
             row = (await conn.execute(whatever_its_state, {"id": self._claim.id})).one()
             return await work(conn, from_row(row, LockedTurn))
 
-    Journal._fenced = unfenced
-    Attempt.stop = lambda self, reason: reason is Stop.FENCED or stop(self, reason)
+    TurnRecorder._fenced = unfenced
+    Stopper.stop = lambda self, reason: reason is Stop.FENCED or stop(self, reason)
 
 
 def remove_reset():

@@ -50,7 +50,7 @@ async def test_a_turn_goes_on_with_the_model_of_the_last_answer_while_it_is_conf
     await user.ask("another chat")
     assert last_choice(model) == ("scripted", None)
 
-    await stack.sql.execute("UPDATE turns SET model = 'retired'")
+    await stack.sql.execute("UPDATE turns SET spec['model'] = to_jsonb(text 'retired')")
     await user.ask("three", chat_id=first.chat_id)
     assert last_choice(model) == ("scripted", None)
     await user.regenerate(first.answer_id)

@@ -215,7 +215,6 @@ async def test_workers_share_the_load(new_stack, model):
         await stack.add_worker(system_prompt=name, worker_turns=70)
     model.respond = lambda body: [asyncio.Event()]
     user = stack.user()
-    # More than the 100 running jobs beyond which arq's own workers see no new one.
     for number in range(120):
         await user.post("/v1/turns", message="wait", stream=False)
         if number == 19:

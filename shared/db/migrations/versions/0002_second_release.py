@@ -2,6 +2,7 @@
 
 import sqlalchemy as sa
 from alembic import op
+from sqlalchemy.dialects.postgresql import JSONB
 
 revision = "0002"
 down_revision = "0001"
@@ -14,6 +15,7 @@ def upgrade() -> None:
     _index()
     _dialects()
     _files()
+    _turns()
 
 
 def _memory() -> None:
@@ -110,3 +112,37 @@ def _notes() -> None:
 
 def _files() -> None:
     op.add_column("note_revisions", sa.Column("unread", sa.Text()))
+
+
+def _turns() -> None:
+    """Moves four columns into the spec. The first release's services are stopped, so none reads them."""
+    op.add_column("turns", sa.Column("spec", JSONB()))
+    op.execute("""
+        UPDATE turns SET spec = jsonb_build_object(
+            'model', model, 'params', params, 'timezone', 'UTC',
+            'custom_data', custom_data, 'request_id', request_id
+        )
+    """)
+    op.alter_column("turns", "spec", nullable=False)
+    for name in ("model", "params", "custom_data", "request_id"):
+        op.drop_column("turns", name)
+    op.alter_column("turns", "queued_at", new_column_name="status_since")
+    op.add_column("turns", sa.Column("time_run", sa.Interval(), server_default="00:00:00", nullable=False))
+
+    live = sa.text("ended_at IS NULL")
+    op.drop_constraint(op.f("turns_ends_with_answer"), "turns")
+    op.create_check_constraint(
+        op.f("turns_ends_with_answer"), "turns", "(ended_at IS NULL) = (answer_id IS NULL)"
+    )
+    op.drop_index("one_live_turn")
+    op.drop_index("live_turns_by_user")
+    op.create_index("one_live_turn", "turns", ["chat_id"], unique=True, postgresql_where=live)
+    op.create_index("live_turns_by_user", "turns", ["user_id"], postgresql_where=live)
+    op.create_index("live_turns_by_status", "turns", ["status", "status_since"], postgresql_where=live)
+
+    op.add_column("chat_messages", sa.Column("broken_calls", JSONB()))
+    op.add_column("chat_messages", sa.Column("results_shown", JSONB()))
+    op.execute("""
+        UPDATE chat_messages SET broken_calls = metadata -> 'broken_calls'
+        WHERE session_id IN (SELECT session_id FROM turns WHERE ended_at IS NULL)
+    """)

@@ -1,0 +1,58 @@
+"""The messages that a turn goes on from, and their size in tokens."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from shared.messages import Message
+from shared.text import estimate_tokens, to_json
+
+_TOKENS_AROUND_A_MESSAGE = 4
+
+
+@dataclass(slots=True)
+class Exchange:
+    """A question and its answer. It is kept or summarised whole, so no call is parted from its result."""
+
+    messages: list[Message]
+    # The row of its last message, on which a summary that ends here is hung.
+    last_row: int
+    tokens: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.tokens = count_tokens(self.messages)
+
+
+@dataclass(slots=True)
+class Transcript:
+    # Stands for all that came before `past`.
+    summary: str | None
+    past: list[Exchange]
+    # The question, and what this turn has stored so far.
+    current: list[Message]
+
+    def messages(self) -> list[Message]:
+        return [*(message for exchange in self.past for message in exchange.messages), *self.current]
+
+    def rounds(self) -> list[Message]:
+        """Gives the model's messages in this turn."""
+        return [message for message in self.current if message.role == "assistant"]
+
+
+def count_tokens(messages: Iterable[Message]) -> int:
+    return sum(
+        _TOKENS_AROUND_A_MESSAGE
+        + estimate_tokens(message.text)
+        + estimate_tokens(message.reasoning)
+        + (estimate_tokens(to_json(calls)) if (calls := message.calls) else 0)
+        for message in messages
+    )
+
+
+def shorten(text: str, tokens: int) -> str:
+    """Gives the start of the text, within so many tokens, with a mark if anything is missing."""
+    if estimate_tokens(text) <= tokens:
+        return text
+    mark = " [cut]"
+    while text and (size := estimate_tokens(text + mark)) > tokens:
+        text = text[: max(0, min(len(text) - 1, len(text) * tokens // size))]
+    return text + mark

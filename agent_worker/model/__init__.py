@@ -1,1 +1,0 @@
-"""Models: one client for every OpenAI-compatible provider, and the offline stand-in."""

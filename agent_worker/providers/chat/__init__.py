@@ -1,0 +1,1 @@
+"""The chat-completions API, as OpenAI and the many providers that follow it speak it."""

@@ -1,0 +1,107 @@
+"""The parts of a streamed chunk that we read, and its token counts. Any of them may be missing or null."""
+
+import json
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from shared.messages import Usage
+
+# Beyond any model's window, and small enough that a turn's rounds add up within 32 bits.
+_MAX_COUNT = 20_000_000
+
+
+class Function(Struct):
+    name: str | None = None
+    arguments: Any = None
+
+
+class Fragment(Struct):
+    index: int | None = None
+    id: str | None = None
+    function: Function | None = None
+    extra_content: Any = None
+
+
+class Change(Struct):
+    content: str | list[dict[str, Any]] | None = None
+    refusal: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    tool_calls: list[Fragment] | None = None
+    # Opaque, and to be sent back: OpenRouter's, Ark's and Gemini's.
+    reasoning_details: list[dict[str, Any]] | None = None
+    encrypted_content: str | None = None
+    extra_content: Any = None
+
+
+class Choice(Struct):
+    delta: Change | None = None
+    # In place of `delta`, from an endpoint that does not stream.
+    message: Change | None = None
+    finish_reason: str | None = None
+    usage: dict[str, Any] | None = None
+    error: Any = None
+
+
+class Groq(Struct):
+    usage: dict[str, Any] | None = None
+    error: Any = None
+
+
+class Chunk(Struct):
+    choices: list[Choice] | None = None
+    usage: dict[str, Any] | None = None
+    x_groq: Groq | None = None
+    error: Any = None
+    object: str | None = None
+
+
+_decode = msgspec.json.Decoder(Chunk).decode
+
+
+def parse_chunk(data: bytes) -> Chunk:
+    """Raises ValueError or RecursionError for what is no chunk."""
+    try:
+        return _decode(data)
+    except ValueError:
+        # msgspec refuses half a surrogate pair, whose other half may be in the next chunk.
+        return msgspec.convert(json.loads(data.decode(errors="replace")), Chunk)
+
+
+def read_usage(given: dict[str, Any], prompt_guess: int, completion_guess: int) -> Usage | None:
+    """Makes the counts add up, and guesses one that is missing. Gives None if none can be believed."""
+    prompt, completion, total = (
+        _count(given, f"{kind}_tokens") for kind in ("prompt", "completion", "total")
+    )
+    if not (prompt or completion or total):
+        return None
+    estimated = [prompt, completion, total].count(None) > 1
+    if prompt is None:
+        completion = completion_guess if completion is None else completion
+        prompt = max(total - completion, 0) if total else prompt_guess
+    if total is not None:
+        # Gemini counts reasoning, which it bills as completion, in the total alone.
+        completion = max(completion or 0, total - prompt)
+    elif completion is None:
+        completion = completion_guess
+    cached = (
+        _count(given.get("prompt_tokens_details"), "cached_tokens")
+        or _count(given, "prompt_cache_hit_tokens")
+        or _count(given, "cached_tokens")
+    )
+    reasoning = _count(given.get("completion_tokens_details"), "reasoning_tokens")
+    return Usage(
+        prompt_tokens=prompt,
+        completion_tokens=completion,
+        total_tokens=prompt + completion,
+        cached_tokens=min(cached or 0, prompt),
+        reasoning_tokens=min(reasoning or 0, completion),
+        estimated=estimated,
+    )
+
+
+def _count(counts: Any, name: str) -> int | None:
+    value = counts.get(name) if isinstance(counts, dict) else None
+    return int(value) if isinstance(value, int | float) and 0 <= value <= _MAX_COUNT else None

@@ -1,0 +1,73 @@
+"""What the agent asks of a model, whoever provides it."""
+
+import secrets
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from agent_worker.tools.tool import Tool
+from shared.events import Delta
+from shared.messages import Message, ToolCall, Usage
+from shared.settings.agent import ModelSettings
+
+
+@dataclass(slots=True)
+class Request:
+    messages: list[Message]
+    tools: Sequence[Tool] = ()
+    # False in a turn's last round, whose history may still refer to the tools.
+    may_call_tools: bool = True
+    params: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Reply:
+    """All of a model call but its deltas. Filled in as it comes, so a broken call leaves what it had."""
+
+    # The provider took the request, or may have, and so may bill it.
+    billable: bool = False
+    usage: Usage | None = None
+    finish_reason: str | None = None
+    # Set once the stream has ended well. Ids differ from one another and from those in the request.
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    # By call id, why a call must not be run: its arguments were cut short, or are no JSON object.
+    broken_calls: dict[str, str] = field(default_factory=dict)
+    sealed: dict[str, Any] | None = None
+
+
+class ModelError(Exception):
+    """A call that failed. The message is shown to the user, so it holds no key."""
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        retryable: bool,
+        retry_after: float | None = None,
+        setting: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.retryable = retryable
+        self.retry_after = retry_after
+        self.setting = setting
+
+
+CONTEXT_TOO_LONG = "context_too_long"
+
+
+class Model(Protocol):
+    name: str
+    settings: ModelSettings
+    # Whether its requests carry earlier reasoning, which then takes room in memory.
+    takes_reasoning: bool
+
+    def stream(self, request: Request, reply: Reply) -> AsyncGenerator[Delta, None]:
+        """Makes one call, with no retry. Closing or cancelling the generator closes the connection."""
+
+
+def new_call_id() -> str:
+    """Gives nine letters and digits, which every provider takes."""
+    return secrets.token_hex(5)[:9]

@@ -1,0 +1,61 @@
+"""The body that the AI SDK's transport posts to send, edit or regenerate."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from gateway.chats.keys import stored_key
+from gateway.protocols.client_list import (
+    Items,
+    ListOptions,
+    Name,
+    Part,
+    SentMessage,
+    chat_key,
+    conversation,
+    split_off_question,
+)
+from gateway.turns.named_targets import NamedRegenerate, NamedSend
+from gateway.turns.targets import Target
+from shared.errors import Invalid
+from shared.settings.limits import Limits
+from shared.turns.spec import TurnSpec
+
+
+class UiMessage(SentMessage):
+    parts: Items[Part]
+
+    def pieces(self) -> list[Part]:
+        return self.parts
+
+
+class AiSdkRequest(ListOptions):
+    id: Name | None = None
+    """Any name for the chat. Without it, the user's standing chat."""
+    messages: Items[UiMessage] | None = None
+    message: UiMessage | None = None
+    """In place of `messages`, for a transport that sends the last one alone."""
+    trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
+    message_id: Name | None = Field(None, alias="messageId")
+
+    def read(self, limits: Limits) -> tuple[TurnSpec, Target]:
+        messages = self.messages or ([self.message] if self.message else [])
+        regenerating = self.trigger == "regenerate-message"
+        named = stored_key(self.message_id) if self.message_id else None
+        if regenerating and not messages:
+            return self.spec(), NamedRegenerate(chat_key(self.id), named)
+        if not regenerating and messages and messages[-1].role != "user":
+            # The client would add what we send to that message.
+            raise Invalid("no_question", "The last message is not the user's. Send a new one, or regenerate.")
+        earlier, sent = split_off_question(messages)
+        question = sent.message()
+        return self.spec(sent), NamedSend(
+            chat_key=chat_key(self.id),
+            question=question,
+            limits=limits,
+            earlier=conversation(earlier),
+            whole_list=self.whole_list if self.messages else False,
+            is_redo=regenerating or named is not None,
+            # To regenerate, the client has cut its list after the question, whichever id it was given.
+            redone=question.client_id if regenerating else named,
+        )

@@ -1,0 +1,1 @@
+"""`POST /api/chat`, for the plain useChat hooks that front ends write themselves."""

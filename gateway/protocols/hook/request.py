@@ -1,0 +1,85 @@
+"""The two bodies of `POST /api/chat`: a list of `messages`, or one `message`."""
+
+from typing import Annotated, Any
+
+from pydantic import Discriminator, Field, Tag, model_validator
+
+from gateway.protocols.client_list import (
+    DialectOptions,
+    Items,
+    ListOptions,
+    Name,
+    Part,
+    SentMessage,
+    chat_key,
+    conversation,
+    split_off_question,
+)
+from gateway.protocols.options import MessageText
+from gateway.turns.named_targets import NamedSend
+from gateway.turns.targets import Target
+from shared.messages import Message
+from shared.settings.limits import Limits
+from shared.turns.spec import TurnSpec
+
+
+class HookMessage(SentMessage):
+    content: str | Items[Part] | None = None
+
+    def pieces(self) -> list[Part]:
+        return self.content if isinstance(self.content, list) else []
+
+    def text(self) -> str:
+        return self.content if isinstance(self.content, str) else super().text()
+
+
+class HookRequest(ListOptions):
+    messages: Items[HookMessage]
+    """The last message, or the whole list."""
+    session_id: Name | None = Field(None, alias="sessionId")
+    """Any name for the chat. Without it, the user's standing chat."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _not_the_ai_sdk(cls, body: dict[str, Any]) -> dict[str, Any]:
+        # This is where the AI SDK posts unless it is told otherwise.
+        if body.get("trigger") in ("submit-message", "regenerate-message"):
+            raise ValueError("this request is the AI SDK's; set its transport's `api` to /api/ai-sdk")
+        return body
+
+    def read(self, limits: Limits) -> tuple[TurnSpec, Target]:
+        earlier, question = split_off_question(self.messages)
+        target = NamedSend(
+            chat_key=chat_key(self.session_id),
+            question=question.message(),
+            limits=limits,
+            earlier=conversation(earlier),
+            whole_list=self.whole_list,
+        )
+        return self.spec(question), target
+
+    def shows_an_answer(self) -> bool:
+        """Tells whether the client has text below its last question."""
+        earlier, _ = split_off_question(self.messages)
+        return any(each.role == "assistant" and each.text() for each in self.messages[len(earlier) :])
+
+
+class OneMessageRequest(DialectOptions):
+    message: MessageText
+    session_id: Name | None = Field(None, alias="sessionId")
+    """Any name for the chat. Without it, the user's standing chat."""
+
+    def read(self, limits: Limits) -> tuple[TurnSpec, Target]:
+        question = Message.of("user", self.message)
+        return self.spec(), NamedSend(chat_key=chat_key(self.session_id), question=question, limits=limits)
+
+
+def _kind_of(body: Any) -> str:
+    lists_messages = isinstance(body, dict) and "messages" in body and body.get("message") is None
+    return "hook" if lists_messages else "one_message"
+
+
+ChatRequest = Annotated[
+    Annotated[OneMessageRequest, Tag("one_message")] | Annotated[HookRequest, Tag("hook")],
+    Discriminator(_kind_of),
+]

@@ -1,0 +1,49 @@
+"""The route that plain hooks post to."""
+
+from typing import Annotated
+
+from fastapi import Body, Response
+
+from gateway.protocols.hook.cut_off import MarkedStream, was_cut_off
+from gateway.protocols.hook.frames import HookEncoder, refusal_chunks, status_only
+from gateway.protocols.hook.request import ChatRequest, OneMessageRequest
+from gateway.protocols.options import IdempotencyKey
+from gateway.relay.response import SSE_HEADERS
+from gateway.routing import CurrentGateway, CurrentUser, api_router
+from gateway.turns.abort import is_aborted
+from gateway.turns.accept import Idempotency, accept
+from gateway.turns.routes import STREAMS, stream_to_sender
+from shared import metrics
+from shared.errors import OverLimit, TooLarge
+
+router = api_router("dialects")
+
+
+@router.post("/api/chat", response_class=Response, responses=STREAMS)
+async def chat(
+    gateway: CurrentGateway,
+    user: CurrentUser,
+    body: Annotated[ChatRequest, Body()],
+    idempotency_key: IdempotencyKey = None,
+) -> Response:
+    """With `message`, the turn's events. With `messages`, the chunks that plain useChat hooks read."""
+    spec, target = body.read(gateway.settings)
+    if isinstance(body, OneMessageRequest):
+        same = (
+            Idempotency.of(user, idempotency_key, ["chat", body.model_dump(exclude_defaults=True)])
+            if idempotency_key
+            else None
+        )
+        return stream_to_sender(gateway, await accept(gateway, user, spec, target, same))
+    try:
+        accepted = await accept(gateway, user, spec, target)
+    except (OverLimit, TooLarge) as refusal:
+        metrics.REFUSALS.labels(refusal.code).inc()
+        return Response(refusal_chunks(refusal), media_type="text/event-stream", headers=SSE_HEADERS)
+    turn_id, redis = accepted.turn.id, gateway.backends.redis
+    if accepted.repeat and await is_aborted(gateway.backends, turn_id):
+        return stream_to_sender(gateway, accepted, status_only)
+    starts_again = accepted.repeat and (body.shows_an_answer() or await was_cut_off(redis, turn_id))
+    encoder = HookEncoder(starts_again=starts_again)
+    stream = stream_to_sender(gateway, accepted, encoder.encode)
+    return MarkedStream(stream, redis, turn_id, lambda: encoder.has_text)

@@ -1,0 +1,66 @@
+"""The routes that start a turn: send, edit and regenerate. Their frames are the events as they are."""
+
+from typing import Any
+from uuid import UUID
+
+import msgspec
+from fastapi import Response
+
+from gateway.auth.authenticator import User
+from gateway.protocols.native.request import MessageEdit, TurnCreate
+from gateway.protocols.options import IdempotencyKey, TurnOptions
+from gateway.routing import CurrentGateway, CurrentUser, api_router
+from gateway.state import Gateway
+from gateway.turns.accept import Idempotency, accept
+from gateway.turns.routes import STREAMS, TurnState, state_of, stream_to_sender
+from gateway.turns.targets import Regenerate, Target
+
+router = api_router("turns")
+
+_STARTS: dict[str, Any] = {
+    "response_class": Response,
+    "responses": {**STREAMS, 202: {"model": TurnState, "description": "With `stream: false`."}},
+}
+
+
+@router.post("/v1/turns", **_STARTS)
+async def send_message(
+    gateway: CurrentGateway, user: CurrentUser, body: TurnCreate, idempotency_key: IdempotencyKey = None
+) -> Response:
+    return await _start(gateway, user, body, body.target(), idempotency_key, "send")
+
+
+@router.post("/v1/messages/{message_id}/edit", **_STARTS)
+async def edit_message(
+    gateway: CurrentGateway,
+    user: CurrentUser,
+    message_id: UUID,
+    body: MessageEdit,
+    idempotency_key: IdempotencyKey = None,
+) -> Response:
+    """Add a version of this question, and answer it."""
+    return await _start(gateway, user, body, body.target(message_id), idempotency_key, f"edit {message_id}")
+
+
+@router.post("/v1/messages/{message_id}/regenerate", **_STARTS)
+async def regenerate_message(
+    gateway: CurrentGateway,
+    user: CurrentUser,
+    message_id: UUID,
+    body: TurnOptions | None = None,
+    idempotency_key: IdempotencyKey = None,
+) -> Response:
+    """Add a version of an answer. The id is its question's, or that of any of its messages."""
+    route = f"regenerate {message_id}"
+    return await _start(gateway, user, body or TurnOptions(), Regenerate(message_id), idempotency_key, route)
+
+
+async def _start(
+    gateway: Gateway, user: User, body: TurnOptions, target: Target, key: str | None, route: str
+) -> Response:
+    idempotency = Idempotency.of(user, key, [route, body.model_dump(exclude_defaults=True)]) if key else None
+    accepted = await accept(gateway, user, body.spec(), target, idempotency)
+    if body.stream:
+        return stream_to_sender(gateway, accepted)
+    state = state_of(gateway, user, accepted.turn)
+    return Response(msgspec.json.encode(state), 202, media_type="application/json")

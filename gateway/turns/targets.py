@@ -1,0 +1,90 @@
+"""Where in a chat's tree a new turn goes, for a client that knows our ids."""
+
+from dataclasses import dataclass
+from typing import Protocol
+from uuid import UUID
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from gateway.auth.authenticator import User
+from gateway.chats.access import ChatRow, Session, own_chat, own_session
+from gateway.chats.branches import root_is_fixed
+from gateway.chats.store import create_chat, title_from
+from gateway.turns.store import Turn
+from shared.errors import Invalid
+from shared.messages import Message
+
+
+@dataclass(slots=True)
+class Place:
+    """The place that a target has found. Its chat is locked."""
+
+    chat: ChatRow
+    # None to answer `below` once more.
+    question: Message | None
+    # The message to branch at. None to go on from the leaf.
+    below: int | None = None
+    # The question or answer of which the turn makes a new version.
+    replaces: int | None = None
+    # What the caller takes the leaf to be.
+    expected_leaf: UUID | None = None
+    in_new_chat: bool = False
+
+
+class Target(Protocol):
+    async def locate(self, conn: AsyncConnection, user: User) -> Place | Turn:
+        """Finds the place or, if the tree shows that the request is a repeat, the turn that it started.
+
+        It runs in the accepting transaction, so what it writes is undone if the turn is refused.
+        """
+
+
+@dataclass(slots=True)
+class Send:
+    """A question at the end of a chat, or in a new one."""
+
+    question: Message
+    chat_id: UUID | None = None
+    expected_leaf: UUID | None = None
+
+    async def locate(self, conn: AsyncConnection, user: User) -> Place:
+        if self.chat_id:
+            chat = await own_chat(conn, user.id, self.chat_id, lock=True)
+            return Place(chat, self.question, expected_leaf=self.expected_leaf)
+        if self.expected_leaf:
+            raise Invalid("invalid_request", "`parent_id` needs the `chat_id` of its chat.")
+        chat = await create_chat(conn, user.id, title=title_from(self.question.text))
+        return Place(chat, self.question, in_new_chat=True)
+
+
+@dataclass(slots=True)
+class Edit:
+    """A new version of a question."""
+
+    message_id: UUID
+    question: Message
+
+    async def locate(self, conn: AsyncConnection, user: User) -> Place:
+        chat, session = await _below_the_root(conn, user, self.message_id)
+        if session.role != "user":
+            raise Invalid("not_a_question", "Only a question can be edited. An answer can be regenerated.")
+        return Place(chat, self.question, below=session.parent_id, replaces=session.id)
+
+
+@dataclass(slots=True)
+class Regenerate:
+    """A new version of an answer, named by its question or by any of its messages."""
+
+    message_id: UUID
+
+    async def locate(self, conn: AsyncConnection, user: User) -> Place:
+        chat, session = await _below_the_root(conn, user, self.message_id)
+        question_id = session.id if session.role == "user" else session.parent_id
+        return Place(chat, None, below=question_id, replaces=session.id)
+
+
+async def _below_the_root(conn: AsyncConnection, user: User, message_id: UUID) -> tuple[ChatRow, Session]:
+    chat, session = await own_session(conn, user.id, message_id, lock=True)
+    if session.parent_id is None:
+        raise root_is_fixed()
+    return chat, session

@@ -1,0 +1,33 @@
+"""Messages: their typed parts, their columns in Postgres, and the JSON that clients see."""
+
+from shared.messages.parts import (
+    CallResult,
+    Message,
+    Part,
+    Reasoning,
+    ResultsShown,
+    Role,
+    Source,
+    Text,
+    ToolCall,
+)
+from shared.messages.views import Failure, MemoryUse, MessageView, Outcome, TurnResult, Usage, Version
+
+__all__ = [
+    "CallResult",
+    "Failure",
+    "MemoryUse",
+    "Message",
+    "MessageView",
+    "Outcome",
+    "Part",
+    "Reasoning",
+    "ResultsShown",
+    "Role",
+    "Source",
+    "Text",
+    "ToolCall",
+    "TurnResult",
+    "Usage",
+    "Version",
+]

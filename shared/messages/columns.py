@@ -1,0 +1,52 @@
+"""Maps a message to the columns of `chat_messages`, and back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from shared.messages.parts import CallResult, Message, Part, Reasoning, ResultsShown, Source, Text, ToolCall
+
+
+def to_columns(message: Message) -> dict[str, Any]:
+    result = message.result
+    return {
+        "uid": message.id,
+        "client_id": message.client_id,
+        "role": message.role,
+        "content": message.text,
+        "reasoning": message.reasoning or None,
+        "tool_calls": message.calls or None,
+        "tool_call_id": result and result.call_id,
+        "sources": result.sources if result else [],
+        "metadata": _result_metadata(result) if result else {},
+        "provider_state": message.sealed,
+        "broken_calls": message.broken_calls or None,
+        "results_shown": message.results_shown if message.results_shown.results else None,
+    }
+
+
+def from_columns(row: Mapping[Any, Any]) -> Message:
+    """Reads what `to_columns` wrote. A column that the query left out counts as empty."""
+    message = Message(row["role"], _parts(row), id=row["uid"], sealed=row.get("provider_state"))
+    if broken_calls := row.get("broken_calls"):
+        message.broken_calls = broken_calls
+    if results_shown := row.get("results_shown"):
+        message.results_shown = ResultsShown(**results_shown)
+    return message
+
+
+def _result_metadata(result: CallResult) -> dict[str, Any]:
+    return {"is_error": result.is_error, "performance": {"response_time_ms": result.duration_ms}}
+
+
+def _parts(row: Mapping[Any, Any]) -> list[Part]:
+    if row["role"] == "tool":
+        is_error, duration_ms = (
+            row["metadata"]["is_error"],
+            row["metadata"]["performance"]["response_time_ms"],
+        )
+        sources = msgspec.convert(row["sources"], list[Source])
+        return [CallResult(row["tool_call_id"], row["content"], is_error, duration_ms, sources)]
+    parts: list[Part] = [Reasoning(row["reasoning"])] if row.get("reasoning") else []
+    return [*parts, Text(row["content"]), *(ToolCall(**call) for call in row.get("tool_calls") or ())]

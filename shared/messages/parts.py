@@ -1,0 +1,113 @@
+"""The one form of a message, from the route that receives it to the provider that sends it to a model."""
+
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, Self
+from uuid import UUID, uuid4
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+@dataclass(slots=True, frozen=True, kw_only=True)
+class Source:
+    kind: Literal["note", "web"]
+    title: str
+    snippet: str
+    path: str | None = None
+    revision: int | None = None
+    url: str | None = None
+    # Where a page of `read_note` starts and ends, in bytes of the note's text as UTF-8.
+    span: tuple[int, int] | None = None
+
+
+@dataclass(slots=True)
+class Text:
+    text: str
+
+
+@dataclass(slots=True)
+class Reasoning:
+    text: str
+
+
+@dataclass(slots=True)
+class ToolCall:
+    id: str
+    function: str
+    arguments: dict[str, Any]
+
+
+@dataclass(slots=True)
+class CallResult:
+    call_id: str
+    content: str
+    is_error: bool = False
+    duration_ms: int = 0
+    sources: list[Source] = field(default_factory=list)
+
+
+Part = Text | Reasoning | ToolCall | CallResult
+
+
+@dataclass(slots=True)
+class ResultsShown:
+    """Says that a request held the path's newest so many tool results, cut at the `trimmed` places."""
+
+    results: int = 0
+    trimmed: list[int] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Message:
+    role: Role
+    parts: list[Part]
+    _: KW_ONLY
+    # Made before the message is stored, so that a commit can be repeated.
+    id: UUID = field(default_factory=uuid4)
+    # The id that a protocol's client gave it.
+    client_id: str | None = None
+    # Reasoning that a provider has sealed or signed, and wants back as it came.
+    sealed: dict[str, Any] | None = None
+    # By call id, why a call must not be run: its arguments were cut short, or are no JSON object.
+    broken_calls: dict[str, str] = field(default_factory=dict)
+    # What the model had before it when it made these calls.
+    results_shown: ResultsShown = field(default_factory=ResultsShown)
+
+    @classmethod
+    def of(cls, role: Role, text: str) -> Self:
+        return cls(role, [Text(text)])
+
+    @property
+    def text(self) -> str:
+        """The text, or the content of a tool message's result."""
+        if result := self.result:
+            return result.content
+        return "".join([part.text for part in self.parts if isinstance(part, Text)])
+
+    @property
+    def reasoning(self) -> str:
+        return "".join([part.text for part in self.parts if isinstance(part, Reasoning)])
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+    @property
+    def result(self) -> CallResult | None:
+        return self.parts[0] if self.parts and isinstance(self.parts[0], CallResult) else None
+
+
+def answered_calls(messages: list[Message]) -> list[tuple[ToolCall, CallResult]]:
+    """Pairs each result among these messages with its call, in the order of the results."""
+    calls: dict[str, ToolCall] = {}
+    pairs = []
+    for message in messages:
+        calls.update({call.id: call for call in message.calls})
+        if (result := message.result) and result.call_id in calls:
+            pairs.append((calls[result.call_id], result))
+    return pairs
+
+
+def open_calls(messages: list[Message]) -> list[ToolCall]:
+    """Gives the calls among these messages that have no result yet."""
+    answered = {call.id for call, _ in answered_calls(messages)}
+    return [call for message in messages for call in message.calls if call.id not in answered]

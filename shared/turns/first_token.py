@@ -1,0 +1,263 @@
+"""The statements on the way to a turn's first token, in the order in which they run.
+
+They alone are written as SQL and run straight on asyncpg, since SQLAlchemy's work for each would add up to
+a fifth of the wait. They share the caller's connection, and so its transaction.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, TypeVar
+from uuid import UUID
+
+import asyncpg
+import msgspec
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from shared import ledger
+from shared.db.engine import on_asyncpg
+from shared.messages import Message, Usage
+from shared.text import to_json
+from shared.turns.spec import TurnSpec
+from shared.turns.state import CLAIM, IS_LIVE
+
+T = TypeVar("T")
+
+_LOCK_USER = "SELECT pg_advisory_xact_lock(hashtextextended('turns of ' || $1, 0))"
+
+_TOKENS_TODAY = """
+    SELECT coalesce(sum(prompt_tokens), 0) + coalesce(sum(completion_tokens), 0) FROM ledger
+    WHERE user_id = $1 AND created_at >= date_trunc('day', now(), 'UTC') AND purpose <> 'embedding'
+"""
+
+# Erasing a chat takes its turns with it, so those are counted from the ledger.
+_ACTIVITY = f"""
+    SELECT ({_TOKENS_TODAY}) AS tokens_today,
+        (SELECT id FROM turns WHERE chat_id = $2 AND {IS_LIVE}) AS live_turn_id,
+        (SELECT count(*) FROM turns WHERE user_id = $1 AND {IS_LIVE}) AS live_turns,
+        (
+            SELECT date_part('epoch', created_at + interval '1 min' - now()) FROM (
+                SELECT created_at FROM turns WHERE user_id = $1 AND created_at > now() - interval '1 min'
+                UNION ALL
+                SELECT min(created_at) FROM ledger
+                WHERE user_id = $1 AND created_at > now() - interval '1 min' AND round = 1
+                    AND (SELECT id FROM turns WHERE id = turn_id) IS NULL
+                GROUP BY turn_id
+            ) started
+            ORDER BY created_at DESC OFFSET $3 - 1 LIMIT 1
+        ) AS seconds_to_wait
+"""
+
+# With no question, the turn answers the chat's leaf once more.
+_ADD_TURN = """
+    WITH question AS (
+        INSERT INTO chat_messages (chat_id, parent_id, session_id, role, uid, content, client_id, editor_id,
+            metadata)
+        SELECT id, leaf_id, gen_random_uuid(), 'user', $8, $9, $10, $11,
+            jsonb_build_object('custom_data', CAST($5 AS jsonb) -> 'custom_data')
+        FROM chats WHERE id = $1 AND CAST($8 AS uuid) IS NOT NULL
+        RETURNING id
+    ), chat AS (
+        UPDATE chats SET leaf_id = coalesce((SELECT id FROM question), leaf_id), title = coalesce(title, $12),
+            timezone = $5 ->> 'timezone', updated_at = now()
+        WHERE id = $1 RETURNING leaf_id
+    )
+    INSERT INTO turns (chat_id, id, user_id, session_id, spec, idempotency_key, request_hash, question_id)
+    SELECT $1, $2, $3, $4, $5, $6, $7, leaf_id FROM chat
+    RETURNING coalesce($8, (SELECT uid FROM chat_messages WHERE id = question_id)) AS question_uid
+"""
+
+_CLAIM = f"""
+    WITH claimed AS ({CLAIM})
+    SELECT t.id, t.attempt, t.user_id, t.chat_id, t.session_id, t.spec, t.created_at,
+        t.abort_requested_at IS NOT NULL AS abort_requested, date_part('epoch', t.time_run) AS seconds_run,
+        (SELECT date_part('epoch', now() - status_since) FROM turns WHERE id = t.id) AS queued_seconds,
+        (SELECT uid FROM chats WHERE id = t.chat_id) AS chat_uid,
+        (SELECT content FROM chat_messages WHERE chat_id = t.chat_id AND parent_id IS NULL) AS system,
+        (SELECT uid FROM chat_messages WHERE id = t.question_id) AS question_uid,
+        1 + (
+            SELECT count(*) FROM chat_messages
+            WHERE parent_id = t.question_id AND role = 'assistant' AND turn_id IS DISTINCT FROM t.id
+                AND deleted_at IS NULL
+        ) AS version
+    FROM claimed t
+"""
+
+# With `id =`, a plan that was cached while the table was small would scan it at every step of a walk.
+_MESSAGE_AT = "FROM chat_messages WHERE id <= {} ORDER BY id DESC LIMIT 1"
+
+# A question bears no flag, since its answers share it: it is forgotten with the answer that is on the path.
+# The walk ends once it has passed a summary and $6 bytes or, with no summary, $5 bytes. No one message counts
+# for more than a part of that, since it would be cut.
+# The calls of rolled-back answers come from every branch, since their effects know no branches.
+_PATH = f"""
+    WITH RECURSIVE path AS (
+        SELECT id, parent_id, CAST(NULL AS text) AS summary, false AS forced, false AS summarised,
+            false AS forgotten, false AS rolled_back, CAST(0 AS bigint) AS size
+        FROM chat_messages WHERE id = (SELECT leaf_id FROM chats WHERE id = $1)
+        UNION ALL
+        SELECT m.id, m.parent_id, s.content, s.forced_by <> '', path.summarised OR s.content IS NOT NULL,
+            m.forgotten, m.rolled_back,
+            path.size + CASE WHEN m.forgotten OR m.turn_id = $2 THEN 0 ELSE least(m.size, $5 / 64) END
+        FROM path, LATERAL (
+            SELECT id, parent_id, role, turn_id, rolled_back, 16 + octet_length(content) AS size,
+                rolled_back OR (role = 'user' AND path.rolled_back) AS forgotten
+            {_MESSAGE_AT.format("path.parent_id")}
+        ) m LEFT JOIN LATERAL (
+            SELECT content, forced_by FROM summaries
+            WHERE message_id = m.id AND budget = $4 AND forced_by IN ('', $3) ORDER BY forced_by DESC LIMIT 1
+        ) s ON true
+        WHERE (path.size < $5 AND NOT (path.summarised AND path.size > $6)) OR m.role = 'user'
+    ), wanted AS (
+        SELECT id, summary, forced, false AS rolled_back FROM path WHERE NOT forgotten
+        UNION ALL
+        SELECT id, NULL, NULL, true FROM chat_messages
+        WHERE chat_id = $1 AND id > (SELECT min(id) FROM path) AND rolled_back AND deleted_at IS NULL
+    )
+    SELECT wanted.*, m.* FROM wanted, LATERAL (
+        SELECT uid, role, tool_calls, tool_call_id, sources, provider_state, broken_calls, results_shown,
+            CASE WHEN wanted.rolled_back THEN '' ELSE content END AS content,
+            CASE WHEN role = 'tool' THEN metadata END AS metadata,
+            CASE WHEN $7 THEN reasoning END AS reasoning
+        {_MESSAGE_AT.format("wanted.id")}
+    ) m
+    ORDER BY wanted.id
+"""
+
+_OPEN_LEDGER_ROW = f"""
+    WITH state AS (
+        SELECT abort_requested_at IS NOT NULL AS abort_requested, ({_TOKENS_TODAY}) AS tokens_today
+        FROM turns WHERE id = $2 AND attempt = $3 AND status = 'running'
+    ), opened AS (
+        INSERT INTO ledger (user_id, turn_id, id, chat_uid, round, purpose, model, prompt_tokens, cost,
+            status, estimated)
+        SELECT $1, $2, $5, $6, $7, $8, $9, $10, $11, 'started', true
+        FROM state WHERE NOT abort_requested AND tokens_today < $4
+        ON CONFLICT (id) DO NOTHING
+    )
+    SELECT * FROM state
+"""
+
+
+@dataclass(slots=True)
+class Activity:
+    """What a new turn's limits are held against."""
+
+    tokens_today: int
+    # That of the chat in question, and the number of the user's in all chats.
+    live_turn_id: UUID | None
+    live_turns: int
+    # Until the user may start a turn again, if they have started too many in the last minute.
+    seconds_to_wait: float | None
+
+
+@dataclass(slots=True, kw_only=True)
+class NewTurn:
+    chat_id: int
+    id: UUID
+    user_id: str
+    session_id: UUID
+    spec: TurnSpec
+    idempotency_key: bytes | None
+    request_hash: bytes | None
+    question: Message | None
+    editor_id: str | None
+    # For a chat that has none yet.
+    title: str | None
+
+
+@dataclass(slots=True)
+class Claim:
+    """A turn as the worker that has taken it knows it."""
+
+    id: UUID
+    attempt: int
+    user_id: str
+    chat_id: int
+    chat_uid: UUID
+    session_id: UUID
+    spec: TurnSpec
+    created_at: datetime
+    abort_requested: bool
+    seconds_run: float
+    queued_seconds: float
+    # The chat's own prompt.
+    system: str
+    question_uid: UUID
+    # Which of the question's answers this one is.
+    version: int
+
+
+@dataclass(slots=True)
+class CallCheck:
+    abort_requested: bool
+    tokens_today: int
+
+
+async def lock_user(conn: AsyncConnection, user_id: str) -> None:
+    """Makes a user's limits and idempotency keys hold across gateways. Take it before a chat's lock."""
+    await _fetch(conn, _LOCK_USER, user_id)
+
+
+async def read_activity(conn: AsyncConnection, user_id: str, chat_id: int, turns_per_minute: int) -> Activity:
+    [row] = await _fetch(conn, _ACTIVITY, user_id, chat_id, turns_per_minute)
+    return _as(Activity, row)
+
+
+async def add_turn(conn: AsyncConnection, turn: NewTurn) -> UUID:
+    """Adds the question below the chat's leaf, and the queued turn. Gives the question's id."""
+    asked = turn.question
+    [row] = await _fetch(
+        conn,
+        _ADD_TURN,
+        *(turn.chat_id, turn.id, turn.user_id, turn.session_id, to_json(turn.spec)),
+        *(turn.idempotency_key, turn.request_hash),
+        *((asked.id, asked.text, asked.client_id) if asked else (None, None, None)),
+        *(turn.editor_id, turn.title),
+    )
+    return _as(dict[str, UUID], row)["question_uid"]
+
+
+async def claim(conn: AsyncConnection, turn_id: UUID, lease_seconds: float, *, suspect: bool) -> Claim | None:
+    """Takes a queued turn, unless another worker has."""
+    rows = await _fetch(conn, _CLAIM, turn_id, lease_seconds, suspect)
+    return _as(Claim, rows[0]) if rows else None
+
+
+async def read_path(
+    conn: AsyncConnection,
+    turn: Claim,
+    model: str,
+    *,
+    summary_budget: int,
+    max_bytes: int,
+    enough_bytes: int,
+    with_reasoning: bool,
+) -> list[asyncpg.Record]:
+    """Gives the end of the chat's active path, oldest first, with the summaries made for this budget."""
+    return await _fetch(
+        conn, _PATH, turn.chat_id, turn.id, model, summary_budget, max_bytes, enough_bytes, with_reasoning
+    )
+
+
+async def open_ledger_row(
+    conn: AsyncConnection, call: ledger.Call, attempt: int, tokens_per_day: int
+) -> CallCheck | None:
+    """Opens the call's row if the call may be made. Gives None if the attempt has lost its turn."""
+    estimate = Usage(prompt_tokens=call.estimated_prompt_tokens)
+    rows = await _fetch(
+        conn,
+        _OPEN_LEDGER_ROW,
+        *(call.user_id, call.turn_id, attempt, tokens_per_day),
+        *(call.id, call.chat_uid, call.round, call.purpose, call.model),
+        *(estimate.prompt_tokens, ledger.cost_of(estimate, call.prices)),
+    )
+    return _as(CallCheck, rows[0]) if rows else None
+
+
+async def _fetch(conn: AsyncConnection, statement: str, *arguments: Any) -> list[asyncpg.Record]:
+    async with on_asyncpg(conn) as driver:
+        return list(await driver.fetch(statement, *arguments))
+
+
+def _as(shape: type[T], row: asyncpg.Record) -> T:
+    return msgspec.convert(dict(row), shape)

@@ -1,0 +1,196 @@
+"""A turn's state machine. Nothing else changes a turn's status, or says which turns are live.
+
+    queued ──▶ running ──▶ done | aborted | failed
+       ▲          │
+       └──────────┘  its lease was lost, or it was handed over
+
+A turn may end from any state. All times go by the database's clock.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Literal, get_args
+from uuid import UUID
+
+from sqlalchemy import (
+    ARRAY,
+    Integer,
+    Select,
+    Update,
+    Uuid,
+    any_,
+    bindparam,
+    case,
+    func,
+    literal,
+    select,
+    update,
+)
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from shared import metrics
+from shared.db.engine import after_commit
+from shared.db.rows import Row, from_row
+from shared.db.tables import chats, turns
+from shared.messages import Failure, Outcome, TurnResult
+from shared.settings import Settings
+from shared.turns.spec import TurnSpec
+
+Status = Literal["queued", "running", "done", "aborted", "failed"]
+
+IS_LIVE = turns.c.ended_at.is_(None)
+# How long a worker has to end a turn itself after an abort.
+ABORT_SECONDS = 2
+MAX_LOST_ATTEMPTS = 3
+# A suspect would end if one more worker died under it. A worker runs one at a time, so when a turn kills
+# worker after worker, the last loss is not shared by the turns that shared the earlier ones.
+IS_SUSPECT = turns.c.lost_attempts >= MAX_LOST_ATTEMPTS - 1
+
+# From queued to running. `first_token.claim` runs it with the turn, the lease and whether it is a suspect.
+CLAIM = f"""
+    UPDATE turns SET status = 'running', status_since = now(), attempt = attempt + 1,
+        lease_until = now() + make_interval(secs => $2)
+    WHERE id = $1 AND status = 'queued' AND (lost_attempts >= {MAX_LOST_ATTEMPTS - 1}) = $3
+    RETURNING *
+"""
+
+_ABORT_REQUESTED = turns.c.abort_requested_at.is_not(None)
+_TIME_IN_STATE = func.now() - turns.c.status_since
+
+
+@dataclass(slots=True)
+class LockedTurn:
+    id: UUID
+    chat_id: int
+    session_id: UUID
+    spec: TurnSpec
+    status: Status
+    attempt: int
+    keep: bool
+    abort_requested: bool
+
+
+def _locking(*, skip_locked: bool) -> Select[*tuple[Any, ...]]:
+    # The chat before the turn, as everywhere, or two writers could deadlock.
+    this_turn = turns.c.id == bindparam("turn_id")
+    chat = select(chats.c.id).where(chats.c.id == select(turns.c.chat_id).where(this_turn).scalar_subquery())
+    locked_chat = chat.with_for_update(key_share=True, skip_locked=skip_locked).cte()
+    return (
+        select(*turns.c["id", "chat_id", "session_id", "spec", "status", "attempt", "keep"])
+        .add_columns(_ABORT_REQUESTED.label("abort_requested"))
+        .where(this_turn, IS_LIVE, turns.c.chat_id == locked_chat.c.id)
+        .with_for_update(key_share=True, of=turns, skip_locked=skip_locked)
+    )
+
+
+_LOCK, _LOCK_IF_FREE = _locking(skip_locked=False), _locking(skip_locked=True)
+_END = update(turns).where(turns.c.id == bindparam("turn_id"))
+_END = _END.values(ended_at=func.now(), status_since=func.now(), lease_until=None)
+
+
+def is_live(status: Status) -> bool:
+    return status not in get_args(Outcome)
+
+
+async def lock_live_turn(conn: AsyncConnection, turn_id: UUID, *, wait: bool = True) -> LockedTurn | None:
+    """Takes the lock that comes before every write to an answer.
+
+    Gives None if the turn has ended or, without `wait`, if someone else holds the lock.
+    """
+    row = (await conn.execute(_LOCK if wait else _LOCK_IF_FREE, {"turn_id": turn_id})).first()
+    return from_row(row, LockedTurn) if row else None
+
+
+async def end(
+    conn: AsyncConnection,
+    turn: LockedTurn,
+    outcome: Outcome,
+    answer_id: int,
+    result: TurnResult,
+    failure: Failure | None,
+) -> None:
+    ending = {"status": outcome, "answer_id": answer_id, "result": result, "error": failure}
+    await conn.execute(_END, {"turn_id": turn.id, **ending})
+    after_commit(conn, metrics.TURNS.labels(outcome).inc)
+
+
+async def request_abort(conn: AsyncConnection, turn_id: UUID, *, keep: bool = False) -> Status | None:
+    """Makes sure that the turn will end as aborted. Gives its status, or None if it has ended."""
+    first_request = func.coalesce(turns.c.abort_requested_at, func.now())
+    request = update(turns).values(abort_requested_at=first_request, keep=turns.c.keep | keep)
+    request = request.where(turns.c.id == turn_id, IS_LIVE).returning(turns.c.status)
+    status: Status | None = await conn.scalar(request)
+    return status
+
+
+async def hand_over(conn: AsyncConnection, turn_id: UUID, attempt: int) -> None:
+    """Queues a running turn again, at no cost to it, because its worker is shutting down."""
+    await conn.execute(_back_to_the_queue().where(turns.c.id == turn_id, turns.c.attempt == attempt))
+
+
+async def requeue_lost(conn: AsyncConnection, turn_ids: list[UUID]) -> Sequence[UUID]:
+    """Queues those of these turns whose lease has run out, and gives their ids."""
+    lost = select(turns.c.id).where(turns.c.id.in_(turn_ids), turns.c.lease_until < func.now())
+    lost = lost.with_for_update(key_share=True, skip_locked=True)
+    requeue = _back_to_the_queue().values(lost_attempts=turns.c.lost_attempts + 1).where(turns.c.id.in_(lost))
+    return (await conn.scalars(requeue.returning(turns.c.id))).all()
+
+
+def _back_to_the_queue() -> Update:
+    time_run = turns.c.time_run + _TIME_IN_STATE
+    queued = update(turns).values(
+        status="queued", status_since=func.now(), time_run=time_run, lease_until=None
+    )
+    return queued.where(turns.c.status == "running")
+
+
+async def renew_leases(
+    conn: AsyncConnection, attempts: list[tuple[UUID, int]], lease_seconds: float
+) -> dict[tuple[UUID, int], bool]:
+    """Gives those of these attempts that still hold their turn, each with whether an abort was asked for.
+
+    A lease that has run out still renews while its attempt stands. A fresh one is spared the write.
+    """
+    lease = timedelta(seconds=lease_seconds)
+    ids, numbers = map(list, zip(*attempts, strict=True))
+    pairs = func.unnest(literal(ids, ARRAY(Uuid)), literal(numbers, ARRAY(Integer)))
+    ours = pairs.table_valued("id", "attempt").render_derived()
+    held = select(turns.c.id).where(
+        turns.c.id == ours.c.id, turns.c.attempt == ours.c.attempt, turns.c.status == "running"
+    )
+    due = held.where(turns.c.lease_until < func.now() + 0.8 * lease).correlate(None)
+    due = due.with_for_update(key_share=True, of=turns, skip_locked=True)
+    renewed = update(turns).where(turns.c.id.in_(due)).values(lease_until=func.now() + lease).cte()
+    rows = await conn.execute(held.add_columns(turns.c.attempt, _ABORT_REQUESTED).add_cte(renewed))
+    return {(turn_id, attempt): is_aborted for turn_id, attempt, is_aborted in rows}
+
+
+async def overlooked(conn: AsyncConnection, count: int, *, suspects: bool) -> Sequence[UUID]:
+    """Gives the queued turns for which no worker was woken, or else the queued suspects."""
+    which = IS_SUSPECT if suspects else ~IS_SUSPECT & (timedelta(seconds=1) < _TIME_IN_STATE)
+    queued = select(turns.c.id).where(IS_LIVE, turns.c.status == "queued", which)
+    return (await conn.scalars(queued.order_by(turns.c.created_at).limit(count))).all()
+
+
+async def overdue(conn: AsyncConnection, settings: Settings) -> Sequence[Row]:
+    """Gives the turns that are past the deadline of their state, each with the `reason`."""
+    lease_is_over = turns.c.lease_until < func.now()
+    # A worker stops its own turn at the time limit, and is given a lease's time to do so.
+    time_limit = timedelta(seconds=settings.turn_seconds + settings.lease_seconds)
+    reason = case(
+        (turns.c.abort_requested_at < func.now() - timedelta(seconds=ABORT_SECONDS), "aborted"),
+        (turns.c.time_run + _TIME_IN_STATE > time_limit, "timed_out"),
+        ((turns.c.attempt == 0) & (timedelta(seconds=settings.queue_seconds) < _TIME_IN_STATE), "overloaded"),
+        (lease_is_over & IS_SUSPECT, "lost"),
+        (lease_is_over, "expired"),
+    )
+    found = select(*turns.c["id", "attempt", "status"], reason.label("reason")).where(
+        IS_LIVE, reason.is_not(None)
+    )
+    return (await conn.execute(found.limit(1000))).all()
+
+
+async def ended_among(conn: AsyncConnection, turn_ids: set[UUID]) -> set[UUID]:
+    live = select(turns.c.id).where(turns.c.id == any_(literal(list(turn_ids), ARRAY(Uuid))), IS_LIVE)
+    return turn_ids.difference(await conn.scalars(live))
