@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator
+from io import BytesIO
 from itertools import accumulate
 from typing import Any
 
@@ -18,15 +19,13 @@ _MAX_FIELDS = 200
 _PARSED_ON_THE_LOOP_BYTES = 64 * 1024
 
 _SUSPECT_ESCAPE = re.compile(rb"\\u(?:0000|[dD][89a-fA-F])")
-# A high one with no low one after it, or a low one with no high one before it.
+# A high surrogate with no low one after it, or a low surrogate with no high one before it.
 _LONE_SURROGATE = re.compile(rb"\\u[dD](?i:[89ab]\w\w(?!\\ud[c-f])|(?<!\\ud[89ab]..\\ud)[c-f]\w\w)")
 _NESTING = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1, ord(","): 0}
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},"'))
 
 
-async def body_chunks(
-    request: Request, max_bytes: int, what: str, setting: str | None = None
-) -> AsyncIterator[bytes]:
+async def body_chunks(request: Request, max_bytes: int, what: str, setting: str) -> AsyncIterator[bytes]:
     """Gives the body as it arrives, and refuses one that is too large or that stops coming."""
     message = f"{what[0].upper()}{what[1:]} may have at most {max_bytes:,} bytes. Send less."
     too_large = TooLarge("too_large", message, setting=setting)
@@ -38,21 +37,13 @@ async def body_chunks(
             async with asyncio.timeout(_SILENCE_SECONDS):
                 chunk = await anext(stream)
         except (TimeoutError, ClientDisconnect):
-            raise TooSlow(
-                "incomplete_body", "The body stopped coming before its end. Send it again."
-            ) from None
+            message = "The body stopped coming before its end. Send it again."
+            raise TooSlow("incomplete_body", message) from None
         except StopAsyncIteration:
             return
         if (size := size + len(chunk)) > max_bytes:
             raise too_large
         yield chunk
-
-
-async def read_body(request: Request, max_bytes: int, what: str, setting: str | None = None) -> bytes:
-    body = bytearray()
-    async for chunk in body_chunks(request, max_bytes, what, setting):
-        body += chunk
-    return bytes(body)
 
 
 class JsonObject(BaseModel):
@@ -76,7 +67,10 @@ class JsonRequest(Request):
         """Reads the body ahead of FastAPI, which would turn each of our refusals into a bare 400."""
         others = [header for header in self.scope["headers"] if header[0] != b"content-type"]
         self.scope["headers"] = [*others, (b"content-type", b"application/json")]
-        self._raw = await read_body(self, limits.max_body_bytes, "a request", "ANABRANCH_MAX_BODY_BYTES")
+        received = BytesIO()
+        async for chunk in body_chunks(self, limits.max_body_bytes, "a request", "ANABRANCH_MAX_BODY_BYTES"):
+            received.write(chunk)
+        self._raw = received.getvalue()
         if len(self._raw) > _PARSED_ON_THE_LOOP_BYTES:
             self._parsed = await asyncio.to_thread(parse_json, self._raw, limits)
         else:
@@ -102,6 +96,7 @@ def parse_json(body: bytes, limits: Limits) -> Any:
 
 
 def _with_storable_escapes(body: bytes, limits: Limits) -> bytes:
+    """Replaces the escapes of NUL and of lone surrogates, which Postgres refuses, with that of U+FFFD."""
     # Once escaped backslashes are written another way, every backslash begins an escape.
     body = body.replace(b"\\\\", rb"\u005c").replace(rb"\u0000", rb"\ufffd")
     body, replaced = _LONE_SURROGATE.subn(rb"\\ufffd", body, count=limits.max_message_bytes // 3 + 1)

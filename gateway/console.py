@@ -33,7 +33,7 @@ HEADERS = {
 
 
 def mount_console(app: FastAPI) -> None:
-    """Add `/` and `/assets/`. The console routes by URL fragment, so no other path is taken from the API."""
+    """Adds `/` and `/assets/`. The console routes by URL fragment, so it takes no other path from the API."""
     files = StaticFiles(directory=BUILT_FILES, check_dir=False)
 
     async def serve(path: str, request: Request, cache: str) -> Response:

@@ -1,4 +1,4 @@
-"""The models that a turn may name."""
+"""Lists the models that a turn may name."""
 
 from dataclasses import dataclass
 

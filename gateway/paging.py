@@ -1,4 +1,4 @@
-"""Lists, a page at a time."""
+"""Defines a page of a list, and the opaque cursor that leads to the next page."""
 
 import base64
 from dataclasses import dataclass

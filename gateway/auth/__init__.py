@@ -1,1 +1,1 @@
-"""Who is calling: by API key, by the host application's JWT, or by a token for one turn."""
+"""Identifies a caller by an API key, by the host application's JWT, or by a token for one turn."""

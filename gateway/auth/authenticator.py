@@ -1,12 +1,12 @@
-"""Turns a bearer token into a user."""
+"""Finds the user whose API key or JWT a request carries."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
 import httpx
 import jwt
 
-from gateway.auth.claims import holds, unmet_claim
 from gateway.auth.key_set import KeySet
 from shared.db.engine import Database
 from shared.errors import Unauthorized
@@ -15,6 +15,8 @@ from shared.settings import Settings
 
 _SHARED_SECRET = ("HS256", "HS384", "HS512")
 _PUBLIC_KEY = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
+# OAuth puts several values into these, with spaces between them. In any other claim a space is just a space.
+_SCOPE_CLAIMS = ("scope", "scp")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +43,8 @@ class Authenticator:
         except jwt.ExpiredSignatureError:
             raise Unauthorized("token_expired", "The token has expired. Get a new one.") from None
         except jwt.PyJWTError as error:
-            raise Unauthorized(
-                "invalid_token", f"The token is not valid: {ascii(str(error))[1:-1]}"
-            ) from None
+            message = f"The token is not valid: {ascii(str(error))[1:-1]}"
+            raise Unauthorized("invalid_token", message) from None
 
     async def _by_key(self, token: str) -> User:
         # Not cached, so that a revoked key stops at once on every gateway.
@@ -84,7 +85,33 @@ class Authenticator:
         )
         if not is_user_id(claims["sub"]):
             raise jwt.InvalidTokenError(f"`sub` must be text of 1 to {MAX_USER_ID} characters")
-        if claim := unmet_claim(claims, settings.jwt_required_claims):
+        if claim := _unmet_claim(claims, settings.jwt_required_claims):
             message = f"The token is not for this application: its `{claim}` is missing or differs."
             raise Unauthorized("invalid_token", message, setting="ANABRANCH_JWT_REQUIRED_CLAIMS")
-        return User(claims["sub"], admin=admin_claim is not None and holds(claims, admin_claim))
+        return User(claims["sub"], admin=admin_claim is not None and _holds(claims, admin_claim))
+
+
+def _holds(claims: dict[str, Any], rule: str) -> bool:
+    """Tests a `CLAIM=VALUE` rule: the claim must be the value, or a list that has it."""
+    name, _, wanted = rule.partition("=")
+    value = _claim(claims, name)
+    if name in _SCOPE_CLAIMS and isinstance(value, str):
+        value = value.split()
+    values = value if isinstance(value, list) else [value]
+    return wanted in [json.dumps(each) if isinstance(each, int) else each for each in values]
+
+
+def _unmet_claim(claims: dict[str, Any], rules: list[str]) -> str | None:
+    """Names a claim that has none of the values which the rules allow for it, if there is one."""
+    met = {rule.partition("=")[0] for rule in rules if _holds(claims, rule)}
+    return min({rule.partition("=")[0] for rule in rules} - met, default=None)
+
+
+def _claim(claims: Any, path: str) -> Any:
+    """Follows a dotted path. A claim's own name may have dots too, as `https://example.com/roles` has."""
+    if not isinstance(claims, dict):
+        return None
+    if path in claims:
+        return claims[path]
+    inner = (_claim(claims[name], path[len(name) + 1 :]) for name in claims if path.startswith(f"{name}."))
+    return next((value for value in inner if value is not None), None)

@@ -1,4 +1,4 @@
-"""Tokens that read one turn's events, for a browser's `EventSource`, which can send no header."""
+"""Issues and checks tokens that read one turn's events, since a browser's `EventSource` sends no header."""
 
 import secrets
 import time
@@ -23,12 +23,11 @@ class TurnTokens:
 
     @classmethod
     async def load(cls, db: Database, lifetime_seconds: float) -> Self:
-        """The first gateway makes the secret, and the others find it."""
+        """Reads the secret that signs the tokens. The first gateway to start makes it."""
         table, name = tables.secrets, "turn_tokens"
         async with db.connection() as conn:
-            await conn.execute(
-                insert(table).values(name=name, value=secrets.token_hex()).on_conflict_do_nothing()
-            )
+            new = insert(table).values(name=name, value=secrets.token_hex())
+            await conn.execute(new.on_conflict_do_nothing())
             secret = await conn.scalar(select(table.c.value).where(table.c.name == name))
         return cls(db, secret, lifetime_seconds)
 
