@@ -58,6 +58,16 @@ async def fill(stack, user, model):
     return chat_id
 
 
+async def leave_a_turn_running(user, model):
+    """Gives the id of a turn that has written a note, and whose model then falls silent for good."""
+    model.script(
+        Call("write_note", {"path": "once.md", "content": "Written once."}), ["Half an", asyncio.Event()]
+    )
+    async with user.start("Write it down.") as turn:
+        await turn.until_answer("Half an")
+    return turn.turn_id
+
+
 async def read_everything(user):
     paths = [
         "/v1/chats",
@@ -110,9 +120,12 @@ async def record(folder, database_url, redis_url, data_dir):
             indexer = await add_indexer(stack)
             async with gateway.app.state.gateway.db.transaction() as conn:
                 user = Client(stack.http, gateway.url, "user", await create_key(conn, "user"))
+                busy_user = Client(stack.http, gateway.url, "busy", await create_key(conn, "busy"))
             chat_id = await fill(stack, user, model)
             await indexer.stop()
             expected = {"key": user.token, "reads": await read_everything(user), "chat_id": chat_id}
+            running = await leave_a_turn_running(busy_user, model)
+            expected["running"] = {"key": busy_user.token, "turn_id": running}
             (folder / "database.sql").write_text(dump(database_url), encoding="utf-8")
             await user.ask("Next?", chat_id=chat_id)
             expected["remembered"] = sent(model.requests[-1])
