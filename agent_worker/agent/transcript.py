@@ -43,6 +43,7 @@ def count_tokens(messages: Iterable[Message]) -> int:
         _TOKENS_AROUND_A_MESSAGE
         + estimate_tokens(message.text)
         + estimate_tokens(message.reasoning)
+        + sum(attachment.tokens for attachment in message.attachments)
         + (estimate_tokens(to_json(calls)) if (calls := message.calls) else 0)
         for message in messages
     )

@@ -57,10 +57,10 @@ def _as_text(message: Message, results: list[CallResult]) -> Iterator[Message]:
 def _append(history: list[Message], message: Message) -> None:
     last = history[-1].role if history else "system"
     if message.role == last and last != "tool":
-        joined = Text(f"{history.pop().text}\n\n{message.text}".strip())
-        message = replace(
-            message, parts=[joined, *(part for part in message.parts if not isinstance(part, Text))]
-        )
+        earlier = history.pop()
+        joined = Text(f"{earlier.text}\n\n{message.text}".strip())
+        others = [part for part in message.parts if not isinstance(part, Text)]
+        message = replace(message, parts=[joined, *earlier.attachments, *others])
     elif message.role == "assistant" and last == "system":
         history.append(Message.of("user", _GO_ON))
     elif message.role == "user" and last == "tool":

@@ -1,6 +1,7 @@
 """Messages: their typed parts, their columns in Postgres, and the JSON that clients see."""
 
 from shared.messages.parts import (
+    Attachment,
     CallResult,
     Message,
     Part,
@@ -14,6 +15,7 @@ from shared.messages.parts import (
 from shared.messages.views import Failure, MemoryUse, MessageView, Outcome, TurnResult, Usage, Version
 
 __all__ = [
+    "Attachment",
     "CallResult",
     "Failure",
     "MemoryUse",

@@ -1,5 +1,6 @@
 """The one form of a message, from the route that receives it to the provider that sends it to a model."""
 
+from base64 import b64encode
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Self
 from uuid import UUID, uuid4
@@ -45,7 +46,34 @@ class CallResult:
     sources: list[Source] = field(default_factory=list)
 
 
-Part = Text | Reasoning | ToolCall | CallResult
+@dataclass(slots=True, frozen=True)
+class Attachment:
+    """A file that was sent with a question. A protocol needs to give only its id, and `accept` the rest.
+
+    In a request to a model, a document has become a `Text`, and each attachment that is left is an image
+    with its `data`, whose type is then `media_type`.
+    """
+
+    id: UUID
+    name: str = ""
+    media_type: str = ""
+    size: int = 0
+    # An estimate of the room that it takes in a request.
+    tokens: int = 0
+    data: bytes = field(default=b"", repr=False)
+
+    @property
+    def is_image(self) -> bool:
+        return self.media_type in ("image/png", "image/jpeg", "image/webp", "image/gif")
+
+    def base64(self) -> str:
+        return b64encode(self.data).decode()
+
+    def data_url(self) -> str:
+        return f"data:{self.media_type};base64,{self.base64()}"
+
+
+Part = Text | Reasoning | Attachment | ToolCall | CallResult
 
 
 @dataclass(slots=True)
@@ -86,6 +114,10 @@ class Message:
     @property
     def reasoning(self) -> str:
         return "".join([part.text for part in self.parts if isinstance(part, Reasoning)])
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        return [part for part in self.parts if isinstance(part, Attachment)]
 
     @property
     def calls(self) -> list[ToolCall]:

@@ -60,7 +60,10 @@ def _messages(history: list[Message], origin: str, rules: Rules) -> list[dict[st
     awaited: deque[str] = deque()
     for message in history:
         fields: dict[str, Any] = {"role": message.role, "content": message.text}
-        if message.role == "tool":
+        if images := message.attachments:
+            shown = [{"type": "image_url", "image_url": {"url": image.data_url()}} for image in images]
+            fields["content"] = [*shown, {"type": "text", "text": message.text}]
+        elif message.role == "tool":
             fields["tool_call_id"] = awaited.popleft()
         elif message.role == "assistant":
             ids = [_wire_id(call.id, used, rules) for call in message.calls]
