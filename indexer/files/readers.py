@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from indexer.files.reading import Reading, unreadable
 from shared.notes.content import checked_text, decode
@@ -28,6 +29,11 @@ def read_file(name: str, file: bytes, max_text_bytes: int, seconds: float) -> Fi
             raise unreadable(" ".join(["The file has no text.", *reading.unread]))
         reading.unread = reading.unread or ["OCR found no text in the picture."]
     return FileText(text, " ".join(reading.unread) or None)
+
+
+def read_file_at(name: str, copy: Path, max_text_bytes: int, seconds: float) -> FileText:
+    """Does as `read_file` does, for a copy of the file on disk."""
+    return read_file(name, copy.read_bytes(), max_text_bytes, seconds)
 
 
 def _read(kind: FileType, file: bytes, reading: Reading) -> str:

@@ -1,15 +1,19 @@
 """The `read` and `chunk` tasks. A file that hangs, swells or crashes its child process fails alone."""
 
+import asyncio
 from collections.abc import Callable
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import IO
 from uuid import UUID
 
 import structlog
-from sqlalchemy import literal, select, update
+from sqlalchemy import LargeBinary, func, literal, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from indexer.child import Arguments, Child, ChildDied, ChildError, ChildTimedOut, Result
 from indexer.files.chunking import cut_into_chunks
-from indexer.files.readers import read_file
+from indexer.files.readers import read_file_at
 from indexer.pipeline.editions import add_edition
 from indexer.pipeline.queue import Batch
 from shared.db.engine import Database
@@ -20,10 +24,12 @@ from shared.notes.reading import WITH_CURRENT_REVISION
 from shared.notes.tasks import set_tasks
 from shared.notes.writing import charge
 from shared.settings import Settings
+from shared.settings.base import MIB
 
 log = structlog.get_logger()
 
 _STORE_SECONDS = 120
+_PIECE_BYTES = MIB
 
 _CURRENT_REVISION = select(notes.c.path, note_revisions.c.id).select_from(WITH_CURRENT_REVISION)
 
@@ -40,15 +46,20 @@ class Preparer:
         """Stores the text of the note's file, and sets the task to cut it."""
         (note_id,) = batch.ids
         text_bytes = (note_revisions.c.stored_bytes - note_revisions.c.size).label("text_bytes")
-        query = _CURRENT_REVISION.add_columns(note_revisions.c.file, text_bytes).where(notes.c.id == note_id)
+        file_bytes = func.octet_length(note_revisions.c.file).label("file_bytes")
+        query = _CURRENT_REVISION.add_columns(file_bytes, text_bytes).where(notes.c.id == note_id)
         async with self._db.connection() as conn:
             revision = (await conn.execute(query)).first()
-        if revision is None or revision.file is None:
+        if revision is None or revision.file_bytes is None:
             await self._skip(batch)
             return
         try:
             limits = self._settings.max_note_text_bytes, self._settings.note_read_seconds
-            found = await self._call(read_file, revision.path, revision.file, *limits)
+            with NamedTemporaryFile() as copy:
+                if not await self._copy_file(revision.id, revision.file_bytes, copy):
+                    await self._skip(batch)
+                    return
+                found = await self._call(read_file_at, revision.path, Path(copy.name), *limits)
             size = len(found.text.encode())
             async with self._db.transaction(seconds=_STORE_SECONDS) as conn:
                 await _lock_owner(conn, batch.owner)
@@ -95,6 +106,18 @@ class Preparer:
 
     async def close(self) -> None:
         await self._child.close()
+
+    async def _copy_file(self, revision_id: UUID, size: int, copy: IO[bytes]) -> bool:
+        """Copies a file in pieces, so that only the child holds all of it. Gives False if it is gone."""
+        for start in range(0, size, _PIECE_BYTES):
+            piece = func.substr(note_revisions.c.file, start + 1, _PIECE_BYTES, type_=LargeBinary)
+            async with self._db.connection() as conn:
+                data = await conn.scalar(select(piece).where(note_revisions.c.id == revision_id))
+            if data is None:
+                return False
+            await asyncio.to_thread(copy.write, data)
+        await asyncio.to_thread(copy.flush)
+        return True
 
     async def _call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         seconds = self._settings.note_read_seconds
