@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 def settings_with_database() -> Settings:
-    """The settings, with the database of a running `dev` if they name none."""
+    """Load the settings. If they name no database, use that of a running `dev`."""
     settings = load_settings()
     if settings.database_url:
         return settings

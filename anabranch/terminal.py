@@ -18,7 +18,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def plain(text: str) -> str:
-    """Text that a terminal will show and not obey, whoever wrote it."""
+    """Replace control characters, so that a terminal shows the text and cannot be steered by it."""
     return _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text.replace("\r", ""))
 
 
@@ -32,7 +32,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def own_command() -> str:
-    """How to run this program in another terminal, where its environment may not be active."""
+    """Return the command that runs this program in a terminal where its environment is not active."""
     script = Path(sys.executable).with_name("anabranch")
     return shlex.quote(str(script)) if script.exists() else shlex.join([sys.executable, "-m", "anabranch"])
 
@@ -74,6 +74,6 @@ def stop_signals_interrupt() -> Iterator[None]:
 
 
 def ignore_stop_signals() -> None:
-    """For a clean-up that must not be cut short, to the end of `stop_signals_interrupt`."""
+    """Ignore stop signals until `stop_signals_interrupt` ends, so that a clean-up is not cut short."""
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)

@@ -30,7 +30,7 @@ async def in_background(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]
 
 
 async def cancel_all(*tasks: asyncio.Task[Any]) -> None:
-    # Again until they are gone: on Python 3.11 `wait_for`, which the drivers use, can swallow a cancellation.
+    """Cancel tasks until they are gone. On Python 3.11 the drivers' `wait_for` can swallow a cancellation."""
     while pending := [task for task in tasks if not task.done()]:
         for task in pending:
             task.cancel()
@@ -55,7 +55,7 @@ async def every(
                 log.warning("outage", step=name, part=error.part, exc_info=error.__cause__)
             away = True
         except asyncio.CancelledError:
-            # It may be that of another task, which the step awaited.
+            # The cancellation may be that of another task, which the step awaited.
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
             log.exception("step_failed", step=name)

@@ -69,7 +69,7 @@ class Api:
             raise CommandError(f"{self._url} did not answer in JSON. Is it an Anabranch gateway?") from None
 
     def items(self, path: str) -> Iterator[Json]:
-        """Every item of a list, page by page."""
+        """Yield every item of a list, fetching it page by page."""
         params: Json = {"limit": 100}
         while True:
             page = self.call("GET", path, params=params)
@@ -80,7 +80,7 @@ class Api:
 
 
 def connect() -> Api:
-    """The gateway that ANABRANCH_URL names, or else a running `dev`."""
+    """Connect to the gateway that ANABRANCH_URL names, or else to a running `dev`."""
     url, key = client_setting("ANABRANCH_URL"), client_setting("ANABRANCH_API_KEY")
     if not (key.isascii() and key.isprintable()):
         raise CommandError("ANABRANCH_API_KEY has a character that no key has. Copy it again.")

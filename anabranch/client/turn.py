@@ -1,4 +1,4 @@
-"""One turn as a client lives it: send, read its events across broken connections, abort."""
+"""Sends one message, reads its turn's events across broken connections, and can abort it."""
 
 import json
 import time
@@ -51,7 +51,7 @@ class Turn:
         return str(self._api.call("POST", f"{self._send()}/abort", json={})["status"])
 
     def _send(self) -> str:
-        """The turn's path. If a send was interrupted, its key makes this one find the same turn."""
+        """Send the message once, and return the turn's path. After an interruption it finds the same turn."""
         if not self._accepted:
             headers = {"Content-Type": "application/json", "Idempotency-Key": self._idempotency_key}
             self._accepted = self._api.call("POST", "/v1/turns", content=self._body, headers=headers)

@@ -1,3 +1,5 @@
+"""The `ask` command."""
+
 from contextlib import closing
 from typing import Annotated
 
@@ -11,7 +13,9 @@ EXIT_INTERRUPTED = 130
 def ask(
     text: Annotated[list[str], typer.Argument(metavar="TEXT", help="The message.")],
     chat: Annotated[str | None, typer.Option(metavar="ID", help="Go on with this chat.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="Not the default model.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Use this model instead of the default.")
+    ] = None,
 ) -> None:
     """Send one message and stream the answer. Ctrl-C aborts the turn."""
     from anabranch.client.api import connect

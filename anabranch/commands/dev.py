@@ -1,3 +1,5 @@
+"""The `dev` command."""
+
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated

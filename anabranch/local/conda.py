@@ -16,7 +16,7 @@ INSTALL_SECONDS = 900
 
 
 def conda_prefix(*specs: str) -> Path:
-    """A folder whose `bin` holds these conda-forge packages. Only the first call needs the network."""
+    """Install these conda-forge packages unless they are there, and return the folder that holds `bin`."""
     prefix = _prefix_for(specs)
     if is_installed(*specs):
         return prefix

@@ -34,7 +34,7 @@ def write_private(file: Path, text: str) -> None:
 
 
 def kept_secret(file: Path) -> str:
-    """The secret in this file, generated on first use."""
+    """Return the secret in this file, and generate it on first use."""
     if not file.exists():
         write_private(file, secrets.token_hex(24))
     return file.read_text(encoding="utf-8")

@@ -20,7 +20,7 @@ def is_free(port: int) -> bool:
 
 
 def gateway_port(wanted: int | None) -> int:
-    """The port that was asked for, or else the first free one from the usual port up."""
+    """Return the port that was asked for, or else the first free one from the usual port up."""
     if wanted is None:
         return next(filter(is_free, _GATEWAY_PORTS), None) or free_port()
     if not is_free(wanted):

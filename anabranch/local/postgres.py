@@ -109,7 +109,7 @@ class Postgres(Process):
         shutil.rmtree(draft)
 
     def _drop_stale_lock(self) -> None:
-        """Postgres honours its lock file while any process has that id, even a zombie or a stranger."""
+        """Remove a dead server's lock file, which Postgres honours while any process has its id."""
         if lines := self._lock_file():
             with suppress(psutil.NoSuchProcess):
                 holder = psutil.Process(int(lines[0]))
@@ -128,7 +128,7 @@ class Postgres(Process):
 
 
 def _account_for(folder: Path, uid_for_root: int) -> dict[str, Any]:
-    """Popen's options for who runs a Postgres program. Root first hands the folder over."""
+    """Return Popen's options for the account that runs Postgres. Root first gives it the folder."""
     if os.geteuid() != 0:
         return {}
     if folder.stat().st_uid != uid_for_root:
@@ -138,6 +138,6 @@ def _account_for(folder: Path, uid_for_root: int) -> dict[str, Any]:
 
 
 def _seen_from_inside(folder: Path) -> Path:
-    """A path to a process's working folder that does not pass through the private folders above it."""
+    """Return a path to a process's working folder that avoids the private folders above it."""
     shortcut = Path("/proc/self/cwd")
     return shortcut if os.geteuid() == 0 and shortcut.exists() else folder

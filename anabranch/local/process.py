@@ -102,13 +102,13 @@ def is_alive(process: psutil.Process) -> bool:
 
 
 def identity(pid: int) -> str:
-    """A name for a process that, unlike its id, no later process will have."""
+    """Return a name for a process that, unlike its id, no later process will have."""
     # The start is counted from boot, which setting the clock does not change.
     return f"{pid} {psutil.Process(pid).create_time() - psutil.boot_time():.2f}"
 
 
 def find_process(name: str) -> psutil.Process | None:
-    """The live process that has this identity."""
+    """Return the live process that has this identity, if there is one."""
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(int(name.split()[0]))
         if identity(process.pid) == name and is_alive(process):

@@ -1,4 +1,4 @@
-"""All that `dev` runs: started in order, kept alive, and stopped in reverse."""
+"""Starts the processes of `dev` in order, keeps them alive, and stops them in reverse."""
 
 import asyncio
 import fcntl
@@ -49,7 +49,7 @@ class Stack:
 
     @contextmanager
     def running(self, port: int | None) -> Iterator[state.DevState]:
-        with self._only_one():
+        with self._lock_data_dir():
             try:
                 self._stop()  # what a killed run left, which may hold the port
                 yield self._start(gateway_port(port))
@@ -72,7 +72,7 @@ class Stack:
                 process.start()
 
     @contextmanager
-    def _only_one(self) -> Iterator[None]:
+    def _lock_data_dir(self) -> Iterator[None]:
         with (self.folder / "lock").open("w") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -117,7 +117,7 @@ class Stack:
         self._started.append(server)
 
     async def _key(self, conn: AsyncConnection) -> str:
-        """The same key in every run, so that a browser stays signed in, unless it was revoked."""
+        """Return the same key in every run unless it was revoked, so that a browser stays signed in."""
         file = self.folder / "key"
         if not (file.exists() and await find_key(conn, file.read_text())):
             write_private(file, await create_key(conn, USER, admin=True))

@@ -23,10 +23,10 @@ _RECONNECT_SECONDS = 0.25
 
 
 class Listener(Protocol):
-    """Called by the one reader of the connection, so neither method may wait."""
+    """The connection's one reader calls these methods, so neither may wait."""
 
     def on_subscribed(self) -> None:
-        """Messages come from now on; earlier ones may have been missed. Called again after a reconnect."""
+        """Messages come from now on; earlier ones may have been missed. A reconnect calls it again."""
 
     def on_message(self, data: bytes) -> None: ...
 

@@ -1,4 +1,4 @@
-"""The HTTP face that all three services share."""
+"""The routes for health and metrics that all three services have."""
 
 import asyncio
 import hmac
@@ -29,16 +29,16 @@ Hook = Callable[[], Awaitable[None]]
 
 
 class Service(FastAPI):
-    """An app with `/healthz`, `/readyz` and `/metrics`. Its lifespan fills in the three attributes below."""
+    """An app with `/healthz`, `/readyz` and `/metrics`. Its lifespan sets `needs`, `uses` and `drain`."""
 
     def __init__(self, settings: Settings, **options: Any) -> None:
         options = {"openapi_url": None, "redoc_url": None, "redirect_slashes": False} | options
         super().__init__(version=version("anabranch"), **options)
         self.settings = settings
-        # Checks that raise `Unavailable`. `/readyz` names all that fail, and is 503 if a needed one does.
+        # These checks raise `Unavailable`. `/readyz` reports all, and is 503 if one in `needs` fails.
         self.needs: dict[str, Hook] = {}
         self.uses: dict[str, Hook] = {}
-        # Awaited at shutdown, while the port is still open.
+        # This is awaited at shutdown, while the port is still open.
         self.drain: Hook | None = None
         self.draining = False
 
@@ -99,7 +99,7 @@ async def _state(check: Hook) -> str:
     except Unavailable:
         return "down"
     except Exception:
-        # Such as a password that was changed, which is no outage but leaves the store as useless.
+        # A changed password, for example, is no outage but makes the store just as useless.
         log.exception("check_failed", check=check.__qualname__)
         return "down"
     return "ok"
