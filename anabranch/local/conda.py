@@ -9,7 +9,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from anabranch.local.errors import StackError
+from anabranch.errors import StackError
 from anabranch.local.folders import cache_dir
 
 INSTALL_SECONDS = 900

@@ -3,7 +3,7 @@
 import random
 import socket
 
-from anabranch.local.errors import StackError
+from anabranch.errors import StackError
 
 LOOPBACK = "127.0.0.1"
 # Below the range that systems give to outgoing connections, so a port stays free while its server restarts.

@@ -13,8 +13,8 @@ from typing import Any
 
 import psutil
 
+from anabranch.errors import StackError
 from anabranch.local.conda import conda_prefix
-from anabranch.local.errors import StackError
 from anabranch.local.folders import kept_secret, make_private, write_private
 from anabranch.local.ports import LOOPBACK, free_port
 from anabranch.local.process import Process, is_alive

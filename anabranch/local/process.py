@@ -10,7 +10,7 @@ from typing import Any
 
 import psutil
 
-from anabranch.local.errors import StackError
+from anabranch.errors import StackError
 from anabranch.local.folders import write_private
 
 _POLL_SECONDS = 0.02

@@ -16,8 +16,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from anabranch import terminal
 from anabranch.database import in_transaction
+from anabranch.errors import StackError
 from anabranch.local import conda, postgres, redis, state
-from anabranch.local.errors import StackError
 from anabranch.local.folders import make_private, write_private
 from anabranch.local.ports import free_port, gateway_port
 from anabranch.local.process import Process, identity

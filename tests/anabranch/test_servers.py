@@ -9,8 +9,8 @@ import psutil
 import pytest
 import redis
 
+from anabranch.errors import StackError
 from anabranch.local import conda
-from anabranch.local.errors import StackError
 from anabranch.local.postgres import Postgres
 from anabranch.local.process import Process, is_alive
 from anabranch.local.redis import Redis

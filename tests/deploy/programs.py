@@ -10,8 +10,8 @@ from pathlib import Path
 import httpx
 import pytest
 
+from anabranch.errors import StackError
 from anabranch.local.conda import conda_prefix
-from anabranch.local.errors import StackError
 from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]

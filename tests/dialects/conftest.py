@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from anabranch.local.errors import StackError
+from anabranch.errors import StackError
 from tests.dialects.ai_sdk import environment_with_node, install_client, running_driver
 from tests.support.stack import Stack, stack_settings
 
