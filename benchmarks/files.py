@@ -4,9 +4,10 @@ import argparse
 import asyncio
 import io
 import random
+import re
 import statistics
 import time
-from contextlib import suppress
+from pathlib import Path
 
 import openpyxl
 import psutil
@@ -57,38 +58,38 @@ async def measure(pages: int, rows: int) -> None:
         await import_notes(searcher, {"first.md": "\n\n".join(sentence(150) for _ in range(30))})
         idle = p95([await search_ms(searcher) for _ in range(100)])
         for name, file in files.items():
-            importing = asyncio.create_task(import_file(rig, name, file))
+            user = rig.cluster.user()
+            importing = asyncio.create_task(import_file(rig, user, name, file))
             times = []
             while not importing.done():
                 times.append(await search_ms(searcher))
             busy = p95(times)
             searches = f"{busy:.0f} ms | {idle:.0f} ms | {busy / idle:.2f}"
-            print(f"| {name} | {await importing} | {searches} |", flush=True)
+            print(f"| {name} | {await importing} | {peak_of_readers(rig):.0f} MiB | {searches} |", flush=True)
+            await user.call("DELETE", f"/v1/notes/{name}")
+            while await rig.sql.fetchval("SELECT count(*) FROM note_tasks"):  # noqa: ASYNC110
+                await asyncio.sleep(0.2)
 
 
-async def import_file(rig: Rig, name: str, file: bytes) -> str:
+async def import_file(rig: Rig, user: Client, name: str, file: bytes) -> str:
     """Waits until keywords find all of the file. Its vectors follow at the embedder's own rate."""
-    user, started, read, memory = rig.cluster.user(), time.perf_counter(), 0.0, 0
+    started, read = time.perf_counter(), 0.0
     await user.call("PUT", f"/v1/notes/{name}", content=file)
     while not (index := await user.get("/v1/index"))["chunks"]:
         assert not index["failed"], await user.get("/v1/notes")
         if await rig.sql.fetchval("SELECT count(*) FROM note_tasks WHERE kind = 'read'"):
             read = time.perf_counter() - started
-        memory = max(memory, memory_of_readers(rig))
         await asyncio.sleep(0.2)
     found = time.perf_counter() - started
-    await user.call("DELETE", f"/v1/notes/{name}")
-    return f"{read:.1f} s | {found:.1f} s | {index['chunks']:,} | {memory / 2**20:.0f} MiB"
+    return f"{read:.1f} s | {found:.1f} s | {index['chunks']:,}"
 
 
-def memory_of_readers(rig: Rig) -> int:
-    """Gives the largest resident size among the indexer's children that have a cap on their memory."""
-    sizes = [0]
-    for child in psutil.Process(rig.indexer.pid).children():
-        with suppress(psutil.NoSuchProcess):
-            if child.rlimit(psutil.RLIMIT_DATA)[0] != psutil.RLIM_INFINITY:
-                sizes.append(child.memory_info().rss)
-    return max(sizes)
+def peak_of_readers(rig: Rig) -> float:
+    """Gives the peak resident MiB of the indexer's children that have a cap on their memory."""
+    children = psutil.Process(rig.indexer.pid).children()
+    readers = [each for each in children if each.rlimit(psutil.RLIMIT_DATA)[0] != psutil.RLIM_INFINITY]
+    statuses = "".join(Path(f"/proc/{each.pid}/status").read_text() for each in readers)
+    return max(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses))) / 1024
 
 
 async def search_ms(user: Client) -> float:
