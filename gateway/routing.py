@@ -7,7 +7,7 @@ characters that Postgres cannot store are replaced.
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Request, Response, params
+from fastapi import APIRouter, Depends, Query, Request, Response, params
 from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
@@ -17,6 +17,7 @@ from gateway.auth.authenticator import User
 from gateway.bodies import JsonRequest
 from gateway.state import Gateway
 from shared.errors import Forbidden, Invalid
+from shared.owners import org_key, org_of
 from shared.service.app import bearer_token
 from shared.service.requests import ErrorBody
 from shared.text import clean_json
@@ -73,6 +74,23 @@ def require_admin(user: User, action: str, setting: str | None = None) -> None:
         raise Forbidden("admin_only", f"Only an admin may {action}.", setting=setting)
 
 
+def require_operator(user: User, action: str) -> None:
+    if not user.operator:
+        raise Forbidden("operator_only", f"Only the operator may {action}.")
+
+
+def org_in_reach(user: User, named: str | None) -> str | None:
+    """Gives the organisation that a request is about: the caller's own, or any that an operator names.
+
+    For an operator who names none it gives None. A report then covers everyone, and a user's name means the
+    user of that name who is in no organisation.
+    """
+    if named is None or named == user.org:
+        return user.org
+    require_operator(user, "name another organisation")
+    return org_of(org_key(named))
+
+
 def _refuse_unknown_parameters(query: bytes, known: list[str]) -> None:
     for name in QueryParams(query):
         if name not in known:
@@ -94,3 +112,5 @@ async def _user(request: Request) -> User:
 
 CurrentGateway = Annotated[Gateway, Depends(_gateway)]
 CurrentUser = Annotated[User, Depends(_user)]
+# Pass it to `org_in_reach`.
+NamedOrg = Annotated[str | None, Query(description="The organisation that is meant. For the operator.")]

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from sqlalchemy import delete, select, update
 
 from gateway.chats.erase import erase_chat
-from gateway.routing import CurrentGateway, CurrentUser, api_router, require_admin
+from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, org_in_reach, require_admin
 from gateway.turns.abort import abort_turn
 from shared.db.tables import api_keys, chats, ledger, turns
 from shared.notes.erase import erase_notes
+from shared.owners import owner_key
 from shared.turns.first_token import lock_user
 
 router = api_router("users")
@@ -21,17 +22,20 @@ _LEDGER_SECONDS = 120
 class Me:
     user_id: str
     admin: bool
+    org: str | None
+    operator: bool
 
 
 @router.get("/v1/me")
 async def get_me(user: CurrentUser) -> Me:
-    return Me(user.id, user.admin)
+    return Me(user.name, user.admin, user.org, user.operator)
 
 
 @router.delete("/v1/users/{user_id:path}", status_code=204)
-async def erase_user(gateway: CurrentGateway, user: CurrentUser, user_id: str) -> None:
+async def erase_user(gateway: CurrentGateway, user: CurrentUser, user_id: str, org: NamedOrg = None) -> None:
     """Erase all that is stored of a user. The ledger keeps their counts, without the name. Safe to repeat."""
     require_admin(user, "erase a user")
+    user_id = owner_key(user_id, org_in_reach(user, org))
     async with gateway.db.connection() as conn:
         live = await conn.scalars(
             select(turns.c.id).where(turns.c.user_id == user_id, turns.c.ended_at.is_(None))

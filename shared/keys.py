@@ -8,13 +8,13 @@ from datetime import datetime
 from sqlalchemy import ARRAY, Text, any_, bindparam, delete, insert, literal, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from shared import audit
 from shared.db.rows import from_row
 from shared.db.tables import api_keys
-from shared.errors import Invalid
+from shared.owners import name_of, owner_key
 from shared.text import clean
 
 KEY_PREFIX = "ana_"
-MAX_USER_ID = 255
 _ID_LENGTH = len(KEY_PREFIX) + 10
 
 _ALL = select(api_keys.c.id, api_keys.c.user_id, api_keys.c.admin, api_keys.c.created_at)
@@ -29,16 +29,13 @@ class ApiKey:
     created_at: datetime
 
 
-def is_user_id(value: str) -> bool:
-    return 0 < len(value) <= MAX_USER_ID and clean(value) == value
-
-
-async def create_key(conn: AsyncConnection, user_id: str, admin: bool = False) -> str:
-    if not is_user_id(user_id):
-        raise Invalid("invalid_user", f"A user's id is text of 1 to {MAX_USER_ID} characters.")
-    key = KEY_PREFIX + secrets.token_hex(24)
+async def create_key(conn: AsyncConnection, name: str, admin: bool = False, org: str | None = None) -> str:
+    user_id, key = owner_key(name, org), KEY_PREFIX + secrets.token_hex(24)
     await conn.execute(
         insert(api_keys).values(id=key[:_ID_LENGTH], hash=_hash(key), user_id=user_id, admin=admin)
+    )
+    await audit.record(
+        conn, None, "key.create_admin" if admin else "key.create", f"{key[:_ID_LENGTH]} for {name}", org=org
     )
     return key
 
@@ -59,7 +56,10 @@ async def revoked_among(conn: AsyncConnection, key_ids: set[str]) -> set[str]:
 
 async def revoke_key(conn: AsyncConnection, id_or_key: str) -> bool:
     named = (api_keys.c.id == clean(id_or_key)) | (api_keys.c.hash == _hash(id_or_key))
-    return (await conn.execute(delete(api_keys).where(named))).rowcount > 0
+    key = (await conn.execute(delete(api_keys).where(named).returning(api_keys))).first()
+    if key:
+        await audit.record(conn, None, "key.revoke", f"{key.id} for {name_of(key.user_id)}", org=key.org)
+    return key is not None
 
 
 def _hash(key: str) -> bytes:

@@ -15,23 +15,27 @@ app = typer.Typer(help="Manage API keys.", no_args_is_help=True)
 def create(
     user: Annotated[str, typer.Argument(metavar="USER", help="Whose chats and notes the key opens.")],
     admin: Annotated[bool, typer.Option("--admin", help="Let it act as an admin.")] = False,
+    org: Annotated[
+        str | None, typer.Option(help="The user's organisation. An admin in none is an operator.")
+    ] = None,
 ) -> None:
     """Print a new key. Only its hash is stored, so it cannot be shown again."""
     from shared.keys import create_key
 
-    terminal.show(_with_database(lambda conn: create_key(conn, user, admin)))
+    terminal.show(_with_database(lambda conn: create_key(conn, user, admin, org)))
 
 
 @app.command("list")
 def list_() -> None:
-    """Print each key's id, time of creation (UTC), role and user."""
+    """Print each key's id, time of creation (UTC), role, user and organisation."""
     from shared.keys import list_keys
+    from shared.owners import name_of, org_of
 
     for key in _with_database(list_keys):
         role = "admin" if key.admin else "user"
-        terminal.show(
-            f"{key.id}  {key.created_at:%Y-%m-%d %H:%M}  {role:5}  {terminal.one_line(key.user_id, 255)}"
-        )
+        name, org = terminal.one_line(name_of(key.user_id), 255), org_of(key.user_id)
+        line = f"{key.id}  {key.created_at:%Y-%m-%d %H:%M}  {role:5}  {name}"
+        terminal.show(f"{line}  in {org}" if org else line)
 
 
 @app.command()

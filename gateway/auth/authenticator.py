@@ -10,7 +10,8 @@ import jwt
 from gateway.auth.key_set import KeySet
 from shared.db.engine import Database
 from shared.errors import Unauthorized
-from shared.keys import KEY_PREFIX, MAX_USER_ID, find_key, is_user_id
+from shared.keys import KEY_PREFIX, find_key
+from shared.owners import MAX_NAME, is_name, name_of, org_of, owner_key
 from shared.settings import Settings
 
 _SHARED_SECRET = ("HS256", "HS384", "HS512")
@@ -21,10 +22,24 @@ _SCOPE_CLAIMS = ("scope", "scp")
 
 @dataclass(frozen=True, slots=True)
 class User:
+    # The owner key, which every query filters by. It is never shown: the name and the organisation are.
     id: str
+    # An admin reaches their own organisation alone. Ask `operator` before reaching further.
     admin: bool
     # None for a caller with a JWT.
     key_id: str | None = None
+
+    @property
+    def name(self) -> str:
+        return name_of(self.id)
+
+    @property
+    def org(self) -> str | None:
+        return org_of(self.id)
+
+    @property
+    def operator(self) -> bool:
+        return self.admin and self.org is None
 
 
 class Authenticator:
@@ -83,12 +98,12 @@ class Authenticator:
                 "verify_aud": bool(settings.jwt_audience),
             },
         )
-        if not is_user_id(claims["sub"]):
-            raise jwt.InvalidTokenError(f"`sub` must be text of 1 to {MAX_USER_ID} characters")
+        if not is_name(claims["sub"]):
+            raise jwt.InvalidTokenError(f"`sub` must be text of 1 to {MAX_NAME} characters")
         if claim := _unmet_claim(claims, settings.jwt_required_claims):
             message = f"The token is not for this application: its `{claim}` is missing or differs."
             raise Unauthorized("invalid_token", message, setting="ANABRANCH_JWT_REQUIRED_CLAIMS")
-        return User(claims["sub"], admin=admin_claim is not None and _holds(claims, admin_claim))
+        return User(owner_key(claims["sub"]), admin=admin_claim is not None and _holds(claims, admin_claim))
 
 
 def _holds(claims: dict[str, Any], rule: str) -> bool:

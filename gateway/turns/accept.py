@@ -134,7 +134,7 @@ class _Acceptance:
             idempotency_key=self.idempotency.key if self.idempotency else None,
             request_hash=self.idempotency.request_hash if self.idempotency else None,
             question=place.question,
-            editor_id=self.user.id if place.replaces else None,
+            editor_id=self.user.name if place.replaces else None,
             title=title_from(place.question.text) if place.question else None,
         )
         question_id = await first_token.add_turn(conn, new)

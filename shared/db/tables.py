@@ -22,6 +22,7 @@ from sqlalchemy import (
 )
 
 from shared.db.columns import Json, Time, metadata, serial_id, stamp
+from shared.owners import org_column
 
 chats = Table(
     "chats",
@@ -134,12 +135,14 @@ summaries = Table(
 )
 
 _LIVE = text("ended_at IS NULL")
+_IN_AN_ORG = text("org IS NOT NULL")
 
 turns = Table(
     "turns",
     metadata,
     Column("id", Uuid, primary_key=True),
     Column("user_id", Text, nullable=False),
+    org_column(),
     Column("chat_id", ForeignKey("chats.id", ondelete="CASCADE"), nullable=False),
     Column("question_id", ForeignKey("chat_messages.id", ondelete="CASCADE"), nullable=False),
     # The answer's last message, once the turn has ended. Purging the answer takes the turn with it.
@@ -175,6 +178,8 @@ turns = Table(
         postgresql_where=text("idempotency_key IS NOT NULL"),
     ),
     Index("turns_by_user", "user_id", "created_at"),
+    Index("turns_by_org", "org", "created_at", postgresql_where=_IN_AN_ORG),
+    Index("live_turns_by_org", "org", postgresql_where=_LIVE),
     Index("turns_by_chat", "chat_id"),
     Index("turns_by_question", "question_id"),
     Index("turns_by_answer", "answer_id", postgresql_where=text("answer_id IS NOT NULL")),
@@ -185,7 +190,9 @@ ledger = Table(
     "ledger",
     metadata,
     Column("id", Uuid, primary_key=True),
+    # Once the user is erased this is their organisation's own key, or null if they had none.
     Column("user_id", Text),
+    org_column(),
     Column("chat_uid", Uuid),
     Column("turn_id", Uuid),
     Column("round", Integer),
@@ -204,6 +211,7 @@ ledger = Table(
     CheckConstraint("purpose IN ('answer', 'summary', 'embedding')", name="purpose"),
     CheckConstraint("status IN ('started', 'done', 'failed', 'aborted', 'lost')", name="status"),
     Index("ledger_by_user", "user_id", "created_at"),
+    Index("ledger_by_org", "org", "created_at", postgresql_where=_IN_AN_ORG),
     Index("ledger_by_chat", "chat_uid"),
     Index("ledger_by_turn", "turn_id"),
     Index("ledger_by_time", "created_at"),
@@ -216,8 +224,25 @@ api_keys = Table(
     Column("id", Text, primary_key=True),
     Column("hash", LargeBinary, nullable=False, unique=True),
     Column("user_id", Text, nullable=False, index=True),
+    org_column(),
     Column("admin", Boolean, nullable=False),
     stamp("created_at"),
+    Index("api_keys_by_org", "org", postgresql_where=_IN_AN_ORG),
+)
+
+# Rows are only ever added, and outlive what they speak of. So they hold no user's text.
+audit_log = Table(
+    "audit_log",
+    metadata,
+    serial_id(),
+    stamp("at"),
+    # An owner key, or null for a command.
+    Column("actor", Text),
+    Column("action", Text, nullable=False),
+    Column("target", Text, nullable=False),
+    # The organisation that the act concerns, which an operator is not in.
+    Column("org", Text),
+    Index("audit_log_by_org", "org", "id"),
 )
 
 # Values that all processes must agree on and that no operator needs to choose.

@@ -25,7 +25,7 @@ async def test_a_key_works_until_it_is_revoked_and_is_never_stored(stack):
     db = stack.gateways[0].app.state.gateway.db
     async with db.transaction() as conn:
         key = await create_key(conn, "ada", admin=True)
-    assert await who(stack, key) == {"user_id": "ada", "admin": True}
+    assert await who(stack, key) == {"user_id": "ada", "admin": True, "org": None, "operator": True}
     assert key not in str(await stack.sql.fetch("SELECT * FROM api_keys"))
 
     async with db.transaction() as conn:
@@ -42,7 +42,7 @@ async def test_a_key_works_until_it_is_revoked_and_is_never_stored(stack):
 )
 async def test_a_jwt_names_the_user_and_may_make_an_admin(stack, scope, admin):
     token = token_for("ada", scope=scope, aud="the host's own", iat=int(time.time()) + 5)
-    assert await who(stack, token) == {"user_id": "ada", "admin": admin}
+    assert await who(stack, token) == {"user_id": "ada", "admin": admin, "org": None, "operator": admin}
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,12 @@ async def test_a_key_set_is_fetched_once_and_needs_its_issuer_and_audience(new_s
         stack = await new_stack(
             workers=0, jwt_secret=None, jwks_url=url, jwt_issuer="idp", jwt_audience="chat"
         )
-        assert await who(stack, signed()) == {"user_id": "ada", "admin": False}
+        assert await who(stack, signed()) == {
+            "user_id": "ada",
+            "admin": False,
+            "org": None,
+            "operator": False,
+        }
         strangers = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP384R1())
         for token in (
             signed(iss="other"),
@@ -146,13 +151,18 @@ async def test_a_token_without_an_audience_is_bound_by_the_required_claims(new_s
         stack = await new_stack(workers=0, **trust, jwt_required_claims=required)
         for client in "web", "phone":
             token = sign({"client_id": client, "token_use": "access"})
-            assert await who(stack, token) == {"user_id": "ada", "admin": False}
+            assert await who(stack, token) == {
+                "user_id": "ada",
+                "admin": False,
+                "org": None,
+                "operator": False,
+            }
         for claims in {}, {"client_id": "web"}, {"client_id": "other", "token_use": "access"}:
             assert await who(stack, sign(claims)) == (401, "invalid_token")
 
 
 async def test_the_issuers_clock_may_be_a_little_off(stack):
-    now, ada = int(time.time()), {"user_id": "ada", "admin": False}
+    now, ada = int(time.time()), {"user_id": "ada", "admin": False, "org": None, "operator": False}
     assert await who(stack, token_for("ada", nbf=now + 20)) == ada
     assert await who(stack, token_for("ada", exp=now - 2)) == ada
     assert await who(stack, token_for("ada", nbf=now + 120)) == (401, "invalid_token")

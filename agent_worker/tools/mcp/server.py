@@ -20,6 +20,7 @@ from agent_worker.tools.mcp.stdio import stdio_transport
 from agent_worker.tools.tool import Tool, ToolContext, ToolResult
 from shared.background import wait_until_set
 from shared.http import proxy_for
+from shared.owners import name_of, org_of
 from shared.settings import Settings
 from shared.settings.base import MIB
 from shared.settings.credentials import keys_among, reveal, reveal_headers, without_keys
@@ -147,10 +148,12 @@ class McpServer:
                 f"The server {self.name} is down ({self._last_cause}). The call was not made.", is_error=True
             )
         meta = {
-            "anabranch/user_id": context.user_id,
+            "anabranch/user_id": name_of(context.user_id),
             "anabranch/chat_id": str(context.chat_id),
             "anabranch/turn_id": str(context.turn_id),
         }
+        if org := org_of(context.user_id):
+            meta["anabranch/org"] = org
         # Some servers read an argument of this name as the request's own.
         arguments = {name: value for name, value in arguments.items() if name != "_meta"}
         try:

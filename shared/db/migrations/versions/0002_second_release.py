@@ -16,6 +16,7 @@ def upgrade() -> None:
     _dialects()
     _files()
     _turns()
+    _organisations()
 
 
 def _memory() -> None:
@@ -146,3 +147,24 @@ def _turns() -> None:
         UPDATE chat_messages SET broken_calls = metadata -> 'broken_calls'
         WHERE session_id IN (SELECT session_id FROM turns WHERE ended_at IS NULL)
     """)
+
+
+def _organisations() -> None:
+    org = "CASE WHEN strpos(user_id, chr(31)) > 1 THEN split_part(user_id, chr(31), 1) END"
+    for table in ("turns", "ledger", "api_keys"):
+        op.add_column(table, sa.Column("org", sa.Text(), sa.Computed(org, persisted=True)))
+    in_an_org = sa.text("org IS NOT NULL")
+    op.create_index("turns_by_org", "turns", ["org", "created_at"], postgresql_where=in_an_org)
+    op.create_index("live_turns_by_org", "turns", ["org"], postgresql_where=sa.text("ended_at IS NULL"))
+    op.create_index("ledger_by_org", "ledger", ["org", "created_at"], postgresql_where=in_an_org)
+    op.create_index("api_keys_by_org", "api_keys", ["org"], postgresql_where=in_an_org)
+    op.create_table(
+        "audit_log",
+        sa.Column("id", sa.BigInteger(), sa.Identity(), primary_key=True),
+        sa.Column("at", sa.DateTime(timezone=True), server_default=sa.func.now(), nullable=False),
+        sa.Column("actor", sa.Text()),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("target", sa.Text(), nullable=False),
+        sa.Column("org", sa.Text()),
+    )
+    op.create_index("audit_log_by_org", "audit_log", ["org", "id"])
