@@ -5,23 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from uuid import UUID, uuid4
 
-from sqlalchemy import (
-    ColumnElement,
-    Update,
-    case,
-    exists,
-    func,
-    insert,
-    literal,
-    select,
-    true,
-    tuple_,
-    update,
-)
+from sqlalchemy import ColumnElement, Update, case, exists, func, insert, literal, select, tuple_, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import LIVE_TURN_ID, ChatRow
-from gateway.chats.keys import stored_key
+from gateway.chats.client_ids import storable_id
 from gateway.paging import Page, decode_cursor, encode_cursor
 from shared.db.columns import Json, Time
 from shared.db.rows import from_row
@@ -92,7 +80,7 @@ async def list_chats(
     query = _SHOW.where(chats.c.user_id == user_id, in_bin if deleted else ~in_bin)
     query = query.where(*map(_holds_word, set((search or "").split())))
     if key is not None:
-        query = query.where(chats.c.key == stored_key(key))
+        query = query.where(chats.c.key == storable_id(key))
     if cursor:
         query = query.where(
             tuple_(chats.c.updated_at, chats.c.uid) < decode_cursor(cursor, tuple[datetime, UUID])
@@ -103,10 +91,6 @@ async def list_chats(
         return Page(found)
     last = found[limit - 1]
     return Page(found[:limit], encode_cursor((last.updated_at, last.id)))
-
-
-async def rename_chat(conn: AsyncConnection, chat: ChatRow, title: str) -> None:
-    await conn.execute(_change(chat).values(title=title))
 
 
 async def give_title(conn: AsyncConnection, chat: ChatRow, title: str) -> None:
@@ -158,11 +142,7 @@ def _change(chat: ChatRow) -> Update:
 
 def _holds_word(word: str) -> ColumnElement[bool]:
     pattern, message = "%" + re.sub(r"[\\%_]", r"\\\g<0>", word) + "%", chat_messages.c
-    spoken = (
-        message.chat_id == chats.c.id,
-        message.role.in_(["user", "assistant"]),
-        message.deleted_at.is_(None),
-    )
+    visible = select(message.id).where(message.chat_id == chats.c.id, message.deleted_at.is_(None))
+    matching = visible.where(message.role.in_(["user", "assistant"]), message.content.ilike(pattern))
     # Not EXISTS, for which the planner may search every user's messages at once.
-    in_message = select(true()).where(*spoken, message.content.ilike(pattern)).limit(1).scalar_subquery()
-    return chats.c.title.ilike(pattern) | in_message
+    return chats.c.title.ilike(pattern) | matching.limit(1).scalar_subquery().is_not(None)

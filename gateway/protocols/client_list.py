@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from gateway.chats.keys import STANDING_CHAT, stored_key
+from gateway.chats.client_ids import STANDING_CHAT, storable_id
 from gateway.protocols.options import Params, TurnOptions
 from shared.errors import Invalid
 from shared.messages import Message, Text
@@ -86,7 +86,7 @@ class SentMessage(BaseModel):
 
     def message(self) -> Message:
         role: Literal["user", "assistant"] = "user" if self.role == "user" else "assistant"
-        return Message(role, [Text(self.text())], client_id=stored_key(self.id) if self.id else None)
+        return Message(role, [Text(self.text())], client_id=storable_id(self.id) if self.id else None)
 
 
 def split_off_question(messages: Sequence[SentMessage]) -> tuple[Sequence[SentMessage], SentMessage]:
@@ -117,7 +117,7 @@ def error_line(message: str) -> str:
 
 
 def chat_key(name: str | None) -> str:
-    return STANDING_CHAT if name is None else stored_key(name)
+    return STANDING_CHAT if name is None else storable_id(name)
 
 
 def _has_attachments(fields: Any) -> bool:

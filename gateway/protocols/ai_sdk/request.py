@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from gateway.chats.keys import stored_key
+from gateway.chats.client_ids import storable_id
 from gateway.protocols.client_list import (
     Items,
     ListOptions,
@@ -41,7 +41,7 @@ class AiSdkRequest(ListOptions):
     def read(self, limits: Limits) -> tuple[TurnSpec, Target]:
         messages = self.messages or ([self.message] if self.message else [])
         regenerating = self.trigger == "regenerate-message"
-        named = stored_key(self.message_id) if self.message_id else None
+        named = storable_id(self.message_id) if self.message_id else None
         if regenerating and not messages:
             return self.spec(), NamedRegenerate(chat_key(self.id), named)
         if not regenerating and messages and messages[-1].role != "user":
