@@ -99,7 +99,8 @@ class Child:
             await self._kill()
             raise (ChildTimedOut if process.returncode == -signal.SIGALRM else ChildDied) from error
         if outcome == "refused":
-            raise Invalid(*value)
+            code, message, setting = value
+            raise Invalid(code, message, setting=setting)
         if outcome == "raised":
             raise ChildError(value)
         return value
@@ -152,7 +153,7 @@ def _outcome(function: Callable[..., object], arguments: tuple[object, ...]) -> 
     try:
         return "returned", function(*arguments)
     except Refusal as refusal:
-        return "refused", (refusal.code, refusal.message)
+        return "refused", (refusal.code, refusal.message, refusal.setting)
     except Exception as error:
         return "raised", type(error).__name__
 

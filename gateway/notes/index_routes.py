@@ -13,7 +13,8 @@ from gateway.state import Gateway
 from shared.db.note_tables import note_owners, notes
 from shared.errors import OverLimit
 from shared.notes.indexer_client import IndexerClient
-from shared.notes.reading import NOT_DELETED, IndexStatus, index_status, owners_changed_by
+from shared.notes.paths import owners_changed_by
+from shared.notes.reading import NOT_DELETED, IndexStatus, index_status
 from shared.notes.search import MAX_HITS, MAX_QUERY_LENGTH, Found, Mode, Search
 from shared.notes.tasks import reindex, wake_indexer
 from shared.notes.writing import lock_owner

@@ -16,9 +16,9 @@ from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.state import Gateway
 from shared.errors import Invalid, NotFound, PreconditionFailed
 from shared.notes import reading, writing
-from shared.notes.paths import file_type, owners_seen_by, place_to_read, place_to_write
+from shared.notes.paths import file_type, owners_changed_by, owners_seen_by, place_to_read, place_to_write
 from shared.notes.pieces import StoredBytes
-from shared.notes.reading import NoteSummary, Revision, Status, TagCount, owners_changed_by
+from shared.notes.reading import NoteSummary, Revision, Status, TagCount
 from shared.notes.tasks import wake_indexer
 
 router = api_router("notes")

@@ -12,7 +12,6 @@ from contextlib import (
 from pathlib import PurePosixPath
 from tempfile import TemporaryFile
 from urllib.parse import quote
-from weakref import WeakValueDictionary
 
 import msgspec
 from fastapi import Request, Response
@@ -24,31 +23,10 @@ from gateway.notes.unpacking import Unpacked, unpack, unpack_on_disk
 from shared.db.engine import Database
 from shared.errors import OverLimit
 from shared.notes.pieces import PIECE_BYTES, StoredBytes
+from shared.notes.queues import Queues
 from shared.settings import Settings
 
-_WAIT_SECONDS = 60
-
-
-class Queues:
-    """Has each user's requests take turns, so that they wait here and not on the database's connections."""
-
-    def __init__(self, at_once: int) -> None:
-        self._at_once = at_once
-        self._by_user: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
-
-    @asynccontextmanager
-    async def turn(self, user_id: str) -> AsyncIterator[None]:
-        queue = self._by_user.setdefault(user_id, asyncio.Semaphore(self._at_once))
-        try:
-            async with asyncio.timeout(_WAIT_SECONDS):
-                await queue.acquire()
-        except TimeoutError:
-            message = "Other notes are still being moved. Try again when those are done."
-            raise OverLimit("notes_busy", message, retry_after=5) from None
-        try:
-            yield
-        finally:
-            queue.release()
+_UPLOAD_BYTES_PER_SECOND = 4 * 2**20
 
 
 class _Limit:
@@ -79,6 +57,7 @@ class Transfers:
         self._downloads = _Limit("downloads", settings.user_note_downloads, "ANABRANCH_USER_NOTE_DOWNLOADS")
         self._receiving = Queues(at_once=2)
         self._reading = Queues(at_once=1)
+        self._resting = Queues(at_once=1)
         self._storing = Queues(at_once=2)
         self.changes = Queues(at_once=1)
 
@@ -102,7 +81,13 @@ class Transfers:
                     await asyncio.to_thread(file.write, start)
                     async for chunk in chunks:
                         await asyncio.to_thread(file.write, chunk)
-                    async with self.changes.turn(user_id), self._storing.turn("everyone"):
+                    # Everyone's commits wait while Postgres logs a large file, so that must stay rare.
+                    rest_seconds = file.tell() / _UPLOAD_BYTES_PER_SECOND
+                    async with (
+                        self._resting.turn(user_id, rest_seconds),
+                        self.changes.turn(user_id),
+                        self._storing.turn("everyone"),
+                    ):
                         yield await unpack_on_disk(path, file, text, max_text_bytes)
 
     async def json_with_text(self, user_id: str, text: StoredBytes) -> Response:

@@ -67,6 +67,6 @@ def checked_text(text: str, max_bytes: int) -> str:
 def text_too_large(max_bytes: int) -> TooLarge:
     return TooLarge(
         "too_large",
-        f"The note's text is over the limit of {max_bytes:,} bytes (ANABRANCH_MAX_NOTE_TEXT_BYTES). "
-        "Split the file.",
+        f"The note's text is over the limit of {max_bytes:,} bytes. Split the file.",
+        setting="ANABRANCH_MAX_NOTE_TEXT_BYTES",
     )

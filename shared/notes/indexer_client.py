@@ -1,4 +1,4 @@
-"""How gateways and workers ask the indexer."""
+"""Calls the indexer's internal routes, for gateways and workers."""
 
 import asyncio
 from dataclasses import asdict
@@ -23,7 +23,7 @@ class IndexerClient:
         self._http = http
 
     async def check(self) -> None:
-        """Unlike the indexer's `/readyz`, this also shows a wrong token."""
+        """Checks that the indexer answers. Unlike its `/readyz`, this also fails on a wrong token."""
         await self._call("GET", "/internal/ready", seconds=2)
 
     async def search(self, search: Search) -> Found:

@@ -74,6 +74,10 @@ def owners_seen_by(user_id: str) -> list[str]:
     return [user_id, COMMON]
 
 
+def owners_changed_by(user_id: str, *, admin: bool) -> list[str]:
+    return owners_seen_by(user_id) if admin else [user_id]
+
+
 def file_type(path: str) -> FileType:
     if found := FILE_TYPES.get(PurePosixPath(path).suffix.lower()):
         return found
@@ -81,5 +85,5 @@ def file_type(path: str) -> FileType:
 
 
 def normal(name: str) -> str:
-    """macOS spells an accented name with other code points than a keyboard does."""
+    """Gives a name's one spelling, since macOS writes accents with other code points than a keyboard."""
     return unicodedata.normalize("NFC", clean(name))

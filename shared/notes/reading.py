@@ -11,7 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from shared.db.note_tables import note_collections, note_revisions, note_tasks, notes
 from shared.db.rows import from_row
 from shared.errors import NotFound
-from shared.notes.paths import Place, normal, owners_seen_by
+from shared.notes.paths import Place, normal, owners_changed_by, owners_seen_by
 from shared.notes.tags import tag_key
 
 Author = Literal["user", "agent"]
@@ -82,10 +82,6 @@ _REVISIONS = select(
     notes.c.path,
     *note_revisions.c["id", "revision", "deleted", "author", "sha256", "size", "tags", "created_at"],
 ).join_from(notes, note_revisions)
-
-
-def owners_changed_by(user_id: str, *, admin: bool) -> list[str]:
-    return owners_seen_by(user_id) if admin else [user_id]
 
 
 def is_at(place: Place) -> ColumnElement[bool]:

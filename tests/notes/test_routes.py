@@ -183,10 +183,11 @@ async def test_limits_name_their_setting_and_a_purge_makes_room(stack, user):
     async def refused_for(path, size):
         response = await user.request("PUT", url_of(path), content="x" * size)
         assert response.status_code == 413
-        return response.json()["error"].get("setting")
+        assert "ANABRANCH" not in response.json()["error"]["message"]
+        return response.json()["error"]["setting"]
 
     assert await refused_for("a.pdf", 101) == "ANABRANCH_MAX_NOTE_BYTES"
-    await refused_for("a.md", 61)
+    assert await refused_for("a.md", 61) == "ANABRANCH_MAX_NOTE_TEXT_BYTES"
     racing = [user.request("PUT", "/v1/notes/a.md", content=letter * 60) for letter in "abcdef"]
     assert sorted(each.status_code for each in await asyncio.gather(*racing)) == [200, 200] + [413] * 4
     await user.delete("/v1/notes/a.md")

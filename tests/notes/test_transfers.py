@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, contextmanager
 import httpx
 import pytest
 
+from shared.background import cancel_all
 from tests.notes.helpers import put, revisions, url_of
 from tests.support.waiting import eventually
 
@@ -15,7 +16,8 @@ MIB = 2**20
 
 
 @pytest.fixture
-async def gateway_alone(new_notes_stack):
+async def gateway_alone(new_notes_stack, monkeypatch):
+    monkeypatch.setattr("gateway.notes.transfers._UPLOAD_BYTES_PER_SECOND", 2**30)
     return await new_notes_stack(user_note_downloads=6, user_note_uploads=8)
 
 
@@ -112,3 +114,16 @@ async def test_a_large_upload_is_checked_and_tagged_like_a_small_one(new_notes_s
     assert (await put(user, "a.pdf", file))["sha256"] == hashlib.sha256(file).hexdigest()
     (revision,) = await revisions(user, "a.pdf")
     assert (await user.request("GET", f"/v1/note-revisions/{revision['id']}/file")).content == file
+
+
+async def test_a_user_s_next_large_upload_waits_but_no_other_does(new_notes_stack, monkeypatch):
+    monkeypatch.setattr("gateway.notes.transfers._UPLOAD_BYTES_PER_SECOND", 1000)
+    stack = await new_notes_stack()
+    user, file = stack.user(), b"x" * MIB
+    await put(user, "first.pdf", file)
+    second = asyncio.create_task(put(user, "second.pdf", file))
+    for other in (stack.user(), stack.user()):
+        await put(other, "theirs.pdf", file)
+    await put(user, "small.md", "text")
+    assert [note["path"] for note in (await user.get("/v1/notes"))["items"]] == ["first.pdf", "small.md"]
+    await cancel_all(second)

@@ -1,5 +1,6 @@
 """The tools that search, list and read notes."""
 
+import asyncio
 import math
 import re
 from collections import defaultdict
@@ -17,8 +18,9 @@ from shared.db.note_tables import notes
 from shared.messages import Source
 from shared.notes import reading
 from shared.notes.indexer_client import IndexerClient
-from shared.notes.paths import normal, owners_seen_by, place_to_read
+from shared.notes.paths import Place, normal, owners_seen_by, place_to_read
 from shared.notes.pieces import StoredBytes
+from shared.notes.queues import Queues
 from shared.notes.search import MAX_QUERY_LENGTH, Search
 from shared.text import cut
 
@@ -34,6 +36,9 @@ _BYTES_PER_TOKEN = 2.9
 # This is for a page's first line, less the path, and for a last character that goes beyond its end.
 _FRAME_BYTES = 50
 _SMALLEST_PAGE_BYTES = 8
+# A user's pages come one at a time and at this pace, or their turns could keep a worker busy storing them.
+_PAGE_QUEUES = Queues(at_once=1)
+_PAGE_BYTES_PER_SECOND = 256 * 1024
 _PAGE_NUMBERS = re.compile(r" page (\d+) of (\d+)$")
 
 
@@ -107,7 +112,13 @@ async def read_note(
     page: Annotated[int, Field(ge=1)] = 1,
 ) -> ToolResult:
     """Read one of the user's notes. A long note comes in pages."""
-    place = place_to_read(context.user_id, path)
+    async with _PAGE_QUEUES.turn(context.user_id):
+        result = await _read_page(context, place_to_read(context.user_id, path), page)
+        await asyncio.sleep(len(result.content.encode()) / _PAGE_BYTES_PER_SECOND)
+    return result
+
+
+async def _read_page(context: ToolContext, place: Place, page: int) -> ToolResult:
     room = min(int(context.result_tokens * _BYTES_PER_TOKEN), context.backends.settings.max_tool_result_bytes)
     async with context.backends.db.connection() as conn:
         note = await reading.get_note(conn, place)
