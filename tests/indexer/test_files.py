@@ -1,9 +1,12 @@
 import asyncio
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
+from anabranch.client.api import Api
+from anabranch.client.note_sync import NoteSync
 from indexer.pipeline.preparing import Preparer
 from shared.errors import Invalid
 from tests.indexer.documents import drawn_pdf, scanned, typed
@@ -178,3 +181,43 @@ async def test_an_old_revision_s_failure_is_not_the_new_one_s(user, monkeypatch)
     await put(user, "a.html", "<p>old")
     await asyncio.wait_for(has_failed.wait(), 20)
     assert ((await settled(user))["failed"], await found(user, "new", "text")) == (0, ["new"])
+
+
+async def test_a_sync_says_what_was_left_out_partly_read_and_failed(user, tmp_path, capsys):
+    files = {
+        ".gitignore": b"keys.json",
+        "keys.json": b"{}",
+        "good.csv": b"a;b\n1;2",
+        "partly.html": b'<meta charset="utf-8">caf\xe9',
+        "broken.pdf": b"%PDF",
+        "a.mp4": b"",
+        "b.mp4": b"",
+        "LICENSE": b"",
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+
+    def sync():
+        with closing(Api(user.url, user.token)) as api:
+            job = NoteSync(api, tmp_path)
+            job.upload()
+            job.wait_for_index()
+            return job
+
+    job = await asyncio.to_thread(sync)
+    capsys.readouterr()
+    job.report()
+
+    shown = capsys.readouterr()
+    assert shown.out.splitlines() == [
+        "Notes: 3 uploaded, 0 unchanged.",
+        "Left out 3 files that no reader takes: 2 .mp4, 1 with no ending.",
+        "Left out what .gitignore names: keys.json.",
+        "Left out what is hidden: .gitignore.",
+    ]
+    assert shown.err.splitlines() == [
+        "1 file only partly read:",
+        "  partly.html: Some characters are not in utf-8, which the page declares.",
+        "1 problem:",
+        "  broken.pdf: The file is not a PDF, or is damaged.",
+    ]
