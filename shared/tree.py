@@ -17,20 +17,18 @@ from shared.messages.columns import from_columns, to_columns
 def _select_views() -> Select[*tuple[Any, ...]]:
     message, other = chat_messages.c, chat_messages.alias("other").c
     # A session is one version, so its first message says whether it is active and which version it is.
-    first = select(*other["id", "parent_id", "role", "is_active"]).where(
-        other.session_id == message.session_id
-    )
+    first = select(*other["id", "parent_id", "is_active"]).where(other.session_id == message.session_id)
     head = first.order_by(other.id).limit(1).lateral("head")
     # A question is shared by its answers, so it is remembered if the active one is.
     active_answer = select(other.rolled_back).where(other.parent_id == message.id, other.is_active)
     forgotten = case((message.role == "user", active_answer.scalar_subquery()), else_=message.rolled_back)
+    # A question that was asked in place of a deleted answer is a version of it, so roles are not told apart.
     version = select(
         func.jsonb_build_object(
             "index", 1 + func.count().filter(other.id < head.c.id), "count", 1 + func.count()
         )
     ).where(
         other.parent_id == head.c.parent_id,
-        other.role == head.c.role,
         other.id != head.c.id,
         other.deleted_at.is_(None),
     )

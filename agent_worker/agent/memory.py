@@ -11,9 +11,9 @@ from agent_worker.agent.transcript import Exchange, Transcript, count_tokens, sh
 from agent_worker.providers.model import Model, ModelError
 from agent_worker.tools.tool import SeenResult
 from shared.events import MemoryCompacted
+from shared.memory_budget import budget_for
 from shared.messages import MemoryUse, Message, Reasoning, ResultsShown
 from shared.messages.parts import answered_calls
-from shared.settings.agent import ModelSettings
 from shared.text import estimate_tokens
 
 log = structlog.get_logger()
@@ -28,14 +28,6 @@ _LONGEST_SUMMARY_TOKENS = 2000
 # Of a long history that was never summarised, such as an imported one, this many requests' worth is read.
 SUMMARY_REACH = 8
 _LEAST_RESULT_TOKENS = 16
-
-
-def budget_for(model: ModelSettings, memory_tokens: int | None, system: str = "") -> int:
-    output = min(model.max_output_tokens or model.context_window // 8, model.context_window // 2)
-    # The last quarter is for the tools' schemas and the error of our estimate.
-    room = (model.context_window - output) * 3 // 4
-    room = max(room - estimate_tokens(system), room // 4)
-    return min(memory_tokens or room, room)
 
 
 @dataclass

@@ -9,12 +9,13 @@ from sqlalchemy import BigInteger, any_, func, literal, select
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from agent_worker.agent.memory import RECENT_SHARE, SUMMARY_REACH, budget_for
+from agent_worker.agent.memory import RECENT_SHARE, SUMMARY_REACH
 from agent_worker.agent.prompts import effects_line, recap
 from agent_worker.agent.transcript import Exchange, Transcript, count_tokens
 from agent_worker.providers.model import Model
 from agent_worker.tools.tool import Effect, Tool
 from shared.db.tables import summaries
+from shared.memory_budget import budget_for
 from shared.messages import Message
 from shared.messages.columns import from_columns
 from shared.messages.parts import answered_calls

@@ -55,6 +55,7 @@ class TurnRecorder:
         self._speaking: ModelCall | None = None
         self._open: tuple[ModelCall, ledger.Call] | None = None
         self._accepted_at = time.monotonic() - claim.queued_seconds if claim.attempt == 1 else None
+        self._compaction: MemoryCompacted | None = None
         # Set once the answer is whole.
         self.finish_reason: str | None = None
 
@@ -71,7 +72,9 @@ class TurnRecorder:
 
     def publish(self, event: Delta | MemoryCompacted) -> None:
         self.stream.add(event)
-        if self._accepted_at and not isinstance(event, MemoryCompacted):
+        if isinstance(event, MemoryCompacted):
+            self._compaction = event
+        elif self._accepted_at:
             metrics.FIRST_TOKEN.observe(time.monotonic() - self._accepted_at)
             self._accepted_at = None
 
@@ -164,6 +167,7 @@ class TurnRecorder:
             last=last,
             finish_reason=self.finish_reason,
             memory=memory(last.text) if memory else None,
+            compaction=self._compaction,
         )
         stored = [message for message, _ in self._stored]
         return await self._fenced(lambda conn, turn: answer.end_turn(conn, turn, stored, ending))

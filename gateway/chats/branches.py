@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from sqlalchemy import ARRAY, BigInteger, ColumnElement, any_, case, exists, func, literal, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from gateway.chats import memory
 from gateway.chats.access import ChatRow, Session
 from gateway.chats.store import remake_title, still_in_bin, too_late
 from shared.db.tables import chat_messages, chats
@@ -99,6 +100,7 @@ async def _move_leaf_below(conn: AsyncConnection, chat: ChatRow, message_id: int
     down = down.union_all(select(child).where(down.c.id.is_not(None)))
     leaf = select(func.max(down.c.id)).scalar_subquery()
     await conn.execute(update(chats).where(chats.c.id == chat.id).values(leaf_id=leaf))
+    await memory.follow_leaf(conn, chat)
 
 
 async def _settle_versions(

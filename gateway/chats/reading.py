@@ -1,4 +1,4 @@
-"""Reads a chat's messages a page at a time: its active path, its whole tree, or one message's versions."""
+"""Reads a chat's messages a page at a time: its active path, its tree, one message's versions, or its bin."""
 
 from dataclasses import dataclass
 from itertools import accumulate
@@ -21,6 +21,7 @@ from sqlalchemy import (
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import ChatRow, Session, live_turn_id
+from gateway.chats.store import still_in_bin
 from gateway.paging import Page, bad_cursor, decode_cursor, encode_cursor
 from shared.db.tables import chat_messages, chats
 from shared.messages import MessageView
@@ -70,9 +71,20 @@ async def whole_tree(
 async def versions(
     conn: AsyncConnection, chat: ChatRow, session: Session, *, deleted: bool, limit: int, cursor: str | None
 ) -> Page[MessageView]:
-    siblings = (_message.parent_id == session.parent_id) & (_message.role == session.role)
+    siblings = _message.parent_id == session.parent_id
     which = _message.id == session.id if session.parent_id is None else siblings
     return await _oldest_first(conn, chat, which, deleted, limit, cursor)
+
+
+async def deleted_messages(
+    conn: AsyncConnection, chat: ChatRow, bin_days: float, *, limit: int, cursor: str | None
+) -> Page[MessageView]:
+    """Reads the top message of each deletion that can be restored now."""
+    parent = chat_messages.alias("parent").c
+    parent_deleted_at = select(parent.deleted_at).where(parent.id == _message.parent_id).scalar_subquery()
+    tops = (_message.chat_id == chat.id) & (_message.deleted_with == _message.id)
+    which = tops & still_in_bin(_message.deleted_at, bin_days) & parent_deleted_at.is_(None)
+    return await _oldest_first(conn, chat, which, True, limit, cursor)
 
 
 def _walk_up(start: int | ColumnElement[int], limit: int) -> Select[int]:

@@ -7,14 +7,16 @@ from fastapi import Query, Request
 from pydantic import StringConstraints
 
 from gateway.bodies import JsonObject
-from gateway.chats import reading, store
+from gateway.chats import memory, reading, store
 from gateway.chats.access import live_turn_id, own_chat
 from gateway.chats.erase import erase_chat
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router, require_admin
 from gateway.turns.abort import abort_turn
 from gateway.turns.limits import check_size
-from shared.messages import MessageView
+from shared.errors import Invalid
+from shared.memory_budget import budget_for
+from shared.messages import MemoryUse, MessageView
 from shared.turns.first_token import lock_user
 from shared.turns.state import request_abort
 
@@ -135,3 +137,28 @@ async def get_tree(
     async with gateway.db.connection() as conn:
         chat = await own_chat(conn, user.id, chat_id)
         return await reading.whole_tree(conn, chat, deleted=deleted, limit=limit, cursor=cursor)
+
+
+@router.get("/v1/chats/{chat_id}/deleted-messages")
+async def list_deleted_messages(
+    gateway: CurrentGateway, user: CurrentUser, chat_id: UUID, limit: Limit = 50, cursor: Cursor = None
+) -> Page[MessageView]:
+    """Lists the top message of each deletion that can be restored now, oldest message first."""
+    async with gateway.db.connection() as conn:
+        chat = await own_chat(conn, user.id, chat_id)
+        return await reading.deleted_messages(
+            conn, chat, gateway.settings.bin_days, limit=limit, cursor=cursor
+        )
+
+
+@router.get("/v1/chats/{chat_id}/memory")
+async def get_memory(
+    gateway: CurrentGateway, user: CurrentUser, chat_id: UUID, model: str | None = None
+) -> MemoryUse:
+    """Tells how much of a model's memory the active path takes. Without `model` it is the default one's."""
+    model = model or next(iter(gateway.models))
+    if model not in gateway.models:
+        raise Invalid("unknown_model", f"There is no such model. Choose from: {', '.join(gateway.models)}.")
+    budget = budget_for(gateway.models[model], gateway.settings.memory_tokens)
+    async with gateway.db.connection() as conn:
+        return await memory.memory_use(conn, await own_chat(conn, user.id, chat_id), model, budget)

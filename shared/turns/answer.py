@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import structs
 from sqlalchemy import bindparam, func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.rows import Row, from_row
 from shared.db.tables import chat_messages, chats, ledger
-from shared.events import LastEvent, ToolCallResult, last_event
+from shared.events import LastEvent, MemoryCompacted, ToolCallResult, last_event
 from shared.ledger import USAGE_COLUMNS, close_lost_calls
 from shared.messages import CallResult, Failure, MemoryUse, Message, Outcome, TurnResult, Usage
 from shared.messages.parts import answered_calls, open_calls
@@ -40,6 +41,7 @@ class Ending:
     last: Message = field(default_factory=lambda: Message("assistant", []))
     finish_reason: str | None = None
     memory: MemoryUse | None = None
+    compaction: MemoryCompacted | None = None
 
 
 async def add_request(conn: AsyncConnection, turn: LockedTurn, message: Message, round_: int) -> None:
@@ -92,6 +94,8 @@ async def end_turn(
             "execution_time_ms": sum(each.duration_ms for each in results),
         },
     }
+    if ending.compaction:
+        metadata["compaction"] = structs.asdict(ending.compaction)
     answer_id = await _add(
         conn,
         turn,

@@ -76,8 +76,7 @@ _CLAIM = f"""
         (SELECT uid FROM chat_messages WHERE id = t.question_id) AS question_uid,
         1 + (
             SELECT count(*) FROM chat_messages
-            WHERE parent_id = t.question_id AND role = 'assistant' AND turn_id IS DISTINCT FROM t.id
-                AND deleted_at IS NULL
+            WHERE parent_id = t.question_id AND turn_id IS DISTINCT FROM t.id AND deleted_at IS NULL
         ) AS version
     FROM claimed t
 """

@@ -77,6 +77,9 @@ async def test_200_turns_with_tools_stay_within_the_budget(small, model):
     assert all(each["messages"] > 0 and each["tokens_before"] > BUDGET for each in reports)
     stored = await user.messages(turns[0].chat_id)
     assert sum(each["role"] == "user" for each in stored) == 200
+    kept = [each["metadata"]["compaction"] for each in stored if "compaction" in each["metadata"]]
+    announced = [turn.of("memory_compacted")[-1] for turn in turns if turn.of("memory_compacted")]
+    assert [each | {"type": "memory_compacted"} for each in kept] == announced
     assert {each["content"] for each in stored if "长" in each["content"]} == {"长 text " * 900}
     assert (await user.get(f"/v1/chats/{turns[0].chat_id}"))["memory"] == turns[-1].result["memory"]
 

@@ -191,3 +191,58 @@ async def test_a_page_of_large_messages_ends_early(user, model, view):
     first = await user.get(f"/v1/chats/{chat_id}/{view}")
     rest = await user.get(f"/v1/chats/{chat_id}/{view}", cursor=first["next_cursor"])
     assert [sum(each["role"] == "user" for each in page["items"]) for page in (first, rest)] == [8, 2]
+
+
+async def test_a_restored_answer_and_the_question_asked_in_its_place_are_versions(user):
+    first = await user.ask("one")
+    await user.delete(f"/v1/messages/{first.answer_id}")
+    second = await user.ask("two", chat_id=first.chat_id)
+    page = await user.post(f"/v1/messages/{first.answer_id}/restore")
+    assert versions_of(page["items"]) == [(1, 1), (2, 2), (1, 1)]
+    versions = (await user.get(f"/v1/messages/{first.answer_id}/versions"))["items"]
+    assert [each["id"] for each in versions] == [first.answer_id, second.question_id]
+
+
+async def test_a_chat_lists_the_deletions_that_can_be_restored(user, stack):
+    first = await user.ask("one")
+    second = await user.ask("two", chat_id=first.chat_id)
+
+    async def listed():
+        page = await user.get(f"/v1/chats/{first.chat_id}/deleted-messages")
+        return [each["content"] for each in page["items"]]
+
+    assert await listed() == []
+    await user.delete(f"/v1/messages/{second.question_id}")
+    assert await listed() == ["two"]
+    await user.delete(f"/v1/messages/{first.answer_id}")
+    assert await listed() == ["echo: one"]
+    await user.post(f"/v1/messages/{first.answer_id}/restore")
+    assert await listed() == ["two"]
+    long_ago = "UPDATE chat_messages SET deleted_at = deleted_at - interval '31 days' WHERE uid = $1"
+    await stack.sql.execute(long_ago, second.question_id)
+    assert await listed() == []
+
+
+async def test_memory_follows_the_active_path_and_the_model(new_stack, model):
+    user = (await new_stack(models={"scripted": {}, "small": {"context_window": 4000}})).user()
+    short = await user.ask("short")
+    model.script("long " * 400, Refuse(400, "No."))
+    long = await user.regenerate(short.answer_id)
+    chat = f"/v1/chats/{short.chat_id}"
+    await user.ask("forgotten " * 400, chat_id=short.chat_id)
+
+    async def expect(turn):
+        assert await user.get(f"{chat}/memory") == (await user.get(chat))["memory"] == turn.result["memory"]
+
+    await expect(long)
+    estimate = await user.get(f"{chat}/memory", model="small")
+    assert estimate["budget"] < 4000 < long.result["memory"]["budget"]
+    assert estimate["used"] == pytest.approx(long.result["memory"]["used"], rel=0.2)
+    await user.post(f"/v1/messages/{short.answer_id}/activate")
+    await expect(short)
+    await user.delete(f"/v1/messages/{short.answer_id}")
+    await expect(long)
+    await user.delete(f"/v1/messages/{short.question_id}")
+    assert (await user.get(chat))["memory"] is None
+    assert (await user.get(f"{chat}/memory"))["used"] < 10
+    assert await user.refusal("GET", f"{chat}/memory?model=none") == (422, "unknown_model")

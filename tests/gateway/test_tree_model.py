@@ -48,7 +48,7 @@ class Session:
             self.parent.activate()
 
     def versions(self):
-        return [each for each in self.parent.children if each.role == self.role and not each.hidden_by]
+        return [each for each in self.parent.children if not each.hidden_by]
 
     def in_memory(self):
         return self.remembered and not (self.role == "user" and self.active and not self.active.remembered)

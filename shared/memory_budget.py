@@ -1,0 +1,13 @@
+"""The size of a model's memory, which a worker keeps to and a gateway reports."""
+
+from shared.settings.agent import ModelSettings
+from shared.text import estimate_tokens
+
+
+def budget_for(model: ModelSettings, memory_tokens: int | None, system: str = "") -> int:
+    """Gives the tokens of history that a request to this model may hold."""
+    output = min(model.max_output_tokens or model.context_window // 8, model.context_window // 2)
+    # The last quarter is for the tools' schemas and the error of our estimate.
+    room = (model.context_window - output) * 3 // 4
+    room = max(room - estimate_tokens(system), room // 4)
+    return min(memory_tokens or room, room)
