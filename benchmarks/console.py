@@ -1,13 +1,15 @@
 """How smooth the console stays under a long answer and in a long chat.
 
-    make console && .venv/bin/python -m benchmarks.console
+    make console && .venv/bin/python -m benchmarks.console [--long-chat]
 
-Chromium reads the real services, which a scripted model feeds. Takes about four minutes.
+Chromium reads the real services, which a scripted model feeds. Takes about three minutes, or one
+for the long chat alone.
 """
 
 import asyncio
 import itertools
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator
@@ -37,7 +39,7 @@ SHAPES = {
     "one code block": ("```python\n", CODE),
     "one paragraph": ("", f"{LINE} "),
 }
-ENDED = ".stretch:last-child > .answer:last-child > footer .icon-button:last-child:enabled"
+ENDED = ".stretch:last-child > .answer:last-child > footer .icon-button:last-child:not([aria-disabled])"
 RECORD_FRAMES = """() => {
     const times = (window.frameTimes = []);
     const record = (time) => window.frameTimes === times && times.push(time) && requestAnimationFrame(record);
@@ -93,10 +95,15 @@ async def stream(console: Console, model: ScriptedModel, name: str, shape: str, 
 
 
 async def fill_chat(user: Client, model: ScriptedModel, messages: int) -> str:
+    """Starts a chat from a history, which is far quicker than asking each question."""
     model.respond = lambda body: SECTION.format(n=1)
-    chat_id = None
+    history = []
     for number in range(messages // 2):
-        chat_id = (await user.ask(f"Question {number}", chat_id=chat_id)).chat_id
+        history.append({"role": "user", "content": f"Question {number}"})
+        history.append({"role": "assistant", "content": SECTION.format(n=1)})
+    response = await user.request("POST", "/api/chat", json={"messages": history[:-1], "stream": True})
+    response.raise_for_status()
+    chat_id: str = (await user.get("/v1/chats"))["items"][0]["id"]
     return chat_id
 
 
@@ -112,7 +119,7 @@ async def measure(console: Console, user: Client, model: ScriptedModel) -> None:
     print("| Case | Frames a second | 95th percentile gap | Longest gap | Main thread busy |")
     print("|---|---|---|---|---|")
     await stream(console, model, "2,000 tokens, mixed", "mixed", 2000)
-    for shape in SHAPES:
+    for shape in () if "--long-chat" in sys.argv else SHAPES:
         await console.open("New chat")
         await expect(console.questions).to_have_count(0)
         await stream(console, model, f"20,000 tokens, {shape}", shape, 20_000)

@@ -14,6 +14,8 @@ MODELS = """
 [models.scripted]
 prices = { prompt = 1000, completion = 2000 }
 [models.second]
+[models.small]
+context_window = 1500
 [models.offline]
 """
 
@@ -49,12 +51,18 @@ def user(cluster, model):
 
 @pytest.fixture
 async def console(browser, user):
-    """The test fails if the page throws, or does something that its own security policy forbids."""
-    context = await browser.new_context(permissions=["clipboard-read", "clipboard-write"])
+    """The test fails if a page throws, turns to another origin, or does what its security policy forbids."""
+    context = await browser.new_context(
+        permissions=["clipboard-read", "clipboard-write"],
+        timezone_id="Pacific/Auckland",
+        reduced_motion="reduce",
+    )
     context.set_default_timeout(PATIENCE_MS)
-    page, faults = await context.new_page(), []
-    page.on("pageerror", faults.append)
-    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+    faults = []
+    context.on("weberror", lambda failure: faults.append(failure.error))
+    context.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+    context.on("request", lambda sent: sent.url.startswith((user.url, "data:")) or faults.append(sent.url))
+    page = await context.new_page()
     await page.goto(f"{user.url}/#key={user.token}")
     yield Console(page)
     await context.close()

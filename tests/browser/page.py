@@ -22,12 +22,40 @@ class Console:
         self.answer = page.get_by_role("article", name="Answer").last
         self.answers = page.locator(".answer .markdown")
         self.chats = page.locator(".chat-list li")
+        self.dialog = page.get_by_role("dialog")
+        self.toast = page.locator(".toast")
+
+    @property
+    def chat_id(self):
+        return self.page.url.rpartition("/")[2]
+
+    async def another_tab(self):
+        page = await self.page.context.new_page()
+        await page.goto(self.page.url)
+        return Console(page)
+
+    async def show_chat(self, chat_id):
+        await self.page.evaluate("id => { location.hash = `#/chats/${id}` }", chat_id)
+        await self.ended()
+
+    async def come_back(self):
+        """As when the user returns from another window. A headless page never loses the focus."""
+        await self.page.evaluate("dispatchEvent(new Event('focus'))")
+
+    async def double_click(self, button, between):
+        """Two clicks at one spot, the second once `between` has seen the first take effect."""
+        await button.hover()
+        for count in (1, 2):
+            await self.page.mouse.down(click_count=count)
+            await self.page.mouse.up(click_count=count)
+            if count == 1:
+                await between()
 
     def button(self, name, within=None):
         return (within or self.page).get_by_role("button", name=name, exact=True)
 
     async def open(self, name):
-        await self.page.get_by_role("link", name=name, exact=True).click()
+        await self.page.locator(".sidebar").get_by_role("link", name=name, exact=True).click()
 
     async def send(self, text):
         await self.input.fill(text)
@@ -43,13 +71,16 @@ class Console:
         """Wait until the last answer has ended and been read back from the server."""
         await expect(self.button("Regenerate", self.answer)).to_be_enabled()
 
-    async def drop(self, name, text):
-        files = await self.page.evaluate_handle(
-            """([name, text]) => {
+    async def drop(self, files):
+        """Drop files, given as texts by their paths."""
+        transfer = await self.page.evaluate_handle(
+            """(files) => {
                 const transfer = new DataTransfer();
-                transfer.items.add(new File([text], name));
+                for (const [name, text] of Object.entries(files)) transfer.items.add(new File([text], name));
                 return transfer;
             }""",
-            [name, text],
+            files,
         )
-        await self.page.get_by_role("region", name="Upload").dispatch_event("drop", {"dataTransfer": files})
+        await self.page.get_by_role("region", name="Upload").dispatch_event(
+            "drop", {"dataTransfer": transfer}
+        )

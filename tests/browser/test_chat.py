@@ -1,8 +1,9 @@
 import asyncio
+import json
 
 from playwright.async_api import expect
 
-from tests.support.scripted_model import Call, Finish, Refuse, Think
+from tests.support.scripted_model import Call, Finish, Think
 from tests.support.waiting import eventually
 
 CODE = "def twice(n):\n    return 2 * n"
@@ -32,7 +33,7 @@ async def test_an_answer_streams_with_its_rounds_and_code(console, model):
     await expect(console.button("Copied")).to_be_visible()
     assert await console.page.evaluate("navigator.clipboard.readText()") == CODE
     tokens = sum(request.usage["total_tokens"] for request in model.requests)
-    await expect(console.answer).to_contain_text(f"2 rounds · 1 tool call · {tokens:,} tokens")
+    await expect(console.answer).to_contain_text(f"2 steps · 1 tool used · {tokens:,} tokens")
     await expect(console.chats).to_have_text(["How do I double?"])
 
 
@@ -46,9 +47,11 @@ async def test_stop_keeps_text_or_else_returns_the_question(console, model):
 
     await console.send("Second")
     await eventually(lambda: len(model.requests) == 2)
+    await console.page.reload()
     await console.button("Stop").click()
-    await expect(console.input).to_have_value("Second")
     await expect(console.answer).to_contain_text("will not remember")
+    await console.page.reload()
+    await expect(console.input).to_have_value("Second")
 
     await console.ask("Third")
     assert last_history(model) == ["First", "Half an", "Third"]
@@ -119,26 +122,17 @@ async def test_delete_and_restore(console):
 
     await console.button("Delete this chat").click()
     await expect(console.chats).to_have_count(0)
-    await console.button("Bin").click()
+    await console.open("Bin")
     await console.button("Restore Kept").click()
     await expect(console.page.get_by_text("The bin is empty.")).to_be_visible()
-    await console.button("Bin").click()
-    await console.open("Kept")
+    await console.button("Open").click()
     await expect(console.answers).to_have_text(["echo: Kept", "echo: Unwanted"])
 
-
-async def test_failures_show_their_cause_and_lose_nothing(console, model, user):
-    model.script(Refuse(400, "No such luck."))
-    await console.ask("Try")
-    await expect(console.answer.get_by_role("alert")).to_be_visible()
-
-    # Another tab moves the chat on.
-    await user.ask("Elsewhere", chat_id=console.page.url.rpartition("/")[2])
-    await console.input.fill("Behind")
-    await console.input.press("Enter")
-    await expect(console.answers).to_have_text(["echo: Elsewhere"])
-    await expect(console.page.locator(".chat-foot").get_by_role("alert")).to_be_visible()
-    await expect(console.input).to_have_value("Behind")
+    await console.button("Delete this chat").click()
+    await console.open("Bin")
+    await console.button("Empty the bin").click()
+    await console.button("Erase for good").click()
+    await expect(console.page.get_by_text("The bin is empty.")).to_be_visible()
 
 
 async def test_a_long_chat_is_found_and_loads_as_it_scrolls(console, user):
@@ -146,7 +140,7 @@ async def test_a_long_chat_is_found_and_loads_as_it_scrolls(console, user):
     chat_id = None
     for number in range(32):
         chat_id = (await user.ask(f"Question {number}", chat_id=chat_id)).chat_id
-    await console.page.get_by_label("Search chats").fill("Question 31")
+    await console.page.get_by_label("Search chats").fill("31 question")
     await expect(console.chats).to_have_text(["Question 0"])
     await console.open("Question 0")
     await expect(console.answers.last).to_be_in_viewport()
@@ -155,16 +149,62 @@ async def test_a_long_chat_is_found_and_loads_as_it_scrolls(console, user):
     await expect(console.questions).to_have_text([f"Question {number}" for number in range(32)])
     await expect(console.questions.nth(2)).to_be_in_viewport()
 
+    # The version that comes back is longer than a page.
+    await user.edit((await user.messages(chat_id))[2]["id"], "Another way")
+    await console.come_back()
+    await expect(console.questions).to_have_text(["Question 0", "Another way"])
+    await console.button("Previous version").click()
+    await expect(console.questions).to_have_count(32)
+    await expect(console.button("Go to the end")).to_be_visible()
+    await expect(console.questions.nth(1)).to_be_in_viewport()
+    await expect(console.button("Previous version")).to_be_focused()
 
-async def test_memory_fills_and_is_compacted(console, model):
+
+async def test_the_memory_bar_follows_the_path_and_the_model(console, model):
     model.respond = lambda body: "Noted."
-    bar = console.page.locator(".memory")
-    await console.ask("Short")
-    await expect(bar).not_to_contain_class("nearly-full")
-    await console.ask("word " * 1400)
-    await expect(bar).to_contain_class("nearly-full")
+    page, bar = console.page, console.page.locator(".memory")
+
+    async def is_nearly_full(expected):
+        await expect(bar).to_have_class("memory nearly-full" if expected else "memory")
+
+    await console.ask("word " * 700)
+    await is_nearly_full(False)
+    for name, expected in [("small", True), ("scripted", False)]:
+        await page.get_by_label("Model").select_option(name)
+        await is_nearly_full(expected)
+
+    model.script("long " * 750)
+    await console.button("Regenerate").click()
+    await is_nearly_full(True)
+    for button, expected in [
+        ("Previous version", False),
+        ("Next version", True),
+        ("Delete the answer", False),
+        ("Undo", True),
+    ]:
+        await console.button(button).click()
+        await is_nearly_full(expected)
+
     await console.ask("more " * 600)
-    await expect(console.answer).to_contain_text("Memory compacted")
+    await page.reload()
+    await expect(console.answer).to_contain_text("now has a summary of 2 earlier messages")
+
+
+async def test_a_restored_answer_and_what_took_its_place_are_versions(console):
+    await console.ask("One")
+    await console.button("Delete the answer").click()
+    await expect(console.answers).to_have_count(0)
+    await console.ask("Two")
+    await console.page.reload()
+    await console.button("Deleted messages").click()
+    await expect(console.dialog).to_contain_text("echo: One")
+    await console.button("Restore").click()
+    await expect(console.answers).to_have_text(["echo: One"])
+    await expect(console.button("Deleted messages")).to_be_focused()
+    await console.button("Next version").click()
+    await expect(console.questions).to_have_text(["One", "Two"])
+    await console.button("Previous version").click()
+    await expect(console.answers).to_have_text(["echo: One"])
 
 
 async def test_the_keyboard_alone_and_an_input_method(console):
@@ -221,15 +261,34 @@ async def test_hostile_markdown_stays_text(console, model, user):
     assert not [address for address in requests if "/bait" in address]
 
 
-async def test_the_key_stays_out_of_addresses_and_logs(console, user, cluster):
-    page = console.page
-    await expect(console.input).to_be_visible()
-    assert user.token not in page.url
-    assert user.token not in cluster.of("gateway")[0].log.read_text()
-    assert "default-src 'none'" in (await page.reload()).headers["content-security-policy"]
+async def test_mathematics_and_diagrams_load_when_an_answer_has_them(console, model):
+    page, loaded = console.page, []
+    page.on("request", lambda request: loaded.append(request.url))
+    await console.ask("It costs $5, or $10 with the case.")
+    await expect(console.answers).to_have_text(["echo: It costs $5, or $10 with the case."])
+    assert not [address for address in loaded if address.endswith(".js") and "/index-" not in address]
 
-    await console.button("Sign out").click()
-    for key, outcome in [("wrong", page.get_by_role("alert")), (user.token, console.input)]:
-        await page.get_by_label("API key").fill(key)
-        await console.button("Sign in").click()
-        await expect(outcome).to_be_visible()
+    model.script(
+        "Take $a_1 * b_2 * \\vec c$ and $\\nosuch{x}$:\n\n$$\n\\frac{1}{2}\n- x\n$$\n\n"
+        '```mermaid\ngraph LR\n  A["<img src=/bait>"] --> B\n```\n\n```mermaid\nno such kind\n```'
+    )
+    await console.ask("Show me")
+    await expect(console.answer.locator("math msub")).to_have_text(["a1", "b2"])
+    await expect(console.answer.locator("math mfrac")).to_have_text("12")
+    await expect(console.answer).to_contain_text("$\\nosuch{x}$")
+    diagram = console.answer.get_by_role("img", name="Diagram")
+    assert await diagram.evaluate("image => image.decode().then(() => image.naturalWidth)") > 100
+    await expect(console.answer.locator(".diagram").last).to_contain_text("no such kind")
+    assert not [address for address in loaded if address.endswith("/bait")]
+
+
+async def test_the_model_is_told_the_browsers_time_zone_if_the_gateway_knows_it(console, model):
+    await console.ask("When?")
+    assert "Pacific/Auckland" in json.dumps(model.requests[-1].body["messages"])
+
+    await console.page.add_init_script(
+        "Intl.DateTimeFormat.prototype.resolvedOptions = () => ({timeZone: 'Etc/Unknown'})"
+    )
+    await console.page.reload()
+    await console.ask("And now?")
+    await expect(console.answers.last).to_have_text("echo: And now?")

@@ -8,10 +8,11 @@ export default defineConfig({
   build: {
     outDir: "../../gateway/static",
     emptyOutDir: true,
-    // The page's policy allows no data: address.
+    // The page's policy allows no font at a data: address.
     assetsInlineLimit: 0,
-    chunkSizeWarningLimit: 600,
-    rolldownOptions: { checks: { bundlerTimings: false } },
+    // The layout engine for diagrams is the largest part, and loads only when an answer has one.
+    chunkSizeWarningLimit: 1700,
+    rolldownOptions: { checks: { bundlerTimings: false, moduleLevelDirective: false } },
     license: { fileName: "licenses.md" },
   },
   server: { proxy: { "/v1": process.env.ANABRANCH_URL ?? "http://127.0.0.1:8000" } },

@@ -95,6 +95,7 @@ export function storedAnswer(messages: StoredMessage[]): Answer {
     model: first?.model_id ?? undefined,
     finishReason: last?.metadata.finish_reason ?? undefined,
     usage: usages.length ? usages.reduce(addUsage) : undefined,
+    compaction: last?.metadata.compaction,
     error: last?.error ?? undefined,
   };
 }

@@ -55,10 +55,12 @@ export interface StoredMessage {
   error: Failure | null;
   in_memory: boolean;
   version: { index: number; count: number };
+  deleted_at: string | null;
   metadata: {
     token_usage?: Usage;
     finish_reason?: string | null;
     is_error?: boolean;
+    compaction?: Compaction;
     performance?: { response_time_ms?: number };
   };
 }

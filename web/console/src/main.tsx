@@ -1,15 +1,25 @@
 import "./theme.css";
 import "./ui/controls.css";
+import { QueryClientProvider } from "@tanstack/react-query";
 import { StrictMode } from "react";
 import { createRoot } from "react-dom/client";
+import { queryClient } from "./lib/queries.ts";
+import { restartWhenKeyChanges } from "./lib/session.ts";
 import { App } from "./shell/App.tsx";
 import { takeKeyFromAddress } from "./shell/signInLink.ts";
+import { ignoreRepeatedPresses } from "./ui/Button.tsx";
+import { keepFocus } from "./ui/focus.ts";
 
+restartWhenKeyChanges();
+ignoreRepeatedPresses();
+keepFocus();
 void takeKeyFromAddress();
 addEventListener("hashchange", takeKeyFromAddress);
 
 createRoot(document.getElementById("root") as HTMLElement).render(
   <StrictMode>
-    <App />
+    <QueryClientProvider client={queryClient}>
+      <App />
+    </QueryClientProvider>
   </StrictMode>,
 );

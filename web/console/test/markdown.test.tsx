@@ -1,14 +1,26 @@
+// @vitest-environment jsdom
+
 import { renderToStaticMarkup } from "react-dom/server";
 import { expect, test, vi } from "vitest";
+import { CitationContext } from "../src/markdown/Citation.tsx";
 import { Markdown } from "../src/markdown/Markdown.tsx";
 
-// The real button brings in the page's state, which needs a browser.
-vi.mock("../src/ui/CopyButton.tsx", () => ({ CopyButton: () => null }));
+// The browser tests see formulas typeset. These see which text is taken for one.
+vi.mock("../src/markdown/Formula.tsx", () => ({
+  Formula: ({ tex, display }: { tex: string; display: boolean }) =>
+    display ? <dfn>{tex}</dfn> : <var>{tex}</var>,
+}));
+
+const citations = { isKnown: (name: string) => ["a.md", "b_c_.md", "x, y.md"].includes(name), open() {} };
 
 const html = (text: string) =>
-  renderToStaticMarkup(<Markdown text={text} />)
+  renderToStaticMarkup(
+    <CitationContext value={citations}>
+      <Markdown text={text} />
+    </CitationContext>,
+  )
     .replace(/^<div[^>]*>|<\/div>$/g, "")
-    .replace(/ (title|target|rel)="[^"]*"/g, "");
+    .replace(/ (title|target|rel|class|aria-label|type(?=="button"))="[^"]*"/g, "");
 
 test.each([
   ["# Title\r\none\r\ntwo", "<h2>Title</h2><p>one<br/>two</p>"],
@@ -19,6 +31,20 @@ test.each([
   ["[docs][1]\n\n[1]: https://example.com/", '<p><a href="https://example.com/">docs</a></p>'],
   ["go-tips.md [source: none.md]", "<p>go-tips.md [source: none.md]</p>"],
   ["<b onclick=x>hi</b>", "<p>&lt;b onclick=x&gt;hi&lt;/b&gt;</p>"],
+  ["[Source: a.md]", "<p><button>a.md</button></p>"],
+  ["- [source:a.md][SOURCE: b_c_.md]", "<ul><li><button>a.md</button><button>b_c_.md</button></li></ul>"],
+  [
+    "[sources: a.md, x, y.md; source: b_c_.md]",
+    "<p><button>a.md</button> <button>x, y.md</button> <button>b_c_.md</button></p>",
+  ],
+  ["[source: a.md, page 2]", "<p><button>a.md</button> (page 2)</p>"],
+  ["$a_1 * b_2 * c$ and \\(x^*\\)", "<p><var>a_1 * b_2 * c</var> and <var>x^*</var></p>"],
+  ["So:\n$$\na\n- b \\\\\n=\n$$\nend", "<p>So:</p><dfn>\na\n- b \\\\\n=\n</dfn><p>end</p>"],
+  ["\\[ E = mc^2 \\]", "<p><dfn> E = mc^2 </dfn></p>"],
+  [
+    "$5 and $10, or $5-$10 \\[1\\] $HOME/$USER `$a$`",
+    "<p>$5 and $10, or $5-$10 [1] $HOME/$USER <code>$a$</code></p>",
+  ],
   ["[a](/v1/me) [b](tel:1)", "<p>a b</p>"],
 ])("%j", (text, expected) => {
   expect(html(text)).toBe(expected);
@@ -31,6 +57,7 @@ test("a table keeps its alignment and line breaks", () => {
 test.each([
   ["unclosed emphasis", "*a _b ".repeat(20_000)],
   ["unclosed links", "[a](".repeat(20_000)],
+  ["unclosed formulas", "\\(a $b ".repeat(5000)],
   ["deep emphasis", `${"*".repeat(20_000)}a${"*".repeat(20_000)}`],
 ])("%s neither hangs nor overflows the stack", (_, text) => {
   expect(html(`${text} end`)).toContain("end</p>");

@@ -1,7 +1,7 @@
 // @vitest-environment jsdom
 
 import { cleanup, renderHook, waitFor } from "@testing-library/react";
-import { afterEach, expect, test } from "vitest";
+import { afterEach, expect, onTestFinished, test, vi } from "vitest";
 import { STARTED } from "../../client/test/gateway.ts";
 import { setDraft, useDraft } from "../src/chat/drafts.ts";
 import { OpenChat } from "../src/chat/OpenChat.ts";
@@ -9,16 +9,18 @@ import { connectGateway } from "./gateway.ts";
 
 afterEach(cleanup);
 
-const refusal = (message: string) => ({ error: { message } });
+const refusal = (message: string) => ({ error: { code: "refused", message } });
 
 async function ask(maxRetries = 0) {
   const gateway = await connectGateway(20_000, maxRetries);
   const chat = new OpenChat("c1");
+  onTestFinished(() => chat.close());
   setDraft(chat, "");
   const { result } = renderHook(() => useDraft(chat));
   chat.ask("Hi");
   return {
     gateway,
+    posts: () => gateway.received.filter(({ line }) => line.startsWith("POST")),
     chat,
     request: await gateway.next(),
     drafts: (text: string) => waitFor(() => expect(result.current).toBe(text)),
@@ -30,22 +32,22 @@ test.each([
   ["reconnecting", 1],
   ["lost", 0],
 ])("Stop while %s frees the input, and the question is not sent again", async (live, maxRetries) => {
-  const { gateway, chat, request, drafts, becomes } = await ask(maxRetries);
+  const { posts, chat, request, drafts, becomes } = await ask(maxRetries);
   request.reply(503, refusal("No database."));
   await becomes({ live, hindrance: "No database." });
   await chat.stop();
   chat.reconnect();
   await drafts("Hi");
   expect(chat.snapshot()).toMatchObject({ live: null, bubbles: [] });
-  expect(gateway.received).toHaveLength(1);
+  expect(posts()).toHaveLength(1);
 });
 
 test("Stop does not wait for a slow gateway, and ends the turn that it then starts", async () => {
-  const { gateway, chat, request } = await ask();
+  const { posts, chat, request } = await ask();
   const stopped = chat.stop();
   expect(chat.snapshot().live).toBe(null);
   request.emit(1, STARTED);
-  const abort = await gateway.next();
+  const abort = await vi.waitUntil(() => posts()[1]);
   expect(abort.line).toBe("POST /v1/turns/t1/abort");
   await chat.close();
   abort.reply(200);

@@ -1,12 +1,11 @@
 import { type Answer, answerText } from "anabranch-client";
 import { useId } from "react";
-import { useAccount, useModel } from "../lib/account.ts";
+import { useAccount } from "../lib/account.ts";
 import { count, money } from "../lib/format.ts";
+import { Button, IconButton } from "../ui/Button.tsx";
 import { CopyButton } from "../ui/CopyButton.tsx";
-import { IconButton } from "../ui/IconButton.tsx";
-import { attempt } from "../ui/Toasts.tsx";
 import type { AnswerBubble } from "./bubbles.ts";
-import { focusComposer } from "./MessageInput.tsx";
+import { useChoices } from "./choices.ts";
 import type { OpenChat } from "./OpenChat.ts";
 import { VersionArrows } from "./VersionArrows.tsx";
 
@@ -21,25 +20,16 @@ export function AnswerFooter({
 }) {
   const { id, answer } = bubble;
   const { models } = useAccount();
-  const chosen = useModel();
+  const choices = useChoices();
   const menuId = useId();
   const disabled = busy || !id;
-  const regenerate = (model?: string) => {
-    // This footer is about to go, and would take the keyboard's focus with it.
-    focusComposer();
-    if (id) chat.regenerate(id, model);
-  };
+  const regenerate = (model = choices.model) => id && chat.regenerate(id, { ...choices, model });
   return (
     <footer>
       <div className="actions">
         <VersionArrows chat={chat} bubble={bubble} busy={busy} />
         <CopyButton text={answerText(answer)} label="Copy the answer" />
-        <IconButton
-          icon="redo"
-          label="Regenerate"
-          disabled={disabled}
-          onClick={() => regenerate(chosen?.id)}
-        />
+        <IconButton icon="redo" label="Regenerate" disabled={disabled} onClick={() => regenerate()} />
         {models.length > 1 && (
           <>
             <IconButton
@@ -52,14 +42,14 @@ export function AnswerFooter({
             <div id={menuId} popover="auto" className="menu">
               <p className="muted">Regenerate with</p>
               {models.map((model) => (
-                <button
+                <Button
                   key={model.id}
-                  type="button"
+                  className="menu-item"
                   popoverTarget={menuId}
                   onClick={() => regenerate(model.id)}
                 >
                   {model.id}
-                </button>
+                </Button>
               ))}
             </div>
           </>
@@ -68,7 +58,7 @@ export function AnswerFooter({
           icon="bin"
           label="Delete the answer"
           disabled={disabled}
-          onClick={() => id && attempt(() => chat.delete(id))}
+          onClick={() => id && chat.delete(id)}
         />
       </div>
       <p className="tally">{tally(answer)}</p>
@@ -80,8 +70,8 @@ function tally({ model, rounds, usage }: Answer): string {
   const calls = rounds.reduce((sum, round) => sum + round.tools.length, 0);
   const parts = [
     model,
-    rounds.length > 1 && count(rounds.length, "round"),
-    calls && count(calls, "tool call"),
+    rounds.length > 1 && count(rounds.length, "step"),
+    calls && `${count(calls, "tool")} used`,
     usage?.total_tokens && `${usage.estimated ? "about " : ""}${count(usage.total_tokens, "token")}`,
     usage?.cost && `cost ${money(usage.cost)}`,
   ];

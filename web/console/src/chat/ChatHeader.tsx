@@ -1,11 +1,13 @@
-import { useState } from "react";
+import { type SyntheticEvent, useState } from "react";
 import { PageHeader } from "../shell/PageHeader.tsx";
-import { IconButton } from "../ui/IconButton.tsx";
+import { Button, IconButton } from "../ui/Button.tsx";
 import { isComposing } from "../ui/keys.ts";
-import { attempt } from "../ui/Toasts.tsx";
 import type { Bubble } from "./bubbles.ts";
-import { type Chat, deleteChat, titleOf } from "./chats.ts";
+import { type Chat, deleteChat, renameChat, titleOf } from "./chats.ts";
+import { DeletedMessages } from "./DeletedMessages.tsx";
 import type { OpenChat } from "./OpenChat.ts";
+
+const LONGEST_TITLE = 500;
 
 interface Props {
   chat: OpenChat;
@@ -15,36 +17,52 @@ interface Props {
 }
 
 export function ChatHeader({ chat, details, firstBubble }: Props) {
-  const [renaming, setRenaming] = useState(false);
+  const [open, setOpen] = useState<"rename" | "deleted">();
+  const close = () => setOpen(undefined);
   if (!details) {
     const untitled = chat.id ? "Chat" : "New chat";
     return <PageHeader title={firstBubble?.kind === "question" ? firstBubble.text.slice(0, 60) : untitled} />;
   }
-
-  const title = titleOf(details);
-  const rename = (typed: string) => {
-    setRenaming(false);
-    if (typed.trim() && typed !== title) void attempt(() => chat.rename(typed.trim()));
-  };
   return (
-    <PageHeader title={title}>
-      {renaming && (
-        <input
-          className="field rename"
-          aria-label="Title"
-          defaultValue={title}
-          ref={selectAll}
-          onBlur={(event) => rename(event.target.value)}
-          onKeyDown={(event) => {
-            if (isComposing(event)) return;
-            if (event.key === "Escape") event.currentTarget.value = title;
-            if (event.key === "Escape" || event.key === "Enter") event.currentTarget.blur();
-          }}
-        />
+    <PageHeader title={titleOf(details)}>
+      {open === "rename" ? (
+        <Rename chat={details} onClose={close} />
+      ) : (
+        <>
+          <IconButton icon="edit" label="Rename this chat" onClick={() => setOpen("rename")} />
+          <IconButton icon="undo" label="Deleted messages" onClick={() => setOpen("deleted")} />
+          <IconButton icon="bin" label="Delete this chat" onClick={() => deleteChat(details)} />
+        </>
       )}
-      <IconButton icon="edit" label="Rename this chat" onClick={() => setRenaming(true)} />
-      <IconButton icon="bin" label="Delete this chat" onClick={() => attempt(() => deleteChat(details))} />
+      {open === "deleted" && <DeletedMessages chat={chat} onClose={close} />}
     </PageHeader>
+  );
+}
+
+/** Stays open until the title is saved, so that a failure loses nothing and no second rename overtakes it. */
+function Rename({ chat, onClose }: { chat: Chat; onClose: () => void }) {
+  const [title, setTitle] = useState(titleOf(chat));
+  const save = async () => {
+    if (title.trim() !== titleOf(chat)) await renameChat(chat, title.trim());
+    onClose();
+  };
+  // Enter presses the form's button, which does the saving.
+  return (
+    <form className="rename" onSubmit={(event: SyntheticEvent) => event.preventDefault()}>
+      <input
+        className="field"
+        aria-label="Title"
+        maxLength={LONGEST_TITLE}
+        value={title}
+        ref={selectAll}
+        onChange={(event) => setTitle(event.target.value)}
+        onKeyDown={(event) => event.key === "Escape" && !isComposing(event) && onClose()}
+      />
+      <Button type="submit" className="button primary" disabled={!title.trim()} onClick={save}>
+        Save
+      </Button>
+      <IconButton icon="close" label="Cancel" onClick={onClose} />
+    </form>
   );
 }
 

@@ -1,9 +1,14 @@
+import { useQuery } from "@tanstack/react-query";
 import { useEffect, useState, useSyncExternalStore } from "react";
 import { useModel } from "../lib/account.ts";
+import { resource, statusOf } from "../lib/queries.ts";
+import { Button } from "../ui/Button.tsx";
+import { LoadFailure } from "../ui/Loaded.tsx";
 import { Notice } from "../ui/Notice.tsx";
 import { ChatHeader } from "./ChatHeader.tsx";
 import { Composer } from "./Composer.tsx";
-import { OpenChat } from "./OpenChat.ts";
+import type { Chat } from "./chats.ts";
+import { OpenChat, type OpenChatState } from "./OpenChat.ts";
 import { Transcript } from "./Transcript.tsx";
 import { Welcome } from "./Welcome.tsx";
 import "./chat.css";
@@ -19,30 +24,29 @@ export function ChatPage({ chatId }: { chatId: string | undefined }) {
 function ChatView({ chat }: { chat: OpenChat }) {
   const state = useSyncExternalStore(chat.subscribe, chat.snapshot);
   const model = useModel();
+  const { data: details } = useQuery({
+    ...resource<Chat>("chats", `/v1/chats/${chat.id}`),
+    enabled: chat.id !== undefined,
+  });
   useEffect(() => {
-    void chat.refresh();
-    return () => void chat.close();
+    const saveUnsent = () => chat.saveUnsent();
+    addEventListener("pagehide", saveUnsent);
+    chat.watch();
+    return () => {
+      removeEventListener("pagehide", saveUnsent);
+      void chat.close();
+    };
   }, [chat]);
 
+  const gone = [404, 422].includes(statusOf(state.loadFailure) ?? 0);
   const empty = state.loaded && state.bubbles.length === 0;
-  const hindered = state.live === "reconnecting" || state.live === "lost";
   return (
-    <div className={empty ? "chat empty" : "chat"}>
-      <ChatHeader chat={chat} details={state.chat} firstBubble={state.bubbles[0]} />
-      {empty ? <Welcome /> : <Transcript chat={chat} state={state} />}
+    <div className={empty || gone ? "chat empty" : "chat"}>
+      <ChatHeader chat={chat} details={gone ? undefined : details} firstBubble={state.bubbles[0]} />
+      {gone ? <Gone /> : empty ? <Welcome /> : <Transcript chat={chat} state={state} />}
       <div className="chat-foot column">
-        {state.problem && <Notice problem>{state.problem}</Notice>}
-        {hindered && state.hindrance && <Notice problem>{state.hindrance}</Notice>}
-        {state.live === "reconnecting" && <Notice>The connection dropped. Reconnecting…</Notice>}
-        {state.live === "lost" && (
-          <Notice problem>
-            The connection is lost; the answer may be going on without it.{" "}
-            <button type="button" className="link" onClick={() => chat.reconnect()}>
-              Reconnect
-            </button>
-          </Notice>
-        )}
-        <Composer chat={chat} ready={state.loaded} live={state.live !== null} memory={state.chat?.memory} />
+        {!gone && <Troubles chat={chat} state={state} />}
+        <Composer chat={chat} ready={state.loaded && !gone} live={state.live !== null} />
         {model?.offline && (
           <p className="offline-note">
             <strong>offline</strong> is not a language model: it only quotes your notes. Set{" "}
@@ -51,5 +55,36 @@ function ChatView({ chat }: { chat: OpenChat }) {
         )}
       </div>
     </div>
+  );
+}
+
+function Gone() {
+  return (
+    <div className="welcome column">
+      <h2>This chat is not here</h2>
+      <p className="muted">
+        If it was deleted, it may still be in <a href="#/bin">the bin</a>.
+      </p>
+    </div>
+  );
+}
+
+function Troubles({ chat, state }: { chat: OpenChat; state: OpenChatState }) {
+  const { loadFailure, refusal, live, hindrance } = state;
+  return (
+    <>
+      {loadFailure && <LoadFailure error={loadFailure} />}
+      {refusal?.behind && (
+        <Notice>This chat had gone on elsewhere. Read what is new, then send again.</Notice>
+      )}
+      {refusal && !refusal.behind && <Notice problem>{refusal.text}</Notice>}
+      {(live === "reconnecting" || live === "lost") && hindrance && <Notice problem>{hindrance}</Notice>}
+      {live === "reconnecting" && <Notice>The connection dropped. Reconnecting…</Notice>}
+      {live === "lost" && (
+        <Notice problem action={<Button onClick={() => chat.reconnect()}>Reconnect</Button>}>
+          The connection is lost; the answer may be going on without it.
+        </Notice>
+      )}
+    </>
   );
 }

@@ -1,8 +1,8 @@
-import type { Memory } from "anabranch-client";
-import { chosenModel, useAccount, useModel } from "../lib/account.ts";
+import { chosenModel, useAccount } from "../lib/account.ts";
+import { IconButton } from "../ui/Button.tsx";
 import { Icon } from "../ui/Icon.tsx";
-import { IconButton } from "../ui/IconButton.tsx";
-import { attempt } from "../ui/Toasts.tsx";
+import { attempt } from "../ui/toast.ts";
+import { useChoices } from "./choices.ts";
 import { setDraft, useDraft } from "./drafts.ts";
 import { MemoryBar } from "./MemoryBar.tsx";
 import { MessageInput } from "./MessageInput.tsx";
@@ -12,19 +12,18 @@ interface Props {
   chat: OpenChat;
   ready: boolean;
   live: boolean;
-  memory: Memory | null | undefined;
 }
 
-export function Composer({ chat, ready, live, memory }: Props) {
+export function Composer({ chat, ready, live }: Props) {
   const draft = useDraft(chat);
   const { models } = useAccount();
-  const model = useModel();
+  const choices = useChoices();
   const canSend = ready && !live && draft.trim() !== "";
-  const stop = () => attempt(() => chat.stop());
+  const stop = () => void attempt(chat.stop());
   const submit = () => {
     if (!canSend) return;
     setDraft(chat, "");
-    chat.ask(draft, model?.id);
+    chat.ask(draft, choices);
   };
   return (
     <div className="composer">
@@ -39,7 +38,7 @@ export function Composer({ chat, ready, live, memory }: Props) {
         <label className="model-select">
           <select
             aria-label="Model"
-            value={model?.id}
+            value={choices.model}
             onChange={(event) => chosenModel.put(event.target.value)}
           >
             {models.map(({ id }) => (
@@ -48,12 +47,12 @@ export function Composer({ chat, ready, live, memory }: Props) {
           </select>
           <Icon name="down" />
         </label>
-        {memory && <MemoryBar memory={memory} />}
+        {chat.id && <MemoryBar chatId={chat.id} model={choices.model} />}
         <IconButton
           className="send"
           icon={live ? "stop" : "send"}
           label={live ? "Stop" : "Send"}
-          aria-disabled={!live && !canSend}
+          disabled={!live && !canSend}
           onClick={live ? stop : submit}
         />
       </div>

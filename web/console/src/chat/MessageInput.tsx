@@ -1,4 +1,5 @@
 import { type KeyboardEvent, useEffect, useLayoutEffect, useRef } from "react";
+import { hasKeyboard } from "../ui/focus.ts";
 import { isComposing } from "../ui/keys.ts";
 
 interface Props {
@@ -7,13 +8,6 @@ interface Props {
   onChange: (value: string) => void;
   onSubmit: () => void;
   onEscape: () => void;
-}
-
-// A phone's keyboard has no Shift+Enter, and covers the page when it opens unasked.
-const hasKeyboard = () => !matchMedia("(pointer: coarse)").matches;
-
-export function focusComposer(): void {
-  if (hasKeyboard()) document.querySelector<HTMLElement>(".composer textarea")?.focus();
 }
 
 /** A text area that grows with its text. Enter submits, and Shift+Enter starts a line. */
@@ -31,7 +25,7 @@ export function MessageInput({ label, value, onChange, onSubmit, onEscape }: Pro
 
   const onKeyDown = (event: KeyboardEvent) => {
     if (isComposing(event)) return;
-    if (event.key === "Escape") onEscape();
+    if (event.key === "Escape" && !event.shiftKey) onEscape();
     if (event.key === "Enter" && !event.shiftKey && hasKeyboard()) {
       event.preventDefault();
       onSubmit();

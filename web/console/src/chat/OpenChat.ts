@@ -1,38 +1,40 @@
+import { QueryObserver } from "@tanstack/react-query";
 import {
   answerText,
   applyChunk,
   ChatError,
-  type Compaction,
   NO_ANSWER_YET,
   Store,
   type StoredMessage,
   Turn,
   type TurnOptions,
 } from "anabranch-client";
-import { connection, get, getItems, type Page, send, withQuery } from "../lib/api.ts";
-import { chatChanges } from "../lib/changes.ts";
+import { connection, getAll, send } from "../lib/api.ts";
+import { explain } from "../lib/problems.ts";
+import { changed, queryClient } from "../lib/queries.ts";
 import { chatAddress, replaceAddress } from "../lib/route.ts";
-import { toast } from "../ui/Toasts.tsx";
+import { toast } from "../ui/toast.ts";
 import { AWAITED_ANSWER, type Bubble, bubblesOf, leafOf } from "./bubbles.ts";
-import type { Chat } from "./chats.ts";
+import type { TurnChoices } from "./choices.ts";
 import { adoptNewDraft, returnToDraft } from "./drafts.ts";
+import { getNewest, getPage, joined, type PathPage, type Shown } from "./path.ts";
 
-const PAGE_SIZE = 60;
+/** The gateway's codes for a question from a page that is behind its chat. */
+const BEHIND = ["stale_parent", "chat_busy"];
+const RECONNECT_MS = 3000;
 
-export interface OpenChatState {
-  chat?: Chat;
+export interface OpenChatState extends Shown {
   loaded: boolean;
-  bubbles: Bubble[];
   /** The React key of the first bubble. Keys count places, so the focus stays put when a version changes. */
   firstKey: number;
-  olderCursor: string | null;
   /** How the live turn, whose answer is the last bubble, is doing. */
   live: "streaming" | "reconnecting" | "lost" | null;
   /** Why it is reconnecting or lost, if there is more to say than that the connection failed. */
   hindrance?: string;
-  /** What this page has seen summarised, by turn id. */
-  compactions: Record<string, Compaction>;
-  problem?: string;
+  /** Why the path cannot be loaded just now. */
+  loadFailure?: Error | null;
+  /** Why the last question was not taken. `behind` means that it only needs sending again. */
+  refusal?: { text: string; behind: boolean };
 }
 
 interface LiveTurn {
@@ -41,60 +43,71 @@ interface LiveTurn {
   typed?: string;
   /** What to show again if the turn never starts. */
   before?: Bubble[];
+  /** Sends the request again without the time zone. */
+  withoutZone?: () => Turn;
 }
 
-/** The chat on show: its active path, its live turn, and all that the user can do to them. */
+/**
+ * The chat on show: its active path, its live turn, and all that the user can do to them.
+ * While a turn is live, its stream says what is shown. At all other times a query of the path does.
+ */
 export class OpenChat extends Store<OpenChatState> {
   /** A new chat has none until its first turn starts. */
   id: string | undefined;
   #live: LiveTurn | undefined;
-  /** Rises whenever the path is about to change, so that a page asked for earlier is dropped. */
-  #epoch = 0;
+  #stopWatching: (() => void) | undefined;
+  /** The message that the next load must reach back to, since what follows it has changed. */
+  #changedBelow: string | null | undefined;
 
   constructor(id: string | undefined) {
-    super({ loaded: !id, bubbles: [], firstKey: 0, olderCursor: null, live: null, compactions: {} });
+    super({ loaded: !id, bubbles: [], firstKey: 0, olderCursor: null, live: null });
     this.id = id;
   }
 
-  /** Loads the newest page, and follows the live turn if there is one. */
-  async refresh(): Promise<void> {
-    if (!this.id) return;
-    const epoch = ++this.#epoch;
-    try {
-      const [chat, page] = await Promise.all([
-        get<Chat>(`/v1/chats/${this.id}`),
-        get<Page<StoredMessage> & { live_turn_id: string | null }>(this.#pagePath()),
-      ]);
-      if (epoch !== this.#epoch) return;
-      const liveId = page.live_turn_id;
-      // The replay restates what the live turn has stored so far.
-      const ended = page.items.filter((item) => !liveId || item.role === "user" || item.turn_id !== liveId);
-      this.set({ chat, loaded: true, ...this.#joined(bubblesOf(ended), page.next_cursor) });
-      if (!liveId) return;
-      const typed = ended.find((item) => item.turn_id === liveId)?.content;
-      this.#begin({ turn: Turn.follow(this.#turnOptions(), liveId), typed }, this.state.bubbles);
-    } catch (cause) {
-      if (epoch === this.#epoch) this.set({ problem: ChatError.from(cause).message });
-    }
+  /** Keeps the path up to date, and follows a live turn when it finds one. */
+  watch(): void {
+    const { id } = this;
+    if (!id) return;
+    this.#stopWatching?.();
+    const observer = new QueryObserver(queryClient, {
+      queryKey: ["chats", id, "path"],
+      queryFn: ({ signal }) => getNewest(id, this.#changedBelow, signal),
+      structuralSharing: false,
+      gcTime: 0,
+    });
+    // What is cached is from before the last turn.
+    let shown = observer.getCurrentResult().data;
+    this.#stopWatching = observer.subscribe(({ data, error, failureReason }) => {
+      const loadFailure = error ?? failureReason;
+      if (loadFailure !== this.state.loadFailure) this.set({ loadFailure });
+      if (!data || data === shown) return;
+      shown = data;
+      this.#show(data);
+    });
   }
 
-  /** Stops reading. A live turn goes on, and is found again by `refresh`. An unsent question becomes a draft. */
+  /** Stops reading. A live turn goes on, and is found again by `watch`. An unsent question becomes a draft. */
   async close(): Promise<void> {
     const live = this.#live;
-    this.#epoch++;
+    this.#unwatch();
     this.#live = undefined;
     if (!live) return;
     // Only the reply to a request that is on its way tells whether the question was stored.
     await live.turn.withdraw();
     live.turn.close();
-    if (live.turn.id) chatChanges.announce();
+    if (live.turn.id) void changed("chats");
     else this.#giveBack(live);
+  }
+
+  /** Makes a draft of a question that the gateway has not confirmed, for a page that cannot wait to learn more. */
+  saveUnsent(): void {
+    if (this.#live && !this.#live.turn.id) this.#giveBack(this.#live);
   }
 
   async loadOlder(): Promise<void> {
     const cursor = this.state.olderCursor;
-    if (!cursor) return;
-    const page = await get<Page<StoredMessage>>(withQuery(this.#pagePath(), { cursor }));
+    if (!this.id || !cursor) return;
+    const page = await getPage(this.id, cursor);
     const { bubbles, firstKey, olderCursor } = this.state;
     if (cursor !== olderCursor) return;
     const older = bubblesOf(page.items);
@@ -105,20 +118,20 @@ export class OpenChat extends Store<OpenChatState> {
     });
   }
 
-  ask(text: string, model?: string): void {
+  ask(text: string, choices: TurnChoices = {}): void {
     const { bubbles } = this.state;
-    // With the leaf named, the server refuses if another tab has moved the chat on.
-    const body = { message: text, model, chat_id: this.id, parent_id: leafOf(bubbles) };
+    // With the leaf named, the server refuses if the chat has moved on elsewhere.
+    const body = { ...choices, message: text, chat_id: this.id, parent_id: leafOf(bubbles) };
     this.#start("/v1/turns", body, [...bubbles, { kind: "question", text }], text);
   }
 
-  edit(id: string, text: string, model?: string): void {
+  edit(id: string, text: string, choices: TurnChoices): void {
     const path: Bubble[] = [...this.#above(id), { kind: "question", text }];
-    this.#start(`/v1/messages/${id}/edit`, { message: text, model }, path, text);
+    this.#start(`/v1/messages/${id}/edit`, { ...choices, message: text }, path, text);
   }
 
-  regenerate(id: string, model?: string): void {
-    this.#start(`/v1/messages/${id}/regenerate`, { model }, this.#above(id));
+  regenerate(id: string, choices: TurnChoices): void {
+    this.#start(`/v1/messages/${id}/regenerate`, { ...choices }, this.#above(id));
   }
 
   async stop(): Promise<void> {
@@ -138,54 +151,62 @@ export class OpenChat extends Store<OpenChatState> {
 
   /** Shows the version that is `step` places from the message `id`. */
   async switchVersion(id: string, step: 1 | -1): Promise<void> {
-    const { items } = await getItems<StoredMessage>(`/v1/messages/${id}/versions`, Infinity);
-    const wanted = items[items.findIndex((version) => version.id === id) + step];
-    if (wanted) await this.#change("POST", `/v1/messages/${wanted.id}/activate`);
+    const versions = await getAll<StoredMessage>(`/v1/messages/${id}/versions`);
+    const wanted = versions[versions.findIndex((version) => version.id === id) + step];
+    if (!wanted) return changed("chats");
+    await send("POST", `/v1/messages/${wanted.id}/activate`);
+    this.#changedBelow = wanted.parent_id;
+    await changed("chats");
   }
 
   async delete(id: string): Promise<void> {
-    await this.#change("DELETE", `/v1/messages/${id}`);
-    const undo = async () => {
-      await send("POST", `/v1/messages/${id}/restore`);
-      await this.#change("POST", `/v1/messages/${id}/activate`);
-    };
-    toast({ text: "Deleted, with all that followed it.", undo });
+    await send("DELETE", `/v1/messages/${id}`);
+    toast("Deleted, with all that followed it.", { label: "Undo", run: () => this.restore(id) });
+    await changed("chats");
   }
 
-  async rename(title: string): Promise<void> {
-    this.set({ chat: await send<Chat>("PATCH", `/v1/chats/${this.id}`, { title }) });
-    chatChanges.announce();
+  /** Brings back a deleted message and shows it. What has taken its place becomes another version. */
+  async restore(id: string): Promise<void> {
+    await send("POST", `/v1/messages/${id}/restore`);
+    await send("POST", `/v1/messages/${id}/activate`).finally(() => changed("chats"));
+  }
+
+  #unwatch(): void {
+    this.#stopWatching?.();
+    this.#stopWatching = undefined;
+  }
+
+  #show({ items, next_cursor: olderCursor, live_turn_id: liveId }: PathPage): void {
+    // The replay restates what the live turn has stored so far.
+    const ended = items.filter((item) => !liveId || item.role === "user" || item.turn_id !== liveId);
+    this.#changedBelow = undefined;
+    this.set({ loaded: true, ...joined(this.state, { bubbles: bubblesOf(ended), olderCursor }) });
+    if (!liveId) return;
+    const typed = ended.findLast((item) => item.role === "user")?.content;
+    this.#begin({ turn: Turn.follow(this.#turnOptions(), liveId), typed }, this.state.bubbles);
   }
 
   /** Frees the input at once, since the gateway may be down or hung. */
   async #stopUnstarted(live: LiveTurn): Promise<void> {
-    const epoch = this.#epoch;
     this.#live = undefined;
     this.set({ live: null, bubbles: live.before ?? [] });
+    this.watch();
     await live.turn.stop(false);
-    if (!live.turn.id) return;
-    chatChanges.announce();
-    if (epoch === this.#epoch) await this.refresh();
+    if (live.turn.id) void changed("chats");
   }
 
-  async #change(method: "POST" | "DELETE", path: string): Promise<void> {
-    await send(method, path);
-    if (!this.#live) await this.refresh();
-  }
-
-  #start(path: string, body: object, bubbles: Bubble[], typed?: string): void {
+  #start(path: string, body: TurnChoices & Record<string, unknown>, bubbles: Bubble[], typed?: string): void {
     if (this.#live) return;
-    this.set({ problem: undefined });
-    this.#begin(
-      { turn: Turn.start(this.#turnOptions(), path, body), typed, before: this.state.bubbles },
-      bubbles,
-    );
+    this.set({ refusal: undefined });
+    const post = (fields: object) => Turn.start(this.#turnOptions(), path, fields);
+    const withoutZone = () => post({ ...body, timezone: undefined });
+    this.#begin({ turn: post(body), typed, before: this.state.bubbles, withoutZone }, bubbles);
   }
 
   #begin(live: LiveTurn, path: Bubble[]): void {
-    this.#epoch++;
+    this.#unwatch();
     this.#live = live;
-    this.set({ bubbles: [...path, AWAITED_ANSWER] });
+    this.set({ bubbles: [...path, AWAITED_ANSWER], loadFailure: null });
     void this.#read(live);
   }
 
@@ -202,25 +223,32 @@ export class OpenChat extends Store<OpenChatState> {
           bubbles: this.state.bubbles.with(-1, { kind: "answer", answer }),
         });
         if (chunk.type === "turn_started") this.#started(chunk.chat_id);
-        if (chunk.type === "memory_compacted") {
-          this.set({ compactions: { ...this.state.compactions, [live.turn.id as string]: chunk } });
-        }
       }
     } catch (cause) {
       if (this.#live !== live) return;
       const error = ChatError.from(cause);
+      // An answer that has started is always taken up again. A question is not sent late without the user.
+      if (error.transient && live.turn.id)
+        setTimeout(() => this.#live === live && this.reconnect(), RECONNECT_MS);
       if (error.transient || live.turn.id) return this.#hindered("lost", error);
+      // A browser may name a zone that the gateway does not know, and that must not stop the chat.
+      if (live.withoutZone && error.details.status === 422 && error.message.includes("timezone")) {
+        return this.#read(Object.assign(live, { turn: live.withoutZone(), withoutZone: undefined }));
+      }
       this.#giveBack(live);
-      this.set({ problem: error.message, bubbles: live.before ?? [] });
+      const refusal = { text: explain(error), behind: BEHIND.includes(error.details.code ?? "") };
+      this.set({ refusal, bubbles: live.before ?? [] });
     }
     this.#live = undefined;
     this.set({ live: null });
-    chatChanges.announce();
-    await this.refresh();
+    void changed("chats");
+    // The agent may have written to a note.
+    if (answer.rounds.some((round) => round.tools.length)) void changed("notes");
+    this.watch();
   }
 
   #hindered(live: "reconnecting" | "lost", error: ChatError): void {
-    this.set({ live, hindrance: error.code === "NETWORK" ? undefined : error.message });
+    this.set({ live, hindrance: error.code === "NETWORK" ? undefined : explain(error) });
   }
 
   #started(chatId: string): void {
@@ -229,20 +257,12 @@ export class OpenChat extends Store<OpenChatState> {
       adoptNewDraft(chatId);
       replaceAddress(chatAddress(chatId));
     }
-    chatChanges.announce();
+    void changed("chats");
   }
 
   #giveBack(live: LiveTurn): void {
     if (live.typed) returnToDraft(this, live.typed);
     live.typed = undefined;
-  }
-
-  /** The newest page, behind the older bubbles on show if it follows on from them. */
-  #joined(newest: Bubble[], cursor: string | null): Pick<OpenChatState, "bubbles" | "olderCursor"> {
-    const { bubbles, olderCursor } = this.state;
-    const overlap = bubbles.findIndex((bubble) => bubble.id && bubble.id === newest[0]?.id);
-    if (overlap < 0) return { bubbles: newest, olderCursor: cursor };
-    return { bubbles: [...bubbles.slice(0, overlap), ...newest], olderCursor };
   }
 
   #above(id: string): Bubble[] {
@@ -251,10 +271,6 @@ export class OpenChat extends Store<OpenChatState> {
       0,
       bubbles.findIndex((bubble) => bubble.id === id),
     );
-  }
-
-  #pagePath(): string {
-    return `/v1/chats/${this.id}/messages?limit=${PAGE_SIZE}`;
   }
 
   #turnOptions(): TurnOptions {

@@ -1,10 +1,9 @@
 import { memo, useState } from "react";
-import { useModel } from "../lib/account.ts";
+import { Button, IconButton } from "../ui/Button.tsx";
 import { CopyButton } from "../ui/CopyButton.tsx";
-import { IconButton } from "../ui/IconButton.tsx";
-import { attempt } from "../ui/Toasts.tsx";
 import type { QuestionBubble } from "./bubbles.ts";
-import { focusComposer, MessageInput } from "./MessageInput.tsx";
+import { useChoices } from "./choices.ts";
+import { MessageInput } from "./MessageInput.tsx";
 import type { OpenChat } from "./OpenChat.ts";
 import { VersionArrows } from "./VersionArrows.tsx";
 
@@ -17,10 +16,7 @@ interface Props {
 export const QuestionView = memo(function QuestionView({ chat, bubble, busy }: Props) {
   const { id, text } = bubble;
   const [editedId, setEditedId] = useState<string>();
-  const stopEditing = () => {
-    setEditedId(undefined);
-    focusComposer();
-  };
+  const stopEditing = () => setEditedId(undefined);
   if (id && id === editedId) return <Editor {...{ chat, id, text, busy }} onClose={stopEditing} />;
 
   const disabled = busy || !id;
@@ -35,7 +31,7 @@ export const QuestionView = memo(function QuestionView({ chat, bubble, busy }: P
             icon="bin"
             label="Delete the question"
             disabled={disabled}
-            onClick={() => id && attempt(() => chat.delete(id))}
+            onClick={() => id && chat.delete(id)}
           />
         </div>
         <VersionArrows chat={chat} bubble={bubble} busy={busy} />
@@ -54,12 +50,12 @@ interface EditorProps {
 
 function Editor({ chat, id, text, busy, onClose }: EditorProps) {
   const [draft, setDraft] = useState(text);
-  const model = useModel();
+  const choices = useChoices();
   const canSend = !busy && draft.trim() !== "";
   const submit = () => {
     if (!canSend) return;
     onClose();
-    chat.edit(id, draft, model?.id);
+    chat.edit(id, draft, choices);
   };
   return (
     <div className="editor">
@@ -72,12 +68,12 @@ function Editor({ chat, id, text, busy, onClose }: EditorProps) {
       />
       <div className="editor-tools">
         <span className="muted">The old version and its answers are kept.</span>
-        <button type="button" className="button quiet" onClick={onClose}>
+        <Button className="button quiet" onClick={onClose}>
           Cancel
-        </button>
-        <button type="button" className="button primary" disabled={!canSend} onClick={submit}>
+        </Button>
+        <Button className="button primary" disabled={!canSend} onClick={submit}>
           Ask again
-        </button>
+        </Button>
       </div>
     </div>
   );

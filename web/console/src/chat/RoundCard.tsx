@@ -3,6 +3,18 @@ import { memo, useState } from "react";
 import { duration } from "../lib/format.ts";
 import { Icon } from "../ui/Icon.tsx";
 
+/** The built-in tools in plain words. Any other goes by its name. */
+const TOOL_LABELS: Record<string, string> = {
+  search_notes: "Search notes",
+  list_notes: "List notes",
+  read_note: "Read a note",
+  write_note: "Write a note",
+  edit_note: "Edit a note",
+  delete_note: "Delete a note",
+  web_search: "Search the web",
+  current_time: "Check the time",
+};
+
 interface Props {
   round: Round;
   number: number;
@@ -15,7 +27,7 @@ export const RoundCard = memo(function RoundCard({ round, number, live }: Props)
   const [open, setOpen] = useState(false);
   const working = live && (tools.length ? tools.some((tool) => !tool.result) : !text);
   const failed = tools.some((tool) => tool.result?.is_error);
-  const names = [...new Set(tools.map((tool) => tool.name))].join(", ");
+  const names = [...new Set(tools.map(({ name }) => TOOL_LABELS[name] ?? name))].join(", ");
   return (
     <details className="round" onToggle={(event) => setOpen(event.currentTarget.open)}>
       <summary>
@@ -26,11 +38,11 @@ export const RoundCard = memo(function RoundCard({ round, number, live }: Props)
         )}
         <strong>{names || (working ? "Thinking" : "Thought")}</strong>
         <span className="clipped muted">{gist(round, working)}</span>
-        <span className="round-number">Round {number}</span>
+        <span className="round-number">Step {number}</span>
         <Icon name="down" />
       </summary>
       {open && thought && (
-        <p className="thought" dir="auto">
+        <p className="thought" dir="auto" tabIndex={0}>
           {thought.trim()}
         </p>
       )}
@@ -46,12 +58,14 @@ function ToolDetails({ tool: { name, arguments: values, result } }: { tool: Tool
         <code>{name}</code>
         {result?.duration_ms != null && <span className="muted">{duration(result.duration_ms)}</span>}
       </h3>
-      <h4>Arguments</h4>
-      <pre>{JSON.stringify(values, null, 2)}</pre>
+      <h4>Input</h4>
+      <pre tabIndex={0}>{JSON.stringify(values, null, 2)}</pre>
       {result && (
         <>
           <h4>{result.is_error ? "Error" : "Result"}</h4>
-          <pre className={result.is_error ? "failed" : undefined}>{result.content}</pre>
+          <pre tabIndex={0} className={result.is_error ? "failed" : undefined}>
+            {result.content}
+          </pre>
         </>
       )}
     </section>

@@ -6,7 +6,7 @@
 import { memo, useState } from "react";
 import { AnswerView } from "./AnswerView.tsx";
 import type { Bubble } from "./bubbles.ts";
-import type { OpenChat, OpenChatState } from "./OpenChat.ts";
+import type { OpenChat } from "./OpenChat.ts";
 import { QuestionView } from "./QuestionView.tsx";
 
 const LENGTH = 20;
@@ -16,7 +16,6 @@ interface Props {
   bubbles: Bubble[];
   firstKey: number;
   busy: boolean;
-  compactions: OpenChatState["compactions"];
 }
 
 /** Cuts by key, so that a bubble stays in its stretch when older ones come in above it. */
@@ -29,7 +28,7 @@ export function stretchesOf(bubbles: Bubble[], firstKey: number) {
   }));
 }
 
-export const Stretch = memo(function Stretch({ chat, bubbles, firstKey, compactions, ...props }: Props) {
+export const Stretch = memo(function Stretch({ chat, bubbles, firstKey, ...props }: Props) {
   const [skipped, setSkipped] = useState(false);
   const watch = (element: HTMLDivElement) => {
     const notice = (event: Event) => setSkipped((event as ContentVisibilityAutoStateChangeEvent).skipped);
@@ -43,8 +42,7 @@ export const Stretch = memo(function Stretch({ chat, bubbles, firstKey, compacti
       {bubbles.map((bubble, place) => {
         const key = firstKey + place;
         if (bubble.kind === "question") return <QuestionView key={key} {...{ chat, bubble, busy }} />;
-        const compaction = compactions[bubble.answer.turnId ?? ""];
-        return <AnswerView key={key} {...{ chat, bubble, busy, compaction }} />;
+        return <AnswerView key={key} {...{ chat, bubble, busy }} />;
       })}
     </div>
   );
@@ -53,7 +51,7 @@ export const Stretch = memo(function Stretch({ chat, bubbles, firstKey, compacti
 function unchanged(old: Props, now: Props): boolean {
   const same = (name: keyof Props) => old[name] === now[name];
   return (
-    (["chat", "firstKey", "busy", "compactions"] as const).every(same) &&
+    (["chat", "firstKey", "busy"] as const).every(same) &&
     old.bubbles.length === now.bubbles.length &&
     old.bubbles.every((bubble, place) => bubble === now.bubbles[place])
   );

@@ -1,12 +1,17 @@
-import { useEffect, useRef } from "react";
-import { IconButton } from "../ui/IconButton.tsx";
-import { attempt } from "../ui/Toasts.tsx";
+import { type KeyboardEvent, useEffect, useRef } from "react";
+import { Button, IconButton } from "../ui/Button.tsx";
+import { controlsIn } from "../ui/focus.ts";
+import { moveByRows } from "../ui/keys.ts";
+import { Loading } from "../ui/Loaded.tsx";
 import type { OpenChat, OpenChatState } from "./OpenChat.ts";
+import { ChatSources } from "./Sources.tsx";
 import { Stretch, stretchesOf } from "./Stretch.tsx";
 import { useScroll } from "./useScroll.ts";
 
+const ROWS = ".stretch > *, .older";
+
 export function Transcript({ chat, state }: { chat: OpenChat; state: OpenChatState }) {
-  const { bubbles, firstKey, olderCursor, compactions } = state;
+  const { bubbles, firstKey, olderCursor } = state;
   const { scroller, atEnd, toEnd } = useScroll(firstKey);
   const busy = state.live !== null;
   useEffect(() => {
@@ -15,17 +20,37 @@ export function Transcript({ chat, state }: { chat: OpenChat; state: OpenChatSta
 
   return (
     <div className="transcript-frame">
-      <div className="transcript" ref={scroller}>
+      <section
+        className="transcript"
+        aria-label="Conversation"
+        ref={scroller}
+        tabIndex={0}
+        onKeyDown={onKeyDown}
+      >
         <div className="column" role="log" aria-label="Messages" aria-busy={busy}>
+          {!state.loaded && !state.loadFailure && <Loading />}
           {olderCursor && <OlderMessages key={olderCursor} chat={chat} />}
-          {stretchesOf(bubbles, firstKey).map(({ key, ...stretch }) => (
-            <Stretch key={key} {...stretch} {...{ chat, busy, compactions }} />
-          ))}
+          <ChatSources bubbles={bubbles} hasOlder={olderCursor !== null}>
+            {stretchesOf(bubbles, firstKey).map(({ key, ...stretch }) => (
+              <Stretch key={key} {...stretch} {...{ chat, busy }} />
+            ))}
+          </ChatSources>
         </div>
-      </div>
+      </section>
+      <p className="key-hint">↑ ↓ move between messages</p>
       {!atEnd && <IconButton className="to-end" icon="down" label="Go to the end" onClick={toEnd} />}
     </div>
   );
+}
+
+/** Tab enters the conversation at its newest message, so the composer is never far. */
+function onKeyDown(event: KeyboardEvent<HTMLElement>) {
+  if (event.target !== event.currentTarget) return moveByRows(event, ROWS);
+  if (event.key !== "Tab" || event.shiftKey) return;
+  const newest = [...event.currentTarget.querySelectorAll(ROWS)].findLast((row) => controlsIn(row).length);
+  if (!newest) return;
+  event.preventDefault();
+  controlsIn(newest)[0]?.focus();
 }
 
 /** Loads the page before, when it is pressed or comes into view. */
@@ -41,13 +66,10 @@ function OlderMessages({ chat }: { chat: OpenChat }) {
     return () => observer.disconnect();
   }, []);
   return (
-    <button
-      ref={button}
-      type="button"
-      className="button quiet older"
-      onClick={() => attempt(() => chat.loadOlder())}
-    >
-      Earlier messages
-    </button>
+    <div className="older">
+      <Button ref={button} className="button quiet" onClick={() => chat.loadOlder()}>
+        Earlier messages
+      </Button>
+    </div>
   );
 }

@@ -1,5 +1,4 @@
-import { IconButton } from "../ui/IconButton.tsx";
-import { attempt } from "../ui/Toasts.tsx";
+import { IconButton } from "../ui/Button.tsx";
 import type { Bubble } from "./bubbles.ts";
 import type { OpenChat } from "./OpenChat.ts";
 
@@ -7,10 +6,10 @@ export function VersionArrows({ chat, bubble, busy }: { chat: OpenChat; bubble: 
   const { id, version } = bubble;
   if (!id || !version || version.count < 2) return null;
 
-  // Not `disabled`, which would drop the keyboard's focus at the first and the last version.
   const arrow = (step: 1 | -1, atLimit: boolean) => ({
-    "aria-disabled": busy || atLimit,
-    onClick: () => busy || atLimit || attempt(() => chat.switchVersion(id, step)),
+    disabled: busy || atLimit,
+    repeats: true,
+    onClick: () => chat.switchVersion(id, step),
   });
   return (
     <div className="versions">

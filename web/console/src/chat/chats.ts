@@ -1,33 +1,40 @@
 /** A chat as the list has it, and what can be done to a whole one. */
 
-import type { Memory } from "anabranch-client";
 import { send } from "../lib/api.ts";
-import { chatChanges } from "../lib/changes.ts";
+import { changed } from "../lib/queries.ts";
 import { chatAddress, replaceAddress } from "../lib/route.ts";
-import { toast } from "../ui/Toasts.tsx";
+import { toast } from "../ui/toast.ts";
 
 export interface Chat {
   id: string;
   title: string | null;
-  memory: Memory | null;
   updated_at: string;
+  deleted_at: string | null;
 }
 
 export const titleOf = (chat: Chat) => chat.title || "Untitled chat";
 
+export async function renameChat(chat: Chat, title: string): Promise<void> {
+  await send("PATCH", `/v1/chats/${chat.id}`, { title });
+  await changed("chats");
+}
+
 export async function deleteChat(chat: Chat): Promise<void> {
   await send("DELETE", `/v1/chats/${chat.id}`);
   if (location.hash === chatAddress(chat.id)) replaceAddress("#/");
-  chatChanges.announce();
-  toast({ text: "The chat is in the bin.", undo: () => restoreChat(chat) });
+  toast("The chat is in the bin.", { label: "Undo", run: () => restoreChat(chat) });
+  await changed("chats");
 }
 
 export async function restoreChat(chat: Chat): Promise<void> {
   await send("POST", `/v1/chats/${chat.id}/restore`);
-  chatChanges.announce();
+  await changed("chats");
 }
 
-export async function eraseChat(chat: Chat): Promise<void> {
-  await send("DELETE", `/v1/chats/${chat.id}?purge=true`);
-  chatChanges.announce();
+export async function eraseChats(chats: Chat[]): Promise<void> {
+  try {
+    for (const chat of chats) await send("DELETE", `/v1/chats/${chat.id}?purge=true`);
+  } finally {
+    await changed("chats");
+  }
 }

@@ -1,12 +1,13 @@
-/** Unsent text, which waits in its chat while the user looks elsewhere. */
+/** Unsent text, which waits in its chat while the user looks elsewhere or reloads the page. */
 
-import { useValue, Value } from "../lib/value.ts";
+import { tabValue } from "../lib/session.ts";
+import { useValue } from "../lib/value.ts";
 
 interface Owner {
   id: string | undefined;
 }
 
-const drafts = new Value<Record<string, string>>({});
+const drafts = tabValue<Record<string, string>>("drafts", {});
 const nameOf = (chat: Owner) => chat.id ?? "new";
 
 export function useDraft(chat: Owner): string {

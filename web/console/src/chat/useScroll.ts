@@ -24,9 +24,9 @@ export function useScroll(firstKey: number) {
       last.current = { top, toEnd: scrollHeight - top };
       setAtEnd(following.current);
     };
-    // What the reader unfolds must stay in view.
+    // What the reader unfolds, or switches to another version, must stay in view.
     const onClick = (event: MouseEvent) => {
-      if ((event.target as Element).closest("summary")) following.current = false;
+      if ((event.target as Element).closest("summary, .versions")) following.current = false;
     };
     const observer = new ResizeObserver(() => (following.current ? toEnd() : onScroll()));
     observer.observe(element);

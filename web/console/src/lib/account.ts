@@ -1,5 +1,5 @@
 import { createContext, use } from "react";
-import { useValue, Value } from "./value.ts";
+import { StoredValue, useValue } from "./value.ts";
 
 export interface Model {
   id: string;
@@ -15,7 +15,7 @@ export interface Account {
 
 export const AccountContext = createContext<Account>({ user_id: "", admin: false, models: [] });
 
-export const chosenModel = new Value<string | null>(null, "anabranch.model");
+export const chosenModel = new StoredValue<string | null>(localStorage, "anabranch.model", null);
 
 export const useAccount = () => use(AccountContext);
 

@@ -1,5 +1,5 @@
 import { type Connection, request } from "anabranch-client";
-import { apiKey } from "./key.ts";
+import { apiKey } from "./session.ts";
 
 export interface Page<Item> {
   items: Item[];
@@ -22,8 +22,9 @@ export function send<T>(
   method: "POST" | "PUT" | "PATCH" | "DELETE",
   path: string,
   body?: unknown,
+  headers?: Record<string, string>,
 ): Promise<T> {
-  return request(connection, { method, path, body });
+  return request(connection, { method, path, body, headers });
 }
 
 type QueryValue = string | number | boolean | null | undefined;
@@ -37,17 +38,14 @@ export function withQuery(path: string, parameters: Record<string, QueryValue | 
   return query.size ? `${path}${path.includes("?") ? "&" : "?"}${query}` : path;
 }
 
-/** Follows a list's cursor until it has `atLeast` items or there are no more. */
-export async function getItems<Item>(
-  path: string,
-  atLeast: number,
-  signal?: AbortSignal,
-): Promise<Page<Item>> {
-  const list = await get<Page<Item>>(path, signal);
-  while (list.next_cursor && list.items.length < atLeast) {
-    const page = await get<Page<Item>>(withQuery(path, { cursor: list.next_cursor }), signal);
-    list.items.push(...page.items);
-    list.next_cursor = page.next_cursor;
-  }
-  return list;
+/** Follows a list's cursor to its end. */
+export async function getAll<Item>(path: string, signal?: AbortSignal): Promise<Item[]> {
+  const items: Item[] = [];
+  let cursor: string | null = null;
+  do {
+    const page: Page<Item> = await get(withQuery(path, { cursor }), signal);
+    items.push(...page.items);
+    cursor = page.next_cursor;
+  } while (cursor);
+  return items;
 }

@@ -1,8 +1,9 @@
 import { useSyncExternalStore } from "react";
 
+/** An address has the form `#/VIEW` or `#/VIEW/ID`. */
 export interface Route {
-  view: "chat" | "notes" | "usage";
-  chatId?: string | undefined;
+  view: string;
+  id: string | undefined;
 }
 
 export const chatAddress = (id: string) => `#/chats/${id}`;
@@ -14,9 +15,8 @@ export function replaceAddress(address: string): void {
 
 export function useRoute(): Route {
   const hash = useSyncExternalStore(subscribe, () => location.hash);
-  if (hash === "#/notes") return { view: "notes" };
-  if (hash === "#/usage") return { view: "usage" };
-  return { view: "chat", chatId: /^#\/chats\/([\w-]+)$/.exec(hash)?.[1] };
+  const [, view = "chats", id] = /^#\/([\w-]+)(?:\/([\w-]+))?$/.exec(hash) ?? [];
+  return { view, id };
 }
 
 function subscribe(listener: () => void) {

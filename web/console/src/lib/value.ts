@@ -1,14 +1,10 @@
 import { Store } from "anabranch-client";
 import { useSyncExternalStore } from "react";
 
-/** One value that any component can watch. With `storageName` it outlives the page. */
+/** One value that any component can watch. */
 export class Value<T> extends Store<{ value: T }> {
-  readonly #storageName: string | undefined;
-
-  constructor(initial: T, storageName?: string) {
-    const stored = storageName && localStorage.getItem(storageName);
-    super({ value: stored ? JSON.parse(stored) : initial });
-    this.#storageName = storageName;
+  constructor(initial: T) {
+    super({ value: initial });
   }
 
   get current(): T {
@@ -16,8 +12,34 @@ export class Value<T> extends Store<{ value: T }> {
   }
 
   put(value: T): void {
-    if (this.#storageName) localStorage.setItem(this.#storageName, JSON.stringify(value));
     this.set({ value });
+  }
+}
+
+/** A value that outlives the page. In local storage, it also follows what other tabs put there. */
+export class StoredValue<T> extends Value<T> {
+  readonly #storage: Storage;
+  readonly #name: string;
+
+  constructor(storage: Storage, name: string, initial: T) {
+    const read = (): T => JSON.parse(storage.getItem(name) ?? "null") ?? initial;
+    super(read());
+    this.#storage = storage;
+    this.#name = name;
+    addEventListener("storage", ({ storageArea, key }) => {
+      // The key is null when the whole storage was cleared.
+      if (storageArea === storage && (key === name || key === null)) this.set({ value: read() });
+    });
+  }
+
+  override put(value: T): void {
+    try {
+      this.#storage.setItem(this.#name, JSON.stringify(value));
+    } catch {
+      // The storage is full. The value lasts as long as the page, and no older one comes back in its place.
+      this.#storage.removeItem(this.#name);
+    }
+    super.put(value);
   }
 }
 

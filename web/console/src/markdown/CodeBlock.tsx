@@ -1,10 +1,10 @@
 // biome-ignore-all lint/suspicious/noArrayIndexKey: a piece of code is known by its place
 
-import { common, createLowlight } from "lowlight";
 import { memo, type ReactNode } from "react";
+import { useOnDemand } from "../lib/onDemand.ts";
 import { CopyButton } from "../ui/CopyButton.tsx";
+import type { lowlight } from "./highlighter.ts";
 
-const lowlight = createLowlight(common);
 type Node = ReturnType<typeof lowlight.highlight>["children"][number];
 
 const PIECE_CHARACTERS = 2000;
@@ -26,7 +26,7 @@ export const CodeBlock = memo(function CodeBlock({ code, language, growing }: Pr
         <span className="clipped">{language || "text"}</span>
         <CopyButton text={code} label="Copy the code" />
       </figcaption>
-      <pre>
+      <pre tabIndex={0}>
         {pieces.map((piece, place) => (
           <Piece key={place} code={piece} language={language} />
         ))}
@@ -36,8 +36,9 @@ export const CodeBlock = memo(function CodeBlock({ code, language, growing }: Pr
 });
 
 const Piece = memo(function Piece({ code, language }: Omit<Props, "growing">) {
-  const coloured = lowlight.registered(language) && code.length <= MOST_COLOURED;
-  return <code>{coloured ? lowlight.highlight(language, code).children.map(toElement) : code}</code>;
+  const { data } = useOnDemand("highlighter", () => import("./highlighter.ts"), language !== "");
+  const coloured = data?.lowlight.registered(language) && code.length <= MOST_COLOURED;
+  return <code>{coloured ? data?.lowlight.highlight(language, code).children.map(toElement) : code}</code>;
 });
 
 function toElement(node: Node, place: number): ReactNode {

@@ -4,6 +4,8 @@ import { safeAddress } from "../lib/links.ts";
 import { Icon } from "../ui/Icon.tsx";
 import { Citation } from "./Citation.tsx";
 import { CodeBlock } from "./CodeBlock.tsx";
+import { Diagram } from "./Diagram.tsx";
+import { Formula } from "./Formula.tsx";
 import { type Node, parseBlocks, parseInline, type References } from "./parse.ts";
 import "./markdown.css";
 
@@ -51,13 +53,19 @@ function render({ token, children }: Node, key: number, growing: boolean): React
     case "fence":
     case "code_block": {
       const language = token.info.trim().split(/\s/)[0] ?? "";
-      return <CodeBlock key={key} code={token.content.replace(/\n$/, "")} {...{ language, growing }} />;
+      const code = token.content.replace(/\n$/, "");
+      if (language === "mermaid" && !growing) return <Diagram key={key} code={code} />;
+      if (language === "math" && !growing) return <Formula key={key} tex={code} written={code} display />;
+      return <CodeBlock key={key} {...{ code, language, growing }} />;
     }
+    case "math":
+    case "math_display":
+      return <Formula key={key} tex={token.info} written={token.content} display={token.type !== "math"} />;
     case "ordered_list_open":
       return createElement("ol", { key, start: token.attrGet("start") }, inside);
     case "table_open":
       return (
-        <div key={key} className="table-frame">
+        <div key={key} className="table-frame" tabIndex={0}>
           <table>{inside}</table>
         </div>
       );
@@ -72,9 +80,9 @@ function render({ token, children }: Node, key: number, growing: boolean): React
     case "code_inline":
       return <code key={key}>{token.content}</code>;
     case "checkbox":
-      return <input key={key} type="checkbox" checked={token.info !== " "} disabled />;
+      return <input key={key} type="checkbox" aria-label="Done" checked={token.info !== " "} disabled />;
     case "citation":
-      return <Citation key={key} name={token.info.trim()} written={token.content} />;
+      return <Citation key={key} names={token.info} written={token.content} />;
     case "link_open":
       return (
         <Link key={key} to={attribute(token, "href")}>

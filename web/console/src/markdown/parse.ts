@@ -3,7 +3,7 @@
  * a growing answer then parses only the text that changed.
  */
 
-import markdownIt, { type Env, type Token } from "markdown-it";
+import markdownIt, { type Env, type StateBlock, type Token } from "markdown-it";
 import cjkFriendly from "markdown-it-cjk-friendly";
 
 export interface Node {
@@ -17,8 +17,22 @@ export type References = Env["references"];
 /** Deeper nesting is flattened: thousands of levels would overflow the stack. */
 const MOST_LEVELS = 40;
 
+const MOST_MATH_LINES = 100;
+const MATH_CLOSERS: Record<string, string> = { $$: "$$", "\\[": "\\]" };
+
+/** `[source: a.md]` in any case, and as models vary it. The group holds the name, or several. */
+export const CITATION = /\[(?:sources?|来源) ?[:：] ?([^\]\n]{1,1000})\](?!\()/gi;
+
 const parser = markdownIt({ breaks: true, linkify: true }).use(cjkFriendly);
-addInline("citation", /\[source: ?([^\]\n]{1,300})\](?!\()/y);
+addInline("citation", new RegExp(CITATION.source, "iy"));
+addInline("math", /\\\((.{1,1000}?)\\\)/sy);
+// Prices stay text: a formula has no space just inside its dollars, and no digit after them.
+addInline("math", /\$([^\s$`](?:[^$`\n]{0,1000}[^\s$`\\])?)\$(?![\dA-Za-z{])/y);
+addInline("math_display", /\$\$([^$]{1,2000})\$\$/y);
+// Without a sign of mathematics in them, these are Markdown's escaped brackets.
+addInline("math_display", /\\\[(?=[^\]]{0,200}(?:[=^_]|\\[a-z]))(.{1,2000}?)\\\]/sy);
+parser.block.ruler.before("fence", "math_block", mathBlock, { alt: ["paragraph", "blockquote", "list"] });
+
 addInline("checkbox", /^\[([ xX])\] /y);
 // A table's cell has no other way to break a line.
 addInline("hardbreak", /<br ?\/?>/iy);
@@ -36,7 +50,7 @@ export function parseInline(text: string, references: References): Node[] {
 
 /** Makes a token of what `pattern` matches. Its `info` is the pattern's first group. */
 function addInline(type: string, pattern: RegExp): void {
-  parser.inline.ruler.before("link", type, (state, onlyLooking) => {
+  parser.inline.ruler.before("escape", type, (state, onlyLooking) => {
     pattern.lastIndex = state.pos;
     const match = pattern.exec(state.src);
     if (!match || pattern.lastIndex > state.posMax) return false;
@@ -44,6 +58,30 @@ function addInline(type: string, pattern: RegExp): void {
     state.pos = pattern.lastIndex;
     return true;
   });
+}
+
+/** Takes a formula on lines of its own, before a line of it can pass for a list or a heading. */
+function mathBlock(state: StateBlock, first: number, end: number, onlyLooking: boolean): boolean {
+  const lineAt = (line: number) =>
+    state.src.slice((state.bMarks[line] ?? 0) + (state.tShift[line] ?? 0), state.eMarks[line]).trimEnd();
+  const closer = MATH_CLOSERS[lineAt(first).slice(0, 2)];
+  if (!closer) return false;
+  let tex = "";
+  for (let line = first; line < Math.min(end, first + MOST_MATH_LINES); line++) {
+    tex += line === first ? lineAt(line).slice(2) : `\n${lineAt(line)}`;
+    if (!tex.includes(closer)) continue;
+    // A formula on one line, or with text after it, is left to the rules for a paragraph's text.
+    if (line === first || tex.indexOf(closer) !== tex.length - 2) return false;
+    if (!onlyLooking) {
+      Object.assign(state.push("math_display", "", 0), {
+        content: lineAt(first).slice(0, 2) + tex,
+        info: tex.slice(0, -2),
+      });
+      state.line = line + 1;
+    }
+    return true;
+  }
+  return false;
 }
 
 function treeOf(tokens: Token[]): Node[] {

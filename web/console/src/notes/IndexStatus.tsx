@@ -1,64 +1,68 @@
-import { useEffect } from "react";
+import { useQuery } from "@tanstack/react-query";
+import { useEffect, useRef } from "react";
 import { send } from "../lib/api.ts";
-import { noteChanges } from "../lib/changes.ts";
-import { count } from "../lib/format.ts";
-import { useGet } from "../lib/load.ts";
-import { useValue } from "../lib/value.ts";
+import { count, number } from "../lib/format.ts";
+import { changed, POLL_MS, queryClient, reload, resource } from "../lib/queries.ts";
+import { Button } from "../ui/Button.tsx";
 import { Icon } from "../ui/Icon.tsx";
 import { Notice } from "../ui/Notice.tsx";
-import { attempt } from "../ui/Toasts.tsx";
 
-const POLL_MS = 700;
-const POLL_AFTER_FAILURE_MS = 3000;
+const BUSY_POLL_MS = 700;
 
 interface Index {
   notes: number;
-  chunks: number;
   pending: number;
   failed: number;
   embedder_error: string | null;
 }
 
+/** A failure to load is left to the list below, which has the same to say. */
 export function IndexStatus() {
-  const { data: index, error } = useGet<Index>("/v1/index", useValue(noteChanges));
-  // While the indexer works, the whole page loads again, since each note shows its own state too.
+  const { data: index } = useQuery({
+    ...resource<Index>("notes", "/v1/index"),
+    refetchInterval: ({ state }) => (state.data?.pending ? BUSY_POLL_MS : POLL_MS),
+  });
+  // Each note shows its own state too, so the rest of the page follows the indexer's progress.
+  const lastPending = useRef(0);
   useEffect(() => {
-    if (!index?.pending && !error) return;
-    const timer = setTimeout(() => noteChanges.announce(), error ? POLL_AFTER_FAILURE_MS : POLL_MS);
-    return () => clearTimeout(timer);
-  }, [index, error]);
+    const pending = index?.pending ?? 0;
+    if (pending < lastPending.current) {
+      // Until the end, a slow load is left to finish, or it might never.
+      if (pending) void queryClient.invalidateQueries({ queryKey: ["notes"] }, { cancelRefetch: false });
+      else void reload("notes");
+    }
+    lastPending.current = pending;
+  }, [index?.pending]);
 
-  if (error) return <Notice problem>{error.message}</Notice>;
   if (!index) return null;
-  const { notes, chunks, pending, failed } = index;
+  const { notes, pending, failed } = index;
   const done = Math.max(0, notes - pending);
   const text = pending
-    ? `Indexing: ${done} of ${count(notes, "note")}`
-    : `${count(notes, "note")} · ${count(chunks, "passage")} indexed`;
+    ? `Reading: ${done} of ${count(notes, "note")}`
+    : `${count(notes - failed, "note")} ready to search`;
   return (
     <>
       <section className="index-status" aria-label="Index">
         <output className="muted">
           {text}
-          {failed > 0 && ` · ${failed} failed`}
+          {failed > 0 && ` · ${number(failed)} unreadable`}
         </output>
-        {pending > 0 && <progress aria-label="Indexing" value={done} max={notes} />}
-        <button
-          type="button"
-          className="button quiet"
-          aria-disabled={pending > 0}
-          onClick={() => attempt(rebuild)}
-        >
+        {pending > 0 && <progress aria-label="Reading" value={done} max={notes} />}
+        <Button className="button quiet" disabled={pending > 0 || !notes} onClick={rebuild}>
           <Icon name="redo" />
-          Rebuild the index
-        </button>
+          Read all again
+        </Button>
       </section>
-      {index.embedder_error && <Notice problem>Search goes by keywords alone. {index.embedder_error}</Notice>}
+      {index.embedder_error && (
+        <Notice problem>
+          For now, search finds exact words only, and not their meaning. {index.embedder_error}
+        </Notice>
+      )}
     </>
   );
 }
 
 async function rebuild() {
   await send("POST", "/v1/index/rebuild");
-  noteChanges.announce();
+  await changed("notes");
 }

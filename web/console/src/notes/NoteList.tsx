@@ -1,63 +1,113 @@
+import { useAccount } from "../lib/account.ts";
 import { withQuery } from "../lib/api.ts";
-import { noteChanges } from "../lib/changes.ts";
 import { moment } from "../lib/format.ts";
-import { useList } from "../lib/load.ts";
-import { useValue } from "../lib/value.ts";
+import { useList } from "../lib/queries.ts";
+import { Button, IconButton } from "../ui/Button.tsx";
 import { Icon } from "../ui/Icon.tsx";
-import { IconButton } from "../ui/IconButton.tsx";
-import { Notice } from "../ui/Notice.tsx";
-import { attempt } from "../ui/Toasts.tsx";
-import { deleteNote, type NoteSummary, restoreNote } from "./notes.ts";
+import { moveByRows } from "../ui/keys.ts";
+import { Loaded, ShowMore } from "../ui/Loaded.tsx";
+import { deleteNote, eraseNote, type NoteSummary, readingOf, restoreNote, sharedFolderOf } from "./notes.ts";
+
+export type Which = "current" | "failed" | "deleted";
+
+const STATUS_TAGS = { pending: "being read", partial: "partly read", failed: "unreadable", indexed: null };
+const NOTHING: Record<Which, string> = {
+  current: "No notes yet.",
+  failed: "No note is unreadable.",
+  deleted: "No deleted notes.",
+};
 
 interface Props {
+  which: Which;
+  name: string;
   tag: string | undefined;
-  inBin: boolean;
   onOpen: (path: string) => void;
-  onTag: (tag: string) => void;
 }
 
-export function NoteList({ tag, inBin, onOpen, onTag }: Props) {
-  const path = withQuery("/v1/notes", { tag, deleted: inBin, limit: 50 });
-  const { items, error, more } = useList<NoteSummary>(path, useValue(noteChanges));
-  if (error) return <Notice problem>{error.message}</Notice>;
-  if (!items) return null;
-  if (!items.length) return <p className="card nothing">{inBin ? "No deleted notes." : "No notes yet."}</p>;
+export function NoteList({ which, name, tag, onOpen }: Props) {
+  const deleted = which === "deleted";
+  const status = which === "failed" && which;
+  const list = useList<NoteSummary>(
+    "notes",
+    withQuery("/v1/notes", { q: name, tag, status, deleted, limit: 50 }),
+  );
   return (
     <>
-      <ul className="card note-list" aria-label="Notes">
-        {items.map((note) => (
-          <li key={note.path}>
-            <Icon name="note" />
-            <div className="note-name">
-              <button type="button" className="clipped" disabled={inBin} onClick={() => onOpen(note.path)}>
-                {note.path}
-              </button>
-              {note.tags.map((name) => (
-                <button key={name} type="button" className="tag" onClick={() => onTag(name)}>
-                  {name}
-                </button>
-              ))}
-              {!inBin && note.status === "pending" && <span className="tag pending">indexing</span>}
-              {!inBin && note.status === "failed" && (
-                <span className="tag failed" title={note.error ?? undefined}>
-                  not indexed
-                </span>
+      <Loaded query={list}>
+        {(notes) =>
+          notes.length ? (
+            <ul
+              className="card rows"
+              aria-label="Notes"
+              tabIndex={-1}
+              onKeyDown={(event) => moveByRows(event, "li")}
+            >
+              {notes.map((note) =>
+                deleted ? (
+                  <DeletedRow key={note.path} note={note} />
+                ) : (
+                  <Row key={note.path} note={note} onOpen={onOpen} />
+                ),
               )}
-            </div>
-            <time className="muted">{moment(note.updated_at)}</time>
-            <IconButton
-              icon={inBin ? "undo" : "bin"}
-              label={`${inBin ? "Restore" : "Delete"} ${note.path}`}
-              onClick={() => attempt(() => (inBin ? restoreNote : deleteNote)(note.path))}
-            />
-          </li>
-        ))}
-      </ul>
-      {more && (
-        <button type="button" className="button quiet" onClick={more}>
-          Show more
-        </button>
-      )}
+            </ul>
+          ) : (
+            <p className="card nothing">{name || tag ? "No note matches." : NOTHING[which]}</p>
+          )
+        }
+      </Loaded>
+      <p className="key-hint">↑ ↓ move between notes</p>
+      <ShowMore list={list} />
     </>
+  );
+}
+
+function Row({ note, onOpen }: { note: NoteSummary; onOpen: (path: string) => void }) {
+  const { path, tags } = note;
+  const { status, reason } = readingOf(note);
+  const { admin } = useAccount();
+  const shared = sharedFolderOf(path);
+  return (
+    <li>
+      <Icon name="note" />
+      <div className="row-text">
+        <div className="note-name">
+          <Button className="clipped" onClick={() => onOpen(path)}>
+            {path}
+          </Button>
+          {tags.map((tag) => (
+            <span key={tag} className="tag">
+              {tag}
+            </span>
+          ))}
+          {shared && <span className="tag pending">shared with {shared.readers}</span>}
+          {STATUS_TAGS[status] && <span className={`tag ${status}`}>{STATUS_TAGS[status]}</span>}
+        </div>
+        {reason && <p className="muted">{reason}</p>}
+      </div>
+      <time className="muted">{moment(note.updated_at)}</time>
+      <IconButton
+        icon="bin"
+        label={`Delete ${path}`}
+        disabled={shared && !admin}
+        onClick={() => deleteNote(path)}
+      />
+    </li>
+  );
+}
+
+function DeletedRow({ note: { path, updated_at } }: { note: NoteSummary }) {
+  return (
+    <li>
+      <div className="row-text">
+        <strong>{path}</strong>
+        <p className="muted">Deleted {moment(updated_at)}</p>
+      </div>
+      <Button aria-label={`Restore ${path}`} onClick={() => restoreNote(path)}>
+        Restore
+      </Button>
+      <Button className="button quiet" aria-label={`Erase ${path}`} onClick={() => eraseNote(path)}>
+        Erase
+      </Button>
+    </li>
   );
 }

@@ -1,34 +1,67 @@
-import { noteChanges } from "../lib/changes.ts";
-import { useGet } from "../lib/load.ts";
-import { useValue } from "../lib/value.ts";
+import { useState } from "react";
+import { useGet } from "../lib/queries.ts";
 import { Markdown } from "../markdown/Markdown.tsx";
+import { Button } from "../ui/Button.tsx";
+import { Choice } from "../ui/Choice.tsx";
+import { Loaded } from "../ui/Loaded.tsx";
 import { Notice } from "../ui/Notice.tsx";
 import { type Note, notePath } from "./notes.ts";
 
-/** A note may hold 16 MiB, and laying all that out would hold up the page. */
-const MOST_SHOWN = 100_000;
+/** A note may hold 16 MiB, and laying all that out at once would hold up the page. */
+const SHOWN_AT_ONCE = 100_000;
+/** The indexer turns Word and HTML files into Markdown. */
+const IS_MARKDOWN = /\.(md|markdown|docx|html?)$/i;
 
 export function NoteText({ path }: { path: string }) {
-  const { data: note, error } = useGet<Note>(notePath(path), useValue(noteChanges));
-  if (error) return <Notice problem>{error.message}</Notice>;
-  if (!note) return null;
-  const text = note.text.slice(0, MOST_SHOWN);
+  const note = useGet<Note>("notes", notePath(path));
+  return (
+    <Loaded query={note}>
+      {({ text, error, unread, status }) => (
+        <>
+          {error && <Notice problem>{error}</Notice>}
+          {unread && <Notice>{unread}</Notice>}
+          {status === "pending" && !text && <Notice>This file is still being read.</Notice>}
+          <WholeText path={path} text={text} />
+        </>
+      )}
+    </Loaded>
+  );
+}
+
+/** Shows every character, as the model reads them. Formatting hides some, so it is the user's choice. */
+export function WholeText({ path, text }: { path: string; text: string }) {
+  const [formatted, setFormatted] = useState(false);
+  const [length, setLength] = useState(SHOWN_AT_ONCE);
+  const shown = text.slice(0, length);
   return (
     <>
-      {note.error && <Notice problem>{note.error}</Notice>}
-      <Excerpt path={path} text={text} />
-      {text !== note.text && <Notice>This is the start of the note. Search covers all of it.</Notice>}
+      {IS_MARKDOWN.test(path) && text && (
+        <Choice
+          label="How to show the text"
+          options={[
+            [false, "As written"],
+            [true, "Formatted"],
+          ]}
+          value={formatted}
+          onChange={setFormatted}
+        />
+      )}
+      {formatted ? <Markdown text={withFrontMatterAsCode(shown)} /> : <Verbatim text={shown} />}
+      {shown !== text && (
+        <Button onClick={() => setLength(length + SHOWN_AT_ONCE)}>Show more of the note</Button>
+      )}
     </>
   );
 }
 
-/** Some of a note's text. The indexer turns Word and HTML files into Markdown. */
-export function Excerpt({ path, text }: { path: string; text: string }) {
-  if (/\.(md|markdown|docx|html?)$/i.test(path))
-    return <Markdown text={text.replace(/^---\n.*?\n---\n/s, "")} />;
+export function Verbatim({ text }: { text: string }) {
   return (
-    <p className="note-text" dir="auto">
+    <p className="verbatim" dir="auto">
       {text}
     </p>
   );
+}
+
+function withFrontMatterAsCode(text: string): string {
+  return text.replace(/^---\n(\w+:.*?)\n---\n/s, "```yaml\n$1\n```\n");
 }

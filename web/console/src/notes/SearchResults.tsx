@@ -1,15 +1,13 @@
+import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { type Page, withQuery } from "../lib/api.ts";
-import { noteChanges } from "../lib/changes.ts";
-import { useGet } from "../lib/load.ts";
-import { useValue } from "../lib/value.ts";
+import { resource } from "../lib/queries.ts";
+import { Button } from "../ui/Button.tsx";
+import { Loaded } from "../ui/Loaded.tsx";
 import { Notice } from "../ui/Notice.tsx";
-import { Excerpt } from "./NoteText.tsx";
+import { Verbatim } from "./NoteText.tsx";
 
-interface Hit {
-  id: string;
-  path: string;
-  text: string;
-  score: number;
+interface Found extends Page<{ id: string; path: string; text: string }> {
+  weak: boolean;
 }
 
 interface Props {
@@ -19,25 +17,28 @@ interface Props {
 }
 
 export function SearchResults({ query, tag, onOpen }: Props) {
-  const path = withQuery("/v1/search", { q: query, tag, limit: 10 });
-  const { data, error } = useGet<Page<Hit> & { weak: boolean }>(path, useValue(noteChanges));
-  if (error) return <Notice problem>{error.message}</Notice>;
-  if (!data) return null;
-  if (!data.items.length) return <p className="card nothing">No passage matches.</p>;
+  const found = useQuery({
+    ...resource<Found>("notes", withQuery("/v1/search", { q: query, tag, limit: 10 })),
+    placeholderData: keepPreviousData,
+    // Each search may cost a call to an embedding model.
+    refetchInterval: false,
+  });
+  return <Loaded query={found}>{(data) => <Hits found={data} onOpen={onOpen} />}</Loaded>;
+}
+
+function Hits({ found: { items, weak }, onOpen }: { found: Found; onOpen: Props["onOpen"] }) {
+  if (!items.length) return <p className="card nothing">No passage matches.</p>;
   return (
     <>
-      {data.weak && <Notice>Nothing matches well. These passages come closest.</Notice>}
+      {weak && <Notice>Nothing matches well. These passages come closest.</Notice>}
       <ol className="card hits" aria-label="Search results">
-        {data.items.map((hit) => (
+        {items.map((hit) => (
           <li key={hit.id}>
-            <header>
-              <button type="button" className="clipped" onClick={() => onOpen(hit.path)}>
-                {hit.path}
-              </button>
-              <span className="muted">score {hit.score.toFixed(2)}</span>
-            </header>
+            <Button className="clipped" onClick={() => onOpen(hit.path)}>
+              {hit.path}
+            </Button>
             <blockquote>
-              <Excerpt path={hit.path} text={hit.text} />
+              <Verbatim text={hit.text} />
             </blockquote>
           </li>
         ))}

@@ -1,76 +1,63 @@
-import { ChatError } from "anabranch-client";
 import { useEffect, useEffectEvent, useRef, useState } from "react";
-import { noteChanges } from "../lib/changes.ts";
-import { count } from "../lib/format.ts";
+import { useAccount } from "../lib/account.ts";
+import { Button } from "../ui/Button.tsx";
 import { Icon } from "../ui/Icon.tsx";
-import { Notice } from "../ui/Notice.tsx";
-import { attempt, toast } from "../ui/Toasts.tsx";
+import { attempt } from "../ui/toast.ts";
 import { droppedFiles, type NamedFile } from "./dropped.ts";
-import { uploadNote } from "./notes.ts";
+import { upload } from "./uploads.ts";
 
 export function Upload() {
-  const picker = useRef<HTMLInputElement>(null);
+  const { admin } = useAccount();
   const [tags, setTags] = useState("");
-  const [waiting, setWaiting] = useState(0);
-  const [refusals, setRefusals] = useState<string[]>([]);
+  const tagList = tags.split(/[,，]/).map((tag) => tag.trim());
+  const take = (files: NamedFile[]) => upload(files, tagList, admin);
+  const dragging = useDrop((transfer) => attempt(droppedFiles(transfer).then(take)));
+  return (
+    <section className={dragging ? "upload dragging" : "upload"} aria-label="Upload">
+      <span className="upload-mark">
+        <Icon name="upload" />
+      </span>
+      <div>
+        <strong>Drop files or folders here</strong>
+        <p className="muted">Markdown, text, PDF, Word, HTML and more</p>
+      </div>
+      <div className="toolbar">
+        <input
+          className="field"
+          aria-label="Tags for the upload"
+          placeholder="Tags, with commas"
+          value={tags}
+          onChange={(event) => setTags(event.target.value)}
+        />
+        <Picker onPick={take} folder />
+        <Picker onPick={take} />
+      </div>
+    </section>
+  );
+}
 
-  const upload = async (files: NamedFile[]) => {
-    const tagList = tags.split(/[,，]/).map((tag) => tag.trim());
-    let stored = 0;
-    setRefusals([]);
-    setWaiting((left) => left + files.length);
-    for (const { path, file } of files) {
-      try {
-        await uploadNote(path, file, tagList);
-        stored++;
-      } catch (cause) {
-        setRefusals((earlier) => [...earlier, `${path}: ${ChatError.from(cause).message}`]);
-      }
-      setWaiting((left) => left - 1);
-    }
-    noteChanges.announce();
-    if (stored) toast({ text: `Uploaded ${count(stored, "note")}.` });
-  };
-  const dragging = useDrop((transfer) => attempt(async () => upload(await droppedFiles(transfer))));
-
+function Picker({ folder, onPick }: { folder?: boolean; onPick: (files: NamedFile[]) => Promise<void> }) {
+  const input = useRef<HTMLInputElement>(null);
   return (
     <>
-      <section className={dragging ? "upload dragging" : "upload"} aria-label="Upload">
-        <span className="upload-mark">{waiting ? <span className="spinner" /> : <Icon name="upload" />}</span>
-        <div>
-          <strong>
-            {waiting ? `Uploading, ${count(waiting, "file")} to go` : "Drop files or folders here"}
-          </strong>
-          <p className="muted">Markdown, text, PDF, Word or HTML</p>
-        </div>
-        <div className="toolbar">
-          <input
-            className="field"
-            aria-label="Tags for the upload"
-            placeholder="Tags, with commas"
-            value={tags}
-            onChange={(event) => setTags(event.target.value)}
-          />
-          <button type="button" className="button primary" onClick={() => picker.current?.click()}>
-            Choose files
-          </button>
-        </div>
-        <input
-          ref={picker}
-          type="file"
-          multiple
-          hidden
-          onChange={({ target }) => {
-            void upload([...(target.files ?? [])].map((file) => ({ path: file.name, file })));
-            target.value = "";
-          }}
-        />
-      </section>
-      {refusals.length > 0 && (
-        <Notice problem>
-          <span className="refusals">{refusals.join("\n")}</span>
-        </Notice>
-      )}
+      <Button className={folder ? "button" : "button primary"} onClick={() => input.current?.click()}>
+        {folder ? "Choose a folder" : "Choose files"}
+      </Button>
+      <input
+        ref={input}
+        type="file"
+        multiple
+        hidden
+        {...(folder && { webkitdirectory: "" })}
+        onChange={({ target }) => {
+          const files = [...(target.files ?? [])].map((file) => ({
+            path: file.webkitRelativePath || file.name,
+            file,
+          }));
+          void attempt(onPick(files.filter(({ path }) => !path.includes("/."))));
+          target.value = "";
+        }}
+      />
     </>
   );
 }

@@ -1,8 +1,9 @@
 /** Notes as the gateway has them, and what can be done to one. */
 
 import { get, type Page, send, withQuery } from "../lib/api.ts";
-import { noteChanges } from "../lib/changes.ts";
-import { toast } from "../ui/Toasts.tsx";
+import { changed } from "../lib/queries.ts";
+import { confirmed } from "../ui/Prompts.tsx";
+import { toast } from "../ui/toast.ts";
 
 export interface NoteSummary {
   path: string;
@@ -10,6 +11,8 @@ export interface NoteSummary {
   revision: number;
   status: "pending" | "indexed" | "failed";
   error: string | null;
+  /** What was left out of a file that could be read only in part. */
+  unread: string | null;
   updated_at: string;
 }
 
@@ -25,21 +28,44 @@ export interface Revision {
   created_at: string;
 }
 
-export const notePath = (path: string) => `/v1/notes/${path.split("/").map(encodeURIComponent).join("/")}`;
-
-export async function uploadNote(path: string, file: Blob, tags: string[]): Promise<void> {
-  await send("PUT", withQuery(notePath(path), { tag: tags }), file);
+/** How the reading of a note has gone, and why if not well. */
+export interface Reading {
+  status: NoteSummary["status"] | "partial";
+  reason: string | null;
 }
+
+export function readingOf({ status, error, unread }: NoteSummary): Reading {
+  return status === "indexed" && unread ? { status: "partial", reason: unread } : { status, reason: error };
+}
+
+/** The folders whose notes others can read, and who those are. Only an admin changes them. */
+const SHARED_FOLDERS = { "common/": "everyone", "@org/": "your organisation" };
+
+export function sharedFolderOf(path: string): { folder: string; readers: string } | undefined {
+  const found = Object.entries(SHARED_FOLDERS).find(([folder]) => path.startsWith(folder));
+  return found && { folder: found[0], readers: found[1] };
+}
+
+export const notePath = (path: string) => `/v1/notes/${path.split("/").map(encodeURIComponent).join("/")}`;
 
 export async function deleteNote(path: string): Promise<void> {
   await send("DELETE", notePath(path));
-  noteChanges.announce();
-  toast({ text: `Deleted ${path}.`, undo: () => restoreNote(path) });
+  toast(`Deleted ${path}.`, { label: "Undo", run: () => restoreNote(path) });
+  await changed("notes");
+}
+
+export async function eraseNote(path: string): Promise<void> {
+  if (
+    !(await confirmed(`Erase ${path}?`, "All its revisions go too. This cannot be undone.", "Erase for good"))
+  )
+    return;
+  await send("DELETE", `${notePath(path)}?purge=true`);
+  await changed("notes");
 }
 
 export async function restoreRevision(revision: Revision): Promise<void> {
   await send("POST", `/v1/note-revisions/${revision.id}/restore`);
-  noteChanges.announce();
+  await changed("notes");
 }
 
 /** Brings back the text that a note had when it was deleted. */

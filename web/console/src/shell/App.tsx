@@ -1,34 +1,46 @@
-import { useState } from "react";
+import { useQuery } from "@tanstack/react-query";
 import { type Account, AccountContext, type Model } from "../lib/account.ts";
-import { get, getItems } from "../lib/api.ts";
-import { apiKey } from "../lib/key.ts";
-import { useLoad } from "../lib/load.ts";
+import { get, getAll } from "../lib/api.ts";
+import { explain } from "../lib/problems.ts";
+import { apiKey } from "../lib/session.ts";
 import { useValue } from "../lib/value.ts";
+import { LoadFailure } from "../ui/Loaded.tsx";
+import { Prompts } from "../ui/Prompts.tsx";
+import { Toasts } from "../ui/Toasts.tsx";
 import { Shell } from "./Shell.tsx";
 import { SignIn } from "./SignIn.tsx";
 import "./shell.css";
 
 export function App() {
   const key = useValue(apiKey);
-  return key ? <SignedIn key={key} /> : <SignIn />;
+  return (
+    <>
+      {key ? <SignedIn /> : <SignIn />}
+      <Prompts />
+      <Toasts />
+    </>
+  );
 }
 
 function SignedIn() {
-  const [tries, setTries] = useState(0);
-  const { data: account, error } = useLoad(loadAccount, tries);
-  if (error) return <SignIn problem={error.message} onRetry={() => setTries(tries + 1)} />;
-  if (!account) return null;
+  const { data, error, failureReason } = useQuery({
+    queryKey: ["account"],
+    queryFn: ({ signal }) => loadAccount(signal),
+    refetchInterval: false,
+  });
+  if (error) return <SignIn problem={explain(error)} />;
+  if (!data) return <main className="sign-in">{failureReason && <LoadFailure error={failureReason} />}</main>;
   return (
-    <AccountContext value={account}>
+    <AccountContext value={data}>
       <Shell />
     </AccountContext>
   );
 }
 
 async function loadAccount(signal: AbortSignal): Promise<Account> {
-  const [me, models] = await Promise.all([
+  const [{ user_id, admin }, models] = await Promise.all([
     get<Omit<Account, "models">>("/v1/me", signal),
-    getItems<Model>("/v1/models", Infinity, signal),
+    getAll<Model>("/v1/models", signal),
   ]);
-  return { ...me, models: models.items };
+  return { user_id, admin, models };
 }

@@ -1,89 +1,63 @@
-import { type Chat, deleteChat, eraseChat, restoreChat, titleOf } from "../chat/chats.ts";
+import { type Chat, deleteChat, titleOf } from "../chat/chats.ts";
 import { withQuery } from "../lib/api.ts";
-import { chatChanges } from "../lib/changes.ts";
-import { useList } from "../lib/load.ts";
+import { useList } from "../lib/queries.ts";
 import { chatAddress } from "../lib/route.ts";
-import { useValue } from "../lib/value.ts";
-import { IconButton } from "../ui/IconButton.tsx";
-import { Notice } from "../ui/Notice.tsx";
-import { attempt } from "../ui/Toasts.tsx";
-import { drawerOpen } from "./PageHeader.tsx";
+import { IconButton } from "../ui/Button.tsx";
+import { moveByRows } from "../ui/keys.ts";
+import { Loaded, ShowMore } from "../ui/Loaded.tsx";
+import { closeDrawer } from "./PageHeader.tsx";
 
 const DAY_MS = 86_400_000;
 
-interface Props {
-  query: string;
-  inBin: boolean;
-  openId: string | undefined;
-}
-
-export function ChatList({ query, inBin, openId }: Props) {
-  const path = withQuery("/v1/chats", { q: query, deleted: inBin, limit: 50 });
-  const { items, error, more } = useList<Chat>(path, useValue(chatChanges));
-  const groups = Map.groupBy(items ?? [], (chat) => (inBin ? "Deleted in the last 30 days" : ageOf(chat)));
-  const nothing = query
-    ? "No chat matches."
-    : inBin
-      ? "The bin is empty."
-      : "Your chats will be listed here.";
+export function ChatList({ query, openId }: { query: string; openId: string | undefined }) {
+  const list = useList<Chat>("chats", withQuery("/v1/chats", { q: query, limit: 50 }));
+  const nothing = query ? "No chat matches." : "Your chats will be listed here.";
   return (
-    <nav className="chat-list" aria-label={inBin ? "Deleted chats" : "Chats"}>
-      {error && <Notice problem>{error.message}</Notice>}
-      {items?.length === 0 && <p className="muted">{nothing}</p>}
-      {[...groups].map(([heading, chats]) => (
-        <section key={heading}>
-          <h2>{heading}</h2>
-          <ul>
-            {chats.map((chat) =>
-              inBin ? (
-                <DeletedRow key={chat.id} chat={chat} />
-              ) : (
-                <Row key={chat.id} chat={chat} open={chat.id === openId} />
-              ),
-            )}
-          </ul>
-        </section>
-      ))}
-      {more && (
-        <button type="button" className="button quiet" onClick={more}>
-          Show more
-        </button>
-      )}
-    </nav>
-  );
-}
-
-function Row({ chat, open }: { chat: Chat; open: boolean }) {
-  return (
-    <li>
-      <a
-        className="clipped"
-        href={chatAddress(chat.id)}
-        aria-current={open ? "page" : undefined}
-        onClick={() => drawerOpen.put(false)}
+    <>
+      <nav
+        className="chat-list"
+        aria-label="Chats"
+        tabIndex={-1}
+        onKeyDown={(event) => moveByRows(event, "li")}
       >
-        {titleOf(chat)}
-      </a>
-      <IconButton
-        className="on-hover"
-        icon="bin"
-        label={`Delete ${titleOf(chat)}`}
-        onClick={() => attempt(() => deleteChat(chat))}
-      />
-    </li>
+        <Loaded query={list}>
+          {(chats) =>
+            chats.length ? <Rows chats={chats} openId={openId} /> : <p className="muted">{nothing}</p>
+          }
+        </Loaded>
+        <ShowMore list={list} />
+      </nav>
+      <p className="key-hint">↑ ↓ move between chats</p>
+    </>
   );
 }
 
-function DeletedRow({ chat }: { chat: Chat }) {
-  const title = titleOf(chat);
-  const erase = () => confirm(`Erase “${title}” for good?`) && attempt(() => eraseChat(chat));
-  return (
-    <li>
-      <span className="clipped">{title}</span>
-      <IconButton icon="undo" label={`Restore ${title}`} onClick={() => attempt(() => restoreChat(chat))} />
-      <IconButton icon="close" label={`Erase ${title}`} onClick={erase} />
-    </li>
-  );
+function Rows({ chats, openId }: { chats: Chat[]; openId: string | undefined }) {
+  return [...Map.groupBy(chats, ageOf)].map(([heading, ofAge]) => (
+    <section key={heading}>
+      <h2>{heading}</h2>
+      <ul>
+        {ofAge.map((chat) => (
+          <li key={chat.id}>
+            <a
+              className="clipped"
+              href={chatAddress(chat.id)}
+              aria-current={chat.id === openId ? "page" : undefined}
+              onClick={closeDrawer}
+            >
+              {titleOf(chat)}
+            </a>
+            <IconButton
+              className="on-hover"
+              icon="bin"
+              label={`Delete ${titleOf(chat)}`}
+              onClick={() => deleteChat(chat)}
+            />
+          </li>
+        ))}
+      </ul>
+    </section>
+  ));
 }
 
 function ageOf(chat: Chat): string {

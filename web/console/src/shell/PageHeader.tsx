@@ -1,7 +1,7 @@
 import { type ReactNode, useEffect } from "react";
 import { flushSync } from "react-dom";
 import { Value } from "../lib/value.ts";
-import { IconButton } from "../ui/IconButton.tsx";
+import { IconButton } from "../ui/Button.tsx";
 
 /** On a narrow screen the sidebar is a drawer. */
 export const drawerOpen = new Value(false);
@@ -22,4 +22,10 @@ export function PageHeader({ title, children }: { title: string; children?: Reac
 function openDrawer() {
   flushSync(() => drawerOpen.put(true));
   document.querySelector<HTMLElement>(".sidebar a")?.focus();
+}
+
+export function closeDrawer(): void {
+  if (!drawerOpen.current) return;
+  drawerOpen.put(false);
+  document.querySelector<HTMLElement>(".drawer-button")?.focus();
 }

@@ -1,44 +1,54 @@
 import { useEffect } from "react";
 import { ChatPage } from "../chat/ChatPage.tsx";
+import { useOnDemand } from "../lib/onDemand.ts";
 import { useRoute } from "../lib/route.ts";
 import { useValue } from "../lib/value.ts";
-import { NotesPage } from "../notes/NotesPage.tsx";
-import { Toasts } from "../ui/Toasts.tsx";
-import { UsagePage } from "../usage/UsagePage.tsx";
-import { drawerOpen } from "./PageHeader.tsx";
+import { Button } from "../ui/Button.tsx";
+import { focusPage } from "../ui/focus.ts";
+import { Loaded } from "../ui/Loaded.tsx";
+import { closeDrawer, drawerOpen, PageHeader } from "./PageHeader.tsx";
+import { PAGES, type PageEntry } from "./pages.ts";
 import { Sidebar } from "./Sidebar.tsx";
 
 export function Shell() {
   const route = useRoute();
   const open = useValue(drawerOpen);
+  const page = PAGES.find(({ view }) => view === route.view);
   useEffect(() => {
-    const closeOnEscape = (event: KeyboardEvent) => event.key === "Escape" && drawerOpen.put(false);
-    addEventListener("keydown", closeOnEscape);
-    return () => removeEventListener("keydown", closeOnEscape);
+    addEventListener("keydown", onEscape);
+    return () => removeEventListener("keydown", onEscape);
   }, []);
 
   return (
     <div className="shell" data-drawer={open ? "open" : "closed"}>
-      <button type="button" className="skip button" onClick={skipToMain}>
+      <Button className="skip button" onClick={focusPage}>
         Skip to the page
-      </button>
+      </Button>
       <Sidebar route={route} />
-      <button
-        type="button"
-        className="scrim"
-        aria-label="Close the menu"
-        onClick={() => drawerOpen.put(false)}
-      />
+      <Button className="scrim" aria-label="Close the menu" onClick={closeDrawer} />
       <main tabIndex={-1}>
-        {route.view === "chat" && <ChatPage chatId={route.chatId} />}
-        {route.view === "notes" && <NotesPage />}
-        {route.view === "usage" && <UsagePage />}
+        {page ? <OtherPage key={page.view} page={page} /> : <ChatPage chatId={route.id} />}
       </main>
-      <Toasts />
     </div>
   );
 }
 
-function skipToMain() {
-  (document.querySelector<HTMLElement>(".composer textarea") ?? document.querySelector("main"))?.focus();
+function OtherPage({ page }: { page: PageEntry }) {
+  const code = useOnDemand(page.view, page.load);
+  return (
+    <>
+      <PageHeader title={page.title} />
+      <div className="page">
+        <div>
+          <Loaded query={code}>{({ default: Page }) => <Page />}</Loaded>
+        </div>
+      </div>
+    </>
+  );
+}
+
+function onEscape(event: KeyboardEvent) {
+  if (event.key !== "Escape") return;
+  closeDrawer();
+  if (event.shiftKey) focusPage();
 }

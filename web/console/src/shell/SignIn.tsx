@@ -1,22 +1,28 @@
+import { useMutation } from "@tanstack/react-query";
 import { type SyntheticEvent, useState } from "react";
-import { apiKey } from "../lib/key.ts";
+import { explain, KEY_REFUSED } from "../lib/problems.ts";
+import { reload } from "../lib/queries.ts";
+import { apiKey } from "../lib/session.ts";
 import { Logo } from "../ui/Logo.tsx";
 import { Notice } from "../ui/Notice.tsx";
+import { isAccepted } from "./signInLink.ts";
 
-export function SignIn({ problem, onRetry }: { problem?: string; onRetry?: () => void }) {
-  const [key, setKey] = useState(apiKey.current ?? "");
+/** `problem` is why the stored key no longer serves. */
+export function SignIn({ problem }: { problem?: string }) {
+  const [key, setKey] = useState("");
+  const { mutate, error } = useMutation({ mutationFn: signIn, networkMode: "always" });
   const submit = (event: SyntheticEvent) => {
     event.preventDefault();
-    apiKey.put(key.trim());
-    onRetry?.();
+    mutate(key.trim());
   };
+  const shown = error ? explain(error) : problem;
   return (
     <main className="sign-in">
       <form onSubmit={submit}>
         <Logo size={44} />
         <h1>Sign in to Anabranch</h1>
         <p className="muted">
-          Open the link that <code>anabranch dev</code> printed, or paste a key from{" "}
+          Open your sign-in link, or paste your key. Whoever runs this server can make one with{" "}
           <code>anabranch keys create</code>.
         </p>
         <input
@@ -25,17 +31,21 @@ export function SignIn({ problem, onRetry }: { problem?: string; onRetry?: () =>
           aria-label="API key"
           placeholder="API key"
           autoComplete="off"
-          pattern="\s*[!-~]+\s*"
-          title="A key has no spaces and only ASCII characters."
           required
           value={key}
           onChange={(event) => setKey(event.target.value)}
         />
-        {problem && <Notice problem>{problem}</Notice>}
+        {shown && <Notice problem>{shown}</Notice>}
         <button type="submit" className="button primary">
           Sign in
         </button>
       </form>
     </main>
   );
+}
+
+async function signIn(key: string): Promise<void> {
+  if (!(await isAccepted(key))) throw new Error(KEY_REFUSED);
+  apiKey.put(key);
+  await reload("account");
 }

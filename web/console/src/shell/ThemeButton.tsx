@@ -1,5 +1,5 @@
-import { useValue, Value } from "../lib/value.ts";
-import { IconButton } from "../ui/IconButton.tsx";
+import { StoredValue, useValue } from "../lib/value.ts";
+import { IconButton } from "../ui/Button.tsx";
 
 const THEMES = {
   system: { icon: "system", next: "light" },
@@ -7,7 +7,7 @@ const THEMES = {
   dark: { icon: "moon", next: "system" },
 } as const;
 
-const theme = new Value<keyof typeof THEMES>("system", "anabranch.theme");
+const theme = new StoredValue<keyof typeof THEMES>(localStorage, "anabranch.theme", "system");
 
 function applyTheme() {
   document.documentElement.dataset.theme = theme.current;
@@ -18,5 +18,5 @@ theme.subscribe(applyTheme);
 export function ThemeButton() {
   const name = useValue(theme);
   const { icon, next } = THEMES[name];
-  return <IconButton icon={icon} label={`Theme: ${name}`} onClick={() => theme.put(next)} />;
+  return <IconButton repeats icon={icon} label={`Theme: ${name}`} onClick={() => theme.put(next)} />;
 }

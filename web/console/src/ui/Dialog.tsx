@@ -1,20 +1,34 @@
-import { type ReactNode, useEffect, useRef } from "react";
+import { type MouseEvent, type ReactNode, useEffect, useRef } from "react";
 import { createPortal } from "react-dom";
-import { IconButton } from "./IconButton.tsx";
+import { IconButton } from "./Button.tsx";
 
 interface Props {
   title: string;
   detail?: string | undefined;
+  /** A panel stands at the side, and a prompt in the middle. */
+  shape?: "panel" | "prompt";
   onClose: () => void;
   children: ReactNode;
 }
 
-/** A panel at the side, over the page. The browser keeps the focus in it, and gives it back on closing. */
-export function Dialog({ title, detail, onClose, children }: Props) {
+/** Lies over the page. The browser keeps the focus in it. */
+export function Dialog({ title, detail, shape = "panel", onClose, children }: Props) {
   const dialog = useRef<HTMLDialogElement>(null);
   useEffect(() => dialog.current?.showModal(), []);
+  // With `closedby`, a double click on the button that opens the dialog would close it again.
+  const closeFromBackdrop = (event: MouseEvent) => {
+    if (event.target !== dialog.current) return;
+    event.preventDefault();
+    if (event.detail === 1) dialog.current?.close();
+  };
   return createPortal(
-    <dialog ref={dialog} className="panel" aria-label={title} closedby="any" onClose={onClose}>
+    <dialog
+      ref={dialog}
+      className={shape}
+      aria-label={title}
+      onClose={onClose}
+      onMouseDown={closeFromBackdrop}
+    >
       <header>
         <div>
           <h2>{title}</h2>
@@ -22,7 +36,9 @@ export function Dialog({ title, detail, onClose, children }: Props) {
         </div>
         <IconButton icon="close" label="Close" onClick={() => dialog.current?.close()} />
       </header>
-      <div className="panel-body">{children}</div>
+      <div className="dialog-body" tabIndex={shape === "panel" ? 0 : undefined}>
+        {children}
+      </div>
     </dialog>,
     document.body,
   );

@@ -1,11 +1,19 @@
 import type { ReactNode } from "react";
 import { Icon } from "./Icon.tsx";
 
-export function Notice({ problem = false, children }: { problem?: boolean; children: ReactNode }) {
+interface Props {
+  problem?: boolean;
+  /** A button that deals with it. */
+  action?: ReactNode;
+  children: ReactNode;
+}
+
+export function Notice({ problem = false, action, children }: Props) {
   return (
     <div className={problem ? "notice problem" : "notice"} role={problem ? "alert" : "status"}>
       <Icon name={problem ? "alert" : "info"} />
       <div>{typeof children === "string" ? withCode(children) : children}</div>
+      {action}
     </div>
   );
 }

@@ -1,56 +1,39 @@
-import { ChatError } from "anabranch-client";
 import { useEffect, useRef } from "react";
-import { useValue, Value } from "../lib/value.ts";
-import { IconButton } from "./IconButton.tsx";
-
-interface Toast {
-  text: string;
-  undo?: () => Promise<unknown>;
-}
+import { useValue } from "../lib/value.ts";
+import { Button, IconButton } from "./Button.tsx";
+import { shownToast } from "./toast.ts";
 
 const SHOWN_MS = 10_000;
-const shown = new Value<Toast | null>(null);
-
-export function toast(message: Toast): void {
-  shown.put(message);
-}
-
-/** Runs what the user asked for, and shows why if it fails. */
-export async function attempt(action: () => Promise<unknown>): Promise<void> {
-  try {
-    await action();
-  } catch (cause) {
-    toast({ text: ChatError.from(cause).message });
-  }
-}
 
 export function Toasts() {
-  const message = useValue(shown);
+  const message = useValue(shownToast);
   const element = useRef<HTMLOutputElement>(null);
   useEffect(() => {
     if (!message) return;
     // As a popover it lies above an open dialog.
     element.current?.togglePopover(false);
     element.current?.togglePopover(true);
-    const timer = setTimeout(() => shown.put(null), SHOWN_MS);
-    return () => clearTimeout(timer);
+    const timer = setInterval(() => {
+      if (!element.current?.matches(":hover, :focus-within")) shownToast.put(null);
+    }, SHOWN_MS);
+    return () => clearInterval(timer);
   }, [message]);
 
   if (!message) return null;
-  const { text, undo } = message;
-  const takeBack = () => {
-    shown.put(null);
-    if (undo) void attempt(undo);
+  const { text, action } = message;
+  const act = () => {
+    shownToast.put(null);
+    return action?.run();
   };
   return (
     <output ref={element} popover="manual" className="toast">
       <span>{text}</span>
-      {undo && (
-        <button type="button" onClick={takeBack}>
-          Undo
-        </button>
+      {action && (
+        <Button className="toast-action" onClick={act}>
+          {action.label}
+        </Button>
       )}
-      <IconButton icon="close" label="Dismiss" onClick={() => shown.put(null)} />
+      <IconButton icon="close" label="Dismiss" onClick={() => shownToast.put(null)} />
     </output>
   );
 }

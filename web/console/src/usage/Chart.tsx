@@ -42,9 +42,7 @@ export function Chart({ title, report: { days, models }, field, format, stacked,
         {legend && series.map((one) => <Swatch key={one.name} {...one} />)}
       </figcaption>
       {top === 0 ? (
-        <p className="nothing">
-          {field === "cost" ? "These models have no prices in anabranch.toml." : "No data."}
-        </p>
+        <p className="nothing">{field === "cost" ? "No prices are set for these models." : "No data."}</p>
       ) : (
         <div className="plot">
           <div className="y-axis">
@@ -55,7 +53,7 @@ export function Chart({ title, report: { days, models }, field, format, stacked,
           <div className={stacked ? "days stacked" : "days"}>
             {!stacked && <Lines series={series} top={top} />}
             {points.map((ofDay, day) => (
-              <div key={days[day]} className="day" tabIndex={ofDay.length ? -1 : undefined}>
+              <div key={days[day]} className="day" tabIndex={ofDay.length ? 0 : undefined}>
                 {ofDay.map(({ name, colour, value }) => (
                   <i
                     key={name}

@@ -2,7 +2,7 @@ import { duration, money, number } from "../lib/format.ts";
 import { Swatch } from "./Chart.tsx";
 import { colourOf, type UsageRow } from "./report.ts";
 
-const HEADINGS = ["Model", "Calls", "Prompt", "Completion", "Cost", "First token", "Response"];
+const HEADINGS = ["Model", "Calls", "Tokens in", "Tokens out", "Cost", "Wait", "Whole reply"];
 
 const orDash = (value: number | null, format: (value: number) => string) =>
   value === null ? "–" : format(value);
@@ -10,7 +10,7 @@ const orDash = (value: number | null, format: (value: number) => string) =>
 export function ModelTable({ totals }: { totals: UsageRow[] }) {
   return (
     <>
-      <div className="card model-table">
+      <div className="card model-table" tabIndex={0}>
         <table aria-label="Usage by model">
           <thead>
             <tr>
@@ -37,7 +37,8 @@ export function ModelTable({ totals }: { totals: UsageRow[] }) {
         </table>
       </div>
       <p className="muted small-print">
-        Days are in UTC, and times are means.
+        A token is about three quarters of a word. The wait lasts until a reply begins. Times are averages,
+        and days are in UTC.
         {totals.some((row) => row.estimated) && " * Some counts are estimates: the provider gave none."}
       </p>
     </>

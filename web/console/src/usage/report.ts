@@ -1,4 +1,4 @@
-import { getItems, withQuery } from "../lib/api.ts";
+import { getAll, withQuery } from "../lib/api.ts";
 
 const DAY_MS = 86_400_000;
 
@@ -31,9 +31,9 @@ export async function loadReport(dayCount: number, all: boolean, signal: AbortSi
   const days = Array.from({ length: dayCount }, (_, place) =>
     new Date(Date.now() - (dayCount - 1 - place) * DAY_MS).toISOString().slice(0, 10),
   );
-  const rows = async (query: Record<string, string>) => {
+  const rows = (query: Record<string, string>) => {
     const path = withQuery("/v1/usage", { since: `${days[0]}T00:00:00Z`, all, ...query });
-    return (await getItems<UsageRow>(path, Infinity, signal)).items;
+    return getAll<UsageRow>(path, signal);
   };
   const totals = (await rows({ group_by: "model" })).sort((a, b) => b.total_tokens - a.total_tokens);
   const models = await Promise.all(

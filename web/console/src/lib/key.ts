@@ -1,3 +1,0 @@
-import { Value } from "./value.ts";
-
-export const apiKey = new Value<string | null>(null, "anabranch.key");

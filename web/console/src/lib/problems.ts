@@ -1,0 +1,23 @@
+import { ChatError } from "anabranch-client";
+
+export const KEY_REFUSED = "This key is not accepted. Check that it is whole, or ask for a new one.";
+
+/** By the gateway's code, for messages that it words for a program's author. */
+const PLAIN_WORDS: Record<string, string> = {
+  unauthorized: KEY_REFUSED,
+  token_expired: "This key has expired. Ask for a new one.",
+  chat_busy: "An answer is still being written in this chat. Wait for it, or stop it.",
+  invalid_cursor: "This list has changed. Reload the page.",
+  invalid_path: "This name cannot be used for a note. Rename the file.",
+};
+
+/** What went wrong, in words for the person at the screen. */
+export function explain(cause: unknown): string {
+  const { code, message, details } = ChatError.from(cause);
+  if (code === "TIMEOUT") return "The server is not answering.";
+  if (code === "PARSE") return "The server's reply could not be read.";
+  // A status without a code is a proxy's.
+  if (code === "HTTP" && !details.code && (details.status ?? 0) >= 500)
+    return "The server cannot be reached.";
+  return PLAIN_WORDS[details.code ?? ""] ?? message;
+}
