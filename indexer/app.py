@@ -11,12 +11,15 @@ import msgspec
 from fastapi import Request, Response
 
 from indexer.catalog import Catalog
-from indexer.embedding.embedder import Embedder, model_identity
+from indexer.embedding.embedder import model_identity, open_embedder
+from indexer.keywords import language_identifier
 from indexer.pipeline.pipeline import Pipeline
-from indexer.search.searcher import Searcher
+from indexer.search.by_meaning import SearchByMeaning
+from indexer.search.searcher import Rerank, Searcher
 from indexer.store.embedded import EmbeddedStore
 from indexer.store.interface import VectorStore
-from shared.backends import Backends, open_backends
+from shared.backends import open_backends
+from shared.background import every, in_background
 from shared.errors import Invalid, StartupError, Unavailable
 from shared.notes.search import Search
 from shared.service import Service
@@ -52,15 +55,30 @@ class Indexer(Service):
             with suppress(Unavailable):
                 await store.check_version()
             backends = await stack.enter_async_context(open_backends(self.settings))
-            embedder = _open_embedder(backends)
+            embedder = open_embedder(self.settings, backends.db)
             stack.push_async_callback(embedder.close)
             catalog = Catalog(backends.db, store, model_identity(self.settings))
-            self._searcher = Searcher(backends, store, embedder, catalog)
+            by_meaning = SearchByMeaning(backends, store, embedder, catalog)
+            stack.push_async_callback(by_meaning.close)
+            rerank = await self._start_reranker(stack)
+            self._searcher = Searcher(backends.db, store, catalog, by_meaning, rerank)
             self._pipeline = Pipeline(backends, store, embedder, catalog, name)
             await stack.enter_async_context(self._pipeline.running())
+            await stack.enter_async_context(in_background(every(1, by_meaning.follow_catalog), _warm_up()))
             self.needs = {"postgres": backends.check_postgres, "vector_store": self._pipeline.check_store}
-            self.uses = {"redis": backends.check_redis, "embedder": self._pipeline.check_embedder}
+            self.uses |= {"redis": backends.check_redis, "embedder": self._pipeline.check_embedder}
             yield
+
+    async def _start_reranker(self, stack: AsyncExitStack) -> Rerank | None:
+        if not self.settings.rerank_model:
+            return None
+        from indexer.search.reranker import Reranker
+
+        reranker = Reranker(self.settings, self.settings.rerank_model)
+        stack.push_async_callback(reranker.close)
+        await stack.enter_async_context(in_background(every(60, reranker.load)))
+        self.uses["reranker"] = reranker.check
+        return reranker.reorder
 
     async def _serving(self, request: Request) -> None:
         self._admit(request)
@@ -92,25 +110,16 @@ def create_app(settings: Settings) -> Service:
     return Indexer(settings)
 
 
-# The two below import on demand, since each library takes a second and tens of megabytes.
+async def _warm_up() -> None:
+    await asyncio.to_thread(language_identifier)
 
 
 def _open_store(settings: Settings) -> tuple[VectorStore, str]:
     """Returns the store and the name to lead under. One that reopens its folder gets its lease back."""
     if settings.qdrant_url:
+        # The import is on demand, since it takes a second and tens of megabytes.
         from indexer.store.server import ServerStore, connect
 
         return ServerStore(connect(settings)), uuid4().hex
     folder = (settings.data_dir or _DEFAULT_DATA_DIR).expanduser().absolute() / "vectors"
     return EmbeddedStore(folder), f"{socket.gethostname()}:{folder}"
-
-
-def _open_embedder(backends: Backends) -> Embedder:
-    settings = backends.settings
-    if settings.embedding_url:
-        from indexer.embedding.remote import RemoteEmbedder
-
-        return RemoteEmbedder(settings, settings.embedding_url, backends.db)
-    from indexer.embedding.local import LocalEmbedder
-
-    return LocalEmbedder(settings)

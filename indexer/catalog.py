@@ -4,15 +4,16 @@ Postgres has their names, and each name is new. So a store that lacks one has be
 """
 
 import asyncio
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from typing import Literal
 from uuid import uuid4
 
 import structlog
-from sqlalchemy import select
+from sqlalchemy import delete, select, update
 from sqlalchemy.dialects.postgresql import insert
 
+from indexer.keywords import KEYWORDS_VERSION
 from indexer.store.interface import VectorStore
 from shared.db.engine import Database
 from shared.db.note_tables import note_collections
@@ -21,13 +22,15 @@ from shared.errors import Unavailable
 
 log = structlog.get_logger()
 
-Kind = Literal["keywords", "vector"]
+# The previous model's vectors serve until those of the present model are complete.
+Kind = Literal["keywords", "vector", "previous"]
 
 
 @dataclass(frozen=True, slots=True)
 class Collection:
     kind: Kind
     name: str
+    # For keywords, this is the version of the rules that made them.
     model: str | None
     size: int | None
     audited_at: datetime | None = None
@@ -67,13 +70,22 @@ class Catalog:
     async def mend(self) -> None:
         """Replaces a collection that is missing or of another model. The audit then refills it."""
         known = await self.refresh()
-        wanted: dict[Kind, str | None] = {"keywords": None, "vector": self.model}
+        wanted: dict[Kind, str] = {"keywords": KEYWORDS_VERSION, "vector": self.model}
         for kind, model in wanted.items():
             old = known.get(kind)
-            if old is None or old.model != model:
+            if old is None:
                 await self._replace(kind, old, model, None)
             elif old.is_made and not await self._store.holds(old.name):
-                await self._replace(kind, old, model, old.size)
+                await self._replace(kind, old, model, old.size if old.model == model else None)
+            elif old.model != model:
+                await self._change_model(old, model)
+        if (previous := self.known.get("previous")) and not await self._store.holds(previous.name):
+            await self.retire_previous()
+
+    async def retire_previous(self) -> None:
+        async with self._db.connection() as conn:
+            await conn.execute(delete(note_collections).where(note_collections.c.kind == "previous"))
+        await self.remove_replaced()
 
     async def sized(self, collection: Collection, size: int) -> Collection:
         """Returns the collection for vectors of this size, which the model has just given."""
@@ -87,10 +99,23 @@ class Catalog:
     async def remove_replaced(self) -> None:
         async with self._changing:
             names = await self._store.names()
-        for collection in (await self.refresh()).values():
-            for name in names:
-                if name.startswith(collection.family) and name != collection.name:
-                    await self._store.remove(name)
+        known = (await self.refresh()).values()
+        for name in set(names) - {collection.name for collection in known}:
+            if name.startswith(tuple(collection.family for collection in known)):
+                await self._store.remove(name)
+
+    async def _change_model(self, old: Collection, model: str) -> None:
+        async with self._db.connection() as conn:
+            if old.kind == "keywords":
+                # Old and new keywords can stand side by side, so the audit has them made again in place.
+                outdated = update(note_collections).where(note_collections.c.name == old.name)
+                await conn.execute(outdated.values(model=model, audited_at=None))
+            elif old.is_made:
+                # If there is a previous collection already, it is complete and this one is not.
+                keep = insert(note_collections).values(asdict(replace(old, kind="previous")))
+                await conn.execute(keep.on_conflict_do_nothing())
+        if old.kind == "vector":
+            await self._replace("vector", old, model, None)
 
     async def _replace(self, kind: Kind, old: Collection | None, model: str | None, size: int | None) -> None:
         family = old.family if old else f"anabranch_{uuid4().hex[:12]}_{kind}"

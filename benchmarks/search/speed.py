@@ -15,10 +15,10 @@ from tokenizers import Tokenizer
 
 from benchmarks.search.rig import Rig, import_notes, open_rig, wait_for_index
 from indexer.embedding.embedder import model_identity, unit
-from indexer.embedding.local import OnnxModel
-from indexer.embedding.model_files import find_model
+from indexer.embedding.local import EmbeddingModel
 from indexer.files.chunking import cut_into_chunks
 from indexer.keywords import query_keywords
+from indexer.models.files import find_model
 from indexer.search.fusion import CANDIDATES
 from indexer.store import shard
 from indexer.store.interface import Scope, label
@@ -36,7 +36,8 @@ class Prose:
     """Words of the model's vocabulary, as frequent as Zipf's law says."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        vocabulary = sorted(tokenizer.get_vocab(), key=tokenizer.token_to_id)
+        tokens = sorted(tokenizer.get_vocab(), key=tokenizer.token_to_id)
+        vocabulary = [token[1:] for token in tokens if token.startswith("▁")][:25_000]
         self._words = [word for word in vocabulary if word.isascii() and word.isalpha() and len(word) > 1]
         self._weights = list(itertools.accumulate(1 / rank for rank in range(1, len(self._words) + 1)))
         self._chance = random.Random(0)
@@ -54,7 +55,7 @@ class Prose:
 async def measure(chunks: int) -> None:
     folder, weights = find_model(SETTINGS.embedding_model)
     model, prose = (
-        OnnxModel(folder, weights, None),
+        EmbeddingModel(folder, weights),
         Prose(Tokenizer.from_file(str(folder / "tokenizer.json"))),
     )
     queries = [prose.words(8) for _ in range(QUERIES)]
@@ -67,7 +68,7 @@ async def measure(chunks: int) -> None:
         await large_index(rig, model, prose, queries, chunks)
 
 
-async def import_rate(user: Client, model: OnnxModel, notes: dict[str, str], sections: int) -> None:
+async def import_rate(user: Client, model: EmbeddingModel, notes: dict[str, str], sections: int) -> None:
     texts = [
         each for text in notes.values() for each in cut_into_chunks("markdown", text, SETTINGS.chunk_tokens)
     ]
@@ -95,7 +96,7 @@ async def search_during_import(user: Client, prose: Prose, queries: list[str]) -
     _row("Search during an import, p95", f"{_p95(times):.0f} ms", f"idle, {idle:.0f} ms", _p95(times) / idle)
 
 
-async def large_index(rig: Rig, model: OnnxModel, prose: Prose, queries: list[str], chunks: int) -> None:
+async def large_index(rig: Rig, model: EmbeddingModel, prose: Prose, queries: list[str], chunks: int) -> None:
     """All are one user's, which is the worst case. The indexer copies them from Postgres, as after a wipe."""
     user = rig.cluster.user()
     await rig.indexer.stop()

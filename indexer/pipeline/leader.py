@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from prometheus_client import Gauge
-from sqlalchemy import delete, func, literal, select, update
+from sqlalchemy import delete, exists, func, literal, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from indexer.catalog import Catalog, Collection
@@ -65,24 +65,34 @@ class Leader:
         async with self._db.connection(seconds=1) as conn:
             await conn.execute(delete(index_leader).where(index_leader.c.holder == self._holder))
 
-    async def mend(self, on_tasks: Callable[[], None]) -> None:
-        """Replaces a collection that was wiped or is of another model, and has it refilled."""
-        await self._catalog.mend()
-        if new := [each for each in (await self._catalog.refresh()).values() if each.audited_at is None]:
+    async def refill(self, on_tasks: Callable[[], None]) -> None:
+        """Sets the tasks that fill a new collection, and retires the previous one once they are done."""
+        known = await self._catalog.refresh()
+        if new := [each for each in known.values() if each.audited_at is None and each.kind != "previous"]:
             for collection in new:
                 await self._audit(collection, on_tasks, is_new=True)
             await self._catalog.remove_replaced()
+        elif "previous" in known and not await self._is_embedding_again():
+            await self._catalog.retire_previous()
 
     async def tidy(self, on_tasks: Callable[[], None]) -> None:
         """Finds what a crash or a restored backup left in either store, on taking the lead and hourly."""
         if self._tidied_at is not None and time.monotonic() < self._tidied_at + _TIDY_SECONDS:
             return
         for collection in (await self._catalog.refresh()).values():
+            if collection.kind == "previous":
+                continue
             await self._audit(collection, on_tasks, is_new=False)
             if collection.is_made:
                 await self._store.compact(collection.name)
         await self._catalog.remove_replaced()
         self._tidied_at = time.monotonic()
+
+    async def _is_embedding_again(self) -> bool:
+        """Chunks that no model has seen yet do not count, or a steady import would put off the change."""
+        waiting = exists().where(note_tasks.c.kind == "vector", note_tasks.c.subject_id == note_chunks.c.id)
+        async with self._db.connection() as conn:
+            return bool(await conn.scalar(select(waiting.where(note_chunks.c.model.is_not(None)))))
 
     async def _audit(self, collection: Collection, on_tasks: Callable[[], None], *, is_new: bool) -> None:
         """Compares a collection with the chunks, and sets tasks for what is missing or left over."""
@@ -106,6 +116,9 @@ class Leader:
         points = set(await self._store.ids(collection.name, after, _AUDIT_PAGE) if collection.is_made else [])
         # Beyond the end of a full page, its side is not known yet.
         end = min((max(side) for side in (chunks, points) if len(side) == _AUDIT_PAGE), default=None)
+        if is_new and collection.kind == "keywords":
+            # Any points that it has were made by older rules.
+            points -= chunks.keys()
         unmatched = [each for each in chunks.keys() ^ points if each <= (end or each)]
         async with self._db.transaction(seconds=60) as conn:
             if missing := [each for each in unmatched if each in chunks and not chunks[each].failed]:

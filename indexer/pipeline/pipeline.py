@@ -49,6 +49,7 @@ class Pipeline:
         self._chunkers = [Preparer(settings, db) for _ in range(_FILE_LANES)]
         self._points = Points(db, store, catalog)
         self._leader = Leader(db, store, catalog, name, settings.lease_seconds)
+        self._may_search = asyncio.Event()
         self._may_work = asyncio.Event()
         self._look_for_tasks = asyncio.Event()
         self._loaded = asyncio.Event()
@@ -70,7 +71,7 @@ class Pipeline:
             yield
 
     async def check_store(self) -> None:
-        if self._store_is_down or not self._may_work.is_set():
+        if self._store_is_down or not self._may_search.is_set():
             raise Unavailable("The vector store")
 
     async def check_embedder(self) -> None:
@@ -80,7 +81,7 @@ class Pipeline:
 
     async def wait_for_store(self) -> None:
         """Lets the first searches of a starting indexer wait for it, under their own deadline."""
-        await self._may_work.wait()
+        await self._may_search.wait()
 
     async def drop_now(self) -> None:
         await self.check_store()
@@ -138,7 +139,9 @@ class Pipeline:
             if self._store_is_down or not self._may_work.is_set():
                 await self._store.check_version()
             if self._leader.leads:
-                await self._leader.mend(self._look_for_tasks.set)
+                await self._catalog.mend()
+                self._may_search.set()
+                await self._leader.refill(self._look_for_tasks.set)
                 await serve_overdue(self._backends.db)
             elif self._backends.settings.qdrant_url:
                 await self._catalog.current("keywords")
@@ -154,6 +157,7 @@ class Pipeline:
             self._store_is_down = True
             raise
         self._store_is_down = self._standing_by = False
+        self._may_search.set()
         self._may_work.set()
 
     async def _tidy(self) -> None:
@@ -170,6 +174,7 @@ class Pipeline:
                 "standing_by", cause="Another indexer leads. To run several, set ANABRANCH_QDRANT_URL."
             )
         self._standing_by = True
+        self._may_search.clear()
         self._may_work.clear()
 
     async def _resign(self) -> None:

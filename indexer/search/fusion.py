@@ -1,20 +1,22 @@
-"""Joins the keyword and the vector ranking.
+"""Joins the keyword and the vector ranking, by adding up how far a chunk stands out in each.
 
-With a model that knows the language, vectors deserve twice the weight of keywords. With one that does not,
-they are noise, and any fixed weight does harm. So each search decides how far to trust them.
+A half that has found the answer has a chunk that stands far above the rest. A half that is guessing has a
+flat ranking, and so adds little. No model's own range of cosines matters.
 """
 
-import math
+import statistics
 from dataclasses import dataclass
 
 from indexer.store.interface import Scores
 
-# Each ranking is scaled from 1 for its best down to 0 at this place.
+# A chunk's height is measured from the score at this place of its ranking.
 CANDIDATES = 30
 
-_MOST_WEIGHT, _LEAST_WEIGHT, _WEIGHT_BESIDE_A_NAME = 2, 0.05, 0.25
-# Rankings that agree this much are not doing so by chance.
-_CLEAR_AGREEMENT = 0.4
+_BM25_WEIGHT = 0.15
+# A query of one or two words has a low BM25 score however well it matches. This makes up for it.
+_FULL_MATCH_WEIGHT = 0.5
+_VECTOR_WEIGHT_BESIDE_A_NAME = 0.1
+# Too small to weigh, this keeps the order of the chunks that have no height.
 _TIE_BREAK = 0.01
 
 
@@ -29,21 +31,23 @@ class Evidence:
 
 
 def fuse(keywords: Scores, vectors: Scores, evidence: Evidence) -> Scores:
-    """Scores from 0 to 1."""
-    # A chunk with no keyword scores 0, so a short list is scaled down to that.
-    by_words = _scaled(keywords, 0 if len(keywords) < CANDIDATES else None)
-    by_meaning = _scaled(vectors, None)
-    if not by_words or not by_meaning:
-        return by_words or by_meaning
-    weight = _vector_weight(_agreement(by_words, by_meaning), evidence)
-    return {
-        point: (by_words.get(point, 0) + weight * by_meaning.get(point, 0)) / (1 + weight)
-        for point in by_words.keys() | by_meaning.keys()
-    }
+    """Returns each chunk's score, which is above 0. Both rankings must have their best first."""
+    by_words, usual_by_words = _heights([*keywords.values(), *[0] * CANDIDATES])
+    by_meaning, usual_by_meaning = _heights(list(vectors.values()))
+    # The fourth powers count a share only when it is nearly whole.
+    keyword_weight = _BM25_WEIGHT + _FULL_MATCH_WEIGHT * evidence.coverage**4 / usual_by_words
+    trust = (0.01 + evidence.understood**4) * (_VECTOR_WEIGHT_BESIDE_A_NAME if evidence.has_name else 1)
+    scores = dict.fromkeys([*keywords, *vectors], 0.0)
+    halves = ((keywords, by_words, keyword_weight), (vectors, by_meaning, trust / usual_by_meaning))
+    for ranking, heights, weight in halves:
+        best = max(ranking.values(), default=0)
+        for (point, score), height in zip(ranking.items(), heights, strict=False):
+            scores[point] += weight * height + _TIE_BREAK / (1 + best - score)
+    return scores
 
 
 def is_weak(vectors: Scores, evidence: Evidence, least_similarity: float) -> bool:
-    """Whether even the best chunk is unlikely to be about the query. Scaled scores cannot say."""
+    """Tells whether even the best chunk is unlikely to be about the query. Fused scores cannot say."""
     if evidence.has_name:
         return False
     if vectors and evidence.understood > 0.5:
@@ -51,29 +55,8 @@ def is_weak(vectors: Scores, evidence: Evidence, least_similarity: float) -> boo
     return evidence.coverage < 0.4
 
 
-def _vector_weight(agreement: float, evidence: Evidence) -> float:
-    # Disagreement speaks against vectors only if the keywords matched well: fully from a half of them on.
-    trust = min(1, max(agreement / _CLEAR_AGREEMENT, 2 - 4 * evidence.coverage))
-    weight = _LEAST_WEIGHT + _MOST_WEIGHT * trust**2 * evidence.understood**4
-    return min(weight, _WEIGHT_BESIDE_A_NAME) if evidence.has_name else weight
-
-
-def _agreement(one: Scores, other: Scores) -> float:
-    """The cosine of the two."""
-    shared = sum(score * other.get(point, 0) for point, score in one.items())
-    return shared / (math.hypot(*one.values()) * math.hypot(*other.values()))
-
-
-def _scaled(scores: Scores, floor: float | None) -> Scores:
-    if not scores:
-        return {}
-    ranked = sorted(scores.values(), reverse=True)
-    top, floor = ranked[0], ranked[:CANDIDATES][-1] if floor is None else floor
-    if top - floor < 1e-6:
-        return dict.fromkeys(scores, 1)
-    heights = {point: (score - floor) / (top - floor) for point, score in scores.items()}
-    # Below the floor the order is kept, in scores that are too small to weigh.
-    return {
-        point: (1 - _TIE_BREAK) * max(0, height) + _TIE_BREAK / (2 - height)
-        for point, height in heights.items()
-    }
+def _heights(ranked: list[float]) -> tuple[list[float], float]:
+    """Returns how far each score is above the last candidate's, and the mean of that over the candidates."""
+    floor = min(ranked[:CANDIDATES], default=0)
+    heights = [max(0, score - floor) for score in ranked]
+    return heights, max(1e-6, statistics.fmean(heights[:CANDIDATES] or [0]))

@@ -1,25 +1,32 @@
 """Answers a search. The store only proposes chunks; Postgres says which of them this user may be given."""
 
 import asyncio
-from collections.abc import Awaitable
+import re
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from sqlalchemy import select
 
 from indexer.catalog import Catalog
-from indexer.embedding.embedder import Embedder, EmbedderError, QueryVector
-from indexer.keywords import Keywords, names_in, query_keywords, searchable
+from indexer.keywords import Keywords, coverage, names_in, query_keywords, searchable
+from indexer.search.by_meaning import Meaning, SearchByMeaning
 from indexer.search.fusion import CANDIDATES, Evidence, fuse, is_weak
-from indexer.store.interface import Scope, Scores, StoreRefused, VectorStore, label
-from shared.backends import Backends
+from indexer.store.interface import Scope, Scores, VectorStore, label
+from shared.db.engine import Database
 from shared.db.note_tables import note_chunks, notes
 from shared.db.rows import Row
-from shared.errors import Unavailable
 from shared.notes.paths import owners_seen_by
 from shared.notes.search import Found, Hit, Search
 from shared.notes.tags import tag_key
+from shared.text import estimate_tokens
+
+Rerank = Callable[[str, list[Hit]], Awaitable[list[Hit]]]
 
 _MOST_CANDIDATES = 2000
+_MOST_COPIES_NAMED = 10
+# A shorter text, such as "Default: none", takes its meaning from its headings and its note.
+_LEAST_TOKENS_OF_A_COPY = 10
+_HEADINGS = re.compile(r"\A(?:#{1,6}\s.*\n)+\n")
 _SERVED = select(
     note_chunks.c.id, notes.c.path, note_chunks.c.revision, note_chunks.c.position, note_chunks.c.text
 ).where(notes.c.id == note_chunks.c.note_id, note_chunks.c.edition == notes.c.served_edition)
@@ -27,111 +34,115 @@ _SERVED = select(
 
 @dataclass(frozen=True, slots=True)
 class _Candidates:
-    rows: dict[int, Row]
+    # The chunks that have one text go by the id of the first, which is the one that is shown.
+    copies: dict[int, list[Row]]
     keywords: Scores
     # None if vectors could not be asked.
     vectors: Scores | None
 
 
+@dataclass(frozen=True, slots=True)
 class Searcher:
-    def __init__(self, backends: Backends, store: VectorStore, embedder: Embedder, catalog: Catalog) -> None:
-        self._db = backends.db
-        self._least_similarity = backends.settings.weak_similarity
-        self._store = store
-        self._embedder = embedder
-        self._catalog = catalog
+    db: Database
+    store: VectorStore
+    catalog: Catalog
+    by_meaning: SearchByMeaning
+    rerank: Rerank | None
 
     async def search(self, search: Search) -> Found:
         if not search.query.strip():
             return Found(items=[], mode=search.mode, weak=True)
-        meaning = asyncio.create_task(self._meaning(search))
+        embedding = asyncio.create_task(self._embed(search))
         try:
-            terms = query_keywords(search.query) if search.mode != "vectors" else {}
-            found = await self._candidates(search, terms, meaning)
-            query = await meaning
+            found = await self._candidates(search, embedding)
+            meaning = await embedding
         finally:
-            meaning.cancel()
-        best = _best_by_keywords(found)
+            embedding.cancel()
+        first = next((found.copies[point][0] for point in found.keywords), None)
+        best = searchable(first.path, [], first.text) if first else ""
         evidence = Evidence(
-            understood=query.understood if query else 0,
-            coverage=len(terms.keys() & query_keywords(best).keys()) / max(1, len(terms)),
+            understood=meaning.query.understood if meaning else 0,
+            coverage=coverage(search.query, best) if best else 0,
             has_name=bool(names_in(search.query) & names_in(best)),
         )
         scores = fuse(found.keywords, found.vectors or {}, evidence)
-        hits = [_hit(found.rows[point], score) for point, score in scores.items()]
+        hits = [_hit(found.copies[point], score) for point, score in scores.items()]
         hits.sort(key=lambda hit: (-hit.score, hit.id))
+        if self.rerank and search.mode == "hybrid" and not evidence.has_name:
+            hits = await self.rerank(search.query, hits)
+        hits = hits[: search.limit]
+        best_score = hits[0].score if hits else 1
+        for hit in hits:
+            hit.score = round(hit.score / best_score, 5)
         return Found(
-            items=hits[: search.limit],
+            items=hits,
             mode="keywords" if found.vectors is None else search.mode,
-            weak=is_weak(found.vectors or {}, evidence, self._least_similarity),
+            weak=is_weak(found.vectors or {}, evidence, meaning.weak_similarity if meaning else 0),
         )
 
-    async def _candidates(
-        self, search: Search, terms: Keywords, meaning: Awaitable[QueryVector | None]
-    ) -> _Candidates:
+    async def _embed(self, search: Search) -> Meaning | None:
+        return (
+            None if search.mode == "keywords" else await self.by_meaning.embed(search.query, search.user_id)
+        )
+
+    async def _candidates(self, search: Search, embedding: Awaitable[Meaning | None]) -> _Candidates:
+        terms = await asyncio.to_thread(query_keywords, search.query) if search.mode != "vectors" else {}
         owners, tag = owners_seen_by(search.user_id), tag_key(search.tag or "")
         scope = Scope([label(owner) for owner in owners], label(tag) if tag else None)
         wanted = depth = max(CANDIDATES, search.limit)
+        # Room for a few copies saves most searches a second round.
+        depth += 10
         while True:
             keywords, vectors = await asyncio.gather(
-                self._by_keywords(terms, scope, depth), self._by_meaning(meaning, scope, depth)
+                self._by_keywords(terms, scope, depth), self._by_vectors(embedding, scope, depth)
             )
-            served = _SERVED.where(
-                note_chunks.c.id.in_(keywords | (vectors or {})), notes.c.owner.in_(owners)
-            )
-            async with self._db.connection() as conn:
-                rows = {row.id: row for row in await conn.execute(served)}
-            # Points of deleted chunks, or of an edition that does not serve yet, can crowd out the rest.
+            halves = [keywords, vectors or {}]
+            served = _SERVED.where(note_chunks.c.id.in_(halves[0] | halves[1]), notes.c.owner.in_(owners))
+            async with self.db.connection() as conn:
+                rows = list(await conn.execute(served))
+            copies = _group_copies(rows, halves)
+            kept = [_best_of_each(half, copies, wanted) for half in halves]
+            # Copies, and the points of deleted chunks or of an edition that does not serve yet, take up room.
             crowded = any(
-                len(half) == depth and len(half.keys() & rows.keys()) < wanted
-                for half in (keywords, vectors or {})
+                len(half) == depth and len(left) < wanted for half, left in zip(halves, kept, strict=True)
             )
             if not crowded or depth >= _MOST_CANDIDATES:
-                return _Candidates(
-                    rows, _kept(keywords, rows, wanted), vectors and _kept(vectors, rows, wanted)
-                )
+                return _Candidates(copies, kept[0], vectors and kept[1])
             depth = min(8 * depth, _MOST_CANDIDATES)
 
-    async def _meaning(self, search: Search) -> QueryVector | None:
-        if search.mode == "keywords":
-            return None
-        try:
-            return await self._embedder.query(search.query, search.user_id)
-        except EmbedderError:
-            return None
-
     async def _by_keywords(self, terms: Keywords, scope: Scope, depth: int) -> Scores:
-        if not terms:
-            return {}
-        return await self._store.query(self._catalog.known["keywords"].name, terms, scope, depth)
+        return (
+            await self.store.query(self.catalog.known["keywords"].name, terms, scope, depth) if terms else {}
+        )
 
-    async def _by_meaning(
-        self, meaning: Awaitable[QueryVector | None], scope: Scope, depth: int
+    async def _by_vectors(
+        self, embedding: Awaitable[Meaning | None], scope: Scope, depth: int
     ) -> Scores | None:
-        query, collection = await meaning, self._catalog.known.get("vector")
-        if query is None or collection is None or collection.model != self._catalog.model:
-            return None
-        if not collection.is_made:
-            return {}
-        if collection.size != len(query.vector):
-            return None
-        try:
-            return await self._store.query(collection.name, query.vector.tolist(), scope, depth)
-        except (Unavailable, StoreRefused):
-            return None
+        meaning = await embedding
+        return await self.by_meaning.nearest(meaning, scope, depth) if meaning else None
 
 
-def _kept(scores: Scores, rows: dict[int, Row], count: int) -> Scores:
-    return dict([(point, score) for point, score in scores.items() if point in rows][:count])
+def _group_copies(rows: list[Row], halves: list[Scores]) -> dict[int, list[Row]]:
+    """Groups the chunks whose text is the same but for headings and spacing, with the best match first."""
+    groups: dict[str | int, list[Row]] = {}
+    for row in sorted(
+        rows, key=lambda row: (*(-half.get(row.id, -1) for half in halves), row.path, row.position)
+    ):
+        body = " ".join(_HEADINGS.sub("", row.text).split())
+        groups.setdefault(body if estimate_tokens(body) >= _LEAST_TOKENS_OF_A_COPY else row.id, []).append(
+            row
+        )
+    return {group[0].id: group for group in groups.values()}
 
 
-def _best_by_keywords(found: _Candidates) -> str:
-    ranked = [
-        (-score, found.rows[point].path, found.rows[point].text) for point, score in found.keywords.items()
-    ]
-    _, path, chunk = min(ranked, default=(0, "", ""))
-    return searchable(path, [], chunk)
+def _best_of_each(half: Scores, copies: dict[int, list[Row]], count: int) -> Scores:
+    """Gives each group of copies the best score of its chunks, and keeps the best groups, in order."""
+    found = {first: [half[row.id] for row in group if row.id in half] for first, group in copies.items()}
+    best = [(first, max(scores)) for first, scores in found.items() if scores]
+    return dict(sorted(best, key=lambda pair: -pair[1])[:count])
 
 
-def _hit(row: Row, score: float) -> Hit:
-    return Hit(f"{row.path}#{row.position}", row.path, row.revision, row.text, round(score, 5))
+def _hit(copies: list[Row], score: float) -> Hit:
+    row = copies[0]
+    also_in = sorted({each.path for each in copies} - {row.path})[:_MOST_COPIES_NAMED]
+    return Hit(f"{row.path}#{row.position}", row.path, row.revision, row.text, score, also_in)

@@ -1,6 +1,6 @@
 """A search and its result, as they travel to and from the indexer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 MAX_QUERY_LENGTH = 2000
@@ -26,6 +26,8 @@ class Hit:
     text: str
     # Orders the hits of one search. It does not say whether the best is any good; `weak` does.
     score: float
+    # Some of the other notes that hold the same text. They are no hits of their own.
+    also_in: list[str] = field(default_factory=list)
 
 
 @dataclass(slots=True)

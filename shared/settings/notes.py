@@ -6,6 +6,8 @@ from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, model_validat
 
 from shared.settings.base import MIB, HttpUrl, SettingsGroup
 
+DEFAULT_EMBEDDER = "ibm-granite/granite-embedding-107m-multilingual"
+
 
 class NoteSettings(SettingsGroup):
     qdrant_url: HttpUrl | None = None
@@ -13,8 +15,8 @@ class NoteSettings(SettingsGroup):
     qdrant_api_key: SecretStr | None = None
     """That server's key."""
 
-    embedding_model: str = "Xenova/all-MiniLM-L6-v2"
-    """A local ONNX model, by its name on Hugging Face or its folder. With a URL, that endpoint's model."""
+    embedding_model: str = DEFAULT_EMBEDDER
+    """A local model, by its name on Hugging Face or its folder. With a URL, that endpoint's model."""
     embedding_url: HttpUrl | None = None
     """An OpenAI-compatible base URL, or Ark's URL that ends in `/embeddings/multimodal`."""
     embedding_api_key: SecretStr | None = None
@@ -33,8 +35,8 @@ class NoteSettings(SettingsGroup):
     """Put before each chunk, likewise."""
     chunk_tokens: Annotated[int, Field(ge=32, le=2048)] = 256
     """The size of a chunk, at four ASCII characters or one Chinese character to a token."""
-    weak_similarity: Annotated[float, Field(ge=0, le=1)] = 0.35
-    """Matches are called weak below this cosine, unless their keywords fit. It depends on the model."""
+    weak_similarity: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The cosine below which matches are called weak. By default 0.65 for the default model, else 0.35."""
     stale_chunk_seconds: PositiveFloat = 30
     """How long an edited note's old chunks serve while the new ones wait for the embedder."""
 

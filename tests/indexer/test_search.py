@@ -2,8 +2,8 @@
 
 import pytest
 
-from indexer.embedding.local import OnnxModel
-from indexer.embedding.model_files import find_model
+from indexer.embedding.local import EmbeddingModel
+from indexer.models.files import find_model
 from shared.settings import Settings
 from tests.notes.helpers import add_indexer, found, indexed
 from tests.support.stack import Stack, stack_settings
@@ -69,8 +69,8 @@ async def test_matches_are_called_weak_when_the_notes_have_nothing(reader, query
 
 
 async def test_each_half_can_be_asked_alone(reader):
-    assert await found(reader, "kitten", mode="keywords") == []
-    assert (await found(reader, "kitten", mode="vectors"))[0] == "pets.md"
+    assert await found(reader, "vehicle repairs", mode="keywords") == []
+    assert (await found(reader, "vehicle repairs", mode="vectors"))[0] == "car.md"
 
 
 async def test_the_exact_name_comes_first_among_200_notes_alike(user):
@@ -95,7 +95,7 @@ async def test_the_end_of_a_long_note_is_found(user):
 
 
 def test_text_beyond_the_model_s_window_counts():
-    model = OnnxModel(*find_model(Settings().embedding_model), None)
-    start, whales = "1, " * 300, "Whales sing to find a mate. " * 30
+    model = EmbeddingModel(*find_model(Settings().embedding_model))
+    start, whales = "The committee met again. " * 110, "Whales sing to find a mate. " * 90
     query = model.embed("whales")
-    assert model.embed(start + whales) @ query > model.embed(start) @ query + 0.1
+    assert model.embed(start + whales) @ query > model.embed(start) @ query + 0.05

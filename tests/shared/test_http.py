@@ -93,7 +93,7 @@ async def test_an_mcp_server_and_a_model_download_go_through_a_socks_proxy(envir
         async with open_toolbox(Settings(mcp_servers={"crm": {"url": "http://mcp.invalid/mcp"}})):
             await eventually(lambda: "/mcp" in server.asked, 5)
         environment(HF_ENDPOINT="http://hub.invalid", HF_HOME=str(tmp_path), HF_HUB_OFFLINE="0")
-        download = "from indexer.embedding.model_files import find_model; find_model('some/model')"
+        download = "from indexer.models.files import find_model; find_model('some/model')"
         await asyncio.to_thread(subprocess.run, [sys.executable, "-c", download], capture_output=True)
     assert set(asked) == {"mcp.invalid", "hub.invalid"}
 

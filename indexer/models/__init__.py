@@ -1,0 +1,1 @@
+"""Runs models on this machine, for the embedder and the reranker."""

@@ -1,0 +1,88 @@
+"""Searches by vectors. After a change of model, the previous one's serve until the new ones are complete."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from indexer.catalog import Catalog, Collection
+from indexer.embedding.embedder import Embedder, EmbedderError, QueryVector, model_identity, open_embedder
+from indexer.store.interface import Scope, Scores, StoreRefused, VectorStore
+from shared.backends import Backends
+from shared.errors import Unavailable
+from shared.settings.notes import DEFAULT_EMBEDDER
+
+# The default model scores even unrelated texts far higher than most models do.
+_WEAK_SIMILARITY = {DEFAULT_EMBEDDER: 0.65}
+_USUAL_WEAK_SIMILARITY = 0.35
+
+
+@dataclass(frozen=True, slots=True)
+class Meaning:
+    """A query's vector, with the collection that it can be compared with."""
+
+    query: QueryVector
+    collection: Collection
+    weak_similarity: float
+
+
+class SearchByMeaning:
+    def __init__(self, backends: Backends, store: VectorStore, embedder: Embedder, catalog: Catalog) -> None:
+        self._backends = backends
+        self._store = store
+        self._catalog = catalog
+        # These go by the identity of their model.
+        self._embedders = {catalog.model: embedder}
+
+    async def follow_catalog(self) -> None:
+        """Keeps the previous model loaded for as long as its collection stands."""
+        previous = self._catalog.known.get("previous")
+        model = previous.model if previous else None
+        await self._close_all_but(model)
+        if model is None or model == self._catalog.model:
+            return
+        settings = self._backends.settings.model_copy(update={"embedding_model": _name_of(model)})
+        # If more than the name has changed, such as the endpoint, the previous model cannot be asked.
+        if model_identity(settings) != model:
+            return
+        if model not in self._embedders:
+            self._embedders[model] = open_embedder(settings, self._backends.db)
+        try:
+            await self._embedders[model].load()
+        except EmbedderError as error:
+            raise Unavailable("The previous embedder") from error
+
+    async def embed(self, text: str, user_id: str) -> Meaning | None:
+        """Returns None if no model can be asked that has vectors in the store."""
+        for collection in (self._catalog.known.get("previous"), self._catalog.known.get("vector")):
+            if collection is None or collection.model not in self._embedders:
+                continue
+            with suppress(EmbedderError):
+                query = await self._embedders[collection.model].query(text, user_id)
+                if collection.size in (None, len(query.vector)):
+                    return Meaning(query, collection, self._weak_similarity(collection.model))
+        return None
+
+    async def nearest(self, meaning: Meaning, scope: Scope, limit: int) -> Scores | None:
+        """Returns None if the store does not answer."""
+        if not meaning.collection.is_made:
+            return {}
+        try:
+            return await self._store.query(
+                meaning.collection.name, meaning.query.vector.tolist(), scope, limit
+            )
+        except (Unavailable, StoreRefused):
+            return None
+
+    async def close(self) -> None:
+        await self._close_all_but(None)
+
+    async def _close_all_but(self, previous: str | None) -> None:
+        for model in self._embedders.keys() - {self._catalog.model, previous}:
+            await self._embedders.pop(model).close()
+
+    def _weak_similarity(self, model: str) -> float:
+        chosen = self._backends.settings.weak_similarity
+        return _WEAK_SIMILARITY.get(_name_of(model), _USUAL_WEAK_SIMILARITY) if chosen is None else chosen
+
+
+def _name_of(identity: str) -> str:
+    return identity.rpartition("@")[0]

@@ -1,0 +1,165 @@
+"""Reorders a search's best chunks with a model that reads each of them beside the query."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+import httpx
+import msgspec
+import structlog
+from prometheus_client import Counter
+
+from indexer.models.model import Model, ModelError, load_model, model_threads
+from shared.errors import Unavailable
+from shared.http import NO_ANSWER, Transport
+from shared.notes.search import Hit
+from shared.settings import Settings
+
+log = structlog.get_logger()
+
+RERANKS = Counter("anabranch_reranks", "Searches that asked the reranker.", ["outcome"])
+
+
+class RerankError(Exception):
+    """The reranker gave no scores. The message holds no key, URL or text."""
+
+
+class Scorer(Protocol):
+    async def load(self) -> None: ...
+
+    async def score(self, query: str, hits: list[Hit]) -> list[float]: ...
+
+    async def close(self) -> None: ...
+
+
+class Reranker:
+    def __init__(self, settings: Settings, model: str) -> None:
+        url = settings.rerank_url
+        self._scorer: Scorer = _Endpoint(settings, model, url) if url else _Local(settings, model)
+        self._candidates = settings.rerank_candidates
+        self._seconds = settings.rerank_seconds
+        self._is_up = False
+        self._is_loaded = False
+        for outcome in ("ok", "failed"):
+            RERANKS.labels(outcome)
+
+    async def load(self) -> None:
+        """Loads the model unless that is done. A failure is logged, and the next call tries again."""
+        try:
+            if not self._is_loaded:
+                await self._scorer.load()
+                self._is_loaded = self._is_up = True
+        except ModelError as error:
+            log.warning("reranker_failed", cause=str(error))
+
+    async def check(self) -> None:
+        if not self._is_up:
+            raise Unavailable("The reranker")
+
+    async def reorder(self, query: str, hits: list[Hit]) -> list[Hit]:
+        """Reorders the best hits. If the reranker fails or takes too long, they stay as they are."""
+        best = hits[: self._candidates]
+        if len(best) < 2:
+            return hits
+        try:
+            async with asyncio.timeout(self._seconds):
+                scores = await self._scorer.score(query, best)
+        except (RerankError, TimeoutError) as error:
+            if self._is_up:
+                log.warning("reranker_failed", cause=str(error) or "It took too long.")
+            self._is_up = False
+            RERANKS.labels("failed").inc()
+            return hits
+        self._is_up = True
+        RERANKS.labels("ok").inc()
+        order = sorted(range(len(best)), key=lambda place: -scores[place])
+        # Each place keeps its score, so that the scores still fall from the first hit to the last.
+        moved = [replace(best[old], score=hit.score) for old, hit in zip(order, best, strict=True)]
+        return moved + hits[len(best) :]
+
+    async def close(self) -> None:
+        await self._scorer.close()
+
+
+class _Local:
+    def __init__(self, settings: Settings, name: str) -> None:
+        self._name = name
+        self._model: Model | None = None
+        self._threads = ThreadPoolExecutor(model_threads(settings))
+
+    async def load(self) -> None:
+        self._model = await load_model(self._name, "ANABRANCH_RERANK_MODEL", _open_cross_encoder)
+
+    async def score(self, query: str, hits: list[Hit]) -> list[float]:
+        if self._model is None:
+            raise RerankError("The model is not loaded.")
+        loop, score = asyncio.get_running_loop(), partial(_score, self._model, query)
+        try:
+            logits = await asyncio.gather(
+                *(loop.run_in_executor(self._threads, score, hit.text) for hit in hits)
+            )
+        except Exception as error:
+            # The runtime's errors share no base class.
+            raise RerankError(f"The model failed ({type(error).__name__}).") from error
+        # A model that is small enough for a CPU does worse alone than the fused order, and better beside it.
+        return [logit + hit.score for logit, hit in zip(logits, hits, strict=True)]
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
+
+
+def _open_cross_encoder(folder: Path, weights: Path) -> Model:
+    model = Model(folder, weights, rounded=True)
+    _score(model, "A model that gives no single score", "should fail now.")
+    return model
+
+
+def _score(model: Model, query: str, text: str) -> float:
+    return float(model.run(model.tokenizer.encode(query, text), model.outputs[0]).item())
+
+
+@dataclass(slots=True)
+class _Result:
+    index: int
+    relevance_score: float
+
+
+@dataclass(slots=True)
+class _Reply:
+    results: list[_Result] | None = None
+    # Voyage's name for them.
+    data: list[_Result] | None = None
+
+
+class _Endpoint:
+    def __init__(self, settings: Settings, model: str, url: str) -> None:
+        self._model = model
+        address = httpx.URL(url)
+        self._url = address.copy_with(path=address.path.rstrip("/").removesuffix("/rerank") + "/rerank")
+        key = settings.rerank_api_key
+        headers = {"authorization": f"Bearer {key.get_secret_value()}"} if key else {}
+        self._http = httpx.AsyncClient(headers=headers, timeout=None, transport=Transport())
+
+    async def load(self) -> None:
+        return
+
+    async def score(self, query: str, hits: list[Hit]) -> list[float]:
+        body = {"model": self._model, "query": query, "documents": [hit.text for hit in hits]}
+        try:
+            response = await self._http.post(self._url, json=body)
+        except NO_ANSWER as error:
+            raise RerankError("The endpoint does not answer.") from error
+        if not response.is_success:
+            raise RerankError(f"The endpoint answered {response.status_code} {response.reason_phrase}.")
+        try:
+            reply = msgspec.json.decode(response.content, type=_Reply)
+            scores = {each.index: each.relevance_score for each in reply.results or reply.data or []}
+            return [scores[index] for index in range(len(hits))]
+        except (msgspec.DecodeError, KeyError) as error:
+            raise RerankError("The endpoint's answer lacks a score for each text.") from error
+
+    async def close(self) -> None:
+        await self._http.aclose()
