@@ -24,6 +24,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from shared.db.columns import Time, metadata, serial_id, stamp
+from shared.db.tables import turns
 
 note_owners = Table(
     "note_owners",
@@ -96,6 +97,15 @@ note_revisions = Table(
     stamp("created_at"),
     UniqueConstraint("note_id", "revision"),
     CheckConstraint("author IN ('user', 'agent')", name="author"),
+)
+
+# The revisions that turns have made, until they are undone.
+note_changes = Table(
+    "note_changes",
+    metadata,
+    Column("note_id", ForeignKey("notes.id", ondelete="CASCADE"), primary_key=True),
+    Column("revision", Integer, primary_key=True),
+    Column("turn_id", ForeignKey(turns.c.id, ondelete="CASCADE"), nullable=False, index=True),
 )
 
 # Where a large upload is put together. Its transaction deletes its rows again, so no other ever sees them.

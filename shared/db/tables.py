@@ -74,6 +74,8 @@ chat_messages = Table(
     Column("tool_calls", Json),
     Column("tool_call_id", Text),
     Column("sources", Json, nullable=False, server_default="[]"),
+    # Describes the rows of `attachments` that a question was sent with. Null if there are none.
+    Column("attachments", Json),
     # Opaque fields that the model's provider wants back.
     Column("provider_state", Json),
     Column("broken_calls", Json),
@@ -118,7 +120,27 @@ chat_messages = Table(
         postgresql_ops={"tool_calls": "jsonb_path_ops"},
         postgresql_where=text("tool_calls IS NOT NULL"),
     ),
+    Index(
+        "messages_by_attachment",
+        "attachments",
+        postgresql_using="gin",
+        postgresql_ops={"attachments": "jsonb_path_ops"},
+        postgresql_where=text("attachments IS NOT NULL"),
+    ),
+    Index("messages_with_attachments", "chat_id", "id", postgresql_where=text("attachments IS NOT NULL")),
     Index("messages_in_bin", "deleted_at", postgresql_where=text("deleted_at IS NOT NULL")),
+)
+
+# What a chat's user thinks of an answer. The message tells whose it is, and its model and agent.
+feedback = Table(
+    "feedback",
+    metadata,
+    Column("message_id", ForeignKey("chat_messages.id", ondelete="CASCADE"), primary_key=True),
+    Column("rating", Text, nullable=False),
+    Column("comment", Text),
+    stamp("rated_at"),
+    CheckConstraint("rating IN ('up', 'down')", name="rating"),
+    Index("feedback_by_time", "rated_at", "message_id"),
 )
 
 summaries = Table(

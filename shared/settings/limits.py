@@ -20,6 +20,16 @@ class Limits(SettingsGroup):
     """The values in a JSON body."""
     max_imported_messages: PositiveInt = 10_000
     """The earlier messages that a dialect's new chat may start from. They go in with its first turn."""
+    max_attachments: PositiveInt = 10
+    """The attachments of one message."""
+    max_attachment_bytes: PositiveInt = 20 * MIB
+    """An attachment's file."""
+    max_image_pixels: PositiveInt = 64_000_000
+    """An attached image once it is decoded. A large JPEG is decoded at a half, a quarter or an eighth."""
+    whole_attachment_tokens: PositiveInt = 8000
+    """An attached document that the model is given whole. It reads a longer one by page."""
+    unused_attachment_seconds: PositiveFloat = 2 * 24 * 60 * 60
+    """How long an attachment is kept if no message has it."""
     max_tool_result_bytes: Annotated[int, Field(ge=64)] = 32 * KIB
     """A tool result given to the model. The rest is cut, with a mark."""
     max_rounds: PositiveInt = 12

@@ -76,6 +76,8 @@ class ModelSettings(SettingsGroup):
     """Tokens that a request and its reply may hold together."""
     max_output_tokens: PositiveInt | None = None
     """The ceiling on a reply, whatever a turn asks for."""
+    vision: bool = False
+    """It takes images."""
     prices: Prices | None = None
     """Without them usage has no cost."""
     extra_body: dict[str, Any] = Field(default_factory=dict)

@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from shared.db import note_tables, tables  # noqa: F401  (they register with `metadata`)
+from shared.db import attachment_tables, note_tables, tables  # noqa: F401  (they register with `metadata`)
 from shared.db.columns import metadata
 
 context.configure(connection=context.config.attributes["connection"], target_metadata=metadata)

@@ -17,6 +17,9 @@ def upgrade() -> None:
     _files()
     _turns()
     _organisations()
+    _attachments()
+    _undo()
+    _feedback()
 
 
 def _memory() -> None:
@@ -168,3 +171,68 @@ def _organisations() -> None:
         sa.Column("org", sa.Text()),
     )
     op.create_index("audit_log_by_org", "audit_log", ["org", "id"])
+
+
+def _attachments() -> None:
+    op.create_table(
+        "attachments",
+        sa.Column("id", sa.Uuid(), primary_key=True),
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("media_type", sa.Text(), nullable=False),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("file", sa.LargeBinary(), nullable=False),
+        sa.Column("for_model", sa.LargeBinary(), nullable=False),
+        sa.Column("for_model_type", sa.Text(), nullable=False),
+        sa.Column("tokens", sa.Integer(), nullable=False),
+        sa.Column("unread", sa.Text()),
+        sa.Column("stored_bytes", sa.Integer(), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.func.now(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(timezone=True)),
+    )
+    # Not compressed, so that Postgres can cut a piece out without reading all that comes before.
+    op.execute(
+        "ALTER TABLE attachments ALTER file SET STORAGE EXTERNAL, ALTER for_model SET STORAGE EXTERNAL"
+    )
+    op.create_index("attachments_by_user_id", "attachments", ["user_id"])
+    expires = sa.text("expires_at IS NOT NULL")
+    op.create_index("attachments_by_expiry", "attachments", ["expires_at"], postgresql_where=expires)
+
+    op.add_column("chat_messages", sa.Column("attachments", JSONB()))
+    has_some = sa.text("attachments IS NOT NULL")
+    op.create_index(
+        "messages_with_attachments", "chat_messages", ["chat_id", "id"], postgresql_where=has_some
+    )
+    op.create_index(
+        "messages_by_attachment",
+        "chat_messages",
+        ["attachments"],
+        postgresql_using="gin",
+        postgresql_ops={"attachments": "jsonb_path_ops"},
+        postgresql_where=has_some,
+    )
+
+
+def _undo() -> None:
+    op.create_table(
+        "note_changes",
+        sa.Column(
+            "note_id", sa.BigInteger(), sa.ForeignKey("notes.id", ondelete="CASCADE"), primary_key=True
+        ),
+        sa.Column("revision", sa.Integer(), primary_key=True),
+        sa.Column("turn_id", sa.Uuid(), sa.ForeignKey("turns.id", ondelete="CASCADE"), nullable=False),
+    )
+    op.create_index("note_changes_by_turn_id", "note_changes", ["turn_id"])
+
+
+def _feedback() -> None:
+    message = sa.ForeignKey("chat_messages.id", ondelete="CASCADE")
+    op.create_table(
+        "feedback",
+        sa.Column("message_id", sa.BigInteger(), message, primary_key=True),
+        sa.Column("rating", sa.Text(), nullable=False),
+        sa.Column("comment", sa.Text()),
+        sa.Column("rated_at", sa.DateTime(timezone=True), server_default=sa.func.now(), nullable=False),
+        sa.CheckConstraint("rating IN ('up', 'down')", name=op.f("feedback_rating")),
+    )
+    op.create_index("feedback_by_time", "feedback", ["rated_at", "message_id"])
