@@ -1,6 +1,7 @@
 """The tables of chats, turns, the ledger and keys. The database itself holds the tree's rules."""
 
 from sqlalchemy import (
+    ARRAY,
     BigInteger,
     Boolean,
     CheckConstraint,
@@ -41,6 +42,8 @@ chats = Table(
     Column("leaf_id", BigInteger, nullable=False),
     Column("memory", Json),
     Column("timezone", Text, nullable=False, server_default="UTC"),
+    # The id that an imported chat had where it began, so that it is not imported twice.
+    Column("origin", Text),
     stamp("created_at"),
     stamp("updated_at"),
     Column("deleted_at", Time),
@@ -52,6 +55,7 @@ chats = Table(
         unique=True,
         postgresql_where=text("key IS NOT NULL AND deleted_at IS NULL"),
     ),
+    Index("chats_by_origin", "user_id", "origin", postgresql_where=text("origin IS NOT NULL")),
     Index("chats_in_bin", "deleted_at", postgresql_where=text("deleted_at IS NOT NULL")),
 )
 
@@ -141,6 +145,22 @@ feedback = Table(
     stamp("rated_at"),
     CheckConstraint("rating IN ('up', 'down')", name="rating"),
     Index("feedback_by_time", "rated_at", "message_id"),
+)
+
+# A share names the messages that it shows. Their text never changes, so it needs no copy of it.
+shares = Table(
+    "shares",
+    metadata,
+    Column("id", Uuid, primary_key=True),
+    Column("token", Text, nullable=False, unique=True),
+    Column("user_id", Text, nullable=False, index=True),
+    Column("chat_id", ForeignKey("chats.id", ondelete="CASCADE"), nullable=False, index=True),
+    Column("audience", Text, nullable=False),
+    Column("title", Text, nullable=False),
+    Column("message_ids", ARRAY(BigInteger), nullable=False),
+    stamp("created_at"),
+    Column("expires_at", Time),
+    CheckConstraint("audience IN ('org', 'anyone')", name="audience"),
 )
 
 summaries = Table(
@@ -265,6 +285,42 @@ audit_log = Table(
     # The organisation that the act concerns, which an operator is not in.
     Column("org", Text),
     Index("audit_log_by_org", "org", "id"),
+)
+
+# Exports and imports. Redis only says that one is due, so losing it loses none.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Uuid, primary_key=True),
+    Column("user_id", Text, nullable=False, index=True),
+    # Whether an admin asked for it.
+    Column("admin", Boolean, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("attempt", Integer, nullable=False, server_default="0"),
+    Column("lost_attempts", Integer, nullable=False, server_default="0"),
+    Column("lease_until", Time),
+    # A `Progress`, which is written in the transaction of the work that it counts.
+    Column("progress", Json, nullable=False, server_default="{}"),
+    Column("error", Json),
+    # The size of the file in `job_pieces`, once that is whole.
+    Column("size", BigInteger),
+    stamp("created_at"),
+    Column("ended_at", Time),
+    Column("expires_at", Time),
+    CheckConstraint("kind IN ('export', 'import')", name="kind"),
+    CheckConstraint("status IN ('uploading', 'queued', 'running', 'done', 'failed')", name="status"),
+    Index("live_jobs", "created_at", postgresql_where=_LIVE),
+    Index("jobs_by_expiry", "expires_at"),
+)
+
+# The file that an import reads or an export has made. All its pieces but the last have one size.
+job_pieces = Table(
+    "job_pieces",
+    metadata,
+    Column("job_id", ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("bytes", LargeBinary, nullable=False),
 )
 
 # Values that all processes must agree on and that no operator needs to choose.

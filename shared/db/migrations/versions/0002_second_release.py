@@ -20,6 +20,8 @@ def upgrade() -> None:
     _attachments()
     _undo()
     _feedback()
+    _shares()
+    _jobs()
 
 
 def _memory() -> None:
@@ -236,3 +238,60 @@ def _feedback() -> None:
         sa.CheckConstraint("rating IN ('up', 'down')", name=op.f("feedback_rating")),
     )
     op.create_index("feedback_by_time", "feedback", ["rated_at", "message_id"])
+
+
+def _shares() -> None:
+    op.create_table(
+        "shares",
+        sa.Column("id", sa.Uuid(), primary_key=True),
+        sa.Column("token", sa.Text(), nullable=False),
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.Column("chat_id", sa.BigInteger(), sa.ForeignKey("chats.id", ondelete="CASCADE"), nullable=False),
+        sa.Column("audience", sa.Text(), nullable=False),
+        sa.Column("title", sa.Text(), nullable=False),
+        sa.Column("message_ids", sa.ARRAY(sa.BigInteger()), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.func.now(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(timezone=True)),
+        sa.UniqueConstraint("token", name=op.f("shares_token_key")),
+        sa.CheckConstraint("audience IN ('org', 'anyone')", name=op.f("shares_audience")),
+    )
+    op.create_index("shares_by_user_id", "shares", ["user_id"])
+    op.create_index("shares_by_chat_id", "shares", ["chat_id"])
+
+
+def _jobs() -> None:
+    op.create_table(
+        "jobs",
+        sa.Column("id", sa.Uuid(), primary_key=True),
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.Column("admin", sa.Boolean(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("attempt", sa.Integer(), server_default="0", nullable=False),
+        sa.Column("lost_attempts", sa.Integer(), server_default="0", nullable=False),
+        sa.Column("lease_until", sa.DateTime(timezone=True)),
+        sa.Column("progress", JSONB(), server_default="{}", nullable=False),
+        sa.Column("error", JSONB()),
+        sa.Column("size", sa.BigInteger()),
+        sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.func.now(), nullable=False),
+        sa.Column("ended_at", sa.DateTime(timezone=True)),
+        sa.Column("expires_at", sa.DateTime(timezone=True)),
+        sa.CheckConstraint("kind IN ('export', 'import')", name=op.f("jobs_kind")),
+        sa.CheckConstraint(
+            "status IN ('uploading', 'queued', 'running', 'done', 'failed')", name=op.f("jobs_status")
+        ),
+    )
+    op.create_index("jobs_by_user_id", "jobs", ["user_id"])
+    op.create_index("live_jobs", "jobs", ["created_at"], postgresql_where=sa.text("ended_at IS NULL"))
+    op.create_index("jobs_by_expiry", "jobs", ["expires_at"])
+    op.create_table(
+        "job_pieces",
+        sa.Column("job_id", sa.Uuid(), sa.ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("position", sa.Integer(), primary_key=True),
+        sa.Column("bytes", sa.LargeBinary(), nullable=False),
+    )
+    # Most files are ZIPs, which Postgres would try in vain to compress.
+    op.execute("ALTER TABLE job_pieces ALTER bytes SET STORAGE EXTERNAL")
+    op.add_column("chats", sa.Column("origin", sa.Text()))
+    imported = sa.text("origin IS NOT NULL")
+    op.create_index("chats_by_origin", "chats", ["user_id", "origin"], postgresql_where=imported)
