@@ -155,7 +155,7 @@ class HeavyUser:
 CASES = ("uploads", "downloads", "mcp", "searches", "reports", "pages", "rebuilds")
 
 
-async def neighbours(rig: Rig, cases: Sequence[str] = CASES, scale: float = 1, seconds: float = 8) -> None:
+async def neighbours(rig: Rig, cases: Sequence[str] = CASES, scale: float = 1, seconds: float = 12) -> None:
     missed = [case for case in cases if not await _meets_targets(rig, case, scale, seconds)]
     print(f"missed the targets: {', '.join(missed)}" if missed else "every case met the targets")
 
@@ -245,7 +245,7 @@ async def _main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--scale", type=float, default=1, help="of the heavy user's files and rows")
-    parser.add_argument("--seconds", type=float, default=8, help="that the heavy user is at work")
+    parser.add_argument("--seconds", type=float, default=12, help="that the heavy user is at work")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"there is no case named {unknown.pop()}")

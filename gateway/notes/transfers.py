@@ -27,6 +27,7 @@ from shared.notes.queues import Queues
 from shared.settings import Settings
 
 _UPLOAD_BYTES_PER_SECOND = 4 * 2**20
+_PIECE_REST_SECONDS = 0.01
 
 
 class _Limit:
@@ -127,8 +128,11 @@ class Transfers:
             return await stored.size(conn)
 
     async def _pieces(self, user_id: str, stored: StoredBytes, size: int) -> AsyncIterator[bytes]:
+        # Without a rest between pieces, one user's large downloads would keep the gateway busy.
+        rest_seconds = _PIECE_REST_SECONDS if size > PIECE_BYTES else 0
+
         async def read(start: int) -> bytes:
-            async with self._reading.turn(user_id), self._db.connection() as conn:
+            async with self._reading.turn(user_id, rest_seconds), self._db.connection() as conn:
                 return await stored.read(conn, start, PIECE_BYTES)
 
         for start in range(0, size, PIECE_BYTES):
