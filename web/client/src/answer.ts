@@ -1,7 +1,17 @@
 /** Folds a turn's events, or its stored messages, into the one shape that a page shows. */
 
 import type { Chunk } from "./chunks.ts";
-import type { Compaction, Failure, Memory, Source, StoredMessage, ToolResult, Usage } from "./types.ts";
+import type {
+  Compaction,
+  Failure,
+  Feedback,
+  Memory,
+  OpenCall,
+  Source,
+  StoredMessage,
+  ToolResult,
+  Usage,
+} from "./types.ts";
 
 export interface ToolUse {
   id: string;
@@ -24,6 +34,13 @@ export interface Answer {
   questionId?: string;
   messageId?: string;
   model?: string;
+  /** The agent that speaks now, or spoke last. */
+  agent?: string;
+  /** Set while the turn waits, which leaves its status `live`. */
+  waiting?: { calls: OpenCall[]; expiresAt: string };
+  /** The checked value, if the turn had an output schema. */
+  output?: unknown;
+  feedback?: Feedback;
   /** Why the answer ended. `length`, `content_filter` and `max_rounds` mean that it was cut off. */
   finishReason?: string;
   usage?: Usage;
@@ -40,9 +57,15 @@ const EMPTY_ROUND: Round = { thought: "", text: "", tools: [] };
 export function applyChunk(answer: Answer, chunk: Chunk): Answer {
   switch (chunk.type) {
     case "turn_started": {
-      const { turn_id: turnId, chat_id: chatId, user_message_id: questionId, model } = chunk;
-      return { ...answer, turnId, chatId, questionId, model };
+      const { turn_id: turnId, chat_id: chatId, user_message_id: questionId, model, agent } = chunk;
+      return { ...answer, turnId, chatId, questionId, model, agent };
     }
+    case "agent_changed":
+      return { ...answer, agent: chunk.agent, model: chunk.model };
+    case "turn_waiting":
+      return { ...answer, waiting: { calls: chunk.calls, expiresAt: chunk.expires_at } };
+    case "turn_resumed":
+      return { ...answer, waiting: undefined };
     case "thought_delta":
       return withText(answer, "thought", chunk.text);
     case "answer_delta":
@@ -54,15 +77,16 @@ export function applyChunk(answer: Answer, chunk: Chunk): Answer {
     case "tool_call_result": {
       const { content, is_error, duration_ms, sources } = chunk;
       const result = { content, is_error, duration_ms, sources };
-      return { ...answer, rounds: withResult(answer.rounds, chunk.id, result) };
+      return { ...withoutCall(answer, chunk.id), rounds: withResult(answer.rounds, chunk.id, result) };
     }
     case "memory_compacted":
       return { ...answer, compaction: chunk };
     case "reset":
-      return { ...answer, rounds: roundsOf(chunk.messages) };
+      // A turn that still waits says so again.
+      return { ...answer, ...speaker(chunk.messages), rounds: roundsOf(chunk.messages), waiting: undefined };
     case "turn_done":
     case "aborted": {
-      const { message_id: messageId, usage, memory, finish_reason } = chunk.result;
+      const { message_id: messageId, usage, memory, finish_reason, output } = chunk.result;
       const status = chunk.type === "aborted" ? "aborted" : "done";
       return {
         ...answer,
@@ -71,11 +95,14 @@ export function applyChunk(answer: Answer, chunk: Chunk): Answer {
         usage,
         memory: memory ?? undefined,
         finishReason: finish_reason ?? undefined,
+        output: output ?? undefined,
+        waiting: undefined,
       };
     }
     case "error": {
       const { code, message, retryable } = chunk;
-      return { ...answer, status: "failed", finishReason: "error", error: { code, message, retryable } };
+      const error = { code, message, retryable };
+      return { ...answer, status: "failed", finishReason: "error", error, waiting: undefined };
     }
     default:
       return answer;
@@ -92,12 +119,21 @@ export function storedAnswer(messages: StoredMessage[]): Answer {
     turnId: first?.turn_id ?? undefined,
     questionId: first?.parent_id ?? undefined,
     messageId: last?.id,
-    model: first?.model_id ?? undefined,
+    ...speaker(messages),
+    feedback: last?.feedback ?? undefined,
     finishReason: last?.metadata.finish_reason ?? undefined,
     usage: usages.length ? usages.reduce(addUsage) : undefined,
     compaction: last?.metadata.compaction,
     error: last?.error ?? undefined,
   };
+}
+
+/** Returns an answer that no longer waits for this call. */
+export function withoutCall(answer: Answer, id: string): Answer {
+  const { waiting } = answer;
+  if (!waiting) return answer;
+  const calls = waiting.calls.filter((call) => call.id !== id);
+  return { ...answer, waiting: calls.length ? { ...waiting, calls } : undefined };
 }
 
 export function answerText(answer: Answer): string {
@@ -106,6 +142,11 @@ export function answerText(answer: Answer): string {
 
 export function answerSources(answer: Answer): Source[] {
   return answer.rounds.flatMap((round) => round.tools.flatMap((tool) => tool.result?.sources ?? []));
+}
+
+function speaker(messages: StoredMessage[]): Pick<Answer, "agent" | "model"> {
+  const last = messages.findLast((message) => message.role === "assistant");
+  return last ? { agent: last.agent ?? undefined, model: last.model_id ?? undefined } : {};
 }
 
 function withText(answer: Answer, field: "thought" | "text", text: string): Answer {

@@ -18,6 +18,9 @@ const NEEDS: Record<Chunk["type"], [field: string, kind: string]> = {
   tool_call_start: ["id", "string"],
   tool_call_result: ["id", "string"],
   memory_compacted: ["messages", "number"],
+  turn_waiting: ["calls", "object"],
+  turn_resumed: ["type", "string"],
+  agent_changed: ["agent", "string"],
   reset: ["messages", "object"],
   turn_done: ["result", "object"],
   aborted: ["result", "object"],
@@ -38,14 +41,18 @@ export const parseChunk: ChunkParser = (data) => {
 };
 
 /** The server-sent events of one response. An event that the connection cut short is never yielded. */
-export async function* readEvents(attempt: Attempt, response: Response): AsyncGenerator<EventSourceMessage> {
+export async function* readEvents(
+  attempt: Attempt,
+  response: Response,
+  onKeepAlive: () => void,
+): AsyncGenerator<EventSourceMessage> {
   if (!response.body || !response.headers.get("Content-Type")?.startsWith("text/event-stream")) {
     throw new ChatError("PARSE", "The server's answer is not a stream of events.");
   }
   const reader = response.body.getReader();
   const decoder = new TextDecoder();
   const events: EventSourceMessage[] = [];
-  const parser = createParser({ onEvent: (event) => events.push(event) });
+  const parser = createParser({ onEvent: (event) => events.push(event), onComment: onKeepAlive });
   for (;;) {
     const { done, value } = await attempt.wait(reader.read());
     if (done) return;

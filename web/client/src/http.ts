@@ -2,14 +2,17 @@ import { ChatError } from "./errors.ts";
 
 export type HeaderValues = Record<string, string>;
 
+/** A value, or a function that is asked for it each time that it is needed. */
+export type Changing<T> = T | (() => T | Promise<T>);
+
 export interface Connection {
   /** The gateway's address. */
   url: string;
   /** A function is asked before each attempt, so it can renew a token. */
-  headers?: HeaderValues | (() => HeaderValues | Promise<HeaderValues>) | undefined;
+  headers?: Changing<HeaderValues> | undefined;
   /** The longest silence. A live gateway says something every 10 s. */
   timeoutMs?: number | undefined;
-  /** Attempts in a row after the first. Any event starts the count again. */
+  /** Attempts in a row after the first. Any sign of life starts the count again. */
   maxRetries?: number | undefined;
   /** The first wait between attempts; each later one is twice as long. */
   retryDelayMs?: number | undefined;
@@ -21,6 +24,8 @@ export interface Call {
   /** A Blob goes as it is, anything else as JSON. */
   body?: unknown;
   headers?: HeaderValues;
+  /** How long the server was asked to hold its answer back. That is no silence. */
+  waitSeconds?: number | undefined;
 }
 
 const LONGEST_RETRY_DELAY_MS = 30_000;
@@ -39,17 +44,20 @@ export class Attempt {
   }
 
   /** Once `withdrawn` has fired, the request does not leave. One that has left goes on. */
-  async send({ method = "GET", path, body, headers }: Call, withdrawn?: AbortSignal): Promise<Response> {
+  async send(
+    { method = "GET", path, body, headers, waitSeconds = 0 }: Call,
+    withdrawn?: AbortSignal,
+  ): Promise<Response> {
     const { url, headers: own } = this.#connection;
     const isJson = body !== undefined && !(body instanceof Blob);
-    const all = new Headers({ ...(typeof own === "function" ? await own() : own), ...headers });
+    const all = new Headers({ ...(await current(own)), ...headers });
     if (withdrawn?.aborted) throw cancelled();
     if (isJson) all.set("Content-Type", "application/json");
     const payload = isJson ? JSON.stringify(body) : (body as Blob | undefined);
     const uploadSeconds = Math.floor(new Blob([payload ?? ""]).size / SLOWEST_UPLINK);
     const response = await this.wait(
       fetch(url.replace(/\/$/, "") + path, { method, headers: all, body: payload, signal: this.#signal }),
-      uploadSeconds * 1000,
+      (uploadSeconds + waitSeconds) * 1000,
     );
     if (!response.ok) throw refusal(response.status, await this.wait(response.text()));
     return response;
@@ -85,6 +93,26 @@ export async function request<T>(connection: Connection, call: Call, signal?: Ab
   } catch (cause) {
     throw new ChatError("PARSE", "The server's answer is not JSON.", { cause });
   }
+}
+
+/** Makes a call that is harmless to repeat, and makes it again after a failure that may pass. */
+export async function requestWithRetries<T>(
+  connection: Connection,
+  call: Call,
+  signal?: AbortSignal,
+): Promise<T> {
+  for (let retries = 0; ; retries++) {
+    try {
+      return await request<T>(connection, call, signal);
+    } catch (error) {
+      await backOff(connection, error, retries, signal);
+    }
+  }
+}
+
+/** Gives an option's value, which may be a function that makes it. */
+export async function current<T>(option: Changing<T> | undefined): Promise<T | undefined> {
+  return typeof option === "function" ? (option as () => T | Promise<T>)() : option;
 }
 
 /** Waits before the next attempt, or throws `error` if there is to be none. */

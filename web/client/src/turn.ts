@@ -1,8 +1,9 @@
+import { abortTurn, type TurnConnection, withCredentials } from "./api.ts";
 import { type Chunk, type ChunkParser, parseChunk, readEvents } from "./chunks.ts";
 import { ChatError } from "./errors.ts";
-import { Attempt, backOff, type Call, type Connection, newId, request } from "./http.ts";
+import { Attempt, backOff, type Call, newId } from "./http.ts";
 
-export interface TurnOptions extends Connection {
+export interface TurnOptions extends TurnConnection {
   parseChunk?: ChunkParser | undefined;
   /** Told of each chunk that cannot be read. The stream goes on. */
   onChunkError?: ((error: ChatError, data: string) => void) | undefined;
@@ -55,7 +56,11 @@ export class Turn {
     try {
       for (let retries = 0; ; retries++) {
         try {
-          for await (const chunk of this.#connect()) {
+          // A turn that waits has no events for hours, in which its gateway may restart many times.
+          const onKeepAlive = () => {
+            retries = 0;
+          };
+          for await (const chunk of this.#connect(onKeepAlive)) {
             // Each replay may begin with this event, so it shows no progress.
             if (chunk.type !== "turn_started") retries = 0;
             yield chunk;
@@ -91,15 +96,7 @@ export class Turn {
    */
   async stop(keep: boolean): Promise<void> {
     await this.withdraw();
-    if (!this.id) return;
-    const call = { method: "POST", path: `/v1/turns/${this.id}/abort`, body: { keep } };
-    for (let retries = 0; ; retries++) {
-      try {
-        return void (await request(this.options, call));
-      } catch (error) {
-        await backOff(this.options, error, retries);
-      }
-    }
+    if (this.id) await abortTurn(this.options, this.id, keep);
   }
 
   /** Hangs up, and leaves the turn running. `events` throws `ABORT`. */
@@ -107,19 +104,22 @@ export class Turn {
     this.#closing.abort();
   }
 
-  async *#connect(): AsyncGenerator<Chunk> {
+  async *#connect(onKeepAlive: () => void): AsyncGenerator<Chunk> {
     const attempt = new Attempt(this.options, this.#closing.signal);
     try {
-      const response = await attempt.send(this.#nextCall(), this.id ? undefined : this.#withdrawing.signal);
+      const response = await attempt.send(
+        await this.#nextCall(),
+        this.id ? undefined : this.#withdrawing.signal,
+      );
       if (response.status === 204) throw new ChatError("PARSE", "The answer's last event could not be read.");
-      for await (const { id, data } of readEvents(attempt, response)) {
+      for await (const { id, data } of readEvents(attempt, response, onKeepAlive)) {
         if (data === "[DONE]") return;
         const chunk = this.#parse(data);
         if (chunk?.type === "annotation" && !this.id && typeof chunk.data.turn_id === "string") {
           // Plain chunks can be neither resumed nor taken back, so change to the turn's own events.
           this.#name(chunk.data.turn_id);
           attempt.close();
-          return yield* this.#connect();
+          return yield* this.#connect(onKeepAlive);
         }
         if (chunk?.type === "turn_started") this.#name(chunk.turn_id);
         if (this.id) this.#cursor = id ?? this.#cursor;
@@ -137,8 +137,8 @@ export class Turn {
     this.#onNamed();
   }
 
-  #nextCall(): Call {
-    if (!("id" in this.#source)) return this.#source;
+  async #nextCall(): Promise<Call> {
+    if (!("id" in this.#source)) return withCredentials(this.options, this.#source);
     const after = this.#cursor ? `?after=${encodeURIComponent(this.#cursor)}` : "";
     return { path: `/v1/turns/${this.#source.id}/events${after}` };
   }

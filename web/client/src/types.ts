@@ -37,6 +37,62 @@ export interface TurnResult {
   usage: Usage;
   sources: Source[];
   memory: Memory | null;
+  /** The checked value, if the turn had an `output_schema`. */
+  output?: unknown;
+}
+
+export interface Agent {
+  name: string;
+  description: string;
+  model: string;
+  models: string[];
+}
+
+export interface Attachment {
+  id: string;
+  name: string;
+  media_type: string;
+  size: number;
+}
+
+export interface Feedback {
+  rating: "up" | "down";
+  comment?: string | null;
+}
+
+/** The paths of the notes that an undo has restored, and of those that something else has changed since. */
+export interface Undone {
+  restored: string[];
+  skipped: string[];
+}
+
+/** A call that a turn waits for. */
+export interface OpenCall {
+  id: string;
+  name: string;
+  arguments: unknown;
+  needs: "approval" | "result";
+}
+
+/** What settles an open call. */
+export type Decision =
+  | { id: string; approve: boolean; reason?: string | undefined }
+  | { id: string; result: string; is_error?: boolean };
+
+export interface TurnState {
+  id: string;
+  chat_id: string;
+  status: "held" | "queued" | "running" | "waiting" | "done" | "aborted" | "failed";
+  calls?: OpenCall[] | null;
+  result: TurnResult | null;
+  error: Failure | null;
+}
+
+/** A page of a chat's active path. */
+export interface PathPage {
+  items: StoredMessage[];
+  next_cursor: string | null;
+  live_turn_id: string | null;
 }
 
 export interface StoredMessage {
@@ -48,6 +104,9 @@ export interface StoredMessage {
   content: string;
   reasoning: string | null;
   model_id: string | null;
+  agent?: string | null;
+  attachments?: Attachment[] | null;
+  feedback?: Feedback | null;
   tool_calls: { id: string; function: string; arguments: unknown }[] | null;
   tool_call_id: string | null;
   sources: Source[] | null;
@@ -57,6 +116,7 @@ export interface StoredMessage {
   version: { index: number; count: number };
   deleted_at: string | null;
   metadata: {
+    custom_data?: Record<string, unknown> | null;
     token_usage?: Usage;
     finish_reason?: string | null;
     is_error?: boolean;
@@ -72,6 +132,7 @@ export interface TurnStarted {
   session_id: string;
   user_message_id: string;
   model: string;
+  agent?: string;
 }
 
 export interface Compaction {
@@ -93,6 +154,9 @@ export type TurnEvent =
   | { type: "tool_call_start"; id: string; name: string; arguments: unknown; round: number }
   | ({ type: "tool_call_result"; id: string; name: string } & ToolResult)
   | ({ type: "memory_compacted" } & Compaction)
+  | { type: "turn_waiting"; calls: OpenCall[]; expires_at: string }
+  | { type: "turn_resumed" }
+  | { type: "agent_changed"; agent: string; model: string }
   | { type: "reset"; messages: StoredMessage[] }
   | { type: "turn_done" | "aborted"; result: TurnResult }
   | ({ type: "error" } & Failure);

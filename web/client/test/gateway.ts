@@ -3,7 +3,7 @@
 import { once } from "node:events";
 import { createServer, type IncomingHttpHeaders, type ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
-import { json } from "node:stream/consumers";
+import { text } from "node:stream/consumers";
 import { onTestFinished, vi } from "vitest";
 
 export const STARTED = {
@@ -60,7 +60,8 @@ export class Received {
 export async function startGateway() {
   const received: Received[] = [];
   const server = createServer(async (request, response) => {
-    const body = request.method === "POST" ? ((await json(request)) as Record<string, unknown>) : {};
+    const sent = await text(request);
+    const body = request.headers["content-type"] === "application/json" ? JSON.parse(sent) : { file: sent };
     received.push(new Received(`${request.method} ${request.url}`, request.headers, body, response));
   }).listen(0, "127.0.0.1");
   await once(server, "listening");

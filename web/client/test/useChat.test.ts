@@ -3,39 +3,11 @@
 import { act, cleanup, renderHook, waitFor } from "@testing-library/react";
 import { StrictMode, useEffect, useRef } from "react";
 import { afterEach, describe, expect, test, vi } from "vitest";
-import type { ChatOptions } from "../src/index.ts";
 import { useChat } from "../src/useChat.ts";
 import { delta, ended, STARTED, startGateway } from "./gateway.ts";
+import { setUp } from "./setUp.ts";
 
 afterEach(cleanup);
-
-type Options = ChatOptions<{ page: string }>;
-
-async function setUp(options: Options = {}) {
-  const gateway = await startGateway();
-  const hook = renderHook((props: Options) => useChat(gateway.url, { retryDelayMs: 1, ...props }), {
-    initialProps: options,
-    wrapper: StrictMode,
-  });
-  const chat = () => hook.result.current;
-  const texts = () => chat().messages.map((message) => message.content);
-  return {
-    ...hook,
-    gateway,
-    chat,
-    texts,
-    ask(text = "Hi", overrides?: Options) {
-      act(() => void chat().sendMessage(text, overrides));
-      return gateway.next();
-    },
-    retry() {
-      act(() => void chat().retry());
-      return gateway.next();
-    },
-    becomes: (status: string) => waitFor(() => expect(chat().status).toBe(status)),
-    shows: (...expected: string[]) => waitFor(() => expect(texts()).toEqual(expected)),
-  };
-}
 
 function useGreeting(url: string) {
   const chat = useChat(url);

@@ -1,0 +1,73 @@
+/** Makes the requests of a conversation from its options. */
+
+import { startTurn } from "./api.ts";
+import { current, newId } from "./http.ts";
+import type { ChatMessage, SendOptions } from "./options.ts";
+import { Turn, type TurnOptions } from "./turn.ts";
+
+/** All that holds for one question: the chat's options, with the question's own over them. */
+export type Choices<Metadata> = SendOptions<Metadata> & TurnOptions;
+
+export function choicesOf<Metadata>(
+  url: string,
+  options: SendOptions<Metadata>,
+  overrides: SendOptions<Metadata> = {},
+): Choices<Metadata> {
+  return {
+    ...options,
+    ...overrides,
+    url: url.replace(/\/api\/chat\/?$/, ""),
+    headers: async () => ({ ...(await current(options.headers)), ...(await current(overrides.headers)) }),
+  };
+}
+
+/** The turn that answers the last of `messages`. */
+export function ask<Metadata>(
+  choices: Choices<Metadata>,
+  sessionId: string,
+  messages: ChatMessage<Metadata>[],
+): Turn {
+  const { sendFullHistory, maxHistoryLength = Infinity } = choices;
+  const { message, ...question } = questionFields(messages.at(-1) as ChatMessage<Metadata>);
+  // The last id is this dialect's idempotency key, so asking again must not reuse it.
+  const history = messages
+    .slice(-Math.max(1, maxHistoryLength))
+    .map(({ role, content }) => ({ id: newId(), role, content }));
+  return Turn.start(choices, "/api/chat", {
+    ...(sendFullHistory ? { messages: history, stream: true, can_resume: true } : { message }),
+    ...question,
+    ...turnFields(choices),
+    sessionId,
+  });
+}
+
+export function regenerate<Metadata>(choices: Choices<Metadata>, questionId: string): Turn {
+  return Turn.start(choices, `/v1/messages/${questionId}/regenerate`, turnFields(choices));
+}
+
+/** Has the server hold a question until the chat's earlier turns have ended, and gives its turn's id. */
+export async function hold<Metadata>(
+  choices: Choices<Metadata>,
+  chatId: string,
+  question: ChatMessage<Metadata>,
+): Promise<string> {
+  // No stream yet: over HTTP/1.1 a browser has only six connections to a host.
+  const body = { ...questionFields(question), ...turnFields(choices), chat_id: chatId, if_busy: "queue" };
+  return (await startTurn(choices, body)).id;
+}
+
+function questionFields<Metadata>({ content, metadata, attachments }: ChatMessage<Metadata>) {
+  return { message: content, metadata, attachments: attachments?.map(({ id }) => id) };
+}
+
+function turnFields<Metadata>(choices: Choices<Metadata>): object {
+  const { agent, model, params, context, timezone, tools, outputSchema, ifBusy = "interrupt" } = choices;
+  return {
+    ...{ agent, model, params, context, timezone },
+    tools: tools?.map(({ name, description, parameters }) => ({ name, description, parameters })),
+    output_schema: outputSchema,
+    if_busy: ifBusy,
+    // Stop is a request of its own, so a lost connection need not end the turn.
+    on_disconnect: "continue",
+  };
+}
