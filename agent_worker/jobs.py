@@ -8,6 +8,7 @@ import msgspec
 from arq import ArqRedis, Worker, cron
 
 from agent_worker.purge import purge_bin
+from shared.attachments import remove_expired
 from shared.backends import Backends
 from shared.background import cancel_all, every
 from shared.bus.connections import connection_pool, using_redis
@@ -18,6 +19,7 @@ _serialize = partial(msgspec.json.encode, enc_hook=repr)
 
 async def purge(ctx: dict[Any, Any], *_args: Any, **_kwargs: Any) -> None:
     await purge_bin(ctx["backends"].db, ctx["backends"].settings.bin_days)
+    await remove_expired(ctx["backends"].db)
 
 
 async def run_jobs(backends: Backends) -> None:

@@ -10,6 +10,7 @@ from uuid import uuid4
 import msgspec
 from fastapi import Request, Response
 
+from indexer.attachments import AttachmentReaders
 from indexer.catalog import Catalog
 from indexer.embedding.embedder import model_identity, open_embedder
 from indexer.keywords import language_identifier
@@ -44,6 +45,8 @@ class Indexer(Service):
         self._token = settings.internal_token
         self.add_api_route("/internal/ready", self._serving, status_code=204)
         self.add_api_route("/internal/search", self._search, methods=["POST"])
+        self._attachments = AttachmentReaders(settings)
+        self.add_api_route("/internal/read/{name}", self._read, methods=["POST"])
         self.add_api_route("/internal/drop", self._drop, methods=["POST"], status_code=204)
 
     @asynccontextmanager
@@ -51,6 +54,7 @@ class Indexer(Service):
         async with AsyncExitStack() as stack:
             store, name = _open_store(self.settings)
             stack.push_async_callback(store.close)
+            stack.push_async_callback(self._attachments.close)
             # A store that is away may still come. The pipeline checks its version when it does.
             with suppress(Unavailable):
                 await store.check_version()
@@ -97,6 +101,15 @@ class Indexer(Service):
         except TimeoutError:
             raise Unavailable("The vector store") from None
         return Response(msgspec.json.encode(found), media_type="application/json")
+
+    async def _read(self, request: Request, name: str) -> Response:
+        """Answers with an attachment's text, or with the code and message of why it has none."""
+        self._admit(request)
+        try:
+            reply = msgspec.json.encode((await self._attachments.read(name, request.stream()), None))
+        except Invalid as refusal:
+            reply = msgspec.json.encode((None, (refusal.code, refusal.message)))
+        return Response(reply, media_type="application/json")
 
     async def _drop(self, request: Request) -> None:
         self._admit(request)

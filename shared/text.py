@@ -42,3 +42,10 @@ def cut(text: str, max_bytes: int, mark: str = "\n[cut: the rest is left out]") 
     if len(head) <= max_bytes:
         return text
     return head[: max(0, max_bytes - len(mark.encode()))].decode(errors="ignore") + mark
+
+
+def characters_that_begin_in(utf8: bytes, length: int) -> str:
+    """Decodes the characters whose first byte is among the first `length`, so none is on two pages."""
+    while length < len(utf8) and utf8[length] & 0b1100_0000 == 0b1000_0000:
+        length += 1
+    return utf8[:length].decode(errors="ignore")

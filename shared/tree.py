@@ -9,9 +9,10 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.columns import Json
 from shared.db.rows import from_row
-from shared.db.tables import chat_messages, chats
+from shared.db.tables import chat_messages, chats, feedback
 from shared.messages import Message, MessageView
 from shared.messages.columns import from_columns, to_columns
+from shared.notes.changes import changed_notes
 
 
 def _select_views() -> Select[*tuple[Any, ...]]:
@@ -32,6 +33,8 @@ def _select_views() -> Select[*tuple[Any, ...]]:
         other.id != head.c.id,
         other.deleted_at.is_(None),
     )
+    rating = func.jsonb_build_object("rating", feedback.c.rating, "comment", feedback.c.comment)
+    ends_an_answer = (message.role == "assistant") & message.tool_calls.is_(None)
     return (
         select(
             message.uid.label("id"),
@@ -39,6 +42,9 @@ def _select_views() -> Select[*tuple[Any, ...]]:
             *message["session_id", "turn_id", "role", "content", "reasoning", "model_id", "tool_calls"],
             *message["tool_call_id", "sources", "status", "error", "editor_id", "metadata"],
             *message["created_at", "deleted_at"],
+            func.coalesce(message.attachments, func.jsonb_build_array()).label("attachments"),
+            changed_notes(case((ends_an_answer, message.turn_id))),
+            select(rating).where(feedback.c.message_id == message.id).label("feedback"),
             head.c.is_active,
             forgotten.is_not(true()).label("in_memory"),
             version.label("version"),

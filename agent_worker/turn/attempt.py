@@ -17,6 +17,7 @@ from agent_worker.agent.prompts import system_prompt
 from agent_worker.providers.model import Model, ModelError
 from agent_worker.tools.tool import ToolContext
 from agent_worker.tools.toolbox import Toolbox
+from agent_worker.turn.attachments import load_attachments
 from agent_worker.turn.publisher import Publisher
 from agent_worker.turn.recall import recall
 from agent_worker.turn.recorder import Fenced, TurnRecorder
@@ -138,9 +139,11 @@ class Attempt:
         asked_at = claim.created_at.astimezone(ZoneInfo(spec.timezone))
         system = system_prompt(settings.system_prompt, bench.toolbox.instructions(), claim.system, asked_at)
         tools = bench.toolbox.tools()
-        transcript = await recorder.unfenced(
-            lambda conn: recall(conn, claim, system, model, tools, settings.memory_tokens)
-        )
+        transcript = await recorder.unfenced(lambda conn: recall(conn, claim, system, model, tools, settings))
+        if any(message.attachments for message in transcript.messages()):
+            tools = tools | await recorder.unfenced(
+                lambda conn: load_attachments(conn, claim.chat_id, transcript, model.settings, settings)
+            )
         self._memory = Memory(transcript, system, model, settings.memory_tokens)
         whose = claim.user_id, claim.chat_uid, claim.id
         return Agent(

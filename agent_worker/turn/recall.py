@@ -1,6 +1,6 @@
 """Reads a transcript from the tree: as much of the path as the budget holds, and a summary for the rest."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -14,11 +14,13 @@ from agent_worker.agent.prompts import effects_line, recap
 from agent_worker.agent.transcript import Exchange, Transcript, count_tokens
 from agent_worker.providers.model import Model
 from agent_worker.tools.tool import Effect, Tool
+from agent_worker.turn.attachments import with_room_given
 from shared.db.tables import summaries
 from shared.memory_budget import budget_for
 from shared.messages import Message
 from shared.messages.columns import from_columns
 from shared.messages.parts import answered_calls
+from shared.settings import Settings
 from shared.settings.base import MIB
 from shared.turns.first_token import Claim, read_path
 
@@ -40,9 +42,14 @@ async def recall(
     system: str,
     model: Model,
     tools: Mapping[str, Tool],
-    memory_tokens: int | None,
+    settings: Settings,
 ) -> Transcript:
-    budget = budget_for(model.settings, memory_tokens, system)
+    budget = budget_for(model.settings, settings.memory_tokens, system)
+
+    def message_of(row: Record) -> Message:
+        whole_tokens = settings.whole_attachment_tokens
+        return with_room_given(from_columns(row), budget, whole_tokens, vision=model.settings.vision)
+
     max_bytes = min(SUMMARY_REACH * model.settings.context_window * _BYTES_PER_TOKEN, 64 * MIB)
     # The short walk nearly always finds a start.
     for enough_bytes in (budget * _BYTES_PER_TOKEN, max_bytes):
@@ -50,12 +57,12 @@ async def recall(
             conn,
             claim,
             model.name,
-            summary_budget=budget_for(model.settings, memory_tokens),
+            summary_budget=budget_for(model.settings, settings.memory_tokens),
             max_bytes=max_bytes,
             enough_bytes=enough_bytes,
             with_reasoning=model.takes_reasoning,
         )
-        past, current, starts = _read(rows, tools)
+        past, current, starts = _read(rows, tools, message_of)
         question = count_tokens(message for message in current if message.role == "user")
         tokens_from = list(accumulate((each.tokens for each in reversed(past)), initial=question))[::-1]
         # A summary made on a longer branch may cover more of this one than it has to.
@@ -82,7 +89,7 @@ async def recall(
 
 
 def _read(
-    rows: list[Record], tools: Mapping[str, Tool]
+    rows: list[Record], tools: Mapping[str, Tool], message_of: Callable[[Record], Message]
 ) -> tuple[list[Exchange], list[Message], list[_Start]]:
     """Gives the past exchanges, the present one, and the possible starts, oldest first."""
     past: list[Exchange] = []
@@ -94,7 +101,7 @@ def _read(
             rolled_back.append(from_columns(row))
         # The walk may have ended within an exchange, whose remains are left out.
         elif current or row["role"] == "user":
-            current.append(from_columns(row))
+            current.append(message_of(row))
             if row["role"] == "assistant" and not row["tool_calls"]:
                 past.append(Exchange([*_told_of(rolled_back, tools), *current], last_row=row["id"]))
                 current, rolled_back = [], []

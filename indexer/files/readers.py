@@ -1,19 +1,11 @@
 """Reads a file of any known type. Call it in a child process, since a file can hang or crash its reader."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from indexer.files.reading import Reading, unreadable
-from shared.notes.content import checked_text, decode
+from shared.notes.content import FileText, checked_text, decode
 from shared.notes.paths import PLAIN_TYPES, FileType, file_type
-
-
-@dataclass(frozen=True, slots=True)
-class FileText:
-    text: str
-    unread: str | None
-    """Which parts of the file are not in the text, and why, in sentences for the user."""
 
 
 def read_file(name: str, file: bytes, max_text_bytes: int, seconds: float) -> FileText:

@@ -1,7 +1,6 @@
 """The `read` and `chunk` tasks. A file that hangs, swells or crashes its child process fails alone."""
 
 import asyncio
-from collections.abc import Callable
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO
@@ -11,11 +10,11 @@ import structlog
 from sqlalchemy import LargeBinary, func, literal, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from indexer.child import Arguments, Child, ChildDied, ChildError, ChildTimedOut, Result
 from indexer.files.chunking import cut_into_chunks
 from indexer.files.readers import read_file_at
 from indexer.pipeline.editions import add_edition
 from indexer.pipeline.queue import Batch
+from indexer.reader import Reader
 from shared.db.engine import Database
 from shared.db.note_tables import note_chunks, note_owners, note_revisions, notes
 from shared.errors import Invalid, TooLarge
@@ -40,7 +39,9 @@ class Preparer:
     def __init__(self, settings: Settings, db: Database) -> None:
         self._settings = settings
         self._db = db
-        self._child = Child(settings.note_read_memory_bytes)
+        self._reader = Reader(
+            settings.note_read_memory_bytes, settings.note_read_seconds, "ANABRANCH_NOTE_READ_SECONDS"
+        )
 
     async def read(self, batch: Batch) -> None:
         """Stores the text of the note's file, and sets the task to cut it."""
@@ -59,7 +60,7 @@ class Preparer:
                 if not await self._copy_file(revision.id, revision.file_bytes, copy):
                     await self._skip(batch)
                     return
-                found = await self._call(read_file_at, revision.path, Path(copy.name), *limits)
+                found = await self._reader.call(read_file_at, revision.path, Path(copy.name), *limits)
             size = len(found.text.encode())
             async with self._db.transaction(seconds=_STORE_SECONDS) as conn:
                 await _lock_owner(conn, batch.owner)
@@ -89,7 +90,7 @@ class Preparer:
             await self._skip(batch)
             return
         try:
-            chunks = await self._call(
+            chunks = await self._reader.call(
                 cut_into_chunks, file_type(revision.path), revision.text, self._settings.chunk_tokens
             )
         except Invalid as refusal:
@@ -105,7 +106,7 @@ class Preparer:
                 await add_edition(conn, note_id, chunks, stale_seconds, is_first=now.edition == 0)
 
     async def close(self) -> None:
-        await self._child.close()
+        await self._reader.close()
 
     async def _copy_file(self, revision_id: UUID, size: int, copy: IO[bytes]) -> bool:
         """Copies a file in pieces, so that only the child holds all of it. Gives False if it is gone."""
@@ -118,29 +119,6 @@ class Preparer:
             await asyncio.to_thread(copy.write, data)
         await asyncio.to_thread(copy.flush)
         return True
-
-    async def _call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
-        seconds = self._settings.note_read_seconds
-        try:
-            try:
-                return await self._child.call(function, *arguments, seconds=seconds)
-            except ChildError as error:
-                if not _ran_out_or_crashed(error):
-                    raise
-                # A fresh child gets one more try, since the cause may have been an earlier file.
-                await self._child.close()
-                return await self._child.call(function, *arguments, seconds=seconds)
-        except ChildError as error:
-            await self._child.close()
-            raise Invalid("unreadable", self._cause(error)) from error
-
-    def _cause(self, error: ChildError) -> str:
-        if isinstance(error, ChildTimedOut):
-            seconds = self._settings.note_read_seconds
-            return f"Reading the file took over {seconds:g} s (ANABRANCH_NOTE_READ_SECONDS). Split it."
-        if _ran_out_or_crashed(error):
-            return "The file crashed its reader or took too much memory (ANABRANCH_NOTE_READ_MEMORY_BYTES)."
-        return f"The file is damaged, or is not of the type that its name says ({error})."
 
     async def _skip(self, batch: Batch) -> None:
         """Ends a task whose note has been deleted or replaced since it was set."""
@@ -167,10 +145,6 @@ class Preparer:
                 cause += f" Search still finds revision {now.indexed_revision}."
             await conn.execute(update(notes).where(notes.c.id == note_id).values(error=cause))
         log.info("note_failed", note_id=note_id)
-
-
-def _ran_out_or_crashed(error: ChildError) -> bool:
-    return isinstance(error, ChildDied) or str(error) == "MemoryError"
 
 
 async def _lock_owner(conn: AsyncConnection, owner: str) -> None:

@@ -5,7 +5,17 @@ from typing import Any
 
 import msgspec
 
-from shared.messages.parts import CallResult, Message, Part, Reasoning, ResultsShown, Source, Text, ToolCall
+from shared.messages.parts import (
+    Attachment,
+    CallResult,
+    Message,
+    Part,
+    Reasoning,
+    ResultsShown,
+    Source,
+    Text,
+    ToolCall,
+)
 
 
 def to_columns(message: Message) -> dict[str, Any]:
@@ -16,6 +26,7 @@ def to_columns(message: Message) -> dict[str, Any]:
         "role": message.role,
         "content": message.text,
         "reasoning": message.reasoning or None,
+        "attachments": attachments_column(message),
         "tool_calls": message.calls or None,
         "tool_call_id": result and result.call_id,
         "sources": result.sources if result else [],
@@ -36,6 +47,15 @@ def from_columns(row: Mapping[Any, Any]) -> Message:
     return message
 
 
+def attachments_column(message: Message) -> list[dict[str, Any]] | None:
+    described = ("id", "name", "media_type", "size", "tokens")
+    return [{name: getattr(each, name) for name in described} for each in message.attachments] or None
+
+
+def attachments_from(column: list[dict[str, Any]] | None) -> list[Attachment]:
+    return msgspec.convert(column, list[Attachment]) if column else []
+
+
 def _result_metadata(result: CallResult) -> dict[str, Any]:
     return {"is_error": result.is_error, "performance": {"response_time_ms": result.duration_ms}}
 
@@ -49,4 +69,5 @@ def _parts(row: Mapping[Any, Any]) -> list[Part]:
         sources = msgspec.convert(row["sources"], list[Source])
         return [CallResult(row["tool_call_id"], row["content"], is_error, duration_ms, sources)]
     parts: list[Part] = [Reasoning(row["reasoning"])] if row.get("reasoning") else []
-    return [*parts, Text(row["content"]), *(ToolCall(**call) for call in row.get("tool_calls") or ())]
+    parts += [Text(row["content"]), *attachments_from(row.get("attachments"))]
+    return [*parts, *(ToolCall(**call) for call in row.get("tool_calls") or ())]

@@ -8,6 +8,7 @@ from uuid import UUID
 from shared.messages.parts import Role, Source, ToolCall
 
 Outcome = Literal["done", "aborted", "failed"]
+Rating = Literal["up", "down"]
 
 
 @dataclass(slots=True)
@@ -42,6 +43,20 @@ class Version:
     count: int
 
 
+@dataclass(slots=True)
+class AttachmentView:
+    id: UUID
+    name: str
+    media_type: str
+    size: int
+
+
+@dataclass(slots=True)
+class Feedback:
+    rating: Rating
+    comment: str | None
+
+
 @dataclass(slots=True, kw_only=True)
 class MessageView:
     """A row of the tree, with its place among its versions."""
@@ -52,11 +67,15 @@ class MessageView:
     turn_id: UUID | None
     role: Role
     content: str
+    attachments: list[AttachmentView] = field(default_factory=list)
     reasoning: str | None = None
     model_id: str | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
     sources: list[Source] = field(default_factory=list)
+    # On an answer's last message, the paths of the notes that its turn changed and no undo has restored.
+    changed_notes: list[str] = field(default_factory=list)
+    feedback: Feedback | None = None
     status: Outcome = "done"
     error: Failure | None = None
     in_memory: bool = True
@@ -78,3 +97,5 @@ class TurnResult:
     usage: Usage
     sources: list[Source]
     memory: MemoryUse | None
+    # How many notes the turn created, changed or deleted, and an undo would restore as it ends.
+    notes_changed: int = 0

@@ -33,6 +33,13 @@ class Content:
         return replace(self, given_tags=checked_tags(given), tags=distinct_tags([*self.tags, *given]))
 
 
+@dataclass(frozen=True, slots=True)
+class FileText:
+    text: str
+    unread: str | None
+    """Which parts of the file are not in the text, and why, in sentences for the user."""
+
+
 def content_of(path: str, file: bytes, max_text_bytes: int) -> Content:
     """Gives what is stored of a file. This is slow for a large one, so call it in a thread."""
     kind = file_type(path)

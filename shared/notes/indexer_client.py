@@ -1,19 +1,26 @@
 """Calls the indexer's internal routes, for gateways and workers."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from dataclasses import asdict
+from typing import IO
 
 import httpx
 import msgspec
 import structlog
 
-from shared.errors import Unavailable
+from shared.errors import Invalid, Unavailable
 from shared.http import NO_ANSWER
+from shared.notes.content import FileText
+from shared.notes.pieces import PIECE_BYTES
 from shared.notes.search import Found, Search
 from shared.service.requests import trace_headers
 from shared.settings import Settings
 
 log = structlog.get_logger()
+
+# How long an attachment may wait for a reader, and then be read. Proxies give its upload little more.
+READ_WAIT_SECONDS, READ_SECONDS = 20, 60
 
 
 class IndexerClient:
@@ -37,14 +44,37 @@ class IndexerClient:
         """Has the indexer drop the points of deleted chunks, and waits for it."""
         await self._call("POST", "/internal/drop", seconds=10)
 
-    async def _call(self, method: str, path: str, *, seconds: float, body: object = None) -> bytes:
+    async def read_file(self, ending: str, file: IO[bytes]) -> FileText:
+        """Has the indexer read a file of the type with this ending. Raises `Invalid` if it cannot."""
+
+        async def pieces() -> AsyncIterator[bytes]:
+            while piece := await asyncio.to_thread(file.read, PIECE_BYTES):
+                yield piece
+
+        seconds = READ_WAIT_SECONDS + READ_SECONDS + 5
+        reply = await self._call("POST", f"/internal/read/file{ending}", seconds=seconds, content=pieces())
+        text, refusal = msgspec.json.decode(reply, type=tuple[FileText | None, tuple[str, str] | None])
+        if refusal:
+            raise Invalid(*refusal)
+        assert text
+        return text
+
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        *,
+        seconds: float,
+        body: object = None,
+        content: AsyncIterator[bytes] | None = None,
+    ) -> bytes:
         headers = trace_headers()
         if self._token:
             headers["authorization"] = f"Bearer {self._token.get_secret_value()}"
         try:
             async with asyncio.timeout(seconds):
                 response = await self._http.request(
-                    method, self._url + path, json=body, headers=headers, timeout=seconds
+                    method, self._url + path, json=body, content=content, headers=headers, timeout=seconds
                 )
         except NO_ANSWER as error:
             raise Unavailable("The indexer") from error

@@ -23,7 +23,7 @@ class Queues:
             async with asyncio.timeout(_WAIT_SECONDS):
                 await queue.acquire()
         except TimeoutError:
-            message = "Other notes are still being moved. Try again when those are done."
+            message = "Other files are still being moved. Try again when those are done."
             raise OverLimit("notes_busy", message, retry_after=5) from None
         try:
             yield

@@ -135,8 +135,8 @@ async def charge(conn: AsyncConnection, owner: str, size: int, quota: int) -> No
     if size > 0 and total.scalar_one() > quota:
         raise TooLarge(
             "notes_full",
-            f"Your notes and their revisions would pass the limit of {quota:,} bytes. "
-            "Purge some notes to make room, and try again. A deleted note keeps its space.",
+            f"Your notes, their revisions and your attachments would pass the limit of {quota:,} bytes. "
+            "Purge some notes or chats to make room, and try again. A deleted note keeps its space.",
             setting="ANABRANCH_USER_NOTE_BYTES",
         )
 

@@ -13,6 +13,7 @@ from shared.events import LastEvent, MemoryCompacted, ToolCallResult, last_event
 from shared.ledger import USAGE_COLUMNS, close_lost_calls
 from shared.messages import CallResult, Failure, MemoryUse, Message, Outcome, TurnResult, Usage
 from shared.messages.parts import answered_calls, open_calls
+from shared.notes.changes import count_changed_notes
 from shared.tree import append, read_session
 from shared.turns import state
 from shared.turns.state import LockedTurn
@@ -85,6 +86,7 @@ async def end_turn(
         usage=from_row(spent[None], Usage),
         sources=list(dict.fromkeys(source for each in results for source in each.sources)),
         memory=ending.memory,
+        notes_changed=await count_changed_notes(conn, turn.id) if results else 0,
     )
     metadata = _metadata(turn, last_round) | {
         "finish_reason": result.finish_reason,

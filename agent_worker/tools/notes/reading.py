@@ -22,7 +22,7 @@ from shared.notes.paths import Place, normal, owners_seen_by, place_to_read
 from shared.notes.pieces import StoredBytes
 from shared.notes.queues import Queues
 from shared.notes.search import MAX_QUERY_LENGTH, Search
-from shared.text import cut
+from shared.text import characters_that_begin_in, cut
 
 _PASSAGES = 5
 _NOTHING = "No passage in the notes matches."
@@ -141,7 +141,7 @@ async def _read_page(context: ToolContext, place: Place, page: int) -> ToolResul
             return ToolResult(f"The note ends at page {pages}.", is_error=True)
         start = before.end + (page - before.number - 1) * page_bytes
         end = min(start + page_bytes, size)
-        text = _characters_that_begin_in(await stored.read(conn, start, end - start + 3), end - start)
+        text = characters_that_begin_in(await stored.read(conn, start, end - start + 3), end - start)
     head = f"[source: {note.path}]" + (f" page {page} of {pages}" if pages > 1 else "")
     source = _source(note.path, note.revision, text, (start, end))
     return ToolResult(f"{head}\n{text}{unread}", sources=[source])
@@ -165,13 +165,6 @@ def _pages_seen(seen: Sequence[SeenResult], path: str) -> Iterator[_Page]:
                 numbers = _PAGE_NUMBERS.search(result.content.partition("\n")[0])
                 number, pages = map(int, numbers.groups()) if numbers else (1, 1)
                 yield _Page(source.revision, number, number == pages, *source.span)
-
-
-def _characters_that_begin_in(utf8: bytes, length: int) -> str:
-    """Decodes the characters whose first byte is among the first `length`, so none is on two pages."""
-    while length < len(utf8) and utf8[length] & 0b1100_0000 == 0b1000_0000:
-        length += 1
-    return utf8[:length].decode(errors="ignore")
 
 
 def _source(path: str, revision: int, text: str, span: tuple[int, int] | None = None) -> Source:

@@ -13,6 +13,7 @@ from agent_worker.tools.notes.reading import revisions_read_whole
 from agent_worker.tools.tool import Effect, SeenResult, ToolContext, ToolResult, Write, tool
 from shared.errors import Conflict, Invalid, TooLarge
 from shared.notes import writing
+from shared.notes.changes import record_change
 from shared.notes.content import content_of
 from shared.notes.paths import PLAIN_TYPES, Place, file_type, place_to_write
 from shared.notes.pieces import StoredBytes
@@ -76,6 +77,7 @@ async def delete_note(context: ToolContext, path: str) -> Write:
 
     async def apply(conn: AsyncConnection) -> ToolResult:
         await writing.delete_note(conn, await writing.lock_note(conn, place), "agent")
+        await record_change(conn, context.turn_id, place)
         return ToolResult(f"Deleted {place.path}.")
 
     return Write(apply, partial(wake_indexer, context.backends))
@@ -139,4 +141,6 @@ async def _save(
     settings, path = context.backends.settings, note.place.path
     content = await asyncio.to_thread(content_of, path, clean(text).encode(), settings.max_note_text_bytes)
     revision = await writing.put_note(conn, note, content, "agent", settings.user_note_bytes)
+    if revision != note.revision:
+        await record_change(conn, context.turn_id, note.place)
     return ToolResult(f"Saved {path} as revision {revision}.")

@@ -1,0 +1,128 @@
+"""Puts attachments into a transcript: an image as its bytes, and a document as text, marked as data."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from uuid import UUID
+
+from sqlalchemy import BigInteger, Integer, LargeBinary, Uuid, column, func, select, values
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from agent_worker.agent.transcript import Transcript
+from agent_worker.tools.read_attachment import TOOL_NAME, marked_as_data, reader_of
+from agent_worker.tools.tool import Tool
+from shared.db.attachment_tables import attachments
+from shared.db.rows import Row
+from shared.db.tables import chat_messages, chats
+from shared.memory_budget import budget_for
+from shared.messages import Attachment, Message, Part, Text
+from shared.messages.columns import attachments_from
+from shared.settings import Settings
+from shared.settings.models import ModelSettings
+from shared.text import to_json
+
+# Providers refuse a request with many more, or with their bytes.
+_IMAGES_SHOWN = 20
+_START_TOKENS = 300
+_LABEL_TOKENS = 80
+# No text has more bytes of UTF-8 than this to an estimated token.
+_BYTES_PER_TOKEN = 4
+
+
+def with_room_given(message: Message, budget: int, whole_tokens: int, *, vision: bool) -> Message:
+    """Sets the tokens that each attachment may take. Documents are whole while they fit half the budget."""
+    if not message.attachments:
+        return message
+    parts: list[Part] = [part for part in message.parts if not isinstance(part, Attachment)]
+    room = budget // 2
+    for attachment in message.attachments:
+        tokens = attachment.tokens
+        if attachment.is_image:
+            tokens = tokens if vision else 0
+        else:
+            if tokens > min(room, whole_tokens):
+                tokens = min(_START_TOKENS, whole_tokens, room // len(message.attachments))
+            room -= tokens
+        parts.append(replace(attachment, tokens=tokens + _LABEL_TOKENS))
+    return replace(message, parts=parts)
+
+
+async def load_attachments(
+    conn: AsyncConnection, chat_id: int, transcript: Transcript, model: ModelSettings, settings: Settings
+) -> dict[str, Tool]:
+    """Loads the transcript's attachments, and gives the tool that reads documents if the path has any."""
+    documents = await _documents_on_path(conn, chat_id)
+    await _fill_in(conn, transcript)
+    budget = budget_for(model, settings.memory_tokens)
+    return {TOOL_NAME: reader_of(documents, budget, settings.max_tool_result_bytes)} if documents else {}
+
+
+async def _fill_in(conn: AsyncConnection, transcript: Transcript) -> None:
+    """Replaces the transcript's attachments, which have been given their room, by what a model takes."""
+    messages = [message for message in transcript.messages() if message.attachments]
+    attached = [each for message in messages for each in message.attachments]
+    shown = [each for each in attached if each.is_image and each.tokens > _LABEL_TOKENS][-_IMAGES_SHOWN:]
+    stored = await _read(conn, [*shown, *(each for each in attached if not each.is_image)])
+    # The same image may be on several messages, so it is the parts that are counted.
+    is_shown = {id(each) for each in shown}
+    for message in messages:
+        parts: list[Part] = []
+        for each in message.attachments:
+            row = stored.get((each.id, each.tokens))
+            parts += (
+                _image(each, row if id(each) in is_shown else None) if each.is_image else _text(each, row)
+            )
+        message.parts = [*parts, *(part for part in message.parts if not isinstance(part, Attachment))]
+
+
+async def _documents_on_path(conn: AsyncConnection, chat_id: int) -> list[Attachment]:
+    """Gives the documents of the chat's active path, oldest first, with those that a summary stands for."""
+    message = chat_messages.c
+    has_some = (message.chat_id == chat_id) & message.attachments.is_not(None)
+    oldest = select(func.min(message.id)).where(has_some).correlate(None).scalar_subquery()
+    path = (
+        select(chats.c.leaf_id.cast(BigInteger).label("id")).where(chats.c.id == chat_id).cte(recursive=True)
+    )
+    parent = select(message.parent_id).where(message.id == path.c.id).scalar_subquery()
+    path = path.union_all(select(parent).where(path.c.id > oldest))
+    query = (
+        select(message.attachments).where(has_some, message.id.in_(select(path.c.id))).order_by(message.id)
+    )
+    found = (each for listed in await conn.scalars(query) for each in attachments_from(listed))
+    return list({each.id: each for each in found if not each.is_image}.values())
+
+
+async def _read(conn: AsyncConnection, wanted: Iterable[Attachment]) -> dict[tuple[UUID, int], Row]:
+    """Reads all of each image, and as much of each document as its room holds."""
+    sizes = {
+        (each.id, each.tokens, 2**30 if each.is_image else (each.tokens - _LABEL_TOKENS) * _BYTES_PER_TOKEN)
+        for each in wanted
+    }
+    if not sizes:
+        return {}
+    asked = values(column("id", Uuid), column("tokens", Integer), column("bytes", Integer), name="asked")
+    asked = asked.data(list(sizes))
+    query = select(
+        *asked.c["id", "tokens"],
+        *attachments.c["for_model_type", "unread"],
+        func.substr(attachments.c.for_model, 1, asked.c.bytes, type_=LargeBinary).label("start"),
+        (func.octet_length(attachments.c.for_model) <= asked.c.bytes).label("is_whole"),
+    ).join_from(asked, attachments, attachments.c.id == asked.c.id)
+    return {(row.id, row.tokens): row for row in await conn.execute(query)}
+
+
+def _image(image: Attachment, row: Row | None) -> list[Part]:
+    if row is None:
+        return [Text(f"[The user attached the image {to_json(image.name)}, which you cannot see.]\n\n")]
+    label = Text(f"[The user attached the image {to_json(image.name)}.]\n\n")
+    return [label, replace(image, media_type=row.for_model_type, data=row.start)]
+
+
+def _text(document: Attachment, row: Row | None) -> list[Part]:
+    if row is None:
+        return [Text(f"[The user attached the file {to_json(document.name)}, which is gone.]\n\n")]
+    lines = [marked_as_data(document, row.start.decode(errors="ignore"))]
+    if not row.is_whole:
+        lines.append(f"[That is only the start of a long file. Read it by page with {TOOL_NAME}.]")
+    if row.unread:
+        lines.append(f"[The file was only partly read. {row.unread}]")
+    return [Text("\n".join(lines) + "\n\n")]

@@ -1,0 +1,94 @@
+"""Checks a file, makes of it what a model is given, and stores both."""
+
+import asyncio
+import io
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import IO
+from uuid import UUID
+
+from prometheus_client import Counter
+from sqlalchemy import delete, func, insert
+
+from gateway.attachments import names
+from gateway.attachments.images import scale_down
+from gateway.state import Gateway
+from shared.attachments import own_attachments
+from shared.db.attachment_tables import attachments
+from shared.db.note_tables import upload_pieces
+from shared.errors import Invalid
+from shared.messages import Attachment
+from shared.notes.content import FileText, checked_text, decode
+from shared.notes.indexer_client import IndexerClient
+from shared.notes.pieces import PIECE_BYTES, send_in_pieces
+from shared.notes.writing import charge, lock_owner
+from shared.text import estimate_tokens
+
+_STORE_SECONDS = 60
+
+_STORED = Counter("anabranch_attachments", "Attachments that were stored.", ["kind"])
+
+
+@dataclass(slots=True)
+class _Prepared:
+    media_type: str
+    for_model: bytes
+    for_model_type: str
+    tokens: int
+    unread: str | None = None
+
+
+async def store(
+    gateway: Gateway, user_id: str, attachment_id: UUID, name: str, file: IO[bytes]
+) -> tuple[Attachment, str | None]:
+    """Stores a file on disk under a checked name. Also says which parts of it could not be read, if any."""
+    settings, size = gateway.settings, file.seek(0, io.SEEK_END)
+    if not size:
+        raise Invalid("unreadable", "The file is empty.")
+    async with gateway.transfers.changes.turn(user_id):
+        file.seek(0)
+        prepared = await (_image(gateway, file) if names.is_image(name) else _document(gateway, name, file))
+        attachment = Attachment(attachment_id, name, prepared.media_type, size, prepared.tokens)
+        stored_bytes = size + len(prepared.for_model)
+        file.seek(0)
+        async with gateway.db.transaction(seconds=_STORE_SECONDS) as conn:
+            await lock_owner(conn, user_id)
+            # Two requests may bring the same inline file at once.
+            if await own_attachments(conn, user_id, [attachment_id]):
+                return attachment, prepared.unread
+            await charge(conn, user_id, stored_bytes, settings.user_note_bytes)
+            row = insert(attachments).values(
+                id=attachment_id,
+                user_id=user_id,
+                name=name,
+                media_type=prepared.media_type,
+                size=size,
+                file=await send_in_pieces(conn, "file", file),
+                for_model=await send_in_pieces(conn, "for_model", io.BytesIO(prepared.for_model)),
+                for_model_type=prepared.for_model_type,
+                tokens=prepared.tokens,
+                unread=prepared.unread,
+                stored_bytes=stored_bytes,
+                expires_at=func.now() + timedelta(seconds=settings.unused_attachment_seconds),
+            )
+            await conn.execute(row)
+            await conn.execute(delete(upload_pieces))
+    _STORED.labels("image" if attachment.is_image else "document").inc()
+    return attachment, prepared.unread
+
+
+async def _image(gateway: Gateway, file: IO[bytes]) -> _Prepared:
+    image, scaled = await scale_down(file, gateway.settings)
+    return _Prepared(image.media_type, scaled, image.scaled_type, image.tokens)
+
+
+async def _document(gateway: Gateway, name: str, file: IO[bytes]) -> _Prepared:
+    settings, start = gateway.settings, await asyncio.to_thread(file.read, PIECE_BYTES + 1)
+    if names.is_plain_text(name) and len(start) <= PIECE_BYTES:
+        text = await asyncio.to_thread(decode, start)
+        read = FileText(checked_text(text, settings.max_note_text_bytes), None)
+    else:
+        file.seek(0)
+        read = await IndexerClient(settings, gateway.http).read_file(names.ending_of(name), file)
+    text_bytes, tokens = read.text.encode(), estimate_tokens(read.text)
+    return _Prepared(names.media_type_of(name), text_bytes, "text/plain", tokens, read.unread)

@@ -1,0 +1,95 @@
+"""Finds attachments, and removes those that no message has."""
+
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from uuid import UUID
+
+from sqlalchemy import ColumnElement, Uuid, any_, delete, exists, func, literal, select, true, update
+from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from shared.db.attachment_tables import attachments
+from shared.db.engine import Database
+from shared.db.rows import from_row
+from shared.db.tables import chat_messages, chats
+from shared.messages import Attachment
+from shared.messages.columns import attachments_from
+from shared.notes.writing import charge, lock_owner
+
+_BATCH = 50
+_REMOVE_SECONDS = 60
+
+_ALL = true()
+_IS_USED = exists().where(
+    chat_messages.c.attachments.is_not(None),
+    chat_messages.c.attachments.contains(
+        func.jsonb_build_array(func.jsonb_build_object("id", attachments.c.id))
+    ),
+)
+
+
+async def own_attachments(
+    conn: AsyncConnection, user_id: str, ids: Collection[UUID]
+) -> dict[UUID, Attachment]:
+    """Gives those of the attachments that are the user's, and keeps them until the transaction ends."""
+    query = select(*attachments.c["id", "name", "media_type", "size", "tokens"])
+    query = query.where(_is_among(ids), attachments.c.user_id == user_id).order_by(attachments.c.id)
+    rows = await conn.execute(query.with_for_update(read=True, key_share=True))
+    return {row.id: from_row(row, Attachment) for row in rows}
+
+
+@asynccontextmanager
+async def with_their_attachments(
+    conn: AsyncConnection, chat_id: int, which: ColumnElement[bool] = _ALL
+) -> AsyncIterator[None]:
+    """Wraps the erasing of a locked chat's messages, and removes the attachments that only those had."""
+    message = chat_messages.c
+    query = select(chats.c.user_id, message.attachments).join_from(chat_messages, chats)
+    query = query.where(message.chat_id == chat_id, message.attachments.is_not(None), which)
+    if rows := (await conn.execute(query)).all():
+        # First, since erasing a turn erases its `note_changes`, which others reach through this lock.
+        await lock_owner(conn, rows[0].user_id)
+    yield
+    if rows:
+        ids = {each.id for row in rows for each in attachments_from(row.attachments)}
+        await _remove_unused(conn, rows[0].user_id, ids)
+
+
+async def _remove_unused(conn: AsyncConnection, user_id: str, ids: Collection[UUID]) -> None:
+    """Removes those of a user's attachments that no message has, and frees their room in the quota."""
+    await lock_owner(conn, user_id)
+    # The lock waits for a turn that is being accepted, whose message the next statement then sees.
+    these = _is_among(ids) & (attachments.c.user_id == user_id)
+    await conn.execute(select(attachments.c.id).where(these).order_by(attachments.c.id).with_for_update())
+    freed = await conn.scalars(
+        delete(attachments).where(these, ~_IS_USED).returning(attachments.c.stored_bytes)
+    )
+    await charge(conn, user_id, -sum(freed), quota=0)
+
+
+async def remove_expired(db: Database) -> None:
+    """Removes the attachments that were never sent in time. One that was sent is not looked at again."""
+    is_due = attachments.c.expires_at < func.now()
+    while True:
+        async with db.transaction(seconds=_REMOVE_SECONDS) as conn:
+            user_id = await conn.scalar(select(attachments.c.user_id).where(is_due).limit(1))
+            if user_id is None:
+                return
+            due = select(attachments.c.id).where(is_due, attachments.c.user_id == user_id).limit(_BATCH)
+            ids = list(await conn.scalars(due))
+            await _remove_unused(conn, user_id, ids)
+            await conn.execute(update(attachments).where(_is_among(ids)).values(expires_at=None))
+
+
+async def erase_attachments(db: Database, user_id: str) -> None:
+    """Erases the attachments of a user whose chats have been erased. It is safe to repeat."""
+    some = select(attachments.c.id).where(attachments.c.user_id == user_id, ~_IS_USED).limit(_BATCH)
+    while True:
+        async with db.transaction(seconds=_REMOVE_SECONDS) as conn:
+            if not (ids := list(await conn.scalars(some))):
+                return
+            await _remove_unused(conn, user_id, ids)
+
+
+def _is_among(ids: Collection[UUID]) -> ColumnElement[bool]:
+    return attachments.c.id == any_(literal(list(ids), ARRAY(Uuid)))

@@ -1,0 +1,96 @@
+"""Records which revisions of notes a turn has made, and takes them back."""
+
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import UUID
+
+from sqlalchemy import ColumnElement, Label, Text, delete, func, insert, literal, select
+from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from shared.db.note_tables import note_changes, note_revisions, notes
+from shared.db.rows import Row, from_row
+from shared.notes.paths import Place
+from shared.notes.reading import Revision, is_at
+from shared.notes.writing import delete_note, lock_note, lock_owner, restore_revision
+
+
+@dataclass(slots=True)
+class Undone:
+    # The paths of the notes that are now as they were before the turn.
+    restored: list[str] = field(default_factory=list)
+    # Those of the notes that something else has changed since, and which stay as they are.
+    skipped: list[str] = field(default_factory=list)
+
+
+def changed_notes(turn_id: ColumnElement[Any]) -> Label[Any]:
+    """Makes a column of the paths of the notes that a turn has changed, and that were not restored."""
+    ids = (
+        select(note_changes.c.note_id).where(note_changes.c.turn_id == turn_id).correlate_except(note_changes)
+    )
+    paths = select(notes.c.path).where(notes.c.id.in_(ids)).order_by(notes.c.path)
+    return func.array(paths.scalar_subquery(), type_=ARRAY(Text)).label("changed_notes")
+
+
+async def count_changed_notes(conn: AsyncConnection, turn_id: UUID) -> int:
+    counted = select(func.count(note_changes.c.note_id.distinct())).where(note_changes.c.turn_id == turn_id)
+    return await conn.scalar(counted) or 0
+
+
+async def record_change(conn: AsyncConnection, turn_id: UUID, place: Place) -> None:
+    """Records that the turn has made the note's present revision. Call it in the same transaction."""
+    made = select(literal(turn_id), notes.c.id, notes.c.revision).where(is_at(place))
+    await conn.execute(insert(note_changes).from_select(["turn_id", "note_id", "revision"], made))
+
+
+async def undo_changes(conn: AsyncConnection, user_id: str, turn_id: UUID) -> Undone:
+    """Gives each note back what it had before the turn, as a new revision that takes no room."""
+    # A turn changes only its own user's notes, so this holds them all.
+    await lock_owner(conn, user_id)
+    of_turn, revision = note_changes.c.turn_id == turn_id, note_changes.c.revision
+    changed = (
+        select(*notes.c["id", "path", "revision"], func.count().label("changes"))
+        .add_columns(func.min(revision).label("oldest"), func.max(revision).label("newest"))
+        .join_from(note_changes, notes)
+        .where(of_turn, notes.c.owner == user_id)
+        .group_by(notes.c.id)
+        .order_by(notes.c.id)
+    )
+    undone = Undone()
+    for note in (await conn.execute(changed)).all():
+        if await _undo(conn, Place(user_id, note.path), note):
+            await conn.execute(delete(note_changes).where(of_turn, note_changes.c.note_id == note.id))
+            undone.restored.append(note.path)
+        else:
+            undone.skipped.append(note.path)
+    return Undone(sorted(undone.restored), sorted(undone.skipped))
+
+
+async def _undo(conn: AsyncConnection, place: Place, note: Row) -> bool:
+    """Restores one note, unless that would lose a change that is not the turn's."""
+    before = await _live_revision(conn, note.id, note.oldest - 1)
+    left = await _live_revision(conn, note.id, note.newest)
+    now = await _live_revision(conn, note.id, note.revision)
+    was_interleaved = note.newest - note.oldest >= note.changes
+    # Contents are compared and not numbers, so that turns can be undone one after another, newest first.
+    if was_interleaved or _content(now) != _content(left):
+        return False
+    if before:
+        await restore_revision(conn, await lock_note(conn, place), from_row(before, Revision))
+    elif now:
+        await delete_note(conn, await lock_note(conn, place), "user")
+    return True
+
+
+async def _live_revision(conn: AsyncConnection, note_id: int, number: int) -> Row | None:
+    """Gives None if the note did not exist at that revision, or was deleted."""
+    described = note_revisions.c[
+        "id", "revision", "deleted", "author", "sha256", "size", "tags", "given_tags", "created_at"
+    ]
+    query = select(notes.c.path, *described).join_from(notes, note_revisions)
+    query = query.where(notes.c.id == note_id, note_revisions.c.revision == number, ~note_revisions.c.deleted)
+    return (await conn.execute(query)).first()
+
+
+def _content(revision: Row | None) -> tuple[str, list[str]] | None:
+    return (revision.sha256, revision.given_tags) if revision else None
