@@ -8,10 +8,11 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import footprint, long_chats, neighbours, peers, reactions, search, streams
+from benchmarks import footprint, long_chats, neighbours, peers, reactions, release, search, streams
 from benchmarks.rig import open_rig
 
 ON_THE_RIG = {
+    "release": release.beside_the_release,
     "quiet": footprint.quiet_streams,
     "long-answers": footprint.long_answers,
     "sizing": footprint.sizing,

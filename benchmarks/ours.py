@@ -1,5 +1,9 @@
 """Anabranch as the benchmarks run it: real processes with default settings, on stores of their own."""
 
+import asyncio
+import os
+import subprocess
+import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
@@ -63,9 +67,12 @@ def fresh_stores() -> Iterator[Stores]:
 
 
 @asynccontextmanager
-async def run_ours(rig: Rig, *kinds: str, **settings: object) -> AsyncIterator[Ours]:
+async def run_ours(
+    rig: Rig, *kinds: str, commit: str | None = None, **settings: object
+) -> AsyncIterator[Ours]:
+    """With `commit`, runs that commit's source in place of the checkout's."""
     with fresh_stores() as stores:
-        await migrate(stores.postgres.url)
+        await (asyncio.to_thread(_install, commit, stores) if commit else migrate(stores.postgres.url))
         settings = {
             "database_url": stores.postgres.url,
             "redis_url": stores.redis.url,
@@ -83,6 +90,16 @@ async def run_ours(rig: Rig, *kinds: str, **settings: object) -> AsyncIterator[O
                 yield Ours(stores, cluster, sql)
         finally:
             await sql.close()
+
+
+def _install(commit: str, stores: Stores) -> None:
+    """The services start in the stores' folder, so Python takes the source that is unpacked there."""
+    archive = subprocess.check_output(["git", "archive", commit], cwd=Path(__file__).parent.parent)
+    subprocess.run(["tar", "-x"], input=archive, cwd=stores.folder, check=True)
+    environment = os.environ | {"ANABRANCH_DATABASE_URL": stores.postgres.url}
+    subprocess.run(
+        [sys.executable, "-m", "anabranch", "migrate"], cwd=stores.folder, env=environment, check=True
+    )
 
 
 def cpu_seconds(pids: list[int]) -> float:
