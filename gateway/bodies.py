@@ -46,6 +46,12 @@ async def body_chunks(request: Request, max_bytes: int, what: str, setting: str)
         yield chunk
 
 
+def check_size(what: str, value: str, limits: Limits) -> None:
+    if len(value.encode()) > limits.max_message_bytes:
+        message = f"{what} may have at most {limits.max_message_bytes:,} bytes. Send a shorter one."
+        raise TooLarge("too_large", message, setting="ANABRANCH_MAX_MESSAGE_BYTES")
+
+
 class JsonObject(BaseModel):
     """The base of our request bodies. An unknown field is more likely a slip than not, so it is refused."""
 

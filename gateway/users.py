@@ -6,11 +6,11 @@ from sqlalchemy import delete, select, update
 
 from gateway.chats.erase import erase_chat
 from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, org_in_reach, require_admin
-from gateway.turns.abort import abort_turn
 from shared.db.tables import api_keys, chats, ledger, turns
 from shared.notes.erase import erase_notes
 from shared.owners import owner_key
-from shared.turns.first_token import lock_user
+from shared.turns.abort import abort_turn
+from shared.turns.first_token import user_transaction
 
 router = api_router("users")
 
@@ -46,9 +46,8 @@ async def erase_user(gateway: CurrentGateway, user: CurrentUser, user_id: str, o
     async with gateway.db.connection() as conn:
         await conn.execute(delete(api_keys).where(api_keys.c.user_id == user_id))
     while True:
-        async with gateway.db.transaction() as conn:
-            # Waits for a turn that is being accepted, so that its chat is seen.
-            await lock_user(conn, user_id)
+        # The lock waits for a turn that is being accepted, so that its chat is seen.
+        async with user_transaction(gateway.db, user_id) as conn:
             owned = list(
                 await conn.scalars(select(chats.c.id).where(chats.c.user_id == user_id).limit(_CHATS_AT_ONCE))
             )

@@ -36,8 +36,8 @@ def dev(
     ] = None,
 ) -> None:
     """Run the whole stack on this machine, with its own Postgres and Redis."""
-    from anabranch.local.first_notes import load_notes
-    from anabranch.local.stack import Stack
+    from anabranch.dev.first_notes import load_notes
+    from anabranch.dev.stack import Stack
     from shared.settings import load_settings
     from shared.settings.agent import OFFLINE
 

@@ -11,20 +11,11 @@ from shared.db.rows import from_row
 from shared.db.tables import chat_messages, chats, turns
 from shared.errors import Conflict, NotFound
 from shared.messages import Role
+from shared.turns.first_token import ChatRow as ChatRow
 from shared.turns.state import IS_LIVE
 
 # A subquery for a statement that selects from `chats`.
 LIVE_TURN_ID = select(turns.c.id).where(turns.c.chat_id == chats.c.id, IS_LIVE).scalar_subquery()
-
-
-@dataclass(slots=True)
-class ChatRow:
-    id: int
-    uid: UUID
-    title: str | None
-    leaf_id: int
-    timezone: str = "UTC"
-    deleted: bool = False
 
 
 @dataclass(slots=True)

@@ -7,10 +7,10 @@ from datetime import timedelta
 from sqlalchemy import delete, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway.turns.abort import abort_turn
 from shared.backends import Backends
 from shared.bus.turn_log import erase_logs
 from shared.db.tables import chats, turns
+from shared.turns.abort import abort_turn
 from shared.turns.state import IS_LIVE
 
 _ERASE_SECONDS = 120

@@ -6,18 +6,17 @@ from uuid import UUID
 from fastapi import Query, Request
 from pydantic import StringConstraints
 
-from gateway.bodies import JsonObject
+from gateway.bodies import JsonObject, check_size
 from gateway.chats import memory, reading, store
 from gateway.chats.access import live_turn_id, own_chat
 from gateway.chats.erase import erase_chat
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router, require_admin
-from gateway.turns.abort import abort_turn
-from gateway.turns.limits import check_size
 from shared.errors import Invalid
 from shared.memory_budget import budget_for
 from shared.messages import MemoryUse, MessageView
-from shared.turns.first_token import lock_user
+from shared.turns import first_token
+from shared.turns.abort import abort_turn
 from shared.turns.state import request_abort
 
 router = api_router("chats")
@@ -46,7 +45,7 @@ async def create_chat(
         if gateway.settings.system_prompt:
             require_admin(user, "give a chat a `system` of its own here", "ANABRANCH_SYSTEM_PROMPT")
     async with gateway.db.transaction() as conn:
-        chat = await store.create_chat(conn, user.id, system=body.system or "")
+        chat = await first_token.create_chat(conn, user.id, system=body.system or "")
         if body.title:
             await store.give_title(conn, chat, body.title)
         return await store.show_chat(conn, chat)
@@ -104,8 +103,7 @@ async def delete_chat(gateway: CurrentGateway, user: CurrentUser, chat_id: UUID,
 
 @router.post("/v1/chats/{chat_id}/restore")
 async def restore_chat(gateway: CurrentGateway, user: CurrentUser, chat_id: UUID) -> store.Chat:
-    async with gateway.db.transaction() as conn:
-        await lock_user(conn, user.id)
+    async with first_token.user_transaction(gateway.db, user.id) as conn:
         chat = await own_chat(conn, user.id, chat_id, lock=True, in_bin=True)
         await store.restore_chat(conn, chat, gateway.settings.bin_days)
         return await store.show_chat(conn, chat)

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from uuid import UUID, uuid4
+from uuid import UUID
 
-from sqlalchemy import ColumnElement, Update, case, exists, func, insert, literal, select, tuple_, update
+from sqlalchemy import ColumnElement, Update, case, exists, func, select, tuple_, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import LIVE_TURN_ID, ChatRow
@@ -45,19 +45,6 @@ class Chat:
 def title_from(message: str) -> str:
     words = " ".join(message.lstrip()[: 4 * _TITLE_LENGTH].split())
     return words if len(words) <= _TITLE_LENGTH else words[: _TITLE_LENGTH - 1].rstrip() + "…"
-
-
-async def create_chat(
-    conn: AsyncConnection, user_id: str, *, title: str | None = None, system: str = "", key: str | None = None
-) -> ChatRow:
-    """Inserts a chat and its root message. Each names the other, so they go in with one statement."""
-    uid, root_id = uuid4(), func.nextval("chat_messages_id_seq")
-    new = insert(chats).values(uid=uid, user_id=user_id, key=key, title=title, leaf_id=root_id)
-    chat = new.returning(chats.c.id, chats.c.leaf_id).cte("chat")
-    root = select(chat.c.leaf_id, chat.c.id, *map(literal, (uuid4(), uuid4(), "system", system)))
-    both = insert(chat_messages).from_select(["id", "chat_id", "uid", "session_id", "role", "content"], root)
-    row = (await conn.execute(both.returning(chat_messages.c.chat_id, chat_messages.c.id))).one()
-    return ChatRow(row.chat_id, uid, title, leaf_id=row.id)
 
 
 async def show_chat(conn: AsyncConnection, chat: ChatRow) -> Chat:

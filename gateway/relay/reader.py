@@ -13,7 +13,7 @@ from zlib import crc32
 import msgspec
 
 from gateway.relay.cursor import END, EventCursor
-from gateway.turns.store import Turn, stored_ending
+from gateway.turn_store import Turn, stored_ending
 from shared.backends import Backends
 from shared.bus.turn_log import ENDED, Position, parse_published, read_log
 from shared.errors import Unavailable

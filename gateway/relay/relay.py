@@ -10,7 +10,7 @@ from prometheus_client import Gauge
 
 from gateway.relay.cursor import EventCursor
 from gateway.relay.reader import Reader
-from gateway.turns.store import Turn
+from gateway.turn_store import Turn
 from shared.backends import Backends
 from shared.background import every
 from shared.bus.turn_log import channel

@@ -9,7 +9,7 @@ from starlette.types import Receive, Scope, Send
 from gateway.relay.cursor import EventCursor
 from gateway.relay.reader import Frame, Reader, Stopped
 from gateway.relay.relay import Relay
-from gateway.turns.store import Turn
+from gateway.turn_store import Turn
 
 SSE_HEADERS = {"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no"}
 

@@ -11,18 +11,19 @@ from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.auth.authenticator import User
+from gateway.bodies import check_size
 from gateway.chats.access import ChatBusy, leaf_uid
 from gateway.chats.branches import branch_at
 from gateway.chats.store import title_from
 from gateway.state import Gateway
-from gateway.turns.abort import abort_turn
-from gateway.turns.limits import check_activity, check_metadata, check_size
-from gateway.turns.store import Turn, own_turn
+from gateway.turn_store import Turn, own_turn
+from gateway.turns.limits import check_activity, check_metadata
 from gateway.turns.targets import Place, Target
 from shared.bus.wake import wake_one
 from shared.db.tables import chat_messages, turns
 from shared.errors import Conflict, Invalid
 from shared.turns import first_token
+from shared.turns.abort import abort_turn
 from shared.turns.spec import TurnSpec
 
 _MAX_INTERRUPTS = 3
@@ -55,7 +56,7 @@ async def accept(
     acceptance = _Acceptance(gateway, user, spec, target, idempotency)
     while True:
         try:
-            async with gateway.db.transaction() as conn:
+            async with first_token.user_transaction(gateway.db, user.id) as conn:
                 accepted = await acceptance.attempt(conn)
         except ChatBusy as busy:
             if spec.if_busy == "reject" or acceptance.interrupts == _MAX_INTERRUPTS:
@@ -80,7 +81,6 @@ class _Acceptance:
 
     async def attempt(self, conn: AsyncConnection) -> Accepted:
         settings = self.gateway.settings
-        await first_token.lock_user(conn, self.user.id)
         place = await self._earlier_turn(conn) or await self.target.locate(conn, self.user)
         if isinstance(place, Turn):
             return Accepted(place, self.spec, repeat=True)

@@ -12,12 +12,6 @@ from shared.settings.limits import Limits
 from shared.turns.first_token import read_activity
 
 
-def check_size(what: str, value: str, limits: Limits) -> None:
-    if len(value.encode()) > limits.max_message_bytes:
-        message = f"{what} may have at most {limits.max_message_bytes:,} bytes. Send a shorter one."
-        raise TooLarge("too_large", message, setting="ANABRANCH_MAX_MESSAGE_BYTES")
-
-
 def check_metadata(metadata: object, limits: Limits) -> None:
     if len(msgspec.json.encode(metadata)) > limits.max_metadata_bytes:
         message = f"Metadata may have at most {limits.max_metadata_bytes:,} bytes. Send less."

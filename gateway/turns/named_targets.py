@@ -10,20 +10,22 @@ from sqlalchemy import Select, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.auth.authenticator import User
+from gateway.bodies import check_size
 from gateway.chats import client_lists
 from gateway.chats.access import ChatRow, chat_by_key, leaf_uid, live_turn_id
 from gateway.chats.branches import branch_at
 from gateway.chats.client_lists import QUESTIONS_COMPARED, Named, find_named
-from gateway.chats.store import create_chat, title_from
+from gateway.chats.store import title_from
 from gateway.state import Gateway
-from gateway.turns.limits import check_activity, check_size
-from gateway.turns.store import Turn, own_turn
+from gateway.turn_store import Turn, own_turn
+from gateway.turns.limits import check_activity
 from gateway.turns.targets import Edit, Place, Regenerate
 from shared.db.tables import chat_messages, turns
 from shared.errors import NotFound
 from shared.messages import Message
 from shared.settings.limits import Limits
 from shared.tree import append
+from shared.turns.first_token import create_chat
 from shared.turns.state import IS_LIVE
 
 # For so long after Stop, the same request is taken for a repeat even if the active path lacks its id.

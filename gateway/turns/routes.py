@@ -15,10 +15,10 @@ from gateway.relay.reader import Frame
 from gateway.relay.response import EventStream, native_frame
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.state import Gateway
-from gateway.turns.abort import abort_on_hang_up, abort_turn
+from gateway.turn_store import Turn, own_turn
 from gateway.turns.accept import Accepted
-from gateway.turns.store import Turn, own_turn
 from shared.service.app import bearer_token
+from shared.turns.abort import abort_on_hang_up, abort_turn
 
 router = api_router("turns")
 events_router = api_router("turns", authenticated=False)

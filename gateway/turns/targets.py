@@ -7,12 +7,13 @@ from uuid import UUID
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.auth.authenticator import User
-from gateway.chats.access import ChatRow, Session, own_chat, own_session
+from gateway.chats.access import ChatRow, Session, own_session
 from gateway.chats.branches import root_is_fixed
-from gateway.chats.store import create_chat, title_from
-from gateway.turns.store import Turn
+from gateway.chats.store import title_from
+from gateway.turn_store import Turn
 from shared.errors import Invalid
 from shared.messages import Message
+from shared.turns.first_token import create_chat, lock_chat
 
 
 @dataclass(slots=True)
@@ -49,7 +50,7 @@ class Send:
 
     async def locate(self, conn: AsyncConnection, user: User) -> Place:
         if self.chat_id:
-            chat = await own_chat(conn, user.id, self.chat_id, lock=True)
+            chat = await lock_chat(conn, user.id, self.chat_id)
             return Place(chat, self.question, expected_leaf=self.expected_leaf)
         if self.expected_leaf:
             raise Invalid("invalid_request", "`parent_id` needs the `chat_id` of its chat.")

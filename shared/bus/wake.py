@@ -1,5 +1,6 @@
 """Wakes one process for work that waits in Postgres. A call that is lost only makes the work late."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -15,17 +16,18 @@ log = structlog.get_logger()
 Queue = Literal["turns", "notes"]
 
 _MOST_CALLS = 10_000
-_AT_ONCE = 32
+_AT_ONCE = 8
 _LISTEN_SECONDS = 1
 
 
 async def wake_one(redis: Redis, queue: Queue, row_id: str = "") -> None:
     """Call after the commit. It does not fail without Redis, since the services also look at the rows."""
     try:
-        async with using_redis(1), redis.pipeline(transaction=False) as pipe:
-            pipe.rpush(_key(queue), row_id)
-            pipe.ltrim(_key(queue), -_MOST_CALLS, -1)
-            await pipe.execute()
+        async with using_redis(1):
+            # The driver types its list commands as if they might not be awaitable.
+            lists: Any = redis
+            if await lists.rpush(_key(queue), row_id) > _MOST_CALLS:
+                await lists.ltrim(_key(queue), -_MOST_CALLS // 2, -1)
     except Unavailable:
         log.warning("wake_call_lost", queue=queue, id=row_id)
 
@@ -50,7 +52,12 @@ async def listen(
                     await redis.lpush(key, first[1])
                     return
                 on_call(first[1].decode())
-                for row_id in await redis.lpop(key, min(room(), _AT_ONCE)) or ():
+                # The work that was woken goes first. Then a backlog is taken in one round trip.
+                await asyncio.sleep(0.005)
+                backlog = redis.pipeline(transaction=False)
+                for _ in range(min(room(), _AT_ONCE)):
+                    backlog.lpop(key)
+                for row_id in filter(None, await backlog.execute()):
                     on_call(row_id.decode())
 
     async with redis:

@@ -40,7 +40,8 @@ class Database:
             pool_timeout=_POOL_SECONDS,
             pool_use_lifo=True,
         )
-        local_settings = {
+        # They last for one transaction.
+        self.local_settings = {
             # A paused process keeps its row locks; they must go before its lease does.
             "idle_in_transaction_session_timeout": str(int(settings.lease_seconds * 750)),
             # Plans are cached, and one that was made while a table was small would go on scanning it.
@@ -48,7 +49,7 @@ class Database:
             "jit": "off",
         }
         self._set_up_transaction = select(
-            *(func.set_config(name, value, True) for name, value in local_settings.items())
+            *(func.set_config(name, value, True) for name, value in self.local_settings.items())
         )
         event.listen(self._engine.sync_engine, "checkout", _refuse_closed)
         event.listen(self._engine.sync_engine, "handle_error", _leave_a_former_primary)

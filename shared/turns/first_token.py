@@ -4,6 +4,9 @@ They alone are written as SQL and run straight on asyncpg, since SQLAlchemy's wo
 a fifth of the wait. They share the caller's connection, and so its transaction.
 """
 
+import hashlib
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
@@ -14,7 +17,8 @@ import msgspec
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared import ledger
-from shared.db.engine import on_asyncpg
+from shared.db.engine import Database, on_asyncpg
+from shared.errors import NotFound, Refusal
 from shared.messages import Message, Usage
 from shared.text import to_json
 from shared.turns.spec import TurnSpec
@@ -22,7 +26,23 @@ from shared.turns.state import CLAIM, IS_LIVE
 
 T = TypeVar("T")
 
-_LOCK_USER = "SELECT pg_advisory_xact_lock(hashtextextended('turns of ' || $1, 0))"
+_LOCK_CHAT = """
+    SELECT id, uid, title, leaf_id, timezone FROM chats
+    WHERE uid = $1 AND user_id = $2 AND deleted_at IS NULL FOR NO KEY UPDATE
+"""
+
+# A chat and its root name each other, so they go in together.
+_ADD_CHAT = """
+    WITH chat AS (
+        INSERT INTO chats (uid, user_id, key, title, leaf_id)
+        VALUES (gen_random_uuid(), $1, $2, $3, nextval('chat_messages_id_seq'))
+        RETURNING id, uid, title, leaf_id, timezone
+    ), root AS (
+        INSERT INTO chat_messages (id, chat_id, uid, session_id, role, content)
+        SELECT leaf_id, id, gen_random_uuid(), gen_random_uuid(), 'system', $4 FROM chat
+    )
+    SELECT * FROM chat
+"""
 
 _TOKENS_TODAY = """
     SELECT coalesce(sum(prompt_tokens), 0) + coalesce(sum(completion_tokens), 0) FROM ledger
@@ -138,6 +158,16 @@ _OPEN_LEDGER_ROW = f"""
 
 
 @dataclass(slots=True)
+class ChatRow:
+    id: int
+    uid: UUID
+    title: str | None
+    leaf_id: int
+    timezone: str = "UTC"
+    deleted: bool = False
+
+
+@dataclass(slots=True)
 class Activity:
     """What a new turn's limits are held against."""
 
@@ -192,9 +222,40 @@ class CallCheck:
     tokens_today: int
 
 
-async def lock_user(conn: AsyncConnection, user_id: str) -> None:
-    """Makes a user's limits and idempotency keys hold across gateways. Take it before a chat's lock."""
-    await _fetch(conn, _LOCK_USER, user_id)
+@asynccontextmanager
+async def user_transaction(db: Database, user_id: str) -> AsyncIterator[AsyncConnection]:
+    """Begins a transaction that holds the user's lock, in one round trip.
+
+    The lock makes the user's limits, idempotency keys and chat keys hold across gateways.
+    """
+    lock = int.from_bytes(hashlib.sha256(user_id.encode()).digest()[:7])
+    settings = "".join(f"SET LOCAL {name} = {value}; " for name, value in db.local_settings.items())
+    async with db.connection() as conn:
+        await _run(
+            conn, f"BEGIN ISOLATION LEVEL READ COMMITTED; {settings}SELECT pg_advisory_xact_lock({lock})"
+        )
+        try:
+            yield conn
+        except Refusal:
+            await _run(conn, "ROLLBACK")
+            raise
+        except BaseException:
+            await conn.invalidate()
+            raise
+        await _run(conn, "COMMIT")
+
+
+async def lock_chat(conn: AsyncConnection, user_id: str, uid: UUID) -> ChatRow:
+    if not (rows := await _fetch(conn, _LOCK_CHAT, uid, user_id)):
+        raise NotFound("chat")
+    return _as(ChatRow, rows[0])
+
+
+async def create_chat(
+    conn: AsyncConnection, user_id: str, *, title: str | None = None, system: str = "", key: str | None = None
+) -> ChatRow:
+    [row] = await _fetch(conn, _ADD_CHAT, user_id, key, title, system)
+    return _as(ChatRow, row)
 
 
 async def read_activity(conn: AsyncConnection, user_id: str, chat_id: int, turns_per_minute: int) -> Activity:
@@ -251,6 +312,11 @@ async def open_ledger_row(
         *(estimate.prompt_tokens, ledger.cost_of(estimate, call.prices)),
     )
     return _as(CallCheck, rows[0]) if rows else None
+
+
+async def _run(conn: AsyncConnection, statements: str) -> None:
+    async with on_asyncpg(conn) as driver:
+        await driver.execute(statements)
 
 
 async def _fetch(conn: AsyncConnection, statement: str, *arguments: Any) -> list[asyncpg.Record]:

@@ -10,11 +10,11 @@ from gateway.protocols.hook.request import ChatRequest, OneMessageRequest
 from gateway.protocols.options import IdempotencyKey
 from gateway.relay.response import SSE_HEADERS
 from gateway.routing import CurrentGateway, CurrentUser, api_router
-from gateway.turns.abort import is_aborted
 from gateway.turns.accept import Idempotency, accept
 from gateway.turns.routes import STREAMS, stream_to_sender
 from shared import metrics
 from shared.errors import OverLimit, TooLarge
+from shared.turns.abort import is_aborted
 
 router = api_router("dialects")
 

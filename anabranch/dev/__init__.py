@@ -1,0 +1,1 @@
+"""What `anabranch dev` does: it runs the whole stack on this machine, with some notes to start from."""
