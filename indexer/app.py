@@ -12,7 +12,8 @@ from fastapi import Request, Response
 
 from indexer.attachments import AttachmentReaders
 from indexer.catalog import Catalog
-from indexer.embedding.embedder import model_identity, open_embedder
+from indexer.embedding.choice import open_embedder
+from indexer.embedding.embedder import model_identity
 from indexer.keywords import language_identifier
 from indexer.pipeline.pipeline import Pipeline
 from indexer.search.by_meaning import SearchByMeaning

@@ -7,7 +7,6 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from shared.db.engine import Database
 from shared.settings import Settings
 
 Vector = NDArray[np.float32]
@@ -46,17 +45,6 @@ class Embedder(Protocol):
         """Answers or fails within seconds, whatever `passages` is doing."""
 
     async def close(self) -> None: ...
-
-
-def open_embedder(settings: Settings, db: Database) -> Embedder:
-    # The imports are on demand, since a local model's libraries take a second and tens of megabytes.
-    if settings.embedding_url:
-        from indexer.embedding.remote import RemoteEmbedder
-
-        return RemoteEmbedder(settings, settings.embedding_url, db)
-    from indexer.embedding.local import LocalEmbedder
-
-    return LocalEmbedder(settings)
 
 
 def model_identity(settings: Settings) -> str:

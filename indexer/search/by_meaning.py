@@ -4,7 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from indexer.catalog import Catalog, Collection
-from indexer.embedding.embedder import Embedder, EmbedderError, QueryVector, model_identity, open_embedder
+from indexer.embedding.choice import open_embedder
+from indexer.embedding.embedder import Embedder, EmbedderError, QueryVector, model_identity
 from indexer.store.interface import Scope, Scores, StoreRefused, VectorStore
 from shared.backends import Backends
 from shared.errors import Unavailable
