@@ -192,6 +192,8 @@ turns = Table(
     Column("session_id", Uuid, nullable=False),
     # A `TurnSpec`.
     Column("spec", Json, nullable=False),
+    # The user's tokens for MCP servers, by server, each sealed by the `Vault`.
+    Column("credentials", Json),
     Column("idempotency_key", LargeBinary),
     Column("request_hash", LargeBinary),
     Column("status", Text, nullable=False, server_default="queued"),
@@ -210,6 +212,7 @@ turns = Table(
     Column("ended_at", Time),
     CheckConstraint("status IN ('queued', 'running', 'done', 'aborted', 'failed')", name="status"),
     CheckConstraint("(ended_at IS NULL) = (answer_id IS NULL)", name="ends_with_answer"),
+    CheckConstraint("ended_at IS NULL OR credentials IS NULL", name="ends_without_credentials"),
     Index("one_live_turn", "chat_id", unique=True, postgresql_where=_LIVE),
     Index("live_turns_by_status", "status", "status_since", postgresql_where=_LIVE),
     Index("live_turns_by_user", "user_id", postgresql_where=_LIVE),

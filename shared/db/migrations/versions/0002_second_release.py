@@ -17,6 +17,7 @@ def upgrade() -> None:
     _files()
     _turns()
     _organisations()
+    _credentials()
     _attachments()
     _undo()
     _feedback()
@@ -295,3 +296,8 @@ def _jobs() -> None:
     op.add_column("chats", sa.Column("origin", sa.Text()))
     imported = sa.text("origin IS NOT NULL")
     op.create_index("chats_by_origin", "chats", ["user_id", "origin"], postgresql_where=imported)
+
+
+def _credentials() -> None:
+    op.add_column("turns", sa.Column("credentials", JSONB()))
+    op.create_check_constraint("ends_without_credentials", "turns", "ended_at IS NULL OR credentials IS NULL")
