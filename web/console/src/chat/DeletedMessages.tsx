@@ -28,6 +28,7 @@ export function DeletedMessages({ chat, onClose }: { chat: OpenChat; onClose: ()
                     </p>
                     <p dir="auto">
                       {content.length > MOST_SHOWN ? `${content.slice(0, MOST_SHOWN)}…` : content}
+                      {!content && "It begins with the use of a tool, or has no text."}
                     </p>
                   </div>
                   <Button onClick={() => restore(id)}>Restore</Button>

@@ -9,6 +9,7 @@ const PLAIN_WORDS: Record<string, string> = {
   chat_busy: "An answer is still being written in this chat. Wait for it, or stop it.",
   invalid_cursor: "This list has changed. Reload the page.",
   invalid_path: "This name cannot be used for a note. Rename the file.",
+  unsupported_type: "Files of this type cannot be read. Save it as PDF, Word or text.",
 };
 
 /** What went wrong, in words for the person at the screen. */
