@@ -16,8 +16,7 @@ Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
 _LENGTH_BYTES = 8
-# A child that reads files gives way to searches, and gives back what its libraries hold once it is idle.
-_READER_NICENESS, _READER_IDLE_SECONDS = 5, 30
+_IMPORT_NICENESS, _IMPORT_IDLE_SECONDS = 5, 30
 
 
 class ChildError(Exception):
@@ -35,10 +34,11 @@ class ChildTimedOut(ChildError):
 class Child:
     """Runs calls one at a time in a process, which starts on demand and again after it has ended.
 
-    A child with a cap on its memory is one that reads files, and keeps nothing from call to call.
+    One that works `for_imports` gives way to searches, and exits when it is idle to give its memory back.
     """
 
-    def __init__(self, memory_bytes: int = 0) -> None:
+    def __init__(self, memory_bytes: int = 0, *, for_imports: bool = False) -> None:
+        self._for_imports = for_imports
         self._memory_bytes = memory_bytes
         self._process: asyncio.subprocess.Process | None = None
         self._one_at_a_time = asyncio.Lock()
@@ -74,8 +74,8 @@ class Child:
         self._one_at_a_time.release()
         if not exchange.cancelled():
             exchange.exception()
-        if self._memory_bytes:
-            self._idle_timer = asyncio.get_running_loop().call_later(_READER_IDLE_SECONDS, self._dismiss)
+        if self._for_imports:
+            self._idle_timer = asyncio.get_running_loop().call_later(_IMPORT_IDLE_SECONDS, self._dismiss)
 
     def _dismiss(self) -> None:
         """Closes an idle child's input, on which it exits."""
@@ -107,8 +107,9 @@ class Child:
 
     async def _started(self) -> asyncio.subprocess.Process:
         if self._process is None or self._process.returncode is not None:
+            niceness = _IMPORT_NICENESS if self._for_imports else 0
             self._process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", __name__, str(self._memory_bytes)),
+                *(sys.executable, "-P", "-m", __name__, str(self._memory_bytes), str(niceness)),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 # Libraries quote their input in warnings.
@@ -125,13 +126,12 @@ class Child:
             self._process = None
 
 
-def _serve(memory_bytes: int) -> None:
+def _serve(memory_bytes: int, niceness: int) -> None:
     # Only the parent ends a child: by a kill, or by its own death, which closes the pipe.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    if memory_bytes:
-        os.nice(_READER_NICENESS)
+    os.nice(niceness)
     if memory_bytes and sys.platform == "linux":
         # A cap on the address space would also count libraries' code, and what threads only reserve.
         resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
@@ -159,4 +159,4 @@ def _outcome(function: Callable[..., object], arguments: tuple[object, ...]) -> 
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]))
+    _serve(*map(int, sys.argv[1:]))

@@ -32,7 +32,7 @@ class Points:
         self._db = db
         self._store = store
         self._catalog = catalog
-        self._encoder = Child()
+        self._encoder = Child(for_imports=True)
 
     async def add_keywords(self, batch: Batch) -> None:
         collection = await self._catalog.current("keywords")

@@ -34,7 +34,7 @@ _ENDINGS: dict[FileType, str] = {
     "epub": ".epub",
     "xlsx": ".xlsx .xlsm",
     "csv": ".csv .tsv",
-    "image": ".jpg .jpeg .tif .tiff .webp .gif .bmp",
+    "image": ".png .jpg .jpeg .tif .tiff .webp .gif .bmp",
 }
 FILE_TYPES = {ending: kind for kind, endings in _ENDINGS.items() for ending in endings.split()}
 # These are their own text. The indexer reads the others.

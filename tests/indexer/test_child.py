@@ -40,8 +40,8 @@ async def test_a_cancelled_call_does_not_leave_its_reply_to_the_next(child):
 
 
 async def test_a_reader_exits_when_it_is_idle_and_comes_back(monkeypatch):
-    monkeypatch.setattr("indexer.child._READER_IDLE_SECONDS", 0.05)
-    reader = Child(memory_bytes=2**30)
+    monkeypatch.setattr("indexer.child._IMPORT_IDLE_SECONDS", 0.05)
+    reader = Child(for_imports=True)
     pid = await reader.call(os.getpid, seconds=5)
 
     async def has_exited():
