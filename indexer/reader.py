@@ -8,7 +8,7 @@ from shared.errors import Invalid
 
 class Reader:
     def __init__(self, memory_bytes: int, seconds: float, seconds_setting: str | None = None) -> None:
-        self._child = Child(memory_bytes)
+        self._child = Child(memory_bytes, for_imports=True)
         self.seconds = seconds
         self._seconds_setting = f" ({seconds_setting})" if seconds_setting else ""
 

@@ -7,7 +7,7 @@ import pytest
 
 from anabranch.client.api import Api
 from anabranch.client.note_sync import NoteSync
-from indexer.pipeline.preparing import Preparer
+from indexer.reader import Reader
 from shared.errors import Invalid
 from tests.indexer.documents import drawn_pdf, scanned, typed
 from tests.notes.helpers import add_indexer, found, indexed, put, settled, url_of
@@ -17,6 +17,7 @@ from tests.support.waiting import eventually
 PAGE = """<html><head><meta charset="gbk"><title>Tab</title><style>p {color: red}</style></head>
 <body><script>track()</script>
 <h1>精排</h1><p>我们最近配置的精排模型是 max_retry &amp; <b>bge</b>。</p></body>"""
+ITEMS = [f"bge {number}" for number in range(400)]
 PAGE_TEXT = "# 精排\n\n我们最近配置的精排模型是 max_retry & **bge**。"
 
 
@@ -27,7 +28,7 @@ PAGE_TEXT = "# 精排\n\n我们最近配置的精排模型是 max_retry & **bge*
         ("a.html", PAGE.encode("gb18030"), PAGE_TEXT),
         ("a.HTM", PAGE.encode("utf-16"), PAGE_TEXT),
         ("a.html", b"<title>Tab</title><p>bge", "# Tab\n\nbge"),
-        ("a.html", b"<ul>" + b"<li>bge" * 400, "\n".join(["* bge"] * 400)),
+        ("a.html", "<ul><li>" + "<li>".join(ITEMS), "* " + "\n* ".join(ITEMS)),
         ("a.html", b"<table><tr><th>a<th>b<tr><td>c<td>bge", "| a | b |\n| --- | --- |\n| c | bge |"),
         ("a.PDF", pdf("First page.", "Then bge."), "First page.\n\nThen bge."),
         ("a.docx", docx(paragraph("计划"), paragraph("Use bge.")), "计划\n\nUse bge."),
@@ -160,13 +161,13 @@ async def test_a_failed_rebuild_leaves_the_chunks_that_serve(user, monkeypatch):
         raise Invalid("unreadable", "Too slow.")
 
     await indexed(user, {"a.html": "<p>walrus"})
-    monkeypatch.setattr(Preparer, "_call", too_slow)
+    monkeypatch.setattr(Reader, "call", too_slow)
     await user.post("/v1/index/rebuild")
     assert ((await settled(user))["failed"], await found(user, "walrus")) == (1, ["a.html"])
 
 
 async def test_an_old_revision_s_failure_is_not_the_new_one_s(user, monkeypatch):
-    call, has_failed = Preparer._call, asyncio.Event()
+    call, has_failed = Reader.call, asyncio.Event()
 
     async def replaced_meanwhile(self, function, kind, content, *limits):
         if content == "old":
@@ -177,7 +178,7 @@ async def test_an_old_revision_s_failure_is_not_the_new_one_s(user, monkeypatch)
             await has_failed.wait()
         return await call(self, function, kind, content, *limits)
 
-    monkeypatch.setattr(Preparer, "_call", replaced_meanwhile)
+    monkeypatch.setattr(Reader, "call", replaced_meanwhile)
     await put(user, "a.html", "<p>old")
     await asyncio.wait_for(has_failed.wait(), 20)
     assert ((await settled(user))["failed"], await found(user, "new", "text")) == (0, ["new"])
