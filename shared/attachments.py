@@ -10,7 +10,6 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.attachment_tables import attachments
 from shared.db.engine import Database
-from shared.db.rows import from_row
 from shared.db.tables import chat_messages, chats
 from shared.messages import Attachment
 from shared.messages.columns import attachments_from
@@ -35,7 +34,7 @@ async def own_attachments(
     query = select(*attachments.c["id", "name", "media_type", "size", "tokens"])
     query = query.where(_is_among(ids), attachments.c.user_id == user_id).order_by(attachments.c.id)
     rows = await conn.execute(query.with_for_update(read=True, key_share=True))
-    return {row.id: from_row(row, Attachment) for row in rows}
+    return {row.id: Attachment(**row._asdict()) for row in rows}
 
 
 @asynccontextmanager

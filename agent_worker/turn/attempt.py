@@ -140,7 +140,7 @@ class Attempt:
         system = system_prompt(settings.system_prompt, bench.toolbox.instructions(), claim.system, asked_at)
         tools = bench.toolbox.tools()
         transcript = await recorder.unfenced(lambda conn: recall(conn, claim, system, model, tools, settings))
-        if any(message.attachments for message in transcript.messages()):
+        if claim.chat_has_attachments:
             tools = tools | await recorder.unfenced(
                 lambda conn: load_attachments(conn, claim.chat_id, transcript, model.settings, settings)
             )

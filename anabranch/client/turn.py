@@ -4,18 +4,43 @@ import json
 import time
 import uuid
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
+from anabranch import terminal
 from anabranch.client.api import Api, Json, Refused, Unreachable
+from anabranch.errors import CommandError
+from shared.text import clean
 
 LAST_EVENTS = {"turn_done", "aborted", "error"}
 RESUME_SECONDS = 60
 _RETRY_PAUSE_SECONDS = 0.25
+# The gateway answers once the file has been read.
+_UPLOAD_SECONDS = 150
+
+
+def upload_attachment(api: Api, path: Path) -> str:
+    """Uploads a file for a turn to name, and gives its id."""
+    try:
+        with path.open("rb") as file:
+            stored = api.call(
+                "POST",
+                "/v1/attachments",
+                params={"name": clean(path.name)},
+                content=file,
+                timeout=_UPLOAD_SECONDS,
+            )
+    except (OSError, Refused) as error:
+        raise CommandError(f"Cannot attach {path}: {error}") from error
+    if stored["unread"]:
+        terminal.warn(f"{path} was only partly read. {stored['unread']}")
+    return str(stored["id"])
 
 
 class Turn:
-    def __init__(self, api: Api, message: str, *, chat_id: str | None, model: str | None) -> None:
+    def __init__(self, api: Api, message: str, **options: object) -> None:
+        """`options` are further fields of the request. Those that are None are left out."""
         self._api = api
-        fields = {"message": message, "chat_id": chat_id, "model": model, "stream": False}
+        fields = {"message": message, **options, "stream": False}
         self._body = json.dumps({name: value for name, value in fields.items() if value is not None})
         self._idempotency_key = uuid.uuid4().hex
         self._accepted: Json = {}

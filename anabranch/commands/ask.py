@@ -1,6 +1,7 @@
 """The `ask` command."""
 
 from contextlib import closing
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,14 +17,21 @@ def ask(
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help="Use this model instead of the default.")
     ] = None,
+    attach: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", exists=True, dir_okay=False, help="Send this file along. May be repeated."
+        ),
+    ] = None,
 ) -> None:
     """Send one message and stream the answer. Ctrl-C aborts the turn."""
     from anabranch.client.api import connect
-    from anabranch.client.turn import Turn
+    from anabranch.client.turn import Turn, upload_attachment
     from anabranch.client.turn_view import TurnView
 
     with closing(connect()) as api, terminal.stop_signals_interrupt():
-        turn = Turn(api, " ".join(text), chat_id=chat, model=model)
+        attachments = [upload_attachment(api, path) for path in attach or ()]
+        turn = Turn(api, " ".join(text), chat_id=chat, model=model, attachments=attachments or None)
         view = TurnView()
         try:
             for event in turn.events():

@@ -45,13 +45,16 @@ async def store(
     settings, size = gateway.settings, file.seek(0, io.SEEK_END)
     if not size:
         raise Invalid("unreadable", "The file is empty.")
-    async with gateway.transfers.changes.turn(user_id):
+    async with gateway.transfers.preparing.turn(user_id):
         file.seek(0)
         prepared = await (_image(gateway, file) if names.is_image(name) else _document(gateway, name, file))
         attachment = Attachment(attachment_id, name, prepared.media_type, size, prepared.tokens)
         stored_bytes = size + len(prepared.for_model)
         file.seek(0)
-        async with gateway.db.transaction(seconds=_STORE_SECONDS) as conn:
+        async with (
+            gateway.transfers.storing(user_id, size),
+            gateway.db.transaction(seconds=_STORE_SECONDS) as conn,
+        ):
             await lock_owner(conn, user_id)
             # Two requests may bring the same inline file at once.
             if await own_attachments(conn, user_id, [attachment_id]):
@@ -78,7 +81,8 @@ async def store(
 
 
 async def _image(gateway: Gateway, file: IO[bytes]) -> _Prepared:
-    image, scaled = await scale_down(file, gateway.settings)
+    async with gateway.transfers.scaling.turn("everyone"):
+        image, scaled = await scale_down(file, gateway.settings)
     return _Prepared(image.media_type, scaled, image.scaled_type, image.tokens)
 
 

@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from shared.db.rows import from_row
 from shared.db.tables import chat_messages, chats, turns
 from shared.errors import Conflict, NotFound
-from shared.messages import Role
+from shared.messages import Attachment, Role
 from shared.turns.first_token import ChatRow as ChatRow
 from shared.turns.state import IS_LIVE
 
@@ -27,6 +27,7 @@ class Session:
     role: Role
     is_active: bool
     deleted_with: int | None
+    attachments: list[Attachment] | None
 
 
 class ChatBusy(Conflict):
@@ -55,7 +56,7 @@ async def own_session(
     named = chat_messages.alias()
     chat_id = select(named.c.chat_id).where(named.c.uid == message_uid).scalar_subquery()
     session_id = select(named.c.session_id).where(named.c.uid == message_uid).scalar_subquery()
-    first = select(*chat_messages.c["id", "parent_id", "role", "is_active", "deleted_with"])
+    first = select(*chat_messages.c["id", "parent_id", "role", "is_active", "deleted_with", "attachments"])
     first = first.where(chat_messages.c.session_id == session_id).order_by(chat_messages.c.id).limit(1)
     chat = await _find(conn, user_id, chats.c.id == chat_id, lock, in_bin=False)
     if chat and (row := (await conn.execute(first)).first()) and (in_bin or row.deleted_with is None):

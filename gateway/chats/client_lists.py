@@ -13,7 +13,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from gateway.chats.access import ChatRow
 from shared.db.tables import chat_messages, chats, turns
 from shared.errors import TooLarge
-from shared.messages import Message, Role, Text
+from shared.messages import Attachment, Message, Role, Text
+from shared.messages.columns import attachments_from
 from shared.settings.limits import Limits
 from shared.turns.state import IS_LIVE
 
@@ -29,7 +30,11 @@ class Named:
     uid: UUID
     parent_id: int
     content: str
+    attachments: list[Attachment]
     on_path: bool
+
+    def says_the_same_as(self, question: Message) -> bool:
+        return (self.content, self.attachments) == (question.text, question.attachments)
 
 
 def storable(messages: Sequence[Message], limits: Limits) -> list[Message]:
@@ -41,7 +46,7 @@ def storable(messages: Sequence[Message], limits: Limits) -> list[Message]:
     spoken = (
         each
         for each in messages
-        if each.text.strip()
+        if (each.text.strip() or each.attachments)
         and (each.role == "assistant" or len(each.text.encode()) <= limits.max_message_bytes)
     )
     history: list[Message] = []
@@ -79,9 +84,18 @@ async def find_named(
     parent = select(message.parent_id).where(message.id == path.c.id).scalar_subquery()
     path = path.union_all(select(parent).where(path.c.id > min(ids), path.c.id.not_in(ids)))
     on_path = await conn.scalar(select(path.c.id).where(path.c.id.in_(ids)))
-    best = select(*message["id", "uid", "parent_id", "content"]).where(message.id == (on_path or max(ids)))
+    best = select(*message["id", "uid", "parent_id", "content", "attachments"]).where(
+        message.id == (on_path or max(ids))
+    )
     row = (await conn.execute(best)).one()
-    return Named(row.id, row.uid, row.parent_id, row.content, on_path=on_path is not None)
+    return Named(
+        row.id,
+        row.uid,
+        row.parent_id,
+        row.content,
+        attachments_from(row.attachments),
+        on_path=on_path is not None,
+    )
 
 
 async def newest_stored(conn: AsyncConnection, chat: ChatRow, questions: list[Message]) -> int | None:

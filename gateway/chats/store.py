@@ -16,7 +16,7 @@ from shared.db.rows import from_row
 from shared.db.tables import chat_messages, chats, ledger
 from shared.errors import Conflict, NotFound
 from shared.ledger import USAGE_COLUMNS
-from shared.messages import MemoryUse, Usage
+from shared.messages import MemoryUse, Message, Usage
 
 _TITLE_LENGTH = 60
 
@@ -40,6 +40,11 @@ class Chat:
     created_at: datetime
     updated_at: datetime
     deleted_at: datetime | None
+
+
+def title_for(question: Message) -> str | None:
+    """Makes a chat's title of its first question or, if that has no text, of an attachment's name."""
+    return title_from(question.text.strip() or " ".join(each.name for each in question.attachments)) or None
 
 
 def title_from(message: str) -> str:

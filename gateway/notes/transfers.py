@@ -1,4 +1,4 @@
-"""Moves notes in and out of a gateway, so that one user's files take little of its memory, time and pool."""
+"""Moves notes and attachments in and out of a gateway, so that one user's take little of its resources."""
 
 import asyncio
 import codecs
@@ -11,11 +11,13 @@ from contextlib import (
 )
 from pathlib import PurePosixPath
 from tempfile import TemporaryFile
+from typing import IO, Protocol
 from urllib.parse import quote
 
 import msgspec
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
+from sqlalchemy.ext.asyncio import AsyncConnection
 from starlette.types import Receive, Scope, Send
 
 from gateway.bodies import body_chunks
@@ -28,6 +30,14 @@ from shared.settings import Settings
 
 _UPLOAD_BYTES_PER_SECOND = 4 * 2**20
 _PIECE_REST_SECONDS = 0.01
+
+
+class Stored(Protocol):
+    """Bytes in Postgres that can be read in pieces."""
+
+    async def size(self, conn: AsyncConnection) -> int: ...
+
+    async def read(self, conn: AsyncConnection, start: int, length: int) -> bytes: ...
 
 
 class _Limit:
@@ -61,6 +71,9 @@ class Transfers:
         self._resting = Queues(at_once=1)
         self._storing = Queues(at_once=2)
         self.changes = Queues(at_once=1)
+        # These two are for reading an attachment, and for scaling one that is an image.
+        self.preparing = Queues(at_once=1)
+        self.scaling = Queues(at_once=2)
 
     @asynccontextmanager
     async def upload(self, user_id: str, path: str, request: Request) -> AsyncIterator[Unpacked]:
@@ -76,20 +89,34 @@ class Transfers:
             async with self.changes.turn(user_id):
                 yield await asyncio.to_thread(unpack, path, bytes(start), max_text_bytes)
             return
+        async with self.on_disk(user_id, chunks, start) as file, self.storing(user_id, file.tell()):
+            with TemporaryFile() as text:
+                yield await unpack_on_disk(path, file, text, max_text_bytes)
+
+    @asynccontextmanager
+    async def on_disk(
+        self, user_id: str, chunks: AsyncIterator[bytes], start: bytes | bytearray = b""
+    ) -> AsyncIterator[IO[bytes]]:
+        """Receives a body, or what follows its start, to a temporary file."""
         with self._uploads.counted(user_id):
             async with self._receiving.turn(user_id):
-                with TemporaryFile() as file, TemporaryFile() as text:
+                with TemporaryFile() as file:
                     await asyncio.to_thread(file.write, start)
                     async for chunk in chunks:
                         await asyncio.to_thread(file.write, chunk)
-                    # Everyone's commits wait while Postgres logs a large file, so that must stay rare.
-                    rest_seconds = file.tell() / _UPLOAD_BYTES_PER_SECOND
-                    async with (
-                        self._resting.turn(user_id, rest_seconds),
-                        self.changes.turn(user_id),
-                        self._storing.turn("everyone"),
-                    ):
-                        yield await unpack_on_disk(path, file, text, max_text_bytes)
+                    yield file
+
+    @asynccontextmanager
+    async def storing(self, user_id: str, size: int) -> AsyncIterator[None]:
+        """Waits for the user's turn to write a file of this size to Postgres."""
+        # Everyone's commits wait while Postgres logs a large file, so that must stay rare.
+        rest_seconds = size / _UPLOAD_BYTES_PER_SECOND
+        async with (
+            self._resting.turn(user_id, rest_seconds),
+            self.changes.turn(user_id),
+            self._storing.turn("everyone"),
+        ):
+            yield
 
     async def json_with_text(self, user_id: str, text: StoredBytes) -> Response:
         """Answers with the fields of the note or revision, and `text` as the last of them."""
@@ -105,10 +132,15 @@ class Transfers:
         return await self._download(user_id, json(), size, {"Content-Type": "application/json"})
 
     async def attachment(self, user_id: str, file: StoredBytes) -> Response:
+        return await self.file(user_id, file, file.place.path)
+
+    async def file(
+        self, user_id: str, file: Stored, path: str, media_type: str = "application/octet-stream"
+    ) -> Response:
         """Answers with the file, which a browser saves and never shows or runs."""
-        size, name = await self._size(file), PurePosixPath(file.place.path).name
+        size, name = await self._size(file), PurePosixPath(path).name
         headers = {
-            "Content-Type": "application/octet-stream",
+            "Content-Type": media_type,
             "Content-Length": str(size),
             "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}",
             "Content-Security-Policy": "sandbox; default-src 'none'",
@@ -123,11 +155,11 @@ class Transfers:
             return Response(b"".join([piece async for piece in body]), headers=headers)
         return _CountedStream(body, headers, self._downloads.counted(user_id))
 
-    async def _size(self, stored: StoredBytes) -> int:
+    async def _size(self, stored: Stored) -> int:
         async with self._db.connection() as conn:
             return await stored.size(conn)
 
-    async def _pieces(self, user_id: str, stored: StoredBytes, size: int) -> AsyncIterator[bytes]:
+    async def _pieces(self, user_id: str, stored: Stored, size: int) -> AsyncIterator[bytes]:
         # Without a rest between pieces, one user's large downloads would keep the gateway busy.
         rest_seconds = _PIECE_REST_SECONDS if size > PIECE_BYTES else 0
 

@@ -2,15 +2,19 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from gateway.attachments.sent_files import attach_all, files_in
+from gateway.auth.authenticator import User
 from gateway.chats.client_ids import STANDING_CHAT, storable_id
 from gateway.protocols.options import Params, TurnOptions
-from shared.errors import Invalid
-from shared.messages import Message, Text
+from gateway.state import Gateway
+from shared.errors import Invalid, NotFound, TooLarge
+from shared.messages import Attachment, Message, Text
 from shared.turns.spec import TurnSpec
 
 # Some front ends take the time, or a count, for an id.
@@ -21,10 +25,9 @@ T = TypeVar("T")
 Items = Annotated[list[T], Field(fail_fast=True, max_length=20_000)]
 
 _ERROR_LINE = re.compile(r"\[Error: .*\]\n?")
-_ATTACHMENTS = {"file", "image", "image_url", "input_audio", "input_file", "input_image", "document"}
-_ATTACHMENT_FIELDS = ("experimental_attachments", "attachments")
-# Clients pass a request's options on under these names.
-_WRAPPERS = ("data", "body", "options")
+_FILE_PARTS = {"file", "image", "image_url", "input_audio", "input_file", "input_image", "document"}
+# So many of the files that came before the question are kept, if a chat starts from the client's list.
+_EARLIER_FILES = 20
 
 
 class _Params(Params):
@@ -40,13 +43,13 @@ class DialectOptions(TurnOptions):
     # Their only Stop is to hang up, and the next message may come before we have noticed.
     on_disconnect: Literal["continue", "abort"] = "abort"
     if_busy: Literal["reject", "interrupt"] = "interrupt"
+    attachments: Any = None
+    """A list of ids from `POST /v1/attachments`, or of `{name, url}` with a `data:` URL."""
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_attachments(cls, body: Any) -> Any:
-        if _has_attachments(body):
-            raise _text_only()
-        return body
+    def _gather_files(cls, body: Any) -> Any:
+        return body | {"attachments": files_in(body)} if isinstance(body, dict) else body
 
 
 class ListOptions(DialectOptions):
@@ -63,10 +66,30 @@ class ListOptions(DialectOptions):
             spec.custom_data = question.metadata
         return spec
 
+    async def attach_files(self, gateway: Gateway, user: User, messages: Sequence["SentMessage"]) -> None:
+        """Stores the files of the list's questions. Those of the request itself go with the last."""
+        if not (questions := [place for place, each in enumerate(messages) if each.role == "user"]):
+            return
+        await messages[questions.pop()].attach(gateway, user, self.attachments)
+        room = _EARLIER_FILES
+        for place in reversed(questions):
+            # A question with no answer may have been refused for its file, which would be read each time.
+            if messages[place + 1].role == "assistant" and (files := messages[place].files()):
+                if (room := room - len(files)) < 0:
+                    return
+                # A file in the list's past must not block the chat for ever.
+                with suppress(Invalid, NotFound, TooLarge):
+                    await messages[place].attach(gateway, user)
+
 
 class Part(BaseModel):
     type: str
     text: str | None = None
+    # Those of a file, in the AI SDK's words and in OpenAI's.
+    url: Any = None
+    filename: Any = None
+    media_type: Any = Field(None, alias="mediaType")
+    image_url: Any = None
 
 
 class SentMessage(BaseModel):
@@ -77,16 +100,27 @@ class SentMessage(BaseModel):
     metadata: Any = None
     experimental_attachments: Any = None
     attachments: Any = None
+    _attached: Sequence[Attachment] = ()
 
     def pieces(self) -> list[Part]:
         raise NotImplementedError
+
+    def files(self) -> list[Any]:
+        parts = [part for part in self.pieces() if part.type in _FILE_PARTS]
+        return [*(part.model_dump(by_alias=True, exclude_none=True) for part in parts), *files_in(vars(self))]
+
+    async def attach(self, gateway: Gateway, user: User, more: Sequence[Any] = ()) -> None:
+        """Stores this message's files, which `message` then has."""
+        self._attached = await attach_all(gateway, user, [*self.files(), *more])
 
     def text(self) -> str:
         return "\n\n".join(part.text for part in self.pieces() if part.type == "text" and part.text)
 
     def message(self) -> Message:
         role: Literal["user", "assistant"] = "user" if self.role == "user" else "assistant"
-        return Message(role, [Text(self.text())], client_id=storable_id(self.id) if self.id else None)
+        return Message(
+            role, [Text(self.text()), *self._attached], client_id=storable_id(self.id) if self.id else None
+        )
 
 
 def split_off_question(messages: Sequence[SentMessage]) -> tuple[Sequence[SentMessage], SentMessage]:
@@ -95,9 +129,7 @@ def split_off_question(messages: Sequence[SentMessage]) -> tuple[Sequence[SentMe
     if place is None:
         raise Invalid("no_question", "There is nothing to answer. Send a message whose role is `user`.")
     question = messages[place]
-    if _has_attachments(vars(question)) or any(part.type in _ATTACHMENTS for part in question.pieces()):
-        raise _text_only()
-    if not question.text().strip():
+    if not question.text().strip() and not question.message().attachments:
         raise Invalid("no_question", "The last user message has no text. Write something.")
     return messages[:place], question
 
@@ -118,13 +150,3 @@ def error_line(message: str) -> str:
 
 def chat_key(name: str | None) -> str:
     return STANDING_CHAT if name is None else storable_id(name)
-
-
-def _has_attachments(fields: Any) -> bool:
-    places = [fields, *map(fields.get, _WRAPPERS)] if isinstance(fields, dict) else []
-    return any(place.get(name) for place in places if isinstance(place, dict) for name in _ATTACHMENT_FIELDS)
-
-
-def _text_only() -> Invalid:
-    advice = "Send it without the attachment, and upload the file as a note."
-    return Invalid("unsupported_part", f"A message can hold text only. {advice}")

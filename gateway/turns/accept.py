@@ -10,11 +10,12 @@ import structlog
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from gateway.attachments.asking import check_attachments
 from gateway.auth.authenticator import User
 from gateway.bodies import check_size
 from gateway.chats.access import ChatBusy, leaf_uid
 from gateway.chats.branches import branch_at
-from gateway.chats.store import title_from
+from gateway.chats.store import title_for
 from gateway.state import Gateway
 from gateway.turn_store import Turn, own_turn
 from gateway.turns.limits import check_activity, check_metadata
@@ -91,9 +92,10 @@ class _Acceptance:
         # A request that will be refused interrupts nothing, and our own interrupt does not make it stale.
         if place.expected_leaf and not self.interrupts and (interrupting or not live):
             await _check_leaf(conn, place)
+        spec = await self._completed_spec(conn, place)
+        await check_attachments(conn, self.gateway, self.user, place, spec.model)
         if live:
             raise ChatBusy(live)
-        spec = await self._completed_spec(conn, place)
         return Accepted(await self._write(conn, place, spec), spec, repeat=False)
 
     async def _earlier_turn(self, conn: AsyncConnection) -> Turn | None:
@@ -135,7 +137,7 @@ class _Acceptance:
             request_hash=self.idempotency.request_hash if self.idempotency else None,
             question=place.question,
             editor_id=self.user.name if place.replaces else None,
-            title=title_from(place.question.text) if place.question else None,
+            title=title_for(place.question) if place.question else None,
         )
         question_id = await first_token.add_turn(conn, new)
         return Turn(

@@ -15,7 +15,7 @@ from gateway.chats import client_lists
 from gateway.chats.access import ChatRow, chat_by_key, leaf_uid, live_turn_id
 from gateway.chats.branches import branch_at
 from gateway.chats.client_lists import QUESTIONS_COMPARED, Named, find_named
-from gateway.chats.store import title_from
+from gateway.chats.store import title_for
 from gateway.state import Gateway
 from gateway.turn_store import Turn, own_turn
 from gateway.turns.limits import check_activity
@@ -23,6 +23,7 @@ from gateway.turns.targets import Edit, Place, Regenerate
 from shared.db.tables import chat_messages, turns
 from shared.errors import NotFound
 from shared.messages import Message
+from shared.messages.columns import attachments_column
 from shared.settings.limits import Limits
 from shared.tree import append
 from shared.turns.first_token import create_chat
@@ -71,7 +72,7 @@ class NamedSend:
         """Finds the turn that an earlier sending of this same request started."""
         message, text = chat_messages.c, self.question.text
         newest: Select[UUID] = select(turns.c.id).order_by(turns.c.created_at.desc()).limit(1)
-        if known and known.content == text:
+        if known and known.says_the_same_as(self.question):
             deleted_at = select(message.deleted_at).where(message.id == turns.c.answer_id).scalar_subquery()
             return await conn.scalar(newest.where(turns.c.question_id == known.id, deleted_at.is_(None)))
         # A list that shows the question twice comes from a user who has asked again.
@@ -90,6 +91,7 @@ class NamedSend:
                 message.deleted_at.is_(None),
                 message.client_id.is_not_distinct_from(self.question.client_id),
                 message.content == text,
+                message.attachments.is_not_distinct_from(attachments_column(self.question)),
             )
         )
 
@@ -121,13 +123,13 @@ class NamedSend:
 
     async def _new_version(self, conn: AsyncConnection, user: User, known: Named) -> Place:
         target = (
-            Regenerate(known.uid) if known.content == self.question.text else Edit(known.uid, self.question)
+            Regenerate(known.uid) if known.says_the_same_as(self.question) else Edit(known.uid, self.question)
         )
         return await target.locate(conn, user)
 
     async def _in_new_chat(self, conn: AsyncConnection, user: User) -> Place:
         history = client_lists.storable(self.earlier or (), self.limits)
-        title = title_from([*history, self.question][0].text)
+        title = title_for([*history, self.question][0])
         chat = await create_chat(conn, user.id, title=title, key=self.chat_key)
         if history:
             await self._import(conn, user, chat, history)

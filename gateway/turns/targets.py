@@ -1,6 +1,6 @@
 """Where in a chat's tree a new turn goes, for a client that knows our ids."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 from uuid import UUID
 
@@ -9,7 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from gateway.auth.authenticator import User
 from gateway.chats.access import ChatRow, Session, own_session
 from gateway.chats.branches import root_is_fixed
-from gateway.chats.store import title_from
+from gateway.chats.store import title_for
 from gateway.turn_store import Turn
 from shared.errors import Invalid
 from shared.messages import Message
@@ -54,7 +54,7 @@ class Send:
             return Place(chat, self.question, expected_leaf=self.expected_leaf)
         if self.expected_leaf:
             raise Invalid("invalid_request", "`parent_id` needs the `chat_id` of its chat.")
-        chat = await create_chat(conn, user.id, title=title_from(self.question.text))
+        chat = await create_chat(conn, user.id, title=title_for(self.question))
         return Place(chat, self.question, in_new_chat=True)
 
 
@@ -64,12 +64,16 @@ class Edit:
 
     message_id: UUID
     question: Message
+    # Whether the new version has the attachments of the one that it replaces.
+    keeps_attachments: bool = False
 
     async def locate(self, conn: AsyncConnection, user: User) -> Place:
         chat, session = await _below_the_root(conn, user, self.message_id)
         if session.role != "user":
             raise Invalid("not_a_question", "Only a question can be edited. An answer can be regenerated.")
-        return Place(chat, self.question, below=session.parent_id, replaces=session.id)
+        kept = (session.attachments or []) if self.keeps_attachments else []
+        question = replace(self.question, parts=[*self.question.parts, *kept])
+        return Place(chat, question, below=session.parent_id, replaces=session.id)
 
 
 @dataclass(slots=True)

@@ -20,6 +20,7 @@ from shared import ledger
 from shared.db.engine import Database, on_asyncpg
 from shared.errors import NotFound, Refusal
 from shared.messages import Message, Usage
+from shared.messages.columns import attachments_column
 from shared.text import to_json
 from shared.turns.spec import TurnSpec
 from shared.turns.state import CLAIM, IS_LIVE
@@ -71,8 +72,8 @@ _ACTIVITY = f"""
 _ADD_TURN = """
     WITH question AS (
         INSERT INTO chat_messages (chat_id, parent_id, session_id, role, uid, content, client_id, editor_id,
-            metadata)
-        SELECT id, leaf_id, gen_random_uuid(), 'user', $8, $9, $10, $11,
+            attachments, metadata)
+        SELECT id, leaf_id, gen_random_uuid(), 'user', $8, $9, $10, $11, CAST($13 AS jsonb),
             jsonb_build_object('custom_data', CAST($5 AS jsonb) -> 'custom_data')
         FROM chats WHERE id = $1 AND CAST($8 AS uuid) IS NOT NULL
         RETURNING id
@@ -94,6 +95,9 @@ _CLAIM = f"""
         (SELECT uid FROM chats WHERE id = t.chat_id) AS chat_uid,
         (SELECT content FROM chat_messages WHERE chat_id = t.chat_id AND parent_id IS NULL) AS system,
         (SELECT uid FROM chat_messages WHERE id = t.question_id) AS question_uid,
+        EXISTS (
+            SELECT FROM chat_messages WHERE chat_id = t.chat_id AND attachments IS NOT NULL
+        ) AS chat_has_attachments,
         1 + (
             SELECT count(*) FROM chat_messages
             WHERE parent_id = t.question_id AND turn_id IS DISTINCT FROM t.id AND deleted_at IS NULL
@@ -134,7 +138,7 @@ _PATH = f"""
     )
     SELECT wanted.*, m.* FROM wanted, LATERAL (
         SELECT uid, role, tool_calls, tool_call_id, sources, provider_state, broken_calls, results_shown,
-            CASE WHEN wanted.rolled_back THEN '' ELSE content END AS content,
+            attachments, CASE WHEN wanted.rolled_back THEN '' ELSE content END AS content,
             CASE WHEN role = 'tool' THEN metadata END AS metadata,
             CASE WHEN $7 THEN reasoning END AS reasoning
         {_MESSAGE_AT.format("wanted.id")}
@@ -212,6 +216,7 @@ class Claim:
     # The chat's own prompt.
     system: str
     question_uid: UUID
+    chat_has_attachments: bool
     # Which of the question's answers this one is.
     version: int
 
@@ -266,13 +271,14 @@ async def read_activity(conn: AsyncConnection, user_id: str, chat_id: int, turns
 async def add_turn(conn: AsyncConnection, turn: NewTurn) -> UUID:
     """Adds the question below the chat's leaf, and the queued turn. Gives the question's id."""
     asked = turn.question
+    attached = asked and attachments_column(asked)
     [row] = await _fetch(
         conn,
         _ADD_TURN,
         *(turn.chat_id, turn.id, turn.user_id, turn.session_id, to_json(turn.spec)),
         *(turn.idempotency_key, turn.request_hash),
         *((asked.id, asked.text, asked.client_id) if asked else (None, None, None)),
-        *(turn.editor_id, turn.title),
+        *(turn.editor_id, turn.title, attached and to_json(attached)),
     )
     return _as(dict[str, UUID], row)["question_uid"]
 

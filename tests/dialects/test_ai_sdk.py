@@ -337,12 +337,12 @@ async def test_ids_reach_into_no_other_chat(stack, user, model):
 
 async def test_what_cannot_be_answered_is_refused(user):
     question = ui_message("user", "What is this?")
-    with_file = question | {"parts": [{"type": "file", "url": "data:,x"}, *question["parts"]]}
+    with_file = question | {"parts": [{"type": "file", "url": "blob:x"}, *question["parts"]]}
     for messages, code in [
         ([], "no_question"),
         ([ui_message("user", " ")], "no_question"),
         ([question, ui_message("assistant", "half")], "no_question"),
-        ([with_file], "unsupported_part"),
+        ([with_file], "unsupported_url"),
     ]:
         assert await user.refusal("POST", "/api/ai-sdk", json={"messages": messages}) == (422, code)
 

@@ -150,35 +150,3 @@ async def test_no_break_comes_before_any_text(user, model):
         await eventually(lambda: len(model.requests) == 2)
         go.set()
         assert (await bubble.read()).text.strip() == "Again"
-
-
-ATTACHED = {"experimental_attachments": [{"url": "data:,x", "contentType": "text/plain"}]}
-QUESTION = ui_message("user", "What is this?") | {"content": "What is this?"}
-
-
-@pytest.mark.parametrize(
-    ("route", "body"),
-    [
-        ("/api/chat", {"message": "What is this?"} | ATTACHED),
-        ("/api/ai-sdk", {"message": QUESTION | ATTACHED}),
-        *(
-            (route, body)
-            for route in ("/api/chat", "/api/ai-sdk")
-            for body in (
-                {"messages": [QUESTION | ATTACHED]},
-                {"messages": [QUESTION]} | ATTACHED,
-                *({"messages": [QUESTION], place: ATTACHED} for place in ("data", "body", "options")),
-                {"messages": [QUESTION | {"attachments": [{"url": "data:,x"}]}]},
-            )
-        ),
-    ],
-)
-async def test_an_attachment_is_refused_wherever_it_is(user, route, body):
-    assert await user.refusal("POST", route, json=body) == (422, "unsupported_part")
-    assert (await user.get("/v1/chats"))["items"] == []
-
-
-async def test_an_attachment_that_was_refused_does_not_block_the_chat(user):
-    question = said("user", "Never mind", experimental_attachments=[])
-    bubble = await hook_send(user, QUESTION | ATTACHED, question, experimental_attachments=None)
-    assert bubble.metadata["status"] == "done"

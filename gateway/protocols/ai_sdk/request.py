@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from gateway.auth.authenticator import User
 from gateway.chats.client_ids import storable_id
 from gateway.protocols.client_list import (
     Items,
@@ -15,10 +16,10 @@ from gateway.protocols.client_list import (
     conversation,
     split_off_question,
 )
+from gateway.state import Gateway
 from gateway.turns.named_targets import NamedRegenerate, NamedSend
 from gateway.turns.targets import Target
 from shared.errors import Invalid
-from shared.settings.limits import Limits
 from shared.turns.spec import TurnSpec
 
 
@@ -38,7 +39,7 @@ class AiSdkRequest(ListOptions):
     trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
     message_id: Name | None = Field(None, alias="messageId")
 
-    def read(self, limits: Limits) -> tuple[TurnSpec, Target]:
+    async def read(self, gateway: Gateway, user: User) -> tuple[TurnSpec, Target]:
         messages = self.messages or ([self.message] if self.message else [])
         regenerating = self.trigger == "regenerate-message"
         named = storable_id(self.message_id) if self.message_id else None
@@ -47,12 +48,13 @@ class AiSdkRequest(ListOptions):
         if not regenerating and messages and messages[-1].role != "user":
             # The client would add what we send to that message.
             raise Invalid("no_question", "The last message is not the user's. Send a new one, or regenerate.")
+        await self.attach_files(gateway, user, messages)
         earlier, sent = split_off_question(messages)
         question = sent.message()
         return self.spec(sent), NamedSend(
             chat_key=chat_key(self.id),
             question=question,
-            limits=limits,
+            limits=gateway.settings,
             earlier=conversation(earlier),
             whole_list=self.whole_list if self.messages else False,
             is_redo=regenerating or named is not None,

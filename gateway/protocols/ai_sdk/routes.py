@@ -27,7 +27,7 @@ register_url_convertor("any_text", _AnyText())
 @router.post("/api/ai-sdk", response_class=Response, responses=STREAMS)
 async def send_with_ai_sdk(gateway: CurrentGateway, user: CurrentUser, body: AiSdkRequest) -> Response:
     """Send, edit or regenerate, and read the Vercel AI SDK's UI message stream."""
-    accepted = await accept(gateway, user, *body.read(gateway.settings))
+    accepted = await accept(gateway, user, *await body.read(gateway, user))
     return stream_to_sender(gateway, accepted, AiSdkEncoder().encode, _HEADERS)
 
 

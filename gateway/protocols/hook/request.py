@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
+from gateway.attachments.sent_files import attach_all
+from gateway.auth.authenticator import User
 from gateway.protocols.client_list import (
     DialectOptions,
     Items,
@@ -16,10 +18,10 @@ from gateway.protocols.client_list import (
     split_off_question,
 )
 from gateway.protocols.options import MessageText
+from gateway.state import Gateway
 from gateway.turns.named_targets import NamedSend
 from gateway.turns.targets import Target
-from shared.messages import Message
-from shared.settings.limits import Limits
+from shared.messages import Message, Text
 from shared.turns.spec import TurnSpec
 
 
@@ -47,12 +49,13 @@ class HookRequest(ListOptions):
             raise ValueError("this request is the AI SDK's; set its transport's `api` to /api/ai-sdk")
         return body
 
-    def read(self, limits: Limits) -> tuple[TurnSpec, Target]:
+    async def read(self, gateway: Gateway, user: User) -> tuple[TurnSpec, Target]:
+        await self.attach_files(gateway, user, self.messages)
         earlier, question = split_off_question(self.messages)
         target = NamedSend(
             chat_key=chat_key(self.session_id),
             question=question.message(),
-            limits=limits,
+            limits=gateway.settings,
             earlier=conversation(earlier),
             whole_list=self.whole_list,
         )
@@ -69,9 +72,11 @@ class OneMessageRequest(DialectOptions):
     session_id: Name | None = Field(None, alias="sessionId")
     """Any name for the chat. Without it, the user's standing chat."""
 
-    def read(self, limits: Limits) -> tuple[TurnSpec, Target]:
-        question = Message.of("user", self.message)
-        return self.spec(), NamedSend(chat_key=chat_key(self.session_id), question=question, limits=limits)
+    async def read(self, gateway: Gateway, user: User) -> tuple[TurnSpec, Target]:
+        question = Message("user", [Text(self.message), *await attach_all(gateway, user, self.attachments)])
+        return self.spec(), NamedSend(
+            chat_key=chat_key(self.session_id), question=question, limits=gateway.settings
+        )
 
 
 def _kind_of(body: Any) -> str:

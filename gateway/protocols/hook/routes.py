@@ -27,8 +27,8 @@ async def chat(
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """With `message`, the turn's events. With `messages`, the chunks that plain useChat hooks read."""
-    spec, target = body.read(gateway.settings)
     if isinstance(body, OneMessageRequest):
+        spec, target = await body.read(gateway, user)
         same = (
             Idempotency.of(user, idempotency_key, ["chat", body.model_dump(exclude_defaults=True)])
             if idempotency_key
@@ -36,7 +36,7 @@ async def chat(
         )
         return stream_to_sender(gateway, await accept(gateway, user, spec, target, same))
     try:
-        accepted = await accept(gateway, user, spec, target)
+        accepted = await accept(gateway, user, *await body.read(gateway, user))
     except (OverLimit, TooLarge) as refusal:
         metrics.REFUSALS.labels(refusal.code).inc()
         return Response(refusal_chunks(refusal), media_type="text/event-stream", headers=SSE_HEADERS)

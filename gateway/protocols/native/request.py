@@ -1,25 +1,41 @@
 """The bodies that start a turn."""
 
+from typing import Annotated, Self
 from uuid import UUID
 
-from gateway.protocols.options import MessageText, TurnOptions
+from pydantic import Field, model_validator
+
+from gateway.protocols.options import TurnOptions
 from gateway.turns.targets import Edit, Send
-from shared.messages import Message
+from shared.messages import Attachment, Message, Text
 
 
-class TurnCreate(TurnOptions):
-    message: MessageText
+class _Question(TurnOptions):
+    message: str
+    """It may be empty if the request names attachments."""
+    attachments: Annotated[list[UUID], Field(fail_fast=True, max_length=1000)] | None = None
+    """Ids from `POST /v1/attachments`. An edit without this field keeps those that the question has."""
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not self.message.strip() and not self.attachments:
+            raise ValueError("`message` is empty; write something")
+        return self
+
+    def question(self) -> Message:
+        return Message("user", [Text(self.message), *map(Attachment, self.attachments or ())])
+
+
+class TurnCreate(_Question):
     chat_id: UUID | None = None
     """Without it, a chat is started."""
     parent_id: UUID | None = None
     """The request is refused unless this is the chat's newest message."""
 
     def target(self) -> Send:
-        return Send(Message.of("user", self.message), self.chat_id, self.parent_id)
+        return Send(self.question(), self.chat_id, self.parent_id)
 
 
-class MessageEdit(TurnOptions):
-    message: MessageText
-
+class MessageEdit(_Question):
     def target(self, message_id: UUID) -> Edit:
-        return Edit(message_id, Message.of("user", self.message))
+        return Edit(message_id, self.question(), keeps_attachments=self.attachments is None)

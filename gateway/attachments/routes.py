@@ -1,0 +1,76 @@
+"""The routes that take an attachment and give it back."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+from uuid import UUID, uuid4
+
+from fastapi import Query, Request, Response
+from sqlalchemy import ColumnElement, LargeBinary, func, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from gateway.attachments.names import checked_name, name_with_ending
+from gateway.attachments.storing import store
+from gateway.bodies import body_chunks
+from gateway.routing import CurrentGateway, CurrentUser, api_router
+from shared.attachments import own_attachments
+from shared.db.attachment_tables import attachments
+from shared.errors import NotFound
+from shared.messages.views import AttachmentView
+
+router = api_router("attachments")
+
+_FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+
+
+@dataclass(slots=True)
+class StoredAttachment(AttachmentView):
+    # Which parts of a document are not in its text, and why.
+    unread: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class _StoredFile:
+    id: UUID
+
+    async def size(self, conn: AsyncConnection) -> int:
+        return int(await self._value(conn, attachments.c.size))
+
+    async def read(self, conn: AsyncConnection, start: int, length: int) -> bytes:
+        return bytes(
+            await self._value(conn, func.substr(attachments.c.file, start + 1, length, type_=LargeBinary))
+        )
+
+    async def _value(self, conn: AsyncConnection, column: ColumnElement[Any]) -> Any:
+        if (value := await conn.scalar(select(column).where(attachments.c.id == self.id))) is None:
+            raise NotFound("attachment")
+        return value
+
+
+@router.post(
+    "/v1/attachments", status_code=201, openapi_extra={"requestBody": {"required": True, "content": _FILE}}
+)
+async def add_attachment(
+    request: Request,
+    gateway: CurrentGateway,
+    user: CurrentUser,
+    name: Annotated[str, Query(min_length=1, description="Its ending tells the type, as in `photo.png`.")],
+) -> StoredAttachment:
+    """Store the file that is the body, for a turn's `attachments`. It is removed unless one names it."""
+    name = checked_name(name_with_ending(name, request.headers.get("content-type")))
+    most = gateway.settings.max_attachment_bytes
+    chunks = body_chunks(request, most, "an attachment", "ANABRANCH_MAX_ATTACHMENT_BYTES")
+    async with gateway.transfers.on_disk(user.id, chunks) as file:
+        stored, unread = await store(gateway, user.id, uuid4(), name, file)
+    return StoredAttachment(stored.id, stored.name, stored.media_type, stored.size, unread)
+
+
+@router.get("/v1/attachments/{attachment_id}", response_class=Response, responses={200: {"content": _FILE}})
+async def get_attachment(gateway: CurrentGateway, user: CurrentUser, attachment_id: UUID) -> Response:
+    """The file as it was sent. A browser saves it, and never runs it."""
+    async with gateway.db.connection() as conn:
+        attachment = (await own_attachments(conn, user.id, [attachment_id])).get(attachment_id)
+    if attachment is None:
+        raise NotFound("attachment")
+    # Only an image's type is told, since its bytes were found to have it.
+    media_type = attachment.media_type if attachment.is_image else "application/octet-stream"
+    return await gateway.transfers.file(user.id, _StoredFile(attachment.id), attachment.name, media_type)
