@@ -1,4 +1,7 @@
-"""Has a child process check an image and scale it down, so that a gateway never decodes one itself."""
+"""Has a child process check an image and scale it down, so that a gateway never decodes one itself.
+
+The child imports this module too, so it imports little.
+"""
 
 import asyncio
 import sys
@@ -8,7 +11,6 @@ from typing import IO, Literal
 import msgspec
 
 from shared.errors import Invalid, TooLarge
-from shared.settings import Settings
 
 _CHILD_SECONDS = 30
 
@@ -24,11 +26,10 @@ class Scaled:
 Outcome = Scaled | Literal["too_large", "unreadable"]
 
 
-async def scale_down(file: IO[bytes], settings: Settings) -> tuple[Scaled, bytes]:
+async def scale_down(file: IO[bytes], max_pixels: int, memory_bytes: int) -> tuple[Scaled, bytes]:
     """Gives the image that is in a file on disk, upright and at a size that models take."""
-    limits = map(str, (settings.max_image_pixels, settings.note_read_memory_bytes))
     child = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "gateway.attachments.scaling", *limits),
+        *(sys.executable, "-P", "-m", "gateway.attachments.scaling", str(max_pixels), str(memory_bytes)),
         stdin=file,
         stdout=asyncio.subprocess.PIPE,
     )
@@ -42,7 +43,7 @@ async def scale_down(file: IO[bytes], settings: Settings) -> tuple[Scaled, bytes
     line, _, scaled = output.partition(b"\n")
     outcome: Outcome = "unreadable" if child.returncode else msgspec.json.decode(line, type=Outcome)
     if outcome == "too_large":
-        message = f"An image may have at most {settings.max_image_pixels:,} pixels. Send a smaller one."
+        message = f"An image may have at most {max_pixels:,} pixels. Send a smaller one."
         raise TooLarge("too_large", message, setting="ANABRANCH_MAX_IMAGE_PIXELS")
     if outcome == "unreadable":
         raise Invalid("unreadable", "The image is damaged, or is not a PNG, JPEG, WebP or GIF.")

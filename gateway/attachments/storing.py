@@ -81,8 +81,9 @@ async def store(
 
 
 async def _image(gateway: Gateway, file: IO[bytes]) -> _Prepared:
+    settings = gateway.settings
     async with gateway.transfers.scaling.turn("everyone"):
-        image, scaled = await scale_down(file, gateway.settings)
+        image, scaled = await scale_down(file, settings.max_image_pixels, settings.note_read_memory_bytes)
     return _Prepared(image.media_type, scaled, image.scaled_type, image.tokens)
 
 

@@ -17,6 +17,7 @@ from shared.db.tables import chat_messages, chats, ledger
 from shared.errors import Conflict, NotFound
 from shared.ledger import USAGE_COLUMNS
 from shared.messages import MemoryUse, Message, Usage
+from shared.messages.columns import from_columns
 
 _TITLE_LENGTH = 60
 
@@ -97,9 +98,14 @@ async def remake_title(conn: AsyncConnection, chat: ChatRow, parent_id: int | No
     if parent_id != await conn.scalar(root):
         return
     oldest = select(func.min(message.id)).where(message.parent_id == parent_id, message.deleted_at.is_(None))
-    question = await conn.scalar(select(message.content).where(message.id == oldest.scalar_subquery()))
+    first = select(*message["uid", "role", "content", "attachments"]).where(
+        message.id == oldest.scalar_subquery()
+    )
+    question = (await conn.execute(first)).mappings().first()
     await conn.execute(
-        _change(chat).where(~chats.c.title_is_given).values(title=question and title_from(question))
+        _change(chat)
+        .where(~chats.c.title_is_given)
+        .values(title=title_for(from_columns(question)) if question else None)
     )
 
 
