@@ -31,6 +31,7 @@ USAGE_COLUMNS = (
     _completion.label("completion_tokens"),
     (_prompt + _completion).label("total_tokens"),
     func.coalesce(func.sum(ledger.c.cached_tokens), 0).label("cached_tokens"),
+    func.coalesce(func.sum(ledger.c.cache_write_tokens), 0).label("cache_write_tokens"),
     func.coalesce(func.sum(ledger.c.reasoning_tokens), 0).label("reasoning_tokens"),
     # A sum of floats would depend on their order.
     func.sum(ledger.c.cost.cast(Numeric)).cast(Double).label("cost"),
@@ -86,6 +87,7 @@ async def close_call(
         "prompt_tokens": usage.prompt_tokens,
         "completion_tokens": usage.completion_tokens,
         "cached_tokens": usage.cached_tokens,
+        "cache_write_tokens": usage.cache_write_tokens,
         "reasoning_tokens": usage.reasoning_tokens,
         "cost": cost_of(usage, call.prices),
         "estimated": usage.estimated,
@@ -113,10 +115,14 @@ def check_daily_tokens(used: int, limit: int) -> None:
 def cost_of(usage: Usage, prices: Prices | None) -> float | None:
     if prices is None:
         return None
-    cached = min(usage.cached_tokens, usage.prompt_tokens)
-    cached_price = prices.prompt if prices.cached is None else prices.cached
-    fresh = usage.prompt_tokens - cached
-    return (fresh * prices.prompt + cached * cached_price + usage.completion_tokens * prices.completion) / 1e6
+    read = min(usage.cached_tokens, usage.prompt_tokens)
+    written = min(usage.cache_write_tokens, usage.prompt_tokens - read)
+    return (
+        (usage.prompt_tokens - read - written) * prices.prompt
+        + read * (prices.prompt if prices.cached is None else prices.cached)
+        + written * prices.prompt
+        + usage.completion_tokens * prices.completion
+    ) / 1e6
 
 
 def _count(conn: AsyncConnection, closed: Sequence[Row]) -> None:

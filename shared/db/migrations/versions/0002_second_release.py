@@ -23,6 +23,7 @@ def upgrade() -> None:
     _feedback()
     _shares()
     _jobs()
+    _cache_writes()
 
 
 def _memory() -> None:
@@ -301,3 +302,7 @@ def _jobs() -> None:
 def _credentials() -> None:
     op.add_column("turns", sa.Column("credentials", JSONB()))
     op.create_check_constraint("ends_without_credentials", "turns", "ended_at IS NULL OR credentials IS NULL")
+
+
+def _cache_writes() -> None:
+    op.add_column("ledger", sa.Column("cache_write_tokens", sa.Integer(), server_default="0", nullable=False))
