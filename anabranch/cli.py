@@ -5,7 +5,7 @@ import sys
 import typer
 
 from anabranch import terminal
-from anabranch.commands import ask, dev, keys, notes, services
+from anabranch.commands import ask, dev, keys, notes, services, users
 from anabranch.errors import CommandError
 from shared.errors import Refusal, StartupError
 
@@ -23,6 +23,7 @@ app.command()(services.worker)
 app.command()(services.indexer)
 app.add_typer(notes.app, name="notes")
 app.add_typer(keys.app, name="keys")
+app.add_typer(users.app, name="users")
 
 
 def main() -> None:

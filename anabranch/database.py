@@ -31,7 +31,9 @@ def settings_with_database() -> Settings:
     )
 
 
-def in_transaction(settings: Settings, work: Callable[[AsyncConnection], Awaitable[T]]) -> T:
+def in_transaction(
+    settings: Settings, work: Callable[[AsyncConnection], Awaitable[T]], *, seconds: float = 10
+) -> T:
     async def run() -> T:
         db = Database(settings)
         try:
@@ -39,7 +41,7 @@ def in_transaction(settings: Settings, work: Callable[[AsyncConnection], Awaitab
             async with db.connection():
                 pass
             await check_schema(db)
-            async with db.transaction() as conn:
+            async with db.transaction(seconds=seconds) as conn:
                 return await work(conn)
         except (Unavailable, DBAPIError, asyncpg.PostgresError, ValueError) as error:
             raise unreachable(error.__cause__ or error) from error

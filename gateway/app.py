@@ -5,7 +5,8 @@ from contextlib import asynccontextmanager
 
 from starlette.middleware.cors import CORSMiddleware
 
-from gateway import models, usage, users
+from gateway import audit, feedback_report, models, usage, users
+from gateway.accounts import routes as account_routes
 from gateway.api_docs import mount_api_docs
 from gateway.auth.authenticator import Authenticator
 from gateway.auth.turn_tokens import TurnTokens
@@ -43,6 +44,9 @@ ROUTERS = (
     models.router,
     usage.router,
     users.router,
+    account_routes.router,
+    audit.router,
+    feedback_report.router,
 )
 
 

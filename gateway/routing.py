@@ -17,7 +17,7 @@ from gateway.auth.authenticator import User
 from gateway.bodies import JsonRequest
 from gateway.state import Gateway
 from shared.errors import Forbidden, Invalid
-from shared.owners import org_key, org_of
+from shared.owners import check_org
 from shared.service.app import bearer_token
 from shared.service.requests import ErrorBody
 from shared.text import clean_json
@@ -88,7 +88,7 @@ def org_in_reach(user: User, named: str | None) -> str | None:
     if named is None or named == user.org:
         return user.org
     require_operator(user, "name another organisation")
-    return org_of(org_key(named))
+    return check_org(named)
 
 
 def _refuse_unknown_parameters(query: bytes, known: list[str]) -> None:

@@ -12,7 +12,7 @@ organisation without a second condition. A key is for storage alone: show `name_
 
 import re
 
-from sqlalchemy import Column, ColumnElement, Computed, Table, Text, func
+from sqlalchemy import Column, ColumnElement, Computed, Table, Text, case, func
 
 from shared.errors import Invalid
 from shared.text import clean
@@ -32,6 +32,12 @@ def is_org(value: str) -> bool:
     return 0 < len(value) <= MAX_ORG and clean(value) == value and not _CONTROL.search(value)
 
 
+def check_org(org: str) -> str:
+    if not is_org(org):
+        raise Invalid("invalid_org", f"An organisation's id is one line of 1 to {MAX_ORG} characters.")
+    return org
+
+
 def owner_key(name: str, org: str | None = None) -> str:
     """Makes the key of a user. It refuses a name or an organisation that there cannot be."""
     if not is_name(name):
@@ -43,9 +49,7 @@ def owner_key(name: str, org: str | None = None) -> str:
 
 def org_key(org: str) -> str:
     """Makes the key of an organisation itself, with which the keys of all its users begin."""
-    if not is_org(org):
-        raise Invalid("invalid_org", f"An organisation's id is one line of 1 to {MAX_ORG} characters.")
-    return org + _SEPARATOR
+    return check_org(org) + _SEPARATOR
 
 
 def name_of(key: str) -> str:
@@ -61,6 +65,11 @@ def org_of(key: str) -> str | None:
 def name_in(keys: ColumnElement[str]) -> ColumnElement[str]:
     """Does in SQL what `name_of` does, but gives null for a key that names no user."""
     return func.nullif(func.substr(keys, func.strpos(keys, _SEPARATOR) + 1), "", type_=Text)
+
+
+def org_in(keys: ColumnElement[str]) -> ColumnElement[str]:
+    """Does in SQL what `org_of` does."""
+    return case((func.strpos(keys, _SEPARATOR) > 1, func.split_part(keys, _SEPARATOR, 1, type_=Text)))
 
 
 def org_column() -> Column[str]:

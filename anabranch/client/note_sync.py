@@ -15,7 +15,7 @@ from anabranch import terminal
 from anabranch.client.api import Api, Json, Refused
 from anabranch.client.note_folder import NoteFolder
 from anabranch.errors import CommandError
-from shared.notes.paths import COMMON_FOLDER
+from shared.notes.paths import COMMON_FOLDER, ORG_FOLDER
 
 _STALL_SECONDS = 600
 _EMBEDDER_SECONDS = 2
@@ -62,17 +62,18 @@ class NoteSync:
         if not self._folder.files:
             # Most likely the wrong folder, or a disk that is not mounted.
             raise CommandError(f"{self._folder.root} holds no notes, so nothing was pruned.")
-        # Everyone's list holds the common notes. Only a folder with a common/ of its own speaks for them.
-        keeps_common = (self._folder.root / COMMON_FOLDER).is_dir()
+        # The list holds the shared notes too. Only a folder that has common/ or @org/ speaks for those.
+        shared = (COMMON_FOLDER, ORG_FOLDER) if self._api.call("GET", "/v1/me")["org"] else (COMMON_FOLDER,)
+        left_alone = tuple(name for name in shared if not (self._folder.root / name).is_dir())
         for path in filter(self._folder.lacks, self._stored):
-            if path.startswith(COMMON_FOLDER) and not keeps_common:
+            if path.startswith(left_alone):
                 continue
             try:
                 self._api.call("DELETE", _note_url(path))
                 self._counts["deleted"] += 1
                 terminal.remark(f"Deleted {path}")
             except Refused as refusal:
-                not_ours = path.startswith(COMMON_FOLDER) and refusal.status == HTTPStatus.FORBIDDEN
+                not_ours = path.startswith(shared) and refusal.status == HTTPStatus.FORBIDDEN
                 if not not_ours and refusal.status != HTTPStatus.NOT_FOUND:
                     self.problems[path] = str(refusal)
 

@@ -11,7 +11,7 @@ from gateway.auth.key_set import KeySet
 from shared.db.engine import Database
 from shared.errors import Unauthorized
 from shared.keys import KEY_PREFIX, find_key
-from shared.owners import MAX_NAME, is_name, name_of, org_of, owner_key
+from shared.owners import MAX_NAME, is_name, is_org, name_of, org_of, owner_key
 from shared.settings import Settings
 
 _SHARED_SECRET = ("HS256", "HS384", "HS512")
@@ -89,7 +89,6 @@ class Authenticator:
             token,
             key,
             algorithms,
-            issuer=settings.jwt_issuer,
             audience=settings.jwt_audience,
             leeway=settings.jwt_clock_skew_seconds,
             options={
@@ -98,12 +97,32 @@ class Authenticator:
                 "verify_aud": bool(settings.jwt_audience),
             },
         )
+        org = _org_in(claims, settings.jwt_org_claim) if settings.jwt_org_claim else None
+        # Entra gives each tenant an issuer of its own.
+        if (issuer := settings.jwt_issuer) and claims.get("iss") != issuer.replace("{org}", org or "{org}"):
+            raise jwt.InvalidIssuerError("Invalid issuer")
         if not is_name(claims["sub"]):
             raise jwt.InvalidTokenError(f"`sub` must be text of 1 to {MAX_NAME} characters")
         if claim := _unmet_claim(claims, settings.jwt_required_claims):
             message = f"The token is not for this application: its `{claim}` is missing or differs."
             raise Unauthorized("invalid_token", message, setting="ANABRANCH_JWT_REQUIRED_CLAIMS")
-        return User(owner_key(claims["sub"]), admin=admin_claim is not None and _holds(claims, admin_claim))
+        # A customer's admin whose token leaves out the organisation must not become the operator.
+        may_be_admin = org is not None or not settings.jwt_org_claim
+        admin = may_be_admin and admin_claim is not None and _holds(claims, admin_claim)
+        return User(owner_key(claims["sub"], org), admin)
+
+
+def _org_in(claims: dict[str, Any], path: str) -> str | None:
+    """Reads the organisation, which is text or a number, or the one item of a list or key of an object."""
+    value = _claim(claims, path)
+    if value in (None, "", [], {}):
+        return None
+    org, *others = value if isinstance(value, list | dict) else [value]
+    org = str(org) if type(org) is int else org
+    if others or not (isinstance(org, str) and is_org(org)):
+        message = f"The token's `{path}` does not name one organisation. Sign in again, and choose one."
+        raise Unauthorized("invalid_token", message, setting="ANABRANCH_JWT_ORG_CLAIM")
+    return org
 
 
 def _holds(claims: dict[str, Any], rule: str) -> bool:

@@ -8,7 +8,7 @@ from fastapi import Query
 from sqlalchemy import case, select, update
 
 from gateway.notes.routes import Tag
-from gateway.routing import CurrentGateway, CurrentUser, api_router, require_admin
+from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, org_in_reach, require_admin
 from gateway.state import Gateway
 from shared.db.note_tables import note_owners, notes
 from shared.errors import OverLimit
@@ -18,6 +18,7 @@ from shared.notes.reading import NOT_DELETED, IndexStatus, index_status
 from shared.notes.search import MAX_HITS, MAX_QUERY_LENGTH, Found, Mode, Search
 from shared.notes.tasks import reindex, wake_indexer
 from shared.notes.writing import lock_owner
+from shared.owners import in_org
 
 router = api_router("notes")
 
@@ -33,7 +34,7 @@ async def search_notes(
     limit: Annotated[int, Query(ge=1, le=MAX_HITS)] = 10,
     mode: Annotated[Mode, Query(description="`keywords` or `vectors` for one half alone.")] = "hybrid",
 ) -> Found:
-    """Finds the best chunks of your notes and the common ones."""
+    """Finds the best chunks of your notes and the shared ones."""
     return await IndexerClient(gateway.settings, gateway.http).search(Search(user.id, q, limit, tag, mode))
 
 
@@ -49,11 +50,14 @@ async def rebuild(
     gateway: CurrentGateway,
     user: CurrentUser,
     everyone: Annotated[bool, Query(alias="all", description="Every user's notes. For admins.")] = False,
+    org: NamedOrg = None,
 ) -> IndexStatus:
-    """Reads, cuts and embeds your notes anew, and for an admin the common ones. Search works meanwhile."""
+    """Reads, cuts and embeds your notes anew, and for an admin the shared ones. Search works meanwhile."""
     batch = select(notes.c.id).where(NOT_DELETED).order_by(notes.c.id).limit(1000)
-    if everyone:
+    if everyone or org is not None:
         require_admin(user, "rebuild everyone's index")
+        if org := org_in_reach(user, org):
+            batch = batch.where(in_org(notes, org))
     else:
         batch = batch.where(notes.c.owner.in_(owners_changed_by(user.id, admin=user.admin)))
     await _count_rebuild(gateway, user.id)

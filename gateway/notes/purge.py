@@ -13,8 +13,9 @@ from shared.backends import Backends
 from shared.db.columns import Json
 from shared.db.note_tables import notes
 from shared.db.tables import chat_messages, chats, summaries, turns
-from shared.notes.paths import COMMON, Place
+from shared.notes.paths import Place
 from shared.notes.reading import is_at
+from shared.owners import in_org, name_of, org_of
 
 _PURGED = "[This was erased, because a note in it was purged.]"
 _TOOLS = ("read_note", "write_note", "edit_note")
@@ -29,8 +30,10 @@ async def keep_out_of_search_results(conn: AsyncConnection, place: Place) -> Non
 async def erase_from_chats(backends: Backends, place: Place) -> bool:
     """Erases a deleted note from every chat, and says whether any had it. It is safe to repeat."""
     query = select(chats.c.id).join_from(chat_messages, chats).where(_holds_note(place.path)).distinct()
-    if place.owner != COMMON:
+    if name_of(place.owner):
         query = query.where(chats.c.user_id == place.owner)
+    elif org := org_of(place.owner):
+        query = query.where(in_org(chats, org))
     async with backends.db.transaction(seconds=_SEARCH_SECONDS) as conn:
         chat_ids = list(await conn.scalars(query))
     for chat_id in chat_ids:

@@ -8,17 +8,27 @@ from uuid import UUID
 
 import msgspec
 from fastapi import Depends, Header, Query, Request, Response
+from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.notes.purge import erase_from_chats, keep_out_of_search_results
 from gateway.paging import Cursor, Limit, Page, decode_cursor, encode_cursor
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.state import Gateway
+from shared import audit
+from shared.db.note_tables import notes
 from shared.errors import Invalid, NotFound, PreconditionFailed
 from shared.notes import reading, writing
-from shared.notes.paths import file_type, owners_changed_by, owners_seen_by, place_to_read, place_to_write
+from shared.notes.paths import (
+    Place,
+    file_type,
+    owners_changed_by,
+    owners_seen_by,
+    place_to_read,
+    place_to_write,
+)
 from shared.notes.pieces import StoredBytes
-from shared.notes.reading import NoteSummary, Revision, Status, TagCount
+from shared.notes.reading import NoteSummary, Revision, Status, TagCount, is_at
 from shared.notes.tasks import wake_indexer
 
 router = api_router("notes")
@@ -80,14 +90,14 @@ async def list_notes(
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> Page[NoteSummary]:
-    """Lists your notes and the common ones, in the order of their paths."""
+    """Lists your notes and the shared ones, in the order of their paths."""
     after = decode_cursor(cursor, str) if cursor else ""
     owners = owners_changed_by(user.id, admin=user.admin) if deleted else owners_seen_by(user.id)
     async with gateway.db.connection() as conn:
-        notes = await reading.list_notes(
+        found = await reading.list_notes(
             conn, owners, after=after, limit=limit + 1, deleted=deleted, tag=tag, path_part=q, status=status
         )
-    return Page(notes[:limit], encode_cursor(notes[limit - 1].path) if len(notes) > limit else None)
+    return Page(found[:limit], encode_cursor(found[limit - 1].path) if len(found) > limit else None)
 
 
 @router.put("/v1/notes/{path:path}", openapi_extra={"requestBody": _FILE})
@@ -117,6 +127,8 @@ async def put_note(
         conditions.check(note.revision)
         await writing.put_note(conn, note, content, "user", quota, tags=tag, files=files)
         stored = await reading.get_note(conn, place)
+        if stored.revision != note.revision:
+            await _audit(conn, user, "note.write", place)
     await wake_indexer(gateway.backends)
     return _with_etag(response, stored)
 
@@ -145,10 +157,12 @@ async def delete_note(
             await keep_out_of_search_results(conn, place)
         if note.revision or not purge:
             await writing.delete_note(conn, note, "user")
+            await _audit(conn, user, "note.delete", place)
     if purge:
         # The note goes last, so that a purge that breaks off shows in the bin, and can be repeated.
         was_in_chats = await erase_from_chats(gateway.backends, place)
         async with _changing(gateway, user.id) as conn:
+            await _audit(conn, user, "note.purge", place)
             if not await writing.purge_notes(conn, place.owner, place) and not was_in_chats:
                 raise NotFound("note")
 
@@ -157,7 +171,7 @@ async def delete_note(
 async def list_note_tags(
     gateway: CurrentGateway, user: CurrentUser, limit: Limit = 100, cursor: Cursor = None
 ) -> Page[TagCount]:
-    """Lists the tags of your notes and the common ones, each with its number of notes."""
+    """Lists the tags of your notes and the shared ones, each with its number of notes."""
     after = decode_cursor(cursor, str) if cursor else ""
     async with gateway.db.connection() as conn:
         tags = await reading.count_tags(conn, user.id, after=after, limit=limit + 1)
@@ -206,6 +220,7 @@ async def restore_note_revision(
         note = await writing.lock_note(conn, place)
         conditions.check(note.revision)
         await writing.restore_revision(conn, note, revision)
+        await _audit(conn, user, "note.restore", place)
         return _with_etag(response, await reading.get_note(conn, place))
 
 
@@ -218,6 +233,12 @@ async def _changing(gateway: Gateway, user_id: str) -> AsyncIterator[AsyncConnec
     ):
         yield conn
     await wake_indexer(gateway.backends)
+
+
+async def _audit(conn: AsyncConnection, user: CurrentUser, action: str, place: Place) -> None:
+    """Records a change to a note that others read. The entry has its id, since a path may be private text."""
+    if place.owner != user.id and (note_id := await conn.scalar(select(notes.c.id).where(is_at(place)))):
+        await audit.record(conn, user.id, action, note_id)
 
 
 async def _find_revision(gateway: Gateway, user: CurrentUser, revision_id: UUID) -> Revision:

@@ -7,11 +7,14 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from shared.errors import Forbidden, Invalid
+from shared.owners import org_key, org_of
 from shared.text import clean
 
 COMMON_FOLDER = "common/"
 # The owner of what is in that folder. No user's id is empty.
 COMMON = ""
+# This folder is the organisation's. For a user in none it is a folder like any other.
+ORG_FOLDER = "@org/"
 
 FileType = Literal[
     "markdown", "mdx", "rst", "asciidoc", "text", "json", "code",
@@ -60,22 +63,31 @@ def place_to_read(user_id: str, path: str) -> Place:
             "A note's path is names with `/` between them, such as `work/plan.md`. "
             "It has no `.` or `..` part, no leading `/`, no backslash and no control character.",
         )
-    return Place(COMMON if path.startswith(COMMON_FOLDER) else user_id, path)
+    if path.startswith(COMMON_FOLDER):
+        return Place(COMMON, path)
+    org = org_of(user_id)
+    return Place(org_key(org) if org and path.startswith(ORG_FOLDER) else user_id, path)
 
 
 def place_to_write(user_id: str, path: str, *, admin: bool) -> Place:
     place = place_to_read(user_id, path)
-    if place.owner == COMMON and not admin:
-        raise Forbidden("forbidden", f"Only an admin may change the notes in {COMMON_FOLDER}.")
+    if place.owner not in owners_changed_by(user_id, admin=admin):
+        who, folder = ("the operator", COMMON_FOLDER) if place.owner == COMMON else ("an admin", ORG_FOLDER)
+        raise Forbidden("forbidden", f"Only {who} may change the notes in {folder}.")
     return place
 
 
 def owners_seen_by(user_id: str) -> list[str]:
-    return [user_id, COMMON]
+    org = org_of(user_id)
+    return [user_id, org_key(org), COMMON] if org else [user_id, COMMON]
 
 
 def owners_changed_by(user_id: str, *, admin: bool) -> list[str]:
-    return owners_seen_by(user_id) if admin else [user_id]
+    """Lists the user and, for an admin, their organisation. An admin in none has the common notes."""
+    if not admin:
+        return [user_id]
+    org = org_of(user_id)
+    return [user_id, org_key(org) if org else COMMON]
 
 
 def file_type(path: str) -> FileType:

@@ -46,13 +46,15 @@ class ServiceSettings(SettingsGroup):
     jwks_url: HttpUrl | None = None
     """Accept JWTs signed by a key of this set. Needs the issuer, and the audience or required claims."""
     jwt_issuer: str | None = None
-    """The `iss` that a JWT must have."""
+    """The `iss` that a JWT must have. `{org}` in it stands for the JWT's organisation."""
     jwt_audience: str | None = None
     """The `aud` that a JWT must have."""
     jwt_required_claims: ClaimRules = Field(default_factory=list)
     """`CLAIM=VALUE` pairs that a JWT must hold, such as `azp=my-app`. Of one claim's values, any will do."""
     jwt_admin_claim: ClaimRule | None = None
     """The `CLAIM=VALUE` that makes a JWT an admin's. Unset: `scope=admin` with the secret, none with keys."""
+    jwt_org_claim: str | None = None
+    """The claim that names a JWT's organisation, such as `org_id` or `o.id`. Unset, a JWT has none."""
     jwt_clock_skew_seconds: Annotated[float, Field(ge=0)] = 30
     """How far the clock of a JWT's issuer may be from ours."""
     cors_origins: Names = Field(default_factory=list)

@@ -73,7 +73,13 @@ async def victim(shared_stack, scripted_model):
     body = {"message": SECRET, "sessionId": "standup", "on_disconnect": "continue"}
     async with user.open("POST", "/api/chat", json=body) as live:
         await live.until_answer(SECRET)
-    common = {"user_id": user.id, "path": "diary.md", "revision_id": revision, "chat": "standup"}
+    common = {
+        "user_id": user.id,
+        "org": "acme",
+        "path": "diary.md",
+        "revision_id": revision,
+        "chat": "standup",
+    }
     return [
         {**common, "chat_id": turn.chat_id, "turn_id": turn.turn_id, "message_id": turn.question_id}
         for turn in (ended, deleted, binned, live)

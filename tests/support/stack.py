@@ -60,9 +60,9 @@ class Stack:
     async def __aexit__(self, *_):
         await self._exit.aclose()
 
-    def user(self, name=None, admin=False):
+    def user(self, name=None, admin=False, org=None):
         name = name or f"user-{uuid4().hex[:8]}"
-        return Client(self.http, self.gateways[0].url, name, token_for(name, admin))
+        return Client(self.http, self.gateways[0].url, name, token_for(name, admin, org_id=org))
 
     async def add_gateway(self, **changes):
         self.gateways.append(await self.add(gateway.app.create_app, **changes))

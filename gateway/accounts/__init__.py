@@ -1,0 +1,1 @@
+"""Erases or moves all that a user or an organisation has."""

@@ -1,0 +1,81 @@
+"""Erases a user or an organisation. The ledger keeps their counts, and the audit log keeps its entries.
+
+An erasure is many transactions, and is safe to repeat. The first one revokes the keys and writes the audit
+entry, so an erasure that breaks off is on record too.
+"""
+
+from sqlalchemy import ColumnElement, delete, select, union, update
+
+from gateway.accounts.tables import owned_tables
+from gateway.chats.erase import erase_chat
+from gateway.state import Gateway
+from shared import audit
+from shared.attachments import erase_attachments
+from shared.db.note_tables import note_owners, note_tasks, notes
+from shared.db.tables import api_keys, chats, jobs, ledger, turns
+from shared.notes.erase import erase_notes
+from shared.owners import in_org, name_of, org_key, org_of
+from shared.turns.abort import abort_turn
+from shared.turns.first_token import user_transaction
+
+_CHATS_AT_ONCE = 100
+_STEP_SECONDS = 120
+
+
+async def erase_user(gateway: Gateway, actor: str, user_id: str) -> None:
+    org = org_of(user_id)
+    await _abort_turns(gateway, turns.c.user_id == user_id)
+    async with gateway.db.transaction() as conn:
+        await conn.execute(delete(api_keys).where(api_keys.c.user_id == user_id))
+        await audit.record(conn, actor, "user.erase", name_of(user_id), org=org)
+    await _erase_owner(gateway, user_id)
+    # The calls stay on the organisation's bill.
+    await _reassign_calls(gateway, ledger.c.user_id == user_id, org_key(org) if org else None)
+
+
+async def erase_org(gateway: Gateway, actor: str, org: str) -> None:
+    await _abort_turns(gateway, in_org(turns, org))
+    async with gateway.db.transaction() as conn:
+        await conn.execute(delete(api_keys).where(in_org(api_keys, org)))
+        await audit.record(conn, actor, "org.erase", org, org=org)
+    in_each = (select(keys).where(in_org(table, org)) for table, keys in owned_tables(without=(ledger,)))
+    async with gateway.db.connection(seconds=_STEP_SECONDS) as conn:
+        owners = list(await conn.scalars(union(*in_each)))
+    for owner in owners:
+        await _erase_owner(gateway, owner)
+    await _reassign_calls(gateway, in_org(ledger, org), None)
+
+
+async def _abort_turns(gateway: Gateway, whose: ColumnElement[bool]) -> None:
+    """Runs before the keys are revoked, so that the streams end with `aborted` instead of breaking."""
+    async with gateway.db.connection() as conn:
+        live = list(await conn.scalars(select(turns.c.id).where(whose, turns.c.ended_at.is_(None))))
+    for turn_id in live:
+        await abort_turn(gateway.backends, turn_id)
+
+
+async def _erase_owner(gateway: Gateway, owner: str) -> None:
+    # An import would go on adding chats for as long as its job is there.
+    async with gateway.db.connection(seconds=_STEP_SECONDS) as conn:
+        await conn.execute(delete(jobs).where(jobs.c.user_id == owner))
+    # Chats reach into Redis and notes into the vector store. All other rows need only be deleted.
+    while chat_ids := await _some_chats(gateway, owner):
+        for chat_id in chat_ids:
+            await erase_chat(gateway.backends, chat_id)
+    await erase_attachments(gateway.db, owner)
+    await erase_notes(gateway.backends, gateway.http, owner)
+    async with gateway.db.transaction(seconds=_STEP_SECONDS) as conn:
+        for table, keys in owned_tables(without=(ledger, chats, turns, note_owners, notes, note_tasks)):
+            await conn.execute(delete(table).where(keys == owner))
+
+
+async def _some_chats(gateway: Gateway, owner: str) -> list[int]:
+    # The lock waits for a turn that is being accepted, so that its chat is seen.
+    async with user_transaction(gateway.db, owner) as conn:
+        owned = select(chats.c.id).where(chats.c.user_id == owner).limit(_CHATS_AT_ONCE)
+        return list(await conn.scalars(owned))
+
+
+async def _reassign_calls(gateway: Gateway, whose: ColumnElement[bool], owner: str | None) -> None:
+    async with gateway.db.connection(seconds=_STEP_SECONDS) as conn:
+        await conn.execute(update(ledger).where(whose).values(user_id=owner))

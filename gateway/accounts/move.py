@@ -1,0 +1,98 @@
+"""Moves a user into an organisation, in one transaction. What they already have there is kept too."""
+
+from itertools import count
+from pathlib import PurePosixPath
+
+from sqlalchemy import delete, exists, or_, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from gateway.accounts.tables import owned_tables
+from shared import audit
+from shared.db.note_tables import note_owners, note_tasks, notes
+from shared.db.tables import api_keys, chats, jobs, ledger, shares, turns
+from shared.errors import Conflict, Invalid, NotFound
+from shared.notes.paths import ORG_FOLDER
+from shared.notes.tasks import reindex, unindex
+from shared.notes.writing import lock_owner
+from shared.owners import owner_key
+
+_NOTES_AT_ONCE = 1000
+
+
+async def move_user(conn: AsyncConnection, name: str, org: str, former_org: str | None) -> dict[str, str]:
+    """Moves all that the user has, and gives the new path of each note that could not keep its own."""
+    old, new = owner_key(name, former_org), owner_key(name, org)
+    if old == new:
+        raise Invalid("invalid_org", "The user is in that organisation already.")
+    if not await conn.scalar(select(or_(*(exists().where(keys == old) for _, keys in owned_tables())))):
+        raise NotFound("user" if former_org else "user outside an organisation")
+
+    await _refuse_while_busy(conn, old)
+    await _release_taken_chat_keys(conn, old, new)
+    # These were meant for other readers than the new colleagues.
+    await conn.execute(delete(shares).filter_by(user_id=old, audience="org"))
+    renamed = await _move_notes(conn, old, new)
+    for table, keys in owned_tables(without=(note_owners, notes, note_tasks, ledger, api_keys)):
+        await conn.execute(update(table).where(keys == old).values({keys: new}))
+    own_keys = update(api_keys).where(api_keys.c.user_id == old).values(user_id=new)
+    if former_org:
+        # An admin of one customer is none of the next, and past calls stay on the bill that they are on.
+        await conn.execute(own_keys.values(admin=False))
+        await audit.record(conn, None, "user.move_out", name, org=former_org)
+    else:
+        await conn.execute(own_keys)
+        await conn.execute(update(ledger).where(ledger.c.user_id == old).values(user_id=new))
+    await audit.record(conn, None, "user.move_in", name, org=org)
+    return renamed
+
+
+async def _refuse_while_busy(conn: AsyncConnection, owner: str) -> None:
+    """Refuses while a worker would go on writing under the old key. The locks keep others from starting."""
+    await conn.execute(select(chats.c.id).where(chats.c.user_id == owner).with_for_update())
+    live = select(turns.c.status).where(turns.c.user_id == owner, turns.c.ended_at.is_(None))
+    if "running" in list(await conn.scalars(live.with_for_update())):
+        raise Conflict("user_busy", "The user has a turn running. Try again when it has ended.")
+    if await conn.scalar(select(exists().where(jobs.c.user_id == owner, jobs.c.ended_at.is_(None)))):
+        raise Conflict("user_busy", "The user has an export or an import under way. Try again after it.")
+
+
+async def _release_taken_chat_keys(conn: AsyncConnection, old: str, new: str) -> None:
+    """Where a client gave two chats one name, it goes on with the one that is in the organisation."""
+    taken = select(chats.c.key).where(chats.c.user_id == new, chats.c.deleted_at.is_(None)).correlate(None)
+    await conn.execute(update(chats).where(chats.c.user_id == old, chats.c.key.in_(taken)).values(key=None))
+
+
+async def _move_notes(conn: AsyncConnection, old: str, new: str) -> dict[str, str]:
+    for owner in sorted((old, new)):
+        await lock_owner(conn, owner)
+    renamed = await _rename_taken_paths(conn, old, new)
+    some = select(notes.c.id).where(notes.c.owner == old).order_by(notes.c.id).limit(_NOTES_AT_ONCE)
+    while note_ids := list(await conn.scalars(some.with_for_update())):
+        # A point carries its owner and never changes, so the notes get new ones.
+        await unindex(conn, note_ids)
+        moved = update(notes).where(notes.c.id.in_(note_ids)).values(owner=new)
+        rows = await conn.execute(moved.returning(notes.c.id, notes.c.deleted_at))
+        await reindex(conn, [row.id for row in rows if row.deleted_at is None])
+    gone = delete(note_owners).where(note_owners.c.owner == old).returning(note_owners.c.stored_bytes)
+    total = note_owners.c.stored_bytes + await conn.scalar(gone)
+    await conn.execute(update(note_owners).where(note_owners.c.owner == new).values(stored_bytes=total))
+    return renamed
+
+
+async def _rename_taken_paths(conn: AsyncConnection, old: str, new: str) -> dict[str, str]:
+    """Renames the notes whose path is in use, and a private folder that the organisation's would hide."""
+    moving = set(await conn.scalars(select(notes.c.path).where(notes.c.owner == old)))
+    there = set(await conn.scalars(select(notes.c.path).where(notes.c.owner == new)))
+    taken, renamed = moving | there, {}
+    for path in sorted(moving):
+        if path in there or path.startswith(ORG_FOLDER):
+            renamed[path] = _free_path(f"my {path}" if path.startswith(ORG_FOLDER) else path, taken)
+            taken.add(renamed[path])
+            await conn.execute(update(notes).filter_by(owner=old, path=path).values(path=renamed[path]))
+    return renamed
+
+
+def _free_path(wanted: str, taken: set[str]) -> str:
+    path = PurePosixPath(wanted)
+    numbered = (str(path.with_stem(f"{path.stem} ({number})")) for number in count(2))
+    return wanted if wanted not in taken else next(each for each in numbered if each not in taken)

@@ -1,0 +1,13 @@
+"""Finds the tables whose rows have an owner, so that a new one is erased and moved without being listed."""
+
+from sqlalchemy import Column, Table
+
+from shared.db import attachment_tables, note_tables, tables  # noqa: F401  (they register with `metadata`)
+from shared.db.columns import metadata
+from shared.owners import key_column
+
+
+def owned_tables(*, without: tuple[Table, ...] = ()) -> list[tuple[Table, Column[str]]]:
+    """Lists each table with its column of owner keys. A table comes before those that it refers to."""
+    found = ((table, key_column(table)) for table in reversed(metadata.sorted_tables))
+    return [(table, column) for table, column in found if column is not None and table not in without]

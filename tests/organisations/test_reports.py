@@ -1,0 +1,77 @@
+"""Usage and feedback across users and organisations, as JSON and as CSV."""
+
+import csv
+import io
+
+import pytest
+
+NAMES = ["=1+1", "+1", "-1", "@sum", "\t=1", 'a;=1,"b"\nc', "ada"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+async def calls(shared_stack):
+    for org, name in [(None, "ada"), ("acme", "ada"), ("acme", "ada"), ("acme", "bob"), ("globex", "ada")]:
+        await shared_stack.user(name, org=org).ask("hi")
+    await shared_stack.sql.execute("UPDATE ledger SET created_at = '2026-03-01 12:00Z', cost = 0.25")
+
+
+async def groups(user, **params):
+    items = (await user.get("/v1/usage", until="2026-03-02", **params))["items"]
+    return [(*item["keys"].values(), item["calls"]) for item in items]
+
+
+async def as_csv(user, path, **params):
+    response = await user.request("GET", path, params=params | {"format": "csv"})
+    assert response.headers["content-type"] == "text/csv; charset=utf-8", response.text
+    return list(csv.DictReader(io.StringIO(response.text, newline="")))
+
+
+async def test_usage_is_grouped_by_any_mix_within_the_callers_reach(stack, operator):
+    admin, member = stack.user("boss", admin=True, org="acme"), stack.user("ada", org="acme")
+    assert await groups(member, group_by="org,user") == [("acme", "ada", 2)]
+    assert await groups(admin, all=True, group_by=["user", "day"]) == [
+        ("ada", "2026-03-01", 2),
+        ("bob", "2026-03-01", 1),
+    ]
+    assert await groups(operator, org="acme", group_by="model") == [("scripted", 3)]
+    assert await groups(operator, all=True, group_by="org") == [("acme", 3), ("globex", 1), (None, 1)]
+    by_user = [("ada", "acme", 2), ("ada", "globex", 1), ("ada", None, 1), ("bob", "acme", 1)]
+    assert await groups(operator, all=True, group_by="user") == by_user
+
+    assert await member.refusal("GET", "/v1/usage?org=acme") == (403, "admin_only")
+    assert await admin.refusal("GET", "/v1/usage?org=globex") == (403, "operator_only")
+    for query in ("group_by=day,colour", "group_by=", "org=", "format=xml"):
+        assert (await operator.refusal("GET", f"/v1/usage?{query}"))[0] == 422, query
+
+
+@pytest.mark.parametrize("group_by", ["org,user", "user,org,day", "chat,hour"])
+async def test_the_pages_add_up_to_the_report(operator, group_by):
+    params, paged = {"all": True, "group_by": group_by}, []
+    whole = (await operator.get("/v1/usage", **params))["items"]
+    while params.get("cursor", "") is not None:
+        page = await operator.get("/v1/usage", limit=1, **params)
+        paged += page["items"]
+        params["cursor"] = page["next_cursor"]
+    assert paged == whole and len(whole) >= 4
+
+
+async def test_a_csv_file_has_every_row_or_is_refused(operator, monkeypatch):
+    params = {"org": "acme", "group_by": "day,user", "limit": 1}
+    rows = await as_csv(operator, "/v1/usage", **params)
+    assert [[row[name] for name in ("day", "user", "calls", "cost", "estimated")] for row in rows] == [
+        ["2026-03-01", "ada", "2", "0.5", "false"],
+        ["2026-03-01", "bob", "1", "0.25", "false"],
+    ]
+    monkeypatch.setattr("gateway.spreadsheets.MAX_ROWS", 1)
+    assert await operator.refusal("GET", "/v1/usage", params=params | {"format": "csv"}) == (
+        413,
+        "report_too_large",
+    )
+
+
+async def test_names_stay_text_in_a_csv_file(stack, operator):
+    for name in NAMES:
+        await stack.user(name, org="=org").ask("hi")
+    rows = await as_csv(operator, "/v1/usage", org="=org", group_by="org,user")
+    assert {row["org"] for row in rows} == {"'=org"}
+    assert {row["user"] for row in rows} == {f"'{name}" for name in NAMES[:5]} | set(NAMES[5:])
