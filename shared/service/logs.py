@@ -4,7 +4,8 @@ import logging
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 from urllib.parse import unquote
 
@@ -25,6 +26,9 @@ _URL_PASSWORD = re.compile(r"://[^:/@]*:(.+)@")
 # These errors quote the names of code, files and tables rather than values.
 _QUOTE_NAMES = (AttributeError, ImportError, NameError, OSError, TypeError)
 _SQL_STATES_THAT_QUOTE_NAMES = ("23", "28", "3D", "425", "427", "428", "42P", "53")
+
+# Keys that no setting holds, such as a user's token. They are masked in the logs of the task that sets them.
+TASK_KEYS: ContextVar[Sequence[str]] = ContextVar("task_keys", default=())
 
 
 def configure_logs(settings: Settings) -> None:
@@ -107,6 +111,6 @@ def _censored(message: str, keys: list[str], *, keep_quotes: bool = False) -> st
 
     The later lines are where Postgres shows the failing row, and SQLAlchemy the statement.
     """
-    line = without_keys(message, keys).partition("\n")[0][:_MAX_MESSAGE]
+    line = without_keys(message, [*TASK_KEYS.get(), *keys]).partition("\n")[0][:_MAX_MESSAGE]
     line = _URL.sub(r"\1\2", line)
     return line if keep_quotes else _QUOTED.sub("[quoted]", line)

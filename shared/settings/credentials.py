@@ -52,4 +52,7 @@ def without_keys(text: str, keys: Iterable[str]) -> str:
         # Anything shorter is a stand-in, such as `none`, and would match ordinary words.
         if len(key) >= 8:
             text = text.replace(key, "[key]")
+            # A text that was cut may end with the start of a key.
+            if (start := text.rfind(key[:16])) >= 0 and key.startswith(text[start:]):
+                text = text[:start] + "[key]"
     return text
