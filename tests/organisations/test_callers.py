@@ -2,13 +2,16 @@
 
 import itertools
 
+import asyncpg
 import pytest
 from sqlalchemy import literal, select
 
+from shared.db.migrate import migrate
 from shared.db.tables import api_keys
 from shared.keys import create_key
 from shared.owners import name_in, name_of, org_key, org_of, owner_key
 from tests.gateway.test_auth import identity_service, who
+from tests.stored.test_releases import RELEASES, restore
 from tests.support.client import token_for
 
 TENANT = "72f988bf-0000-41af-91ab-2d7cd011db47"
@@ -119,3 +122,20 @@ async def test_no_name_forges_another_owners_key(backends):
             assert await conn.scalar(select(name_in(literal(key)))) == name
         stored = await conn.execute(select(api_keys.c.user_id, api_keys.c.org))
     assert {tuple(row) for row in stored} == {(key, org_of(key)) for key in keys}
+
+
+async def test_an_upgrade_keeps_a_name_with_the_separator_out_of_every_organisation(new_database):
+    await restore(RELEASES[0], url := await new_database(empty=True))
+    forged, sql = owner_key("ada", "acme"), await asyncpg.connect(url)
+    await sql.execute("INSERT INTO note_owners (owner) VALUES ($1)", forged)
+    columns = [(table, "user_id") for table in ("chats", "turns", "ledger", "api_keys")] + [
+        ("notes", "owner")
+    ]
+    for table, column in columns:
+        await sql.execute(f"UPDATE {table} SET {column} = $1 WHERE {column} = 'user'", forged)
+
+    await migrate(url)
+    for table, column in [*columns, ("note_owners", "owner"), ("note_tasks", "owner")]:
+        keys = {key for (key,) in await sql.fetch(f"SELECT {column} FROM {table}")}
+        assert owner_key(forged) in keys and forged not in keys, table
+    await sql.close()

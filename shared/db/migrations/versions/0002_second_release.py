@@ -16,6 +16,7 @@ def upgrade() -> None:
     _dialects()
     _files()
     _turns()
+    _owner_keys()
     _organisations()
     _credentials()
     _attachments()
@@ -153,6 +154,25 @@ def _turns() -> None:
     op.execute("""
         UPDATE chat_messages SET broken_calls = metadata -> 'broken_calls'
         WHERE session_id IN (SELECT session_id FROM turns WHERE ended_at IS NULL)
+    """)
+
+
+def _owner_keys() -> None:
+    """Escapes the rare name that holds an owner key's separator, which would put it in an organisation."""
+    for table in ("chats", "turns", "ledger", "api_keys"):
+        op.execute(f"UPDATE {table} SET user_id = chr(31) || user_id WHERE strpos(user_id, chr(31)) > 0")
+    # In one statement, at whose end the foreign key holds again.
+    op.execute("""
+        WITH owners AS (UPDATE note_owners SET owner = chr(31) || owner WHERE strpos(owner, chr(31)) > 0),
+            tasks AS (UPDATE note_tasks SET owner = chr(31) || owner WHERE strpos(owner, chr(31)) > 0)
+        UPDATE notes SET owner = chr(31) || owner WHERE strpos(owner, chr(31)) > 0
+    """)
+    op.execute("""
+        INSERT INTO note_tasks (kind, subject_id, note_id, owner)
+        SELECT kind, c.id, n.id, n.owner
+        FROM notes n JOIN note_chunks c ON c.note_id = n.id, unnest(ARRAY['keywords', 'vector']) AS kind
+        WHERE strpos(n.owner, chr(31)) > 0
+        ON CONFLICT DO NOTHING
     """)
 
 
