@@ -15,6 +15,7 @@ _EXAMPLE_BODIES: dict[tuple[str, str], dict[str, Any]] = {
     ("post", "/v1/turns/{turn_id}/abort"): {"keep": False},
     ("post", "/v1/chats"): {"title": "Rivers"},
     ("patch", "/v1/chats/{chat_id}"): {"title": "Rivers and lakes"},
+    ("post", "/v1/chats/{chat_id}/shares"): {"audience": "org", "expires_in": 86400},
     ("post", "/api/chat"): {"message": _QUESTION, "sessionId": "rivers"},
     ("post", "/api/ai-sdk"): {
         "id": "rivers",

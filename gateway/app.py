@@ -21,6 +21,7 @@ from gateway.protocols.ai_sdk import routes as ai_sdk_routes
 from gateway.protocols.hook import routes as hook_routes
 from gateway.protocols.native import routes as native_routes
 from gateway.relay.relay import Relay
+from gateway.shares import routes as share_routes
 from gateway.state import Gateway
 from gateway.turns import routes as turn_routes
 from shared.backends import open_backends
@@ -37,6 +38,8 @@ ROUTERS = (
     turn_routes.events_router,
     chat_routes.router,
     message_routes.router,
+    share_routes.router,
+    share_routes.reading_router,
     hook_routes.router,
     ai_sdk_routes.router,
     note_routes.router,

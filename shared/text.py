@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+_TITLE_LENGTH = 60
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -49,3 +50,9 @@ def characters_that_begin_in(utf8: bytes, length: int) -> str:
     while length < len(utf8) and utf8[length] & 0b1100_0000 == 0b1000_0000:
         length += 1
     return utf8[:length].decode(errors="ignore")
+
+
+def title_from(message: str) -> str:
+    """Makes a chat's title of its first question."""
+    words = " ".join(message.lstrip()[: 4 * _TITLE_LENGTH].split())
+    return words if len(words) <= _TITLE_LENGTH else words[: _TITLE_LENGTH - 1].rstrip() + "…"

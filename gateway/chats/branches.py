@@ -12,6 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from gateway.chats import memory
 from gateway.chats.access import ChatRow, Session
 from gateway.chats.store import remake_title, still_in_bin, too_late
+from gateway.shares.store import revoke_shares_of
 from shared.db.tables import chat_messages, chats
 from shared.errors import Conflict, Invalid
 
@@ -41,8 +42,9 @@ async def delete(conn: AsyncConnection, chat: ChatRow, session: Session) -> None
         deleted_with=session.id,
         is_active=_message.is_active & (_message.id != session.id),
     )
-    hidden = await conn.scalars(hide.returning(_message.id))
-    await _settle_versions(conn, chat, session, on_active_path=chat.leaf_id in hidden.all())
+    hidden = (await conn.scalars(hide.returning(_message.id))).all()
+    await revoke_shares_of(conn, chat, showing=hidden)
+    await _settle_versions(conn, chat, session, on_active_path=chat.leaf_id in hidden)
 
 
 async def restore(conn: AsyncConnection, chat: ChatRow, session: Session, bin_days: float) -> None:

@@ -11,6 +11,7 @@ from shared.attachments import with_their_attachments
 from shared.backends import Backends
 from shared.bus.turn_log import erase_logs
 from shared.db.tables import chats, turns
+from shared.jobs import discard_exports
 from shared.turns.abort import abort_turn
 from shared.turns.state import IS_LIVE
 
@@ -19,7 +20,9 @@ _ERASE_SECONDS = 120
 
 async def erase_chat(backends: Backends, chat_id: int) -> None:
     async with chat_at_rest(backends, chat_id) as conn, with_their_attachments(conn, chat_id):
-        await conn.execute(delete(chats).where(chats.c.id == chat_id))
+        erased = delete(chats).where(chats.c.id == chat_id).returning(chats.c.user_id)
+        if user_id := await conn.scalar(erased):
+            await discard_exports(conn, user_id)
 
 
 @asynccontextmanager

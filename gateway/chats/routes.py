@@ -12,6 +12,7 @@ from gateway.chats.access import live_turn_id, own_chat
 from gateway.chats.erase import erase_chat
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router, require_admin
+from gateway.shares.store import revoke_shares_of
 from shared.errors import Invalid
 from shared.memory_budget import budget_for
 from shared.messages import MemoryUse, MessageView
@@ -93,6 +94,7 @@ async def delete_chat(gateway: CurrentGateway, user: CurrentUser, chat_id: UUID,
         chat = await own_chat(conn, user.id, chat_id, lock=True, in_bin=purge)
         if live := await live_turn_id(conn, chat):
             await request_abort(conn, live)
+        await revoke_shares_of(conn, chat)
         if not purge:
             await store.delete_chat(conn, chat)
     if purge:

@@ -18,8 +18,7 @@ from shared.errors import Conflict, NotFound
 from shared.ledger import USAGE_COLUMNS
 from shared.messages import MemoryUse, Message, Usage
 from shared.messages.columns import from_columns
-
-_TITLE_LENGTH = 60
+from shared.text import title_from
 
 _usage = select(*USAGE_COLUMNS).where(ledger.c.chat_uid == chats.c.uid).correlate(chats).subquery("usage")
 _SHOW = select(
@@ -46,11 +45,6 @@ class Chat:
 def title_for(question: Message) -> str | None:
     """Makes a chat's title of its first question or, if that has no text, of an attachment's name."""
     return title_from(question.text.strip() or " ".join(each.name for each in question.attachments)) or None
-
-
-def title_from(message: str) -> str:
-    words = " ".join(message.lstrip()[: 4 * _TITLE_LENGTH].split())
-    return words if len(words) <= _TITLE_LENGTH else words[: _TITLE_LENGTH - 1].rstrip() + "…"
 
 
 async def show_chat(conn: AsyncConnection, chat: ChatRow) -> Chat:

@@ -21,9 +21,10 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from starlette.types import Receive, Scope, Send
 
 from gateway.bodies import body_chunks
-from gateway.notes.unpacking import Unpacked, unpack, unpack_on_disk
+from gateway.notes.unpacking import unpack_on_disk
 from shared.db.engine import Database
 from shared.errors import OverLimit
+from shared.notes.content import Unpacked, unpack
 from shared.notes.pieces import PIECE_BYTES, StoredBytes
 from shared.notes.queues import Queues
 from shared.settings import Settings

@@ -6,7 +6,6 @@ that. It runs this module, reads the file from its input, and writes a line of J
 
 import asyncio
 import hashlib
-import io
 import sys
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
@@ -15,13 +14,10 @@ from typing import IO
 import msgspec
 
 from shared.errors import Invalid, TooLarge
-from shared.notes.content import Content, content_of
+from shared.notes.content import Content, Unpacked, unpack
 from shared.notes.paths import PLAIN_TYPES, file_type
 
 _CHILD_SECONDS = 60
-
-# The content, and the values that are in files instead, by their columns.
-Unpacked = tuple[Content, dict[str, IO[bytes]]]
 
 
 @dataclass(slots=True)
@@ -36,13 +32,6 @@ class _Refused:
     code: str
     message: str
     setting: str | None
-
-
-def unpack(path: str, file: bytes, max_text_bytes: int) -> Unpacked:
-    """Unpacks a file in memory. A plain-text file is kept too if its text does not reproduce it."""
-    content = content_of(path, file, max_text_bytes)
-    is_reproduced = content.text is None or content.text.encode() == file
-    return content, {} if is_reproduced else {"original": io.BytesIO(file)}
 
 
 async def unpack_on_disk(path: str, file: IO[bytes], text: IO[bytes], max_text_bytes: int) -> Unpacked:

@@ -1,8 +1,9 @@
 """What is stored of an uploaded file."""
 
 import hashlib
+import io
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import IO, Self
 
 import chardet
 
@@ -38,6 +39,17 @@ class FileText:
     text: str
     unread: str | None
     """Which parts of the file are not in the text, and why, in sentences for the user."""
+
+
+# The content, and the values that are in files instead, by their columns.
+Unpacked = tuple[Content, dict[str, IO[bytes]]]
+
+
+def unpack(path: str, file: bytes, max_text_bytes: int) -> Unpacked:
+    """Unpacks a file in memory. A plain-text file is kept too if its text does not reproduce it."""
+    content = content_of(path, file, max_text_bytes)
+    is_reproduced = content.text is None or content.text.encode() == file
+    return content, {} if is_reproduced else {"original": io.BytesIO(file)}
 
 
 def content_of(path: str, file: bytes, max_text_bytes: int) -> Content:

@@ -14,6 +14,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.note_tables import note_owners, note_revisions, notes, upload_pieces
 from shared.errors import NotFound, TooLarge
+from shared.jobs import discard_exports
 from shared.notes.content import Content
 from shared.notes.paths import Place
 from shared.notes.pieces import select_content, send_in_pieces
@@ -121,6 +122,8 @@ async def purge_notes(conn: AsyncConnection, owner: str, place: Place | None = N
     stored = select(func.sum(note_revisions.c.stored_bytes)).where(note_revisions.c.note_id.in_(note_ids))
     await charge(conn, owner, -(await conn.scalar(stored) or 0), quota=0)
     await conn.execute(delete(notes).where(notes.c.id.in_(note_ids)))
+    if note_ids:
+        await discard_exports(conn, owner)
     return len(note_ids)
 
 

@@ -13,6 +13,7 @@ from shared.settings.agent import AgentSettings
 from shared.settings.base import environment
 from shared.settings.limits import Limits
 from shared.settings.notes import NoteSettings
+from shared.settings.portability import PortabilitySettings
 from shared.settings.service import ServiceSettings
 
 __all__ = ["Settings", "load_settings", "variable_for"]
@@ -22,7 +23,7 @@ _PREFIX = "ANABRANCH_"
 _UNPREFIXED = {"openai_base_url", "openai_api_key", "tavily_api_key"}
 
 
-class Settings(ServiceSettings, Limits, AgentSettings, NoteSettings):
+class Settings(ServiceSettings, Limits, AgentSettings, NoteSettings, PortabilitySettings):
     """A field's name is its key in the file, and `variable_for` gives its name in the environment."""
 
 

@@ -26,6 +26,7 @@ BODIES = {
     "POST /v1/turns/{turn_id}/abort": [{}],
     "POST /v1/chats": [{}],
     "PATCH /v1/chats/{chat_id}": [{"title": "mine now"}],
+    "POST /v1/chats/{chat_id}/shares": [{"audience": "anyone"}],
     "PUT /v1/notes/{path}": [{}],
     "POST /api/chat": [
         {"message": "hi", "sessionId": "{chat}"},
@@ -73,7 +74,10 @@ async def victim(shared_stack, scripted_model):
     body = {"message": SECRET, "sessionId": "standup", "on_disconnect": "continue"}
     async with user.open("POST", "/api/chat", json=body) as live:
         await live.until_answer(SECRET)
+    share = await user.post(f"/v1/chats/{ended.chat_id}/shares")
     common = {
+        "share_id": share["id"],
+        "token": share["token"],
         "user_id": user.id,
         "org": "acme",
         "path": "diary.md",
@@ -90,6 +94,7 @@ async def rows_of(stack, user_id):
     queries = [
         "SELECT * FROM chats c JOIN chat_messages m ON m.chat_id = c.id WHERE user_id = $1 ORDER BY m.id",
         "SELECT id, status, abort_requested_at FROM turns WHERE user_id = $1 ORDER BY id",
+        "SELECT * FROM shares WHERE user_id = $1",
         "SELECT * FROM ledger WHERE user_id = $1 ORDER BY id",
     ]
     owner = stack.user(user_id)
@@ -103,11 +108,13 @@ async def test_no_route_shows_or_changes_another_users_things(stack, victim, met
     names = {each["name"] for each in operation.get("parameters", ()) if each["in"] == "query"}
     bodies = BODIES[f"{method} {path}"] if "requestBody" in operation else [None]
     switches = [{}, *({name: True} for name in names & {"deleted", "purge", "all"})]
-    by_id = re.search(r"\{(chat|turn|message|revision)_id}", path) or path == "/v1/turns"
+    by_id = re.search(r"\{(chat|turn|message|revision|share)_id}", path) or path == "/v1/turns"
 
     for things, body, switch in itertools.product(victim, bodies, switches):
         filters = {"chat_id": things["chat_id"], "path": "diary.md", "q": SECRET[:-1]}
         params = {name: value for name, value in filters.items() if name in names} | switch
+        # Who has a share's token may read it, if they are in its organisation.
+        things = things | {"token": things["token"][:-1]}
         response = await stack.user().request(
             method, fill(path, things), params=params, json=fill(body, things)
         )

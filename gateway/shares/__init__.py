@@ -1,0 +1,1 @@
+"""Links that show a chat as it was to other people."""

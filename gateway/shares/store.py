@@ -1,0 +1,172 @@
+"""Creates, lists, reads and revokes shares. Each function runs in its caller's transaction."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import accumulate, groupby
+from typing import Any, Literal
+from uuid import UUID, uuid4
+
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Select,
+    any_,
+    delete,
+    func,
+    insert,
+    literal,
+    select,
+    true,
+    tuple_,
+)
+from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from gateway.chats.access import ChatRow
+from gateway.paging import Page, decode_cursor, encode_cursor
+from shared import audit
+from shared.db.rows import Row
+from shared.db.tables import chat_messages, chats, shares
+from shared.errors import Conflict, NotFound, OverLimit
+from shared.settings.base import MIB
+from shared.text import title_from
+
+Audience = Literal["org", "anyone"]
+
+_PAGE_MESSAGES = 1000
+_PAGE_BYTES = 2 * MIB
+
+_message = chat_messages.c
+_HAS_EXPIRED = func.coalesce(shares.c.expires_at <= func.now(), False)
+_SHARES = select(shares, chats.c.uid.label("chat_uid")).join_from(shares, chats).where(~_HAS_EXPIRED)
+_WITHOUT_MESSAGES = _SHARES.with_only_columns(
+    *shares.c["id", "token", "audience", "title", "created_at", "expires_at"], chats.c.uid.label("chat_uid")
+)
+
+
+@dataclass(slots=True)
+class SharedMessage:
+    role: Literal["user", "assistant"]
+    content: str
+    created_at: datetime
+
+
+@dataclass(slots=True)
+class SharedChat:
+    title: str
+    created_at: datetime
+    expires_at: datetime | None
+    messages: list[SharedMessage]
+    next_cursor: str | None
+
+
+async def create_share(
+    conn: AsyncConnection, user_id: str, chat: ChatRow, audience: Audience, seconds: float | None, most: int
+) -> Row:
+    """Shares the chat's active path. The caller holds the locks of the user and of the chat."""
+    own = shares.c.user_id == user_id
+    await conn.execute(delete(shares).where(own, _HAS_EXPIRED))
+    if (await conn.execute(select(func.count()).where(own))).scalar_one() >= most:
+        message = f"You have {most:,} shares, which is the limit. Revoke one, and try again."
+        raise OverLimit("share_limit", message, setting="ANABRANCH_USER_SHARES")
+    if not (message_ids := await _spoken_on_active_path(conn, chat)):
+        raise Conflict("empty_chat", "This chat has no message to share yet.")
+    share_id = uuid4()
+    await conn.execute(
+        insert(shares).values(
+            id=share_id,
+            token=secrets.token_urlsafe(24),
+            user_id=user_id,
+            chat_id=chat.id,
+            audience=audience,
+            title=await _title(conn, chat, message_ids[0]),
+            message_ids=message_ids,
+            expires_at=func.now() + timedelta(seconds=seconds) if seconds else None,
+        )
+    )
+    await audit.record(conn, user_id, "share.create", share_id)
+    return (await conn.execute(_WITHOUT_MESSAGES.where(shares.c.id == share_id))).one()
+
+
+async def list_shares(
+    conn: AsyncConnection, user_id: str, chat_uid: UUID | None, limit: int, cursor: str | None
+) -> Page[Row]:
+    query = _WITHOUT_MESSAGES.where(shares.c.user_id == user_id)
+    if chat_uid:
+        query = query.where(chats.c.uid == chat_uid)
+    if cursor:
+        before = decode_cursor(cursor, tuple[datetime, UUID])
+        query = query.where(tuple_(shares.c.created_at, shares.c.id) < before)
+    newest_first = query.order_by(shares.c.created_at.desc(), shares.c.id.desc())
+    rows = list(await conn.execute(newest_first.limit(limit + 1)))
+    if len(rows) <= limit:
+        return Page(rows)
+    return Page(rows[:limit], encode_cursor((rows[limit - 1].created_at, rows[limit - 1].id)))
+
+
+async def find_share(conn: AsyncConnection, token: str) -> Row:
+    if share := (await conn.execute(_SHARES.where(shares.c.token == token))).first():
+        return share
+    raise NotFound("share")
+
+
+async def read_share(conn: AsyncConnection, share: Row, cursor: str | None) -> SharedChat:
+    """Reads a page of what a share shows, oldest first. The rounds of one answer are joined."""
+    start = decode_cursor(cursor, int) if cursor else 0
+    ids = share.message_ids[start : start + _PAGE_MESSAGES]
+    sizes = await conn.scalars(_oldest_first(ids).with_only_columns(func.octet_length(_message.content)))
+    ids = [
+        each for each, before in zip(ids, accumulate(sizes, initial=0), strict=False) if before < _PAGE_BYTES
+    ]
+    messages = []
+    for _, session in groupby(await conn.execute(_oldest_first(ids)), lambda row: row.session_id):
+        rounds = list(session)
+        content = "".join(each.content for each in rounds)
+        messages.append(SharedMessage(rounds[0].role, content, rounds[0].created_at))
+    end = start + len(ids)
+    next_cursor = encode_cursor(end) if ids and end < len(share.message_ids) else None
+    return SharedChat(share.title, share.created_at, share.expires_at, messages, next_cursor)
+
+
+async def revoke_share(conn: AsyncConnection, user_id: str, share_id: UUID) -> None:
+    if not await _revoke(conn, (shares.c.id == share_id) & (shares.c.user_id == user_id)):
+        raise NotFound("share")
+
+
+async def revoke_shares_of(
+    conn: AsyncConnection, chat: ChatRow, showing: Sequence[int] | None = None
+) -> None:
+    """Revokes a chat's shares, or only those that show one of these messages. No restore brings them back."""
+    shows = true() if showing is None else shares.c.message_ids.op("&&")(literal(showing, ARRAY(BigInteger)))
+    await _revoke(conn, (shares.c.chat_id == chat.id) & shows)
+
+
+async def _revoke(conn: AsyncConnection, which: ColumnElement[bool]) -> bool:
+    revoked = (await conn.execute(delete(shares).where(which).returning(shares.c.id, shares.c.user_id))).all()
+    for share in revoked:
+        await audit.record(conn, share.user_id, "share.revoke", share.id)
+    return bool(revoked)
+
+
+async def _spoken_on_active_path(conn: AsyncConnection, chat: ChatRow) -> list[int]:
+    """Gives the ids of the questions and of the model's messages that have text, oldest first."""
+    path = select(literal(chat.leaf_id, BigInteger).label("id")).cte("path", recursive=True)
+    parent = select(_message.parent_id).where(_message.id == path.c.id).scalar_subquery()
+    path = path.union_all(select(parent).where(path.c.id.is_not(None)))
+    on_path = _message.id == any_(func.array(select(path.c.id).scalar_subquery()))
+    spoken = (_message.role == "user") | ((_message.role == "assistant") & (_message.content != ""))
+    return list(await conn.scalars(select(_message.id).where(on_path, spoken).order_by(_message.id)))
+
+
+async def _title(conn: AsyncConnection, chat: ChatRow, first_id: int) -> str:
+    """Gives the title that the user chose. One that was made may quote a branch that is not shared."""
+    given = await conn.scalar(select(chats.c.title).where(chats.c.id == chat.id, chats.c.title_is_given))
+    first = select(_message.content).where(_message.id == first_id)
+    return given or title_from((await conn.execute(first)).scalar_one())
+
+
+def _oldest_first(ids: list[int]) -> Select[*tuple[Any, ...]]:
+    query = select(*_message["session_id", "role", "content", "created_at"])
+    return query.where(_message.id == any_(literal(ids, ARRAY(BigInteger)))).order_by(_message.id)

@@ -1,0 +1,95 @@
+"""What the services share of exports and imports. A job is a row, and arq only says that one is due."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Literal
+from uuid import UUID
+
+import msgspec
+import structlog
+from arq import ArqRedis
+from redis.asyncio import ConnectionPool
+from sqlalchemy import LargeBinary, delete, func, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from shared.bus.connections import using_redis
+from shared.db.tables import job_pieces, jobs
+from shared.errors import NotFound, Unavailable
+from shared.settings.base import MIB
+
+log = structlog.get_logger()
+
+JobKind = Literal["export", "import"]
+
+PIECE_BYTES = MIB
+QUEUE = "anabranch:jobs"
+# Not pickle, which would let whoever can write to Redis run code.
+serialize = partial(msgspec.json.encode, enc_hook=repr)
+
+_MOST_SKIPPED = 1000
+# So that a reason which many share does not crowd out a rare one.
+_MOST_SKIPPED_FOR_ONE_REASON = 200
+
+
+@dataclass(slots=True)
+class Skipped:
+    name: str
+    why: str
+
+
+@dataclass(slots=True)
+class Counts:
+    chats: int = 0
+    messages: int = 0
+    notes: int = 0
+    attachments: int = 0
+
+
+@dataclass(slots=True)
+class Progress:
+    done: int = 0
+    total: int = 0
+    # How many of a file's chats and notes have been dealt with. The next attempt goes on from there.
+    position: int = 0
+    counts: Counts = field(default_factory=Counts)
+    skipped: list[Skipped] = field(default_factory=list)
+    # By reason, with those that the list has no room for.
+    skipped_counts: dict[str, int] = field(default_factory=dict)
+
+    def skip(self, name: str, why: str) -> None:
+        why = why[:300]
+        if why not in self.skipped_counts and len(self.skipped_counts) >= _MOST_SKIPPED:
+            why = "There are too many reasons to list."
+        self.skipped_counts[why] = self.skipped_counts.get(why, 0) + 1
+        if self.skipped_counts[why] <= _MOST_SKIPPED_FOR_ONE_REASON and len(self.skipped) < _MOST_SKIPPED:
+            self.skipped.append(Skipped(name[:300], why))
+
+
+def arq_redis(pool: ConnectionPool) -> ArqRedis:
+    return ArqRedis(pool, serialize, msgspec.json.decode, QUEUE)
+
+
+async def announce_job(pool: ConnectionPool) -> None:
+    """Has a worker look for a job that is due. Workers also look by themselves, so a failure only delays."""
+    try:
+        async with using_redis():
+            await arq_redis(pool).enqueue_job("run_job", _expires=60)
+    except Unavailable:
+        log.warning("job_not_announced")
+
+
+async def read_file(conn: AsyncConnection, job_id: UUID, start: int, length: int) -> bytes:
+    """Reads a part of a job's file that lies within one of its pieces."""
+    position, offset = divmod(start, PIECE_BYTES)
+    part = select(func.substr(job_pieces.c.bytes, offset + 1, length, type_=LargeBinary))
+    if (found := await conn.scalar(part.filter_by(job_id=job_id, position=position))) is None:
+        raise NotFound("file")
+    return found
+
+
+async def discard_exports(conn: AsyncConnection, user_id: str) -> None:
+    """Leaves no copy of what a user erases: their exports are deleted, and a running one starts again."""
+    own = (jobs.c.user_id == user_id) & (jobs.c.kind == "export")
+    await conn.execute(update(jobs).where(own, jobs.c.status == "running").values(status="queued"))
+    await conn.execute(delete(jobs).where(own, jobs.c.status == "done"))
+    await conn.execute(delete(job_pieces).where(job_pieces.c.job_id.in_(select(jobs.c.id).where(own))))
