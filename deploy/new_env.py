@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 EXAMPLE = Path(__file__).parent.parent / ".env.example"
-OUR_SECRET = re.compile(r"^(\w+_PASSWORD|\w+_TOKEN|ANABRANCH_QDRANT_API_KEY)=$", re.MULTILINE)
+OUR_SECRET = re.compile(r"^(\w+_PASSWORD|\w+_TOKEN|ANABRANCH_\w+_KEY)=$", re.MULTILINE)
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from anabranch import terminal
 from anabranch.database import in_transaction
 from anabranch.errors import StackError
 from anabranch.local import conda, postgres, redis, state
-from anabranch.local.folders import make_private, write_private
+from anabranch.local.folders import kept_secret, make_private, write_private
 from anabranch.local.ports import free_port, gateway_port
 from anabranch.local.process import Process, identity
 from anabranch.local.service import Service
@@ -133,6 +133,9 @@ class Stack:
         }
         if not self._settings.internal_token:
             ours["ANABRANCH_INTERNAL_TOKEN"] = secrets.token_hex(24)
+        if not self._settings.credentials_key:
+            # It is kept, since a turn may wait through a restart.
+            ours["ANABRANCH_CREDENTIALS_KEY"] = kept_secret(self.folder / "credentials-key")
         if "drain_seconds" not in self._settings.model_fields_set:
             # Ctrl-C is prompt. A live turn is handed over, and goes on at the next start.
             ours["ANABRANCH_DRAIN_SECONDS"] = "0"

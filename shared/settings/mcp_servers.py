@@ -1,7 +1,7 @@
 """One of the operator's MCP servers."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -17,6 +17,8 @@ class McpServerSettings(SettingsGroup):
     """A streamable HTTP endpoint."""
     headers: dict[str, Credential] = Field(default_factory=dict)
     """Sent with every request to it."""
+    credentials: Literal["shared", "turn"] = "shared"
+    """With `turn`, each turn connects by itself, with the bearer token that it was given for this server."""
     command: str | None = None
     """A program that each worker starts, and speaks to over stdio."""
     args: list[str] = Field(default_factory=list, repr=False)
@@ -34,4 +36,6 @@ class McpServerSettings(SettingsGroup):
             raise ValueError("needs either `url` or `command`")
         if (self.url and (self.args or self.env or self.cwd)) or (self.command and self.headers):
             raise ValueError("`headers` go with `url`; `args`, `env` and `cwd` go with `command`")
+        if self.credentials == "turn" and (self.command or "authorization" in map(str.lower, self.headers)):
+            raise ValueError('credentials = "turn" goes with `url`, and without an Authorization header')
         return self

@@ -40,6 +40,8 @@ class ServiceSettings(SettingsGroup):
     """Where gateways and workers reach the indexer."""
     internal_token: SecretStr | None = None
     """The secret that they show it."""
+    credentials_key: Annotated[SecretStr, Field(min_length=32)] | None = None
+    """Encrypts a turn's `credentials` until it ends. Gateways and workers need the same one."""
 
     jwt_secret: SecretStr | None = None
     """Accept JWTs signed with this secret (HS256, HS384 or HS512)."""

@@ -51,7 +51,7 @@ def test_compose_has_no_default_secret(checkout, compose_config):
 def test_make_env_keeps_its_secrets_private_and_never_replaces_them(checkout):
     make_env()
     written = (checkout / ".env").read_text()
-    assert len(set(re.findall(r"=(\w{48})$", written, re.MULTILINE))) == 6
+    assert len(set(re.findall(r"=(\w{48})$", written, re.MULTILINE))) == 7
     assert (checkout / ".env").stat().st_mode & 0o077 == 0
     with pytest.raises(AssertionError, match="left as it is"):
         make_env()
