@@ -12,6 +12,11 @@ LIVE_TURNS = Gauge("anabranch_live_turns", "Turns that this worker is running.")
 TOOL_CALLS = Counter("anabranch_tool_calls", "Tool calls, by their stored result.", ["tool", "outcome"])
 MODEL_ERRORS = Counter("anabranch_model_errors", "Model calls that failed.", ["model", "code"])
 MODEL_RETRIES = Counter("anabranch_model_retries", "Model calls that were repeated.", ["model"])
+JOBS = Counter("anabranch_jobs", "Runs of exports and imports, by how they ended.", ["kind", "outcome"])
+LIVE_JOBS = Gauge("anabranch_live_jobs", "Exports and imports that this worker is running.")
+JOB_SECONDS = Histogram(
+    "anabranch_job_seconds", "A run of an export or an import.", ["kind"], buckets=(1, 10, 60, 600, 3600)
+)
 
 
 def start_at_zero(model: str, *, priced: bool) -> None:
