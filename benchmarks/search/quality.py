@@ -1,5 +1,6 @@
 """Measures how high search, and each of its halves, ranks a passage that answers a question."""
 
+import asyncio
 import math
 import statistics
 import time
@@ -16,8 +17,9 @@ async def measure(corpora: list[Corpus], settings: dict[str, str]) -> None:
     async with open_rig(**settings, rerank_seconds=6) as rig:
 
         async def has_loaded_its_models() -> bool:
+            await asyncio.sleep(0.5)
             ready = await rig.cluster.http.get(f"{rig.indexer.url}/readyz")
-            return set(ready.json()["checks"].values()) == {"ok"}
+            return ready.is_success and set(ready.json()["checks"].values()) == {"ok"}
 
         await eventually(has_loaded_its_models, seconds=600)
         for corpus in corpora:

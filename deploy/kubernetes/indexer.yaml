@@ -13,7 +13,7 @@ spec:
         - name: anabranch
           args: [indexer, --host, 0.0.0.0, --port, "8000"]
           resources:
-            requests: {cpu: "500m", memory: 768Mi}
+            requests: {cpu: "500m", memory: 1280Mi}
             limits: {memory: 3Gi}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
