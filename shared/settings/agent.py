@@ -55,6 +55,11 @@ class AgentSettings(SettingsGroup):
         if default is None:
             raise StartupError("No model is set. Set ANABRANCH_MODEL, OPENAI_BASE_URL and OPENAI_API_KEY.")
         models = {default: ModelSettings()} | self.models
+        for name, model in models.items():
+            if wrong := [each for each in model.fallbacks if each == name or each not in models]:
+                raise StartupError(
+                    f"The model {name} falls back on {wrong[0]}, which is no other model here."
+                )
         return {
             name: model if name == OFFLINE else self._filled(name, model) for name, model in models.items()
         }
@@ -64,6 +69,7 @@ class AgentSettings(SettingsGroup):
         url = model.base_url or default_url
         provider = model.provider or provider_at(url)
         filled: dict[str, Any] = {"id": model.id or name, "base_url": url, "provider": provider}
+        filled["api"] = model.api_at(url)
         if model.api_key is None and url == default_url:
             filled["api_key"] = self.openai_api_key
         if provider == "ollama" and "context_window" not in model.model_fields_set:

@@ -1,5 +1,6 @@
 """One model: where it is, what it costs, and where it departs from its provider's rules."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -8,6 +9,7 @@ from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_
 from shared.settings.base import HttpUrl, SettingsGroup
 from shared.settings.credentials import Credential
 
+Api = Literal["chat", "responses", "anthropic"]
 Provider = Literal["openai", "ark", "deepseek", "gemini", "kimi", "mistral", "ollama", "other"]
 SendReasoning = Literal["never", "with_calls", "always"]
 MaxTokensField = Literal["max_tokens", "max_completion_tokens"]
@@ -28,6 +30,19 @@ _PROVIDER_BY_DOMAIN: dict[str, Provider] = {
     "mistral.ai": "mistral",
 }
 
+# The hosts that have an API of their own, and the fields of `extra_body` that it is known to take.
+_OWN_APIS: dict[str | None, tuple[Api, str]] = {
+    "api.openai.com": (
+        "responses",
+        "include|max_output_tokens|metadata|parallel_tool_calls|prompt_cache_.*|reasoning|safety_identifier"
+        "|service_tier|store|temperature|text|top_p|truncation|user",
+    ),
+    "api.anthropic.com": (
+        "anthropic",
+        "cache_control|inference_geo|max_tokens|output_config|service_tier|speed|stop_sequences|thinking",
+    ),
+}
+
 
 def provider_at(url: str) -> Provider:
     netloc = urlsplit(url).netloc
@@ -46,7 +61,7 @@ def _check_base_url(url: str) -> str:
     if parts.username or parts.query:
         raise ValueError("cannot hold a password or a query; a model's `headers` can carry credentials")
     # Providers' pages often show the whole route.
-    return url.removesuffix("/chat/completions")
+    return re.sub("/(chat/completions|responses|messages)$", "", url)
 
 
 BaseUrl = Annotated[HttpUrl, AfterValidator(_check_base_url)]
@@ -61,6 +76,8 @@ class Prices(SettingsGroup):
     """Tokens that it writes, reasoning included."""
     cached: float | None = Field(None, ge=0)
     """Prompt tokens that the provider had cached. By default they cost as much as the rest."""
+    cache_write: float | None = Field(None, ge=0)
+    """Prompt tokens that the provider wrote to its cache. By default they cost as much as the rest."""
 
 
 class ModelSettings(SettingsGroup):
@@ -68,6 +85,8 @@ class ModelSettings(SettingsGroup):
     """What the provider calls the model, if not by its name here."""
     base_url: BaseUrl | None = None
     """Its endpoint, if not OPENAI_BASE_URL."""
+    api: Api | None = None
+    """The API that it is called through. By default OpenAI's or Anthropic's own there, else `chat`."""
     api_key: Credential | None = None
     """Its key. OPENAI_API_KEY serves only the endpoint that it belongs to."""
     headers: dict[str, Credential] = Field(default_factory=dict)
@@ -78,6 +97,8 @@ class ModelSettings(SettingsGroup):
     """The ceiling on a reply, whatever a turn asks for."""
     vision: bool = False
     """It takes images."""
+    fallbacks: list[str] = Field(default_factory=list)
+    """The models to try, in order, when it is down or rate-limited."""
     prices: Prices | None = None
     """Without them usage has no cost."""
     extra_body: dict[str, Any] = Field(default_factory=dict)
@@ -98,10 +119,19 @@ class ModelSettings(SettingsGroup):
     stream_usage: bool | None = None
     """False for an endpoint that refuses `stream_options`."""
 
+    def api_at(self, url: str) -> Api:
+        """Chooses the API for this endpoint. Settings that were written for chat completions keep to them."""
+        if self.api:
+            return self.api
+        api, known_fields = _OWN_APIS.get(urlsplit(url).hostname, ("chat", ""))
+        has_chat_rules = self.model_fields_set & {"send_reasoning", "max_tokens_field", "stream_usage"}
+        has_other_fields = any(not re.fullmatch(known_fields, name) for name in self.extra_body)
+        return "chat" if has_chat_rules or has_other_fields else api
+
     @field_validator("extra_body")
     @classmethod
     def _leave_our_fields(cls, body: dict[str, Any]) -> dict[str, Any]:
-        if taken := sorted(body.keys() & {"model", "messages", "tools", "stream", "n"}):
+        if taken := sorted(body.keys() & {"model", "messages", "input", "tools", "stream", "n"}):
             raise ValueError(f"cannot set {', '.join(taken)}")
         return body
 
@@ -109,4 +139,10 @@ class ModelSettings(SettingsGroup):
     def _leave_room_for_a_request(self) -> Self:
         if (self.max_output_tokens or 0) >= self.context_window:
             raise ValueError("`max_output_tokens` must be less than `context_window`")
+        return self
+
+    @model_validator(mode="after")
+    def _keep_anthropics_key_from_openai(self) -> Self:
+        if self.api == "anthropic" and self.base_url is None:
+            raise ValueError('`api = "anthropic"` needs a `base_url`, such as https://api.anthropic.com')
         return self
