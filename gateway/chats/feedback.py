@@ -17,6 +17,7 @@ from shared.messages.views import Feedback, Rating
 
 router = api_router("messages")
 
+_EXAMPLE = {"application/json": {"example": {"rating": "down", "comment": "Too long."}}}
 _GIVEN = Counter("anabranch_feedback", "Ratings that users gave to answers.", ["rating"])
 
 
@@ -26,7 +27,7 @@ class FeedbackPut(JsonObject):
     """An admin can read it."""
 
 
-@router.put("/v1/messages/{message_id}/feedback")
+@router.put("/v1/messages/{message_id}/feedback", openapi_extra={"requestBody": {"content": _EXAMPLE}})
 async def put_feedback(
     gateway: CurrentGateway, user: CurrentUser, message_id: UUID, body: FeedbackPut
 ) -> Feedback:

@@ -205,7 +205,7 @@ async def get_note_revision_file(gateway: CurrentGateway, user: CurrentUser, rev
     revision = await _find_revision(gateway, user, revision_id)
     _refuse_deletion(revision)
     file = StoredBytes(place_to_read(user.id, revision.path), revision, "file")
-    return await gateway.transfers.attachment(user.id, file)
+    return await gateway.transfers.file(user.id, file, file.place.path)
 
 
 @router.post("/v1/note-revisions/{revision_id}/restore")

@@ -132,9 +132,6 @@ class Transfers:
 
         return await self._download(user_id, json(), size, {"Content-Type": "application/json"})
 
-    async def attachment(self, user_id: str, file: StoredBytes) -> Response:
-        return await self.file(user_id, file, file.place.path)
-
     async def file(
         self, user_id: str, file: Stored, path: str, media_type: str = "application/octet-stream"
     ) -> Response:

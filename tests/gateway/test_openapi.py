@@ -34,7 +34,8 @@ async def test_every_json_body_has_an_example_that_works(user):
     ]
     assert len(bodies) >= 8
     for method, path, body in bodies:
-        response = await user.request(method, path.format(**ids), json=body["example"])
+        answer = {"message_id": turn.answer_id} if path.endswith("/feedback") else {}
+        response = await user.request(method, path.format(**ids | answer), json=body["example"])
         assert response.is_success, (path, response.text)
         if "text/event-stream" in response.headers["content-type"]:
             assert "echo: " in response.text, (path, response.text)
