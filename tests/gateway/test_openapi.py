@@ -20,7 +20,8 @@ async def test_schemathesis_finds_no_server_error(new_stack, model, tmp_path):
     )
     output = (await process.communicate())[0].decode()
     assert process.returncode == 0, output
-    assert await stack.sql.fetchval("SELECT count(*) FROM chats") > 1
+    # The run may erase its own user, which the ledger outlives.
+    assert await stack.sql.fetchval("SELECT count(*) FROM ledger") > 1
 
 
 async def test_every_json_body_has_an_example_that_works(user):
