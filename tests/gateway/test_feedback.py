@@ -41,3 +41,12 @@ async def test_what_is_no_rating_of_an_answer_is_refused(user):
     ]:
         assert await user.refusal("PUT", f"/v1/messages/{message}/feedback", json=body) == (422, code)
     assert await feedback_in(user, turn) == [None, None]
+
+
+async def test_another_user_can_neither_give_nor_remove_it(stack, user):
+    turn = await user.ask("Hi")
+    path, other = f"/v1/messages/{turn.answer_id}/feedback", stack.user(admin=True)
+    await user.call("PUT", path, json={"rating": "up"})
+    assert await other.refusal("PUT", path, json={"rating": "down"}) == (404, "not_found")
+    assert await other.refusal("DELETE", path) == (404, "not_found")
+    assert await feedback_in(user, turn) == [None, {"rating": "up", "comment": None}]

@@ -103,3 +103,12 @@ async def test_undo_works_at_the_quota(stack, user, model):
     assert await user.refusal("PUT", url_of("c.md"), content="x") == (413, "notes_full")
     assert (await undo(user, turn))["restored"] == ["a.md", "b.md"]
     assert await texts(user) == {"a.md": "precious", "b.md": "dear"}
+
+
+async def test_another_user_cannot_undo_a_turn(stack, user, model):
+    turn = await change(user, model, Call("write_note", {"path": "a.md", "content": "kept"}))
+    assert await stack.user(admin=True).refusal("POST", f"/v1/turns/{turn.turn_id}/undo") == (
+        404,
+        "not_found",
+    )
+    assert await texts(user) == {"a.md": "kept"}
