@@ -20,7 +20,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.engine import Database
 from shared.db.note_tables import note_chunks, note_tasks, notes
-from shared.notes.tasks import discard_outdated_chunks
+from shared.notes.tasks import discard_outdated_chunks, set_tasks
 
 _note, _chunk = notes.c, note_chunks.c
 
@@ -59,7 +59,7 @@ async def add_edition(
     await conn.execute(insert(note_chunks).from_select(columns, rows.where(this_note)))
     kind = func.unnest(literal(["keywords", "vector"], ARRAY(Text)))
     tasks = select(kind, _chunk.id, _note.id, _note.owner).where(this_note, IN_NEWEST_EDITION)
-    await conn.execute(insert(note_tasks).from_select(["kind", "subject_id", "note_id", "owner"], tasks))
+    await conn.execute(set_tasks(tasks))
     if not is_first:
         await discard_outdated_chunks(conn, [note_id])
     if not chunks:

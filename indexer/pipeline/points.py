@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import ARRAY, BigInteger, Insert, exists, func, literal, select
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy import ARRAY, BigInteger, Insert, exists, func, literal, null, select
 
 from indexer.catalog import Catalog, Collection
 from indexer.child import Child
@@ -12,8 +11,9 @@ from indexer.pipeline.editions import serve_if_ready
 from indexer.pipeline.queue import Batch
 from indexer.store.interface import Point, Values, VectorStore, label
 from shared.db.engine import Database
-from shared.db.note_tables import note_chunks, note_revisions, note_tasks, notes
+from shared.db.note_tables import note_chunks, note_revisions, notes
 from shared.db.rows import from_row
+from shared.notes.tasks import set_tasks
 
 
 @dataclass(slots=True)
@@ -78,6 +78,4 @@ def drop_strays(ids: list[int]) -> Insert:
     """Makes the statement that sets a `drop` task for each of these points that has no chunk."""
     point = func.unnest(literal(ids, ARRAY(BigInteger))).column_valued("point")
     has_chunk = exists().where(note_chunks.c.id == point)
-    rows = select(literal("drop"), point, literal("")).where(~has_chunk)
-    tasks = insert(note_tasks).from_select(["kind", "subject_id", "owner"], rows)
-    return tasks.on_conflict_do_update(note_tasks.primary_key, set_={"claim": None, "due_at": func.now()})
+    return set_tasks(select(literal("drop"), point, null(), literal("")).where(~has_chunk))

@@ -94,7 +94,7 @@ async def race(user, seed):
 
 
 async def test_racing_edits_then_a_wiped_store_then_another_model(new_notes_stack, embeddings, clean, capsys):
-    stack = await new_notes_stack()
+    stack = await new_notes_stack(user_rebuilds_per_day=100)
     running, user = await add_indexer(stack), stack.user()
     await race(user, seed=1)
     assert await view(stack, user) == clean
@@ -153,7 +153,7 @@ async def test_sigkill_in_mid_import_and_a_wiped_redis(new_notes_stack, embeddin
 
         await eventually(reports_one_pending)
         for path, text in reversed(NOTES.items()):
-            await put(user, path, text)
+            await put(user, path, text, tag="")
         children = psutil.Process(process.pid).children()
         await process.kill()
         await eventually(lambda: not any(map(is_running, children)))
@@ -216,7 +216,9 @@ async def test_two_indexers_share_a_server(new_notes_stack, servers, clean, monk
         client = AsyncQdrantClient(":memory:")
         monkeypatch.setattr(client, "close", lambda: asyncio.sleep(0))
         monkeypatch.setattr("indexer.store.server.connect", lambda settings: client)
-    stack = await new_notes_stack(qdrant_url=servers.qdrant_url or "http://stand-in.invalid", lease_seconds=2)
+    stack = await new_notes_stack(
+        qdrant_url=servers.qdrant_url or "http://stand-in.invalid", lease_seconds=2, user_rebuilds_per_day=100
+    )
     leader, user = await stack.add(indexer.app.create_app), stack.user()
     await add_indexer(stack)
     await race(user, seed=2)
