@@ -1,52 +1,66 @@
-"""Every route, taken from the app's own table, is tried on another user's things."""
+"""Tries every route of the OpenAPI document, and every tool, on the things of a user in another organisation.
+
+The callers have that user's name. To add a route or a tool, give it a line in isolation_cases.py.
+"""
 
 import asyncio
-import itertools
+import json
 import re
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from uuid import uuid4
 
 import pytest
 
+from agent_worker.tools.toolbox import BUILT_IN
 from gateway.app import create_app
 from shared.settings import Settings
+from tests.gateway import isolation_cases as cases
+from tests.notes.fixtures import embeddings_server  # noqa: F401
+from tests.notes.helpers import add_indexer, no_tasks
+from tests.support.belongings import SECRET, SHARED, all_rows, furnish
+from tests.support.scripted_model import Call, ScriptedModel
+from tests.support.stack import Stack, stack_settings
 
-SECRET = "zanzibar"
+NAME, ORG = "ada", "acme"
 OPEN = {"/healthz", "/readyz"}
+# The separator of an owner key, as it is and as JSON and URLs spell it.
+OWNER_KEY = re.compile(r"\x1f|\\u001f|%1f", re.IGNORECASE)
+
+
+@dataclass
+class Route:
+    method: str
+    path: str
+    parameters: set[str]
+
+    def __str__(self):
+        return f"{self.method} {self.path}"
+
+    @property
+    def takes_an_id(self):
+        return bool(re.search(r"\{(?!user_id)\w+_id}", self.path)) or str(self) == "POST /v1/turns"
+
+    def requests(self, things):
+        """Gives the arguments of each request that tries this route on the things."""
+        always = {name: value for name, value in cases.ALWAYS.items() if name in self.parameters}
+        queries = [always | each for each in [{}, *cases.IN_TURN] if each.keys() <= self.parameters]
+        paths = dict.fromkeys([self.path, self.path.replace("{path}", f"@org/{SHARED}.md")])
+        return [
+            fill({"method": self.method, "path": path, "params": query, "json": body}, things)
+            for path in paths
+            for query in queries
+            for body in cases.ROUTES[str(self)]
+        ]
+
+
 ROUTES = [
-    (method.upper(), path, operation)
+    Route(method.upper(), path, {each["name"] for each in it.get("parameters", ()) if each["in"] == "query"})
     for path, methods in create_app(Settings(model="offline")).openapi()["paths"].items()
-    for method, operation in methods.items()
+    for method, it in methods.items()
     if path not in OPEN
 ]
-# A route that takes a body needs one here, or its test fails.
-BODIES = {
-    "POST /v1/turns": [{"message": "hi", "chat_id": "{chat_id}"}],
-    "POST /v1/messages/{message_id}/edit": [{"message": "hi"}],
-    "POST /v1/messages/{message_id}/regenerate": [{"if_busy": "interrupt"}],
-    "POST /v1/turns/{turn_id}/abort": [{}],
-    "POST /v1/chats": [{}],
-    "PATCH /v1/chats/{chat_id}": [{"title": "mine now"}],
-    "POST /v1/chats/{chat_id}/shares": [{"audience": "anyone"}],
-    "PUT /v1/notes/{path}": [{}],
-    "POST /api/chat": [
-        {"message": "hi", "sessionId": "{chat}"},
-        {
-            "messages": [{"id": "{message_id}", "role": "user", "content": "hi"}],
-            "stream": True,
-            "sessionId": "{chat_id}",
-        },
-    ],
-    "POST /api/ai-sdk": [
-        {
-            "id": "{chat}",
-            "trigger": "submit-message",
-            "messages": [{"id": "{message_id}", "role": "user", "parts": [{"type": "text", "text": "hi"}]}],
-        },
-    ],
-}
-each_route = pytest.mark.parametrize(
-    ("method", "path", "operation"), ROUTES, ids=[f"{m} {p}" for m, p, _ in ROUTES]
-)
+each_route = pytest.mark.parametrize("route", ROUTES, ids=str)
 
 
 def fill(template, things):
@@ -57,84 +71,99 @@ def fill(template, things):
     return template.format(**things) if isinstance(template, str) else template
 
 
+@dataclass
+class World:
+    stack: Stack
+    # A deployment with nothing in it, to which an outsider must find the first one equal.
+    empty: Stack
+    model: ScriptedModel
+    things: list[dict]
+    furnished: set
+
+    def namesakes(self):
+        """Gives a user and an admin with the owner's name, each in a new organisation."""
+        return [self.stack.user(NAME, admin, org=uuid4().hex) for admin in (False, True)]
+
+    async def owners_rows(self):
+        """Gives the rows that are still as they were furnished, and any with the organisation's key."""
+        rows = await all_rows(self.stack)
+        return (rows & self.furnished) | {(table, row) for table, row in rows if f'"{ORG}\\u001f' in row}
+
+
 @pytest.fixture(scope="module")
-async def victim(shared_stack, scripted_model):
-    """A user with one thing of every kind, and the ids of those things by the names that routes give them."""
-    user = shared_stack.user()
-    scripted_model.clear()
-    ended = await user.ask(SECRET)
-    deleted = await user.ask(SECRET, chat_id=ended.chat_id)
-    await user.delete(f"/v1/messages/{deleted.question_id}")
-    binned = await user.ask(SECRET)
-    await user.delete(f"/v1/chats/{binned.chat_id}")
-    for text in (SECRET, f"{SECRET} again"):
-        await user.call("PUT", "/v1/notes/diary.md", content=text)
-    revision = (await user.get("/v1/note-revisions", path="diary.md"))["items"][-1]["id"]
-    scripted_model.script([SECRET, asyncio.Event()])
-    body = {"message": SECRET, "sessionId": "standup", "on_disconnect": "continue"}
-    async with user.open("POST", "/api/chat", json=body) as live:
-        await live.until_answer(SECRET)
-    share = await user.post(f"/v1/chats/{ended.chat_id}/shares")
-    common = {
-        "share_id": share["id"],
-        "token": share["token"],
-        "user_id": user.id,
-        "org": "acme",
-        "path": "diary.md",
-        "revision_id": revision,
-        "chat": "standup",
-    }
-    return [
-        {**common, "chat_id": turn.chat_id, "turn_id": turn.turn_id, "message_id": turn.question_id}
-        for turn in (ended, deleted, binned, live)
-    ]
+async def world(new_settings, embeddings_server, tmp_path_factory):  # noqa: F811
+    async with AsyncExitStack() as held:
+        model, stacks = await held.enter_async_context(ScriptedModel()), []
+        for _ in range(2):
+            settings = stack_settings(model) | embeddings_server.settings | {"jwt_org_claim": "org_id"}
+            settings = await new_settings(**settings, data_dir=tmp_path_factory.mktemp("data"))
+            stacks.append(stack := await held.enter_async_context(Stack(settings)))
+            await stack.add_gateway()
+            await add_indexer(stack)
+        stack, empty = stacks
+        await stack.add_worker()
+        things = await furnish(stack, model, stack.user(NAME, org=ORG))
+        await no_tasks(stack.sql)
+        yield World(stack, empty, model, things, await all_rows(stack))
 
 
-async def rows_of(stack, user_id):
-    queries = [
-        "SELECT * FROM chats c JOIN chat_messages m ON m.chat_id = c.id WHERE user_id = $1 ORDER BY m.id",
-        "SELECT id, status, abort_requested_at FROM turns WHERE user_id = $1 ORDER BY id",
-        "SELECT * FROM shares WHERE user_id = $1",
-        "SELECT * FROM ledger WHERE user_id = $1 ORDER BY id",
-    ]
-    owner = stack.user(user_id)
-    notes = [await owner.get("/v1/notes/diary.md"), await owner.get("/v1/note-revisions", path="diary.md")]
-    return [notes, *[await stack.sql.fetch(query, user_id) for query in queries]]
+def test_every_route_and_tool_has_a_case_and_every_case_a_route_or_tool():
+    assert set(map(str, ROUTES)) == cases.ROUTES.keys()
+    assert {tool.name for tool in BUILT_IN} == cases.TOOLS.keys()
 
 
 @each_route
-async def test_no_route_shows_or_changes_another_users_things(stack, victim, method, path, operation):
-    before = await rows_of(stack, victim[0]["user_id"])
-    names = {each["name"] for each in operation.get("parameters", ()) if each["in"] == "query"}
-    bodies = BODIES[f"{method} {path}"] if "requestBody" in operation else [None]
-    switches = [{}, *({name: True} for name in names & {"deleted", "purge", "all"})]
-    by_id = re.search(r"\{(chat|turn|message|revision|share)_id}", path) or path == "/v1/turns"
+async def test_a_route_shows_counts_and_changes_nothing_of_another_organisation(world, route):
+    before, tried = await world.owners_rows(), set()
+    for things in world.things:
+        never_were = things | {name: uuid4() for name in things if name.endswith("_id") and name != "user_id"}
+        for request, in_vain in zip(route.requests(things), route.requests(never_were), strict=True):
+            if str(request) in tried:
+                continue
+            tried.add(str(request))
+            callers = world.namesakes()
+            if route.takes_an_id:
+                # No admin reads another user's chats or notes, even in their own organisation.
+                callers.append(world.stack.user("boss", admin=True, org=ORG))
+            for caller in callers:
+                response = await asyncio.wait_for(caller.request(**request), 30)
+                assert response.status_code < 500
+                assert SECRET not in response.text
+                assert things["turn_id"] not in response.text
+                assert not OWNER_KEY.search(response.text)
+                if route.takes_an_id or route.method == "GET":
+                    expected = await caller.at(world.empty.gateways[0].url).request(**in_vain)
+                    assert (response.status_code, response.text) == (expected.status_code, expected.text)
+                if route.takes_an_id:
+                    assert response.status_code == 404
+    assert await world.owners_rows() == before
 
-    for things, body, switch in itertools.product(victim, bodies, switches):
-        filters = {"chat_id": things["chat_id"], "path": "diary.md", "q": SECRET[:-1]}
-        params = {name: value for name, value in filters.items() if name in names} | switch
-        # Who has a share's token may read it, if they are in its organisation.
-        things = things | {"token": things["token"][:-1]}
-        response = await stack.user().request(
-            method, fill(path, things), params=params, json=fill(body, things)
-        )
-        # Search needs an indexer, which this stack lacks; tests/notes has that route.
-        assert response.status_code < 500 or path == "/v1/search"
-        assert SECRET not in response.text
-        assert not any(str(things[name]) in response.text for name in ("turn_id", "user_id"))
-        if by_id:
-            never_was = {name: uuid4() if name.endswith("_id") else value for name, value in things.items()}
-            never_was["revision_id"] = 10**9 if isinstance(things["revision_id"], int) else uuid4()
-            other = await stack.user().request(
-                method, fill(path, never_was), params=params, json=fill(body, never_was)
-            )
-            assert (response.status_code, response.json()) == (404, other.json())
-    assert await rows_of(stack, victim[0]["user_id"]) == before
+
+@pytest.mark.parametrize("route", [route for route in ROUTES if route.method == "GET"], ids=str)
+async def test_the_same_reads_work_for_the_owner_and_show_no_owner_key(world, route):
+    owner, statuses = world.stack.user(NAME, admin=True, org=ORG), set()
+    # The named chat has a live turn, whose stream would not end.
+    for request in route.requests(world.things[0] | {"chat": "at rest"}):
+        response = await owner.request(**request)
+        statuses.add(response.status_code)
+        assert not OWNER_KEY.search(response.text)
+    assert statuses & {200, 204}
+
+
+@pytest.mark.parametrize("name", [tool.name for tool in BUILT_IN])
+async def test_a_tool_finds_and_changes_nothing_of_another_organisation(world, name):
+    before = await world.owners_rows()
+    for arguments in fill(cases.TOOLS[name], world.things[0]):
+        for caller in world.namesakes():
+            world.model.script(Call(name, arguments), "done")
+            (result,) = (await caller.ask("please")).of("tool_call_result")
+            assert not re.search(f"{SECRET}|{SHARED}", json.dumps(result))
+            assert not OWNER_KEY.search(json.dumps(world.model.requests[-1].body))
+    assert await world.owners_rows() == before
 
 
 @each_route
-async def test_every_route_needs_a_token_before_it_reads_a_body(stack, victim, method, path, operation):
-    response = await stack.http.request(
-        method, stack.gateways[0].url + fill(path, victim[0]), content=b"{not json"
-    )
+async def test_every_route_needs_a_token_before_it_reads_a_body(world, route):
+    url = world.stack.gateways[0].url + fill(route.path, world.things[0])
+    response = await world.stack.http.request(route.method, url, content=b"{not json")
     assert (response.status_code, response.headers["www-authenticate"]) == (401, "Bearer")

@@ -75,3 +75,38 @@ async def test_names_stay_text_in_a_csv_file(stack, operator):
     rows = await as_csv(operator, "/v1/usage", org="=org", group_by="org,user")
     assert {row["org"] for row in rows} == {"'=org"}
     assert {row["user"] for row in rows} == {f"'{name}" for name in NAMES[:5]} | set(NAMES[5:])
+
+
+async def test_admins_read_their_organisations_feedback_and_nothing_of_the_chats(stack, operator):
+    async def rate(org, rating, comment):
+        user = stack.user("ada", org=org)
+        turn = await user.ask("private question")
+        body = {"rating": rating, "comment": comment}
+        await user.call("PUT", f"/v1/messages/{turn.answer_id}/feedback", json=body)
+        return user, turn
+
+    async def comments(user, **params):
+        return [item["comment"] for item in (await user.get("/v1/feedback", **params))["items"]]
+
+    member, first = await rate("acme", "up", "=HYPERLINK(1)")
+    _, binned = await rate("acme", "up", "binned")
+    await member.delete(f"/v1/chats/{binned.chat_id}")
+    await rate("acme", "down", None)
+    await rate("globex", "down", "elsewhere")
+
+    admin = stack.user("boss", admin=True, org="acme")
+    assert await comments(admin) == await comments(operator, org="acme") == [None, "=HYPERLINK(1)"]
+    assert await comments(operator, rating="down") == ["elsewhere", None]
+    assert await comments(admin, until="2026-01-01") == await comments(admin, model="other") == []
+    page = await admin.get("/v1/feedback", limit=1)
+    (item,) = (await admin.get("/v1/feedback", cursor=page["next_cursor"]))["items"]
+    expected = {
+        "org": "acme",
+        "user": "ada",
+        "model": "scripted",
+        "rating": "up",
+        "message_id": first.answer_id,
+    }
+    assert item.items() >= expected.items() and "private" not in str(item)
+    assert [row["comment"] for row in await as_csv(admin, "/v1/feedback")] == ["", "'=HYPERLINK(1)"]
+    assert await member.refusal("GET", "/v1/feedback") == (403, "admin_only")

@@ -1,0 +1,117 @@
+"""How each route and each tool is tried on somebody else's things. One that is missing here fails its test.
+
+A name in braces, here or in a route's path, stands for the thing of that name that `furnish` made, in
+tests/support/belongings.py.
+"""
+
+from tests.support.belongings import SECRET, SHARED
+
+NO_BODY = [None]
+
+# The JSON bodies to send to each route.
+ROUTES = {
+    "GET /v1/me": NO_BODY,
+    "GET /v1/models": NO_BODY,
+    "GET /v1/usage": NO_BODY,
+    "GET /v1/feedback": NO_BODY,
+    "GET /v1/audit": NO_BODY,
+    "DELETE /v1/users/{user_id}": NO_BODY,
+    "DELETE /v1/orgs/{org}": NO_BODY,
+    # Turns
+    "POST /v1/turns": [
+        {"message": "hi", "chat_id": "{chat_id}"},
+        {"message": "hi", "attachments": ["{attachment_id}"]},
+    ],
+    "GET /v1/turns/{turn_id}": NO_BODY,
+    "GET /v1/turns/{turn_id}/events": NO_BODY,
+    "POST /v1/turns/{turn_id}/abort": [{}],
+    "POST /v1/turns/{turn_id}/undo": NO_BODY,
+    "POST /v1/attachments": [{}],
+    "GET /v1/attachments/{attachment_id}": NO_BODY,
+    # Chats
+    "POST /v1/chats": [{}],
+    "GET /v1/chats": NO_BODY,
+    "GET /v1/chats/{chat_id}": NO_BODY,
+    "PATCH /v1/chats/{chat_id}": [{"title": "mine now"}],
+    "DELETE /v1/chats/{chat_id}": NO_BODY,
+    "POST /v1/chats/{chat_id}/restore": NO_BODY,
+    "GET /v1/chats/{chat_id}/messages": NO_BODY,
+    "GET /v1/chats/{chat_id}/tree": NO_BODY,
+    "GET /v1/chats/{chat_id}/deleted-messages": NO_BODY,
+    "GET /v1/chats/{chat_id}/memory": NO_BODY,
+    "POST /v1/chats/{chat_id}/shares": [{"audience": "anyone"}],
+    "GET /v1/shares": NO_BODY,
+    "DELETE /v1/shares/{share_id}": NO_BODY,
+    "GET /v1/shared/{token}": NO_BODY,
+    # Messages
+    "PUT /v1/messages/{message_id}/feedback": [{"rating": "down"}],
+    "DELETE /v1/messages/{message_id}/feedback": NO_BODY,
+    "DELETE /v1/messages/{message_id}": NO_BODY,
+    "GET /v1/messages/{message_id}/versions": NO_BODY,
+    "POST /v1/messages/{message_id}/activate": NO_BODY,
+    "POST /v1/messages/{message_id}/restore": NO_BODY,
+    "POST /v1/messages/{message_id}/edit": [{"message": "hi"}],
+    "POST /v1/messages/{message_id}/regenerate": [{"if_busy": "interrupt"}],
+    # Notes
+    "GET /v1/notes": NO_BODY,
+    "GET /v1/notes/{path}": NO_BODY,
+    "PUT /v1/notes/{path}": [{}],
+    "DELETE /v1/notes/{path}": NO_BODY,
+    "GET /v1/note-tags": NO_BODY,
+    "GET /v1/note-revisions": NO_BODY,
+    "GET /v1/note-revisions/{revision_id}": NO_BODY,
+    "GET /v1/note-revisions/{revision_id}/file": NO_BODY,
+    "POST /v1/note-revisions/{revision_id}/restore": NO_BODY,
+    "GET /v1/search": NO_BODY,
+    "GET /v1/index": NO_BODY,
+    "POST /v1/index/rebuild": NO_BODY,
+    # Other protocols
+    "POST /api/chat": [
+        {"message": "hi", "sessionId": "{chat}"},
+        {
+            "messages": [{"id": "{message_id}", "role": "user", "content": "hi"}],
+            "stream": True,
+            "sessionId": "{chat_id}",
+        },
+    ],
+    "GET /api/ai-sdk/{chat}/stream": NO_BODY,
+    "POST /api/ai-sdk": [
+        {
+            "id": "{chat}",
+            "trigger": "submit-message",
+            "messages": [{"id": "{message_id}", "role": "user", "parts": [{"type": "text", "text": "hi"}]}],
+        },
+    ],
+}
+
+# A route that has such a query parameter is always sent it.
+ALWAYS = {"path": "{path}", "q": SECRET, "name": "a.txt"}
+# And each set of these that it has, one set at a time.
+IN_TURN = [
+    {"deleted": True},
+    {"purge": True},
+    {"all": True},
+    {"all": True, "group_by": "user"},
+    {"all": True, "chat_id": "{chat_id}"},
+    {"org": "{org}"},
+    {"chat_id": "{chat_id}"},
+    {"key": "{chat}"},
+    # In capitals, so that a route which only repeats it is not taken for a leak.
+    {"tag": SECRET.upper()},
+    {"q": SHARED},
+    {"path": f"@org/{SHARED}.md"},
+]
+
+_PATHS = ("{path}", f"@org/{SHARED}.md")
+# The arguments to call each tool with.
+TOOLS = {
+    "search_notes": [{"query": SECRET}, {"query": SHARED}],
+    "list_notes": [{}, {"tag": SECRET}],
+    "read_note": [{"path": path} for path in _PATHS],
+    "write_note": [{"path": path, "content": "mine now"} for path in _PATHS],
+    "edit_note": [{"path": path, "old": "", "new": "mine now"} for path in _PATHS],
+    "delete_note": [{"path": path} for path in _PATHS],
+    # These two touch nothing that is stored.
+    "web_search": [],
+    "current_time": [],
+}

@@ -1,0 +1,83 @@
+"""Gives a user one thing of every kind, for the tests that isolate, erase and move all that a user has.
+
+A new table with a `user_id` or an `owner` needs a row from `furnish`, or the test of erasing fails.
+"""
+
+import asyncio
+
+from shared.keys import create_key
+from tests.notes.helpers import put, revisions, settled
+
+SECRET = "zanzibar"
+# What the user's colleagues may read too.
+SHARED = "timbuktu"
+
+_JOB = """
+    INSERT INTO jobs (id, user_id, admin, kind, status, ended_at)
+    SELECT uid, user_id, false, 'export', 'done', now() FROM chats WHERE uid = $1
+"""
+
+
+async def furnish(stack, model, user):
+    """Gives the ids of the things, by the names that routes give them. It needs an indexer and a worker.
+
+    There is one set of ids each for an ended turn, a deleted one, a binned one, a live one, and an answer.
+    """
+    org = (await user.get("/v1/me"))["org"]
+    admin = stack.user("boss", admin=True, org=org)
+    async with stack.gateways[0].app.state.gateway.db.transaction() as conn:
+        await create_key(conn, user.id, org=org)
+
+    for text in (SECRET, f"{SECRET} again"):
+        await put(user, "diary.md", text, tag=SECRET)
+    await put(user, f"{SECRET}.md", SECRET)
+    await user.delete(f"/v1/notes/{SECRET}.md")
+    if org:
+        await put(admin, f"@org/{SHARED}.md", f"{SHARED} handbook", tag=SHARED)
+    await settled(user)
+
+    sent, _unused = [
+        await user.call("POST", "/v1/attachments", params={"name": f"{SECRET}.txt"}, content=SECRET)
+        for _ in range(2)
+    ]
+    ended = await user.ask(SECRET, attachments=[sent["id"]])
+    await user.call(
+        "PUT", f"/v1/messages/{ended.answer_id}/feedback", json={"rating": "up", "comment": SECRET}
+    )
+    deleted = await user.ask(SECRET, chat_id=ended.chat_id)
+    await user.delete(f"/v1/messages/{deleted.question_id}")
+    binned = await user.ask(SECRET)
+    await user.delete(f"/v1/chats/{binned.chat_id}")
+    model.script([SECRET, asyncio.Event()])
+    body = {"message": SECRET, "sessionId": "standup", "on_disconnect": "continue"}
+    async with user.open("POST", "/api/chat", json=body) as live:
+        await live.until_answer(SECRET)
+
+    await stack.sql.execute(_JOB, ended.chat_id)
+    await user.post(f"/v1/chats/{ended.chat_id}/shares", audience="anyone")
+    share = await user.post(f"/v1/chats/{ended.chat_id}/shares", audience="org")
+
+    in_all = {
+        "attachment_id": sent["id"],
+        "share_id": share["id"],
+        "token": share["token"],
+        "org": org,
+        "user_id": user.id,
+        "chat": "standup",
+        "path": "diary.md",
+        "revision_id": (await revisions(user, "diary.md"))[-1]["id"],
+    }
+    return [
+        {**in_all, "chat_id": turn.chat_id, "turn_id": turn.turn_id, "message_id": turn.question_id}
+        for turn in (ended, deleted, binned, live)
+    ] + [{**in_all, "chat_id": ended.chat_id, "turn_id": ended.turn_id, "message_id": ended.answer_id}]
+
+
+async def all_rows(stack):
+    """Gives every row of the database as its table and its JSON, less what changes by itself."""
+    rows = set()
+    for (table,) in await stack.sql.fetch("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"):
+        if table not in ("index_leader", "note_collections"):
+            found = await stack.sql.fetch(f"SELECT (to_jsonb(t) - 'lease_until')::text FROM {table} t")
+            rows |= {(table, row) for (row,) in found}
+    return rows
