@@ -23,7 +23,7 @@ from shared.turns.sweep import Sweep
 
 
 def create_app(settings: Settings) -> Service:
-    settings.model_catalogue()
+    agents = settings.agent_catalogue()
 
     @asynccontextmanager
     async def lifespan(app: Service) -> AsyncIterator[None]:
@@ -36,13 +36,14 @@ def create_app(settings: Settings) -> Service:
             Redis.from_pool(connection_pool(settings.redis_url, 1)) as flush_redis,
         ):
             publisher = Publisher(LogWriter(flush_redis, settings.replay_seconds))
-            app.state.bench = Workbench(backends, publisher, models, toolbox, http)
+            app.state.bench = Workbench(backends, publisher, models, agents, toolbox, http)
             supervisor = Supervisor(app.state.bench)
 
             app.needs = {"postgres": backends.check_postgres}
             app.uses = {"redis": backends.check_redis, "indexer": IndexerClient(settings, http).check}
             app.drain = supervisor.drain
-            chores = every(1, publisher.probe), run_jobs(backends), Sweep(backends).run()
+            sweep = Sweep(backends)
+            chores = every(1, publisher.probe), run_jobs(backends), sweep.run(), every(15, sweep.count_parked)
             async with in_background(publisher.run(), *chores), supervisor.running():
                 yield
 

@@ -10,6 +10,7 @@ FIRST_TOKEN = Histogram(
 QUEUE_WAIT = Histogram("anabranch_queue_wait_seconds", "A turn's wait for a worker.", buckets=WAIT_BUCKETS)
 LIVE_TURNS = Gauge("anabranch_live_turns", "Turns that this worker is running.")
 TOOL_CALLS = Counter("anabranch_tool_calls", "Tool calls, by their stored result.", ["tool", "outcome"])
+HANDOFFS = Counter("anabranch_handoffs", "Handoffs, by the agent that took the turn.", ["agent"])
 MODEL_ERRORS = Counter("anabranch_model_errors", "Model calls that failed.", ["model", "code"])
 MODEL_RETRIES = Counter("anabranch_model_retries", "Model calls that were repeated.", ["model"])
 JOBS = Counter("anabranch_jobs", "Runs of exports and imports, by how they ended.", ["kind", "outcome"])

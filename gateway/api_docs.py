@@ -13,6 +13,7 @@ _EXAMPLE_BODIES: dict[tuple[str, str], dict[str, Any]] = {
     ("post", "/v1/messages/{message_id}/edit"): {"message": "What is a billabong?"},
     ("post", "/v1/messages/{message_id}/regenerate"): {"metadata": {"reason": "too long"}},
     ("post", "/v1/turns/{turn_id}/abort"): {"keep": False},
+    ("post", "/v1/turns/{turn_id}/resume"): {"calls": [{"id": "call_1", "approve": True}]},
     ("post", "/v1/chats"): {"title": "Rivers"},
     ("patch", "/v1/chats/{chat_id}"): {"title": "Rivers and lakes"},
     ("post", "/v1/chats/{chat_id}/shares"): {"audience": "org", "expires_in": 86400},

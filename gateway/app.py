@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from starlette.middleware.cors import CORSMiddleware
 
-from gateway import audit, feedback_report, models, usage, users
+from gateway import agents, audit, feedback_report, models, usage, users
 from gateway.accounts import routes as account_routes
 from gateway.api_docs import mount_api_docs
 from gateway.auth.authenticator import Authenticator
@@ -44,6 +44,7 @@ ROUTERS = (
     ai_sdk_routes.router,
     note_routes.router,
     index_routes.router,
+    agents.router,
     models.router,
     usage.router,
     users.router,
@@ -54,7 +55,7 @@ ROUTERS = (
 
 
 def create_app(settings: Settings) -> Service:
-    catalogue = settings.model_catalogue()
+    catalogue, profiles = settings.model_catalogue(), settings.agent_catalogue()
 
     @asynccontextmanager
     async def lifespan(app: Service) -> AsyncIterator[None]:
@@ -63,6 +64,7 @@ def create_app(settings: Settings) -> Service:
             app.state.gateway = Gateway(
                 settings=settings,
                 models=catalogue,
+                agents=profiles,
                 backends=backends,
                 db=backends.db,
                 http=http,
@@ -71,7 +73,7 @@ def create_app(settings: Settings) -> Service:
                 transfers=Transfers(settings, backends.db),
                 authenticator=Authenticator(settings, backends.db, http),
                 # An `EventSource` reconnects with the URL that it has, so that must last as long as a turn.
-                turn_tokens=await TurnTokens.load(backends.db, settings.turn_seconds + 60),
+                turn_tokens=await TurnTokens.load(backends.db, settings.turn_seconds + settings.wait_seconds),
             )
             app.needs = {"postgres": backends.check_postgres}
             # Without Redis turns still run, slowly. Taking every gateway out of service would be worse.

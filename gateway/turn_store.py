@@ -1,25 +1,32 @@
 """Turns as a gateway reads them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import timedelta
 from uuid import UUID
 
 import structlog
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import Uuid, bindparam, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.rows import from_row
 from shared.db.tables import chat_messages, chats, turns
 from shared.errors import NotFound
-from shared.events import LastEvent, Reset, last_event
+from shared.events import LastEvent, Reset, TurnWaiting, last_event
 from shared.messages import Failure, TurnResult
 from shared.tree import read_session
+from shared.turns.calls import WaitingCall
 from shared.turns.state import Status, is_live
 
 _TURN = select(
-    *turns.c["id", "session_id", "status", "result", "error", "user_id"],
+    *turns.c["id", "session_id", "status", "result", "error", "user_id", "attempt", "status_since"],
+    func.coalesce(turns.c.waiting_for, func.jsonb_build_array()).label("calls"),
+    turns.c.spec["agent"].astext.label("agent"),
     turns.c.spec["model"].astext.label("model"),
     chats.c.uid.label("chat_id"),
-    select(chat_messages.c.uid).where(chat_messages.c.id == turns.c.question_id).label("user_message_id"),
+    func.coalesce(
+        select(chat_messages.c.uid).where(chat_messages.c.id == turns.c.question_id).scalar_subquery(),
+        turns.c.held_question["uid"].astext.cast(Uuid),
+    ).label("user_message_id"),
     func.coalesce(
         chats.c.deleted_at,
         select(chat_messages.c.deleted_at).where(chat_messages.c.id == turns.c.answer_id).scalar_subquery(),
@@ -33,14 +40,22 @@ class Turn:
     chat_id: UUID
     session_id: UUID
     user_message_id: UUID
+    agent: str
     model: str
     status: Status = "queued"
     result: TurnResult | None = None
     error: Failure | None = None
+    # While it waits, the calls that are still open.
+    calls: list[WaitingCall] = field(default_factory=list)
 
     @property
     def is_live(self) -> bool:
         return is_live(self.status)
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether nothing more will happen unless the client acts."""
+        return self.status == "waiting" or not self.is_live
 
 
 async def own_turn(conn: AsyncConnection, user_id: str | None, turn_id: UUID) -> Turn:
@@ -59,3 +74,15 @@ async def stored_ending(conn: AsyncConnection, turn_id: UUID) -> tuple[Reset, La
         return None
     answer = [view for _, view in await read_session(conn, turn.session_id)]
     return Reset(answer), last_event(row.status, turn.result, turn.error)
+
+
+async def stored_wait(
+    conn: AsyncConnection, turn_id: UUID, wait_seconds: float
+) -> tuple[int, Reset, TurnWaiting] | None:
+    """Gives a waiting turn as its last attempt's number, and the two events that say it all."""
+    row = (await conn.execute(_TURN, {"id": turn_id})).first()
+    if row is None or row.status != "waiting":
+        return None
+    answer = [view for _, view in await read_session(conn, row.session_id)]
+    expires_at = row.status_since + timedelta(seconds=wait_seconds)
+    return row.attempt, Reset(answer), TurnWaiting(from_row(row, Turn).calls, expires_at)

@@ -1,11 +1,14 @@
 """The events of a turn's stream."""
 
+from datetime import datetime
 from typing import Any, Self
 from uuid import UUID
 
 from msgspec import Struct
 
 from shared.messages import CallResult, Failure, MessageView, Outcome, Source, ToolCall, TurnResult
+from shared.settings.named_agents import DEFAULT_AGENT
+from shared.turns.calls import WaitingCall
 
 
 class TurnStarted(Struct, tag="turn_started"):
@@ -14,6 +17,7 @@ class TurnStarted(Struct, tag="turn_started"):
     session_id: UUID
     user_message_id: UUID
     model: str
+    agent: str = DEFAULT_AGENT
 
 
 class ThoughtDelta(Struct, tag="thought_delta"):
@@ -52,6 +56,20 @@ class MemoryCompacted(Struct, tag="memory_compacted"):
     tokens_after: int
 
 
+class TurnWaiting(Struct, tag="turn_waiting"):
+    calls: list[WaitingCall]
+    expires_at: datetime
+
+
+class TurnResumed(Struct, tag="turn_resumed"):
+    """Every call is settled. The gateway makes this event, for each reader that it has told to wait."""
+
+
+class AgentChanged(Struct, tag="agent_changed"):
+    agent: str
+    model: str
+
+
 class Reset(Struct, tag="reset"):
     """The answer so far, in place of all that came before. Deltas go on from its last message."""
 
@@ -79,8 +97,9 @@ class Error(Struct, tag="error", omit_defaults=True):
 
 
 Delta = ThoughtDelta | AnswerDelta
+Notice = MemoryCompacted | TurnWaiting | TurnResumed | AgentChanged
 LastEvent = TurnDone | Aborted | Error
-Event = TurnStarted | Delta | ToolCallStart | ToolCallResult | MemoryCompacted | Reset | LastEvent
+Event = TurnStarted | Delta | ToolCallStart | ToolCallResult | Notice | Reset | LastEvent
 
 
 def last_event(outcome: Outcome, result: TurnResult, failure: Failure | None) -> LastEvent:

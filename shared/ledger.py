@@ -56,6 +56,7 @@ class Call:
     chat_uid: UUID | None = None
     turn_id: UUID | None = None
     round: int | None = None
+    agent: str | None = None
     id: UUID = field(default_factory=uuid4)
 
 

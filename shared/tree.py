@@ -13,6 +13,7 @@ from shared.db.tables import chat_messages, chats, feedback
 from shared.messages import Message, MessageView
 from shared.messages.columns import from_columns, to_columns
 from shared.notes.changes import changed_notes
+from shared.settings.named_agents import DEFAULT_AGENT
 
 
 def _select_views() -> Select[*tuple[Any, ...]]:
@@ -41,7 +42,9 @@ def _select_views() -> Select[*tuple[Any, ...]]:
             select(other.uid).where(other.id == message.parent_id).label("parent_id"),
             *message["session_id", "turn_id", "role", "content", "reasoning", "model_id", "tool_calls"],
             *message["tool_call_id", "sources", "status", "error", "editor_id", "metadata"],
-            *message["created_at", "deleted_at"],
+            *message["context", "created_at", "deleted_at"],
+            # The answers of the first release name no agent.
+            case((message.turn_id.is_not(None), func.coalesce(message.agent, DEFAULT_AGENT))).label("agent"),
             func.coalesce(message.attachments, func.jsonb_build_array()).label("attachments"),
             changed_notes(case((ends_an_answer, message.turn_id))),
             select(rating).where(feedback.c.message_id == message.id).label("feedback"),
@@ -56,7 +59,7 @@ def _select_views() -> Select[*tuple[Any, ...]]:
 
 def _append_rows() -> Update:
     """Builds one statement that takes any number of rows, as JSON."""
-    names = [*to_columns(Message("user", [])), "session_id", "turn_id", "model_id", "error"]
+    names = [*to_columns(Message("user", [])), "session_id", "turn_id", "error"]
     rows = func.jsonb_to_recordset(bindparam("rows", type_=Json))
     given = rows.table_valued(*(column(name, chat_messages.c[name].type) for name in names))
     numbered = select(

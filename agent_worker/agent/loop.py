@@ -1,37 +1,30 @@
-"""The tool loop. It reads its next step off the transcript, so a first run and a takeover are one path."""
+"""The tool loop. Its next step follows from the transcript, so a start, takeover and resume are one path."""
 
 import asyncio
 import random
-import time
-from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
+
+import msgspec
 
 from agent_worker.agent.memory import Memory, Summary
 from agent_worker.agent.model_call import ModelCall
-from agent_worker.agent.prompts import ANSWER_NOW, OUTCOME_UNKNOWN
+from agent_worker.agent.prompts import ANSWER_NOW, repair_request
+from agent_worker.agent.tool_round import ToolRunner
 from agent_worker.providers.failures import StaleConnection
 from agent_worker.providers.model import CONTEXT_TOO_LONG, Model, ModelError, Request
-from agent_worker.tools.calling import call_tool
-from agent_worker.tools.tool import Effect, Tool, ToolContext, ToolResult, Write
 from shared.events import Delta, MemoryCompacted
-from shared.messages import Message, ToolCall
+from shared.messages import Message
 from shared.messages.parts import open_calls
+from shared.output_schema import checked_output
 from shared.settings.limits import Limits
+from shared.turns.calls import WaitingCall
+from shared.turns.handoffs import agents_so_far
+from shared.turns.spec import TurnSpec
 
 _LONGEST_PAUSE_SECONDS = 60
 _STALE_CONNECTIONS = 2
-_TOOLS_AT_ONCE = 16
-_CANCEL_SECONDS = 1
-
-
-@dataclass(slots=True)
-class FinishedCall:
-    call: ToolCall
-    outcome: ToolResult | Write
-    duration_ms: int
-    is_on_offer: bool
 
 
 class Recorder(Protocol):
@@ -50,48 +43,60 @@ class Recorder(Protocol):
 
     async def save_request(self, message: Message, round_: int) -> None: ...
 
-    async def save_result(self, finished: FinishedCall) -> Message:
-        """Applies a `Write` together with its result, and gives the message as it was stored."""
+    def keep_output(self, call: ModelCall, output: Any) -> None:
+        """Takes the call's answer for whole, now that it is known to fit the turn's schema."""
 
 
 @dataclass(kw_only=True)
 class Agent:
+    """One agent's part in a turn."""
+
+    name: str
     model: Model
-    params: dict[str, Any]
+    spec: TurnSpec
     memory: Memory
-    tools: dict[str, Tool]
-    # Makes a `ToolContext` of what only the loop knows, and of whom the turn is for.
-    make_context: Callable[..., ToolContext]
+    runner: ToolRunner
     recorder: Recorder
     limits: Limits
 
-    async def run(self) -> None:
-        """Returns once the model has answered without asking for a tool. Raises `ModelError`."""
+    async def run(self) -> list[WaitingCall]:
+        """Returns once the model has answered or handed over, or with the calls that the turn must wait for.
+
+        Raises `ModelError`.
+        """
         current = self.memory.transcript.current
-        await self._close_unsafe_calls(open_calls(current))
         while True:
             if calls := open_calls(current):
-                await self._run_tools(calls)
-                continue
-            call = await self._ask()
-            if call.ends_the_turn:
+                if waiting := await self.runner.settle(calls):
+                    return waiting
+            elif agents_so_far(self.spec.agent, current)[-1] != self.name:
+                return []
+            elif (call := await self._ask()).ends_the_turn:
+                if self.spec.output_schema is not None:
+                    await self._check_output(call, self.spec.output_schema)
+                return []
+            else:
+                request = replace(call.message(), agent=self.name, results_shown=self.memory.results_shown())
+                await self.recorder.save_request(request, call.round)
+                self.memory.add(request)
+
+    async def _check_output(self, call: ModelCall, schema: dict[str, Any]) -> None:
+        """Has an answer that does not fit the schema made again, once."""
+        for may_repair in (True, False):
+            try:
+                output = msgspec.json.decode(await checked_output(schema, call.answer))
+            except ValueError as problems:
+                if not may_repair:
+                    raise ModelError(
+                        "invalid_output", f"The answer does not fit the schema. {problems}", retryable=True
+                    ) from None
+                self.recorder.discard_call()
+                call = await self._ask(repair_request(call.answer, str(problems)))
+            else:
+                self.recorder.keep_output(call, output)
                 return
-            request = call.message()
-            request.results_shown = self.memory.results_shown()
-            await self.recorder.save_request(request, call.round)
-            self.memory.add(request)
 
-    async def _close_unsafe_calls(self, calls: list[ToolCall]) -> None:
-        """Tells the model of the outside calls that an earlier attempt may have made. None is repeated."""
-        for call in calls:
-            # A tool that is no longer on offer may have been of any kind.
-            if call.function not in self.tools or self._effect(call) is Effect.OUTSIDE:
-                unknown = FinishedCall(
-                    call, ToolResult(OUTCOME_UNKNOWN, is_error=True), 0, call.function in self.tools
-                )
-                self.memory.add(await self.recorder.save_result(unknown))
-
-    async def _ask(self) -> ModelCall:
+    async def _ask(self, repair: Sequence[Message] = ()) -> ModelCall:
         """Makes the next round's model call, and repeats it after a failure that may pass."""
         round_ = len(self.memory.transcript.rounds()) + 1
         retries, tightened = 0, False
@@ -103,7 +108,7 @@ class Agent:
                     await self._save_summary()
                 self.recorder.publish(compacted)
             call = ModelCall(
-                self.model, "answer", round_, self._request(round_), lead=self._paragraph_break()
+                self.model, "answer", round_, self._request(round_, repair), lead=self._paragraph_break()
             )
             try:
                 await self._call_model(call)
@@ -138,11 +143,17 @@ class Agent:
         if summary := self.memory.take_new_summary():
             await self.recorder.save_summary(summary)
 
-    def _request(self, round_: int) -> Request:
+    def _request(self, round_: int, repair: Sequence[Message]) -> Request:
         last = round_ >= self.limits.max_rounds
         system = Message.of("system", self.memory.system + (f"\n\n{ANSWER_NOW}" if last else ""))
-        messages = [system, *self.memory.messages()]
-        return Request(messages, list(self.tools.values()), may_call_tools=not last, params=self.params)
+        messages = [system, *self.memory.messages(), *repair]
+        return Request(
+            messages,
+            list(self.runner.tools.values()),
+            may_call_tools=not (last or repair),
+            params=self.spec.params or {},
+            output_schema=self.spec.output_schema,
+        )
 
     def _paragraph_break(self) -> str | None:
         """Gives the line ends that the turn's text lacks to end a paragraph, or None if it has none."""
@@ -155,40 +166,3 @@ class Agent:
             raise error
         # Jittered, so that the turns that one outage broke do not all come back at once.
         return asked or self.limits.model_retry_seconds * 2.0**retries * random.uniform(0.5, 1)
-
-    async def _run_tools(self, calls: list[ToolCall]) -> None:
-        """Runs the calls side by side, but one with an effect only once the one before it is stored."""
-        reads = deque(call for call in calls if self._effect(call) is Effect.NONE)
-        effects = deque(call for call in calls if self._effect(call) is not Effect.NONE)
-        running: set[asyncio.Task[FinishedCall]] = set()
-        effect = None
-        try:
-            while reads or effects or running:
-                if effects and effect not in running:
-                    effect = asyncio.create_task(self._run_tool(effects.popleft()))
-                    running.add(effect)
-                while reads and len(running) < _TOOLS_AT_ONCE:
-                    running.add(asyncio.create_task(self._run_tool(reads.popleft())))
-                finished, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-                for task in finished:
-                    self.memory.add(await self.recorder.save_result(task.result()))
-        finally:
-            for task in running:
-                task.cancel()
-            if running:
-                await asyncio.wait(running, timeout=_CANCEL_SECONDS)
-
-    async def _run_tool(self, call: ToolCall) -> FinishedCall:
-        started, request = time.monotonic(), self.memory.transcript.rounds()[-1]
-        context = self.make_context(
-            result_tokens=self.memory.result_tokens(), seen=self.memory.seen(request.results_shown)
-        )
-        outcome = await call_tool(
-            self.tools.get(call.function), context, call, request.broken_calls.get(call.id)
-        )
-        return FinishedCall(
-            call, outcome, round((time.monotonic() - started) * 1000), call.function in self.tools
-        )
-
-    def _effect(self, call: ToolCall) -> Effect:
-        return self.tools[call.function].effect if call.function in self.tools else Effect.NONE

@@ -73,7 +73,9 @@ class ModelCall:
     def message(self, *, with_calls: bool = True) -> Message:
         """Gives what the model has said so far."""
         parts: list[Part] = [Reasoning(self.thought), Text(self.answer)]
-        message = Message("assistant", parts, id=self.message_id, sealed=self.reply.sealed)
+        message = Message(
+            "assistant", parts, id=self.message_id, model=self.model.name, sealed=self.reply.sealed
+        )
         if with_calls:
             message.parts += self.reply.tool_calls
             message.broken_calls = self.reply.broken_calls

@@ -18,6 +18,8 @@ class Request:
     # False in a turn's last round, whose history may still refer to the tools.
     may_call_tools: bool = True
     params: dict[str, Any] = field(default_factory=dict)
+    # The JSON Schema that a final answer must fit. The prompt has it too, and the loop checks the answer.
+    output_schema: dict[str, Any] | None = None
 
 
 @dataclass(slots=True)

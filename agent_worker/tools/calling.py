@@ -70,7 +70,7 @@ def _error(message: str) -> ToolResult:
 
 def _bounded(result: ToolResult, max_bytes: int) -> ToolResult:
     sources = [_bounded_source(source) for source in result.sources[:_MAX_SOURCES]]
-    return ToolResult(_clean_and_cut(result.content, max_bytes), result.is_error, sources)
+    return replace(result, content=_clean_and_cut(result.content, max_bytes), sources=sources)
 
 
 def _bounded_source(source: Source) -> Source:

@@ -43,6 +43,10 @@ class ToolContext:
     # The results that were whole in the request that led to this call, oldest first.
     seen: Sequence[SeenResult] = ()
     timezone: str = "UTC"
+    # The folders that the agent's note tools reach, or None for all.
+    folders: list[str] | None = None
+    # Whether the user has approved this call, or the operator lets its tool run unasked.
+    is_allowed: bool = False
 
 
 @dataclass(slots=True)
@@ -50,6 +54,11 @@ class ToolResult:
     content: str
     is_error: bool = False
     sources: list[Source] = field(default_factory=list)
+    was_run: bool = True
+
+
+class NeedsApproval(Exception):
+    """A `Write` raises this when it finds that it may not go on unasked. It is made again once approved."""
 
 
 async def _nothing() -> None:
@@ -79,6 +88,8 @@ class Effect(Enum):
     WRITE = auto()
     # May change the world outside. Runs in order, and is never repeated.
     OUTSIDE = auto()
+    # The turn's client runs it, while the turn waits.
+    CLIENT = auto()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -88,6 +99,8 @@ class Tool:
     parameters: dict[str, Any]
     effect: Effect
     run: Callable[[ToolContext, dict[str, Any]], Awaitable[ToolResult | Write]]
+    # Whether a call waits for approval unless the operator says otherwise.
+    asks_first: bool = False
 
 
 ToolFunction = Callable[..., Awaitable[ToolResult | Write]]

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -14,9 +15,11 @@ from agent_worker import metrics
 from agent_worker.agent.loop import Agent
 from agent_worker.agent.memory import Memory
 from agent_worker.agent.prompts import system_prompt
+from agent_worker.agent.tool_round import ToolRunner
 from agent_worker.providers.model import Model, ModelError
-from agent_worker.tools.tool import ToolContext
-from agent_worker.tools.toolbox import Toolbox
+from agent_worker.tools.tool import Tool, ToolContext
+from agent_worker.tools.toolbox import MAX_TOOLS, Toolbox
+from agent_worker.tools.turn_tools import client_tool, handoff_tool
 from agent_worker.turn.attachments import load_attachments
 from agent_worker.turn.publisher import Publisher
 from agent_worker.turn.recall import recall
@@ -27,11 +30,17 @@ from shared.bus.wake import wake_one
 from shared.errors import OverLimit, Unavailable
 from shared.events import Event
 from shared.messages import Failure
+from shared.owners import org_of
+from shared.settings.named_agents import AgentProfile
 from shared.turns import first_token, state
+from shared.turns.calls import WaitingCall
 from shared.turns.first_token import Claim
+from shared.turns.handoffs import agents_so_far
 from shared.turns.sweep import TIMED_OUT
 
 log = structlog.get_logger()
+
+T = TypeVar("T")
 
 _OUR_FAULT = Failure(
     "internal_error", "Something went wrong on our side. The worker's log has the cause.", True
@@ -45,6 +54,7 @@ class Workbench:
     backends: Backends
     publisher: Publisher
     models: dict[str, Model]
+    agents: dict[str, AgentProfile]
     toolbox: Toolbox
     http: httpx.AsyncClient
 
@@ -58,6 +68,7 @@ class Attempt:
         self._bench = bench
         self._settings = bench.backends.settings
         self._memory: Memory | None = None
+        self._waiting_for: list[WaitingCall] = []
 
     async def run(self) -> None:
         try:
@@ -95,12 +106,14 @@ class Attempt:
             recorder.stream.close(last_events)
 
     async def _run_agent(self, claim: Claim, recorder: TurnRecorder) -> Failure | None:
-        """Runs the loop until it returns or is stopped, and gives its failure if it had one."""
+        """Runs agent after agent until the turn is answered, must wait or is stopped. Gives its failure."""
         try:
-            agent = await self._make_agent(claim, recorder)
-            if not self.stopper.reason:
-                with self.stopper.stoppable():
-                    await agent.run()
+            agent = None
+            while not (recorder.finish_reason or self._waiting_for or self.stopper.reason):
+                agent = await self._make_agent(claim, recorder, is_handoff=agent is not None)
+                if not self.stopper.reason:
+                    with self.stopper.stoppable():
+                        self._waiting_for = await agent.run()
         except ModelError as error:
             return Failure(error.code, error.message, error.retryable, error.setting)
         except OverLimit as refusal:
@@ -115,12 +128,15 @@ class Attempt:
     async def _conclude(
         self, claim: Claim, recorder: TurnRecorder, failure: Failure | None
     ) -> Sequence[Event]:
-        """Ends the turn or hands it over, and gives the events that are left to announce."""
+        """Ends the turn, hands it over or lets it wait, and gives the events that are left to announce."""
         await recorder.close_ledger_row("failed" if failure else "aborted")
         if self.stopper.reason is Stop.FENCED:
             raise Fenced
         # An answer that is whole is stored, and neither made again nor failed.
         stop = None if recorder.finish_reason else self.stopper.reason
+        if self._waiting_for and not stop and (waiting := await recorder.wait(self._waiting_for)):
+            log.info("turn_waiting", calls=len(waiting.calls))
+            return [waiting]
         if stop is Stop.HANDOVER:
             await recorder.unfenced(lambda conn: state.hand_over(conn, claim.id, claim.attempt))
             await wake_one(self._bench.backends.redis, "turns", str(claim.id))
@@ -131,27 +147,52 @@ class Attempt:
         log.info("turn_ended", last_event=events[-1].__struct_config__.tag, code=failure and failure.code)
         return events
 
-    async def _make_agent(self, claim: Claim, recorder: TurnRecorder) -> Agent:
+    async def _make_agent(self, claim: Claim, recorder: TurnRecorder, *, is_handoff: bool) -> Agent:
+        """Sets up the agent that has the turn, as the answer so far shows."""
         bench, settings, spec = self._bench, self._settings, claim.spec
-        if (model := bench.models.get(spec.model)) is None:
-            message = f"This worker has no model named {spec.model}. Give it the gateway's settings."
-            raise ModelError("unknown_model", message, retryable=False)
+        agents = agents_so_far(spec.agent, recorder.answer_so_far())
+        profile = _configured("agent", agents[-1], bench.agents)
+        model = _configured("model", profile.model if len(agents) > 1 else spec.model, bench.models)
+        recorder.speak_as(profile.name, model.name, is_handoff=is_handoff)
         asked_at = claim.created_at.astimezone(ZoneInfo(spec.timezone))
-        system = system_prompt(settings.system_prompt, bench.toolbox.instructions(), claim.system, asked_at)
-        tools = bench.toolbox.tools()
+        instructions = bench.toolbox.instructions(profile.tools)
+        system = system_prompt(profile.prompt, instructions, claim.system, asked_at, spec.output_schema)
+        tools = self._tools(claim, profile, may_hand_over=len(agents) <= settings.max_handoffs)
         transcript = await recorder.unfenced(lambda conn: recall(conn, claim, system, model, tools, settings))
         if claim.chat_has_attachments:
-            tools = tools | await recorder.unfenced(
+            tools |= await recorder.unfenced(
                 lambda conn: load_attachments(conn, claim.chat_id, transcript, model.settings, settings)
             )
         self._memory = Memory(transcript, system, model, settings.memory_tokens)
         whose = claim.user_id, claim.chat_uid, claim.id
-        return Agent(
-            model=model,
-            params=spec.params or {},
-            memory=self._memory,
+        runner = ToolRunner(
+            profile=profile,
             tools=tools,
+            memory=self._memory,
             make_context=partial(ToolContext, *whose, bench.backends, bench.http, timezone=spec.timezone),
+            recorder=recorder,
+            can_ask=spec.can_ask,
+        )
+        return Agent(
+            name=profile.name,
+            model=model,
+            spec=spec,
+            memory=self._memory,
+            runner=runner,
             recorder=recorder,
             limits=settings,
         )
+
+    def _tools(self, claim: Claim, profile: AgentProfile, *, may_hand_over: bool) -> dict[str, Tool]:
+        targets = [self._bench.agents[name] for name in profile.handoffs if may_hand_over]
+        own = [handoff_tool(target) for target in targets if target.is_open_to(org_of(claim.user_id))]
+        own += map(client_tool, claim.spec.tools)
+        room = MAX_TOOLS - len(own) - claim.chat_has_attachments
+        return self._bench.toolbox.tools(profile.tools, room) | {tool.name: tool for tool in own}
+
+
+def _configured(kind: str, name: str, known: dict[str, T]) -> T:
+    if name not in known:
+        message = f"This worker has no {kind} named {name}. Give it the gateway's settings."
+        raise ModelError(f"unknown_{kind}", message, retryable=False)
+    return known[name]

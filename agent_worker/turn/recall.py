@@ -10,7 +10,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.agent.memory import RECENT_SHARE, SUMMARY_REACH
-from agent_worker.agent.prompts import effects_line, recap
+from agent_worker.agent.prompts import effects_line, recap, with_context_as_text
 from agent_worker.agent.transcript import Exchange, Transcript, count_tokens
 from agent_worker.providers.model import Model
 from agent_worker.tools.tool import Effect, Tool
@@ -23,6 +23,7 @@ from shared.messages.parts import answered_calls
 from shared.settings import Settings
 from shared.settings.base import MIB
 from shared.turns.first_token import Claim, read_path
+from shared.turns.handoffs import is_handoff
 
 _BYTES_PER_TOKEN = 4
 
@@ -48,7 +49,9 @@ async def recall(
 
     def message_of(row: Record) -> Message:
         whole_tokens = settings.whole_attachment_tokens
-        return with_room_given(from_columns(row), budget, whole_tokens, vision=model.settings.vision)
+        return with_room_given(
+            with_context_as_text(from_columns(row)), budget, whole_tokens, vision=model.settings.vision
+        )
 
     max_bytes = min(SUMMARY_REACH * model.settings.context_window * _BYTES_PER_TOKEN, 64 * MIB)
     # The short walk nearly always finds a start.
@@ -120,7 +123,8 @@ def _told_of(rolled_back: list[Message], tools: Mapping[str, Tool]) -> list[Mess
         # A tool that is no longer on offer may have been of any kind.
         effect = tools[call.function].effect if call.function in tools else Effect.OUTSIDE
         # A write commits with its result, but an outside call may work and still end in an error.
-        if effect is Effect.OUTSIDE or (effect is Effect.WRITE and not result.is_error):
+        is_outside = effect in (Effect.OUTSIDE, Effect.CLIENT) and not is_handoff(call)
+        if (is_outside and result.was_run) or (effect is Effect.WRITE and not result.is_error):
             effects.append((call, not result.is_error))
     return [effects_line(effects)] if effects else []
 

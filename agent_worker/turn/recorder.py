@@ -4,18 +4,19 @@ Each write is fenced, outlasts an outage, and is safe to repeat.
 """
 
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from datetime import UTC, datetime
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any, TypeVar
+from uuid import UUID
 
 import structlog
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker import metrics
-from agent_worker.agent.loop import FinishedCall
 from agent_worker.agent.memory import Summary
 from agent_worker.agent.model_call import ModelCall
+from agent_worker.agent.tool_round import FinishedCall
 from agent_worker.providers.model import ModelError
 from agent_worker.tools.tool import ToolResult, Write
 from agent_worker.turn.publisher import Publisher
@@ -24,12 +25,24 @@ from shared import ledger
 from shared.backends import Backends
 from shared.background import outlasting_outages
 from shared.bus.turn_log import Verdict
-from shared.db.tables import summaries
+from shared.bus.wake import wake_one
+from shared.db.tables import call_states, summaries
 from shared.errors import Refusal
-from shared.events import Delta, Event, MemoryCompacted, Reset, ToolCallResult, ToolCallStart
-from shared.messages import CallResult, Failure, MemoryUse, Message, MessageView, Outcome, Version
+from shared.events import (
+    AgentChanged,
+    Delta,
+    Event,
+    MemoryCompacted,
+    Reset,
+    ToolCallResult,
+    ToolCallStart,
+    TurnWaiting,
+)
+from shared.messages import CallResult, Failure, MemoryUse, Message, MessageView, Outcome, ToolCall, Version
+from shared.text import clean_json
 from shared.tree import read_session
 from shared.turns import answer, first_token, state
+from shared.turns.calls import CallState, WaitingCall
 from shared.turns.first_token import Claim
 from shared.turns.state import LockedTurn
 
@@ -47,7 +60,7 @@ class TurnRecorder:
     """Changes its own state and publishes in one step, so a `reset` always agrees with the stream."""
 
     def __init__(self, backends: Backends, claim: Claim, stopper: Stopper) -> None:
-        self._db, self._settings = backends.db, backends.settings
+        self._db, self._redis, self._settings = backends.db, backends.redis, backends.settings
         self._claim, self._stopper = claim, stopper
         # The answer so far, as the loop and as clients see it.
         self._stored: list[tuple[Message, MessageView]] = []
@@ -58,6 +71,10 @@ class TurnRecorder:
         self._compaction: MemoryCompacted | None = None
         # Set once the answer is whole.
         self.finish_reason: str | None = None
+        self._output: Any = None
+        self.call_states: Mapping[str, CallState] = {}
+        # The agent that has the turn, and its model.
+        self._agent, self._model = claim.spec.agent, claim.spec.model
 
     async def begin(self, publisher: Publisher) -> None:
         """Takes over what earlier attempts left, and opens the turn's stream."""
@@ -65,10 +82,20 @@ class TurnRecorder:
         async def take_over(conn: AsyncConnection, turn: LockedTurn) -> None:
             await ledger.close_lost_calls(conn, turn.id)
             self._stored = await read_session(conn, turn.session_id)
+            self.call_states = await answer.read_call_states(conn, turn.id)
 
         if self._claim.attempt > 1:
             await self._fenced(take_over)
         self.stream = publisher.open(self._claim.id, self._claim.attempt, self._restate, self._heed)
+
+    def answer_so_far(self) -> list[Message]:
+        return [message for message, _ in self._stored]
+
+    def speak_as(self, agent: str, model: str, *, is_handoff: bool) -> None:
+        self._agent, self._model = agent, model
+        if is_handoff:
+            metrics.HANDOFFS.labels(agent).inc()
+            self.stream.add(AgentChanged(agent, model))
 
     def publish(self, event: Delta | MemoryCompacted) -> None:
         self.stream.add(event)
@@ -85,6 +112,7 @@ class TurnRecorder:
             chat_uid=claim.chat_uid,
             turn_id=claim.id,
             round=call.round,
+            agent=self._agent,
             purpose=call.purpose,
             model=call.model.name,
             prices=call.model.settings.prices,
@@ -107,10 +135,13 @@ class TurnRecorder:
         if error:
             metrics.MODEL_ERRORS.labels(call.model.name, error.code).inc()
             log.warning("model_call_failed", model=call.model.name, code=error.code)
-        elif call.ends_the_turn:
+        elif call.ends_the_turn and call.request.output_schema is None:
             self.finish_reason = "max_rounds" if call.reply.tool_calls else call.reply.finish_reason
         with self._stopper.held_off():
             await self.close_ledger_row("failed" if error else "done")
+
+    def keep_output(self, call: ModelCall, output: Any) -> None:
+        self.finish_reason, self._output = call.reply.finish_reason, clean_json(output)
 
     async def close_ledger_row(self, outcome: Outcome) -> None:
         if self._open:
@@ -138,39 +169,71 @@ class TurnRecorder:
             for call in message.calls:
                 self.stream.add(ToolCallStart(call.id, call.function, call.arguments, round_))
 
+    async def mark_started(self, call: ToolCall) -> None:
+        mark = insert(call_states).values(turn_id=self._claim.id, call_id=call.id, started=True)
+        mark = mark.on_conflict_do_update(index_elements=call_states.primary_key, set_={"started": True})
+
+        async def mark_unless_aborted(conn: AsyncConnection, turn: LockedTurn) -> None:
+            if turn.abort_requested:
+                self._stopper.stop(Stop.ABORT)
+            else:
+                await conn.execute(mark)
+
+        with self._stopper.held_off():
+            await self._fenced(mark_unless_aborted)
+
     async def save_result(self, finished: FinishedCall) -> Message:
         call, outcome = finished.call, finished.outcome
 
         async def add(conn: AsyncConnection, turn: LockedTurn) -> None:
             done = await _apply(conn, outcome) if isinstance(outcome, Write) else outcome
-            result = CallResult(call.id, done.content, done.is_error, finished.duration_ms, done.sources)
-            await answer.add_result(conn, turn, Message("tool", [result]))
+            result = CallResult(
+                call.id, done.content, done.is_error, finished.duration_ms, done.sources, done.was_run
+            )
+            await answer.add_result(conn, turn, Message("tool", [result], agent=self._agent))
 
         with self._stopper.held_off():
             message = await self._add_once(add)
             assert message.result
             self.stream.add(ToolCallResult.of(call, message.result))
-            # A name that the model made up would be a label without bound.
-            name = call.function if finished.is_on_offer else "unknown"
-            metrics.TOOL_CALLS.labels(name, "error" if message.result.is_error else "ok").inc()
+            metrics.TOOL_CALLS.labels(finished.label, "error" if message.result.is_error else "ok").inc()
             if isinstance(outcome, Write):
                 await outcome.after_commit()
         return message
+
+    async def wait(self, calls: list[WaitingCall]) -> TurnWaiting | None:
+        """Gives up the turn until these calls are settled. Gives None if it has been aborted instead."""
+
+        async def work(conn: AsyncConnection, turn: LockedTurn) -> TurnWaiting | None:
+            if turn.abort_requested:
+                return None
+            since = await state.wait(conn, turn, calls)
+            return TurnWaiting(calls, since + timedelta(seconds=self._settings.wait_seconds))
+
+        return await self._fenced(work)
 
     async def end(
         self, failure: Failure | None, memory: Callable[[str], MemoryUse] | None
     ) -> Sequence[Event]:
         """Stores what the model has said so far as the last message, and gives the last events."""
         last = self._speaking.message(with_calls=False) if self._speaking else Message("assistant", [])
+        last.agent, last.model = self._agent, last.model or self._model
         ending = answer.Ending(
             failure=failure,
             last=last,
             finish_reason=self.finish_reason,
+            output=self._output,
             memory=memory(last.text) if memory else None,
             compaction=self._compaction,
         )
-        stored = [message for message, _ in self._stored]
-        return await self._fenced(lambda conn, turn: answer.end_turn(conn, turn, stored, ending))
+
+        async def work(conn: AsyncConnection, turn: LockedTurn) -> tuple[Sequence[Event], UUID | None]:
+            return await answer.end_turn(conn, turn, self.answer_so_far(), ending), turn.successor
+
+        events, successor = await self._fenced(work)
+        if successor:
+            await wake_one(self._redis, "turns", str(successor))
+        return events
 
     async def unfenced(self, work: Callable[[AsyncConnection], Awaitable[T]]) -> T:
         """Runs a read, or a write that checks the attempt itself."""
@@ -216,6 +279,7 @@ class TurnRecorder:
                 role="assistant",
                 content=call.answer,
                 reasoning=call.thought or None,
+                agent=self._agent,
                 model_id=call.model.name,
                 version=Version(claim.version, claim.version),
                 created_at=datetime.now(UTC),

@@ -12,10 +12,10 @@ from shared.db.tables import chat_messages, chats, turns
 from shared.errors import Conflict, NotFound
 from shared.messages import Attachment, Role
 from shared.turns.first_token import ChatRow as ChatRow
-from shared.turns.state import IS_LIVE
+from shared.turns.state import IS_UNDER_WAY
 
 # A subquery for a statement that selects from `chats`.
-LIVE_TURN_ID = select(turns.c.id).where(turns.c.chat_id == chats.c.id, IS_LIVE).scalar_subquery()
+LIVE_TURN_ID = select(turns.c.id).where(turns.c.chat_id == chats.c.id, IS_UNDER_WAY).scalar_subquery()
 
 
 @dataclass(slots=True)
@@ -84,7 +84,7 @@ async def _find(
     conn: AsyncConnection, user_id: str, which: ColumnElement[bool], lock: bool, in_bin: bool
 ) -> ChatRow | None:
     query = select(
-        *chats.c["id", "uid", "title", "leaf_id", "timezone"],
+        *chats.c["id", "uid", "title", "leaf_id", "timezone", "agent"],
         chats.c.deleted_at.is_not(None).label("deleted"),
     )
     query = query.where(which, chats.c.user_id == user_id)

@@ -12,7 +12,7 @@ from shared.backends import Backends
 from shared.bus.turn_log import erase_logs
 from shared.db.tables import chats, turns
 from shared.jobs import discard_exports
-from shared.turns.abort import abort_turn
+from shared.turns.abort import abort_chat
 from shared.turns.state import IS_LIVE
 
 _ERASE_SECONDS = 120
@@ -33,9 +33,8 @@ async def chat_at_rest(backends: Backends, chat_id: int) -> AsyncIterator[AsyncC
     while True:
         async with backends.db.connection() as conn:
             seen = (await conn.execute(with_logs)).all()
-        for turn in seen:
-            if turn.live:
-                await abort_turn(backends, turn.id)
+        if any(turn.live for turn in seen):
+            await abort_chat(backends, chat_id)
         # The logs first: if Redis is away the request fails, and can be repeated while the rows name them.
         await erase_logs(backends.redis, [turn.id for turn in seen])
         async with backends.db.transaction(seconds=_ERASE_SECONDS) as conn:

@@ -5,20 +5,22 @@ from uuid import UUID
 
 from fastapi import Query, Request
 from pydantic import StringConstraints
+from sqlalchemy import select
 
 from gateway.bodies import JsonObject, check_size
 from gateway.chats import memory, reading, store
-from gateway.chats.access import live_turn_id, own_chat
+from gateway.chats.access import own_chat
 from gateway.chats.erase import erase_chat
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router, require_admin
 from gateway.shares.store import revoke_shares_of
+from shared.db.tables import turns
 from shared.errors import Invalid
 from shared.memory_budget import budget_for
 from shared.messages import MemoryUse, MessageView
 from shared.turns import first_token
-from shared.turns.abort import abort_turn
-from shared.turns.state import request_abort
+from shared.turns.abort import abort_chat
+from shared.turns.state import IS_LIVE, request_abort
 
 router = api_router("chats")
 
@@ -30,6 +32,8 @@ Title = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, ma
 class ChatCreate(JsonObject):
     title: Title | None = None
     system: str | None = None
+    agent: str | None = None
+    """The agent of its first turn, if that names none."""
 
 
 class ChatUpdate(JsonObject):
@@ -43,10 +47,11 @@ async def create_chat(
     body = body or ChatCreate()
     if body.system:
         check_size("A system prompt", body.system, gateway.settings)
-        if gateway.settings.system_prompt:
+        if any(agent.prompt for agent in gateway.agents.values()):
             require_admin(user, "give a chat a `system` of its own here", "ANABRANCH_SYSTEM_PROMPT")
+    agent = gateway.agent_for(user, body.agent).name if body.agent else None
     async with gateway.db.transaction() as conn:
-        chat = await first_token.create_chat(conn, user.id, system=body.system or "")
+        chat = await first_token.create_chat(conn, user.id, system=body.system or "", agent=agent)
         if body.title:
             await store.give_title(conn, chat, body.title)
         return await store.show_chat(conn, chat)
@@ -89,18 +94,19 @@ async def rename_chat(
 
 @router.delete("/v1/chats/{chat_id}", status_code=204)
 async def delete_chat(gateway: CurrentGateway, user: CurrentUser, chat_id: UUID, purge: bool = False) -> None:
-    """Move the chat to the bin, or with `purge` erase it now. Its live turn is aborted."""
+    """Move the chat to the bin, or with `purge` erase it now. Its live turns are aborted."""
     async with gateway.db.transaction() as conn:
         chat = await own_chat(conn, user.id, chat_id, lock=True, in_bin=purge)
-        if live := await live_turn_id(conn, chat):
-            await request_abort(conn, live)
+        live = (await conn.scalars(select(turns.c.id).where(turns.c.chat_id == chat.id, IS_LIVE))).all()
+        for turn_id in live:
+            await request_abort(conn, turn_id)
         await revoke_shares_of(conn, chat)
         if not purge:
             await store.delete_chat(conn, chat)
     if purge:
         await erase_chat(gateway.backends, chat.id)
     elif live:
-        await abort_turn(gateway.backends, live)
+        await abort_chat(gateway.backends, chat.id)
 
 
 @router.post("/v1/chats/{chat_id}/restore")

@@ -11,7 +11,7 @@ from shared.events import (
     Error,
     Event,
     LastEvent,
-    MemoryCompacted,
+    Notice,
     Reset,
     ThoughtDelta,
     ToolCallResult,
@@ -42,7 +42,7 @@ Step = (
     | AnswerDelta
     | ToolCallStart
     | ToolCallResult
-    | MemoryCompacted
+    | Notice
     | LastEvent
 )
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from gateway.attachments.sent_files import attach_all, files_in
 from gateway.auth.authenticator import User
 from gateway.chats.client_ids import STANDING_CHAT, storable_id
-from gateway.protocols.options import Params, TurnOptions
+from gateway.protocols.options import Params, ToolDeclaration, TurnOptions
 from gateway.state import Gateway
 from shared.errors import Invalid, NotFound, TooLarge
 from shared.messages import Attachment, Message, Text
@@ -24,6 +24,7 @@ T = TypeVar("T")
 # Validation runs on the event loop, so it stops at the first bad item and refuses a list beyond all need.
 Items = Annotated[list[T], Field(fail_fast=True, max_length=20_000)]
 
+_SHAPES: dict[str, type] = {"agent": str, "context": str, "output_schema": dict}
 _ERROR_LINE = re.compile(r"\[Error: .*\]\n?")
 _FILE_PARTS = {"file", "image", "image_url", "input_audio", "input_file", "input_image", "document"}
 # So many of the files that came before the question are kept, if a chat starts from the client's list.
@@ -48,6 +49,20 @@ class DialectOptions(TurnOptions):
 
     @model_validator(mode="before")
     @classmethod
+    def _drop_foreign_fields(cls, body: Any) -> Any:
+        """Leaves out a field that has one of our names but another shape: it is the front end's own."""
+        if not isinstance(body, dict):
+            return body
+        tools = body.get("tools")
+        are_ours = isinstance(tools, list) and all(
+            isinstance(each, dict) and "name" in each and each.keys() <= ToolDeclaration.model_fields.keys()
+            for each in tools
+        )
+        kept = {name: value for name, value in body.items() if isinstance(value, _SHAPES.get(name, object))}
+        return kept | {"tools": tools if are_ours else None, "wait": 0}
+
+    @model_validator(mode="before")
+    @classmethod
     def _gather_files(cls, body: Any) -> Any:
         return body | {"attachments": files_in(body)} if isinstance(body, dict) else body
 
@@ -61,7 +76,7 @@ class ListOptions(DialectOptions):
     def spec(self, question: "SentMessage | None" = None) -> TurnSpec:
         """Without `metadata` of its own the request takes its question's."""
         # Such a client goes on showing an answer that was stopped, so its user may well say "continue".
-        spec = replace(super().spec(), keep_stopped=True)
+        spec = replace(super().spec(), keep_stopped=True, can_ask=False, tools=[])
         if spec.custom_data is None and question and isinstance(question.metadata, dict):
             spec.custom_data = question.metadata
         return spec

@@ -7,7 +7,8 @@ from fastapi import Header
 from pydantic import AfterValidator, Field
 
 from gateway.bodies import JsonObject
-from shared.turns.spec import TurnSpec
+from shared.turns.handoffs import HANDOFF_PREFIX
+from shared.turns.spec import ClientTool, TurnSpec
 
 # Some systems list their own zone, which differs from one machine to the next.
 _TIME_ZONES = available_timezones() - {"localtime"}
@@ -41,22 +42,53 @@ class Params(JsonObject):
     presence_penalty: float | None = Field(None, ge=-2, le=2)
 
 
+class ToolDeclaration(JsonObject):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+    description: str = ""
+    parameters: dict[str, Any] = Field(default_factory=dict)
+    """A JSON Schema of an object."""
+
+
+def _distinct(tools: list[ToolDeclaration]) -> list[ToolDeclaration]:
+    names = [tool.name for tool in tools]
+    if len(set(names)) < len(names) or any(name.startswith(HANDOFF_PREFIX) for name in names):
+        raise ValueError(f"each tool needs a name of its own, which does not begin with {HANDOFF_PREFIX}")
+    return tools
+
+
 class TurnOptions(JsonObject):
+    agent: str | None = None
+    """A name from `GET /v1/agents`. By default, that of the last answer or of the one that is replaced."""
     model: str | None = None
     """A name from `GET /v1/models`. By default, that of the last answer or of the one that is replaced."""
     params: Params | None = None
     timezone: Annotated[str, AfterValidator(_known_zone)] | None = None
     """An IANA name, which the chat remembers. The model is told the date there, or else in UTC."""
+    context: str | None = None
+    """Text from your application, such as the page that the user is on. It goes with the question."""
+    tools: (
+        Annotated[list[ToolDeclaration], Field(fail_fast=True, max_length=100), AfterValidator(_distinct)]
+        | None
+    ) = None
+    """Tools that your client runs. A call to one makes the turn wait for its result."""
+    output_schema: dict[str, Any] | None = None
+    """A JSON Schema that the answer must fit. The checked value is `result.output`."""
     metadata: dict[str, Any] | None = None
     """The caller's own. It is kept on the question and the answer as `custom_data`."""
     stream: bool = True
     """With false the answer is 202 and the turn, at once."""
+    wait: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
+    """With `stream: false`, the seconds to wait for the turn to end or to wait. The answer is then 200."""
     on_disconnect: Literal["continue", "abort"] = "continue"
-    if_busy: Literal["reject", "interrupt"] = "reject"
+    if_busy: Literal["reject", "interrupt", "queue"] = "reject"
 
     def spec(self) -> TurnSpec:
         return TurnSpec(
+            agent=self.agent or "",
             model=self.model or "",
+            context=self.context or "",
+            tools=[ClientTool(each.name, each.description, each.parameters) for each in self.tools or ()],
+            output_schema=self.output_schema,
             params=self.params.model_dump(exclude_none=True) if self.params else None,
             timezone=self.timezone or "",
             custom_data=self.metadata,

@@ -7,17 +7,18 @@ ended and the log does not say so, to the rows.
 import asyncio
 import time
 from collections import deque
+from contextlib import suppress
 from typing import NamedTuple
 from zlib import crc32
 
 import msgspec
 
 from gateway.relay.cursor import END, EventCursor
-from gateway.turn_store import Turn, stored_ending
+from gateway.turn_store import Turn, stored_ending, stored_wait
 from shared.backends import Backends
-from shared.bus.turn_log import ENDED, Position, parse_published, read_log
+from shared.bus.turn_log import ENDED, Position, after_wait, attempt_at, parse_published, read_log
 from shared.errors import Unavailable
-from shared.events import AnswerDelta, Event, LastEvent, Reset, TurnStarted
+from shared.events import Aborted, AnswerDelta, Event, LastEvent, Reset, TurnResumed, TurnStarted, TurnWaiting
 
 # A reader that has more than this waiting drops it, and reads the log when its client is ready again.
 _INBOX_BYTES = 256 * 1024
@@ -49,6 +50,7 @@ class Reader:
         self._inbox: deque[bytes] = deque()
         self._inbox_bytes = 0
         self._ended = self._behind = not turn.is_live
+        self._wait_is_untold = turn.status == "waiting"
         self._waiting_out_an_outage = False
         self._sent_at = time.monotonic()
         self._stopped = False
@@ -75,6 +77,17 @@ class Reader:
             self._ended = self._behind = True
             self._wake.set()
 
+    def on_waiting(self, attempt: int) -> None:
+        if self._position < after_wait(attempt):
+            self._wait_is_untold = True
+            self._wake.set()
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether the last thing that the client has been told is that the turn waits."""
+        attempt = attempt_at(self._position)
+        return attempt > 1 and self._position == after_wait(attempt - 1)
+
     def on_tick(self) -> None:
         if self._waiting_out_an_outage:
             self._waiting_out_an_outage, self._behind = False, True
@@ -100,6 +113,8 @@ class Reader:
                 frames = self._from_inbox()
             elif self._ended and not self._waiting_out_an_outage:
                 frames = await self._from_rows()
+            elif self._wait_is_untold and not self._ended:
+                frames = await self._wait_from_rows()
             elif self._keep_alive_due():
                 break
             else:
@@ -112,7 +127,9 @@ class Reader:
 
     def _greeting(self) -> Frame:
         self._greet, turn = False, self.turn
-        started = TurnStarted(turn.id, turn.chat_id, turn.session_id, turn.user_message_id, turn.model)
+        started = TurnStarted(
+            turn.id, turn.chat_id, turn.session_id, turn.user_message_id, turn.model, turn.agent
+        )
         return Frame(str(EventCursor()), started, msgspec.json.encode(started))
 
     def _from_inbox(self) -> list[Frame]:
@@ -146,10 +163,34 @@ class Reader:
         self.finished = True
         reset, last = ending
         final = Frame(END, last, msgspec.json.encode(last))
-        nothing_to_say = len(reset.messages) == 1 and not reset.answer and not reset.messages[0].reasoning
+        nothing_to_say = len(reset.messages) <= 1 and not any(
+            each.content or each.reasoning for each in reset.messages
+        )
         if nothing_to_say and (self._position, self._checksum) == EventCursor():
             return [final]
-        return [Frame(str(EventCursor(_FROM_ROWS)), reset, msgspec.json.encode(reset)), final]
+        resumed = [] if isinstance(last, Aborted) else self._resumed()
+        return [*resumed, Frame(str(EventCursor(_FROM_ROWS)), reset, msgspec.json.encode(reset)), final]
+
+    async def _wait_from_rows(self) -> list[Frame]:
+        """Restates a waiting turn, whose log may be long gone. After an outage the relay asks again."""
+        self._wait_is_untold, found = False, None
+        with suppress(Unavailable):
+            async with self._backends.db.connection() as conn:
+                found = await stored_wait(conn, self.turn.id, self._backends.settings.wait_seconds)
+        if found is None or self._position >= after_wait(found[0]):
+            return []
+        attempt, reset, waiting = found
+        frames = self._resumed()
+        self._checksum = crc32(reset.answer.encode())
+        frames.append(self._frame(Position(after_wait(attempt).epoch, 0), reset))
+        return [*frames, self._frame(after_wait(attempt), waiting)]
+
+    def _resumed(self) -> list[Frame]:
+        return [self._frame(Position(self._position.epoch, 2), TurnResumed())] if self.is_waiting else []
+
+    def _frame(self, position: Position, event: Event) -> Frame:
+        self._position = position
+        return Frame(str(EventCursor(position, self._checksum)), event, msgspec.json.encode(event))
 
     def _follow(self, entries: list[tuple[Position, bytes]]) -> tuple[list[Frame], bool]:
         """The frames that follow on from where we are, and whether a gap came after them."""
@@ -159,6 +200,8 @@ class Reader:
                 continue
             if not position.follows(self._position):
                 return frames, True
+            if position.sequence == 1:
+                frames += self._resumed()
             self._position = position
             try:
                 event = _decode(json)
@@ -169,9 +212,11 @@ class Reader:
                 self._checksum = crc32(event.text.encode(), self._checksum)
             elif isinstance(event, Reset):
                 self._checksum = crc32(event.answer.encode())
+            elif isinstance(event, TurnWaiting):
+                self._position = after_wait(attempt_at(position))
             elif isinstance(event, LastEvent):
                 self._ended = True
                 self.finished = self._checksum == crc32(event.result.answer.encode())
                 return [*frames, Frame(END, event, json)] if self.finished else frames, False
-            frames.append(Frame(str(EventCursor(position, self._checksum)), event, json))
+            frames.append(Frame(str(EventCursor(self._position, self._checksum)), event, json))
         return frames, False

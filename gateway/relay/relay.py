@@ -15,7 +15,7 @@ from shared.backends import Backends
 from shared.background import every
 from shared.bus.turn_log import channel
 from shared.keys import revoked_among
-from shared.turns.state import ended_among
+from shared.turns.state import live_among
 
 OPEN_STREAMS = Gauge("anabranch_open_streams", "Event streams that this gateway is serving.")
 
@@ -76,11 +76,13 @@ class Relay:
                     reader.stop()
 
     async def _check_rows(self) -> None:
-        """No later event would reveal that a turn's last one was lost."""
+        """No later event would reveal that a turn's last one was lost, or the one that told of a wait."""
         since = time.monotonic() - _QUIET_SECONDS
         if quiet := [reader for reader in self._readers if reader.heard_at < since]:
             async with self._backends.db.connection() as conn:
-                ended = await ended_among(conn, {reader.turn.id for reader in quiet})
+                live = await live_among(conn, {reader.turn.id for reader in quiet})
             for reader in quiet:
-                if reader.turn.id in ended:
+                if (turn := live.get(reader.turn.id)) is None:
                     reader.on_ended()
+                elif turn.status == "waiting":
+                    reader.on_waiting(turn.attempt)

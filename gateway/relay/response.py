@@ -44,12 +44,15 @@ class EventStream(Response):
         encode: Callable[[Frame], bytes] = native_frame,
         headers: Mapping[str, str] | None = None,
         on_hang_up: Callable[[], Awaitable[None]] | None = None,
+        ends_at_a_wait: bool = False,
     ) -> None:
         self._relay = relay
         self._turn = turn
         self._after = after
         self._encode = encode
         self._on_hang_up = on_hang_up
+        # For a protocol whose client decides on calls in a new request.
+        self._ends_at_a_wait = ends_at_a_wait
         self.status_code = 200
         self.background = None
         self.init_headers({**SSE_HEADERS, **(headers or {})})
@@ -71,10 +74,12 @@ class EventStream(Response):
 
     async def _relay_events(self, reader: Reader, send: Send) -> None:
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-        while not reader.finished:
+        is_over = False
+        while not is_over:
             # A dialect may have nothing to say for a frame, and its connection must not fall silent for that.
             body = b"".join(map(self._encode, await reader.read())) or _KEEP_ALIVE
-            await send({"type": "http.response.body", "body": body, "more_body": not reader.finished})
+            is_over = reader.finished or (self._ends_at_a_wait and reader.is_waiting)
+            await send({"type": "http.response.body", "body": body, "more_body": not is_over})
 
 
 async def _stop_when_gone(receive: Receive, reader: Reader) -> None:

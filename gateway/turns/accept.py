@@ -3,11 +3,11 @@
 import hashlib
 from dataclasses import dataclass, replace
 from typing import Self
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 import msgspec
 import structlog
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.attachments.asking import check_attachments
@@ -18,13 +18,17 @@ from gateway.chats.branches import branch_at
 from gateway.chats.store import title_for
 from gateway.state import Gateway
 from gateway.turn_store import Turn, own_turn
-from gateway.turns.limits import check_activity, check_metadata
+from gateway.turns.deciding import check_spec, complete_spec
+from gateway.turns.limits import check_activity
 from gateway.turns.targets import Place, Target
+from shared.attachments import keep_unsent
 from shared.bus.wake import wake_one
-from shared.db.tables import chat_messages, turns
-from shared.errors import Conflict, Invalid
-from shared.turns import first_token
-from shared.turns.abort import abort_turn
+from shared.db.tables import turns
+from shared.errors import Conflict, Invalid, OverLimit
+from shared.messages import Context, Message
+from shared.messages.columns import to_columns
+from shared.turns import first_token, state
+from shared.turns.abort import abort_chat
 from shared.turns.spec import TurnSpec
 
 _MAX_INTERRUPTS = 3
@@ -51,22 +55,20 @@ class Accepted:
 async def accept(
     gateway: Gateway, user: User, spec: TurnSpec, target: Target, idempotency: Idempotency | None = None
 ) -> Accepted:
-    check_metadata(spec.custom_data, gateway.settings)
-    if spec.model and spec.model not in gateway.models:
-        raise Invalid("unknown_model", f"There is no such model. Choose from: {', '.join(gateway.models)}.")
+    await check_spec(gateway, spec)
     acceptance = _Acceptance(gateway, user, spec, target, idempotency)
     while True:
         try:
             async with first_token.user_transaction(gateway.db, user.id) as conn:
                 accepted = await acceptance.attempt(conn)
-        except ChatBusy as busy:
-            if spec.if_busy == "reject" or acceptance.interrupts == _MAX_INTERRUPTS:
+        except ChatBusy:
+            if spec.if_busy != "interrupt" or acceptance.interrupts == _MAX_INTERRUPTS:
                 raise
             acceptance.interrupts += 1
-            await abort_turn(gateway.backends, busy.turn_id, keep=spec.keep_stopped)
+            await abort_chat(gateway.backends, acceptance.chat_id, keep=spec.keep_stopped)
         else:
             structlog.contextvars.bind_contextvars(turn_id=accepted.turn.id, chat_id=accepted.turn.chat_id)
-            if not accepted.repeat:
+            if not accepted.repeat and accepted.turn.status == "queued":
                 await wake_one(gateway.backends.redis, "turns", str(accepted.turn.id))
             return accepted
 
@@ -79,24 +81,29 @@ class _Acceptance:
     target: Target
     idempotency: Idempotency | None
     interrupts: int = 0
+    chat_id: int = 0
 
     async def attempt(self, conn: AsyncConnection) -> Accepted:
         settings = self.gateway.settings
         place = await self._earlier_turn(conn) or await self.target.locate(conn, self.user)
         if isinstance(place, Turn):
             return Accepted(place, self.spec, repeat=True)
+        self.chat_id = place.chat.id
         if place.question:
             check_size("A message", place.question.text, settings)
+        if self.spec.context:
+            place.question = _with_context(place.question, self.spec.context)
         interrupting = self.spec.if_busy == "interrupt"
         live = await check_activity(conn, self.user.id, place.chat.id, settings, interrupting=interrupting)
         # A request that will be refused interrupts nothing, and our own interrupt does not make it stale.
         if place.expected_leaf and not self.interrupts and (interrupting or not live):
             await _check_leaf(conn, place)
-        spec = await self._completed_spec(conn, place)
+        is_held = bool(live and self.spec.if_busy == "queue" and place.question and not place.below)
+        spec = await complete_spec(conn, self.gateway, self.user, self.spec, place, is_held=is_held)
         await check_attachments(conn, self.gateway, self.user, place, spec.model)
-        if live:
+        if live and not is_held:
             raise ChatBusy(live)
-        return Accepted(await self._write(conn, place, spec), spec, repeat=False)
+        return Accepted(await self._write(conn, place, spec, is_held=is_held), spec, repeat=False)
 
     async def _earlier_turn(self, conn: AsyncConnection) -> Turn | None:
         if not self.idempotency:
@@ -110,21 +117,7 @@ class _Acceptance:
             raise Invalid("idempotency_key_reused", "This key was used for another request. Send a new key.")
         return await own_turn(conn, self.user.id, earlier.id)
 
-    async def _completed_spec(self, conn: AsyncConnection, place: Place) -> TurnSpec:
-        """Takes what the request leaves open from the answer that it follows or replaces, or the defaults."""
-        spec, models = self.spec, self.gateway.models
-        # A first token should not wait for a query that cannot change anything.
-        may_inherit = place.question is None or (len(models) > 1 and not spec.model and not place.in_new_chat)
-        earlier = await _inherited_spec(conn, place) if may_inherit else TurnSpec()
-        return replace(
-            spec,
-            model=spec.model or (earlier.model if earlier.model in models else next(iter(models))),
-            params=(earlier.params or {}) if spec.params is None else spec.params,
-            timezone=spec.timezone or place.chat.timezone,
-            request_id=structlog.contextvars.get_contextvars().get("request_id"),
-        )
-
-    async def _write(self, conn: AsyncConnection, place: Place, spec: TurnSpec) -> Turn:
+    async def _write(self, conn: AsyncConnection, place: Place, spec: TurnSpec, *, is_held: bool) -> Turn:
         if place.below:
             await branch_at(conn, place.chat, place.below)
         new = first_token.NewTurn(
@@ -139,34 +132,42 @@ class _Acceptance:
             editor_id=self.user.name if place.replaces else None,
             title=title_for(place.question) if place.question else None,
         )
-        question_id = await first_token.add_turn(conn, new)
+        question_id = await (self._hold(conn, new) if is_held else first_token.add_turn(conn, new))
         return Turn(
             id=new.id,
             chat_id=place.chat.uid,
             session_id=new.session_id,
             user_message_id=question_id,
+            agent=spec.agent,
             model=spec.model,
+            status="held" if is_held else "queued",
         )
 
+    async def _hold(self, conn: AsyncConnection, new: first_token.NewTurn) -> UUID:
+        """Stores a turn behind the chat's live ones, and gives the id that its question will have."""
+        settings = self.gateway.settings
+        held = select(func.count()).where(turns.c.chat_id == new.chat_id, state.IS_HELD)
+        if (await conn.execute(held)).scalar_one() >= settings.max_held_turns:
+            message = (
+                f"{settings.max_held_turns} messages are queued in this chat. Try again when one has started."
+            )
+            raise OverLimit("held_turn_limit", message, retry_after=1, setting="ANABRANCH_MAX_HELD_TURNS")
+        assert new.question
+        names = ("id", "chat_id", "user_id", "session_id", "spec", "idempotency_key", "request_hash")
+        await state.hold(
+            conn, held_question=to_columns(new.question), **{name: getattr(new, name) for name in names}
+        )
+        await keep_unsent(conn, new.question.attachments, settings.wait_seconds)
+        return new.question.id
 
-async def _inherited_spec(conn: AsyncConnection, place: Place) -> TurnSpec:
-    """Gives the spec of the answer that the turn replaces, or else of the last answer above it.
 
-    Params are passed on to a regeneration only.
-    """
-    message, start = chat_messages.c, place.replaces or place.below or place.chat.leaf_id
-    active_child = select(message.id).where(message.parent_id == start, message.is_active).correlate(None)
-    parent = select(message.parent_id).where(message.id == start).correlate(None)
-    query = (
-        select(message.id, turns.c.spec)
-        .join(turns, turns.c.id == message.turn_id)
-        .where(message.id.in_([start, active_child.scalar_subquery(), parent.scalar_subquery()]))
-        .order_by(message.id < start, message.id)
+def _with_context(question: Message | None, context: str) -> Message:
+    if question is None:
+        raise Invalid("invalid_request", "A `context` goes with a question. Edit the question to change it.")
+    return replace(
+        question,
+        parts=[Context(context), *(part for part in question.parts if not isinstance(part, Context))],
     )
-    if not (answer := (await conn.execute(query)).first()):
-        return TurnSpec()
-    spec = msgspec.convert(answer.spec, TurnSpec)
-    return spec if place.question is None and answer.id >= start else replace(spec, params=None)
 
 
 async def _check_leaf(conn: AsyncConnection, place: Place) -> None:

@@ -8,14 +8,17 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.errors import OverLimit, TooLarge
 from shared.ledger import check_daily_tokens
+from shared.settings import variable_for
 from shared.settings.limits import Limits
 from shared.turns.first_token import read_activity
 
 
-def check_metadata(metadata: object, limits: Limits) -> None:
-    if len(msgspec.json.encode(metadata)) > limits.max_metadata_bytes:
-        message = f"Metadata may have at most {limits.max_metadata_bytes:,} bytes. Send less."
-        raise TooLarge("too_large", message, setting="ANABRANCH_MAX_METADATA_BYTES")
+def check_json_size(what: str, value: object, limits: Limits, limit: str) -> None:
+    """Refuses a value whose JSON is larger than the setting that `limit` names."""
+    if len(msgspec.json.encode(value)) > (most := getattr(limits, limit)):
+        raise TooLarge(
+            "too_large", f"{what} may have at most {most:,} bytes. Send less.", setting=variable_for(limit)
+        )
 
 
 async def check_activity(

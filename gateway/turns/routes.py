@@ -1,24 +1,31 @@
-"""The routes that read and abort a turn, whichever protocol started it."""
+"""The routes that read, resume and abort a turn, whichever protocol started it."""
 
+import asyncio
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 from uuid import UUID
 
 from fastapi import Header, Query, Request, Response
+from pydantic import Field, model_validator
 
 from gateway.auth.authenticator import User
 from gateway.bodies import JsonObject
 from gateway.relay.cursor import END, parse_cursor
-from gateway.relay.reader import Frame
+from gateway.relay.reader import Frame, Stopped
 from gateway.relay.response import EventStream, native_frame
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.state import Gateway
 from gateway.turn_store import Turn, own_turn
 from gateway.turns.accept import Accepted
+from gateway.turns.resume import resume
+from shared.events import TurnWaiting
 from shared.service.app import bearer_token
+from shared.text import to_json
 from shared.turns.abort import abort_on_hang_up, abort_turn
+from shared.turns.calls import Decision
 
 router = api_router("turns")
 events_router = api_router("turns", authenticated=False)
@@ -33,15 +40,69 @@ class TurnAbort(JsonObject):
     """Let the model remember the question and the partial answer."""
 
 
+class CallDecision(JsonObject):
+    id: str
+    approve: bool | None = None
+    """For a call that needs an approval."""
+    reason: Annotated[str, Field(max_length=2000)] | None = None
+    """Why it is denied. The model is told."""
+    result: Any = None
+    """For a call that needs a result: text, or any other JSON."""
+    is_error: bool = False
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if (self.approve is not None) == (
+            "result" in self.model_fields_set and (self.result is not None or self.approve is None)
+        ):
+            raise ValueError("needs either `approve` or `result`")
+        return self
+
+    def decision(self) -> Decision:
+        if self.approve is not None:
+            return Decision(approve=self.approve, reason=None if self.approve else self.reason)
+        return Decision(
+            result=self.result if isinstance(self.result, str) else to_json(self.result),
+            is_error=self.is_error,
+        )
+
+
+class TurnResume(JsonObject):
+    calls: Annotated[list[CallDecision], Field(fail_fast=True, min_length=1, max_length=128)]
+
+    @model_validator(mode="after")
+    def _names_each_call_once(self) -> Self:
+        if len({call.id for call in self.calls}) < len(self.calls):
+            raise ValueError("names a call twice")
+        return self
+
+
 @dataclass(slots=True, kw_only=True)
 class TurnState(Turn):
     events_url: str
 
 
 @router.get("/v1/turns/{turn_id}")
-async def get_turn(gateway: CurrentGateway, user: CurrentUser, turn_id: UUID) -> TurnState:
+async def get_turn(
+    gateway: CurrentGateway,
+    user: CurrentUser,
+    turn_id: UUID,
+    wait: Annotated[
+        float, Query(ge=0, allow_inf_nan=False, description="Seconds to wait for it to end or to wait.")
+    ] = 0,
+) -> TurnState:
     async with gateway.db.connection() as conn:
-        return state_of(gateway, user, await own_turn(conn, user.id, turn_id))
+        turn = await own_turn(conn, user.id, turn_id)
+    return state_of(gateway, user, await wait_for_rest(gateway, user, turn, wait) if wait else turn)
+
+
+@router.post("/v1/turns/{turn_id}/resume")
+async def resume_turn(
+    gateway: CurrentGateway, user: CurrentUser, turn_id: UUID, body: TurnResume
+) -> TurnState:
+    """Settles some or all of a waiting turn's calls. The same decision again is harmless."""
+    await resume(gateway, user, turn_id, {call.id: call.decision() for call in body.calls})
+    return await get_turn(gateway, user, turn_id)
 
 
 @router.post("/v1/turns/{turn_id}/abort")
@@ -82,17 +143,48 @@ async def read_events(
     return EventStream(gateway.relay, turn, after=parse_cursor(cursor) if cursor else None)
 
 
+async def wait_for_rest(gateway: Gateway, user: User, turn: Turn, seconds: float) -> Turn:
+    """Gives the turn once it has ended or waits, or as it is after so many seconds."""
+
+    async def reload() -> Turn:
+        async with gateway.db.connection() as conn:
+            return await own_turn(conn, user.id, turn.id)
+
+    if turn.is_at_rest:
+        return turn
+    with gateway.relay.reader(turn, None, user.key_id) as reader, suppress(TimeoutError, Stopped):
+        async with asyncio.timeout(min(seconds, gateway.settings.long_poll_seconds)):
+            while not reader.finished:
+                # The log may still tell of a wait that is over.
+                frames = await reader.read()
+                if (
+                    any(isinstance(frame.event, TurnWaiting) for frame in frames)
+                    and (await reload()).is_at_rest
+                ):
+                    break
+    return await reload()
+
+
 def stream_to_sender(
     gateway: Gateway,
     accepted: Accepted,
     encode: Callable[[Frame], bytes] = native_frame,
     headers: Mapping[str, str] | None = None,
+    *,
+    ends_at_a_wait: bool = False,
 ) -> EventStream:
     """Streams a turn to the client that started it, whose hang-up may abort it."""
     turn, spec = accepted.turn, accepted.spec
     stop = partial(abort_on_hang_up, gateway.backends, turn.id, keep=spec.keep_stopped)
     on_hang_up = stop if spec.on_disconnect == "abort" else None
-    return EventStream(gateway.relay, turn, encode=encode, headers=headers, on_hang_up=on_hang_up)
+    return EventStream(
+        gateway.relay,
+        turn,
+        encode=encode,
+        headers=headers,
+        on_hang_up=on_hang_up,
+        ends_at_a_wait=ends_at_a_wait,
+    )
 
 
 def state_of(gateway: Gateway, user: User, turn: Turn) -> TurnState:

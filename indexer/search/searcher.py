@@ -16,6 +16,7 @@ from shared.db.engine import Database
 from shared.db.note_tables import note_chunks, notes
 from shared.db.rows import Row
 from shared.notes.paths import owners_seen_by
+from shared.notes.reading import is_in
 from shared.notes.search import Found, Hit, Search
 from shared.notes.tags import tag_key
 from shared.text import estimate_tokens
@@ -97,7 +98,9 @@ class Searcher:
                 self._by_keywords(terms, scope, depth), self._by_vectors(embedding, scope, depth)
             )
             halves = [keywords, vectors or {}]
-            served = _SERVED.where(note_chunks.c.id.in_(halves[0] | halves[1]), notes.c.owner.in_(owners))
+            served = _SERVED.where(
+                note_chunks.c.id.in_(halves[0] | halves[1]), notes.c.owner.in_(owners), is_in(search.folders)
+            )
             async with self.db.connection() as conn:
                 rows = list(await conn.execute(served))
             copies = _group_copies(rows, halves)

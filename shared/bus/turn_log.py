@@ -52,6 +52,18 @@ def first_epoch(attempt: int) -> int:
 START = Position(first_epoch(1), 0)
 
 
+def after_wait(attempt: int) -> Position:
+    """Gives the position of a reader that knows that this attempt has left the turn waiting.
+
+    No log has that epoch, and the next attempt's `reset` follows it.
+    """
+    return Position(first_epoch(attempt + 1), 1)
+
+
+def attempt_at(position: Position) -> int:
+    return position.epoch // _EPOCHS_PER_ATTEMPT
+
+
 def channel(turn_id: UUID) -> str:
     return f"anabranch:turn:{turn_id}"
 

@@ -12,4 +12,5 @@ Row = sqlalchemy.Row[*tuple[Any, ...]]
 
 def from_row(row: Row, shape: type[T]) -> T:
     """Makes a dataclass of a row, with its JSON columns as their declared types."""
-    return msgspec.convert(row, shape, from_attributes=True)
+    # The names are of a subclass of `str`, which msgspec refuses.
+    return msgspec.convert({str(name): value for name, value in row._asdict().items()}, shape)

@@ -41,6 +41,8 @@ chats = Table(
     # The end of the active path, so that reads walk up from it and never down from the root.
     Column("leaf_id", BigInteger, nullable=False),
     Column("memory", Json),
+    # The agent of its first turn, if that names none.
+    Column("agent", Text),
     Column("timezone", Text, nullable=False, server_default="UTC"),
     # The id that an imported chat had where it began, so that it is not imported twice.
     Column("origin", Text),
@@ -73,7 +75,9 @@ chat_messages = Table(
     Column("client_id", Text),
     Column("role", Text, nullable=False),
     Column("content", Text, nullable=False),
+    Column("context", Text),
     Column("reasoning", Text),
+    Column("agent", Text),
     Column("model_id", Text),
     Column("tool_calls", Json),
     Column("tool_call_id", Text),
@@ -186,7 +190,11 @@ turns = Table(
     Column("user_id", Text, nullable=False),
     org_column(),
     Column("chat_id", ForeignKey("chats.id", ondelete="CASCADE"), nullable=False),
-    Column("question_id", ForeignKey("chat_messages.id", ondelete="CASCADE"), nullable=False),
+    # Null while the turn is held: its question waits in the next column, and joins the tree when it starts.
+    Column("question_id", ForeignKey("chat_messages.id", ondelete="CASCADE")),
+    Column("held_question", Json),
+    # The calls that a waiting turn needs a decision on.
+    Column("waiting_for", Json),
     # The answer's last message, once the turn has ended. Purging the answer takes the turn with it.
     Column("answer_id", ForeignKey("chat_messages.id", ondelete="CASCADE")),
     Column("session_id", Uuid, nullable=False),
@@ -210,10 +218,30 @@ turns = Table(
     # How long earlier attempts ran, which counts towards the turn's time limit.
     Column("time_run", Interval, nullable=False, server_default="00:00:00"),
     Column("ended_at", Time),
-    CheckConstraint("status IN ('queued', 'running', 'done', 'aborted', 'failed')", name="status"),
-    CheckConstraint("(ended_at IS NULL) = (answer_id IS NULL)", name="ends_with_answer"),
+    CheckConstraint(
+        "status IN ('held', 'queued', 'running', 'waiting', 'done', 'aborted', 'failed')", name="status"
+    ),
+    CheckConstraint(
+        "(ended_at IS NULL OR question_id IS NULL) = (answer_id IS NULL)", name="ends_with_answer"
+    ),
     CheckConstraint("ended_at IS NULL OR credentials IS NULL", name="ends_without_credentials"),
-    Index("one_live_turn", "chat_id", unique=True, postgresql_where=_LIVE),
+    Index(
+        "one_live_turn",
+        "chat_id",
+        unique=True,
+        postgresql_where=text("ended_at IS NULL AND question_id IS NOT NULL"),
+    ),
+    Index(
+        "held_turns",
+        "chat_id",
+        "created_at",
+        postgresql_where=text("ended_at IS NULL AND question_id IS NULL"),
+    ),
+    Index(
+        "turns_to_abort",
+        "abort_requested_at",
+        postgresql_where=text("ended_at IS NULL AND abort_requested_at IS NOT NULL"),
+    ),
     Index("live_turns_by_status", "status", "status_since", postgresql_where=_LIVE),
     Index("live_turns_by_user", "user_id", postgresql_where=_LIVE),
     Index(
@@ -230,6 +258,16 @@ turns = Table(
     Index("turns_by_answer", "answer_id", postgresql_where=text("answer_id IS NOT NULL")),
 )
 
+# A row for each call that was decided on, or that may have had an effect outside.
+call_states = Table(
+    "call_states",
+    metadata,
+    Column("turn_id", ForeignKey("turns.id", ondelete="CASCADE"), primary_key=True),
+    Column("call_id", Text, primary_key=True),
+    Column("decision", Json),
+    Column("started", Boolean, nullable=False, server_default=false()),
+)
+
 # One row a model call. It holds no text and no foreign key, so it outlives whatever is deleted.
 ledger = Table(
     "ledger",
@@ -241,6 +279,7 @@ ledger = Table(
     Column("chat_uid", Uuid),
     Column("turn_id", Uuid),
     Column("round", Integer),
+    Column("agent", Text),
     Column("purpose", Text, nullable=False),
     Column("model", Text, nullable=False),
     Column("status", Text, nullable=False),

@@ -3,6 +3,7 @@
 from shared.messages.parts import (
     Attachment,
     CallResult,
+    Context,
     Message,
     Part,
     Reasoning,
@@ -17,6 +18,7 @@ from shared.messages.views import Failure, MemoryUse, MessageView, Outcome, Turn
 __all__ = [
     "Attachment",
     "CallResult",
+    "Context",
     "Failure",
     "MemoryUse",
     "Message",

@@ -8,6 +8,7 @@ import msgspec
 from shared.messages.parts import (
     Attachment,
     CallResult,
+    Context,
     Message,
     Part,
     Reasoning,
@@ -25,6 +26,9 @@ def to_columns(message: Message) -> dict[str, Any]:
         "client_id": message.client_id,
         "role": message.role,
         "content": message.text,
+        "context": message.context or None,
+        "agent": message.agent,
+        "model_id": message.model,
         "reasoning": message.reasoning or None,
         "attachments": attachments_column(message),
         "tool_calls": message.calls or None,
@@ -40,6 +44,11 @@ def to_columns(message: Message) -> dict[str, Any]:
 def from_columns(row: Mapping[Any, Any]) -> Message:
     """Reads what `to_columns` wrote. A column that the query left out counts as empty."""
     message = Message(row["role"], _parts(row), id=row["uid"], sealed=row.get("provider_state"))
+    message.client_id, message.agent, message.model = (
+        row.get("client_id"),
+        row.get("agent"),
+        row.get("model_id"),
+    )
     if broken_calls := row.get("broken_calls"):
         message.broken_calls = broken_calls
     if results_shown := row.get("results_shown"):
@@ -57,7 +66,8 @@ def attachments_from(column: list[dict[str, Any]] | None) -> list[Attachment]:
 
 
 def _result_metadata(result: CallResult) -> dict[str, Any]:
-    return {"is_error": result.is_error, "performance": {"response_time_ms": result.duration_ms}}
+    metadata = {"is_error": result.is_error, "performance": {"response_time_ms": result.duration_ms}}
+    return metadata if result.was_run else metadata | {"was_run": False}
 
 
 def _parts(row: Mapping[Any, Any]) -> list[Part]:
@@ -67,7 +77,17 @@ def _parts(row: Mapping[Any, Any]) -> list[Part]:
             row["metadata"]["performance"]["response_time_ms"],
         )
         sources = msgspec.convert(row["sources"], list[Source])
-        return [CallResult(row["tool_call_id"], row["content"], is_error, duration_ms, sources)]
+        return [
+            CallResult(
+                row["tool_call_id"],
+                row["content"],
+                is_error,
+                duration_ms,
+                sources,
+                row["metadata"].get("was_run", True),
+            )
+        ]
     parts: list[Part] = [Reasoning(row["reasoning"])] if row.get("reasoning") else []
+    parts += [Context(row["context"])] if row.get("context") else []
     parts += [Text(row["content"]), *attachments_from(row.get("attachments"))]
     return [*parts, *(ToolCall(**call) for call in row.get("tool_calls") or ())]

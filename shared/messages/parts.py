@@ -31,6 +31,13 @@ class Reasoning:
 
 
 @dataclass(slots=True)
+class Context:
+    """What the host application says with a question, such as the page that the user is on."""
+
+    text: str
+
+
+@dataclass(slots=True)
 class ToolCall:
     id: str
     function: str
@@ -44,6 +51,8 @@ class CallResult:
     is_error: bool = False
     duration_ms: int = 0
     sources: list[Source] = field(default_factory=list)
+    # False for a call that is known never to have started, such as one that was denied.
+    was_run: bool = True
 
 
 @dataclass(slots=True, frozen=True)
@@ -73,7 +82,7 @@ class Attachment:
         return f"data:{self.media_type};base64,{self.base64()}"
 
 
-Part = Text | Reasoning | Attachment | ToolCall | CallResult
+Part = Text | Reasoning | Context | Attachment | ToolCall | CallResult
 
 
 @dataclass(slots=True)
@@ -93,6 +102,9 @@ class Message:
     id: UUID = field(default_factory=uuid4)
     # The id that a protocol's client gave it.
     client_id: str | None = None
+    # Who made this message of an answer.
+    agent: str | None = None
+    model: str | None = None
     # Reasoning that a provider has sealed or signed, and wants back as it came.
     sealed: dict[str, Any] | None = None
     # By call id, why a call must not be run: its arguments were cut short, or are no JSON object.
@@ -118,6 +130,10 @@ class Message:
     @property
     def attachments(self) -> list[Attachment]:
         return [part for part in self.parts if isinstance(part, Attachment)]
+
+    @property
+    def context(self) -> str:
+        return "".join([part.text for part in self.parts if isinstance(part, Context)])
 
     @property
     def calls(self) -> list[ToolCall]:

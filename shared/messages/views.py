@@ -70,7 +70,9 @@ class MessageView:
     role: Role
     content: str
     attachments: list[AttachmentView] = field(default_factory=list)
+    context: str | None = None
     reasoning: str | None = None
+    agent: str | None = None
     model_id: str | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
@@ -92,7 +94,8 @@ class MessageView:
 @dataclass(slots=True, kw_only=True)
 class TurnResult:
     answer: str
-    message_id: UUID
+    # None for a turn that ended while it was held, and so stored no message.
+    message_id: UUID | None
     finish_reason: str | None
     rounds: int
     tool_calls: int
@@ -101,3 +104,5 @@ class TurnResult:
     memory: MemoryUse | None
     # How many notes the turn created, changed or deleted, and an undo would restore as it ends.
     notes_changed: int = 0
+    # With an `output_schema`, the answer as a checked value.
+    output: Any = None

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Literal
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, Text, case, exists, func, select, true, union_all
+from sqlalchemy import ColumnElement, Text, case, exists, false, func, or_, select, true, union_all
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.note_tables import note_collections, note_revisions, note_tasks, notes
@@ -95,6 +95,15 @@ async def get_note(conn: AsyncConnection, place: Place) -> NoteSummary:
     return from_row(row, NoteSummary)
 
 
+def is_in(folders: list[str] | None) -> ColumnElement[bool]:
+    """Matches the notes in these folders, or all notes if None is given."""
+    return (
+        true()
+        if folders is None
+        else or_(false(), *(notes.c.path.startswith(each, autoescape=True) for each in folders))
+    )
+
+
 async def list_notes(
     conn: AsyncConnection,
     owners: list[str],
@@ -105,9 +114,11 @@ async def list_notes(
     tag: str | None = None,
     path_part: str | None = None,
     status: Status | None = None,
+    folders: list[str] | None = None,
 ) -> list[NoteSummary]:
     """Lists the notes whose paths come after `after`."""
     query = _SUMMARIES.where(notes.c.path > after, ~NOT_DELETED if deleted else NOT_DELETED)
+    query = query.where(is_in(folders))
     if key := tag_key(tag or ""):
         query = query.where(note_revisions.c.tag_keys.contains([key]))
     if path_part:

@@ -16,6 +16,8 @@ class Search:
     limit: int
     tag: str | None = None
     mode: Mode = "hybrid"
+    # Only the notes in these folders, each ending in a slash.
+    folders: list[str] | None = None
 
 
 @dataclass(slots=True)

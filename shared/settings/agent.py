@@ -8,6 +8,7 @@ from shared.errors import StartupError
 from shared.settings.base import HttpUrl, Names, SettingsGroup
 from shared.settings.mcp_servers import McpServerSettings, ServerName
 from shared.settings.models import BaseUrl, ModelSettings, Prices, provider_at
+from shared.settings.named_agents import DEFAULT_AGENT, AgentName, AgentProfile, NamedAgentSettings
 
 __all__ = ["OFFLINE", "OPENAI_URL", "AgentSettings", "ModelSettings", "Prices"]
 
@@ -32,6 +33,12 @@ class AgentSettings(SettingsGroup):
     """History beyond this is summarised. By default it follows the model's window."""
     tools: Names = Field(default_factory=lambda: ["*"])
     """The tools on offer, built in or from MCP. `*` stands for any characters; `none` offers none."""
+    ask_before: Names = Field(default_factory=list)
+    """Tools that wait for the user's approval, beside those that do by default. It wins over the next."""
+    run_unasked: Names = Field(default_factory=list)
+    """Tools that need no approval, though they would by default."""
+    agents: dict[AgentName, NamedAgentSettings] = Field(default_factory=dict)
+    """More agents, by name. The settings above make the agent `default`, and fill in what these leave out."""
     mcp_servers: dict[ServerName, McpServerSettings] = Field(default_factory=dict)
     """The operator's own tools, by server."""
     tavily_api_key: SecretStr | None = None
@@ -63,6 +70,37 @@ class AgentSettings(SettingsGroup):
         return {
             name: model if name == OFFLINE else self._filled(name, model) for name, model in models.items()
         }
+
+    def agent_catalogue(self) -> dict[str, AgentProfile]:
+        """Gives every agent that a turn may name, `default` first."""
+        agents = {DEFAULT_AGENT: NamedAgentSettings()} | self.agents
+        return {name: self._profile(name, agent) for name, agent in agents.items()}
+
+    def _profile(self, name: str, agent: NamedAgentSettings) -> AgentProfile:
+        every_model = list(self.model_catalogue())
+        models = agent.models or every_model
+        for key, named, known in [
+            ("models", models, every_model),
+            ("model", [agent.model] if agent.model else [], models),
+            ("handoffs", agent.handoffs, [each for each in (DEFAULT_AGENT, *self.agents) if each != name]),
+        ]:
+            for wrong in (each for each in named if each not in known):
+                raise StartupError(
+                    f"`agents.{name}.{key}` in the settings file: {wrong} is not one of {', '.join(known)}."
+                )
+        return AgentProfile(
+            name=name,
+            description=agent.description,
+            prompt=agent.prompt or self.system_prompt,
+            model=agent.model or (every_model[0] if every_model[0] in models else models[0]),
+            models=models,
+            tools=self.tools if agent.tools is None else agent.tools,
+            notes=agent.notes,
+            ask_before=self.ask_before if agent.ask_before is None else agent.ask_before,
+            run_unasked=self.run_unasked if agent.run_unasked is None else agent.run_unasked,
+            handoffs=agent.handoffs,
+            orgs=agent.orgs,
+        )
 
     def _filled(self, name: str, model: ModelSettings) -> ModelSettings:
         default_url = self.openai_base_url or OPENAI_URL

@@ -12,6 +12,10 @@ class Limits(SettingsGroup):
     """A message, or a chat's system prompt."""
     max_metadata_bytes: PositiveInt = 64 * KIB
     """A turn's metadata, as JSON."""
+    max_context_bytes: PositiveInt = 64 * KIB
+    """A question's context."""
+    max_schema_bytes: PositiveInt = 256 * KIB
+    """A turn's `output_schema`, and all its client's `tools`, as JSON."""
     max_body_bytes: PositiveInt = 16 * MIB
     """A JSON body."""
     max_json_depth: Annotated[int, Field(ge=4, le=200)] = 64
@@ -34,6 +38,12 @@ class Limits(SettingsGroup):
     """A tool result given to the model. The rest is cut, with a mark."""
     max_rounds: PositiveInt = 12
     """Rounds in a turn. The last is asked to answer without tools."""
+    max_handoffs: Annotated[int, Field(ge=0)] = 4
+    """Handoffs in a turn. The agent that has it then is offered no more."""
+    unasked_note_changes: Annotated[int, Field(ge=0)] = 5
+    """Overwrites and deletions of notes in a turn. Each further one waits for approval."""
+    max_held_turns: PositiveInt = 8
+    """The sends that may stand behind a chat's live turn."""
     web_search_seconds: PositiveFloat = 15
     """A web search."""
     tool_seconds: PositiveFloat = 60
@@ -45,7 +55,11 @@ class Limits(SettingsGroup):
     model_retry_seconds: PositiveFloat = 1
     """The pause before the first repeat, unless the provider names one. It doubles each time."""
     turn_seconds: PositiveFloat = 30 * 60
-    """A whole turn."""
+    """The time that a turn runs, which leaves out its waits."""
+    wait_seconds: PositiveFloat = 24 * 60 * 60
+    """A turn's wait for an approval, for a client's tool or behind another turn. Then it is aborted."""
+    long_poll_seconds: PositiveFloat = 300
+    """The most of a request's `wait` that is honoured."""
     queue_seconds: PositiveFloat = 60
     """A turn's wait for its first worker. Then it fails as `overloaded`."""
     user_live_turns: PositiveInt = 16

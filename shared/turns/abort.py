@@ -9,9 +9,10 @@ from sqlalchemy import select
 from shared.backends import Backends
 from shared.background import outlasting_outages
 from shared.bus.signals import signal_abort, signal_end
+from shared.bus.wake import wake_one
 from shared.db.tables import turns
 from shared.turns.answer import end_by_force
-from shared.turns.state import ABORT_SECONDS, ended_among, lock_live_turn, request_abort
+from shared.turns.state import ABORT_SECONDS, IS_LIVE, live_among, lock_live_turn, request_abort
 
 _HANG_UP_SECONDS = 60
 
@@ -29,7 +30,23 @@ async def abort_turn(backends: Backends, turn_id: UUID, *, keep: bool = False) -
     async with backends.db.transaction() as conn:
         if turn := await lock_live_turn(conn, turn_id):
             await end_by_force(conn, turn)
+    await announce_end(backends, turn_id, turn.successor if turn else None)
+
+
+async def abort_chat(backends: Backends, chat_id: int, *, keep: bool = False) -> None:
+    """Aborts all the chat's live turns: the last first, so that none of the held ones starts."""
+    live = select(turns.c.id).where(turns.c.chat_id == chat_id, IS_LIVE).order_by(turns.c.created_at.desc())
+    async with backends.db.connection() as conn:
+        turn_ids = (await conn.scalars(live)).all()
+    for turn_id in turn_ids:
+        await abort_turn(backends, turn_id, keep=keep)
+
+
+async def announce_end(backends: Backends, turn_id: UUID, successor: UUID | None) -> None:
+    """Tells the readers of a turn that was ended by force, and wakes a worker for the turn behind it."""
     await signal_end(backends.redis, turn_id)
+    if successor:
+        await wake_one(backends.redis, "turns", str(successor))
 
 
 async def abort_on_hang_up(backends: Backends, turn_id: UUID, *, keep: bool) -> None:
@@ -49,6 +66,6 @@ async def _ends_in_time(backends: Backends, turn_id: UUID) -> bool:
         await asyncio.sleep(pause)
         pause = min(pause * 1.5, 0.2)
         async with backends.db.connection() as conn:
-            if await ended_among(conn, {turn_id}):
+            if not await live_among(conn, {turn_id}):
                 return True
     return False

@@ -1,24 +1,28 @@
 """Stores a turn's answer. Whoever ends the turn, each call gets a result and the answer a last message."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+from uuid import UUID
 
 from msgspec import structs
 from sqlalchemy import bindparam, func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.rows import Row, from_row
-from shared.db.tables import chat_messages, chats, ledger
+from shared.db.tables import call_states, chat_messages, chats, ledger
 from shared.events import LastEvent, MemoryCompacted, ToolCallResult, last_event
 from shared.ledger import USAGE_COLUMNS, close_lost_calls
-from shared.messages import CallResult, Failure, MemoryUse, Message, Outcome, TurnResult, Usage
+from shared.messages import CallResult, Failure, MemoryUse, Message, Outcome, ToolCall, TurnResult, Usage
+from shared.messages.columns import from_columns
 from shared.messages.parts import answered_calls, open_calls
 from shared.notes.changes import count_changed_notes
 from shared.tree import append, read_session
 from shared.turns import state
+from shared.turns.calls import CallState
 from shared.turns.state import LockedTurn
 
 _INTERRUPTED = "The turn ended before this call did. Its outcome is unknown."
+_NEVER_RUN = "The turn ended while this call waited. It was not run."
 
 _IS_ANSWER = ledger.c.purpose == "answer"
 _SPENT = (
@@ -41,6 +45,7 @@ class Ending:
     failure: Failure | None = None
     last: Message = field(default_factory=lambda: Message("assistant", []))
     finish_reason: str | None = None
+    output: Any = None
     memory: MemoryUse | None = None
     compaction: MemoryCompacted | None = None
 
@@ -48,7 +53,7 @@ class Ending:
 async def add_request(conn: AsyncConnection, turn: LockedTurn, message: Message, round_: int) -> None:
     """Stores the message in which the model asks for tools."""
     metadata = _metadata(turn, (await _spent(conn, turn)).get(round_))
-    await _add(conn, turn, message, model_id=turn.spec.model, metadata=metadata)
+    await _add(conn, turn, message, metadata=metadata)
 
 
 async def add_result(conn: AsyncConnection, turn: LockedTurn, message: Message) -> None:
@@ -57,6 +62,19 @@ async def add_result(conn: AsyncConnection, turn: LockedTurn, message: Message) 
 
 async def end_by_force(conn: AsyncConnection, turn: LockedTurn, failure: Failure | None = None) -> None:
     """Ends a turn for anyone but its worker. What the worker had not stored is lost."""
+    if turn.status == "held":
+        result = TurnResult(
+            answer="",
+            message_id=None,
+            finish_reason="aborted",
+            rounds=0,
+            tool_calls=0,
+            usage=Usage(),
+            sources=[],
+            memory=None,
+        )
+        await state.end(conn, turn, "aborted", None, result, None)
+        return
     await close_lost_calls(conn, turn.id)
     stored = [message for message, _ in await read_session(conn, turn.session_id)]
     await end_turn(conn, turn, stored, Ending(failure=failure))
@@ -70,22 +88,25 @@ async def end_turn(
     outcome: Outcome = "aborted" if turn.abort_requested else "failed" if failure else "done"
     remembered = outcome == "done" or (outcome == "aborted" and turn.keep)
 
-    interrupted = [(call, CallResult(call.id, _INTERRUPTED, is_error=True)) for call in open_calls(stored)]
-    for _, unknown in interrupted:
-        await add_result(conn, turn, Message("tool", [unknown]))
+    last_round_by = next((each for each in reversed(stored) if each.role == "assistant"), None)
+    last = ending.last
+    last.agent = last.agent or (last_round_by and last_round_by.agent) or turn.spec.agent
+    last.model = last.model or (last_round_by and last_round_by.model) or turn.spec.model
+    interrupted = await _close_open_calls(conn, turn, stored, last.agent)
     results = [result for _, result in answered_calls(stored) + interrupted]
     said = [message.text for message in stored if message.role == "assistant"]
     spent = await _spent(conn, turn)
     last_round = spent.get(len(said) + 1)
     result = TurnResult(
-        answer="".join(said) + ending.last.text,
-        message_id=ending.last.id,
+        answer="".join(said) + last.text,
+        message_id=last.id,
         finish_reason=ending.finish_reason if outcome == "done" else "error" if failure else "aborted",
         rounds=len(said) + bool(last_round and last_round.answer_calls),
         tool_calls=len(results),
         usage=from_row(spent[None], Usage),
         sources=list(dict.fromkeys(source for each in results for source in each.sources)),
         memory=ending.memory,
+        output=ending.output if outcome == "done" else None,
         notes_changed=await count_changed_notes(conn, turn.id) if results else 0,
     )
     metadata = _metadata(turn, last_round) | {
@@ -101,8 +122,7 @@ async def end_turn(
     answer_id = await _add(
         conn,
         turn,
-        ending.last,
-        model_id=turn.spec.model,
+        last,
         metadata=metadata,
         sources=result.sources,
         error=failure,
@@ -112,8 +132,46 @@ async def end_turn(
         await conn.execute(whole_answer.values(status=outcome, rolled_back=not remembered))
     if remembered and ending.memory:
         await conn.execute(_REMEMBER, {"chat_id": turn.chat_id, "memory": ending.memory})
-    await state.end(conn, turn, outcome, answer_id, result, failure)
+    if next_held := await state.end(conn, turn, outcome, answer_id, result, failure):
+        await _start_held(conn, turn, next_held, last)
     return [*(ToolCallResult.of(*pair) for pair in interrupted), last_event(outcome, result, failure)]
+
+
+async def read_call_states(conn: AsyncConnection, turn_id: UUID) -> dict[str, CallState]:
+    rows = await conn.execute(select(call_states).where(call_states.c.turn_id == turn_id))
+    return {row.call_id: from_row(row, CallState) for row in rows}
+
+
+async def _close_open_calls(
+    conn: AsyncConnection, turn: LockedTurn, stored: list[Message], agent: str
+) -> list[tuple[ToolCall, CallResult]]:
+    """Gives each call that has no result one that says so."""
+    closed = []
+    states = await read_call_states(conn, turn.id) if open_calls(stored) else {}
+    never_run = {call.id for call in turn.waiting_for or ()}
+    never_run |= {call_id for call_id, known in states.items() if not known.started}
+    for call in open_calls(stored):
+        decision = states[call.id].decision if call.id in states else None
+        if decision and decision.result is not None:
+            result = CallResult(call.id, decision.result, decision.is_error)
+        elif call.id in never_run:
+            result = CallResult(call.id, _NEVER_RUN, is_error=True, was_run=False)
+        else:
+            result = CallResult(call.id, _INTERRUPTED, is_error=True)
+        await add_result(conn, turn, Message("tool", [result], agent=agent))
+        closed.append((call, result))
+    return closed
+
+
+async def _start_held(conn: AsyncConnection, ended: LockedTurn, turn_id: UUID, last: Message) -> None:
+    """Puts a held turn's question below the answer that has just ended, and queues the turn."""
+    turn = await state.lock_live_turn(conn, turn_id)
+    assert turn and turn.held_question
+    if turn.spec.follows_handoffs and last.agent and last.model and last.agent != turn.spec.agent:
+        turn.spec = replace(turn.spec, agent=last.agent, model=last.model)
+    question, metadata = from_columns(turn.held_question), {"custom_data": turn.spec.custom_data}
+    await state.release(conn, turn, await append(conn, turn.chat_id, [question], metadata=metadata))
+    ended.successor = turn.id
 
 
 async def _add(conn: AsyncConnection, turn: LockedTurn, message: Message, **columns: Any) -> int:

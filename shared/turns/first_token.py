@@ -23,21 +23,21 @@ from shared.messages import Message, Usage
 from shared.messages.columns import attachments_column
 from shared.text import to_json
 from shared.turns.spec import TurnSpec
-from shared.turns.state import CLAIM, IS_LIVE
+from shared.turns.state import CLAIM, IS_LIVE, IS_UNDER_WAY, WORKING
 
 T = TypeVar("T")
 
 _LOCK_CHAT = """
-    SELECT id, uid, title, leaf_id, timezone FROM chats
+    SELECT id, uid, title, leaf_id, timezone, agent FROM chats
     WHERE uid = $1 AND user_id = $2 AND deleted_at IS NULL FOR NO KEY UPDATE
 """
 
 # A chat and its root name each other, so they go in together.
 _ADD_CHAT = """
     WITH chat AS (
-        INSERT INTO chats (uid, user_id, key, title, leaf_id)
-        VALUES (gen_random_uuid(), $1, $2, $3, nextval('chat_messages_id_seq'))
-        RETURNING id, uid, title, leaf_id, timezone
+        INSERT INTO chats (uid, user_id, key, title, agent, leaf_id)
+        VALUES (gen_random_uuid(), $1, $2, $3, $5, nextval('chat_messages_id_seq'))
+        RETURNING id, uid, title, leaf_id, timezone, agent
     ), root AS (
         INSERT INTO chat_messages (id, chat_id, uid, session_id, role, content)
         SELECT leaf_id, id, gen_random_uuid(), gen_random_uuid(), 'system', $4 FROM chat
@@ -53,8 +53,8 @@ _TOKENS_TODAY = """
 # Erasing a chat takes its turns with it, so those are counted from the ledger.
 _ACTIVITY = f"""
     SELECT ({_TOKENS_TODAY}) AS tokens_today,
-        (SELECT id FROM turns WHERE chat_id = $2 AND {IS_LIVE}) AS live_turn_id,
-        (SELECT count(*) FROM turns WHERE user_id = $1 AND {IS_LIVE}) AS live_turns,
+        (SELECT id FROM turns WHERE chat_id = $2 AND {IS_UNDER_WAY}) AS live_turn_id,
+        (SELECT count(*) FROM turns WHERE user_id = $1 AND {IS_LIVE} AND status IN {WORKING}) AS live_turns,
         (
             SELECT date_part('epoch', created_at + interval '1 min' - now()) FROM (
                 SELECT created_at FROM turns WHERE user_id = $1 AND created_at > now() - interval '1 min'
@@ -72,8 +72,8 @@ _ACTIVITY = f"""
 _ADD_TURN = """
     WITH question AS (
         INSERT INTO chat_messages (chat_id, parent_id, session_id, role, uid, content, client_id, editor_id,
-            attachments, metadata)
-        SELECT id, leaf_id, gen_random_uuid(), 'user', $8, $9, $10, $11, CAST($13 AS jsonb),
+            attachments, context, metadata)
+        SELECT id, leaf_id, gen_random_uuid(), 'user', $8, $9, $10, $11, CAST($13 AS jsonb), $14,
             jsonb_build_object('custom_data', CAST($5 AS jsonb) -> 'custom_data')
         FROM chats WHERE id = $1 AND CAST($8 AS uuid) IS NOT NULL
         RETURNING id
@@ -122,7 +122,8 @@ _PATH = f"""
             m.forgotten, m.rolled_back,
             path.size + CASE WHEN m.forgotten OR m.turn_id = $2 THEN 0 ELSE least(m.size, $5 / 64) END
         FROM path, LATERAL (
-            SELECT id, parent_id, role, turn_id, rolled_back, 16 + octet_length(content) AS size,
+            SELECT id, parent_id, role, turn_id, rolled_back,
+                16 + octet_length(content) + coalesce(octet_length(context), 0) AS size,
                 rolled_back OR (role = 'user' AND path.rolled_back) AS forgotten
             {_MESSAGE_AT.format("path.parent_id")}
         ) m LEFT JOIN LATERAL (
@@ -138,7 +139,7 @@ _PATH = f"""
     )
     SELECT wanted.*, m.* FROM wanted, LATERAL (
         SELECT uid, role, tool_calls, tool_call_id, sources, provider_state, broken_calls, results_shown,
-            attachments, CASE WHEN wanted.rolled_back THEN '' ELSE content END AS content,
+            context, attachments, CASE WHEN wanted.rolled_back THEN '' ELSE content END AS content,
             CASE WHEN role = 'tool' THEN metadata END AS metadata,
             CASE WHEN $7 THEN reasoning END AS reasoning
         {_MESSAGE_AT.format("wanted.id")}
@@ -152,8 +153,8 @@ _OPEN_LEDGER_ROW = f"""
         FROM turns WHERE id = $2 AND attempt = $3 AND status = 'running'
     ), opened AS (
         INSERT INTO ledger (user_id, turn_id, id, chat_uid, round, purpose, model, prompt_tokens, cost,
-            status, estimated)
-        SELECT $1, $2, $5, $6, $7, $8, $9, $10, $11, 'started', true
+            agent, status, estimated)
+        SELECT $1, $2, $5, $6, $7, $8, $9, $10, $11, $12, 'started', true
         FROM state WHERE NOT abort_requested AND tokens_today < $4
         ON CONFLICT (id) DO NOTHING
     )
@@ -168,6 +169,7 @@ class ChatRow:
     title: str | None
     leaf_id: int
     timezone: str = "UTC"
+    agent: str | None = None
     deleted: bool = False
 
 
@@ -176,7 +178,7 @@ class Activity:
     """What a new turn's limits are held against."""
 
     tokens_today: int
-    # That of the chat in question, and the number of the user's in all chats.
+    # That of the chat in question, and the number of the user's that are queued or running.
     live_turn_id: UUID | None
     live_turns: int
     # Until the user may start a turn again, if they have started too many in the last minute.
@@ -257,9 +259,15 @@ async def lock_chat(conn: AsyncConnection, user_id: str, uid: UUID) -> ChatRow:
 
 
 async def create_chat(
-    conn: AsyncConnection, user_id: str, *, title: str | None = None, system: str = "", key: str | None = None
+    conn: AsyncConnection,
+    user_id: str,
+    *,
+    title: str | None = None,
+    system: str = "",
+    key: str | None = None,
+    agent: str | None = None,
 ) -> ChatRow:
-    [row] = await _fetch(conn, _ADD_CHAT, user_id, key, title, system)
+    [row] = await _fetch(conn, _ADD_CHAT, user_id, key, title, system, agent)
     return _as(ChatRow, row)
 
 
@@ -278,7 +286,7 @@ async def add_turn(conn: AsyncConnection, turn: NewTurn) -> UUID:
         *(turn.chat_id, turn.id, turn.user_id, turn.session_id, to_json(turn.spec)),
         *(turn.idempotency_key, turn.request_hash),
         *((asked.id, asked.text, asked.client_id) if asked else (None, None, None)),
-        *(turn.editor_id, turn.title, attached and to_json(attached)),
+        *(turn.editor_id, turn.title, attached and to_json(attached), (asked and asked.context) or None),
     )
     return _as(dict[str, UUID], row)["question_uid"]
 
@@ -315,7 +323,7 @@ async def open_ledger_row(
         _OPEN_LEDGER_ROW,
         *(call.user_id, call.turn_id, attempt, tokens_per_day),
         *(call.id, call.chat_uid, call.round, call.purpose, call.model),
-        *(estimate.prompt_tokens, ledger.cost_of(estimate, call.prices)),
+        *(estimate.prompt_tokens, ledger.cost_of(estimate, call.prices), call.agent),
     )
     return _as(CallCheck, rows[0]) if rows else None
 

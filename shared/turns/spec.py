@@ -1,21 +1,39 @@
 """All that is decided about a turn when it is accepted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
+
+
+@dataclass(slots=True, frozen=True)
+class ClientTool:
+    """A tool that the turn's client runs. A call to it makes the turn wait for the result."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
 
 
 @dataclass(slots=True, kw_only=True)
 class TurnSpec:
     """A protocol makes it, `accept` fills in what is left empty, and the worker decides nothing again."""
 
+    agent: str = ""
     model: str = ""
+    # Whether a held turn goes on with the agent that the turn before it was handed over to.
+    follows_handoffs: bool = False
     params: dict[str, Any] | None = None
     timezone: str = ""
+    # `accept` moves this to the question, which all its answers share.
+    context: str = ""
+    tools: list[ClientTool] = field(default_factory=list)
+    output_schema: dict[str, Any] | None = None
+    # False for a protocol that has no way to ask for an approval. A call that needs one is then not run.
+    can_ask: bool = True
     # The caller's own metadata.
     custom_data: dict[str, Any] | None = None
     # Lets the turn be followed through the logs of all services.
     request_id: str | None = None
-    if_busy: Literal["reject", "interrupt"] = "reject"
+    if_busy: Literal["reject", "interrupt", "queue"] = "reject"
     on_disconnect: Literal["continue", "abort"] = "continue"
     # Whether the model remembers a turn that this client stops by hanging up or by sending again.
     keep_stopped: bool = False

@@ -1,15 +1,16 @@
 """A turn's state machine. Nothing else changes a turn's status, or says which turns are live.
 
-    queued ──▶ running ──▶ done | aborted | failed
-       ▲          │
-       └──────────┘  its lease was lost, or it was handed over
+    held ──▶ queued ──▶ running ──▶ done | aborted | failed
+                ▲          │ │
+                ├──────────┘ │   its lease was lost, or it was handed over
+                └─ waiting ◀─┘   back to queued once every call is settled
 
 A turn may end from any state. All times go by the database's clock.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Literal, get_args
 from uuid import UUID
 
@@ -23,6 +24,7 @@ from sqlalchemy import (
     bindparam,
     case,
     func,
+    insert,
     literal,
     select,
     update,
@@ -35,11 +37,17 @@ from shared.db.rows import Row, from_row
 from shared.db.tables import chats, turns
 from shared.messages import Failure, Outcome, TurnResult
 from shared.settings import Settings
+from shared.turns.calls import WaitingCall
 from shared.turns.spec import TurnSpec
 
-Status = Literal["queued", "running", "done", "aborted", "failed"]
+Status = Literal["held", "queued", "running", "waiting", "done", "aborted", "failed"]
 
 IS_LIVE = turns.c.ended_at.is_(None)
+# A chat has at most one turn under way. Its other live turns are held, and their questions not in the tree.
+IS_UNDER_WAY = IS_LIVE & turns.c.question_id.is_not(None)
+IS_HELD = IS_LIVE & turns.c.question_id.is_(None)
+# These have a worker, or need one.
+WORKING = ("queued", "running")
 # How long a worker has to end a turn itself after an abort.
 ABORT_SECONDS = 2
 MAX_LOST_ATTEMPTS = 3
@@ -69,6 +77,10 @@ class LockedTurn:
     attempt: int
     keep: bool
     abort_requested: bool
+    waiting_for: list[WaitingCall] | None = None
+    held_question: dict[str, Any] | None = None
+    # Set by the turn's end: the held turn that it has queued, for which a worker is woken after the commit.
+    successor: UUID | None = None
 
 
 def _locking(*, skip_locked: bool) -> Select[*tuple[Any, ...]]:
@@ -77,7 +89,19 @@ def _locking(*, skip_locked: bool) -> Select[*tuple[Any, ...]]:
     chat = select(chats.c.id).where(chats.c.id == select(turns.c.chat_id).where(this_turn).scalar_subquery())
     locked_chat = chat.with_for_update(key_share=True, skip_locked=skip_locked).cte()
     return (
-        select(*turns.c["id", "chat_id", "session_id", "spec", "status", "attempt", "keep"])
+        select(
+            *turns.c[
+                "id",
+                "chat_id",
+                "session_id",
+                "spec",
+                "status",
+                "attempt",
+                "keep",
+                "waiting_for",
+                "held_question",
+            ]
+        )
         .add_columns(_ABORT_REQUESTED.label("abort_requested"))
         .where(this_turn, IS_LIVE, turns.c.chat_id == locked_chat.c.id)
         .with_for_update(key_share=True, of=turns, skip_locked=skip_locked)
@@ -86,7 +110,12 @@ def _locking(*, skip_locked: bool) -> Select[*tuple[Any, ...]]:
 
 _LOCK, _LOCK_IF_FREE = _locking(skip_locked=False), _locking(skip_locked=True)
 _END = update(turns).where(turns.c.id == bindparam("turn_id"))
-_END = _END.values(ended_at=func.now(), status_since=func.now(), lease_until=None)
+_other = turns.alias().c
+_NEXT_HELD = select(_other.id).where(
+    _other.chat_id == turns.c.chat_id, _other.ended_at.is_(None), _other.question_id.is_(None)
+)
+_END = _END.values(ended_at=func.now(), status_since=func.now(), lease_until=None, waiting_for=None)
+_END = _END.returning(_NEXT_HELD.order_by(_other.created_at).limit(1).correlate(turns).scalar_subquery())
 
 
 def is_live(status: Status) -> bool:
@@ -106,13 +135,44 @@ async def end(
     conn: AsyncConnection,
     turn: LockedTurn,
     outcome: Outcome,
-    answer_id: int,
+    answer_id: int | None,
     result: TurnResult,
     failure: Failure | None,
-) -> None:
-    ending = {"status": outcome, "answer_id": answer_id, "result": result, "error": failure}
-    await conn.execute(_END, {"turn_id": turn.id, **ending})
+) -> UUID | None:
+    """Ends the turn, and gives the first of the chat's held turns, if it has any."""
+    ending: dict[str, Any] = {"status": outcome, "answer_id": answer_id, "result": result, "error": failure}
+    # The question of a turn that ends while it is held is never stored. Its id is all that is kept.
+    ending["held_question"] = turn.held_question and {"uid": turn.held_question["uid"]}
     after_commit(conn, metrics.TURNS.labels(outcome).inc)
+    next_held: UUID | None = await conn.scalar(_END, {"turn_id": turn.id, **ending})
+    return next_held
+
+
+async def hold(conn: AsyncConnection, **columns: Any) -> None:
+    """Adds a turn behind its chat's live ones."""
+    # Not the start of the transaction, which may be before that of a turn which was accepted earlier.
+    await conn.execute(insert(turns).values(**columns, status="held", created_at=func.clock_timestamp()))
+
+
+async def release(conn: AsyncConnection, turn: LockedTurn, question_id: int) -> None:
+    """Queues a held turn, whose question has joined the tree."""
+    queued = update(turns).values(status="queued", status_since=func.now(), spec=turn.spec)
+    await conn.execute(
+        queued.values(question_id=question_id, held_question=None).where(turns.c.id == turn.id)
+    )
+
+
+async def wait(conn: AsyncConnection, turn: LockedTurn, calls: list[WaitingCall]) -> datetime:
+    """Has a running turn give up its lease until these calls are settled. Gives the time of that."""
+    waiting = _stop_running("waiting").values(waiting_for=calls).where(turns.c.id == turn.id)
+    since: datetime = (await conn.execute(waiting.returning(turns.c.status_since))).scalar_one()
+    return since
+
+
+async def go_on_waiting(conn: AsyncConnection, turn: LockedTurn, calls: list[WaitingCall]) -> None:
+    """Leaves a waiting turn with these calls, or queues it if none is left."""
+    change = update(turns).where(turns.c.id == turn.id).values(waiting_for=calls or None)
+    await conn.execute(change if calls else change.values(status="queued", status_since=func.now()))
 
 
 async def request_abort(conn: AsyncConnection, turn_id: UUID, *, keep: bool = False) -> Status | None:
@@ -126,23 +186,23 @@ async def request_abort(conn: AsyncConnection, turn_id: UUID, *, keep: bool = Fa
 
 async def hand_over(conn: AsyncConnection, turn_id: UUID, attempt: int) -> None:
     """Queues a running turn again, at no cost to it, because its worker is shutting down."""
-    await conn.execute(_back_to_the_queue().where(turns.c.id == turn_id, turns.c.attempt == attempt))
+    await conn.execute(_stop_running("queued").where(turns.c.id == turn_id, turns.c.attempt == attempt))
 
 
 async def requeue_lost(conn: AsyncConnection, turn_ids: list[UUID]) -> Sequence[UUID]:
     """Queues those of these turns whose lease has run out, and gives their ids."""
     lost = select(turns.c.id).where(turns.c.id.in_(turn_ids), turns.c.lease_until < func.now())
     lost = lost.with_for_update(key_share=True, skip_locked=True)
-    requeue = _back_to_the_queue().values(lost_attempts=turns.c.lost_attempts + 1).where(turns.c.id.in_(lost))
+    requeue = (
+        _stop_running("queued").values(lost_attempts=turns.c.lost_attempts + 1).where(turns.c.id.in_(lost))
+    )
     return (await conn.scalars(requeue.returning(turns.c.id))).all()
 
 
-def _back_to_the_queue() -> Update:
+def _stop_running(status: Status) -> Update:
     time_run = turns.c.time_run + _TIME_IN_STATE
-    queued = update(turns).values(
-        status="queued", status_since=func.now(), time_run=time_run, lease_until=None
-    )
-    return queued.where(turns.c.status == "running")
+    change = update(turns).values(status=status, status_since=func.now(), time_run=time_run, lease_until=None)
+    return change.where(turns.c.status == "running")
 
 
 async def renew_leases(
@@ -178,19 +238,35 @@ async def overdue(conn: AsyncConnection, settings: Settings) -> Sequence[Row]:
     lease_is_over = turns.c.lease_until < func.now()
     # A worker stops its own turn at the time limit, and is given a lease's time to do so.
     time_limit = timedelta(seconds=settings.turn_seconds + settings.lease_seconds)
+    abort_is_overdue = turns.c.abort_requested_at < func.now() - timedelta(seconds=ABORT_SECONDS)
+    has_expired = turns.c.status.in_(["held", "waiting"]) & (
+        turns.c.status_since < func.now() - timedelta(seconds=settings.wait_seconds)
+    )
     reason = case(
-        (turns.c.abort_requested_at < func.now() - timedelta(seconds=ABORT_SECONDS), "aborted"),
+        (abort_is_overdue | has_expired, "aborted"),
         (turns.c.time_run + _TIME_IN_STATE > time_limit, "timed_out"),
         ((turns.c.attempt == 0) & (timedelta(seconds=settings.queue_seconds) < _TIME_IN_STATE), "overloaded"),
         (lease_is_over & IS_SUSPECT, "lost"),
         (lease_is_over, "expired"),
     )
+    # Each of the three has an index, so the turns that merely wait cost the sweep nothing.
+    candidates = IS_LIVE & (turns.c.status.in_(WORKING) | abort_is_overdue | has_expired)
     found = select(*turns.c["id", "attempt", "status"], reason.label("reason")).where(
-        IS_LIVE, reason.is_not(None)
+        candidates, reason.is_not(None)
     )
     return (await conn.execute(found.limit(1000))).all()
 
 
-async def ended_among(conn: AsyncConnection, turn_ids: set[UUID]) -> set[UUID]:
-    live = select(turns.c.id).where(turns.c.id == any_(literal(list(turn_ids), ARRAY(Uuid))), IS_LIVE)
-    return turn_ids.difference(await conn.scalars(live))
+async def count_parked(conn: AsyncConnection) -> dict[str, int]:
+    """Counts the turns that are held, and those that wait."""
+    counts = {"held": 0, "waiting": 0}
+    query = select(turns.c.status, func.count()).where(IS_LIVE, turns.c.status.in_(counts))
+    return counts | dict((await conn.execute(query.group_by(turns.c.status))).all())
+
+
+async def live_among(conn: AsyncConnection, turn_ids: set[UUID]) -> dict[UUID, Row]:
+    """Gives the `status` and the `attempt` of those of these turns that have not ended."""
+    live = select(*turns.c["id", "status", "attempt"]).where(
+        turns.c.id == any_(literal(list(turn_ids), ARRAY(Uuid))), IS_LIVE
+    )
+    return {row.id: row for row in await conn.execute(live)}

@@ -8,11 +8,11 @@ import structlog
 from shared import metrics
 from shared.backends import Backends
 from shared.background import every
-from shared.bus.signals import signal_end
 from shared.bus.wake import wake_one
 from shared.db.rows import Row
 from shared.messages import Failure
 from shared.turns import state
+from shared.turns.abort import announce_end
 from shared.turns.answer import end_by_force
 
 log = structlog.get_logger()
@@ -46,6 +46,11 @@ class Sweep:
     async def run(self) -> None:
         await every(self._settings.lease_seconds / 8, self._sweep)
 
+    async def count_parked(self) -> None:
+        async with self._backends.db.connection() as conn:
+            for status, count in (await state.count_parked(conn)).items():
+                metrics.PARKED_TURNS.labels(status).set(count)
+
     async def _sweep(self) -> None:
         lease = self._settings.lease_seconds
         async with self._backends.db.connection() as conn:
@@ -75,6 +80,8 @@ class Sweep:
             turn = await state.lock_live_turn(conn, seen.id, wait=False)
             if turn is None or (turn.attempt, turn.status) != (seen.attempt, seen.status):
                 return
+            # A turn that has waited for too long ends as if its user had stopped it.
+            turn.abort_requested |= seen.reason == "aborted"
             await end_by_force(conn, turn, _FAILURES[seen.reason])
         log.warning("turn_ended_by_sweep", turn_id=seen.id, reason=seen.reason)
-        await signal_end(self._backends.redis, seen.id)
+        await announce_end(self._backends, seen.id, turn.successor)

@@ -76,7 +76,7 @@ class Stack:
         """Give the workers tools of the test's own."""
         for worker in self.workers:
             toolbox = worker.app.state.bench.toolbox
-            toolbox.tools = (toolbox.tools() | {each.name: each for each in tools}).copy
+            toolbox.offer("~tests", list(tools), "")
 
     async def add(self, create_app, port=0, **changes):
         app = create_app(self.settings.model_copy(update=changes))

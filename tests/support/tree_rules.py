@@ -6,7 +6,7 @@ _RULES = {
     """,
     "visible children, none of them active": """
         SELECT parent_id FROM chat_messages WHERE deleted_at IS NULL AND parent_id > 0
-            AND parent_id NOT IN (SELECT question_id FROM turns WHERE ended_at IS NULL)
+            AND parent_id NOT IN (SELECT question_id FROM turns WHERE ended_at IS NULL AND question_id > 0)
         GROUP BY 1 HAVING NOT bool_or(is_active)
     """,
     "a visible message below a hidden one": """
@@ -26,7 +26,7 @@ _RULES = {
     "an ended turn that is not one chain from its question to one last answer": """
         SELECT t.id FROM turns t LEFT JOIN chat_messages m ON m.session_id = t.session_id
         LEFT JOIN chat_messages parent ON parent.id = m.parent_id
-        WHERE t.ended_at IS NOT NULL GROUP BY t.id
+        WHERE t.ended_at IS NOT NULL AND t.question_id IS NOT NULL GROUP BY t.id
         HAVING count(*) FILTER (WHERE m.role = 'assistant' AND m.tool_calls IS NULL) <> 1
             OR max(m.id) <> t.answer_id OR min(m.parent_id) <> t.question_id
             OR count(DISTINCT m.parent_id) <> count(*)

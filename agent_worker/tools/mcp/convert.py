@@ -24,11 +24,19 @@ def as_tool(server: str, listed: types.Tool, call: CallTool) -> Tool:
         parameters=as_one_object(clean_json(listed.input_schema)),
         effect=Effect.NONE if is_read_only(listed) else Effect.OUTSIDE,
         run=partial(call, listed),
+        asks_first=_may_destroy(listed),
     )
 
 
 def is_read_only(listed: types.Tool) -> bool:
     return bool(listed.annotations and listed.annotations.read_only_hint)
+
+
+def _may_destroy(listed: types.Tool) -> bool:
+    """Takes a tool for destructive unless it says otherwise, as the protocol does."""
+    return not is_read_only(listed) and not (
+        listed.annotations and listed.annotations.destructive_hint is False
+    )
 
 
 def _name_for_providers(server: str, tool: str) -> str:

@@ -15,6 +15,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.tools.tool import SeenResult, ToolContext, ToolResult, Write, tool
 from shared.db.note_tables import notes
+from shared.errors import Forbidden
 from shared.messages import Source
 from shared.notes import reading
 from shared.notes.indexer_client import IndexerClient
@@ -59,7 +60,9 @@ async def search_notes(
 ) -> Write:
     """Search the user's notes by meaning and by keywords. Gives the best passages, each with its source."""
     indexer = IndexerClient(context.backends.settings, context.http)
-    found = await indexer.search(Search(context.user_id, query[:MAX_QUERY_LENGTH], _PASSAGES, tag))
+    found = await indexer.search(
+        Search(context.user_id, query[:MAX_QUERY_LENGTH], _PASSAGES, tag, folders=context.folders)
+    )
 
     async def without_purged_notes(conn: AsyncConnection) -> ToolResult:
         # The locks last until the result is stored, so a purge either comes first or finds the result.
@@ -95,6 +98,7 @@ async def list_notes(
             conn,
             owners_seen_by(context.user_id),
             tag=tag,
+            folders=context.folders,
             after=normal(after or ""),
             limit=_NOTES_IN_A_LIST + 1,
         )
@@ -113,7 +117,7 @@ async def read_note(
 ) -> ToolResult:
     """Read one of the user's notes. A long note comes in pages."""
     async with _PAGE_QUEUES.turn(context.user_id):
-        result = await _read_page(context, place_to_read(context.user_id, path), page)
+        result = await _read_page(context, in_reach(context, place_to_read(context.user_id, path)), page)
         await asyncio.sleep(len(result.content.encode()) / _PAGE_BYTES_PER_SECOND)
     return result
 
@@ -145,6 +149,15 @@ async def _read_page(context: ToolContext, place: Place, page: int) -> ToolResul
     head = f"[source: {note.path}]" + (f" page {page} of {pages}" if pages > 1 else "")
     source = _source(note.path, note.revision, text, (start, end))
     return ToolResult(f"{head}\n{text}{unread}", sources=[source])
+
+
+def in_reach(context: ToolContext, place: Place) -> Place:
+    """Refuses a note outside the agent's folders."""
+    if context.folders is not None and not place.path.startswith(tuple(context.folders)):
+        raise Forbidden(
+            "forbidden", f"You can reach only the notes in: {', '.join(context.folders) or 'none'}."
+        )
+    return place
 
 
 def revisions_read_whole(seen: Sequence[SeenResult], path: str) -> set[int]:

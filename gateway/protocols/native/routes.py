@@ -12,7 +12,7 @@ from gateway.protocols.options import IdempotencyKey, TurnOptions
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.state import Gateway
 from gateway.turns.accept import Idempotency, accept
-from gateway.turns.routes import STREAMS, TurnState, state_of, stream_to_sender
+from gateway.turns.routes import STREAMS, TurnState, state_of, stream_to_sender, wait_for_rest
 from gateway.turns.targets import Regenerate, Target
 
 router = api_router("turns")
@@ -62,5 +62,6 @@ async def _start(
     accepted = await accept(gateway, user, body.spec(), target, idempotency)
     if body.stream:
         return stream_to_sender(gateway, accepted)
-    state = state_of(gateway, user, accepted.turn)
-    return Response(msgspec.json.encode(state), 202, media_type="application/json")
+    turn = await wait_for_rest(gateway, user, accepted.turn, body.wait) if body.wait else accepted.turn
+    status = 200 if body.wait and turn.is_at_rest else 202
+    return Response(msgspec.json.encode(state_of(gateway, user, turn)), status, media_type="application/json")

@@ -25,6 +25,8 @@ def upgrade() -> None:
     _shares()
     _jobs()
     _cache_writes()
+    _agents()
+    _waiting()
 
 
 def _memory() -> None:
@@ -128,7 +130,7 @@ def _turns() -> None:
     op.add_column("turns", sa.Column("spec", JSONB()))
     op.execute("""
         UPDATE turns SET spec = jsonb_build_object(
-            'model', model, 'params', params, 'timezone', 'UTC',
+            'agent', 'default', 'model', model, 'params', params, 'timezone', 'UTC',
             'custom_data', custom_data, 'request_id', request_id
         )
     """)
@@ -139,13 +141,7 @@ def _turns() -> None:
     op.add_column("turns", sa.Column("time_run", sa.Interval(), server_default="00:00:00", nullable=False))
 
     live = sa.text("ended_at IS NULL")
-    op.drop_constraint(op.f("turns_ends_with_answer"), "turns")
-    op.create_check_constraint(
-        op.f("turns_ends_with_answer"), "turns", "(ended_at IS NULL) = (answer_id IS NULL)"
-    )
-    op.drop_index("one_live_turn")
     op.drop_index("live_turns_by_user")
-    op.create_index("one_live_turn", "turns", ["chat_id"], unique=True, postgresql_where=live)
     op.create_index("live_turns_by_user", "turns", ["user_id"], postgresql_where=live)
     op.create_index("live_turns_by_status", "turns", ["status", "status_since"], postgresql_where=live)
 
@@ -326,3 +322,43 @@ def _credentials() -> None:
 
 def _cache_writes() -> None:
     op.add_column("ledger", sa.Column("cache_write_tokens", sa.Integer(), server_default="0", nullable=False))
+
+
+def _agents() -> None:
+    for table in ("chats", "chat_messages", "ledger"):
+        op.add_column(table, sa.Column("agent", sa.Text()))
+    op.add_column("chat_messages", sa.Column("context", sa.Text()))
+
+
+def _waiting() -> None:
+    op.alter_column("turns", "question_id", nullable=True)
+    op.add_column("turns", sa.Column("held_question", JSONB()))
+    op.add_column("turns", sa.Column("waiting_for", JSONB()))
+    for name, rule in [
+        ("turns_status", "status IN ('held', 'queued', 'running', 'waiting', 'done', 'aborted', 'failed')"),
+        ("turns_ends_with_answer", "(ended_at IS NULL OR question_id IS NULL) = (answer_id IS NULL)"),
+    ]:
+        op.drop_constraint(op.f(name), "turns")
+        op.create_check_constraint(op.f(name), "turns", rule)
+    op.drop_index("one_live_turn")
+    for name, columns, condition in [
+        ("one_live_turn", ["chat_id"], "question_id IS NOT NULL"),
+        ("held_turns", ["chat_id", "created_at"], "question_id IS NULL"),
+        ("turns_to_abort", ["abort_requested_at"], "abort_requested_at IS NOT NULL"),
+    ]:
+        where = sa.text(f"ended_at IS NULL AND {condition}")
+        op.create_index(name, "turns", columns, unique=name == "one_live_turn", postgresql_where=where)
+    op.create_table(
+        "call_states",
+        sa.Column("turn_id", sa.Uuid(), sa.ForeignKey("turns.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("call_id", sa.Text(), primary_key=True),
+        sa.Column("decision", JSONB()),
+        sa.Column("started", sa.Boolean(), server_default=sa.false(), nullable=False),
+    )
+    # The first release marked no call, so any call of a live turn may have started.
+    op.execute("""
+        INSERT INTO call_states (turn_id, call_id, started)
+        SELECT DISTINCT t.id, call ->> 'id', true
+        FROM turns t JOIN chat_messages m USING (session_id), jsonb_array_elements(m.tool_calls) call
+        WHERE t.ended_at IS NULL
+    """)

@@ -1,0 +1,168 @@
+"""Settles a round's tool calls: each is run, answered by a decision, or left to wait for one."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Protocol
+
+from agent_worker.agent import prompts
+from agent_worker.agent.memory import Memory
+from agent_worker.tools.calling import call_tool
+from agent_worker.tools.tool import Effect, NeedsApproval, Tool, ToolContext, ToolResult, Write
+from shared.messages import Message, ToolCall
+from shared.settings.named_agents import AgentProfile
+from shared.turns.calls import CallState, Needs, WaitingCall
+from shared.turns.handoffs import is_handoff
+
+_TOOLS_AT_ONCE = 16
+_CANCEL_SECONDS = 1
+
+
+@dataclass(slots=True)
+class FinishedCall:
+    call: ToolCall
+    outcome: ToolResult | Write
+    duration_ms: int
+    # The tool's name in the metrics. One that a model or a client made up would be a label without bound.
+    label: str
+
+
+class CallRecorder(Protocol):
+    """Stores what becomes of tool calls."""
+
+    # What earlier attempts and the user have done to this turn's calls, by their ids.
+    call_states: Mapping[str, CallState]
+
+    async def mark_started(self, call: ToolCall) -> None: ...
+
+    async def save_result(self, finished: FinishedCall) -> Message:
+        """Applies a `Write` together with its result, and gives the message as it was stored."""
+
+
+@dataclass(kw_only=True)
+class ToolRunner:
+    profile: AgentProfile
+    tools: dict[str, Tool]
+    memory: Memory
+    # Makes a `ToolContext` of what only the loop knows, and of whom the turn is for.
+    make_context: Callable[..., ToolContext]
+    recorder: CallRecorder
+    # False if the turn's protocol has no way to ask for an approval.
+    can_ask: bool
+
+    async def settle(self, calls: list[ToolCall]) -> list[WaitingCall]:
+        """Stores a result for each call that can have one now, and gives the others."""
+        needs: dict[str, Needs] = {}
+        to_run = []
+        for call in calls:
+            if result := self._result_without_running(call):
+                await self._save(FinishedCall(call, result, 0, self._label(call)))
+            elif need := self._needs(call):
+                needs[call.id] = need
+            else:
+                to_run.append(call)
+        needs |= dict.fromkeys(await self._run_all(to_run), "approval")
+        waiting = []
+        for call in calls:
+            if needs.get(call.id) == "approval" and not self.can_ask:
+                await self._save(FinishedCall(call, _not_run(prompts.CANNOT_ASK), 0, self._label(call)))
+            elif call.id in needs:
+                waiting.append(WaitingCall(call.id, call.function, call.arguments, needs[call.id]))
+        return waiting
+
+    def _result_without_running(self, call: ToolCall) -> ToolResult | None:
+        state, tool = self._state(call), self.tools.get(call.function)
+        # A tool that is no longer on offer may have been of any kind.
+        if state.started and (tool is None or tool.effect is Effect.OUTSIDE):
+            return ToolResult(prompts.OUTCOME_UNKNOWN, is_error=True)
+        if (decision := state.decision) and decision.result is not None:
+            return ToolResult(decision.result, decision.is_error)
+        if decision and not decision.approve:
+            return _not_run(prompts.denial(decision.reason))
+        if is_handoff(call) and call.id != next(filter(is_handoff, self._request().calls)).id:
+            return _not_run(prompts.ONE_HANDOFF)
+        return None
+
+    def _needs(self, call: ToolCall) -> Needs | None:
+        tool = self.tools.get(call.function)
+        if tool is None or call.id in self._request().broken_calls or self._state(call).decision:
+            return None
+        if tool.effect is Effect.CLIENT:
+            return "result"
+        asks = _is_among(call, self.profile.ask_before) or (tool.asks_first and not self._is_allowed(call))
+        return "approval" if asks else None
+
+    async def _run_all(self, calls: list[ToolCall]) -> list[str]:
+        """Runs the calls side by side, but one with an effect only once the one before it is stored.
+
+        Gives the ids of those that turned out to need an approval, and so did nothing.
+        """
+        reads = deque(call for call in calls if self._effect(call) is Effect.NONE)
+        effects = deque(call for call in calls if self._effect(call) is not Effect.NONE)
+        running: set[asyncio.Task[FinishedCall]] = set()
+        effect, unapproved = None, []
+        try:
+            while reads or effects or running:
+                if effects and effect not in running:
+                    if self._effect(effects[0]) is Effect.OUTSIDE:
+                        await self.recorder.mark_started(effects[0])
+                    effect = asyncio.create_task(self._run(effects.popleft()))
+                    running.add(effect)
+                while reads and len(running) < _TOOLS_AT_ONCE:
+                    running.add(asyncio.create_task(self._run(reads.popleft())))
+                finished, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+                for task in finished:
+                    try:
+                        await self._save(task.result())
+                    except NeedsApproval:
+                        unapproved.append(task.result().call.id)
+        finally:
+            for task in running:
+                task.cancel()
+            if running:
+                await asyncio.wait(running, timeout=_CANCEL_SECONDS)
+        return unapproved
+
+    async def _run(self, call: ToolCall) -> FinishedCall:
+        started, request = time.monotonic(), self._request()
+        context = self.make_context(
+            result_tokens=self.memory.result_tokens(),
+            seen=self.memory.seen(request.results_shown),
+            folders=self.profile.notes,
+            is_allowed=self._is_allowed(call),
+        )
+        tool, broken = self.tools.get(call.function), request.broken_calls.get(call.id)
+        outcome = await call_tool(tool, context, call, broken)
+        return FinishedCall(call, outcome, round((time.monotonic() - started) * 1000), self._label(call))
+
+    async def _save(self, finished: FinishedCall) -> None:
+        self.memory.add(await self.recorder.save_result(finished))
+
+    def _is_allowed(self, call: ToolCall) -> bool:
+        decision = self._state(call).decision
+        return bool(decision and decision.approve) or _is_among(call, self.profile.run_unasked)
+
+    def _request(self) -> Message:
+        return self.memory.transcript.rounds()[-1]
+
+    def _state(self, call: ToolCall) -> CallState:
+        return self.recorder.call_states.get(call.id, CallState())
+
+    def _effect(self, call: ToolCall) -> Effect:
+        return self.tools[call.function].effect if call.function in self.tools else Effect.NONE
+
+    def _label(self, call: ToolCall) -> str:
+        if call.function not in self.tools:
+            return "unknown"
+        return "client" if self._effect(call) is Effect.CLIENT else call.function
+
+
+def _is_among(call: ToolCall, patterns: list[str]) -> bool:
+    return any(fnmatchcase(call.function, pattern) for pattern in patterns)
+
+
+def _not_run(why: str) -> ToolResult:
+    return ToolResult(why, is_error=True, was_run=False)

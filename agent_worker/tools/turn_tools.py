@@ -1,0 +1,38 @@
+"""The tools that belong to one turn: its agent's handoffs, and those that its client runs."""
+
+from typing import Any
+
+from agent_worker.tools.tool import Effect, Tool, ToolContext, ToolResult
+from shared.settings.named_agents import AgentProfile
+from shared.turns.handoffs import HANDOFF_PREFIX
+from shared.turns.spec import ClientTool
+
+_NO_PARAMETERS: dict[str, Any] = {"type": "object", "properties": {}}
+
+
+def handoff_tool(target: AgentProfile) -> Tool:
+    """Makes a tool whose stored result is the handoff, so that it survives a takeover."""
+
+    async def hand_over(_context: ToolContext, _arguments: dict[str, Any]) -> ToolResult:
+        return ToolResult(f"The conversation is now with the agent {target.name}, which is you. Go on.")
+
+    return Tool(
+        name=HANDOFF_PREFIX + target.name,
+        description=f"Hand the conversation over to the agent {target.name}. {target.description}".strip(),
+        parameters=_NO_PARAMETERS,
+        effect=Effect.NONE,
+        run=hand_over,
+    )
+
+
+def client_tool(declared: ClientTool) -> Tool:
+    async def refuse(_context: ToolContext, _arguments: dict[str, Any]) -> ToolResult:
+        return ToolResult("Only the client can run this tool.", is_error=True, was_run=False)
+
+    return Tool(
+        name=declared.name,
+        description=declared.description,
+        parameters=_NO_PARAMETERS | declared.parameters,
+        effect=Effect.CLIENT,
+        run=refuse,
+    )

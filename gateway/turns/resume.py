@@ -1,0 +1,64 @@
+"""Takes the decisions that a waiting turn needs. Each is written once, and the last one queues the turn."""
+
+from dataclasses import replace
+from uuid import UUID
+
+from sqlalchemy import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from gateway.auth.authenticator import User
+from gateway.state import Gateway
+from gateway.turn_store import own_turn
+from shared import audit, metrics
+from shared.bus.wake import wake_one
+from shared.db.engine import after_commit
+from shared.db.tables import call_states
+from shared.errors import Conflict, Invalid
+from shared.text import cut
+from shared.turns import state
+from shared.turns.answer import read_call_states
+from shared.turns.calls import Decision, WaitingCall
+
+
+async def resume(gateway: Gateway, user: User, turn_id: UUID, decisions: dict[str, Decision]) -> bool:
+    """Records the decisions, by call id: all of them, or none. Tells whether they have queued the turn."""
+    most = gateway.settings.max_tool_result_bytes
+    async with gateway.db.transaction() as conn:
+        await own_turn(conn, user.id, turn_id)
+        turn = await state.lock_live_turn(conn, turn_id)
+        known = await read_call_states(conn, turn_id)
+        waiting = (
+            {call.id: call for call in turn.waiting_for or ()} if turn and not turn.abort_requested else {}
+        )
+        is_any_new = False
+        for call_id, given in decisions.items():
+            decision = replace(given, result=given.result and cut(given.result, most))
+            if call_id in known and (earlier := known[call_id].decision):
+                if earlier != decision:
+                    raise Conflict(
+                        "already_decided", "This call has been decided otherwise.", call_id=call_id
+                    )
+            elif call_id in waiting:
+                await _record(conn, user, turn_id, waiting.pop(call_id), decision)
+                is_any_new = True
+            else:
+                message = "The turn is not waiting for this call. Load the turn again."
+                raise Conflict("not_waiting", message, call_id=call_id)
+        if turn and is_any_new:
+            await state.go_on_waiting(conn, turn, list(waiting.values()))
+    if is_queued := is_any_new and not waiting:
+        await wake_one(gateway.backends.redis, "turns", str(turn_id))
+    return is_queued
+
+
+async def _record(
+    conn: AsyncConnection, user: User, turn_id: UUID, call: WaitingCall, decision: Decision
+) -> None:
+    if decision.settles != call.needs:
+        field = "approve" if call.needs == "approval" else "result"
+        raise Invalid("invalid_request", f"This call needs `{field}`.", call_id=call.id)
+    await conn.execute(insert(call_states).values(turn_id=turn_id, call_id=call.id, decision=decision))
+    outcome = "result" if call.needs == "result" else "approve" if decision.approve else "deny"
+    after_commit(conn, metrics.DECISIONS.labels(outcome).inc)
+    if call.needs == "approval":
+        await audit.record(conn, user.id, f"call.{outcome}", f"{turn_id} {call.name}")

@@ -1,0 +1,35 @@
+"""The state of a turn's tool calls: what a waiting one needs, what was decided, and whether it started."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Needs = Literal["approval", "result"]
+
+
+@dataclass(slots=True)
+class WaitingCall:
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    needs: Needs
+
+
+@dataclass(slots=True, frozen=True, kw_only=True)
+class Decision:
+    """A person's approval or denial, or the result of a tool that the client has run."""
+
+    approve: bool | None = None
+    reason: str | None = None
+    result: str | None = None
+    is_error: bool = False
+
+    @property
+    def settles(self) -> Needs:
+        return "result" if self.approve is None else "approval"
+
+
+@dataclass(slots=True, frozen=True)
+class CallState:
+    decision: Decision | None = None
+    # Set before an outside call starts, so that it runs at most once, whoever dies.
+    started: bool = False

@@ -1,0 +1,19 @@
+"""Reads off an answer which agent has the turn."""
+
+from shared.messages import Message, ToolCall
+from shared.messages.parts import answered_calls
+
+HANDOFF_PREFIX = "transfer_to_"
+
+
+def is_handoff(call: ToolCall) -> bool:
+    return call.function.startswith(HANDOFF_PREFIX)
+
+
+def agents_so_far(first: str, answer: list[Message]) -> list[str]:
+    """Gives the agents that have had the turn, in order. A handoff counts once its round has no open call."""
+    requests = [place for place, message in enumerate(answer) if message.calls]
+    if requests and len(answer) - requests[-1] <= len(answer[requests[-1]].calls):
+        answer = answer[: requests[-1]]
+    done = (call for call, result in answered_calls(answer) if is_handoff(call) and not result.is_error)
+    return [first, *(call.function.removeprefix(HANDOFF_PREFIX) for call in done)]
