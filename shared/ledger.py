@@ -121,7 +121,7 @@ def cost_of(usage: Usage, prices: Prices | None) -> float | None:
     return (
         (usage.prompt_tokens - read - written) * prices.prompt
         + read * (prices.prompt if prices.cached is None else prices.cached)
-        + written * prices.prompt
+        + written * (prices.prompt if prices.cache_write is None else prices.cache_write)
         + usage.completion_tokens * prices.completion
     ) / 1e6
 

@@ -3,26 +3,37 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cache
+from typing import Protocol
 
 import httpx2
 
 from agent_worker import metrics
-from agent_worker.providers.chat.client import RemoteModel, model_http_client
 from agent_worker.providers.model import Model
 from agent_worker.providers.offline import OfflineModel
 from shared.errors import StartupError
 from shared.settings import Settings
 from shared.settings.agent import OFFLINE, OPENAI_URL
+from shared.settings.models import Api, ModelSettings
+
+
+class _Client(Protocol):
+    """The class in an API's `client.py`."""
+
+    def connect(self, base_url: str) -> httpx2.AsyncClient: ...
+
+    def __call__(
+        self, name: str, settings: ModelSettings, http: httpx2.AsyncClient, silence_seconds: float
+    ) -> Model: ...
 
 
 @asynccontextmanager
 async def open_models(settings: Settings) -> AsyncIterator[dict[str, Model]]:
-    """Open the models, by name and with the default first. Those at one URL share their connections."""
+    """Opens the models, by name and with the default first. Those at one API share their connections."""
     async with AsyncExitStack() as stack:
 
         @cache
-        def client_for(base_url: str) -> httpx2.AsyncClient:
-            stack.push_async_callback((http := model_http_client(base_url)).aclose)
+        def connect(api: Api, base_url: str) -> httpx2.AsyncClient:
+            stack.push_async_callback((http := _client_for(api).connect(base_url)).aclose)
             return http
 
         models: dict[str, Model] = {}
@@ -30,13 +41,40 @@ async def open_models(settings: Settings) -> AsyncIterator[dict[str, Model]]:
             metrics.start_at_zero(name, priced=model.prices is not None)
             if name == OFFLINE:
                 models[name] = OfflineModel(model)
-            elif model.base_url == OPENAI_URL and not (model.api_key or model.headers):
-                raise StartupError(
-                    f"The model {name} has no key for OpenAI. Set OPENAI_API_KEY, "
-                    "or OPENAI_BASE_URL if it is served elsewhere."
-                )
-            else:
-                models[name] = RemoteModel(
-                    name, model, client_for(model.base_url), settings.model_silence_seconds
-                )
+                continue
+            assert model.api and model.base_url
+            _check_key(name, model, model.base_url)
+            http = connect(model.api, model.base_url)
+            models[name] = _client_for(model.api)(name, model, http, settings.model_silence_seconds)
         yield models
+
+
+def _client_for(api: Api) -> _Client:
+    """Imports an API's client only now, since each SDK costs a worker time to start and memory."""
+    match api:
+        case "chat":
+            from agent_worker.providers.chat.client import ChatModel
+
+            return ChatModel
+        case "responses":
+            from agent_worker.providers.responses.client import ResponsesModel
+
+            return ResponsesModel
+        case "anthropic":
+            from agent_worker.providers.anthropic.client import AnthropicModel
+
+            return AnthropicModel
+
+
+def _check_key(name: str, model: ModelSettings, base_url: str) -> None:
+    if model.api_key or model.headers:
+        return
+    if base_url == OPENAI_URL:
+        raise StartupError(
+            f"The model {name} has no key for OpenAI. Set OPENAI_API_KEY, "
+            "or OPENAI_BASE_URL if it is served elsewhere."
+        )
+    if base_url.removesuffix("/v1") == "https://api.anthropic.com":
+        raise StartupError(
+            f'The model {name} has no key for Anthropic. Give it api_key = "${{ANTHROPIC_API_KEY}}".'
+        )

@@ -18,10 +18,10 @@ _MAX_QUOTE = 300
 _TOO_LONG = re.compile(
     "context_length_exceeded|exceeds the context window|maximum context length|prompt is too long"
     "|input token count|reduce the length|exceed max message tokens|range of input length"
-    "|exceed_context_size_error|exceeded model token limit|too large for model",
+    "|exceed_context_size_error|exceeded model token limit|too large for model|exceed context limit",
     re.IGNORECASE,
 )
-_SPENT = re.compile("insufficient_quota|insufficient balance|PerDay", re.IGNORECASE)
+_SPENT = re.compile("insufficient_quota|insufficient balance|credit balance is too low|PerDay", re.IGNORECASE)
 _BAD_KEY = re.compile("invalid_api_key|API_KEY_INVALID|API key not valid")
 # llama.cpp answers 500 when a chat template refuses a history, which no retry will change.
 _TEMPLATE = re.compile("roles must alternate|jinja", re.IGNORECASE)
@@ -132,8 +132,14 @@ def interrupted() -> ModelError:
 
 def unreadable() -> ModelError:
     advice = "If it happens again, the operator must check the model's base URL, which often ends in /v1."
-    return ModelError("model_bad_reply", f"The reply is no chat completion. {advice}", retryable=True)
+    return ModelError(
+        "model_bad_reply", f"The reply is not in the form of the model's API. {advice}", retryable=True
+    )
 
 
 def too_large(limit: str) -> ModelError:
     return _final("model_reply_too_large", f"The model's reply went past {limit}. Ask for less at a time.")
+
+
+def declined() -> ModelError:
+    return _final("model_refused", "The model's provider declined to answer this. Put it another way.")

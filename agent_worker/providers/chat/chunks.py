@@ -1,15 +1,12 @@
 """The parts of a streamed chunk that we read, and its token counts. Any of them may be missing or null."""
 
-import json
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from agent_worker.providers.reading import read_count
 from shared.messages import Usage
-
-# Beyond any model's window, and small enough that a turn's rounds add up within 32 bits.
-_MAX_COUNT = 20_000_000
 
 
 class Function(Struct):
@@ -58,22 +55,13 @@ class Chunk(Struct):
     object: str | None = None
 
 
-_decode = msgspec.json.Decoder(Chunk).decode
-
-
-def parse_chunk(data: bytes) -> Chunk:
-    """Raises ValueError or RecursionError for what is no chunk."""
-    try:
-        return _decode(data)
-    except ValueError:
-        # msgspec refuses half a surrogate pair, whose other half may be in the next chunk.
-        return msgspec.convert(json.loads(data.decode(errors="replace")), Chunk)
+CHUNK = msgspec.json.Decoder(Chunk)
 
 
 def read_usage(given: dict[str, Any], prompt_guess: int, completion_guess: int) -> Usage | None:
     """Makes the counts add up, and guesses one that is missing. Gives None if none can be believed."""
     prompt, completion, total = (
-        _count(given, f"{kind}_tokens") for kind in ("prompt", "completion", "total")
+        read_count(given, f"{kind}_tokens") for kind in ("prompt", "completion", "total")
     )
     if not (prompt or completion or total):
         return None
@@ -87,21 +75,18 @@ def read_usage(given: dict[str, Any], prompt_guess: int, completion_guess: int) 
     elif completion is None:
         completion = completion_guess
     cached = (
-        _count(given.get("prompt_tokens_details"), "cached_tokens")
-        or _count(given, "prompt_cache_hit_tokens")
-        or _count(given, "cached_tokens")
+        read_count(given.get("prompt_tokens_details"), "cached_tokens")
+        or read_count(given, "prompt_cache_hit_tokens")
+        or read_count(given, "cached_tokens")
     )
-    reasoning = _count(given.get("completion_tokens_details"), "reasoning_tokens")
+    written = read_count(given.get("prompt_tokens_details"), "cache_write_tokens")
+    reasoning = read_count(given.get("completion_tokens_details"), "reasoning_tokens")
     return Usage(
         prompt_tokens=prompt,
         completion_tokens=completion,
         total_tokens=prompt + completion,
         cached_tokens=min(cached or 0, prompt),
+        cache_write_tokens=min(written or 0, prompt),
         reasoning_tokens=min(reasoning or 0, completion),
         estimated=estimated,
     )
-
-
-def _count(counts: Any, name: str) -> int | None:
-    value = counts.get(name) if isinstance(counts, dict) else None
-    return int(value) if isinstance(value, int | float) and 0 <= value <= _MAX_COUNT else None

@@ -1,7 +1,5 @@
 """The JSON of a request, under one model's rules."""
 
-import hashlib
-from collections import deque
 from typing import Any
 
 import msgspec
@@ -9,7 +7,8 @@ import msgspec
 from agent_worker.providers.chat.rules import Rules
 from agent_worker.providers.model import Request
 from agent_worker.providers.valid_history import valid_history
-from agent_worker.tools.tool import NOT_IN_A_NAME, Tool
+from agent_worker.providers.writing import WireIds, params_for, sealed_for, wire_name
+from agent_worker.tools.tool import Tool
 from shared.messages import Message, ToolCall
 from shared.settings.models import ModelSettings
 
@@ -17,16 +16,13 @@ from shared.settings.models import ModelSettings
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
-def origin_of(model: ModelSettings) -> str:
-    """Marks sealed state. It is not the model's name, which the operator may point somewhere else."""
-    return _digest(f"{model.base_url} {model.id}")
-
-
 def request_body(request: Request, model: ModelSettings, rules: Rules) -> bytes:
     with_tools = bool(request.tools) and rules.tools and (request.may_call_tools or rules.tool_choice)
     history = valid_history(request.messages, with_tools=with_tools)
-    body = _params(request, model, rules)
-    body |= {"model": model.id, "stream": True, "messages": _messages(history, origin_of(model), rules)}
+    body = params_for(model, request)
+    if ceiling := body.pop("max_tokens", None):
+        body[rules.max_tokens_field] = ceiling
+    body |= {"model": model.id, "stream": True, "messages": _messages(history, model, rules)}
     if rules.stream_usage:
         body["stream_options"] = {"include_usage": True}
     if with_tools:
@@ -35,18 +31,12 @@ def request_body(request: Request, model: ModelSettings, rules: Rules) -> bytes:
             body["tool_choice"] = "none"
         if not rules.reasons_with_tools:
             body["reasoning_effort"] = "none"
+    schema, may_call = request.output_schema, with_tools and request.may_call_tools
+    if schema and schema.get("type") == "object" and (rules.schema_with_tools or not may_call):
+        # Strict mode takes only a subset of JSON Schema. The loop checks the answer in any case.
+        json_schema = {"name": "output", "schema": schema, "strict": False}
+        body["response_format"] = {"type": "json_schema", "json_schema": json_schema}
     return msgspec.json.encode(body | model.extra_body)
-
-
-def _params(request: Request, model: ModelSettings, rules: Rules) -> dict[str, Any]:
-    params = {
-        name: value
-        for name, value in request.params.items()
-        if value is not None and name not in model.ignored_params
-    }
-    if ceilings := [each for each in (params.pop("max_tokens", None), model.max_output_tokens) if each]:
-        params[rules.max_tokens_field] = min(ceilings)
-    return params
 
 
 def _declaration(tool: Tool) -> dict[str, Any]:
@@ -54,35 +44,28 @@ def _declaration(tool: Tool) -> dict[str, Any]:
     return {"type": "function", "function": function}
 
 
-def _messages(history: list[Message], origin: str, rules: Rules) -> list[dict[str, Any]]:
+def _messages(history: list[Message], model: ModelSettings, rules: Rules) -> list[dict[str, Any]]:
     messages = []
-    used: set[str] = set()
-    awaited: deque[str] = deque()
-    for message in history:
+    ids = WireIds(nine_characters=rules.nine_character_ids)
+    for message, sealed in zip(history, sealed_for(model, history), strict=True):
         fields: dict[str, Any] = {"role": message.role, "content": message.text}
         if images := message.attachments:
             shown = [{"type": "image_url", "image_url": {"url": image.data_url()}} for image in images]
             fields["content"] = [*shown, {"type": "text", "text": message.text}]
         elif message.role == "tool":
-            fields["tool_call_id"] = awaited.popleft()
+            fields["tool_call_id"] = ids.for_next_result()
         elif message.role == "assistant":
-            ids = [_wire_id(call.id, used, rules) for call in message.calls]
-            awaited.extend(ids)
-            fields |= _assistant_fields(message, ids, origin, rules)
+            fields |= _assistant_fields(message, ids, sealed, rules)
         messages.append(fields)
     return messages
 
 
-def _assistant_fields(message: Message, ids: list[str], origin: str, rules: Rules) -> dict[str, Any]:
-    state = message.sealed or {}
-    if state.get("origin") != origin:
-        state = {}
+def _assistant_fields(message: Message, ids: WireIds, state: dict[str, Any], rules: Rules) -> dict[str, Any]:
     fields = dict(state.get("message", ()))
     if message.calls:
         sealed = state.get("calls") or ({message.calls[0].id: _UNSIGNED} if rules.signed_calls else {})
         fields["tool_calls"] = [
-            _call(call, wire_id) | sealed.get(call.id, {})
-            for call, wire_id in zip(message.calls, ids, strict=True)
+            _call(call, ids.for_call(call)) | sealed.get(call.id, {}) for call in message.calls
         ]
         if not message.text.strip():
             fields["content"] = None
@@ -94,19 +77,5 @@ def _assistant_fields(message: Message, ids: list[str], origin: str, rules: Rule
 
 
 def _call(call: ToolCall, wire_id: str) -> dict[str, Any]:
-    # A name that a model made up would be refused in every later request.
-    name = NOT_IN_A_NAME.sub("_", call.function[:64]) or "_"
-    function = {"name": name, "arguments": msgspec.json.encode(call.arguments).decode()}
+    function = {"name": wire_name(call), "arguments": msgspec.json.encode(call.arguments).decode()}
     return {"id": wire_id, "type": "function", "function": function}
-
-
-def _wire_id(call_id: str, used: set[str], rules: Rules) -> str:
-    # Derived, not drawn, so that the same history gives the same bytes and the provider's cache hits.
-    if call_id in used or (rules.nine_character_ids and not (len(call_id) == 9 and call_id.isalnum())):
-        call_id = _digest(f"{len(used)} {call_id}")
-    used.add(call_id)
-    return call_id
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:9]

@@ -18,10 +18,12 @@ class Rules:
     reasons_with_tools: bool = True
     nine_character_ids: bool = False
     signed_calls: bool = False
+    # Most servers hold a whole reply to `response_format`, so the model could then call no tool.
+    schema_with_tools: bool = False
 
 
 _RULES: dict[Provider, Rules] = {
-    "openai": Rules(max_tokens_field="max_completion_tokens"),
+    "openai": Rules(max_tokens_field="max_completion_tokens", schema_with_tools=True),
     "ark": Rules(),
     "deepseek": Rules(send_reasoning="always"),
     "gemini": Rules(signed_calls=True),

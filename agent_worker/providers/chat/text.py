@@ -1,28 +1,11 @@
-"""Text that arrives in pieces, which may end in the middle of a character or a tag."""
+"""Reasoning that a model writes into its answer, between tags that may arrive in pieces."""
 
 from enum import Enum, auto
 
 from shared.events import AnswerDelta, Delta, ThoughtDelta
-from shared.text import clean
 
 _OPENING_TAGS = ("<think>", "<thinking>", "<thought>")
 _MAX_HELD = 64
-
-
-class WholeCharacters:
-    """Holds back the first half of a surrogate pair until the second comes."""
-
-    def __init__(self) -> None:
-        self._half = ""
-
-    def take(self, text: str) -> str:
-        text, self._half = self._half + text, ""
-        if "\ud800" <= text[-1:] <= "\udbff":
-            text, self._half = text[:-1], text[-1]
-        return clean(text)
-
-    def rest(self) -> str:
-        return clean(self._half)
 
 
 class _Place(Enum):

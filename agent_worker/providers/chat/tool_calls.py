@@ -1,28 +1,15 @@
 """Puts tool calls together from their fragments."""
 
 import json
-import re
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-
 from agent_worker.providers.chat.chunks import Fragment, Function
-from agent_worker.providers.model import Reply, new_call_id
-from shared.messages import ToolCall
-from shared.text import clean, clean_json
-
-# An id that every provider takes back.
-_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
-_MAX_NAME = 128
-_MAX_DEPTH = 32
-_CUT_SHORT = "The reply reached its token limit before the arguments were complete. Send shorter ones."
-_NO_OBJECT = "The arguments are not a JSON object. Call again with valid JSON."
+from agent_worker.providers.reading import read_arguments
 
 
 @dataclass(slots=True)
-class _Draft:
+class Draft:
     index: int | None = None
     id: str = ""
     name: str = ""
@@ -32,7 +19,7 @@ class _Draft:
     def is_complete(self) -> bool:
         return bool(self.pieces) and self.pieces[-1].rstrip().endswith("}") and self.arguments() is not None
 
-    def restates(self, earlier: list["_Draft"]) -> bool:
+    def restates(self, earlier: list["Draft"]) -> bool:
         """Whether this only repeats the name, or all, of an earlier call, as some providers do."""
         is_blank = not any(map(str.strip, self.pieces))
         if not self.id:
@@ -44,19 +31,14 @@ class _Draft:
         )
 
     def arguments(self) -> dict[str, Any] | None:
-        try:
-            # Not strict: models put raw line breaks into strings.
-            value = json.loads("".join(self.pieces).strip() or "{}", strict=False)
-        except (ValueError, RecursionError):
-            return None
-        return storable(value) if isinstance(value, dict) else None
+        return read_arguments("".join(self.pieces))
 
 
 class Calls:
     def __init__(self) -> None:
-        self._drafts: list[_Draft] = []
-        self._by_id: dict[str, _Draft] = {}
-        self._by_index: dict[int | None, _Draft] = {}
+        self._drafts: list[Draft] = []
+        self._by_id: dict[str, Draft] = {}
+        self._by_index: dict[int | None, Draft] = {}
 
     def __len__(self) -> int:
         return len(self._drafts)
@@ -66,7 +48,7 @@ class Calls:
         function = fragment.function or Function()
         draft = self._continued(fragment, function)
         if draft is None:
-            self._drafts.append(draft := _Draft())
+            self._drafts.append(draft := Draft())
         draft.index = fragment.index
         self._by_index[draft.index] = draft
         if fragment.id and not draft.id:
@@ -80,7 +62,7 @@ class Calls:
         draft.pieces.append(piece)
         return len(piece) + 1
 
-    def _continued(self, fragment: Fragment, function: Function) -> _Draft | None:
+    def _continued(self, fragment: Fragment, function: Function) -> Draft | None:
         if fragment.id in self._by_id:
             return self._continued_by_id(fragment, function)
         if fragment.index is None:
@@ -92,7 +74,7 @@ class Calls:
         opens = fragment.id or function.name != newest.name or newest.is_complete()
         return None if opens else newest
 
-    def _continued_by_id(self, fragment: Fragment, function: Function) -> _Draft | None:
+    def _continued_by_id(self, fragment: Fragment, function: Function) -> Draft | None:
         """Some models give two calls one id, and some servers send one call under two indexes."""
         at_index = self._by_index.get(fragment.index)
         draft = at_index if at_index and at_index.id == fragment.id else self._by_id[fragment.id or ""]
@@ -101,40 +83,10 @@ class Calls:
         announces_a_call = draft is not at_index and not function.arguments
         return None if announces_a_call or function.name != draft.name or draft.is_complete() else draft
 
-    def finish(self, reply: Reply, taken_ids: Collection[str]) -> dict[str, Any]:
-        """Put the calls into the reply. Returns their opaque fields, by id."""
-        opaque = {}
-        drafts: list[_Draft] = []
+    def distinct(self) -> list[Draft]:
+        """Gives the calls without those that are empty or only repeat another."""
+        drafts: list[Draft] = []
         for draft in self._drafts:
             if (draft.pieces or draft.name) and not draft.restates(drafts):
                 drafts.append(draft)
-        used_ids = set(taken_ids)
-        for draft in drafts:
-            call_id = draft.id
-            if call_id in used_ids or not _PORTABLE_ID.fullmatch(call_id):
-                call_id = new_call_id()
-            used_ids.add(call_id)
-            arguments = draft.arguments()
-            if reply.finish_reason == "length" and draft is drafts[-1] and not draft.is_complete():
-                reply.broken_calls[call_id] = _CUT_SHORT
-            elif arguments is None:
-                reply.broken_calls[call_id] = _NO_OBJECT
-            reply.tool_calls.append(ToolCall(call_id, clean(draft.name[:_MAX_NAME]), arguments or {}))
-            if draft.extra_content:
-                opaque[call_id] = {"extra_content": draft.extra_content}
-        return opaque
-
-
-def storable(value: dict[str, Any]) -> dict[str, Any] | None:
-    """The object as Postgres can hold it, with no NUL or NaN. None if it is nested beyond reason."""
-    level: list[Any] = [value]
-    for _ in range(_MAX_DEPTH):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, dict | list)
-        ]
-        if not level:
-            return msgspec.json.decode(msgspec.json.encode(clean_json(value)), type=dict[str, Any])
-    return None
+        return drafts

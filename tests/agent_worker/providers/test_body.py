@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_worker.providers.chat.reply import Decoder
-from agent_worker.providers.chat.request import origin_of, request_body
+from agent_worker.providers.chat.reply import ChatDecoder
+from agent_worker.providers.chat.request import request_body
 from agent_worker.providers.chat.rules import rules_for
 from agent_worker.providers.model import Reply, Request
+from agent_worker.providers.writing import origin_of
 from agent_worker.tools.current_time import current_time
 from shared.messages import ToolCall
 from shared.settings import Settings
@@ -109,10 +110,10 @@ def test_reasoning_goes_back_by_the_providers_rule(model, sent):
 
 def replayed(chunks, made_by, sent_to):
     reply = Reply()
-    decoder = Decoder(reply, origin=origin_of(made_by))
+    decoder = ChatDecoder(reply)
     decoder.feed(b"".join(map(event, [*chunks, CALLS])))
     decoder.finish()
-    stored = json.loads(json.dumps(reply.sealed))
+    stored = json.loads(json.dumps(reply.sealed)) | {"origin": origin_of(made_by)}
     entry = said("assistant", "", tool_calls=reply.tool_calls, provider_state=stored)
     return body_for([QUESTION, entry], sent_to)["messages"][1]
 
@@ -217,3 +218,13 @@ def test_any_history_is_made_acceptable_and_loses_no_text(history, model):
     assert history == before
     said = " ".join(text or "" for _, text in texts(body))
     assert said.count("two") >= sum(each.text == "two" for each in history if each.role != "tool")
+
+
+def test_an_output_schema_is_enforced_only_where_tools_can_still_be_called():
+    schema = {"type": "object"}
+
+    def enforced(url, **request):
+        body = body_for([QUESTION], model_at(url), output_schema=schema, **request)
+        return body.get("response_format", {}).get("json_schema", {}).get("schema")
+
+    assert [enforced(OPENAI), enforced(GROQ), enforced(GROQ, may_call_tools=False)] == [schema, None, schema]

@@ -73,6 +73,9 @@ async def test_only_a_worker_needs_the_keys(load):
         ("[models.a]\nextra_body = {stream = false}", {}, "cannot set stream"),
         ("[models.a]\nignored_params = ['temprature']", {}, "models.a.ignored_params"),
         ("[models.a]\ncontext_window = 100\nmax_output_tokens = 100", {}, "less than `context_window`"),
+        ("[models.a]\nfallbacks = ['b']", {}, "falls back on b, which is no other model"),
+        ("[models.a]\napi = 'anthropic'", {}, "needs a `base_url`"),
+        ("[models.a]\nbase_url = 'https://api.anthropic.com'", {}, "no key for Anthropic"),
         ("[mcp_servers.crm]", {}, "needs either `url` or `command`"),
     ],
 )

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_worker.providers.chat.reply import MAX_CALLS, MAX_REPLY_SIZE, Decoder
+from agent_worker.providers.chat.reply import ChatDecoder
 from agent_worker.providers.failures import Complaint
 from agent_worker.providers.model import ModelError, Reply
+from agent_worker.providers.reading import MAX_CALLS, MAX_REPLY_SIZE
 from shared.events import AnswerDelta, ThoughtDelta
 from tests.agent_worker.providers.shapes import (
     COUNTS,
@@ -26,7 +27,7 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=1
 
 def decode(pieces, **options):
     reply, error = Reply(), None
-    decoder = Decoder(reply, taken_ids={"taken"}, prompt_guess=PROMPT_GUESS, **options)
+    decoder = ChatDecoder(reply, taken_ids={"taken"}, prompt_guess=PROMPT_GUESS, **options)
     try:
         for piece in pieces:
             decoder.feed(piece)

@@ -1,0 +1,1 @@
+"""Anthropic's Messages API, with its thinking blocks and its prompt cache."""

@@ -1,0 +1,69 @@
+"""A model behind Anthropic's Messages API."""
+
+import re
+from typing import Any
+
+import anthropic
+import httpx2
+
+from agent_worker.providers.anthropic.reply import AnthropicDecoder
+from agent_worker.providers.anthropic.request import request_body
+from agent_worker.providers.connections import HEADERS, TIMEOUT, http_client
+from agent_worker.providers.failures import Complaint
+from agent_worker.providers.model import Reply, Request
+from agent_worker.providers.remote import RemoteModel
+from shared.settings.models import ModelSettings
+
+
+class AnthropicModel(RemoteModel):
+    connection_error = anthropic.APIConnectionError
+    broken_seal = re.compile(r"thinking`? blocks?|`signature`", re.IGNORECASE)
+
+    def __init__(
+        self, name: str, settings: ModelSettings, http: httpx2.AsyncClient, silence_seconds: float
+    ) -> None:
+        super().__init__(name, settings, silence_seconds)
+        self._client = anthropic.AsyncAnthropic(
+            # The key goes in the headers below. Given none here, the SDK would look for one of its own.
+            api_key="unused",
+            base_url=(settings.base_url or "").removesuffix("/v1"),
+            http_client=http,
+            max_retries=0,
+            timeout=TIMEOUT,
+            # A model call has a span of ours, whatever its API.
+            open_telemetry=False,
+        )
+        # The SDK's own headers hold that stand-in, and would take ANTHROPIC_CUSTOM_HEADERS to every endpoint.
+        own = (name for name in self._client.default_headers if name != "anthropic-version")
+        headers: dict[str, str | anthropic.Omit] = {**dict.fromkeys(own, anthropic.omit), **HEADERS}
+        self._options: anthropic.RequestOptions = {
+            "headers": {name.lower(): value for name, value in headers.items()} | self._headers
+        }
+
+    @staticmethod
+    def connect(base_url: str) -> httpx2.AsyncClient:
+        return http_client(
+            base_url, on_aiohttp=anthropic.DefaultAioHttpClient, on_httpx=anthropic.DefaultAsyncHttpxClient
+        )
+
+    def _body(self, request: Request) -> bytes:
+        return request_body(request, self.settings)
+
+    async def _post(self, body: bytes) -> httpx2.Response:
+        try:
+            return await self._client.post(
+                "/v1/messages",
+                cast_to=httpx2.Response,
+                content=body,
+                options=self._options,
+                stream=True,
+                stream_cls=anthropic.AsyncStream[Any],  # type: ignore[return-value]
+            )
+        except anthropic.APIConnectionError as error:
+            # This SDK takes whatever its HTTP client raises for a failed connection.
+            if isinstance(error.__cause__, Complaint):
+                raise error.__cause__ from None
+            raise
+
+    def _decoder(self, reply: Reply, taken_ids: set[str], prompt_guess: int) -> AnthropicDecoder:
+        return AnthropicDecoder(reply, taken_ids)

@@ -1,0 +1,50 @@
+"""Posts requests with OpenAI's SDK, which serves both of its APIs."""
+
+from typing import Any, ClassVar
+
+import httpx2
+import openai
+
+from agent_worker.providers.connections import HEADERS, TIMEOUT, http_client
+from agent_worker.providers.remote import RemoteModel
+from shared.settings.models import ModelSettings
+
+
+class _Client(openai.AsyncOpenAI):
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        return {**HEADERS}
+
+
+class OpenAiSdkModel(RemoteModel):
+    connection_error = openai.APIConnectionError
+    route: ClassVar[str]
+
+    def __init__(
+        self, name: str, settings: ModelSettings, http: httpx2.AsyncClient, silence_seconds: float
+    ) -> None:
+        super().__init__(name, settings, silence_seconds)
+        headers = dict(self._headers)
+        self._options: openai.RequestOptions = {
+            "headers": {"Authorization": headers.pop("authorization", openai.omit), **headers}
+        }
+        # The key goes in the headers above. Given none here, the SDK would read OPENAI_API_KEY.
+        self._client = _Client(
+            api_key="unused", base_url=settings.base_url, http_client=http, max_retries=0, timeout=TIMEOUT
+        )
+
+    @staticmethod
+    def connect(base_url: str) -> httpx2.AsyncClient:
+        return http_client(
+            base_url, on_aiohttp=openai.DefaultAioHttpClient, on_httpx=openai.DefaultAsyncHttpxClient
+        )
+
+    async def _post(self, body: bytes) -> httpx2.Response:
+        return await self._client.post(
+            self.route,
+            cast_to=httpx2.Response,
+            content=body,
+            options=self._options,
+            stream=True,
+            stream_cls=openai.AsyncStream[Any],  # type: ignore[return-value]
+        )
