@@ -12,6 +12,9 @@ LIVE_TURNS = Gauge("anabranch_live_turns", "Turns that this worker is running.")
 TOOL_CALLS = Counter("anabranch_tool_calls", "Tool calls, by their stored result.", ["tool", "outcome"])
 HANDOFFS = Counter("anabranch_handoffs", "Handoffs, by the agent that took the turn.", ["agent"])
 MODEL_ERRORS = Counter("anabranch_model_errors", "Model calls that failed.", ["model", "code"])
+MODEL_FALLBACKS = Counter(
+    "anabranch_model_fallbacks", "Model calls that a fallback answered.", ["model", "fallback"]
+)
 MODEL_RETRIES = Counter("anabranch_model_retries", "Model calls that were repeated.", ["model"])
 JOBS = Counter("anabranch_jobs", "Runs of exports and imports, by how they ended.", ["kind", "outcome"])
 LIVE_JOBS = Gauge("anabranch_live_jobs", "Exports and imports that this worker is running.")

@@ -1,13 +1,12 @@
 """The tool loop. Its next step follows from the transcript, so a start, takeover and resume are one path."""
 
-import asyncio
-import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import msgspec
 
+from agent_worker.agent.fallbacks import Lineup
 from agent_worker.agent.memory import Memory, Summary
 from agent_worker.agent.model_call import ModelCall
 from agent_worker.agent.prompts import ANSWER_NOW, repair_request
@@ -23,7 +22,6 @@ from shared.turns.calls import WaitingCall
 from shared.turns.handoffs import agents_so_far
 from shared.turns.spec import TurnSpec
 
-_LONGEST_PAUSE_SECONDS = 60
 _STALE_CONNECTIONS = 2
 
 
@@ -47,12 +45,18 @@ class Recorder(Protocol):
         """Takes the call's answer for whole, now that it is known to fit the turn's schema."""
 
 
+class FellBack(Exception):
+    """Another model is to go on, and needs an agent whose memory fits its own window."""
+
+
 @dataclass(kw_only=True)
 class Agent:
     """One agent's part in a turn."""
 
     name: str
+    # The lineup's model as the agent was made. Its memory is sized for that one.
     model: Model
+    lineup: Lineup
     spec: TurnSpec
     memory: Memory
     runner: ToolRunner
@@ -62,7 +66,7 @@ class Agent:
     async def run(self) -> list[WaitingCall]:
         """Returns once the model has answered or handed over, or with the calls that the turn must wait for.
 
-        Raises `ModelError`.
+        Raises `ModelError` or `FellBack`.
         """
         current = self.memory.transcript.current
         while True:
@@ -99,8 +103,9 @@ class Agent:
     async def _ask(self, repair: Sequence[Message] = ()) -> ModelCall:
         """Makes the next round's model call, and repeats it after a failure that may pass."""
         round_ = len(self.memory.transcript.rounds()) + 1
-        retries, tightened = 0, False
+        tightened = False
         while True:
+            await self.lineup.wait_until_due()
             if compacted := await self.memory.compact(round_, self._call_model):
                 # A summary that a provider forced waits for a call to work: the refusal may have had
                 # another cause, and once it is stored this model is not given its messages again.
@@ -115,15 +120,16 @@ class Agent:
             except ModelError as error:
                 if error.code == CONTEXT_TOO_LONG and not tightened:
                     self.memory.tighten()
-                    tightened, pause = True, 0.0
+                    tightened = True
                 else:
-                    pause = self._pause_before_retry(error, retries)
-                    retries += 1
+                    self.lineup.note_failure(error, round_)
             else:
+                self.lineup.note_answer()
                 await self._save_summary()
                 return call
             self.recorder.discard_call()
-            await asyncio.sleep(pause)
+            if self.lineup.model is not self.model:
+                raise FellBack
 
     async def _call_model(self, call: ModelCall) -> None:
         """Sends the request, and again if it met a stale connection. Each sending has its ledger row."""
@@ -159,10 +165,3 @@ class Agent:
         """Gives the line ends that the turn's text lacks to end a paragraph, or None if it has none."""
         said = "".join(message.text for message in self.memory.transcript.rounds())
         return "\n" * (2 - (len(said) - len(said.rstrip("\n")))) if said else None
-
-    def _pause_before_retry(self, error: ModelError, retries: int) -> float:
-        asked = error.retry_after or 0
-        if not error.retryable or retries >= self.limits.model_retries or asked > _LONGEST_PAUSE_SECONDS:
-            raise error
-        # Jittered, so that the turns that one outage broke do not all come back at once.
-        return asked or self.limits.model_retry_seconds * 2.0**retries * random.uniform(0.5, 1)

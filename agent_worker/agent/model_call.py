@@ -6,8 +6,12 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from uuid import UUID, uuid4
 
+from opentelemetry.trace import Span, SpanKind
+
+from agent_worker import spans
 from agent_worker.agent.transcript import count_tokens
 from agent_worker.providers.model import Model, ModelError, Reply, Request
+from shared import tracing
 from shared.events import AnswerDelta, Delta
 from shared.ledger import Purpose
 from shared.messages import Message, Part, Reasoning, Text, Usage
@@ -33,6 +37,22 @@ class ModelCall:
 
     async def run(self, publish: Callable[[Delta], None]) -> None:
         """Sends the request, and publishes the deltas of an answer as they come. Raises `ModelError`."""
+        with tracing.span(f"chat {self.model.settings.id or self.model.name}", SpanKind.CLIENT) as span:
+            try:
+                await self._stream(publish)
+            finally:
+                if span.is_recording():
+                    self._describe(span)
+
+    def _describe(self, span: Span) -> None:
+        model, request = self.model, self.request
+        spans.describe_request(span, model.name, model.settings, request.params, request.messages)
+        spans.describe_reply(span, self.message(), self.reply.finish_reason, self.usage())
+        waited = self.first_token_at and self.first_token_at - self.started_at
+        ours = {"anabranch.purpose": self.purpose, "anabranch.round": self.round}
+        tracing.describe(span, ours | {"gen_ai.response.time_to_first_chunk": waited})
+
+    async def _stream(self, publish: Callable[[Delta], None]) -> None:
         self.started_at = time.monotonic()
         async with aclosing(self.model.stream(self.request, self.reply)) as deltas:
             async for delta in deltas:

@@ -33,6 +33,9 @@ class Transcript:
     def messages(self) -> list[Message]:
         return [*(message for exchange in self.past for message in exchange.messages), *self.current]
 
+    def question(self) -> Message:
+        return next(message for message in reversed(self.current) if message.role == "user")
+
     def rounds(self) -> list[Message]:
         """Gives the model's messages in this turn."""
         return [message for message in self.current if message.role == "assistant"]

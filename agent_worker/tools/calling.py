@@ -7,8 +7,10 @@ import structlog
 from pydantic import ValidationError
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from agent_worker import spans
 from agent_worker.tools.tool import Effect, Tool, ToolContext, ToolResult, Write
 from agent_worker.tools.web_search import web_search
+from shared import tracing
 from shared.errors import Refusal
 from shared.messages import Source, ToolCall
 from shared.text import clean, cut
@@ -29,7 +31,7 @@ async def call_tool(
     if tool is None:
         outcome: ToolResult | Write = _error(f"There is no tool named {call.function!r}. Use one on offer.")
     else:
-        outcome = _error(broken) if broken else await _run(tool, context, call)
+        outcome = _error(broken) if broken else await _run_in_span(tool, context, call)
     if isinstance(outcome, ToolResult):
         return _bounded(outcome, max_bytes)
     write = outcome
@@ -38,6 +40,16 @@ async def call_tool(
         return _bounded(await write.apply(conn), max_bytes)
 
     return replace(write, apply=apply)
+
+
+async def _run_in_span(tool: Tool, context: ToolContext, call: ToolCall) -> ToolResult | Write:
+    with tracing.span(f"execute_tool {tool.name}") as span:
+        if span.is_recording():
+            spans.describe_tool_call(span, call, tool.name)
+        outcome = await _run(tool, context, call)
+        if isinstance(outcome, ToolResult) and outcome.is_error:
+            tracing.mark_failed(span, "tool_error")
+        return outcome
 
 
 async def _run(tool: Tool, context: ToolContext, call: ToolCall) -> ToolResult | Write:

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 from uuid import UUID
@@ -10,9 +11,11 @@ from zoneinfo import ZoneInfo
 
 import httpx
 import structlog
+from opentelemetry.trace import get_current_span
 
-from agent_worker import metrics
-from agent_worker.agent.loop import Agent
+from agent_worker import metrics, spans
+from agent_worker.agent.fallbacks import Lineup, Outages
+from agent_worker.agent.loop import Agent, FellBack
 from agent_worker.agent.memory import Memory
 from agent_worker.agent.prompts import system_prompt
 from agent_worker.agent.tool_round import ToolRunner
@@ -25,6 +28,7 @@ from agent_worker.turn.publisher import Publisher
 from agent_worker.turn.recall import recall
 from agent_worker.turn.recorder import Fenced, TurnRecorder
 from agent_worker.turn.stopping import Stop, Stopper
+from shared import tracing
 from shared.backends import Backends
 from shared.bus.wake import wake_one
 from shared.errors import OverLimit, Unavailable
@@ -57,6 +61,7 @@ class Workbench:
     agents: dict[str, AgentProfile]
     toolbox: Toolbox
     http: httpx.AsyncClient
+    outages: Outages = field(default_factory=dict)
 
 
 class Attempt:
@@ -77,7 +82,7 @@ class Attempt:
                     conn, self.turn_id, self._settings.lease_seconds, suspect=self.suspect
                 )
             if self.claim:
-                with metrics.LIVE_TURNS.track_inprogress():
+                with metrics.LIVE_TURNS.track_inprogress(), spans.attempt(self.claim):
                     await self._run_claimed(self.claim)
         except Fenced:
             log.warning("turn_lost")
@@ -110,9 +115,9 @@ class Attempt:
         try:
             agent = None
             while not (recorder.finish_reason or self._waiting_for or self.stopper.reason):
-                agent = await self._make_agent(claim, recorder, is_handoff=agent is not None)
+                agent = await self._make_agent(claim, recorder, agent)
                 if not self.stopper.reason:
-                    with self.stopper.stoppable():
+                    with self.stopper.stoppable(), suppress(FellBack):
                         self._waiting_for = await agent.run()
         except ModelError as error:
             return Failure(error.code, error.message, error.retryable, error.setting)
@@ -143,22 +148,34 @@ class Attempt:
             log.info("turn_handed_over")
             return ()
         failure = TIMED_OUT if stop is Stop.TIMEOUT else failure
+        if failure:
+            tracing.mark_failed(get_current_span(), failure.code)
         events = await recorder.end(failure, self._memory.use if self._memory else None)
         log.info("turn_ended", last_event=events[-1].__struct_config__.tag, code=failure and failure.code)
         return events
 
-    async def _make_agent(self, claim: Claim, recorder: TurnRecorder, *, is_handoff: bool) -> Agent:
+    async def _make_agent(self, claim: Claim, recorder: TurnRecorder, earlier: Agent | None) -> Agent:
         """Sets up the agent that has the turn, as the answer so far shows."""
         bench, settings, spec = self._bench, self._settings, claim.spec
         agents = agents_so_far(spec.agent, recorder.answer_so_far())
         profile = _configured("agent", agents[-1], bench.agents)
-        model = _configured("model", profile.model if len(agents) > 1 else spec.model, bench.models)
-        recorder.speak_as(profile.name, model.name, is_handoff=is_handoff)
+        goes_on = earlier is not None and earlier.name == profile.name
+        if earlier and goes_on:
+            lineup = earlier.lineup
+        else:
+            lineup = self._lineup(profile.model if len(agents) > 1 else spec.model)
         asked_at = claim.created_at.astimezone(ZoneInfo(spec.timezone))
         instructions = bench.toolbox.instructions(profile.tools)
         system = system_prompt(profile.prompt, instructions, claim.system, asked_at, spec.output_schema)
         tools = self._tools(claim, profile, may_hand_over=len(agents) <= settings.max_handoffs)
-        transcript = await recorder.unfenced(lambda conn: recall(conn, claim, system, model, tools, settings))
+        model = None
+        while model is not lineup.model:
+            model = lineup.model
+            transcript = await recorder.unfenced(
+                partial(recall, claim=claim, system=system, model=model, tools=tools, settings=settings)
+            )
+            lineup.keep_those_fit_for(transcript.question(), system)
+        recorder.speak_as(profile.name, model.name, is_handoff=earlier is not None and not goes_on)
         if claim.chat_has_attachments:
             tools |= await recorder.unfenced(
                 lambda conn: load_attachments(conn, claim.chat_id, transcript, model.settings, settings)
@@ -176,12 +193,19 @@ class Attempt:
         return Agent(
             name=profile.name,
             model=model,
+            lineup=lineup,
             spec=spec,
             memory=self._memory,
             runner=runner,
             recorder=recorder,
             limits=settings,
         )
+
+    def _lineup(self, name: str) -> Lineup:
+        models = self._bench.models
+        asked = _configured("model", name, models)
+        fallbacks = [models[each] for each in asked.settings.fallbacks]
+        return Lineup([asked, *fallbacks], self._bench.outages, self._settings)
 
     def _tools(self, claim: Claim, profile: AgentProfile, *, may_hand_over: bool) -> dict[str, Tool]:
         targets = [self._bench.agents[name] for name in profile.handoffs if may_hand_over]

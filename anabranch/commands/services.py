@@ -28,7 +28,7 @@ def gateway(host: Host = LOOPBACK, port: Port = 8000) -> None:
     from shared.service import serve
     from shared.settings import load_settings
 
-    serve(create_app, load_settings(), host, port)
+    serve("gateway", create_app, load_settings(), host, port)
 
 
 def worker(host: Host = LOOPBACK, port: Port = 8001) -> None:
@@ -37,7 +37,7 @@ def worker(host: Host = LOOPBACK, port: Port = 8001) -> None:
     from shared.service import serve
     from shared.settings import load_settings
 
-    serve(create_app, load_settings(), host, port)
+    serve("worker", create_app, load_settings(), host, port)
 
 
 def indexer(host: Host = LOOPBACK, port: Port = 8002) -> None:
@@ -46,4 +46,4 @@ def indexer(host: Host = LOOPBACK, port: Port = 8002) -> None:
     from shared.service import serve
     from shared.settings import load_settings
 
-    serve(create_app, load_settings(), host, port)
+    serve("indexer", create_app, load_settings(), host, port)

@@ -12,6 +12,7 @@ from gateway.auth.authenticator import User
 from gateway.state import Gateway
 from gateway.turns.limits import check_json_size
 from gateway.turns.targets import Place
+from shared import tracing
 from shared.db.tables import chat_messages, turns
 from shared.errors import Invalid, TooLarge
 from shared.output_schema import validator_for
@@ -67,6 +68,7 @@ async def complete_spec(
         params=(earlier.params or {}) if spec.params is None else spec.params,
         timezone=spec.timezone or place.chat.timezone,
         request_id=structlog.contextvars.get_contextvars().get("request_id"),
+        traceparent=tracing.traceparent(),
     )
 
 

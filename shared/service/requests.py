@@ -1,4 +1,4 @@
-"""Gives every request an id and a log line, and every error the same shape."""
+"""Gives every request an id, a log line and a span, and every error the same shape."""
 
 import re
 import secrets
@@ -11,11 +11,12 @@ import structlog
 from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from opentelemetry.trace import INVALID_SPAN, Span, SpanKind
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from shared import metrics
+from shared import metrics, tracing
 from shared.errors import Invalid, NotFound, Refusal, Unauthorized
 
 log = structlog.get_logger()
@@ -41,7 +42,8 @@ class ErrorBody:
 
 def trace_headers() -> dict[str, str]:
     known = structlog.contextvars.get_contextvars()
-    return {header: str(known[name]) for name, header in _TRACED.items() if known.get(name)}
+    headers = {header: str(known[name]) for name, header in _TRACED.items() if known.get(name)}
+    return headers | {"traceparent": parent} if (parent := tracing.traceparent()) else headers
 
 
 class RequestLog:
@@ -50,6 +52,13 @@ class RequestLog:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
+        if scope["path"] in _UNLOGGED:
+            await self._serve(scope, receive, send, headers, INVALID_SPAN)
+            return
+        with tracing.span("HTTP", SpanKind.SERVER, parent=headers.get("traceparent", "")) as span:
+            await self._serve(scope, receive, send, headers, span)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send, headers: Headers, span: Span) -> None:
         ids = {name: headers[h] for name, h in _TRACED.items() if _REQUEST_ID.fullmatch(headers.get(h, ""))}
         request_id = ids.setdefault("request_id", secrets.token_hex(8))
         structlog.contextvars.clear_contextvars()
@@ -78,6 +87,16 @@ class RequestLog:
                 metrics.REQUESTS.labels(route, status).inc()
                 elapsed_ms = round((time.monotonic() - started) * 1000)
                 log.info("request", method=scope["method"], route=route, status=status, ms=elapsed_ms)
+            if span.is_recording():
+                _describe_request(span, scope["method"], route, status, request_id)
+
+
+def _describe_request(span: Span, method: str, route: str, status: int, request_id: str) -> None:
+    span.update_name(f"{method} {route}")
+    http = {"http.request.method": method, "http.route": route, "http.response.status_code": status or None}
+    tracing.describe(span, http | {"anabranch.request_id": request_id})
+    if status >= 500:
+        tracing.mark_failed(span, str(status))
 
 
 async def render_error(_request: Request, error: Exception) -> JSONResponse:

@@ -14,7 +14,7 @@ import structlog
 import uvicorn
 import uvloop
 
-from shared import metrics
+from shared import metrics, tracing
 from shared.background import in_background
 from shared.errors import StartupError
 from shared.service.app import Service
@@ -25,7 +25,9 @@ from shared.settings import Settings
 log = structlog.get_logger()
 
 
-def serve(create_app: Callable[[Settings], Service], settings: Settings, host: str, port: int) -> None:
+def serve(
+    name: str, create_app: Callable[[Settings], Service], settings: Settings, host: str, port: int
+) -> None:
     """Run until SIGTERM or SIGINT, then drain. A second signal ends the process at once."""
     configure_logs(settings)
     _allow_many_sockets()
@@ -46,7 +48,8 @@ def serve(create_app: Callable[[Settings], Service], settings: Settings, host: s
         log.info("stopped", service=app.title)
 
     try:
-        uvloop.run(main())
+        with tracing.exporting(f"anabranch-{name}"):
+            uvloop.run(main())
     except* StartupError as group:
         error: BaseException = group
         while isinstance(error, BaseExceptionGroup):

@@ -50,6 +50,8 @@ class Limits(SettingsGroup):
     """Any other tool call."""
     model_silence_seconds: PositiveFloat = 180
     """A model's silence, before or between its deltas."""
+    model_rest_seconds: PositiveFloat = 30
+    """How long a model that is down is passed over for its fallbacks, unless its provider names a time."""
     model_retries: Annotated[int, Field(ge=0)] = 2
     """Repeats of a model call that failed for a passing reason."""
     model_retry_seconds: PositiveFloat = 1

@@ -33,6 +33,8 @@ class TurnSpec:
     custom_data: dict[str, Any] | None = None
     # Lets the turn be followed through the logs of all services.
     request_id: str | None = None
+    # The span of the request that started the turn, if traces are on.
+    traceparent: str | None = None
     if_busy: Literal["reject", "interrupt", "queue"] = "reject"
     on_disconnect: Literal["continue", "abort"] = "continue"
     # Whether the model remembers a turn that this client stops by hanging up or by sending again.

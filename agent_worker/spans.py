@@ -1,0 +1,96 @@
+"""The spans of a turn, under the names of OpenTelemetry's conventions for generative AI."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from opentelemetry.trace import Span
+
+from shared import tracing
+from shared.messages import Message, ToolCall, Usage
+from shared.settings.models import ModelSettings
+from shared.text import cut, to_json
+from shared.turns.first_token import Claim
+
+_TEXT_SWITCH = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_MAX_TEXT_BYTES = 8192
+_MAX_MESSAGES = 20
+# The providers that the conventions know by another name than ours.
+_PROVIDER_NAMES = {"gemini": "gcp.gemini", "mistral": "mistral_ai"}
+
+
+@contextmanager
+def attempt(claim: Claim) -> Iterator[None]:
+    """Records a turn's wait in the queue, and opens the span of one attempt at it."""
+    parent, queued_at = claim.spec.traceparent or "", time.time_ns() - int(claim.queued_seconds * 1e9)
+    ids: tracing.Attributes = {"anabranch.turn_id": str(claim.id), "anabranch.attempt": claim.attempt}
+    with tracing.span("queue", parent=parent, since_ns=queued_at) as span:
+        tracing.describe(span, ids)
+    with tracing.span(f"invoke_agent {claim.spec.agent}", parent=parent) as span:
+        agent = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": claim.spec.agent}
+        tracing.describe(span, {**ids, **agent, "gen_ai.conversation.id": str(claim.chat_uid)})
+        yield
+
+
+def describe_request(
+    span: Span, model: str, settings: ModelSettings, params: dict[str, Any], messages: list[Message]
+) -> None:
+    provider = "anthropic" if settings.api == "anthropic" else settings.provider or "other"
+    tracing.describe(
+        span,
+        {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": _PROVIDER_NAMES.get(provider, provider),
+            "gen_ai.request.model": settings.id or model,
+            **{f"gen_ai.request.{name}": value for name, value in params.items()},
+            "server.address": urlsplit(settings.base_url or "").hostname,
+            "anabranch.model": model,
+        },
+    )
+    if _shows_text():
+        span.set_attribute("gen_ai.input.messages", to_json([*map(_shown, messages[-_MAX_MESSAGES:])]))
+
+
+def describe_reply(span: Span, said: Message, finish_reason: str | None, usage: Usage) -> None:
+    tracing.describe(
+        span,
+        {
+            "gen_ai.response.finish_reasons": [finish_reason] if finish_reason else None,
+            "gen_ai.usage.input_tokens": usage.prompt_tokens,
+            "gen_ai.usage.output_tokens": usage.completion_tokens,
+            "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+            "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+        },
+    )
+    if _shows_text():
+        shown = _shown(said) | {"finish_reason": finish_reason or "error"}
+        span.set_attribute("gen_ai.output.messages", to_json([shown]))
+
+
+def describe_tool_call(span: Span, call: ToolCall, name: str) -> None:
+    named = {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": name,
+        "gen_ai.tool.call.id": call.id,
+    }
+    tracing.describe(span, named)
+    if _shows_text():
+        span.set_attribute("gen_ai.tool.call.arguments", cut(to_json(call.arguments), _MAX_TEXT_BYTES))
+
+
+def _shows_text() -> bool:
+    return os.environ.get(_TEXT_SWITCH, "").lower() == "true"
+
+
+def _shown(message: Message) -> dict[str, Any]:
+    text = cut(message.text, _MAX_TEXT_BYTES)
+    if result := message.result:
+        return {
+            "role": "tool",
+            "parts": [{"type": "tool_call_response", "id": result.call_id, "response": text}],
+        }
+    calls = [{"type": "tool_call", "id": call.id, "name": call.function} for call in message.calls]
+    return {"role": message.role, "parts": [{"type": "text", "content": text}, *calls] if text else calls}

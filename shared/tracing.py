@@ -1,0 +1,94 @@
+"""OpenTelemetry traces. With no endpoint set, the SDK is not imported and a span is one comparison."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib.metadata import version
+
+# The API alone, which FastAPI imports in any case.
+from opentelemetry.trace import INVALID_SPAN, Span, SpanKind, StatusCode, Tracer
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+from opentelemetry.util.types import AttributeValue
+
+from shared.errors import StartupError
+from shared.settings.base import environment
+
+Attributes = Mapping[str, AttributeValue | None]
+
+_NO_SPAN = nullcontext(INVALID_SPAN)
+_W3C = TraceContextTextMapPropagator()
+_tracer: Tracer | None = None
+
+
+@contextmanager
+def exporting(service: str) -> Iterator[None]:
+    """Exports this process's spans for the length of the block, if the environment names an endpoint."""
+    global _tracer
+    variables = {name: value for name, value in environment().items() if name.startswith("OTEL_")}
+
+    def option(name: str) -> str | None:
+        return variables.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or variables.get(
+            f"OTEL_EXPORTER_OTLP_{name}"
+        )
+
+    if not option("ENDPOINT") or variables.get("OTEL_TRACES_EXPORTER") == "none":
+        yield
+        return
+    if option("PROTOCOL") not in (None, "http/protobuf"):
+        raise StartupError("OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf, whose port is usually 4318.")
+    # The SDK does not read `.env`.
+    os.environ.update({"OTEL_SERVICE_NAME": service} | variables)
+
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    # It is not made the global provider, or libraries would export paths, queries and errors' texts.
+    provider = TracerProvider()
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    _tracer = provider.get_tracer("anabranch", version("anabranch"))
+    try:
+        yield
+    finally:
+        _tracer = None
+        provider.shutdown()
+
+
+def span(
+    name: str, kind: SpanKind = SpanKind.INTERNAL, *, parent: str | None = None, since_ns: int | None = None
+) -> AbstractContextManager[Span]:
+    """Opens a span under the current one, or under a `traceparent`. An empty one starts a new trace."""
+    return _NO_SPAN if _tracer is None else _recorded(_tracer, name, kind, parent, since_ns)
+
+
+def describe(span: Span, attributes: Attributes) -> None:
+    span.set_attributes({name: value for name, value in attributes.items() if value is not None})
+
+
+def mark_failed(span: Span, code: str) -> None:
+    """Gives a failure's code and never its message, which may quote a user."""
+    span.set_attribute("error.type", code)
+    span.set_status(StatusCode.ERROR)
+
+
+def traceparent() -> str | None:
+    """Gives the header that makes the current span a parent in another process."""
+    headers: dict[str, str] = {}
+    if _tracer:
+        _W3C.inject(headers)
+    return headers.get("traceparent")
+
+
+@contextmanager
+def _recorded(
+    tracer: Tracer, name: str, kind: SpanKind, parent: str | None, since_ns: int | None
+) -> Iterator[Span]:
+    context = None if parent is None else _W3C.extract({"traceparent": parent})
+    with tracer.start_as_current_span(
+        name, context, kind, start_time=since_ns, record_exception=False, set_status_on_exception=False
+    ) as opened:
+        try:
+            yield opened
+        except Exception as error:
+            mark_failed(opened, str(getattr(error, "code", type(error).__name__)))
+            raise
