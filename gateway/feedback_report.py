@@ -24,6 +24,7 @@ _RATINGS = (
         feedback.c.rated_at.label("at"),
         org_in(chats.c.user_id).label("org"),
         name_in(chats.c.user_id).label("user"),
+        chat_messages.c.agent,
         chat_messages.c.model_id.label("model"),
         *feedback.c["rating", "comment"],
         chats.c.uid.label("chat_id"),
@@ -40,6 +41,7 @@ class RatedAnswer:
     at: datetime
     org: str | None
     user: str
+    agent: str | None
     model: str | None
     rating: Rating
     comment: str | None
@@ -54,6 +56,7 @@ async def list_feedback(
     user: CurrentUser,
     org: NamedOrg = None,
     rating: Rating | None = None,
+    agent: str | None = None,
     model: str | None = None,
     since: Moment | None = None,
     until: Moment | None = None,
@@ -63,7 +66,7 @@ async def list_feedback(
 ) -> Page[RatedAnswer] | Response:
     """Lists ratings, the newest first: in an admin's organisation, or for the operator everywhere."""
     require_admin(user, "read users' feedback")
-    equal = {feedback.c.rating: rating, chat_messages.c.model_id: model}
+    equal = {feedback.c.rating: rating, chat_messages.c.agent: agent, chat_messages.c.model_id: model}
     query = _RATINGS.where(*(column == value for column, value in equal.items() if value is not None))
     if org := org_in_reach(user, org):
         query = query.where(in_org(chats, org))

@@ -20,7 +20,7 @@ from shared.owners import name_in
 
 router = api_router("usage")
 
-Dimension = Literal["day", "hour", "org", "user", "model", "chat"]
+Dimension = Literal["day", "hour", "org", "user", "agent", "model", "chat"]
 
 _TIME_IN_UTC = func.timezone("UTC", ledger.c.created_at)
 _KEYS: dict[Dimension, ColumnElement[str]] = {
@@ -30,6 +30,7 @@ _KEYS: dict[Dimension, ColumnElement[str]] = {
     "chat": ledger.c.chat_uid.cast(Text),
     "user": name_in(ledger.c.user_id),
     "org": ledger.c.org,
+    "agent": ledger.c.agent,
 }
 _mean_first_token = func.avg(ledger.c.first_token_ms).filter(ledger.c.status != "failed")
 _FIGURES = (
@@ -80,6 +81,7 @@ async def get_usage(
     since: Moment | None = None,
     until: Moment | None = None,
     chat_id: UUID | None = None,
+    agent: str | None = None,
     model: str | None = None,
     everyone: Annotated[bool, Query(alias="all", description="Every user's calls. For admins.")] = False,
     org: NamedOrg = None,
@@ -96,7 +98,13 @@ async def get_usage(
         group_by = [*group_by, "org"]
     dimensions = list(dict.fromkeys(group_by))
 
-    equal = {"user_id": None if everyone else user.id, "org": org, "chat_uid": chat_id, "model": model}
+    equal = {
+        "user_id": None if everyone else user.id,
+        "org": org,
+        "chat_uid": chat_id,
+        "agent": agent,
+        "model": model,
+    }
     chosen = [ledger.c[name] == value for name, value in equal.items() if value is not None]
     if since:
         chosen.append(ledger.c.created_at >= since)

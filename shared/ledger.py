@@ -40,7 +40,7 @@ USAGE_COLUMNS = (
 _CLOSE = update(ledger).where(ledger.c.status == "started")
 _CLOSE_ONE, _CLOSE_ALL_OF_TURN = (
     _CLOSE.where(key == bindparam("key")).returning(
-        *ledger.c["model", "prompt_tokens", "completion_tokens", "cost"]
+        *ledger.c["org", "agent", "model", "prompt_tokens", "completion_tokens", "cost"]
     )
     for key in (ledger.c.id, ledger.c.turn_id)
 )
@@ -130,10 +130,15 @@ def _count(conn: AsyncConnection, closed: Sequence[Row]) -> None:
     """A row is closed once, by one process, so the metrics of all replicas add up to the ledger."""
 
     def count() -> None:
-        for model, prompt_tokens, completion_tokens, cost in closed:
+        for org, agent, model, prompt_tokens, completion_tokens, cost in closed:
             metrics.TOKENS.labels(model, "prompt").inc(prompt_tokens)
             metrics.TOKENS.labels(model, "completion").inc(completion_tokens)
+            org_label, agent_label = metrics.org_label(org), agent or metrics.NO_LABEL
+            metrics.ORG_TOKENS.labels(org_label).inc(prompt_tokens + completion_tokens)
+            metrics.AGENT_TOKENS.labels(agent_label).inc(prompt_tokens + completion_tokens)
             if cost is not None:
                 metrics.COST.labels(model).inc(cost)
+                metrics.ORG_COST.labels(org_label).inc(cost)
+                metrics.AGENT_COST.labels(agent_label).inc(cost)
 
     after_commit(conn, count)

@@ -6,8 +6,16 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 
 WAIT_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180)
 
+MAX_ORG_LABELS = 100
+NO_LABEL, OTHER_LABELS = "(none)", "(others)"
+
 TOKENS = Counter("anabranch_tokens", "Tokens of model calls, as in the ledger.", ["model", "kind"])
 COST = Counter("anabranch_cost", "Cost of model calls, by the prices in the settings.", ["model"])
+# Each of these has one label, so that their series add up instead of multiplying.
+ORG_TOKENS = Counter("anabranch_org_tokens", "Tokens of model calls, by organisation.", ["org"])
+ORG_COST = Counter("anabranch_org_cost", "Cost of model calls, by organisation.", ["org"])
+AGENT_TOKENS = Counter("anabranch_agent_tokens", "Tokens of model calls, by agent.", ["agent"])
+AGENT_COST = Counter("anabranch_agent_cost", "Cost of model calls, by agent.", ["agent"])
 TURNS = Counter("anabranch_turns", "Turns that have ended.", ["status"])
 DECISIONS = Counter("anabranch_decisions", "Approvals, denials and results of client tools.", ["outcome"])
 PARKED_TURNS = Gauge("anabranch_parked_turns", "The deployment's turns that wait or are held.", ["status"])
@@ -23,3 +31,14 @@ LOOP_LAG = Histogram("anabranch_event_loop_lag_seconds", "How late a timer fired
 
 for _status in ("done", "aborted", "failed"):
     TURNS.labels(_status)
+
+_labelled_orgs: set[str] = set()
+
+
+def org_label(org: str | None) -> str:
+    """Names the first organisations that this process meets, and lumps the rest, which have no bound."""
+    if org is None:
+        return NO_LABEL
+    if len(_labelled_orgs) < MAX_ORG_LABELS:
+        _labelled_orgs.add(org)
+    return org if org in _labelled_orgs else OTHER_LABELS

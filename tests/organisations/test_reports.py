@@ -4,6 +4,7 @@ import csv
 import io
 
 import pytest
+from prometheus_client import REGISTRY
 
 NAMES = ["=1+1", "+1", "-1", "@sum", "\t=1", 'a;=1,"b"\nc', "ada"]
 
@@ -98,11 +99,13 @@ async def test_admins_read_their_organisations_feedback_and_nothing_of_the_chats
     assert await comments(admin) == await comments(operator, org="acme") == [None, "=HYPERLINK(1)"]
     assert await comments(operator, rating="down") == ["elsewhere", None]
     assert await comments(admin, until="2026-01-01") == await comments(admin, model="other") == []
+    assert await comments(admin, agent="other") == []
     page = await admin.get("/v1/feedback", limit=1)
     (item,) = (await admin.get("/v1/feedback", cursor=page["next_cursor"]))["items"]
     expected = {
         "org": "acme",
         "user": "ada",
+        "agent": "default",
         "model": "scripted",
         "rating": "up",
         "message_id": first.answer_id,
@@ -110,3 +113,29 @@ async def test_admins_read_their_organisations_feedback_and_nothing_of_the_chats
     assert item.items() >= expected.items() and "private" not in str(item)
     assert [row["comment"] for row in await as_csv(admin, "/v1/feedback")] == ["", "'=HYPERLINK(1)"]
     assert await member.refusal("GET", "/v1/feedback") == (403, "admin_only")
+
+
+async def test_usage_and_metrics_tell_agents_and_a_bounded_number_of_organisations_apart(
+    new_stack, monkeypatch
+):
+    def counted(label, value):
+        return REGISTRY.get_sample_value(f"anabranch_{label}_tokens_total", {label: value}) or 0
+
+    monkeypatch.setattr("shared.metrics.MAX_ORG_LABELS", 1)
+    monkeypatch.setattr("shared.metrics._labelled_orgs", set())
+    stack = await new_stack(jwt_org_claim="org_id", agents={"tallied": {"prompt": "You count."}})
+    others, tokens = counted("org", "(others)"), []
+    for org, agent in (("named", "tallied"), ("lumped", "tallied"), ("named", "default")):
+        turn = await stack.user("ada", org=org).ask("hi", agent=agent)
+        tokens.append(turn.result["usage"]["total_tokens"])
+
+    assert counted("agent", "tallied") == tokens[0] + tokens[1]
+    assert (counted("org", "named"), counted("org", "lumped")) == (tokens[0] + tokens[2], 0)
+    assert counted("org", "(others)") - others == tokens[1]
+    ada = stack.user("ada", org="named")
+    items = (await ada.get("/v1/usage", group_by="agent,model"))["items"]
+    assert [(item["key"], item["total_tokens"]) for item in items] == [
+        ("default", tokens[2]),
+        ("tallied", tokens[0]),
+    ]
+    assert [item["calls"] for item in (await ada.get("/v1/usage", agent="tallied"))["items"]] == [1]
