@@ -11,8 +11,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats import memory
 from gateway.chats.access import ChatRow, Session
+from gateway.chats.shares import revoke_shares_of
 from gateway.chats.store import remake_title, still_in_bin, too_late
-from gateway.shares.store import revoke_shares_of
 from shared.db.tables import chat_messages, chats
 from shared.errors import Conflict, Invalid
 

@@ -11,9 +11,9 @@ from gateway.bodies import JsonObject, check_size
 from gateway.chats import memory, reading, store
 from gateway.chats.access import own_chat
 from gateway.chats.erase import erase_chat
+from gateway.chats.shares import revoke_shares_of
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router, require_admin
-from gateway.shares.store import revoke_shares_of
 from shared.db.tables import turns
 from shared.errors import Invalid
 from shared.memory_budget import budget_for

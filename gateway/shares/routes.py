@@ -9,10 +9,10 @@ from fastapi import Request, Response
 from pydantic import Field
 
 from gateway.bodies import JsonObject
+from gateway.chats import shares
 from gateway.chats.access import own_chat
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router
-from gateway.shares import store
 from gateway.state import Gateway
 from shared.db.rows import Row
 from shared.errors import Forbidden, NotFound
@@ -28,7 +28,7 @@ _TEN_YEARS = 10 * 366 * 24 * 60 * 60
 
 
 class ShareCreate(JsonObject):
-    audience: store.Audience = "org"
+    audience: shares.Audience = "org"
     """Who may read it with the link: those signed in to your organisation, or anyone."""
     expires_in: Annotated[float, Field(ge=1, le=_TEN_YEARS)] | None = None
     """In seconds. Without it the share lasts until it is revoked."""
@@ -41,7 +41,7 @@ class Share:
     url: str
     chat_id: UUID
     title: str
-    audience: store.Audience
+    audience: shares.Audience
     created_at: datetime
     expires_at: datetime | None
 
@@ -62,7 +62,7 @@ async def create_share(
     async with user_transaction(gateway.db, user.id) as conn:
         chat = await own_chat(conn, user.id, chat_id, lock=True)
         most = gateway.settings.user_shares
-        share = await store.create_share(conn, user.id, chat, body.audience, body.expires_in, most)
+        share = await shares.create_share(conn, user.id, chat, body.audience, body.expires_in, most)
     return _show(request, gateway, share)
 
 
@@ -77,23 +77,23 @@ async def list_shares(
 ) -> Page[Share]:
     """Lists your shares that have not expired, newest first."""
     async with gateway.db.connection() as conn:
-        page = await store.list_shares(conn, user.id, chat_id, limit, cursor)
+        page = await shares.list_shares(conn, user.id, chat_id, limit, cursor)
     return Page([_show(request, gateway, share) for share in page.items], page.next_cursor)
 
 
 @router.delete("/v1/shares/{share_id}", status_code=204)
 async def revoke_share(gateway: CurrentGateway, user: CurrentUser, share_id: UUID) -> None:
     async with gateway.db.transaction() as conn:
-        await store.revoke_share(conn, user.id, share_id)
+        await shares.revoke_share(conn, user.id, share_id)
 
 
 @reading_router.get("/v1/shared/{token}")
 async def read_share(
     request: Request, response: Response, gateway: CurrentGateway, token: str, cursor: Cursor = None
-) -> store.SharedChat:
+) -> shares.SharedChat:
     """Gives a shared chat, oldest message first. A share for `anyone` needs no `Authorization`."""
     async with gateway.db.connection() as conn:
-        share = await store.find_share(conn, token)
+        share = await shares.find_share(conn, token)
     if share.audience == "org" or not gateway.settings.shares_for_anyone:
         reader = await gateway.authenticator.user_for(bearer_token(request))
         if reader.org != org_of(share.user_id):
@@ -102,7 +102,7 @@ async def read_share(
     response.headers.update({"Cache-Control": "no-store", "X-Robots-Tag": "noindex"})
     # The readers of one user's shares wait for one another, so a link that spreads holds up nobody else.
     async with gateway.fair_share.connection(request, f"shares of {share.user_id}") as conn:
-        return await store.read_share(conn, share, cursor)
+        return await shares.read_share(conn, share, cursor)
 
 
 def _show(request: Request, gateway: Gateway, share: Row) -> Share:
