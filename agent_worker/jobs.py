@@ -1,41 +1,49 @@
 """The background jobs, which arq runs. A turn is no job: its row is the queue."""
 
 from contextlib import aclosing
-from functools import partial
 from typing import Any
 
 import msgspec
-from arq import ArqRedis, Worker, cron
+from arq import Worker, cron, func
 
+from agent_worker.portability.runner import JobRunner
 from agent_worker.purge import purge_bin
 from shared.attachments import remove_expired
 from shared.backends import Backends
-from shared.background import cancel_all, every
+from shared.background import cancel_all, every, in_background
 from shared.bus.connections import connection_pool, using_redis
-
-# Not pickle, which would let whoever can write to Redis run code.
-_serialize = partial(msgspec.json.encode, enc_hook=repr)
+from shared.jobs import QUEUE, arq_redis, serialize
 
 
 async def purge(ctx: dict[Any, Any], *_args: Any, **_kwargs: Any) -> None:
     await purge_bin(ctx["backends"].db, ctx["backends"].settings.bin_days)
     await remove_expired(ctx["backends"].db)
+    await ctx["runner"].remove_expired()
+
+
+async def run_job(ctx: dict[Any, Any], *_args: Any, **_kwargs: Any) -> None:
+    """Runs an export or an import. Postgres says which, so a call that is lost or repeated does no harm."""
+    await ctx["runner"].run_next()
 
 
 async def run_jobs(backends: Backends) -> None:
     """Runs arq's worker, and starts it again whenever a lost Redis has ended it."""
+    settings, runner = backends.settings, JobRunner(backends)
 
     async def work() -> None:
-        async with aclosing(connection_pool(backends.settings.redis_url, 4)) as pool:
+        async with aclosing(connection_pool(settings.redis_url, 4)) as pool:
             worker = Worker(
+                # The runner ends a job that is too slow, and says so in its row.
+                functions=[func(run_job, timeout=settings.job_seconds + 600)],
+                max_jobs=settings.worker_jobs + 4,
                 cron_jobs=[cron(purge, minute=0, run_at_startup=True)],
-                redis_pool=ArqRedis(pool, _serialize, msgspec.json.decode),
-                queue_name="anabranch:jobs",
-                ctx={"backends": backends},
+                redis_pool=arq_redis(pool),
+                queue_name=QUEUE,
+                ctx={"backends": backends, "runner": runner},
                 handle_signals=False,
                 poll_delay=1,
                 keep_result=0,
-                job_serializer=_serialize,
+                job_serializer=serialize,
                 job_deserializer=msgspec.json.decode,
             )
             try:
@@ -44,4 +52,5 @@ async def run_jobs(backends: Backends) -> None:
             finally:
                 await cancel_all(*worker.tasks.values())
 
-    await every(1, work)
+    async with in_background(every(settings.lease_seconds / 2, runner.announce_if_due)):
+        await every(1, work)

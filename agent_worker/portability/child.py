@@ -1,0 +1,45 @@
+"""Does a job's work in a process of its own, so that parsing and zipping never hold up a worker's streams.
+
+The worker writes the settings and the claim to this process's input, and keeps that open while it lives.
+"""
+
+import asyncio
+import os
+import pickle
+import sys
+from contextlib import suppress
+from threading import Thread
+
+from agent_worker.portability.exporting import export_everything
+from agent_worker.portability.importing.importer import import_file
+from agent_worker.portability.job import Claim, Job, JobLost
+from shared.db.engine import Database
+from shared.errors import Invalid, TooLarge
+from shared.messages import Failure
+from shared.settings import Settings
+
+# A transaction may idle for most of a lease. Here that is while the rows of a large chat are being made.
+_LEASE_SECONDS = 60
+
+
+async def _work(settings: Settings, claim: Claim) -> None:
+    db = Database(settings.model_copy(update={"lease_seconds": _LEASE_SECONDS}), pool_size=2)
+    job = Job(claim, db, settings)
+    try:
+        await (export_everything if claim.kind == "export" else import_file)(job)
+    except (Invalid, TooLarge) as error:
+        await job.fail(Failure(error.code, error.message, retryable=False, setting=error.setting))
+    finally:
+        await db.close()
+
+
+def _die_with_the_worker() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    given = pickle.load(sys.stdin.buffer)
+    Thread(target=_die_with_the_worker, daemon=True).start()
+    with suppress(JobLost):
+        asyncio.run(_work(*given))

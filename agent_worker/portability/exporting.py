@@ -1,0 +1,239 @@
+"""Writes all that a user has into a ZIP, which goes to Postgres a piece at a time."""
+
+import re
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from io import RawIOBase
+from itertools import accumulate
+from pathlib import PurePosixPath
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
+from uuid import UUID
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
+
+import msgspec
+from sqlalchemy import Column, Select, Text, cast, delete, func, insert, select
+
+from agent_worker.portability import layout
+from agent_worker.portability.job import STEP_SECONDS, Job
+from agent_worker.portability.markdown import MarkdownCopy
+from shared.db.attachment_tables import attachments
+from shared.db.note_tables import note_revisions, notes
+from shared.db.rows import Row, from_row
+from shared.db.tables import chat_messages, chats, feedback, job_pieces
+from shared.jobs import PIECE_BYTES, Progress
+from shared.messages.columns import attachments_from
+from shared.notes.paths import Place
+from shared.notes.pieces import StoredBytes
+from shared.notes.reading import Revision
+from shared.owners import name_of
+
+_PAGE_ROWS = 500
+_PAGE_BYTES = 4 * PIECE_BYTES
+_NOT_IN_A_FILE_NAME = re.compile(r'[\x00-\x1f\x7f-\x9f/\\:*?"<>|]')
+
+_message, _parent = chat_messages.c, chat_messages.alias("parent").c
+_MESSAGES = select(
+    *(column for column in _message if column.name not in layout.LEFT_OUT_OF_MESSAGES),
+    _message.uid,
+    select(_parent.uid).where(_parent.id == _message.parent_id).label("parent_uid"),
+    *feedback.c["rating", "comment", "rated_at"],
+).outerjoin_from(chat_messages, feedback)
+_MESSAGE_BYTES = (
+    func.octet_length(_message.content)
+    + func.coalesce(func.octet_length(_message.reasoning), 0)
+    + func.coalesce(func.octet_length(cast(_message.tool_calls, Text)), 0)
+)
+
+
+async def export_everything(job: Job) -> None:
+    await _Export(job).write()
+
+
+class _Unsent(RawIOBase):
+    """Holds the ZIP's bytes until they are stored. It cannot seek, so `zipfile` never goes back."""
+
+    def __init__(self) -> None:
+        self.bytes = bytearray()
+
+    def write(self, data: Any) -> int:
+        self.bytes += data
+        return len(data)
+
+
+class _Export:
+    def __init__(self, job: Job) -> None:
+        self._job, self._unsent, self._size = job, _Unsent(), 0
+        self._zip = ZipFile(self._unsent, "w")
+        self._now = datetime.now(UTC)
+
+    async def write(self) -> None:
+        job, user_id = self._job, self._job.user_id
+        own_chats = select(chats).where(chats.c.user_id == user_id)
+        own_notes = select(notes.c.id, notes.c.path).where(notes.c.owner == user_id)
+        own_attachments = select(attachments.c.id).where(attachments.c.user_id == user_id)
+        async with job.transaction() as conn:
+            await conn.execute(delete(job_pieces).filter_by(job_id=job.id))
+            job.progress = Progress()
+            for query in (own_chats, own_notes, own_attachments):
+                count = select(func.count()).select_from(query.subquery())
+                job.progress.total += (await conn.execute(count)).scalar_one()
+
+        with self._open(layout.MANIFEST) as file:
+            manifest = layout.Manifest(layout.FORMAT, layout.VERSION, name_of(user_id), self._now)
+            file.write(msgspec.json.encode(manifest))
+        async for chat in self._each(own_chats, chats.c.id):
+            await self._write_chat(chat)
+        # After the chats, so that none of them names an attachment that came too late.
+        async for attachment in self._each(own_attachments, attachments.c.id):
+            await self._write_attachment(attachment.id)
+        with SpooledTemporaryFile(_PAGE_BYTES) as listed:
+            separator = b"\n"
+            listed.write(b"[")
+            async for note in self._each(own_notes, notes.c.id):
+                listed.write(separator + msgspec.json.encode(await self._write_note(note)))
+                separator = b",\n"
+            listed.write(b"\n]\n")
+            await self._copy(layout.NOTES, listed)
+        self._zip.close()
+        await self._store_pieces(least=1)
+        await job.finish(self._size)
+
+    async def _write_chat(self, row: Row) -> None:
+        chat = msgspec.convert(_columns_of(row) | {"id": str(row.uid)}, layout.ChatRecord)
+        with SpooledTemporaryFile(_PAGE_BYTES) as text:
+            markdown = MarkdownCopy(chat, text)
+            with self._open(f"{layout.CHATS}{chat.id}.json") as file:
+                file.write(msgspec.json.encode(chat).removesuffix(b"]}"))
+                async for message in self._messages(row.id):
+                    file.write((b",\n" if message.parent_id else b"\n") + msgspec.json.encode(message))
+                    markdown.add(message)
+                    self._job.progress.counts.messages += message.parent_id is not None
+                    await self._store_pieces()
+                file.write(b"\n]}\n")
+            title = _NOT_IN_A_FILE_NAME.sub(" ", chat.title or "Untitled")[:50].strip()
+            folder = "markdown/bin" if chat.deleted_at else "markdown"
+            await self._copy(f"{folder}/{chat.created_at:%Y-%m-%d} {title} {chat.id[:8]}.md", text)
+        self._job.progress.counts.chats += 1
+
+    async def _messages(self, chat_id: int) -> AsyncIterator[layout.MessageRecord]:
+        after = 0
+        while True:
+            later = (_message.chat_id == chat_id) & (_message.id > after)
+            sizes = select(_message.id, _MESSAGE_BYTES).where(later).order_by(_message.id).limit(_PAGE_ROWS)
+            if not (page := await self._rows(sizes)):
+                return
+            bytes_before = accumulate((size for _, size in page), initial=0)
+            after = max(row.id for row, size in zip(page, bytes_before, strict=False) if size < _PAGE_BYTES)
+            for row in await self._rows(_MESSAGES.where(later, _message.id <= after).order_by(_message.id)):
+                yield await self._record_of(row)
+            if len(page) < _PAGE_ROWS and after == page[-1].id:
+                return
+
+    async def _record_of(self, row: Row) -> layout.MessageRecord:
+        columns = _columns_of(row)
+        described = [await self._describe_attachment(each.id) for each in attachments_from(row.attachments)]
+        references = {
+            "id": str(row.uid),
+            "parent_id": row.parent_uid and str(row.parent_uid),
+            "session_id": str(row.session_id),
+            "feedback": columns if row.rating else None,
+            "attachments": [each for each in described if each],
+        }
+        return msgspec.convert(columns | references, layout.MessageRecord)
+
+    async def _describe_attachment(self, attachment_id: UUID) -> dict[str, Any] | None:
+        described = select(*attachments.c["name", "media_type", "for_model_type", "tokens", "unread"])
+        for row in await self._rows(described.where(attachments.c.id == attachment_id)):
+            return _columns_of(row) | {"id": str(attachment_id)} | _files_of(attachment_id, row.name)
+        return None
+
+    async def _write_attachment(self, attachment_id: UUID) -> None:
+        whole = select(*attachments.c["name", "file", "for_model"]).where(attachments.c.id == attachment_id)
+        for row in await self._rows(whole):
+            for column, name in _files_of(attachment_id, row.name).items():
+                with self._open(name) as file:
+                    file.write(getattr(row, column))
+                await self._store_pieces()
+            self._job.progress.counts.attachments += 1
+
+    async def _write_note(self, note: Row) -> layout.NoteRecord:
+        described = note_revisions.c["id", "revision", "deleted", "author", "sha256", "size", "tags"]
+        query = select(*described, *note_revisions.c["given_tags", "created_at"], notes.c.path)
+        query = query.join_from(note_revisions, notes).where(notes.c.id == note.id)
+        newest_first = await self._rows(query.order_by(note_revisions.c.revision.desc()))
+        files: dict[str, str] = {}
+        for row in newest_first:
+            if not row.deleted and row.sha256 not in files:
+                earlier = f"revisions/{note.path}/{row.revision}{PurePosixPath(note.path).suffix}"
+                files[row.sha256] = f"notes/{note.path}" if row is newest_first[0] else earlier
+                await self._write_revision(files[row.sha256], from_row(row, Revision))
+        self._job.progress.counts.notes += 1
+        revisions = [
+            layout.RevisionRecord(
+                author=row.author,
+                given_tags=row.given_tags,
+                created_at=row.created_at,
+                file=None if row.deleted else files[row.sha256],
+            )
+            for row in reversed(newest_first)
+        ]
+        return layout.NoteRecord(note.path, revisions)
+
+    async def _write_revision(self, name: str, revision: Revision) -> None:
+        stored, start = StoredBytes(Place(self._job.user_id, revision.path), revision, "file"), 0
+        with self._open(name) as file:
+            while True:
+                async with self._job.db.connection() as conn:
+                    piece = await stored.read(conn, start, PIECE_BYTES)
+                start += file.write(piece)
+                await self._store_pieces()
+                if len(piece) < PIECE_BYTES:
+                    return
+
+    async def _each(self, query: Select[*tuple[Any, ...]], key: Column[Any]) -> AsyncIterator[Row]:
+        """Gives a query's rows a page at a time, and counts each as done once the next is asked for."""
+        page = await self._rows(query.order_by(key).limit(_PAGE_ROWS))
+        while page:
+            for row in page:
+                yield row
+                self._job.progress.done = min(self._job.progress.done + 1, self._job.progress.total)
+                await self._job.report()
+            page = await self._rows(query.where(key > page[-1].id).order_by(key).limit(_PAGE_ROWS))
+
+    async def _rows(self, query: Select[*tuple[Any, ...]]) -> list[Row]:
+        async with self._job.db.connection(seconds=STEP_SECONDS) as conn:
+            return list(await conn.execute(query))
+
+    def _open(self, name: str) -> IO[bytes]:
+        entry = ZipInfo(name, self._now.timetuple()[:6])
+        entry.compress_type, entry.external_attr = ZIP_DEFLATED, 0o644 << 16
+        # The size is not known yet, and may be more than a plain ZIP can state.
+        return self._zip.open(entry, "w", force_zip64=True)
+
+    async def _copy(self, name: str, source: IO[bytes]) -> None:
+        source.seek(0)
+        with self._open(name) as file:
+            while piece := source.read(PIECE_BYTES):
+                file.write(piece)
+                await self._store_pieces()
+
+    async def _store_pieces(self, least: int = PIECE_BYTES) -> None:
+        unsent = self._unsent.bytes
+        while len(unsent) >= least:
+            piece = bytes(unsent[:PIECE_BYTES])
+            async with self._job.transaction() as conn:
+                row = {"job_id": self._job.id, "position": self._size // PIECE_BYTES, "bytes": piece}
+                await conn.execute(insert(job_pieces), row)
+            del unsent[:PIECE_BYTES]
+            self._size += len(piece)
+
+
+def _files_of(attachment_id: UUID, name: str) -> dict[str, str]:
+    """Names an attachment's two files in the ZIP, by their columns."""
+    return {"file": f"attachments/{attachment_id}/{name}", "for_model": f"for-model/{attachment_id}"}
+
+
+def _columns_of(row: Row) -> dict[str, Any]:
+    """Gives a row's values by their names as plain strings, since msgspec takes no subclass for a key."""
+    return {str(name): value for name, value in row._asdict().items()}

@@ -1,0 +1,110 @@
+"""Reads a conversation of Claude's export. It has no published schema, so every field may be missing."""
+
+from typing import Any
+from uuid import uuid4
+
+import msgspec
+from msgspec import Struct
+
+from agent_worker.portability.importing.vendor_tree import (
+    FILES_LEFT_OUT,
+    ONLY_A_FILE,
+    TOOLS_LEFT_OUT,
+    Node,
+    VendorTime,
+    chat_of,
+    time_from,
+)
+from agent_worker.portability.layout import AttachmentRecord, ChatRecord
+from shared.text import estimate_tokens
+
+_ONLY_TOOLS = "[Tool calls that were not imported]"
+
+
+class _Block(Struct):
+    type: str = "text"
+    text: str | None = None
+    thinking: str | None = None
+
+
+class _Attachment(Struct):
+    file_name: str | None = None
+    extracted_content: str | None = None
+
+
+class _Message(Struct):
+    sender: str
+    uuid: str | None = None
+    parent_message_uuid: str | None = None
+    text: str | None = None
+    content: list[_Block] | None = None
+    attachments: list[_Attachment] | None = None
+    files: list[Any] | None = None
+    created_at: VendorTime = None
+
+
+class _Conversation(Struct):
+    chat_messages: list[_Message]
+    uuid: str | None = None
+    name: str | None = None
+    created_at: VendorTime = None
+    updated_at: VendorTime = None
+    current_leaf_message_uuid: str | None = None
+
+
+def read_chat(fields: dict[str, Any]) -> tuple[ChatRecord, list[str]]:
+    """Gives the chat, and why parts of it are left out."""
+    conversation = msgspec.convert(fields, _Conversation)
+    nodes: list[Node] = []
+    left_out: set[str] = set()
+    for number, message in enumerate(conversation.chat_messages):
+        # An older export is a flat list, whose messages name no parent.
+        parent_id = message.parent_message_uuid or (nodes[-1].id if nodes else None)
+        nodes.append(Node(id=message.uuid or str(number), parent_id=parent_id))
+        _fill(nodes[-1], message, left_out)
+    return chat_of(
+        nodes,
+        vendor="claude",
+        chat_id=conversation.uuid,
+        title=conversation.name,
+        created=conversation.created_at,
+        updated=conversation.updated_at,
+        leaf_id=conversation.current_leaf_message_uuid,
+        left_out=left_out,
+    )
+
+
+def _fill(node: Node, message: _Message, left_out: set[str]) -> None:
+    blocks = message.content or []
+    # The flat text also holds the thinking, and notices in the place of tools.
+    spoken = [block.text for block in blocks if block.type == "text" and block.text]
+    node.text = "\n\n".join(spoken) if blocks else message.text or ""
+    node.reasoning = "\n\n".join(block.thinking for block in blocks if block.thinking)
+    node.time = time_from(message.created_at)
+    types = {block.type for block in blocks}
+    if has_tools := bool(types & {"tool_use", "tool_result"}):
+        left_out.add(TOOLS_LEFT_OUT)
+    attachments = message.attachments or []
+    if has_files := bool(message.files or "image" in types) or not all(
+        a.extracted_content for a in attachments
+    ):
+        left_out.add(FILES_LEFT_OUT)
+    if message.sender == "human":
+        node.attachments = [_as_text_file(each) for each in attachments if each.extracted_content]
+        if has_files and not node.text.strip():
+            node.text = ONLY_A_FILE
+        node.role = "user" if node.text.strip() or node.attachments else None
+    elif message.sender == "assistant" and (node.text.strip() or has_tools):
+        node.role, node.text = "assistant", node.text if node.text.strip() else _ONLY_TOOLS
+
+
+def _as_text_file(attachment: _Attachment) -> AttachmentRecord:
+    name, text = (attachment.file_name or "attachment")[:60], attachment.extracted_content or ""
+    return AttachmentRecord(
+        id=str(uuid4()),
+        name=name if name.endswith(".txt") else f"{name}.txt",
+        media_type="text/plain",
+        for_model_type="text/plain",
+        tokens=estimate_tokens(text),
+        text=text,
+    )

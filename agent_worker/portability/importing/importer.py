@@ -1,0 +1,90 @@
+"""Runs an import. Its place in the file is committed with what it stores, so another attempt can go on."""
+
+from collections.abc import AsyncIterator, Iterator
+from itertools import islice
+
+from anyio import to_thread
+
+from agent_worker.portability.importing.chats import NewChat, prepare_chat, store_chats
+from agent_worker.portability.importing.notes import store_note
+from agent_worker.portability.importing.source import Entry, Source
+from agent_worker.portability.job import Job
+from agent_worker.portability.layout import ChatRecord, NoteRecord
+from shared.errors import Conflict, Invalid, NotFound, Refusal, TooLarge
+from shared.jobs import Skipped
+from shared.settings.base import MIB
+
+_BATCH_ENTRIES = 200
+_BATCH_BYTES = 8 * MIB
+# What is wrong with one chat or note, as against an outage.
+_SKIPPABLE = (Conflict, Invalid, NotFound, TooLarge)
+
+
+async def import_file(job: Job) -> None:
+    source = await to_thread.run_sync(Source, job)
+    job.progress.total, position = source.total, job.progress.position
+    async for batch in _batches(islice(source.entries(), position, None)):
+        job.progress.done = source.done
+        await _store(job, source, batch, position)
+        position += len(batch)
+        await job.report()
+    await job.finish()
+
+
+async def _batches(entries: Iterator[Entry]) -> AsyncIterator[list[Entry]]:
+    """Groups the entries. If the file is damaged, all that comes before the damage is still given."""
+
+    def fill(batch: list[Entry]) -> None:
+        size = 0
+        while size < _BATCH_BYTES and len(batch) < _BATCH_ENTRIES and (entry := next(entries, None)):
+            batch.append(entry)
+            size += entry.size
+
+    while True:
+        batch: list[Entry] = []
+        try:
+            await to_thread.run_sync(fill, batch)
+        except (Invalid, TooLarge):
+            yield batch
+            raise
+        if not batch:
+            return
+        yield batch
+
+
+async def _store(job: Job, source: Source, batch: list[Entry], start: int) -> None:
+    """Stores a batch in the file's order. Chats that follow one another share a transaction."""
+    waiting: list[NewChat] = []
+    for position, entry in enumerate(batch, start + 1):
+        record = await _prepared(job, source, entry)
+        if isinstance(record, NewChat):
+            waiting.append(record)
+            continue
+        if waiting:
+            await store_chats(job, waiting, position - 1)
+            waiting = []
+        if isinstance(record, Skipped):
+            job.progress.skip(record.name, record.why)
+        else:
+            try:
+                await store_note(job, source, record, position)
+            except _SKIPPABLE as refusal:
+                job.progress.skip(record.path, _why(refusal))
+        job.progress.position = position
+    if waiting:
+        await store_chats(job, waiting, start + len(batch))
+
+
+async def _prepared(job: Job, source: Source, entry: Entry) -> NewChat | NoteRecord | Skipped:
+    if not isinstance(entry.record, ChatRecord):
+        return entry.record
+    chat = NewChat(entry.record, entry.left_out)
+    try:
+        await prepare_chat(job, source, chat)
+    except _SKIPPABLE as refusal:
+        return Skipped(chat.name, _why(refusal))
+    return chat
+
+
+def _why(refusal: Refusal) -> str:
+    return f"{refusal.message} (Setting: {refusal.setting})" if refusal.setting else refusal.message

@@ -1,0 +1,110 @@
+"""One attempt at a job. Every write is fenced, so an attempt that has lost its job changes nothing."""
+
+import copy
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from uuid import UUID
+
+from sqlalchemy import ColumnElement, delete, func, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from shared.db.engine import Database
+from shared.db.tables import job_pieces, jobs
+from shared.jobs import JobKind, Progress
+from shared.messages import Failure
+from shared.settings import Settings
+
+STEP_SECONDS = 300
+_REPORT_SECONDS = 0.5
+
+
+class JobLost(Exception):
+    """The job was deleted, or another attempt has it."""
+
+
+@dataclass(slots=True)
+class Claim:
+    """A job as the worker that has taken it knows it."""
+
+    id: UUID
+    attempt: int
+    lost_attempts: int
+    user_id: str
+    admin: bool
+    kind: JobKind
+    size: int | None
+    progress: Progress
+
+    @property
+    def is_held(self) -> ColumnElement[bool]:
+        """Matches the job's row for as long as this attempt has it."""
+        this_attempt = (jobs.c.id == self.id) & (jobs.c.attempt == self.attempt)
+        return this_attempt & (jobs.c.status == "running") & (jobs.c.user_id == self.user_id)
+
+
+class Job:
+    def __init__(self, claim: Claim, db: Database, settings: Settings) -> None:
+        self.claim, self.db, self.settings = claim, db, settings
+        self.id, self.user_id, self.progress = claim.id, claim.user_id, claim.progress
+        self._reported_at = 0.0
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[AsyncConnection]:
+        """Commits the block's work together with `progress`. If the block fails, both are rolled back."""
+        before = replace(
+            self.progress,
+            counts=copy.copy(self.progress.counts),
+            skipped=self.progress.skipped.copy(),
+            skipped_counts=self.progress.skipped_counts.copy(),
+        )
+        try:
+            async with self.db.transaction(seconds=STEP_SECONDS) as conn:
+                held = select(jobs.c.id).where(self.claim.is_held).with_for_update(key_share=True)
+                if await conn.scalar(held) is None:
+                    raise JobLost
+                yield conn
+                await conn.execute(update(jobs).filter_by(id=self.id).values(progress=self.progress))
+        except Exception:
+            self.progress = before
+            raise
+        self._reported_at = time.monotonic()
+
+    async def report(self) -> None:
+        """Stores `progress`, unless a transaction has just done so."""
+        if time.monotonic() - self._reported_at > _REPORT_SECONDS:
+            async with self.transaction():
+                pass
+
+    async def finish(self, size: int | None = None) -> None:
+        """Ends the job as done. `size` is that of the file which it has made."""
+        async with self.transaction() as conn:
+            self.progress.done = self.progress.total
+            await end_job(conn, self.claim, self.settings, size=size)
+
+    async def fail(self, failure: Failure) -> None:
+        async with self.transaction() as conn:
+            await end_job(conn, self.claim, self.settings, failure=failure)
+
+
+async def end_job(
+    conn: AsyncConnection,
+    claim: Claim,
+    settings: Settings,
+    *,
+    failure: Failure | None = None,
+    size: int | None = None,
+) -> None:
+    """Ends a job if the attempt still has it. Only a file whose `size` is given is kept."""
+    ended = update(jobs).where(claim.is_held)
+    ended = ended.values(
+        status="failed" if failure else "done",
+        error=failure,
+        size=size,
+        ended_at=func.now(),
+        expires_at=func.now() + timedelta(seconds=settings.job_keep_seconds),
+    )
+    if (await conn.execute(ended)).rowcount and size is None:
+        await conn.execute(delete(job_pieces).filter_by(job_id=claim.id))

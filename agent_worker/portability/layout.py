@@ -1,0 +1,144 @@
+"""The layout of an export, which docs/portability.md describes. An import checks what it reads against it.
+
+A field with the name of a column holds that column. Any change but a new field needs a new `VERSION`.
+"""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from shared.messages import Failure, Outcome, Role, Source, ToolCall
+from shared.notes.reading import Author
+
+FORMAT, VERSION = "anabranch", 1
+MANIFEST, CHATS, NOTES = "manifest.json", "chats/", "notes.json"
+
+# The columns that an export does not have, and why.
+LEFT_OUT_OF_MESSAGES = {
+    "uid": "It is the record's `id`.",
+    "chat_id": "A chat's messages are in its file.",
+    "turn_id": "Turns are not exported.",
+    "deleted_with": "It follows from `deleted_at`, which all messages of one deletion share.",
+    "provider_state": "It is sealed for this deployment's account with a provider.",
+    "broken_calls": "Only a live turn needs it.",
+    "results_shown": "Only a live turn needs it.",
+}
+LEFT_OUT_OF_CHATS = {
+    "uid": "It is the record's `id`.",
+    "user_id": "The manifest names the user.",
+    "leaf_id": "It follows from the messages' `is_active`.",
+    "memory": "The next turn measures it again.",
+}
+
+MAX_TITLE = 500
+_EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+
+Time = Annotated[datetime, Meta(tz=True)]
+Name = Annotated[str, Meta(min_length=1, max_length=300)]
+
+
+def is_plausible(time: datetime) -> bool:
+    return _EARLIEST <= time <= _LATEST
+
+
+def _check_times(*times: datetime | None) -> None:
+    if not all(is_plausible(time) for time in times if time):
+        raise ValueError("A time is out of range")
+
+
+class Manifest(Struct):
+    format: str
+    version: int
+    user: str = ""
+    exported_at: Time | None = None
+
+
+class AttachmentRecord(Struct, kw_only=True):
+    id: Name
+    name: Name
+    media_type: Name
+    for_model_type: Name
+    tokens: Annotated[int, Meta(ge=0, lt=2**31)]
+    unread: str | None = None
+    # Where the ZIP has the file, and what a model is given of it.
+    file: str | None = None
+    for_model: str | None = None
+    # In place of those, for a file of which another product has kept only the text.
+    text: str | None = None
+
+
+class FeedbackRecord(Struct):
+    rating: Literal["up", "down"]
+    comment: Annotated[str, Meta(max_length=4000)] | None
+    rated_at: Time
+
+    def __post_init__(self) -> None:
+        _check_times(self.rated_at)
+
+
+class MessageRecord(Struct, kw_only=True):
+    id: str
+    parent_id: str | None
+    session_id: str
+    role: Role
+    content: str
+    reasoning: str | None = None
+    context: str | None = None
+    agent: Name | None = None
+    model_id: Name | None = None
+    tool_calls: list[ToolCall] | None = None
+    tool_call_id: str | None = None
+    sources: list[Source] = []
+    attachments: list[AttachmentRecord] = []
+    feedback: FeedbackRecord | None = None
+    metadata: dict[str, Any] = {}
+    status: Outcome = "done"
+    error: Failure | None = None
+    rolled_back: bool = False
+    is_active: bool = True
+    client_id: str | None = None
+    editor_id: str | None = None
+    created_at: Time
+    updated_at: Time
+    deleted_at: Time | None = None
+
+    def __post_init__(self) -> None:
+        _check_times(self.created_at, self.updated_at, self.deleted_at)
+
+
+class ChatRecord(Struct, kw_only=True):
+    id: Name
+    # The id that the chat had where it began, if it was imported.
+    origin: Name | None = None
+    title: Annotated[str, Meta(max_length=MAX_TITLE)] | None
+    title_is_given: bool = True
+    key: str | None = None
+    list_had_history: bool = False
+    timezone: str = "UTC"
+    agent: Name | None = None
+    created_at: Time
+    updated_at: Time
+    deleted_at: Time | None = None
+    # The root first, and each parent before its children. It is the last field, so that it can be streamed.
+    messages: list[MessageRecord] = []
+
+    def __post_init__(self) -> None:
+        _check_times(self.created_at, self.updated_at, self.deleted_at)
+
+
+class RevisionRecord(Struct, kw_only=True):
+    author: Author
+    given_tags: list[str]
+    created_at: Time
+    # Where the ZIP has the revision's file. A deletion has none.
+    file: str | None
+
+    def __post_init__(self) -> None:
+        _check_times(self.created_at)
+
+
+class NoteRecord(Struct):
+    path: str
+    # Oldest first.
+    revisions: Annotated[list[RevisionRecord], Meta(min_length=1)]

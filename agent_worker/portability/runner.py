@@ -1,0 +1,154 @@
+"""Claims the jobs that are due, and holds each one's lease while a child process does its work."""
+
+import asyncio
+import pickle
+import sys
+from contextlib import suppress
+from datetime import timedelta
+from subprocess import PIPE, STDOUT
+
+import structlog
+from sqlalchemy import case, delete, exists, func, select, update
+
+from agent_worker import metrics
+from agent_worker.portability.job import STEP_SECONDS, Claim, end_job
+from shared.backends import Backends
+from shared.db.rows import from_row
+from shared.db.tables import jobs
+from shared.errors import Unavailable
+from shared.jobs import announce_job
+from shared.messages import Failure
+from shared.notes.tasks import wake_indexer
+
+log = structlog.get_logger()
+
+_MOST_LOST_ATTEMPTS = 5
+_GAVE_UP = Failure(
+    "job_lost", "The job broke off again and again. The worker's log says why.", retryable=True
+)
+_TOO_SLOW = Failure("timeout", "The job took too long.", retryable=True, setting="ANABRANCH_JOB_SECONDS")
+
+_other = jobs.alias("other").c
+_WAS_LOST = (jobs.c.status == "running") & (jobs.c.lease_until < func.now())
+_HAS_ITS_TURN = (jobs.c.status == "queued") & ~exists().where(
+    _other.user_id == jobs.c.user_id, _other.status == "running"
+)
+_NEXT = select(jobs.c.id).where(jobs.c.ended_at.is_(None), _WAS_LOST | _HAS_ITS_TURN)
+_NEXT = _NEXT.order_by(jobs.c.created_at).limit(1)
+# Without it two workers could each start one of the same user's jobs.
+_ONE_CLAIM_AT_A_TIME = select(func.pg_advisory_xact_lock(func.hashtextextended("claims of jobs", 0)))
+
+
+class JobRunner:
+    def __init__(self, backends: Backends) -> None:
+        self._backends, self._db, self._settings = backends, backends.db, backends.settings
+        self._lease_until = func.clock_timestamp() + timedelta(seconds=backends.settings.lease_seconds)
+        self._slots = asyncio.Semaphore(backends.settings.worker_jobs)
+
+    async def run_next(self) -> None:
+        """Runs the oldest job that is due, if there is one and this worker has room for it."""
+        if self._slots.locked():
+            return
+        async with self._slots:
+            if (claim := await self._claim()) is None:
+                return
+            with (
+                metrics.LIVE_JOBS.track_inprogress(),
+                structlog.contextvars.bound_contextvars(job_id=claim.id),
+            ):
+                await self._run(claim)
+        await self.announce_if_due()
+
+    async def announce_if_due(self) -> None:
+        """Covers for an announcement that Redis has lost, and for a worker that has died."""
+        async with self._db.connection() as conn:
+            due = await conn.scalar(_NEXT)
+        if due and not self._slots.locked():
+            await announce_job(self._backends.redis.connection_pool)
+
+    async def remove_expired(self) -> None:
+        expired = select(jobs.c.id).where(jobs.c.expires_at < func.now()).limit(1)
+        remove_one = delete(jobs).where(
+            jobs.c.id == expired.with_for_update(skip_locked=True).scalar_subquery()
+        )
+        while True:
+            async with self._db.connection(seconds=STEP_SECONDS) as conn:
+                if not (await conn.execute(remove_one)).rowcount:
+                    return
+
+    async def _claim(self) -> Claim | None:
+        due = _NEXT.with_for_update(key_share=True, skip_locked=True).correlate(None).scalar_subquery()
+        claim = update(jobs).where(jobs.c.id == due)
+        claim = claim.values(
+            status="running",
+            attempt=jobs.c.attempt + 1,
+            lost_attempts=jobs.c.lost_attempts + case((jobs.c.status == "running", 1), else_=0),
+            lease_until=self._lease_until,
+        )
+        async with self._db.transaction() as conn:
+            await conn.execute(_ONE_CLAIM_AT_A_TIME)
+            row = (await conn.execute(claim.returning(jobs))).first()
+        return from_row(row, Claim) if row else None
+
+    async def _run(self, claim: Claim) -> None:
+        failure = _GAVE_UP if claim.lost_attempts >= _MOST_LOST_ATTEMPTS else None
+        if not failure:
+            try:
+                with metrics.JOB_SECONDS.labels(claim.kind).time():
+                    await asyncio.wait_for(self._work_in_child(claim), self._settings.job_seconds)
+            except TimeoutError:
+                failure = _TOO_SLOW
+            except asyncio.CancelledError:
+                await self._hand_back(claim)
+                raise
+        async with self._db.transaction(seconds=STEP_SECONDS) as conn:
+            if failure:
+                await end_job(conn, claim, self._settings, failure=failure)
+            status = await conn.scalar(select(jobs.c.status).filter_by(id=claim.id, attempt=claim.attempt))
+        # A job that broke off is taken up again when its lease has run out.
+        outcome = status if status in ("done", "failed") else "interrupted"
+        metrics.JOBS.labels(claim.kind, outcome).inc()
+        log.info("job_ended", kind=claim.kind, outcome=outcome, attempt=claim.attempt)
+        if claim.kind == "import":
+            await wake_indexer(self._backends)
+
+    async def _work_in_child(self, claim: Claim) -> None:
+        child = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "agent_worker.portability.child"),
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=STDOUT,
+            # A signal to the worker's group is for the worker, which then hands the job back.
+            start_new_session=True,
+        )
+        assert child.stdin and child.stdout
+        output = asyncio.create_task(child.stdout.read())
+        try:
+            child.stdin.write(pickle.dumps((self._settings, claim)))
+            while not (await asyncio.wait([output], timeout=self._settings.lease_seconds / 4))[0]:
+                if not await self._renew(claim):
+                    return
+            if status := await child.wait():
+                log.error(
+                    "job_crashed", status=status, output=output.result()[-4000:].decode(errors="replace")
+                )
+        finally:
+            output.cancel()
+            child.stdin.close()
+            with suppress(ProcessLookupError):
+                child.kill()
+
+    async def _renew(self, claim: Claim) -> bool:
+        """Says whether the attempt may go on. In an outage it may, since its writes are fenced."""
+        try:
+            async with self._db.connection(seconds=STEP_SECONDS) as conn:
+                renew = update(jobs).where(claim.is_held).values(lease_until=self._lease_until)
+                return bool((await conn.execute(renew)).rowcount)
+        except Unavailable:
+            return True
+
+    async def _hand_back(self, claim: Claim) -> None:
+        """Lets another worker go on at once. If this fails, it does when the lease has run out."""
+        with suppress(Unavailable):
+            async with self._db.connection(seconds=1) as conn:
+                await conn.execute(update(jobs).where(claim.is_held).values(status="queued"))

@@ -1,0 +1,92 @@
+"""Starts an export or an import, moves its file, and shows how far it is."""
+
+import time
+from collections import defaultdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from rich.console import Console
+from rich.progress import Progress
+
+from anabranch import terminal
+from anabranch.client.api import Api, Json, Refused, Unreachable, describe_error
+from anabranch.errors import CommandError
+
+_POLL_SECONDS = 0.3
+_OUTAGE_SECONDS = 120
+_NAMES_SHOWN = 10
+
+
+def export_to(api: Api, path: Path) -> None:
+    # Beside the target, so that an unwritable folder fails first, and a break leaves no half file.
+    with TemporaryDirectory(dir=path.parent, prefix=".anabranch-") as folder, _progress_bars() as bars:
+        job = _follow(api, api.call("POST", "/v1/exports"), bars, "Exporting")
+        _raise_if_failed(job)
+        partial, bar = Path(folder, "export.zip"), bars.add_task("Downloading", total=job["size"])
+        with api.stream("GET", f"/v1/jobs/{job['id']}/file") as response, partial.open("wb") as file:
+            for chunk in response.iter_bytes():
+                bars.advance(bar, file.write(chunk))
+        partial.replace(path)
+    terminal.show(f"Exported {_counted(job)} to {path}.")
+    api.call("DELETE", f"/v1/jobs/{job['id']}")
+
+
+def import_from(api: Api, path: Path) -> None:
+    with _progress_bars() as bars:
+        with bars.open(path, "rb", description="Uploading") as file:
+            headers = {"Content-Length": str(path.stat().st_size)}
+            job = api.call(
+                "POST", "/v1/imports", content=iter(lambda: file.read(2**18), b""), headers=headers
+            )
+        job = _follow(api, job, bars, "Importing")
+    names = defaultdict(list)
+    for skipped in job["skipped"]:
+        names[skipped["why"]].append(skipped["name"])
+    for why, count in job["skipped_counts"].items():
+        terminal.remark(f"{why} ({count:,})")
+        for name in names[why][:_NAMES_SHOWN]:
+            terminal.remark(f"  {terminal.one_line(name)}")
+        if count > _NAMES_SHOWN:
+            terminal.remark(f"  and more: see GET /v1/jobs/{job['id']}")
+    if job["status"] == "done" or any(job["counts"].values()):
+        terminal.show(f"Imported {_counted(job)}.")
+    _raise_if_failed(job)
+
+
+def _follow(api: Api, job: Json, bars: Progress, description: str) -> Json:
+    """Waits for the job's end, through a short outage too. Ctrl-C stops the job."""
+    bar, path = bars.add_task(description, total=None), f"/v1/jobs/{job['id']}"
+    answered_at = time.monotonic()
+    try:
+        while job["status"] not in ("done", "failed"):
+            time.sleep(_POLL_SECONDS)
+            try:
+                job, answered_at = api.call("GET", path), time.monotonic()
+            except (Refused, Unreachable) as error:
+                is_outage = isinstance(error, Unreachable) or error.status >= 500
+                if not is_outage or time.monotonic() - answered_at > _OUTAGE_SECONDS:
+                    raise
+            waiting = "Waiting for a worker" if job["status"] == "queued" else description
+            bars.update(bar, description=waiting, completed=job["done"], total=job["total"] or None)
+    except KeyboardInterrupt:
+        api.call("DELETE", path)
+        raise
+    return job
+
+
+def _progress_bars() -> Progress:
+    console = Console(stderr=True)
+    return Progress(console=console, transient=True, disable=not console.is_terminal)
+
+
+def _raise_if_failed(job: Json) -> None:
+    if job["error"]:
+        raise CommandError(describe_error(job["error"]))
+
+
+def _counted(job: Json) -> str:
+    chats, messages, notes, attachments = (
+        terminal.counted(job["counts"][f"{noun}s"], noun)
+        for noun in ("chat", "message", "note", "attachment")
+    )
+    return f"{chats} with {messages}, {notes} and {attachments}"
