@@ -68,11 +68,12 @@ def fresh_stores() -> Iterator[Stores]:
 
 @asynccontextmanager
 async def run_ours(
-    rig: Rig, *kinds: str, commit: str | None = None, **settings: object
+    rig: Rig, *kinds: str, commit: str | None = None, toml: str = "", **settings: object
 ) -> AsyncIterator[Ours]:
     """With `commit`, runs that commit's source in place of the checkout's."""
     with fresh_stores() as stores:
         await (asyncio.to_thread(_install, commit, stores) if commit else migrate(stores.postgres.url))
+        (stores.folder / "anabranch.toml").write_text(toml)
         settings = {
             "database_url": stores.postgres.url,
             "redis_url": stores.redis.url,

@@ -12,7 +12,7 @@ from tests.support.client import token_for
 
 RELEASE = "778ce7472a78b2ae9d4f430e9ffd881285374e0d"
 STREAMS = 50
-EXCHANGES = 4
+EXCHANGES = 3
 
 
 async def beside_the_release(rig: Rig) -> None:
@@ -23,7 +23,7 @@ async def beside_the_release(rig: Rig) -> None:
     ):
         systems = [(ours, await returning_users(rig, ours)) for ours in (old, new)]
         first_tokens: list[list[float]] = [[], []]
-        for number in range(150):
+        for number in range(100):
             for (_, ask), times in zip(systems, first_tokens, strict=True):
                 timing = await rig.turn(ask, rig.order(3, 0.001), 0.03 + 0.005 * (number % 7))
                 times.append(timing.first_token * 1000)
