@@ -10,7 +10,8 @@ from gateway.routing import (
     require_admin,
     require_operator,
 )
-from shared.owners import check_org, owner_key
+from shared.errors import NotFound
+from shared.owners import is_name, is_org, owner_key
 
 router = api_router("users")
 
@@ -19,11 +20,16 @@ router = api_router("users")
 async def erase_user(gateway: CurrentGateway, user: CurrentUser, user_id: str, org: NamedOrg = None) -> None:
     """Erases all that is stored of a user. The ledger keeps their counts without the name. Safe to repeat."""
     require_admin(user, "erase a user")
-    await erase.erase_user(gateway, user.id, owner_key(user_id, org_in_reach(user, org)))
+    org = org_in_reach(user, org)
+    if not is_name(user_id):
+        raise NotFound("user")
+    await erase.erase_user(gateway, user.id, owner_key(user_id, org))
 
 
 @router.delete("/v1/orgs/{org:path}", status_code=204)
 async def erase_org(gateway: CurrentGateway, user: CurrentUser, org: str) -> None:
     """Erases an organisation's users, notes and keys. The ledger keeps nameless counts. Safe to repeat."""
     require_operator(user, "erase an organisation")
-    await erase.erase_org(gateway, user.id, check_org(org))
+    if not is_org(org):
+        raise NotFound("organisation")
+    await erase.erase_org(gateway, user.id, org)

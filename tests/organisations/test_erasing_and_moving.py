@@ -12,6 +12,8 @@ from tests.support.belongings import SECRET, SHARED, all_rows, furnish
 
 # Rows that are there only while some work is under way.
 PASSING = {"note_tasks"}
+# As a row's JSON shows it in a column that holds a file.
+SECRET_IN_BYTES = SECRET.encode().hex()
 
 
 @pytest.fixture
@@ -50,15 +52,18 @@ async def test_erasing_an_organisation_leaves_nothing_of_it_and_all_of_another(s
     owned = {table for (table,) in columns}
     assert {table.name for table, _ in owned_tables()} == owned
     assert owned - PASSING - await tables_with(stack, r'"ac_e\\u001f') == set(), "`furnish` must fill these"
+    assert await tables_with(stack, SECRET_IN_BYTES) >= {"attachments", "job_pieces"}
+    assert await tables_with(stack, SECRET) >= {"jobs", "shares", "feedback"}
     assert SECRET in await in_redis(stack) and await points(stack) > kept_points
     calls = await stack.sql.fetchval("SELECT count(*) FROM ledger")
 
     admin = stack.user("boss", admin=True, org="ac_e")
     assert await admin.refusal("DELETE", "/v1/orgs/ac_e") == (403, "operator_only")
+    assert await operator.refusal("DELETE", "/v1/orgs/") == (404, "not_found")
     for _ in range(2):
         await operator.delete("/v1/orgs/ac_e")
 
-    assert await tables_with(stack, f"{SECRET}|{SHARED}") == set()
+    assert await tables_with(stack, f"{SECRET}|{SHARED}|{SECRET_IN_BYTES}") == set()
     assert await tables_with(stack, r"ac_e(?!2)") == {"audit_log"}
     assert not re.search(f"{SECRET}|{SHARED}", await in_redis(stack))
     assert await points(stack) == kept_points
@@ -74,7 +79,7 @@ async def test_an_erased_members_calls_stay_on_the_organisations_bill(stack, mod
     calls = "SELECT count(*) FROM ledger WHERE org = 'initech'"
     before = await stack.sql.fetchval(calls)
     await admin.delete("/v1/users/zed")
-    assert await tables_with(stack, f'zed"|{SECRET}') == {"audit_log"}
+    assert await tables_with(stack, f'zed"|{SECRET}|{SECRET_IN_BYTES}') == {"audit_log"}
     assert await stack.sql.fetchval(calls) == before
     assert await found(admin, SHARED) == [f"@org/{SHARED}.md"]
 

@@ -12,9 +12,15 @@ SECRET = "zanzibar"
 # What the user's colleagues may read too.
 SHARED = "timbuktu"
 
-_JOB = """
-    INSERT INTO jobs (id, user_id, admin, kind, status, ended_at)
-    SELECT uid, user_id, false, 'export', 'done', now() FROM chats WHERE uid = $1
+# A real export would take a process of its own, and its ZIP would hide the text from a search.
+_ENDED_EXPORT = f"""
+    WITH job AS (
+        INSERT INTO jobs (id, user_id, admin, kind, status, ended_at, size, progress)
+        SELECT gen_random_uuid(), user_id, false, 'export', 'done', now(), {len(SECRET)},
+            '{{"skipped": [{{"name": "{SECRET}", "why": "It is here already."}}]}}'
+        FROM chats WHERE uid = $1 RETURNING id
+    )
+    INSERT INTO job_pieces (job_id, position, bytes) SELECT id, 0, '{SECRET}' FROM job RETURNING job_id
 """
 
 
@@ -53,12 +59,13 @@ async def furnish(stack, model, user):
     async with user.open("POST", "/api/chat", json=body) as live:
         await live.until_answer(SECRET)
 
-    await stack.sql.execute(_JOB, ended.chat_id)
+    job_id = await stack.sql.fetchval(_ENDED_EXPORT, ended.chat_id)
     await user.post(f"/v1/chats/{ended.chat_id}/shares", audience="anyone")
     share = await user.post(f"/v1/chats/{ended.chat_id}/shares", audience="org")
 
     in_all = {
         "attachment_id": sent["id"],
+        "job_id": job_id,
         "share_id": share["id"],
         "token": share["token"],
         "org": org,
