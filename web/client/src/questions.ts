@@ -28,7 +28,7 @@ export function ask<Metadata>(
   messages: ChatMessage<Metadata>[],
 ): Turn {
   const { sendFullHistory, maxHistoryLength = Infinity } = choices;
-  const { message, ...question } = questionFields(messages.at(-1) as ChatMessage<Metadata>);
+  const { message, ...question } = questionFields(choices, messages.at(-1) as ChatMessage<Metadata>);
   // The last id is this dialect's idempotency key, so asking again must not reuse it.
   const history = messages
     .slice(-Math.max(1, maxHistoryLength))
@@ -52,18 +52,18 @@ export async function hold<Metadata>(
   question: ChatMessage<Metadata>,
 ): Promise<string> {
   // No stream yet: over HTTP/1.1 a browser has only six connections to a host.
-  const body = { ...questionFields(question), ...turnFields(choices), chat_id: chatId, if_busy: "queue" };
+  const body = { ...questionFields(choices, question), ...turnFields(choices), chat_id: chatId, if_busy: "queue" };
   return (await startTurn(choices, body)).id;
 }
 
-function questionFields<Metadata>({ content, metadata, attachments }: ChatMessage<Metadata>) {
-  return { message: content, metadata, attachments: attachments?.map(({ id }) => id) };
+function questionFields<Metadata>({ context }: Choices<Metadata>, { content, metadata, attachments }: ChatMessage<Metadata>) {
+  return { message: content, context, metadata, attachments: attachments?.map(({ id }) => id) };
 }
 
 function turnFields<Metadata>(choices: Choices<Metadata>): object {
-  const { agent, model, params, context, timezone, tools, outputSchema, ifBusy = "interrupt" } = choices;
+  const { agent, model, params, timezone, tools, outputSchema, ifBusy = "interrupt" } = choices;
   return {
-    ...{ agent, model, params, context, timezone },
+    ...{ agent, model, params, timezone },
     tools: tools?.map(({ name, description, parameters }) => ({ name, description, parameters })),
     output_schema: outputSchema,
     if_busy: ifBusy,

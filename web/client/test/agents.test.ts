@@ -51,6 +51,14 @@ test("sends a turn's choices under the gateway's names, and shows its agent and 
   ]);
 });
 
+test("a regeneration sends no context, which stays with its question", async () => {
+  const { ask, retry, becomes } = await setUp({ agent: "support", context: "On /orders/7" });
+  (await ask()).emit(1, STARTED, delta("Hm"), ended());
+  await becomes("ready");
+
+  expect((await retry()).body).toEqual({ agent: "support", if_busy: "interrupt", on_disconnect: "continue" });
+});
+
 describe("a turn that waits", () => {
   test("goes on once each call is settled, with a fresh token each time", async () => {
     let tokens = 0;
