@@ -5,6 +5,7 @@ import re
 import shlex
 import signal
 import sys
+import termios
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -52,6 +53,18 @@ def remark(text: str = "", *, end: str = "\n") -> None:
 
 def warn(text: str) -> None:
     typer.secho(plain(text), err=True, fg="red")
+
+
+def is_interactive() -> bool:
+    return all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
+
+
+def confirm(question: str) -> bool:
+    """Ask a question, to which anything but yes is no."""
+    # What was typed before the question was shown is no answer to it.
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    typer.secho(f"{plain(question)} [y/N] ", nl=False, err=True, bold=True)
+    return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
 
 
 @contextmanager

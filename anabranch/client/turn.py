@@ -71,6 +71,13 @@ class Turn:
                 raise failure
             time.sleep(_RETRY_PAUSE_SECONDS)
 
+    def open_calls(self) -> list[Json]:
+        """Fetch the calls that the turn waits for now. Those of an event may have been settled since."""
+        return list(self._api.call("GET", self._send())["calls"] or ())
+
+    def decide(self, call_id: str, **decision: object) -> None:
+        self._api.call("POST", f"{self._send()}/resume", json={"calls": [{"id": call_id, **decision}]})
+
     def abort(self) -> str:
         """End the turn, and return the status that it ended with."""
         return str(self._api.call("POST", f"{self._send()}/abort", json={})["status"])

@@ -25,6 +25,10 @@ class TurnView:
                 self._remark(one_line(f"→ {event['name']} {arguments}"))
             case "tool_call_result":
                 self._remark(one_line(f"← {event['name']}, {event['duration_ms']:.0f} ms: {_outcome(event)}"))
+            case "turn_waiting":
+                self._end_line()
+            case "agent_changed":
+                self._remark(f"Handed over to the agent {event['agent']}.")
             case "memory_compacted":
                 self._remark(f"Summarised {counted(event['messages'], 'earlier message')}.")
             case "reset":

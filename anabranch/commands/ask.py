@@ -14,6 +14,7 @@ EXIT_INTERRUPTED = 130
 def ask(
     text: Annotated[list[str], typer.Argument(metavar="TEXT", help="The message.")],
     chat: Annotated[str | None, typer.Option(metavar="ID", help="Go on with this chat.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Ask this agent.")] = None,
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help="Use this model instead of the default.")
     ] = None,
@@ -24,18 +25,23 @@ def ask(
         ),
     ] = None,
 ) -> None:
-    """Send one message and stream the answer. Ctrl-C aborts the turn."""
+    """Send one message and stream the answer, asking for any approval. Ctrl-C aborts the turn."""
     from anabranch.client.api import connect
+    from anabranch.client.approvals import decide_open_calls
     from anabranch.client.turn import Turn, upload_attachment
     from anabranch.client.turn_view import TurnView
 
     with closing(connect()) as api, terminal.stop_signals_interrupt():
         attachments = [upload_attachment(api, path) for path in attach or ()]
-        turn = Turn(api, " ".join(text), chat_id=chat, model=model, attachments=attachments or None)
+        turn = Turn(
+            api, " ".join(text), chat_id=chat, agent=agent, model=model, attachments=attachments or None
+        )
         view = TurnView()
         try:
             for event in turn.events():
                 view.apply(event)
+                if event["type"] == "turn_waiting":
+                    decide_open_calls(turn)
         except (KeyboardInterrupt, OSError):  # the second when the pipe or the terminal is gone
             view.interrupted(turn.abort())
             raise typer.Exit(EXIT_INTERRUPTED) from None
