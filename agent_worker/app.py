@@ -20,10 +20,11 @@ from shared.notes.indexer_client import IndexerClient
 from shared.service import Service
 from shared.settings import Settings
 from shared.turns.sweep import Sweep
+from shared.turns.vault import Vault
 
 
 def create_app(settings: Settings) -> Service:
-    agents = settings.agent_catalogue()
+    agents, vault = settings.agent_catalogue(), Vault(settings)
 
     @asynccontextmanager
     async def lifespan(app: Service) -> AsyncIterator[None]:
@@ -36,7 +37,7 @@ def create_app(settings: Settings) -> Service:
             Redis.from_pool(connection_pool(settings.redis_url, 1)) as flush_redis,
         ):
             publisher = Publisher(LogWriter(flush_redis, settings.replay_seconds))
-            app.state.bench = Workbench(backends, publisher, models, agents, toolbox, http)
+            app.state.bench = Workbench(backends, publisher, models, agents, toolbox, http, vault)
             supervisor = Supervisor(app.state.bench)
 
             app.needs = {"postgres": backends.check_postgres}

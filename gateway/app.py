@@ -8,9 +8,10 @@ from starlette.middleware.cors import CORSMiddleware
 from gateway import agents, audit, feedback_report, models, usage, users
 from gateway.accounts import routes as account_routes
 from gateway.api_docs import mount_api_docs
+from gateway.attachments import routes as attachment_routes
 from gateway.auth.authenticator import Authenticator
 from gateway.auth.turn_tokens import TurnTokens
-from gateway.chats import message_routes
+from gateway.chats import feedback, message_routes
 from gateway.chats import routes as chat_routes
 from gateway.console import mount_console
 from gateway.fair_share import FairShare
@@ -24,6 +25,7 @@ from gateway.relay.relay import Relay
 from gateway.shares import routes as share_routes
 from gateway.state import Gateway
 from gateway.turns import routes as turn_routes
+from gateway.turns import undo
 from shared.backends import open_backends
 from shared.background import in_background
 from shared.http import http_client
@@ -31,13 +33,17 @@ from shared.notes.indexer_client import IndexerClient
 from shared.service import Service
 from shared.settings import Settings
 from shared.turns.sweep import Sweep
+from shared.turns.vault import Vault
 
 ROUTERS = (
     native_routes.router,
     turn_routes.router,
     turn_routes.events_router,
+    undo.router,
+    attachment_routes.router,
     chat_routes.router,
     message_routes.router,
+    feedback.router,
     share_routes.router,
     share_routes.reading_router,
     hook_routes.router,
@@ -56,6 +62,7 @@ ROUTERS = (
 
 def create_app(settings: Settings) -> Service:
     catalogue, profiles = settings.model_catalogue(), settings.agent_catalogue()
+    vault = Vault(settings)
 
     @asynccontextmanager
     async def lifespan(app: Service) -> AsyncIterator[None]:
@@ -74,6 +81,7 @@ def create_app(settings: Settings) -> Service:
                 authenticator=Authenticator(settings, backends.db, http),
                 # An `EventSource` reconnects with the URL that it has, so that must last as long as a turn.
                 turn_tokens=await TurnTokens.load(backends.db, settings.turn_seconds + settings.wait_seconds),
+                vault=vault,
             )
             app.needs = {"postgres": backends.check_postgres}
             # Without Redis turns still run, slowly. Taking every gateway out of service would be worse.

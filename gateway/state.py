@@ -15,6 +15,7 @@ from shared.errors import NotFound
 from shared.settings import Settings
 from shared.settings.agent import ModelSettings
 from shared.settings.named_agents import AgentProfile
+from shared.turns.vault import Vault
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,7 @@ class Gateway:
     transfers: Transfers
     authenticator: Authenticator
     turn_tokens: TurnTokens
+    vault: Vault
 
     def agent_for(self, user: User, name: str) -> AgentProfile:
         if name not in self.agents or not self.agents[name].is_open_to(user.org):

@@ -2,14 +2,9 @@
 
 from dataclasses import dataclass
 
-from gateway.attachments import routes as attachment_routes
-from gateway.chats import feedback
 from gateway.routing import CurrentUser, api_router
-from gateway.turns import undo
 
 router = api_router("users")
-for each in (attachment_routes, feedback, undo):
-    router.include_router(each.router)
 
 
 @dataclass(slots=True)

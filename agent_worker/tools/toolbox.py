@@ -25,7 +25,7 @@ MAX_TOOLS = 128
 
 class Toolbox:
     def __init__(self, settings: Settings) -> None:
-        self._default = settings.tools
+        self._settings = settings
         self._by_server: dict[str, list[Tool]] = {}
         self._instructions: dict[str, str] = {}
         self._warned_of: set[tuple[str, ...]] = set()
@@ -55,8 +55,16 @@ class Toolbox:
         """Replaces all that a server offers. The built-in tools are those of the server with no name."""
         self._by_server[server], self._instructions[server] = tools, instructions
 
+    def with_offers(self, offers: dict[str, tuple[list[Tool], str]]) -> "Toolbox":
+        """Gives a toolbox that also has these servers' tools and instructions. This one stays as it is."""
+        wider = Toolbox(self._settings)
+        own = {server: (tools, self._instructions[server]) for server, tools in self._by_server.items()}
+        for server, (tools, instructions) in (own | offers).items():
+            wider.offer(server, tools, instructions)
+        return wider
+
     def _matching(self, patterns: list[str] | None) -> dict[str, list[Tool]]:
-        wanted = self._default if patterns is None else patterns
+        wanted = self._settings.tools if patterns is None else patterns
         # The order is fixed, since a provider caches a prompt by its bytes.
         return {
             server: [tool for tool in tools if any(fnmatchcase(tool.name, pattern) for pattern in wanted)]

@@ -22,6 +22,7 @@ from agent_worker.agent.tool_round import ToolRunner
 from agent_worker.providers.model import Model, ModelError
 from agent_worker.tools.tool import Tool, ToolContext
 from agent_worker.tools.toolbox import MAX_TOOLS, Toolbox
+from agent_worker.tools.turn_servers import TurnServers
 from agent_worker.tools.turn_tools import client_tool, handoff_tool
 from agent_worker.turn.attachments import load_attachments
 from agent_worker.turn.publisher import Publisher
@@ -41,6 +42,7 @@ from shared.turns.calls import WaitingCall
 from shared.turns.first_token import Claim
 from shared.turns.handoffs import agents_so_far
 from shared.turns.sweep import TIMED_OUT
+from shared.turns.vault import KEY_SETTING, Vault, WrongKey
 
 log = structlog.get_logger()
 
@@ -48,6 +50,12 @@ T = TypeVar("T")
 
 _OUR_FAULT = Failure(
     "internal_error", "Something went wrong on our side. The worker's log has the cause.", True
+)
+_WRONG_KEY = Failure(
+    "unreadable_credentials",
+    "The turn's credentials were encrypted with another key. Send it again.",
+    True,
+    KEY_SETTING,
 )
 
 
@@ -61,6 +69,7 @@ class Workbench:
     agents: dict[str, AgentProfile]
     toolbox: Toolbox
     http: httpx.AsyncClient
+    vault: Vault
     outages: Outages = field(default_factory=dict)
 
 
@@ -74,6 +83,7 @@ class Attempt:
         self._settings = bench.backends.settings
         self._memory: Memory | None = None
         self._waiting_for: list[WaitingCall] = []
+        self._own_servers = TurnServers(self._settings)
 
     async def run(self) -> None:
         try:
@@ -109,6 +119,7 @@ class Attempt:
         finally:
             deadline.cancel()
             recorder.stream.close(last_events)
+            await self._own_servers.close()
 
     async def _run_agent(self, claim: Claim, recorder: TurnRecorder) -> Failure | None:
         """Runs agent after agent until the turn is answered, must wait or is stopped. Gives its failure."""
@@ -123,6 +134,8 @@ class Attempt:
             return Failure(error.code, error.message, error.retryable, error.setting)
         except OverLimit as refusal:
             return Failure(refusal.code, refusal.message, retryable=False, setting=refusal.setting)
+        except WrongKey:
+            return _WRONG_KEY
         except (Fenced, Unavailable):
             raise
         except Exception:
@@ -165,9 +178,13 @@ class Attempt:
         else:
             lineup = self._lineup(profile.model if len(agents) > 1 else spec.model)
         asked_at = claim.created_at.astimezone(ZoneInfo(spec.timezone))
-        instructions = bench.toolbox.instructions(profile.tools)
+        if claim.credentials:
+            with self.stopper.stoppable():
+                await self._own_servers.connect(bench.vault.open(claim.id, claim.credentials), profile.tools)
+        toolbox = self._own_servers.added_to(bench.toolbox)
+        instructions = toolbox.instructions(profile.tools) + self._own_servers.failures(profile.tools)
         system = system_prompt(profile.prompt, instructions, claim.system, asked_at, spec.output_schema)
-        tools = self._tools(claim, profile, may_hand_over=len(agents) <= settings.max_handoffs)
+        tools = self._tools(toolbox, claim, profile, may_hand_over=len(agents) <= settings.max_handoffs)
         model = None
         while model is not lineup.model:
             model = lineup.model
@@ -207,12 +224,14 @@ class Attempt:
         fallbacks = [models[each] for each in asked.settings.fallbacks]
         return Lineup([asked, *fallbacks], self._bench.outages, self._settings)
 
-    def _tools(self, claim: Claim, profile: AgentProfile, *, may_hand_over: bool) -> dict[str, Tool]:
+    def _tools(
+        self, toolbox: Toolbox, claim: Claim, profile: AgentProfile, *, may_hand_over: bool
+    ) -> dict[str, Tool]:
         targets = [self._bench.agents[name] for name in profile.handoffs if may_hand_over]
         own = [handoff_tool(target) for target in targets if target.is_open_to(org_of(claim.user_id))]
         own += map(client_tool, claim.spec.tools)
         room = MAX_TOOLS - len(own) - claim.chat_has_attachments
-        return self._bench.toolbox.tools(profile.tools, room) | {tool.name: tool for tool in own}
+        return toolbox.tools(profile.tools, room) | {tool.name: tool for tool in own}
 
 
 def _configured(kind: str, name: str, known: dict[str, T]) -> T:

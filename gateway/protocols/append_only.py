@@ -125,6 +125,7 @@ def opening(started: TurnStarted) -> Chunk:
         "chat_id": started.chat_id,
         "session_id": started.session_id,
         "user_message_id": started.user_message_id,
+        "agent": started.agent,
         "model": started.model,
         "status": "running",
     }

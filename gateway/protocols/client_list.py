@@ -24,7 +24,7 @@ T = TypeVar("T")
 # Validation runs on the event loop, so it stops at the first bad item and refuses a list beyond all need.
 Items = Annotated[list[T], Field(fail_fast=True, max_length=20_000)]
 
-_SHAPES: dict[str, type] = {"agent": str, "context": str, "output_schema": dict}
+_SHAPES: dict[str, type] = {"agent": str, "context": str, "output_schema": dict, "credentials": dict}
 _ERROR_LINE = re.compile(r"\[Error: .*\]\n?")
 _FILE_PARTS = {"file", "image", "image_url", "input_audio", "input_file", "input_image", "document"}
 # So many of the files that came before the question are kept, if a chat starts from the client's list.
@@ -72,11 +72,15 @@ class ListOptions(DialectOptions):
 
     whole_list: bool | None = None
     """Whether `messages` is all that the client shows. By default it is told from the chat's last request."""
+    can_resume: bool = False
+    """Whether the client settles the calls of a turn that waits. If not, none that would wait is run."""
 
     def spec(self, question: "SentMessage | None" = None) -> TurnSpec:
         """Without `metadata` of its own the request takes its question's."""
         # Such a client goes on showing an answer that was stopped, so its user may well say "continue".
-        spec = replace(super().spec(), keep_stopped=True, can_ask=False, tools=[])
+        spec = replace(super().spec(), keep_stopped=True)
+        if not self.can_resume:
+            spec.can_ask, spec.tools = False, []
         if spec.custom_data is None and question and isinstance(question.metadata, dict):
             spec.custom_data = question.metadata
         return spec

@@ -7,6 +7,7 @@ from fastapi import Header
 from pydantic import AfterValidator, Field
 
 from gateway.bodies import JsonObject
+from gateway.turns.credentials import GivenCredentials
 from shared.turns.handoffs import HANDOFF_PREFIX
 from shared.turns.spec import ClientTool, TurnSpec
 
@@ -71,6 +72,8 @@ class TurnOptions(JsonObject):
         | None
     ) = None
     """Tools that your client runs. A call to one makes the turn wait for its result."""
+    credentials: GivenCredentials = None
+    """The user's bearer tokens, by the name of the MCP server. They serve this turn alone."""
     output_schema: dict[str, Any] | None = None
     """A JSON Schema that the answer must fit. The checked value is `result.output`."""
     metadata: dict[str, Any] | None = None

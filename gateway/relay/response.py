@@ -45,6 +45,7 @@ class EventStream(Response):
         headers: Mapping[str, str] | None = None,
         on_hang_up: Callable[[], Awaitable[None]] | None = None,
         ends_at_a_wait: bool = False,
+        until: Callable[[], bool] | None = None,
     ) -> None:
         self._relay = relay
         self._turn = turn
@@ -53,6 +54,8 @@ class EventStream(Response):
         self._on_hang_up = on_hang_up
         # For a protocol whose client decides on calls in a new request.
         self._ends_at_a_wait = ends_at_a_wait
+        # For one that replays past the waits which are over, so that only its encoder knows when to end.
+        self._until = until
         self.status_code = 200
         self.background = None
         self.init_headers({**SSE_HEADERS, **(headers or {})})
@@ -79,6 +82,7 @@ class EventStream(Response):
             # A dialect may have nothing to say for a frame, and its connection must not fall silent for that.
             body = b"".join(map(self._encode, await reader.read())) or _KEEP_ALIVE
             is_over = reader.finished or (self._ends_at_a_wait and reader.is_waiting)
+            is_over |= bool(self._until and self._until())
             await send({"type": "http.response.body", "body": body, "more_body": not is_over})
 
 

@@ -30,6 +30,7 @@ from shared.messages.columns import to_columns
 from shared.turns import first_token, state
 from shared.turns.abort import abort_chat
 from shared.turns.spec import TurnSpec
+from shared.turns.vault import Credentials, SealedCredentials
 
 _MAX_INTERRUPTS = 3
 
@@ -53,10 +54,19 @@ class Accepted:
 
 
 async def accept(
-    gateway: Gateway, user: User, spec: TurnSpec, target: Target, idempotency: Idempotency | None = None
+    gateway: Gateway,
+    user: User,
+    spec: TurnSpec,
+    target: Target,
+    idempotency: Idempotency | None = None,
+    *,
+    credentials: Credentials | None = None,
 ) -> Accepted:
     await check_spec(gateway, spec)
-    acceptance = _Acceptance(gateway, user, spec, target, idempotency)
+    turn_id = uuid4()
+    acceptance = _Acceptance(
+        gateway, user, spec, target, idempotency, turn_id, gateway.vault.seal(turn_id, credentials)
+    )
     while True:
         try:
             async with first_token.user_transaction(gateway.db, user.id) as conn:
@@ -80,6 +90,8 @@ class _Acceptance:
     spec: TurnSpec
     target: Target
     idempotency: Idempotency | None
+    turn_id: UUID
+    credentials: SealedCredentials | None
     interrupts: int = 0
     chat_id: int = 0
 
@@ -122,10 +134,11 @@ class _Acceptance:
             await branch_at(conn, place.chat, place.below)
         new = first_token.NewTurn(
             chat_id=place.chat.id,
-            id=uuid4(),
+            id=self.turn_id,
             user_id=self.user.id,
             session_id=uuid4(),
             spec=spec,
+            credentials=self.credentials,
             idempotency_key=self.idempotency.key if self.idempotency else None,
             request_hash=self.idempotency.request_hash if self.idempotency else None,
             question=place.question,
@@ -153,7 +166,16 @@ class _Acceptance:
             )
             raise OverLimit("held_turn_limit", message, retry_after=1, setting="ANABRANCH_MAX_HELD_TURNS")
         assert new.question
-        names = ("id", "chat_id", "user_id", "session_id", "spec", "idempotency_key", "request_hash")
+        names = (
+            "id",
+            "chat_id",
+            "user_id",
+            "session_id",
+            "spec",
+            "credentials",
+            "idempotency_key",
+            "request_hash",
+        )
         await state.hold(
             conn, held_question=to_columns(new.question), **{name: getattr(new, name) for name in names}
         )

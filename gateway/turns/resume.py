@@ -3,26 +3,36 @@
 from dataclasses import replace
 from uuid import UUID
 
-from sqlalchemy import insert
+import msgspec
+from sqlalchemy import func, insert, literal, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.auth.authenticator import User
 from gateway.state import Gateway
-from gateway.turn_store import own_turn
+from gateway.turn_store import Turn, own_turn
 from shared import audit, metrics
 from shared.bus.wake import wake_one
 from shared.db.engine import after_commit
-from shared.db.tables import call_states
-from shared.errors import Conflict, Invalid
+from shared.db.tables import call_states, turns
+from shared.errors import Conflict, Invalid, NotFound
 from shared.text import cut
 from shared.turns import state
 from shared.turns.answer import read_call_states
 from shared.turns.calls import Decision, WaitingCall
+from shared.turns.spec import TurnSpec
+from shared.turns.vault import Credentials, SealedCredentials
 
 
-async def resume(gateway: Gateway, user: User, turn_id: UUID, decisions: dict[str, Decision]) -> bool:
+async def resume(
+    gateway: Gateway,
+    user: User,
+    turn_id: UUID,
+    decisions: dict[str, Decision],
+    credentials: Credentials | None = None,
+) -> bool:
     """Records the decisions, by call id: all of them, or none. Tells whether they have queued the turn."""
     most = gateway.settings.max_tool_result_bytes
+    sealed = gateway.vault.seal(turn_id, credentials)
     async with gateway.db.transaction() as conn:
         await own_turn(conn, user.id, turn_id)
         turn = await state.lock_live_turn(conn, turn_id)
@@ -44,11 +54,31 @@ async def resume(gateway: Gateway, user: User, turn_id: UUID, decisions: dict[st
             else:
                 message = "The turn is not waiting for this call. Load the turn again."
                 raise Conflict("not_waiting", message, call_id=call_id)
+        if turn and sealed:
+            await _renew_credentials(conn, turn_id, sealed)
         if turn and is_any_new:
             await state.go_on_waiting(conn, turn, list(waiting.values()))
     if is_queued := is_any_new and not waiting:
         await wake_one(gateway.backends.redis, "turns", str(turn_id))
     return is_queued
+
+
+async def read_progress(gateway: Gateway, user: User, turn_id: UUID) -> tuple[Turn, TurnSpec, set[str]]:
+    """Gives a turn, its spec, and the ids of the calls that have been decided."""
+    async with gateway.db.connection() as conn:
+        turn = await own_turn(conn, user.id, turn_id)
+        spec = await conn.scalar(select(turns.c.spec).where(turns.c.id == turn_id))
+        known = await read_call_states(conn, turn_id)
+    if spec is None:
+        raise NotFound("turn")
+    return turn, msgspec.convert(spec, TurnSpec), {id_ for id_, call in known.items() if call.decision}
+
+
+async def _renew_credentials(conn: AsyncConnection, turn_id: UUID, sealed: SealedCredentials) -> None:
+    """Replaces the tokens of these servers, and keeps the turn's others."""
+    kept = func.coalesce(turns.c.credentials, func.jsonb_build_object())
+    renewed = kept.concat(literal(sealed, turns.c.credentials.type))
+    await conn.execute(update(turns).where(turns.c.id == turn_id).values(credentials=renewed))
 
 
 async def _record(

@@ -20,6 +20,7 @@ from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.state import Gateway
 from gateway.turn_store import Turn, own_turn
 from gateway.turns.accept import Accepted
+from gateway.turns.credentials import GivenCredentials
 from gateway.turns.resume import resume
 from shared.events import TurnWaiting
 from shared.service.app import bearer_token
@@ -69,6 +70,8 @@ class CallDecision(JsonObject):
 
 class TurnResume(JsonObject):
     calls: Annotated[list[CallDecision], Field(fail_fast=True, min_length=1, max_length=128)]
+    credentials: GivenCredentials = None
+    """Tokens for MCP servers, in place of those that the turn has for them."""
 
     @model_validator(mode="after")
     def _names_each_call_once(self) -> Self:
@@ -101,7 +104,7 @@ async def resume_turn(
     gateway: CurrentGateway, user: CurrentUser, turn_id: UUID, body: TurnResume
 ) -> TurnState:
     """Settles some or all of a waiting turn's calls. The same decision again is harmless."""
-    await resume(gateway, user, turn_id, {call.id: call.decision() for call in body.calls})
+    await resume(gateway, user, turn_id, {call.id: call.decision() for call in body.calls}, body.credentials)
     return await get_turn(gateway, user, turn_id)
 
 
@@ -172,6 +175,7 @@ def stream_to_sender(
     headers: Mapping[str, str] | None = None,
     *,
     ends_at_a_wait: bool = False,
+    until: Callable[[], bool] | None = None,
 ) -> EventStream:
     """Streams a turn to the client that started it, whose hang-up may abort it."""
     turn, spec = accepted.turn, accepted.spec
@@ -184,6 +188,7 @@ def stream_to_sender(
         headers=headers,
         on_hang_up=on_hang_up,
         ends_at_a_wait=ends_at_a_wait,
+        until=until,
     )
 
 

@@ -53,6 +53,9 @@ def without_keys(text: str, keys: Iterable[str]) -> str:
         if len(key) >= 8:
             text = text.replace(key, "[key]")
             # A text that was cut may end with the start of a key.
-            if (start := text.rfind(key[:16])) >= 0 and key.startswith(text[start:]):
+            start = text.find(key[:16], -len(key))
+            while start >= 0 and not key.startswith(text[start:]):
+                start = text.find(key[:16], start + 1)
+            if start >= 0:
                 text = text[:start] + "[key]"
     return text

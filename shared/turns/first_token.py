@@ -82,14 +82,15 @@ _ADD_TURN = """
             timezone = $5 ->> 'timezone', updated_at = now()
         WHERE id = $1 RETURNING leaf_id
     )
-    INSERT INTO turns (chat_id, id, user_id, session_id, spec, idempotency_key, request_hash, question_id)
-    SELECT $1, $2, $3, $4, $5, $6, $7, leaf_id FROM chat
+    INSERT INTO turns (chat_id, id, user_id, session_id, spec, idempotency_key, request_hash, question_id,
+        credentials)
+    SELECT $1, $2, $3, $4, $5, $6, $7, leaf_id, CAST($15 AS jsonb) FROM chat
     RETURNING coalesce($8, (SELECT uid FROM chat_messages WHERE id = question_id)) AS question_uid
 """
 
 _CLAIM = f"""
     WITH claimed AS ({CLAIM})
-    SELECT t.id, t.attempt, t.user_id, t.chat_id, t.session_id, t.spec, t.created_at,
+    SELECT t.id, t.attempt, t.user_id, t.chat_id, t.session_id, t.spec, t.credentials, t.created_at,
         t.abort_requested_at IS NOT NULL AS abort_requested, date_part('epoch', t.time_run) AS seconds_run,
         (SELECT date_part('epoch', now() - status_since) FROM turns WHERE id = t.id) AS queued_seconds,
         (SELECT uid FROM chats WHERE id = t.chat_id) AS chat_uid,
@@ -192,6 +193,7 @@ class NewTurn:
     user_id: str
     session_id: UUID
     spec: TurnSpec
+    credentials: dict[str, str] | None
     idempotency_key: bytes | None
     request_hash: bytes | None
     question: Message | None
@@ -211,6 +213,8 @@ class Claim:
     chat_uid: UUID
     session_id: UUID
     spec: TurnSpec
+    # The user's tokens for MCP servers, as the `Vault` has sealed them.
+    credentials: dict[str, str] | None
     created_at: datetime
     abort_requested: bool
     seconds_run: float
@@ -287,6 +291,7 @@ async def add_turn(conn: AsyncConnection, turn: NewTurn) -> UUID:
         *(turn.idempotency_key, turn.request_hash),
         *((asked.id, asked.text, asked.client_id) if asked else (None, None, None)),
         *(turn.editor_id, turn.title, attached and to_json(attached), (asked and asked.context) or None),
+        turn.credentials and to_json(turn.credentials),
     )
     return _as(dict[str, UUID], row)["question_uid"]
 

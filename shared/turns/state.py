@@ -114,7 +114,9 @@ _other = turns.alias().c
 _NEXT_HELD = select(_other.id).where(
     _other.chat_id == turns.c.chat_id, _other.ended_at.is_(None), _other.question_id.is_(None)
 )
-_END = _END.values(ended_at=func.now(), status_since=func.now(), lease_until=None, waiting_for=None)
+_END = _END.values(
+    ended_at=func.now(), status_since=func.now(), lease_until=None, waiting_for=None, credentials=None
+)
 _END = _END.returning(_NEXT_HELD.order_by(_other.created_at).limit(1).correlate(turns).scalar_subquery())
 
 

@@ -47,7 +47,11 @@ OfferTools = Callable[[str, list[Tool], str], None]
 @asynccontextmanager
 async def connected_servers(settings: Settings, offer: OfferTools) -> AsyncIterator[None]:
     """Keeps the servers that all turns share connected until the block ends."""
-    servers = [McpServer(name, settings, offer) for name in settings.mcp_servers]
+    servers = [
+        McpServer(name, settings, offer)
+        for name, each in settings.mcp_servers.items()
+        if each.credentials == "shared"
+    ]
     async with kept_connected(servers):
         # The wait lets the first turns have the tools of the servers that are up.
         await wait_for_tools(servers)
@@ -144,7 +148,8 @@ class McpServer:
                 while not self._is_stopping:
                     # Listing is also the check that the server lives.
                     self._check_now.clear()
-                    tools = [as_tool(self.name, each, self._call) for each in await _list_tools(client)]
+                    listed = map(self._masked, await _list_tools(client))
+                    tools = [as_tool(self.name, each, self._call) for each in listed]
                     if self._client is None and not self._is_for_a_turn:
                         log.info("mcp_server_up", server=self.name, tools=len(tools))
                     self._client = client
@@ -210,6 +215,12 @@ class McpServer:
             self._check_now.set()
             return ToolResult(without_keys(error.message, self._keys), is_error=True)
         return ToolResult(without_keys(as_text(result), self._keys), is_error=result.is_error)
+
+    def _masked(self, tool: types.Tool) -> types.Tool:
+        """Takes a user's token out of a tool's description and schema, which the model gets."""
+        if not self._is_for_a_turn:
+            return tool
+        return types.Tool.model_validate_json(without_keys(tool.model_dump_json(by_alias=True), self._keys))
 
     def _cause(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):

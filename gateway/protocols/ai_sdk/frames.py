@@ -1,8 +1,9 @@
 """The chunks of a UI message stream. Only those are used that both `ai` 6 and 7 know."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Literal
 
+from gateway.protocols.ai_sdk.answers import ShownAnswer
 from gateway.protocols.append_only import (
     DONE,
     AppendOnly,
@@ -16,6 +17,7 @@ from gateway.protocols.append_only import (
 from gateway.relay.reader import Frame
 from shared.events import (
     Aborted,
+    AgentChanged,
     AnswerDelta,
     Error,
     LastEvent,
@@ -24,6 +26,7 @@ from shared.events import (
     ToolCallStart,
     TurnDone,
     TurnStarted,
+    TurnWaiting,
 )
 from shared.messages import Source
 
@@ -35,9 +38,29 @@ _FINISH_REASONS: dict[str | None, str] = {
 
 
 class AiSdkEncoder:
-    """A round is a step. A delta outside a part that is open would make the client throw."""
+    """A round is a step. A delta outside a part that is open would make the client throw.
 
-    def __init__(self) -> None:
+    The client sends approvals and tool results only once a response has ended, so a response ends when the
+    turn waits. The next one reads the turn from its start again, and leaves out what `resumed` already has.
+    """
+
+    def __init__(
+        self,
+        client_tools: Collection[str],
+        *,
+        decided: Collection[str] = (),
+        resumed: ShownAnswer | None = None,
+        may_wait: bool = True,
+    ) -> None:
+        self.is_over = False
+        self._client_tools = client_tools
+        self._decided = decided
+        self._resumed = resumed
+        self._may_wait = may_wait
+        self._is_catching_up = resumed is not None
+        # The client runs its tool as soon as it is told of a call, so it is told only when the turn waits.
+        self._held_calls: dict[str, ToolCallStart] = {}
+        self._is_in_resumed_step = resumed is not None
         self._shown = AppendOnly()
         self._step: Literal["none", "open", "has_results"] = "none"
         self._part: Literal["text", "reasoning"] | None = None
@@ -45,8 +68,21 @@ class AiSdkEncoder:
         self._sources: set[str] = set()
 
     def encode(self, frame: Frame) -> bytes:
-        chunks = [chunk for step in self._shown.steps(frame.event) for chunk in self._chunks(step)]
-        return data_lines(chunks) + (DONE if isinstance(frame.event, LastEvent) else b"")
+        if self.is_over:
+            return b""
+        chunks = [chunk for step in self._shown.steps(frame.event) for chunk in self._new_chunks(step)]
+        return data_lines(chunks) + (DONE if self.is_over else b"")
+
+    def _new_chunks(self, step: Step) -> list[Chunk]:
+        chunks = list(self._chunks(step))
+        if not self._resumed or isinstance(step, TurnStarted) or self.is_over:
+            return chunks
+        if self._is_catching_up:
+            self._is_catching_up = not (isinstance(step, ToolCallStart) and step.id in self._resumed.calls)
+            return []
+        if isinstance(step, ToolCallStart) and step.id in self._resumed.calls:
+            return []
+        return [] if isinstance(step, ToolCallResult) and step.id in self._resumed.finished else chunks
 
     def _chunks(self, step: Step) -> Iterator[Chunk]:
         match step:
@@ -61,9 +97,16 @@ class AiSdkEncoder:
             case ToolCallStart():
                 yield from self._enter_step()
                 yield from self._end_part()
-                yield _tool("tool-input-available", step.id, toolName=step.name, input=step.arguments)
+                if step.name in self._client_tools:
+                    self._held_calls[step.id] = step
+                else:
+                    yield _input(step)
             case ToolCallResult():
                 yield from self._result(step)
+            case AgentChanged():
+                yield _metadata({"agent": step.agent, "model": step.model})
+            case TurnWaiting() if self._may_wait:
+                yield from self._wait(step)
             case TurnDone() | Aborted() | Error():
                 yield from self._end(step)
 
@@ -78,7 +121,12 @@ class AiSdkEncoder:
     def _result(self, result: ToolCallResult) -> Iterator[Chunk]:
         yield from self._end_part()
         self._step = "has_results"
-        if result.is_error:
+        if held := self._held_calls.pop(result.id, None):
+            yield _input(held)
+        decision = self._resumed.decisions.get(result.id) if self._resumed else None
+        if decision and decision.approve is False:
+            yield {"type": "tool-output-denied", "toolCallId": result.id}
+        elif result.is_error:
             yield _tool("tool-output-error", result.id, errorText=result.content)
         else:
             yield _tool("tool-output-available", result.id, output=result.content)
@@ -87,11 +135,36 @@ class AiSdkEncoder:
                 self._sources.add(chunk["sourceId"])
                 yield chunk
 
+    def _wait(self, waiting: TurnWaiting) -> Iterator[Chunk]:
+        if not (calls := [call for call in waiting.calls if call.id not in self._decided]):
+            return
+        self.is_over = True
+        # Approvals come first. With both kinds open, the client would send its results again and again.
+        approvals = [call for call in calls if call.needs == "approval"]
+        for call in approvals:
+            if not (self._resumed and call.id in self._resumed.asked):
+                yield {"type": "tool-approval-request", "approvalId": call.id, "toolCallId": call.id}
+        for call in [] if approvals else calls:
+            if not (self._resumed and call.id in self._resumed.calls):
+                yield {
+                    "type": "tool-input-available",
+                    "toolCallId": call.id,
+                    "toolName": call.name,
+                    "input": call.arguments,
+                }
+        yield {"type": "finish-step"}
+        yield _metadata({"status": "waiting", "expires_at": waiting.expires_at})
+        yield {"type": "finish", "finishReason": "tool-calls"}
+
     def _end(self, last: LastEvent) -> Iterator[Chunk]:
+        self.is_over = True
         yield from self._end_part()
+        if self._is_in_resumed_step:
+            # The client would take that step's answers for unsent, and send them again.
+            yield from ({"type": "finish-step"}, {"type": "start-step"})
         if self._step != "none":
             yield {"type": "finish-step"}
-        yield {"type": "message-metadata", "messageMetadata": closing(last)}
+        yield _metadata(closing(last))
         if isinstance(last, Error):
             yield {"type": "error", "errorText": last.message}
         elif isinstance(last, Aborted):
@@ -103,13 +176,21 @@ class AiSdkEncoder:
         if self._step == "has_results":
             yield {"type": "finish-step"}
         if self._step != "open":
-            self._step = "open"
+            self._step, self._is_in_resumed_step = "open", self._is_catching_up
             yield {"type": "start-step"}
 
     def _end_part(self) -> Iterator[Chunk]:
         if self._part:
             yield {"type": f"{self._part}-end", "id": str(self._parts)}
             self._part = None
+
+
+def _metadata(fields: Chunk) -> Chunk:
+    return {"type": "message-metadata", "messageMetadata": fields}
+
+
+def _input(call: ToolCallStart) -> Chunk:
+    return _tool("tool-input-available", call.id, toolName=call.name, input=call.arguments)
 
 
 def _tool(kind: str, call_id: str, **fields: object) -> Chunk:

@@ -1,4 +1,4 @@
-"""The body that the AI SDK's transport posts to send, edit or regenerate."""
+"""The body that the AI SDK's transport posts to send, edit, regenerate, or settle an answer's calls."""
 
 from typing import Literal
 
@@ -6,6 +6,7 @@ from pydantic import Field
 
 from gateway.auth.authenticator import User
 from gateway.chats.client_ids import storable_id
+from gateway.protocols.ai_sdk.answers import ShownAnswer, UiPart, shown_answer
 from gateway.protocols.client_list import (
     Items,
     ListOptions,
@@ -24,10 +25,10 @@ from shared.turns.spec import TurnSpec
 
 
 class UiMessage(SentMessage):
-    parts: Items[Part]
+    parts: Items[UiPart]
 
     def pieces(self) -> list[Part]:
-        return self.parts
+        return [*self.parts]
 
 
 class AiSdkRequest(ListOptions):
@@ -38,6 +39,14 @@ class AiSdkRequest(ListOptions):
     """In place of `messages`, for a transport that sends the last one alone."""
     trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
     message_id: Name | None = Field(None, alias="messageId")
+    can_resume: bool = True
+    """With false, a call that needs approval is not run, and `tools` is ignored."""
+
+    def answer_to_resume(self) -> ShownAnswer | None:
+        last = self.messages[-1] if self.messages else self.message
+        if self.trigger == "submit-message" and last and last.role == "assistant":
+            return shown_answer(last.parts, last.metadata)
+        return None
 
     async def read(self, gateway: Gateway, user: User) -> tuple[TurnSpec, Target]:
         messages = self.messages or ([self.message] if self.message else [])

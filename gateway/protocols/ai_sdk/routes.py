@@ -1,15 +1,21 @@
 """The routes of the AI SDK's transport."""
 
+from uuid import UUID
+
 from fastapi import Response
 from starlette.convertors import PathConvertor, register_url_convertor
 
+from gateway.auth.authenticator import User
+from gateway.protocols.ai_sdk.answers import ShownAnswer
 from gateway.protocols.ai_sdk.frames import AiSdkEncoder
 from gateway.protocols.ai_sdk.request import AiSdkRequest
 from gateway.protocols.client_list import chat_key
 from gateway.relay.response import EventStream
 from gateway.routing import CurrentGateway, CurrentUser, api_router
-from gateway.turns.accept import accept
+from gateway.state import Gateway
+from gateway.turns.accept import Accepted, accept
 from gateway.turns.named_targets import live_turn_in
+from gateway.turns.resume import read_progress, resume
 from gateway.turns.routes import STREAMS, stream_to_sender
 
 router = api_router("dialects")
@@ -26,9 +32,17 @@ register_url_convertor("any_text", _AnyText())
 
 @router.post("/api/ai-sdk", response_class=Response, responses=STREAMS)
 async def send_with_ai_sdk(gateway: CurrentGateway, user: CurrentUser, body: AiSdkRequest) -> Response:
-    """Send, edit or regenerate, and read the Vercel AI SDK's UI message stream."""
-    accepted = await accept(gateway, user, *await body.read(gateway, user))
-    return stream_to_sender(gateway, accepted, AiSdkEncoder().encode, _HEADERS)
+    """Send, edit, regenerate or settle an answer's calls, and read the Vercel AI SDK's UI message stream."""
+    if shown := body.answer_to_resume():
+        await resume(gateway, user, shown.turn_id, shown.decisions, body.credentials)
+        accepted, encoder = await _take_up(gateway, user, shown.turn_id, shown)
+    else:
+        accepted = await accept(gateway, user, *await body.read(gateway, user), credentials=body.credentials)
+        if accepted.repeat:
+            accepted, encoder = await _take_up(gateway, user, accepted.turn.id)
+        else:
+            encoder = AiSdkEncoder({tool.name for tool in accepted.spec.tools})
+    return stream_to_sender(gateway, accepted, encoder.encode, _HEADERS, until=lambda: encoder.is_over)
 
 
 @router.get(
@@ -38,7 +52,20 @@ async def send_with_ai_sdk(gateway: CurrentGateway, user: CurrentUser, body: AiS
 )
 async def resume_with_ai_sdk(gateway: CurrentGateway, user: CurrentUser, chat: str) -> Response:
     """The live turn of the chat with this `id`, from its start."""
+    if not (turn := await live_turn_in(gateway, user, chat_key(chat))):
+        return Response(status_code=204)
     # From the start, since the client builds the message anew and replaces the one that has the same id.
-    if turn := await live_turn_in(gateway, user, chat_key(chat)):
-        return EventStream(gateway.relay, turn, encode=AiSdkEncoder().encode, headers=_HEADERS)
-    return Response(status_code=204)
+    accepted, encoder = await _take_up(gateway, user, turn.id)
+    return EventStream(
+        gateway.relay, accepted.turn, encode=encoder.encode, headers=_HEADERS, until=lambda: encoder.is_over
+    )
+
+
+async def _take_up(
+    gateway: Gateway, user: User, turn_id: UUID, shown: ShownAnswer | None = None
+) -> tuple[Accepted, AiSdkEncoder]:
+    """Prepares to replay a turn that is under way, whose events may tell of waits that are over."""
+    turn, spec, decided = await read_progress(gateway, user, turn_id)
+    tools = {tool.name for tool in spec.tools}
+    encoder = AiSdkEncoder(tools, decided=decided, resumed=shown, may_wait=turn.is_live)
+    return Accepted(turn, spec, repeat=True), encoder

@@ -34,9 +34,11 @@ async def chat(
             if idempotency_key
             else None
         )
-        return stream_to_sender(gateway, await accept(gateway, user, spec, target, same))
+        return stream_to_sender(
+            gateway, await accept(gateway, user, spec, target, same, credentials=body.credentials)
+        )
     try:
-        accepted = await accept(gateway, user, *await body.read(gateway, user))
+        accepted = await accept(gateway, user, *await body.read(gateway, user), credentials=body.credentials)
     except (OverLimit, TooLarge) as refusal:
         metrics.REFUSALS.labels(refusal.code).inc()
         return Response(refusal_chunks(refusal), media_type="text/event-stream", headers=SSE_HEADERS)

@@ -59,7 +59,7 @@ async def _start(
     gateway: Gateway, user: User, body: TurnOptions, target: Target, key: str | None, route: str
 ) -> Response:
     idempotency = Idempotency.of(user, key, [route, body.model_dump(exclude_defaults=True)]) if key else None
-    accepted = await accept(gateway, user, body.spec(), target, idempotency)
+    accepted = await accept(gateway, user, body.spec(), target, idempotency, credentials=body.credentials)
     if body.stream:
         return stream_to_sender(gateway, accepted)
     turn = await wait_for_rest(gateway, user, accepted.turn, body.wait) if body.wait else accepted.turn

@@ -35,7 +35,7 @@ const fetchFor = (page) => async (url, options) => {
 };
 
 const commands = {
-  async open(page, { version, url, token, id, messages, body, example }) {
+  async open(page, { version, url, token, id, messages, body, example, outputs = {} }) {
     const ai = { 6: ai6, 7: ai7 }[version];
     Object.assign(page, { url, token, errors: [], ranTools: [], finishReason: null });
     page.example = example && (await import(example));
@@ -52,11 +52,16 @@ const commands = {
       transport,
       state: stateOf(messages),
       onError: (error) => page.errors.push(error.message),
-      onToolCall: ({ toolCall }) => page.ranTools.push(toolCall.toolName),
+      onToolCall: ({ toolCall: { toolName: tool, toolCallId } }) => {
+        page.ranTools.push(tool);
+        if (tool in outputs) void page.chat.addToolOutput({ tool, toolCallId, output: outputs[tool] });
+      },
       onFinish: ({ finishReason }) => {
         page.finishReason = finishReason ?? null;
       },
-      sendAutomaticallyWhen: ai.lastAssistantMessageIsCompleteWithToolCalls,
+      sendAutomaticallyWhen: (chat) =>
+        ai.lastAssistantMessageIsCompleteWithApprovalResponses(chat) ||
+        ai.lastAssistantMessageIsCompleteWithToolCalls(chat),
     });
   },
   begin(page, { method, argument }) {
