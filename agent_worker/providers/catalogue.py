@@ -8,6 +8,8 @@ from typing import Protocol
 import httpx2
 
 from agent_worker import metrics
+from agent_worker.providers.connections import http_client
+from agent_worker.providers.gathering import Gathering
 from agent_worker.providers.model import Model
 from agent_worker.providers.offline import OfflineModel
 from shared.errors import StartupError
@@ -19,8 +21,6 @@ from shared.settings.models import Api, ModelSettings
 class _Client(Protocol):
     """The class in an API's `client.py`."""
 
-    def connect(self, base_url: str) -> httpx2.AsyncClient: ...
-
     def __call__(
         self, name: str, settings: ModelSettings, http: httpx2.AsyncClient, silence_seconds: float
     ) -> Model: ...
@@ -28,12 +28,13 @@ class _Client(Protocol):
 
 @asynccontextmanager
 async def open_models(settings: Settings) -> AsyncIterator[dict[str, Model]]:
-    """Opens the models, by name and with the default first. Those at one API share their connections."""
+    """Opens the models, by name and with the default first. Those at one URL share their connections."""
     async with AsyncExitStack() as stack:
+        gathering = Gathering()
 
         @cache
-        def connect(api: Api, base_url: str) -> httpx2.AsyncClient:
-            stack.push_async_callback((http := _client_for(api).connect(base_url)).aclose)
+        def connect(base_url: str) -> httpx2.AsyncClient:
+            stack.push_async_callback((http := http_client(base_url, gathering)).aclose)
             return http
 
         models: dict[str, Model] = {}
@@ -44,7 +45,7 @@ async def open_models(settings: Settings) -> AsyncIterator[dict[str, Model]]:
                 continue
             assert model.api and model.base_url
             _check_key(name, model, model.base_url)
-            http = connect(model.api, model.base_url)
+            http = connect(model.base_url)
             models[name] = _client_for(model.api)(name, model, http, settings.model_silence_seconds)
         yield models
 

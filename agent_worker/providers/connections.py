@@ -9,14 +9,19 @@ import httpx2
 from aiohttp.http import HttpProcessingError
 
 from agent_worker.providers.failures import MAX_COMPLAINT_BYTES, Complaint
+from agent_worker.providers.gathering import Gathering
 from shared.http import proxy_for
 
-TIMEOUT = httpx2.Timeout(None, connect=10)
+_CONNECT_SECONDS = 10
+_IDLE_SECONDS = 30
+
+TIMEOUT = httpx2.Timeout(None, connect=_CONNECT_SECONDS)
 # In place of an SDK's own, which would take headers from the environment to every endpoint.
 HEADERS = {"Content-Type": "application/json", "Accept-Encoding": "identity", "User-Agent": "anabranch"}
 BROKEN = (httpx2.HTTPError, aiohttp.ClientError, HttpProcessingError, OSError)
 NEVER_SENT = (
     aiohttp.ClientConnectorError,
+    aiohttp.ClientHttpProxyError,
     aiohttp.ConnectionTimeoutError,
     aiohttp.InvalidURL,
     httpx2.ConnectError,
@@ -24,23 +29,32 @@ NEVER_SENT = (
 )
 
 
-def http_client(
-    base_url: str, *, on_aiohttp: type[httpx2.AsyncClient], on_httpx: type[httpx2.AsyncClient]
-) -> httpx2.AsyncClient:
-    """Makes one of an SDK's two HTTP clients. It raises `Complaint` for a status that is no success."""
+def http_client(base_url: str, gathering: Gathering) -> httpx2.AsyncClient:
+    """Makes the client that an SDK posts with. It raises `Complaint` for a status that is no success.
+
+    Its connections have no cap, since a worker's turns have one.
+    """
     proxy = proxy_for(base_url)
+    transport: httpx2.AsyncBaseTransport
     # aiohttp costs less CPU for each token, but it knows no SOCKS.
-    socks = proxy is not None and proxy.startswith("socks")
-    return (on_httpx if socks else on_aiohttp)(
-        proxy=proxy,
+    if proxy and proxy.startswith("socks"):
+        limits = httpx2.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS)
+        transport = httpx2.AsyncHTTPTransport(proxy=proxy, limits=limits)
+    else:
+        transport = _AiohttpTransport(proxy, gathering)
+    return httpx2.AsyncClient(
+        transport=transport,
         trust_env=False,
-        verify=httpx2.create_ssl_context(),
-        # There is no cap, since a worker's turns are capped. The two libraries spell that differently.
-        limits=httpx2.Limits(max_connections=None if socks else 0, keepalive_expiry=30),
         # A redirect would take the operator's headers to another host.
         follow_redirects=False,
         event_hooks={"response": [_raise_complaint]},
     )
+
+
+def gather_deltas(response: httpx2.Response) -> None:
+    """Lets a few deltas gather before the reply is read again. Through a SOCKS proxy it does nothing."""
+    if body := response.extensions.get("body"):
+        body.pause()
 
 
 def body_of(response: httpx2.Response) -> AsyncIterator[bytes]:
@@ -60,3 +74,55 @@ async def _raise_complaint(response: httpx2.Response) -> None:
             if len(body := body + data) >= MAX_COMPLAINT_BYTES:
                 break
     raise Complaint(body, response.status_code, response.headers)
+
+
+class _AiohttpTransport(httpx2.AsyncBaseTransport):
+    """Stands in for the SDKs' own transports on aiohttp, which give no way to pause a reply's socket."""
+
+    def __init__(self, proxy: str | None, gathering: Gathering) -> None:
+        self._gathering = gathering
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=httpx2.create_ssl_context()
+            ),
+            proxy=proxy,
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+        )
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        response = await self._session.request(
+            request.method,
+            str(request.url),
+            headers=request.headers.multi_items(),
+            data=request.content,
+            allow_redirects=False,
+        )
+        body = _Body(response, self._gathering)
+        return httpx2.Response(
+            response.status, headers=response.raw_headers, stream=body, extensions={"body": body}
+        )
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, response: aiohttp.ClientResponse, gathering: Gathering) -> None:
+        self._response = response
+        self._gathering = gathering
+        gathering.open_replies += 1
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._response.content.iter_any()
+
+    def pause(self) -> None:
+        # A reply that has ended has given its connection back.
+        if (connection := self._response.connection) and connection.transport:
+            self._gathering.pause(connection.transport)
+
+    async def aclose(self) -> None:
+        self._gathering.open_replies -= 1
+        # This closes a connection whose reply has not ended.
+        self._response.release()

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import httpx2
 import openai
 
-from agent_worker.providers.connections import HEADERS, TIMEOUT, http_client
+from agent_worker.providers.connections import HEADERS, TIMEOUT
 from agent_worker.providers.remote import RemoteModel
 from shared.settings.models import ModelSettings
 
@@ -31,12 +31,6 @@ class OpenAiSdkModel(RemoteModel):
         # The key goes in the headers above. Given none here, the SDK would read OPENAI_API_KEY.
         self._client = _Client(
             api_key="unused", base_url=settings.base_url, http_client=http, max_retries=0, timeout=TIMEOUT
-        )
-
-    @staticmethod
-    def connect(base_url: str) -> httpx2.AsyncClient:
-        return http_client(
-            base_url, on_aiohttp=openai.DefaultAioHttpClient, on_httpx=openai.DefaultAsyncHttpxClient
         )
 
     async def _post(self, body: bytes) -> httpx2.Response:

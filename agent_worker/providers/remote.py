@@ -13,7 +13,7 @@ import structlog
 from pydantic import SecretStr
 
 from agent_worker.providers import failures
-from agent_worker.providers.connections import BROKEN, NEVER_SENT, body_of
+from agent_worker.providers.connections import BROKEN, NEVER_SENT, body_of, gather_deltas
 from agent_worker.providers.failures import Complaint
 from agent_worker.providers.model import ModelError, Reply, Request
 from agent_worker.providers.reading import Decoder
@@ -28,6 +28,8 @@ log = structlog.get_logger()
 _TRAILING_SECONDS = 0.1
 # A connection that is lost this soon, with no reply begun, was dead before the request.
 _STALE_SECONDS = 1
+# A model that sends this much between two reads would be slowed by a pause.
+_TORRENT_BYTES = 32 * 1024
 _ABOUT_THE_SCHEMA = re.compile("schema|format|grammar", re.IGNORECASE)
 
 
@@ -69,7 +71,7 @@ class RemoteModel(ABC):
         response, taken, size = await self._open(request, reply)
         taken_ids = {call.id for message in request.messages for call in message.calls}
         decoder = self._decoder(reply, taken_ids, size // 4)
-        deltas, heard = decoder.deltas, 0
+        deltas, heard, has_spoken = decoder.deltas, 0, False
         watchdog = _Watchdog(response, self._silence_seconds)
         try:
             async for data in body_of(response):
@@ -78,6 +80,9 @@ class RemoteModel(ABC):
                     watchdog.close_within(_TRAILING_SECONDS)
                 elif decoder.size != heard:
                     heard, watchdog.fed_at = decoder.size, time.monotonic()
+                has_spoken = has_spoken or any(delta.text.strip() for delta in deltas)
+                if has_spoken and not decoder.done and len(data) < _TORRENT_BYTES:
+                    gather_deltas(response)
                 for delta in deltas:
                     yield delta
                 deltas.clear()

@@ -11,10 +11,8 @@ from shared.bus.turn_log import START, Batch, LogWriter, Verdict, channel, first
 from shared.errors import Unavailable
 from shared.events import AnswerDelta, Event, Reset, ThoughtDelta
 
-# The pause after a flush. It grows with the load, since deltas that are merged cost Redis and gateways less.
-_LEAST_PAUSE = 0.01
-_PAUSE_PER_TURN = 0.0005
-_LONGEST_PAUSE = 0.06
+# Deltas come gathered already, by `providers/gathering.py`. This pause only bounds the number of flushes.
+_PAUSE = 0.005
 _OUTAGE_PAUSE = 0.25
 
 _encode = msgspec.json.Encoder().encode
@@ -134,4 +132,4 @@ class Publisher:
             return _OUTAGE_PAUSE
         for place, verdict in verdicts.items():
             streams[place].settle(verdict)
-        return min(_LEAST_PAUSE + len(self._open) * _PAUSE_PER_TURN, _LONGEST_PAUSE)
+        return _PAUSE

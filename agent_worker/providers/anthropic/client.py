@@ -8,7 +8,7 @@ import httpx2
 
 from agent_worker.providers.anthropic.reply import AnthropicDecoder
 from agent_worker.providers.anthropic.request import request_body
-from agent_worker.providers.connections import HEADERS, TIMEOUT, http_client
+from agent_worker.providers.connections import HEADERS, TIMEOUT
 from agent_worker.providers.failures import Complaint
 from agent_worker.providers.model import Reply, Request
 from agent_worker.providers.remote import RemoteModel
@@ -39,12 +39,6 @@ class AnthropicModel(RemoteModel):
         self._options: anthropic.RequestOptions = {
             "headers": {name.lower(): value for name, value in headers.items()} | self._headers
         }
-
-    @staticmethod
-    def connect(base_url: str) -> httpx2.AsyncClient:
-        return http_client(
-            base_url, on_aiohttp=anthropic.DefaultAioHttpClient, on_httpx=anthropic.DefaultAsyncHttpxClient
-        )
 
     def _body(self, request: Request) -> bytes:
         return request_body(request, self.settings)
