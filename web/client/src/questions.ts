@@ -52,11 +52,19 @@ export async function hold<Metadata>(
   question: ChatMessage<Metadata>,
 ): Promise<string> {
   // No stream yet: over HTTP/1.1 a browser has only six connections to a host.
-  const body = { ...questionFields(choices, question), ...turnFields(choices), chat_id: chatId, if_busy: "queue" };
+  const body = {
+    ...questionFields(choices, question),
+    ...turnFields(choices),
+    chat_id: chatId,
+    if_busy: "queue",
+  };
   return (await startTurn(choices, body)).id;
 }
 
-function questionFields<Metadata>({ context }: Choices<Metadata>, { content, metadata, attachments }: ChatMessage<Metadata>) {
+function questionFields<Metadata>(
+  { context }: Choices<Metadata>,
+  { content, metadata, attachments }: ChatMessage<Metadata>,
+) {
   return { message: content, context, metadata, attachments: attachments?.map(({ id }) => id) };
 }
 
