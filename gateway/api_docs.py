@@ -22,6 +22,13 @@ _EXAMPLE_BODIES: dict[tuple[str, str], dict[str, Any]] = {
         "id": "rivers",
         "messages": [{"role": "user", "parts": [{"type": "text", "text": _QUESTION}]}],
     },
+    ("post", "/api/ag-ui"): {
+        "threadId": "lakes",
+        "runId": "1",
+        "messages": [{"id": "1", "role": "user", "content": _QUESTION}],
+    },
+    ("post", "/v1/chat/completions"): {"messages": [{"role": "user", "content": _QUESTION}]},
+    ("post", "/v1/responses"): {"input": _QUESTION},
 }
 
 _PAGE = """<!doctype html>

@@ -18,14 +18,18 @@ from gateway.fair_share import FairShare
 from gateway.notes import index_routes
 from gateway.notes import routes as note_routes
 from gateway.notes.transfers import Transfers
+from gateway.protocols.ag_ui import routes as ag_ui_routes
 from gateway.protocols.ai_sdk import routes as ai_sdk_routes
+from gateway.protocols.chat_completions import routes as chat_completion_routes
 from gateway.protocols.hook import routes as hook_routes
 from gateway.protocols.native import routes as native_routes
+from gateway.protocols.responses import routes as response_routes
 from gateway.relay.relay import Relay
 from gateway.shares import routes as share_routes
 from gateway.state import Gateway
 from gateway.turns import routes as turn_routes
 from gateway.turns import undo
+from gateway.turns.unstored import erase_abandoned
 from shared.backends import open_backends
 from shared.background import in_background
 from shared.http import http_client
@@ -48,6 +52,9 @@ ROUTERS = (
     share_routes.reading_router,
     hook_routes.router,
     ai_sdk_routes.router,
+    ag_ui_routes.router,
+    chat_completion_routes.router,
+    response_routes.router,
     note_routes.router,
     index_routes.router,
     agents.router,
@@ -87,7 +94,7 @@ def create_app(settings: Settings) -> Service:
             # Without Redis turns still run, slowly. Taking every gateway out of service would be worse.
             app.uses = {"redis": backends.check_redis, "indexer": IndexerClient(settings, http).check}
             app.drain = relay.drain
-            async with in_background(*relay.chores(), Sweep(backends).run()):
+            async with in_background(*relay.chores(), Sweep(backends).run(), erase_abandoned(backends)):
                 yield
 
     app = Service(settings, title="Anabranch", lifespan=lifespan, openapi_url="/openapi.json", docs_url=None)

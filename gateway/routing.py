@@ -53,16 +53,18 @@ class _Route(APIRoute):
         return check_and_handle
 
 
-class _AuthenticatedRoute(_Route):
+class AuthenticatedRoute(_Route):
     async def identify(self, request: Request, gateway: Gateway) -> None:
         user = await gateway.authenticator.user_for(bearer_token(request))
         request.state.user, request.state.key_id = user, user.key_id
 
 
-def api_router(tag: str, *, authenticated: bool = True) -> APIRouter:
+def api_router(
+    tag: str, *, authenticated: bool = True, route_class: type[APIRoute] = AuthenticatedRoute
+) -> APIRouter:
     return APIRouter(
         tags=[tag],
-        route_class=_AuthenticatedRoute if authenticated else _Route,
+        route_class=route_class if authenticated else _Route,
         responses=_ERRORS,
         # For the OpenAPI document only.
         dependencies=[Depends(HTTPBearer(auto_error=False, description="An API key or a JWT."))],

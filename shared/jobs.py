@@ -1,6 +1,7 @@
 """What the services share of exports and imports. A job is a row, and arq only says that one is due."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial
 from typing import Literal
 from uuid import UUID
@@ -87,9 +88,14 @@ async def read_file(conn: AsyncConnection, job_id: UUID, start: int, length: int
     return found
 
 
-async def discard_exports(conn: AsyncConnection, user_id: str) -> None:
-    """Leaves no copy of what a user erases: their exports are deleted, and a running one starts again."""
+async def discard_exports(conn: AsyncConnection, user_id: str, since: datetime | None = None) -> None:
+    """Leaves no copy of what a user erases: their exports are deleted, and a running one starts again.
+
+    An export that had ended before `since` stays.
+    """
     own = (jobs.c.user_id == user_id) & (jobs.c.kind == "export")
+    if since:
+        own &= jobs.c.ended_at.is_(None) | (jobs.c.ended_at >= since)
     await conn.execute(update(jobs).where(own, jobs.c.status == "running").values(status="queued"))
     await conn.execute(delete(jobs).where(own, jobs.c.status == "done"))
     await conn.execute(delete(job_pieces).where(job_pieces.c.job_id.in_(select(jobs.c.id).where(own))))

@@ -107,8 +107,13 @@ async def read_session(
 async def append(conn: AsyncConnection, chat_id: int, messages: Sequence[Message], **columns: Any) -> int:
     """Adds the messages as a chain below the chat's leaf, and gives the new leaf.
 
-    Each is a session of its own, unless `columns` name one. The caller holds the chat's lock.
+    Each question is a session, and so is each answer, unless `columns` name one. The caller holds the
+    chat's lock.
     """
-    rows = [{"session_id": uuid4()} | to_columns(message) | columns for message in messages]
+    rows: list[dict[str, Any]] = []
+    for message in messages:
+        if not rows or "user" in (message.role, rows[-1]["role"]):
+            session_id = uuid4()
+        rows.append({"session_id": session_id} | to_columns(message) | columns)
     leaf_id: int = (await conn.execute(_APPEND, {"in_chat": chat_id, "rows": rows})).scalar_one()
     return leaf_id

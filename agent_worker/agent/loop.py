@@ -150,7 +150,7 @@ class Agent:
             await self.recorder.save_summary(summary)
 
     def _request(self, round_: int, repair: Sequence[Message]) -> Request:
-        last = round_ >= self.limits.max_rounds
+        last = round_ - self.spec.uncounted_rounds >= self.limits.max_rounds
         system = Message.of("system", self.memory.system + (f"\n\n{ANSWER_NOW}" if last else ""))
         messages = [system, *self.memory.messages(), *repair]
         return Request(

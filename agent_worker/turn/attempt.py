@@ -183,7 +183,8 @@ class Attempt:
                 await self._own_servers.connect(bench.vault.open(claim.id, claim.credentials), profile.tools)
         toolbox = self._own_servers.added_to(bench.toolbox)
         instructions = toolbox.instructions(profile.tools) + self._own_servers.failures(profile.tools)
-        system = system_prompt(profile.prompt, instructions, claim.system, asked_at, spec.output_schema)
+        callers_own = "\n\n".join(filter(None, [claim.system, spec.instructions]))
+        system = system_prompt(profile.prompt, instructions, callers_own, asked_at, spec.output_schema)
         tools = self._tools(toolbox, claim, profile, may_hand_over=len(agents) <= settings.max_handoffs)
         model = None
         while model is not lineup.model:

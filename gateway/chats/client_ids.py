@@ -7,6 +7,8 @@ _MAX_LENGTH = 200
 
 # The id of the one chat that a user has for requests that name none.
 STANDING_CHAT = f"{_RESERVED_PREFIX}standing"
+# What comes before the digest that names a question of a client which has no ids.
+HISTORY_PREFIX = f"{_RESERVED_PREFIX}history:"
 
 
 def storable_id(name: str) -> str:

@@ -18,11 +18,11 @@ from shared.turns.state import IS_LIVE
 _ERASE_SECONDS = 120
 
 
-async def erase_chat(backends: Backends, chat_id: int) -> None:
+async def erase_chat(backends: Backends, chat_id: int, *, spares_older_exports: bool = False) -> None:
     async with chat_at_rest(backends, chat_id) as conn, with_their_attachments(conn, chat_id):
-        erased = delete(chats).where(chats.c.id == chat_id).returning(chats.c.user_id)
-        if user_id := await conn.scalar(erased):
-            await discard_exports(conn, user_id)
+        erased = delete(chats).where(chats.c.id == chat_id).returning(chats.c.user_id, chats.c.created_at)
+        if chat := (await conn.execute(erased)).first():
+            await discard_exports(conn, chat.user_id, chat.created_at if spares_older_exports else None)
 
 
 @asynccontextmanager

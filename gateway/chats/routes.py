@@ -7,13 +7,14 @@ from fastapi import Query, Request
 from pydantic import StringConstraints
 from sqlalchemy import select
 
-from gateway.bodies import JsonObject, check_size
+from gateway.bodies import JsonObject
 from gateway.chats import memory, reading, store
 from gateway.chats.access import own_chat
 from gateway.chats.erase import erase_chat
+from gateway.chats.instructions import checked_instructions
 from gateway.chats.shares import revoke_shares_of
 from gateway.paging import Cursor, Limit, Page
-from gateway.routing import CurrentGateway, CurrentUser, api_router, require_admin
+from gateway.routing import CurrentGateway, CurrentUser, api_router
 from shared.db.tables import turns
 from shared.errors import Invalid
 from shared.memory_budget import budget_for
@@ -45,13 +46,10 @@ async def create_chat(
     gateway: CurrentGateway, user: CurrentUser, body: ChatCreate | None = None
 ) -> store.Chat:
     body = body or ChatCreate()
-    if body.system:
-        check_size("A system prompt", body.system, gateway.settings)
-        if any(agent.prompt for agent in gateway.agents.values()):
-            require_admin(user, "give a chat a `system` of its own here", "ANABRANCH_SYSTEM_PROMPT")
+    system = checked_instructions(gateway, user, [body.system or ""])
     agent = gateway.agent_for(user, body.agent).name if body.agent else None
     async with gateway.db.transaction() as conn:
-        chat = await first_token.create_chat(conn, user.id, system=body.system or "", agent=agent)
+        chat = await first_token.create_chat(conn, user.id, system=system, agent=agent)
         if body.title:
             await store.give_title(conn, chat, body.title)
         return await store.show_chat(conn, chat)

@@ -1,6 +1,6 @@
 """A turn's events for a client that cannot take anything back: a `reset` becomes what that client lacks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,22 +50,34 @@ Step = (
 class AppendOnly:
     """Remembers what its client has been shown, and gives only what comes after it."""
 
-    def __init__(self) -> None:
-        self._answer: list[str] = []
+    def __init__(self, before: Sequence[MessageView] = ()) -> None:
+        """`before` are the rounds that the client has from an earlier response."""
+        self._answer = [each.content for each in before]
+        # Where in `_answer` the open round begins.
+        self._open_from = len(before)
         # Of the open round only: one that has asked for tools is stored, and never changes.
         self._thought: list[str] = []
-        self._calls: set[str] = set()
+        self._calls = {call.id for each in before for call in each.tool_calls or ()}
         self._results: set[str] = set()
 
     def steps(self, event: Event) -> Iterator[Step]:
         if not isinstance(event, Reset):
-            yield self._noted(event)
+            yield self.note(event)
             return
         shown = "".join(self._answer)
         if not event.answer.startswith(shown):
             shown, self._answer = "", []
             yield AnswerDelta(BREAK)
-        yield from map(self._noted, self._missing(event.messages, len(shown)))
+        yield from map(self.note, self._missing(event.messages, len(shown)))
+
+    def is_contradicted_by(self, reset: Reset) -> bool:
+        return not reset.answer.startswith("".join(self._answer))
+
+    def forget_open_text(self) -> str:
+        """Takes the open round's text as not shown, and gives it. No `reset` contradicts what is left."""
+        text = "".join(self._answer[self._open_from :])
+        del self._answer[self._open_from :]
+        return text
 
     def _missing(self, messages: list[MessageView], shown: int) -> Iterator[Step]:
         names = {call.id: call.function for message in messages for call in message.tool_calls or ()}
@@ -97,7 +109,8 @@ class AppendOnly:
         if rest := thought[len(shown) :]:
             yield ThoughtDelta(rest)
 
-    def _noted(self, step: Step) -> Step:
+    def note(self, step: Step) -> Step:
+        """Takes the step as shown."""
         match step:
             case AnswerDelta(text):
                 self._answer.append(text)
@@ -107,7 +120,7 @@ class AppendOnly:
                 self._thought = []
             case ToolCallStart():
                 self._calls.add(step.id)
-                self._thought = []
+                self._thought, self._open_from = [], len(self._answer)
             case ToolCallResult():
                 self._results.add(step.id)
         return step

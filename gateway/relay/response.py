@@ -13,7 +13,7 @@ from gateway.turn_store import Turn
 
 SSE_HEADERS = {"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no"}
 
-_KEEP_ALIVE = b": keep-alive\n\n"
+KEEP_ALIVE = b": keep-alive\n\n"
 _CLOSE_SECONDS = 2
 # SSE does not end a line at these, but line readers such as Python's do.
 _LINE_BREAKS = [(char.encode(), b"\\u%04x" % ord(char)) for char in "\x85\u2028\u2029"]
@@ -64,7 +64,7 @@ class EventStream(Response):
         with self._relay.reader(self._turn, self._after, scope["state"].get("key_id")) as reader:
             gone = asyncio.create_task(_stop_when_gone(receive, reader))
             try:
-                await self._relay_events(reader, send)
+                await self.relay_events(reader, send)
                 return
             except Stopped:
                 hung_up = gone.done() and not scope["state"]["connection"].was_cut_off
@@ -75,12 +75,12 @@ class EventStream(Response):
         if hung_up and self._on_hang_up:
             await self._on_hang_up()
 
-    async def _relay_events(self, reader: Reader, send: Send) -> None:
+    async def relay_events(self, reader: Reader, send: Send) -> None:
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
         is_over = False
         while not is_over:
             # A dialect may have nothing to say for a frame, and its connection must not fall silent for that.
-            body = b"".join(map(self._encode, await reader.read())) or _KEEP_ALIVE
+            body = b"".join(map(self._encode, await reader.read())) or KEEP_ALIVE
             is_over = reader.finished or (self._ends_at_a_wait and reader.is_waiting)
             is_over |= bool(self._until and self._until())
             await send({"type": "http.response.body", "body": body, "more_body": not is_over})

@@ -19,6 +19,7 @@ from gateway.chats.store import title_for
 from gateway.state import Gateway
 from gateway.turn_store import Turn, own_turn
 from gateway.turns.deciding import check_spec, complete_spec
+from gateway.turns.given_rounds import add_given_rounds
 from gateway.turns.limits import check_activity
 from gateway.turns.targets import Place, Target
 from shared.attachments import keep_unsent
@@ -146,6 +147,8 @@ class _Acceptance:
             title=title_for(place.question) if place.question else None,
         )
         question_id = await (self._hold(conn, new) if is_held else first_token.add_turn(conn, new))
+        if place.begun:
+            await add_given_rounds(conn, new, place.begun)
         return Turn(
             id=new.id,
             chat_id=place.chat.uid,

@@ -16,6 +16,7 @@ from shared import tracing
 from shared.db.tables import chat_messages, turns
 from shared.errors import Invalid, TooLarge
 from shared.output_schema import validator_for
+from shared.settings.limits import Limits
 from shared.settings.named_agents import DEFAULT_AGENT
 from shared.turns.spec import TurnSpec
 from shared.turns.state import IS_LIVE
@@ -24,9 +25,7 @@ from shared.turns.state import IS_LIVE
 async def check_spec(gateway: Gateway, spec: TurnSpec) -> None:
     """Refuses what is wrong with a spec whatever its chat."""
     check_json_size("Metadata", spec.custom_data, gateway.settings, "max_metadata_bytes")
-    if len(spec.context.encode()) > (most := gateway.settings.max_context_bytes):
-        message = f"A context may have at most {most:,} bytes. Send less."
-        raise TooLarge("too_large", message, setting="ANABRANCH_MAX_CONTEXT_BYTES")
+    check_context(spec.context, gateway.settings)
     if spec.model and spec.model not in gateway.models:
         raise Invalid("unknown_model", f"There is no such model. Choose from: {', '.join(gateway.models)}.")
     if spec.tools:
@@ -38,6 +37,12 @@ async def check_spec(gateway: Gateway, spec: TurnSpec) -> None:
         except Exception as error:
             problem = str(error).partition("\n")[0][:300]
             raise Invalid("invalid_schema", f"`output_schema` is no JSON Schema: {problem}") from None
+
+
+def check_context(context: str, limits: Limits) -> None:
+    if len(context.encode()) > limits.max_context_bytes:
+        message = f"A context may have at most {limits.max_context_bytes:,} bytes. Send less."
+        raise TooLarge("too_large", message, setting="ANABRANCH_MAX_CONTEXT_BYTES")
 
 
 async def complete_spec(

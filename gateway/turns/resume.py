@@ -29,8 +29,12 @@ async def resume(
     turn_id: UUID,
     decisions: dict[str, Decision],
     credentials: Credentials | None = None,
+    spec: TurnSpec | None = None,
 ) -> bool:
-    """Records the decisions, by call id: all of them, or none. Tells whether they have queued the turn."""
+    """Records the decisions, by call id: all of them, or none. Tells whether they have queued the turn.
+
+    With `spec`, the rest of the turn goes by that one.
+    """
     most = gateway.settings.max_tool_result_bytes
     sealed = gateway.vault.seal(turn_id, credentials)
     async with gateway.db.transaction() as conn:
@@ -57,6 +61,8 @@ async def resume(
         if turn and sealed:
             await _renew_credentials(conn, turn_id, sealed)
         if turn and is_any_new:
+            if spec:
+                await conn.execute(update(turns).where(turns.c.id == turn_id).values(spec=spec))
             await state.go_on_waiting(conn, turn, list(waiting.values()))
     if is_queued := is_any_new and not waiting:
         await wake_one(gateway.backends.redis, "turns", str(turn_id))

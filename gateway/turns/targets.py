@@ -1,5 +1,6 @@
 """Where in a chat's tree a new turn goes, for a client that knows our ids."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 from uuid import UUID
@@ -30,6 +31,8 @@ class Place:
     # What the caller takes the leaf to be.
     expected_leaf: UUID | None = None
     in_new_chat: bool = False
+    # The start of the answer, if the client has sent tool calls and their results with the question.
+    begun: Sequence[Message] = ()
 
 
 class Target(Protocol):

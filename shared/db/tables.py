@@ -6,6 +6,7 @@ from sqlalchemy import (
     Boolean,
     CheckConstraint,
     Column,
+    Computed,
     Double,
     ForeignKey,
     ForeignKeyConstraint,
@@ -195,11 +196,14 @@ turns = Table(
     Column("held_question", Json),
     # The calls that a waiting turn needs a decision on.
     Column("waiting_for", Json),
+    # Each `Wait` that it has had, in order.
+    Column("waits", Json, nullable=False, server_default="[]"),
     # The answer's last message, once the turn has ended. Purging the answer takes the turn with it.
     Column("answer_id", ForeignKey("chat_messages.id", ondelete="CASCADE")),
     Column("session_id", Uuid, nullable=False),
     # A `TurnSpec`.
     Column("spec", Json, nullable=False),
+    Column("is_unstored", Boolean, Computed("""spec @> '{"store": false}'""", persisted=True)),
     # The user's tokens for MCP servers, by server, each sealed by the `Vault`.
     Column("credentials", Json),
     Column("idempotency_key", LargeBinary),
@@ -253,6 +257,7 @@ turns = Table(
     Index("turns_by_user", "user_id", "created_at"),
     Index("turns_by_org", "org", "created_at", postgresql_where=_IN_AN_ORG),
     Index("live_turns_by_org", "org", postgresql_where=_LIVE),
+    Index("unstored_turns", "ended_at", postgresql_where=text("is_unstored")),
     Index("turns_by_chat", "chat_id"),
     Index("turns_by_question", "question_id"),
     Index("turns_by_answer", "answer_id", postgresql_where=text("answer_id IS NOT NULL")),

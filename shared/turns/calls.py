@@ -14,6 +14,14 @@ class WaitingCall:
     needs: Needs
 
 
+@dataclass(slots=True)
+class Wait:
+    """One time that a turn has waited: the attempt that left it so, and what each call needed, by its id."""
+
+    attempt: int
+    needs: dict[str, Needs]
+
+
 @dataclass(slots=True, frozen=True, kw_only=True)
 class Decision:
     """A person's approval or denial, or the result of a tool that the client has run."""

@@ -25,6 +25,8 @@ class TurnSpec:
     timezone: str = ""
     # `accept` moves this to the question, which all its answers share.
     context: str = ""
+    # The request's system messages, which follow the agent's prompt and the chat's own.
+    instructions: str = ""
     tools: list[ClientTool] = field(default_factory=list)
     output_schema: dict[str, Any] | None = None
     # False for a protocol that has no way to ask for an approval. A call that needs one is then not run.
@@ -39,3 +41,11 @@ class TurnSpec:
     on_disconnect: Literal["continue", "abort"] = "continue"
     # Whether the model remembers a turn that this client stops by hanging up or by sending again.
     keep_stopped: bool = False
+    # False if the turn's chat is to be erased once the turn has ended.
+    store: bool = True
+    # How many of the answer's first rounds came with the request.
+    given_rounds: int = 0
+    # The limit on rounds leaves out so many, for a client whose every request is to have the whole limit.
+    uncounted_rounds: int = 0
+    # What a protocol keeps of each request that has started or resumed the turn, to repeat it in a response.
+    echoes: list[dict[str, Any]] = field(default_factory=list)

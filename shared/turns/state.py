@@ -37,7 +37,7 @@ from shared.db.rows import Row, from_row
 from shared.db.tables import chats, turns
 from shared.messages import Failure, Outcome, TurnResult
 from shared.settings import Settings
-from shared.turns.calls import WaitingCall
+from shared.turns.calls import Wait, WaitingCall
 from shared.turns.spec import TurnSpec
 
 Status = Literal["held", "queued", "running", "waiting", "done", "aborted", "failed"]
@@ -166,7 +166,9 @@ async def release(conn: AsyncConnection, turn: LockedTurn, question_id: int) -> 
 
 async def wait(conn: AsyncConnection, turn: LockedTurn, calls: list[WaitingCall]) -> datetime:
     """Has a running turn give up its lease until these calls are settled. Gives the time of that."""
-    waiting = _stop_running("waiting").values(waiting_for=calls).where(turns.c.id == turn.id)
+    this_wait = literal([Wait(turn.attempt, {call.id: call.needs for call in calls})], turns.c.waits.type)
+    waiting = _stop_running("waiting").where(turns.c.id == turn.id)
+    waiting = waiting.values(waiting_for=calls, waits=turns.c.waits.concat(this_wait))
     since: datetime = (await conn.execute(waiting.returning(turns.c.status_since))).scalar_one()
     return since
 

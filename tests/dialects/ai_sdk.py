@@ -1,41 +1,15 @@
 """The real AI SDK client, in a Node process, as pages that a test can use."""
 
 import asyncio
-import fcntl
-import hashlib
 import json
-import os
-import shutil
 import subprocess
 from contextlib import asynccontextmanager
 from pathlib import Path
 from uuid import uuid4
 
-from anabranch.local.conda import conda_prefix
 from tests.support.waiting import eventually
 
 CLIENT = Path(__file__).parent / "ai_sdk_client"
-
-
-def environment_with_node():
-    """`ai` 7 needs Node 22."""
-    if shutil.which("node") and shutil.which("npm"):
-        version = subprocess.run(["node", "--version"], capture_output=True, text=True, timeout=30)
-        if version.returncode == 0 and int(version.stdout.removeprefix("v").split(".")[0]) >= 22:
-            return dict(os.environ)
-    return os.environ | {"PATH": f"{conda_prefix('nodejs 22.*') / 'bin'}{os.pathsep}{os.environ['PATH']}"}
-
-
-def install_client(environment):
-    with (CLIENT / "package-lock.json").open("rb") as lock:
-        # Another pytest process may be installing it too.
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        installed = CLIENT / "node_modules" / f".installed-{hashlib.sha256(lock.read()).hexdigest()[:16]}"
-        if not installed.exists():
-            subprocess.run(
-                ["npm", "ci", "--loglevel=error"], cwd=CLIENT, env=environment, check=True, timeout=150
-            )
-            installed.touch()
 
 
 @asynccontextmanager

@@ -1,13 +1,9 @@
-import asyncio
-import os
-import subprocess
-
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from anabranch.errors import StackError
-from tests.dialects.ai_sdk import environment_with_node, install_client, running_driver
+from tests.dialects.ai_sdk import CLIENT, running_driver
+from tests.support.node import node_environment
 from tests.support.stack import Stack, stack_settings
 
 PAGE = {"title": "Rivers", "url": "https://example.com/r", "content": "They branch."}
@@ -32,12 +28,5 @@ async def shared_stack(new_settings, scripted_model):
 
 @pytest.fixture(scope="module")
 async def drive():
-    try:
-        environment = await asyncio.to_thread(environment_with_node)
-        await asyncio.to_thread(install_client, environment)
-    except (StackError, subprocess.SubprocessError) as error:
-        if os.environ.get("CI") == "true":
-            raise
-        pytest.skip(f"the AI SDK needs Node 22 and its npm packages: {error}")
-    async with running_driver(environment) as drive:
+    async with running_driver(await node_environment(CLIENT)) as drive:
         yield drive

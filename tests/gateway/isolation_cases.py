@@ -74,6 +74,32 @@ ROUTES = {
             "sessionId": "{chat_id}",
         },
     ],
+    "POST /api/ag-ui": [
+        {
+            "threadId": "{chat}",
+            "runId": "r",
+            "messages": [{"id": "{message_id}", "role": "user", "content": "hi"}],
+        },
+        {
+            "threadId": "{chat}",
+            "runId": "r",
+            "messages": [],
+            "resume": [{"interruptId": "a", "status": "cancelled"}],
+        },
+    ],
+    "POST /v1/chat/completions": [
+        {
+            "messages": [
+                {"role": "user", "content": [{"type": "file", "file": {"file_id": "{attachment_id}"}}]}
+            ]
+        },
+    ],
+    "POST /v1/responses": [
+        {"input": "hi", "previous_response_id": "{response_id}"},
+        {"input": "hi", "previous_response_id": "{response_id}", "store": False},
+    ],
+    "GET /v1/responses/{response_id}": NO_BODY,
+    "POST /v1/responses/{response_id}/cancel": NO_BODY,
     "GET /api/ai-sdk/{chat}/stream": NO_BODY,
     "POST /api/ai-sdk": [
         {
@@ -90,6 +116,7 @@ ALWAYS = {"path": "{path}", "q": SECRET, "name": "a.txt"}
 IN_TURN = [
     {"deleted": True},
     {"purge": True},
+    {"stream": True},
     {"all": True},
     {"all": True, "group_by": "user"},
     {"all": True, "chat_id": "{chat_id}"},

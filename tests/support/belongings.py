@@ -4,6 +4,7 @@ A new table with a `user_id` or an `owner` needs a row from `furnish`, or the te
 """
 
 import asyncio
+from uuid import UUID
 
 from shared.keys import create_key
 from tests.notes.helpers import put, revisions, settled
@@ -74,10 +75,13 @@ async def furnish(stack, model, user):
         "path": "diary.md",
         "revision_id": (await revisions(user, "diary.md"))[-1]["id"],
     }
-    return [
-        {**in_all, "chat_id": turn.chat_id, "turn_id": turn.turn_id, "message_id": turn.question_id}
-        for turn in (ended, deleted, binned, live)
-    ] + [{**in_all, "chat_id": ended.chat_id, "turn_id": ended.turn_id, "message_id": ended.answer_id}]
+
+    def ids_of(turn, message_id):
+        ids = {"chat_id": turn.chat_id, "turn_id": turn.turn_id, "message_id": message_id}
+        return in_all | ids | {"response_id": f"resp_{UUID(turn.turn_id).hex}"}
+
+    questions = [ids_of(turn, turn.question_id) for turn in (ended, deleted, binned, live)]
+    return [*questions, ids_of(ended, ended.answer_id)]
 
 
 async def all_rows(stack):

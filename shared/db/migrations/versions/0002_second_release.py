@@ -27,6 +27,7 @@ def upgrade() -> None:
     _cache_writes()
     _agents()
     _waiting()
+    _protocols()
 
 
 def _memory() -> None:
@@ -328,6 +329,13 @@ def _agents() -> None:
     for table in ("chats", "chat_messages", "ledger"):
         op.add_column(table, sa.Column("agent", sa.Text()))
     op.add_column("chat_messages", sa.Column("context", sa.Text()))
+
+
+def _protocols() -> None:
+    op.add_column("turns", sa.Column("waits", JSONB(), server_default="[]", nullable=False))
+    is_unstored = sa.Computed("""spec @> '{"store": false}'""", persisted=True)
+    op.add_column("turns", sa.Column("is_unstored", sa.Boolean(), is_unstored))
+    op.create_index("unstored_turns", "turns", ["ended_at"], postgresql_where=sa.text("is_unstored"))
 
 
 def _waiting() -> None:

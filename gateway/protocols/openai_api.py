@@ -1,0 +1,284 @@
+"""What OpenAI's two APIs have in common: their errors, their options and the parts of a message."""
+
+import re
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from gateway.auth.authenticator import User
+from gateway.bodies import JsonObject, parse_json
+from gateway.chats.instructions import checked_instructions
+from gateway.protocols.client_list import Items
+from gateway.protocols.options import Params, TurnOptions
+from gateway.routing import AuthenticatedRoute, api_router
+from gateway.state import Gateway
+from gateway.turns.credentials import GivenCredentials
+from gateway.turns.stretches import Stretch
+from shared.errors import Invalid, Malformed, Refusal, TooLarge
+from shared.messages import Failure, ToolCall
+from shared.service.requests import render_error
+from shared.settings.limits import Limits
+from shared.settings.named_agents import DEFAULT_AGENT
+from shared.turns.handoffs import HANDOFF_PREFIX
+from shared.turns.spec import TurnSpec
+
+WHOLE_OR_STREAMED: dict[int | str, dict[str, Any]] = {
+    200: {
+        "description": "As OpenAI's API has it.",
+        "content": {"application/json": {}, "text/event-stream": {}},
+    },
+}
+
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_FAILURE_STATUSES = {
+    "aborted": 409,
+    "context_too_long": 400,
+    "token_limit": 429,
+    "overloaded": 503,
+    "turn_timeout": 504,
+}
+# A refusal that concerns one field begins with its name.
+_NAMED_FIELD = re.compile(r"`([^`]+)`")
+
+
+class ModelNotFound(Refusal):
+    status = 404
+
+
+class _Route(AuthenticatedRoute):
+    """Gives a refusal OpenAI's shape, in which a request that is not valid has the status 400."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_or_refuse(request: Request) -> Response:
+            try:
+                return await handle(request)
+            except (Refusal, RequestValidationError) as error:
+                ours = await render_error(request, error)
+            status = 400 if ours.status_code == Invalid.status else ours.status_code
+            headers = {name: value for name, value in ours.headers.items() if name != "content-length"}
+            fields = msgspec.json.decode(ours.body)["error"]
+            named = _NAMED_FIELD.match(fields["message"])
+            return json_response(
+                {"error": _typed(status) | {"param": named and named[1]} | fields}, status, headers
+            )
+
+        return handle_or_refuse
+
+
+def openai_router() -> APIRouter:
+    return api_router("openai", route_class=_Route)
+
+
+def json_response(body: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(body), status, headers, media_type="application/json")
+
+
+def error_of(failure: Failure) -> dict[str, Any]:
+    return _typed(_status_of(failure)) | {"code": failure.code, "message": failure.message}
+
+
+def failure_response(stored: Stretch, failure: Failure) -> Response:
+    # The SDKs send again by themselves, which would run the turn's tools a second time.
+    may_repeat = failure.retryable and not any(each.tool_calls for each in stored.rounds)
+    headers = {"X-Should-Retry": "true" if may_repeat else "false"}
+    return json_response({"error": error_of(failure)}, _status_of(failure), headers)
+
+
+def own_fields(stretch: Stretch) -> dict[str, Any]:
+    """Gives the field by which a client can go on with the native routes, and show what an answer cites."""
+    turn = stretch.turn
+    sources = turn.result.sources if turn.result and not stretch.wait else []
+    return {"anabranch": {"chat_id": turn.chat_id, "turn_id": turn.id, "sources": sources}}
+
+
+def _status_of(failure: Failure) -> int:
+    return _FAILURE_STATUSES.get(failure.code, 502 if failure.code.startswith("model_") else 500)
+
+
+def _typed(status: int) -> dict[str, Any]:
+    kind = "server_error" if status >= 500 else _ERROR_TYPES.get(status, "invalid_request_error")
+    return {"type": kind, "param": None}
+
+
+class ContentPart(BaseModel):
+    """A piece of a message. The Responses API has a file's fields here, and the other API in `file`."""
+
+    type: Literal[
+        "text", "input_text", "output_text", "refusal", "image_url", "input_image", "file", "input_file"
+    ]
+    text: str = ""
+    refusal: str = ""
+    image_url: str | dict[str, Any] | None = None
+    file: dict[str, Any] | None = None
+    file_id: str | None = None
+    file_data: str | None = None
+    file_url: str | None = None
+    filename: str | None = None
+
+    def sent_file(self) -> dict[str, Any] | None:
+        if self.type not in ("image_url", "input_image", "file", "input_file"):
+            return None
+        file = self.file or self.model_dump()
+        image = self.image_url.get("url") if isinstance(self.image_url, dict) else self.image_url
+        if isinstance(data := file.get("file_data"), str) and not data.startswith("data:"):
+            data = f"data:;base64,{data}"
+        return {"url": image or data or file.get("file_id") or self.file_url, "name": file.get("filename")}
+
+
+def _as_parts(content: Any) -> Any:
+    return [{"type": "text", "text": content or ""}] if isinstance(content, str | None) else content
+
+
+Content = Annotated[
+    Items[ContentPart], BeforeValidator(_as_parts, json_schema_input_type=str | list[ContentPart] | None)
+]
+
+
+def text_of(content: Sequence[ContentPart]) -> str:
+    return "\n\n".join(filter(None, [part.text or part.refusal for part in content]))
+
+
+def files_of(content: Sequence[ContentPart]) -> list[Any]:
+    return [file for part in content if (file := part.sent_file())]
+
+
+def result_of(content: Sequence[ContentPart]) -> str:
+    if files_of(content):
+        raise Invalid("unsupported_part", "A tool's result must be text. Send a file in a user's message.")
+    return text_of(content)
+
+
+def inner_name(name: str) -> str:
+    """Gives a client's tool a name that is none of our handoffs. Agent frameworks name theirs as we do."""
+    return f"_{name}" if name.lstrip("_").startswith(HANDOFF_PREFIX) else name
+
+
+def clients_name(name: str) -> str:
+    """Undoes `inner_name`."""
+    return name.removeprefix("_") if name.lstrip("_").startswith(HANDOFF_PREFIX) else name
+
+
+def call_of(call_id: str, name: str, arguments: str, limits: Limits) -> ToolCall:
+    """Reads a call of a history. Arguments that are no JSON object are kept as text."""
+    try:
+        parsed = parse_json(arguments.encode() or b"{}", limits)
+    except (Malformed, TooLarge):
+        parsed = None
+    return ToolCall(
+        call_id, inner_name(name), parsed if isinstance(parsed, dict) else {"arguments": arguments}
+    )
+
+
+class Function(BaseModel):
+    name: Annotated[str, AfterValidator(inner_name)]
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Asked:
+    """What the two APIs ask for in different words."""
+
+    instructions: list[str]
+    functions: list[Function]
+    # The function that `tool_choice` names.
+    chosen: str | None
+    output_schema: dict[str, Any] | None
+    max_tokens: int | None
+
+
+class OpenAiRequest(JsonObject):
+    # The API gains fields all the time, and most are hints.
+    model_config = ConfigDict(extra="ignore")
+    # The fields that we cannot honour, each with the values that ask for nothing.
+    unsupported: ClassVar[dict[str, list[Any]]] = {}
+
+    model: str | None = None
+    """An agent or a model from `GET /v1/models`."""
+    stream: bool | None = None
+    tool_choice: Literal["auto", "none", "required"] | dict[str, Any] | None = None
+    parallel_tool_calls: bool | None = None
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, ge=0, le=1)
+    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+    presence_penalty: float | None = Field(None, ge=-2, le=2)
+    metadata: dict[str, Any] | None = None
+    agent: str | None = None
+    """Not OpenAI's. With it, `model` names one of this agent's models."""
+    timezone: str | None = None
+    """Not OpenAI's. As in `POST /v1/turns`."""
+    credentials: GivenCredentials = None
+    """Not OpenAI's. As in `POST /v1/turns`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unsupported(cls, body: Any) -> Any:
+        for name, harmless in cls.unsupported.items() if isinstance(body, dict) else ():
+            if body.get(name) and body[name] not in harmless:
+                raise Invalid("unsupported_parameter", f"`{name}` is not supported here. Leave it out.")
+        return body
+
+    def spec_for(self, gateway: Gateway, user: User, asked: Asked) -> TurnSpec:
+        functions, rules = self._offered(asked)
+        params = self.model_dump(include=set(Params.model_fields)) | {"max_tokens": asked.max_tokens}
+        tools = [each.model_dump(include=set(Function.model_fields), exclude_none=True) for each in functions]
+        try:
+            options = TurnOptions.model_validate(
+                {"params": params, "tools": tools, "output_schema": asked.output_schema}
+                | {"metadata": self.metadata, "timezone": self.timezone}
+            )
+        except ValidationError as error:
+            problems = [each | {"loc": ("body", *each["loc"])} for each in error.errors()]
+            raise RequestValidationError(problems) from None
+        spec = options.spec()
+        spec.agent, spec.model = self._agent_and_model(gateway, user)
+        spec.instructions = "\n\n".join(
+            filter(None, [checked_instructions(gateway, user, asked.instructions), *rules])
+        )
+        # These clients stop an answer by hanging up, and go on showing what they got.
+        spec.on_disconnect, spec.keep_stopped = "abort", True
+        return spec
+
+    def _offered(self, asked: Asked) -> tuple[list[Function], list[str]]:
+        """Gives the client's tools that the model is offered, and the rules for them that it is told."""
+        functions = [] if self.tool_choice == "none" else asked.functions
+        rules = []
+        if isinstance(self.tool_choice, dict):
+            functions = [each for each in functions if clients_name(each.name) == asked.chosen]
+        if isinstance(self.tool_choice, dict) or self.tool_choice == "required":
+            if not functions:
+                raise Invalid(
+                    "invalid_request", "`tool_choice` must name a function that is among the `tools`."
+                )
+            rules.append(
+                f"Do not answer in text. Call one of these tools: {', '.join(f.name for f in functions)}."
+            )
+        if functions and self.parallel_tool_calls is False:
+            rules.append("Call one tool at a time.")
+        return functions, rules
+
+    def _agent_and_model(self, gateway: Gateway, user: User) -> tuple[str, str]:
+        if self.agent:
+            return self.agent, "" if self.model == self.agent else self.model or ""
+        agents = [name for name, agent in gateway.agents.items() if agent.is_open_to(user.org)]
+        if not self.model or self.model in agents:
+            return self.model or "", ""
+        if self.model in gateway.models:
+            return DEFAULT_AGENT, self.model
+        names = ", ".join(dict.fromkeys([*agents, *gateway.models]))
+        raise ModelNotFound("model_not_found", f"`model` must be an agent or a model. Choose from: {names}.")

@@ -1,0 +1,199 @@
+"""The response that carries one stretch of a turn, as a stream or as a whole."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import takewhile
+from typing import Protocol
+
+from fastapi import Response
+from prometheus_client import Counter
+from starlette.types import Send
+
+from gateway.auth.authenticator import User
+from gateway.protocols.append_only import AppendOnly, Step, ThoughtDropped
+from gateway.relay.reader import Frame, Reader, Stopped
+from gateway.relay.response import KEEP_ALIVE, EventStream
+from gateway.state import Gateway
+from gateway.turns.stretches import Stretch, read_stretch
+from gateway.turns.unstored import erase_unstored
+from shared.background import outlasting_outages
+from shared.errors import NotFound, Unavailable
+from shared.events import AnswerDelta, Event, LastEvent, Reset, ThoughtDelta, ToolCallStart, TurnWaiting
+from shared.messages import Failure
+from shared.turns.abort import abort_on_hang_up
+
+_OUTAGE_SECONDS = 10
+_RESTARTED = Failure(
+    "answer_restarted", "The answer broke off and began again in other words. Ask again.", retryable=True
+)
+
+_BROKEN_OFF = Counter(
+    "anabranch_streams_broken_off", "Streams that ended since their text had changed.", ["code"]
+)
+
+
+class CannotGoOn(Exception):
+    """Whatever a stream sent next would not fit what its client has."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+class Writer(Protocol):
+    """Puts a stretch into a protocol's frames. `encode` and `finish` may raise `CannotGoOn`."""
+
+    def begin(self) -> bytes: ...
+
+    def encode(self, frame: Frame) -> bytes: ...
+
+    def finish(self, stored: Stretch) -> bytes: ...
+
+    def break_off(self, failure: Failure) -> bytes: ...
+
+
+class Seamless:
+    """A stretch's steps for a client that has no way to drop text.
+
+    When a round is made again, what it repeats is left out. If it says something else, that is an error.
+    """
+
+    def __init__(self, stretch: Stretch) -> None:
+        self._stretch = stretch
+        self._shown = AppendOnly(stretch.before)
+        self._sent: list[str] = []
+        # What the client has, and the round that is being made again has yet to say.
+        self._owed = ""
+        self._thought_was_dropped = False
+
+    def unsent(self, delta: AnswerDelta) -> str:
+        """Gives what the client lacks of a delta. It is a short cut past `steps`, for the commonest event."""
+        self._shown.note(delta)
+        return self._unsent(delta.text)
+
+    def steps(self, event: Event) -> Iterator[Step]:
+        if isinstance(event, Reset) and self._shown.is_contradicted_by(event):
+            self._owed = self._shown.forget_open_text() + self._owed
+        for step in self._shown.steps(event):
+            match step:
+                case AnswerDelta(text):
+                    if text := self._unsent(text):
+                        yield AnswerDelta(text)
+                case ThoughtDropped():
+                    self._thought_was_dropped = True
+                case ThoughtDelta() if self._thought_was_dropped:
+                    pass
+                case ToolCallStart():
+                    if self._owed and self._sent:
+                        raise CannotGoOn(_RESTARTED)
+                    self._owed, self._thought_was_dropped = "", False
+                    yield step
+                case _:
+                    yield step
+
+    def rest(self, stored: Stretch) -> str:
+        """Gives what the client lacks of a stretch that has ended well."""
+        text, sent = "".join(stored.texts), "".join(self._sent)
+        if not text.startswith(sent):
+            raise CannotGoOn(_RESTARTED)
+        return text[len(sent) :]
+
+    def _unsent(self, text: str) -> str:
+        # An answer that must fit a schema may yet be repaired, so it is sent at the end.
+        if self._stretch.spec.output_schema is not None:
+            return ""
+        if self._owed:
+            repeated, text = text[: len(self._owed)], text[len(self._owed) :]
+            if not self._owed.startswith(repeated):
+                raise CannotGoOn(_RESTARTED)
+            self._owed = self._owed[len(repeated) :]
+        if text := text if self._sent else self._stretch.opening(text):
+            self._sent.append(text)
+        return text
+
+
+class _Reply(EventStream):
+    def __init__(self, gateway: Gateway, user: User, stretch: Stretch, *, is_sender: bool) -> None:
+        self._gateway, self._user, self._stretch = gateway, user, stretch
+        stop = partial(abort_on_hang_up, gateway.backends, stretch.turn.id, keep=stretch.spec.keep_stopped)
+        self._stop = stop if is_sender and stretch.spec.on_disconnect == "abort" else None
+        super().__init__(gateway.relay, stretch.turn, after=stretch.cursor, on_hang_up=self._stop)
+
+    async def stored(self) -> Stretch:
+        """Reads the stretch, now that it is over."""
+
+        async def read() -> Stretch:
+            async with self._gateway.db.connection() as conn:
+                return await read_stretch(conn, self._user, self._stretch.turn.id, self._stretch.number)
+
+        try:
+            stored = await outlasting_outages(read, _OUTAGE_SECONDS)
+        except (NotFound, Unavailable):
+            raise Stopped from None
+        await self.erase_if_unstored()
+        return stored
+
+    async def erase_if_unstored(self) -> None:
+        if not self._stretch.spec.store:
+            # After an outage `erase_abandoned` does it.
+            with suppress(Unavailable):
+                await erase_unstored(self._gateway.backends, self._stretch.turn.id)
+
+
+class StreamedReply(_Reply):
+    """Ends with what was stored, or with the protocol's error."""
+
+    def __init__(
+        self, gateway: Gateway, user: User, stretch: Stretch, writer: Writer, *, is_sender: bool = True
+    ) -> None:
+        super().__init__(gateway, user, stretch, is_sender=is_sender)
+        self._writer = writer
+
+    async def relay_events(self, reader: Reader, send: Send) -> None:
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        pieces = [self._writer.begin()]
+        try:
+            while True:
+                await send(
+                    {"type": "http.response.body", "body": b"".join(pieces) or KEEP_ALIVE, "more_body": True}
+                )
+                pieces = []
+                frames = await reader.read()
+                for frame in takewhile(_is_within_a_stretch, frames):
+                    pieces.append(self._writer.encode(frame))
+                if len(pieces) < len(frames):
+                    break
+            await send({"type": "http.response.body", "body": b"".join(pieces), "more_body": True})
+            pieces = []
+            pieces.append(self._writer.finish(await self.stored()))
+        except CannotGoOn as trouble:
+            _BROKEN_OFF.labels(trouble.failure.code).inc()
+            if self._stop:
+                await self._stop()
+                await self.erase_if_unstored()
+            pieces.append(self._writer.break_off(trouble.failure))
+        await send({"type": "http.response.body", "body": b"".join(pieces)})
+
+
+class WholeReply(_Reply):
+    """Sends nothing until the stretch is over, so a round that is made again never shows."""
+
+    def __init__(
+        self, gateway: Gateway, user: User, stretch: Stretch, render: Callable[[Stretch], Response]
+    ) -> None:
+        super().__init__(gateway, user, stretch, is_sender=True)
+        self._render = render
+
+    async def relay_events(self, reader: Reader, send: Send) -> None:
+        while all(map(_is_within_a_stretch, await reader.read())):
+            pass
+        response = self._render(await self.stored())
+        await send(
+            {"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers}
+        )
+        await send({"type": "http.response.body", "body": response.body})
+
+
+def _is_within_a_stretch(frame: Frame) -> bool:
+    return not isinstance(frame.event, TurnWaiting | LastEvent)

@@ -1,0 +1,156 @@
+"""A stretch as a response object, and the ids of responses and of their items."""
+
+import re
+from typing import Any
+from uuid import UUID
+
+from gateway.protocols.append_only import Chunk
+from gateway.protocols.openai_api import clients_name, own_fields
+from gateway.turns.stretches import Stretch
+from shared.errors import NotFound
+from shared.messages import Usage
+from shared.text import to_json
+from shared.turns.calls import WaitingCall
+
+_RESPONSE_ID = re.compile(r"resp_([0-9a-f]{32})(?:_([1-9][0-9]{0,5}))?")
+_INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter"}
+# The specification requires each of these. A request's own value takes its place.
+_DEFAULTS: Chunk = {
+    "object": "response",
+    "created_at": 0,
+    "previous_response_id": None,
+    "instructions": None,
+    "tool_choice": "auto",
+    "parallel_tool_calls": True,
+    "truncation": "auto",
+    "text": {"format": {"type": "text"}},
+    "temperature": 1,
+    "top_p": 1,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "top_logprobs": 0,
+    "reasoning": None,
+    "max_output_tokens": None,
+    "max_tool_calls": None,
+    "background": False,
+    "service_tier": "default",
+    "metadata": {},
+    "safety_identifier": None,
+    "prompt_cache_key": None,
+}
+
+
+def response_id(stretch: Stretch) -> str:
+    return f"resp_{stretch.turn.id.hex}" + (f"_{stretch.number}" if stretch.number else "")
+
+
+def parse_response_id(text: str) -> tuple[UUID, int]:
+    """Gives the turn, and the number of its stretch."""
+    if not (match := _RESPONSE_ID.fullmatch(text)):
+        raise NotFound("response")
+    return UUID(match[1]), int(match[2] or 0)
+
+
+def response_object(stretch: Stretch) -> Chunk:
+    """Gives a stretch as it is stored. Until it is over it has no output."""
+    status, reason = _status(stretch), _INCOMPLETE_REASONS.get(stretch.finish_reason or "")
+    failure = stretch.failure if status == "failed" else None
+    return opening_object(stretch) | {
+        "status": status,
+        "completed_at": int(stretch.rounds[-1].created_at.timestamp())
+        if status == "completed" and stretch.rounds
+        else None,
+        "output": _output(stretch, "completed" if status == "completed" else "incomplete"),
+        "error": failure and {"code": failure.code, "message": failure.message},
+        "incomplete_details": reason and {"reason": reason},
+        "usage": _usage(stretch.usage) if stretch.is_over else None,
+    }
+
+
+def opening_object(stretch: Stretch) -> Chunk:
+    """Gives a stretch as it is when it begins."""
+    spec = stretch.spec
+    # A turn that was started or resumed by another protocol has fewer of these than it has stretches.
+    echo = spec.echoes[min(stretch.number, len(spec.echoes) - 1)]["fields"] if spec.echoes else {}
+    tools = [
+        {
+            "type": "function",
+            "name": clients_name(t.name),
+            "description": t.description,
+            "parameters": t.parameters,
+            "strict": False,
+        }
+        for t in spec.tools
+    ]
+    fields = {"id": response_id(stretch), "model": spec.model, "tools": tools, "store": spec.store}
+    unknown = dict.fromkeys(["completed_at", "error", "incomplete_details", "usage"])
+    return _DEFAULTS | fields | echo | unknown | {"status": "in_progress", "output": []} | own_fields(stretch)
+
+
+def item_id(kind: str, stretch: Stretch, round_: int) -> str:
+    return f"{kind}_{stretch.turn.id.hex}_{round_}"
+
+
+def text_part(text: str) -> Chunk:
+    return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+
+
+def summary_part(text: str) -> Chunk:
+    return {"type": "summary_text", "text": text}
+
+
+def message_item(id_: str, parts: list[Chunk], status: str) -> Chunk:
+    return {"id": id_, "type": "message", "role": "assistant", "status": status, "content": parts}
+
+
+def reasoning_item(id_: str, parts: list[Chunk]) -> Chunk:
+    return {"id": id_, "type": "reasoning", "summary": parts}
+
+
+def call_item(call: WaitingCall) -> Chunk:
+    fields = {"name": clients_name(call.name), "arguments": to_json(call.arguments)}
+    if call.needs == "result":
+        return {
+            "id": f"fc_{call.id}",
+            "type": "function_call",
+            "call_id": call.id,
+            "status": "completed",
+            **fields,
+        }
+    server, is_mcp, name = call.name.partition("__")
+    named = {"server_label": server, "name": name} if is_mcp else {"server_label": "anabranch"}
+    return {"id": call.id, "type": "mcp_approval_request", **fields, **named}
+
+
+def _status(stretch: Stretch) -> str:
+    if not stretch.is_over:
+        return "in_progress" if stretch.turn.status == "running" else "queued"
+    if stretch.failure:
+        return "cancelled" if stretch.turn.status == "aborted" else "failed"
+    return "incomplete" if stretch.finish_reason in _INCOMPLETE_REASONS else "completed"
+
+
+def _output(stretch: Stretch, last_status: str) -> list[Chunk]:
+    items = []
+    for round_, (view, text) in enumerate(
+        zip(stretch.rounds, stretch.texts, strict=True), len(stretch.before) + 1
+    ):
+        if view.reasoning:
+            items.append(reasoning_item(item_id("rs", stretch, round_), [summary_part(view.reasoning)]))
+        if text:
+            status = "completed" if view.tool_calls else last_status
+            items.append(message_item(item_id("msg", stretch, round_), [text_part(text)], status))
+    return [*items, *map(call_item, stretch.calls)]
+
+
+def _usage(usage: Usage) -> dict[str, Any]:
+    return {
+        "input_tokens": usage.prompt_tokens,
+        "output_tokens": usage.completion_tokens,
+        "total_tokens": usage.total_tokens,
+        "input_tokens_details": {
+            "cached_tokens": usage.cached_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
+        },
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+    }

@@ -1,0 +1,180 @@
+"""The body of `POST /v1/responses`."""
+
+import time
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from gateway.auth.authenticator import User
+from gateway.protocols.client_list import Items
+from gateway.protocols.openai_api import (
+    Asked,
+    Content,
+    Function,
+    OpenAiRequest,
+    call_of,
+    files_of,
+    result_of,
+    text_of,
+)
+from gateway.state import Gateway
+from gateway.turns.histories import History
+from gateway.turns.limits import check_json_size
+from shared.errors import Invalid
+from shared.settings.limits import Limits
+from shared.turns.calls import Decision
+from shared.turns.spec import TurnSpec
+
+# The fields that a response repeats from its request.
+_ECHOED = {
+    *("model", "instructions", "previous_response_id", "background", "tool_choice", "parallel_tool_calls"),
+    *("temperature", "top_p", "frequency_penalty", "presence_penalty", "max_output_tokens", "metadata"),
+}
+
+
+class MessageItem(BaseModel):
+    type: Literal["message"]
+    role: Literal["system", "developer", "user", "assistant"]
+    content: Content
+
+
+class FunctionCallItem(BaseModel):
+    type: Literal["function_call"]
+    call_id: str
+    name: str
+    arguments: str = ""
+
+
+class FunctionOutputItem(BaseModel):
+    type: Literal["function_call_output"]
+    call_id: str
+    output: Content
+
+
+class ApprovalItem(BaseModel):
+    type: Literal["mcp_approval_response"]
+    approval_request_id: str
+    approve: bool = Field(strict=True)
+    reason: str | None = Field(None, max_length=2000)
+
+
+class EchoedItem(BaseModel):
+    """An item of an earlier output that says nothing which the stored turn lacks."""
+
+    type: Literal["reasoning", "mcp_approval_request"]
+
+
+def _as_items(sent: Any) -> Any:
+    if isinstance(sent, str):
+        sent = [{"role": "user", "content": sent}]
+    if not isinstance(sent, list):
+        return sent
+    return [
+        each | {"type": each.get("type") or "message"} if isinstance(each, dict) else each for each in sent
+    ]
+
+
+Item = Annotated[
+    MessageItem | FunctionCallItem | FunctionOutputItem | ApprovalItem | EchoedItem,
+    Field(discriminator="type"),
+]
+
+
+class FunctionTool(Function):
+    type: Literal["function"]
+
+
+class TextFormat(BaseModel):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    name: str = Field("output", max_length=64)
+    definition: dict[str, Any] = Field(default_factory=dict, alias="schema")
+
+    def output_schema(self) -> dict[str, Any] | None:
+        return {"text": None, "json_object": {"type": "object"}, "json_schema": self.definition}[self.type]
+
+    def echo(self) -> dict[str, Any]:
+        if self.type != "json_schema":
+            return {"type": self.type}
+        return {
+            "type": self.type,
+            "name": self.name,
+            "description": None,
+            "schema": self.definition,
+            "strict": True,
+        }
+
+
+class TextOptions(BaseModel):
+    format: TextFormat | None = None
+
+
+class ResponseRequest(OpenAiRequest):
+    unsupported: ClassVar[dict[str, list[Any]]] = {
+        name: [] for name in ("conversation", "prompt", "top_logprobs", "max_tool_calls")
+    }
+
+    input: Annotated[Items[Item], BeforeValidator(_as_items, json_schema_input_type=str | list[Item])]
+    instructions: str | None = None
+    previous_response_id: str | None = None
+    tools: Items[FunctionTool] | None = None
+    text: TextOptions | None = None
+    max_output_tokens: int | None = Field(None, ge=1, le=10_000_000)
+    background: bool | None = None
+    """Answer at once, and let the turn go on when the client hangs up."""
+    store: bool | None = None
+    """With false, the turn's chat is erased when the turn ends."""
+    include: Items[str] | None = None
+
+    def read(self, gateway: Gateway, user: User, history: History) -> TurnSpec:
+        """Adds the input to the history of the previous response, or to an empty one."""
+        if self.background and self.store is False:
+            raise Invalid(
+                "invalid_request", "`background` needs `store`, or the response could never be read."
+            )
+        if "message.output_text.logprobs" in (self.include or ()):
+            raise Invalid(
+                "unsupported_parameter", "`include` cannot have log probabilities here. Leave them out."
+            )
+        for item in self.input:
+            _add(item, history, gateway.settings)
+        text_format = (self.text and self.text.format) or TextFormat.model_validate({})
+        # System messages are items of the conversation, and stay with it. `instructions` are for one request.
+        earlier = history.previous.spec.echoes[-1:] if history.previous else []
+        standing = list(
+            dict.fromkeys([*(text for each in earlier for text in each["standing"]), *history.instructions])
+        )
+        asked = Asked(
+            instructions=[self.instructions or "", *standing],
+            functions=[*(self.tools or ())],
+            chosen=self.tool_choice.get("name") if isinstance(self.tool_choice, dict) else None,
+            output_schema=text_format.output_schema(),
+            max_tokens=self.max_output_tokens,
+        )
+        spec = self.spec_for(gateway, user, asked)
+        check_json_size("`tool_choice`", self.tool_choice, gateway.settings, "max_metadata_bytes")
+        spec.store = self.store is not False
+        spec.on_disconnect = "continue" if self.background else "abort"
+        fields = self.model_dump(include=_ECHOED, exclude_none=True)
+        fields |= {"created_at": int(time.time()), "text": {"format": text_format.echo()}}
+        spec.echoes = [{"fields": fields, "standing": standing}]
+        return spec
+
+
+def _add(item: Item, history: History, limits: Limits) -> None:
+    match item:
+        case MessageItem(role="user"):
+            history.add_question(text_of(item.content), files_of(item.content))
+        case MessageItem(role="assistant"):
+            history.add_answer(text_of(item.content), [])
+        case MessageItem():
+            history.instructions.append(text_of(item.content))
+        case FunctionCallItem():
+            history.add_answer("", [call_of(item.call_id, item.name, item.arguments, limits)])
+        case FunctionOutputItem():
+            history.add_result(item.call_id, result_of(item.output))
+        case ApprovalItem():
+            reason = None if item.approve else item.reason
+            history.decisions[item.approval_request_id] = Decision(approve=item.approve, reason=reason)
+        case EchoedItem(type="mcp_approval_request"):
+            # What came before this item settled an earlier wait.
+            history.decisions = {}

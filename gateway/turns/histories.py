@@ -1,0 +1,125 @@
+"""The conversation that a client sends with each request, when it names neither a chat nor its messages."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from gateway.chats.client_ids import HISTORY_PREFIX
+from gateway.turns.stretches import Stretch, unanswered
+from shared.errors import Invalid
+from shared.messages import CallResult, Message, Text, ToolCall
+from shared.turns.calls import Decision
+from shared.turns.handoffs import is_handoff
+
+# The tree has an answer only below a question, so a greeting is given this one.
+_NO_QUESTION = "[The conversation begins.]"
+
+
+@dataclass(slots=True)
+class Exchange:
+    """A question, and the rounds and results that follow it."""
+
+    question: Message
+    # The question's files, as `attach_all` takes them. They are stored only if the question is.
+    files: list[Any] = field(default_factory=list)
+    answer: list[Message] = field(default_factory=list)
+
+    @property
+    def said(self) -> str:
+        return "".join([each.text for each in self.answer if each.role == "assistant"])
+
+    @property
+    def results(self) -> dict[str, str]:
+        return {result.call_id: result.content for each in self.answer if (result := each.result)}
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    """The stored message from which a history goes on."""
+
+    chat_id: UUID
+    message_id: int
+
+
+@dataclass(slots=True)
+class History:
+    """A protocol adds its request's messages to one, in their order."""
+
+    exchanges: list[Exchange] = field(default_factory=list)
+    # The text of the system and developer messages.
+    instructions: list[str] = field(default_factory=list)
+    # The results and approvals with which the history ends.
+    decisions: dict[str, Decision] = field(default_factory=dict)
+    # These two are set if the client has named the response that it goes on from.
+    start: Start | None = None
+    previous: Stretch | None = None
+
+    def add_question(self, text: str, files: list[Any]) -> None:
+        self.exchanges.append(Exchange(Message.of("user", text), files))
+        self.decisions = {}
+
+    def add_answer(self, text: str, calls: list[ToolCall]) -> None:
+        """Adds what the model said. With no result between them, two of its messages are one round."""
+        # A stored result of a handoff would give the turn to an agent of the client's choosing.
+        assert not any(map(is_handoff, calls))
+        answer = self._last_exchange().answer
+        if not answer or answer[-1].role != "assistant":
+            answer.append(Message("assistant", []))
+        parts = answer[-1].parts
+        if text:
+            parts.append(Text(text if not parts or text.startswith("\n") else f"\n\n{text}"))
+        parts += calls
+        self.decisions = {}
+
+    def add_result(self, call_id: str, content: str) -> None:
+        self._last_exchange().answer.append(Message("tool", [CallResult(call_id, content)]))
+        self.decisions[call_id] = Decision(result=content)
+
+    def name_questions(self, user_id: str) -> None:
+        """Gives each question a digest of the conversation down to it, by which it is found again."""
+        digest = hashlib.sha256(msgspec.json.encode([user_id, self.start]))
+        for exchange in self.exchanges:
+            digest.update(msgspec.json.encode([exchange.question.text.strip(), exchange.files]))
+            exchange.question.client_id = HISTORY_PREFIX + digest.hexdigest()[:32]
+            calls = [[call.id, call.function] for each in exchange.answer for call in each.calls]
+            digest.update(msgspec.json.encode([without_spaces(exchange.said), calls, exchange.results]))
+
+    def check(self) -> None:
+        """Refuses a history that leaves nothing to answer, or whose calls and results do not pair."""
+        for exchange in self.exchanges:
+            _check_pairs(exchange.answer)
+        last = self.exchanges[-1] if self.exchanges else None
+        if last is None or (last.answer and last.answer[-1].role != "tool"):
+            raise Invalid(
+                "no_question", "There is nothing to answer. End with a user's message or a tool's result."
+            )
+        if not last.question.text.strip() and not last.files and not last.question.attachments:
+            raise Invalid("no_question", "The last user message has no text. Write something.")
+
+    def _last_exchange(self) -> Exchange:
+        if not self.exchanges:
+            self.exchanges.append(Exchange(Message.of("user", _NO_QUESTION)))
+        return self.exchanges[-1]
+
+
+def without_spaces(text: str) -> str:
+    """Clients trim an answer, and join its rounds, each in their own way."""
+    return "".join(text.split())
+
+
+def _check_pairs(answer: list[Message]) -> None:
+    awaited: set[str] = set()
+    for message in answer:
+        if result := message.result:
+            if result.call_id not in awaited:
+                raise Invalid("unknown_call", f"The result for {result.call_id[:100]} follows no such call.")
+            awaited.remove(result.call_id)
+        elif awaited:
+            break
+        else:
+            awaited = {call.id for call in message.calls}
+    if awaited:
+        raise unanswered(sorted(awaited))

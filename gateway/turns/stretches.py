@@ -1,0 +1,189 @@
+"""A turn in stretches, for a protocol whose response ends when the turn waits.
+
+A stretch runs from the turn's start, or from a wait, to the next wait or to the turn's end.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+from uuid import UUID
+
+import msgspec
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from gateway.auth.authenticator import User
+from gateway.relay.cursor import EventCursor
+from gateway.state import Gateway
+from gateway.turn_store import Turn, own_turn
+from gateway.turns.accept import Accepted
+from gateway.turns.deciding import check_spec
+from gateway.turns.resume import resume
+from shared.bus.turn_log import after_wait
+from shared.db.tables import turns
+from shared.errors import Conflict, Invalid, NotFound
+from shared.messages import Failure, MessageView, Usage
+from shared.text import to_json
+from shared.tree import read_session
+from shared.turns.calls import Decision, Wait, WaitingCall
+from shared.turns.spec import TurnSpec
+from shared.turns.vault import Credentials
+
+ABORTED = Failure("aborted", "The answer was stopped before its end.", retryable=False)
+
+_COUNTS = (
+    *("prompt_tokens", "completion_tokens", "total_tokens"),
+    *("cached_tokens", "cache_write_tokens", "reasoning_tokens"),
+)
+
+
+@dataclass(slots=True, kw_only=True)
+class Stretch:
+    turn: Turn
+    spec: TurnSpec
+    number: int = 0
+    # The rounds that its client has already, and the attempt that made the last of them.
+    before: list[MessageView] = field(default_factory=list)
+    after_attempt: int = 0
+    # Its own rounds, once it is over. A round is the model's message, without the results of its calls.
+    rounds: list[MessageView] = field(default_factory=list)
+    # The wait at which it has ended, and whether the turn still stands there.
+    wait: Wait | None = None
+    is_waiting: bool = False
+
+    @property
+    def is_over(self) -> bool:
+        return self.wait is not None or not self.turn.is_live
+
+    @property
+    def calls(self) -> list[WaitingCall]:
+        """The calls that it leaves to its client."""
+        if self.wait is None:
+            return []
+        needs, made = self.wait.needs, [*self.before, *self.rounds][-1].tool_calls or []
+        return [WaitingCall(c.id, c.function, c.arguments, needs[c.id]) for c in made if c.id in needs]
+
+    @property
+    def failure(self) -> Failure | None:
+        if self.wait:
+            return None
+        return ABORTED if self.turn.status == "aborted" else self.turn.error
+
+    @property
+    def finish_reason(self) -> str | None:
+        return None if self.wait or not self.turn.result else self.turn.result.finish_reason
+
+    @property
+    def texts(self) -> list[str]:
+        """The text of each round. Where the answer must fit a schema, the checked JSON is the only text."""
+        if self.spec.output_schema is not None:
+            texts = [""] * len(self.rounds)
+            if texts and not self.wait and not self.failure and self.turn.result:
+                texts[-1] = to_json(self.turn.result.output)
+            return texts
+        texts = []
+        for each in self.rounds:
+            texts.append(each.content if any(texts) else self.opening(each.content))
+        return texts
+
+    @property
+    def usage(self) -> Usage:
+        spent = [each.metadata.get("token_usage", {}) for each in self.rounds]
+        counts = {name: sum(each.get(name, 0) for each in spent) for name in _COUNTS}
+        return msgspec.convert(counts, Usage)
+
+    @property
+    def cursor(self) -> EventCursor | None:
+        """The place in the turn's events from which this stretch is read."""
+        return EventCursor(after_wait(self.after_attempt)) if self.after_attempt else None
+
+    def opening(self, text: str) -> str:
+        """Takes from the stretch's first text the break that parts it from the text before the wait."""
+        return text.lstrip("\n") if self.before else text
+
+    def following(self, spec: TurnSpec) -> Self:
+        """Gives the stretch that begins once this one's calls are settled."""
+        assert self.wait
+        return type(self)(
+            turn=replace(self.turn, status="queued"),
+            spec=spec,
+            number=self.number + 1,
+            before=[*self.before, *self.rounds],
+            after_attempt=self.wait.attempt,
+        )
+
+
+async def first_stretch(gateway: Gateway, user: User, accepted: Accepted) -> Stretch:
+    if not accepted.spec.given_rounds:
+        return Stretch(turn=accepted.turn, spec=accepted.spec)
+    async with gateway.db.connection() as conn:
+        return await read_stretch(conn, user, accepted.turn.id, 0)
+
+
+async def read_stretch(conn: AsyncConnection, user: User, turn_id: UUID, number: int | None) -> Stretch:
+    """Reads the stretch with this number, or else the turn's newest."""
+    turn = await own_turn(conn, user.id, turn_id)
+    if not (
+        row := (await conn.execute(select(*turns.c["spec", "waits"]).where(turns.c.id == turn_id))).first()
+    ):
+        raise NotFound("turn")
+    spec, waits = msgspec.convert(row.spec, TurnSpec), msgspec.convert(row.waits, list[Wait])
+    newest = len(waits) - (turn.status == "waiting")
+    if (number := newest if number is None else number) > newest:
+        raise NotFound("turn")
+    rounds = [view for _, view in await read_session(conn, turn.session_id) if view.role == "assistant"]
+    round_of = {call.id: place for place, each in enumerate(rounds, 1) for call in each.tool_calls or ()}
+    bounds = [spec.given_rounds, *(round_of[next(iter(wait.needs))] for wait in waits), len(rounds)]
+    stretch = Stretch(
+        turn=turn,
+        spec=spec,
+        number=number,
+        before=rounds[: bounds[number]],
+        # The rounds that a turn is given count as its first attempt.
+        after_attempt=waits[number - 1].attempt if number else int(spec.given_rounds > 0),
+        wait=waits[number] if number < len(waits) else None,
+        is_waiting=turn.status == "waiting" and number == newest,
+    )
+    if stretch.is_over:
+        stretch.rounds = rounds[bounds[number] : bounds[number + 1]]
+    return stretch
+
+
+async def go_on(
+    gateway: Gateway,
+    user: User,
+    waiting: Stretch,
+    decisions: dict[str, Decision],
+    asked: TurnSpec,
+    credentials: Credentials | None,
+) -> Stretch:
+    """Settles all the calls of a waiting stretch, and gives the next one.
+
+    Such a client sends its tools and settings with every request, and the turn goes on with the newest.
+    """
+    if missing := [call.id for call in waiting.turn.calls if call.id not in decisions]:
+        raise unanswered(missing)
+    await check_spec(gateway, asked)
+    spec = replace(
+        waiting.spec,
+        instructions=asked.instructions,
+        tools=asked.tools,
+        params=asked.params or {},
+        output_schema=asked.output_schema,
+        on_disconnect=asked.on_disconnect,
+        uncounted_rounds=len(waiting.before) + len(waiting.rounds),
+        echoes=[*waiting.spec.echoes, *asked.echoes],
+    )
+    if not await resume(gateway, user, waiting.turn.id, decisions, credentials, spec):
+        raise not_waiting()
+    return waiting.following(spec)
+
+
+def unanswered(call_ids: list[str]) -> Invalid:
+    named = ", ".join(each[:100] for each in call_ids[:10])
+    return Invalid(
+        "unanswered_call", f"Each call needs its result or its approval. These have none: {named}."
+    )
+
+
+def not_waiting() -> Conflict:
+    return Conflict("not_waiting", "No answer is waiting for these calls any more. Ask again.")
