@@ -1,14 +1,14 @@
 """Every timing of the project. All of it runs on loopback and stops by itself. Run nothing beside it."""
 
 import argparse
-import asyncio
 import resource
-import tempfile
+import sys
 from pathlib import Path
 
 import uvloop
 
-from benchmarks import footprint, long_chats, neighbours, peers, reactions, release, search, streams
+from anabranch.local.folders import cache_dir
+from benchmarks import footprint, long_chats, neighbours, peers, reactions, release, search, streams, waiting
 from benchmarks.rig import open_rig
 
 ON_THE_RIG = {
@@ -23,6 +23,7 @@ ON_THE_RIG = {
     "distant-redis": reactions.distant_redis,
     "refusals": reactions.refusals,
     "neighbours": neighbours.neighbours,
+    "waiting": waiting.waiting_turns,
 }
 PARTS = ["streams", *ON_THE_RIG, "search"]
 
@@ -32,35 +33,52 @@ def read_options() -> argparse.Namespace:
     parser.add_argument(
         "--only", nargs="+", choices=PARTS, default=PARTS, metavar="PART", help=", ".join(PARTS)
     )
-    parser.add_argument("--runs", type=int, default=3, help="of the comparison with the peers")
-    parser.add_argument("--no-peers", action="store_true", help="measure Anabranch's streams alone")
-    parser.add_argument("--peers-in", type=Path, help="keep the peers' environments in this folder")
-    parser.add_argument("--peer-python", default="3.12", help="Aegra needs 3.12 or later")
+    comparison = parser.add_argument_group("the part `streams`")
+    comparison.add_argument(
+        "--peers",
+        nargs="*",
+        choices=peers.PEERS,
+        default=list(peers.PEERS),
+        help="by default all; with no name, Anabranch is measured alone",
+    )
+    comparison.add_argument("--figures", nargs="*", choices=streams.FIGURES, default=streams.FIGURES)
+    comparison.add_argument("--runs", type=int, default=3)
+    comparison.add_argument(
+        "--streams", nargs="+", type=int, default=[], metavar="N", help="also try these numbers of streams"
+    )
+    comparison.add_argument(
+        "--processes", nargs="+", type=int, default=[1, 2], metavar="N", help="the set-ups of each peer"
+    )
+    comparison.add_argument(
+        "--peers-in",
+        type=lambda folder: Path(folder).absolute(),
+        default=cache_dir() / "peers",
+        metavar="FOLDER",
+        help="where the peers stay installed (%(default)s); delete one to get its newest release",
+    )
     return parser.parse_args()
 
 
-async def measure(part: str, options: argparse.Namespace, environments: Path) -> None:
+async def measure(part: str, options: argparse.Namespace) -> None:
     async with open_rig() as rig:
-        if part != "streams":
-            await ON_THE_RIG[part](rig)
-        elif options.no_peers:
-            await streams.compare(rig, options.runs, None)
+        if part == "streams":
+            plan = streams.Plan(options.peers, options.processes, options.figures, options.streams)
+            await streams.compare(rig, plan, options.runs, options.peers_in)
         else:
-            print("peers:", await asyncio.to_thread(peers.install, environments, options.peer_python))
-            await streams.compare(rig, options.runs, environments)
+            await ON_THE_RIG[part](rig)
 
 
 def main() -> None:
     options = read_options()
+    sys.stdout.reconfigure(line_buffering=True)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 10_240), most_files))
-    with tempfile.TemporaryDirectory(prefix="anabranch-peers-") as throwaway:
-        for part in options.only:
-            print(f"\n== {part}")
-            if part == "search":
-                search.main([])
-            else:
-                uvloop.run(measure(part, options, (options.peers_in or Path(throwaway)).absolute()))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 16_384), most_files))
+    for part in options.only:
+        print(f"\n== {part}")
+        if part == "search":
+            search.main([])
+        else:
+            uvloop.run(measure(part, options))
 
 
 if __name__ == "__main__":

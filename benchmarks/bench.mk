@@ -1,4 +1,4 @@
 .PHONY: bench
 
-bench: $(INSTALLED) | $(UV) ## Measure speed beside LiteLLM and Aegra; ARGS="--help" lists the parts
+bench: $(INSTALLED) | $(UV) ## Measure speed beside the peers; ARGS="--help" lists the parts
 	UV=$(UV) $(BIN)/python -m benchmarks $(ARGS)

@@ -8,32 +8,42 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 from redis.asyncio import Redis
 
+from benchmarks.lived_in import named_pids
 from benchmarks.ours import METRICS_TOKEN, Ours, cpu_seconds, run_ours
 from benchmarks.rig import Rig
 from tests.support.processes import ServiceProcess
 
 MB = 1e6
+_BATCH = 50
 
 
-async def quiet_streams(rig: Rig) -> None:
-    """Each stream is a turn of its own that waits in the queue, so that only the gateway is at work."""
-    async with run_ours(rig, "gateway", queue_seconds=900) as ours, AsyncExitStack() as open_streams:
-        gateway, ask, levels = psutil.Process(ours.cluster.of("gateway")[0].pid), ours.asker(), []
+async def quiet_streams(rig: Rig, count: int = 5000) -> None:
+    """Each stream is a running turn, whose model has said one token and then thinks."""
+    settings = {"worker_turns": count, "model_silence_seconds": 900}
+    async with run_ours(rig, "gateway", "worker", **settings) as ours, AsyncExitStack() as open_streams:
+        services, levels = {each.kind: psutil.Process(each.pid) for each in ours.cluster.processes}, []
+        orders = []
 
         async def open_stream() -> None:
-            response = await open_streams.enter_async_context(await ask(rig.http, "wait"))
-            await response.content.readuntil(b"turn_started")
+            orders.append(order := rig.order(1, hold=True))
+            response = await open_streams.enter_async_context(await ours.asker()(rig.http, order.message))
+            await response.content.readuntil(b"answer_delta")
 
-        for batches in (1, 99):
+        for batches in (1, count // _BATCH - 1):
             for _ in range(batches):
-                await asyncio.gather(*(open_stream() for _ in range(50)))
-            levels.append((gateway.memory_info().rss, await _connections(ours)))
-        before = cpu_seconds([gateway.pid])
+                await asyncio.gather(*(open_stream() for _ in range(_BATCH)))
+            sizes = {kind: process.memory_info().rss for kind, process in services.items()}
+            levels.append((sizes, await _connections(ours)))
+        before = _cpu_by_process(ours)
         await asyncio.sleep(10)
-        share = (cpu_seconds([gateway.pid]) - before) / 10
+        shares = {name: (seconds - before[name]) / 10 for name, seconds in _cpu_by_process(ours).items()}
+        assert not any(order.hung_up.is_set() for order in orders), "some turns did not last"
     (few_bytes, few), (many_bytes, many) = levels
-    print(f"5,000 quiet streams: {(many_bytes - few_bytes) / 4950 / 1000:.1f} KB each, {share:.0%} of a core")
-    print(f"  connections at 50: {few}; at 5,000: {many}")
+    sizes = {kind: (many_bytes[kind] - few_bytes[kind]) / (count - _BATCH) / 1000 for kind in services}
+    print(f"{count:,} quiet streams: {sum(sizes.values()):.1f} KB each, {sum(shares.values()):.0%} of a core")
+    print("  " + ", ".join(f"{kind} {size:.1f} KB" for kind, size in sizes.items()))
+    print("  " + ", ".join(f"{name} {share:.1%}" for name, share in shares.items()))
+    print(f"  connections at {_BATCH}: {few}; at {count:,}: {many}")
 
 
 async def long_answers(rig: Rig) -> None:
@@ -91,10 +101,11 @@ class _Cost:
     wal_bytes: int
 
 
-async def _cost(rig: Rig, ours: Ours, streams: int, tokens: int) -> _Cost:
-    pids = {process.kind: process.pid for process in ours.cluster.processes}
-    pids |= {"Postgres": ours.stores.postgres.pid, "Redis": ours.stores.redis.pid}
+def _cpu_by_process(ours: Ours) -> dict[str, float]:
+    return {name: cpu_seconds([pid]) for name, pid in named_pids(ours).items()}
 
+
+async def _cost(rig: Rig, ours: Ours, streams: int, tokens: int) -> _Cost:
     async def totals() -> list[int]:
         async with Redis.from_url(ours.stores.redis.url) as redis:
             info = await redis.info()
@@ -103,9 +114,9 @@ async def _cost(rig: Rig, ours: Ours, streams: int, tokens: int) -> _Cost:
         )
         return [info["total_net_input_bytes"] + info["total_net_output_bytes"], info["used_memory"], *written]
 
-    before, cpu_before = await totals(), {name: cpu_seconds([pid]) for name, pid in pids.items()}
+    before, cpu_before = await totals(), _cpu_by_process(ours)
     await rig.streams(ours.asker(), streams, tokens)
-    cpu = {name: cpu_seconds([pid]) - cpu_before[name] for name, pid in pids.items()}
+    cpu = {name: seconds - cpu_before[name] for name, seconds in _cpu_by_process(ours).items()}
     return _Cost(cpu, *(now - then for now, then in zip(await totals(), before, strict=True)))
 
 

@@ -43,24 +43,16 @@ _FILL = """
     )
     SELECT uid FROM chat LIMIT 1
 """
-# As a worker would have left it: the newest half of the budget whole, and the rest in one summary.
-_MEMORY_TOKENS = 2400
-_COMPACT = """
-    INSERT INTO summaries (message_id, budget, content)
-    SELECT leaf_id - 36, $2, repeat('some words ', 17) FROM chats WHERE uid = $1
-"""
 
 
-async def long_chats(rig: Rig) -> None:
-    async with run_ours(
-        rig, "gateway", "worker", user_turns_per_minute=1000, memory_tokens=_MEMORY_TOKENS
-    ) as ours:
+async def long_chats(rig: Rig, other_chats: int = 10_000) -> None:
+    """The long chat has no summary, as after an import, so its first turn has to make one."""
+    async with run_ours(rig, "gateway", "worker", user_turns_per_minute=1000) as ours:
         await ours.sql.execute("SET enable_seqscan = off")
         long_ago = await ours.sql.fetchval("SELECT now() - interval '2 days'")
         for _ in range(10):
-            await ours.sql.execute(_FILL, "other", 1000, 100, 500, long_ago)
+            await ours.sql.execute(_FILL, "other", other_chats // 10, 100, 500, long_ago)
         short, long = [await ours.sql.fetchval(_FILL, "me", 1, size, 1, long_ago) for size in (20, 10_000)]
-        await ours.sql.execute(_COMPACT, long, _MEMORY_TOKENS)
         await ours.sql.execute("VACUUM ANALYZE")
         await ours.sql.execute("CHECKPOINT")
         print(f"{await ours.sql.fetchval('SELECT count(*) FROM chat_messages'):,} messages in the database")
@@ -86,7 +78,12 @@ async def _compare_chats(rig: Rig, ours: Ours, user: Client, chats: tuple[str, s
         return await _timed(*(user.post(f"/v1/messages/{each}/activate") for each in versions[chat])) / 2
 
     await _side_by_side("newest page", newest_page, chats)
-    await _side_by_side("first token", first_token, chats)
+    await rig.first_token_ms(ours.asker(), turns=1)
+    before = rig.summaries
+    short, long = [1000 * await first_token(chat) for chat in chats]
+    print(f"first token of the first turn: {short:.1f} ms in the short chat, {long:.1f} ms in the long one")
+    print(f"  that turn asked for {rig.summaries - before} summaries, which the model wrote at once")
+    await _side_by_side("first token of later turns", first_token, chats)
     print(f"  the last requests to the model had {sizes[chats[0]]:,} and {sizes[chats[1]]:,} bytes")
     versions = {}
     for chat in chats:

@@ -35,6 +35,17 @@ def _completion_chunk(delta: dict[str, str] | None, finish: str | None = None, *
 _OPENING = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 _OPENING += _completion_chunk({"role": "assistant", "content": ""})
 _DELTAS = [_completion_chunk({"content": f" t{number}^"}) for number in range(_DISTINCT_TOKENS)]
+_SUMMARY = _completion_chunk({"content": "They talked of many things. " * 40})
+
+
+def answer_of(tokens: int) -> str:
+    return "".join(f" t{number % _DISTINCT_TOKENS}^" for number in range(tokens))
+
+
+def _closing(tokens: int) -> bytes:
+    usage = {"prompt_tokens": 10, "completion_tokens": tokens, "total_tokens": tokens + 10}
+    last_chunks = _completion_chunk({}, "stop") + _completion_chunk(None, usage=usage)
+    return last_chunks + _http_chunk(b"data: [DONE]\n\n") + _http_chunk(b"")
 
 
 @dataclass
@@ -46,8 +57,12 @@ class Order:
     gap: float
     # Say nothing more after the tokens, and keep the connection open.
     hold: bool
+    # Say it all in one delta, which costs a server far less.
+    at_once: bool
     sent_at: list[float] = field(default_factory=list)
     request_bytes: int = 0
+    # How many tokens of earlier answers came with the message.
+    past_tokens: int = 0
     hung_up: asyncio.Event = field(default_factory=asyncio.Event)
     hung_up_at: float = 0
 
@@ -65,10 +80,21 @@ class Rig:
     def __init__(self) -> None:
         self._orders: dict[int, Order] = {}
         self._numbers = itertools.count()
+        # A request that holds no order is taken to ask for a summary.
+        self.summaries = 0
 
-    def order(self, tokens: int, gap: float = 0, hold: bool = False) -> Order:
+    async def reconnect(self) -> None:
+        """Drops the clients' open connections, so that the next turns make their own, as new visitors do."""
+        await self.http.close()
+        self.http = _new_session()
+
+    def forget(self) -> None:
+        """Frees the orders so far. None of them may be sent again."""
+        self._orders.clear()
+
+    def order(self, tokens: int, gap: float = 0, hold: bool = False, at_once: bool = False) -> Order:
         number = next(self._numbers)
-        self._orders[number] = Order(f"order {number}!", tokens, gap, hold)
+        self._orders[number] = Order(f"order {number}!", tokens, gap, hold, at_once)
         return self._orders[number]
 
     async def turn(self, ask: Ask, order: Order, delay: float = 0) -> Timing:
@@ -110,10 +136,12 @@ class Rig:
                 length = re.search(rb"(?i)content-length: (\d+)", head)
                 body = await reader.readexactly(int(length[1])) if length else b""
                 if not (asked := _ORDER.findall(body)):
-                    break
+                    self.summaries += 1
+                    writer.write(_OPENING + _SUMMARY + _closing(240))
+                    continue
                 order = self._orders[int(asked[-1])]
-                order.request_bytes = len(body)
-                await self._speak(order, writer)
+                order.request_bytes, order.past_tokens = len(body), body.count(_MARK)
+                await _speak(order, writer.transport)
                 if order.hold:
                     with suppress(ConnectionError):
                         await reader.read()
@@ -121,23 +149,36 @@ class Rig:
                     order.hung_up.set()
         writer.close()
 
-    async def _speak(self, order: Order, writer: asyncio.StreamWriter) -> None:
-        writer.write(_OPENING)
-        started = time.perf_counter()
-        for number in range(order.tokens):
-            if writer.is_closing():
-                raise ConnectionError
-            order.sent_at.append(time.perf_counter())
-            writer.write(_DELTAS[number % _DISTINCT_TOKENS])
-            await asyncio.sleep(started + (number + 1) * order.gap - time.perf_counter())
-        if not order.hold and not writer.is_closing():
-            usage = {
-                "prompt_tokens": 10,
-                "completion_tokens": order.tokens,
-                "total_tokens": order.tokens + 10,
-            }
-            closing = _completion_chunk({}, "stop") + _completion_chunk(None, usage=usage)
-            writer.write(closing + _http_chunk(b"data: [DONE]\n\n") + _http_chunk(b""))
+
+async def _speak(order: Order, transport: asyncio.WriteTransport) -> None:
+    if transport.is_closing():
+        raise ConnectionError
+    transport.write(_OPENING)
+    if order.at_once:
+        order.sent_at += [time.perf_counter()] * order.tokens
+        transport.write(_completion_chunk({"content": answer_of(order.tokens)}))
+    else:
+        await _say_tokens(order, transport)
+    if transport.is_closing():
+        raise ConnectionError
+    if not order.hold:
+        transport.write(_closing(order.tokens))
+
+
+async def _say_tokens(order: Order, transport: asyncio.WriteTransport) -> None:
+    """Keeps the pace with plain timers. A task that slept between tokens would cost the rig more."""
+    loop, finished, started = asyncio.get_running_loop(), asyncio.Event(), time.perf_counter()
+
+    def say(number: int) -> None:
+        if number == order.tokens or transport.is_closing():
+            finished.set()
+            return
+        order.sent_at.append(now := time.perf_counter())
+        transport.write(_DELTAS[number % _DISTINCT_TOKENS])
+        loop.call_later(started + (number + 1) * order.gap - now, say, number + 1)
+
+    say(0)
+    await finished.wait()
 
 
 class LostTokens(Exception):
@@ -149,9 +190,14 @@ async def open_rig() -> AsyncIterator[Rig]:
     rig = Rig()
     server = await asyncio.start_server(rig.serve, "127.0.0.1", 0, backlog=4096)
     rig.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+    rig.http = _new_session()
+    try:
+        yield rig
+    finally:
+        server.close()
+        await rig.http.close()
+
+
+def _new_session() -> aiohttp.ClientSession:
     timeout = aiohttp.ClientTimeout(total=300)
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=timeout) as rig.http:
-        try:
-            yield rig
-        finally:
-            server.close()
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=timeout)

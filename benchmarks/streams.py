@@ -1,118 +1,205 @@
-"""First token, CPU a token and streams held, beside the peers."""
+"""First token, CPU a token, lag and streams held under the lived-in load, beside the peers."""
 
 import asyncio
-import math
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+import bisect
+import os
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from statistics import median
 
-import aiohttp
+from benchmarks.lived_in import GAP_SECONDS, LivedIn, Step, run_anabranch
+from benchmarks.peers import PEERS
+from benchmarks.rig import Rig
 
-from benchmarks.ours import cpu_seconds, run_ours
-from benchmarks.peers import Contender, run_aegra, run_litellm
-from benchmarks.rig import LostTokens, Rig
+LADDER = (5, 10, 15, 20, 25, 30, 40, 50, 60, 75, 100, 125, 150, 175, 200, 250, 300, 350, 400, 500, 600, 750)
+LADDER += (1000, 1250, 1500, 2000)
+CPU_STREAMS = 50
+LAG_STREAMS = 10
+OURS = "Anabranch"
+FLOOR = PEERS["ai-sdk"].name
 
-LADDER = (5, 10, 20, 50, 100, 150, 200, 300)
-MAX_LAG_SECONDS = 0.25
-MAX_FIRST_TOKEN_SECONDS = 1
-
-Start = Callable[[], AbstractAsyncContextManager[Contender]]
+# Each figure's heading, and how it is written.
+_COLUMNS = {
+    "first-token": ("first token", "{:.1f} ms"),
+    "cpu": (f"CPU a token, {CPU_STREAMS} streams", "{:,.0f} µs"),
+    "lag": (f"p99 lag, {LAG_STREAMS} streams", "{:.0f} ms"),
+    "held": ("streams held", "{:g}"),
+}
+FIGURES = list(_COLUMNS)
 
 
 @dataclass
-class Figures:
-    first_token_ms: float
-    held: float = 0
-    # Microseconds a token, by the number of streams.
-    cpu: dict[int, float] = field(default_factory=dict)
+class Plan:
+    peers: Sequence[str]
+    processes: Sequence[int]
+    figures: Sequence[str]
+    more_streams: Sequence[int]
 
 
-async def compare(rig: Rig, runs: int, environments: Path | None) -> None:
-    """Without `environments`, measures Anabranch alone."""
-    contenders: dict[tuple[str, int], Start] = {("Anabranch", 1): partial(_ours, rig)}
-    for processes in (1, 2) if environments else ():
-        contenders["LiteLLM", processes] = partial(run_litellm, rig, environments, processes)
-        contenders["Aegra", processes] = partial(run_aegra, rig, environments, processes)
-    results: dict[tuple[str, int], list[Figures]] = {key: [] for key in contenders}
-    for run in range(1, runs + 1):
-        for (name, processes), start in contenders.items():
-            print(f"run {run}: {name}" + (f", {processes} processes" if processes > 1 else ""))
-            async with start() as contender:
-                results[name, processes].append(await _climb(rig, contender))
-    _report({key: _median(figures) for key, figures in results.items()})
+@dataclass
+class Contender:
+    """A system in one set-up, with what each run has measured of it."""
+
+    name: str
+    processes: int | None
+    users: LivedIn
+    wanted: set[str]
+    stores_chats: bool
+    figures: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    # The first load that each run did not hold. It is None if even the largest was held.
+    limits: list[Step | None] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        if self.processes is None:
+            return self.name
+        return f"{self.name}, {self.processes} process{'es' if self.processes > 1 else ''}"
 
 
-@asynccontextmanager
-async def _ours(rig: Rig) -> AsyncIterator[Contender]:
-    async with run_ours(rig, "gateway", "worker", "indexer") as ours:
-        yield Contender(ours.asker(), ours.pids)
+async def compare(rig: Rig, plan: Plan, runs: int, environments: Path) -> None:
+    """All systems stay up, so that their histories are made once. In each run they take turns."""
+    for key in plan.peers:
+        print(PEERS[key].name, await asyncio.to_thread(PEERS[key].install, environments / key))
+    async with AsyncExitStack() as running:
+        ours = await running.enter_async_context(run_anabranch(rig))
+        contenders = [Contender(OURS, None, LivedIn(rig, ours), set(plan.figures), stores_chats=True)]
+        for key in plan.peers:
+            for processes in plan.processes:
+                if wanted := _wanted_of_a_peer(plan, processes):
+                    peer = PEERS[key].run(rig, environments / key, processes)
+                    server = await running.enter_async_context(peer)
+                    users = LivedIn(rig, server)
+                    contenders.append(
+                        Contender(PEERS[key].name, processes, users, wanted, server.stores_chats)
+                    )
+        for contender in contenders:
+            await contender.users.warm_up()
+        for run in range(1, runs + 1):
+            for contender in contenders:
+                print(f"run {run}: {contender.label}")
+                await _measure(contender, plan.more_streams)
+    if plan.figures:
+        _report(contenders, [figure for figure in FIGURES if figure in plan.figures])
 
 
-async def _climb(rig: Rig, contender: Contender) -> Figures:
-    await _settled(contender)
-    figures = Figures(await rig.first_token_ms(contender.ask))
-    print(f"  first token {figures.first_token_ms:.1f} ms")
-    for count in LADDER:
-        before = cpu_seconds(contender.pids)
-        try:
-            timings = await rig.streams(contender.ask, count)
-        except (LostTokens, aiohttp.ClientError, TimeoutError) as error:
-            print(f"  {count:3} streams: {error!r}")
-            break
-        lags = [lag for timing in timings for lag in timing.lags]
-        figures.cpu[count] = (cpu_seconds(contender.pids) - before) / len(lags) * 1e6
-        lag, first = _p99(lags), _p99([timing.first_token for timing in timings])
-        held = lag <= MAX_LAG_SECONDS and first <= MAX_FIRST_TOKEN_SECONDS
-        print(
-            f"  {count:3} streams: {figures.cpu[count]:5.0f} µs a token, p99 lag {lag * 1000:4.0f} ms, "
-            f"p99 first token {first * 1000:4.0f} ms, {'held' if held else 'not held'}"
-        )
-        if held:
-            figures.held = count
-        elif count >= 10:
-            break
-    return figures
+def _wanted_of_a_peer(plan: Plan, processes: int) -> set[str]:
+    """Fewer processes spend less on a token and more hold more streams, so only those set-ups are asked."""
+    fitting = {"first-token"}
+    if processes == min(plan.processes):
+        fitting.add("cpu")
+    if processes == max(plan.processes):
+        fitting.add("held")
+    return fitting.intersection(plan.figures)
 
 
-async def _settled(contender: Contender) -> None:
-    """A second process, or an embedder, may still be loading when the port already answers."""
-    for _ in range(120):
-        before = cpu_seconds(contender.pids)
-        await asyncio.sleep(1)
-        if cpu_seconds(contender.pids) - before < 0.15:
-            return
-    raise TimeoutError("the system never became idle")
+async def _measure(contender: Contender, more_streams: Sequence[int]) -> None:
+    figures, steps = contender.figures, {}
+
+    async def step(count: int) -> Step:
+        if count not in steps:
+            steps[count] = await contender.users.streams(count)
+            print(_describe(steps[count]))
+        return steps[count]
+
+    async def whole_step(count: int) -> Step:
+        if (result := await step(count)).failure:
+            raise RuntimeError(f"{contender.label} lost a stream of {count}.") from result.failure
+        return result
+
+    if "first-token" in contender.wanted:
+        figures["first-token"].append(await contender.users.first_token_ms())
+        print(f"  first token {figures['first-token'][-1]:.1f} ms")
+    if "lag" in contender.wanted:
+        figures["lag"].append((await whole_step(LAG_STREAMS)).lag_ms)
+    if "cpu" in contender.wanted:
+        figures["cpu"].append(sum((await whole_step(CPU_STREAMS)).cpu.values()))
+    for count in more_streams:
+        await step(count)
+    if "held" in contender.wanted:
+
+        async def holds(count: int) -> bool:
+            return (await step(count)).held
+
+        guess = figures["held"][-1] if figures["held"] else _fills_the_cores(await step(CPU_STREAMS))
+        figures["held"].append(held := await most_held(holds, guess))
+        beyond = [count for count in steps if count > held and not steps[count].held]
+        contender.limits.append(steps[min(beyond)] if beyond else None)
 
 
-def _p99(values: list[float]) -> float:
-    return sorted(values)[len(values) * 99 // 100]
+def _fills_the_cores(step: Step) -> float:
+    """Guesses the streams held from what a token costs. No set-up here has work for more than two cores."""
+    return min(os.cpu_count(), 2) * 1e6 * GAP_SECONDS / sum(step.cpu.values())
 
 
-def _median(runs: list[Figures]) -> Figures:
-    return Figures(
-        median(run.first_token_ms for run in runs),
-        median(run.held for run in runs),
-        {count: median(run.cpu.get(count, math.inf) for run in runs) for count in (10, 150)},
+async def most_held(holds: Callable[[int], Awaitable[bool]], guess: float) -> int:
+    """Finds the rung that holds while the next does not. It strides away from the guess, and then halves."""
+    held, failed, stride = -1, len(LADDER), 1
+    rung = max(bisect.bisect_right(LADDER, guess) - 1, 0)
+    while failed - held > 1:
+        if await holds(LADDER[rung]):
+            held, rung = rung, rung + stride
+        else:
+            failed, rung = rung, rung - stride
+        stride *= 2
+        if not held < rung < failed:
+            rung = (held + failed) // 2
+    return LADDER[held] if held >= 0 else 0
+
+
+def _describe(step: Step) -> str:
+    verdict = "held" if step.held else f"not held: {step.failure!r}" if step.failure else "not held"
+    parts = ", ".join(f"{name} {cost:.0f}" for name, cost in step.cpu.items())
+    return (
+        f"  {step.streams} streams: {sum(step.cpu.values()):.0f} µs a token ({parts}), "
+        f"p99 lag {step.lag_ms:.0f} ms, p99 first token {step.first_token_ms:.0f} ms, {verdict}\n"
+        f"    cores {step.machine_share:.0%} busy; the rig took {step.rig_share:.0%} of one, "
+        f"and ran {step.rig_delay_ms:.0f} ms late{': THE RIG IS THE LIMIT' if step.rig_is_limit else ''}"
     )
 
 
-def _report(medians: dict[tuple[str, int], Figures]) -> None:
-    print("\n| system | processes | first token | CPU a token, 10 streams | streams held |")
-    print("|---|---|---|---|---|")
-    for (name, processes), each in medians.items():
-        cells = name, processes, f"{each.first_token_ms:.1f} ms", f"{each.cpu[10]:,.0f} µs", f"{each.held:g}"
-        print("|", " | ".join(map(str, cells)), "|")
-    ours = medians.pop(("Anabranch", 1))
-    print(f"\nCPU a token at 150 streams: {ours.cpu[150]:.0f} µs, {ours.cpu[150] / ours.cpu[10]:.2f} of 10's")
-    if not medians:
+def _report(contenders: list[Contender], figures: list[str]) -> None:
+    print("\n| system |", " | ".join(_COLUMNS[figure][0] for figure in figures), "|")
+    print("|---" * (len(figures) + 1) + "|")
+    for each in contenders:
+        cells = [
+            _COLUMNS[figure][1].format(median(each.figures[figure])) if figure in each.wanted else ""
+            for figure in figures
+        ]
+        print(f"| {each.label} |", " | ".join(cells), "|")
+    ours, *peers = contenders
+    storing, floor = (
+        [each for each in peers if each.stores_chats],
+        [each for each in peers if each.name == FLOOR],
+    )
+    for title, group in (("the best peer that stores its chats", storing), ("the floor", floor)):
+        if group:
+            print(f"\nAnabranch over {title}:")
+            for figure in figures:
+                _print_ratio(ours, [each for each in group if figure in each.wanted], figure)
+    print()
+    for each in contenders:
+        _print_limit(each)
+
+
+def _print_ratio(ours: Contender, peers: list[Contender], figure: str) -> None:
+    if not peers:
         return
-    best = max(each.held for each in medians.values())
-    print(f"streams held: {ours.held / best if best else math.inf:.1f} times the better peer's")
-    fastest = min(each.first_token_ms for each in medians.values())
-    print(f"first token: {ours.first_token_ms / fastest:.2f} of the faster peer's")
-    for peer in ("LiteLLM", "Aegra"):
-        least = min(each.cpu[10] for (name, _), each in medians.items() if name == peer)
-        print(f"CPU a token at 10 streams: {ours.cpu[10] / least:.2f} of {peer}'s")
+    best = (max if figure == "held" else min)(peers, key=lambda each: median(each.figures[figure]))
+    theirs = median(best.figures[figure])
+    ratio = f"{median(ours.figures[figure]) / theirs:.2f}" if theirs else "the peer held none"
+    print(f"  {_COLUMNS[figure][0]}: {ratio} ({best.label})")
+
+
+def _print_limit(contender: Contender) -> None:
+    """Says when the streams held tell more of the rig than of the system."""
+    runs = len(contender.limits)
+    if limited := sum(step is None or step.rig_is_limit for step in contender.limits):
+        print(f"{contender.label} may hold more: the rig was the limit in {limited} of {runs} runs.")
+    elif full := [step.rig_share for step in contender.limits if step.machine_share >= 0.95]:
+        print(
+            f"{contender.label} met full cores in {len(full)} of {runs} runs, "
+            f"when the rig took {median(full):.0%} of one."
+        )

@@ -7,7 +7,8 @@ import random
 import statistics
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
 
 import numpy as np
 import psutil
@@ -118,11 +119,16 @@ async def large_index(rig: Rig, model: EmbeddingModel, prose: Prose, queries: li
     }
     scope = Scope([label(owner) for owner in owners_seen_by(user.id)], None)
 
-    def bare_search(query: str) -> None:
-        assert shard.query(folders["vector"], model.embed(query).tolist(), scope, CANDIDATES)
-        shard.query(folders["keywords"], query_keywords(query), scope, CANDIDATES)
+    # The indexer asks for keywords in another process while it embeds the query, so the bare store does too.
+    with ProcessPoolExecutor(1, get_context("spawn")) as other_process:
 
-    bare = 1000 * statistics.median(_seconds(bare_search, query) for query in queries)
+        def bare_search(query: str) -> None:
+            terms = query_keywords(query)
+            by_keywords = other_process.submit(shard.query, folders["keywords"], terms, scope, CANDIDATES)
+            assert shard.query(folders["vector"], model.embed(query).tolist(), scope, CANDIDATES)
+            by_keywords.result()
+
+        bare = 1000 * statistics.median(_seconds(bare_search, query) for query in queries)
     _row(
         f"Search in {chunks:,} chunks, median",
         f"{ours:.0f} ms",
