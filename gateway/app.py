@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from starlette.middleware.cors import CORSMiddleware
 
-from gateway import agents, audit, feedback_report, models, usage, users
+from gateway import agents, audit, feedback_report, jobs, models, usage, users
 from gateway.accounts import routes as account_routes
 from gateway.api_docs import mount_api_docs
 from gateway.attachments import routes as attachment_routes
@@ -50,6 +50,7 @@ ROUTERS = (
     feedback.router,
     share_routes.router,
     share_routes.reading_router,
+    jobs.router,
     hook_routes.router,
     ai_sdk_routes.router,
     ag_ui_routes.router,

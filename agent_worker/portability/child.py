@@ -7,8 +7,9 @@ import asyncio
 import os
 import pickle
 import sys
-from contextlib import suppress
 from threading import Thread
+
+import structlog
 
 from agent_worker.portability.exporting import export_everything
 from agent_worker.portability.importing.importer import import_file
@@ -16,7 +17,10 @@ from agent_worker.portability.job import Claim, Job, JobLost
 from shared.db.engine import Database
 from shared.errors import Invalid, TooLarge
 from shared.messages import Failure
+from shared.service.logs import configure_logs
 from shared.settings import Settings
+
+log = structlog.get_logger()
 
 # A transaction may idle for most of a lease. Here that is while the rows of a large chat are being made.
 _LEASE_SECONDS = 60
@@ -38,8 +42,19 @@ def _die_with_the_worker() -> None:
     os._exit(1)
 
 
-if __name__ == "__main__":
-    given = pickle.load(sys.stdin.buffer)
+def _main() -> None:
+    settings, claim = pickle.load(sys.stdin.buffer)
     Thread(target=_die_with_the_worker, daemon=True).start()
-    with suppress(JobLost):
-        asyncio.run(_work(*given))
+    configure_logs(settings)
+    try:
+        asyncio.run(_work(settings, claim))
+    except JobLost:
+        log.info("job_taken_away", job_id=claim.id)
+    except Exception:
+        # Python's own traceback could quote the user's text.
+        log.exception("job_broke_off", job_id=claim.id)
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    _main()

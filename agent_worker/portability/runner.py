@@ -5,7 +5,7 @@ import pickle
 import sys
 from contextlib import suppress
 from datetime import timedelta
-from subprocess import PIPE, STDOUT
+from subprocess import PIPE
 
 import structlog
 from sqlalchemy import case, delete, exists, func, select, update
@@ -116,24 +116,20 @@ class JobRunner:
         child = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "agent_worker.portability.child"),
             stdin=PIPE,
-            stdout=PIPE,
-            stderr=STDOUT,
             # A signal to the worker's group is for the worker, which then hands the job back.
             start_new_session=True,
         )
-        assert child.stdin and child.stdout
-        output = asyncio.create_task(child.stdout.read())
+        assert child.stdin
+        ended = asyncio.create_task(child.wait())
         try:
             child.stdin.write(pickle.dumps((self._settings, claim)))
-            while not (await asyncio.wait([output], timeout=self._settings.lease_seconds / 4))[0]:
+            while not (await asyncio.wait([ended], timeout=self._settings.lease_seconds / 4))[0]:
                 if not await self._renew(claim):
                     return
-            if status := await child.wait():
-                log.error(
-                    "job_crashed", status=status, output=output.result()[-4000:].decode(errors="replace")
-                )
+            if status := ended.result():
+                log.error("job_crashed", status=status)
         finally:
-            output.cancel()
+            ended.cancel()
             child.stdin.close()
             with suppress(ProcessLookupError):
                 child.kill()

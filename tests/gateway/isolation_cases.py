@@ -12,6 +12,7 @@ NO_BODY = [None]
 ROUTES = {
     "GET /v1/me": NO_BODY,
     "GET /v1/models": NO_BODY,
+    "GET /v1/agents": NO_BODY,
     "GET /v1/usage": NO_BODY,
     "GET /v1/feedback": NO_BODY,
     "GET /v1/audit": NO_BODY,
@@ -25,6 +26,7 @@ ROUTES = {
     "GET /v1/turns/{turn_id}": NO_BODY,
     "GET /v1/turns/{turn_id}/events": NO_BODY,
     "POST /v1/turns/{turn_id}/abort": [{}],
+    "POST /v1/turns/{turn_id}/resume": [{"calls": [{"id": "call", "approve": True}]}],
     "POST /v1/turns/{turn_id}/undo": NO_BODY,
     "POST /v1/attachments": [{}],
     "GET /v1/attachments/{attachment_id}": NO_BODY,
@@ -65,6 +67,13 @@ ROUTES = {
     "GET /v1/search": NO_BODY,
     "GET /v1/index": NO_BODY,
     "POST /v1/index/rebuild": NO_BODY,
+    # Export and import
+    "POST /v1/exports": NO_BODY,
+    "POST /v1/imports": [[]],
+    "GET /v1/jobs": NO_BODY,
+    "GET /v1/jobs/{job_id}": NO_BODY,
+    "DELETE /v1/jobs/{job_id}": NO_BODY,
+    "GET /v1/jobs/{job_id}/file": NO_BODY,
     # Other protocols
     "POST /api/chat": [
         {"message": "hi", "sessionId": "{chat}"},

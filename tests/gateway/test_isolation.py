@@ -4,11 +4,13 @@ The callers have that user's name. To add a route or a tool, give it a line in i
 """
 
 import asyncio
+import io
 import json
 import re
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from uuid import uuid4
+from zipfile import ZipFile
 
 import pytest
 
@@ -18,6 +20,7 @@ from shared.settings import Settings
 from tests.gateway import isolation_cases as cases
 from tests.notes.fixtures import embeddings_server  # noqa: F401
 from tests.notes.helpers import add_indexer, no_tasks
+from tests.portability.helpers import exported, imported
 from tests.support.belongings import SECRET, SHARED, all_rows, furnish
 from tests.support.scripted_model import Call, ScriptedModel
 from tests.support.stack import Stack, stack_settings
@@ -159,6 +162,23 @@ async def test_a_tool_finds_and_changes_nothing_of_another_organisation(world, n
             (result,) = (await caller.ask("please")).of("tool_call_result")
             assert not re.search(f"{SECRET}|{SHARED}", json.dumps(result))
             assert not OWNER_KEY.search(json.dumps(world.model.requests[-1].body))
+    assert await world.owners_rows() == before
+
+
+async def test_a_job_neither_reads_nor_finds_anything_of_another_organisation(world):
+    before, (user, admin) = await world.owners_rows(), world.namesakes()
+    time = "2025-01-01T00:00:00Z"
+    root = {"id": "1", "parent_id": None, "session_id": "1", "role": "system", "content": ""}
+    times = {"created_at": time, "updated_at": time}
+    # It claims the id and the name of the owner's chat.
+    chat = {"id": str(world.things[0]["chat_id"]), "key": "standup", "title": "mine", **times}
+    job, file = await asyncio.gather(imported(user, chat | {"messages": [root | times]}), exported(admin))
+    assert (job["counts"]["chats"], job["skipped"]) == (1, [])
+    assert [each["key"] for each in (await user.get("/v1/chats"))["items"]] == ["standup"]
+    archive = ZipFile(io.BytesIO(file))
+    assert archive.namelist() == ["manifest.json", "notes.json"]
+    assert json.loads(archive.read("notes.json")) == []
+    assert json.loads(archive.read("manifest.json"))["user"] == NAME
     assert await world.owners_rows() == before
 
 

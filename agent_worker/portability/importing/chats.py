@@ -13,7 +13,7 @@ from sqlalchemy import Table, bindparam, column, func, insert, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from agent_worker.portability.importing.rows import Columns, check_chat, origin_of, rows_of
+from agent_worker.portability.importing.rows import Columns, check_chat, drop_open_calls, origin_of, rows_of
 from agent_worker.portability.importing.source import Source
 from agent_worker.portability.job import Job
 from agent_worker.portability.layout import AttachmentRecord, ChatRecord
@@ -31,6 +31,9 @@ _NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f/\\]|^\.+$")
 _IS_HERE = "It is here already."
 _IS_HERE_BUT_SHORTER = "It is here already, with fewer messages. Purge it to import it again."
 _PROMPT_LEFT_OUT = "The chat was imported without its system prompt, which only an admin may give here."
+_OPEN_CALLS_LEFT_OUT = "The chat was imported without the tool calls that had no result yet."
+# Postgres's classes of error for a bad value, a broken constraint and a value past its limits.
+_BAD_VALUE_STATES = ("22", "23", "54")
 
 
 @dataclass(slots=True)
@@ -48,12 +51,10 @@ class NewChat:
 async def prepare_chat(job: Job, source: Source, chat: NewChat) -> None:
     """Checks a chat and stores its attachments, which expire by themselves unless the chat follows."""
     check_chat(chat.record, job.settings)
+    if drop_open_calls(chat.record):
+        chat.left_out.append(_OPEN_CALLS_LEFT_OUT)
     root = chat.record.messages[0]
-    if (
-        root.content
-        and not job.claim.admin
-        and any(a.prompt for a in job.settings.agent_catalogue().values())
-    ):
+    if root.content and not _may_give_a_prompt(job):
         root.content = ""
         chat.left_out.append(_PROMPT_LEFT_OUT)
     wanted = {each.id: each for message in chat.record.messages for each in message.attachments}
@@ -71,13 +72,20 @@ async def prepare_chat(job: Job, source: Source, chat: NewChat) -> None:
             chat.attachments[record.id] = await _store_attachment(job, record, file, for_model)
 
 
+def _may_give_a_prompt(job: Job) -> bool:
+    return job.claim.admin or not any(agent.prompt for agent in job.settings.agent_catalogue().values())
+
+
 async def store_chats(job: Job, batch: list[NewChat], position: int) -> None:
     """Stores the chats that end at this position of the file. One that Postgres refuses is skipped."""
     try:
         async with job.transaction() as conn:
             await _insert_chats(conn, job, batch)
             job.progress.position = position
-    except (DBAPIError, RecursionError):
+    except DBAPIError as error:
+        # Anything else, such as a deadlock, is no fault of a chat's, and the next attempt may get past it.
+        if not getattr(error.orig, "sqlstate", "").startswith(_BAD_VALUE_STATES):
+            raise
         if len(batch) == 1:
             job.progress.skip(
                 batch[0].name, "It holds a value that cannot be stored, such as an overlong id."

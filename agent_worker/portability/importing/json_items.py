@@ -1,6 +1,5 @@
 """Reads the items of a JSON array one at a time, so that a file of any size takes the memory of one item."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -52,6 +51,9 @@ def json_items(file: IO[bytes], max_bytes: int) -> Iterator[Item]:
             if depth == top:
                 yield Item(getattr(builder, "value", None), size, is_whole=size <= max_bytes)
                 builder, size = ijson.ObjectBuilder(), 0
+    except UnicodeDecodeError:
+        message = "The file is not a ZIP, or JSON in UTF-8. Import it as it was downloaded."
+        raise Invalid("invalid_json", message) from None
     except (ijson.JSONError, ValueError, ArithmeticError):
         # The parser's own message quotes the file.
         message = "The file is not a ZIP or JSON, or it is damaged or cut short. Download it again."
@@ -59,13 +61,10 @@ def json_items(file: IO[bytes], max_bytes: int) -> Iterator[Item]:
 
 
 class _StorableText:
-    """Gives a file as UTF-8 without the escapes of NUL and of lone surrogates, which Postgres refuses."""
+    """Gives a UTF-8 file without the escapes of NUL and of lone surrogates, which Postgres refuses."""
 
     def __init__(self, file: IO[bytes], max_bytes: int) -> None:
-        start = file.read(2)
-        file.seek(0)
-        encoding = "utf-16" if start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-        self._text = TextIOWrapper(file, encoding, errors="replace", newline="")
+        self._text = TextIOWrapper(file, "utf-8-sig", newline="")
         self._max_bytes, self._held_back = max_bytes, b""
         self.bytes_in_one_value = 0
 

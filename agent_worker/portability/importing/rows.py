@@ -51,6 +51,21 @@ def check_chat(chat: ChatRecord, settings: Settings) -> None:
         raise Invalid("invalid_chat", "It has no root message.")
 
 
+def drop_open_calls(chat: ChatRecord) -> bool:
+    """Takes out the calls that have no result, and says whether there were any.
+
+    A turn that was live during the export leaves them, and a provider would refuse every later question.
+    """
+    answered = {(each.session_id, each.tool_call_id) for each in chat.messages if each.role == "tool"}
+    had_any = False
+    for message in chat.messages:
+        calls = message.tool_calls or []
+        kept = [call for call in calls if (message.session_id, call.id) in answered]
+        if len(kept) < len(calls):
+            message.tool_calls, message.status, had_any = kept or None, "aborted", True
+    return had_any
+
+
 def rows_of(
     chat: ChatRecord, user_id: str, chat_id: int, message_ids: list[int], attachments: dict[str, Attachment]
 ) -> ChatRows:
