@@ -3,8 +3,6 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from redis.asyncio import Redis
-
 from agent_worker.jobs import run_jobs
 from agent_worker.providers.catalogue import open_models
 from agent_worker.tools.toolbox import open_toolbox
@@ -13,7 +11,6 @@ from agent_worker.turn.publisher import Publisher
 from agent_worker.turn.supervisor import Supervisor
 from shared.backends import open_backends
 from shared.background import every, in_background
-from shared.bus.connections import connection_pool
 from shared.bus.turn_log import LogWriter
 from shared.http import http_client
 from shared.notes.indexer_client import IndexerClient
@@ -33,10 +30,8 @@ def create_app(settings: Settings) -> Service:
             open_models(settings) as models,
             open_toolbox(settings) as toolbox,
             http_client(settings) as http,
-            # A connection of its own, so that a flush never waits behind other commands.
-            Redis.from_pool(connection_pool(settings.redis_url, 1)) as flush_redis,
         ):
-            publisher = Publisher(LogWriter(flush_redis, settings.replay_seconds))
+            publisher = Publisher(LogWriter(backends.bus, settings.replay_seconds))
             app.state.bench = Workbench(backends, publisher, models, agents, toolbox, http, vault)
             supervisor = Supervisor(app.state.bench)
 

@@ -8,11 +8,14 @@ from redis.asyncio import Redis
 from sqlalchemy import delete, false, func, select
 
 from shared.background import in_background
+from shared.bus.commands import command, execute
 from shared.bus.connections import connection_pool, using_redis
+from shared.bus.nodes import Nodes
 from shared.bus.subscriber import Subscriber
 from shared.db.engine import Database
 from shared.db.schema import check_schema
 from shared.db.tables import secrets
+from shared.errors import Unavailable
 from shared.settings import Settings
 
 _REDIS_CONNECTIONS = 8
@@ -22,7 +25,9 @@ _REDIS_CONNECTIONS = 8
 class Backends:
     settings: Settings
     db: Database
+    # For jobs and wake-up calls. Turns' events go through the bus, which may be the same server.
     redis: Redis
+    bus: Nodes
     subscriber: Subscriber
 
     async def check_postgres(self) -> None:
@@ -37,6 +42,10 @@ class Backends:
         """Fail unless Redis takes a write. One that is full, or a replica, would still answer a ping."""
         async with using_redis():
             await self.redis.set("anabranch:ready", "", px=1)
+        if self.settings.events_url:
+            await execute(self.bus, command("SET", b"anabranch:ready", "", "PX", 1))
+            if any(node.is_away for node in self.bus.primaries):
+                raise Unavailable("Redis")
 
 
 @asynccontextmanager
@@ -47,6 +56,11 @@ async def open_backends(settings: Settings) -> AsyncIterator[Backends]:
         pool = connection_pool(settings.redis_url, _REDIS_CONNECTIONS)
         stack.push_async_callback(pool.disconnect)
         await check_schema(db)
-        subscriber = Subscriber(pool)
+        bus = Nodes(settings.events_url or settings.redis_url)
+        stack.push_async_callback(bus.close)
+        if settings.events_url:
+            await bus.read_slots()
+            await stack.enter_async_context(in_background(bus.watch()))
+        subscriber = Subscriber(bus)
         await stack.enter_async_context(in_background(subscriber.run()))
-        yield Backends(settings, db, Redis(connection_pool=pool), subscriber)
+        yield Backends(settings, db, Redis(connection_pool=pool), bus, subscriber)

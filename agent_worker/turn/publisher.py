@@ -1,4 +1,4 @@
-"""Publishes the events of all of a worker's turns, in one Redis call a flush."""
+"""Publishes the events of all of a worker's turns, in one round trip a flush."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -8,12 +8,10 @@ import msgspec
 
 from shared.background import wait_until_set
 from shared.bus.turn_log import START, Batch, LogWriter, Verdict, channel, first_epoch
-from shared.errors import Unavailable
 from shared.events import AnswerDelta, Event, Reset, ThoughtDelta
 
 # Deltas come gathered already, by `providers/gathering.py`. This pause only bounds the number of flushes.
 _PAUSE = 0.005
-_OUTAGE_PAUSE = 0.25
 
 _encode = msgspec.json.Encoder().encode
 
@@ -37,6 +35,7 @@ class TurnStream:
         self._pending: list[Event] = []
         self._must_restate = self._epoch != START.epoch
         self._closed = False
+        self._check_is_due = False
 
     def add(self, event: Event) -> None:
         if self._must_restate:
@@ -52,18 +51,25 @@ class TurnStream:
         self._must_restate = True
         self._publisher.mark(self)
 
+    def probe(self) -> None:
+        self._check_is_due = True
+        self._publisher.mark(self)
+
     def close(self, last_events: Sequence[Event]) -> None:
         """What is pending gets one try. Readers who miss it find the end in the rows."""
         self._restate_if_due()
         self._pending += last_events
         self._closed = True
-        self._publisher.mark(self)
+        self.probe()
         self._publisher.forget(self)
 
     def take_batch(self) -> Batch:
         self._restate_if_due()
         events, self._pending = self._pending, []
-        batch = Batch(self._channel, self._epoch, self._sequence, [_encode(each).decode() for each in events])
+        batch = Batch(
+            self._channel, self._epoch, self._sequence, list(map(_encode, events)), self._check_is_due
+        )
+        self._check_is_due = False
         self._sequence += len(events)
         return batch
 
@@ -72,6 +78,9 @@ class TurnStream:
             return
         if verdict == "lost":
             self.restart()
+        elif verdict == "unreachable":
+            # The next probe tries again. Every flush would restate the whole answer in vain.
+            self._must_restate = True
         else:
             self._on_verdict(verdict)
 
@@ -107,9 +116,9 @@ class Publisher:
         self._open.discard(stream)
 
     async def probe(self) -> None:
-        """A quiet turn too must notice a wiped log or an abort flag, and keep its log from expiring."""
+        """Has each turn's log checked in full, which also finds an abort flag and puts off its expiry."""
         for stream in self._open:
-            self.mark(stream)
+            stream.probe()
 
     async def flushed(self, seconds: float) -> None:
         await wait_until_set(self._idle, seconds)
@@ -124,12 +133,7 @@ class Publisher:
 
     async def _flush(self) -> float:
         streams, self._marked = list(self._marked), {}
-        try:
-            verdicts = await self._writer.append([stream.take_batch() for stream in streams])
-        except Unavailable:
-            for stream in streams:
-                stream.settle("lost")
-            return _OUTAGE_PAUSE
+        verdicts = await self._writer.append([stream.take_batch() for stream in streams])
         for place, verdict in verdicts.items():
             streams[place].settle(verdict)
         return _PAUSE

@@ -1,5 +1,6 @@
 """A Redis server on loopback. It stores nothing on disk: Postgres is the only truth."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import redis
@@ -13,7 +14,8 @@ PACKAGE = "redis-server 8.*"
 
 
 class Redis(Process):
-    def __init__(self, folder: Path, *, port: int | None = None) -> None:
+    def __init__(self, folder: Path, *, port: int | None = None, config: Sequence[str] = ()) -> None:
+        self._config = config
         self._folder = make_private(folder.absolute())
         super().__init__("redis", self._folder)
         self.port = port or free_port()
@@ -23,7 +25,8 @@ class Redis(Process):
     def start(self) -> None:
         # In a file, because every account can read a command line.
         config = self._folder / "redis.conf"
-        write_private(config, f'bind {LOOPBACK}\nport {self.port}\nrequirepass {self._password}\nsave ""\n')
+        lines = f"bind {LOOPBACK}", f"port {self.port}", f"requirepass {self._password}", 'save ""'
+        write_private(config, "\n".join([*lines, *self._config, ""]))
         self.spawn([conda_prefix(PACKAGE) / "bin/redis-server", config], cwd=self._folder, env={})
         self.wait_until(self._answers)
 

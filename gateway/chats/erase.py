@@ -36,7 +36,7 @@ async def chat_at_rest(backends: Backends, chat_id: int) -> AsyncIterator[AsyncC
         if any(turn.live for turn in seen):
             await abort_chat(backends, chat_id)
         # The logs first: if Redis is away the request fails, and can be repeated while the rows name them.
-        await erase_logs(backends.redis, [turn.id for turn in seen])
+        await erase_logs(backends.bus, [turn.id for turn in seen])
         async with backends.db.transaction(seconds=_ERASE_SECONDS) as conn:
             await conn.execute(select(chats.c.id).where(chats.c.id == chat_id).with_for_update())
             if set(await conn.scalars(with_logs)) <= {turn.id for turn in seen}:

@@ -142,7 +142,7 @@ class Reader:
     async def _from_log(self) -> list[Frame]:
         self._behind = False
         try:
-            entries = await read_log(self._backends.redis, self.turn.id, self._position, _LOG_PAGE)
+            entries = await read_log(self._backends.bus, self.turn.id, self._position, _LOG_PAGE)
         except Unavailable:
             self._waiting_out_an_outage = not self._ended
             return []

@@ -32,7 +32,7 @@ class Relay:
 
     @contextmanager
     def reader(self, turn: Turn, after: EventCursor | None, key_id: str | None) -> Iterator[Reader]:
-        reader, name = Reader(self._backends, turn, after), channel(turn.id).encode()
+        reader, name = Reader(self._backends, turn, after), channel(turn.id)
         if self._leaving:
             reader.stop()
         self._readers[reader] = key_id

@@ -29,7 +29,7 @@ def connection_pool(url: str | None, size: int) -> BlockingConnectionPool:
     try:
         return BlockingConnectionPool.from_url(url, max_connections=size, timeout=None, **options)
     except ValueError as error:
-        raise StartupError(f"ANABRANCH_REDIS_URL: {error}") from None
+        raise StartupError(f"ANABRANCH_REDIS_URL or ANABRANCH_EVENTS_URL: {error}") from None
 
 
 @asynccontextmanager

@@ -1,4 +1,4 @@
-"""A process's one pub/sub connection, however many listen through it."""
+"""A process's pub/sub connections: one for each primary, however many listen through it."""
 
 import asyncio
 import time
@@ -7,12 +7,13 @@ from typing import Protocol
 from uuid import uuid4
 
 import structlog
-from redis.asyncio import ConnectionPool, Redis
+from redis.asyncio import Redis
 from redis.asyncio.connection import AbstractConnection
-from redis.exceptions import RedisError
+from redis.exceptions import RedisError, ResponseError
 
-from shared.background import wait_until_set
+from shared.background import cancel_all, wait_until_set
 from shared.bus.connections import REDIS_SECONDS, using_redis
+from shared.bus.nodes import Node, Nodes
 from shared.errors import Unavailable
 
 log = structlog.get_logger()
@@ -20,10 +21,11 @@ log = structlog.get_logger()
 _ECHO_SECONDS = 2
 _SILENCE_SECONDS = 6
 _RECONNECT_SECONDS = 0.25
+_ASK_AGAIN_SECONDS = 1
 
 
 class Listener(Protocol):
-    """The connection's one reader calls these methods, so neither may wait."""
+    """A connection's one reader calls these methods, so neither may wait."""
 
     def on_subscribed(self) -> None:
         """Messages come from now on; earlier ones may have been missed. A reconnect calls it again."""
@@ -32,66 +34,115 @@ class Listener(Protocol):
 
 
 class Subscriber:
-    def __init__(self, pool: ConnectionPool) -> None:
-        self._pool = pool
-        self._echo_channel = f"anabranch:echo:{uuid4()}".encode()
-        self._listeners: dict[bytes, set[Listener]] = {self._echo_channel: set()}
-        self._confirmed: set[bytes] = set()
-        self._changed: set[bytes] = set()
-        self._has_changes = asyncio.Event()
-        self._heard_at = 0.0
-        self.connected = False
+    """Keeps each channel subscribed at the primary that holds its slot."""
+
+    def __init__(self, nodes: Nodes) -> None:
+        self._nodes = nodes
+        self._lines = {node: _Line(nodes, node) for node in nodes.primaries}
+        self._line_of: dict[bytes, _Line] = {}
+        self._slots_moved = asyncio.Event()
+        nodes.on_change = self._follow_slots
 
     def subscribe(self, channel: bytes, listener: Listener) -> None:
-        if channel not in self._listeners:
-            self._listeners[channel] = set()
-            self._note_change(channel)
-        self._listeners[channel].add(listener)
-        if channel in self._confirmed:
+        if channel not in self._line_of:
+            self._line_of[channel] = self._lines[self._nodes.holder_of(channel)]
+            self._line_of[channel].add(channel, set())
+        line = self._line_of[channel]
+        line.listeners[channel].add(listener)
+        if channel in line.confirmed:
             listener.on_subscribed()
 
     def unsubscribe(self, channel: bytes, listener: Listener) -> None:
-        self._listeners[channel].discard(listener)
-        if not self._listeners[channel]:
-            del self._listeners[channel]
-            self._confirmed.discard(channel)
-            self._note_change(channel)
+        listeners = self._line_of[channel].listeners[channel]
+        listeners.discard(listener)
+        if not listeners:
+            self._line_of.pop(channel).remove(channel)
+
+    async def run(self) -> None:
+        tasks: dict[_Line, asyncio.Task[None]] = {}
+        async with asyncio.TaskGroup() as group:
+            try:
+                while True:
+                    self._slots_moved.clear()
+                    wanted = set(self._lines.values())
+                    tasks |= {line: group.create_task(line.run()) for line in wanted - tasks.keys()}
+                    await cancel_all(*(tasks.pop(line) for line in tasks.keys() - wanted))
+                    await self._slots_moved.wait()
+            finally:
+                await cancel_all(*tasks.values())
+
+    def _follow_slots(self) -> None:
+        nodes = self._nodes
+        self._lines = {node: self._lines.get(node) or _Line(nodes, node) for node in nodes.primaries}
+        for channel, old in self._line_of.items():
+            if (new := self._lines[nodes.holder_of(channel)]) is not old:
+                new.add(channel, old.remove(channel))
+                self._line_of[channel] = new
+        self._slots_moved.set()
+
+
+class _Line:
+    """The connection to one node, which comes back with its subscriptions whenever it has broken."""
+
+    def __init__(self, nodes: Nodes, node: Node) -> None:
+        self._nodes, self._node = nodes, node
+        self._subscribe, self._unsubscribe = (
+            (b"ssubscribe", b"sunsubscribe") if node.is_shard else (b"subscribe", b"unsubscribe")
+        )
+        self._echo_channel = f"anabranch:echo:{uuid4()}".encode()
+        self.listeners: dict[bytes, set[Listener]] = {} if node.is_shard else {self._echo_channel: set()}
+        self.confirmed: set[bytes] = set()
+        self._changed: set[bytes] = set()
+        self._has_changes = asyncio.Event()
+        self._heard_at = 0.0
+        self._is_connected = False
+
+    def add(self, channel: bytes, listeners: set[Listener]) -> None:
+        self.listeners[channel] = listeners
+        self._note_change(channel)
+
+    def remove(self, channel: bytes) -> set[Listener]:
+        self.confirmed.discard(channel)
+        self._note_change(channel)
+        return self.listeners.pop(channel)
 
     async def run(self) -> None:
         while True:
-            connection = self._pool.make_connection()  # type: ignore[no-untyped-call]
+            connection = self._node.pool.make_connection()  # type: ignore[no-untyped-call]
             try:
                 await self._serve(connection)
             except* (RedisError, OSError):
-                if self.connected:
+                self._nodes.doubt()
+                if self._is_connected:
                     log.warning("subscriber_disconnected")
             finally:
-                self.connected = False
-                self._confirmed.clear()
+                self._is_connected = False
+                self.confirmed.clear()
                 self._changed.clear()
                 await connection.disconnect(nowait=True)
             await asyncio.sleep(_RECONNECT_SECONDS)
 
     def _note_change(self, channel: bytes) -> None:
-        if self.connected:
+        if self._is_connected:
             self._changed.add(channel)
             self._has_changes.set()
 
     async def _serve(self, connection: AbstractConnection) -> None:
         async with asyncio.timeout(REDIS_SECONDS):
             await connection.connect()  # type: ignore[no-untyped-call]
-        self.connected = True
+        self._is_connected = True
         self._heard_at = time.monotonic()
-        for channel in self._listeners:
+        for channel in self.listeners:
             self._note_change(channel)
         async with asyncio.TaskGroup() as group:
             group.create_task(self._read(connection))
             group.create_task(self._write(connection))
-            group.create_task(self._send_echoes())
+            if not self._node.is_shard:
+                group.create_task(self._send_echoes())
 
     async def _send_echoes(self) -> None:
         """Publish to ourselves through the primary. A ping would also be answered by a former primary."""
-        redis = Redis(connection_pool=self._pool)
+        redis = Redis(connection_pool=self._node.pool)
         while True:
             await asyncio.sleep(_ECHO_SECONDS)
             with suppress(Unavailable):
@@ -103,26 +154,49 @@ class Subscriber:
 
     async def _read(self, connection: AbstractConnection) -> None:
         while True:
-            reply = await connection.read_response(push_request=True)
-            if reply[0] == b"message":
+            try:
+                reply = await connection.read_response(push_request=True)
+            except ResponseError:
+                if not self._node.is_shard:
+                    raise
+                # A channel's slot has moved, or the cluster is down. The channel stays unconfirmed.
+                self._nodes.doubt()
+                continue
+            kind, channel = reply[0], reply[1]
+            if kind in (b"message", b"smessage"):
                 self._heard_at = time.monotonic()
-                for listener in self._listeners.get(reply[1], ()):
+                for listener in self.listeners.get(channel, ()):
                     listener.on_message(reply[2])
-            elif reply[0] == b"subscribe" and reply[1] in self._listeners:
-                self._confirmed.add(reply[1])
-                for listener in self._listeners[reply[1]]:
+            elif kind == self._subscribe and channel in self.listeners:
+                self.confirmed.add(channel)
+                for listener in self.listeners[channel]:
                     listener.on_subscribed()
+            elif kind == self._unsubscribe and channel in self.confirmed:
+                # A shard sends this unasked when the channel's slot has left it.
+                self.confirmed.discard(channel)
+                self._nodes.doubt()
+            elif self._node.is_shard:
+                self._heard_at = time.monotonic()
 
     async def _write(self, connection: AbstractConnection) -> None:
+        asked_again_at = time.monotonic()
         while True:
-            await wait_until_set(self._has_changes, 1)
+            await wait_until_set(self._has_changes, _ASK_AGAIN_SECONDS)
             self._has_changes.clear()
             changed, self._changed = self._changed, set()
-            commands = [("SUBSCRIBE" if name in self._listeners else "UNSUBSCRIBE", name) for name in changed]
+            commands: list[tuple[bytes, ...]] = []
+            if self._node.is_shard and time.monotonic() - asked_again_at >= _ASK_AGAIN_SECONDS:
+                asked_again_at = time.monotonic()
+                changed |= self.listeners.keys() - self.confirmed
+                # A ping will do here, since the slots tell of a failover.
+                commands.append((b"ping",))
+            commands += [
+                (self._subscribe if name in self.listeners else self._unsubscribe, name) for name in changed
+            ]
             # The driver would reconnect unasked, and without our subscriptions.
             if not connection.is_connected or time.monotonic() - self._heard_at > _SILENCE_SECONDS:
                 # The pool's idle connections may lead to the same server, where reads would find nothing new.
-                await self._pool.disconnect(inuse_connections=False)
+                await self._node.pool.disconnect(inuse_connections=False)
                 raise ConnectionError
             if commands:
                 async with asyncio.timeout(REDIS_SECONDS):

@@ -1,29 +1,33 @@
-"""A turn's events in Redis: published live, and kept in a stream for replay.
+"""A turn's events in Redis: published live, and kept in a list for replay.
 
 Each event has a position, `epoch-sequence`. Sequences count from 1 without gaps. The epoch rises with each
 attempt, and within an attempt whenever continuity is lost; every epoch but the first begins with `reset`.
+An entry is the position, a space and the event's JSON. A log holds one epoch, so its length is a sequence.
 """
 
 from collections.abc import Collection
-from importlib.resources import files
 from typing import Literal, NamedTuple
 from uuid import UUID
 
 import msgspec
-from redis.asyncio import Redis
 
-from shared.bus.connections import using_redis
+from shared.bus.commands import Command, Script, command, execute, publishing, send
+from shared.bus.connections import REDIS_SECONDS
+from shared.bus.nodes import Nodes
+from shared.errors import Unavailable
 
 # `lost`: the log does not end where the writer left it.
 # `fenced`: a later attempt writes it, or it is erased.
-Verdict = Literal["abort", "lost", "fenced"]
+# `unreachable`: its node is away, and the batch may or may not have arrived.
+Verdict = Literal["abort", "lost", "fenced", "unreachable"]
 
 # Published in place of an event.
 ENDED = b"ended"
 
 _EPOCHS_PER_ATTEMPT = 1_000_000
 _ERASED_SECONDS = 24 * 60 * 60
-_APPEND = (files("shared.bus") / "append.lua").read_text()
+_FLUSH_SECONDS = 5
+_APPEND, _READ = Script("append.lua"), Script("read.lua")
 
 
 class Position(NamedTuple):
@@ -37,12 +41,14 @@ class Position(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Events to append after `sequence`. With none, the log is only checked and kept from expiring."""
+    """Events to append after `sequence`."""
 
-    channel: str
+    channel: bytes
     epoch: int
     sequence: int
-    events: list[str]
+    events: list[bytes]
+    # Also read the turn's flag, check the log's epoch, and put off its expiry. An epoch's first batch does.
+    check_in_full: bool
 
 
 def first_epoch(attempt: int) -> int:
@@ -64,52 +70,72 @@ def attempt_at(position: Position) -> int:
     return position.epoch // _EPOCHS_PER_ATTEMPT
 
 
-def channel(turn_id: UUID) -> str:
-    return f"anabranch:turn:{turn_id}"
+def channel(turn_id: UUID) -> bytes:
+    """Names both the turn's channel and its log. The braces keep all of a turn's keys on one node."""
+    return f"anabranch:turn:{{{turn_id}}}:log".encode()
 
 
-def flag(turn_id: UUID) -> str:
+def flag(turn_channel: bytes) -> bytes:
     """The key that says `abort` or `erased`."""
-    return f"{channel(turn_id)}:flag"
-
-
-def _log(turn_id: UUID) -> str:
-    return f"{channel(turn_id)}:log"
+    return turn_channel + b":flag"
 
 
 class LogWriter:
-    def __init__(self, redis: Redis, lifetime_seconds: int) -> None:
-        self._append = redis.register_script(_APPEND)
+    def __init__(self, bus: Nodes, lifetime_seconds: int) -> None:
+        self._bus = bus
         self._lifetime_seconds = lifetime_seconds
 
     async def append(self, batches: list[Batch]) -> dict[int, Verdict]:
-        """One round trip for all of a worker's turns. Gives verdicts by place in the list."""
-        async with using_redis(5):
-            verdicts = await self._append(args=(self._lifetime_seconds, msgspec.msgpack.encode(batches)))
-        return {place: verdict.decode() for place, verdict in verdicts}
+        """One round trip a node for all of a worker's turns. Gives verdicts by place in the list."""
+        # In a cluster a call's keys must share a slot, and a node that hangs keeps the others' turns waiting.
+        size, seconds = (1, REDIS_SECONDS) if self._bus.is_cluster else (len(batches) or 1, _FLUSH_SECONDS)
+        starts = range(0, len(batches), size)
+        calls = [self._call(batches[start : start + size]) for start in starts]
+        await send(self._bus, calls, seconds)
+        verdicts: dict[int, Verdict] = {}
+        for start, call in zip(starts, calls, strict=True):
+            try:
+                for place, verdict in await call.reply():
+                    verdicts[start + place] = verdict.decode()
+            except Unavailable:
+                verdicts.update(dict.fromkeys(range(start, start + size), "unreachable"))
+        return verdicts
+
+    def _call(self, batches: list[Batch]) -> Command:
+        logs, flags = [], []
+        packed: list[tuple[object, ...]] = []
+        for log, epoch, sequence, events, check_in_full in batches:
+            # As text, since Lua's MessagePack has no bytes. They are the same bytes on the wire.
+            entries = [
+                (b"%d-%d %b" % (epoch, number, event)).decode()
+                for number, event in enumerate(events, sequence + 1)
+            ]
+            logs.append(log)
+            if check_in_full or sequence == 0:
+                flags.append(flag(log))
+                packed.append((sequence, entries, epoch))
+            else:
+                packed.append((sequence, entries))
+        return _APPEND.call(
+            logs + flags, publishing(self._bus), self._lifetime_seconds, msgspec.msgpack.encode(packed)
+        )
 
 
-async def read_log(redis: Redis, turn_id: UUID, after: Position, count: int) -> list[tuple[Position, bytes]]:
-    async with using_redis():
-        entries = await redis.xrange(_log(turn_id), f"{after.epoch}-{after.sequence + 1}", count=count)
-    return [(_position(entry_id), fields[b"e"]) for entry_id, fields in entries]
+async def read_log(bus: Nodes, turn_id: UUID, after: Position, count: int) -> list[tuple[Position, bytes]]:
+    (entries,) = await execute(bus, _READ.call([channel(turn_id)], *after, count))
+    # Between two full checks, a fenced worker can add to a log that happens to be as long as its own.
+    return [entry for entry in map(parse_published, entries) if entry[0] > after]
 
 
 def parse_published(message: bytes) -> tuple[Position, bytes]:
-    entry_id, _, event = message.partition(b" ")
-    return _position(entry_id), event
+    position, _, event = message.partition(b" ")
+    epoch, _, sequence = position.partition(b"-")
+    return Position(int(epoch), int(sequence)), event
 
 
-async def erase_logs(redis: Redis, turn_ids: Collection[UUID]) -> None:
+async def erase_logs(bus: Nodes, turn_ids: Collection[UUID]) -> None:
     """The flag keeps a worker that is late, or was paused, from writing the log anew."""
-    if turn_ids:
-        async with using_redis(), redis.pipeline(transaction=False) as pipe:
-            for turn_id in turn_ids:
-                pipe.set(flag(turn_id), "erased", ex=_ERASED_SECONDS)
-                pipe.unlink(_log(turn_id))
-            await pipe.execute()
-
-
-def _position(entry_id: bytes) -> Position:
-    epoch, _, sequence = entry_id.partition(b"-")
-    return Position(int(epoch), int(sequence))
+    logs = [channel(turn_id) for turn_id in turn_ids]
+    # The flags first and by themselves, since a command that is redirected runs after those behind it.
+    await execute(bus, *(command("SET", flag(log), "erased", "EX", _ERASED_SECONDS) for log in logs))
+    await execute(bus, *(command("UNLINK", log) for log in logs))

@@ -34,6 +34,8 @@ class ServiceSettings(SettingsGroup):
     """Connections that one process may hold."""
     redis_url: Annotated[str, url_of("redis", "rediss", "unix")] | None = Field(None, repr=False)
     """One Redis or Valkey primary. `dev` starts its own where this is unset."""
+    events_url: Annotated[str, url_of("redis", "rediss", "unix")] | None = Field(None, repr=False)
+    """A Redis Cluster (any of its nodes) or another Redis for turns' events, if not the one above."""
     data_dir: Path | None = None
     """The folder of the embedded vector store, and of everything that `dev` keeps."""
     indexer_url: HttpUrl = "http://127.0.0.1:8002"

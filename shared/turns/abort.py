@@ -24,7 +24,7 @@ async def abort_turn(backends: Backends, turn_id: UUID, *, keep: bool = False) -
     if status is None:
         return
     if status == "running":
-        await signal_abort(backends.redis, turn_id)
+        await signal_abort(backends.bus, turn_id)
         if await _ends_in_time(backends, turn_id):
             return
     async with backends.db.transaction() as conn:
@@ -44,7 +44,7 @@ async def abort_chat(backends: Backends, chat_id: int, *, keep: bool = False) ->
 
 async def announce_end(backends: Backends, turn_id: UUID, successor: UUID | None) -> None:
     """Tells the readers of a turn that was ended by force, and wakes a worker for the turn behind it."""
-    await signal_end(backends.redis, turn_id)
+    await signal_end(backends.bus, turn_id)
     if successor:
         await wake_one(backends.redis, "turns", str(successor))
 

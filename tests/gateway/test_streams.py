@@ -57,7 +57,7 @@ async def test_every_cursor_of_an_ended_turn_gives_the_rest(user, model):
 async def test_long_after_the_end_the_rows_restate_the_turn(stack, user, model):
     model.script(["a", Call("current_time")], "b")
     turn = await user.ask("hi")
-    log = f"{channel(turn.turn_id)}:log"
+    log = channel(turn.turn_id)
     assert 0 < await stack.redis.ttl(log) <= 600
     await stack.redis.delete(log)
 
@@ -68,13 +68,9 @@ async def test_long_after_the_end_the_rows_restate_the_turn(stack, user, model):
 
 async def test_what_was_relayed_is_checked_against_what_was_stored(stack, user):
     turn = await user.ask("hi")
-    log = f"{channel(turn.turn_id)}:log"
-    entries = await stack.redis.xrange(log)
-    await stack.redis.delete(log)
-    for entry_id, fields in entries:
-        await stack.redis.xadd(
-            log, {"e": fields[b"e"].replace(b'"text":"echo', b'"text":"ohce')}, id=entry_id
-        )
+    log = channel(turn.turn_id)
+    for place, entry in enumerate(await stack.redis.lrange(log, 0, -1)):
+        await stack.redis.lset(log, place, entry.replace(b'"text":"echo', b'"text":"ohce'))
     late = await user.replay(turn.turn_id)
     assert (late.types[-3:], late.answer) == (["answer_delta", "reset", "turn_done"], "echo: hi")
 
@@ -164,7 +160,7 @@ async def test_500_readers_that_never_read_hold_nothing_up(new_stack, model):
 
         assert (await user.ask("still there?")).answer == "echo: still there?"
         assert await user.texts(turn.chat_id) == ["hi"]
-        assert await stack.redis.pubsub_numsub(channel(turn.turn_id)) == [(channel(turn.turn_id).encode(), 1)]
+        assert await stack.redis.pubsub_numsub(channel(turn.turn_id)) == [(channel(turn.turn_id), 1)]
         database = str(stack.redis.connection_pool.connection_kwargs["db"])
         assert sum(client["db"] == database for client in await stack.redis.client_list()) <= 20
         in_transaction = """

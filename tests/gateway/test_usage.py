@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from prometheus_client import REGISTRY
 
+from shared.bus.turn_log import channel
 from shared.keys import create_key
 from tests.support.client import Client
 from tests.support.scripted_model import Call, End, Refuse
@@ -143,7 +144,7 @@ async def test_erasing_a_user_leaves_their_counts_and_nothing_else(new_stack, mo
     for (table,) in await stack.sql.fetch("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"):
         traces = await stack.sql.fetch(f"SELECT t FROM {table} t WHERE t::text ~ 'zanzibar|team/zed'")
         assert not traces or table == "audit_log", table
-    assert await stack.redis.keys("anabranch:turn:*:log") == [f"anabranch:turn:{other.turn_id}:log".encode()]
+    assert await stack.redis.keys("anabranch:turn:*:log") == [channel(other.turn_id)]
     assert (
         await stack.sql.fetchval("SELECT count(*) FROM ledger WHERE user_id IS NULL")
         == len(model.requests) - 1

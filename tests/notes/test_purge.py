@@ -19,8 +19,8 @@ async def places_that_hold(stack, word):
     for (table,) in await stack.sql.fetch("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"):
         if await stack.sql.fetch(f"SELECT FROM {table} whole WHERE strpos(whole::text, $1) > 0", word):
             places.append(table)
-    async for key in stack.redis.scan_iter(_type="stream"):
-        if word in str(await stack.redis.xrange(key)):
+    async for key in stack.redis.scan_iter(_type="list"):
+        if word in str(await stack.redis.lrange(key, 0, -1)):
             places.append("redis")
     return set(places)
 

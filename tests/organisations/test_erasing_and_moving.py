@@ -32,7 +32,11 @@ async def points(stack):
 
 
 async def in_redis(stack):
-    read = {b"stream": stack.redis.xrange, b"string": stack.redis.get, b"hash": stack.redis.hgetall}
+    read = {
+        b"list": lambda key: stack.redis.lrange(key, 0, -1),
+        b"string": stack.redis.get,
+        b"hash": stack.redis.hgetall,
+    }
     keys = [key async for key in stack.redis.scan_iter()]
     return str([(key, await read.get(await stack.redis.type(key), stack.redis.dump)(key)) for key in keys])
 

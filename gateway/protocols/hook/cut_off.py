@@ -9,7 +9,6 @@ from redis.asyncio import Redis
 from starlette.types import Message, Receive, Scope, Send
 
 from shared.bus.connections import using_redis
-from shared.bus.turn_log import channel
 from shared.errors import Unavailable
 
 _MARK_SECONDS = 3600
@@ -53,4 +52,4 @@ async def was_cut_off(redis: Redis, turn_id: UUID) -> bool:
 
 
 def _mark(turn_id: UUID) -> str:
-    return f"{channel(turn_id)}:text-sent"
+    return f"anabranch:turn:{turn_id}:text-sent"

@@ -1,0 +1,115 @@
+"""Sends commands to the nodes that hold their keys, and follows a key that has moved."""
+
+import asyncio
+import hashlib
+from collections import defaultdict
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+from redis.exceptions import NoScriptError, ReadOnlyError, ResponseError
+
+from shared.bus.connections import REDIS_SECONDS, using_redis
+from shared.bus.nodes import Node, Nodes, Words
+from shared.errors import Unavailable
+
+_TRIES = 5
+_MOVE_PAUSE = 0.005
+
+
+@dataclass(slots=True)
+class Command:
+    key: bytes
+    words: Words
+    script: "Script | None" = None
+    # Where a redirection has sent it, and whether its slot is still on the way there.
+    node: Node | None = None
+    is_asking: bool = False
+    # What came of it: the reply, or an error.
+    outcome: Any = None
+
+    async def reply(self) -> Any:
+        """Gives the reply, or raises. A refusal that is about the server's state is `Unavailable`."""
+        if isinstance(self.outcome, Exception):
+            async with using_redis():
+                raise self.outcome
+        return self.outcome
+
+
+class Script:
+    def __init__(self, name: str) -> None:
+        self.source = (files("shared.bus") / name).read_bytes()
+        self._digest = hashlib.sha1(self.source, usedforsecurity=False).hexdigest()
+
+    def call(self, keys: list[bytes], *arguments: bytes | str | int) -> Command:
+        return Command(keys[0], ("EVALSHA", self._digest, len(keys), *keys, *arguments), self)
+
+
+def command(name: str, key: bytes, *arguments: bytes | str | int) -> Command:
+    return Command(key, (name, key, *arguments))
+
+
+def publishing(nodes: Nodes) -> str:
+    """Gives the command that publishes. In a cluster the plain one would send each message to every node."""
+    return "SPUBLISH" if nodes.is_cluster else "PUBLISH"
+
+
+async def execute(nodes: Nodes, *commands: Command, seconds: float = REDIS_SECONDS) -> list[Any]:
+    """Gives the commands' replies, or raises the first error among them."""
+    await send(nodes, list(commands), seconds)
+    return [await each.reply() for each in commands]
+
+
+async def send(nodes: Nodes, commands: list[Command], seconds: float) -> None:
+    """Gives each command its outcome, in one round trip a node. A node that fails, fails only its own."""
+    deadline = asyncio.get_running_loop().time() + seconds
+    for tries in range(_TRIES):
+        by_node: dict[Node, list[Command]] = defaultdict(list)
+        for each in commands:
+            by_node[each.node or nodes.holder_of(each.key)].append(each)
+        exchanges = [_exchange(nodes, node, its_own, deadline) for node, its_own in by_node.items()]
+        await (exchanges[0] if len(exchanges) == 1 else asyncio.gather(*exchanges))
+        commands = [
+            each
+            for node, its_own in by_node.items()
+            for each in its_own
+            if isinstance(each.outcome, ResponseError) and _prepare_to_repeat(nodes, node, each)
+        ]
+        if not commands:
+            return
+        await asyncio.sleep(tries * _MOVE_PAUSE)
+
+
+async def _exchange(nodes: Nodes, node: Node, commands: list[Command], deadline: float) -> None:
+    lines: list[Words] = []
+    places = []
+    for each in commands:
+        if each.is_asking:
+            lines.append(("ASKING",))
+        places.append(len(lines))
+        lines.append(each.words)
+    try:
+        if node.is_away:
+            raise Unavailable("Redis")
+        async with using_redis(deadline - asyncio.get_running_loop().time()):
+            replies = await node.exchange(lines)
+    except Unavailable as error:
+        node.is_away = node.is_shard
+        nodes.doubt()
+        replies = [error] * len(lines)
+    for each, place in zip(commands, places, strict=True):
+        each.outcome = replies[place]
+
+
+def _prepare_to_repeat(nodes: Nodes, node: Node, refused: Command) -> bool:
+    """Tells whether another try may succeed. That is so only for refusals that come before any effect."""
+    if isinstance(refused.outcome, NoScriptError) and refused.script:
+        refused.words = ("EVAL", refused.script.source, *refused.words[2:])
+        return True
+    code, *details = str(refused.outcome).split()
+    if code in ("MOVED", "ASK"):
+        host, _, port = details[1].rpartition(":")
+        refused.node, refused.is_asking = nodes.shard_at(host or node.host, int(port)), code == "ASK"
+    if code in ("MOVED", "CLUSTERDOWN", "CROSSSLOT"):
+        nodes.doubt()
+    return code in ("MOVED", "ASK", "TRYAGAIN") or isinstance(refused.outcome, ReadOnlyError)

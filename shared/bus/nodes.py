@@ -1,0 +1,140 @@
+"""The servers of the event bus, and which of them holds a key. One primary is a bus of one node."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+import hiredis
+import structlog
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+from redis.exceptions import ReadOnlyError, ResponseError
+
+from shared.background import wait_until_set
+from shared.bus.connections import connection_pool, using_redis
+from shared.errors import Unavailable
+
+log = structlog.get_logger()
+
+Words = tuple[bytes | str | int, ...]
+
+_CONNECTIONS = 8
+_ASK_SECONDS = 1
+_WATCH_SECONDS = 2
+_LEAST_PAUSE = 0.1
+
+
+class Node:
+    def __init__(self, url: str | None, *, is_shard: bool = False) -> None:
+        self.pool = connection_pool(url, _CONNECTIONS)
+        self.host = urlsplit(url or "").hostname or ""
+        self.is_shard = is_shard
+        # A shard that has not answered is skipped until it does, so that it holds up no other.
+        self.is_away = False
+
+    async def exchange(self, commands: list[Words]) -> list[Any]:
+        """Sends the commands at once, and gives their replies. A refusal is given as its error."""
+        # The driver's own packing is written in Python, and a flush has a key for every turn.
+        packed = b"".join(map(hiredis.pack_command, commands))  # type: ignore[arg-type]
+        connection = await self.pool.get_connection()
+        replies: list[Any] = []
+        try:
+            await connection.send_packed_command(packed)
+            for _ in commands:
+                try:
+                    replies.append(await connection.read_response())
+                except ResponseError as error:
+                    replies.append(error)
+        finally:
+            # After a failover the old primary keeps its connections. A new one leads to the new primary.
+            if len(replies) < len(commands) or any(isinstance(each, ReadOnlyError) for each in replies):
+                await connection.disconnect(nowait=True)
+            await self.pool.release(connection)
+        return replies
+
+
+class Nodes:
+    """Until the server at the URL has told of a cluster's slots, it is taken for the only node."""
+
+    def __init__(self, url: str | None) -> None:
+        self._url = url or ""
+        self._entrance = Node(url)
+        self._shards: dict[tuple[str, int], Node] = {}
+        self._ranges: list[Any] = []
+        self._holders: list[Node] = []
+        self._in_doubt = asyncio.Event()
+        self.primaries = {self._entrance}
+        self.on_change: Callable[[], None] = lambda: None
+
+    @property
+    def is_cluster(self) -> bool:
+        return bool(self._holders)
+
+    def holder_of(self, key: bytes) -> Node:
+        return self._holders[key_slot(key)] if self._holders else self._entrance
+
+    def shard_at(self, host: str, port: int) -> Node:
+        if (host, port) not in self._shards:
+            parts = urlsplit(self._url)
+            credentials, at, _ = parts.netloc.rpartition("@")
+            address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+            url = parts._replace(netloc=f"{credentials}{at}{address}").geturl()
+            self._shards[host, port] = Node(url, is_shard=True)
+        return self._shards[host, port]
+
+    def doubt(self) -> None:
+        """Has the slots read again soon."""
+        self._in_doubt.set()
+
+    async def watch(self) -> None:
+        """Follows reshardings and failovers. A failover moves slots without a word to any client."""
+        while True:
+            await asyncio.sleep(_LEAST_PAUSE)
+            await wait_until_set(self._in_doubt, _WATCH_SECONDS)
+            self._in_doubt.clear()
+            await asyncio.gather(
+                self.read_slots(), *(self._ask(node) for node in self.primaries if node.is_away)
+            )
+
+    async def read_slots(self) -> None:
+        shards = [node for node in self._shards.values() if not node.is_away]
+        for node in [*random.sample(shards, len(shards)), self._entrance]:
+            if (ranges := await self._ask(node)) is not None:
+                if isinstance(ranges, list) and ranges and ranges != self._ranges:
+                    await self._adopt(ranges, node.host)
+                return
+
+    async def close(self) -> None:
+        for node in (self._entrance, *self._shards.values()):
+            await node.pool.disconnect()
+
+    async def _ask(self, node: Node) -> list[Any] | ResponseError | None:
+        """Gives the slots as the node sees them, an error if it is in no cluster, or None if it is away."""
+        ranges = None
+        with suppress(Unavailable):
+            async with using_redis(_ASK_SECONDS):
+                (ranges,) = await node.exchange([("CLUSTER", "SLOTS")])
+        node.is_away = node.is_shard and ranges is None
+        return ranges
+
+    async def _adopt(self, ranges: list[Any], asked_host: str) -> None:
+        holders, members = [self._entrance] * REDIS_CLUSTER_HASH_SLOTS, set()
+        for first, last, *servers in ranges:
+            # The primary comes first. A server without a name is at the host that was asked.
+            nodes = [self.shard_at(host.decode() if host else asked_host, port) for host, port, *_ in servers]
+            holders[first : last + 1] = [nodes[0]] * (last + 1 - first)
+            members.update(nodes)
+        gone = [
+            self._shards.pop(address) for address, node in list(self._shards.items()) if node not in members
+        ]
+        self._ranges = ranges
+        if holders != self._holders:
+            primaries = set(holders)
+            if primaries != self.primaries:
+                log.info("event_bus_primaries_changed", primaries=len(primaries))
+            self._holders, self.primaries = holders, primaries
+            self.on_change()
+        for node in gone:
+            await node.pool.disconnect(inuse_connections=False)

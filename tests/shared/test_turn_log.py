@@ -1,0 +1,37 @@
+"""What a turn's log takes from whom."""
+
+from uuid import uuid4
+
+import pytest
+
+from shared.bus.signals import signal_abort
+from shared.bus.turn_log import Batch, LogWriter, Position, channel, erase_logs, read_log
+
+
+@pytest.mark.parametrize("in_full", [False, True])
+async def test_a_log_takes_only_what_follows_on(backends, in_full):
+    turn_id, writer = uuid4(), LogWriter(backends.bus, 60)
+
+    async def append(epoch, sequence, *events, in_full=in_full):
+        return (await writer.append([Batch(channel(turn_id), epoch, sequence, list(events), in_full)])).get(0)
+
+    async def after(epoch, sequence):
+        return [event for _, event in await read_log(backends.bus, turn_id, Position(epoch, sequence), 9)]
+
+    assert [await append(1, 0, b"a", "é".encode()), await append(1, 2, b"c")] == [None, None]
+    assert [await append(1, 0, b"x"), await append(1, 2, b"x"), await append(1, 5, b"x")] == ["lost"] * 3
+    assert await after(1, 1) == ["é".encode(), b"c"]
+
+    assert await append(2, 0, b"reset") is None
+    assert await append(1, 3, b"x") == ("fenced" if in_full else "lost")
+    assert await append(1, 0, b"x") == "fenced"
+    assert (await after(1, 3), await after(2, 1), await after(3, 0)) == ([b"reset"], [], [])
+
+    await signal_abort(backends.bus, turn_id)
+    assert await append(2, 1, b"d", in_full=True) == "abort"
+    assert 0 < await backends.redis.ttl(channel(turn_id)) <= 60
+
+    await erase_logs(backends.bus, [turn_id])
+    assert await append(2, 2, b"x") == ("fenced" if in_full else "lost")
+    assert await append(3, 0, b"x") == "fenced"
+    assert not await backends.redis.exists(channel(turn_id))
