@@ -15,6 +15,8 @@ _OPTIONS_OF_OTHER_CLIENTS = {
     *("channel_binding", "gssencmode", "sslsni", "sslcompression", "load_balance_hosts"),
     *("fallback_application_name", "pgbouncer", "connection_limit", "pool_timeout", "supa", "uselibpqcompat"),
 }
+# The addresses at which a pooler has answered.
+_poolers: set[str] = set()
 
 
 async def connect(url: str) -> asyncpg.Connection:
@@ -29,7 +31,25 @@ async def connect(url: str) -> asyncpg.Connection:
         # Anyone can get a certificate from them, so the name in it must be checked too.
         options["sslmode"] = "verify-full"
         options["sslrootcert"] = ssl.get_default_verify_paths().cafile or certifi.where()
-    return await asyncpg.connect(f"{address}?{urlencode(options)}", timeout=seconds)
+    dsn = f"{address}?{urlencode(options)}"
+    if address not in _poolers:
+        connection = await asyncpg.connect(dsn, timeout=seconds)
+        if await _is_direct(connection, seconds):
+            return connection
+        _poolers.add(address)
+        await connection.close(timeout=seconds)
+    # A pooler lends each transaction another session, which would not have our prepared statements.
+    return await asyncpg.connect(dsn, timeout=seconds, statement_cache_size=0)
+
+
+async def _is_direct(connection: asyncpg.Connection, seconds: float) -> bool:
+    """A pooler greets its clients with a process id of its own making."""
+    query = f"SELECT WHERE pg_backend_pid() = {connection.get_server_pid()}"
+    try:
+        return bool(await connection.execute(query, timeout=seconds) == "SELECT 1")
+    except BaseException:
+        connection.terminate()
+        raise
 
 
 def _trusts_the_systems_authorities(options: dict[str, str]) -> bool:
