@@ -85,6 +85,24 @@ def test_compose_is_pinned_closed_and_scalable(checkout, compose_config, monkeyp
         )
 
 
+def test_the_scale_file_leads_every_service_to_the_pooler_and_the_cluster(checkout, compose_config):
+    make_env()
+    program, *rest = compose_config
+    files = "-f", "docker-compose.yml", "-f", "deploy/compose.scale.yml"
+    services = json.loads(output_of(program, *files, *rest))["services"]
+
+    for name in SERVICES:
+        environment = services[name]["environment"]
+        assert "@pgbouncer/" in environment["ANABRANCH_DATABASE_URL"]
+        assert environment["ANABRANCH_EVENTS_URL"] == environment["ANABRANCH_REDIS_URL"][:-5] + "events"
+        assert set(services[name]["networks"]) == {"default", "stores", "events"}
+    assert "@pgbouncer/" in services["migrate"]["environment"]["ANABRANCH_DATABASE_URL"]
+    nodes = [each for name, each in services.items() if name.startswith("events-")]
+    joined = re.findall(r"([\d.]+):6379", services["form-cluster"]["command"][-1])
+    assert joined == [each["networks"]["events"]["ipv4_address"] for each in nodes]
+    assert nodes[0]["command"][:3] == ["redis-server", "--save", ""]
+
+
 def test_kubernetes_gives_each_service_probes_time_to_drain_and_an_autoscaler():
     built = output_of(from_conda_forge("kustomize", "kustomize 5.*"), "build", DEPLOY / "kubernetes")
     objects = {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(built)}
