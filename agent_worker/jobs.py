@@ -52,5 +52,5 @@ async def run_jobs(backends: Backends) -> None:
             finally:
                 await cancel_all(*worker.tasks.values())
 
-    async with in_background(every(settings.lease_seconds / 2, runner.announce_if_due)):
+    async with in_background(every(settings.background_lease_seconds / 2, runner.announce_if_due)):
         await every(1, work)

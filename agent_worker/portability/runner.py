@@ -42,7 +42,9 @@ _ONE_CLAIM_AT_A_TIME = select(func.pg_advisory_xact_lock(func.hashtextextended("
 class JobRunner:
     def __init__(self, backends: Backends) -> None:
         self._backends, self._db, self._settings = backends, backends.db, backends.settings
-        self._lease_until = func.clock_timestamp() + timedelta(seconds=backends.settings.lease_seconds)
+        self._lease_until = func.clock_timestamp() + timedelta(
+            seconds=backends.settings.background_lease_seconds
+        )
         self._slots = asyncio.Semaphore(backends.settings.worker_jobs)
 
     async def run_next(self) -> None:
@@ -123,7 +125,7 @@ class JobRunner:
         ended = asyncio.create_task(child.wait())
         try:
             child.stdin.write(pickle.dumps((self._settings, claim)))
-            while not (await asyncio.wait([ended], timeout=self._settings.lease_seconds / 4))[0]:
+            while not (await asyncio.wait([ended], timeout=self._settings.background_lease_seconds / 4))[0]:
                 if not await self._renew(claim):
                     return
             if status := ended.result():

@@ -7,11 +7,11 @@ from contextlib import asynccontextmanager
 from uuid import UUID
 
 from agent_worker.turn.attempt import Attempt, Workbench
+from agent_worker.turn.leases import Leases
 from agent_worker.turn.stopping import Stop
 from shared.background import cancel_all, every, in_background
 from shared.bus.signals import ABORTS
 from shared.bus.wake import listen
-from shared.db.engine import Database
 from shared.turns import state
 
 _HANDOVER_SECONDS = 3
@@ -28,24 +28,21 @@ class Supervisor:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        # A connection of its own, so that leases are renewed however busy the pool is.
-        lease_db = Database(self._settings, pool_size=1)
         self._backends.subscriber.subscribe(ABORTS, self)
-
-        async def renew_leases() -> None:
-            await self._renew(lease_db)
-
+        # Their thread calls this. Copying the values is one step, which no other thread can interrupt.
+        leases = Leases(self._settings, lambda: list(self._attempts.values()))
         try:
-            async with in_background(
-                listen(self._settings.redis_url, "turns", self._start, self._room),
-                every(1, self._start_overlooked),
-                every(1, self._start_suspect),
-                every(self._settings.lease_seconds / 8, renew_leases),
+            async with (
+                leases.renewing(),
+                in_background(
+                    listen(self._settings.redis_url, "turns", self._start, self._room),
+                    every(1, self._start_overlooked),
+                    every(1, self._start_suspect),
+                ),
             ):
                 yield
         finally:
             await cancel_all(*self._attempts)
-            await lease_db.close()
 
     async def drain(self) -> None:
         """Takes no more turns, waits for the live ones, and hands over those that are left."""
@@ -88,19 +85,6 @@ class Supervisor:
                 turn_ids = await state.overlooked(conn, 1, suspects=True)
             for turn_id in turn_ids:
                 self._start(str(turn_id), suspect=True)
-
-    async def _renew(self, db: Database) -> None:
-        held = [(attempt, attempt.claim) for attempt in self._attempts.values() if attempt.claim]
-        if not held:
-            return
-        lease = self._settings.lease_seconds
-        async with db.connection(seconds=lease / 2) as conn:
-            kept = await state.renew_leases(conn, [(claim.id, claim.attempt) for _, claim in held], lease)
-        for attempt, claim in held:
-            if (claim.id, claim.attempt) not in kept:
-                attempt.stopper.stop(Stop.FENCED)
-            elif kept[claim.id, claim.attempt]:
-                attempt.stopper.stop(Stop.ABORT)
 
     async def _wait(self, seconds: float) -> None:
         if self._attempts:

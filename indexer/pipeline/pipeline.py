@@ -43,12 +43,12 @@ class Pipeline:
         self._embedder = embedder
         self._catalog = catalog
         self._queues: dict[TaskKind, TaskQueue] = {
-            kind: TaskQueue(db, kind, settings.lease_seconds) for kind in get_args(TaskKind)
+            kind: TaskQueue(db, kind, settings.background_lease_seconds) for kind in get_args(TaskKind)
         }
         self._readers = [Preparer(settings, db) for _ in range(_FILE_LANES)]
         self._chunkers = [Preparer(settings, db) for _ in range(_FILE_LANES)]
         self._points = Points(db, store, catalog)
-        self._leader = Leader(db, store, catalog, name, settings.lease_seconds)
+        self._leader = Leader(db, store, catalog, name, settings.background_lease_seconds)
         self._may_search = asyncio.Event()
         self._may_work = asyncio.Event()
         self._look_for_tasks = asyncio.Event()
@@ -92,7 +92,7 @@ class Pipeline:
         return [
             listen(self._backends.settings.redis_url, "notes", lambda _: self._look_for_tasks.set()),
             every(1, self._sweep, self._look_for_tasks),
-            every(min(2, self._backends.settings.lease_seconds / 3), self._leader.run_for_lead),
+            every(min(2, self._backends.settings.background_lease_seconds / 3), self._leader.run_for_lead),
             every(1, self._look_after_store, self._leader.elected),
             every(5, self._tidy),
             *(self._lane("read", 1, each.read) for each in self._readers),

@@ -378,3 +378,14 @@ secrets = Table(
     Column("name", Text, primary_key=True),
     Column("value", Text, nullable=False),
 )
+
+# When a process last looked for lost turns. It is written often and is worth nothing after a crash.
+last_sweep = Table(
+    "last_sweep",
+    metadata,
+    Column("id", Boolean, primary_key=True),
+    Column("swept_at", Time, nullable=False),
+    Column("trusted_from", Time, nullable=False),
+    CheckConstraint("id", name="one_sweep"),
+    prefixes=["UNLOGGED"],
+)

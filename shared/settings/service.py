@@ -70,8 +70,8 @@ class ServiceSettings(SettingsGroup):
     ] = "info"
     """The least level that is logged."""
 
-    lease_seconds: Annotated[float, Field(ge=1)] = 8
-    """How long a worker may be silent before another takes over its turns."""
+    lease_seconds: Annotated[float, Field(ge=1)] = 4
+    """How long a worker may be silent before its turns are taken over. Jobs and indexers get twice that."""
     drain_seconds: Annotated[float, Field(ge=0)] = 20
     """At shutdown, how long a worker waits for its turns, and a gateway for its streams."""
     replay_seconds: Annotated[int, Field(ge=5)] = 600
@@ -84,6 +84,11 @@ class ServiceSettings(SettingsGroup):
     """How long a chat search or a usage report waits for those that its user sent before it."""
     bin_days: PositiveFloat = 30
     """How long deleted chats and messages can be restored."""
+
+    @property
+    def background_lease_seconds(self) -> float:
+        """The lease of work that nobody is watching, where a needless takeover costs more than a late one."""
+        return 2 * self.lease_seconds
 
     @model_validator(mode="after")
     def _check_jwks(self) -> Self:

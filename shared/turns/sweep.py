@@ -1,15 +1,22 @@
-"""Finds the turns that nobody is working on any more. Gateways run it too, for when no worker is left."""
+"""Finds the turns that nobody is working on any more. Gateways run it too, for when no worker is left.
+
+Whichever process first finds a sweep due makes it. No process leads, so none has to be missed first.
+"""
 
 import time
+from datetime import timedelta
 from uuid import UUID
 
 import structlog
+from sqlalchemy import Executable, case, exists, func, select, true
+from sqlalchemy.dialects.postgresql import insert
 
 from shared import metrics
 from shared.backends import Backends
 from shared.background import every
 from shared.bus.wake import wake_one
 from shared.db.rows import Row
+from shared.db.tables import last_sweep
 from shared.messages import Failure
 from shared.turns import state
 from shared.turns.abort import announce_end
@@ -40,8 +47,7 @@ class Sweep:
     def __init__(self, backends: Backends) -> None:
         self._backends = backends
         self._settings = backends.settings
-        self._reached_at = float("-inf")
-        self._trusted_from = 0.0
+        self._take_the_sweep = _taking_the_sweep(timedelta(seconds=self._settings.lease_seconds))
 
     async def run(self) -> None:
         await every(self._settings.lease_seconds / 8, self._sweep)
@@ -52,18 +58,17 @@ class Sweep:
                 metrics.PARKED_TURNS.labels(status).set(count)
 
     async def _sweep(self) -> None:
-        lease = self._settings.lease_seconds
+        started = time.monotonic()
         async with self._backends.db.connection() as conn:
+            if not await conn.scalar(self._take_the_sweep):
+                return
             overdue = await state.overdue(conn, self._settings)
-        # While Postgres was away no worker could renew, so after any gap they get one lease to do it.
-        if time.monotonic() - self._reached_at > lease / 2:
-            self._trusted_from = time.monotonic() + lease
-        if time.monotonic() >= self._trusted_from:
+        # If Postgres hung meanwhile, the leases ran out through no fault of their workers.
+        if time.monotonic() - started < self._settings.lease_seconds / 2:
             await self._requeue([turn.id for turn in overdue if turn.reason == "expired"])
             for turn in overdue:
                 if turn.reason != "expired":
                     await self._end(turn)
-        self._reached_at = time.monotonic()
 
     async def _requeue(self, expired: list[UUID]) -> None:
         if not expired:
@@ -85,3 +90,20 @@ class Sweep:
             await end_by_force(conn, turn, _FAILURES[seen.reason])
         log.warning("turn_ended_by_sweep", turn_id=seen.id, reason=seen.reason)
         await announce_end(self._backends, seen.id, turn.successor)
+
+
+def _taking_the_sweep(lease: timedelta) -> Executable:
+    """Makes the statement that gives true to one process when a sweep is due, and else writes nothing."""
+    now, last = func.now(), last_sweep.c
+    is_recent = last.swept_at > now - lease / 10
+    # While Postgres was away no worker could renew, so after any gap they get one lease to do it.
+    trusted_from = case((last.swept_at < now - lease / 2, now + lease), else_=last.trusted_from)
+    first = select(true(), now, now + lease).where(~exists().where(is_recent))
+    return (
+        insert(last_sweep)
+        .from_select(["id", "swept_at", "trusted_from"], first)
+        .on_conflict_do_update(
+            index_elements=["id"], set_={"swept_at": now, "trusted_from": trusted_from}, where=~is_recent
+        )
+        .returning(last.trusted_from <= now)
+    )

@@ -1,13 +1,19 @@
 """Takeovers, fences and outages. A worker whose links are cut is, to everyone else, a dead one."""
 
 import asyncio
+import time
 from contextlib import asynccontextmanager
+from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 
-from sqlalchemy import text
+from sqlalchemy import delete, func, insert, text
 
 from agent_worker.tools.tool import Effect, ToolResult, Write
+from shared.db.tables import last_sweep
 from shared.errors import Invalid
+from shared.turns import state
+from shared.turns.sweep import Sweep
 from tests.support.proxy import Link
 from tests.support.scripted_model import Call
 from tests.support.stack import sent
@@ -172,6 +178,39 @@ async def test_a_draining_worker_keeps_its_leases_and_finishes_its_turns(new_sta
         await asyncio.gather(turn.finish(), leaving)
     assert (turn.answer, turn.of("reset")) == ("ab", [])
     assert (await user.get(f"/v1/turns/{newer['id']}"))["status"] == "queued"
+
+
+async def test_a_worker_whose_event_loop_is_held_up_keeps_its_lease(new_stack, model):
+    stack = await new_stack(lease_seconds=LEASE)
+    model.script(["a", release := asyncio.Event(), "b"])
+    async with stack.user().start("hi") as turn:
+        await turn.until_answer("a")
+        held_up_until = await stack.sql.fetchval("SELECT lease_until FROM turns")
+        time.sleep(LEASE)  # noqa: ASYNC251
+        renewed_until = await stack.sql.fetchval("SELECT lease_until FROM turns")
+        release.set()
+        await turn.finish()
+    assert held_up_until < renewed_until
+    assert (turn.answer, turn.of("reset")) == ("ab", [])
+
+
+async def test_one_process_at_a_time_looks_for_lost_turns(backends, monkeypatch):
+    looks = []
+
+    async def overdue(conn, settings):
+        looks.append(1)
+        return []
+
+    monkeypatch.setattr(state, "overdue", overdue)
+    patient = replace(backends, settings=backends.settings.model_copy(update={"lease_seconds": 600}))
+    for seconds_ago, expected in [(100, 1), (1, 0), (400, 0)]:
+        looks.clear()
+        async with backends.db.connection() as conn:
+            ago = func.now() - timedelta(seconds=seconds_ago)
+            await conn.execute(delete(last_sweep))
+            await conn.execute(insert(last_sweep).values(id=True, swept_at=ago, trusted_from=ago))
+        await asyncio.gather(*(Sweep(patient)._sweep() for _ in range(8)))
+        assert len(looks) == expected
 
 
 async def test_the_third_lost_attempt_fails_the_turn(new_stack):

@@ -16,6 +16,7 @@ def upgrade() -> None:
     _dialects()
     _files()
     _turns()
+    _sweep()
     _owner_keys()
     _organisations()
     _credentials()
@@ -38,6 +39,17 @@ def _memory() -> None:
     op.add_column("chats", sa.Column("timezone", sa.Text(), server_default="UTC", nullable=False))
     op.create_index(
         "rolled_back_messages", "chat_messages", ["chat_id", "id"], postgresql_where=sa.text("rolled_back")
+    )
+
+
+def _sweep() -> None:
+    op.create_table(
+        "last_sweep",
+        sa.Column("id", sa.Boolean(), primary_key=True),
+        sa.Column("swept_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("trusted_from", sa.DateTime(timezone=True), nullable=False),
+        sa.CheckConstraint("id", name="one_sweep"),
+        prefixes=["UNLOGGED"],
     )
 
 
