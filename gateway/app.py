@@ -15,9 +15,9 @@ from gateway.chats import feedback, message_routes
 from gateway.chats import routes as chat_routes
 from gateway.console import mount_console
 from gateway.fair_share import FairShare
+from gateway.files.transfers import Transfers
 from gateway.notes import index_routes
 from gateway.notes import routes as note_routes
-from gateway.notes.transfers import Transfers
 from gateway.protocols.ag_ui import routes as ag_ui_routes
 from gateway.protocols.ai_sdk import routes as ai_sdk_routes
 from gateway.protocols.chat_completions import routes as chat_completion_routes

@@ -7,7 +7,7 @@ import httpx
 from gateway.auth.authenticator import Authenticator, User
 from gateway.auth.turn_tokens import TurnTokens
 from gateway.fair_share import FairShare
-from gateway.notes.transfers import Transfers
+from gateway.files.transfers import Transfers
 from gateway.relay.relay import Relay
 from shared.backends import Backends
 from shared.db.engine import Database

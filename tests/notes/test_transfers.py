@@ -17,7 +17,7 @@ MIB = 2**20
 
 @pytest.fixture
 async def gateway_alone(new_notes_stack, monkeypatch):
-    monkeypatch.setattr("gateway.notes.transfers._UPLOAD_BYTES_PER_SECOND", 2**30)
+    monkeypatch.setattr("gateway.files.transfers._UPLOAD_BYTES_PER_SECOND", 2**30)
     return await new_notes_stack(user_note_downloads=6, user_note_uploads=8)
 
 
@@ -117,7 +117,7 @@ async def test_a_large_upload_is_checked_and_tagged_like_a_small_one(new_notes_s
 
 
 async def test_a_user_s_next_large_upload_waits_but_no_other_does(new_notes_stack, monkeypatch):
-    monkeypatch.setattr("gateway.notes.transfers._UPLOAD_BYTES_PER_SECOND", 1000)
+    monkeypatch.setattr("gateway.files.transfers._UPLOAD_BYTES_PER_SECOND", 1000)
     stack = await new_notes_stack()
     user, file = stack.user(), b"x" * MIB
     await put(user, "first.pdf", file)

@@ -1,4 +1,4 @@
-"""Moves notes and attachments in and out of a gateway, so that one user's take little of its resources."""
+"""Moves files in and out of a gateway, so that those of one user take little of its resources."""
 
 import asyncio
 import codecs
@@ -21,7 +21,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from starlette.types import Receive, Scope, Send
 
 from gateway.bodies import body_chunks
-from gateway.notes.unpacking import unpack_on_disk
+from gateway.files.unpacking import unpack_on_disk
 from shared.db.engine import Database
 from shared.errors import OverLimit
 from shared.notes.content import Unpacked, unpack

@@ -1,0 +1,1 @@
+"""Moves files in and out of a gateway: notes, attachments and exports."""
