@@ -18,6 +18,8 @@ _NAMES_SHOWN = 10
 
 
 def export_to(api: Api, path: Path) -> None:
+    if not path.parent.is_dir():
+        raise CommandError(f"There is no folder {path.parent}.")
     # Beside the target, so that an unwritable folder fails first, and a break leaves no half file.
     with TemporaryDirectory(dir=path.parent, prefix=".anabranch-") as folder, _progress_bars() as bars:
         job = _follow(api, api.call("POST", "/v1/exports"), bars, "Exporting")

@@ -6,8 +6,10 @@ from zipfile import ZIP_BZIP2
 
 import pytest
 
+from agent_worker.portability.importing import chatgpt, claude
 from agent_worker.portability.importing import json_items as reading
 from agent_worker.portability.importing.json_items import json_items
+from agent_worker.portability.importing.vendor_tree import UNKNOWN_LEFT_OUT
 from shared.errors import Invalid, TooLarge
 from shared.text import clean_json
 from tests.portability.helpers import (
@@ -156,6 +158,18 @@ async def test_a_bad_file_fails_its_job_with_the_cause(new_stack):
     assert await user.refusal("POST", "/v1/imports", content=b"") == (422, "empty_file")
     assert await user.refusal("POST", "/v1/imports", content=bytes(2**20 + 1)) == (413, "too_large")
     assert await stack.sql.fetchval("SELECT count(*) FROM job_pieces") == 0
+
+
+@pytest.mark.parametrize(
+    ("vendor", "chat"),
+    [
+        (chatgpt, gpt_chat("a", {"q": gpt_node(None, "critic", "hi")})),
+        (claude, {"chat_messages": [claude_message("q", "Human", "hi")]}),
+        (claude, {"chat_messages": [claude_message("q", "human", "", content=[{"type": "voice_note"}])]}),
+    ],
+)
+def test_a_message_of_an_unknown_kind_is_not_left_out_in_silence(vendor, chat):
+    assert vendor.read_chat(chat)[1] == [UNKNOWN_LEFT_OUT]
 
 
 @pytest.mark.parametrize("chunk", range(13, 30))

@@ -11,6 +11,7 @@ from agent_worker.portability.importing.vendor_tree import (
     FILES_LEFT_OUT,
     ONLY_A_FILE,
     TOOLS_LEFT_OUT,
+    UNKNOWN_LEFT_OUT,
     Node,
     VendorTime,
     chat_of,
@@ -109,6 +110,8 @@ def _fill(node: Node, message: _Message, left_out: set[str]) -> None:
     text = "\n\n".join(part for part in [*parts, content.text] if part and isinstance(part, str))
     if role == "tool" or message.recipient not in (None, "all"):
         left_out.add(TOOLS_LEFT_OUT)
+    elif role not in ("system", "user", "assistant"):
+        left_out.add(UNKNOWN_LEFT_OUT)
     elif role == "user" and (text.strip() or has_files):
         node.role, node.text = "user", text if text.strip() else ONLY_A_FILE
     elif role == "assistant":

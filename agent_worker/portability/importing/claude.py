@@ -10,6 +10,7 @@ from agent_worker.portability.importing.vendor_tree import (
     FILES_LEFT_OUT,
     ONLY_A_FILE,
     TOOLS_LEFT_OUT,
+    UNKNOWN_LEFT_OUT,
     Node,
     VendorTime,
     chat_of,
@@ -19,6 +20,7 @@ from agent_worker.portability.layout import AttachmentRecord, ChatRecord
 from shared.text import estimate_tokens
 
 _ONLY_TOOLS = "[Tool calls that were not imported]"
+_KNOWN_BLOCKS = {"text", "thinking", "tool_use", "tool_result", "image", "token_budget"}
 
 
 class _Block(Struct):
@@ -82,6 +84,8 @@ def _fill(node: Node, message: _Message, left_out: set[str]) -> None:
     node.reasoning = "\n\n".join(block.thinking for block in blocks if block.thinking)
     node.time = time_from(message.created_at)
     types = {block.type for block in blocks}
+    if types - _KNOWN_BLOCKS or message.sender not in ("human", "assistant"):
+        left_out.add(UNKNOWN_LEFT_OUT)
     if has_tools := bool(types & {"tool_use", "tool_result"}):
         left_out.add(TOOLS_LEFT_OUT)
     attachments = message.attachments or []

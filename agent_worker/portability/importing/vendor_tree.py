@@ -18,6 +18,7 @@ from shared.text import title_from
 
 FILES_LEFT_OUT = "The chat was imported without its pictures and files."
 TOOLS_LEFT_OUT = "The chat was imported without its tools' calls and results."
+UNKNOWN_LEFT_OUT = "The chat was imported without some parts of a kind that is not known here."
 _CYCLE_LEFT_OUT = "The chat was imported without some messages that are their own ancestors."
 # Stands for a question that was only a file, so that its answer has something to follow.
 ONLY_A_FILE = "[A file that was not imported]"
