@@ -44,7 +44,7 @@ def _select_views() -> Select[*tuple[Any, ...]]:
             *message["tool_call_id", "sources", "status", "error", "editor_id", "metadata"],
             *message["context", "created_at", "deleted_at"],
             # The answers of the first release name no agent.
-            case((message.turn_id.is_not(None), func.coalesce(message.agent, DEFAULT_AGENT))).label("agent"),
+            func.coalesce(message.agent, case((message.turn_id.is_not(None), DEFAULT_AGENT))).label("agent"),
             func.coalesce(message.attachments, func.jsonb_build_array()).label("attachments"),
             changed_notes(case((ends_an_answer, message.turn_id))),
             select(rating).where(feedback.c.message_id == message.id).label("feedback"),

@@ -13,6 +13,7 @@ from shared.backends import Backends
 from shared.db.columns import Json
 from shared.db.note_tables import notes
 from shared.db.tables import chat_messages, chats, summaries, turns
+from shared.jobs import discard_exports
 from shared.notes.paths import Place
 from shared.notes.reading import is_at
 from shared.owners import in_org, name_of, org_of
@@ -29,18 +30,20 @@ async def keep_out_of_search_results(conn: AsyncConnection, place: Place) -> Non
 
 async def erase_from_chats(backends: Backends, place: Place) -> bool:
     """Erases a deleted note from every chat, and says whether any had it. It is safe to repeat."""
-    query = select(chats.c.id).join_from(chat_messages, chats).where(_holds_note(place.path)).distinct()
+    query = select(*chats.c["id", "user_id"]).join_from(chat_messages, chats)
+    query = query.where(_holds_note(place.path)).distinct()
     if name_of(place.owner):
         query = query.where(chats.c.user_id == place.owner)
     elif org := org_of(place.owner):
         query = query.where(in_org(chats, org))
     async with backends.db.transaction(seconds=_SEARCH_SECONDS) as conn:
-        chat_ids = list(await conn.scalars(query))
-    for chat_id in chat_ids:
+        found = (await conn.execute(query)).all()
+    for chat_id, user_id in found:
         # A live turn has the text in its worker's memory, and would send it and store it again.
         async with chat_at_rest(backends, chat_id) as conn:
             await _erase_from_chat(conn, chat_id, place.path)
-    return bool(chat_ids)
+            await discard_exports(conn, user_id)
+    return bool(found)
 
 
 async def _erase_from_chat(conn: AsyncConnection, chat_id: int, path: str) -> None:
