@@ -13,11 +13,16 @@ from shared.backends import Backends
 from shared.background import cancel_all, every, in_background
 from shared.bus.connections import connection_pool, using_redis
 from shared.jobs import QUEUE, arq_redis, serialize
+from shared.ledger import close_abandoned_calls
+from shared.limits.spending import forget_old_starts
 
 
 async def purge(ctx: dict[Any, Any], *_args: Any, **_kwargs: Any) -> None:
     await purge_bin(ctx["backends"].db, ctx["backends"].settings.bin_days)
     await remove_expired(ctx["backends"].db)
+    await forget_old_starts(ctx["backends"].db)
+    async with ctx["backends"].db.connection(seconds=120) as conn:
+        await close_abandoned_calls(conn)
     await ctx["runner"].remove_expired()
 
 

@@ -16,6 +16,7 @@ from gateway.chats import routes as chat_routes
 from gateway.console import mount_console
 from gateway.fair_share import FairShare
 from gateway.files.transfers import Transfers
+from gateway.limits import routes as limit_routes
 from gateway.notes import index_routes
 from gateway.notes import routes as note_routes
 from gateway.protocols.ag_ui import routes as ag_ui_routes
@@ -62,6 +63,7 @@ ROUTERS = (
     models.router,
     usage.router,
     users.router,
+    limit_routes.router,
     account_routes.router,
     audit.router,
     feedback_report.router,

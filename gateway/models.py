@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from gateway.limits.remaining import models_for
 from gateway.paging import Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router
+from shared.limits.accounts import allowed_among
 from shared.settings.agent import OFFLINE
 
 router = api_router("models")
@@ -34,9 +36,12 @@ class ModelList(Page[ModelInfo]):
 
 @router.get("/v1/models")
 async def list_models(gateway: CurrentGateway, user: CurrentUser) -> ModelList:
+    """Lists those that the caller's limits allow."""
+    allowed = await models_for(gateway, user.id)
     models = [
-        ModelInfo(name, default=place == 0, offline=name == OFFLINE, context_window=model.context_window)
-        for place, (name, model) in enumerate(gateway.models.items())
+        ModelInfo(name, place == 0, name == OFFLINE, gateway.models[name].context_window)
+        for place, name in enumerate(allowed)
     ]
-    agents = [name for name, agent in gateway.agents.items() if agent.is_open_to(user.org)]
-    return ModelList(models, data=[OpenAiModel(name) for name in dict.fromkeys([*gateway.models, *agents])])
+    seen = (agent for agent in gateway.agents.values() if agent.is_open_to(user.org))
+    agents = [agent.name for agent in seen if allowed_among(agent.models, allowed)]
+    return ModelList(models, data=[OpenAiModel(name) for name in dict.fromkeys([*allowed, *agents])])

@@ -1,12 +1,12 @@
 """The usage ledger. A row is written before a model call and completed after, so a killed call counts too."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from datetime import timedelta
+from typing import Any, Literal
 from uuid import UUID, uuid4
 
-from sqlalchemy import Double, Numeric, bindparam, false, func, update
+from sqlalchemy import ColumnElement, Double, Numeric, Select, bindparam, delete, false, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -14,13 +14,11 @@ from shared import metrics
 from shared.db.engine import after_commit
 from shared.db.rows import Row
 from shared.db.tables import ledger
-from shared.errors import OverLimit
+from shared.limits.spending import count_calls
 from shared.messages import Outcome, Usage
 from shared.settings.agent import Prices
 
 Purpose = Literal["answer", "summary", "embedding"]
-
-_DAY_SECONDS = 24 * 60 * 60
 
 _prompt = func.coalesce(func.sum(ledger.c.prompt_tokens), 0)
 _completion = func.coalesce(func.sum(ledger.c.completion_tokens), 0)
@@ -37,12 +35,37 @@ USAGE_COLUMNS = (
     func.sum(ledger.c.cost.cast(Numeric)).cast(Double).label("cost"),
     func.coalesce(func.bool_or(ledger.c.estimated), false()).label("estimated"),
 )
-_CLOSE = update(ledger).where(ledger.c.status == "started")
-_CLOSE_ONE, _CLOSE_ALL_OF_TURN = (
-    _CLOSE.where(key == bindparam("key")).returning(
-        *ledger.c["org", "agent", "model", "prompt_tokens", "completion_tokens", "cost"]
-    )
-    for key in (ledger.c.id, ledger.c.turn_id)
+
+_MEASURED = ledger.c[
+    "prompt_tokens",
+    "completion_tokens",
+    "cached_tokens",
+    "cache_write_tokens",
+    "reasoning_tokens",
+    "cost",
+    "estimated",
+    "response_time_ms",
+    "first_token_ms",
+]
+
+
+def _closing(which: ColumnElement[bool], values: dict[str, Any]) -> Select[*tuple[Any, ...]]:
+    """Makes one statement that closes open rows and adds them to the counters, so the two never differ."""
+    billed = ledger.c["org", "agent", "model", "prompt_tokens", "completion_tokens", "cost"]
+    change = update(ledger).where(ledger.c.status == "started", which).values(values)
+    closed = change.returning(*billed, ledger.c.user_id, ledger.c.created_at).cte("closed")
+    return select(*(closed.c[each.name] for each in billed)).add_cte(count_calls(closed).cte("counted"))
+
+
+_CLOSE_ONE = _closing(
+    ledger.c.id == bindparam("key"),
+    {each.name: bindparam(f"new_{each.name}") for each in (ledger.c.status, *_MEASURED)},
+)
+_CLOSE_ALL_OF_TURN = _closing(ledger.c.turn_id == bindparam("key"), {"status": "lost"})
+_CLOSE_ABANDONED = _closing(
+    ledger.c.turn_id.is_(None)
+    & ledger.c.created_at.between(func.now() - timedelta(days=1), func.now() - timedelta(minutes=10)),
+    {"status": "lost"},
 )
 
 
@@ -83,7 +106,6 @@ async def close_call(
     first_token_ms: int | None = None,
 ) -> None:
     values = {
-        "key": call.id,
         "status": status,
         "prompt_tokens": usage.prompt_tokens,
         "completion_tokens": usage.completion_tokens,
@@ -95,22 +117,23 @@ async def close_call(
         "response_time_ms": response_time_ms,
         "first_token_ms": first_token_ms,
     }
-    _count(conn, (await conn.execute(_CLOSE_ONE, values)).all())
+    arguments = {"key": call.id} | {f"new_{name}": value for name, value in values.items()}
+    _count(conn, (await conn.execute(_CLOSE_ONE, arguments)).all())
 
 
 async def close_lost_calls(conn: AsyncConnection, turn_id: UUID) -> None:
     """Closes the rows that a dead or fenced worker left open. They keep their estimate."""
-    _count(conn, (await conn.execute(_CLOSE_ALL_OF_TURN, {"key": turn_id, "status": "lost"})).all())
+    _count(conn, (await conn.execute(_CLOSE_ALL_OF_TURN, {"key": turn_id})).all())
 
 
-def check_daily_tokens(used: int, limit: int) -> None:
-    if used >= limit:
-        raise OverLimit(
-            "token_limit",
-            f"You have used your {limit:,} tokens for today. Try again after midnight UTC.",
-            setting="ANABRANCH_USER_TOKENS_PER_DAY",
-            retry_after=_DAY_SECONDS - int(time.time()) % _DAY_SECONDS,
-        )
+async def close_abandoned_calls(conn: AsyncConnection) -> None:
+    """Does the same for the last day's calls outside a turn, which an indexer leaves open when it dies."""
+    _count(conn, (await conn.execute(_CLOSE_ABANDONED)).all())
+
+
+async def withdraw_call(conn: AsyncConnection, call: Call) -> None:
+    """Removes the open row of a call that is not made after all."""
+    await conn.execute(delete(ledger).where(ledger.c.id == call.id, ledger.c.status == "started"))
 
 
 def cost_of(usage: Usage, prices: Prices | None) -> float | None:

@@ -22,6 +22,7 @@ PARKED_TURNS = Gauge("anabranch_parked_turns", "The deployment's turns that wait
 TAKEOVERS = Counter("anabranch_takeovers", "Turns requeued because their worker fell silent.")
 REQUESTS = Counter("anabranch_http_requests", "HTTP requests.", ["route", "status"])
 REFUSALS = Counter("anabranch_refusals", "Requests that were refused, by the error's code.", ["code"])
+BUDGET_STOPS = Counter("anabranch_budget_stops", "Calls that a spent budget held back.", ["work"])
 AUDITED = Counter("anabranch_audited_acts", "Entries that were added to the audit log.", ["action"])
 POOL_IN_USE = Gauge("anabranch_db_pool_in_use", "Postgres connections in use.")
 POOL_SIZE = Gauge("anabranch_db_pool_size", "Postgres connections that may be used.")
@@ -31,6 +32,8 @@ LOOP_LAG = Histogram("anabranch_event_loop_lag_seconds", "How late a timer fired
 
 for _status in ("done", "aborted", "failed"):
     TURNS.labels(_status)
+for _work in ("turn", "indexing", "search"):
+    BUDGET_STOPS.labels(_work)
 
 _labelled_orgs: set[str] = set()
 

@@ -62,6 +62,12 @@ def org_of(key: str) -> str | None:
     return org if org and separator else None
 
 
+def tenant_of(key: str) -> str:
+    """Gives the key under which work takes turns: the organisation's, or for a user in none their own."""
+    org, separator, _ = key.partition(_SEPARATOR)
+    return org + separator
+
+
 def name_in(keys: ColumnElement[str]) -> ColumnElement[str]:
     """Does in SQL what `name_of` does, but gives null for a key that names no user."""
     return func.nullif(func.substr(keys, func.strpos(keys, _SEPARATOR) + 1), "", type_=Text)
@@ -70,6 +76,17 @@ def name_in(keys: ColumnElement[str]) -> ColumnElement[str]:
 def org_in(keys: ColumnElement[str]) -> ColumnElement[str]:
     """Does in SQL what `org_of` does."""
     return case((func.strpos(keys, _SEPARATOR) > 1, func.split_part(keys, _SEPARATOR, 1, type_=Text)))
+
+
+def tenant_in(keys: ColumnElement[str]) -> ColumnElement[str]:
+    """Does in SQL what `tenant_of` does."""
+    return func.coalesce(func.nullif(func.left(keys, func.strpos(keys, _SEPARATOR)), ""), keys, type_=Text)
+
+
+def tenant_column() -> Column[str]:
+    """Makes a column in which Postgres keeps the tenant of the row's `owner`, for an index."""
+    tenant = """COALESCE(NULLIF("left"(owner, strpos(owner, chr(31))), ''::text), owner)"""
+    return Column("tenant", Text, Computed(tenant, persisted=True))
 
 
 def org_column() -> Column[str]:

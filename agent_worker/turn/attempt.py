@@ -32,8 +32,9 @@ from agent_worker.turn.stopping import Stop, Stopper
 from shared import tracing
 from shared.backends import Backends
 from shared.bus.wake import wake_one
-from shared.errors import OverLimit, Unavailable
+from shared.errors import Forbidden, OverLimit, Unavailable
 from shared.events import Event
+from shared.limits.accounts import allowed_among, choose_model
 from shared.messages import Failure
 from shared.owners import org_of
 from shared.settings.named_agents import AgentProfile
@@ -132,7 +133,7 @@ class Attempt:
                         self._waiting_for = await agent.run()
         except ModelError as error:
             return Failure(error.code, error.message, error.retryable, error.setting)
-        except OverLimit as refusal:
+        except (OverLimit, Forbidden) as refusal:
             return Failure(refusal.code, refusal.message, retryable=False, setting=refusal.setting)
         except WrongKey:
             return _WRONG_KEY
@@ -176,7 +177,8 @@ class Attempt:
         if earlier and goes_on:
             lineup = earlier.lineup
         else:
-            lineup = self._lineup(profile.model if len(agents) > 1 else spec.model)
+            choices = [profile.model, *profile.models] if len(agents) > 1 else [spec.model]
+            lineup = self._lineup(choices, spec.allowed_models)
         asked_at = claim.created_at.astimezone(ZoneInfo(spec.timezone))
         if claim.credentials:
             with self.stopper.stoppable():
@@ -219,16 +221,17 @@ class Attempt:
             limits=settings,
         )
 
-    def _lineup(self, name: str) -> Lineup:
+    def _lineup(self, choices: list[str], allowed: list[str] | None) -> Lineup:
         models = self._bench.models
-        asked = _configured("model", name, models)
-        fallbacks = [models[each] for each in asked.settings.fallbacks]
+        asked = _configured("model", choose_model(choices, allowed), models)
+        fallbacks = [models[each] for each in allowed_among(asked.settings.fallbacks, allowed)]
         return Lineup([asked, *fallbacks], self._bench.outages, self._settings)
 
     def _tools(
         self, toolbox: Toolbox, claim: Claim, profile: AgentProfile, *, may_hand_over: bool
     ) -> dict[str, Tool]:
         targets = [self._bench.agents[name] for name in profile.handoffs if may_hand_over]
+        targets = [each for each in targets if allowed_among(each.models, claim.spec.allowed_models)]
         own = [handoff_tool(target) for target in targets if target.is_open_to(org_of(claim.user_id))]
         own += map(client_tool, claim.spec.tools)
         room = MAX_TOOLS - len(own) - claim.chat_has_attachments

@@ -38,6 +38,7 @@ from shared.events import (
     ToolCallStart,
     TurnWaiting,
 )
+from shared.limits.accounts import refusal_of_call
 from shared.messages import CallResult, Failure, MemoryUse, Message, MessageView, Outcome, ToolCall, Version
 from shared.text import clean_json
 from shared.tree import read_session
@@ -106,7 +107,7 @@ class TurnRecorder:
             self._accepted_at = None
 
     async def start_call(self, call: ModelCall) -> None:
-        claim, limit = self._claim, self._settings.user_tokens_per_day
+        claim = self._claim
         row = ledger.Call(
             user_id=claim.user_id,
             chat_uid=claim.chat_uid,
@@ -119,15 +120,15 @@ class TurnRecorder:
             estimated_prompt_tokens=call.estimate_prompt(),
         )
         with self._stopper.held_off():
-            found = await self.unfenced(
-                lambda conn: first_token.open_ledger_row(conn, row, claim.attempt, limit)
-            )
+            found = await self.unfenced(lambda conn: first_token.open_ledger_row(conn, row, claim.attempt))
             if found is None:
                 raise Fenced
             if found.abort_requested:
                 self._stopper.stop(Stop.ABORT)
+            elif refusal := refusal_of_call(found.accounts, row.model, self._settings):
+                await self.unfenced(lambda conn: ledger.withdraw_call(conn, row))
+                raise refusal
             else:
-                ledger.check_daily_tokens(found.tokens_today, limit)
                 self._open = call, row
                 self._speaking = call if call.purpose == "answer" else None
 

@@ -1,7 +1,12 @@
-"""Holds a worker's attempts: starts them, renews their leases, passes on aborts, and drains at shutdown."""
+"""Holds a worker's attempts: starts them, renews their leases, passes on aborts, and drains at shutdown.
+
+A worker with room takes the turns that it is woken for, as they come. Once it is full there may be a backlog,
+and one organisation's could fill the calls. So it then chooses from the rows, fairly, until none is left.
+"""
 
 import asyncio
 import contextvars
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from uuid import UUID
@@ -11,11 +16,15 @@ from agent_worker.turn.leases import Leases
 from agent_worker.turn.stopping import Stop
 from shared.background import cancel_all, every, in_background
 from shared.bus.signals import ABORTS
-from shared.bus.wake import listen
-from shared.turns import state
+from shared.bus.wake import forget_calls, listen
+from shared.owners import tenant_of
+from shared.turns import line
 
 _HANDOVER_SECONDS = 3
-_OVERLOOKED_AT_ONCE = 50
+_CHOSEN_AT_ONCE = 50
+_TENANTS_REMEMBERED = 200
+# By then the worker that was woken for a turn has claimed it.
+_OVERLOOKED_SECONDS = 1
 
 
 class Supervisor:
@@ -25,6 +34,10 @@ class Supervisor:
         self._settings = bench.backends.settings
         self._attempts: dict[asyncio.Task[None], Attempt] = {}
         self._draining = False
+        self._has_backlog = False
+        self._slot_is_free = asyncio.Event()
+        # Those whose turns have lately given up a slot, the latest first.
+        self._served: deque[str] = deque(maxlen=_TENANTS_REMEMBERED)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -35,8 +48,8 @@ class Supervisor:
             async with (
                 leases.renewing(),
                 in_background(
-                    listen(self._settings.redis_url, "turns", self._start, self._room),
-                    every(1, self._start_overlooked),
+                    listen(self._settings.redis_url, "turns", self._start, self._room_for_calls),
+                    every(1, self._start_queued, self._slot_is_free),
                     every(1, self._start_suspect),
                 ),
             ):
@@ -65,25 +78,53 @@ class Supervisor:
     def _room(self) -> int:
         return 0 if self._draining else self._settings.worker_turns - len(self._attempts)
 
+    def _room_for_calls(self) -> int:
+        return 0 if self._has_backlog else self._room()
+
     def _start(self, turn_id: str, *, suspect: bool = False) -> None:
         if self._room() > 0:
             attempt = Attempt(self._bench, UUID(turn_id), suspect=suspect)
             task = asyncio.create_task(attempt.run(), name=f"turn {turn_id}", context=contextvars.Context())
             self._attempts[task] = attempt
-            task.add_done_callback(self._attempts.pop)
+            task.add_done_callback(self._free_slot)
+            self._has_backlog |= self._room() <= 0
 
-    async def _start_overlooked(self) -> None:
-        if (room := self._room()) > 0:
-            async with self._backends.db.connection() as conn:
-                turn_ids = await state.overlooked(conn, min(room, _OVERLOOKED_AT_ONCE), suspects=False)
-            for turn_id in turn_ids:
-                self._start(str(turn_id))
+    def _free_slot(self, task: asyncio.Task[None]) -> None:
+        if claim := self._attempts.pop(task).claim:
+            if (tenant := tenant_of(claim.user_id)) in self._served:
+                self._served.remove(tenant)
+            self._served.appendleft(tenant)
+        if self._has_backlog:
+            self._slot_is_free.set()
+
+    async def _start_queued(self) -> None:
+        """Starts turns of the backlog or, without one, those for which no worker was woken."""
+        if self._room() <= 0:
+            return
+        if not self._has_backlog:
+            await self._start_next(_OVERLOOKED_SECONDS)
+        elif not await self._start_next(0):
+            # The calls for the backlog are stale by now, and would stand in front of new ones.
+            await forget_calls(self._backends.redis, "turns")
+            self._has_backlog = await self._start_next(0)
+        if self._has_backlog and self._room() > 0:
+            self._slot_is_free.set()
+
+    async def _start_next(self, waited_seconds: float) -> bool:
+        """Starts the turns that are next, and tells whether more may be left."""
+        count = min(self._room(), _CHOSEN_AT_ONCE)
+        starting = [attempt.turn_id for attempt in self._attempts.values() if not attempt.claim]
+        async with self._backends.db.connection() as conn:
+            turn_ids = await line.next_in_line(conn, count, waited_seconds, list(self._served), starting)
+        for turn_id in turn_ids:
+            self._start(str(turn_id))
+        return len(turn_ids) == count
 
     async def _start_suspect(self) -> None:
         if self._room() > 0 and not any(attempt.suspect for attempt in self._attempts.values()):
             async with self._backends.db.connection() as conn:
-                turn_ids = await state.overlooked(conn, 1, suspects=True)
-            for turn_id in turn_ids:
+                turn_id = await line.oldest_suspect(conn)
+            if turn_id:
                 self._start(str(turn_id), suspect=True)
 
     async def _wait(self, seconds: float) -> None:

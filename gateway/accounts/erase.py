@@ -11,6 +11,7 @@ from gateway.chats.erase import erase_chat
 from gateway.state import Gateway
 from shared import audit
 from shared.attachments import erase_attachments
+from shared.db.limit_tables import spending
 from shared.db.note_tables import note_owners, note_tasks, notes
 from shared.db.tables import api_keys, chats, jobs, ledger, turns
 from shared.notes.erase import erase_notes
@@ -31,6 +32,7 @@ async def erase_user(gateway: Gateway, actor: str, user_id: str) -> None:
     await _erase_owner(gateway, user_id)
     # The calls stay on the organisation's bill.
     await _reassign_calls(gateway, ledger.c.user_id == user_id, org_key(org) if org else None)
+    await _erase_counters(gateway, spending.c.owner == user_id)
 
 
 async def erase_org(gateway: Gateway, actor: str, org: str) -> None:
@@ -44,6 +46,7 @@ async def erase_org(gateway: Gateway, actor: str, org: str) -> None:
     for owner in owners:
         await _erase_owner(gateway, owner)
     await _reassign_calls(gateway, in_org(ledger, org), None)
+    await _erase_counters(gateway, in_org(spending, org))
 
 
 async def _abort_turns(gateway: Gateway, whose: ColumnElement[bool]) -> None:
@@ -79,3 +82,9 @@ async def _some_chats(gateway: Gateway, owner: str) -> list[int]:
 async def _reassign_calls(gateway: Gateway, whose: ColumnElement[bool], owner: str | None) -> None:
     async with gateway.db.connection(seconds=_STEP_SECONDS) as conn:
         await conn.execute(update(ledger).where(whose).values(user_id=owner))
+
+
+async def _erase_counters(gateway: Gateway, whose: ColumnElement[bool]) -> None:
+    """Runs last, since a call that ends while it still has its owner's name makes a counter anew."""
+    async with gateway.db.connection(seconds=_STEP_SECONDS) as conn:
+        await conn.execute(delete(spending).where(whose))

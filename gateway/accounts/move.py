@@ -8,9 +8,11 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.accounts.tables import owned_tables
 from shared import audit
+from shared.db.limit_tables import allowances, spending
 from shared.db.note_tables import note_owners, note_tasks, notes
 from shared.db.tables import api_keys, chats, jobs, ledger, shares, turns
 from shared.errors import Conflict, Invalid, NotFound
+from shared.limits.spending import move_spending
 from shared.notes.paths import ORG_FOLDER
 from shared.notes.tasks import reindex, unindex
 from shared.notes.writing import lock_owner
@@ -32,7 +34,8 @@ async def move_user(conn: AsyncConnection, name: str, org: str, former_org: str 
     # These were meant for other readers than the new colleagues.
     await conn.execute(delete(shares).filter_by(user_id=old, audience="org"))
     renamed = await _move_notes(conn, old, new)
-    for table, keys in owned_tables(without=(note_owners, notes, note_tasks, ledger, api_keys)):
+    await _release_limits(conn, old, new)
+    for table, keys in owned_tables(without=(note_owners, notes, note_tasks, ledger, spending, api_keys)):
         await conn.execute(update(table).where(keys == old).values({keys: new}))
     own_keys = update(api_keys).where(api_keys.c.user_id == old).values(user_id=new)
     if former_org:
@@ -42,6 +45,7 @@ async def move_user(conn: AsyncConnection, name: str, org: str, former_org: str 
     else:
         await conn.execute(own_keys)
         await conn.execute(update(ledger).where(ledger.c.user_id == old).values(user_id=new))
+    await move_spending(conn, old, new)
     await audit.record(conn, None, "user.move_in", name, org=org)
     return renamed
 
@@ -60,6 +64,14 @@ async def _release_taken_chat_keys(conn: AsyncConnection, old: str, new: str) ->
     """Where a client gave two chats one name, it goes on with the one that is in the organisation."""
     taken = select(chats.c.key).where(chats.c.user_id == new, chats.c.deleted_at.is_(None)).correlate(None)
     await conn.execute(update(chats).where(chats.c.user_id == old, chats.c.key.in_(taken)).values(key=None))
+
+
+async def _release_limits(conn: AsyncConnection, old: str, new: str) -> None:
+    """Leaves only the operator's limits to move along, and none if the user has limits there already."""
+    own = allowances.c.owner == old
+    if await conn.scalar(select(exists().where(allowances.c.owner == new))):
+        await conn.execute(delete(allowances).where(own))
+    await conn.execute(update(allowances).where(own).values(by_admin={}))
 
 
 async def _move_notes(conn: AsyncConnection, old: str, new: str) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Column, Table
 
-from shared.db import attachment_tables, note_tables, tables  # noqa: F401  (they register with `metadata`)
+from shared.db import attachment_tables, limit_tables, note_tables, tables  # noqa: F401  (they fill `metadata`)
 from shared.db.columns import metadata
 from shared.owners import key_column
 

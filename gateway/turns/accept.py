@@ -20,12 +20,13 @@ from gateway.state import Gateway
 from gateway.turn_store import Turn, own_turn
 from gateway.turns.deciding import check_spec, complete_spec
 from gateway.turns.given_rounds import add_given_rounds
-from gateway.turns.limits import check_activity
+from gateway.turns.limits import check_admission
 from gateway.turns.targets import Place, Target
 from shared.attachments import keep_unsent
 from shared.bus.wake import wake_one
 from shared.db.tables import turns
 from shared.errors import Conflict, Invalid, OverLimit
+from shared.limits.accounts import allowed_models
 from shared.messages import Context, Message
 from shared.messages.columns import to_columns
 from shared.turns import first_token, state
@@ -107,12 +108,15 @@ class _Acceptance:
         if self.spec.context:
             place.question = _with_context(place.question, self.spec.context)
         interrupting = self.spec.if_busy == "interrupt"
-        live = await check_activity(conn, self.user.id, place.chat.id, settings, interrupting=interrupting)
+        admission = await first_token.admit(conn, self.user.id, place.chat.id)
+        check_admission(admission, settings, interrupting=interrupting)
+        live = admission.live_turn_id
         # A request that will be refused interrupts nothing, and our own interrupt does not make it stale.
         if place.expected_leaf and not self.interrupts and (interrupting or not live):
             await _check_leaf(conn, place)
         is_held = bool(live and self.spec.if_busy == "queue" and place.question and not place.below)
-        spec = await complete_spec(conn, self.gateway, self.user, self.spec, place, is_held=is_held)
+        spec = replace(self.spec, allowed_models=allowed_models(admission.accounts))
+        spec = await complete_spec(conn, self.gateway, self.user, spec, place, is_held=is_held)
         await check_attachments(conn, self.gateway, self.user, place, spec.model)
         if live and not is_held:
             raise ChatBusy(live)

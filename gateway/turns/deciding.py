@@ -15,6 +15,7 @@ from gateway.turns.targets import Place
 from shared import tracing
 from shared.db.tables import chat_messages, turns
 from shared.errors import Invalid, TooLarge
+from shared.limits.accounts import choose_model
 from shared.output_schema import validator_for
 from shared.settings.limits import Limits
 from shared.settings.named_agents import DEFAULT_AGENT
@@ -64,11 +65,16 @@ async def complete_spec(
         message = f"The agent {agent.name} does not use this model. Choose from: {', '.join(agent.models)}."
         raise Invalid("unknown_model", message)
     goes_on = earlier.agent == agent.name and earlier.model in agent.models
+    choices = (
+        [spec.model]
+        if spec.model
+        else [earlier.model if goes_on else agent.model, agent.model, *agent.models]
+    )
     return replace(
         spec,
         agent=agent.name,
         context="",
-        model=spec.model or (earlier.model if goes_on else agent.model),
+        model=choose_model(choices, spec.allowed_models),
         follows_handoffs=is_held and not (spec.agent or spec.model),
         params=(earlier.params or {}) if spec.params is None else spec.params,
         timezone=spec.timezone or place.chat.timezone,

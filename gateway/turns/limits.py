@@ -1,16 +1,13 @@
 """The limits that a new turn must be within. They are counted in Postgres, so they hold across gateways."""
 
-import math
-from uuid import UUID
-
 import msgspec
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.errors import OverLimit, TooLarge
-from shared.ledger import check_daily_tokens
+from shared.errors import TooLarge
+from shared.limits.accounts import Allowance, meters, spent_budget
 from shared.settings import variable_for
 from shared.settings.limits import Limits
-from shared.turns.first_token import read_activity
+from shared.turns.first_token import Admission, read_admission
 
 
 def check_json_size(what: str, value: object, limits: Limits, limit: str) -> None:
@@ -23,23 +20,16 @@ def check_json_size(what: str, value: object, limits: Limits, limit: str) -> Non
 
 async def check_activity(
     conn: AsyncConnection, user_id: str, chat_id: int, limits: Limits, *, interrupting: bool
-) -> UUID | None:
-    """Refuses a user who is over a limit, or gives the chat's live turn. Hold the user's lock."""
-    use = await read_activity(conn, user_id, chat_id, limits.user_turns_per_minute)
-    check_daily_tokens(use.tokens_today, limits.user_tokens_per_day)
-    if use.seconds_to_wait is not None:
-        wait = min(60, max(1, math.ceil(use.seconds_to_wait)))
-        raise OverLimit(
-            "rate_limit",
-            f"You may send {limits.user_turns_per_minute} messages a minute. Try again in {wait} s.",
-            retry_after=wait,
-            setting="ANABRANCH_USER_TURNS_PER_MINUTE",
-        )
-    if use.live_turns - bool(interrupting and use.live_turn_id) >= limits.user_live_turns:
-        raise OverLimit(
-            "live_turn_limit",
-            f"You may have {limits.user_live_turns} answers under way at once. Try again when one has ended.",
-            retry_after=1,
-            setting="ANABRANCH_USER_LIVE_TURNS",
-        )
-    return use.live_turn_id
+) -> None:
+    """Refuses ahead of slow work what `accept` would refuse after it. It counts no turn."""
+    check_admission(await read_admission(conn, user_id, chat_id), limits, interrupting=interrupting)
+
+
+def check_admission(admission: Admission, settings: Limits, *, interrupting: bool) -> None:
+    """Refuses a turn if its user or their organisation is at a limit."""
+    if spent := spent_budget(admission.accounts, settings):
+        raise spent.refusal()
+    makes_room = interrupting and admission.live_turn_id is not None
+    for meter in meters(admission.accounts, Allowance.of(settings), "turns_per_minute", "live_turns"):
+        if meter.used - (makes_room and meter.name == "live_turns") >= meter.limit:
+            raise meter.refusal()

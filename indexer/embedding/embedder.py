@@ -39,7 +39,8 @@ class Embedder(Protocol):
     async def load(self) -> None:
         """Makes the model ready. It returns at once after it has succeeded."""
 
-    async def passages(self, texts: list[str], user_id: str | None) -> list[Vector]: ...
+    async def passages(self, texts: list[str], user_id: str | None) -> list[Vector]:
+        """Raises `OverBudget` if the model is paid for, and the user may not pay now."""
 
     async def query(self, text: str, user_id: str) -> QueryVector:
         """Answers or fails within seconds, whatever `passages` is doing."""

@@ -8,6 +8,7 @@ import httpx
 import msgspec
 import numpy as np
 
+from indexer.embedding.budget import OverBudget, check_budget
 from indexer.embedding.embedder import EmbedderError, QueryVector, RequestBroke, TextRefused, Vector, unit
 from shared.db.engine import Database
 from shared.http import NO_ANSWER, Transport
@@ -66,6 +67,7 @@ class RemoteEmbedder:
         return
 
     async def passages(self, texts: list[str], user_id: str | None) -> list[Vector]:
+        await self._check_budget(user_id, indexing=True)
         prefix = self._settings.embedding_passage_prefix
         return await self._embed([prefix + text for text in texts], user_id, _PASSAGE_SECONDS)
 
@@ -73,9 +75,12 @@ class RemoteEmbedder:
         if time.monotonic() < self._paused_until:
             raise EmbedderError("The embeddings endpoint does not answer.")
         try:
+            await self._check_budget(user_id, indexing=False)
             (vector,) = await self._embed(
                 [self._settings.embedding_query_prefix + text], user_id, _QUERY_SECONDS
             )
+        except OverBudget as error:
+            raise EmbedderError("A budget is spent.") from error
         except EmbedderError as error:
             if isinstance(error.__cause__, TimeoutError):
                 self._paused_until = time.monotonic() + _PAUSE_SECONDS
@@ -84,6 +89,12 @@ class RemoteEmbedder:
 
     async def close(self) -> None:
         await self._http.aclose()
+
+    async def _check_budget(self, user_id: str | None, *, indexing: bool) -> None:
+        # The notes in `common/` have no owner. They are the operator's, who has no budget for them.
+        if user_id:
+            async with self._db.connection() as conn:
+                await check_budget(conn, user_id, self._settings, indexing=indexing)
 
     async def _embed(self, texts: list[str], user_id: str | None, seconds: float) -> list[Vector]:
         price = self._settings.embedding_price

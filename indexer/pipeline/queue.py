@@ -1,12 +1,13 @@
-"""Hands out the tasks of one kind, taking their owners in turn so that no import starves another user.
+"""Hands out the tasks of one kind, taking organisations in turn, and within each its owners.
 
+So no import starves another user, and no organisation's many users starve another organisation.
 A task outlasts any outage. Whatever else makes it fail is tried a few times, and then fails its note.
 """
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import compress
 from typing import Any
 from uuid import UUID, uuid4
@@ -15,6 +16,7 @@ import structlog
 from sqlalchemy import ColumnElement, Select, Update, and_, any_, case, delete, exists, func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from indexer.embedding.budget import OverBudget
 from indexer.embedding.embedder import EmbedderError
 from indexer.pipeline.editions import serve_if_ready
 from shared.background import cancel_all, every
@@ -22,6 +24,7 @@ from shared.db.engine import Database
 from shared.db.note_tables import note_tasks, notes
 from shared.errors import Unavailable
 from shared.notes.tasks import TaskKind
+from shared.owners import name_of
 
 log = structlog.get_logger()
 
@@ -31,6 +34,8 @@ GAVE_UP = "Indexing this note failed"
 # The pause before a task's second try. It doubles with each further one.
 _FIRST_PAUSE = 0.5
 _GATHER_SECONDS = 0.25
+# A budget may also grow by a change of the settings, which wakes nothing.
+_LONGEST_WAIT_FOR_BUDGET = timedelta(hours=1)
 # These are faults in our own code, which another try would only repeat.
 _BUGS = (ArithmeticError, AssertionError, AttributeError, LookupError, NameError, TypeError, ValueError)
 
@@ -84,7 +89,9 @@ class TaskQueue:
         self._db = db
         self._kind: TaskKind = kind
         self._lease_seconds = lease_seconds
-        self._last_owner = ""
+        self._last_tenant = ""
+        # The owner who last had a batch, for each organisation that has had one since the queue was empty.
+        self._last_owners: dict[str, str] = {}
         self._lanes: list[asyncio.Event] = []
 
     def wake(self) -> None:
@@ -122,12 +129,28 @@ class TaskQueue:
             await cancel_all(renewal)
         return batch
 
+    async def _next_owner(self) -> str | None:
+        due = _is_due(self._kind)
+        async with self._db.connection() as conn:
+            tenant = await conn.scalar(_next_after(_task.tenant, self._last_tenant, due))
+            if tenant is None:
+                self._last_owners.clear()
+                return None
+            self._last_tenant = tenant
+            if name_of(tenant):
+                # A user in no organisation is a tenant alone.
+                return tenant
+            last_owner = self._last_owners.get(tenant, "")
+            owner = await conn.scalar(_next_after(_task.owner, last_owner, due & (_task.tenant == tenant)))
+        self._last_owners[tenant] = owner or ""
+        return owner
+
     async def _claim(self, limit: int) -> Batch | None:
-        owners = select(_task.owner).where(_is_due(self._kind)).order_by(_task.owner).limit(1).correlate(None)
-        next_owner = owners.where(_task.owner > self._last_owner).scalar_subquery()
+        if (owner := await self._next_owner()) is None:
+            return None
         oldest = (
             select(_task.subject_id)
-            .where(_is_due(self._kind), _task.owner == func.coalesce(next_owner, owners.scalar_subquery()))
+            .where(_is_due(self._kind), _task.owner == owner)
             .order_by(_task.due_at, _task.subject_id)
             .limit(limit)
         )
@@ -143,7 +166,6 @@ class TaskQueue:
             rows = sorted(await conn.execute(claiming), key=lambda row: row.subject_id)
         if not rows:
             return None
-        self._last_owner = rows[0].owner
         tasks = [Task(row.subject_id, row.note_id, row.tries) for row in rows]
         return Batch(self._kind, rows[0].owner, claim, tasks)
 
@@ -155,6 +177,8 @@ class TaskQueue:
             await work(batch)
         except Unavailable:
             raise
+        except OverBudget as budget:
+            await self._wait_for_budget(batch, budget.until)
         except Exception as error:
             log.exception("task_failed", kind=batch.kind, note_ids=batch.note_ids, tries=batch.tries)
             if len(batch.tasks) == 1 and (batch.tries == MOST_TRIES or isinstance(error, _BUGS)):
@@ -163,6 +187,17 @@ class TaskQueue:
             else:
                 # Under another claim, the renewal of this batch leaves the pause alone.
                 await self._put_off(batch, _FIRST_PAUSE * 2 ** (batch.tries - 1), claim=uuid4())
+
+    async def _wait_for_budget(self, batch: Batch, until: datetime) -> None:
+        """Puts off all of the owner's tasks that nobody is at, so that they are not handed out one by one."""
+        theirs = select(_task.subject_id).where(
+            _task.owner == batch.owner, _is_due(self._kind) | batch.is_held
+        )
+        waiting = self._update_unlocked(theirs, 0).values(
+            due_at=func.least(until, func.now() + _LONGEST_WAIT_FOR_BUDGET), claim=None
+        )
+        async with self._db.connection(seconds=120) as conn:
+            await conn.execute(waiting)
 
     async def _give_up(self, batch: Batch, cause: str) -> None:
         error = f"{GAVE_UP} ({cause}). Upload it again, or rebuild the index, to retry."
@@ -201,6 +236,12 @@ async def wake_those_with_work(db: Database, queues: dict[TaskKind, TaskQueue]) 
         have_work = (await conn.execute(select(*(exists().where(_is_due(kind)) for kind in queues)))).one()
     for queue in compress(queues.values(), have_work):
         queue.wake()
+
+
+def _next_after(keys: ColumnElement[str], last: str, among: ColumnElement[bool]) -> Select[str | None]:
+    """Selects the key that follows the last one, or else the first."""
+    first = select(keys).where(among).order_by(keys).limit(1).correlate(None)
+    return select(func.coalesce(first.where(keys > last).scalar_subquery(), first.scalar_subquery()))
 
 
 def _is_due(kind: TaskKind) -> ColumnElement[bool]:

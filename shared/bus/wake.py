@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Literal
 
 import structlog
@@ -30,6 +31,13 @@ async def wake_one(redis: Redis, queue: Queue, row_id: str = "") -> None:
                 await lists.ltrim(_key(queue), -_MOST_CALLS // 2, -1)
     except Unavailable:
         log.warning("wake_call_lost", queue=queue, id=row_id)
+
+
+async def forget_calls(redis: Redis, queue: Queue) -> None:
+    """Drops the calls that nobody has taken. Look at the rows afterwards, since a call may have been new."""
+    with suppress(Unavailable):
+        async with using_redis(1):
+            await redis.unlink(_key(queue))
 
 
 async def listen(

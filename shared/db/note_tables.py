@@ -25,16 +25,19 @@ from sqlalchemy.dialects.postgresql import ARRAY
 
 from shared.db.columns import Time, metadata, serial_id, stamp
 from shared.db.tables import turns
+from shared.owners import tenant_column
 
 note_owners = Table(
     "note_owners",
     metadata,
     # A user's id, or the empty string for `common/`.
     Column("owner", Text, primary_key=True),
+    tenant_column(),
     Column("stored_bytes", BigInteger, nullable=False, server_default="0"),
     # How many rebuilds of the index the user asked for on that UTC day.
     Column("rebuild_day", Date),
     Column("rebuilds", Integer, nullable=False, server_default="0"),
+    Index("note_owners_by_tenant", "tenant"),
 )
 
 notes = Table(
@@ -144,13 +147,15 @@ note_tasks = Table(
     # Null for `drop`, which outlives its note and names nobody.
     Column("note_id", ForeignKey("notes.id", ondelete="CASCADE")),
     Column("owner", Text, nullable=False),
-    # A claim moves this ahead, so it is also the lease.
+    tenant_column(),
+    # A claim moves this ahead, so it is also the lease. One that is ahead with no claim waits for a budget.
     stamp("due_at"),
     Column("claim", Uuid),
     # How often the task has been begun since it was set. A try that met an outage is not counted.
     Column("tries", Integer, nullable=False, server_default="0"),
     CheckConstraint("kind IN ('read', 'chunk', 'keywords', 'vector', 'drop')", name="kind"),
     Index("note_tasks_in_turn", "kind", "owner", "due_at", "subject_id"),
+    Index("note_tasks_by_tenant", "kind", "tenant", "owner", "due_at"),
     Index("note_tasks_by_note", "note_id", "kind"),
 )
 

@@ -67,6 +67,8 @@ WITH_CURRENT_REVISION = notes.join(
     note_revisions, (note_revisions.c.note_id == notes.c.id) & (note_revisions.c.revision == notes.c.revision)
 )
 NOT_DELETED = notes.c.deleted_at.is_(None)
+WAITS_FOR_BUDGET = note_tasks.c.claim.is_(None) & (note_tasks.c.due_at > func.now())
+_OVER_BUDGET = "Most of a budget is spent, so new notes are found by keywords alone until it resets or grows."
 
 _STATUS = case(
     (exists().where(note_tasks.c.note_id == notes.c.id), "pending"),
@@ -176,17 +178,20 @@ async def list_revisions(
 
 async def index_status(conn: AsyncConnection, user_id: str) -> IndexStatus:
     # `vector` sorts last, so it comes up only if no other task is left.
-    tasks = select(note_tasks.c.kind).where(note_tasks.c.note_id == notes.c.id)
+    tasks = select(note_tasks.c.kind, WAITS_FOR_BUDGET.label("waits")).where(
+        note_tasks.c.note_id == notes.c.id
+    )
     task = tasks.order_by(note_tasks.c.kind).limit(1).lateral()
     lacks_only_vectors = (task.c.kind == "vector") & (notes.c.served_edition == notes.c.edition)
     embedder_error = select(note_collections.c.error).where(note_collections.c.kind == "vector")
+    over_budget = case((func.bool_or(task.c.waits & (task.c.kind == "vector")), _OVER_BUDGET))
     counts = select(
         func.count().label("notes"),
         func.coalesce(func.sum(notes.c.served_chunks), 0).label("chunks"),
         func.count(task.c.kind).label("pending"),
         func.count(notes.c.error).filter(task.c.kind.is_(None)).label("failed"),
         func.count().filter(lacks_only_vectors).label("keywords_only"),
-        embedder_error.label("embedder_error"),
+        func.coalesce(embedder_error.scalar_subquery(), over_budget).label("embedder_error"),
     ).select_from(notes.outerjoin(task, true()))
     result = await conn.execute(counts.where(notes.c.owner.in_(owners_seen_by(user_id)), NOT_DELETED))
     return from_row(result.one(), IndexStatus)

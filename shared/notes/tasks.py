@@ -12,7 +12,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from shared.backends import Backends
 from shared.bus.wake import wake_one
 from shared.db.note_tables import note_chunks, note_revisions, note_tasks, notes
-from shared.notes.reading import WITH_CURRENT_REVISION
+from shared.notes.reading import WAITS_FOR_BUDGET, WITH_CURRENT_REVISION
+from shared.owners import tenant_of
 
 TaskKind = Literal["read", "chunk", "keywords", "vector", "drop"]
 
@@ -50,6 +51,15 @@ async def discard_outdated_chunks(conn: AsyncConnection, note_ids: list[int]) ->
     """Discards the chunks that are neither the newest nor the ones that search serves."""
     outdated = note_chunks.c.edition.not_in([notes.c.edition, notes.c.served_edition])
     await _discard_chunks(conn, note_ids, outdated)
+
+
+async def end_wait_for_budget(conn: AsyncConnection, owner: str) -> None:
+    """Makes the tasks due that wait for a budget, of this owner and of all others in their organisation."""
+    task = note_tasks.c
+    theirs = task.kind == "vector", task.tenant == tenant_of(owner)
+    waiting = select(task.subject_id).where(*theirs, WAITS_FOR_BUDGET).with_for_update(skip_locked=True)
+    due = update(note_tasks).where(*theirs, task.subject_id.in_(waiting.correlate(None)))
+    await conn.execute(due.values(due_at=func.now()))
 
 
 async def wake_indexer(backends: Backends) -> None:

@@ -13,8 +13,9 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.note_tables import note_owners, note_revisions, notes, upload_pieces
-from shared.errors import NotFound, TooLarge
+from shared.errors import NotFound
 from shared.jobs import discard_exports
+from shared.limits.storage import check_stored_bytes
 from shared.notes.content import Content
 from shared.notes.paths import Place
 from shared.notes.pieces import select_content, send_in_pieces
@@ -129,19 +130,10 @@ async def purge_notes(conn: AsyncConnection, owner: str, place: Place | None = N
 
 async def charge(conn: AsyncConnection, owner: str, size: int, quota: int) -> None:
     """Counts bytes as stored, or with a negative size as freed. After a refusal the caller must roll back."""
-    total = await conn.execute(
-        update(note_owners)
-        .where(note_owners.c.owner == owner)
-        .values(stored_bytes=note_owners.c.stored_bytes + size)
-        .returning(note_owners.c.stored_bytes)
-    )
-    if size > 0 and total.scalar_one() > quota:
-        raise TooLarge(
-            "notes_full",
-            f"Your notes, their revisions and your attachments would pass the limit of {quota:,} bytes. "
-            "Purge some notes or chats to make room, and try again. A deleted note keeps its space.",
-            setting="ANABRANCH_USER_NOTE_BYTES",
-        )
+    own = update(note_owners).where(note_owners.c.owner == owner)
+    await conn.execute(own.values(stored_bytes=note_owners.c.stored_bytes + size))
+    if size > 0:
+        await check_stored_bytes(conn, owner, quota)
 
 
 async def _revision_if_unchanged(

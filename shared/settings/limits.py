@@ -69,6 +69,6 @@ class Limits(SettingsGroup):
     user_turns_per_minute: PositiveInt = 120
     """Turns that one user may start in any minute."""
     user_tokens_per_day: PositiveInt = 5_000_000
-    """One user's chat tokens in a UTC day, checked before each round."""
+    """One user's tokens in a UTC day, of answers, summaries and paid embeddings. Checked before each call."""
     worker_turns: PositiveInt = 500
     """One worker's live turns."""

@@ -19,11 +19,13 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from shared import ledger
 from shared.db.engine import Database, on_asyncpg
 from shared.errors import NotFound, Refusal
+from shared.limits.accounts import Account
+from shared.limits.reading import ACCOUNTS, ACCOUNTS_BEFORE_NEW_TURN, ACCOUNTS_WITH_TURNS, COUNT_NEW_TURN
 from shared.messages import Message, Usage
 from shared.messages.columns import attachments_column
 from shared.text import to_json
 from shared.turns.spec import TurnSpec
-from shared.turns.state import CLAIM, IS_LIVE, IS_UNDER_WAY, WORKING
+from shared.turns.state import CLAIM, IS_UNDER_WAY
 
 T = TypeVar("T")
 
@@ -45,28 +47,9 @@ _ADD_CHAT = """
     SELECT * FROM chat
 """
 
-_TOKENS_TODAY = """
-    SELECT coalesce(sum(prompt_tokens), 0) + coalesce(sum(completion_tokens), 0) FROM ledger
-    WHERE user_id = $1 AND created_at >= date_trunc('day', now(), 'UTC') AND purpose <> 'embedding'
-"""
-
-# Erasing a chat takes its turns with it, so those are counted from the ledger.
-_ACTIVITY = f"""
-    SELECT ({_TOKENS_TODAY}) AS tokens_today,
-        (SELECT id FROM turns WHERE chat_id = $2 AND {IS_UNDER_WAY}) AS live_turn_id,
-        (SELECT count(*) FROM turns WHERE user_id = $1 AND {IS_LIVE} AND status IN {WORKING}) AS live_turns,
-        (
-            SELECT date_part('epoch', created_at + interval '1 min' - now()) FROM (
-                SELECT created_at FROM turns WHERE user_id = $1 AND created_at > now() - interval '1 min'
-                UNION ALL
-                SELECT min(created_at) FROM ledger
-                WHERE user_id = $1 AND created_at > now() - interval '1 min' AND round = 1
-                    AND (SELECT id FROM turns WHERE id = turn_id) IS NULL
-                GROUP BY turn_id
-            ) started
-            ORDER BY created_at DESC OFFSET $3 - 1 LIMIT 1
-        ) AS seconds_to_wait
-"""
+_LIVE_TURN = f"(SELECT id FROM turns WHERE chat_id = $2 AND {IS_UNDER_WAY}) AS live_turn_id"
+_ADMIT = f"WITH {COUNT_NEW_TURN} SELECT ({ACCOUNTS_BEFORE_NEW_TURN}) AS accounts, {_LIVE_TURN}"
+_READ_ADMISSION = f"SELECT ({ACCOUNTS_WITH_TURNS}) AS accounts, {_LIVE_TURN}"
 
 # With no question, the turn answers the chat's leaf once more.
 _ADD_TURN = """
@@ -150,13 +133,13 @@ _PATH = f"""
 
 _OPEN_LEDGER_ROW = f"""
     WITH state AS (
-        SELECT abort_requested_at IS NOT NULL AS abort_requested, ({_TOKENS_TODAY}) AS tokens_today
+        SELECT abort_requested_at IS NOT NULL AS abort_requested, ({ACCOUNTS}) AS accounts
         FROM turns WHERE id = $2 AND attempt = $3 AND status = 'running'
     ), opened AS (
         INSERT INTO ledger (user_id, turn_id, id, chat_uid, round, purpose, model, prompt_tokens, cost,
             agent, status, estimated)
-        SELECT $1, $2, $5, $6, $7, $8, $9, $10, $11, $12, 'started', true
-        FROM state WHERE NOT abort_requested AND tokens_today < $4
+        SELECT $1, $2, $4, $5, $6, $7, $8, $9, $10, $11, 'started', true
+        FROM state WHERE NOT abort_requested
         ON CONFLICT (id) DO NOTHING
     )
     SELECT * FROM state
@@ -175,15 +158,12 @@ class ChatRow:
 
 
 @dataclass(slots=True)
-class Activity:
-    """What a new turn's limits are held against."""
+class Admission:
+    """What a new turn is held against."""
 
-    tokens_today: int
-    # That of the chat in question, and the number of the user's that are queued or running.
+    accounts: list[Account]
+    # That of the chat in question.
     live_turn_id: UUID | None
-    live_turns: int
-    # Until the user may start a turn again, if they have started too many in the last minute.
-    seconds_to_wait: float | None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -230,7 +210,7 @@ class Claim:
 @dataclass(slots=True)
 class CallCheck:
     abort_requested: bool
-    tokens_today: int
+    accounts: list[Account]
 
 
 @asynccontextmanager
@@ -275,9 +255,15 @@ async def create_chat(
     return _as(ChatRow, row)
 
 
-async def read_activity(conn: AsyncConnection, user_id: str, chat_id: int, turns_per_minute: int) -> Activity:
-    [row] = await _fetch(conn, _ACTIVITY, user_id, chat_id, turns_per_minute)
-    return _as(Activity, row)
+async def admit(conn: AsyncConnection, user_id: str, chat_id: int) -> Admission:
+    """Counts a new turn, and gives the accounts as they were before it. Roll back if it is not accepted."""
+    [row] = await _fetch(conn, _ADMIT, user_id, chat_id)
+    return _as(Admission, row)
+
+
+async def read_admission(conn: AsyncConnection, user_id: str, chat_id: int) -> Admission:
+    [row] = await _fetch(conn, _READ_ADMISSION, user_id, chat_id)
+    return _as(Admission, row)
 
 
 async def add_turn(conn: AsyncConnection, turn: NewTurn) -> UUID:
@@ -318,15 +304,13 @@ async def read_path(
     )
 
 
-async def open_ledger_row(
-    conn: AsyncConnection, call: ledger.Call, attempt: int, tokens_per_day: int
-) -> CallCheck | None:
-    """Opens the call's row if the call may be made. Gives None if the attempt has lost its turn."""
+async def open_ledger_row(conn: AsyncConnection, call: ledger.Call, attempt: int) -> CallCheck | None:
+    """Opens the call's row unless the turn is aborted. Gives None if the attempt has lost its turn."""
     estimate = Usage(prompt_tokens=call.estimated_prompt_tokens)
     rows = await _fetch(
         conn,
         _OPEN_LEDGER_ROW,
-        *(call.user_id, call.turn_id, attempt, tokens_per_day),
+        *(call.user_id, call.turn_id, attempt),
         *(call.id, call.chat_uid, call.round, call.purpose, call.model),
         *(estimate.prompt_tokens, ledger.cost_of(estimate, call.prices), call.agent),
     )

@@ -19,6 +19,8 @@ class TurnSpec:
 
     agent: str = ""
     model: str = ""
+    # The models that the user's limits allow, for a fallback or a handoff too. None allows all.
+    allowed_models: list[str] | None = None
     # Whether a held turn goes on with the agent that the turn before it was handed over to.
     follows_handoffs: bool = False
     params: dict[str, Any] | None = None

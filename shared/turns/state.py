@@ -230,13 +230,6 @@ async def renew_leases(
     return {(turn_id, attempt): is_aborted for turn_id, attempt, is_aborted in rows}
 
 
-async def overlooked(conn: AsyncConnection, count: int, *, suspects: bool) -> Sequence[UUID]:
-    """Gives the queued turns for which no worker was woken, or else the queued suspects."""
-    which = IS_SUSPECT if suspects else ~IS_SUSPECT & (timedelta(seconds=1) < _TIME_IN_STATE)
-    queued = select(turns.c.id).where(IS_LIVE, turns.c.status == "queued", which)
-    return (await conn.scalars(queued.order_by(turns.c.created_at).limit(count))).all()
-
-
 async def overdue(conn: AsyncConnection, settings: Settings) -> Sequence[Row]:
     """Gives the turns that are past the deadline of their state, each with the `reason`."""
     lease_is_over = turns.c.lease_until < func.now()

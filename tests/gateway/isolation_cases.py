@@ -18,6 +18,10 @@ ROUTES = {
     "GET /v1/audit": NO_BODY,
     "DELETE /v1/users/{user_id}": NO_BODY,
     "DELETE /v1/orgs/{org}": NO_BODY,
+    "GET /v1/users/{user_id}/limits": NO_BODY,
+    "PUT /v1/users/{user_id}/limits": [{"tokens_per_day": 0}],
+    "GET /v1/orgs/{org}/limits": NO_BODY,
+    "PUT /v1/orgs/{org}/limits": [{"tokens_per_day": 0}],
     # Turns
     "POST /v1/turns": [
         {"message": "hi", "chat_id": "{chat_id}"},

@@ -121,7 +121,7 @@ async def test_live_turns_and_turns_a_minute_are_counted_across_gateways(new_sta
     await user.post("/v1/turns", **body)
     assert await over_limit(senders[1]) == "rate_limit"
     assert await stack.user().post("/v1/turns", **body)
-    await stack.sql.execute("UPDATE turns SET created_at = created_at - interval '1 min'")
+    await stack.sql.execute("UPDATE turn_starts SET at = at - interval '1 min'")
     assert await user.post("/v1/turns", **body)
 
 
@@ -132,7 +132,7 @@ async def test_tokens_a_day_are_checked_before_each_round(new_stack, model):
     turn = await user.ask("hi")
     assert (turn.last["code"], len(model.requests)) == ("token_limit", 1)
     assert await over_limit(user) == "token_limit"
-    await stack.sql.execute("UPDATE ledger SET created_at = created_at - interval '1 day'")
+    await stack.sql.execute("UPDATE spending SET day = day - 1")
     assert (await user.ask("tomorrow")).last["type"] == "turn_done"
 
 

@@ -7,6 +7,7 @@ import asyncio
 from uuid import UUID
 
 from shared.keys import create_key
+from shared.owners import owner_key
 from tests.notes.helpers import put, revisions, settled
 
 SECRET = "zanzibar"
@@ -34,6 +35,7 @@ async def furnish(stack, model, user):
     admin = stack.user("boss", admin=True, org=org)
     async with stack.gateways[0].app.state.gateway.db.transaction() as conn:
         await create_key(conn, user.id, org=org)
+    await stack.sql.execute("INSERT INTO allowances (owner) VALUES ($1)", owner_key(user.id, org))
 
     for text in (SECRET, f"{SECRET} again"):
         await put(user, "diary.md", text, tag=SECRET)

@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from shared.db import attachment_tables, note_tables, tables  # noqa: F401  (they register with `metadata`)
+from shared.db import attachment_tables, limit_tables, note_tables, tables  # noqa: F401  (they fill `metadata`)
 from shared.db.columns import metadata
 
 context.configure(connection=context.config.attributes["connection"], target_metadata=metadata)

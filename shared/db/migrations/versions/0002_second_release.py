@@ -29,6 +29,8 @@ def upgrade() -> None:
     _agents()
     _waiting()
     _protocols()
+    _limits()
+    _tenants()
 
 
 def _memory() -> None:
@@ -382,3 +384,47 @@ def _waiting() -> None:
         FROM turns t JOIN chat_messages m USING (session_id), jsonb_array_elements(m.tool_calls) call
         WHERE t.ended_at IS NULL
     """)
+
+
+def _limits() -> None:
+    op.create_table(
+        "allowances",
+        sa.Column("owner", sa.Text(), primary_key=True),
+        sa.Column("by_operator", JSONB(), server_default="{}", nullable=False),
+        sa.Column("by_admin", JSONB(), server_default="{}", nullable=False),
+        sa.Column("turns_admitted", sa.BigInteger(), server_default="0", nullable=False),
+    )
+    op.create_table(
+        "spending",
+        sa.Column("owner", sa.Text(), primary_key=True),
+        sa.Column("whole_org", sa.Boolean(), primary_key=True),
+        sa.Column("day", sa.Date(), primary_key=True),
+        sa.Column("tokens", sa.BigInteger(), nullable=False),
+        sa.Column("cost", sa.Numeric(), nullable=False),
+    )
+    # The first release had no organisations, so there are only users to count for.
+    op.execute("""
+        INSERT INTO spending (owner, whole_org, day, tokens, cost)
+        SELECT user_id, false, CAST(created_at AT TIME ZONE 'UTC' AS date) AS day,
+            sum(prompt_tokens + completion_tokens), coalesce(sum(CAST(cost AS numeric)), 0)
+        FROM ledger WHERE user_id IS NOT NULL AND status <> 'started' GROUP BY user_id, day
+    """)
+    org = "CASE WHEN strpos(user_id, chr(31)) > 1 THEN split_part(user_id, chr(31), 1) END"
+    op.create_table(
+        "turn_starts",
+        sa.Column("id", sa.BigInteger(), sa.Identity(), primary_key=True),
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.Column("org", sa.Text(), sa.Computed(org, persisted=True)),
+        sa.Column("at", sa.DateTime(timezone=True), server_default=sa.func.now(), nullable=False),
+    )
+    op.create_index("turn_starts_by_user", "turn_starts", ["user_id", "at"])
+    in_an_org = sa.text("org IS NOT NULL")
+    op.create_index("turn_starts_by_org", "turn_starts", ["org", "at"], postgresql_where=in_an_org)
+
+
+def _tenants() -> None:
+    tenant = "coalesce(nullif(left(owner, strpos(owner, chr(31))), ''), owner)"
+    for table in ("note_owners", "note_tasks"):
+        op.add_column(table, sa.Column("tenant", sa.Text(), sa.Computed(tenant, persisted=True)))
+    op.create_index("note_owners_by_tenant", "note_owners", ["tenant"])
+    op.create_index("note_tasks_by_tenant", "note_tasks", ["kind", "tenant", "owner", "due_at"])

@@ -1,0 +1,1 @@
+"""Sets the limits of users and organisations, and shows what is left of them."""

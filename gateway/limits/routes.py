@@ -1,0 +1,122 @@
+"""The routes that show and set the limits of an organisation or of a user."""
+
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
+
+from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
+from sqlalchemy.dialects.postgresql import insert
+
+from gateway.auth.authenticator import User
+from gateway.bodies import JsonObject
+from gateway.limits.remaining import LimitsInForce, limits_in_force, read_whole_accounts
+from gateway.routing import (
+    CurrentGateway,
+    CurrentUser,
+    NamedOrg,
+    api_router,
+    org_in_reach,
+    require_admin,
+    require_operator,
+)
+from gateway.state import Gateway
+from shared import audit
+from shared.db.limit_tables import allowances
+from shared.errors import Invalid
+from shared.limits.accounts import Allowance
+from shared.notes.tasks import end_wait_for_budget, wake_indexer
+from shared.owners import name_of, org_key, org_of, owner_key
+from shared.text import to_json
+
+router = api_router("limits")
+
+# The largest whole number that every JSON client holds exactly.
+_MOST = 2**53 - 1
+_Count = Annotated[int, Field(ge=0, le=_MOST, strict=True)]
+
+
+class NewLimits(JsonObject):
+    """Replaces the limits that were set before. A field that is null or left out sets none."""
+
+    tokens_per_day: _Count | None = None
+    """The tokens of answers, summaries and embeddings in a UTC day."""
+    cost_per_month: Annotated[float, Field(ge=0, le=_MOST, strict=True)] | None = None
+    """Their cost in a UTC month, by the prices in the settings."""
+    live_turns: _Count | None = None
+    """The turns that are queued or running."""
+    turns_per_minute: _Count | None = None
+    """The turns that may start in any minute."""
+    note_bytes: _Count | None = None
+    """The bytes of notes, their revisions and attachments."""
+    models: Annotated[list[str], Field(max_length=1000)] | None = None
+    """The models that may be called."""
+    # Ignored, so that what was read can be changed and sent back.
+    in_force: SkipJsonSchema[Any] = Field(None, exclude=True)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SetLimits(Allowance):
+    """The limits that the caller's PUT would replace, and those in force once all others are counted."""
+
+    in_force: LimitsInForce
+
+
+@router.get("/v1/orgs/{org:path}/limits")
+async def get_org_limits(gateway: CurrentGateway, user: CurrentUser, org: str) -> SetLimits:
+    """Gives the limits that an organisation's members share. For its admins and the operator."""
+    require_admin(user, "read an organisation's limits")
+    org_in_reach(user, org)
+    return await _read(gateway, user, org_key(org))
+
+
+@router.put("/v1/orgs/{org:path}/limits")
+async def set_org_limits(gateway: CurrentGateway, user: CurrentUser, org: str, body: NewLimits) -> SetLimits:
+    """Sets the limits that an organisation's members share. For the operator."""
+    require_operator(user, "set an organisation's limits")
+    return await _set(gateway, user, org_key(org), body)
+
+
+@router.get("/v1/users/{user_id:path}/limits")
+async def get_user_limits(
+    gateway: CurrentGateway, user: CurrentUser, user_id: str, org: NamedOrg = None
+) -> SetLimits:
+    """Gives a user's limits. For admins."""
+    require_admin(user, "read a user's limits")
+    return await _read(gateway, user, owner_key(user_id, org_in_reach(user, org)))
+
+
+@router.put("/v1/users/{user_id:path}/limits")
+async def set_user_limits(
+    gateway: CurrentGateway, user: CurrentUser, user_id: str, body: NewLimits, org: NamedOrg = None
+) -> SetLimits:
+    """Sets a user's limits. The operator's replace the deployment's settings, and an admin's only lower them.
+
+    The organisation's still hold.
+    """
+    require_admin(user, "set a user's limits")
+    return await _set(gateway, user, owner_key(user_id, org_in_reach(user, org)), body)
+
+
+async def _read(gateway: Gateway, user: User, owner: str) -> SetLimits:
+    async with gateway.db.connection() as conn:
+        accounts = await read_whole_accounts(conn, owner)
+    is_org = not name_of(owner)
+    accounts = [account for account in accounts if account.whole_org or not is_org]
+    chosen = accounts[0].by_operator if user.operator or is_org else accounts[0].by_admin
+    return SetLimits(**asdict(chosen), in_force=limits_in_force(accounts, gateway.settings))
+
+
+async def _set(gateway: Gateway, user: User, owner: str, body: NewLimits) -> SetLimits:
+    if unknown := [name for name in body.models or () if name not in gateway.models]:
+        message = f"There is no model {unknown[0][:200]}. Choose from: {', '.join(gateway.models)}."
+        raise Invalid("unknown_model", message)
+    limits, name, org = body.model_dump(exclude_none=True), name_of(owner), org_of(owner)
+    layer = {"by_operator" if user.operator else "by_admin": limits}
+    async with gateway.db.transaction() as conn:
+        await end_wait_for_budget(conn, owner)
+        row = insert(allowances).values(owner=owner, **layer)
+        await conn.execute(row.on_conflict_do_update(index_elements=["owner"], set_=layer))
+        action = "user.limits" if name else "org.limits"
+        await audit.record(conn, user.id, action, f"{name or org} {to_json(limits)}", org=org)
+    await wake_indexer(gateway.backends)
+    return await _read(gateway, user, owner)

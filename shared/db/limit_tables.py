@@ -1,0 +1,41 @@
+"""The tables of limits, and of the counters that they are held against."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Date, Index, Numeric, Table, Text, text
+
+from shared.db.columns import Json, metadata, serial_id, stamp
+from shared.owners import org_column
+
+# The limits of a user, or under its own key those of an organisation. Each is an `Allowance` without nulls.
+allowances = Table(
+    "allowances",
+    metadata,
+    Column("owner", Text, primary_key=True),
+    Column("by_operator", Json, nullable=False, server_default="{}"),
+    Column("by_admin", Json, nullable=False, server_default="{}"),
+    # Rises with each turn of an organisation that has a limit on turns, which so are admitted one at a time.
+    Column("turns_admitted", BigInteger, nullable=False, server_default="0"),
+)
+
+# The sums of the ledger's closed rows, by the UTC day on which their calls began.
+spending = Table(
+    "spending",
+    metadata,
+    Column("owner", Text, primary_key=True),
+    # An organisation's key has two rows a day: the total of all in it, and the share of its `@org/` notes.
+    Column("whole_org", Boolean, primary_key=True),
+    Column("day", Date, primary_key=True),
+    Column("tokens", BigInteger, nullable=False),
+    Column("cost", Numeric, nullable=False),
+)
+
+# The turns that each user began lately. Unlike a turn's own row, one of these outlives its chat.
+turn_starts = Table(
+    "turn_starts",
+    metadata,
+    serial_id(),
+    Column("user_id", Text, nullable=False),
+    org_column(),
+    stamp("at"),
+    Index("turn_starts_by_user", "user_id", "at"),
+    Index("turn_starts_by_org", "org", "at", postgresql_where=text("org IS NOT NULL")),
+)

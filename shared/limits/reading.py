@@ -1,0 +1,74 @@
+"""Reads accounts from the counters. The queries are SQL text, since a first token's statements hold them.
+
+Each gives one JSON value, for the owner whose key is `$1`. None reads the ledger.
+"""
+
+import msgspec
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from shared.limits.accounts import Account
+
+_ORG = "CASE WHEN strpos($1, chr(31)) > 1 THEN split_part($1, chr(31), 1) END"
+_TODAY = "CAST(now() AT TIME ZONE 'UTC' AS date)"
+_STARTS = "SELECT count(*) AS n, min(at) AS oldest FROM turn_starts WHERE at > now() - interval '1 min'"
+_WORKING = "SELECT count(*) FROM turns WHERE ended_at IS NULL AND status IN ('queued', 'running')"
+
+
+def _accounts(columns: str = "", tables: str = "") -> str:
+    return f"""
+        SELECT json_agg(account ORDER BY whole_org) FROM (
+            SELECT k.whole_org, coalesce(a.by_operator, '{{}}') AS by_operator,
+                coalesce(a.by_admin, '{{}}') AS by_admin, now(), spent.* {columns}
+            FROM (VALUES (CAST($1 AS text), false), ({_ORG} || chr(31), true)) k(owner, whole_org)
+            LEFT JOIN LATERAL (SELECT * FROM allowances WHERE owner = k.owner LIMIT 1) a ON true,
+            LATERAL (
+                SELECT coalesce(sum(tokens) FILTER (WHERE day = {_TODAY}), 0) AS tokens_per_day,
+                    coalesce(sum(cost), 0) AS cost_per_month
+                FROM spending WHERE owner = k.owner AND whole_org = k.whole_org
+                    AND day > {_TODAY} - CAST(date_part('day', {_TODAY}) AS integer)
+            ) spent {tables}
+            WHERE k.owner IS NOT NULL
+        ) account
+    """
+
+
+def _accounts_with_turns(unseen: str) -> str:
+    """An organisation's turns are counted only if it has a limit on them."""
+    return _accounts(
+        f""", starts.n + {unseen} AS turns_per_minute, starts.oldest AS oldest_start,
+            {unseen} + CASE
+                WHEN NOT k.whole_org THEN ({_WORKING} AND user_id = $1)
+                WHEN a.by_operator ? 'live_turns' THEN ({_WORKING} AND org = {_ORG})
+                ELSE 0
+            END AS live_turns""",
+        f""", LATERAL (
+                ({_STARTS} AND user_id = $1 HAVING NOT k.whole_org)
+                UNION ALL
+                ({_STARTS} AND org = {_ORG} AND a.by_operator ? 'turns_per_minute' HAVING k.whole_org)
+            ) starts""",
+    )
+
+
+ACCOUNTS = _accounts()
+ACCOUNTS_WITH_TURNS = _accounts_with_turns("0")
+
+# For the WITH clause of a statement that admits a turn. A refusal rolls both writes back.
+COUNT_NEW_TURN = f"""
+    started AS (INSERT INTO turn_starts (user_id) VALUES ($1)),
+    admitted AS (
+        UPDATE allowances SET turns_admitted = turns_admitted + 1
+        WHERE owner = {_ORG} || chr(31) AND by_operator ?| ARRAY['live_turns', 'turns_per_minute']
+        RETURNING turns_admitted - 1 AS before
+    )
+"""
+# The update above waits for other members' turns, which the statement's snapshot then lacks. They show as the
+# difference between the two values of `turns_admitted`, so the limit is exact without a second read.
+ACCOUNTS_BEFORE_NEW_TURN = _accounts_with_turns(
+    "coalesce((SELECT before - a.turns_admitted FROM admitted WHERE k.whole_org), 0)"
+)
+
+
+async def read_accounts(conn: AsyncConnection, owner: str, *, with_turns: bool = False) -> list[Account]:
+    """Reads the owner's account and then that of their organisation, if they have one."""
+    found = await conn.exec_driver_sql(ACCOUNTS_WITH_TURNS if with_turns else ACCOUNTS, (owner,))
+    return msgspec.convert(found.scalar_one(), list[Account])

@@ -1,0 +1,50 @@
+"""Moves the counters that budgets are held against."""
+
+from datetime import timedelta
+
+from sqlalchemy import CTE, Date, Numeric, SelectBase, delete, false, func, literal, select, true, union_all
+from sqlalchemy.dialects.postgresql import Insert, insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from shared.db.engine import Database
+from shared.db.limit_tables import spending, turn_starts
+from shared.owners import org_of, tenant_in, tenant_of
+
+
+def count_calls(calls: CTE) -> Insert:
+    """Makes the statement that adds these rows of the ledger to their owners' and organisations' counters."""
+    call = calls.c
+    day = func.timezone("UTC", call.created_at).cast(Date).label("day")
+    amounts = (
+        (call.prompt_tokens + call.completion_tokens).label("tokens"),
+        func.coalesce(call.cost.cast(Numeric), 0).label("cost"),
+    )
+    own = select(call.user_id.label("owner"), false().label("whole_org"), day, *amounts)
+    of_org = select(tenant_in(call.user_id), true(), day, *amounts)
+    each = union_all(own.where(call.user_id.is_not(None)), of_org.where(call.org.is_not(None))).subquery()
+    # Every writer takes the rows' locks in this order.
+    keys = each.c["whole_org", "owner", "day"]
+    sums = select(*each.c["owner", "whole_org", "day"], func.sum(each.c.tokens), func.sum(each.c.cost))
+    return _add(sums.group_by(*keys).order_by(*keys))
+
+
+async def move_spending(conn: AsyncConnection, old: str, new: str) -> None:
+    """Has a moved user's counters follow their calls, which change owner only if they had no organisation."""
+    if org_of(old) is None:
+        days = spending.c["day", "tokens", "cost"]
+        for owner, whole_org in ((new, False), (tenant_of(new), True)):
+            moved = select(literal(owner), literal(whole_org), *days).where(spending.c.owner == old)
+            await conn.execute(_add(moved.order_by(spending.c.day)))
+    await conn.execute(delete(spending).where(spending.c.owner == old))
+
+
+async def forget_old_starts(db: Database) -> None:
+    """Deletes the starts of turns that `turns_per_minute` no longer counts."""
+    async with db.connection(seconds=120) as conn:
+        await conn.execute(delete(turn_starts).where(turn_starts.c.at < func.now() - timedelta(minutes=2)))
+
+
+def _add(rows: SelectBase) -> Insert:
+    added = insert(spending).from_select(list(spending.c), rows)
+    sums = {name: spending.c[name] + added.excluded[name] for name in ("tokens", "cost")}
+    return added.on_conflict_do_update(constraint=spending.primary_key, set_=sums)

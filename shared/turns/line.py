@@ -1,0 +1,47 @@
+"""Says which queued turns are next, so that one organisation's backlog does not hold up another's."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from uuid import UUID
+
+from sqlalchemy import ARRAY, Interval, Select, Text, Uuid, any_, bindparam, func, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from shared.db.tables import turns
+from shared.owners import tenant_in
+from shared.turns.state import IS_LIVE, IS_SUSPECT, WORKING
+
+
+def _in_fair_order() -> Select[UUID]:
+    tenant = tenant_in(turns.c.user_id).label("tenant")
+    has_slot = (turns.c.status == "running") | (turns.c.id == any_(bindparam("starting", type_=ARRAY(Uuid))))
+    is_due = ~IS_SUSPECT & (turns.c.status_since <= func.now() - bindparam("waited", type_=Interval))
+    working = select(turns.c.id, turns.c.created_at, tenant, has_slot.label("has_slot"))
+    turn = working.where(IS_LIVE, turns.c.status.in_(WORKING), has_slot | is_due).subquery().c
+    # The number of slots that the tenant would hold once this turn has one.
+    slots = func.row_number().over(partition_by=turn.tenant, order_by=(turn.has_slot.desc(), turn.created_at))
+    line = select(*turn, slots.label("slots")).subquery().c
+    served_ago = func.array_position(bindparam("served", type_=ARRAY(Text)), line.tenant)
+    order = line.slots, served_ago.desc().nulls_first(), line.created_at
+    return select(line.id).where(~line.has_slot).order_by(*order).limit(bindparam("count"))
+
+
+_NEXT_IN_LINE = _in_fair_order()
+
+
+async def next_in_line(
+    conn: AsyncConnection, count: int, waited_seconds: float, served: list[str], starting: list[UUID]
+) -> Sequence[UUID]:
+    """Gives the queued turns that should have the next slots, of those that have waited so long.
+
+    A slot goes to the tenant that holds the fewest, and among equals to the one `served` longest ago.
+    That list has the latest first. The turns that the caller is `starting` count as running.
+    """
+    arguments = {"count": count, "waited": timedelta(seconds=waited_seconds)}
+    return (await conn.scalars(_NEXT_IN_LINE, arguments | {"served": served, "starting": starting})).all()
+
+
+async def oldest_suspect(conn: AsyncConnection) -> UUID | None:
+    queued = select(turns.c.id).where(IS_LIVE, turns.c.status == "queued", IS_SUSPECT)
+    turn_id: UUID | None = await conn.scalar(queued.order_by(turns.c.created_at).limit(1))
+    return turn_id
