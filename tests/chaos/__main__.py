@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import json
 import random
 import signal
 import sys
@@ -16,15 +17,23 @@ import asyncpg
 from anabranch.local.postgres import Postgres
 from anabranch.local.redis import Redis
 from shared.db.migrate import migrate
-from tests.chaos.checks import find_violations
+from tests.chaos.checks import (
+    METRICS_TOKEN,
+    counted_by,
+    counted_in_ledger,
+    find_violations,
+    metrics_against_ledger,
+)
 from tests.chaos.faults import Faults
 from tests.chaos.load import Load
 from tests.support.processes import Cluster
 from tests.support.scripted_model import ScriptedModel
 from tests.support.stack import stack_settings
+from tests.support.waiting import eventually
 
 # Short times put many takeovers and handovers into a few minutes.
 HURRIED = {"lease_seconds": 3, "drain_seconds": 0.3}
+CALM_TURNS = 30
 
 
 def read_options():
@@ -55,6 +64,8 @@ async def run(options, folder):
         model = await stack.enter_async_context(ScriptedModel())
         settings = stack_settings(model) | {"database_url": postgres.url, "redis_url": redis.url}
         settings |= {"keep_alive_seconds": 1, "user_turns_per_minute": 10_000}
+        settings |= {"jwt_org_claim": "org_id", "metrics_token": METRICS_TOKEN}
+        settings["models"] = json.dumps({"scripted": {"prices": {"prompt": 1.5, "completion": 7}}})
         settings |= {} if options.planned else HURRIED
         command = ("tests.chaos.sabotaged", options.without) if options.without else ("anabranch",)
         cluster = await stack.enter_async_context(Cluster(folder, command, **settings))
@@ -73,7 +84,8 @@ async def run(options, folder):
 
         sql = await asyncpg.connect(postgres.url)
         stack.push_async_callback(sql.close)
-        violations = load.violations + faults.violations
+        violations = await check_metrics(cluster, load, faults, sql)
+        violations += load.violations + faults.violations
         violations += await find_violations(load, model, sql, redis.url, may_fail=not options.planned)
         endings = Counter(
             turn.transcript.last.get("code") or turn.transcript.last["type"] for turn in load.turns
@@ -87,6 +99,23 @@ async def run(options, folder):
         print(f"{takeovers} takeovers, {attempts - takeovers} handovers")
         print(f"{resets} resets, {load.reconnects} reconnects")
         return violations
+
+
+async def check_metrics(cluster, load, faults, sql):
+    """Holds the metrics to at most the ledger over the faults, and to exactly it over a calm stretch."""
+
+    async def read():
+        return await counted_by(cluster.http, cluster.processes), await counted_in_ledger(sql)
+
+    metrics, ledger = await read()
+    total = metrics + faults.last_counts
+    print(f"the metrics kept {total['tokens']:,.0f} of the ledger's {ledger['tokens']:,} tokens")
+    enough = len(load.turns) + CALM_TURNS
+    async with load.running(6):
+        await eventually(lambda: len(load.turns) >= enough, seconds=120)
+    later_metrics, later_ledger = await read()
+    found = metrics_against_ledger(total, ledger, after_faults=True)
+    return found + metrics_against_ledger(later_metrics - metrics, later_ledger - ledger, after_faults=False)
 
 
 def main():

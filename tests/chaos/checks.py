@@ -1,18 +1,24 @@
 """What must be true of every turn once the faults are over."""
 
 import json
+import math
 import re
 from collections import Counter, defaultdict
 
+from prometheus_client.parser import text_string_to_metric_families
 from redis.asyncio import Redis
 
+from tests.support.counters import COUNTERS_THAT_DIFFER
 from tests.support.tree_rules import broken_tree_rules
 
 STATUS_OF = {"turn_done": "done", "aborted": "aborted", "error": "failed"}
 # Three broken model calls in a row, or three lost workers, are meant to fail a turn.
 FAIR_FAILURES = {"model_interrupted", "model_unavailable", "worker_lost"}
 
+METRICS_TOKEN = "metrics-token-of-the-chaos-run"
+
 _MUST_BE_EMPTY = {
+    "a counter differs from the ledger": COUNTERS_THAT_DIFFER,
     "a turn is left live": "SELECT id FROM turns WHERE ended_at IS NULL",
     "a ledger row is left open": "SELECT turn_id FROM ledger WHERE status = 'started'",
     "a note was not written exactly once with its result": """
@@ -40,6 +46,32 @@ async def find_violations(load, model, sql, redis_url, may_fail):
             if await redis.ttl(key) == -1
         ]
     return found
+
+
+async def counted_by(http, processes):
+    """Sums the tokens and the cost in these processes' metrics."""
+    counts = Counter()
+    for process in processes:
+        page = await http.get(f"{process.url}/metrics", headers={"Authorization": f"Bearer {METRICS_TOKEN}"})
+        for family in text_string_to_metric_families(page.raise_for_status().text):
+            if family.name in ("anabranch_tokens", "anabranch_cost"):
+                counts[family.name.removeprefix("anabranch_")] += sum(each.value for each in family.samples)
+    return counts
+
+
+async def counted_in_ledger(sql):
+    sums = "SELECT sum(prompt_tokens + completion_tokens) AS tokens, sum(cost) AS cost FROM ledger"
+    return Counter(dict(await sql.fetchrow(sums)))
+
+
+def metrics_against_ledger(metrics, ledger, *, after_faults):
+    """A process that dies takes with it what it counted since it was last read. None counts a call twice."""
+    return [
+        f"the metrics have {metrics[name]} {name}, and the ledger {ledger[name]}"
+        for name in ("tokens", "cost")
+        if not metrics[name]
+        or not (math.isclose(metrics[name], ledger[name]) or (after_faults and metrics[name] < ledger[name]))
+    ]
 
 
 async def _readers_against_rows(turns, sql, may_fail):

@@ -8,6 +8,8 @@ from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 import psutil
 from redis.asyncio import Redis
 
+from tests.chaos.checks import counted_by
+
 OUTAGE_SECONDS = 20
 QUICK_SECONDS = 1
 
@@ -15,6 +17,8 @@ QUICK_SECONDS = 1
 class Faults:
     def __init__(self, cluster, postgres, redis, dice):
         self.dealt, self.violations = Counter(), []
+        # What the metrics of processes said just before they were stopped.
+        self.last_counts = Counter()
         self._cluster, self._postgres, self._redis, self._dice = cluster, postgres, redis, dice
 
     async def at_random(self, until):
@@ -60,6 +64,7 @@ class Faults:
 
     async def _restart(self, process, signal):
         self.dealt[f"{signal.name} {process.kind}"] += 1
+        self.last_counts += await counted_by(self._cluster.http, [process])
         if (code := await process.stop(signal)) != (0 if signal is SIGTERM else -signal):
             self.violations.append(f"the {process.kind} left with {code}: {process.log.read_text()[-2000:]}")
         await process.start()

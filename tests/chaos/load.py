@@ -15,6 +15,7 @@ from tests.support.scripted_model import Break, Call, Refuse, Think
 # A keep-alive comes every second, so a longer silence is a paused gateway.
 PATIENCE = httpx.Timeout(4)
 TURN_SECONDS = 150
+ORGS = ("acme", "globex", None)
 
 
 @dataclass
@@ -31,14 +32,15 @@ class Load:
     def __init__(self, cluster, model, seed, flaky_model):
         self.turns, self.violations, self.reconnects = [], [], 0
         self._cluster, self._model, self._seed, self._flaky = cluster, model, seed, flaky_model
-        self._stopping = False
+        self._stopping, self._numbers = False, itertools.count()
         model.respond = self._respond
 
     @asynccontextmanager
     async def running(self, clients):
         """Leaving the block lets each client finish its turn."""
+        self._stopping = False
         async with asyncio.TaskGroup() as group:
-            for number in range(clients):
+            for number in itertools.islice(self._numbers, clients):
                 group.create_task(self._client(number))
             yield
             self._stopping = True
@@ -62,7 +64,8 @@ class Load:
         return steps
 
     async def _client(self, number):
-        dice, user, last = random.Random(f"{self._seed} client {number}"), self._cluster.user(), None
+        user = self._cluster.user(org=ORGS[number % len(ORGS)])
+        dice, last = random.Random(f"{self._seed} client {number}"), None
         for count in itertools.count():
             if self._stopping:
                 return

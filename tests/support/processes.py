@@ -98,6 +98,7 @@ class Cluster:
     def of(self, kind):
         return [process for process in self.processes if process.kind == kind]
 
-    def user(self, name=None, admin=False):
+    def user(self, name=None, admin=False, org=None):
         name = name or f"user-{uuid4().hex[:8]}"
-        return Client(self.http, self.of("gateway")[0].url, name, token_for(name, admin))
+
+        return Client(self.http, self.of("gateway")[0].url, name, token_for(name, admin, org_id=org))
