@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import json
 import random
 import signal
 import sys
@@ -17,6 +16,7 @@ import asyncpg
 from anabranch.local.postgres import Postgres
 from anabranch.local.redis import Redis
 from shared.db.migrate import migrate
+from tests.chaos.agent_checks import find_agent_violations, left_unchecked
 from tests.chaos.checks import (
     METRICS_TOKEN,
     counted_by,
@@ -25,7 +25,8 @@ from tests.chaos.checks import (
     metrics_against_ledger,
 )
 from tests.chaos.faults import Faults
-from tests.chaos.load import Load
+from tests.chaos.load import AGENTS, Load
+from tests.chaos.payments import Bank
 from tests.support.processes import Cluster
 from tests.support.scripted_model import ScriptedModel
 from tests.support.stack import stack_settings
@@ -34,6 +35,7 @@ from tests.support.waiting import eventually
 # Short times put many takeovers and handovers into a few minutes.
 HURRIED = {"lease_seconds": 3, "drain_seconds": 0.3}
 CALM_TURNS = 30
+PRICES = "[models.scripted]\nprices = { prompt = 1.5, completion = 7 }\n"
 
 
 def read_options():
@@ -49,7 +51,9 @@ def read_options():
         help="with default times: a rolling restart, and 20 s without each store; no turn may fail",
     )
     parser.add_argument(
-        "--without", choices=["fence", "reset"], help="take this out; succeeds only if the checks notice"
+        "--without",
+        choices=["fence", "reset", "mark"],
+        help="take this out; succeeds only if the checks notice",
     )
     return parser.parse_args()
 
@@ -62,12 +66,13 @@ async def run(options, folder):
             server.start()
         await migrate(postgres.url)
         model = await stack.enter_async_context(ScriptedModel())
+        bank = await stack.enter_async_context(Bank().running())
         settings = stack_settings(model) | {"database_url": postgres.url, "redis_url": redis.url}
         settings |= {"keep_alive_seconds": 1, "user_turns_per_minute": 10_000}
         settings |= {"jwt_org_claim": "org_id", "metrics_token": METRICS_TOKEN}
-        settings["models"] = json.dumps({"scripted": {"prices": {"prompt": 1.5, "completion": 7}}})
         settings |= {} if options.planned else HURRIED
         command = ("tests.chaos.sabotaged", options.without) if options.without else ("anabranch",)
+        (folder / "anabranch.toml").write_text(PRICES + AGENTS + bank.settings)
         cluster = await stack.enter_async_context(Cluster(folder, command, **settings))
         await cluster.start("gateway", "gateway", "worker", "worker", "indexer")
 
@@ -87,6 +92,10 @@ async def run(options, folder):
         violations = await check_metrics(cluster, load, faults, sql)
         violations += load.violations + faults.violations
         violations += await find_violations(load, model, sql, redis.url, may_fail=not options.planned)
+        found, checked = await find_agent_violations(load.turns, bank.paid, sql)
+        violations += found
+        # With a safeguard taken out, a run that checked too little must not count as having noticed.
+        violations += [] if options.without else left_unchecked(checked)
         endings = Counter(
             turn.transcript.last.get("code") or turn.transcript.last["type"] for turn in load.turns
         )
@@ -98,6 +107,7 @@ async def run(options, folder):
         resets = sum(len(turn.transcript.of("reset")) for turn in load.turns)
         print(f"{takeovers} takeovers, {attempts - takeovers} handovers")
         print(f"{resets} resets, {load.reconnects} reconnects")
+        print(", ".join(f"{count} {kind}" for kind, count in sorted(checked.items())))
         return violations
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import httpx
 
+from tests.chaos.payments import PAY
 from tests.support.client import LAST_EVENTS, Client, Transcript
 from tests.support.scripted_model import Break, Call, Refuse, Think
 
@@ -16,6 +17,13 @@ from tests.support.scripted_model import Break, Call, Refuse, Think
 PATIENCE = httpx.Timeout(4)
 TURN_SECONDS = 150
 ORGS = ("acme", "globex", None)
+AGENTS = """
+[agents.default]
+handoffs = ["billing"]
+[agents.billing]
+handoffs = ["default"]
+"""
+CLIENT_TOOL = {"name": "locate", "description": "Where the user is.", "parameters": {"type": "object"}}
 
 
 @dataclass
@@ -26,6 +34,15 @@ class Turn:
     body: dict
     key: str
     transcript: Transcript = field(default_factory=Transcript)
+    # The turn that this one was queued behind.
+    behind: "Turn | None" = None
+    accepted: asyncio.Event = field(default_factory=asyncio.Event)
+    abort_at: float | None = None
+    abort_was_sent: bool = False
+    # By a call's id: as it was shown, what the client decided, and whether a gateway has taken that.
+    calls: dict = field(default_factory=dict)
+    decisions: dict = field(default_factory=dict)
+    settled: set = field(default_factory=set)
 
 
 class Load:
@@ -54,11 +71,16 @@ class Load:
             steps += [f"{number}.{word}话 ", dice.uniform(0, 0.06)]
         if self._flaky and dice.random() < 0.05:
             return dice.choice([[*steps, Break()], Refuse(503, "busy")])
-        if dice.random() < (0.4 if last["role"] == "user" else 0.2):
+        if dice.random() < (0.6 if last["role"] == "user" else 0.2):
+            offered = [tool["function"]["name"] for tool in body.get("tools", ())]
             calls = [
                 Call("write_note", {"path": f"{number}.md", "content": f"Written in call {number}."}),
                 Call("search_notes", {"query": "written"}),
                 Call("current_time"),
+                Call(PAY, {"bill": f"{number}a"}),
+                Call(PAY, {"bill": f"{number}b"}),
+                Call(CLIENT_TOOL["name"]),
+                *(Call(name) for name in offered if name.startswith("transfer_to_")),
             ]
             steps += dice.sample(calls, dice.randint(1, 3))
         return steps
@@ -66,54 +88,98 @@ class Load:
     async def _client(self, number):
         user = self._cluster.user(org=ORGS[number % len(ORGS)])
         dice, last = random.Random(f"{self._seed} client {number}"), None
-        for count in itertools.count():
-            if self._stopping:
-                return
-            turn = _next_turn(dice, user, f"<{number}-{count}>", last)
-            try:
-                async with asyncio.timeout(TURN_SECONDS):
-                    await self._see_through(dice, turn)
-            except (AssertionError, TimeoutError) as error:
-                self.violations.append(f"{turn.key} after {turn.transcript.types[-3:]}: {error!r}")
-                last = None
+        tags = (f"<{number}-{count}>" for count in itertools.count())
+        while not self._stopping:
+            turns = [_next_turn(dice, user, next(tags), last)]
+            for _ in range(dice.choices([0, 1, 2], [8, 1, 1])[0]):
+                tag = next(tags)
+                body = {"message": tag, "if_busy": "queue"}
+                turns.append(Turn(user, tag, "/v1/turns", body, key=tag, behind=turns[-1]))
+            if all(await asyncio.gather(*map(self._run, turns))):
+                self.turns += turns
+                # A turn that is aborted while it is held stores nothing.
+                last = [turn for turn in turns if turn.transcript.answer_id][-1]
             else:
-                self.turns.append(last := turn)
+                last = None
+
+    async def _run(self, turn):
+        """Tells whether the turn came to its end."""
+        try:
+            async with asyncio.timeout(TURN_SECONDS):
+                if turn.behind:
+                    await turn.behind.accepted.wait()
+                    turn.body["chat_id"] = turn.behind.transcript.chat_id
+                await self._see_through(random.Random(f"{self._seed} {turn.key}"), turn)
+        except (AssertionError, TimeoutError) as error:
+            self.violations.append(f"{turn.key} after {turn.transcript.types[-3:]}: {error!r}")
+            return False
+        return True
 
     async def _see_through(self, dice, turn):
         seen = turn.transcript
-        abort_at = time.monotonic() + dice.uniform(0, 0.8) if dice.random() < 0.15 else None
+        if dice.random() < 0.15:
+            # A held turn has one event, so its client leaves at that one or not while it is held.
+            turn.abort_at = time.monotonic() + (0 if turn.behind else dice.uniform(0, 0.8))
         while not seen.events or seen.last["type"] not in LAST_EVENTS:
             user = turn.user.at(dice.choice(self._cluster.of("gateway")).url)
-            abort_now = seen.events and abort_at and time.monotonic() > abort_at
             try:
-                if abort_now:
-                    path = f"/v1/turns/{seen.turn_id}/abort"
-                    _usable(
-                        await user.request("POST", path, json={"keep": dice.random() < 0.5}, timeout=PATIENCE)
-                    )
-                    abort_at = None
-                await self._read(dice, user, turn, leave_at=abort_at)
+                await _act(dice, user, turn)
+                await self._read(dice, user, turn)
             except (httpx.TransportError, _TryAgain):
                 await asyncio.sleep(dice.uniform(0.05, 0.3))
             self.reconnects += not seen.events or seen.last["type"] not in LAST_EVENTS
 
-    async def _read(self, dice, user, turn, leave_at):
+    async def _read(self, dice, user, turn):
         seen, headers = turn.transcript, {"Authorization": f"Bearer {user.token}"}
         if seen.events:
             request = {"method": "GET", "url": f"{user.url}/v1/turns/{seen.turn_id}/events"}
             headers["Last-Event-ID"] = seen.cursor
         else:
-            request = {"method": "POST", "url": user.url + turn.path, "json": turn.body}
+            body = turn.body | {"tools": [CLIENT_TOOL]}
+            request = {"method": "POST", "url": user.url + turn.path, "json": body}
             headers["Idempotency-Key"] = turn.key
         async with user.http.stream(**request, headers=headers, timeout=PATIENCE) as response:
             if response.is_error:
                 await response.aread()
             seen.attach(_usable(response))
-            while (await seen.next())["type"] not in LAST_EVENTS:
-                if dice.random() < 0.02 or (leave_at and time.monotonic() > leave_at):
+            while (event := await seen.next())["type"] not in LAST_EVENTS:
+                turn.accepted.set()
+                if event["type"] == "turn_waiting":
+                    _decide(dice, turn, event["calls"])
+                if dice.random() < 0.02:
                     return
+                await _act(dice, user, turn)
             with suppress(httpx.TransportError):
                 await seen.expect_nothing_more()
+
+
+def _decide(dice, turn, calls):
+    """Decides once on each call, however often it is shown, or else to abort the turn that waits."""
+    new = {call["id"]: call for call in calls if call["id"] not in turn.calls}
+    turn.calls |= new
+    if new and dice.random() < 0.1:
+        turn.abort_at = time.monotonic()
+        return
+    for call_id, call in new.items():
+        is_approval = call["needs"] == "approval"
+        turn.decisions[call_id] = {"approve": dice.random() < 0.75} if is_approval else {"result": call_id}
+
+
+async def _act(dice, user, turn):
+    """Sends the abort that is due, and the decisions that no gateway is known to have taken."""
+
+    def post(action, **body):
+        path = f"/v1/turns/{turn.transcript.turn_id}/{action}"
+        return user.request("POST", path, json=body, timeout=PATIENCE)
+
+    if turn.transcript.events and turn.abort_at and time.monotonic() >= turn.abort_at:
+        turn.abort_was_sent = True
+        _usable(await post("abort", keep=dice.random() < 0.5))
+        turn.abort_at = None
+    if not turn.abort_was_sent:
+        for call_id in sorted(turn.decisions.keys() - turn.settled):
+            _usable(await post("resume", calls=[{"id": call_id, **turn.decisions[call_id]}]))
+            turn.settled.add(call_id)
 
 
 class _TryAgain(Exception):

@@ -39,5 +39,12 @@ def remove_reset():
     Reader.read = read_without_resets
 
 
-{"fence": remove_fence, "reset": remove_reset}[sys.argv.pop(1)]()
+def remove_mark():
+    async def leave_unmarked(self, call):
+        pass
+
+    TurnRecorder.mark_started = leave_unmarked
+
+
+{"fence": remove_fence, "reset": remove_reset, "mark": remove_mark}[sys.argv.pop(1)]()
 main()
