@@ -8,11 +8,24 @@ from pathlib import Path
 import uvloop
 
 from anabranch.local.folders import cache_dir
-from benchmarks import footprint, long_chats, neighbours, peers, reactions, release, search, streams, waiting
+from benchmarks import (
+    cluster,
+    footprint,
+    long_chats,
+    neighbours,
+    peers,
+    reactions,
+    release,
+    search,
+    streams,
+    waiting,
+)
 from benchmarks.rig import open_rig
 
 ON_THE_RIG = {
     "release": release.beside_the_release,
+    "redis-cpu": cluster.redis_cpu,
+    "cluster": cluster.shares,
     "quiet": footprint.quiet_streams,
     "long-answers": footprint.long_answers,
     "sizing": footprint.sizing,

@@ -1,0 +1,80 @@
+"""What a speaking stream costs Redis beside the last release, and how a cluster's primaries share it."""
+
+import itertools
+import tempfile
+from pathlib import Path
+from statistics import median
+from uuid import uuid4
+
+import aiohttp
+from redis.asyncio import Redis
+
+from benchmarks.ours import Ours, run_ours
+from benchmarks.release import RELEASE
+from benchmarks.rig import Ask, Rig
+from tests.support.client import token_for
+from tests.support.redis_cluster import RedisCluster
+
+STREAMS = 200
+TOKENS = 400
+GAP_SECONDS = 0.02
+GATEWAYS = (1, 2, 4)
+
+
+async def redis_cpu(rig: Rig) -> None:
+    """Counts all of Redis's CPU, a turn's start and end included. The two are asked in turn, three times."""
+    async with (
+        run_ours(rig, "gateway", "worker", commit=RELEASE) as old,
+        run_ours(rig, "gateway", "worker") as new,
+    ):
+        runs = [[await _cpu_a_stream(rig, ours) for ours in (old, new)] for _ in range(3)]
+    before, now = map(median, zip(*runs, strict=True))
+    print(
+        f"Redis's CPU for one of {STREAMS} speaking streams: {now:.0f} µs a second, "
+        f"{now / before:.2f} of the release's {before:.0f}"
+    )
+
+
+async def shares(rig: Rig) -> None:
+    """Counts the bytes into and out of each primary. The turns go to the gateways in turn."""
+    with tempfile.TemporaryDirectory(prefix="anabranch-bench-") as folder:
+        async with (
+            RedisCluster(Path(folder), replicas=False) as cluster,
+            run_ours(rig, "worker", events_url=cluster.url) as ours,
+        ):
+            primaries = [member.client for member in cluster.members]
+            for count in GATEWAYS:
+                await ours.cluster.start(*["gateway"] * (count - len(ours.cluster.of("gateway"))))
+                for primary in primaries:
+                    await primary.config_resetstat()
+                await rig.streams(_asking_each_gateway(ours), STREAMS, TOKENS, GAP_SECONDS)
+                stats = [await primary.info("stats") for primary in primaries]
+                traffic = [each["total_net_input_bytes"] + each["total_net_output_bytes"] for each in stats]
+                print(
+                    f"gateways: {count}; the primaries' shares:",
+                    ", ".join(f"{each / sum(traffic):.0%}" for each in traffic),
+                    f"of {sum(traffic) / STREAMS / 1000:.1f} KB a stream",
+                )
+
+
+async def _cpu_a_stream(rig: Rig, ours: Ours) -> float:
+    """Gives the microseconds of CPU for each second that a stream speaks."""
+
+    async def used() -> float:
+        async with Redis.from_url(ours.stores.redis.url) as redis:
+            info = await redis.info("cpu")
+        return float(info["used_cpu_user"] + info["used_cpu_sys"])
+
+    before = await used()
+    await rig.streams(ours.asker(), STREAMS, TOKENS, GAP_SECONDS)
+    return (await used() - before) / (STREAMS * TOKENS * GAP_SECONDS) * 1e6
+
+
+def _asking_each_gateway(ours: Ours) -> Ask:
+    gateways = itertools.cycle(ours.cluster.of("gateway"))
+
+    async def ask(http: aiohttp.ClientSession, message: str) -> aiohttp.ClientResponse:
+        headers = {"Authorization": f"Bearer {token_for(uuid4().hex)}"}
+        return await http.post(f"{next(gateways).url}/v1/turns", json={"message": message}, headers=headers)
+
+    return ask
