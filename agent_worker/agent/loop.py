@@ -106,16 +106,15 @@ class Agent:
         tightened = False
         while True:
             await self.lineup.wait_until_due()
-            if compacted := await self.memory.compact(round_, self._call_model):
-                # A summary that a provider forced waits for a call to work: the refusal may have had
-                # another cause, and once it is stored this model is not given its messages again.
-                if not tightened:
-                    await self._save_summary()
-                self.recorder.publish(compacted)
-            call = ModelCall(
-                self.model, "answer", round_, self._request(round_, repair), lead=self._paragraph_break()
-            )
             try:
+                if compacted := await self.memory.compact(round_, self._call_model):
+                    # A summary that a provider forced waits for a call to work: the refusal may have had
+                    # another cause, and once it is stored this model is not given its messages again.
+                    if not tightened:
+                        await self._save_summary()
+                    self.recorder.publish(compacted)
+                request = self._request(round_, repair)
+                call = ModelCall(self.model, "answer", round_, request, lead=self._paragraph_break())
                 await self._call_model(call)
             except ModelError as error:
                 if error.code == CONTEXT_TOO_LONG and not tightened:

@@ -103,6 +103,9 @@ class Memory:
             for piece in self._pieces(older):
                 summary = await self._summarise(summary, piece, round_, make_call)
         except ModelError as error:
+            # The provider has asked for a pause, which a call for the answer would break.
+            if error.retry_after:
+                raise
             log.warning("summary_failed", code=error.code)
             self._summary_failed = True
             return None

@@ -114,6 +114,19 @@ async def test_a_fallback_with_a_smaller_window_is_given_what_it_can_hold(user, 
     assert max(len(str(sent(request))) for request in model.requests[4:]) < 2000 * 4
 
 
+async def test_a_limit_that_a_summary_meets_is_waited_out_too(user, model):
+    model.respond = lambda _: "Noted."
+    chat_id = None
+    for word in ("one ", "two ", "six "):
+        chat_id = (await user.ask(word * 600, chat_id=chat_id)).chat_id
+    model.script(limited(0.5))
+
+    turn = await user.ask("And?", chat_id=chat_id, model="small")
+
+    assert model.requests[4].closed_at - model.requests[3].closed_at >= 0.5
+    assert turn.of("memory_compacted")
+
+
 async def test_a_fallback_that_cannot_hold_the_question_is_passed_over(user, model):
     model.script(DOWN)
     for _ in range(2):
