@@ -1,10 +1,12 @@
 import copy
 import json
 import re
+from uuid import uuid4
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 
 from agent_worker.providers.chat.reply import ChatDecoder
 from agent_worker.providers.chat.request import request_body
@@ -12,9 +14,10 @@ from agent_worker.providers.chat.rules import rules_for
 from agent_worker.providers.model import Reply, Request
 from agent_worker.providers.writing import origin_of
 from agent_worker.tools.current_time import current_time
-from shared.messages import ToolCall
+from shared.messages import Attachment, Message, Text, ToolCall
 from shared.settings import Settings
 from tests.agent_worker.providers.messages import said
+from tests.agent_worker.providers.sdk_types import fault_in
 from tests.agent_worker.providers.shapes import CALLS, delta, event, fragment
 from tests.support.scripted_model import fault_in_history
 
@@ -157,6 +160,28 @@ def test_gemini_gets_its_placeholder_on_a_call_made_elsewhere():
     assert "extra_content" not in second
 
 
+@pytest.mark.parametrize("asked", [{}, {"tools": ()}, {"may_call_tools": False}])
+def test_openais_own_types_accept_a_request_with_everything(asked):
+    picture = Message("user", [Text("And this?"), Attachment(uuid4(), media_type="image/png", data=b"png")])
+    history = [said("system", "Be brief."), QUESTION, asks("a"), result("a"), said("assistant", "A"), picture]
+    params = {
+        "temperature": 1.5,
+        "top_p": 0.5,
+        "frequency_penalty": 1,
+        "presence_penalty": 1,
+        "max_tokens": 9,
+    }
+
+    body = body_for(history, params=params, output_schema={"type": "object"}, **asked)
+
+    assert fault_in(body, CompletionCreateParamsStreaming) is None
+    assert (body["messages"][-1]["content"][0]["type"], body["response_format"]["type"]) == (
+        "image_url",
+        "json_schema",
+    )
+    assert fault_in(body | {"stream_options": {"usage": True}}, CompletionCreateParamsStreaming)
+
+
 def test_mistral_gets_ids_of_nine_characters_and_no_stream_options():
     body = body_for([QUESTION, asks("call_1"), result("call_1")], model_at(MISTRAL))
     assert re.fullmatch("[A-Za-z0-9]{9}", body["messages"][2]["tool_call_id"])
@@ -215,6 +240,7 @@ def test_any_history_is_made_acceptable_and_loses_no_text(history, model):
     before = copy.deepcopy(history)
     body = body_for(history, model)
     assert fault_in_history(body) is None
+    assert fault_in(body, CompletionCreateParamsStreaming) is None
     assert history == before
     said = " ".join(text or "" for _, text in texts(body))
     assert said.count("two") >= sum(each.text == "two" for each in history if each.role != "tool")
