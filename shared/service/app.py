@@ -12,6 +12,7 @@ import structlog
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from fastapi.telemetry import TelemetryConfig
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import SecretStr
 from starlette.exceptions import HTTPException
@@ -33,7 +34,9 @@ class Service(FastAPI):
 
     def __init__(self, settings: Settings, **options: Any) -> None:
         options = {"openapi_url": None, "redoc_url": None, "redirect_slashes": False} | options
-        super().__init__(version=version("anabranch"), **options)
+        # FastAPI would look for a tracer at each request, and give any that it found paths and queries.
+        no_telemetry: TelemetryConfig = {"tracing": False, "metrics": False, "logs": False}
+        super().__init__(version=version("anabranch"), telemetry=no_telemetry, **options)
         self.settings = settings
         # These checks raise `Unavailable`. `/readyz` reports all, and is 503 if one in `needs` fails.
         self.needs: dict[str, Hook] = {}
