@@ -7,8 +7,8 @@ from uuid import UUID
 from msgspec import Struct
 
 from shared.messages import CallResult, Failure, MessageView, Outcome, Source, ToolCall, TurnResult
+from shared.messages.views import WaitingCall
 from shared.settings.named_agents import DEFAULT_AGENT
-from shared.turns.calls import WaitingCall
 
 
 class TurnStarted(Struct, tag="turn_started"):

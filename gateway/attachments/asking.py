@@ -5,7 +5,6 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.auth.authenticator import User
 from gateway.state import Gateway
-from gateway.turns.targets import Place
 from shared.attachments import own_attachments
 from shared.db.tables import chat_messages
 from shared.errors import Invalid, NotFound
@@ -15,17 +14,25 @@ from shared.settings.limits import Limits
 
 
 async def check_attachments(
-    conn: AsyncConnection, gateway: Gateway, user: User, place: Place, model: str
+    conn: AsyncConnection,
+    gateway: Gateway,
+    user: User,
+    question: Message | None,
+    below: int | None,
+    model: str,
 ) -> None:
-    """Describes the question's attachments, and refuses one that is not the user's or not for this model."""
+    """Describes the question's attachments, and refuses one that is not the user's or not for this model.
+
+    A regeneration has no new question, and `below` is then the id of the stored one.
+    """
     has_vision = gateway.models[model].vision
-    if place.question:
-        await _describe(conn, user, place.question, gateway.settings)
-        attached = place.question.attachments
+    if question:
+        await _describe(conn, user, question, gateway.settings)
+        attached = question.attachments
     elif has_vision:
         return
     else:
-        stored = select(chat_messages.c.attachments).where(chat_messages.c.id == place.below)
+        stored = select(chat_messages.c.attachments).where(chat_messages.c.id == below)
         attached = attachments_from(await conn.scalar(stored))
     if not has_vision and any(each.is_image for each in attached):
         others = ", ".join(name for name, each in gateway.models.items() if each.vision)

@@ -117,7 +117,7 @@ class _Acceptance:
         is_held = bool(live and self.spec.if_busy == "queue" and place.question and not place.below)
         spec = replace(self.spec, allowed_models=allowed_models(admission.accounts))
         spec = await complete_spec(conn, self.gateway, self.user, spec, place, is_held=is_held)
-        await check_attachments(conn, self.gateway, self.user, place, spec.model)
+        await check_attachments(conn, self.gateway, self.user, place.question, place.below, spec.model)
         if live and not is_held:
             raise ChatBusy(live)
         return Accepted(await self._write(conn, place, spec, is_held=is_held), spec, repeat=False)

@@ -9,6 +9,7 @@ from shared.messages.parts import Role, Source, ToolCall
 
 Outcome = Literal["done", "aborted", "failed"]
 Rating = Literal["up", "down"]
+Needs = Literal["approval", "result"]
 
 
 @dataclass(slots=True)
@@ -37,6 +38,14 @@ class Failure:
     retryable: bool
     # For the operator: the name of the setting behind the failure, if there is one.
     setting: str | None = None
+
+
+@dataclass(slots=True)
+class WaitingCall:
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    needs: Needs
 
 
 @dataclass(slots=True)

@@ -1,17 +1,10 @@
 """The state of a turn's tool calls: what a waiting one needs, what was decided, and whether it started."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
 
-Needs = Literal["approval", "result"]
+from shared.messages.views import Needs, WaitingCall
 
-
-@dataclass(slots=True)
-class WaitingCall:
-    id: str
-    name: str
-    arguments: dict[str, Any]
-    needs: Needs
+__all__ = ["CallState", "Decision", "Needs", "Wait", "WaitingCall"]
 
 
 @dataclass(slots=True)
