@@ -23,7 +23,7 @@ async def purge(ctx: dict[Any, Any], *_args: Any, **_kwargs: Any) -> None:
     await forget_old_starts(ctx["backends"].db)
     async with ctx["backends"].db.connection(seconds=120) as conn:
         await close_abandoned_calls(conn)
-    await ctx["runner"].remove_expired()
+    await JobRunner(ctx["backends"]).remove_expired()
 
 
 async def run_job(ctx: dict[Any, Any], *_args: Any, **_kwargs: Any) -> None:
