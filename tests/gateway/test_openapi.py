@@ -24,9 +24,11 @@ async def test_schemathesis_finds_no_server_error(new_stack, model, tmp_path):
     assert await stack.sql.fetchval("SELECT count(*) FROM ledger") > 1
 
 
-async def test_every_json_body_has_an_example_that_works(user):
+async def test_every_json_body_has_an_example_that_works(stack):
+    user = stack.user(admin=True)
     turn = await user.ask("something to act on")
     ids = {"chat_id": turn.chat_id, "message_id": turn.question_id, "turn_id": turn.turn_id}
+    ids |= {"org": "some-org", "user_id": "someone"}
     bodies = [
         (method, path, content["application/json"])
         for path, methods in (await user.get("/openapi.json"))["paths"].items()
