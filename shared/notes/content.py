@@ -12,12 +12,13 @@ from shared.notes.paths import PLAIN_TYPES, file_type
 from shared.notes.tags import checked_tags, distinct_tags, tags_in
 from shared.text import clean
 
-# Given the rarest code pages too, the detector takes short Western text for one of them.
+# Given rarer code pages too, the detector takes short Western text for them. One such is Baltic Windows-1257,
+# so ISO 8859-13, which has the same letters, stands in for it.
 _ENCODINGS = [
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("gb18030", "big5", "cp932", "euc-jp", "iso2022-jp", "cp949", "cp874"),
-    *(f"cp{number}" for number in range(1250, 1259)),
-    *("iso8859-2", "koi8-r", "koi8-u", "cp866"),
+    *(f"cp{number}" for number in (1250, 1251, 1252, 1253, 1254, 1255, 1256, 1258)),
+    *("iso8859-2", "iso8859-13", "koi8-r", "koi8-u", "cp866"),
 ]
 
 

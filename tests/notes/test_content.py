@@ -4,8 +4,11 @@ from hypothesis import strategies as st
 
 from shared.notes.content import content_of
 
-WESTERN = "---\ntags: [café, plan]\n---\n# Chloé’s plan\n\nIt’s £5 – a “fair” price for a crème brûlée.\n"
+WESTERN = "---\ntags: [café, plan]\n---\n# Zoë’s plan\n\nIt’s £5 – a “naïve” price.\n"
 CHINESE = "---\ntags: [模型, 笔记]\n---\n# 精排\n\n我们最近配置的精排模型是bge。\n"
+MISJUDGED = pytest.mark.xfail(
+    strict=True, reason="chardet gets this right only if it may not choose Polish or Korean code pages."
+)
 
 
 def read(file, path="a.md"):
@@ -37,6 +40,8 @@ def test_a_file_as_it_is_saved_reads_like_a_clean_one(text, encoding, line_end):
         ),
         *((text, "cp1252") for text in ("don’t", "The fee is £40 a month.", "20 °C")),
         *((text, "gb18030") for text in ("你好", "meeting notes: 精排模型")),
+        pytest.param("Price: £5", "cp1252", marks=MISJUDGED),
+        pytest.param("meeting notes: 精排", "gb18030", marks=MISJUDGED),
     ],
     ids=lambda value: ascii(value[:20]),
 )
@@ -81,6 +86,7 @@ def test_front_matter_gives_tags_or_stays_text(block, tags):
     [
         ("Prosimy dołączyć paragon oraz opisać usterkę możliwie dokładnie.", "cp1250"),
         ("Prosimy dołączyć paragon oraz opisać usterkę możliwie dokładnie.", "iso8859-2"),
+        ("Prašome pridėti čekį ir kuo tiksliau aprašyti gedimą.", "cp1257"),
         ("Заявку на возврат нужно подать в течение недели.", "koi8-r"),
         ("Η αίτηση επιστροφής γίνεται μέσα σε μία εβδομάδα.", "cp1253"),
         ("İade başvurusu yedi gün içinde yapılmalıdır, değil mi?", "cp1254"),
