@@ -12,9 +12,11 @@ from indexer.store.interface import Scores
 # A chunk's height is measured from the score at this place of its ranking.
 CANDIDATES = 30
 
-_BM25_WEIGHT = 0.15
+_BM25_WEIGHT = 0.3
+# Some chunk shares a word or two with any question. By such luck it gets up to this many mean heights.
+_LUCK = 3
 # A query of one or two words has a low BM25 score however well it matches. This makes up for it.
-_FULL_MATCH_WEIGHT = 0.5
+_FULL_MATCH_WEIGHT = 0.2
 _VECTOR_WEIGHT_BESIDE_A_NAME = 0.1
 # Too small to weigh, this keeps the order of the chunks that have no height.
 _TIE_BREAK = 0.01
@@ -35,14 +37,19 @@ def fuse(keywords: Scores, vectors: Scores, evidence: Evidence) -> Scores:
     by_words, usual_by_words = _heights([*keywords.values(), *[0] * CANDIDATES])
     by_meaning, usual_by_meaning = _heights(list(vectors.values()))
     # The fourth powers count a share only when it is nearly whole.
-    keyword_weight = _BM25_WEIGHT + _FULL_MATCH_WEIGHT * evidence.coverage**4 / usual_by_words
+    full_match = _FULL_MATCH_WEIGHT * evidence.coverage**4 / usual_by_words
     trust = (0.01 + evidence.understood**4) * (_VECTOR_WEIGHT_BESIDE_A_NAME if evidence.has_name else 1)
+    # Luck must not reorder what vectors found. Where they are not trusted, it is the best that there is.
+    luck = _LUCK * usual_by_words * trust
+    halves = (
+        (keywords, [_BM25_WEIGHT * max(0, height - luck) + full_match * height for height in by_words]),
+        (vectors, [trust * height / usual_by_meaning for height in by_meaning]),
+    )
     scores = dict.fromkeys([*keywords, *vectors], 0.0)
-    halves = ((keywords, by_words, keyword_weight), (vectors, by_meaning, trust / usual_by_meaning))
-    for ranking, heights, weight in halves:
+    for ranking, gains in halves:
         best = max(ranking.values(), default=0)
-        for (point, score), height in zip(ranking.items(), heights, strict=False):
-            scores[point] += weight * height + _TIE_BREAK / (1 + best - score)
+        for (point, score), gain in zip(ranking.items(), gains, strict=False):
+            scores[point] += gain + _TIE_BREAK / (1 + best - score)
     return scores
 
 

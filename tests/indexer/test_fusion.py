@@ -34,6 +34,13 @@ def test_the_half_that_has_found_something_leads(keywords, vectors, evidence, fi
     assert order(keywords, vectors, **evidence)[0] == first
 
 
+def test_a_word_shared_by_luck_reorders_nothing_unless_vectors_are_not_trusted():
+    close_race = ranking(200, 0.8, 0.79, rest=0.5, step=0.005)
+    lucky = {201: 9} | ranking(100, rest=8, step=0.2)
+    assert order(lucky, close_race, coverage=0.25)[:2] == [200, 201]
+    assert order(lucky, close_race, coverage=0.25, understood=0)[:3] == [201, 100, 101]
+
+
 def test_a_model_s_range_of_cosines_does_not_matter():
     narrow = {point: 0.7 + score / 10 for point, score in CLEAR_MEANING.items()}
     evidence = Evidence(1, 1, False)
