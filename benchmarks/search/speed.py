@@ -15,11 +15,12 @@ import psutil
 from tokenizers import Tokenizer
 
 from benchmarks.search.rig import Rig, import_notes, open_rig, wait_for_index
-from indexer.embedding.embedder import model_identity, unit
+from indexer.embedding.embedder import Vector, model_identity, unit
 from indexer.embedding.local import EmbeddingModel
 from indexer.files.chunking import cut_into_chunks
 from indexer.keywords import query_keywords
 from indexer.models.files import find_model
+from indexer.models.tokenizer import tokenize
 from indexer.search.fusion import CANDIDATES
 from indexer.store import shard
 from indexer.store.interface import Scope, label
@@ -31,6 +32,8 @@ from tests.support.waiting import eventually
 SETTINGS = Settings()
 IMPORTED_CHUNKS = 400
 QUERIES = 100
+
+Embed = Callable[[str], Vector]
 
 
 class Prose:
@@ -55,26 +58,29 @@ class Prose:
 
 async def measure(chunks: int) -> None:
     folder, weights = find_model(SETTINGS.embedding_model)
-    model, prose = (
-        EmbeddingModel(folder, weights),
-        Prose(Tokenizer.from_file(str(folder / "tokenizer.json"))),
-    )
+    model = EmbeddingModel(folder, weights)
+
+    def embed(text: str) -> Vector:
+        return model.embed(tokenize(folder, text))
+
+    embed("The vocabulary has loaded.")
+    prose = Prose(Tokenizer.from_file(str(folder / "tokenizer.json")))
     queries = [prose.words(8) for _ in range(QUERIES)]
     print("| Case | Measured | Beside | Ratio |\n|---|---|---|---|")
     async with open_rig() as rig:
         await import_notes(rig.cluster.user(), {"warm-up.md": "The model has loaded."})
         for sections in (10, 1):
-            await import_rate(rig.cluster.user(), model, prose.notes(sections), sections)
+            await import_rate(rig.cluster.user(), embed, prose.notes(sections), sections)
         await search_during_import(rig.cluster.user(), prose, queries)
-        await large_index(rig, model, prose, queries, chunks)
+        await large_index(rig, embed, prose, queries, chunks)
 
 
-async def import_rate(user: Client, model: EmbeddingModel, notes: dict[str, str], sections: int) -> None:
+async def import_rate(user: Client, embed: Embed, notes: dict[str, str], sections: int) -> None:
     texts = [
         each for text in notes.values() for each in cut_into_chunks("markdown", text, SETTINGS.chunk_tokens)
     ]
     with ThreadPoolExecutor(min(os.cpu_count(), 8)) as threads:
-        bare = len(texts) / _seconds(lambda: list(threads.map(model.embed, texts)))
+        bare = len(texts) / _seconds(lambda: list(threads.map(embed, texts)))
     started = time.perf_counter()
     await import_notes(user, notes)
     ours = len(texts) / (time.perf_counter() - started)
@@ -97,11 +103,11 @@ async def search_during_import(user: Client, prose: Prose, queries: list[str]) -
     _row("Search during an import, p95", f"{_p95(times):.0f} ms", f"idle, {idle:.0f} ms", _p95(times) / idle)
 
 
-async def large_index(rig: Rig, model: EmbeddingModel, prose: Prose, queries: list[str], chunks: int) -> None:
+async def large_index(rig: Rig, embed: Embed, prose: Prose, queries: list[str], chunks: int) -> None:
     """All are one user's, which is the worst case. The indexer copies them from Postgres, as after a wipe."""
     user = rig.cluster.user()
     await rig.indexer.stop()
-    await _add_chunks(rig, user, prose, chunks, len(model.embed("size")))
+    await _add_chunks(rig, user, prose, chunks, len(embed("size")))
     started = time.perf_counter()
     await rig.indexer.start()
     memory = asyncio.create_task(_peak_memory(psutil.Process(rig.indexer.pid), stop := asyncio.Event()))
@@ -125,7 +131,7 @@ async def large_index(rig: Rig, model: EmbeddingModel, prose: Prose, queries: li
         def bare_search(query: str) -> None:
             terms = query_keywords(query)
             by_keywords = other_process.submit(shard.query, folders["keywords"], terms, scope, CANDIDATES)
-            assert shard.query(folders["vector"], model.embed(query).tolist(), scope, CANDIDATES)
+            assert shard.query(folders["vector"], embed(query).tolist(), scope, CANDIDATES)
             by_keywords.result()
 
         bare = 1000 * statistics.median(_seconds(bare_search, query) for query in queries)

@@ -1,25 +1,24 @@
 """Loads a local model, and runs it on one text at a time."""
 
-import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import onnxruntime
-from tokenizers import Encoding, Tokenizer
 
 from indexer.child import Child, ChildError
 from indexer.models.bert import BertWeights, Floats, bert_graph
 from indexer.models.files import find_model, read_config
+from indexer.models.tokenizer import TokenizerProcess, Tokens
 from shared.errors import Invalid
 from shared.settings import Settings
 
 Loaded = TypeVar("Loaded")
 
 _DOWNLOAD_SECONDS = 3600
-_MAX_WINDOW = 512
 
 
 class ModelError(Exception):
@@ -39,16 +38,11 @@ class Model:
         self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         self._inputs = [each.name for each in self._session.get_inputs()]
         self.outputs: list[str] = [each.name for each in self._session.get_outputs()]
-        window = read_config(folder / "sentence_bert_config.json").get("max_seq_length")
-        window = window or read_config(folder / "tokenizer_config.json").get("model_max_length", _MAX_WINDOW)
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.tokenizer.no_padding()
-        self.tokenizer.enable_truncation(int(min(window, _MAX_WINDOW)))
 
-    def run(self, text: Encoding, output: str) -> Floats:
+    def run(self, text: Tokens, output: str) -> Floats:
         tokens = {
             "input_ids": text.ids,
-            "attention_mask": text.attention_mask,
+            "attention_mask": [1] * len(text.ids),
             "token_type_ids": text.type_ids,
         }
         given: dict[str, object]
@@ -60,8 +54,10 @@ class Model:
         return result
 
 
-async def load_model(name: str, setting: str, make: Callable[[Path, Path], Loaded]) -> Loaded:
-    """Fetches the model that a setting names, and has `make` open its folder and weights on a thread."""
+async def load_model(
+    name: str, setting: str, make: Callable[[Path, Path, TokenizerProcess], Awaitable[Loaded]]
+) -> tuple[Loaded, TokenizerProcess]:
+    """Fetches the model that a setting names, and has `make` open it. The caller closes the tokenizer."""
     downloader = Child()
     try:
         folder, weights = await downloader.call(find_model, name, seconds=_DOWNLOAD_SECONDS)
@@ -72,11 +68,16 @@ async def load_model(name: str, setting: str, make: Callable[[Path, Path], Loade
         ) from error
     finally:
         await downloader.close()
-    try:
-        return await asyncio.to_thread(make, folder, weights)
-    except Exception as error:
-        # The runtime's errors share no base class.
-        raise ModelError(f"The model does not run ({type(error).__name__}). Check {setting}.") from error
+    async with AsyncExitStack() as on_failure:
+        tokenizer = TokenizerProcess(folder)
+        on_failure.push_async_callback(tokenizer.close)
+        try:
+            model = await make(folder, weights, tokenizer)
+        except Exception as error:
+            # The runtime's errors share no base class.
+            raise ModelError(f"The model does not run ({type(error).__name__}). Check {setting}.") from error
+        on_failure.pop_all()
+    return model, tokenizer
 
 
 def model_threads(settings: Settings) -> int:

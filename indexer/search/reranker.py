@@ -3,7 +3,6 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -13,6 +12,7 @@ import structlog
 from prometheus_client import Counter
 
 from indexer.models.model import Model, ModelError, load_model, model_threads
+from indexer.models.tokenizer import TokenizerProcess, Tokens
 from shared.errors import Unavailable
 from shared.http import NO_ANSWER, Transport
 from shared.notes.search import Hit
@@ -87,19 +87,21 @@ class Reranker:
 class _Local:
     def __init__(self, settings: Settings, name: str) -> None:
         self._name = name
-        self._model: Model | None = None
+        self._loaded: tuple[Model, TokenizerProcess] | None = None
         self._threads = ThreadPoolExecutor(model_threads(settings))
 
     async def load(self) -> None:
-        self._model = await load_model(self._name, "ANABRANCH_RERANK_MODEL", _open_cross_encoder)
+        self._loaded = await load_model(self._name, "ANABRANCH_RERANK_MODEL", _open_cross_encoder)
 
     async def score(self, query: str, hits: list[Hit]) -> list[float]:
-        if self._model is None:
+        if self._loaded is None:
             raise RerankError("The model is not loaded.")
-        loop, score = asyncio.get_running_loop(), partial(_score, self._model, query)
+        model, tokenizer = self._loaded
+        loop = asyncio.get_running_loop()
         try:
+            pairs = await tokenizer.tokenize_pairs(query, [hit.text for hit in hits])
             logits = await asyncio.gather(
-                *(loop.run_in_executor(self._threads, score, hit.text) for hit in hits)
+                *(loop.run_in_executor(self._threads, _score, model, pair) for pair in pairs)
             )
         except Exception as error:
             # The runtime's errors share no base class.
@@ -109,16 +111,22 @@ class _Local:
 
     async def close(self) -> None:
         await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
+        if self._loaded:
+            _, tokenizer = self._loaded
+            await tokenizer.close()
 
 
-def _open_cross_encoder(folder: Path, weights: Path) -> Model:
-    model = Model(folder, weights, rounded=True)
-    _score(model, "A model that gives no single score", "should fail now.")
+async def _open_cross_encoder(folder: Path, weights: Path, tokenizer: TokenizerProcess) -> Model:
+    model, (pair,) = await asyncio.gather(
+        asyncio.to_thread(Model, folder, weights, rounded=True),
+        tokenizer.tokenize_pairs("A model that gives no single score", ["should fail now."]),
+    )
+    await asyncio.to_thread(_score, model, pair)
     return model
 
 
-def _score(model: Model, query: str, text: str) -> float:
-    return float(model.run(model.tokenizer.encode(query, text), model.outputs[0]).item())
+def _score(model: Model, pair: Tokens) -> float:
+    return float(model.run(pair, model.outputs[0]).item())
 
 
 @dataclass(slots=True)

@@ -9,6 +9,7 @@ from prometheus_client import REGISTRY
 
 from indexer.models.files import find_model
 from indexer.models.model import Model
+from indexer.models.tokenizer import tokenize_pairs
 from indexer.search.reranker import Reranker
 from shared.errors import Unavailable
 from shared.notes.search import Hit
@@ -74,6 +75,7 @@ async def test_a_local_model_reorders_if_it_loads(is_there, tmp_path):
 
 @pytest.mark.parametrize(("rounded", "tolerance"), [(False, 0.001), (True, 0.3)])
 def test_a_model_in_safetensors_gives_the_scores_on_its_card(rounded, tolerance):
-    model = Model(*find_model(SMALL_MODEL), rounded=rounded)
-    scores = [model.run(model.tokenizer.encode(QUESTION, text), model.outputs[0]) for text in (ANSWER, ASIDE)]
+    folder, weights = find_model(SMALL_MODEL)
+    model = Model(folder, weights, rounded=rounded)
+    scores = [model.run(pair, model.outputs[0]) for pair in tokenize_pairs(folder, QUESTION, [ANSWER, ASIDE])]
     assert [score.item() for score in scores] == pytest.approx([8.607138, -4.320078], abs=tolerance)

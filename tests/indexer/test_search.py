@@ -2,8 +2,7 @@
 
 import pytest
 
-from indexer.embedding.local import EmbeddingModel
-from indexer.models.files import find_model
+from indexer.embedding.local import LocalEmbedder
 from shared.settings import Settings
 from tests.notes.helpers import add_indexer, found, indexed
 from tests.support.stack import Stack, stack_settings
@@ -68,9 +67,22 @@ async def test_matches_are_called_weak_when_the_notes_have_nothing(reader, query
     assert (await reader.get("/v1/search", q=query))["weak"] is weak
 
 
-async def test_each_half_can_be_asked_alone(reader):
-    assert await found(reader, "vehicle repairs", mode="keywords") == []
-    assert (await found(reader, "vehicle repairs", mode="vectors"))[0] == "car.md"
+@pytest.mark.parametrize(
+    ("query", "path"),
+    [
+        ("What does the kitten do?", "pets.md"),
+        ("vehicle repairs", "car.md"),
+        ("sales report", "ru.md"),
+        pytest.param(
+            "kitten",
+            "pets.md",
+            marks=pytest.mark.xfail(strict=True, reason="The default model is unsure of a lone, rare word."),
+        ),
+    ],
+)
+async def test_vectors_find_a_note_that_shares_no_word_with_the_query(reader, query, path):
+    assert await found(reader, query, mode="keywords") == []
+    assert (await found(reader, query, mode="vectors"))[0] == path
 
 
 async def test_the_exact_name_comes_first_among_200_notes_alike(user):
@@ -94,8 +106,11 @@ async def test_the_end_of_a_long_note_is_found(user):
     assert "Whales" in (await found(user, "noises of marine mammals", "text"))[0]
 
 
-def test_text_beyond_the_model_s_window_counts():
-    model = EmbeddingModel(*find_model(Settings().embedding_model))
-    start, whales = "The committee met again. " * 110, "Whales sing to find a mate. " * 90
-    query = model.embed("whales")
-    assert model.embed(start + whales) @ query > model.embed(start) @ query + 0.05
+async def test_text_beyond_the_model_s_window_counts():
+    embedder = LocalEmbedder(Settings())
+    await embedder.load()
+    # The start alone is over the window of 512 tokens.
+    start, whales = "1, " * 300, "Whales sing to find a mate. " * 30
+    query, without, whole = await embedder.passages(["whales", start, start + whales], None)
+    await embedder.close()
+    assert whole @ query > without @ query + 0.1
