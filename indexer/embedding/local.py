@@ -17,7 +17,7 @@ from indexer.models.tokenizer import TokenizerProcess, Tokens, script_of
 from shared.settings import Settings
 
 _QUERY_SECONDS = 5
-_IMPORT_NICENESS = 5
+_IMPORT_NICENESS = 10
 
 
 class LocalEmbedder:

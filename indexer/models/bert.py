@@ -40,7 +40,10 @@ class BertWeights:
         return np.asarray(self._file.get_tensor(self._names[name]), dtype=np.float32)
 
     def graph_input(self, ids: list[int], type_ids: list[int]) -> Floats:
-        words = np.concatenate([self._words[token : token + 1] for token in ids]).astype(np.float32)
+        # Reading a row holds the GIL, so a token that repeats is read once.
+        distinct, places = np.unique(ids, return_inverse=True)
+        rows = np.concatenate([self._words[token : token + 1] for token in distinct.tolist()])
+        words = rows.astype(np.float32)[places]
         return (words + self._positions[: len(ids)] + self._types[type_ids])[np.newaxis]
 
 

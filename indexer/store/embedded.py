@@ -18,6 +18,8 @@ log = structlog.get_logger()
 
 # Any call may be the first, which loads the shard.
 _CALL_SECONDS = 600
+# A search waits for the call before it, and so many points take about a millisecond to write.
+_POINTS_IN_A_CALL = 8
 
 
 class EmbeddedStore:
@@ -65,7 +67,9 @@ class EmbeddedStore:
             await asyncio.to_thread(shutil.rmtree, self.folder / name)
 
     async def upsert(self, name: str, points: list[Point]) -> None:
-        await self._call(self._child(name), shard.upsert, self.folder / name, points)
+        for start in range(0, len(points), _POINTS_IN_A_CALL):
+            few = points[start : start + _POINTS_IN_A_CALL]
+            await self._call(self._child(name), shard.upsert, self.folder / name, few)
 
     async def delete(self, name: str, ids: list[int]) -> None:
         await self._call(self._child(name), shard.delete, self.folder / name, ids)
