@@ -114,6 +114,8 @@ async def large_index(rig: Rig, embed: Embed, prose: Prose, queries: list[str], 
     await eventually(lambda: _is_ready(rig), seconds=600)
     await wait_for_index(user, poll_seconds=1)
     print(f"| Refill of {chunks:,} chunks | {time.perf_counter() - started:.0f} s | | |", flush=True)
+    # A small index is refilled before the embedder has loaded.
+    await eventually(lambda: _finds_by_meaning(user), seconds=120)
     ours = statistics.median([await _search_ms(user, query) for query in queries])
     stop.set()
     print(f"| Indexer and its child processes, peak memory | {await memory / 2**20:,.0f} MiB | | |")
@@ -173,6 +175,11 @@ async def _is_ready(rig: Rig) -> bool:
     return (await rig.cluster.http.get(f"{rig.indexer.url}/readyz")).is_success
 
 
+async def _finds_by_meaning(user: Client) -> bool:
+    await asyncio.sleep(0.2)
+    return (await user.get("/v1/search", q="ready"))["mode"] == "hybrid"
+
+
 async def _peak_memory(process: psutil.Process, stop: asyncio.Event) -> int:
     peak = 0
     while not stop.is_set():
@@ -191,7 +198,7 @@ def _resident(process: psutil.Process) -> int:
 async def _search_ms(user: Client, query: str) -> float:
     started = time.perf_counter()
     found = await user.get("/v1/search", q=query)
-    assert (found["mode"], len(found["items"])) == ("hybrid", 10)
+    assert (found["mode"], len(found["items"])) == ("hybrid", 10), found
     return 1000 * (time.perf_counter() - started)
 
 
