@@ -63,6 +63,11 @@ def read_options() -> argparse.Namespace:
         "--processes", nargs="+", type=int, default=[1, 2], metavar="N", help="the set-ups of each peer"
     )
     comparison.add_argument(
+        "--no-indexer",
+        action="store_true",
+        help="start sooner while tuning; its idle CPU is then not counted",
+    )
+    comparison.add_argument(
         "--peers-in",
         type=lambda folder: Path(folder).absolute(),
         default=cache_dir() / "peers",
@@ -75,7 +80,8 @@ def read_options() -> argparse.Namespace:
 async def measure(part: str, options: argparse.Namespace) -> None:
     async with open_rig() as rig:
         if part == "streams":
-            plan = streams.Plan(options.peers, options.processes, options.figures, options.streams)
+            services = ["gateway", "worker"] if options.no_indexer else ["gateway", "worker", "indexer"]
+            plan = streams.Plan(services, options.peers, options.processes, options.figures, options.streams)
             await streams.compare(rig, plan, options.runs, options.peers_in)
         else:
             await ON_THE_RIG[part](rig)

@@ -173,8 +173,8 @@ def named_pids(ours: Ours) -> dict[str, int]:
 
 
 @asynccontextmanager
-async def run_anabranch(rig: Rig) -> AsyncIterator[Server]:
-    async with run_ours(rig, "gateway", "worker", "indexer") as ours:
+async def run_anabranch(rig: Rig, services: Iterable[str]) -> AsyncIterator[Server]:
+    async with run_ours(rig, *services) as ours:
         url = f"{ours.cluster.of('gateway')[0].url}/v1"
 
         async def new_chat() -> Chat:

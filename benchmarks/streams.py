@@ -33,6 +33,7 @@ FIGURES = list(_COLUMNS)
 
 @dataclass
 class Plan:
+    services: Sequence[str]
     peers: Sequence[str]
     processes: Sequence[int]
     figures: Sequence[str]
@@ -64,7 +65,7 @@ async def compare(rig: Rig, plan: Plan, runs: int, environments: Path) -> None:
     for key in plan.peers:
         print(PEERS[key].name, await asyncio.to_thread(PEERS[key].install, environments / key))
     async with AsyncExitStack() as running:
-        ours = await running.enter_async_context(run_anabranch(rig))
+        ours = await running.enter_async_context(run_anabranch(rig, plan.services))
         contenders = [Contender(OURS, None, LivedIn(rig, ours), set(plan.figures), stores_chats=True)]
         for key in plan.peers:
             for processes in plan.processes:
