@@ -70,7 +70,7 @@ class ServiceSettings(SettingsGroup):
     ] = "info"
     """The least level that is logged."""
 
-    lease_seconds: Annotated[float, Field(ge=1)] = 4
+    lease_seconds: Annotated[float, Field(ge=1)] = 3.5
     """How long a worker may be silent before its turns are taken over. Jobs and indexers get twice that."""
     drain_seconds: Annotated[float, Field(ge=0)] = 20
     """At shutdown, how long a worker waits for its turns, and a gateway for its streams."""
