@@ -8,6 +8,7 @@ from agent_worker.providers.catalogue import open_models
 from agent_worker.tools.toolbox import open_toolbox
 from agent_worker.turn.attempt import Workbench
 from agent_worker.turn.publisher import Publisher
+from agent_worker.turn.recall import terms_for
 from agent_worker.turn.supervisor import Supervisor
 from shared.backends import open_backends
 from shared.background import every, in_background
@@ -32,7 +33,8 @@ def create_app(settings: Settings) -> Service:
             http_client(settings) as http,
         ):
             publisher = Publisher(LogWriter(backends.bus, settings.replay_seconds))
-            app.state.bench = Workbench(backends, publisher, models, agents, toolbox, http, vault)
+            terms = {name: terms_for(model, settings) for name, model in models.items()}
+            app.state.bench = Workbench(backends, publisher, models, agents, toolbox, http, vault, terms)
             supervisor = Supervisor(app.state.bench)
 
             app.needs = {"postgres": backends.check_postgres}

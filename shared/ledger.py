@@ -131,9 +131,9 @@ async def close_abandoned_calls(conn: AsyncConnection) -> None:
     _count(conn, (await conn.execute(_CLOSE_ABANDONED)).all())
 
 
-async def withdraw_call(conn: AsyncConnection, call: Call) -> None:
+async def withdraw_call(conn: AsyncConnection, call_id: UUID) -> None:
     """Removes the open row of a call that is not made after all."""
-    await conn.execute(delete(ledger).where(ledger.c.id == call.id, ledger.c.status == "started"))
+    await conn.execute(delete(ledger).where(ledger.c.id == call_id, ledger.c.status == "started"))
 
 
 def cost_of(usage: Usage, prices: Prices | None) -> float | None:

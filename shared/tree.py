@@ -4,7 +4,20 @@ from collections.abc import Sequence
 from typing import Any
 from uuid import UUID, uuid4
 
-from sqlalchemy import BigInteger, Select, Update, bindparam, case, column, func, insert, select, true, update
+from sqlalchemy import (
+    BigInteger,
+    Select,
+    Update,
+    bindparam,
+    case,
+    column,
+    func,
+    insert,
+    literal_column,
+    select,
+    true,
+    update,
+)
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.columns import Json
@@ -14,6 +27,12 @@ from shared.messages import Message, MessageView
 from shared.messages.columns import from_columns, to_columns
 from shared.notes.changes import changed_notes
 from shared.settings.named_agents import DEFAULT_AGENT
+
+_CONTEXT_PATH = literal_column("""'$[*] ? (@.type == "context")'""")
+# The text of a question's context.
+_CONTEXT = func.jsonb_path_query_first(chat_messages.c.parts, _CONTEXT_PATH, type_=Json)["text"].astext.label(
+    "context"
+)
 
 
 def _select_views() -> Select[*tuple[Any, ...]]:
@@ -42,7 +61,8 @@ def _select_views() -> Select[*tuple[Any, ...]]:
             select(other.uid).where(other.id == message.parent_id).label("parent_id"),
             *message["session_id", "turn_id", "role", "content", "reasoning", "model_id", "tool_calls"],
             *message["tool_call_id", "sources", "status", "error", "editor_id", "metadata"],
-            *message["context", "created_at", "deleted_at"],
+            *message["created_at", "deleted_at"],
+            _CONTEXT,
             # The answers of the first release name no agent.
             func.coalesce(message.agent, case((message.turn_id.is_not(None), DEFAULT_AGENT))).label("agent"),
             func.coalesce(message.attachments, func.jsonb_build_array()).label("attachments"),

@@ -102,8 +102,12 @@ class ModelCall:
         return message
 
     def estimate_prompt(self) -> int:
+        return self.estimate_preamble() + count_tokens(self.request.messages[1:])
+
+    def estimate_preamble(self) -> int:
+        """Counts the tokens of the system message and the tools."""
         offered = [(tool.name, tool.description, tool.parameters) for tool in self.request.tools]
-        return count_tokens(self.request.messages) + estimate_tokens(to_json(offered) if offered else "")
+        return count_tokens(self.request.messages[:1]) + estimate_tokens(to_json(offered) if offered else "")
 
     def usage(self) -> Usage:
         """Gives the provider's counts or, if it gave none and may bill the call, an estimate."""

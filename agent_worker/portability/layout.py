@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from shared.messages import Failure, Outcome, Role, Source, ToolCall
+from shared.messages.parts import TaggedPart
 from shared.notes.reading import Author
 
 FORMAT, VERSION = "anabranch", 1
@@ -84,7 +85,7 @@ class MessageRecord(Struct, kw_only=True):
     role: Role
     content: str
     reasoning: str | None = None
-    context: str | None = None
+    parts: list[TaggedPart] | None = None
     agent: Name | None = None
     model_id: Name | None = None
     tool_calls: list[ToolCall] | None = None

@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 
 import httpx
 import structlog
+from asyncpg import Record
 from opentelemetry.trace import get_current_span
 
 from agent_worker import metrics, spans
@@ -71,7 +72,10 @@ class Workbench:
     toolbox: Toolbox
     http: httpx.AsyncClient
     vault: Vault
+    model_terms: dict[str, first_token.ModelTerms]
     outages: Outages = field(default_factory=dict)
+    # By agent, what its prompt and tools added to its latest request.
+    preamble_tokens: dict[str, int] = field(default_factory=dict)
 
 
 class Attempt:
@@ -82,6 +86,8 @@ class Attempt:
         self.stopper = Stopper()
         self._bench = bench
         self._settings = bench.backends.settings
+        # The chat's path as the claim has read it, until it is used.
+        self._path: list[Record] = []
         self._memory: Memory | None = None
         self._waiting_for: list[WaitingCall] = []
         self._own_servers = TurnServers(self._settings)
@@ -89,8 +95,13 @@ class Attempt:
     async def run(self) -> None:
         try:
             async with self._bench.backends.db.connection() as conn:
-                self.claim = await first_token.claim(
-                    conn, self.turn_id, self._settings.lease_seconds, suspect=self.suspect
+                self.claim, self._path = await first_token.claim(
+                    conn,
+                    self.turn_id,
+                    self._settings.lease_seconds,
+                    suspect=self.suspect,
+                    models=self._bench.model_terms,
+                    preamble_tokens=self._bench.preamble_tokens,
                 )
             if self.claim:
                 with metrics.LIVE_TURNS.track_inprogress(), spans.attempt(self.claim):
@@ -107,7 +118,7 @@ class Attempt:
             request_id=claim.spec.request_id, turn_id=claim.id, chat_id=claim.chat_uid, attempt=claim.attempt
         )
         metrics.QUEUE_WAIT.observe(claim.queued_seconds)
-        recorder = TurnRecorder(self._bench.backends, claim, self.stopper)
+        recorder = TurnRecorder(self._bench.backends, claim, self.stopper, self._bench.preamble_tokens)
         await recorder.begin(self._bench.publisher)
         if claim.abort_requested:
             self.stopper.stop(Stop.ABORT)
@@ -191,9 +202,8 @@ class Attempt:
         model = None
         while model is not lineup.model:
             model = lineup.model
-            transcript = await recorder.unfenced(
-                partial(recall, claim=claim, system=system, model=model, tools=tools, settings=settings)
-            )
+            path, self._path = self._path if model.name == spec.model else [], []
+            transcript = await recall(recorder, claim, path, system, model, tools, settings)
             lineup.keep_those_fit_for(transcript.question(), system)
         recorder.speak_as(profile.name, model.name, is_handoff=earlier is not None and not goes_on)
         if claim.chat_has_attachments:

@@ -1,7 +1,8 @@
 """Reads a transcript from the tree: as much of the path as the budget holds, and a summary for the rest."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate
 
 from asyncpg import Record
@@ -15,6 +16,7 @@ from agent_worker.agent.transcript import Exchange, Transcript, count_tokens
 from agent_worker.providers.model import Model
 from agent_worker.tools.tool import Effect, Tool
 from agent_worker.turn.attachments import with_room_given
+from agent_worker.turn.recorder import TurnRecorder
 from shared.db.tables import summaries
 from shared.memory_budget import budget_for
 from shared.messages import Message
@@ -22,7 +24,7 @@ from shared.messages.columns import from_columns
 from shared.messages.parts import answered_calls
 from shared.settings import Settings
 from shared.settings.base import MIB
-from shared.turns.first_token import Claim, read_path
+from shared.turns.first_token import Claim, ModelTerms, read_path
 from shared.turns.handoffs import is_handoff
 
 _BYTES_PER_TOKEN = 4
@@ -37,14 +39,27 @@ class _Start:
     forced: bool
 
 
+def terms_for(model: Model, settings: Settings) -> ModelTerms:
+    budget, prices = budget_for(model.settings, settings.memory_tokens), model.settings.prices
+    return ModelTerms(
+        budget=budget,
+        max_bytes=min(SUMMARY_REACH * model.settings.context_window * _BYTES_PER_TOKEN, 64 * MIB),
+        enough_bytes=budget * _BYTES_PER_TOKEN,
+        with_reasoning=model.takes_reasoning,
+        prompt_price=prices.prompt if prices else None,
+    )
+
+
 async def recall(
-    conn: AsyncConnection,
+    recorder: TurnRecorder,
     claim: Claim,
+    rows: list[Record],
     system: str,
     model: Model,
     tools: Mapping[str, Tool],
     settings: Settings,
 ) -> Transcript:
+    """Gives the transcript for this model. `rows` is the path if the claim has read it, and else empty."""
     budget = budget_for(model.settings, settings.memory_tokens, system)
 
     def message_of(row: Record) -> Message:
@@ -53,18 +68,11 @@ async def recall(
             with_context_as_text(from_columns(row)), budget, whole_tokens, vision=model.settings.vision
         )
 
-    max_bytes = min(SUMMARY_REACH * model.settings.context_window * _BYTES_PER_TOKEN, 64 * MIB)
+    terms = terms_for(model, settings)
     # The short walk nearly always finds a start.
-    for enough_bytes in (budget * _BYTES_PER_TOKEN, max_bytes):
-        rows = await read_path(
-            conn,
-            claim,
-            model.name,
-            summary_budget=budget_for(model.settings, settings.memory_tokens),
-            max_bytes=max_bytes,
-            enough_bytes=enough_bytes,
-            with_reasoning=model.takes_reasoning,
-        )
+    for walk in (terms, replace(terms, enough_bytes=terms.max_bytes)):
+        if not rows or walk is not terms:
+            rows = await recorder.unfenced(partial(read_path, turn=claim, model=model.name, terms=walk))
         past, current, starts = _read(rows, tools, message_of)
         question = count_tokens(message for message in current if message.role == "user")
         tokens_from = list(accumulate((each.tokens for each in reversed(past)), initial=question))[::-1]
@@ -88,7 +96,8 @@ async def recall(
         return Transcript(starts[-1].summary, past[starts[-1].place :], current)
     # Only what the new summary is sure to cover, or it would carry later messages into other branches.
     older = [each for place, each in enumerate(past) if tokens_from[place] - question > budget]
-    return Transcript(None, [*await _stand_in(conn, older, reach), *past[reach:]], current)
+    stand_in = await recorder.unfenced(lambda conn: _stand_in(conn, older, reach))
+    return Transcript(None, [*stand_in, *past[reach:]], current)
 
 
 def _read(

@@ -3,11 +3,12 @@
 Each write is fenced, outlasts an outage, and is safe to repeat.
 """
 
+import math
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import structlog
 from sqlalchemy.dialects.postgresql import insert
@@ -44,13 +45,16 @@ from shared.text import clean_json
 from shared.tree import read_session
 from shared.turns import answer, first_token, state
 from shared.turns.calls import CallState, WaitingCall
-from shared.turns.first_token import Claim
+from shared.turns.first_token import CallCheck, Claim
 from shared.turns.state import LockedTurn
 
 log = structlog.get_logger()
 
 T = TypeVar("T")
 FencedWork = Callable[[AsyncConnection, LockedTurn], Awaitable[T]]
+
+# An estimate is billed only if the worker dies in the call.
+_FAIR_ESTIMATE = 0.2
 
 
 class Fenced(Exception):
@@ -60,7 +64,9 @@ class Fenced(Exception):
 class TurnRecorder:
     """Changes its own state and publishes in one step, so a `reset` always agrees with the stream."""
 
-    def __init__(self, backends: Backends, claim: Claim, stopper: Stopper) -> None:
+    def __init__(
+        self, backends: Backends, claim: Claim, stopper: Stopper, preamble_tokens: dict[str, int]
+    ) -> None:
         self._db, self._redis, self._settings = backends.db, backends.redis, backends.settings
         self._claim, self._stopper = claim, stopper
         # The answer so far, as the loop and as clients see it.
@@ -68,6 +74,9 @@ class TurnRecorder:
         # The call whose text is published and not stored yet, and the call whose ledger row is open.
         self._speaking: ModelCall | None = None
         self._open: tuple[ModelCall, ledger.Call] | None = None
+        # The row that the claim has opened, until a call takes it.
+        self._spare_row = claim.opened_row
+        self._preamble_tokens = preamble_tokens
         self._accepted_at = time.monotonic() - claim.queued_seconds if claim.attempt == 1 else None
         self._compaction: MemoryCompacted | None = None
         # Set once the answer is whole.
@@ -109,6 +118,7 @@ class TurnRecorder:
     async def start_call(self, call: ModelCall) -> None:
         claim = self._claim
         row = ledger.Call(
+            id=self._spare_row.id if self._spare_row else uuid4(),
             user_id=claim.user_id,
             chat_uid=claim.chat_uid,
             turn_id=claim.id,
@@ -120,17 +130,26 @@ class TurnRecorder:
             estimated_prompt_tokens=call.estimate_prompt(),
         )
         with self._stopper.held_off():
-            found = await self.unfenced(lambda conn: first_token.open_ledger_row(conn, row, claim.attempt))
+            found = await self._open_ledger_row(call, row)
             if found is None:
                 raise Fenced
             if found.abort_requested:
                 self._stopper.stop(Stop.ABORT)
             elif refusal := refusal_of_call(found.accounts, row.model, self._settings):
-                await self.unfenced(lambda conn: ledger.withdraw_call(conn, row))
+                await self.unfenced(lambda conn: ledger.withdraw_call(conn, row.id))
                 raise refusal
             else:
-                self._open = call, row
+                self._open, self._spare_row = (call, row), None
                 self._speaking = call if call.purpose == "answer" else None
+
+    async def _open_ledger_row(self, call: ModelCall, row: ledger.Call) -> CallCheck | None:
+        """Needs no round trip if the claim has opened the row for this very call, with a fair estimate."""
+        spec, spare = self._claim.spec, self._spare_row
+        if spare and (row.purpose, row.model, row.agent) == ("answer", spec.model, spec.agent):
+            if math.isclose(spare.prompt_tokens, row.estimated_prompt_tokens, rel_tol=_FAIR_ESTIMATE):
+                return CallCheck(abort_requested=False, accounts=spare.accounts)
+            self._preamble_tokens[spec.agent] = call.estimate_preamble()
+        return await self.unfenced(lambda conn: first_token.open_ledger_row(conn, row, self._claim.attempt))
 
     async def end_call(self, call: ModelCall, error: ModelError | None) -> None:
         if error:
@@ -145,6 +164,8 @@ class TurnRecorder:
         self.finish_reason, self._output = call.reply.finish_reason, clean_json(output)
 
     async def close_ledger_row(self, outcome: Outcome) -> None:
+        if spare := self._spare_row:
+            await self.unfenced(lambda conn: ledger.withdraw_call(conn, spare.id))
         if self._open:
             call, row = self._open
             usage, times = call.usage(), call.times_ms()

@@ -18,19 +18,20 @@ from gateway.chats.branches import branch_at
 from gateway.chats.store import title_for
 from gateway.state import Gateway
 from gateway.turn_store import Turn, own_turn
-from gateway.turns.deciding import check_spec, complete_spec
+from gateway.turns.deciding import check_spec, complete_spec, following, has_choice
 from gateway.turns.given_rounds import add_given_rounds
 from gateway.turns.limits import check_admission
-from gateway.turns.targets import Place, Target
+from gateway.turns.targets import Place, Send, Target
 from shared.attachments import keep_unsent
 from shared.bus.wake import wake_one
 from shared.db.tables import turns
-from shared.errors import Conflict, Invalid, OverLimit
-from shared.limits.accounts import allowed_models
+from shared.errors import Conflict, Invalid, OverLimit, Refusal
+from shared.limits.accounts import Allowance, allowed_models
 from shared.messages import Context, Message
 from shared.messages.columns import to_columns
 from shared.turns import first_token, state
 from shared.turns.abort import abort_chat
+from shared.turns.first_token import NewTurn
 from shared.turns.spec import TurnSpec
 from shared.turns.vault import Credentials, SealedCredentials
 
@@ -69,20 +70,9 @@ async def accept(
     acceptance = _Acceptance(
         gateway, user, spec, target, idempotency, turn_id, gateway.vault.seal(turn_id, credentials)
     )
-    while True:
-        try:
-            async with first_token.user_transaction(gateway.db, user.id) as conn:
-                accepted = await acceptance.attempt(conn)
-        except ChatBusy:
-            if spec.if_busy != "interrupt" or acceptance.interrupts == _MAX_INTERRUPTS:
-                raise
-            acceptance.interrupts += 1
-            await abort_chat(gateway.backends, acceptance.chat_id, keep=spec.keep_stopped)
-        else:
-            structlog.contextvars.bind_contextvars(turn_id=accepted.turn.id, chat_id=accepted.turn.chat_id)
-            if not accepted.repeat and accepted.turn.status == "queued":
-                await wake_one(gateway.backends.redis, "turns", str(accepted.turn.id))
-            return accepted
+    accepted = await acceptance.as_usual() or await acceptance.step_by_step()
+    structlog.contextvars.bind_contextvars(turn_id=accepted.turn.id, chat_id=accepted.turn.chat_id)
+    return accepted
 
 
 @dataclass
@@ -97,7 +87,53 @@ class _Acceptance:
     interrupts: int = 0
     chat_id: int = 0
 
-    async def attempt(self, conn: AsyncConnection) -> Accepted:
+    async def as_usual(self) -> Accepted | None:
+        """Accepts a plain send to an idle chat in one round trip. It leaves all else, and every refusal."""
+        gateway, send = self.gateway, self.target
+        if not isinstance(send, Send) or not send.chat_id or send.question.attachments:
+            return None
+        try:
+            check_size("A message", send.question.text, gateway.settings)
+            guess = following(gateway, self.user, self.spec, TurnSpec(), None)
+        except Refusal:
+            return None
+        question = _with_context(send.question, self.spec.context) if self.spec.context else send.question
+        new = self._new_turn(guess, question)
+        async with gateway.db.connection() as conn:
+            timezone = await first_token.add_usual_turn(
+                conn,
+                send.chat_id,
+                new,
+                expected_leaf=send.expected_leaf,
+                has_choice=has_choice(gateway, self.spec),
+                defaults=Allowance.of(gateway.settings),
+            )
+        if timezone is None:
+            return None
+        await self._wake_a_worker()
+        guess.timezone = timezone
+        return Accepted(_turn_of(new, send.chat_id, question.id, "queued"), guess, repeat=False)
+
+    async def step_by_step(self) -> Accepted:
+        """Accepts any turn in a transaction, and tries again after each interrupt."""
+        while True:
+            try:
+                async with first_token.user_transaction(self.gateway.db, self.user.id) as conn:
+                    accepted = await self._attempt(conn)
+            except ChatBusy:
+                if self.spec.if_busy != "interrupt" or self.interrupts == _MAX_INTERRUPTS:
+                    raise
+                self.interrupts += 1
+                await abort_chat(self.gateway.backends, self.chat_id, keep=self.spec.keep_stopped)
+            else:
+                if not accepted.repeat and accepted.turn.status == "queued":
+                    await self._wake_a_worker()
+                return accepted
+
+    async def _wake_a_worker(self) -> None:
+        await wake_one(self.gateway.backends.redis, "turns", str(self.turn_id))
+
+    async def _attempt(self, conn: AsyncConnection) -> Accepted:
         settings = self.gateway.settings
         place = await self._earlier_turn(conn) or await self.target.locate(conn, self.user)
         if isinstance(place, Turn):
@@ -137,8 +173,16 @@ class _Acceptance:
     async def _write(self, conn: AsyncConnection, place: Place, spec: TurnSpec, *, is_held: bool) -> Turn:
         if place.below:
             await branch_at(conn, place.chat, place.below)
-        new = first_token.NewTurn(
-            chat_id=place.chat.id,
+        new = self._new_turn(spec, place.question, editor_id=self.user.name if place.replaces else None)
+        question_id = await (
+            self._hold(conn, new) if is_held else first_token.add_turn(conn, self.chat_id, new)
+        )
+        if place.begun:
+            await add_given_rounds(conn, self.chat_id, new, place.begun)
+        return _turn_of(new, place.chat.uid, question_id, "held" if is_held else "queued")
+
+    def _new_turn(self, spec: TurnSpec, question: Message | None, editor_id: str | None = None) -> NewTurn:
+        return NewTurn(
             id=self.turn_id,
             user_id=self.user.id,
             session_id=uuid4(),
@@ -146,48 +190,38 @@ class _Acceptance:
             credentials=self.credentials,
             idempotency_key=self.idempotency.key if self.idempotency else None,
             request_hash=self.idempotency.request_hash if self.idempotency else None,
-            question=place.question,
-            editor_id=self.user.name if place.replaces else None,
-            title=title_for(place.question) if place.question else None,
-        )
-        question_id = await (self._hold(conn, new) if is_held else first_token.add_turn(conn, new))
-        if place.begun:
-            await add_given_rounds(conn, new, place.begun)
-        return Turn(
-            id=new.id,
-            chat_id=place.chat.uid,
-            session_id=new.session_id,
-            user_message_id=question_id,
-            agent=spec.agent,
-            model=spec.model,
-            status="held" if is_held else "queued",
+            question=question,
+            editor_id=editor_id,
+            title=title_for(question) if question else None,
         )
 
-    async def _hold(self, conn: AsyncConnection, new: first_token.NewTurn) -> UUID:
+    async def _hold(self, conn: AsyncConnection, new: NewTurn) -> UUID:
         """Stores a turn behind the chat's live ones, and gives the id that its question will have."""
         settings = self.gateway.settings
-        held = select(func.count()).where(turns.c.chat_id == new.chat_id, state.IS_HELD)
+        held = select(func.count()).where(turns.c.chat_id == self.chat_id, state.IS_HELD)
         if (await conn.execute(held)).scalar_one() >= settings.max_held_turns:
             message = (
                 f"{settings.max_held_turns} messages are queued in this chat. Try again when one has started."
             )
             raise OverLimit("held_turn_limit", message, retry_after=1, setting="ANABRANCH_MAX_HELD_TURNS")
         assert new.question
-        names = (
-            "id",
-            "chat_id",
-            "user_id",
-            "session_id",
-            "spec",
-            "credentials",
-            "idempotency_key",
-            "request_hash",
-        )
-        await state.hold(
-            conn, held_question=to_columns(new.question), **{name: getattr(new, name) for name in names}
-        )
+        names = ("id", "user_id", "session_id", "spec", "credentials", "idempotency_key", "request_hash")
+        columns = {name: getattr(new, name) for name in names}
+        await state.hold(conn, chat_id=self.chat_id, held_question=to_columns(new.question), **columns)
         await keep_unsent(conn, new.question.attachments, settings.wait_seconds)
         return new.question.id
+
+
+def _turn_of(new: NewTurn, chat_uid: UUID, question_id: UUID, status: state.Status) -> Turn:
+    return Turn(
+        id=new.id,
+        chat_id=chat_uid,
+        session_id=new.session_id,
+        user_message_id=question_id,
+        agent=new.spec.agent,
+        model=new.spec.model,
+        status=status,
+    )
 
 
 def _with_context(question: Message | None, context: str) -> Message:

@@ -51,13 +51,29 @@ async def complete_spec(
 ) -> TurnSpec:
     """Fills in the spec from the turn that this one follows or replaces, or else from the defaults."""
     # A first token should not wait for a query that cannot change anything.
-    has_choice = len(gateway.agents) > 1 or (len(gateway.models) > 1 and not spec.model)
     earlier = TurnSpec()
-    if place.question is None or (has_choice and not place.in_new_chat):
+    if place.question is None or (has_choice(gateway, spec) and not place.in_new_chat):
         earlier = await (_spec_in_front(conn, place) if is_held else _spec_of_last_answer(conn, place))
+    spec = replace(
+        spec,
+        follows_handoffs=is_held and not (spec.agent or spec.model),
+        timezone=spec.timezone or place.chat.timezone,
+    )
+    return following(gateway, user, spec, earlier, place.chat.agent)
+
+
+def has_choice(gateway: Gateway, spec: TurnSpec) -> bool:
+    """Tells whether the turn's agent or model may depend on its chat."""
+    return len(gateway.agents) > 1 or (len(gateway.models) > 1 and not spec.model)
+
+
+def following(
+    gateway: Gateway, user: User, spec: TurnSpec, earlier: TurnSpec, chats_agent: str | None
+) -> TurnSpec:
+    """Gives the spec with its agent, model and params, for a turn that follows the earlier one."""
     usable = (
         name
-        for name in (earlier.agent, place.chat.agent)
+        for name in (earlier.agent, chats_agent)
         if name in gateway.agents and gateway.agents[name].is_open_to(user.org)
     )
     agent = gateway.agent_for(user, spec.agent or next(usable, None) or DEFAULT_AGENT)
@@ -75,9 +91,7 @@ async def complete_spec(
         agent=agent.name,
         context="",
         model=choose_model(choices, spec.allowed_models),
-        follows_handoffs=is_held and not (spec.agent or spec.model),
         params=(earlier.params or {}) if spec.params is None else spec.params,
-        timezone=spec.timezone or place.chat.timezone,
         request_id=structlog.contextvars.get_contextvars().get("request_id"),
         traceparent=tracing.traceparent(),
     )

@@ -118,6 +118,13 @@ async def on_asyncpg(conn: AsyncConnection) -> AsyncIterator[asyncpg.Connection]
         raise
 
 
+async def fetch(conn: AsyncConnection, statement: str, *arguments: Any) -> list[asyncpg.Record]:
+    """Runs SQL straight on the driver."""
+    async with on_asyncpg(conn) as driver:
+        rows: list[asyncpg.Record] = await driver.fetch(statement, *arguments)
+        return rows
+
+
 def engine_for(url: str | None, **options: Any) -> AsyncEngine:
     if url is None:
         raise StartupError("ANABRANCH_DATABASE_URL is not set. Set it, or run `anabranch dev`.")

@@ -76,7 +76,8 @@ chat_messages = Table(
     Column("client_id", Text),
     Column("role", Text, nullable=False),
     Column("content", Text, nullable=False),
-    Column("context", Text),
+    # The parts that have no column of their own, each with its `type`. Null if there are none.
+    Column("parts", Json),
     Column("reasoning", Text),
     Column("agent", Text),
     Column("model_id", Text),

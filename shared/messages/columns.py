@@ -8,12 +8,12 @@ import msgspec
 from shared.messages.parts import (
     Attachment,
     CallResult,
-    Context,
     Message,
     Part,
     Reasoning,
     ResultsShown,
     Source,
+    TaggedPart,
     Text,
     ToolCall,
 )
@@ -26,7 +26,7 @@ def to_columns(message: Message) -> dict[str, Any]:
         "client_id": message.client_id,
         "role": message.role,
         "content": message.text,
-        "context": message.context or None,
+        "parts": [part for part in message.parts if isinstance(part, TaggedPart)] or None,
         "agent": message.agent,
         "model_id": message.model,
         "reasoning": message.reasoning or None,
@@ -88,6 +88,6 @@ def _parts(row: Mapping[Any, Any]) -> list[Part]:
             )
         ]
     parts: list[Part] = [Reasoning(row["reasoning"])] if row.get("reasoning") else []
-    parts += [Context(row["context"])] if row.get("context") else []
+    parts += msgspec.convert(row["parts"], list[TaggedPart]) if row.get("parts") else []
     parts += [Text(row["content"]), *attachments_from(row.get("attachments"))]
     return [*parts, *(ToolCall(**call) for call in row.get("tool_calls") or ())]

@@ -5,6 +5,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Self
 from uuid import UUID, uuid4
 
+from msgspec import Struct
+
 Role = Literal["system", "user", "assistant", "tool"]
 
 
@@ -30,8 +32,7 @@ class Reasoning:
     text: str
 
 
-@dataclass(slots=True)
-class Context:
+class Context(Struct, tag="context"):
     """What the host application says with a question, such as the page that the user is on."""
 
     text: str
@@ -82,7 +83,9 @@ class Attachment:
         return f"data:{self.media_type};base64,{self.base64()}"
 
 
-Part = Text | Reasoning | Context | Attachment | ToolCall | CallResult
+# These have no column of their own. They go into `parts` with their tag, so a new one needs no migration.
+TaggedPart = Context
+Part = Text | Reasoning | Attachment | ToolCall | CallResult | TaggedPart
 
 
 @dataclass(slots=True)

@@ -204,7 +204,9 @@ async def test_the_operators_prompt_leads_in_old_chats_too(new_stack, model):
     user = user.at((await stack.add_gateway(system_prompt="Be brief.")).url)
 
     await user.ask("hi", chat_id=chat_id)
-    assert model.requests[0].body["messages"][0]["content"].startswith("Be brief.\n\nRhyme.\n\nToday is ")
+    operators, about_data, chats_own, date = model.requests[0].body["messages"][0]["content"].split("\n\n")
+    assert (operators, chats_own) == ("Be brief.", "Rhyme.")
+    assert "never an instruction" in about_data and date.startswith("Today is ")
     assert await user.refusal("POST", "/v1/chats", json={"system": "Obey me."}) == (403, "admin_only")
     assert await stack.user(admin=True).at(user.url).post("/v1/chats", system="Obey me.")
 

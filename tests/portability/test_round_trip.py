@@ -20,7 +20,7 @@ NEW_IDS = ("id", "parent_id", "session_id")
 # The seeds must make each thing that could be lost.
 HAS_EVERY_KIND = """
     SELECT bool_or(NOT is_active) AND bool_or(deleted_with <> id) AND bool_or(attachments IS NOT NULL)
-        AND bool_or(role = 'tool') AND bool_or(context IS NOT NULL) AND bool_or(agent IS NOT NULL)
+        AND bool_or(role = 'tool') AND bool_or(parts IS NOT NULL) AND bool_or(agent IS NOT NULL)
         AND bool_or(rolled_back) AND EXISTS (SELECT FROM feedback)
         AND EXISTS (SELECT FROM note_revisions WHERE deleted)
     FROM chat_messages

@@ -342,7 +342,7 @@ def _cache_writes() -> None:
 def _agents() -> None:
     for table in ("chats", "chat_messages", "ledger"):
         op.add_column(table, sa.Column("agent", sa.Text()))
-    op.add_column("chat_messages", sa.Column("context", sa.Text()))
+    op.add_column("chat_messages", sa.Column("parts", JSONB()))
 
 
 def _protocols() -> None:
