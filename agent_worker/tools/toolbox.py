@@ -13,6 +13,7 @@ from agent_worker.tools.tool import Tool
 from agent_worker.tools.web_search import web_search
 from shared.errors import StartupError
 from shared.settings import Settings, variable_for
+from shared.settings.named_agents import DEFAULT_AGENT
 from shared.turns.handoffs import HANDOFF_PREFIX
 
 log = structlog.get_logger()
@@ -89,7 +90,7 @@ def _check_patterns(settings: Settings) -> None:
     names = [
         *(tool.name for tool in BUILT_IN),
         read_attachment.TOOL_NAME,
-        *(HANDOFF_PREFIX + name for name in settings.agent_catalogue()),
+        *(HANDOFF_PREFIX + name for name in (DEFAULT_AGENT, *settings.agents)),
     ]
     for key in ("tools", "ask_before", "run_unasked"):
         lists = {f"{variable_for(key)} (`{key}` in the settings file)": getattr(settings, key)}

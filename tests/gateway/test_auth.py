@@ -16,9 +16,9 @@ async def who(stack, token):
     response = await stack.http.get(
         f"{stack.gateways[0].url}/v1/me", headers={"Authorization": f"Bearer {token}"}
     )
-    return (
-        response.json() if response.is_success else (response.status_code, response.json()["error"]["code"])
-    )
+    if response.is_error:
+        return response.status_code, response.json()["error"]["code"]
+    return {name: value for name, value in response.json().items() if name != "limits"}
 
 
 async def test_a_key_works_until_it_is_revoked_and_is_never_stored(stack):
