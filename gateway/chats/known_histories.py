@@ -1,15 +1,17 @@
-"""Finds in the tree the questions of a history, by their digests, and reads a path to copy it."""
+"""Finds in the tree the questions of a history, by their digests, and reads what the history refers to."""
 
 from dataclasses import dataclass, replace
 from uuid import UUID, uuid4
 
-from sqlalchemy import BigInteger, bindparam, func, literal, select
+from sqlalchemy import ARRAY, BigInteger, Uuid, any_, bindparam, func, literal, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.rows import from_row
 from shared.db.tables import chat_messages, chats, turns
+from shared.errors import TooLarge
 from shared.messages import Message, TurnResult
 from shared.messages.columns import from_columns
+from shared.settings.limits import Limits
 
 # Many of a user's chats may begin with the same words. Only so many of the newest are looked at.
 _CANDIDATES = 64
@@ -60,6 +62,30 @@ async def question_in(conn: AsyncConnection, chat_id: int, digest: str | None) -
     same = select(func.max(_message.id)).where(_message.client_id == digest, _message.chat_id == chat_id)
     newest: int | None = await conn.scalar(same.where(_message.deleted_at.is_(None)))
     return newest
+
+
+async def rounds_of(
+    conn: AsyncConnection, user_id: str, turn_ids: set[UUID], limits: Limits
+) -> dict[UUID, list[Message]]:
+    """Gives the model's messages in those of these turns that are the user's, stored and not deleted."""
+    rounds = (
+        select(turns.c.id.label("of_turn"), *_message["uid", "role", "content", "tool_calls"])
+        .join_from(turns, chats, chats.c.id == turns.c.chat_id)
+        .join(chat_messages, _message.session_id == turns.c.session_id)
+        .where(turns.c.id == any_(literal(list(turn_ids), ARRAY(Uuid))), turns.c.user_id == user_id)
+        .where(~turns.c.is_unstored, chats.c.deleted_at.is_(None), _message.deleted_at.is_(None))
+        .where(_message.role == "assistant")
+    )
+    size = func.octet_length(func.concat(_message.content, _message.tool_calls))
+    if (await conn.scalar(rounds.with_only_columns(func.sum(size))) or 0) > limits.max_body_bytes:
+        message = (
+            f"The answers that a request refers to may have {limits.max_body_bytes:,} bytes. Send fewer."
+        )
+        raise TooLarge("too_large", message, setting="ANABRANCH_MAX_BODY_BYTES")
+    found: dict[UUID, list[Message]] = {}
+    for row in (await conn.execute(rounds.order_by(_message.id))).mappings():
+        found.setdefault(row["of_turn"], []).append(from_columns(row))
+    return found
 
 
 async def copy_of_path(conn: AsyncConnection, message_id: int, most: int) -> list[Message]:

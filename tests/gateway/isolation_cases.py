@@ -110,6 +110,7 @@ ROUTES = {
     "POST /v1/responses": [
         {"input": "hi", "previous_response_id": "{response_id}"},
         {"input": "hi", "previous_response_id": "{response_id}", "store": False},
+        {"input": [{"type": "item_reference", "id": "{item_id}"}, {"role": "user", "content": "hi"}]},
     ],
     "GET /v1/responses/{response_id}": NO_BODY,
     "POST /v1/responses/{response_id}/cancel": NO_BODY,

@@ -6,7 +6,7 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import BaseModel, TypeAdapter
 
-from tests.protocols.clients import WEATHER, said
+from tests.protocols.clients import WEATHER, said, sdk_for
 from tests.support.attachments import data_url, image, images_in
 from tests.support.scripted_model import Call, Finish, Refuse, Think
 from tests.support.stack import sent
@@ -112,6 +112,21 @@ async def test_a_previous_response_is_a_place_in_the_tree(user, sdk, model):
     system = model.requests[-1].body["messages"][0]["content"]
     assert ("Rhyme." in system, "Shout." in system) == (True, False)
     assert (await user.messages(first.anabranch["chat_id"]))[-2]["version"] == {"index": 2, "count": 2}
+
+
+async def test_a_history_may_name_its_items_by_their_ids(new_user, sdk, model):
+    model.script([Think("Hm."), "Well.", Call("current_time"), Call("weather", id="a")], "Wet.")
+    history, responses = [], []
+
+    for item in (said("user", "hi"), output_for("a"), said("user", "Sure?")):
+        responses.append(await respond(sdk, history := [*history, item], tools=TOOLS))
+        history += [{"type": "item_reference", "id": each.id} for each in responses[-1].output]
+
+    assert [each.output_text for each in responses] == ["Well.", "Wet.", "echo: Sure?"]
+    assert len({each.anabranch["chat_id"] for each in responses}) == 1
+    for client, more in [(sdk_for(new_user()), []), (sdk, history[-1:])]:
+        with pytest.raises(openai.BadRequestError, match="refers to an item"):
+            await respond(client, [*history, *more, said("user", "more")])
 
 
 async def test_another_output_for_the_same_call_makes_a_branch(sdk, model):
@@ -277,7 +292,7 @@ async def test_nothing_stays_of_one_that_follows_a_stored_turn_and_is_stopped(
         ({"background": True, "store": False}, "invalid_request", "background"),
         ({"conversation": "c"}, "unsupported_parameter", "conversation"),
         ({"tools": [{"type": "web_search", "name": "a"}]}, "invalid_request", "tools.0.type"),
-        ({"input": [{"type": "item_reference", "id": "a"}]}, "invalid_request", "input.0"),
+        ({"input": [{"type": "item_reference", "id": "a"}]}, "item_not_found", "input"),
         ({"input": []}, "no_question", None),
     ],
 )
@@ -286,3 +301,13 @@ async def test_a_refusal_names_its_field(sdk, change, code, param):
         await respond(sdk, **{"input": "hi"} | change)
 
     assert (raised.value.code, raised.value.param) == (code, param)
+
+
+async def test_a_turn_that_is_not_stored_counts_towards_the_rate_limit(new_stack):
+    user = (await new_stack(user_turns_per_minute=1)).user()
+    call = {"type": "function_call", "call_id": "a", "name": "weather"}
+    body = {"input": [said("user", "hi"), call, output_for("a")], "store": False}
+
+    await user.post("/v1/responses", **body)
+
+    assert await user.refusal("POST", "/v1/responses", json=body) == (429, "rate_limit")

@@ -80,7 +80,8 @@ async def furnish(stack, model, user):
 
     def ids_of(turn, message_id):
         ids = {"chat_id": turn.chat_id, "turn_id": turn.turn_id, "message_id": message_id}
-        return in_all | ids | {"response_id": f"resp_{UUID(turn.turn_id).hex}"}
+        digits = UUID(turn.turn_id).hex
+        return in_all | ids | {"response_id": f"resp_{digits}", "item_id": f"msg_{digits}_1"}
 
     questions = [ids_of(turn, turn.question_id) for turn in (ended, deleted, binned, live)]
     return [*questions, ids_of(ended, ended.answer_id)]

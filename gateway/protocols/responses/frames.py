@@ -20,7 +20,6 @@ from gateway.turns.stretches import Stretch
 from shared.bus.turn_log import first_epoch
 from shared.events import AnswerDelta, Reset, ThoughtDelta, ToolCallStart
 from shared.messages import Failure
-from shared.turns.calls import WaitingCall
 
 # `response.created` and `response.in_progress`, which are the same whatever the log holds.
 _OPENING_EVENTS = 2
@@ -74,7 +73,7 @@ class EventWriter:
             events += self._delta(rest, is_message=True)
         events += self._close("completed" if response["status"] == "completed" else "incomplete")
         for call in stored.calls:
-            events += self._call(call)
+            events += self._call(objects.call_item(stored, call))
         if response["status"] == "failed" and stored.failure:
             events.append(_error(stored.failure))
         events.append(
@@ -169,9 +168,8 @@ class EventWriter:
             yield {"type": "response.reasoning_summary_part.done", **place, "part": part}
             yield self._item_event("done", objects.reasoning_item(place["item_id"], [part]))
 
-    def _call(self, call: WaitingCall) -> Iterator[Chunk]:
-        item = objects.call_item(call)
-        if call.needs == "approval":
+    def _call(self, item: Chunk) -> Iterator[Chunk]:
+        if item["type"] == "mcp_approval_request":
             yield self._item_event("added", item)
         else:
             place, arguments = {"item_id": item["id"], "output_index": self._items}, item["arguments"]

@@ -1,7 +1,7 @@
 """A stretch as a response object, and the ids of responses and of their items."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from gateway.protocols.append_only import Chunk
@@ -13,6 +13,7 @@ from shared.text import to_json
 from shared.turns.calls import WaitingCall
 
 _RESPONSE_ID = re.compile(r"resp_([0-9a-f]{32})(?:_([1-9][0-9]{0,5}))?")
+_ITEM_ID = re.compile(r"(msg|rs|fc)_([0-9a-f]{32})_([1-9][0-9]{0,5})(?:_([0-9]{1,6}))?")
 _INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter"}
 # The specification requires each of these. A request's own value takes its place.
 _DEFAULTS: Chunk = {
@@ -38,6 +39,14 @@ _DEFAULTS: Chunk = {
     "safety_identifier": None,
     "prompt_cache_key": None,
 }
+
+
+class ItemPlace(NamedTuple):
+    kind: str
+    turn_id: UUID
+    round: int
+    # For a function call, which of its round's calls it is.
+    call: int
 
 
 def response_id(stretch: Stretch) -> str:
@@ -91,6 +100,12 @@ def item_id(kind: str, stretch: Stretch, round_: int) -> str:
     return f"{kind}_{stretch.turn.id.hex}_{round_}"
 
 
+def parse_item_id(text: str) -> ItemPlace | None:
+    if not (match := _ITEM_ID.fullmatch(text)):
+        return None
+    return ItemPlace(match[1], UUID(match[2]), int(match[3]), int(match[4] or 0) if match[1] == "fc" else 0)
+
+
 def text_part(text: str) -> Chunk:
     return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
 
@@ -107,11 +122,13 @@ def reasoning_item(id_: str, parts: list[Chunk]) -> Chunk:
     return {"id": id_, "type": "reasoning", "summary": parts}
 
 
-def call_item(call: WaitingCall) -> Chunk:
+def call_item(stretch: Stretch, call: WaitingCall) -> Chunk:
     fields = {"name": clients_name(call.name), "arguments": to_json(call.arguments)}
     if call.needs == "result":
+        rounds = [*stretch.before, *stretch.rounds]
+        number = [each.id for each in rounds[-1].tool_calls or ()].index(call.id)
         return {
-            "id": f"fc_{call.id}",
+            "id": f"{item_id('fc', stretch, len(rounds))}_{number}",
             "type": "function_call",
             "call_id": call.id,
             "status": "completed",
@@ -132,15 +149,15 @@ def _status(stretch: Stretch) -> str:
 
 def _output(stretch: Stretch, last_status: str) -> list[Chunk]:
     items = []
-    for round_, (view, text) in enumerate(
+    for round_, (said, text) in enumerate(
         zip(stretch.rounds, stretch.texts, strict=True), len(stretch.before) + 1
     ):
-        if view.reasoning:
-            items.append(reasoning_item(item_id("rs", stretch, round_), [summary_part(view.reasoning)]))
+        if said.reasoning:
+            items.append(reasoning_item(item_id("rs", stretch, round_), [summary_part(said.reasoning)]))
         if text:
-            status = "completed" if view.tool_calls else last_status
+            status = "completed" if said.tool_calls else last_status
             items.append(message_item(item_id("msg", stretch, round_), [text_part(text)], status))
-    return [*items, *map(call_item, stretch.calls)]
+    return [*items, *(call_item(stretch, call) for call in stretch.calls)]
 
 
 def _usage(usage: Usage) -> dict[str, Any]:

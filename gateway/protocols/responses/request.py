@@ -64,6 +64,13 @@ class EchoedItem(BaseModel):
     type: Literal["reasoning", "mcp_approval_request"]
 
 
+class Reference(BaseModel):
+    """Stands for an item of an earlier output."""
+
+    type: Literal["item_reference"]
+    id: str
+
+
 def _as_items(sent: Any) -> Any:
     if isinstance(sent, str):
         sent = [{"role": "user", "content": sent}]
@@ -75,7 +82,7 @@ def _as_items(sent: Any) -> Any:
 
 
 Item = Annotated[
-    MessageItem | FunctionCallItem | FunctionOutputItem | ApprovalItem | EchoedItem,
+    MessageItem | FunctionCallItem | FunctionOutputItem | ApprovalItem | EchoedItem | Reference,
     Field(discriminator="type"),
 ]
 

@@ -10,6 +10,7 @@ from gateway.protocols.openai_api import WHOLE_OR_STREAMED, failure_response, js
 from gateway.protocols.replies import StreamedReply, WholeReply
 from gateway.protocols.responses.frames import EventWriter
 from gateway.protocols.responses.objects import parse_response_id, response_object
+from gateway.protocols.responses.references import resolve_references
 from gateway.protocols.responses.request import ResponseRequest
 from gateway.relay.response import SSE_HEADERS
 from gateway.routing import CurrentGateway, CurrentUser
@@ -26,6 +27,7 @@ router = openai_router()
 @router.post("/v1/responses", response_class=Response, responses=WHOLE_OR_STREAMED)
 async def create_response(gateway: CurrentGateway, user: CurrentUser, body: ResponseRequest) -> Response:
     """Answers the input. Hanging up aborts the turn, unless it runs in the background."""
+    body.input = await resolve_references(gateway, user, body.input)
     previous = body.previous_response_id
     history = await _history_after(gateway, user, previous) if previous else History()
     stretch = await answer_history(
