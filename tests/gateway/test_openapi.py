@@ -39,6 +39,10 @@ async def test_every_json_body_has_an_example_that_works(stack):
     for method, path, body in bodies:
         answer = {"message_id": turn.answer_id} if path.endswith("/feedback") else {}
         response = await user.request(method, path.format(**ids | answer), json=body["example"])
+        if path.endswith("/resume"):
+            # The example is valid, but this turn waits for nothing.
+            assert response.json()["error"]["code"] == "not_waiting"
+            continue
         assert response.is_success, (path, response.text)
         if "text/event-stream" in response.headers["content-type"]:
             assert "echo: " in response.text, (path, response.text)

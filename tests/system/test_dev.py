@@ -1,13 +1,17 @@
 """`anabranch dev` and the commands that find it, over two runs: a first one, and one after SIGKILL."""
 
 import asyncio
+import re
 import signal
+from pathlib import Path
 
 import pytest
 
 from anabranch.local.process import is_alive
 from tests.anabranch.running import Shell
 from tests.support.scripted_model import ScriptedModel
+
+README = Path(__file__).parents[2] / "README.md"
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +68,16 @@ class TestFirstRun:
         assert "→ search_notes" in asked.stderr
         assert answer in asked.stdout
         assert f"Sources:\n  {source}\n" in asked.stdout
+
+    async def test_the_readmes_three_lines_ask_it_through_openais_client(self, first_run, capsys):
+        [lines] = re.findall(r"```python\n(from openai .*?)```", README.read_text(), re.DOTALL)
+        assert len([line for line in lines.splitlines() if line]) == 3
+        program = lines.replace("http://127.0.0.1:8000", first_run.url).replace("KEY", first_run.key)
+
+        await asyncio.to_thread(exec, program, names := {})
+        names["client"].close()
+
+        assert "leaves a river" in capsys.readouterr().out
 
     async def test_a_second_dev_is_refused_and_harms_nothing(self, shell, first_run):
         second = await shell.call("dev")
