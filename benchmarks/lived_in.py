@@ -53,7 +53,7 @@ class Step:
     lag_ms: float
     first_token_ms: float
     failure: BaseException | None
-    # While all streams spoke: the rig's share of one core, and how busy all cores were.
+    # In the busiest second: the rig's share of one core, and how busy all cores were.
     rig_share: float
     machine_share: float
     # How far the model fell behind its own pace.
@@ -212,11 +212,15 @@ async def _each(jobs: Iterable[Awaitable[object]]) -> None:
 
 
 async def _shares_at_the_peak() -> tuple[float, float]:
-    await asyncio.sleep(RAMP_SECONDS)
-    started, used = time.perf_counter(), time.process_time()
+    """Looks at every second, since a server may work hardest as turns start or end."""
+    rig, machine = [], []
     psutil.cpu_percent()
-    await asyncio.sleep(TOKENS * GAP_SECONDS - RAMP_SECONDS)
-    return (time.process_time() - used) / (time.perf_counter() - started), psutil.cpu_percent() / 100
+    for _ in range(int(RAMP_SECONDS + TOKENS * GAP_SECONDS) - 1):
+        started, used = time.perf_counter(), time.process_time()
+        await asyncio.sleep(1)
+        rig.append((time.process_time() - used) / (time.perf_counter() - started))
+        machine.append(psutil.cpu_percent() / 100)
+    return max(rig), max(machine)
 
 
 def _check_history(orders: Iterable[Order]) -> None:
