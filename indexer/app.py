@@ -17,11 +17,13 @@ from indexer.embedding.embedder import model_identity
 from indexer.keywords import language_identifier
 from indexer.pipeline.pipeline import Pipeline
 from indexer.search.by_meaning import SearchByMeaning
+from indexer.search.paid_reranks import PaidReranks
 from indexer.search.searcher import Rerank, Searcher
 from indexer.store.embedded import EmbeddedStore
 from indexer.store.interface import VectorStore
 from shared.backends import open_backends
 from shared.background import every, in_background
+from shared.db.engine import Database
 from shared.errors import Invalid, StartupError, Unavailable
 from shared.notes.search import Search
 from shared.service import Service
@@ -65,7 +67,7 @@ class Indexer(Service):
             catalog = Catalog(backends.db, store, model_identity(self.settings))
             by_meaning = SearchByMeaning(backends, store, embedder, catalog)
             stack.push_async_callback(by_meaning.close)
-            rerank = await self._start_reranker(stack)
+            rerank = await self._start_reranker(stack, backends.db)
             self._searcher = Searcher(backends.db, store, catalog, by_meaning, rerank)
             self._pipeline = Pipeline(backends, store, embedder, catalog, name)
             await stack.enter_async_context(self._pipeline.running())
@@ -74,7 +76,7 @@ class Indexer(Service):
             self.uses |= {"redis": backends.check_redis, "embedder": self._pipeline.check_embedder}
             yield
 
-    async def _start_reranker(self, stack: AsyncExitStack) -> Rerank | None:
+    async def _start_reranker(self, stack: AsyncExitStack, db: Database) -> Rerank | None:
         if not self.settings.rerank_model:
             return None
         from indexer.search.reranker import Reranker
@@ -83,7 +85,7 @@ class Indexer(Service):
         stack.push_async_callback(reranker.close)
         await stack.enter_async_context(in_background(every(60, reranker.load)))
         self.uses["reranker"] = reranker.check
-        return reranker.reorder
+        return PaidReranks(db, self.settings, reranker.reorder).rerank
 
     async def _serving(self, request: Request) -> None:
         self._admit(request)

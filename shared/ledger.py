@@ -18,7 +18,7 @@ from shared.limits.spending import count_calls
 from shared.messages import Outcome, Usage
 from shared.settings.agent import Prices
 
-Purpose = Literal["answer", "summary", "embedding"]
+Purpose = Literal["answer", "summary", "embedding", "rerank"]
 
 _prompt = func.coalesce(func.sum(ledger.c.prompt_tokens), 0)
 _completion = func.coalesce(func.sum(ledger.c.completion_tokens), 0)
@@ -75,12 +75,17 @@ class Call:
     purpose: Purpose
     model: str
     prices: Prices | None
+    # The cost of a call that is not priced by its tokens.
+    fee: float | None = None
     estimated_prompt_tokens: int
     chat_uid: UUID | None = None
     turn_id: UUID | None = None
     round: int | None = None
     agent: str | None = None
     id: UUID = field(default_factory=uuid4)
+
+    def cost(self, usage: Usage) -> float | None:
+        return cost_of(usage, self.prices) if self.fee is None else self.fee
 
 
 async def open_call(conn: AsyncConnection, call: Call) -> None:
@@ -90,7 +95,7 @@ async def open_call(conn: AsyncConnection, call: Call) -> None:
     row = row.values(
         status="started",
         prompt_tokens=estimate.prompt_tokens,
-        cost=cost_of(estimate, call.prices),
+        cost=call.cost(estimate),
         estimated=True,
     )
     await conn.execute(row.on_conflict_do_nothing())
@@ -112,7 +117,7 @@ async def close_call(
         "cached_tokens": usage.cached_tokens,
         "cache_write_tokens": usage.cache_write_tokens,
         "reasoning_tokens": usage.reasoning_tokens,
-        "cost": cost_of(usage, call.prices),
+        "cost": call.cost(usage),
         "estimated": usage.estimated,
         "response_time_ms": response_time_ms,
         "first_token_ms": first_token_ms,

@@ -21,7 +21,7 @@ from shared.notes.search import Found, Hit, Search
 from shared.notes.tags import tag_key
 from shared.text import estimate_tokens
 
-Rerank = Callable[[str, list[Hit]], Awaitable[list[Hit]]]
+Rerank = Callable[[Search, list[Hit]], Awaitable[list[Hit]]]
 
 _MOST_CANDIDATES = 2000
 _MOST_COPIES_NAMED = 10
@@ -70,7 +70,7 @@ class Searcher:
         hits = [_hit(found.copies[point], score) for point, score in scores.items()]
         hits.sort(key=lambda hit: (-hit.score, hit.id))
         if self.rerank and search.mode == "hybrid" and not evidence.has_name:
-            hits = await self.rerank(search.query, hits)
+            hits = await self.rerank(search, hits)
         hits = hits[: search.limit]
         best_score = hits[0].score if hits else 1
         for hit in hits:

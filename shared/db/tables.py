@@ -299,7 +299,7 @@ ledger = Table(
     Column("response_time_ms", Integer),
     Column("first_token_ms", Integer),
     stamp("created_at"),
-    CheckConstraint("purpose IN ('answer', 'summary', 'embedding')", name="purpose"),
+    CheckConstraint("purpose IN ('answer', 'summary', 'embedding', 'rerank')", name="purpose"),
     CheckConstraint("status IN ('started', 'done', 'failed', 'aborted', 'lost')", name="status"),
     Index("ledger_by_user", "user_id", "created_at"),
     Index("ledger_by_org", "org", "created_at", postgresql_where=_IN_AN_ORG),

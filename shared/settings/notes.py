@@ -46,6 +46,8 @@ class NoteSettings(SettingsGroup):
     """The base URL of a `/rerank` endpoint in Cohere's shape."""
     rerank_api_key: SecretStr | None = None
     """That endpoint's key."""
+    rerank_price: Annotated[float, Field(ge=0)] | None = None
+    """What it charges for a thousand searches. With a price, its calls are in the ledger and use budgets."""
     rerank_candidates: Annotated[int, Field(ge=2, le=100)] = 10
     """How many of the best hits the reranker reads."""
     rerank_seconds: Annotated[float, Field(gt=0, le=6)] = 4

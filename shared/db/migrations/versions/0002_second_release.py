@@ -387,6 +387,9 @@ def _waiting() -> None:
 
 
 def _limits() -> None:
+    purposes = op.f("ledger_purpose")
+    op.drop_constraint(purposes, "ledger")
+    op.create_check_constraint(purposes, "ledger", "purpose IN ('answer', 'summary', 'embedding', 'rerank')")
     op.create_table(
         "allowances",
         sa.Column("owner", sa.Text(), primary_key=True),
