@@ -70,6 +70,10 @@ async def test_queued_sends_run_in_order_after_the_live_turn(stack, user, model)
         assert await user.refusal("POST", "/v1/turns", json=ninth) == (429, "held_turn_limit")
         assert (await user.get(f"/v1/chats/{first.chat_id}"))["live_turn_id"] == first.turn_id
         assert (await user.abort(held[2]["id"]))["status"] == "aborted"
+        assert (await user.get(f"/v1/chats/{first.chat_id}/held-turns"))["items"] == [
+            {"id": held[number - 1]["id"], "message": str(number), "attachments": []}
+            for number in (1, 2, 4, 5, 6, 7, 8)
+        ]
         async with user.open("GET", f"/v1/turns/{held[-1]['id']}/events") as last:
             go_on.set()
             await last.finish()

@@ -44,6 +44,7 @@ ROUTES = {
     "GET /v1/chats/{chat_id}/messages": NO_BODY,
     "GET /v1/chats/{chat_id}/tree": NO_BODY,
     "GET /v1/chats/{chat_id}/deleted-messages": NO_BODY,
+    "GET /v1/chats/{chat_id}/held-turns": NO_BODY,
     "GET /v1/chats/{chat_id}/memory": NO_BODY,
     "POST /v1/chats/{chat_id}/shares": [{"audience": "anyone"}],
     "GET /v1/shares": NO_BODY,
