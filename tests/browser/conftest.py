@@ -1,26 +1,46 @@
 """Chromium, signed in as a new user, on services that run as processes."""
 
 import os
+from contextlib import AsyncExitStack
 
 import pytest
 from playwright.async_api import async_playwright
 
+from shared.backends import open_backends
+from shared.keys import create_key
 from tests.browser.page import PATIENCE_MS, Console, find_chromium
 from tests.browser.tasks import web_task
+from tests.support.client import Client
 from tests.support.processes import Cluster
 from tests.support.stack import stack_settings
 
-MODELS = """
+# A user outside acme has only the default agent.
+CONFIG = """
 [models.scripted]
 prices = { prompt = 1000, completion = 2000 }
+vision = true
 [models.second]
 [models.small]
 context_window = 1500
 [models.offline]
+
+[agents.support]
+description = "Answers questions on orders"
+prompt = "You help our customers."
+ask_before = ["write_note"]
+handoffs = ["billing"]
+orgs = ["acme"]
+
+[agents.billing]
+description = "Answers questions on bills"
+prompt = "You explain bills."
+model = "second"
+models = ["second", "small"]
+orgs = ["acme"]
 """
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 async def browser():
     if not (chromium := find_chromium()):
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("Chromium is not on the PATH")
@@ -29,19 +49,31 @@ async def browser():
         yield await playwright.chromium.launch(executable_path=chromium)
 
 
-@pytest.fixture(scope="module")
-def services():
-    return "gateway", "worker"
+@pytest.fixture(scope="package")
+async def stores(new_settings):
+    return await new_settings()
 
 
-@pytest.fixture(scope="module")
-async def cluster(browser, services, new_settings, scripted_model, tmp_path_factory):
+@pytest.fixture(scope="package")
+async def cluster(browser, stores, scripted_model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("console")
-    (folder / "anabranch.toml").write_text(MODELS)
-    stores = (await new_settings()).model_dump(include={"database_url", "redis_url"})
-    async with Cluster(folder, **stores, **stack_settings(scripted_model), memory_tokens=2000) as cluster:
-        await cluster.start(*services)
+    (folder / "anabranch.toml").write_text(CONFIG)
+    settings = stores.model_dump(include={"database_url", "redis_url"}) | stack_settings(scripted_model)
+    async with Cluster(folder, **settings, memory_tokens=2000, jwt_org_claim="org_id") as cluster:
+        await cluster.start("gateway", "worker")
         yield cluster
+
+
+@pytest.fixture(scope="package")
+async def indexer(cluster):
+    await cluster.start("indexer")
+
+
+@pytest.fixture(scope="package")
+async def operator(cluster, stores):
+    async with open_backends(stores) as backends, backends.db.transaction() as conn:
+        key = await create_key(conn, "root", admin=True)
+    return Client(cluster.http, cluster.of("gateway")[0].url, "root", key)
 
 
 @pytest.fixture
@@ -50,20 +82,35 @@ def user(cluster, model):
 
 
 @pytest.fixture
-async def console(browser, user):
-    """The test fails if a page throws, turns to another origin, or does what its security policy forbids."""
-    context = await browser.new_context(
-        permissions=["clipboard-read", "clipboard-write"],
-        timezone_id="Pacific/Auckland",
-        reduced_motion="reduce",
-    )
-    context.set_default_timeout(PATIENCE_MS)
-    faults = []
-    context.on("weberror", lambda failure: faults.append(failure.error))
-    context.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-    context.on("request", lambda sent: sent.url.startswith((user.url, "data:")) or faults.append(sent.url))
-    page = await context.new_page()
-    await page.goto(f"{user.url}/#key={user.token}")
-    yield Console(page)
-    await context.close()
+async def visit(browser, user):
+    """Opens an address in a browser of its own.
+
+    The test fails if a page throws, turns to another origin, or does what its security policy forbids.
+    """
+    faults, own = [], (user.url, f"blob:{user.url}", "data:")
+    async with AsyncExitStack() as contexts:
+
+        async def visit(address):
+            context = await browser.new_context(
+                permissions=["clipboard-read", "clipboard-write"],
+                timezone_id="Pacific/Auckland",
+                reduced_motion="reduce",
+            )
+            contexts.push_async_callback(context.close)
+            context.set_default_timeout(PATIENCE_MS)
+            context.on("weberror", lambda failure: faults.append(failure.error))
+            context.on(
+                "console", lambda line: "Content Security Policy" in line.text and faults.append(line.text)
+            )
+            context.on("request", lambda sent: sent.url.startswith(own) or faults.append(sent.url))
+            page = await context.new_page()
+            await page.goto(address)
+            return Console(page)
+
+        yield visit
     assert faults == []
+
+
+@pytest.fixture
+async def console(visit, user):
+    return await visit(f"{user.url}/#key={user.token}")

@@ -53,6 +53,9 @@ async def test_stop_keeps_text_or_else_returns_the_question(console, model):
     await console.page.reload()
     await expect(console.input).to_have_value("Second")
 
+    await console.input.fill("Third")
+    await console.page.reload()
+    await expect(console.input).to_have_value("Third")
     await console.ask("Third")
     assert last_history(model) == ["First", "Half an", "Third"]
 
@@ -130,6 +133,9 @@ async def test_delete_and_restore(console):
 
     await console.button("Delete this chat").click()
     await console.open("Bin")
+    await console.page.get_by_label("Search the bin").fill("no such word")
+    await expect(console.page.get_by_text("No deleted chat matches.")).to_be_visible()
+    await console.page.get_by_label("Search the bin").clear()
     await console.button("Empty the bin").click()
     await console.button("Erase for good").click()
     await expect(console.page.get_by_text("The bin is empty.")).to_be_visible()

@@ -154,7 +154,7 @@ async def test_the_composer_is_a_few_tabs_away_however_long_the_lists(console, u
     for key in ("Tab", "ArrowDown"):
         await page.keyboard.press(key)
     await expect(page.get_by_role("link", name="Chat 11")).to_be_focused()
-    for _ in range(12):
+    for _ in range(15):
         await page.keyboard.press("Tab")
     await expect(console.input).to_be_focused()
 

@@ -5,10 +5,7 @@ from tests.support.scripted_model import Call
 
 PASSAGE = "Only the sender closes a channel."
 
-
-@pytest.fixture(scope="module")
-def services():
-    return "gateway", "worker", "indexer"
+pytestmark = pytest.mark.usefixtures("indexer")
 
 
 async def indexed(console):
@@ -104,6 +101,7 @@ async def test_uploads_tell_what_became_of_each_file(console, user):
     await console.open("Notes")
     await expect(results.get_by_role("status")).to_have_text(summary)
     await expect(results.get_by_role("listitem")).to_contain_text(["run.exe", "scan.pdf", "old.md", "new.md"])
+    await expect(results).to_contain_text("Files of this type cannot be read. Save it as PDF, Word or text.")
 
     await console.button("Unreadable").click()
     await expect(names).to_have_text(["scan.pdf"])
@@ -125,8 +123,8 @@ async def test_uploads_tell_what_became_of_each_file(console, user):
     await expect(names).to_have_count(3)
 
 
-async def test_a_folder_named_common_is_shared_only_when_asked(console, cluster, user, tmp_path):
-    page, admin = console.page, cluster.user(admin=True)
+async def test_a_folder_named_common_is_shared_only_when_asked(console, operator, user, tmp_path):
+    page, admin = console.page, operator
     (tmp_path / "common").mkdir()
     (tmp_path / "common" / "pay.md").write_text("Salaries.")
     await expect(console.input).to_be_visible()

@@ -1,8 +1,9 @@
 """Every screen, empty and full: axe finds nothing serious in either theme, and nothing spills over at 375 px.
 
-With `CONSOLE_PICTURES=FOLDER` it also saves a picture of each.
+With `CONSOLE_PICTURES=FOLDER` it looks at both themes at both widths, and saves a picture of each.
 """
 
+import json
 import os
 from pathlib import Path
 
@@ -10,14 +11,17 @@ import pytest
 from playwright.async_api import expect
 
 from tests.browser.tasks import TASKS, web_task
+from tests.support.attachments import image
 from tests.support.scripted_model import Call, Refuse, Think
 
 # Colours depend on the theme and layout on the width, so two of the four combinations cover both.
-LOOKS = {"light": {"width": 1280, "height": 800}, "dark": {"width": 375, "height": 720}}
+LOOKS = [("dark", 375), ("light", 1280)]
+ALL_LOOKS = [("light", 375), ("dark", 1280), *LOOKS]
+PICTURES = os.environ.get("CONSOLE_PICTURES")
 SERIOUS = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
     .filter(({ impact }) => impact === "serious" || impact === "critical")
     .flatMap(({ id, nodes }) => nodes.map((node) => `${id}: ${node.html} ${node.failureSummary}`))"""
-SPILLS = """() => [...document.querySelectorAll("html, .page, .transcript, .dialog-body")]
+SPILLS = """() => [...document.querySelectorAll("html, .page, .transcript, .composer, .dialog-body")]
     .filter((box) => box.scrollWidth > box.clientWidth).map((box) => `${box.className} scrolls sideways`)"""
 # The page, script, styles, icon and font of release 0.1.0, and a quarter more.
 FIRST_LOAD_BYTES = 621_259 * 1.25
@@ -43,27 +47,27 @@ graph LR
 
 
 @pytest.fixture(scope="module")
-def services():
-    return "gateway", "worker", "indexer"
+async def axe():
+    await web_task("npm", "--version")  # Installs the test tools, axe among them.
+    return (TASKS.parent / "node_modules" / "axe-core" / "axe.min.js").read_text()
 
 
 @pytest.fixture
-async def look_at(console):
-    await web_task("npm", "--version")  # Installs the test tools, axe among them.
-    axe = (TASKS.parent / "node_modules" / "axe-core" / "axe.min.js").read_text()
-    page, findings = console.page, []
+def look_at(axe):
+    findings = []
 
     async def look_at(screen, shown):
+        page = shown.page
         await expect(shown).to_be_visible()
         if not await page.evaluate("'axe' in window"):
             await page.evaluate(axe)
-        for theme, size in reversed(LOOKS.items()):
+        for theme, width in ALL_LOOKS if PICTURES else LOOKS:
             await page.emulate_media(color_scheme=theme)
-            await page.set_viewport_size(size)
+            await page.set_viewport_size({"width": width, "height": 800})
             found = await page.evaluate(SERIOUS) + await page.evaluate(SPILLS)
-            findings.extend(f"{screen}, {theme}: {finding}" for finding in found)
-            if folder := os.environ.get("CONSOLE_PICTURES"):
-                await page.screenshot(path=Path(folder) / f"{screen}-{theme}.png")
+            findings.extend(f"{screen}, {theme}, {width}: {finding}" for finding in found)
+            if PICTURES:
+                await page.screenshot(path=Path(PICTURES) / f"{screen}-{theme}-{width}.png")
 
     yield look_at
     assert findings == []
@@ -79,16 +83,18 @@ async def test_the_first_load_stays_within_its_budget(console):
     assert 300_000 < sum(sizes) <= FIRST_LOAD_BYTES
 
 
-async def test_every_screen(console, look_at, model, user):
+async def test_the_screens_of_chats_and_notes(console, look_at, model, user, indexer):
     page = console.page
     await look_at("chat-empty", console.input)
     for name, text in {
         "Notes": "No notes yet.",
         "Usage": "No model was used",
+        "Shared links": "You share no chat.",
+        "Export and import": "will be listed here.",
         "Bin": "The bin is empty.",
     }.items():
         await console.open(name)
-        await look_at(f"{name.lower()}-empty", page.get_by_text(text))
+        await look_at(f"{name.lower().split()[0]}-empty", page.locator("main").get_by_text(text))
 
     await user.call("PUT", "/v1/notes/go.md", content="A first draft.")
     await console.open("Notes")
@@ -134,3 +140,74 @@ async def test_every_screen(console, look_at, model, user):
     await look_at("chat-gone", page.get_by_text("This chat is not here"))
     await console.button("Sign out").click()
     await look_at("sign-in", page.get_by_label("API key"))
+
+
+async def test_the_screens_of_agents_shares_and_admins(visit, cluster, look_at, model):
+    boss = cluster.user("grace", admin=True, org="acme")
+    console = await visit(f"{boss.url}/#key={boss.token}")
+    page = console.page
+    await console.open_admin("Usage")
+    await page.get_by_label("Period").select_option("Last month")
+    await look_at("admin-usage-empty", page.get_by_text("No model was used"))
+    for tab, unmatched in {
+        "Feedback": ("Model", "offline"),
+        "Audit log": ("Action", "Erased a user"),
+    }.items():
+        await console.open_admin(tab)
+        await page.get_by_label(unmatched[0]).select_option(unmatched[1])
+        await look_at(f"{tab.lower().split()[0]}-empty", page.locator(".nothing", has_text="matches"))
+    await console.open_admin("Limits")
+    await look_at("limits-empty", page.get_by_role("list", name="What is left"))
+
+    refund = {"path": "refunds/A-17.md", "content": "Refund 40.00 for order A-17, which came broken."}
+    model.script(["I will note the refund.", Call("write_note", refund)], Call("transfer_to_billing"), ANSWER)
+    await console.open("New chat")
+    await page.get_by_label("Agent").select_option("support")
+    await console.pick(
+        "Attach files", {"parcel.png": image(colour="tan"), "order.txt": b"A-17", "run.exe": b"MZ"}
+    )
+    await look_at("attaching", page.get_by_role("alert"))
+    await console.button("Dismiss run.exe").click()
+    await console.send("My order came broken.")
+    await expect(console.button("Allow")).to_be_visible()
+    await console.input.fill("When will the money arrive?")
+    await console.input.press("Enter")
+    await console.input.fill("And one more thing")
+    await look_at("approval", console.button("Take back"))
+    await console.button("Take back").click()
+    await console.button("Allow").click()
+    await console.ended()
+    await console.button("Bad answer").click()
+    await look_at("handoff", console.button("Add a comment"))
+    await console.button("Add a comment").click()
+    await page.get_by_label("Comment", exact=True).fill("It did not say when the money arrives.")
+    await look_at("comment", console.dialog)
+    await console.button("Save").click()
+
+    await console.button("Share this chat").click()
+    await look_at("share-empty", page.get_by_text("This chat is not shared."))
+    await console.button("Make a link").click()
+    await look_at("share", console.button("Revoke"))
+    link = await page.get_by_label("Link", exact=True).input_value()
+    await console.button("Close").click()
+
+    await boss.post("/v1/exports")
+    await boss.call("POST", "/v1/imports", content=json.dumps([{"mapping": {}, "title": "Empty"}, {}]))
+    await boss.call("POST", "/v1/imports", content=b"PK\x03\x04 cut")
+    await console.open("Shared links")
+    await look_at("shared-links", console.button("Revoke"))
+    for tab, shown in {"Usage": "table", "Feedback": ".page .rows", "Audit log": "table"}.items():
+        await console.open_admin(tab)
+        await look_at(f"admin-{tab.lower().split()[0]}", page.locator(shown))
+    await console.open_admin("Limits")
+    await page.get_by_role("searchbox", name="User").fill("grace")
+    await page.get_by_label("Only some models").check()
+    await look_at("limits", console.button("Save"))
+    await console.open("Export and import")
+    await page.locator(".skipped summary").click()
+    await look_at("export", page.get_by_role("alert"))
+
+    await page.goto(link)
+    await look_at("shared-chat", page.get_by_role("img", name="Diagram"))
+    await page.goto(f"{link}x")
+    await look_at("shared-chat-gone", page.get_by_text("This chat is not here"))

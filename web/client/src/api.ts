@@ -86,13 +86,14 @@ export function uploadAttachment(
   return request(connection, { method: "POST", path, body: file, waitSeconds: 60 }, signal);
 }
 
-export async function downloadAttachment(
-  connection: Connection,
-  id: string,
-  signal?: AbortSignal,
-): Promise<Blob> {
+export function downloadAttachment(connection: Connection, id: string, signal?: AbortSignal): Promise<Blob> {
+  return download(connection, `/v1/attachments/${encodeURIComponent(id)}`, signal);
+}
+
+/** Gets a body as it is, such as an export's ZIP or a report's CSV. */
+export async function download(connection: Connection, path: string, signal?: AbortSignal): Promise<Blob> {
   const attempt = new Attempt(connection, signal);
-  const response = await attempt.send({ path: `/v1/attachments/${encodeURIComponent(id)}` });
+  const response = await attempt.send({ path });
   const reader = response.body?.getReader();
   const pieces: BlobPart[] = [];
   // Piece by piece, since the deadline is for a silence and not for the whole file.

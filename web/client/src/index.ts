@@ -1,6 +1,7 @@
 export * from "./answer.ts";
 export {
   abortTurn,
+  download,
   downloadAttachment,
   getTurn,
   listAgents,

@@ -107,6 +107,8 @@ export interface StoredMessage {
   agent?: string | null;
   attachments?: Attachment[] | null;
   feedback?: Feedback | null;
+  /** On an answer's last message, the paths of the notes that an undo would restore. */
+  changed_notes?: string[];
   tool_calls: { id: string; function: string; arguments: unknown }[] | null;
   tool_call_id: string | null;
   sources: Source[] | null;

@@ -3,7 +3,7 @@
 import { cleanup, renderHook, waitFor } from "@testing-library/react";
 import { afterEach, expect, onTestFinished, test, vi } from "vitest";
 import { STARTED } from "../../client/test/gateway.ts";
-import { setDraft, useDraft } from "../src/chat/drafts.ts";
+import { changeDraft, NO_QUESTION, useDraft } from "../src/chat/drafts.ts";
 import { OpenChat } from "../src/chat/OpenChat.ts";
 import { connectGateway } from "./gateway.ts";
 
@@ -15,15 +15,15 @@ async function ask(maxRetries = 0) {
   const gateway = await connectGateway(20_000, maxRetries);
   const chat = new OpenChat("c1");
   onTestFinished(() => chat.close());
-  setDraft(chat, "");
+  changeDraft(chat, NO_QUESTION);
   const { result } = renderHook(() => useDraft(chat));
-  chat.ask("Hi");
+  chat.ask({ text: "Hi", attachments: [] });
   return {
     gateway,
     posts: () => gateway.received.filter(({ line }) => line.startsWith("POST")),
     chat,
     request: await gateway.next(),
-    drafts: (text: string) => waitFor(() => expect(result.current).toBe(text)),
+    drafts: (text: string) => waitFor(() => expect(result.current.text).toBe(text)),
     becomes: (state: object) => waitFor(() => expect(chat.snapshot()).toMatchObject(state)),
   };
 }

@@ -5,8 +5,9 @@ import { count, money } from "../lib/format.ts";
 import { Button, IconButton } from "../ui/Button.tsx";
 import { CopyButton } from "../ui/CopyButton.tsx";
 import type { AnswerBubble } from "./bubbles.ts";
-import { useChoices } from "./choices.ts";
+import { choicesFor, modelsOf } from "./choices.ts";
 import type { OpenChat } from "./OpenChat.ts";
+import { Thumbs } from "./Thumbs.tsx";
 import { VersionArrows } from "./VersionArrows.tsx";
 
 export function AnswerFooter({
@@ -18,17 +19,18 @@ export function AnswerFooter({
   bubble: AnswerBubble;
   busy: boolean;
 }) {
-  const { id, answer } = bubble;
-  const { models } = useAccount();
-  const choices = useChoices();
+  const { id, answer, firstAgent } = bubble;
+  const account = useAccount();
+  const models = modelsOf(account, firstAgent);
+  const regenerate = useRegenerate(chat, bubble);
   const menuId = useId();
   const disabled = busy || !id;
-  const regenerate = (model = choices.model) => id && chat.regenerate(id, { ...choices, model });
   return (
     <footer>
       <div className="actions">
         <VersionArrows chat={chat} bubble={bubble} busy={busy} />
         <CopyButton text={answerText(answer)} label="Copy the answer" />
+        <Thumbs chat={chat} bubble={bubble} />
         <IconButton icon="redo" label="Regenerate" disabled={disabled} onClick={() => regenerate()} />
         {models.length > 1 && (
           <>
@@ -43,12 +45,12 @@ export function AnswerFooter({
               <p className="muted">Regenerate with</p>
               {models.map((model) => (
                 <Button
-                  key={model.id}
+                  key={model}
                   className="menu-item"
                   popoverTarget={menuId}
-                  onClick={() => regenerate(model.id)}
+                  onClick={() => regenerate(model)}
                 >
-                  {model.id}
+                  {model}
                 </Button>
               ))}
             </div>
@@ -61,14 +63,27 @@ export function AnswerFooter({
           onClick={() => id && chat.delete(id)}
         />
       </div>
-      <p className="tally">{tally(answer)}</p>
+      <p className="tally">{tally(answer, account.agents.length > 1)}</p>
     </footer>
   );
 }
 
-function tally({ model, rounds, usage }: Answer): string {
+/**
+ * Answers again with the agent that began the answer, or with the one that the user has since picked.
+ * A `model` is one of the first agent's, so that agent goes with it.
+ */
+export function useRegenerate(chat: OpenChat, { id, firstAgent }: AnswerBubble) {
+  const account = useAccount();
+  return (model?: string) => {
+    const choices = choicesFor(account, model ? firstAgent : (chat.snapshot().pickedAgent ?? firstAgent));
+    if (id) chat.regenerate(id, { ...choices, model: model ?? choices.model });
+  };
+}
+
+function tally({ agent, model, rounds, usage }: Answer, withAgent: boolean): string {
   const calls = rounds.reduce((sum, round) => sum + round.tools.length, 0);
   const parts = [
+    withAgent && agent,
     model,
     rounds.length > 1 && count(rounds.length, "step"),
     calls && `${count(calls, "tool")} used`,

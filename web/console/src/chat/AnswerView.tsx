@@ -1,13 +1,13 @@
-import { answerText, type Compaction } from "anabranch-client";
+import { answerText } from "anabranch-client";
 import { Fragment, memo } from "react";
-import { count, number } from "../lib/format.ts";
 import { Markdown } from "../markdown/Markdown.tsx";
 import { Button } from "../ui/Button.tsx";
-import { Icon } from "../ui/Icon.tsx";
 import { Notice } from "../ui/Notice.tsx";
-import { AnswerFooter } from "./AnswerFooter.tsx";
+import { AnswerFooter, useRegenerate } from "./AnswerFooter.tsx";
+import { Approvals } from "./Approvals.tsx";
 import type { AnswerBubble } from "./bubbles.ts";
-import { useChoices } from "./choices.ts";
+import { AgentMark, CompactionMark, HandoffMark } from "./Marks.tsx";
+import { NoteChanges } from "./NoteChanges.tsx";
 import type { OpenChat } from "./OpenChat.ts";
 import { RoundCard } from "./RoundCard.tsx";
 import { Sources } from "./Sources.tsx";
@@ -23,18 +23,22 @@ interface Props {
   chat: OpenChat;
   bubble: AnswerBubble;
   busy: boolean;
+  /** The agent of the answer above this one. */
+  agentBefore?: string | undefined;
 }
 
-export const AnswerView = memo(function AnswerView({ chat, bubble, busy }: Props) {
-  const { answer } = bubble;
+export const AnswerView = memo(function AnswerView({ chat, bubble, busy, agentBefore }: Props) {
+  const { answer, firstAgent } = bubble;
+  const { waiting, turnId } = answer;
   const live = answer.status === "live";
   return (
     <article className="answer" aria-label="Answer" data-status={answer.status}>
-      {answer.compaction && <CompactionMark compaction={answer.compaction} />}
+      {agentBefore && firstAgent && firstAgent !== agentBefore && <AgentMark agent={firstAgent} />}
+      {answer.compaction && <CompactionMark {...answer.compaction} />}
       <Sources chat={chat} bubble={bubble}>
         {answer.rounds.map((round, place) => {
           const growing = live && place === answer.rounds.length - 1;
-          const card = <RoundCard round={round} number={place + 1} live={growing} />;
+          const card = <RoundCard round={round} number={place + 1} live={growing && !waiting} />;
           // What the model says in a round comes after its thought, but before its tools.
           return (
             // biome-ignore lint/suspicious/noArrayIndexKey: a round is known by its place
@@ -42,15 +46,18 @@ export const AnswerView = memo(function AnswerView({ chat, bubble, busy }: Props
               {round.thought && card}
               {round.text && <Markdown text={round.text} growing={growing} />}
               {!round.thought && round.tools.length > 0 && card}
+              <HandoffMark round={round} />
             </Fragment>
           );
         })}
       </Sources>
+      {waiting && turnId && <Approvals turnId={turnId} expiresAt={waiting.expiresAt} />}
       {live ? (
-        <div className="working" />
+        !waiting && <div className="working" />
       ) : (
         <>
           <Ending {...{ chat, bubble, busy }} />
+          <NoteChanges {...{ chat, bubble }} />
           <AnswerFooter {...{ chat, bubble, busy }} />
         </>
       )}
@@ -58,22 +65,10 @@ export const AnswerView = memo(function AnswerView({ chat, bubble, busy }: Props
   );
 });
 
-function CompactionMark({
-  compaction: { messages, tokens_before, tokens_after },
-}: {
-  compaction: Compaction;
-}) {
-  return (
-    <p className="compaction" title={`From ${number(tokens_before)} tokens to ${number(tokens_after)}`}>
-      <Icon name="memory" />
-      To make room, the model now has a summary of {count(messages, "earlier message")}
-    </p>
-  );
-}
-
 /** Says why an answer is not a whole one, and offers another where it gave nothing to go on with. */
-function Ending({ chat, bubble: { id, answer, forgotten }, busy }: Props) {
-  const choices = useChoices();
+function Ending({ chat, bubble, busy }: Props) {
+  const { id, answer, forgotten } = bubble;
+  const regenerate = useRegenerate(chat, bubble);
   if (answer.status === "aborted") return <p className="stopped">Stopped. {forgotten && FORGOTTEN}</p>;
 
   const cutOff = CUT_OFF[answer.finishReason ?? ""];
@@ -81,7 +76,7 @@ function Ending({ chat, bubble: { id, answer, forgotten }, busy }: Props) {
 
   const reason = answer.error?.message ?? cutOff ?? "The model gave no answer.";
   const again = (
-    <Button disabled={busy || !id} onClick={() => id && chat.regenerate(id, choices)}>
+    <Button disabled={busy || !id} onClick={() => regenerate()}>
       Try again
     </Button>
   );

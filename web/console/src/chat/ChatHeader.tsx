@@ -1,4 +1,5 @@
 import { type SyntheticEvent, useState } from "react";
+import { ShareDialog } from "../shares/ShareDialog.tsx";
 import { PageHeader } from "../shell/PageHeader.tsx";
 import { Button, IconButton } from "../ui/Button.tsx";
 import { isComposing } from "../ui/keys.ts";
@@ -17,7 +18,7 @@ interface Props {
 }
 
 export function ChatHeader({ chat, details, firstBubble }: Props) {
-  const [open, setOpen] = useState<"rename" | "deleted">();
+  const [open, setOpen] = useState<"share" | "rename" | "deleted">();
   const close = () => setOpen(undefined);
   if (!details) {
     const untitled = chat.id ? "Chat" : "New chat";
@@ -29,11 +30,13 @@ export function ChatHeader({ chat, details, firstBubble }: Props) {
         <Rename chat={details} onClose={close} />
       ) : (
         <>
+          <IconButton icon="share" label="Share this chat" onClick={() => setOpen("share")} />
           <IconButton icon="edit" label="Rename this chat" onClick={() => setOpen("rename")} />
           <IconButton icon="undo" label="Deleted messages" onClick={() => setOpen("deleted")} />
           <IconButton icon="bin" label="Delete this chat" onClick={() => deleteChat(details)} />
         </>
       )}
+      {open === "share" && <ShareDialog chatId={details.id} onClose={close} />}
       {open === "deleted" && <DeletedMessages chat={chat} onClose={close} />}
     </PageHeader>
   );

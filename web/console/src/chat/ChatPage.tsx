@@ -1,13 +1,15 @@
 import { useQuery } from "@tanstack/react-query";
 import { useEffect, useState, useSyncExternalStore } from "react";
-import { useModel } from "../lib/account.ts";
+import { useAccount } from "../lib/account.ts";
 import { resource, statusOf } from "../lib/queries.ts";
+import { useValue } from "../lib/value.ts";
 import { Button } from "../ui/Button.tsx";
 import { LoadFailure } from "../ui/Loaded.tsx";
 import { Notice } from "../ui/Notice.tsx";
 import { ChatHeader } from "./ChatHeader.tsx";
 import { Composer } from "./Composer.tsx";
 import type { Chat } from "./chats.ts";
+import { choicesFor, chosenModels } from "./choices.ts";
 import { OpenChat, type OpenChatState } from "./OpenChat.ts";
 import { Transcript } from "./Transcript.tsx";
 import { Welcome } from "./Welcome.tsx";
@@ -23,7 +25,11 @@ export function ChatPage({ chatId }: { chatId: string | undefined }) {
 
 function ChatView({ chat }: { chat: OpenChat }) {
   const state = useSyncExternalStore(chat.subscribe, chat.snapshot);
-  const model = useModel();
+  const account = useAccount();
+  // The choices are made anew when the user picks a model, here or in another tab.
+  useValue(chosenModels);
+  const choices = choicesFor(account, chat.agent);
+  const model = account.models.find(({ id }) => id === choices.model);
   const { data: details } = useQuery({
     ...resource<Chat>("chats", `/v1/chats/${chat.id}`),
     enabled: chat.id !== undefined,
@@ -43,10 +49,10 @@ function ChatView({ chat }: { chat: OpenChat }) {
   return (
     <div className={empty || gone ? "chat empty" : "chat"}>
       <ChatHeader chat={chat} details={gone ? undefined : details} firstBubble={state.bubbles[0]} />
-      {gone ? <Gone /> : empty ? <Welcome /> : <Transcript chat={chat} state={state} />}
+      {gone ? <Gone /> : empty ? <Welcome agent={choices.agent} /> : <Transcript chat={chat} state={state} />}
       <div className="chat-foot column">
         {!gone && <Troubles chat={chat} state={state} />}
-        <Composer chat={chat} ready={state.loaded && !gone} live={state.live !== null} />
+        <Composer chat={chat} state={state} ready={state.loaded && !gone} choices={choices} />
         {model?.offline && (
           <p className="offline-note">
             <strong>offline</strong> is not a language model: it only quotes your notes. Set{" "}

@@ -1,61 +1,98 @@
-import { chosenModel, useAccount } from "../lib/account.ts";
+import type { ClipboardEvent } from "react";
+import { AttachmentList } from "../attachments/AttachmentList.tsx";
+import { Uploads } from "../attachments/Uploads.tsx";
+import { attach, attachDropped, useUploads } from "../attachments/uploading.ts";
 import { IconButton } from "../ui/Button.tsx";
-import { Icon } from "../ui/Icon.tsx";
+import { FilePicker } from "../ui/FilePicker.tsx";
 import { attempt } from "../ui/toast.ts";
-import { useChoices } from "./choices.ts";
-import { setDraft, useDraft } from "./drafts.ts";
+import { useDrop } from "../ui/useDrop.ts";
+import type { TurnChoices } from "./choices.ts";
+import { changeDraft, isBlank, NO_QUESTION, useDraft } from "./drafts.ts";
 import { MemoryBar } from "./MemoryBar.tsx";
 import { MessageInput } from "./MessageInput.tsx";
-import type { OpenChat } from "./OpenChat.ts";
+import type { OpenChat, OpenChatState } from "./OpenChat.ts";
+import { Pickers } from "./Pickers.tsx";
+import { QueuedQuestions } from "./QueuedQuestions.tsx";
+import { enqueue, useHeldTurns } from "./queue.ts";
 
 interface Props {
   chat: OpenChat;
+  state: OpenChatState;
   ready: boolean;
-  live: boolean;
+  choices: TurnChoices;
 }
 
-export function Composer({ chat, ready, live }: Props) {
+export function Composer({ chat, state, ready, choices }: Props) {
   const draft = useDraft(chat);
-  const { models } = useAccount();
-  const choices = useChoices();
-  const canSend = ready && !live && draft.trim() !== "";
+  const uploads = useUploads(chat);
+  const dragging = useDrop((transfer) => attachDropped(chat, transfer));
+  const live = state.live !== null;
+  const held = useHeldTurns(chat.id, live);
+
+  // A question can stand only behind a turn that the gateway has.
+  const last = state.bubbles.at(-1);
+  const isUnderWay = state.live === "streaming" && last?.kind === "answer" && last.answer.turnId;
+  const isUploading = uploads.some(({ problem }) => !problem);
+  const canSend = ready && !isBlank(draft) && !isUploading && (!live || Boolean(isUnderWay));
+
   const stop = () => void attempt(chat.stop());
   const submit = () => {
     if (!canSend) return;
-    setDraft(chat, "");
-    chat.ask(draft, choices);
+    changeDraft(chat, NO_QUESTION);
+    if (!chat.id || !(live || held.length)) return chat.ask(draft, choices);
+    // Unless the user has picked another, it goes to whoever has the chat when its time comes.
+    const isPicked = state.pickedAgent || (last?.kind === "answer" && last.answer.model !== choices.model);
+    void attempt(enqueue(chat.id, draft, isPicked ? { agent: choices.agent, model: choices.model } : {}));
   };
+  const paste = (event: ClipboardEvent) => {
+    const { files, types } = event.clipboardData;
+    // An office program copies a picture of its text too, and the text is what is meant.
+    if (!files.length || (types.includes("text/html") && types.includes("text/plain"))) return;
+    event.preventDefault();
+    attach(chat, [...files]);
+  };
+
   return (
-    <div className="composer">
-      <MessageInput
-        label="Message"
-        value={draft}
-        onChange={(text) => setDraft(chat, text)}
-        onSubmit={submit}
-        onEscape={stop}
-      />
-      <div className="composer-tools">
-        <label className="model-select">
-          <select
-            aria-label="Model"
-            value={choices.model}
-            onChange={(event) => chosenModel.put(event.target.value)}
-          >
-            {models.map(({ id }) => (
-              <option key={id}>{id}</option>
-            ))}
-          </select>
-          <Icon name="down" />
-        </label>
-        {chat.id && <MemoryBar chatId={chat.id} model={choices.model} />}
-        <IconButton
-          className="send"
-          icon={live ? "stop" : "send"}
-          label={live ? "Stop" : "Send"}
-          disabled={!live && !canSend}
-          onClick={live ? stop : submit}
+    <>
+      {chat.id && <QueuedQuestions chatId={chat.id} held={held} />}
+      <div className={dragging ? "composer dragging" : "composer"}>
+        <AttachmentList
+          attachments={draft.attachments}
+          onChange={(attachments) => changeDraft(chat, { attachments })}
         />
+        <Uploads uploads={uploads} />
+        <MessageInput
+          label="Message"
+          value={draft.text}
+          onChange={(text) => changeDraft(chat, { text })}
+          onSubmit={submit}
+          onEscape={stop}
+          onPaste={paste}
+        />
+        <div className="composer-tools">
+          <FilePicker multiple onPick={(files) => attach(chat, files)}>
+            {(open) => <IconButton icon="attach" label="Attach files" onClick={open} />}
+          </FilePicker>
+          <Pickers chat={chat} choices={choices} />
+          {chat.id && <MemoryBar chatId={chat.id} model={choices.model} />}
+          {live && !isBlank(draft) && (
+            <IconButton
+              className="send queue"
+              icon="send"
+              label="Queue"
+              disabled={!canSend}
+              onClick={submit}
+            />
+          )}
+          <IconButton
+            className="send"
+            icon={live ? "stop" : "send"}
+            label={live ? "Stop" : "Send"}
+            disabled={!live && !canSend}
+            onClick={live ? stop : submit}
+          />
+        </div>
       </div>
-    </div>
+    </>
   );
 }

@@ -1,4 +1,4 @@
-import { type KeyboardEvent, useEffect, useLayoutEffect, useRef } from "react";
+import { type ClipboardEvent, type KeyboardEvent, useEffect, useLayoutEffect, useRef } from "react";
 import { hasKeyboard } from "../ui/focus.ts";
 import { isComposing } from "../ui/keys.ts";
 
@@ -8,10 +8,11 @@ interface Props {
   onChange: (value: string) => void;
   onSubmit: () => void;
   onEscape: () => void;
+  onPaste?: (event: ClipboardEvent) => void;
 }
 
 /** A text area that grows with its text. Enter submits, and Shift+Enter starts a line. */
-export function MessageInput({ label, value, onChange, onSubmit, onEscape }: Props) {
+export function MessageInput({ label, value, onChange, onSubmit, onEscape, onPaste }: Props) {
   const area = useRef<HTMLTextAreaElement>(null);
   useEffect(() => {
     if (hasKeyboard()) area.current?.focus();
@@ -41,6 +42,7 @@ export function MessageInput({ label, value, onChange, onSubmit, onEscape }: Pro
       value={value}
       onChange={(event) => onChange(event.target.value)}
       onKeyDown={onKeyDown}
+      onPaste={onPaste}
     />
   );
 }

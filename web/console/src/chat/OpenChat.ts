@@ -3,20 +3,20 @@ import {
   answerText,
   applyChunk,
   ChatError,
-  NO_ANSWER_YET,
   Store,
   type StoredMessage,
   Turn,
   type TurnOptions,
+  type TurnStarted,
 } from "anabranch-client";
 import { connection, getAll, send } from "../lib/api.ts";
 import { explain } from "../lib/problems.ts";
 import { changed, queryClient } from "../lib/queries.ts";
 import { chatAddress, replaceAddress } from "../lib/route.ts";
 import { toast } from "../ui/toast.ts";
-import { AWAITED_ANSWER, type Bubble, bubblesOf, leafOf } from "./bubbles.ts";
-import type { TurnChoices } from "./choices.ts";
-import { adoptNewDraft, returnToDraft } from "./drafts.ts";
+import { type AnswerBubble, AWAITED_ANSWER, type Bubble, bubblesOf, lastAgentOf, leafOf } from "./bubbles.ts";
+import { chosenAgent, type TurnChoices } from "./choices.ts";
+import { adoptNewDraft, fieldsOf, type Question, returnToDraft } from "./drafts.ts";
 import { getNewest, getPage, joined, type PathPage, type Shown } from "./path.ts";
 
 /** The gateway's codes for a question from a page that is behind its chat. */
@@ -35,12 +35,14 @@ export interface OpenChatState extends Shown {
   loadFailure?: Error | null;
   /** Why the last question was not taken. `behind` means that it only needs sending again. */
   refusal?: { text: string; behind: boolean };
+  /** The agent that the user has picked, until a turn starts with it. */
+  pickedAgent?: string | undefined;
 }
 
 interface LiveTurn {
   turn: Turn;
   /** What the user typed. It goes back to the input if nothing comes of it. */
-  typed?: string;
+  typed?: Question | undefined;
   /** What to show again if the turn never starts. */
   before?: Bubble[];
   /** Sends the request again without the time zone. */
@@ -62,6 +64,16 @@ export class OpenChat extends Store<OpenChatState> {
   constructor(id: string | undefined) {
     super({ loaded: !id, bubbles: [], firstKey: 0, olderCursor: null, live: null });
     this.id = id;
+  }
+
+  /** The agent that the next question goes to. */
+  get agent(): string | null | undefined {
+    const { pickedAgent, bubbles } = this.state;
+    return pickedAgent ?? lastAgentOf(bubbles) ?? chosenAgent.current;
+  }
+
+  pickAgent(name: string): void {
+    this.set({ pickedAgent: name });
   }
 
   /** Keeps the path up to date, and follows a live turn when it finds one. */
@@ -118,16 +130,16 @@ export class OpenChat extends Store<OpenChatState> {
     });
   }
 
-  ask(text: string, choices: TurnChoices = {}): void {
+  ask(question: Question, choices: TurnChoices = {}): void {
     const { bubbles } = this.state;
     // With the leaf named, the server refuses if the chat has moved on elsewhere.
-    const body = { ...choices, message: text, chat_id: this.id, parent_id: leafOf(bubbles) };
-    this.#start("/v1/turns", body, [...bubbles, { kind: "question", text }], text);
+    const body = { ...choices, ...fieldsOf(question), chat_id: this.id, parent_id: leafOf(bubbles) };
+    this.#start("/v1/turns", body, [...bubbles, { kind: "question", ...question }], question);
   }
 
-  edit(id: string, text: string, choices: TurnChoices): void {
-    const path: Bubble[] = [...this.#above(id), { kind: "question", text }];
-    this.#start(`/v1/messages/${id}/edit`, { ...choices, message: text }, path, text);
+  edit(id: string, question: Question, choices: TurnChoices): void {
+    const path: Bubble[] = [...this.#above(id), { kind: "question", ...question }];
+    this.#start(`/v1/messages/${id}/edit`, { ...choices, ...fieldsOf(question) }, path, question);
   }
 
   regenerate(id: string, choices: TurnChoices): void {
@@ -171,6 +183,13 @@ export class OpenChat extends Store<OpenChatState> {
     await send("POST", `/v1/messages/${id}/activate`).finally(() => changed("chats"));
   }
 
+  /** Shows a change that was made to an answer, which may be older than the page that is loaded again. */
+  amend(id: string, change: (bubble: AnswerBubble) => AnswerBubble): void {
+    const amended = (bubble: Bubble) =>
+      bubble.id === id && bubble.kind === "answer" ? change(bubble) : bubble;
+    this.set({ bubbles: this.state.bubbles.map(amended) });
+  }
+
   #unwatch(): void {
     this.#stopWatching?.();
     this.#stopWatching = undefined;
@@ -182,7 +201,8 @@ export class OpenChat extends Store<OpenChatState> {
     this.#changedBelow = undefined;
     this.set({ loaded: true, ...joined(this.state, { bubbles: bubblesOf(ended), olderCursor }) });
     if (!liveId) return;
-    const typed = ended.findLast((item) => item.role === "user")?.content;
+    const asked = this.state.bubbles.findLast((bubble) => bubble.kind === "question");
+    const typed = asked && { text: asked.text, attachments: asked.attachments };
     this.#begin({ turn: Turn.follow(this.#turnOptions(), liveId), typed }, this.state.bubbles);
   }
 
@@ -195,7 +215,12 @@ export class OpenChat extends Store<OpenChatState> {
     if (live.turn.id) void changed("chats");
   }
 
-  #start(path: string, body: TurnChoices & Record<string, unknown>, bubbles: Bubble[], typed?: string): void {
+  #start(
+    path: string,
+    body: TurnChoices & Record<string, unknown>,
+    bubbles: Bubble[],
+    typed?: Question,
+  ): void {
     if (this.#live) return;
     this.set({ refusal: undefined });
     const post = (fields: object) => Turn.start(this.#turnOptions(), path, fields);
@@ -213,16 +238,17 @@ export class OpenChat extends Store<OpenChatState> {
   async #read(live: LiveTurn): Promise<void> {
     this.set({ live: "streaming" });
     const last = this.state.bubbles.at(-1);
-    let answer = last?.kind === "answer" ? last.answer : NO_ANSWER_YET;
+    let { answer, firstAgent } = last?.kind === "answer" ? last : AWAITED_ANSWER;
     try {
       for await (const chunk of live.turn.events()) {
         if (this.#live !== live) return;
         answer = applyChunk(answer, chunk);
+        firstAgent ??= answer.agent;
         this.setBatched({
           live: "streaming",
-          bubbles: this.state.bubbles.with(-1, { kind: "answer", answer }),
+          bubbles: this.state.bubbles.with(-1, { kind: "answer", answer, firstAgent }),
         });
-        if (chunk.type === "turn_started") this.#started(chunk.chat_id);
+        if (chunk.type === "turn_started") this.#started(chunk);
       }
     } catch (cause) {
       if (this.#live !== live) return;
@@ -251,7 +277,8 @@ export class OpenChat extends Store<OpenChatState> {
     this.set({ live, hindrance: error.code === "NETWORK" ? undefined : explain(error) });
   }
 
-  #started(chatId: string): void {
+  #started({ chat_id: chatId, agent }: TurnStarted): void {
+    if (agent === this.state.pickedAgent) this.set({ pickedAgent: undefined });
     if (!this.id) {
       this.id = chatId;
       adoptNewDraft(chatId);

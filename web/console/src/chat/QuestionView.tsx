@@ -1,8 +1,11 @@
 import { memo, useState } from "react";
+import { AttachmentList } from "../attachments/AttachmentList.tsx";
+import { useAccount } from "../lib/account.ts";
 import { Button, IconButton } from "../ui/Button.tsx";
 import { CopyButton } from "../ui/CopyButton.tsx";
 import type { QuestionBubble } from "./bubbles.ts";
-import { useChoices } from "./choices.ts";
+import { choicesFor } from "./choices.ts";
+import { isBlank, type Question } from "./drafts.ts";
 import { MessageInput } from "./MessageInput.tsx";
 import type { OpenChat } from "./OpenChat.ts";
 import { VersionArrows } from "./VersionArrows.tsx";
@@ -14,15 +17,17 @@ interface Props {
 }
 
 export const QuestionView = memo(function QuestionView({ chat, bubble, busy }: Props) {
-  const { id, text } = bubble;
+  const { id, text, attachments } = bubble;
   const [editedId, setEditedId] = useState<string>();
   const stopEditing = () => setEditedId(undefined);
-  if (id && id === editedId) return <Editor {...{ chat, id, text, busy }} onClose={stopEditing} />;
+  if (id && id === editedId)
+    return <Editor {...{ chat, id, busy }} asked={{ text, attachments }} onClose={stopEditing} />;
 
   const disabled = busy || !id;
   return (
     <article className="question" aria-label="Question">
-      <p dir="auto">{text}</p>
+      <AttachmentList attachments={attachments} />
+      {text && <p dir="auto">{text}</p>}
       <div className="actions">
         <div className="actions on-hover">
           <CopyButton text={text} label="Copy the question" />
@@ -43,26 +48,30 @@ export const QuestionView = memo(function QuestionView({ chat, bubble, busy }: P
 interface EditorProps {
   chat: OpenChat;
   id: string;
-  text: string;
+  asked: Question;
   busy: boolean;
   onClose: () => void;
 }
 
-function Editor({ chat, id, text, busy, onClose }: EditorProps) {
-  const [draft, setDraft] = useState(text);
-  const choices = useChoices();
-  const canSend = !busy && draft.trim() !== "";
+function Editor({ chat, id, asked, busy, onClose }: EditorProps) {
+  const [draft, setDraft] = useState(asked);
+  const account = useAccount();
+  const canSend = !busy && !isBlank(draft);
   const submit = () => {
     if (!canSend) return;
     onClose();
-    chat.edit(id, draft, choices);
+    chat.edit(id, draft, choicesFor(account, chat.agent));
   };
   return (
     <div className="editor">
+      <AttachmentList
+        attachments={draft.attachments}
+        onChange={(attachments) => setDraft({ ...draft, attachments })}
+      />
       <MessageInput
         label="Edited question"
-        value={draft}
-        onChange={setDraft}
+        value={draft.text}
+        onChange={(text) => setDraft({ ...draft, text })}
         onSubmit={submit}
         onEscape={onClose}
       />

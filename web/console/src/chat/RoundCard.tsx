@@ -11,9 +11,19 @@ const TOOL_LABELS: Record<string, string> = {
   write_note: "Write a note",
   edit_note: "Edit a note",
   delete_note: "Delete a note",
+  read_attachment: "Read an attachment",
   web_search: "Search the web",
   current_time: "Check the time",
 };
+
+/** The agent that a tool hands the turn to, if it is such a tool. */
+export const handoffTarget = (tool: string) => /^transfer_to_(.+)/.exec(tool)?.[1];
+
+export function toolLabel(tool: string): string {
+  const agent = handoffTarget(tool);
+  if (agent) return `Hand over to ${agent}`;
+  return Object.hasOwn(TOOL_LABELS, tool) ? (TOOL_LABELS[tool] as string) : tool;
+}
 
 interface Props {
   round: Round;
@@ -27,7 +37,7 @@ export const RoundCard = memo(function RoundCard({ round, number, live }: Props)
   const [open, setOpen] = useState(false);
   const working = live && (tools.length ? tools.some((tool) => !tool.result) : !text);
   const failed = tools.some((tool) => tool.result?.is_error);
-  const names = [...new Set(tools.map(({ name }) => TOOL_LABELS[name] ?? name))].join(", ");
+  const names = [...new Set(tools.map(({ name }) => toolLabel(name)))].join(", ");
   return (
     <details className="round" onToggle={(event) => setOpen(event.currentTarget.open)}>
       <summary>

@@ -5,7 +5,7 @@
 
 import { memo, useState } from "react";
 import { AnswerView } from "./AnswerView.tsx";
-import type { Bubble } from "./bubbles.ts";
+import { type Bubble, lastAgentOf } from "./bubbles.ts";
 import type { OpenChat } from "./OpenChat.ts";
 import { QuestionView } from "./QuestionView.tsx";
 
@@ -16,6 +16,8 @@ interface Props {
   bubbles: Bubble[];
   firstKey: number;
   busy: boolean;
+  /** The agent that spoke last in the stretch above. */
+  agentBefore: string | undefined;
 }
 
 /** Cuts by key, so that a bubble stays in its stretch when older ones come in above it. */
@@ -25,6 +27,7 @@ export function stretchesOf(bubbles: Bubble[], firstKey: number) {
     key,
     bubbles,
     firstKey: Math.max(firstKey, key * LENGTH),
+    agentBefore: lastAgentOf(stretches.get(key - 1) ?? []),
   }));
 }
 
@@ -42,7 +45,8 @@ export const Stretch = memo(function Stretch({ chat, bubbles, firstKey, ...props
       {bubbles.map((bubble, place) => {
         const key = firstKey + place;
         if (bubble.kind === "question") return <QuestionView key={key} {...{ chat, bubble, busy }} />;
-        return <AnswerView key={key} {...{ chat, bubble, busy }} />;
+        const agentBefore = lastAgentOf(bubbles.slice(0, place)) ?? props.agentBefore;
+        return <AnswerView key={key} {...{ chat, bubble, busy, agentBefore }} />;
       })}
     </div>
   );
@@ -51,7 +55,7 @@ export const Stretch = memo(function Stretch({ chat, bubbles, firstKey, ...props
 function unchanged(old: Props, now: Props): boolean {
   const same = (name: keyof Props) => old[name] === now[name];
   return (
-    (["chat", "firstKey", "busy"] as const).every(same) &&
+    (["chat", "firstKey", "busy", "agentBefore"] as const).every(same) &&
     old.bubbles.length === now.bubbles.length &&
     old.bubbles.every((bubble, place) => bubble === now.bubbles[place])
   );

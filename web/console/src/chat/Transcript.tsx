@@ -14,6 +14,9 @@ export function Transcript({ chat, state }: { chat: OpenChat; state: OpenChatSta
   const { bubbles, firstKey, olderCursor } = state;
   const { scroller, atEnd, toEnd } = useScroll(firstKey);
   const busy = state.live !== null;
+  const last = bubbles.at(-1);
+  // A screen reader holds back what a busy log adds, and an approval must be heard.
+  const isWriting = busy && !(last?.kind === "answer" && last.answer.waiting);
   useEffect(() => {
     if (busy) toEnd();
   }, [busy, toEnd]);
@@ -27,7 +30,7 @@ export function Transcript({ chat, state }: { chat: OpenChat; state: OpenChatSta
         tabIndex={0}
         onKeyDown={onKeyDown}
       >
-        <div className="column" role="log" aria-label="Messages" aria-busy={busy}>
+        <div className="column" role="log" aria-label="Messages" aria-busy={isWriting}>
           {!state.loaded && !state.loadFailure && <Loading />}
           {olderCursor && <OlderMessages key={olderCursor} chat={chat} />}
           <ChatSources bubbles={bubbles} hasOlder={olderCursor !== null}>

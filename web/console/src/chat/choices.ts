@@ -1,13 +1,39 @@
-import { useModel } from "../lib/account.ts";
+/** Which agent and model a turn of this page asks for. */
+
+import type { Account } from "../lib/account.ts";
+import { StoredValue } from "../lib/value.ts";
 
 /** What goes with every turn that this page starts, under the gateway's names. */
 export interface TurnChoices {
+  agent?: string | undefined;
   model?: string | undefined;
   timezone?: string | undefined;
 }
 
+/** The agent that new chats start with. */
+export const chosenAgent = new StoredValue<string | null>(localStorage, "anabranch.agent", null);
+
+/** By agent, since each has a default model and a list of its own. */
+export const chosenModels = new StoredValue<Record<string, string>>(localStorage, "anabranch.models", {});
+
 const { timeZone } = Intl.DateTimeFormat().resolvedOptions();
 
-export function useChoices(): TurnChoices {
-  return { model: useModel()?.id, timezone: timeZone };
+/** The choices for a turn with this agent, or with the default one if the user has no such agent. */
+export function choicesFor(account: Account, agentName: string | null | undefined): TurnChoices {
+  const agent = agentNamed(account, agentName);
+  if (!agent) return { timezone: timeZone };
+  const models = modelsOf(account, agent.name);
+  const wanted = [chosenModels.current[agent.name], agent.model];
+  const model = wanted.find((name) => name && models.includes(name)) ?? models[0];
+  return { agent: agent.name, model, timezone: timeZone };
+}
+
+/** The models that both this agent and the user may use. */
+export function modelsOf(account: Account, agentName: string | undefined): string[] {
+  const ofAgent = agentNamed(account, agentName)?.models ?? [];
+  return account.models.map(({ id }) => id).filter((id) => ofAgent.includes(id));
+}
+
+export function agentNamed({ agents }: Account, name: string | null | undefined) {
+  return agents.find((agent) => agent.name === name) ?? agents[0];
 }

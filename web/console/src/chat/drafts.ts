@@ -1,30 +1,53 @@
-/** Unsent text, which waits in its chat while the user looks elsewhere or reloads the page. */
+/** Unsent questions, which wait in their chats while the user looks elsewhere or reloads the page. */
 
+import type { Attachment } from "anabranch-client";
 import { tabValue } from "../lib/session.ts";
 import { useValue } from "../lib/value.ts";
 
-interface Owner {
+export interface Question {
+  text: string;
+  attachments: Attachment[];
+}
+
+/** A chat, which has no id while it is new. */
+export interface Owner {
   id: string | undefined;
 }
 
-const drafts = tabValue<Record<string, string>>("drafts", {});
+export const NO_QUESTION: Question = { text: "", attachments: [] };
+
+const drafts = tabValue<Record<string, Question>>("questions", {});
 const nameOf = (chat: Owner) => chat.id ?? "new";
 
-export function useDraft(chat: Owner): string {
-  return useValue(drafts)[nameOf(chat)] ?? "";
+export const isBlank = ({ text, attachments }: Question) => !text.trim() && !attachments.length;
+
+/** A question under the gateway's names. */
+export function fieldsOf({ text, attachments }: Question) {
+  return { message: text, attachments: attachments.map(({ id }) => id) };
 }
 
-export function setDraft(chat: Owner, text: string): void {
-  drafts.put({ ...drafts.current, [nameOf(chat)]: text });
+export function useDraft(chat: Owner): Question {
+  return useValue(drafts)[nameOf(chat)] ?? NO_QUESTION;
 }
 
-/** Puts `text` before whatever was typed since. */
-export function returnToDraft(chat: Owner, text: string): void {
-  setDraft(chat, [text, drafts.current[nameOf(chat)]].filter(Boolean).join("\n\n"));
+export function draftOf(chat: Owner): Question {
+  return drafts.current[nameOf(chat)] ?? NO_QUESTION;
 }
 
-/** Gives what was typed in the new chat to the id that the chat has just got. */
+export function changeDraft(chat: Owner, change: Partial<Question>): void {
+  drafts.put({ ...drafts.current, [nameOf(chat)]: { ...draftOf(chat), ...change } });
+}
+
+/** Puts a question before whatever was typed or attached since. */
+export function returnToDraft(chat: Owner, question: Question): void {
+  const since = draftOf(chat);
+  const byId = new Map([...question.attachments, ...since.attachments].map((each) => [each.id, each]));
+  const text = [question.text, since.text].filter(Boolean).join("\n\n");
+  changeDraft(chat, { text, attachments: [...byId.values()] });
+}
+
+/** Gives the new chat's draft to the id that the chat has just got. */
 export function adoptNewDraft(id: string): void {
-  const { new: text = "", ...others } = drafts.current;
-  drafts.put({ ...others, [id]: text });
+  const { new: draft = NO_QUESTION, ...others } = drafts.current;
+  drafts.put({ ...others, [id]: draft });
 }

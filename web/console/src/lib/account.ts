@@ -1,27 +1,29 @@
+import type { Agent } from "anabranch-client";
 import { createContext, use } from "react";
-import { StoredValue, useValue } from "./value.ts";
 
 export interface Model {
   id: string;
-  default: boolean;
   offline: boolean;
 }
 
+/** Who is signed in, and what they may choose from. The default agent comes first. */
 export interface Account {
   user_id: string;
+  org: string | null;
   admin: boolean;
+  /** An admin in no organisation, who reaches all of them. */
+  operator: boolean;
   models: Model[];
+  agents: Agent[];
 }
 
-export const AccountContext = createContext<Account>({ user_id: "", admin: false, models: [] });
-
-export const chosenModel = new StoredValue<string | null>(localStorage, "anabranch.model", null);
+export const AccountContext = createContext<Account>({
+  user_id: "",
+  org: null,
+  admin: false,
+  operator: false,
+  models: [],
+  agents: [],
+});
 
 export const useAccount = () => use(AccountContext);
-
-/** The model that the user chose, while the server still offers it; else the default. */
-export function useModel(): Model | undefined {
-  const { models } = useAccount();
-  const chosen = useValue(chosenModel);
-  return models.find((model) => model.id === chosen) ?? models.find((model) => model.default);
-}

@@ -8,7 +8,9 @@ export interface Page<Item> {
 
 export const connection: Connection = {
   url: new URL(".", location.href).href,
-  headers: () => ({ Authorization: `Bearer ${apiKey.current}` }),
+  // The reader of a shared chat may have no key.
+  headers: (): Record<string, string> =>
+    apiKey.current ? { Authorization: `Bearer ${apiKey.current}` } : {},
   // About a minute in all, which outlasts a gateway's restart.
   maxRetries: 8,
   retryDelayMs: 250,

@@ -15,10 +15,12 @@ import {
 import { ChatError } from "anabranch-client";
 import { get, type Page, withQuery } from "./api.ts";
 
-export type Topic = "account" | "chats" | "notes" | "usage";
+export type Topic = "account" | "chats" | "jobs" | "limits" | "notes" | "reports";
 
 /** How soon a change that another device or program made shows in a tab that is left alone. */
 export const POLL_MS = 15_000;
+/** A report sums many rows, so it is asked for less often than a list. */
+export const REPORT_POLL_MS = 60_000;
 const LONGEST_RETRY_DELAY_MS = 3000;
 const LONGEST_WAIT_FOR_VIEWS_MS = 2000;
 
@@ -31,6 +33,7 @@ export const queryClient = new QueryClient({
       // A gateway on this machine answers while the browser calls itself offline.
       networkMode: "always",
     },
+    mutations: { networkMode: "always" },
   },
   queryCache: new QueryCache({
     onError(error, query) {

@@ -15,11 +15,17 @@ export function tabValue<T>(name: string, initial: T): StoredValue<T> {
 export function restartWhenKeyChanges(): void {
   let last = apiKey.current;
   apiKey.subscribe(() => {
-    if (last && last !== apiKey.current) location.replace(location.pathname);
+    if (last && last !== apiKey.current) restart();
     last = apiKey.current;
     // Still the last user's page until it has restarted, so only an empty storage is claimed here.
     if (last && !sessionStorage.getItem(OWNER)) sessionStorage.setItem(OWNER, ownerMark());
   });
+}
+
+function restart(): void {
+  // Only a share's address means the same to the next user.
+  if (location.hash.startsWith("#/shared/")) location.reload();
+  else location.replace(location.pathname);
 }
 
 /** The end of a key tells it from another, and is of no use to anyone who finds it. */

@@ -1,8 +1,10 @@
-import { useEffect, useEffectEvent, useRef, useState } from "react";
+import { useState } from "react";
 import { useAccount } from "../lib/account.ts";
 import { Button } from "../ui/Button.tsx";
+import { FilePicker } from "../ui/FilePicker.tsx";
 import { Icon } from "../ui/Icon.tsx";
 import { attempt } from "../ui/toast.ts";
+import { useDrop } from "../ui/useDrop.ts";
 import { droppedFiles, type NamedFile } from "./dropped.ts";
 import { upload } from "./uploads.ts";
 
@@ -37,46 +39,17 @@ export function Upload() {
 }
 
 function Picker({ folder, onPick }: { folder?: boolean; onPick: (files: NamedFile[]) => Promise<void> }) {
-  const input = useRef<HTMLInputElement>(null);
+  const pick = (files: File[]) => {
+    const named = files.map((file) => ({ path: file.webkitRelativePath || file.name, file }));
+    void attempt(onPick(named.filter(({ path }) => !path.includes("/."))));
+  };
   return (
-    <>
-      <Button className={folder ? "button" : "button primary"} onClick={() => input.current?.click()}>
-        {folder ? "Choose a folder" : "Choose files"}
-      </Button>
-      <input
-        ref={input}
-        type="file"
-        multiple
-        hidden
-        {...(folder && { webkitdirectory: "" })}
-        onChange={({ target }) => {
-          const files = [...(target.files ?? [])].map((file) => ({
-            path: file.webkitRelativePath || file.name,
-            file,
-          }));
-          void attempt(onPick(files.filter(({ path }) => !path.includes("/."))));
-          target.value = "";
-        }}
-      />
-    </>
+    <FilePicker multiple folder={folder} onPick={pick}>
+      {(open) => (
+        <Button className={folder ? "button" : "button primary"} onClick={open}>
+          {folder ? "Choose a folder" : "Choose files"}
+        </Button>
+      )}
+    </FilePicker>
   );
-}
-
-/** Takes files dropped anywhere on the page, and tells whether some hover over it. */
-function useDrop(onDrop: (transfer: DataTransfer) => void): boolean {
-  const [dragging, setDragging] = useState(false);
-  const handle = useEffectEvent((event: DragEvent) => {
-    if (!event.dataTransfer?.types.includes("Files")) return;
-    event.preventDefault();
-    setDragging(event.type === "dragover");
-    if (event.type === "drop") onDrop(event.dataTransfer);
-  });
-  useEffect(() => {
-    const listening = new AbortController();
-    for (const type of ["dragover", "dragleave", "drop"] as const) {
-      addEventListener(type, (event) => handle(event), { signal: listening.signal });
-    }
-    return () => listening.abort();
-  }, []);
-  return dragging;
 }

@@ -1,21 +1,27 @@
 import { useQuery } from "@tanstack/react-query";
+import type { Agent } from "anabranch-client";
 import { type Account, AccountContext, type Model } from "../lib/account.ts";
 import { get, getAll } from "../lib/api.ts";
 import { explain } from "../lib/problems.ts";
+import { useRoute } from "../lib/route.ts";
 import { apiKey } from "../lib/session.ts";
 import { useValue } from "../lib/value.ts";
+import { SharedChat } from "../shares/SharedChat.tsx";
 import { LoadFailure } from "../ui/Loaded.tsx";
 import { Prompts } from "../ui/Prompts.tsx";
 import { Toasts } from "../ui/Toasts.tsx";
 import { Shell } from "./Shell.tsx";
 import { SignIn } from "./SignIn.tsx";
+import "./page.css";
 import "./shell.css";
 
 export function App() {
   const key = useValue(apiKey);
+  const { view, id } = useRoute();
+  const own = key ? <SignedIn /> : <SignIn />;
   return (
     <>
-      {key ? <SignedIn /> : <SignIn />}
+      {view === "shared" && id ? <SharedChat token={id} /> : own}
       <Prompts />
       <Toasts />
     </>
@@ -38,9 +44,10 @@ function SignedIn() {
 }
 
 async function loadAccount(signal: AbortSignal): Promise<Account> {
-  const [{ user_id, admin }, models] = await Promise.all([
-    get<Omit<Account, "models">>("/v1/me", signal),
+  const [{ user_id, org, admin, operator }, models, agents] = await Promise.all([
+    get<Omit<Account, "models" | "agents">>("/v1/me", signal),
     getAll<Model>("/v1/models", signal),
+    getAll<Agent>("/v1/agents", signal),
   ]);
-  return { user_id, admin, models };
+  return { user_id, org, admin, operator, models, agents };
 }

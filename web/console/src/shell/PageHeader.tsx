@@ -7,9 +7,7 @@ import { IconButton } from "../ui/Button.tsx";
 export const drawerOpen = new Value(false);
 
 export function PageHeader({ title, children }: { title: string; children?: ReactNode }) {
-  useEffect(() => {
-    document.title = `${title} · Anabranch`;
-  }, [title]);
+  useTitle(title);
   return (
     <header className="page-header">
       <IconButton className="drawer-button" icon="menu" label="Open the menu" onClick={openDrawer} />
@@ -17,6 +15,12 @@ export function PageHeader({ title, children }: { title: string; children?: Reac
       {children}
     </header>
   );
+}
+
+export function useTitle(title: string): void {
+  useEffect(() => {
+    document.title = `${title} · Anabranch`;
+  }, [title]);
 }
 
 function openDrawer() {

@@ -1,19 +1,18 @@
 import { useEffect } from "react";
 import { ChatPage } from "../chat/ChatPage.tsx";
-import { useOnDemand } from "../lib/onDemand.ts";
 import { useRoute } from "../lib/route.ts";
 import { useValue } from "../lib/value.ts";
 import { Button } from "../ui/Button.tsx";
 import { focusPage } from "../ui/focus.ts";
-import { Loaded } from "../ui/Loaded.tsx";
-import { closeDrawer, drawerOpen, PageHeader } from "./PageHeader.tsx";
-import { PAGES, type PageEntry } from "./pages.ts";
+import { OtherPage } from "./OtherPage.tsx";
+import { closeDrawer, drawerOpen } from "./PageHeader.tsx";
+import { ADMIN_PAGES, PAGES } from "./pages.ts";
 import { Sidebar } from "./Sidebar.tsx";
 
 export function Shell() {
   const route = useRoute();
   const open = useValue(drawerOpen);
-  const page = PAGES.find(({ view }) => view === route.view);
+  const page = [...PAGES, ...ADMIN_PAGES].find(({ view }) => view === route.view);
   useEffect(() => {
     addEventListener("keydown", onEscape);
     return () => removeEventListener("keydown", onEscape);
@@ -26,24 +25,8 @@ export function Shell() {
       </Button>
       <Sidebar route={route} />
       <Button className="scrim" aria-label="Close the menu" onClick={closeDrawer} />
-      <main tabIndex={-1}>
-        {page ? <OtherPage key={page.view} page={page} /> : <ChatPage chatId={route.id} />}
-      </main>
+      <main tabIndex={-1}>{page ? <OtherPage page={page} /> : <ChatPage chatId={route.id} />}</main>
     </div>
-  );
-}
-
-function OtherPage({ page }: { page: PageEntry }) {
-  const code = useOnDemand(page.view, page.load);
-  return (
-    <>
-      <PageHeader title={page.title} />
-      <div className="page">
-        <div>
-          <Loaded query={code}>{({ default: Page }) => <Page />}</Loaded>
-        </div>
-      </div>
-    </>
   );
 }
 

@@ -9,11 +9,11 @@ import { Logo } from "../ui/Logo.tsx";
 import { SearchField } from "../ui/SearchField.tsx";
 import { ChatList } from "./ChatList.tsx";
 import { closeDrawer } from "./PageHeader.tsx";
-import { PAGES } from "./pages.ts";
+import { ADMIN_PAGES, PAGES } from "./pages.ts";
 import { ThemeButton } from "./ThemeButton.tsx";
 
 export function Sidebar({ route }: { route: Route }) {
-  const { user_id: user } = useAccount();
+  const { user_id: user, org, admin } = useAccount();
   const [query, setQuery] = useState("");
   const settledQuery = useSettled(query.trim());
   return (
@@ -27,6 +27,14 @@ export function Sidebar({ route }: { route: Route }) {
         {PAGES.map(({ view, icon, title }) => (
           <PageLink key={view} href={`#/${view}`} icon={icon} text={title} current={route.view === view} />
         ))}
+        {admin && (
+          <PageLink
+            href="#/admin"
+            icon="shield"
+            text="Admin"
+            current={ADMIN_PAGES.some(({ view }) => view === route.view)}
+          />
+        )}
       </nav>
       <div className="chat-filter">
         <SearchField label="Search chats" value={query} onChange={setQuery} />
@@ -34,7 +42,9 @@ export function Sidebar({ route }: { route: Route }) {
       <ChatList query={settledQuery} openId={route.id} />
       <footer>
         <span className="avatar">{Array.from(user)[0]}</span>
-        <span className="clipped">{user}</span>
+        <span className="clipped">
+          {user} {org && <span className="muted">in {org}</span>}
+        </span>
         <ThemeButton />
         <IconButton icon="signOut" label="Sign out" onClick={() => apiKey.put(null)} />
       </footer>

@@ -7,10 +7,10 @@ import { Logo } from "../ui/Logo.tsx";
 import { Notice } from "../ui/Notice.tsx";
 import { isAccepted } from "./signInLink.ts";
 
-/** `problem` is why the stored key no longer serves. */
+/** `problem` is why a key is needed, or why the stored one no longer serves. */
 export function SignIn({ problem }: { problem?: string }) {
   const [key, setKey] = useState("");
-  const { mutate, error } = useMutation({ mutationFn: signIn, networkMode: "always" });
+  const { mutate, error } = useMutation({ mutationFn: signIn });
   const submit = (event: SyntheticEvent) => {
     event.preventDefault();
     mutate(key.trim());

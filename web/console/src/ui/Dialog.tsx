@@ -14,7 +14,10 @@ interface Props {
 /** Lies over the page. The browser keeps the focus in it. */
 export function Dialog({ title, detail, shape = "panel", onClose, children }: Props) {
   const dialog = useRef<HTMLDialogElement>(null);
-  useEffect(() => dialog.current?.showModal(), []);
+  useEffect(() => {
+    dialog.current?.showModal();
+    dialog.current?.querySelector("textarea")?.focus();
+  }, []);
   // With `closedby`, a double click on the button that opens the dialog would close it again.
   const closeFromBackdrop = (event: MouseEvent) => {
     if (event.target !== dialog.current) return;

@@ -1,4 +1,5 @@
-import { colourOf, type Report, sum } from "./report.ts";
+import { sum } from "../lib/format.ts";
+import { colourOf, type Report } from "./report.ts";
 
 const shortDay = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", timeZone: "UTC" });
 const dayName = (day: string | undefined) => day && shortDay.format(new Date(day));
@@ -21,7 +22,7 @@ interface Series {
 
 export function Chart({ title, report: { days, models }, field, format, stacked, legend }: Props) {
   const series: Series[] = models.map(({ total, daily }, place) => ({
-    name: total.key,
+    name: total.key ?? "",
     colour: colourOf(place),
     values: daily.map((row) => row?.[field] ?? null),
   }));

@@ -1,16 +1,17 @@
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { useState } from "react";
 import { useAccount } from "../lib/account.ts";
-import { compact, duration, money, number } from "../lib/format.ts";
+import { compact, duration, money } from "../lib/format.ts";
+import { REPORT_POLL_MS, useGet } from "../lib/queries.ts";
+import type { LimitsInForce } from "../limits/limits.ts";
+import { Meters } from "../limits/Meters.tsx";
 import { Choice } from "../ui/Choice.tsx";
 import { Loaded } from "../ui/Loaded.tsx";
-import { Chart } from "./Chart.tsx";
-import { ModelTable } from "./ModelTable.tsx";
-import { loadReport, type Report, sum } from "./report.ts";
-import "./usage.css";
+import { type Column, Table } from "../ui/Table.tsx";
+import { Chart, Swatch } from "./Chart.tsx";
+import { FIGURE_COLUMNS, nameOf, SmallPrint, Totals } from "./figures.tsx";
+import { colourOf, loadReport, type Report, type UsageRow } from "./report.ts";
 
-/** A report sums many rows, so it is asked for less often than a list. */
-const POLL_MS = 60_000;
 const PERIODS = [7, 30, 90].map((days): [number, string] => [days, `${days} days`]);
 const SCOPES: [boolean, string][] = [
   [false, "Mine"],
@@ -22,11 +23,12 @@ export default function UsagePage() {
   const [dayCount, setDayCount] = useState(30);
   const [all, setAll] = useState(false);
   const report = useQuery({
-    queryKey: ["usage", dayCount, all],
+    queryKey: ["reports", dayCount, all],
     queryFn: ({ signal }) => loadReport(dayCount, all, signal),
     placeholderData: keepPreviousData,
-    refetchInterval: POLL_MS,
+    refetchInterval: REPORT_POLL_MS,
   });
+  const me = useGet<{ limits: LimitsInForce }>("limits", "/v1/me");
   return (
     <>
       <div className="toolbar usage-filters">
@@ -34,38 +36,29 @@ export default function UsagePage() {
         {admin && <Choice label="Whose usage" options={SCOPES} value={all} onChange={setAll} />}
       </div>
       <Loaded query={report}>{(data) => <Figures report={data} />}</Loaded>
+      <h2 className="section-title">Your limits</h2>
+      <Loaded query={me}>{({ limits }) => <Meters limits={limits} />}</Loaded>
     </>
   );
 }
 
 function Figures({ report }: { report: Report }) {
   if (!report.models.length) return <p className="card nothing">No model was used in this period.</p>;
-  const totals = report.models.map((model) => model.total);
-  const priced = totals.some((row) => row.cost !== null);
-  const timed = totals.filter((row) => row.mean_first_token_ms !== null);
-  const waited = sum(timed.map((row) => (row.mean_first_token_ms ?? 0) * row.calls));
-  const figures = {
-    Tokens: number(sum(totals.map((row) => row.total_tokens))),
-    Cost: priced ? money(sum(totals.map((row) => row.cost))) : "–",
-    "Model calls": number(sum(totals.map((row) => row.calls))),
-    "Average wait": timed.length ? duration(waited / sum(timed.map((row) => row.calls))) : "–",
+  const totals = report.models.map(({ total }) => total);
+  const model: Column<UsageRow> = {
+    heading: "Model",
+    cell: (row) => <Swatch name={nameOf(row)} colour={colourOf(totals.indexOf(row))} />,
   };
   return (
     <>
-      <dl className="figures">
-        {Object.entries(figures).map(([name, value]) => (
-          <div key={name} className="card">
-            <dt className="muted">{name}</dt>
-            <dd>{value}</dd>
-          </div>
-        ))}
-      </dl>
+      <Totals rows={totals} />
       <Chart title="Tokens" report={report} field="total_tokens" format={compact} stacked legend />
       <div className="chart-pair">
         <Chart title="Cost" report={report} field="cost" format={money} stacked />
         <Chart title="Wait for a reply" report={report} field="mean_first_token_ms" format={duration} />
       </div>
-      <ModelTable totals={totals} />
+      <Table label="Usage by model" columns={[model, ...FIGURE_COLUMNS]} rows={totals} />
+      <SmallPrint rows={totals} />
     </>
   );
 }

@@ -3,7 +3,10 @@ import { getAll, withQuery } from "../lib/api.ts";
 const DAY_MS = 86_400_000;
 
 export interface UsageRow {
-  key: string;
+  /** By what the calls are grouped. A value is null where they have none, as after a user's erasure. */
+  keys: Record<string, string | null>;
+  /** The first of `keys`. */
+  key: string | null;
   calls: number;
   prompt_tokens: number;
   completion_tokens: number;
@@ -31,7 +34,7 @@ export async function loadReport(dayCount: number, all: boolean, signal: AbortSi
   const days = Array.from({ length: dayCount }, (_, place) =>
     new Date(Date.now() - (dayCount - 1 - place) * DAY_MS).toISOString().slice(0, 10),
   );
-  const rows = (query: Record<string, string>) => {
+  const rows = (query: Record<string, string | null>) => {
     const path = withQuery("/v1/usage", { since: `${days[0]}T00:00:00Z`, all, ...query });
     return getAll<UsageRow>(path, signal);
   };
@@ -39,7 +42,7 @@ export async function loadReport(dayCount: number, all: boolean, signal: AbortSi
   const models = await Promise.all(
     totals.map(async (total) => {
       const daily = await rows({ group_by: "day", model: total.key });
-      return { total, daily: days.map((day) => daily.find((row) => row.key.startsWith(day))) };
+      return { total, daily: days.map((day) => daily.find((row) => row.key?.startsWith(day))) };
     }),
   );
   return { days, models };
@@ -48,6 +51,3 @@ export async function loadReport(dayCount: number, all: boolean, signal: AbortSi
 const SERIES_COLOURS = 6;
 
 export const colourOf = (place: number) => `var(--series-${place % SERIES_COLOURS})`;
-
-export const sum = (values: (number | null | undefined)[]) =>
-  values.reduce<number>((total, value) => total + (value ?? 0), 0);

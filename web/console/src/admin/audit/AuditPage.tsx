@@ -1,0 +1,65 @@
+import { useState } from "react";
+import { useAccount } from "../../lib/account.ts";
+import { withQuery } from "../../lib/api.ts";
+import { moment } from "../../lib/format.ts";
+import { useList } from "../../lib/queries.ts";
+import { Loaded, ShowMore } from "../../ui/Loaded.tsx";
+import { Select } from "../../ui/Select.tsx";
+import { type Column, Table } from "../../ui/Table.tsx";
+import { useOrgField } from "../useOrgField.tsx";
+import { ACTIONS } from "./actions.ts";
+
+interface Entry {
+  at: string;
+  actor: string | null;
+  actor_org: string | null;
+  action: string;
+  target: string;
+  org: string | null;
+}
+
+const COLUMNS: Column<Entry>[] = [
+  { heading: "When", cell: ({ at }) => <time title={at}>{moment(at)}</time> },
+  { heading: "Who", cell: actorOf },
+  { heading: "What", cell: ({ action }) => <span title={action}>{ACTIONS[action] ?? action}</span> },
+  { heading: "Target", cell: ({ target }) => <code className="wrapped">{target}</code> },
+];
+const ORG_COLUMN: Column<Entry> = { heading: "Organisation", cell: ({ org }) => org ?? "–" };
+
+export default function AuditPage() {
+  const { operator } = useAccount();
+  const { org, orgField } = useOrgField();
+  const [action, setAction] = useState("");
+  const list = useList<Entry>("reports", withQuery("/v1/audit", { org, action }));
+  const actions: [string, string][] = [["", "All actions"], ...Object.entries(ACTIONS)];
+  const columns = operator ? COLUMNS.toSpliced(1, 0, ORG_COLUMN) : COLUMNS;
+  return (
+    <>
+      <div className="toolbar filters">
+        <Select label="Action" options={actions} value={action} onChange={setAction} />
+        {orgField}
+      </div>
+      <Loaded query={list}>
+        {(entries) =>
+          entries.length ? (
+            <Table label="Audit log" columns={columns} rows={entries} />
+          ) : (
+            <p className="card nothing">{org || action ? "No entry matches." : "Nothing is recorded yet."}</p>
+          )
+        }
+      </Loaded>
+      <ShowMore list={list} />
+    </>
+  );
+}
+
+function actorOf({ actor, actor_org, org }: Entry) {
+  if (!actor) return <span className="muted">A command</span>;
+  // Only the operator acts on an organisation from outside it.
+  const isOperator = org !== null && actor_org === null;
+  return (
+    <>
+      {actor} {isOperator && <span className="tag">operator</span>}
+    </>
+  );
+}

@@ -1,0 +1,22 @@
+/** The audit log's actions in plain words. Any other goes by its name. */
+export const ACTIONS: Record<string, string> = {
+  "call.approve": "Allowed a tool",
+  "call.deny": "Denied a tool",
+  "export.create": "Started an export",
+  "import.create": "Started an import",
+  "key.create": "Made a key",
+  "key.create_admin": "Made an admin's key",
+  "key.revoke": "Revoked a key",
+  "note.write": "Wrote a shared note",
+  "note.delete": "Deleted a shared note",
+  "note.restore": "Restored a shared note",
+  "note.purge": "Erased a shared note",
+  "org.erase": "Erased an organisation",
+  "org.limits": "Set an organisation's limits",
+  "share.create": "Shared a chat",
+  "share.revoke": "Revoked a link",
+  "user.erase": "Erased a user",
+  "user.limits": "Set a user's limits",
+  "user.move_in": "Moved a user in",
+  "user.move_out": "Moved a user out",
+};
