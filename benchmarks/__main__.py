@@ -22,6 +22,7 @@ from benchmarks import (
     waiting,
 )
 from benchmarks.rig import open_rig
+from benchmarks.tenants import backlog, long_ledger
 
 ON_THE_RIG = {
     "release": release.beside_the_release,
@@ -39,6 +40,8 @@ ON_THE_RIG = {
     "refusals": reactions.refusals,
     "neighbours": neighbours.neighbours,
     "waiting": waiting.waiting_turns,
+    "long-ledger": long_ledger,
+    "backlog": backlog,
 }
 PARTS = ["streams", *ON_THE_RIG, "search"]
 
