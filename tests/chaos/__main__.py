@@ -2,6 +2,8 @@
 
 import argparse
 import asyncio
+import gc
+import itertools
 import random
 import signal
 import sys
@@ -15,6 +17,7 @@ import asyncpg
 
 from anabranch.local.postgres import Postgres
 from anabranch.local.redis import Redis
+from shared.background import in_background
 from shared.db.migrate import migrate
 from tests.chaos.agent_checks import find_agent_violations, left_unchecked
 from tests.chaos.checks import (
@@ -24,17 +27,20 @@ from tests.chaos.checks import (
     find_violations,
     metrics_against_ledger,
 )
+from tests.chaos.cluster import ClusterFaults, start_pooler_and_cluster
 from tests.chaos.faults import Faults
 from tests.chaos.load import AGENTS, Load
 from tests.chaos.payments import Bank
+from tests.chaos.takeovers import record_takeovers, report_takeovers
 from tests.support.processes import Cluster
 from tests.support.scripted_model import ScriptedModel
 from tests.support.stack import stack_settings
 from tests.support.waiting import eventually
 
-# Short times put many takeovers and handovers into a few minutes.
-HURRIED = {"lease_seconds": 3, "drain_seconds": 0.3}
+# A short drain puts many handovers into a few minutes.
+HURRIED = {"drain_seconds": 0.3}
 CALM_TURNS = 30
+PROGRESS_SECONDS = 30
 PRICES = "[models.scripted]\nprices = { prompt = 1.5, completion = 7 }\n"
 
 
@@ -43,6 +49,9 @@ def read_options():
     parser.add_argument("--turns", type=int, default=2000, help="at least this many")
     parser.add_argument("--faults", type=int, default=50, help="at least this many")
     parser.add_argument("--clients", type=int, default=24)
+    parser.add_argument("--at-once", type=int, default=2, help="how many faults may overlap")
+    parser.add_argument("--light", action="store_true", help="most replies are a few words, without tools")
+    parser.add_argument("--cluster", action="store_true", help="on a Redis Cluster, and behind PgBouncer")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--minutes", type=float, default=30, help="give up after this long")
     parser.add_argument(
@@ -64,10 +73,15 @@ async def run(options, folder):
         for server in (postgres, redis):
             stack.callback(server.stop)
             server.start()
-        await migrate(postgres.url)
+        stores = {"database_url": postgres.url, "redis_url": redis.url}
+        if options.cluster:
+            pooler, events = await start_pooler_and_cluster(stack, folder, postgres)
+            stores |= {"database_url": pooler.url, "events_url": events.url}
+        await migrate(stores["database_url"])
+        await record_takeovers(postgres.url)
         model = await stack.enter_async_context(ScriptedModel())
         bank = await stack.enter_async_context(Bank().running())
-        settings = stack_settings(model) | {"database_url": postgres.url, "redis_url": redis.url}
+        settings = stack_settings(model) | stores
         settings |= {"keep_alive_seconds": 1, "user_turns_per_minute": 10_000}
         settings |= {"jwt_org_claim": "org_id", "metrics_token": METRICS_TOKEN}
         settings |= {} if options.planned else HURRIED
@@ -76,22 +90,31 @@ async def run(options, folder):
         cluster = await stack.enter_async_context(Cluster(folder, command, **settings))
         await cluster.start("gateway", "gateway", "worker", "worker", "indexer")
 
-        load = Load(cluster, model, options.seed, flaky_model=not options.planned)
-        faults = Faults(cluster, postgres, redis, random.Random(options.seed))
+        load = Load(cluster, model, options.seed, flaky_model=not options.planned, light=options.light)
+        targets = cluster, postgres, redis, random.Random(options.seed)
+        faults = ClusterFaults(pooler, events, *targets) if options.cluster else Faults(*targets)
         started = time.monotonic()
-        async with asyncio.timeout(options.minutes * 60), load.running(options.clients):
+        async with (
+            asyncio.timeout(options.minutes * 60),
+            in_background(show_progress(load, faults)),
+            load.running(options.clients),
+        ):
             if options.planned:
                 await faults.planned()
             else:
                 await faults.at_random(
-                    until=lambda: len(load.turns) >= options.turns and faults.dealt.total() >= options.faults
+                    until=lambda: len(load.turns) >= options.turns and faults.dealt.total() >= options.faults,
+                    at_once=options.at_once,
                 )
 
         sql = await asyncpg.connect(postgres.url)
         stack.push_async_callback(sql.close)
         violations = await check_metrics(cluster, load, faults, sql)
         violations += load.violations + faults.violations
-        violations += await find_violations(load, model, sql, redis.url, may_fail=not options.planned)
+        redis_servers = [redis, *(await events.primaries() if options.cluster else ())]
+        violations += await find_violations(
+            load, model, sql, [each.url for each in redis_servers], may_fail=not options.planned
+        )
         found, checked = await find_agent_violations(load.turns, bank.paid, sql)
         violations += found
         # With a safeguard taken out, a run that checked too little must not count as having noticed.
@@ -106,9 +129,22 @@ async def run(options, folder):
         )
         resets = sum(len(turn.transcript.of("reset")) for turn in load.turns)
         print(f"{takeovers} takeovers, {attempts - takeovers} handovers")
+        false_takeovers = await report_takeovers(sql, faults.absences, len(cluster.of("worker")))
+        violations += [] if options.without else false_takeovers
+        if options.cluster:
+            print(f"{faults.slots_moved} slots were moved under a reader")
         print(f"{resets} resets, {load.reconnects} reconnects")
         print(", ".join(f"{count} {kind}" for kind, count in sorted(checked.items())))
         return violations
+
+
+async def show_progress(load, faults):
+    for seconds in itertools.count(PROGRESS_SECONDS, PROGRESS_SECONDS):
+        await asyncio.sleep(PROGRESS_SECONDS)
+        counts = (
+            f"{len(load.turns)} turns, {faults.dealt.total()} faults, {len(load.violations)} turns gone wrong"
+        )
+        print(f"after {seconds} s: {counts}", flush=True)
 
 
 async def check_metrics(cluster, load, faults, sql):
@@ -132,6 +168,8 @@ def main():
     options = read_options()
     # So that the servers are stopped then, too.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    # Every event is kept for the checks, and a full collection of them would stall the model and the clients.
+    gc.set_threshold(10_000, 20, 1_000_000)
     with tempfile.TemporaryDirectory(prefix="anabranch-chaos-") as folder:
         # Not uvloop, on which httpx crashes if a connection is reset as soon as it is made.
         violations = asyncio.run(run(options, Path(folder)))

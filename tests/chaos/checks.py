@@ -32,19 +32,20 @@ _MUST_BE_EMPTY = {
 }
 
 
-async def find_violations(load, model, sql, redis_url, may_fail):
+async def find_violations(load, model, sql, redis_urls, may_fail):
     found = await broken_tree_rules(sql)
     for rule, query in _MUST_BE_EMPTY.items():
         found += [f"{rule}: {row[0]}" for row in await sql.fetch(query)]
     found += [f"the model was sent an invalid history: {reason}" for reason, _ in model.refused]
     found += await _readers_against_rows(load.turns, sql, may_fail)
     found += await _calls_against_ledger(load.turns, model, sql)
-    async with Redis.from_url(redis_url) as redis:
-        found += [
-            f"{key} never expires"
-            async for key in redis.scan_iter("anabranch:turn:*")
-            if await redis.ttl(key) == -1
-        ]
+    for url in redis_urls:
+        async with Redis.from_url(url) as redis:
+            found += [
+                f"{key} never expires"
+                async for key in redis.scan_iter("anabranch:turn:*", count=1000)
+                if await redis.ttl(key) == -1
+            ]
     return found
 
 

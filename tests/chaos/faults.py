@@ -3,12 +3,14 @@
 import asyncio
 import time
 from collections import Counter
+from contextlib import contextmanager
 from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 
 import psutil
 from redis.asyncio import Redis
 
 from tests.chaos.checks import counted_by
+from tests.chaos.takeovers import DATABASE, Absence
 
 OUTAGE_SECONDS = 20
 QUICK_SECONDS = 1
@@ -16,13 +18,13 @@ QUICK_SECONDS = 1
 
 class Faults:
     def __init__(self, cluster, postgres, redis, dice):
-        self.dealt, self.violations = Counter(), []
+        self.dealt, self.violations, self.absences = Counter(), [], []
         # What the metrics of processes said just before they were stopped.
         self.last_counts = Counter()
         self._cluster, self._postgres, self._redis, self._dice = cluster, postgres, redis, dice
 
-    async def at_random(self, until):
-        """Two at a time, from a shuffled deck, so that even a short run meets every kind."""
+    async def at_random(self, until, at_once):
+        """Deals from a shuffled deck, so that even a short run meets every kind."""
         busy, deck = set(), []
 
         async def deal():
@@ -36,7 +38,7 @@ class Faults:
                     await fault(target, *arguments)
                     busy.remove(target)
 
-        await asyncio.gather(deal(), deal())
+        await asyncio.gather(*(deal() for _ in range(at_once)))
 
     async def planned(self):
         for process in self._cluster.processes:
@@ -66,19 +68,36 @@ class Faults:
         self.dealt[f"{signal.name} {process.kind}"] += 1
         assert process.alive, f"the {process.kind} died by itself: {process.log.read_text()[-4000:]}"
         self.last_counts += await counted_by(self._cluster.http, [process])
-        if (code := await process.stop(signal)) != (0 if signal is SIGTERM else -signal):
-            self.violations.append(f"the {process.kind} left with {code}: {process.log.read_text()[-2000:]}")
-        await process.start()
+        with self._absence(process):
+            if (code := await process.stop(signal)) != (0 if signal is SIGTERM else -signal):
+                self.violations.append(
+                    f"the {process.kind} left with {code}: {process.log.read_text()[-2000:]}"
+                )
+            await self._start(process)
+
+    async def _start(self, process):
+        """A service exits if Postgres goes away while it starts. Any supervisor would start it again."""
+        began = time.time()
+        try:
+            await process.start()
+        except AssertionError:
+            outages = [
+                each for each in self.absences if each.what in DATABASE and each.meets(began, time.time())
+            ]
+            if process.alive or not outages:
+                raise
+            await self._start(process)
 
     async def _pause(self, target):
-        self.dealt[f"SIGSTOP {getattr(target, 'kind', None) or target.name}"] += 1
+        self.dealt[f"SIGSTOP {_name_of(target)}"] += 1
         parent = psutil.Process(target.pid)
         parent.send_signal(SIGSTOP)
         family = [parent, *parent.children(recursive=True)]
         try:
             _signal_all(family, SIGSTOP)
             # Mostly past the lease, and sometimes just long enough to wake in the middle of the takeover.
-            await asyncio.sleep(self._dice.uniform(2, 6))
+            with self._absence(target):
+                await asyncio.sleep(self._dice.uniform(2.5, 6))
         finally:
             _signal_all(family, SIGCONT)
 
@@ -89,9 +108,16 @@ class Faults:
 
     async def _take_away(self, server, seconds):
         self.dealt[f"restart {server.name}"] += 1
-        await asyncio.to_thread(server.stop)
-        await asyncio.sleep(seconds)
-        await asyncio.to_thread(server.start)
+        with self._absence(server):
+            await asyncio.to_thread(server.stop)
+            await asyncio.sleep(seconds)
+            await asyncio.to_thread(server.start)
+
+    @contextmanager
+    def _absence(self, target):
+        self.absences.append(absence := Absence(_name_of(target), time.time()))
+        yield
+        absence.until = time.time()
 
     async def _expect_quick_answers(self, absent):
         expected, slowest = 503 if absent is self._postgres else 200, 0
@@ -104,6 +130,10 @@ class Faults:
                 self.violations.append(f"without {absent.name}: {response.status_code} after {slowest:.1f} s")
             await asyncio.sleep(1)
         print(f"without {absent.name}, a list of chats gave {expected} within {slowest * 1000:.0f} ms")
+
+
+def _name_of(target):
+    return getattr(target, "kind", None) or target.name
 
 
 def _signal_all(processes, signal):

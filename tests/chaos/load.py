@@ -46,10 +46,12 @@ class Turn:
 
 
 class Load:
-    def __init__(self, cluster, model, seed, flaky_model):
+    def __init__(self, cluster, model, seed, flaky_model, light):
         self.turns, self.violations, self.reconnects = [], [], 0
         self._cluster, self._model, self._seed, self._flaky = cluster, model, seed, flaky_model
         self._stopping, self._numbers = False, itertools.count()
+        self._tls = httpx.create_ssl_context()
+        self._brief_share = 0.95 if light else 0
         model.respond = self._respond
 
     @asynccontextmanager
@@ -66,13 +68,16 @@ class Load:
         """Each reply has words of its own, so text that is doubled or left over from an attempt shows."""
         number, last = len(self._model.requests), body["messages"][-1]
         dice = random.Random(f"{self._seed} {number}")
+        # The model keeps every request, and the tools are most of one.
+        offered = [tool["function"]["name"] for tool in body.pop("tools", ())]
+        if last["role"] == "user" and dice.random() < self._brief_share:
+            return [f"{number}.0话 ", dice.uniform(0, 1), f"{number}.1话 "]
         steps = [Think("hm")] * dice.randint(0, 1)
         for word in range(dice.randint(1, 25)):
             steps += [f"{number}.{word}话 ", dice.uniform(0, 0.06)]
         if self._flaky and dice.random() < 0.05:
             return dice.choice([[*steps, Break()], Refuse(503, "busy")])
         if dice.random() < (0.6 if last["role"] == "user" else 0.2):
-            offered = [tool["function"]["name"] for tool in body.get("tools", ())]
             calls = [
                 Call("write_note", {"path": f"{number}.md", "content": f"Written in call {number}."}),
                 Call("search_notes", {"query": "written"}),
@@ -86,7 +91,12 @@ class Load:
         return steps
 
     async def _client(self, number):
-        user = self._cluster.user(org=ORGS[number % len(ORGS)])
+        # A pool of its own, since httpx looks at each of a pool's connections for every request.
+        async with httpx.AsyncClient(verify=self._tls) as http:
+            user = self._cluster.user(org=ORGS[number % len(ORGS)])
+            await self._converse(number, Client(http, user.url, user.id, user.token))
+
+    async def _converse(self, number, user):
         dice, last = random.Random(f"{self._seed} client {number}"), None
         tags = (f"<{number}-{count}>" for count in itertools.count())
         while not self._stopping:

@@ -58,7 +58,7 @@ async def test_a_stream_goes_on_while_its_slot_moves(user, model, cluster):
         await turn.until_answer("before")
         source, _ = await cluster.holders(slot_of(turn))
         target = next(each for each in await cluster.primaries() if each is not source)
-        async with cluster.moving(slot_of(turn), target):
+        async with cluster.moving(slot_of(turn), source, target):
             during.set()
             name = channel(turn.turn_id)
 

@@ -68,9 +68,8 @@ class RedisCluster:
         return [member for member in running if (await member.client.role())[0] == "master"]
 
     @asynccontextmanager
-    async def moving(self, slot, target):
+    async def moving(self, slot, source, target):
         """Moves a slot as `redis-cli --cluster reshard` does. Within the block only its keys have moved."""
-        source = (await self.holders(slot))[0]
         await target.cluster("SETSLOT", slot, "IMPORTING", source.id)
         await source.cluster("SETSLOT", slot, "MIGRATING", target.id)
         while keys := await source.cluster("GETKEYSINSLOT", slot, 100):
