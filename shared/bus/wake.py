@@ -21,13 +21,14 @@ _AT_ONCE = 8
 _LISTEN_SECONDS = 1
 
 
-async def wake_one(redis: Redis, queue: Queue, row_id: str = "") -> None:
+async def wake_one(redis: Redis, queue: Queue, row_id: str = "", *, is_urgent: bool = False) -> None:
     """Call after the commit. It does not fail without Redis, since the services also look at the rows."""
     try:
         async with using_redis(1):
             # The driver types its list commands as if they might not be awaitable.
             lists: Any = redis
-            if await lists.rpush(_key(queue), row_id) > _MOST_CALLS:
+            push = lists.lpush if is_urgent else lists.rpush
+            if await push(_key(queue), row_id) > _MOST_CALLS:
                 await lists.ltrim(_key(queue), -_MOST_CALLS // 2, -1)
     except Unavailable:
         log.warning("wake_call_lost", queue=queue, id=row_id)

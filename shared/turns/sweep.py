@@ -78,7 +78,8 @@ class Sweep:
         metrics.TAKEOVERS.inc(len(requeued))
         for turn_id in requeued:
             log.warning("turn_requeued", turn_id=turn_id)
-            await wake_one(self._backends.redis, "turns", str(turn_id))
+            # Its reader has waited for a lease already, so it goes before the turns that are new.
+            await wake_one(self._backends.redis, "turns", str(turn_id), is_urgent=True)
 
     async def _end(self, seen: Row) -> None:
         async with self._backends.db.transaction() as conn:

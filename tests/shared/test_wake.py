@@ -12,6 +12,15 @@ async def test_each_call_wakes_one_of_two_listeners(backends):
     assert sorted(map(int, first + second)) == list(range(100))
 
 
+async def test_an_urgent_call_goes_before_the_backlog(backends):
+    taken = []
+    await wake_one(backends.redis, "turns", "new")
+    await wake_one(backends.redis, "turns", "lost", is_urgent=True)
+    async with in_background(listen(backends.settings.redis_url, "turns", taken.append)):
+        await eventually(lambda: len(taken) == 2)
+    assert taken == ["lost", "new"]
+
+
 async def test_a_listener_without_room_takes_nothing(backends):
     full, free, url = [], [], backends.settings.redis_url
     await wake_one(backends.redis, "turns", "a")
