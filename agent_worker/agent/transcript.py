@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from shared.messages import Message
+from shared.messages import Attachment, CallResult, Message, Reasoning, Text
 from shared.text import estimate_tokens, to_json
 
 _TOKENS_AROUND_A_MESSAGE = 4
@@ -42,14 +42,19 @@ class Transcript:
 
 
 def count_tokens(messages: Iterable[Message]) -> int:
-    return sum(
-        _TOKENS_AROUND_A_MESSAGE
-        + estimate_tokens(message.text)
-        + estimate_tokens(message.reasoning)
-        + sum(attachment.tokens for attachment in message.attachments)
-        + (estimate_tokens(to_json(calls)) if (calls := message.calls) else 0)
-        for message in messages
-    )
+    tokens = 0
+    for message in messages:
+        tokens += _TOKENS_AROUND_A_MESSAGE
+        for part in message.parts:
+            if isinstance(part, (Text, Reasoning)):
+                tokens += estimate_tokens(part.text)
+            elif isinstance(part, CallResult):
+                tokens += estimate_tokens(part.content)
+            elif isinstance(part, Attachment):
+                tokens += part.tokens
+            else:
+                tokens += estimate_tokens(to_json(part))
+    return tokens
 
 
 def shorten(text: str, tokens: int) -> str:

@@ -94,15 +94,14 @@ class Attempt:
 
     async def run(self) -> None:
         try:
-            async with self._bench.backends.db.connection() as conn:
-                self.claim, self._path = await first_token.claim(
-                    conn,
-                    self.turn_id,
-                    self._settings.lease_seconds,
-                    suspect=self.suspect,
-                    models=self._bench.model_terms,
-                    preamble_tokens=self._bench.preamble_tokens,
-                )
+            self.claim, self._path = await first_token.claim(
+                self._bench.backends.db,
+                self.turn_id,
+                self._settings.lease_seconds,
+                suspect=self.suspect,
+                models=self._bench.model_terms,
+                preamble_tokens=self._bench.preamble_tokens,
+            )
             if self.claim:
                 with metrics.LIVE_TURNS.track_inprogress(), spans.attempt(self.claim):
                     await self._run_claimed(self.claim)

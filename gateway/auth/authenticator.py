@@ -1,11 +1,14 @@
 """Finds the user whose API key or JWT a request carries."""
 
+import hashlib
 import json
+import time
 from dataclasses import dataclass
 from typing import Any
 
 import httpx
 import jwt
+from cachetools import TLRUCache
 
 from gateway.auth.key_set import KeySet
 from shared.db.engine import Database
@@ -18,6 +21,9 @@ _SHARED_SECRET = ("HS256", "HS384", "HS512")
 _PUBLIC_KEY = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
 # OAuth puts several values into these, with spaces between them. In any other claim a space is just a space.
 _SCOPE_CLAIMS = ("scope", "scp")
+_TOKENS_REMEMBERED = 10_000
+# Short beside the time for which a key that has left the key set is still used.
+_REMEMBER_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,14 +53,21 @@ class Authenticator:
         self._settings = settings
         self._db = db
         self._key_set = KeySet(settings.jwks_url, http) if settings.jwks_url else None
+        # By a token's digest, its user and when it expires. A client sends one token many times.
+        self._checked: TLRUCache[bytes, tuple[User, float]] = TLRUCache(
+            _TOKENS_REMEMBERED, lambda _, found, now: min(found[1], now + _REMEMBER_SECONDS), time.time
+        )
 
     async def user_for(self, token: str) -> User:
         if not token:
             raise Unauthorized("unauthorized", "Send `Authorization: Bearer <API key or JWT>`.")
         if token.startswith(KEY_PREFIX) or token.count(".") != 2:
             return await self._by_key(token)
+        digest = hashlib.sha256(token.encode()).digest()
         try:
-            return await self._by_jwt(token)
+            if not (found := self._checked.get(digest)):
+                found = self._checked[digest] = await self._by_jwt(token)
+            return found[0]
         except jwt.ExpiredSignatureError:
             raise Unauthorized("token_expired", "The token has expired. Get a new one.") from None
         except jwt.PyJWTError as error:
@@ -70,7 +83,8 @@ class Authenticator:
             raise Unauthorized("invalid_key", message)
         return User(key.user_id, key.admin, key.id)
 
-    async def _by_jwt(self, token: str) -> User:
+    async def _by_jwt(self, token: str) -> tuple[User, float]:
+        """Gives the token's user, and when it expires."""
         settings = self._settings
         header = jwt.get_unverified_header(token)
         admin_claim = settings.jwt_admin_claim
@@ -109,7 +123,7 @@ class Authenticator:
         # A customer's admin whose token leaves out the organisation must not become the operator.
         may_be_admin = org is not None or not settings.jwt_org_claim
         admin = may_be_admin and admin_claim is not None and _holds(claims, admin_claim)
-        return User(owner_key(claims["sub"], org), admin)
+        return User(owner_key(claims["sub"], org), admin), int(claims["exp"])
 
 
 def _org_in(claims: dict[str, Any], path: str) -> str | None:

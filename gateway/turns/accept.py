@@ -99,15 +99,14 @@ class _Acceptance:
             return None
         question = _with_context(send.question, self.spec.context) if self.spec.context else send.question
         new = self._new_turn(guess, question)
-        async with gateway.db.connection() as conn:
-            timezone = await first_token.add_usual_turn(
-                conn,
-                send.chat_id,
-                new,
-                expected_leaf=send.expected_leaf,
-                has_choice=has_choice(gateway, self.spec),
-                defaults=Allowance.of(gateway.settings),
-            )
+        timezone = await first_token.add_usual_turn(
+            gateway.db,
+            send.chat_id,
+            new,
+            expected_leaf=send.expected_leaf,
+            has_choice=has_choice(gateway, self.spec),
+            defaults=Allowance.of(gateway.settings),
+        )
         if timezone is None:
             return None
         await self._wake_a_worker()

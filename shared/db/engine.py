@@ -5,8 +5,8 @@ Nothing is left on a session, so a pooler in transaction mode may stand in betwe
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
-from typing import Any
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import Any, TypeVar
 
 import asyncpg
 import msgspec
@@ -22,6 +22,9 @@ from shared.text import to_json
 
 log = structlog.get_logger()
 
+C = TypeVar("C")
+
+_DRIVER_CONNECTIONS = 3
 _POOL_SECONDS = 5
 _WORK_SECONDS = 10
 _DISK_FULL, _CANCELLED, _READ_ONLY = "53100", "57014", "25006"
@@ -39,6 +42,13 @@ class Database:
             max_overflow=0,
             pool_timeout=_POOL_SECONDS,
             pool_use_lifo=True,
+        )
+        self._driver_pool = asyncpg.create_pool(
+            min_size=0,
+            max_size=_DRIVER_CONNECTIONS,
+            max_inactive_connection_lifetime=0,
+            connect=lambda *_, **__: connect(settings.database_url or ""),
+            reset=_leave_as_it_is,
         )
         # They last for one transaction.
         self.local_settings = {
@@ -68,12 +78,39 @@ class Database:
     async def connection(self, *, seconds: float = _WORK_SECONDS) -> AsyncIterator[AsyncConnection]:
         """Each statement commits by itself, which saves a read or a single write three round trips."""
         actions: list[Callable[[], object]] = []
+        async with self._watched(self._engine.connect(), seconds) as conn:
+            conn.info["after_commit"] = actions
+            with metrics.POOL_IN_USE.track_inprogress():
+                yield conn
+        for action in actions:
+            action()
+
+    @asynccontextmanager
+    async def driver_connection(self) -> AsyncIterator[asyncpg.Connection]:
+        """Lends a connection from asyncpg's own pool, which is much quicker at that than SQLAlchemy's."""
+        await self._driver_pool
+        async with self._watched(self._driver_pool.acquire(), _WORK_SECONDS) as driver:
+            try:
+                yield driver
+            except BaseException as error:
+                if _sql_state(error) == _READ_ONLY:
+                    await self._driver_pool.expire_connections()
+                # The pool would wait for a cancelled statement, with no deadline.
+                try:
+                    driver.terminate()
+                except asyncpg.InterfaceError:
+                    # It has been taken back already, since it was lost.
+                    if isinstance(error, Exception):
+                        raise ConnectionError from error
+                raise
+
+    @asynccontextmanager
+    async def _watched(self, opening: AbstractAsyncContextManager[C], seconds: float) -> AsyncIterator[C]:
+        """Gives the use of a connection its deadline, and tells an outage from any other failure."""
         deadline, conn = asyncio.timeout(seconds), None
         try:
-            async with deadline, self._engine.connect() as conn:
-                conn.info["after_commit"] = actions
-                with metrics.POOL_IN_USE.track_inprogress():
-                    yield conn
+            async with deadline, opening as conn:
+                yield conn
         except Exception as error:
             if _sql_state(error) == _DISK_FULL:
                 raise Full("Postgres") from error
@@ -84,12 +121,11 @@ class Database:
             if deadline.expired() or _is_outage(error) or (conn is None and isinstance(error, OSError)):
                 raise Unavailable("Postgres") from error
             raise
-        for action in actions:
-            action()
 
     async def close(self) -> None:
         metrics.POOL_SIZE.dec(self._pool_size)
         await self._engine.dispose()
+        (await self._driver_pool).terminate()
 
     async def _answers(self) -> bool:
         """Tells a slow query from a server that hangs, by asking on another connection."""
@@ -136,6 +172,10 @@ def engine_for(url: str | None, **options: Any) -> AsyncEngine:
         hide_parameters=True,
         **options,
     )
+
+
+async def _leave_as_it_is(_connection: asyncpg.Connection) -> None:
+    """Spares a connection the pool's reset, a round trip, since nothing is left on a session."""
 
 
 def _is_outage(error: BaseException | None) -> bool:

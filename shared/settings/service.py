@@ -31,7 +31,7 @@ class ServiceSettings(SettingsGroup):
     database_url: Annotated[str, url_of("postgres", "postgresql")] | None = Field(None, repr=False)
     """Postgres, as hosts hand it out. `dev` starts its own where this is unset."""
     database_pool_size: PositiveInt = 10
-    """Connections that one process may hold."""
+    """Connections that one process may hold, besides the few that start turns and renew leases."""
     redis_url: Annotated[str, url_of("redis", "rediss", "unix")] | None = Field(None, repr=False)
     """One Redis or Valkey primary. `dev` starts its own where this is unset."""
     events_url: Annotated[str, url_of("redis", "rediss", "unix")] | None = Field(None, repr=False)

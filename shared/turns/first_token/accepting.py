@@ -224,7 +224,7 @@ async def add_turn(conn: AsyncConnection, chat_id: int, turn: NewTurn) -> UUID:
 
 
 async def add_usual_turn(
-    conn: AsyncConnection,
+    db: Database,
     chat_uid: UUID,
     turn: NewTurn,
     *,
@@ -232,7 +232,7 @@ async def add_usual_turn(
     has_choice: bool,
     defaults: Allowance,
 ) -> str | None:
-    """Checks and adds a turn in one round trip, outside any transaction, and gives its time zone.
+    """Checks and adds a turn in one round trip, and gives its time zone.
 
     It gives None, and writes nothing, unless the chat is idle, no limit or list of models is in the way, the
     idempotency key is new and, where there is a choice, the chat goes on with the spec's agent and model.
@@ -241,7 +241,7 @@ async def add_usual_turn(
     if len(given) > _MOST_CHARACTERS_AT_ONCE:
         return None
     runs = [(turn.user_id, values, chat_uid, _lock_of(turn.user_id)) for values in ("{}", given)]
-    async with on_asyncpg(conn) as driver:
+    async with db.driver_connection() as driver:
         _, written = await driver.fetchmany(_ADD_USUAL_TURN, runs)
     timezone: str | None = written["timezone"]
     return timezone

@@ -10,7 +10,7 @@ import msgspec
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared import ledger
-from shared.db.engine import fetch
+from shared.db.engine import Database, fetch
 from shared.limits.accounts import Account
 from shared.limits.reading import accounts_of
 from shared.messages import Usage
@@ -200,7 +200,7 @@ class CallCheck:
 
 
 async def claim(
-    conn: AsyncConnection,
+    db: Database,
     turn_id: UUID,
     lease_seconds: float,
     *,
@@ -212,9 +212,10 @@ async def claim(
 
     `preamble_tokens` is what each agent's prompt and tools add to a request.
     """
-    rows = await fetch(
-        conn, _CLAIM, turn_id, lease_seconds, suspect, to_json(models), to_json(preamble_tokens)
-    )
+    async with db.driver_connection() as driver:
+        rows = await driver.fetch(
+            _CLAIM, turn_id, lease_seconds, suspect, to_json(models), to_json(preamble_tokens)
+        )
     if not rows:
         return None, []
     return msgspec.json.decode(rows[0]["claim"], type=Claim), rows if rows[0]["id"] else []
