@@ -58,7 +58,14 @@ class Decoder(ABC):
     def _complete(self) -> None:
         """Puts the calls and the sealed state into a reply that has ended well."""
 
+    def _read_all_as_text(self, events: bytes) -> bool:
+        """Reads whole lines in one go if all are pieces of the answer, as most are. Else it reads none."""
+        return False
+
     def feed(self, data: bytes) -> None:
+        is_whole = self._streamed and not (self.done or self._open_line) and data.endswith(b"\n")
+        if is_whole and self._read_all_as_text(data):
+            return
         # As bytes: a string would also be split at U+2028 and U+0085, which JSON leaves unescaped.
         lines = data.splitlines()
         rest = lines.pop() if lines and not data.endswith((b"\n", b"\r")) else b""

@@ -51,7 +51,7 @@ class Leases:
                 await self._renew(db)
 
         try:
-            async with in_background(every(self._seconds / 8, renew_leases)):
+            async with in_background(every(self._seconds / 4, renew_leases)):
                 await asyncio.wrap_future(stop)
         finally:
             await db.close()

@@ -70,5 +70,5 @@ class Limits(SettingsGroup):
     """Turns that one user may start in any minute."""
     user_tokens_per_day: PositiveInt = 5_000_000
     """One user's tokens in a UTC day, of answers, summaries and paid embeddings. Checked before each call."""
-    worker_turns: PositiveInt = 500
+    worker_turns: PositiveInt = 1000
     """One worker's live turns."""

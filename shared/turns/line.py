@@ -27,6 +27,8 @@ def _in_fair_order() -> Select[UUID]:
 
 
 _NEXT_IN_LINE = _in_fair_order()
+_SUSPECTS = select(turns.c.id).where(IS_LIVE, turns.c.status == "queued", IS_SUSPECT)
+_OLDEST_SUSPECT = _SUSPECTS.order_by(turns.c.created_at).limit(1)
 
 
 async def next_in_line(
@@ -42,6 +44,5 @@ async def next_in_line(
 
 
 async def oldest_suspect(conn: AsyncConnection) -> UUID | None:
-    queued = select(turns.c.id).where(IS_LIVE, turns.c.status == "queued", IS_SUSPECT)
-    turn_id: UUID | None = await conn.scalar(queued.order_by(turns.c.created_at).limit(1))
+    turn_id: UUID | None = await conn.scalar(_OLDEST_SUSPECT)
     return turn_id

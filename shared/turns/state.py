@@ -17,6 +17,7 @@ from uuid import UUID
 from sqlalchemy import (
     ARRAY,
     Integer,
+    Interval,
     Select,
     Update,
     Uuid,
@@ -209,29 +210,37 @@ def _stop_running(status: Status) -> Update:
     return change.where(turns.c.status == "running")
 
 
+def _renewing() -> Select[*tuple[Any, ...]]:
+    pairs = func.unnest(bindparam("ids", type_=ARRAY(Uuid)), bindparam("numbers", type_=ARRAY(Integer)))
+    ours = pairs.table_valued("id", "attempt").render_derived()
+    held = select(turns.c.id).where(
+        turns.c.id == ours.c.id, turns.c.attempt == ours.c.attempt, turns.c.status == "running"
+    )
+    free = held.correlate(None).with_for_update(key_share=True, of=turns, skip_locked=True)
+    until = func.now() + bindparam("lease", type_=Interval)
+    renewed = update(turns).where(turns.c.id.in_(free)).values(lease_until=until).cte()
+    return held.add_columns(turns.c.attempt, _ABORT_REQUESTED).add_cte(renewed)
+
+
+_RENEW = _renewing()
+
+
 async def renew_leases(
     conn: AsyncConnection, attempts: list[tuple[UUID, int]], lease_seconds: float
 ) -> dict[tuple[UUID, int], bool]:
     """Gives those of these attempts that still hold their turn, each with whether an abort was asked for.
 
-    A lease that has run out still renews while its attempt stands. A fresh one is spared the write.
+    A lease that has run out still renews while its attempt stands.
     """
-    lease = timedelta(seconds=lease_seconds)
     ids, numbers = map(list, zip(*attempts, strict=True))
-    pairs = func.unnest(literal(ids, ARRAY(Uuid)), literal(numbers, ARRAY(Integer)))
-    ours = pairs.table_valued("id", "attempt").render_derived()
-    held = select(turns.c.id).where(
-        turns.c.id == ours.c.id, turns.c.attempt == ours.c.attempt, turns.c.status == "running"
+    rows = await conn.execute(
+        _RENEW, {"ids": ids, "numbers": numbers, "lease": timedelta(seconds=lease_seconds)}
     )
-    due = held.where(turns.c.lease_until < func.now() + 0.8 * lease).correlate(None)
-    due = due.with_for_update(key_share=True, of=turns, skip_locked=True)
-    renewed = update(turns).where(turns.c.id.in_(due)).values(lease_until=func.now() + lease).cte()
-    rows = await conn.execute(held.add_columns(turns.c.attempt, _ABORT_REQUESTED).add_cte(renewed))
     return {(turn_id, attempt): is_aborted for turn_id, attempt, is_aborted in rows}
 
 
-async def overdue(conn: AsyncConnection, settings: Settings) -> Sequence[Row]:
-    """Gives the turns that are past the deadline of their state, each with the `reason`."""
+def select_overdue(settings: Settings) -> Select[*tuple[Any, ...]]:
+    """Makes the query for the turns that are past the deadline of their state, each with the `reason`."""
     lease_is_over = turns.c.lease_until < func.now()
     # A worker stops its own turn at the time limit, and is given a lease's time to do so.
     time_limit = timedelta(seconds=settings.turn_seconds + settings.lease_seconds)
@@ -251,7 +260,7 @@ async def overdue(conn: AsyncConnection, settings: Settings) -> Sequence[Row]:
     found = select(*turns.c["id", "attempt", "status"], reason.label("reason")).where(
         candidates, reason.is_not(None)
     )
-    return (await conn.execute(found.limit(1000))).all()
+    return found.limit(1000)
 
 
 async def count_parked(conn: AsyncConnection) -> dict[str, int]:

@@ -48,6 +48,7 @@ class Sweep:
         self._backends = backends
         self._settings = backends.settings
         self._take_the_sweep = _taking_the_sweep(timedelta(seconds=self._settings.lease_seconds))
+        self._overdue = state.select_overdue(self._settings)
 
     async def run(self) -> None:
         await every(self._settings.lease_seconds / 8, self._sweep)
@@ -62,7 +63,7 @@ class Sweep:
         async with self._backends.db.connection() as conn:
             if not await conn.scalar(self._take_the_sweep):
                 return
-            overdue = await state.overdue(conn, self._settings)
+            overdue = (await conn.execute(self._overdue)).all()
         # If Postgres hung meanwhile, the leases ran out through no fault of their workers.
         if time.monotonic() - started < self._settings.lease_seconds / 2:
             await self._requeue([turn.id for turn in overdue if turn.reason == "expired"])

@@ -12,7 +12,6 @@ from sqlalchemy import delete, func, insert, text
 from agent_worker.tools.tool import Effect, ToolResult, Write
 from shared.db.tables import last_sweep
 from shared.errors import Invalid
-from shared.turns import state
 from shared.turns.sweep import Sweep
 from tests.support.proxy import Link
 from tests.support.scripted_model import Call
@@ -197,11 +196,10 @@ async def test_a_worker_whose_event_loop_is_held_up_keeps_its_lease(new_stack, m
 async def test_one_process_at_a_time_looks_for_lost_turns(backends, monkeypatch):
     looks = []
 
-    async def overdue(conn, settings):
+    async def requeue(sweep, expired):
         looks.append(1)
-        return []
 
-    monkeypatch.setattr(state, "overdue", overdue)
+    monkeypatch.setattr(Sweep, "_requeue", requeue)
     patient = replace(backends, settings=backends.settings.model_copy(update={"lease_seconds": 600}))
     for seconds_ago, expected in [(100, 1), (1, 0), (400, 0)]:
         looks.clear()

@@ -4,9 +4,11 @@ import asyncio
 import socket
 
 import httpx
+import msgspec
 import pytest
 
 from agent_worker.tools.tool import ToolResult
+from agent_worker.turn.recorder import TurnRecorder
 from gateway.relay.relay import OPEN_STREAMS
 from shared.bus.turn_log import channel
 from tests.support.client import Transcript
@@ -197,3 +199,18 @@ async def test_deltas_do_not_each_wait_for_a_distant_redis(new_stack, model):
         turn = await stack.user().ask("count")
     assert len(turn.answer.split()) == 2000
     assert len(turn.of("answer_delta")) < 500
+
+
+async def test_a_reader_skips_an_event_of_a_newer_release(user, model, monkeypatch):
+    class Novelty(msgspec.Struct, tag="novelty"):
+        pass
+
+    def publish_more(recorder, event):
+        recorder.stream.add(Novelty())
+        publish(recorder, event)
+
+    publish = TurnRecorder.publish
+    monkeypatch.setattr(TurnRecorder, "publish", publish_more)
+    turn = await user.ask("two words")
+    assert set(turn.types) == {"turn_started", "answer_delta", "turn_done"}
+    assert (await user.replay(turn.turn_id)).answer == turn.answer == "echo: two words"

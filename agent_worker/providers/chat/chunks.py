@@ -1,5 +1,6 @@
 """The parts of a streamed chunk that we read, and its token counts. Any of them may be missing or null."""
 
+from types import GenericAlias
 from typing import Any
 
 import msgspec
@@ -56,6 +57,19 @@ class Chunk(Struct):
 
 
 CHUNK = msgspec.json.Decoder(Chunk)
+
+
+def _with_only(shape: type[Struct], name: str, kind: Any, *harmless: str) -> type[Struct]:
+    """Makes a struct that takes this field of the shape, and the shape's other fields only as null."""
+    others = [(each, None, None) for each in shape.__struct_fields__ if each not in (name, *harmless)]
+    return msgspec.defstruct(f"Only{shape.__name__}", [(name, kind), *others])
+
+
+_TEXT_CHOICE = _with_only(Choice, "delta", _with_only(Change, "content", str))
+# Takes the chunks that hold a piece of the answer and nothing else that we read.
+TEXT_CHUNK: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
+    _with_only(Chunk, "choices", GenericAlias(tuple, _TEXT_CHOICE), "object")
+)
 
 
 def read_usage(given: dict[str, Any], prompt_guess: int, completion_guess: int) -> Usage | None:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from agent_worker.providers import failures
-from agent_worker.providers.chat.chunks import CHUNK, Change, Chunk, read_usage
+from agent_worker.providers.chat.chunks import CHUNK, TEXT_CHUNK, Change, Chunk, read_usage
 from agent_worker.providers.chat.sealed import READABLE, SealedFields
 from agent_worker.providers.chat.text import ThinkTags
 from agent_worker.providers.chat.tool_calls import Calls
@@ -39,6 +39,14 @@ class ChatDecoder(Decoder):
                 sealed_calls[call_id] = {"extra_content": draft.extra_content}
         if (sealed := self._sealed.fields()) or sealed_calls:
             self._reply.sealed = storable({"message": sealed, "calls": sealed_calls})
+
+    def _read_all_as_text(self, events: bytes) -> bool:
+        try:
+            chunks = TEXT_CHUNK.decode_lines(events.replace(b"\ndata:", b"\n").removeprefix(b"data:"))
+        except (ValueError, RecursionError):
+            return False
+        self._say("".join([chunk.choices[0].delta.content for chunk in chunks]))
+        return True
 
     def _add_to_answer(self, text: str) -> None:
         self._tags.take(text, self.deltas)
