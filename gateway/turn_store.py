@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import Any
 from uuid import UUID
 
 import structlog
-from sqlalchemy import Uuid, bindparam, func, select
+from sqlalchemy import Select, Uuid, bindparam, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.db.rows import from_row
+from shared.db.rows import Row, from_row
 from shared.db.tables import chat_messages, chats, turns
 from shared.errors import NotFound
 from shared.events import LastEvent, Reset, TurnWaiting, last_event
@@ -17,7 +18,8 @@ from shared.tree import read_session
 from shared.turns.calls import WaitingCall
 from shared.turns.state import Status, is_live
 
-_TURN = select(
+# It takes the turn's `id`.
+TURN = select(
     *turns.c["id", "session_id", "status", "result", "error", "user_id", "attempt", "status_since"],
     func.coalesce(turns.c.waiting_for, func.jsonb_build_array()).label("calls"),
     turns.c.spec["agent"].astext.label("agent"),
@@ -60,16 +62,23 @@ class Turn:
 
 async def own_turn(conn: AsyncConnection, user_id: str | None, turn_id: UUID) -> Turn:
     """Finds a turn whose answer is not deleted. `user_id` is None for a caller with the turn's own token."""
-    row = (await conn.execute(_TURN, {"id": turn_id})).first()
+    return from_row(await own_turn_row(conn, user_id, turn_id, TURN), Turn)
+
+
+async def own_turn_row(
+    conn: AsyncConnection, user_id: str | None, turn_id: UUID, query: Select[*tuple[Any, ...]]
+) -> Row:
+    """Does as `own_turn`, for a query that has added columns to `TURN`."""
+    row = (await conn.execute(query, {"id": turn_id})).first()
     if row is None or row.deleted_at or user_id not in (None, row.user_id):
         raise NotFound("turn")
     structlog.contextvars.bind_contextvars(turn_id=row.id, chat_id=row.chat_id)
-    return from_row(row, Turn)
+    return row
 
 
 async def stored_ending(conn: AsyncConnection, turn_id: UUID) -> tuple[Reset, LastEvent] | None:
     """Gives an ended turn as the two events that say it all."""
-    row = (await conn.execute(_TURN, {"id": turn_id})).first()
+    row = (await conn.execute(TURN, {"id": turn_id})).first()
     if row is None or (turn := from_row(row, Turn)).result is None:
         return None
     answer = [view for _, view in await read_session(conn, turn.session_id)]
@@ -80,7 +89,7 @@ async def stored_wait(
     conn: AsyncConnection, turn_id: UUID, wait_seconds: float
 ) -> tuple[int, Reset, TurnWaiting] | None:
     """Gives a waiting turn as its last attempt's number, and the two events that say it all."""
-    row = (await conn.execute(_TURN, {"id": turn_id})).first()
+    row = (await conn.execute(TURN, {"id": turn_id})).first()
     if row is None or row.status != "waiting":
         return None
     answer = [view for _, view in await read_session(conn, row.session_id)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gateway.relay.response import data_line
+from gateway.turns.stretches import Round
 from shared.events import (
     Aborted,
     AnswerDelta,
@@ -50,7 +51,7 @@ Step = (
 class AppendOnly:
     """Remembers what its client has been shown, and gives only what comes after it."""
 
-    def __init__(self, before: Sequence[MessageView] = ()) -> None:
+    def __init__(self, before: Sequence[Round] = ()) -> None:
         """`before` are the rounds that the client has from an earlier response."""
         self._answer = [each.content for each in before]
         # Where in `_answer` the open round begins.

@@ -164,8 +164,9 @@ class StreamedReply(_Reply):
                     pieces.append(self._writer.encode(frame))
                 if len(pieces) < len(frames):
                     break
-            await send({"type": "http.response.body", "body": b"".join(pieces), "more_body": True})
-            pieces = []
+            if pieces:
+                await send({"type": "http.response.body", "body": b"".join(pieces), "more_body": True})
+                pieces = []
             pieces.append(self._writer.finish(await self.stored()))
         except CannotGoOn as trouble:
             _BROKEN_OFF.labels(trouble.failure.code).inc()

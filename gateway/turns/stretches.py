@@ -4,26 +4,28 @@ A stretch runs from the turn's start, or from a wait, to the next wait or to the
 """
 
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Self
 from uuid import UUID
 
 import msgspec
-from sqlalchemy import select
+from sqlalchemy import func, select
+from sqlalchemy.dialects.postgresql import aggregate_order_by
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.auth.authenticator import User
 from gateway.relay.cursor import EventCursor
 from gateway.state import Gateway
-from gateway.turn_store import Turn, own_turn
+from gateway.turn_store import TURN, Turn, own_turn_row
 from gateway.turns.accept import Accepted
 from gateway.turns.deciding import check_spec
 from gateway.turns.resume import resume
 from shared.bus.turn_log import after_wait
-from shared.db.tables import turns
+from shared.db.rows import from_row
+from shared.db.tables import chat_messages, turns
 from shared.errors import Conflict, Invalid, NotFound
-from shared.messages import Failure, MessageView, Usage
+from shared.messages import Failure, ToolCall, Usage
 from shared.text import to_json
-from shared.tree import read_session
 from shared.turns.calls import Decision, Wait, WaitingCall
 from shared.turns.spec import TurnSpec
 from shared.turns.vault import Credentials
@@ -36,16 +38,42 @@ _COUNTS = (
 )
 
 
+@dataclass(slots=True)
+class Round:
+    """The model's message in one round, without the results of its calls."""
+
+    id: UUID
+    content: str
+    reasoning: str | None
+    tool_calls: list[ToolCall] | None
+    # None for a round that came with the request.
+    usage: Usage | None
+    created_at: datetime
+
+
+_message = chat_messages.c
+_ROUND = func.jsonb_build_object(
+    *("id", _message.uid, "content", _message.content, "reasoning", _message.reasoning),
+    *("tool_calls", _message.tool_calls, "usage", _message.metadata["token_usage"]),
+    *("created_at", _message.created_at),
+)
+_ROUNDS = select(func.jsonb_agg(aggregate_order_by(_ROUND, _message.id))).where(
+    _message.session_id == turns.c.session_id, _message.role == "assistant"
+)
+# One statement, since every stream ends with it, and a turn's waits must agree with its status.
+_WHOLE_TURN = TURN.add_columns(turns.c.spec, turns.c.waits, _ROUNDS.scalar_subquery().label("rounds"))
+
+
 @dataclass(slots=True, kw_only=True)
 class Stretch:
     turn: Turn
     spec: TurnSpec
     number: int = 0
     # The rounds that its client has already, and the attempt that made the last of them.
-    before: list[MessageView] = field(default_factory=list)
+    before: list[Round] = field(default_factory=list)
     after_attempt: int = 0
-    # Its own rounds, once it is over. A round is the model's message, without the results of its calls.
-    rounds: list[MessageView] = field(default_factory=list)
+    # Its own rounds, once it is over.
+    rounds: list[Round] = field(default_factory=list)
     # The wait at which it has ended, and whether the turn still stands there.
     wait: Wait | None = None
     is_waiting: bool = False
@@ -87,8 +115,8 @@ class Stretch:
 
     @property
     def usage(self) -> Usage:
-        spent = [each.metadata.get("token_usage", {}) for each in self.rounds]
-        counts = {name: sum(each.get(name, 0) for each in spent) for name in _COUNTS}
+        spent = [each.usage for each in self.rounds if each.usage]
+        counts = {name: sum(getattr(each, name) for each in spent) for name in _COUNTS}
         return msgspec.convert(counts, Usage)
 
     @property
@@ -121,16 +149,13 @@ async def first_stretch(gateway: Gateway, user: User, accepted: Accepted) -> Str
 
 async def read_stretch(conn: AsyncConnection, user: User, turn_id: UUID, number: int | None) -> Stretch:
     """Reads the stretch with this number, or else the turn's newest."""
-    turn = await own_turn(conn, user.id, turn_id)
-    if not (
-        row := (await conn.execute(select(*turns.c["spec", "waits"]).where(turns.c.id == turn_id))).first()
-    ):
-        raise NotFound("turn")
+    row = await own_turn_row(conn, user.id, turn_id, _WHOLE_TURN)
+    turn = from_row(row, Turn)
     spec, waits = msgspec.convert(row.spec, TurnSpec), msgspec.convert(row.waits, list[Wait])
     newest = len(waits) - (turn.status == "waiting")
     if (number := newest if number is None else number) > newest:
         raise NotFound("turn")
-    rounds = [view for _, view in await read_session(conn, turn.session_id) if view.role == "assistant"]
+    rounds = msgspec.convert(row.rounds or [], list[Round])
     round_of = {call.id: place for place, each in enumerate(rounds, 1) for call in each.tool_calls or ()}
     bounds = [spec.given_rounds, *(round_of[next(iter(wait.needs))] for wait in waits), len(rounds)]
     stretch = Stretch(

@@ -18,7 +18,7 @@ from gateway.relay.reader import Frame
 from gateway.relay.response import data_line
 from gateway.turns.stretches import Stretch
 from shared.bus.turn_log import first_epoch
-from shared.events import AnswerDelta, Reset, ThoughtDelta, ToolCallStart
+from shared.events import AnswerDelta, Event, Reset, ThoughtDelta, ToolCallStart
 from shared.messages import Failure
 
 # `response.created` and `response.in_progress`, which are the same whatever the log holds.
@@ -99,12 +99,9 @@ class EventWriter:
             self._check_resumable()
         except CannotGoOn as trouble:
             return self.break_off(trouble.failure)
-        steps = self._seamless.steps(Reset([*stretch.before, *stretch.rounds]))
-        return (
-            opening
-            + self._lines([event for step in steps for event in self._events(step)])
-            + self.finish(stretch)
-        )
+        steps = [step for event in _retold(stretch) for step in self._seamless.steps(event)]
+        said = self._lines([event for step in steps for event in self._events(step)])
+        return opening + said + self.finish(stretch)
 
     def _opens_the_stretch(self, frame: Frame) -> bool:
         """Tells whether this is the `reset` with which the attempt after a wait begins."""
@@ -198,6 +195,16 @@ class EventWriter:
                 )
             self._number += 1
         return b"".join(lines)
+
+
+def _retold(stretch: Stretch) -> Iterator[Event]:
+    """Gives the events that would have told of a stretch's stored rounds."""
+    for number, each in enumerate(stretch.rounds, len(stretch.before) + 1):
+        if each.reasoning:
+            yield ThoughtDelta(each.reasoning)
+        yield AnswerDelta(each.content)
+        for call in each.tool_calls or ():
+            yield ToolCallStart(call.id, call.function, call.arguments, number)
 
 
 def _error(failure: Failure) -> dict[str, Any]:
