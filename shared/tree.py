@@ -6,6 +6,7 @@ from uuid import UUID, uuid4
 
 from sqlalchemy import (
     BigInteger,
+    ColumnElement,
     Select,
     Update,
     bindparam,
@@ -28,7 +29,7 @@ from shared.messages.columns import from_columns, to_columns
 from shared.notes.changes import changed_notes
 from shared.settings.named_agents import DEFAULT_AGENT
 
-_CONTEXT_PATH = literal_column("""'$[*] ? (@.type == "context")'""")
+_CONTEXT_PATH: ColumnElement[Any] = literal_column("""'$[*] ? (@.type == "context")'""")
 # The text of a question's context.
 _CONTEXT = func.jsonb_path_query_first(chat_messages.c.parts, _CONTEXT_PATH, type_=Json)["text"].astext.label(
     "context"

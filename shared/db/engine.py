@@ -48,6 +48,7 @@ class Database:
             max_size=_DRIVER_CONNECTIONS,
             max_inactive_connection_lifetime=0,
             connect=lambda *_, **__: connect(settings.database_url or ""),
+            init=_decode_json,
             reset=_leave_as_it_is,
         )
         # They last for one transaction.
@@ -172,6 +173,11 @@ def engine_for(url: str | None, **options: Any) -> AsyncEngine:
         hide_parameters=True,
         **options,
     )
+
+
+async def _decode_json(connection: asyncpg.Connection) -> None:
+    """Has `jsonb` read as it is on SQLAlchemy's connections."""
+    await connection.set_type_codec("jsonb", encoder=str, decoder=msgspec.json.decode, schema="pg_catalog")
 
 
 async def _leave_as_it_is(_connection: asyncpg.Connection) -> None:
