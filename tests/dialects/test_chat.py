@@ -201,8 +201,8 @@ async def test_thousands_of_messages_take_no_more_statements_than_two(user, mode
         bubble = await hook_send(user, *earlier, HI, sessionId=size)
         counts.append(len(inserts))
 
-    # The root, the earlier messages and the answer. The question goes in straight on asyncpg.
-    assert counts == [3, 3]
+    # The earlier messages and the answer. The root and the question go in straight on asyncpg.
+    assert counts == [2, 2]
     assert [text for _, text in history_of(model.requests[-1])] == [*map(str, range(3000)), "Hi"]
     await hook_send(user, said("user", "edited", "id2"), sessionId=3000)
     assert await user.texts(bubble.metadata["chat_id"]) == ["0", "1", "edited", "echo: edited"]

@@ -50,7 +50,10 @@ async def crm(tmp_path_factory, new_settings, scripted_model):
     }
     with http_server(folders["http"], port), pytest.MonkeyPatch.context() as patch:
         patch.setenv("OPENAI_API_KEY", "sk-of-the-worker")
-        async with Stack(await new_settings(**stack_settings(scripted_model), mcp_servers=servers)) as stack:
+        settings = await new_settings(
+            **stack_settings(scripted_model), mcp_servers=servers, run_unasked=["*__*"]
+        )
+        async with Stack(settings) as stack:
             await stack.add_gateway()
             tools = (await stack.add_worker()).app.state.bench.toolbox.tools
             await eventually(lambda: {"http__wait", "stdio__wait"} <= tools().keys(), 60)

@@ -56,7 +56,8 @@ async def shared_stack(new_settings, scripted_model, remote):
     servers = {kind: remote.at(kind) for kind in ("json", "gzip", "sse")}
     servers["stdio"] = {"command": sys.executable, "args": [raw_mcp_server.__file__]}
     servers = {name: server | {"max_message_bytes": 100_000} for name, server in servers.items()}
-    async with Stack(await new_settings(**stack_settings(scripted_model), mcp_servers=servers)) as stack:
+    settings = await new_settings(**stack_settings(scripted_model), mcp_servers=servers, run_unasked=["*__*"])
+    async with Stack(settings) as stack:
         await stack.add_gateway()
         await stack.add_worker()
         yield stack
@@ -124,7 +125,9 @@ async def test_a_schema_has_no_alternatives_at_its_root(user, model):
 async def test_a_server_with_too_many_tools_loses_its_last(new_stack, remote, model):
     servers = {"big": remote.at("many"), "small": remote.at("json"), "unused": remote.at("json")}
     with capture_logs() as logs:
-        stack = await new_stack(mcp_servers=servers, tools=["current_time", "big__*", "small__*"])
+        stack = await new_stack(
+            mcp_servers=servers, tools=["current_time", "big__*", "small__*"], run_unasked=["*__*"]
+        )
     await stack.user().ask("Hi")
 
     tools = offered(model.requests[0])
