@@ -24,7 +24,7 @@ dev: $(INSTALLED) ## Run the whole stack on this machine
 	@exec $(BIN)/anabranch dev $(ARGS)
 
 test: $(INSTALLED) ## Run the tests
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
 
 check: $(INSTALLED) ## Check style, types, dependencies and the boundaries between packages
 	$(BIN)/ruff check .

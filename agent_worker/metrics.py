@@ -23,10 +23,12 @@ JOB_SECONDS = Histogram(
 )
 
 
-def start_at_zero(model: str, *, priced: bool) -> None:
+def start_at_zero(model: str, fallbacks: list[str], *, priced: bool) -> None:
     """Prometheus takes a series' first value for its start, so `increase` would miss the first calls."""
     TOKENS.labels(model, "prompt")
     TOKENS.labels(model, "completion")
     MODEL_RETRIES.labels(model)
+    for fallback in fallbacks:
+        MODEL_FALLBACKS.labels(model, fallback)
     if priced:
         COST.labels(model)

@@ -39,7 +39,7 @@ async def open_models(settings: Settings) -> AsyncIterator[dict[str, Model]]:
 
         models: dict[str, Model] = {}
         for name, model in settings.model_catalogue().items():
-            metrics.start_at_zero(name, priced=model.prices is not None)
+            metrics.start_at_zero(name, model.fallbacks, priced=model.prices is not None)
             if name == OFFLINE:
                 models[name] = OfflineModel(model)
                 continue

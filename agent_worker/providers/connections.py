@@ -51,10 +51,10 @@ def http_client(base_url: str, gathering: Gathering) -> httpx2.AsyncClient:
     )
 
 
-def gather_deltas(response: httpx2.Response) -> None:
-    """Lets a few deltas gather before the reply is read again. Through a SOCKS proxy it does nothing."""
-    if body := response.extensions.get("body"):
-        body.pause()
+def gather_deltas(response: httpx2.Response) -> bool:
+    """Lets a few deltas gather before the reply is read again. Tells whether its connection allows that."""
+    body: _Body | None = response.extensions.get("body")
+    return body is not None and body.pause()
 
 
 def body_of(response: httpx2.Response) -> AsyncIterator[bytes]:
@@ -117,10 +117,14 @@ class _Body(httpx2.AsyncByteStream):
     def __aiter__(self) -> AsyncIterator[bytes]:
         return self._response.content.iter_any()
 
-    def pause(self) -> None:
+    def pause(self) -> bool:
         # A reply that has ended has given its connection back.
-        if (connection := self._response.connection) and connection.transport:
-            self._gathering.pause(connection.transport)
+        socket = self._response.connection and self._response.connection.transport
+        # uvloop goes on reading under a paused TLS transport, and drops what it holds if the peer closes.
+        if not socket or socket.get_extra_info("sslcontext"):
+            return False
+        self._gathering.pause(socket)
+        return True
 
     async def aclose(self) -> None:
         self._gathering.open_replies -= 1

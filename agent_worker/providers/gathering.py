@@ -16,6 +16,10 @@ _LONGEST_PAUSE = 0.12
 _REPLIES_PER_SHIFT = 64
 
 
+def pause_for(replies: int) -> float:
+    return min(_LEAST_PAUSE + replies * _PAUSE_PER_REPLY, _LONGEST_PAUSE)
+
+
 class Gathering:
     def __init__(self) -> None:
         self.open_replies = 0
@@ -30,10 +34,9 @@ class Gathering:
 
     def _plan_a_shift(self) -> None:
         replies = max(self.open_replies, len(self._paused), 1)
-        pause = min(_LEAST_PAUSE + replies * _PAUSE_PER_REPLY, _LONGEST_PAUSE)
         shifts = math.ceil(replies / _REPLIES_PER_SHIFT)
         size = math.ceil(replies / shifts) if shifts > 1 else _REPLIES_PER_SHIFT
-        asyncio.get_running_loop().call_later(pause / shifts, self._read_a_shift, size)
+        asyncio.get_running_loop().call_later(pause_for(replies) / shifts, self._read_a_shift, size)
 
     def _read_a_shift(self, size: int) -> None:
         for _ in range(min(size, len(self._paused))):

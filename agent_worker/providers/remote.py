@@ -82,7 +82,7 @@ class RemoteModel(ABC):
                     heard, watchdog.fed_at = decoder.size, time.monotonic()
                 has_spoken = has_spoken or any(delta.text.strip() for delta in deltas)
                 if has_spoken and not decoder.done and len(data) < _TORRENT_BYTES:
-                    gather_deltas(response)
+                    reply.is_gathered = gather_deltas(response)
                 for delta in deltas:
                     yield delta
                 deltas.clear()
@@ -154,12 +154,12 @@ class RemoteModel(ABC):
         try:
             async with asyncio.timeout(self._silence_seconds):
                 return await self._post(body)
-        except TimeoutError:
-            raise failures.silent(self._silence_seconds) from None
         except self._broken as error:
             if _never_sent(error):
                 reply.billable = False
                 raise failures.unreachable() from error
+            if isinstance(error, TimeoutError):
+                raise failures.silent(self._silence_seconds) from None
             # A kept connection may be closing just as we take it: llama-server closes each after its stream.
             is_stale = time.monotonic() - sent_at <= _STALE_SECONDS
             raise failures.StaleConnection() if is_stale else failures.interrupted() from error

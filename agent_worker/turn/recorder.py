@@ -73,6 +73,8 @@ class TurnRecorder:
         self._stored: list[tuple[Message, MessageView]] = []
         # The call whose text is published and not stored yet, and the call whose ledger row is open.
         self._speaking: ModelCall | None = None
+        # A call's first delta goes out at once.
+        self._spoke_last: ModelCall | None = None
         self._open: tuple[ModelCall, ledger.Call] | None = None
         # The row that the claim has opened, until a call takes it.
         self._spare_row = claim.opened_row
@@ -108,7 +110,8 @@ class TurnRecorder:
             self.stream.add(AgentChanged(agent, model))
 
     def publish(self, event: Delta | MemoryCompacted) -> None:
-        self.stream.add(event)
+        call, spoke_last, self._spoke_last = self._speaking, self._spoke_last, self._speaking
+        self.stream.add(event, may_wait=bool(call and call is spoke_last and not call.reply.is_gathered))
         if isinstance(event, MemoryCompacted):
             self._compaction = event
         elif self._accepted_at:
@@ -133,10 +136,12 @@ class TurnRecorder:
             found = await self._open_ledger_row(call, row)
             if found is None:
                 raise Fenced
+            refusal = refusal_of_call(found.accounts, row.model, self._settings)
+            if found.abort_requested or refusal:
+                await self.unfenced(lambda conn: ledger.withdraw_call(conn, row.id))
             if found.abort_requested:
                 self._stopper.stop(Stop.ABORT)
-            elif refusal := refusal_of_call(found.accounts, row.model, self._settings):
-                await self.unfenced(lambda conn: ledger.withdraw_call(conn, row.id))
+            elif refusal:
                 raise refusal
             else:
                 self._open, self._spare_row = (call, row), None
@@ -148,7 +153,9 @@ class TurnRecorder:
         if spare and (row.purpose, row.model, row.agent) == ("answer", spec.model, spec.agent):
             if math.isclose(spare.prompt_tokens, row.estimated_prompt_tokens, rel_tol=_FAIR_ESTIMATE):
                 return CallCheck(abort_requested=False, accounts=spare.accounts)
-            self._preamble_tokens[spec.agent] = call.estimate_preamble()
+            # What a caller has added is no guide to the next caller's turn.
+            if not (spec.tools or spec.instructions or spec.output_schema or self._claim.system):
+                self._preamble_tokens[spec.agent] = call.estimate_preamble()
         return await self.unfenced(lambda conn: first_token.open_ledger_row(conn, row, self._claim.attempt))
 
     async def end_call(self, call: ModelCall, error: ModelError | None) -> None:

@@ -145,5 +145,6 @@ async def test_an_agents_note_tools_reach_only_its_folders(user, model):
 )
 async def test_a_mistake_stops_the_start_and_names_its_key(mistake):
     with pytest.raises(StartupError, match=f"`agents.a.{next(iter(mistake))}`"):
-        async with open_toolbox(Settings(model="offline", agents={"a": mistake})):
+        (settings := Settings(model="offline", agents={"a": mistake})).agent_catalogue()
+        async with open_toolbox(settings):
             pass

@@ -49,7 +49,9 @@ async def deployed(folder, stores, model):
     # Before anything slow is started.
     from_debian("nginx", "nginx-light")
     from_debian("prometheus", "prometheus")
-    (folder / "anabranch.toml").write_text("models.scripted.prices = { prompt = 2, completion = 8 }")
+    (folder / "anabranch.toml").write_text(
+        'models.scripted.prices = { prompt = 2, completion = 8 }\nmodels.spare.fallbacks = ["scripted"]'
+    )
     settings = {
         "database_url": stores.database_url,
         "redis_url": stores.redis_url,

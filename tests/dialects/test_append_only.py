@@ -119,7 +119,7 @@ def test_a_hook_ends_with_the_answer(moves):
 @settings(derandomize=True, max_examples=100, deadline=None)
 def test_the_ai_sdk_ends_with_the_answer_and_every_part_is_closed(moves):
     worker, events = play(moves)
-    chunks = chunks_of(AiSdkEncoder(), events)
+    chunks = chunks_of(AiSdkEncoder(()), events)
     text = "".join(chunk["delta"] for chunk in chunks if chunk["type"] == "text-delta")
     assert text.split(BREAK)[-1] == worker.reset().answer
     for kind in ("tool-input-available", "tool-output-available"):

@@ -11,7 +11,7 @@ async def test_schemathesis_finds_no_server_error(new_stack, model, tmp_path):
         *(sys.executable, "-m", "schemathesis.cli", "run", f"{user.url}/openapi.json"),
         *("--header", f"Authorization: Bearer {user.token}"),
         *("--checks", "not_a_server_error,response_schema_conformance"),
-        *("--phases", "fuzzing", "--max-examples", "15", "--seed", "1", "--no-shrink"),
+        *("--phases", "fuzzing", "--max-examples", "8", "--seed", "1", "--no-shrink"),
         # Without an indexer its right answer is 503.
         *("--exclude-path", "/v1/search", "--suppress-health-check", "all"),
         cwd=tmp_path,

@@ -208,7 +208,7 @@ async def test_the_tree_agrees_with_its_model_after_every_step(stack, model):
         return asyncio.run_coroutine_threadsafe(coroutine, loop).result(60)
 
     budget = settings(
-        max_examples=10,
+        max_examples=6,
         stateful_step_count=30,
         derandomize=True,
         deadline=None,

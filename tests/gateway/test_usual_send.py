@@ -8,6 +8,7 @@ import pytest
 from shared.keys import create_key
 from tests.support.client import Client
 from tests.support.stack import Stack, stack_settings
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(scope="module")
@@ -73,16 +74,29 @@ async def test_sends_at_once_stay_within_the_organisations_limits(stack, limits,
     assert statuses(await send_at_once(stack, senders)) == expected
 
 
+async def test_sends_that_wait_for_a_lock_hold_up_no_other_user(stack, user):
+    stuck, other = await with_a_chat(user), await with_a_chat(stack.user())
+    waiting = "SELECT count(*) >= 4 FROM pg_locks WHERE NOT granted"
+    holder = await asyncpg.connect(stack.settings.database_url)
+    async with holder.transaction():
+        await holder.execute("SELECT FROM chats WHERE user_id = $1 FOR UPDATE", user.id)
+        sends = asyncio.ensure_future(send_at_once(stack, [stuck] * 8))
+        await eventually(lambda: holder.fetchval(waiting))
+        assert statuses(await send_at_once(stack, [other])) == [202]
+    await holder.close()
+    assert statuses(await sends) == [202] + [409] * 7
+
+
 async def test_two_statements_stand_before_the_first_token(new_stack, model, monkeypatch):
     user = (await new_stack()).user()
     chat_id = (await user.ask("Learn the prompt's size.")).chat_id
     requests_before = []
 
     def counted(method):
-        async def run(connection, *arguments):
+        async def run(connection, *arguments, **options):
             if any(word in arguments[0] for word in ("json_to_record", "INSERT INTO ledger", "advisory")):
                 requests_before.append(len(model.requests))
-            return await method(connection, *arguments)
+            return await method(connection, *arguments, **options)
 
         return run
 

@@ -157,7 +157,7 @@ async def test_an_edit_that_is_unclear_changes_nothing(stack, user, chat):
         (edit("", "x", path="none.md"), "no such note"),
         (edit("one", "1", path="a.html"), ".md or .txt"),
         (edit("", "x", path="huge.txt"), "too long"),
-        (edit("", "x", path="common/a.md"), "admin"),
+        (edit("", "x", path="common/a.md"), "operator"),
     ):
         (result,) = await chat.calls(call)
         assert result["is_error"] and cause in result["content"]

@@ -1,5 +1,6 @@
 """Real servers for the tests: containers where a Docker engine answers, else the local stack's own."""
 
+import shutil
 import tempfile
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -49,8 +50,16 @@ def _containers(stack):
     )
 
 
+def _in_memory():
+    """Hundreds of databases are made and dropped, which would keep a disk busy."""
+    folder = Path("/dev/shm")
+    return folder if folder.is_dir() and shutil.disk_usage(folder).free > 6 * 2**30 else None
+
+
 def _local_servers(stack):
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="anabranch-test-")))
+    folder = Path(
+        stack.enter_context(tempfile.TemporaryDirectory(prefix="anabranch-test-", dir=_in_memory()))
+    )
     postgres, redis = Postgres(folder / "postgres", fsync=False), Redis(folder / "redis")
     for server in (postgres, redis):
         stack.callback(server.stop)

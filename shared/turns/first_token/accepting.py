@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
+import asyncpg
 import msgspec
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -107,11 +108,15 @@ _GOES_ON_AS_GUESSED = """
 """
 
 # A statement sees the rows as they were before it waited for a lock. So this one runs twice in one round trip
-# and one transaction: with nothing given it takes the locks, and then it checks and writes.
+# and one transaction: with nothing given it takes the locks, and then it checks and writes. It hardly waits
+# for a lock, since all users share its few connections.
 _ADD_USUAL_TURN = f"""
     WITH {_GIVEN}, locked AS (
-        SELECT id, leaf_id, agent FROM chats, pg_advisory_xact_lock($4)
-        WHERE uid = $3 AND user_id = $1 AND deleted_at IS NULL FOR NO KEY UPDATE OF chats
+        SELECT id, leaf_id, agent FROM chats, set_config('lock_timeout', '10ms', true) AS patience,
+            pg_advisory_xact_lock(CASE WHEN patience IS NOT NULL THEN CAST($4 AS bigint) END)
+        WHERE uid = $3 AND user_id = $1 AND deleted_at IS NULL
+            AND current_setting('transaction_isolation') = 'read committed'
+        FOR NO KEY UPDATE OF chats
     ), locked_org AS (
         SELECT FROM locked, allowances WHERE {ORG_LIMITS_TURNS} FOR NO KEY UPDATE OF allowances
     ), chat AS (
@@ -242,7 +247,10 @@ async def add_usual_turn(
         return None
     runs = [(turn.user_id, values, chat_uid, _lock_of(turn.user_id)) for values in ("{}", given)]
     async with db.driver_connection() as driver:
-        _, written = await driver.fetchmany(_ADD_USUAL_TURN, runs)
+        try:
+            _, written = await driver.fetchmany(_ADD_USUAL_TURN, runs)
+        except asyncpg.LockNotAvailableError:
+            return None
     timezone: str | None = written["timezone"]
     return timezone
 

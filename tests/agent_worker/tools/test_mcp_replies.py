@@ -128,7 +128,7 @@ async def test_a_server_with_too_many_tools_loses_its_last(new_stack, remote, mo
         stack = await new_stack(
             mcp_servers=servers, tools=["current_time", "big__*", "small__*"], run_unasked=["*__*"]
         )
-    await stack.user().ask("Hi")
+        await stack.user().ask("Hi")
 
     tools = offered(model.requests[0])
     assert len(tools) == 128 and {"current_time", "big__echo", "small__all"} <= tools.keys()
