@@ -14,8 +14,8 @@ from shared.db.tables import chat_messages, chats, turns
 from shared.errors import NotFound
 from shared.events import LastEvent, Reset, TurnWaiting, last_event
 from shared.messages import Failure, TurnResult
+from shared.messages.views import WaitingCall
 from shared.tree import read_session
-from shared.turns.calls import WaitingCall
 from shared.turns.state import Status, is_live
 
 # It takes the turn's `id`.

@@ -16,9 +16,9 @@ from agent_worker.providers.model import CONTEXT_TOO_LONG, Model, ModelError, Re
 from shared.events import Delta, MemoryCompacted
 from shared.messages import Message
 from shared.messages.parts import open_calls
+from shared.messages.views import WaitingCall
 from shared.output_schema import checked_output
 from shared.settings.limits import Limits
-from shared.turns.calls import WaitingCall
 from shared.turns.handoffs import agents_so_far
 from shared.turns.spec import TurnSpec
 

@@ -37,10 +37,10 @@ from shared.errors import Forbidden, OverLimit, Unavailable
 from shared.events import Event
 from shared.limits.accounts import allowed_among, choose_model
 from shared.messages import Failure
+from shared.messages.views import WaitingCall
 from shared.owners import org_of
 from shared.settings.named_agents import AgentProfile
 from shared.turns import first_token, state
-from shared.turns.calls import WaitingCall
 from shared.turns.first_token import Claim
 from shared.turns.handoffs import agents_so_far
 from shared.turns.sweep import TIMED_OUT

@@ -41,10 +41,11 @@ from shared.events import (
 )
 from shared.limits.accounts import refusal_of_call
 from shared.messages import CallResult, Failure, MemoryUse, Message, MessageView, Outcome, ToolCall, Version
+from shared.messages.views import WaitingCall
 from shared.text import clean_json
 from shared.tree import read_session
 from shared.turns import answer, first_token, state
-from shared.turns.calls import CallState, WaitingCall
+from shared.turns.calls import CallState
 from shared.turns.first_token import CallCheck, Claim
 from shared.turns.state import LockedTurn
 

@@ -19,7 +19,7 @@ LIVE_TURN_ID = select(turns.c.id).where(turns.c.chat_id == chats.c.id, IS_UNDER_
 
 
 @dataclass(slots=True)
-class Session:
+class SessionHead:
     """The first message of a question or an answer, which stands for all the messages of that session."""
 
     id: int
@@ -51,7 +51,7 @@ async def chat_by_key(conn: AsyncConnection, user_id: str, key: str, *, lock: bo
 
 async def own_session(
     conn: AsyncConnection, user_id: str, message_uid: UUID, *, lock: bool = False, in_bin: bool = False
-) -> tuple[ChatRow, Session]:
+) -> tuple[ChatRow, SessionHead]:
     """Finds the session that holds this message. It is read after the lock, so it is current."""
     named = chat_messages.alias()
     chat_id = select(named.c.chat_id).where(named.c.uid == message_uid).scalar_subquery()
@@ -60,7 +60,7 @@ async def own_session(
     first = first.where(chat_messages.c.session_id == session_id).order_by(chat_messages.c.id).limit(1)
     chat = await _find(conn, user_id, chats.c.id == chat_id, lock, in_bin=False)
     if chat and (row := (await conn.execute(first)).first()) and (in_bin or row.deleted_with is None):
-        return chat, from_row(row, Session)
+        return chat, from_row(row, SessionHead)
     raise NotFound("message")
 
 

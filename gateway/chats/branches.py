@@ -10,7 +10,7 @@ from sqlalchemy import ARRAY, BigInteger, ColumnElement, any_, case, exists, fun
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats import memory
-from gateway.chats.access import ChatRow, Session
+from gateway.chats.access import ChatRow, SessionHead
 from gateway.chats.shares import revoke_shares_of
 from gateway.chats.store import remake_title, still_in_bin, too_late
 from shared.db.tables import chat_messages, chats
@@ -34,7 +34,7 @@ async def branch_at(conn: AsyncConnection, chat: ChatRow, message_id: int) -> No
     await activate(conn, chat, message_id)
 
 
-async def delete(conn: AsyncConnection, chat: ChatRow, session: Session) -> None:
+async def delete(conn: AsyncConnection, chat: ChatRow, session: SessionHead) -> None:
     if session.parent_id is None:
         raise root_is_fixed()
     hide = _CHANGE.where(_in_subtree(session.id, _other.deleted_at.is_(None))).values(
@@ -47,7 +47,7 @@ async def delete(conn: AsyncConnection, chat: ChatRow, session: Session) -> None
     await _settle_versions(conn, chat, session, on_active_path=chat.leaf_id in hidden)
 
 
-async def restore(conn: AsyncConnection, chat: ChatRow, session: Session, bin_days: float) -> None:
+async def restore(conn: AsyncConnection, chat: ChatRow, session: SessionHead, bin_days: float) -> None:
     if session.deleted_with is None:
         raise Conflict("not_deleted", "This message is not deleted.")
     if await conn.scalar(select(_message.deleted_at).where(_message.id == session.parent_id)):
@@ -106,7 +106,7 @@ async def _move_leaf_below(conn: AsyncConnection, chat: ChatRow, message_id: int
 
 
 async def _settle_versions(
-    conn: AsyncConnection, chat: ChatRow, session: Session, *, on_active_path: bool
+    conn: AsyncConnection, chat: ChatRow, session: SessionHead, *, on_active_path: bool
 ) -> None:
     """Activates the newest version if none is active, and brings the chat's leaf and title up to date."""
     versions = select(_other.id).where(_other.parent_id == session.parent_id, _other.deleted_at.is_(None))

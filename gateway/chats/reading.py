@@ -20,7 +20,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway.chats.access import ChatRow, Session, live_turn_id
+from gateway.chats.access import ChatRow, SessionHead, live_turn_id
 from gateway.chats.store import still_in_bin
 from gateway.paging import Page, bad_cursor, decode_cursor, encode_cursor
 from shared.db.tables import chat_messages, chats
@@ -69,7 +69,13 @@ async def whole_tree(
 
 
 async def versions(
-    conn: AsyncConnection, chat: ChatRow, session: Session, *, deleted: bool, limit: int, cursor: str | None
+    conn: AsyncConnection,
+    chat: ChatRow,
+    session: SessionHead,
+    *,
+    deleted: bool,
+    limit: int,
+    cursor: str | None,
 ) -> Page[MessageView]:
     siblings = _message.parent_id == session.parent_id
     which = _message.id == session.id if session.parent_id is None else siblings

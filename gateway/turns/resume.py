@@ -15,10 +15,11 @@ from shared.bus.wake import wake_one
 from shared.db.engine import after_commit
 from shared.db.tables import call_states, turns
 from shared.errors import Conflict, Invalid, NotFound
+from shared.messages.views import WaitingCall
 from shared.text import cut
 from shared.turns import state
 from shared.turns.answer import read_call_states
-from shared.turns.calls import Decision, WaitingCall
+from shared.turns.calls import Decision
 from shared.turns.spec import TurnSpec
 from shared.turns.vault import Credentials, SealedCredentials
 

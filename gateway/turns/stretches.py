@@ -25,8 +25,9 @@ from shared.db.rows import from_row
 from shared.db.tables import chat_messages, turns
 from shared.errors import Conflict, Invalid, NotFound
 from shared.messages import Failure, ToolCall, Usage
+from shared.messages.views import WaitingCall
 from shared.text import to_json
-from shared.turns.calls import Decision, Wait, WaitingCall
+from shared.turns.calls import Decision, Wait
 from shared.turns.spec import TurnSpec
 from shared.turns.vault import Credentials
 

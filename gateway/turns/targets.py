@@ -8,7 +8,7 @@ from uuid import UUID
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.auth.authenticator import User
-from gateway.chats.access import ChatRow, Session, own_session
+from gateway.chats.access import ChatRow, SessionHead, own_session
 from gateway.chats.branches import root_is_fixed
 from gateway.chats.store import title_for
 from gateway.turn_store import Turn
@@ -91,7 +91,7 @@ class Regenerate:
         return Place(chat, None, below=question_id, replaces=session.id)
 
 
-async def _below_the_root(conn: AsyncConnection, user: User, message_id: UUID) -> tuple[ChatRow, Session]:
+async def _below_the_root(conn: AsyncConnection, user: User, message_id: UUID) -> tuple[ChatRow, SessionHead]:
     chat, session = await own_session(conn, user.id, message_id, lock=True)
     if session.parent_id is None:
         raise root_is_fixed()

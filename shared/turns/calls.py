@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-from shared.messages.views import Needs, WaitingCall
-
-__all__ = ["CallState", "Decision", "Needs", "Wait", "WaitingCall"]
+from shared.messages.views import Needs
 
 
 @dataclass(slots=True)

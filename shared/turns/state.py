@@ -37,8 +37,9 @@ from shared.db.engine import after_commit
 from shared.db.rows import Row, from_row
 from shared.db.tables import chats, turns
 from shared.messages import Failure, Outcome, TurnResult
+from shared.messages.views import WaitingCall
 from shared.settings import Settings
-from shared.turns.calls import Wait, WaitingCall
+from shared.turns.calls import Wait
 from shared.turns.spec import TurnSpec
 
 Status = Literal["held", "queued", "running", "waiting", "done", "aborted", "failed"]

@@ -12,8 +12,8 @@ from gateway.relay.response import data_line
 from gateway.turns.stretches import Stretch
 from shared.events import AgentChanged, AnswerDelta, Reset, ThoughtDelta, ToolCallResult, ToolCallStart
 from shared.messages import Failure, Usage
+from shared.messages.views import WaitingCall
 from shared.text import to_json
-from shared.turns.calls import WaitingCall
 
 _APPROVAL_SCHEMA = {
     "type": "object",

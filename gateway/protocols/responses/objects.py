@@ -9,8 +9,8 @@ from gateway.protocols.openai_api import clients_name, own_fields
 from gateway.turns.stretches import Stretch
 from shared.errors import NotFound
 from shared.messages import Usage
+from shared.messages.views import WaitingCall
 from shared.text import to_json
-from shared.turns.calls import WaitingCall
 
 _RESPONSE_ID = re.compile(r"resp_([0-9a-f]{32})(?:_([1-9][0-9]{0,5}))?")
 _ITEM_ID = re.compile(r"(msg|rs|fc)_([0-9a-f]{32})_([1-9][0-9]{0,5})(?:_([0-9]{1,6}))?")
