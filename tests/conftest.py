@@ -1,5 +1,6 @@
 """Real Postgres and Redis for every test. A test gets a database of its own, cloned from a migrated one."""
 
+import gc
 import itertools
 from contextlib import AsyncExitStack
 from urllib.parse import urlsplit
@@ -23,6 +24,16 @@ _numbers = itertools.count()
 structlog.get_config()["processors"][-1] = structlog.dev.ConsoleRenderer(
     colors=False, exception_formatter=structlog.dev.plain_traceback
 )
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_collections():
+    """Hides what earlier modules left from the garbage collector.
+
+    Late in a run it would walk a gigabyte, and hold up the services on this event loop past their deadlines.
+    """
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -165,14 +165,16 @@ async def test_the_purge_takes_what_is_old_in_the_bin_and_never_a_version(new_st
     await user.delete(f"/v1/messages/{doomed.question_id}")
     doomed_chat = await user.ask("doomed chat")
     await user.delete(f"/v1/chats/{doomed_chat.chat_id}")
+    recent = await user.ask("recently deleted")
+    # A worker purges as it starts and on the hour, which would come between the steps below.
+    await stack.workers[0].stop()
     for table in ("chats", "chat_messages"):
         await stack.sql.execute(f"UPDATE {table} SET deleted_at = deleted_at - interval '31 days'")
-    recent = await user.ask("recently deleted")
     await user.delete(f"/v1/chats/{recent.chat_id}")
     assert await user.refusal("POST", f"/v1/chats/{doomed_chat.chat_id}/restore") == (409, "too_late")
     assert await user.refusal("POST", f"/v1/messages/{doomed.question_id}/restore") == (409, "too_late")
 
-    await purge_bin(stack.workers[0].app.state.bench.backends.db, bin_days=30, batch=3)
+    await purge_bin(stack.gateways[0].app.state.gateway.db, bin_days=30, batch=3)
 
     questions = await stack.sql.fetch("SELECT content FROM chat_messages WHERE role = 'user' ORDER BY id")
     assert [row["content"] for row in questions] == ["old version", "new version", "recently deleted"]
