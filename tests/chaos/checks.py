@@ -53,6 +53,7 @@ async def counted_by(http, processes):
     """Sums the tokens and the cost in these processes' metrics."""
     counts = Counter()
     for process in processes:
+        assert process.alive, f"the {process.kind} died by itself: {process.log.read_text()[-4000:]}"
         page = await http.get(f"{process.url}/metrics", headers={"Authorization": f"Bearer {METRICS_TOKEN}"})
         for family in text_string_to_metric_families(page.raise_for_status().text):
             if family.name in ("anabranch_tokens", "anabranch_cost"):

@@ -66,7 +66,6 @@ class Faults:
 
     async def _restart(self, process, signal):
         self.dealt[f"{signal.name} {process.kind}"] += 1
-        assert process.alive, f"the {process.kind} died by itself: {process.log.read_text()[-4000:]}"
         self.last_counts += await counted_by(self._cluster.http, [process])
         with self._absence(process):
             if (code := await process.stop(signal)) != (0 if signal is SIGTERM else -signal):
