@@ -54,7 +54,7 @@ log = structlog.get_logger()
 T = TypeVar("T")
 FencedWork = Callable[[AsyncConnection, LockedTurn], Awaitable[T]]
 
-# An estimate is billed only if the worker dies in the call.
+# How far the claim's estimate of a prompt may be off. It is billed only if the worker dies in the call.
 _FAIR_ESTIMATE = 0.2
 
 
@@ -111,8 +111,10 @@ class TurnRecorder:
             self.stream.add(AgentChanged(agent, model))
 
     def publish(self, event: Delta | MemoryCompacted) -> None:
-        call, spoke_last, self._spoke_last = self._speaking, self._spoke_last, self._speaking
-        self.stream.add(event, may_wait=bool(call and call is spoke_last and not call.reply.is_gathered))
+        call = self._speaking
+        may_wait = call is not None and call is self._spoke_last and not call.reply.is_gathered
+        self._spoke_last = call
+        self.stream.add(event, may_wait=may_wait)
         if isinstance(event, MemoryCompacted):
             self._compaction = event
         elif self._accepted_at:

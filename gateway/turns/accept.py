@@ -1,4 +1,4 @@
-"""Accepts a turn, from any protocol, in one transaction. After it the turn ends, whoever dies."""
+"""Accepts a turn, from any protocol, in one commit. After it the turn ends, whoever dies."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -88,7 +88,7 @@ class _Acceptance:
     chat_id: int = 0
 
     async def as_usual(self) -> Accepted | None:
-        """Accepts a plain send to an idle chat in one round trip. It leaves all else, and every refusal."""
+        """Accepts a plain send to an idle chat in one round trip. Gives None for any other request."""
         gateway, send = self.gateway, self.target
         if not isinstance(send, Send) or not send.chat_id or send.question.attachments:
             return None

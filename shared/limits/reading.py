@@ -1,6 +1,6 @@
 """Reads accounts from the counters. The queries are SQL text, since a first token's statements hold them.
 
-Each gives one JSON value, for the owner whose key is `$1`. None reads the ledger.
+They are about the owner whose key is `$1`, unless another is named. None reads the ledger.
 """
 
 import msgspec
