@@ -10,8 +10,10 @@ import numpy as np
 import onnxruntime
 
 from indexer.child import Child, ChildError
-from indexer.models.bert import BertWeights, Floats, bert_graph
-from indexer.models.files import find_model, read_config
+from indexer.models.bert import Bert
+from indexer.models.deberta import Deberta
+from indexer.models.files import find_model, is_plain_deberta, read_config
+from indexer.models.graph import Floats
 from indexer.models.tokenizer import TokenizerProcess, Tokens
 from shared.errors import Invalid
 from shared.settings import Settings
@@ -32,9 +34,11 @@ class Model:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 4
-        is_onnx = weights.suffix == ".onnx"
-        self._bert = None if is_onnx else BertWeights(weights, read_config(folder / "config.json"))
-        graph = weights if self._bert is None else bert_graph(self._bert, rounded=rounded)
+        self._built: Bert | Deberta | None = None
+        if weights.suffix != ".onnx":
+            config = read_config(folder / "config.json")
+            self._built = (Deberta if is_plain_deberta(config) else Bert)(weights, config)
+        graph = self._built.graph(rounded=rounded) if self._built else weights
         self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         self._inputs = [each.name for each in self._session.get_inputs()]
         self.outputs: list[str] = [each.name for each in self._session.get_outputs()]
@@ -45,11 +49,10 @@ class Model:
             "attention_mask": [1] * len(text.ids),
             "token_type_ids": text.type_ids,
         }
-        given: dict[str, object]
-        if self._bert is None:
-            given = {name: np.array([tokens[name]], dtype=np.int64) for name in self._inputs}
+        if self._built:
+            given = self._built.inputs(text)
         else:
-            given = {self._inputs[0]: self._bert.graph_input(text.ids, text.type_ids)}
+            given = {name: np.array([tokens[name]], dtype=np.int64) for name in self._inputs}
         result: Floats = self._session.run([output], given)[0][0]
         return result
 

@@ -79,3 +79,12 @@ def test_a_model_in_safetensors_gives_the_scores_on_its_card(rounded, tolerance)
     model = Model(folder, weights, rounded=rounded)
     scores = [model.run(pair, model.outputs[0]) for pair in tokenize_pairs(folder, QUESTION, [ANSWER, ASIDE])]
     assert [score.item() for score in scores] == pytest.approx([8.607138, -4.320078], abs=tolerance)
+
+
+def test_a_deberta_model_gives_the_scores_that_transformers_does():
+    folder, weights = find_model("mixedbread-ai/mxbai-rerank-xsmall-v1")
+    model = Model(folder, weights)
+    # In the last text, tokens are far enough apart to share the embeddings of their distances.
+    pairs = tokenize_pairs(folder, QUESTION, [ANSWER, ASIDE, " ".join([ASIDE] * 40 + [ANSWER])])
+    scores = [model.run(pair, model.outputs[0]).item() for pair in pairs]
+    assert scores == pytest.approx([1.9131, -1.6822, -0.5353], abs=0.002)
