@@ -7,14 +7,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from statistics import median
-from uuid import uuid4
 
 import aiohttp
 import psutil
 
 from benchmarks.ours import Ours, cpu_seconds, run_ours
-from benchmarks.rig import Ask, LostTokens, Order, Rig, Timing
-from tests.support.client import token_for
+from benchmarks.returning_user import NATIVE, ReturningUser
+from benchmarks.rig import Ask, LostTokens, Order, Rig, Timing, answer_of
 
 EXCHANGES = 8
 PAST_TOKENS = 150
@@ -32,6 +31,8 @@ class Chat:
     ask: Ask
     # Takes out whatever follows the history. A chat that cannot be rewound is used only once.
     rewind: Callable[[], Awaitable[None]] | None
+    # Has a client that keeps the history take note of the latest exchange.
+    remember: Callable[[], Awaitable[None]] | None = None
 
 
 @dataclass
@@ -151,6 +152,8 @@ class LivedIn:
         chat = await self._server.new_chat()
         for _ in range(EXCHANGES if self._server.stores_chats else 0):
             await self._rig.turn(chat.ask, self._rig.order(PAST_TOKENS, at_once=True))
+            if chat.remember:
+                await chat.remember()
         self._ready.append(chat)
 
     async def _settle(self) -> None:
@@ -175,30 +178,15 @@ def named_pids(ours: Ours) -> dict[str, int]:
 @asynccontextmanager
 async def run_anabranch(rig: Rig, services: Iterable[str]) -> AsyncIterator[Server]:
     async with run_ours(rig, *services) as ours:
-        url = f"{ours.cluster.of('gateway')[0].url}/v1"
+        yield reached_by(rig, ours, NATIVE)
 
-        async def new_chat() -> Chat:
-            headers = {"Authorization": f"Bearer {token_for(uuid4().hex)}"}
 
-            async def call(method: str, path: str) -> dict:
-                async with rig.http.request(
-                    method, url + path, headers=headers, raise_for_status=True
-                ) as got:
-                    return await got.json(content_type=None)
+def reached_by(rig: Rig, ours: Ours, route: str) -> Server:
+    async def new_chat() -> Chat:
+        user = ReturningUser(rig, ours.cluster.of("gateway")[0].url, route, answer_of(PAST_TOKENS))
+        return Chat(user.ask, user.rewind, user.remember)
 
-            async def ask(http: aiohttp.ClientSession, message: str) -> aiohttp.ClientResponse:
-                return await http.post(
-                    f"{url}/turns", json={"chat_id": chat, "message": message}, headers=headers
-                )
-
-            async def rewind() -> None:
-                messages = (await call("GET", f"/chats/{chat}/messages"))["items"]
-                await call("DELETE", f"/messages/{messages[2 * EXCHANGES]['id']}")
-
-            chat = (await call("POST", "/chats"))["id"]
-            return Chat(ask, rewind)
-
-        yield Server(new_chat, named_pids(ours))
+    return Server(new_chat, named_pids(ours))
 
 
 async def _each(jobs: Iterable[Awaitable[object]]) -> None:
