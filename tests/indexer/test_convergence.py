@@ -12,6 +12,7 @@ from qdrant_client import AsyncQdrantClient
 import indexer.app
 from indexer.catalog import Catalog
 from indexer.pipeline.leader import Leader
+from indexer.pipeline.points import Points
 from indexer.store.embedded import EmbeddedStore
 from indexer.store.interface import Point
 from shared.errors import StartupError, Unavailable
@@ -47,6 +48,24 @@ async def clean(shared_stack, embeddings_server):
     user = shared_stack.user()
     assert (await indexed(user, NOTES))["chunks"] == 24
     return await view(shared_stack, user)
+
+
+async def ends_as(clean, stack, user):
+    """Waits for the scores of the clean index.
+
+    No task stands for a batch whose chunks were deleted meanwhile. So a second indexer may still write its
+    points when none is left, and they count towards a word's rarity until it has dropped them.
+    """
+    index, searches = clean
+    near = [
+        {key: (text, pytest.approx(score, abs=0.001)) for key, (text, score) in each.items()}
+        for each in searches
+    ]
+
+    async def is_clean():
+        return await view(stack, user) == (index, near)
+
+    await eventually(is_clean, 60)
 
 
 async def collections(sql):
@@ -222,10 +241,7 @@ async def test_two_indexers_share_a_server(new_notes_stack, servers, clean, monk
     leader, user = await stack.add(indexer.app.create_app), stack.user()
     await add_indexer(stack)
     await race(user, seed=2)
-    index, searches = await view(stack, user)
-    assert index == clean[0]
-    for ours, theirs in zip(searches, clean[1], strict=True):
-        assert ours == {key: (text, pytest.approx(score, abs=0.001)) for key, (text, score) in theirs.items()}
+    await ends_as(clean, stack, user)
 
     await leader.stop()
     store, _ = indexer.app._open_store(stack.settings)
@@ -233,8 +249,32 @@ async def test_two_indexers_share_a_server(new_notes_stack, servers, clean, monk
     for name in names:
         await store.remove(name)
     await refilled(stack.sql, names)
-    assert await view(stack, user) == (index, searches)
+    await ends_as(clean, stack, user)
     await store.close()
+
+
+async def test_a_point_that_is_written_after_its_chunk_was_dropped_is_dropped_again(
+    new_notes_stack, clean, monkeypatch
+):
+    write, is_held, may_write = Points.add, asyncio.Event(), asyncio.Event()
+
+    async def write_late(points, batch, collection, encoded):
+        if collection.kind == "keywords" and not may_write.is_set():
+            is_held.set()
+            await may_write.wait()
+        await write(points, batch, collection, encoded)
+
+    monkeypatch.setattr(Points, "add", write_late)
+    stack = await new_notes_stack()
+    await add_indexer(stack)
+    await put(user := stack.user(), "draft.md", "fig")
+    await asyncio.wait_for(is_held.wait(), 60)
+    await user.delete("/v1/notes/draft.md")
+    await no_tasks(stack.sql)
+    may_write.set()
+
+    await indexed(user, NOTES)
+    await ends_as(clean, stack, user)
 
 
 async def test_of_two_indexers_one_reports_the_backlog(new_notes_stack):
