@@ -13,7 +13,7 @@ from shared import tracing
 from shared.messages import Message, ToolCall, Usage
 from shared.settings.models import ModelSettings
 from shared.text import cut, to_json
-from shared.turns.first_token import Claim
+from shared.turns.first_token.claiming import Claim
 
 _TEXT_SWITCH = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _MAX_TEXT_BYTES = 8192

@@ -31,6 +31,7 @@ _EXAMPLE_BODIES: dict[tuple[str, str], dict[str, Any]] = {
     },
     ("post", "/v1/chat/completions"): {"messages": [{"role": "user", "content": _QUESTION}]},
     ("post", "/v1/responses"): {"input": _QUESTION},
+    ("post", "/v1/responses/compact"): {"model": "default", "input": _QUESTION},
 }
 
 _PAGE = """<!doctype html>
@@ -55,7 +56,7 @@ _HEADERS = {
 
 def mount_api_docs(app: FastAPI) -> None:
     """Adds `/docs`, and puts the example bodies into the OpenAPI document."""
-    describe = app.openapi
+    describe, assets = app.openapi, StaticFiles(packages=[("fastapi_offline", "static")])
 
     def with_examples() -> dict[str, Any]:
         document = describe()
@@ -69,7 +70,10 @@ def mount_api_docs(app: FastAPI) -> None:
     async def start(_request: Request) -> Response:
         return Response(_START, media_type="text/javascript")
 
+    async def asset(request: Request) -> Response:
+        return await assets.get_response(request.path_params["name"], request.scope)
+
     app.openapi = with_examples  # type: ignore[method-assign]
     app.add_route("/docs", page, include_in_schema=False)
     app.add_route("/docs/start.js", start, include_in_schema=False)
-    app.mount("/docs/assets", StaticFiles(packages=[("fastapi_offline", "static")]))
+    app.add_route("/docs/assets/{name}", asset, include_in_schema=False)

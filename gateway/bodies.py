@@ -5,14 +5,17 @@ import re
 from collections.abc import AsyncIterator
 from io import BytesIO
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
-from pydantic import BaseModel, ConfigDict, model_validator
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from starlette.requests import ClientDisconnect, Request
 
 from shared.errors import Malformed, TooLarge, TooSlow
 from shared.settings.limits import Limits
+
+Body = TypeVar("Body", bound=BaseModel)
 
 _SILENCE_SECONDS = 30
 _MAX_FIELDS = 200
@@ -77,16 +80,29 @@ class JsonRequest(Request):
         async for chunk in body_chunks(self, limits.max_body_bytes, "a request", "ANABRANCH_MAX_BODY_BYTES"):
             received.write(chunk)
         self._raw = received.getvalue()
-        if len(self._raw) > _PARSED_ON_THE_LOOP_BYTES:
-            self._parsed = await asyncio.to_thread(parse_json, self._raw, limits)
-        else:
-            self._parsed = parse_json(self._raw, limits) if self._raw else None
+        self._parsed = await read_json(self._raw, limits) if self._raw else None
 
     async def body(self) -> bytes:
         return self._raw
 
     async def json(self) -> Any:
         return self._parsed
+
+
+async def read_json(body: bytes, limits: Limits) -> Any:
+    """Parses a body, and a large one off the event loop."""
+    if len(body) > _PARSED_ON_THE_LOOP_BYTES:
+        return await asyncio.to_thread(parse_json, body, limits)
+    return parse_json(body, limits)
+
+
+def validated(model: type[Body], value: object) -> Body:
+    """Checks a value as FastAPI checks a route's body, with the same refusal."""
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        problems = [each | {"loc": ("body", *each["loc"])} for each in error.errors()]
+        raise RequestValidationError(problems) from None
 
 
 def parse_json(body: bytes, limits: Limits) -> Any:

@@ -11,10 +11,10 @@ from gateway.paging import Cursor, Limit, Page, decode_cursor, encode_cursor
 from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, org_in_reach, require_admin
 from gateway.spreadsheets import ALSO_CSV, MAX_ROWS, Format, csv_file
 from gateway.usage import Moment
+from shared.db.owner_columns import in_org, name_in, org_in
 from shared.db.rows import from_row
 from shared.db.tables import chat_messages, chats, feedback
 from shared.messages.views import Rating
-from shared.owners import in_org, name_in, org_in
 
 router = api_router("usage")
 

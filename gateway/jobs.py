@@ -23,7 +23,7 @@ from shared.errors import Conflict, Invalid, NotFound, OverLimit
 from shared.jobs import PIECE_BYTES, Counts, JobKind, Progress, Skipped, announce_job, read_file
 from shared.messages import Failure
 from shared.settings import Settings
-from shared.turns.first_token import user_transaction
+from shared.turns.first_token.accepting import user_transaction
 
 router = api_router("jobs")
 

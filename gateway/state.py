@@ -1,6 +1,7 @@
 """What the routes of one gateway share."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 import httpx
 
@@ -32,6 +33,8 @@ class Gateway:
     authenticator: Authenticator
     turn_tokens: TurnTokens
     vault: Vault
+    # How many WebSockets each user has open.
+    sockets: Counter[str] = field(default_factory=Counter)
 
     def agent_for(self, user: User, name: str) -> AgentProfile:
         if name not in self.agents or not self.agents[name].is_open_to(user.org):

@@ -12,11 +12,11 @@ from sqlalchemy import ColumnElement, Double, Text, exists, false, func, select
 from gateway.paging import Cursor, Limit, Page, bad_cursor, decode_cursor, encode_cursor
 from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, org_in_reach, require_admin
 from gateway.spreadsheets import ALSO_CSV, MAX_ROWS, Format, csv_file
+from shared.db.owner_columns import name_in
 from shared.db.tables import chats, ledger
 from shared.errors import NotFound
 from shared.ledger import USAGE_COLUMNS
 from shared.messages import Usage
-from shared.owners import name_in
 
 router = api_router("usage")
 

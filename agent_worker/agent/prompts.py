@@ -23,6 +23,7 @@ ANSWER_NOW = "You can call no more tools in this turn. Answer with what you have
 OUTCOME_UNKNOWN = "This call was interrupted and its outcome is unknown. It may or may not have taken effect."
 
 CANNOT_ASK = "This call was not run. It needs the user's approval, and their application cannot ask for one."
+NO_MORE_CALLS = "This call was not run: the request allows no more. Answer with what you have."
 ONE_HANDOFF = "This call was not run: a round can hand over only once."
 
 _ANSWER_AS_JSON = "Give your final answer as JSON alone, which fits this schema:"

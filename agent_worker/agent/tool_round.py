@@ -17,6 +17,7 @@ from shared.messages.views import Needs, WaitingCall
 from shared.settings.named_agents import AgentProfile
 from shared.turns.calls import CallState
 from shared.turns.handoffs import is_handoff
+from shared.turns.spec import TurnSpec
 
 _TOOLS_AT_ONCE = 16
 _CANCEL_SECONDS = 1
@@ -51,8 +52,7 @@ class ToolRunner:
     # Makes a `ToolContext` of what only the loop knows, and of whom the turn is for.
     make_context: Callable[..., ToolContext]
     recorder: CallRecorder
-    # False if the turn's protocol has no way to ask for an approval.
-    can_ask: bool
+    spec: TurnSpec
 
     async def settle(self, calls: list[ToolCall]) -> list[WaitingCall]:
         """Stores a result for each call that can have one now, and gives the others."""
@@ -68,7 +68,7 @@ class ToolRunner:
         needs |= dict.fromkeys(await self._run_all(to_run), "approval")
         waiting = []
         for call in calls:
-            if needs.get(call.id) == "approval" and not self.can_ask:
+            if needs.get(call.id) == "approval" and not self.spec.can_ask:
                 await self._save(FinishedCall(call, _not_run(prompts.CANNOT_ASK), 0, self._label(call)))
             elif call.id in needs:
                 waiting.append(WaitingCall(call.id, call.function, call.arguments, needs[call.id]))
@@ -85,7 +85,16 @@ class ToolRunner:
             return _not_run(prompts.denial(decision.reason))
         if is_handoff(call) and call.id != next(filter(is_handoff, self._request().calls)).id:
             return _not_run(prompts.ONE_HANDOFF)
+        if self._is_one_too_many(call) and not decision:
+            return _not_run(prompts.NO_MORE_CALLS)
         return None
+
+    def _is_one_too_many(self, call: ToolCall) -> bool:
+        if self.spec.max_own_calls is None:
+            return False
+        rounds = self.memory.transcript.rounds()[self.spec.uncounted_rounds :]
+        own = [each.id for said in rounds for each in said.calls if self._effect(each) is not Effect.CLIENT]
+        return call.id in own[self.spec.max_own_calls :]
 
     def _needs(self, call: ToolCall) -> Needs | None:
         tool = self.tools.get(call.function)

@@ -40,8 +40,9 @@ from shared.messages import Failure
 from shared.messages.views import WaitingCall
 from shared.owners import org_of
 from shared.settings.named_agents import AgentProfile
-from shared.turns import first_token, state
-from shared.turns.first_token import Claim
+from shared.turns import state
+from shared.turns.first_token import claiming
+from shared.turns.first_token.claiming import Claim
 from shared.turns.handoffs import agents_so_far
 from shared.turns.sweep import TIMED_OUT
 from shared.turns.vault import KEY_SETTING, Vault, WrongKey
@@ -72,7 +73,7 @@ class Workbench:
     toolbox: Toolbox
     http: httpx.AsyncClient
     vault: Vault
-    model_terms: dict[str, first_token.ModelTerms]
+    model_terms: dict[str, claiming.ModelTerms]
     outages: Outages = field(default_factory=dict)
     # By agent, what its prompt and tools added to its latest request.
     preamble_tokens: dict[str, int] = field(default_factory=dict)
@@ -94,7 +95,7 @@ class Attempt:
 
     async def run(self) -> None:
         try:
-            self.claim, self._path = await first_token.claim(
+            self.claim, self._path = await claiming.claim(
                 self._bench.backends.db,
                 self.turn_id,
                 self._settings.lease_seconds,
@@ -217,7 +218,7 @@ class Attempt:
             memory=self._memory,
             make_context=partial(ToolContext, *whose, bench.backends, bench.http, timezone=spec.timezone),
             recorder=recorder,
-            can_ask=spec.can_ask,
+            spec=spec,
         )
         return Agent(
             name=profile.name,
@@ -239,6 +240,8 @@ class Attempt:
     def _tools(
         self, toolbox: Toolbox, claim: Claim, profile: AgentProfile, *, may_hand_over: bool
     ) -> dict[str, Tool]:
+        if claim.spec.max_own_calls == 0:
+            return {tool.name: client_tool(tool) for tool in claim.spec.tools}
         targets = [self._bench.agents[name] for name in profile.handoffs if may_hand_over]
         targets = [each for each in targets if allowed_among(each.models, claim.spec.allowed_models)]
         own = [handoff_tool(target) for target in targets if target.is_open_to(org_of(claim.user_id))]

@@ -24,7 +24,7 @@ from shared.messages.columns import from_columns
 from shared.messages.parts import answered_calls
 from shared.settings import Settings
 from shared.settings.base import MIB
-from shared.turns.first_token import Claim, ModelTerms, read_path
+from shared.turns.first_token.claiming import Claim, ModelTerms, read_path
 from shared.turns.handoffs import is_handoff
 
 _BYTES_PER_TOKEN = 4

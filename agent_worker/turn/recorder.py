@@ -44,9 +44,10 @@ from shared.messages import CallResult, Failure, MemoryUse, Message, MessageView
 from shared.messages.views import WaitingCall
 from shared.text import clean_json
 from shared.tree import read_session
-from shared.turns import answer, first_token, state
+from shared.turns import answer, state
 from shared.turns.calls import CallState
-from shared.turns.first_token import CallCheck, Claim
+from shared.turns.first_token import claiming
+from shared.turns.first_token.claiming import CallCheck, Claim
 from shared.turns.state import LockedTurn
 
 log = structlog.get_logger()
@@ -159,7 +160,7 @@ class TurnRecorder:
             # What a caller has added is no guide to the next caller's turn.
             if not (spec.tools or spec.instructions or spec.output_schema or self._claim.system):
                 self._preamble_tokens[spec.agent] = call.estimate_preamble()
-        return await self.unfenced(lambda conn: first_token.open_ledger_row(conn, row, self._claim.attempt))
+        return await self.unfenced(lambda conn: claiming.open_ledger_row(conn, row, self._claim.attempt))
 
     async def end_call(self, call: ModelCall, error: ModelError | None) -> None:
         if error:

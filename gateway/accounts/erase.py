@@ -13,11 +13,12 @@ from shared import audit
 from shared.attachments import erase_attachments
 from shared.db.limit_tables import spending
 from shared.db.note_tables import note_owners, note_tasks, notes
+from shared.db.owner_columns import in_org
 from shared.db.tables import api_keys, chats, jobs, ledger, turns
 from shared.notes.erase import erase_notes
-from shared.owners import in_org, name_of, org_key, org_of
+from shared.owners import name_of, org_key, org_of
 from shared.turns.abort import abort_turn
-from shared.turns.first_token import user_transaction
+from shared.turns.first_token.accepting import user_transaction
 
 _CHATS_AT_ONCE = 100
 _STEP_SECONDS = 120

@@ -4,7 +4,7 @@ from sqlalchemy import Column, Table
 
 from shared.db import attachment_tables, limit_tables, note_tables, tables  # noqa: F401  (they fill `metadata`)
 from shared.db.columns import metadata
-from shared.owners import key_column
+from shared.db.owner_columns import key_column
 
 
 def owned_tables(*, without: tuple[Table, ...] = ()) -> list[tuple[Table, Column[str]]]:

@@ -11,7 +11,7 @@ from shared.db.rows import from_row
 from shared.db.tables import chat_messages, chats, turns
 from shared.errors import Conflict, NotFound
 from shared.messages import Attachment, Role
-from shared.turns.first_token import ChatRow as ChatRow
+from shared.turns.first_token.accepting import ChatRow as ChatRow
 from shared.turns.state import IS_UNDER_WAY
 
 # A subquery for a statement that selects from `chats`.

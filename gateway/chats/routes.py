@@ -20,8 +20,8 @@ from shared.db.tables import turns
 from shared.errors import Invalid
 from shared.memory_budget import budget_for
 from shared.messages import MemoryUse, MessageView
-from shared.turns import first_token
 from shared.turns.abort import abort_chat
+from shared.turns.first_token import accepting
 from shared.turns.state import IS_LIVE, request_abort
 
 router = api_router("chats")
@@ -50,7 +50,7 @@ async def create_chat(
     system = checked_instructions(gateway, user, [body.system or ""])
     agent = gateway.agent_for(user, body.agent).name if body.agent else None
     async with gateway.db.transaction() as conn:
-        chat = await first_token.create_chat(conn, user.id, system=system, agent=agent)
+        chat = await accepting.create_chat(conn, user.id, system=system, agent=agent)
         if body.title:
             await store.give_title(conn, chat, body.title)
         return await store.show_chat(conn, chat)
@@ -110,7 +110,7 @@ async def delete_chat(gateway: CurrentGateway, user: CurrentUser, chat_id: UUID,
 
 @router.post("/v1/chats/{chat_id}/restore")
 async def restore_chat(gateway: CurrentGateway, user: CurrentUser, chat_id: UUID) -> store.Chat:
-    async with first_token.user_transaction(gateway.db, user.id) as conn:
+    async with accepting.user_transaction(gateway.db, user.id) as conn:
         chat = await own_chat(conn, user.id, chat_id, lock=True, in_bin=True)
         await store.restore_chat(conn, chat, gateway.settings.bin_days)
         return await store.show_chat(conn, chat)

@@ -11,6 +11,7 @@ from gateway.notes.routes import Tag
 from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, org_in_reach, require_admin
 from gateway.state import Gateway
 from shared.db.note_tables import note_owners, notes
+from shared.db.owner_columns import in_org
 from shared.errors import OverLimit
 from shared.notes.indexer_client import IndexerClient
 from shared.notes.paths import owners_changed_by
@@ -18,7 +19,6 @@ from shared.notes.reading import NOT_DELETED, IndexStatus, index_status
 from shared.notes.search import MAX_HITS, MAX_QUERY_LENGTH, Found, Mode, Search
 from shared.notes.tasks import reindex, wake_indexer
 from shared.notes.writing import lock_owner
-from shared.owners import in_org
 
 router = api_router("notes")
 

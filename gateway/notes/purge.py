@@ -12,11 +12,12 @@ from gateway.chats.erase import chat_at_rest
 from shared.backends import Backends
 from shared.db.columns import Json
 from shared.db.note_tables import notes
+from shared.db.owner_columns import in_org
 from shared.db.tables import chat_messages, chats, summaries, turns
 from shared.jobs import discard_exports
 from shared.notes.paths import Place
 from shared.notes.reading import is_at
-from shared.owners import in_org, name_of, org_of
+from shared.owners import name_of, org_of
 
 _PURGED = "[This was erased, because a note in it was purged.]"
 _TOOLS = ("read_note", "write_note", "edit_note")

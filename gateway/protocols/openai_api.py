@@ -8,18 +8,11 @@ from typing import Annotated, Any, ClassVar, Literal
 import msgspec
 from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    model_validator,
-)
+from fastapi.requests import HTTPConnection
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from gateway.auth.authenticator import User
-from gateway.bodies import JsonObject, parse_json
+from gateway.bodies import JsonObject, parse_json, validated
 from gateway.chats.instructions import checked_instructions
 from gateway.protocols.client_list import Items
 from gateway.protocols.options import Params, TurnOptions
@@ -59,8 +52,6 @@ class ModelNotFound(Refusal):
 
 
 class _Route(AuthenticatedRoute):
-    """Gives a refusal OpenAI's shape, in which a request that is not valid has the status 400."""
-
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
@@ -68,16 +59,19 @@ class _Route(AuthenticatedRoute):
             try:
                 return await handle(request)
             except (Refusal, RequestValidationError) as error:
-                ours = await render_error(request, error)
-            status = 400 if ours.status_code == Invalid.status else ours.status_code
-            headers = {name: value for name, value in ours.headers.items() if name != "content-length"}
-            fields = msgspec.json.decode(ours.body)["error"]
-            named = _NAMED_FIELD.match(fields["message"])
-            return json_response(
-                {"error": _typed(status) | {"param": named and named[1]} | fields}, status, headers
-            )
+                return await refusal_response(request, error)
 
         return handle_or_refuse
+
+
+async def refusal_response(request: HTTPConnection, error: Refusal | RequestValidationError) -> Response:
+    """Gives a refusal OpenAI's shape, in which a request that is not valid has the status 400."""
+    ours = await render_error(request, error)
+    status = 400 if ours.status_code == Invalid.status else ours.status_code
+    headers = {name: value for name, value in ours.headers.items() if name != "content-length"}
+    fields = msgspec.json.decode(ours.body)["error"]
+    named = _NAMED_FIELD.match(fields["message"])
+    return json_response({"error": _typed(status) | {"param": named and named[1]} | fields}, status, headers)
 
 
 def openai_router() -> APIRouter:
@@ -237,15 +231,8 @@ class OpenAiRequest(JsonObject):
         functions, rules = self._offered(asked)
         params = self.model_dump(include=set(Params.model_fields)) | {"max_tokens": asked.max_tokens}
         tools = [each.model_dump(include=set(Function.model_fields), exclude_none=True) for each in functions]
-        try:
-            options = TurnOptions.model_validate(
-                {"params": params, "tools": tools, "output_schema": asked.output_schema}
-                | {"metadata": self.metadata, "timezone": self.timezone}
-            )
-        except ValidationError as error:
-            problems = [each | {"loc": ("body", *each["loc"])} for each in error.errors()]
-            raise RequestValidationError(problems) from None
-        spec = options.spec()
+        options = {"params": params, "tools": tools, "output_schema": asked.output_schema}
+        spec = validated(TurnOptions, options | {"metadata": self.metadata, "timezone": self.timezone}).spec()
         spec.agent, spec.model = self._agent_and_model(gateway, user)
         spec.instructions = "\n\n".join(
             filter(None, [checked_instructions(gateway, user, asked.instructions), *rules])

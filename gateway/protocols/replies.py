@@ -1,6 +1,6 @@
 """The response that carries one stretch of a turn, as a stream or as a whole."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
@@ -131,10 +131,16 @@ class _Reply(EventStream):
             stored = await outlasting_outages(read, _OUTAGE_SECONDS)
         except (NotFound, Unavailable):
             raise Stopped from None
-        await self.erase_if_unstored()
+        await self._erase_if_unstored()
         return stored
 
-    async def erase_if_unstored(self) -> None:
+    async def give_up(self) -> None:
+        """Aborts the turn, unless it is to go on without its client."""
+        if self._stop:
+            await self._stop()
+            await self._erase_if_unstored()
+
+    async def _erase_if_unstored(self) -> None:
         if not self._stretch.spec.store:
             # After an outage `erase_abandoned` does it.
             with suppress(Unavailable):
@@ -151,13 +157,21 @@ class StreamedReply(_Reply):
         self._writer = writer
 
     async def relay_events(self, reader: Reader, send: Send) -> None:
+        def write(body: bytes) -> Awaitable[None]:
+            return send({"type": "http.response.body", "body": body or KEEP_ALIVE, "more_body": True})
+
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        ending, _ = await self.write_frames(reader, write)
+        await send({"type": "http.response.body", "body": ending})
+
+    async def write_frames(
+        self, reader: Reader, write: Callable[[bytes], Awaitable[None]]
+    ) -> tuple[bytes, Stretch | None]:
+        """Writes all frames but the last ones. Gives those, and the stretch unless it was broken off."""
         pieces = [self._writer.begin()]
         try:
             while True:
-                await send(
-                    {"type": "http.response.body", "body": b"".join(pieces) or KEEP_ALIVE, "more_body": True}
-                )
+                await write(b"".join(pieces))
                 pieces = []
                 frames = await reader.read()
                 for frame in takewhile(_is_within_a_stretch, frames):
@@ -165,16 +179,14 @@ class StreamedReply(_Reply):
                 if len(pieces) < len(frames):
                     break
             if pieces:
-                await send({"type": "http.response.body", "body": b"".join(pieces), "more_body": True})
+                await write(b"".join(pieces))
                 pieces = []
-            pieces.append(self._writer.finish(await self.stored()))
+            stored = await self.stored()
+            return self._writer.finish(stored), stored
         except CannotGoOn as trouble:
             _BROKEN_OFF.labels(trouble.failure.code).inc()
-            if self._stop:
-                await self._stop()
-                await self.erase_if_unstored()
-            pieces.append(self._writer.break_off(trouble.failure))
-        await send({"type": "http.response.body", "body": b"".join(pieces)})
+            await self.give_up()
+            return b"".join([*pieces, self._writer.break_off(trouble.failure)]), None
 
 
 class WholeReply(_Reply):

@@ -44,7 +44,6 @@ class EventStream(Response):
         encode: Callable[[Frame], bytes] = native_frame,
         headers: Mapping[str, str] | None = None,
         on_hang_up: Callable[[], Awaitable[None]] | None = None,
-        ends_at_a_wait: bool = False,
         until: Callable[[], bool] | None = None,
     ) -> None:
         self._relay = relay
@@ -52,9 +51,7 @@ class EventStream(Response):
         self._after = after
         self._encode = encode
         self._on_hang_up = on_hang_up
-        # For a protocol whose client decides on calls in a new request.
-        self._ends_at_a_wait = ends_at_a_wait
-        # For one that replays past the waits which are over, so that only its encoder knows when to end.
+        # For a protocol whose response may end before the turn does, at a wait.
         self._until = until
         self.status_code = 200
         self.background = None
@@ -81,8 +78,7 @@ class EventStream(Response):
         while not is_over:
             # A dialect may have nothing to say for a frame, and its connection must not fall silent for that.
             body = b"".join(map(self._encode, await reader.read())) or KEEP_ALIVE
-            is_over = reader.finished or (self._ends_at_a_wait and reader.is_waiting)
-            is_over |= bool(self._until and self._until())
+            is_over = reader.finished or bool(self._until and self._until())
             await send({"type": "http.response.body", "body": body, "more_body": not is_over})
 
 

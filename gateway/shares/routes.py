@@ -18,7 +18,7 @@ from shared.db.rows import Row
 from shared.errors import Forbidden, NotFound
 from shared.owners import org_of
 from shared.service.app import bearer_token
-from shared.turns.first_token import user_transaction
+from shared.turns.first_token.accepting import user_transaction
 
 router = api_router("shares")
 # Whether its caller must be signed in depends on the share.

@@ -21,7 +21,7 @@ from gateway.turn_store import Turn, own_turn
 from gateway.turns.deciding import check_spec, complete_spec, following, has_choice
 from gateway.turns.given_rounds import add_given_rounds
 from gateway.turns.limits import check_admission
-from gateway.turns.targets import Place, Send, Target
+from gateway.turns.targets import Place, Target
 from shared.attachments import keep_unsent
 from shared.bus.wake import wake_one
 from shared.db.tables import turns
@@ -29,9 +29,10 @@ from shared.errors import Conflict, Invalid, OverLimit, Refusal
 from shared.limits.accounts import Allowance, allowed_models
 from shared.messages import Context, Message
 from shared.messages.columns import to_columns
-from shared.turns import first_token, state
+from shared.turns import state
 from shared.turns.abort import abort_chat
-from shared.turns.first_token import NewTurn
+from shared.turns.first_token import accepting
+from shared.turns.first_token.accepting import NewTurn, UsualSend
 from shared.turns.spec import TurnSpec
 from shared.turns.vault import Credentials, SealedCredentials
 
@@ -68,9 +69,12 @@ async def accept(
     await check_spec(gateway, spec)
     turn_id = uuid4()
     acceptance = _Acceptance(
-        gateway, user, spec, target, idempotency, turn_id, gateway.vault.seal(turn_id, credentials)
+        gateway, user, spec, idempotency, turn_id, gateway.vault.seal(turn_id, credentials)
     )
-    accepted = await acceptance.as_usual() or await acceptance.step_by_step()
+    accepted = await acceptance.as_usual(target.usual_send())
+    if accepted is None:
+        await target.prepare()
+        accepted = await acceptance.step_by_step(target)
     structlog.contextvars.bind_contextvars(turn_id=accepted.turn.id, chat_id=accepted.turn.chat_id)
     return accepted
 
@@ -80,17 +84,16 @@ class _Acceptance:
     gateway: Gateway
     user: User
     spec: TurnSpec
-    target: Target
     idempotency: Idempotency | None
     turn_id: UUID
     credentials: SealedCredentials | None
     interrupts: int = 0
     chat_id: int = 0
 
-    async def as_usual(self) -> Accepted | None:
+    async def as_usual(self, send: UsualSend | None) -> Accepted | None:
         """Accepts a plain send to an idle chat in one round trip. Gives None for any other request."""
-        gateway, send = self.gateway, self.target
-        if not isinstance(send, Send) or not send.chat_id or send.question.attachments:
+        gateway = self.gateway
+        if send is None or send.question.attachments:
             return None
         try:
             check_size("A message", send.question.text, gateway.settings)
@@ -98,27 +101,22 @@ class _Acceptance:
         except Refusal:
             return None
         question = _with_context(send.question, self.spec.context) if self.spec.context else send.question
-        new = self._new_turn(guess, question)
-        timezone = await first_token.add_usual_turn(
-            gateway.db,
-            send.chat_id,
-            new,
-            expected_leaf=send.expected_leaf,
-            has_choice=has_choice(gateway, self.spec),
-            defaults=Allowance.of(gateway.settings),
+        new, defaults = self._new_turn(guess, question), Allowance.of(gateway.settings)
+        added = await accepting.add_usual_turn(
+            gateway.db, send, new, has_choice=has_choice(gateway, self.spec), defaults=defaults
         )
-        if timezone is None:
+        if added is None:
             return None
         await self._wake_a_worker()
-        guess.timezone = timezone
-        return Accepted(_turn_of(new, send.chat_id, question.id, "queued"), guess, repeat=False)
+        chat_uid, guess.timezone = added
+        return Accepted(_turn_of(new, chat_uid, question.id, "queued"), guess, repeat=False)
 
-    async def step_by_step(self) -> Accepted:
+    async def step_by_step(self, target: Target) -> Accepted:
         """Accepts any turn in a transaction, and tries again after each interrupt."""
         while True:
             try:
-                async with first_token.user_transaction(self.gateway.db, self.user.id) as conn:
-                    accepted = await self._attempt(conn)
+                async with accepting.user_transaction(self.gateway.db, self.user.id) as conn:
+                    accepted = await self._attempt(conn, target)
             except ChatBusy:
                 if self.spec.if_busy != "interrupt" or self.interrupts == _MAX_INTERRUPTS:
                     raise
@@ -132,9 +130,9 @@ class _Acceptance:
     async def _wake_a_worker(self) -> None:
         await wake_one(self.gateway.backends.redis, "turns", str(self.turn_id))
 
-    async def _attempt(self, conn: AsyncConnection) -> Accepted:
+    async def _attempt(self, conn: AsyncConnection, target: Target) -> Accepted:
         settings = self.gateway.settings
-        place = await self._earlier_turn(conn) or await self.target.locate(conn, self.user)
+        place = await self._earlier_turn(conn) or await target.locate(conn, self.user)
         if isinstance(place, Turn):
             return Accepted(place, self.spec, repeat=True)
         self.chat_id = place.chat.id
@@ -143,7 +141,7 @@ class _Acceptance:
         if self.spec.context:
             place.question = _with_context(place.question, self.spec.context)
         interrupting = self.spec.if_busy == "interrupt"
-        admission = await first_token.admit(conn, self.user.id, place.chat.id)
+        admission = await accepting.admit(conn, self.user.id, place.chat.id)
         check_admission(admission, settings, interrupting=interrupting)
         live = admission.live_turn_id
         # A request that will be refused interrupts nothing, and our own interrupt does not make it stale.
@@ -174,7 +172,7 @@ class _Acceptance:
             await branch_at(conn, place.chat, place.below)
         new = self._new_turn(spec, place.question, editor_id=self.user.name if place.replaces else None)
         question_id = await (
-            self._hold(conn, new) if is_held else first_token.add_turn(conn, self.chat_id, new)
+            self._hold(conn, new) if is_held else accepting.add_turn(conn, self.chat_id, new)
         )
         if place.begun:
             await add_given_rounds(conn, self.chat_id, new, place.begun)

@@ -9,7 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from shared.db.tables import turns
 from shared.messages import Message
 from shared.tree import append
-from shared.turns.first_token import NewTurn
+from shared.turns.first_token.accepting import NewTurn
 
 
 async def add_given_rounds(

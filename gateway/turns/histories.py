@@ -42,6 +42,8 @@ class Start:
 
     chat_id: UUID
     message_id: int
+    # Its public id, where the client has named the answer.
+    message_uid: UUID | None = None
 
 
 @dataclass(slots=True)

@@ -28,7 +28,8 @@ from gateway.turns.accept import accept
 from gateway.turns.histories import Exchange, History, Start, without_spaces
 from gateway.turns.limits import check_activity
 from gateway.turns.stretches import Stretch, first_stretch, go_on, not_waiting, read_stretch
-from gateway.turns.targets import Place
+from gateway.turns.targets import Place, Target
+from shared.db.engine import Database
 from shared.db.tables import chat_messages, turns
 from shared.errors import Conflict, NotFound, TooLarge
 from shared.messages import Message
@@ -36,7 +37,7 @@ from shared.messages.columns import from_columns
 from shared.settings.limits import Limits
 from shared.text import cut
 from shared.tree import append, read_session
-from shared.turns.first_token import create_chat, lock_chat
+from shared.turns.first_token.accepting import UsualSend, create_chat, lock_chat
 from shared.turns.spec import TurnSpec
 from shared.turns.state import IS_LIVE, WORKING
 from shared.turns.vault import Credentials
@@ -61,39 +62,35 @@ async def answer_history(
     if any(decision.approve is not None for decision in history.decisions.values()):
         raise not_waiting()
     history.check()
-    start, unstored = history.start, history.exchanges
-    if spec.store and not start and len(unstored) > 1:
-        start, unstored = await _newest_known_answer(gateway, user, unstored)
-    await _prepare(gateway, user, unstored)
-    target = _HistorySend(start, unstored, gateway.settings, needs_own_chat=not spec.store)
-    given = sum(message.role == "assistant" for message in unstored[-1].answer)
+    target = _HistorySend(gateway, user, history.start, history.exchanges, needs_own_chat=not spec.store)
+    given = sum(message.role == "assistant" for message in history.exchanges[-1].answer)
     spec = replace(spec, if_busy="interrupt", given_rounds=given, uncounted_rounds=given)
     accepted = await accept(gateway, user, spec, target, credentials=credentials)
-    _HISTORIES.labels("answer" if start else "new_chat").inc()
+    _HISTORIES.labels("new_chat" if target.begins_anew else "answer").inc()
     return await first_stretch(gateway, user, accepted)
 
 
-async def history_after(conn: AsyncConnection, previous: Stretch) -> History:
+async def history_after(db: Database, previous: Stretch) -> History:
     """Gives the history to which a request adds when it names the stretch that it follows."""
+    turn, message = previous.turn, chat_messages.c
     if not previous.is_over:
         raise Conflict("chat_busy", "That response is still being made. Wait for its end, or cancel it.")
-    turn, message = previous.turn, chat_messages.c
     if not previous.wait:
-        if not (answer_id := await conn.scalar(select(turns.c.answer_id).where(turns.c.id == turn.id))):
+        if not (previous.answer_id and turn.result):
             raise NotFound("turn")
-        return History(start=Start(turn.chat_id, answer_id), previous=previous)
+        return History(
+            start=Start(turn.chat_id, previous.answer_id, turn.result.message_id), previous=previous
+        )
     # If the turn has gone on without this client, it is done again from this wait, as a branch.
-    asked = (
-        (await conn.execute(select(chat_messages).where(message.uid == turn.user_message_id)))
-        .mappings()
-        .one()
-    )
+    async with db.connection() as conn:
+        found = await conn.execute(select(chat_messages).where(message.uid == turn.user_message_id))
+        asked, stored = found.mappings().one(), await read_session(conn, turn.session_id)
     rounds = [*previous.before, *previous.rounds]
     settled = {call.id for each in rounds for call in each.tool_calls or ()} - set(previous.wait.needs)
     shown = {each.id for each in rounds}
     answer = [
         fresh_copy(each)
-        for each, _ in await read_session(conn, turn.session_id)
+        for each, _ in stored
         if (each.result.call_id in settled if each.result else each.id in shown)
     ]
     exchange = Exchange(fresh_copy(from_columns(asked)), answer=answer)
@@ -181,13 +178,39 @@ def _check_length(messages: int, limits: Limits) -> None:
 
 
 @dataclass(slots=True)
-class _HistorySend:
+class _HistorySend(Target):
     """Exchanges to store below a start, of which the turn answers the last."""
 
+    gateway: Gateway
+    user: User
     start: Start | None
     exchanges: list[Exchange]
-    limits: Limits
     needs_own_chat: bool
+    # Set once no stored answer is found to go on from.
+    begins_anew: bool = False
+
+    def usual_send(self) -> UsualSend | None:
+        *earlier, last = self.exchanges
+        if self.needs_own_chat or last.files or last.answer:
+            return None
+        if start := self.start:
+            if earlier or not start.message_uid:
+                return None
+            return UsualSend(
+                question=last.question, found_by="uid", chat=start.chat_id, expected_leaf=start.message_uid
+            )
+        if not earlier or earlier[-1].results or not (name := earlier[-1].question.client_id):
+            return None
+        asked, answer = earlier[-1].question, earlier[-1].said
+        return UsualSend(
+            question=last.question, found_by="question", chat=name, last_question=asked, last_answer=answer
+        )
+
+    async def prepare(self) -> None:
+        if not self.needs_own_chat and not self.start and len(self.exchanges) > 1:
+            self.start, self.exchanges = await _newest_known_answer(self.gateway, self.user, self.exchanges)
+        self.begins_anew = self.start is None
+        await _prepare(self.gateway, self.user, self.exchanges)
 
     async def locate(self, conn: AsyncConnection, user: User) -> Place:
         if self.start is None:
@@ -202,8 +225,8 @@ class _HistorySend:
             raise NotFound("message")
         # Programs send side by side from one history, and none of them means to stop the others.
         if self.needs_own_chat or await _is_answering(conn, chat):
-            copies = await copy_of_path(conn, below, self.limits.max_imported_messages + 1)
-            _check_length(len(copies) - 1, self.limits)
+            copies = await copy_of_path(conn, below, self.gateway.settings.max_imported_messages + 1)
+            _check_length(len(copies) - 1, self.gateway.settings)
             return await self._in_new_chat(conn, user, copies[1:], system=copies[0].text)
         last = self.exchanges[-1]
         if asked := await question_in(conn, chat.id, last.question.client_id):
@@ -235,7 +258,7 @@ class _HistorySend:
     ) -> Place:
         if earlier:
             # The limits come first, so that a refusal does not wait for a long import.
-            await check_activity(conn, user.id, chat.id, self.limits, interrupting=True)
+            await check_activity(conn, user.id, chat.id, self.gateway.settings, interrupting=True)
             chat.leaf_id = await append(conn, chat.id, earlier)
         return Place(chat, self.exchanges[-1].question, begun=self.exchanges[-1].answer)
 

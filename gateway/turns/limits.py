@@ -7,7 +7,7 @@ from shared.errors import TooLarge
 from shared.limits.accounts import Allowance, meters, spent_budget
 from shared.settings import variable_for
 from shared.settings.limits import Limits
-from shared.turns.first_token import Admission, read_admission
+from shared.turns.first_token.accepting import Admission, read_admission
 
 
 def check_json_size(what: str, value: object, limits: Limits, limit: str) -> None:

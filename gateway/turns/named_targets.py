@@ -19,14 +19,14 @@ from gateway.chats.store import title_for
 from gateway.state import Gateway
 from gateway.turn_store import Turn, own_turn
 from gateway.turns.limits import check_activity
-from gateway.turns.targets import Edit, Place, Regenerate
+from gateway.turns.targets import Edit, Place, Regenerate, Target
 from shared.db.tables import chat_messages, turns
 from shared.errors import NotFound
 from shared.messages import Message
 from shared.messages.columns import attachments_column
 from shared.settings.limits import Limits
 from shared.tree import append
-from shared.turns.first_token import create_chat
+from shared.turns.first_token.accepting import UsualSend, create_chat
 from shared.turns.state import IS_LIVE
 
 # For so long after Stop, the same request is taken for a repeat even if the active path lacks its id.
@@ -34,7 +34,7 @@ _REPEAT_WINDOW = timedelta(seconds=10)
 
 
 @dataclass(slots=True, kw_only=True)
-class NamedSend:
+class NamedSend(Target):
     """A question to the chat that has this key, which is made if need be."""
 
     chat_key: str
@@ -65,6 +65,17 @@ class NamedSend:
         if turn_id := await self._repeated_turn(conn, user, chat, known):
             return await own_turn(conn, user.id, turn_id)
         return await self._follow_list(conn, user, chat, edited=known)
+
+    def usual_send(self) -> UsualSend | None:
+        if self.is_redo and self.redone != self.question.client_id:
+            return None
+        last = next(iter(self._earlier_questions()), None)
+        follows_its_list = (
+            last and last.client_id and self.question.client_id and self.whole_list is not False
+        )
+        if self.earlier is not None and not follows_its_list:
+            return None
+        return UsualSend(question=self.question, found_by="key", chat=self.chat_key, last_question=last)
 
     async def _repeated_turn(
         self, conn: AsyncConnection, user: User, chat: ChatRow, known: Named | None
@@ -153,7 +164,7 @@ class NamedSend:
 
 
 @dataclass(slots=True)
-class NamedRegenerate:
+class NamedRegenerate(Target):
     """A new version of the answer that has this name or answers the question of it. By default, the last."""
 
     chat_key: str

@@ -174,7 +174,6 @@ def stream_to_sender(
     encode: Callable[[Frame], bytes] = native_frame,
     headers: Mapping[str, str] | None = None,
     *,
-    ends_at_a_wait: bool = False,
     until: Callable[[], bool] | None = None,
 ) -> EventStream:
     """Streams a turn to the client that started it, whose hang-up may abort it."""
@@ -182,13 +181,7 @@ def stream_to_sender(
     stop = partial(abort_on_hang_up, gateway.backends, turn.id, keep=spec.keep_stopped)
     on_hang_up = stop if spec.on_disconnect == "abort" else None
     return EventStream(
-        gateway.relay,
-        turn,
-        encode=encode,
-        headers=headers,
-        on_hang_up=on_hang_up,
-        ends_at_a_wait=ends_at_a_wait,
-        until=until,
+        gateway.relay, turn, encode=encode, headers=headers, on_hang_up=on_hang_up, until=until
     )
 
 

@@ -1,8 +1,8 @@
 """Where in a chat's tree a new turn goes, for a client that knows our ids."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 from uuid import UUID
 
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -14,7 +14,7 @@ from gateway.chats.store import title_for
 from gateway.turn_store import Turn
 from shared.errors import Invalid
 from shared.messages import Message
-from shared.turns.first_token import create_chat, lock_chat
+from shared.turns.first_token.accepting import UsualSend, create_chat, lock_chat
 
 
 @dataclass(slots=True)
@@ -35,16 +35,25 @@ class Place:
     begun: Sequence[Message] = ()
 
 
-class Target(Protocol):
+class Target(ABC):
+    @abstractmethod
     async def locate(self, conn: AsyncConnection, user: User) -> Place | Turn:
         """Finds the place or, if the tree shows that the request is a repeat, the turn that it started.
 
         It runs in the accepting transaction, so what it writes is undone if the turn is refused.
         """
 
+    def usual_send(self) -> UsualSend | None:
+        """Gives the request as a plain send, if it may be one. `locate` must agree with what it does."""
+        return None
+
+    async def prepare(self) -> None:
+        """Does the work that `locate` needs and that must not hold a lock."""
+        return
+
 
 @dataclass(slots=True)
-class Send:
+class Send(Target):
     """A question at the end of a chat, or in a new one."""
 
     question: Message
@@ -60,9 +69,16 @@ class Send:
         chat = await create_chat(conn, user.id, title=title_for(self.question))
         return Place(chat, self.question, in_new_chat=True)
 
+    def usual_send(self) -> UsualSend | None:
+        if not self.chat_id:
+            return None
+        return UsualSend(
+            question=self.question, found_by="uid", chat=self.chat_id, expected_leaf=self.expected_leaf
+        )
+
 
 @dataclass(slots=True)
-class Edit:
+class Edit(Target):
     """A new version of a question."""
 
     message_id: UUID
@@ -80,7 +96,7 @@ class Edit:
 
 
 @dataclass(slots=True)
-class Regenerate:
+class Regenerate(Target):
     """A new version of an answer, named by its question or by any of its messages."""
 
     message_id: UUID

@@ -3,7 +3,7 @@
 from sqlalchemy import BigInteger, Boolean, Column, Date, Index, Numeric, Table, Text, text
 
 from shared.db.columns import Json, metadata, serial_id, stamp
-from shared.owners import org_column
+from shared.db.owner_columns import org_column
 
 # The limits of a user, or under its own key those of an organisation. Each is an `Allowance` without nulls.
 allowances = Table(

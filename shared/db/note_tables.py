@@ -24,8 +24,8 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from shared.db.columns import Time, metadata, serial_id, stamp
+from shared.db.owner_columns import tenant_column
 from shared.db.tables import turns
-from shared.owners import tenant_column
 
 note_owners = Table(
     "note_owners",

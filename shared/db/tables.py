@@ -24,7 +24,7 @@ from sqlalchemy import (
 )
 
 from shared.db.columns import Json, Time, metadata, serial_id, stamp
-from shared.owners import org_column
+from shared.db.owner_columns import org_column
 
 chats = Table(
     "chats",

@@ -8,7 +8,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.engine import Database
 from shared.db.limit_tables import spending, turn_starts
-from shared.owners import org_of, tenant_in, tenant_of
+from shared.db.owner_columns import tenant_in
+from shared.owners import org_of, tenant_of
 
 
 def count_calls(calls: CTE) -> Insert:

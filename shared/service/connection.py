@@ -44,6 +44,11 @@ class Connection(asyncio.Protocol):
         """Close the connection, so that a client can tell an unfinished response from a whole one."""
         self._transport.close()
 
+    def cut_off(self) -> None:
+        """Drop the connection of a client that has stopped reading."""
+        self.was_cut_off = True
+        self._transport.abort()
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._uvicorn.connection_made(self._transport)
@@ -70,7 +75,7 @@ class Connection(asyncio.Protocol):
 
     def pause_writing(self) -> None:
         self._uvicorn.pause_writing()
-        self._timers["stall"] = asyncio.get_running_loop().call_later(self._stall_seconds, self._cut_off)
+        self._timers["stall"] = asyncio.get_running_loop().call_later(self._stall_seconds, self.cut_off)
 
     def resume_writing(self) -> None:
         self._uvicorn.resume_writing()
@@ -101,10 +106,6 @@ class Connection(asyncio.Protocol):
         with suppress(httptools.HttpParserError, httptools.HttpParserUpgrade):
             self._parser.feed_data(data)
         self._uvicorn.data_received(data)
-
-    def _cut_off(self) -> None:
-        self.was_cut_off = True
-        self._transport.abort()
 
     def _stop_timer(self, name: str) -> None:
         if timer := self._timers.pop(name, None):

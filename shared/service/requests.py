@@ -8,8 +8,8 @@ from http import HTTPStatus
 from typing import Any
 
 import structlog
-from fastapi import Request
 from fastapi.exceptions import RequestValidationError
+from fastapi.requests import HTTPConnection
 from fastapi.responses import JSONResponse
 from opentelemetry.trace import INVALID_SPAN, Span, SpanKind
 from starlette.datastructures import Headers
@@ -23,6 +23,7 @@ log = structlog.get_logger()
 
 _REQUEST_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
 _UNLOGGED = {"/healthz", "/readyz", "/metrics", "/internal/ready"}
+_RESPONSE_STARTS = {"http.response.start", "websocket.http.response.start", "websocket.accept"}
 # A service passes these on to the next, so that one turn can be followed through the logs.
 _TRACED = {"request_id": "x-request-id", "turn_id": "x-turn-id", "chat_id": "x-chat-id"}
 
@@ -67,8 +68,8 @@ class RequestLog:
 
         async def send_with_id(message: Message) -> None:
             nonlocal status
-            if message["type"] == "http.response.start":
-                status = message["status"]
+            if message["type"] in _RESPONSE_STARTS:
+                status = message.get("status", HTTPStatus.SWITCHING_PROTOCOLS.value)
                 message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
             await send(message)
 
@@ -83,12 +84,13 @@ class RequestLog:
         finally:
             # The route's pattern, since a path or a query can hold a note's name, a search or a token.
             route = getattr(scope.get("route"), "path", "other")
+            method = scope.get("method", "GET")
             if route not in _UNLOGGED:
                 metrics.REQUESTS.labels(route, status).inc()
                 elapsed_ms = round((time.monotonic() - started) * 1000)
-                log.info("request", method=scope["method"], route=route, status=status, ms=elapsed_ms)
+                log.info("request", method=method, route=route, status=status, ms=elapsed_ms)
             if span.is_recording():
-                _describe_request(span, scope["method"], route, status, request_id)
+                _describe_request(span, method, route, status, request_id)
 
 
 def _describe_request(span: Span, method: str, route: str, status: int, request_id: str) -> None:
@@ -99,7 +101,7 @@ def _describe_request(span: Span, method: str, route: str, status: int, request_
         tracing.mark_failed(span, str(status))
 
 
-async def render_error(_request: Request, error: Exception) -> JSONResponse:
+async def render_error(_request: HTTPConnection, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
         status = HTTPStatus(error.status_code)
         text = f"{status.phrase}. The routes are listed at /openapi.json."

@@ -64,7 +64,9 @@ async def running(app: Service, host: str, port: int) -> AsyncIterator[int]:
         noting_requests(app),
         interface="asgi3",
         http=partial(Connection, app.settings.slow_reader_seconds),  # type: ignore[arg-type]
-        ws="none",
+        ws="websockets-sansio",
+        ws_max_size=app.settings.max_body_bytes,
+        ws_per_message_deflate=False,
         lifespan="off",
         log_config=None,
         access_log=False,

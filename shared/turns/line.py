@@ -7,8 +7,8 @@ from uuid import UUID
 from sqlalchemy import ARRAY, Interval, Select, Text, Uuid, any_, bindparam, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from shared.db.owner_columns import tenant_in
 from shared.db.tables import turns
-from shared.owners import tenant_in
 from shared.turns.state import IS_LIVE, IS_SUSPECT, WORKING
 
 

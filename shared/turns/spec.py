@@ -33,6 +33,8 @@ class TurnSpec:
     output_schema: dict[str, Any] | None = None
     # False for a protocol that has no way to ask for an approval. A call that needs one is then not run.
     can_ask: bool = True
+    # How often tools other than the client's may run in the counted rounds. With 0 none is offered.
+    max_own_calls: int | None = None
     # The caller's own metadata.
     custom_data: dict[str, Any] | None = None
     # Lets the turn be followed through the logs of all services.

@@ -57,7 +57,7 @@ MAX_LOST_ATTEMPTS = 3
 # worker after worker, the last loss is not shared by the turns that shared the earlier ones.
 IS_SUSPECT = turns.c.lost_attempts >= MAX_LOST_ATTEMPTS - 1
 
-# From queued to running. `first_token.claim` runs it with the turn, the lease and whether it is a suspect.
+# From queued to running. `claiming.claim` runs it with the turn, the lease and whether it is a suspect.
 CLAIM = f"""
     UPDATE turns SET status = 'running', status_since = now(), attempt = attempt + 1,
         lease_until = now() + make_interval(secs => $2)

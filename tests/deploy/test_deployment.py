@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 
 import asyncpg
 import httpx
+import openai
 import pytest
 
 import indexer.app
@@ -289,3 +290,15 @@ async def test_an_indexer_outage_is_named_and_leaves_a_gateway_ready(shared_depl
     await eventually(
         lambda: deployment.prometheus.values('anabranch_dependency_up{dependency="indexer"} == 0')
     )
+
+
+async def test_a_websocket_passes_through_nginx(deployment):
+    user = deployment.user()
+    async with (
+        openai.AsyncOpenAI(base_url=f"{user.url}/v1", api_key=user.token) as sdk,
+        sdk.responses.connect() as socket,
+    ):
+        await socket.response.create(input="hi")
+        while (event := await socket.recv()).type != "response.completed":
+            assert event.type != "error"
+    assert event.response.output_text == "echo: hi"

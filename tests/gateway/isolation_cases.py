@@ -113,6 +113,10 @@ ROUTES = {
         {"input": "hi", "previous_response_id": "{response_id}", "store": False},
         {"input": [{"type": "item_reference", "id": "{item_id}"}, {"role": "user", "content": "hi"}]},
     ],
+    "POST /v1/responses/compact": [
+        {"model": "default", "previous_response_id": "{response_id}"},
+        {"model": "default", "input": [{"type": "item_reference", "id": "{item_id}"}]},
+    ],
     "GET /v1/responses/{response_id}": NO_BODY,
     "POST /v1/responses/{response_id}/cancel": NO_BODY,
     "GET /api/ai-sdk/{chat}/stream": NO_BODY,

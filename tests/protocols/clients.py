@@ -12,9 +12,12 @@ from uuid import uuid4
 import openai
 
 from tests.support.node import node_environment
+from tests.support.scripted_model import Call
 
 NODE_CLIENTS = Path(__file__).parent / "node_clients"
 WEATHER = {"name": "weather", "description": "The weather", "parameters": {"type": "object"}}
+TOOLS = [{"type": "function", **WEATHER}]
+WRITE = Call("write_note", {"path": "a.md", "content": "Otters."})
 
 
 @dataclass
@@ -40,6 +43,24 @@ def sdk_for(user):
 
 def said(role, content, **more):
     return {"role": role, "content": content, **more}
+
+
+def output_for(call_id, output="rain"):
+    return {"type": "function_call_output", "call_id": call_id, "output": output}
+
+
+def approval(request_id, **decision):
+    return {"type": "mcp_approval_response", "approval_request_id": request_id, **decision}
+
+
+async def traces_of(cluster, text):
+    """Gives the tables and the keys in Redis that hold the text."""
+    found = []
+    for (table,) in await cluster.sql.fetch("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"):
+        if await cluster.sql.fetchval(f"SELECT count(*) FROM {table} t WHERE strpos(t::text, $1) > 0", text):
+            found.append(table)
+    logs = [key async for key in cluster.redis.scan_iter(_type="stream")]
+    return found + [key for key in logs if text in str(await cluster.redis.xrange(key))]
 
 
 def ag_ui_question(content):

@@ -6,37 +6,16 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import BaseModel, TypeAdapter
 
-from tests.protocols.clients import WEATHER, said, sdk_for
+from tests.protocols.clients import TOOLS, WRITE, approval, output_for, said, sdk_for, traces_of
 from tests.support.attachments import data_url, image, images_in
 from tests.support.scripted_model import Call, Finish, Refuse, Think
 from tests.support.stack import sent
 from tests.support.waiting import eventually
 
-TOOLS = [{"type": "function", **WEATHER}]
-WRITE = Call("write_note", {"path": "a.md", "content": "Otters."})
-
 
 async def respond(sdk, input, **options):
     raw = await sdk.responses.with_raw_response.create(model="scripted", input=input, **options)
     return Response.model_validate_json(raw.text)
-
-
-def output_for(call_id, output="rain"):
-    return {"type": "function_call_output", "call_id": call_id, "output": output}
-
-
-def approval(request_id, **decision):
-    return {"type": "mcp_approval_response", "approval_request_id": request_id, **decision}
-
-
-async def traces_of(cluster, text):
-    """Gives the tables and the keys in Redis that hold the text."""
-    found = []
-    for (table,) in await cluster.sql.fetch("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"):
-        if await cluster.sql.fetchval(f"SELECT count(*) FROM {table} t WHERE strpos(t::text, $1) > 0", text):
-            found.append(table)
-    logs = [key async for key in cluster.redis.scan_iter(_type="stream")]
-    return found + [key for key in logs if text in str(await cluster.redis.xrange(key))]
 
 
 async def test_text_is_streamed_and_stored_as_it_was_sent(user, sdk, model, read):
@@ -311,3 +290,51 @@ async def test_a_turn_that_is_not_stored_counts_towards_the_rate_limit(new_stack
     await user.post("/v1/responses", **body)
 
     assert await user.refusal("POST", "/v1/responses", json=body) == (429, "rate_limit")
+
+
+async def test_a_compacted_conversation_goes_on_from_its_summary_and_is_not_stored(cluster, user, sdk, model):
+    model.script("The word is slate. Ça va.")
+    conversation = [said("developer", "Rhyme."), said("user", "Remember: slate."), said("assistant", "OK.")]
+
+    compacted = await sdk.responses.compact(model="scripted", input=conversation)
+
+    assert sent(model.requests[0])[:2] == [("user", "Remember: slate."), ("assistant", "OK.")]
+    assert "tools" not in model.requests[0].body
+    assert compacted.usage.total_tokens == model.requests[0].usage["total_tokens"]
+    assert await traces_of(cluster, "slate") == []
+    await respond(
+        sdk, [*(each.to_dict(warnings=False) for each in compacted.output), said("user", "Which word?")]
+    )
+    system, summary, _, question = [each["content"] for each in model.requests[1].body["messages"]]
+    assert ("Rhyme." in system, summary.endswith("slate. Ça va."), question) == (True, True, "Which word?")
+
+
+async def test_compacting_a_stored_response_leaves_its_chat_as_it_is(user, sdk, model):
+    first = await respond(sdk, "hi")
+
+    await sdk.responses.compact(model="scripted", previous_response_id=first.id)
+
+    assert sent(model.requests[1])[:2] == [("user", "hi"), ("assistant", "echo: hi")]
+    [chat] = (await user.get("/v1/chats"))["items"]
+    assert len((await user.get(f"/v1/chats/{chat['id']}/messages"))["items"]) == 2
+
+
+async def test_a_summary_that_was_cut_short_or_damaged_is_an_error(sdk, model):
+    model.script(["The word", Finish("length")])
+    with pytest.raises(openai.InternalServerError, match="did not finish"):
+        await sdk.responses.compact(model="scripted", input="hi")
+    with pytest.raises(openai.BadRequestError, match="must give a conversation"):
+        await sdk.responses.compact(model="scripted")
+    with pytest.raises(openai.BadRequestError, match="encrypted_content"):
+        await respond(
+            sdk, [{"type": "compaction", "encrypted_content": "gAAAAABpM0Yj/w=="}, said("user", "hi")]
+        )
+
+
+async def test_max_tool_calls_bounds_the_agents_own_calls(sdk, model):
+    model.script(Call("current_time"), [Call("current_time"), Call("current_time")], "Noon.")
+
+    response = await respond(sdk, "When?", max_tool_calls=2)
+
+    results = [text for role, text in sent(model.requests[-1]) if role == "tool"]
+    assert (response.max_tool_calls, ["not run" in each for each in results]) == (2, [False, False, True])

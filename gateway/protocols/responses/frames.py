@@ -42,6 +42,8 @@ class _OpenItem:
 class EventWriter:
     """Gives each round a reasoning item and a message, if it has such text. Our own calls are not shown."""
 
+    _ending = DONE
+
     def __init__(self, stretch: Stretch, starting_after: int = -1) -> None:
         self._stretch = stretch
         self._seamless = Seamless(stretch)
@@ -79,7 +81,7 @@ class EventWriter:
         events.append(
             {"type": _LAST_EVENTS.get(response["status"], "response.incomplete"), "response": response}
         )
-        return self._lines(events) + DONE
+        return self._lines(events) + self._ending
 
     def break_off(self, failure: Failure) -> bytes:
         self._number = max(self._number, self._starting_after + 1)
@@ -190,11 +192,22 @@ class EventWriter:
         for event in events:
             if self._number > self._starting_after:
                 event["sequence_number"] = self._number
-                lines.append(
-                    b"event: %b\n%b" % (event["type"].encode(), data_line(msgspec.json.encode(event)))
-                )
+                lines.append(self._line(event))
             self._number += 1
         return b"".join(lines)
+
+    def _line(self, event: Chunk) -> bytes:
+        return b"event: %b\n%b" % (event["type"].encode(), data_line(msgspec.json.encode(event)))
+
+
+class MessageWriter(EventWriter):
+    """Gives each event as one line of JSON, which is a WebSocket's message."""
+
+    _ending = b""
+
+    def _line(self, event: Chunk) -> bytes:
+        # There an `error` is a request's last event. This one is followed by `response.failed`.
+        return b"" if event["type"] == "error" else msgspec.json.encode(event) + b"\n"
 
 
 def _retold(stretch: Stretch) -> Iterator[Event]:

@@ -72,7 +72,7 @@ def response_object(stretch: Stretch) -> Chunk:
         "output": _output(stretch, "completed" if status == "completed" else "incomplete"),
         "error": failure and {"code": failure.code, "message": failure.message},
         "incomplete_details": reason and {"reason": reason},
-        "usage": _usage(stretch.usage) if stretch.is_over else None,
+        "usage": usage_object(stretch.usage) if stretch.is_over else None,
     }
 
 
@@ -160,7 +160,7 @@ def _output(stretch: Stretch, last_status: str) -> list[Chunk]:
     return [*items, *(call_item(stretch, call) for call in stretch.calls)]
 
 
-def _usage(usage: Usage) -> dict[str, Any]:
+def usage_object(usage: Usage) -> dict[str, Any]:
     return {
         "input_tokens": usage.prompt_tokens,
         "output_tokens": usage.completion_tokens,

@@ -3,7 +3,7 @@
 import time
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import Base64Str, BaseModel, BeforeValidator, Field
 
 from gateway.auth.authenticator import User
 from gateway.protocols.client_list import Items
@@ -22,6 +22,7 @@ from gateway.turns.histories import History
 from gateway.turns.limits import check_json_size
 from shared.errors import Invalid
 from shared.settings.limits import Limits
+from shared.text import clean_json
 from shared.turns.calls import Decision
 from shared.turns.spec import TurnSpec
 
@@ -29,6 +30,7 @@ from shared.turns.spec import TurnSpec
 _ECHOED = {
     *("model", "instructions", "previous_response_id", "background", "tool_choice", "parallel_tool_calls"),
     *("temperature", "top_p", "frequency_penalty", "presence_penalty", "max_output_tokens", "metadata"),
+    "max_tool_calls",
 }
 
 
@@ -71,6 +73,13 @@ class Reference(BaseModel):
     id: str
 
 
+class CompactionItem(BaseModel):
+    """Stands for the conversation that it summarises. It is the client's own text, so it is only encoded."""
+
+    type: Literal["compaction"]
+    summary: Base64Str = Field(alias="encrypted_content")
+
+
 def _as_items(sent: Any) -> Any:
     if isinstance(sent, str):
         sent = [{"role": "user", "content": sent}]
@@ -82,9 +91,18 @@ def _as_items(sent: Any) -> Any:
 
 
 Item = Annotated[
-    MessageItem | FunctionCallItem | FunctionOutputItem | ApprovalItem | EchoedItem | Reference,
+    MessageItem
+    | FunctionCallItem
+    | FunctionOutputItem
+    | ApprovalItem
+    | EchoedItem
+    | Reference
+    | CompactionItem,
     Field(discriminator="type"),
 ]
+
+
+Input = Annotated[Items[Item], BeforeValidator(_as_items, json_schema_input_type=str | list[Item])]
 
 
 class FunctionTool(Function):
@@ -117,15 +135,17 @@ class TextOptions(BaseModel):
 
 class ResponseRequest(OpenAiRequest):
     unsupported: ClassVar[dict[str, list[Any]]] = {
-        name: [] for name in ("conversation", "prompt", "top_logprobs", "max_tool_calls")
+        name: [] for name in ("conversation", "prompt", "top_logprobs")
     }
 
-    input: Annotated[Items[Item], BeforeValidator(_as_items, json_schema_input_type=str | list[Item])]
+    input: Input
     instructions: str | None = None
     previous_response_id: str | None = None
     tools: Items[FunctionTool] | None = None
     text: TextOptions | None = None
     max_output_tokens: int | None = Field(None, ge=1, le=10_000_000)
+    max_tool_calls: int | None = Field(None, ge=0, le=10_000)
+    """How often the agent's own tools may run for this response."""
     background: bool | None = None
     """Answer at once, and let the turn go on when the client hangs up."""
     store: bool | None = None
@@ -159,6 +179,7 @@ class ResponseRequest(OpenAiRequest):
         )
         spec = self.spec_for(gateway, user, asked)
         check_json_size("`tool_choice`", self.tool_choice, gateway.settings, "max_metadata_bytes")
+        spec.max_own_calls = self.max_tool_calls
         spec.store = self.store is not False
         spec.on_disconnect = "continue" if self.background else "abort"
         fields = self.model_dump(include=_ECHOED, exclude_none=True)
@@ -182,6 +203,10 @@ def _add(item: Item, history: History, limits: Limits) -> None:
         case ApprovalItem():
             reason = None if item.approve else item.reason
             history.decisions[item.approval_request_id] = Decision(approve=item.approve, reason=reason)
+        case CompactionItem():
+            # Not as a system message, since a summary has no more authority than the text that it is made of.
+            history.add_question(f"Summary of our conversation so far:\n{clean_json(item.summary)}", [])
+            history.add_answer("Noted.", [])
         case EchoedItem(type="mcp_approval_request"):
             # What came before this item settled an earlier wait.
             history.decisions = {}

@@ -3,41 +3,47 @@
 from dataclasses import replace
 from typing import Annotated
 
-from fastapi import Query, Response
+from fastapi import Query, Response, WebSocket
 
-from gateway.auth.authenticator import User
 from gateway.protocols.openai_api import WHOLE_OR_STREAMED, failure_response, json_response, openai_router
 from gateway.protocols.replies import StreamedReply, WholeReply
+from gateway.protocols.responses.compaction import CompactRequest, compacted
 from gateway.protocols.responses.frames import EventWriter
-from gateway.protocols.responses.objects import parse_response_id, response_object
-from gateway.protocols.responses.references import resolve_references
+from gateway.protocols.responses.objects import response_object
 from gateway.protocols.responses.request import ResponseRequest
+from gateway.protocols.responses.socket import serve_socket
+from gateway.protocols.responses.starting import start_response, stored_response
 from gateway.relay.response import SSE_HEADERS
 from gateway.routing import CurrentGateway, CurrentUser
-from gateway.state import Gateway
-from gateway.turns.histories import History
-from gateway.turns.history_targets import answer_history, history_after
-from gateway.turns.stretches import Stretch, read_stretch
-from shared.errors import Invalid, NotFound
+from gateway.turns.stretches import Stretch
 from shared.turns.abort import abort_turn
 
 router = openai_router()
+
+_COMPACTED = {"description": "As OpenAI's API has it.", "content": {"application/json": {}}}
 
 
 @router.post("/v1/responses", response_class=Response, responses=WHOLE_OR_STREAMED)
 async def create_response(gateway: CurrentGateway, user: CurrentUser, body: ResponseRequest) -> Response:
     """Answers the input. Hanging up aborts the turn, unless it runs in the background."""
-    body.input = await resolve_references(gateway, user, body.input)
-    previous = body.previous_response_id
-    history = await _history_after(gateway, user, previous) if previous else History()
-    stretch = await answer_history(
-        gateway, user, body.read(gateway, user, history), history, body.credentials
-    )
+    stretch = await start_response(gateway, user, body)
     if body.stream:
         return StreamedReply(gateway, user, stretch, EventWriter(stretch))
     if body.background:
         return json_response(response_object(stretch))
     return WholeReply(gateway, user, stretch, _whole)
+
+
+@router.websocket("/v1/responses")
+async def create_responses_over_a_socket(websocket: WebSocket) -> None:
+    await serve_socket(websocket.app.state.gateway, websocket)
+
+
+@router.post("/v1/responses/compact", response_class=Response, responses={200: _COMPACTED})
+async def compact_conversation(gateway: CurrentGateway, user: CurrentUser, body: CompactRequest) -> Response:
+    """Has the model summarise a conversation, and gives the items that stand for it in a later `input`."""
+    stretch = await start_response(gateway, user, body.as_request_for_a_summary())
+    return WholeReply(gateway, user, stretch, compacted)
 
 
 @router.get("/v1/responses/{response_id}", response_class=Response, responses=WHOLE_OR_STREAMED)
@@ -51,7 +57,7 @@ async def get_response(
     ] = -1,
     _include: Annotated[list[str] | None, Query(alias="include[]", description="Has no effect.")] = None,
 ) -> Response:
-    stretch = await _stored(gateway, user, response_id)
+    stretch = await stored_response(gateway, user, response_id)
     if not stream:
         return json_response(response_object(stretch))
     writer = EventWriter(stretch, starting_after)
@@ -66,10 +72,10 @@ async def get_response(
 @router.post("/v1/responses/{response_id}/cancel", response_class=Response, responses=WHOLE_OR_STREAMED)
 async def cancel_response(gateway: CurrentGateway, user: CurrentUser, response_id: str) -> Response:
     """Answers once the response has ended. One that had ended before stays as it is."""
-    stretch = await _stored(gateway, user, response_id)
+    stretch = await stored_response(gateway, user, response_id)
     if not stretch.is_over:
         await abort_turn(gateway.backends, stretch.turn.id, keep=True)
-        stretch = await _stored(gateway, user, response_id)
+        stretch = await stored_response(gateway, user, response_id)
     return json_response(response_object(stretch))
 
 
@@ -77,24 +83,3 @@ def _whole(stored: Stretch) -> Response:
     if stored.failure and stored.turn.status == "failed":
         return failure_response(stored, stored.failure)
     return json_response(response_object(stored))
-
-
-async def _stored(gateway: Gateway, user: User, response_id: str) -> Stretch:
-    try:
-        async with gateway.db.connection() as conn:
-            stretch = await read_stretch(conn, user, *parse_response_id(response_id))
-    except NotFound:
-        raise NotFound("response") from None
-    if not stretch.spec.store:
-        raise NotFound("response")
-    return stretch
-
-
-async def _history_after(gateway: Gateway, user: User, response_id: str) -> History:
-    try:
-        previous = await _stored(gateway, user, response_id)
-        async with gateway.db.connection() as conn:
-            return await history_after(conn, previous)
-    except NotFound:
-        message = "`previous_response_id` names no stored response. Send the whole conversation instead."
-        raise Invalid("previous_response_not_found", message) from None

@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 from uuid import UUID
 
 import asyncpg
@@ -58,7 +58,8 @@ _GIVEN = """
         SELECT * FROM json_to_record($2) AS given (
             id uuid, session_id uuid, spec jsonb, credentials jsonb, idempotency_key text, request_hash text,
             title text, editor_id text, uid uuid, content text, client_id text, attachments jsonb,
-            parts jsonb, expected_leaf uuid, has_choice boolean, defaults json
+            parts jsonb, has_choice boolean, defaults json, expected_leaf uuid, named_uid uuid,
+            last_name text, last_question_hash text, last_answer_hash text
         )
     )
 """
@@ -79,7 +80,7 @@ _ADDED = """
             title = coalesce(chats.title, given.title),
             timezone = coalesce(nullif(spec ->> 'timezone', ''), timezone)
         FROM given WHERE chats.id = (SELECT id FROM chat)
-        RETURNING chats.id, leaf_id, timezone
+        RETURNING chats.id, chats.uid, leaf_id, timezone
     ), added AS (
         INSERT INTO turns (
             id, user_id, chat_id, question_id, session_id, spec, credentials, idempotency_key, request_hash
@@ -87,7 +88,7 @@ _ADDED = """
         SELECT given.id, $1, moved.id, leaf_id, session_id, spec || jsonb_build_object('timezone', timezone),
             credentials, decode(idempotency_key, 'base64'), decode(request_hash, 'base64')
         FROM moved, given
-        RETURNING question_id, spec ->> 'timezone' AS timezone
+        RETURNING question_id
     )
 """
 
@@ -107,31 +108,81 @@ _GOES_ON_AS_GUESSED = """
     )
 """
 
-# A statement sees the rows as they were before it waited for a lock. So this one runs twice in one round trip
-# and one transaction: with nothing given it takes the locks, and then it checks and writes. It hardly waits
-# for a lock, since all users share its few connections.
-_ADD_USUAL_TURN = f"""
-    WITH {_GIVEN}, locked AS (
-        SELECT id, leaf_id, agent FROM chats, set_config('lock_timeout', '10ms', true) AS patience,
-            pg_advisory_xact_lock(CASE WHEN patience IS NOT NULL THEN CAST($4 AS bigint) END)
-        WHERE uid = $3 AND user_id = $1 AND deleted_at IS NULL
-            AND current_setting('transaction_isolation') = 'read committed'
-        FOR NO KEY UPDATE OF chats
-    ), locked_org AS (
-        SELECT FROM locked, allowances WHERE {ORG_LIMITS_TURNS} FOR NO KEY UPDATE OF allowances
-    ), chat AS (
-        SELECT locked.id, leaf_id FROM locked, given WHERE CASE WHEN given.id IS NOT NULL THEN
-            NOT EXISTS (SELECT FROM turns WHERE chat_id = locked.id AND {IS_UNDER_WAY})
-            AND (given.idempotency_key IS NULL OR (
-                SELECT id FROM turns WHERE idempotency_key = decode(given.idempotency_key, 'base64')
-            ) IS NULL)
-            AND (expected_leaf IS NULL OR expected_leaf = (SELECT uid FROM chat_messages WHERE id = leaf_id))
-            AND (NOT has_choice OR {_GOES_ON_AS_GUESSED})
-            AND {has_room("given.defaults")}
-        END
-    ), {count_new_turn("EXISTS (SELECT FROM chat)")}, {_ADDED}
-    SELECT (SELECT count(*) FROM locked), (SELECT count(*) FROM locked_org), (SELECT timezone FROM added)
+# Whether the chat ends as the client's list or history does. The client has named its last question.
+_ENDS_AS_SHOWN = """
+    SELECT asked.client_id = last_name AND NOT (leaf.rolled_back OR last.is_unstored) AND CASE
+        WHEN last_answer_hash IS NULL
+        THEN list_had_history
+            AND sha256(convert_to(asked.content, 'UTF8')) = decode(last_question_hash, 'base64')
+        ELSE sha256(convert_to(last.result ->> 'answer', 'UTF8')) = decode(last_answer_hash, 'base64')
+    END
+    FROM chat_messages leaf, turns last, chat_messages asked
+    WHERE leaf.id = leaf_id AND last.id = leaf.turn_id AND asked.id = last.question_id
 """
+
+# A name that the chat has already stands for a repeat, an edit or a new version.
+_NAME_IS_NEW = """
+    (SELECT id FROM chat_messages WHERE client_id = given.client_id AND chat_id = locked.id LIMIT 1) IS NULL
+    AND (SELECT id FROM chat_messages WHERE uid = named_uid) IS NULL
+    AND (SELECT id FROM chat_messages WHERE session_id = named_uid ORDER BY id LIMIT 1) IS NULL
+"""
+
+
+def _adding_usual_turn(which_chat: str, more_checks: str) -> str:
+    # A statement sees the rows as they were before it waited for a lock. So this one runs twice in one round
+    # trip and one transaction: with nothing given it takes the locks, and then it checks and writes. It
+    # hardly waits for a lock, since all users share its few connections.
+    return f"""
+        WITH {_GIVEN}, locked AS (
+            SELECT id, leaf_id, agent, list_had_history
+            FROM chats, set_config('lock_timeout', '10ms', true) AS patience,
+                pg_advisory_xact_lock(CASE WHEN patience IS NOT NULL THEN CAST($4 AS bigint) END)
+            WHERE {which_chat} AND user_id = $1 AND deleted_at IS NULL
+                AND current_setting('transaction_isolation') = 'read committed'
+            FOR NO KEY UPDATE OF chats
+        ), locked_org AS (
+            SELECT FROM locked, allowances WHERE {ORG_LIMITS_TURNS} FOR NO KEY UPDATE OF allowances
+        ), chat AS (
+            SELECT locked.id, leaf_id FROM locked, given WHERE CASE WHEN given.id IS NOT NULL THEN
+                NOT EXISTS (SELECT FROM turns WHERE chat_id = locked.id AND {IS_UNDER_WAY})
+                AND (given.idempotency_key IS NULL OR (
+                    SELECT id FROM turns WHERE idempotency_key = decode(given.idempotency_key, 'base64')
+                ) IS NULL)
+                AND {more_checks}
+                AND (NOT has_choice OR {_GOES_ON_AS_GUESSED})
+                AND {has_room("given.defaults")}
+            END
+        ), {count_new_turn("EXISTS (SELECT FROM chat)")}, {_ADDED}
+        SELECT (SELECT count(*) FROM locked), (SELECT count(*) FROM locked_org), moved.uid, moved.timezone
+        FROM given LEFT JOIN moved ON true
+    """
+
+
+_ADD_USUAL_TURN = {
+    "uid": _adding_usual_turn(
+        "uid = $3",
+        "(expected_leaf IS NULL OR expected_leaf = (SELECT uid FROM chat_messages WHERE id = leaf_id))",
+    ),
+    "key": _adding_usual_turn("key = $3", f"{_NAME_IS_NEW} AND (last_name IS NULL OR ({_ENDS_AS_SHOWN}))"),
+    "question": _adding_usual_turn(
+        "id = (SELECT chat_id FROM chat_messages WHERE client_id = $3 ORDER BY chat_id DESC LIMIT 1)",
+        f"({_ENDS_AS_SHOWN})",
+    ),
+}
+
+
+@dataclass(slots=True, kw_only=True)
+class UsualSend:
+    """A question for the end of an idle chat, with what its client takes that end to be."""
+
+    question: Message
+    # The chat is found by its id, by its client's name for it, or by the name of its last question.
+    found_by: Literal["uid", "key", "question"]
+    chat: UUID | str
+    expected_leaf: UUID | None = None
+    # The last question of a client that keeps a list or a history, and the answer to it in a history.
+    last_question: Message | None = None
+    last_answer: str | None = None
 
 
 @dataclass(slots=True)
@@ -154,7 +205,7 @@ class Admission:
     live_turn_id: UUID | None
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(kw_only=True)
 class NewTurn:
     id: UUID
     user_id: str
@@ -229,49 +280,50 @@ async def add_turn(conn: AsyncConnection, chat_id: int, turn: NewTurn) -> UUID:
 
 
 async def add_usual_turn(
-    db: Database,
-    chat_uid: UUID,
-    turn: NewTurn,
-    *,
-    expected_leaf: UUID | None,
-    has_choice: bool,
-    defaults: Allowance,
-) -> str | None:
-    """Checks and adds a turn in one round trip, and gives its time zone.
+    db: Database, send: UsualSend, turn: NewTurn, *, has_choice: bool, defaults: Allowance
+) -> tuple[UUID, str] | None:
+    """Checks and adds a turn in one round trip, and gives its chat's id and time zone.
 
-    It gives None, and writes nothing, unless the chat is idle, no limit or list of models is in the way, the
-    idempotency key is new and, where there is a choice, the chat goes on with the spec's agent and model.
+    It gives None, and writes nothing, unless the chat is idle and ends as expected, no limit or list of
+    models is in the way, the idempotency key is new and, where there is a choice, the chat goes on with the
+    spec's agent and model.
     """
-    given = _given(turn, expected_leaf=expected_leaf, has_choice=has_choice, defaults=defaults)
+    given = _given(turn, has_choice=has_choice, defaults=defaults, **_expectations(send))
     if len(given) > _MOST_CHARACTERS_AT_ONCE:
         return None
-    runs = [(turn.user_id, values, chat_uid, _lock_of(turn.user_id)) for values in ("{}", given)]
+    runs = [(turn.user_id, values, send.chat, _lock_of(turn.user_id)) for values in ("{}", given)]
     async with db.driver_connection() as driver:
         try:
-            _, written = await driver.fetchmany(_ADD_USUAL_TURN, runs)
+            _, chat = await driver.fetchmany(_ADD_USUAL_TURN[send.found_by], runs)
         except asyncpg.LockNotAvailableError:
             return None
-    timezone: str | None = written["timezone"]
-    return timezone
+    return (UUID(bytes=chat["uid"].bytes), chat["timezone"]) if chat["uid"] else None
+
+
+def _expectations(send: UsualSend) -> dict[str, object]:
+    """Texts go by their hashes, which keeps the request small."""
+    expected: dict[str, object] = {"expected_leaf": send.expected_leaf}
+    if send.found_by == "key":
+        with suppress(ValueError):
+            expected["named_uid"] = UUID(send.question.client_id or "")
+    if last := send.last_question:
+        expected |= {"last_name": last.client_id, "last_question_hash": _hash_of(last.text)}
+    if send.last_answer is not None:
+        expected["last_answer_hash"] = _hash_of(send.last_answer)
+    return expected
 
 
 def _given(turn: NewTurn, **more: Any) -> str:
-    names = (
-        "id",
-        "session_id",
-        "spec",
-        "credentials",
-        "idempotency_key",
-        "request_hash",
-        "title",
-        "editor_id",
-    )
     question = to_columns(turn.question) if turn.question else {}
-    return to_json(question | {name: getattr(turn, name) for name in names} | more)
+    return to_json(question | vars(turn) | {"question": None} | more)
+
+
+def _hash_of(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()
 
 
 def _lock_of(user_id: str) -> int:
-    return int.from_bytes(hashlib.sha256(user_id.encode()).digest()[:7])
+    return int.from_bytes(_hash_of(user_id)[:7])
 
 
 async def _run(conn: AsyncConnection, statements: str) -> None:

@@ -1,0 +1,236 @@
+"""The Responses API over a WebSocket. Each request is a turn as over HTTP, and they run one after another."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import msgspec
+from fastapi import WebSocket, WebSocketDisconnect, status
+from fastapi.exceptions import RequestValidationError
+from fastapi.websockets import WebSocketState
+from prometheus_client import Gauge
+
+from gateway.auth.authenticator import User
+from gateway.bodies import read_json, validated
+from gateway.protocols.append_only import Chunk
+from gateway.protocols.openai_api import refusal_response
+from gateway.protocols.replies import StreamedReply
+from gateway.protocols.responses.frames import MessageWriter
+from gateway.protocols.responses.objects import response_id, response_object
+from gateway.protocols.responses.request import Item, ResponseRequest
+from gateway.protocols.responses.starting import start_response
+from gateway.protocols.responses.steering import Steering
+from gateway.relay.reader import Reader, Stopped
+from gateway.state import Gateway
+from gateway.turns.stretches import Stretch
+from shared.background import cancel_all, wait_until_set
+from shared.errors import OverLimit, Refusal, TooLarge
+from shared.service.app import bearer_token
+
+IDLE_SECONDS = 600
+_MOST_QUEUED = 4
+
+_OPEN_SOCKETS = Gauge("anabranch_open_sockets", "WebSockets that this gateway is serving.")
+
+
+class _CreateEvent(ResponseRequest):
+    unsupported: ClassVar[dict[str, list[Any]]] = ResponseRequest.unsupported | {
+        "background": [],
+        "stream_id": [],
+    }
+
+    type: Literal["response.create"]
+    generate: Literal[True] | None = None
+
+
+@dataclass(slots=True)
+class _Newest:
+    """The connection's newest response, from which the next one may go on."""
+
+    id: str
+    request: ResponseRequest
+    output: list[Chunk]
+
+    def conversation(self) -> list[Item]:
+        """Gives all that was said. Only of a response that is not stored does the request hold all of it."""
+        return [*self.request.input, *validated(ResponseRequest, {"input": self.output}).input]
+
+
+async def serve_socket(gateway: Gateway, websocket: WebSocket) -> None:
+    try:
+        user = await gateway.authenticator.user_for(bearer_token(websocket))
+        if gateway.sockets[user.id] >= (most := gateway.settings.user_live_turns):
+            message = f"You have {most} WebSockets open. Close one, or send on one of them."
+            raise OverLimit("socket_limit", message, retry_after=1, setting="ANABRANCH_USER_LIVE_TURNS")
+    except Refusal as refusal:
+        await websocket.send_denial_response(await refusal_response(websocket, refusal))
+        return
+    gateway.sockets[user.id] += 1
+    try:
+        with _OPEN_SOCKETS.track_inprogress():
+            await websocket.accept()
+            await _Socket(gateway, websocket).serve()
+    finally:
+        gateway.sockets[user.id] -= 1
+        if not gateway.sockets[user.id]:
+            del gateway.sockets[user.id]
+
+
+class _Socket:
+    def __init__(self, gateway: Gateway, websocket: WebSocket) -> None:
+        self._gateway, self._websocket = gateway, websocket
+        self._connection = websocket.state.connection
+        self._queued: list[Any] = []
+        self._steering = Steering()
+        # It is held while a response is started, so that a steer is never taken for the wrong one.
+        self._starting = asyncio.Lock()
+        self._has_work = asyncio.Event()
+        self._newest: _Newest | None = None
+        self._reader: Reader | None = None
+        self._is_closed = self._has_hung_up = False
+
+    async def serve(self) -> None:
+        listening = asyncio.create_task(self._listen())
+        try:
+            while await wait_until_set(self._has_work, IDLE_SECONDS) and not self._is_closed:
+                self._has_work.clear()
+                await self._work()
+            await self._close(status.WS_1000_NORMAL_CLOSURE)
+        except Stopped:
+            await self._close(status.WS_1012_SERVICE_RESTART)
+        finally:
+            await cancel_all(listening)
+        if not listening.cancelled():
+            listening.result()
+
+    async def _listen(self) -> None:
+        try:
+            while (received := await self._websocket.receive())["type"] == "websocket.receive":
+                try:
+                    await self._take(received.get("bytes") or (received.get("text") or "").encode())
+                except Refusal as refusal:
+                    await self._refuse(refusal)
+            # The gateway closes with this code when it shuts down, which must not abort a turn.
+            is_ours = received.get("code") == status.WS_1012_SERVICE_RESTART or self._connection.was_cut_off
+            self._has_hung_up = not is_ours
+        finally:
+            self._is_closed = True
+            self._has_work.set()
+            if self._reader:
+                self._reader.stop()
+
+    async def _take(self, data: bytes) -> None:
+        message = await read_json(data, self._gateway.settings)
+        if isinstance(message, dict) and message.get("type") == "response.steer":
+            async with self._starting:
+                await self._tell([self._steering.add(message, self._newest.id if self._newest else None)])
+        elif len(self._queued) < _MOST_QUEUED:
+            self._queued.append(message)
+        else:
+            why = f"{_MOST_QUEUED} requests are waiting on this connection. Send this one later."
+            raise OverLimit("too_many_requests", why, retry_after=1)
+        self._has_work.set()
+
+    async def _work(self) -> None:
+        while not self._is_closed:
+            if successor := await self._steered_request():
+                await self._respond(successor)
+            elif self._queued:
+                await self._respond(self._queued.pop(0))
+            else:
+                return
+
+    async def _steered_request(self) -> ResponseRequest | None:
+        """Gives the request that follows from the steers, unless they must wait for the client's tools."""
+        if not self._steering.items:
+            return None
+        if not (newest := self._newest):
+            await self._tell(self._steering.hand_back("The response did not end well. Send a new request."))
+        elif any(item["type"] == "mcp_approval_request" for item in newest.output):
+            await self._tell(self._steering.hand_back("The response waits for an approval. Decide first."))
+        elif calls := [item for item in newest.output if item["type"] == "function_call"]:
+            await self._tell(self._steering.wait_for(calls))
+        else:
+            return newest.request.model_copy(update={"previous_response_id": newest.id, "input": []})
+        return None
+
+    async def _respond(self, asked: Any) -> None:
+        async with self._starting:
+            try:
+                # A token may have expired or been revoked since the connection was opened.
+                user = await self._gateway.authenticator.user_for(bearer_token(self._websocket))
+                stretch = await self._start(user, validated(_CreateEvent, asked))
+            except (Refusal, RequestValidationError) as refusal:
+                await self._refuse(refusal)
+                await self._tell(self._steering.hand_back("The next response was refused."))
+                return
+        stored, newest = await self._relay(user, stretch), self._newest
+        if newest and stored and not stored.failure:
+            newest.output = response_object(stored)["output"]
+        else:
+            self._newest = None
+
+    async def _start(self, user: User, body: ResponseRequest) -> Stretch:
+        newest, has_whole_input = self._newest, False
+        if newest and body.previous_response_id == newest.id:
+            # As the specification has it, a continuation that fails leaves nothing to go on from.
+            self._newest = None
+            has_whole_input = newest.request.store is False and body.store is False
+            earlier = newest.conversation() if has_whole_input else []
+            body.input = [*earlier, *body.input, *self._steering.items]
+            self._check_size(body)
+        else:
+            await self._tell(self._steering.hand_back("The next request did not go on from that response."))
+        stretch = await start_response(self._gateway, user, body, has_whole_input=has_whole_input)
+        self._steering.forget()
+        self._newest = _Newest(response_id(stretch), body, [])
+        return stretch
+
+    def _check_size(self, body: ResponseRequest) -> None:
+        """Holds what the connection remembers to what one request could bring."""
+        if len(body.model_dump_json(include={"input"})) > self._gateway.settings.max_body_bytes:
+            message = "This conversation is too long to go on unstored. Compact it, and send the result."
+            raise TooLarge("too_large", message, setting="ANABRANCH_MAX_BODY_BYTES")
+
+    async def _relay(self, user: User, stretch: Stretch) -> Stretch | None:
+        reply = StreamedReply(self._gateway, user, stretch, MessageWriter(stretch))
+        with self._gateway.relay.reader(stretch.turn, stretch.cursor, user.key_id) as self._reader:
+            if self._is_closed:
+                self._reader.stop()
+            try:
+                ending, stored = await reply.write_frames(self._reader, self._send)
+            except Stopped:
+                if self._has_hung_up:
+                    await reply.give_up()
+                raise
+        await self._send(ending)
+        return stored
+
+    async def _refuse(self, refusal: Refusal | RequestValidationError) -> None:
+        response = await refusal_response(self._websocket, refusal)
+        await self._tell(
+            [{"type": "error", "status": response.status_code} | msgspec.json.decode(response.body)]
+        )
+
+    async def _tell(self, events: Iterable[Chunk]) -> None:
+        await self._send(b"\n".join(map(msgspec.json.encode, events)))
+
+    async def _send(self, lines: bytes) -> None:
+        for line in lines.splitlines():
+            await self._write({"type": "websocket.send", "text": line.decode()})
+
+    async def _close(self, code: int) -> None:
+        await self._write({"type": "websocket.close", "code": code})
+
+    async def _write(self, message: Chunk) -> None:
+        """Sends unless the client is gone, which `_listen` then learns."""
+        if self._is_closed or self._websocket.application_state is WebSocketState.DISCONNECTED:
+            return
+        try:
+            with suppress(WebSocketDisconnect):
+                async with asyncio.timeout(self._gateway.settings.slow_reader_seconds):
+                    await self._websocket.send(message)
+        except TimeoutError:
+            self._connection.cut_off()

@@ -1,0 +1,40 @@
+"""Starts the turn of a response, and finds a response that is stored."""
+
+from gateway.auth.authenticator import User
+from gateway.protocols.responses.objects import parse_response_id
+from gateway.protocols.responses.references import resolve_references
+from gateway.protocols.responses.request import ResponseRequest
+from gateway.state import Gateway
+from gateway.turns.histories import History
+from gateway.turns.history_targets import answer_history, history_after
+from gateway.turns.stretches import Stretch, read_stretch
+from shared.errors import Invalid, NotFound
+
+
+async def start_response(
+    gateway: Gateway, user: User, body: ResponseRequest, *, has_whole_input: bool = False
+) -> Stretch:
+    """With `has_whole_input`, the input holds the previous response's conversation already."""
+    body.input = await resolve_references(gateway, user, body.input)
+    previous = None if has_whole_input else body.previous_response_id
+    history = await _history_after(gateway, user, previous) if previous else History()
+    return await answer_history(gateway, user, body.read(gateway, user, history), history, body.credentials)
+
+
+async def stored_response(gateway: Gateway, user: User, response_id: str) -> Stretch:
+    try:
+        async with gateway.db.connection() as conn:
+            stretch = await read_stretch(conn, user, *parse_response_id(response_id))
+    except NotFound:
+        raise NotFound("response") from None
+    if not stretch.spec.store:
+        raise NotFound("response")
+    return stretch
+
+
+async def _history_after(gateway: Gateway, user: User, response_id: str) -> History:
+    try:
+        return await history_after(gateway.db, await stored_response(gateway, user, response_id))
+    except NotFound:
+        message = "`previous_response_id` names no stored response. Send the whole conversation instead."
+        raise Invalid("previous_response_not_found", message) from None
