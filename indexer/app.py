@@ -71,10 +71,17 @@ class Indexer(Service):
             self._searcher = Searcher(backends.db, store, catalog, by_meaning, rerank)
             self._pipeline = Pipeline(backends, store, embedder, catalog, name)
             await stack.enter_async_context(self._pipeline.running())
-            await stack.enter_async_context(in_background(every(1, by_meaning.follow_catalog), _warm_up()))
+            await stack.enter_async_context(
+                in_background(every(1, by_meaning.follow_catalog), self._warm_up())
+            )
             self.needs = {"postgres": backends.check_postgres, "vector_store": self._pipeline.check_store}
             self.uses |= {"redis": backends.check_redis, "embedder": self._pipeline.check_embedder}
             yield
+
+    async def _warm_up(self) -> None:
+        """Loads what the first search would otherwise wait for, once the embedder has left it the cores."""
+        await self._pipeline.wait_for_embedder()
+        await asyncio.to_thread(language_identifier)
 
     async def _start_reranker(self, stack: AsyncExitStack, db: Database) -> Rerank | None:
         if not self.settings.rerank_model:
@@ -124,10 +131,6 @@ class Indexer(Service):
 
 def create_app(settings: Settings) -> Service:
     return Indexer(settings)
-
-
-async def _warm_up() -> None:
-    await asyncio.to_thread(language_identifier)
 
 
 def _open_store(settings: Settings) -> tuple[VectorStore, str]:

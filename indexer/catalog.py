@@ -25,6 +25,8 @@ log = structlog.get_logger()
 # The previous model's vectors serve until those of the present model are complete.
 Kind = Literal["keywords", "vector", "previous"]
 
+_ALL = select(note_collections)
+
 
 @dataclass(frozen=True, slots=True)
 class Collection:
@@ -57,7 +59,7 @@ class Catalog:
 
     async def refresh(self) -> dict[Kind, Collection]:
         async with self._db.connection() as conn:
-            rows = await conn.execute(select(note_collections))
+            rows = await conn.execute(_ALL)
         self.known = {row.kind: from_row(row, Collection) for row in rows}
         return self.known
 

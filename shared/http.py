@@ -1,7 +1,9 @@
 """Outgoing HTTP calls, and the proxy that each one takes."""
 
 import ipaddress
+import ssl
 from contextlib import suppress
+from functools import cache
 from urllib.parse import urlsplit
 from urllib.request import getproxies
 
@@ -40,12 +42,18 @@ def _exempts(entry: str, host: str, host_and_port: str) -> bool:
     )
 
 
+@cache
+def _tls_context() -> ssl.SSLContext:
+    """Reading the authorities takes 30 ms, so all clients share one context."""
+    return httpx.create_ssl_context()
+
+
 class Transport(httpx.AsyncBaseTransport):
     """Sends each request through the proxy that `proxy_for` gives for it."""
 
     def __init__(self, *, direct: bool = False) -> None:
         self._direct = direct
-        self._tls = httpx.create_ssl_context()
+        self._tls = _tls_context()
         self._by_proxy: dict[str | None, httpx.AsyncHTTPTransport] = {}
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:

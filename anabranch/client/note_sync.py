@@ -77,6 +77,10 @@ class NoteSync:
                 if not not_ours and refusal.status != HTTPStatus.NOT_FOUND:
                     self.problems[path] = str(refusal)
 
+    def wait_for_keywords(self, total_seconds: float) -> None:
+        """Waits until keywords find every note. Their vectors follow once the embedder is loaded."""
+        self._watch_index(time.monotonic() + total_seconds, with_vectors=False)
+
     def wait_for_index(self, total_seconds: float = math.inf) -> None:
         """Waits while the index makes progress, and then notes the files that it could not read whole."""
         index = self._watch_index(time.monotonic() + total_seconds)
@@ -116,7 +120,7 @@ class NoteSync:
         for path in folder.linked_folders:
             terminal.remark(f"Left out {path}, which is a link to a folder.")
 
-    def _watch_index(self, end: float) -> Json:
+    def _watch_index(self, end: float, *, with_vectors: bool = True) -> Json:
         with _progress_bar() as bar:
             task = bar.add_task("Indexing", total=None)
             last_seen, deadline, most = None, 0.0, 0
@@ -124,7 +128,9 @@ class NoteSync:
                 if index != last_seen:
                     patience = _EMBEDDER_SECONDS if _only_the_embedder_is_missing(index) else _STALL_SECONDS
                     last_seen, deadline = index, min(end, time.monotonic() + patience)
-                if time.monotonic() > deadline:
+                if time.monotonic() > deadline or (
+                    index["keywords_only"] == index["pending"] and not with_vectors
+                ):
                     break
                 most = max(most, index["pending"])
                 bar.update(task, total=most, completed=most - index["pending"])

@@ -1,5 +1,7 @@
 """The commands of a deployment: one service a process, and the migration."""
 
+import gc
+from importlib import import_module
 from typing import Annotated
 
 import typer
@@ -24,26 +26,26 @@ def migrate() -> None:
 
 def gateway(host: Host = LOOPBACK, port: Port = 8000) -> None:
     """Serve the HTTP API and the console."""
-    from gateway.app import create_app
-    from shared.service import serve
-    from shared.settings import load_settings
-
-    serve("gateway", create_app, load_settings(), host, port)
+    _serve("gateway", "gateway.app", host, port)
 
 
 def worker(host: Host = LOOPBACK, port: Port = 8001) -> None:
     """Run turns: call the model and its tools."""
-    from agent_worker.app import create_app
-    from shared.service import serve
-    from shared.settings import load_settings
-
-    serve("worker", create_app, load_settings(), host, port)
+    _serve("worker", "agent_worker.app", host, port)
 
 
 def indexer(host: Host = LOOPBACK, port: Port = 8002) -> None:
     """Index notes and answer searches."""
-    from indexer.app import create_app
+    _serve("indexer", "indexer.app", host, port)
+
+
+def _serve(name: str, module: str, host: str, port: int) -> None:
+    # Imports leave no garbage, and looking for some would take a tenth of their time.
+    gc.disable()
     from shared.service import serve
     from shared.settings import load_settings
 
-    serve("indexer", create_app, load_settings(), host, port)
+    create_app = import_module(module).create_app
+    gc.freeze()
+    gc.enable()
+    serve(name, create_app, load_settings(), host, port)

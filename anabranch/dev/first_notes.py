@@ -23,7 +23,7 @@ def load_notes(dev: DevState, folder: Path | None, *, first_run: bool) -> None:
             return
         job.upload()
         try:
-            job.wait_for_index(total_seconds=_INDEX_SECONDS)
+            (job.wait_for_index if folder else job.wait_for_keywords)(_INDEX_SECONDS)
         except StillIndexing as error:
             terminal.remark(str(error))
         if folder or job.problems:

@@ -1,6 +1,5 @@
 """Starts the processes of `dev` in order, keeps them alive, and stops them in reverse."""
 
-import asyncio
 import fcntl
 import os
 import secrets
@@ -9,26 +8,22 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from importlib import import_module
+from threading import Thread
 from typing import NoReturn
 
 import redis as redis_client
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from anabranch import terminal
-from anabranch.database import in_transaction
 from anabranch.errors import StackError
 from anabranch.local import conda, postgres, redis, state
-from anabranch.local.folders import kept_secret, make_private, write_private
+from anabranch.local.folders import kept_secret, make_private
 from anabranch.local.ports import free_port, gateway_port
 from anabranch.local.process import Process, identity
 from anabranch.local.service import Service
 from anabranch.settings import data_dir
-from shared.db.migrate import migrate
-from shared.keys import create_key, find_key
 from shared.settings import Settings
 from shared.settings.agent import OFFLINE
-
-USER = "dev"
 
 _SERVICES = ("gateway", "worker", "indexer")
 _WATCH_SECONDS = 0.25
@@ -86,15 +81,18 @@ class Stack:
             yield
 
     def _start(self, port: int) -> state.DevState:
+        # This import takes about as long as the stores take to start.
+        Thread(target=import_module, args=["anabranch.dev.database"], daemon=True).start()
         if self._settings.redis_url:
             _check_redis(self._settings.redis_url)
         else:
             self._start_server(self._redis, redis.PACKAGE)
         if not self._settings.database_url:
             self._start_server(self._postgres, postgres.PACKAGE)
-        asyncio.run(migrate(self._database_url))
-        key = in_transaction(
-            self._settings.model_copy(update={"database_url": self._database_url}), self._key
+        from anabranch.dev.database import prepare
+
+        key = prepare(
+            self._settings.model_copy(update={"database_url": self._database_url}), self.folder / "key"
         )
 
         terminal.remark("Starting the gateway, a worker and the indexer")
@@ -115,13 +113,6 @@ class Stack:
             terminal.remark(f"Installing {package} from conda-forge (once)")
         server.start()
         self._started.append(server)
-
-    async def _key(self, conn: AsyncConnection) -> str:
-        """Return the same key in every run unless it was revoked, so that a browser stays signed in."""
-        file = self.folder / "key"
-        if not (file.exists() and await find_key(conn, file.read_text())):
-            write_private(file, await create_key(conn, USER, admin=True))
-        return file.read_text()
 
     def _environment(self, indexer_port: int) -> dict[str, str]:
         ours = {

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import Select, func, select
 
 from gateway.chats.erase import erase_chat
 from shared.backends import Backends
@@ -12,24 +12,25 @@ from shared.db.tables import turns
 from shared.turns.state import IS_LIVE
 
 _BATCH = 100
+_ENDED = select(turns.c.chat_id).where(turns.c.is_unstored, ~IS_LIVE).limit(_BATCH)
 
 
 async def erase_unstored(backends: Backends, turn_id: UUID) -> None:
-    await _erase(backends, turns.c.id == turn_id)
+    await _erase(backends, _ENDED.where(turns.c.id == turn_id))
 
 
 async def erase_abandoned(backends: Backends) -> None:
     """Goes on erasing those that no reader saw to their end. A reader has a lease's time to finish."""
     seconds = backends.settings.lease_seconds
+    overdue = _ENDED.where(turns.c.ended_at < func.now() - timedelta(seconds=seconds))
 
     async def erase_overdue() -> None:
-        await _erase(backends, turns.c.ended_at < func.now() - timedelta(seconds=seconds))
+        await _erase(backends, overdue)
 
     await every(seconds, erase_overdue)
 
 
-async def _erase(backends: Backends, which: ColumnElement[bool]) -> None:
-    ended = select(turns.c.chat_id).where(turns.c.is_unstored, ~IS_LIVE, which).limit(_BATCH)
+async def _erase(backends: Backends, ended: Select[int]) -> None:
     while True:
         async with backends.db.connection() as conn:
             chat_ids = (await conn.scalars(ended)).all()

@@ -30,6 +30,7 @@ _IS_READY = and_(
     ~_HAS_TASK.where(note_tasks.c.kind == "keywords"),
     (_note.serve_by <= func.now()) | ~_HAS_TASK.where(note_tasks.c.kind == "vector"),
 )
+_OVERDUE = select(_note.id).where(_note.serve_by <= func.now(), _IS_READY).limit(200)
 IN_NEWEST_EDITION = and_(_chunk.note_id == _note.id, _chunk.edition == _note.edition)
 
 
@@ -76,7 +77,9 @@ async def serve_if_ready(conn: AsyncConnection, note_ids: list[int]) -> None:
 
 
 async def serve_overdue(db: Database) -> None:
-    overdue = select(_note.id).where(_note.serve_by <= func.now(), _IS_READY).limit(200)
+    async with db.connection() as conn:
+        if not await conn.scalar(_OVERDUE):
+            return
     async with db.transaction(seconds=120) as conn:
-        if note_ids := list(await conn.scalars(overdue.with_for_update(key_share=True, skip_locked=True))):
+        if note_ids := list(await conn.scalars(_OVERDUE.with_for_update(key_share=True, skip_locked=True))):
             await serve_if_ready(conn, note_ids)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from prometheus_client import Gauge
-from sqlalchemy import delete, exists, func, literal, select, update
+from sqlalchemy import Executable, delete, exists, func, literal, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from indexer.catalog import Catalog, Collection
@@ -22,6 +22,7 @@ PENDING = Gauge(
 
 _TIDY_SECONDS = 3600
 _AUDIT_PAGE = 2000
+_COUNT_PENDING = select(func.count(note_tasks.c.note_id.distinct()))
 _TASK_COLUMNS = ["kind", "subject_id", "note_id", "owner"]
 
 
@@ -34,6 +35,7 @@ class Leader:
         self._catalog = catalog
         self._holder = holder
         self._lease_seconds = lease_seconds
+        self._take_the_lead = _taking_the_lead(holder, timedelta(seconds=lease_seconds))
         self._leads_until = 0.0
         self._tidied_at: float | None = None
         self._pending = 0
@@ -48,17 +50,14 @@ class Leader:
 
     async def run_for_lead(self) -> None:
         asked_at = time.monotonic()
-        lease = {"holder": self._holder, "lease_until": func.now() + timedelta(seconds=self._lease_seconds)}
-        is_free = (index_leader.c.holder == self._holder) | (index_leader.c.lease_until < func.now())
-        lead = insert(index_leader).on_conflict_do_update(index_elements=["id"], set_=lease, where=is_free)
         async with self._db.connection() as conn:
-            if not (await conn.execute(lead.values(id=True, **lease))).rowcount:
+            if not (await conn.execute(self._take_the_lead)).rowcount:
                 self._leads_until, self._tidied_at = 0, None
                 return
             if not self.leads:
                 self.elected.set()
             self._leads_until = asked_at + self._lease_seconds
-            self._pending = await conn.scalar(select(func.count(note_tasks.c.note_id.distinct()))) or 0
+            self._pending = await conn.scalar(_COUNT_PENDING) or 0
 
     async def resign(self) -> None:
         self._leads_until = 0
@@ -67,7 +66,7 @@ class Leader:
 
     async def refill(self, on_tasks: Callable[[], None]) -> None:
         """Sets the tasks that fill a new collection, and retires the previous one once they are done."""
-        known = await self._catalog.refresh()
+        known = self._catalog.known
         if new := [each for each in known.values() if each.audited_at is None and each.kind != "previous"]:
             for collection in new:
                 await self._audit(collection, on_tasks, is_new=True)
@@ -134,3 +133,10 @@ class Leader:
             if strays := [each for each in unmatched if each in points]:
                 await conn.execute(drop_strays(strays))
         return end
+
+
+def _taking_the_lead(holder: str, length: timedelta) -> Executable:
+    lease = {"holder": holder, "lease_until": func.now() + length}
+    is_free = (index_leader.c.holder == holder) | (index_leader.c.lease_until < func.now())
+    lead = insert(index_leader).values(id=True, **lease)
+    return lead.on_conflict_do_update(index_elements=["id"], set_=lease, where=is_free)

@@ -83,6 +83,9 @@ class Pipeline:
         """Lets the first searches of a starting indexer wait for it, under their own deadline."""
         await self._may_search.wait()
 
+    async def wait_for_embedder(self) -> None:
+        await self._loaded.wait()
+
     async def drop_now(self) -> None:
         await self.check_store()
         while await self._queues["drop"].step(_DROP_BATCH, self._points.drop):

@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import cache
 from itertools import compress
 from typing import Any
 from uuid import UUID, uuid4
@@ -233,9 +234,14 @@ async def lock_notes(conn: AsyncConnection, note_ids: list[int]) -> None:
 
 async def wake_those_with_work(db: Database, queues: dict[TaskKind, TaskQueue]) -> None:
     async with db.connection() as conn:
-        have_work = (await conn.execute(select(*(exists().where(_is_due(kind)) for kind in queues)))).one()
+        have_work = (await conn.execute(_select_who_has_work(*queues))).one()
     for queue in compress(queues.values(), have_work):
         queue.wake()
+
+
+@cache
+def _select_who_has_work(*kinds: TaskKind) -> Select[*tuple[bool, ...]]:
+    return select(*(exists().where(_is_due(kind)) for kind in kinds))
 
 
 def _next_after(keys: ColumnElement[str], last: str, among: ColumnElement[bool]) -> Select[str | None]:
