@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import os
 from contextlib import AsyncExitStack
 from urllib.parse import urlsplit
 
@@ -19,6 +20,11 @@ from tests.support.stack import Stack, stack_settings
 from tests.support.waiting import entered_aside
 
 _numbers = itertools.count()
+
+# The indexer's children give way to other work, so beside a full run they would starve. This makes all equal.
+os.nice(19)
+# With the default of 700, the collector takes a fourteenth of the run.
+gc.set_threshold(50_000)
 
 # By default a traceback is drawn with all its locals, which holds up the event loop for seconds.
 structlog.get_config()["processors"][-1] = structlog.dev.ConsoleRenderer(

@@ -4,10 +4,16 @@ import json
 import time
 from contextlib import asynccontextmanager
 
+import httpx
 import jwt
 
 JWT_SECRET = "a secret that only these tests use, 0123456789"
 LAST_EVENTS = ("turn_done", "aborted", "error")
+
+
+def loopback_client(seconds):
+    # It speaks no TLS, so it is spared the reading of the authorities.
+    return httpx.AsyncClient(timeout=seconds, limits=httpx.Limits(max_connections=None), verify=False)
 
 
 def token_for(user_id, admin=False, **claims):

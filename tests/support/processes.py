@@ -11,7 +11,7 @@ import httpx
 
 from anabranch.local.ports import free_port
 from shared.settings import variable_for
-from tests.support.client import Client, token_for
+from tests.support.client import Client, loopback_client, token_for
 from tests.support.waiting import eventually
 
 
@@ -70,7 +70,7 @@ class Cluster:
         self.processes = []
 
     async def __aenter__(self):
-        self.http = httpx.AsyncClient(timeout=60, limits=httpx.Limits(max_connections=None))
+        self.http = loopback_client(seconds=60)
         return self
 
     async def __aexit__(self, *_):

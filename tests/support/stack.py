@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from uuid import uuid4
 
 import asyncpg
-import httpx
 from redis.asyncio import Redis
 
 import agent_worker.app
 import gateway.app
 from anabranch.local.ports import free_port
 from shared.service import Service, running
-from tests.support.client import JWT_SECRET, Client, token_for
+from tests.support.client import JWT_SECRET, Client, loopback_client, token_for
 from tests.support.waiting import entered_aside
 
 
@@ -52,7 +51,7 @@ class Stack:
 
     async def __aenter__(self):
         enter = self._exit.enter_async_context
-        self.http = await enter(httpx.AsyncClient(timeout=30, limits=httpx.Limits(max_connections=None)))
+        self.http = await enter(loopback_client(seconds=30))
         self.sql = await enter(asyncpg.create_pool(self.settings.database_url, min_size=0, max_size=2))
         self.redis = await enter(Redis.from_url(self.settings.redis_url))
         return self

@@ -6,13 +6,15 @@ from contextlib import asynccontextmanager
 
 async def eventually(condition, seconds=20):
     """Wait until the condition, plain or async, gives something true, and return that."""
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
     while True:
         result = condition()
         if result := await result if inspect.isawaitable(result) else result:
             return result
-        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
-        await asyncio.sleep(0.01)
+        waited = time.monotonic() - started
+        assert waited < seconds, f"still waiting after {seconds} s"
+        # A long wait asks less often, and leaves the cores to what it waits for.
+        await asyncio.sleep(min(0.01 + waited / 8, 0.15))
 
 
 @asynccontextmanager
