@@ -185,6 +185,9 @@ summaries = Table(
 _LIVE = text("ended_at IS NULL")
 _IN_AN_ORG = text("org IS NOT NULL")
 
+# A turn with one of these statuses has a worker, or needs one.
+WORKING = ("queued", "running")
+
 turns = Table(
     "turns",
     metadata,

@@ -6,13 +6,14 @@ They are about the owner whose key is `$1`, unless another is named. None reads 
 import msgspec
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from shared.db.tables import WORKING
 from shared.limits.accounts import Account
 
 _ORG = "CASE WHEN strpos($1, chr(31)) > 1 THEN split_part($1, chr(31), 1) END"
 _AS_JSON = "SELECT json_agg(account ORDER BY whole_org) FROM "
 _TODAY = "CAST(now() AT TIME ZONE 'UTC' AS date)"
 _STARTS = "SELECT count(*) AS n, min(at) AS oldest FROM turn_starts WHERE at > now() - interval '1 min'"
-_WORKING = "SELECT count(*) FROM turns WHERE ended_at IS NULL AND status IN ('queued', 'running')"
+_WORKING = f"SELECT count(*) FROM turns WHERE ended_at IS NULL AND status IN {WORKING}"
 
 
 def _accounts(columns: str = "", tables: str = "") -> str:

@@ -35,6 +35,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from shared import metrics
 from shared.db.engine import after_commit
 from shared.db.rows import Row, from_row
+from shared.db.tables import WORKING as WORKING
 from shared.db.tables import chats, turns
 from shared.messages import Failure, Outcome, TurnResult
 from shared.messages.views import WaitingCall
@@ -48,8 +49,6 @@ IS_LIVE = turns.c.ended_at.is_(None)
 # A chat has at most one turn under way. Its other live turns are held, and their questions not in the tree.
 IS_UNDER_WAY = IS_LIVE & turns.c.question_id.is_not(None)
 IS_HELD = IS_LIVE & turns.c.question_id.is_(None)
-# These have a worker, or need one.
-WORKING = ("queued", "running")
 # How long a worker has to end a turn itself after an abort.
 ABORT_SECONDS = 2
 MAX_LOST_ATTEMPTS = 3
