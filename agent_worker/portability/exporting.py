@@ -25,7 +25,7 @@ from shared.jobs import PIECE_BYTES, Progress
 from shared.messages.columns import attachments_from
 from shared.notes.paths import Place
 from shared.notes.pieces import StoredBytes
-from shared.notes.reading import Revision
+from shared.notes.reading import REVISIONS, Revision
 from shared.owners import name_of
 
 _PAGE_ROWS = 500
@@ -158,9 +158,7 @@ class _Export:
             self._job.progress.counts.attachments += 1
 
     async def _write_note(self, note: Row) -> layout.NoteRecord:
-        described = note_revisions.c["id", "revision", "deleted", "author", "sha256", "size", "tags"]
-        query = select(*described, *note_revisions.c["given_tags", "created_at"], notes.c.path)
-        query = query.join_from(note_revisions, notes).where(notes.c.id == note.id)
+        query = REVISIONS.add_columns(note_revisions.c.given_tags).where(notes.c.id == note.id)
         newest_first = await self._rows(query.order_by(note_revisions.c.revision.desc()))
         files: dict[str, str] = {}
         for row in newest_first:

@@ -11,7 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from shared.db.note_tables import note_changes, note_revisions, notes
 from shared.db.rows import Row, from_row
 from shared.notes.paths import Place
-from shared.notes.reading import Revision, is_at
+from shared.notes.reading import REVISIONS, Revision, is_at
 from shared.notes.writing import delete_note, lock_note, lock_owner, restore_revision
 
 
@@ -98,10 +98,7 @@ async def _undo(conn: AsyncConnection, place: Place, note: Row) -> bool:
 
 async def _live_revision(conn: AsyncConnection, note_id: int, number: int) -> Row | None:
     """Gives None if the note did not exist at that revision, or was deleted."""
-    described = note_revisions.c[
-        "id", "revision", "deleted", "author", "sha256", "size", "tags", "given_tags", "created_at"
-    ]
-    query = select(notes.c.path, *described).join_from(notes, note_revisions)
+    query = REVISIONS.add_columns(note_revisions.c.given_tags)
     query = query.where(notes.c.id == note_id, note_revisions.c.revision == number, ~note_revisions.c.deleted)
     return (await conn.execute(query)).first()
 

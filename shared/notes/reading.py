@@ -80,7 +80,8 @@ _SUMMARIES = select(
     *note_revisions.c["tags", "sha256", "size", "unread"],
     _STATUS.label("status"),
 ).select_from(WITH_CURRENT_REVISION)
-_REVISIONS = select(
+# The fields of `Revision`.
+REVISIONS = select(
     notes.c.path,
     *note_revisions.c["id", "revision", "deleted", "author", "sha256", "size", "tags", "created_at"],
 ).join_from(notes, note_revisions)
@@ -157,7 +158,7 @@ async def get_revision(conn: AsyncConnection, user_id: str, revision_id: UUID, *
     may_read = notes.c.owner.in_(owners_changed_by(user_id, admin=admin)) | (
         notes.c.owner.in_(owners_seen_by(user_id)) & NOT_DELETED
     )
-    row = (await conn.execute(_REVISIONS.where(note_revisions.c.id == revision_id, may_read))).first()
+    row = (await conn.execute(REVISIONS.where(note_revisions.c.id == revision_id, may_read))).first()
     if row is None:
         raise NotFound("revision")
     return from_row(row, Revision)
@@ -167,7 +168,7 @@ async def list_revisions(
     conn: AsyncConnection, place: Place, *, before: int | None, limit: int
 ) -> list[Revision]:
     """Lists a note's revisions, the newest first."""
-    query = _REVISIONS.where(is_at(place)).order_by(note_revisions.c.revision.desc()).limit(limit)
+    query = REVISIONS.where(is_at(place)).order_by(note_revisions.c.revision.desc()).limit(limit)
     if before is not None:
         query = query.where(note_revisions.c.revision < before)
     revisions = [from_row(row, Revision) for row in await conn.execute(query)]

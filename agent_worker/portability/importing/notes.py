@@ -1,7 +1,7 @@
 """Stores an imported note by making its changes again, a revision to a transaction."""
 
 from anyio import to_thread
-from sqlalchemy import select, update
+from sqlalchemy import update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.portability.importing.source import Source
@@ -12,13 +12,8 @@ from shared.db.rows import from_row
 from shared.errors import Conflict, Invalid
 from shared.notes.content import Unpacked, unpack
 from shared.notes.paths import Place, place_to_read
-from shared.notes.reading import Revision, is_at
+from shared.notes.reading import REVISIONS, Revision, is_at
 from shared.notes.writing import delete_note, lock_note, put_note, restore_revision
-
-_REVISIONS = select(
-    notes.c.path,
-    *note_revisions.c["id", "revision", "deleted", "author", "sha256", "size", "tags", "created_at"],
-).join_from(notes, note_revisions)
 
 
 async def store_note(job: Job, source: Source, note: NoteRecord, position: int) -> None:
@@ -27,7 +22,7 @@ async def store_note(job: Job, source: Source, note: NoteRecord, position: int) 
     if place.owner != job.user_id:
         raise Invalid("invalid_path", "It is in a folder that is not yours alone.")
     async with job.db.connection() as conn:
-        here = list(await conn.execute(_REVISIONS.where(is_at(place)).order_by(note_revisions.c.revision)))
+        here = list(await conn.execute(REVISIONS.where(is_at(place)).order_by(note_revisions.c.revision)))
     if any(row.created_at != given.created_at for row, given in zip(here, note.revisions, strict=False)):
         raise Conflict("note_exists", "Another note has its path. Purge that one to import this one.")
     if len(here) >= len(note.revisions):
@@ -48,7 +43,7 @@ async def store_note(job: Job, source: Source, note: NoteRecord, position: int) 
                 quota, tags = job.settings.user_note_bytes, revision.given_tags
                 await put_note(conn, locked, content, revision.author, quota, tags=tags, files=files)
             elif revision.file:
-                restored = _REVISIONS.where(is_at(place), note_revisions.c.revision == first)
+                restored = REVISIONS.where(is_at(place), note_revisions.c.revision == first)
                 await restore_revision(conn, locked, from_row((await conn.execute(restored)).one(), Revision))
             else:
                 await delete_note(conn, locked, revision.author)
