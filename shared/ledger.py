@@ -1,7 +1,7 @@
 """The usage ledger. A row is written before a model call and completed after, so a killed call counts too."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import timedelta
 from typing import Any, Literal
 from uuid import UUID, uuid4
@@ -36,7 +36,8 @@ USAGE_COLUMNS = (
     func.coalesce(func.bool_or(ledger.c.estimated), false()).label("estimated"),
 )
 
-_MEASURED = ledger.c[
+_SET_AT_CLOSE = ledger.c[
+    "status",
     "prompt_tokens",
     "completion_tokens",
     "cached_tokens",
@@ -59,7 +60,7 @@ def _closing(which: ColumnElement[bool], values: dict[str, Any]) -> Select[*tupl
 
 _CLOSE_ONE = _closing(
     ledger.c.id == bindparam("key"),
-    {each.name: bindparam(f"new_{each.name}") for each in (ledger.c.status, *_MEASURED)},
+    {each.name: bindparam(f"new_{each.name}") for each in _SET_AT_CLOSE},
 )
 _CLOSE_ALL_OF_TURN = _closing(ledger.c.turn_id == bindparam("key"), {"status": "lost"})
 _CLOSE_ABANDONED = _closing(
@@ -110,19 +111,9 @@ async def close_call(
     response_time_ms: int | None,
     first_token_ms: int | None = None,
 ) -> None:
-    values = {
-        "status": status,
-        "prompt_tokens": usage.prompt_tokens,
-        "completion_tokens": usage.completion_tokens,
-        "cached_tokens": usage.cached_tokens,
-        "cache_write_tokens": usage.cache_write_tokens,
-        "reasoning_tokens": usage.reasoning_tokens,
-        "cost": call.cost(usage),
-        "estimated": usage.estimated,
-        "response_time_ms": response_time_ms,
-        "first_token_ms": first_token_ms,
-    }
-    arguments = {"key": call.id} | {f"new_{name}": value for name, value in values.items()}
+    times = {"response_time_ms": response_time_ms, "first_token_ms": first_token_ms}
+    values = asdict(usage) | times | {"status": status, "cost": call.cost(usage)}
+    arguments = {"key": call.id} | {f"new_{each.name}": values[each.name] for each in _SET_AT_CLOSE}
     _count(conn, (await conn.execute(_CLOSE_ONE, arguments)).all())
 
 
