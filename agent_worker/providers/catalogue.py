@@ -1,9 +1,8 @@
 """The models that a worker can call."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cache
-from typing import Protocol
 
 import httpx2
 
@@ -17,13 +16,8 @@ from shared.settings import Settings
 from shared.settings.agent import OFFLINE, OPENAI_URL
 from shared.settings.models import Api, ModelSettings
 
-
-class _Client(Protocol):
-    """The class in an API's `client.py`."""
-
-    def __call__(
-        self, name: str, settings: ModelSettings, http: httpx2.AsyncClient, silence_seconds: float
-    ) -> Model: ...
+# The class in an API's `client.py`. Its last argument is the seconds for which a model may be silent.
+_Client = Callable[[str, ModelSettings, httpx2.AsyncClient, float], Model]
 
 
 @asynccontextmanager

@@ -142,11 +142,11 @@ class Publisher:
                 self._idle.set()
                 self._has_work.clear()
                 await self._has_work.wait()
-            await asyncio.sleep(await self._flush())
+            await self._flush()
+            await asyncio.sleep(_PAUSE)
 
-    async def _flush(self) -> float:
+    async def _flush(self) -> None:
         streams, self._marked = list(self._marked), {}
         verdicts = await self._writer.append([stream.take_batch() for stream in streams])
         for place, verdict in verdicts.items():
             streams[place].settle(verdict)
-        return _PAUSE

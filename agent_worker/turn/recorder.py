@@ -223,7 +223,7 @@ class TurnRecorder:
             result = CallResult(
                 call.id, done.content, done.is_error, finished.duration_ms, done.sources, done.was_run
             )
-            await answer.add_result(conn, turn, Message("tool", [result], agent=self._agent))
+            await answer.add_message(conn, turn, Message("tool", [result], agent=self._agent))
 
         with self._stopper.held_off():
             message = await self._add_once(add)

@@ -26,14 +26,14 @@ class Service(Process):
         self.spawn(command, env=self._environment)
 
     def wait_until_up(self) -> None:
-        self.wait_until(lambda: self._status("/healthz") == 200, seconds=120)
+        self.wait_until(self._answers, seconds=120)
 
-    def _status(self, path: str) -> int | None:
+    def _answers(self) -> bool:
         connection = HTTPConnection(LOOPBACK, self.port, timeout=5)
         try:
-            connection.request("GET", path)
-            return connection.getresponse().status
+            connection.request("GET", "/healthz")
+            return connection.getresponse().status == 200
         except (OSError, HTTPException):
-            return None
+            return False
         finally:
             connection.close()

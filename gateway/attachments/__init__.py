@@ -1,1 +1,1 @@
-"""Files that are sent with a question. A protocol that has their bytes in its request uses `inline`."""
+"""Files that are sent with a question. A protocol whose request has their bytes uses `sent_files`."""

@@ -1,18 +1,29 @@
-"""The files that a dialect's client sends with a message, and the attachments that are made of them."""
+"""Makes attachments of the files that a dialect's client sends with a message, ahead of `accept`.
 
+The same user, name and bytes give the same attachment, so a client that sends its whole history each time
+stores nothing twice.
+"""
+
+import asyncio
+import base64
+import hashlib
 import re
 from collections.abc import Sequence
+from tempfile import TemporaryFile
 from typing import Any
+from urllib.parse import unquote_to_bytes
 from uuid import UUID
 
+import msgspec
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, ValidationError
 
 from gateway.attachments.asking import check_count
-from gateway.attachments.inline import attach_data_url
+from gateway.attachments.names import checked_name, name_with_ending
+from gateway.attachments.storing import store
 from gateway.auth.authenticator import User
 from gateway.state import Gateway
 from shared.attachments import own_attachments
-from shared.errors import Invalid, NotFound
+from shared.errors import Invalid, NotFound, TooLarge
 from shared.messages import Attachment
 
 _FIELDS = ("experimental_attachments", "attachments")
@@ -50,8 +61,49 @@ async def _attach(gateway: Gateway, user: User, sent: Any) -> Attachment:
         message = "A file must have a `url`: a `data:` URL, or that of an attachment which you have uploaded."
         raise Invalid("unsupported_part", message) from None
     if not (uploaded := _UPLOADED.fullmatch(file.url)):
-        return await attach_data_url(gateway, user, file.url, name=file.name, media_type=file.media_type)
+        return await _attach_data_url(gateway, user, file)
     async with gateway.db.connection() as conn:
         for attachment in (await own_attachments(conn, user.id, [UUID(uploaded[1])])).values():
             return attachment
     raise NotFound("attachment")
+
+
+async def _attach_data_url(gateway: Gateway, user: User, sent: _SentFile) -> Attachment:
+    """Stores the file in a `data:` URL. Any other URL is refused, and never fetched."""
+    declared_type, data = await asyncio.to_thread(_read_data_url, sent.url)
+    if len(data) > (most := gateway.settings.max_attachment_bytes):
+        message = f"An attachment may have at most {most:,} bytes. Send less."
+        raise TooLarge("too_large", message, setting="ANABRANCH_MAX_ATTACHMENT_BYTES")
+    name = checked_name(name_with_ending(sent.name, sent.media_type or declared_type))
+    attachment_id = await asyncio.to_thread(_id_for, user, name, data)
+    async with gateway.db.connection() as conn:
+        if known := await own_attachments(conn, user.id, [attachment_id]):
+            return known[attachment_id]
+    with TemporaryFile() as file:
+        await asyncio.to_thread(file.write, data)
+        attachment, _ = await store(gateway, user.id, attachment_id, name, file)
+    return attachment
+
+
+def _id_for(user: User, name: str, data: bytes) -> UUID:
+    digest = hashlib.sha256(msgspec.json.encode([user.id, name]))
+    digest.update(data)
+    return UUID(bytes=digest.digest()[:16], version=5)
+
+
+def _read_data_url(url: str) -> tuple[str, bytes]:
+    if url[:5].lower() != "data:":
+        advice = "Send the file itself, as a `data:` URL."
+        raise Invalid("unsupported_url", f"An attachment is never fetched from a URL. {advice}")
+    header, comma, payload = url[5:].partition(",")
+    malformed = Invalid("invalid_data_url", "A `data:` URL has the form data:TYPE;base64,BYTES.")
+    if not comma:
+        raise malformed
+    data = unquote_to_bytes(payload)
+    if not header.lower().endswith(";base64"):
+        return header, data
+    try:
+        data = b"".join(data.split())
+        return header, base64.b64decode(data + b"=" * (-len(data) % 4), altchars=b"-_", validate=True)
+    except ValueError:
+        raise malformed from None

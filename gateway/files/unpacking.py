@@ -39,9 +39,9 @@ async def unpack_on_disk(path: str, file: IO[bytes], text: IO[bytes], max_text_b
     size = file.tell()
     file.seek(0)
     if file_type(path) not in PLAIN_TYPES:
-        sha256 = await asyncio.to_thread(_sha256, file)
+        digest = await asyncio.to_thread(hashlib.file_digest, file, "sha256")  # type: ignore[arg-type]
         file.seek(0)
-        return Content(sha256=sha256, size=size, file=None, text=None, tags=[]), {"file": file}
+        return Content(sha256=digest.hexdigest(), size=size, file=None, text=None, tags=[]), {"file": file}
     # Anyone on the machine can see a process's arguments, so they leave out the note's name.
     arguments = ("-P", "-m", __name__, f"note{PurePosixPath(path).suffix}", str(max_text_bytes))
     child = await asyncio.create_subprocess_exec(sys.executable, *arguments, stdin=file, stdout=text)
@@ -59,13 +59,6 @@ async def unpack_on_disk(path: str, file: IO[bytes], text: IO[bytes], max_text_b
         raise kind(refused.code, refused.message, setting=refused.setting)
     assert decoded
     return decoded.content, {"text": text} | ({"original": file} if decoded.needs_original else {})
-
-
-def _sha256(file: IO[bytes]) -> str:
-    digest = hashlib.sha256()
-    while piece := file.read(2**20):
-        digest.update(piece)
-    return digest.hexdigest()
 
 
 def _run_as_child(path: str, max_text_bytes: str) -> None:

@@ -53,11 +53,11 @@ class Ending:
 async def add_request(conn: AsyncConnection, turn: LockedTurn, message: Message, round_: int) -> None:
     """Stores the message in which the model asks for tools."""
     metadata = _metadata(turn, (await _spent(conn, turn)).get(round_))
-    await _add(conn, turn, message, metadata=metadata)
+    await add_message(conn, turn, message, metadata=metadata)
 
 
-async def add_result(conn: AsyncConnection, turn: LockedTurn, message: Message) -> None:
-    await _add(conn, turn, message)
+async def add_message(conn: AsyncConnection, turn: LockedTurn, message: Message, **columns: Any) -> int:
+    return await append(conn, turn.chat_id, [message], session_id=turn.session_id, turn_id=turn.id, **columns)
 
 
 async def end_by_force(conn: AsyncConnection, turn: LockedTurn, failure: Failure | None = None) -> None:
@@ -119,7 +119,7 @@ async def end_turn(
     }
     if ending.compaction:
         metadata["compaction"] = structs.asdict(ending.compaction)
-    answer_id = await _add(
+    answer_id = await add_message(
         conn,
         turn,
         last,
@@ -158,7 +158,7 @@ async def _close_open_calls(
             result = CallResult(call.id, _NEVER_RUN, is_error=True, was_run=False)
         else:
             result = CallResult(call.id, _INTERRUPTED, is_error=True)
-        await add_result(conn, turn, Message("tool", [result], agent=agent))
+        await add_message(conn, turn, Message("tool", [result], agent=agent))
         closed.append((call, result))
     return closed
 
@@ -172,10 +172,6 @@ async def _start_held(conn: AsyncConnection, ended: LockedTurn, turn_id: UUID, l
     question, metadata = from_columns(turn.held_question), {"custom_data": turn.spec.custom_data}
     await state.release(conn, turn, await append(conn, turn.chat_id, [question], metadata=metadata))
     ended.successor = turn.id
-
-
-async def _add(conn: AsyncConnection, turn: LockedTurn, message: Message, **columns: Any) -> int:
-    return await append(conn, turn.chat_id, [message], session_id=turn.session_id, turn_id=turn.id, **columns)
 
 
 async def _spent(conn: AsyncConnection, turn: LockedTurn) -> dict[int | None, Row]:
