@@ -58,7 +58,8 @@ class EmbeddedStore:
 
     async def create(self, name: str, size: int | None) -> None:
         await asyncio.to_thread(self.folder.mkdir, mode=0o700, parents=True, exist_ok=True)
-        await self._call(self._children[name], shard.create, self.folder / name, size)
+        self._children.setdefault(name, Child())
+        await self._call(name, shard.create, size)
 
     async def remove(self, name: str) -> None:
         if child := self._children.pop(name, None):
@@ -69,36 +70,34 @@ class EmbeddedStore:
     async def upsert(self, name: str, points: list[Point]) -> None:
         for start in range(0, len(points), _POINTS_IN_A_CALL):
             few = points[start : start + _POINTS_IN_A_CALL]
-            await self._call(self._child(name), shard.upsert, self.folder / name, few)
+            await self._call(name, shard.upsert, few)
 
     async def delete(self, name: str, ids: list[int]) -> None:
-        await self._call(self._child(name), shard.delete, self.folder / name, ids)
+        await self._call(name, shard.delete, ids)
 
     async def query(self, name: str, values: Values, scope: Scope, limit: int) -> Scores:
-        return await self._call(self._child(name), shard.query, self.folder / name, values, scope, limit)
+        return await self._call(name, shard.query, values, scope, limit)
 
     async def ids(self, name: str, after: int, limit: int) -> list[int]:
-        return await self._call(self._child(name), shard.ids, self.folder / name, after, limit)
+        return await self._call(name, shard.ids, after, limit)
 
     async def compact(self, name: str) -> None:
-        await self._call(self._child(name), shard.compact, self.folder / name)
+        await self._call(name, shard.compact)
 
     async def close(self) -> None:
         for child in self._children.values():
             await child.close()
         self._lock.close()
 
-    def _child(self, name: str) -> Child:
-        """Returns the process of a collection that was created or found. One that is gone gets none."""
+    async def _call(
+        self, name: str, function: Callable[[Path, *Arguments], Result], *arguments: *Arguments
+    ) -> Result:
+        """Calls in the process of a collection that was created or found. One that is gone gets none."""
         if name not in self._children:
             raise Unavailable("The vector store")
-        return self._children[name]
-
-    async def _call(
-        self, child: Child, function: Callable[[*Arguments], Result], *arguments: *Arguments
-    ) -> Result:
+        child = self._children[name]
         try:
-            return await child.call(function, *arguments, seconds=_CALL_SECONDS)
+            return await child.call(function, self.folder / name, *arguments, seconds=_CALL_SECONDS)
         except ChildError as error:
             log.warning("shard_failed", call=function.__name__, kind=type(error).__name__, cause=str(error))
             raise Unavailable("The vector store") from error
