@@ -7,7 +7,7 @@ from uuid import UUID
 from fastapi import Request, Response
 from sqlalchemy import select, tuple_
 
-from gateway.paging import Cursor, Limit, Page, decode_cursor, encode_cursor
+from gateway.paging import Cursor, Limit, Page, decode_cursor, page_of
 from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, org_in_reach, require_admin
 from gateway.spreadsheets import ALSO_CSV, MAX_ROWS, Format, csv_file
 from gateway.usage import Moment
@@ -81,6 +81,5 @@ async def list_feedback(
         found = await conn.execute(query.limit(1 + (MAX_ROWS if format == "csv" else limit)))
     if format == "csv":
         return await csv_file("feedback", _RATINGS.selected_columns.keys(), found.mappings().all())
-    rows = found.all()
-    after = encode_cursor([rows[limit - 1].at, rows[limit - 1].row_id]) if len(rows) > limit else None
-    return Page([from_row(row, RatedAnswer) for row in rows[:limit]], after)
+    page = page_of(list(found), limit, lambda row: (row.at, row.row_id))
+    return Page([from_row(row, RatedAnswer) for row in page.items], page.next_cursor)

@@ -1,6 +1,7 @@
 """Defines a page of a list, and the opaque cursor that leads to the next page."""
 
 import base64
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Any, Generic, TypeVar
@@ -20,6 +21,11 @@ Cursor = Annotated[str | None, Query(description="The `next_cursor` of the page 
 class Page(Generic[T]):
     items: list[T]
     next_cursor: str | None = None
+
+
+def page_of(found: list[T], limit: int, key: Callable[[T], object]) -> Page[T]:
+    """Makes a page of what a query for `limit + 1` items has found. The cursor holds the last one's key."""
+    return Page(found[:limit], encode_cursor(key(found[limit - 1])) if len(found) > limit else None)
 
 
 def encode_cursor(value: object) -> str:

@@ -25,7 +25,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import ChatRow
-from gateway.paging import Page, decode_cursor, encode_cursor
+from gateway.paging import Page, decode_cursor, encode_cursor, page_of
 from shared import audit
 from shared.db.rows import Row
 from shared.db.tables import chat_messages, chats, shares
@@ -101,9 +101,7 @@ async def list_shares(
         query = query.where(tuple_(shares.c.created_at, shares.c.id) < before)
     newest_first = query.order_by(shares.c.created_at.desc(), shares.c.id.desc())
     rows = list(await conn.execute(newest_first.limit(limit + 1)))
-    if len(rows) <= limit:
-        return Page(rows)
-    return Page(rows[:limit], encode_cursor((rows[limit - 1].created_at, rows[limit - 1].id)))
+    return page_of(rows, limit, lambda share: (share.created_at, share.id))
 
 
 async def find_share(conn: AsyncConnection, token: str) -> Row:

@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import LIVE_TURN_ID, ChatRow
 from gateway.chats.client_ids import storable_id
-from gateway.paging import Page, decode_cursor, encode_cursor
+from gateway.paging import Page, decode_cursor, page_of
 from shared.db.columns import Json, Time
 from shared.db.rows import from_row
 from shared.db.tables import chat_messages, chats, ledger
@@ -73,11 +73,7 @@ async def list_chats(
             tuple_(chats.c.updated_at, chats.c.uid) < decode_cursor(cursor, tuple[datetime, UUID])
         )
     rows = await conn.execute(query.order_by(chats.c.updated_at.desc(), chats.c.uid.desc()).limit(limit + 1))
-    found = [from_row(row, Chat) for row in rows]
-    if len(found) <= limit:
-        return Page(found)
-    last = found[limit - 1]
-    return Page(found[:limit], encode_cursor((last.updated_at, last.id)))
+    return page_of([from_row(row, Chat) for row in rows], limit, lambda chat: (chat.updated_at, chat.id))
 
 
 async def give_title(conn: AsyncConnection, chat: ChatRow, title: str) -> None:

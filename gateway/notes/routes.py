@@ -12,7 +12,7 @@ from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.notes.purge import erase_from_chats, keep_out_of_search_results
-from gateway.paging import Cursor, Limit, Page, decode_cursor, encode_cursor
+from gateway.paging import Cursor, Limit, Page, decode_cursor, page_of
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.state import Gateway
 from shared import audit
@@ -97,7 +97,7 @@ async def list_notes(
         found = await reading.list_notes(
             conn, owners, after=after, limit=limit + 1, deleted=deleted, tag=tag, path_part=q, status=status
         )
-    return Page(found[:limit], encode_cursor(found[limit - 1].path) if len(found) > limit else None)
+    return page_of(found, limit, lambda note: note.path)
 
 
 @router.put("/v1/notes/{path:path}", openapi_extra={"requestBody": _FILE})
@@ -175,7 +175,7 @@ async def list_note_tags(
     after = decode_cursor(cursor, str) if cursor else ""
     async with gateway.db.connection() as conn:
         tags = await reading.count_tags(conn, user.id, after=after, limit=limit + 1)
-    return Page(tags[:limit], encode_cursor(tags[limit - 1].tag) if len(tags) > limit else None)
+    return page_of(tags, limit, lambda each: each.tag)
 
 
 @router.get("/v1/note-revisions")
@@ -186,7 +186,7 @@ async def list_note_revisions(
     place, before = place_to_read(user.id, path), decode_cursor(cursor, int) if cursor else None
     async with gateway.db.connection() as conn:
         found = await reading.list_revisions(conn, place, before=before, limit=limit + 1)
-    return Page(found[:limit], encode_cursor(found[limit - 1].revision) if len(found) > limit else None)
+    return page_of(found, limit, lambda each: each.revision)
 
 
 @router.get("/v1/note-revisions/{revision_id}", response_model=RevisionWithText)
