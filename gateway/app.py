@@ -5,13 +5,13 @@ from contextlib import asynccontextmanager
 
 from starlette.middleware.cors import CORSMiddleware
 
-from gateway import agents, audit, feedback_report, jobs, models, usage, users
+from gateway import agents, audit, feedback_report, jobs, models, usage
 from gateway.accounts import routes as account_routes
 from gateway.api_docs import mount_api_docs
 from gateway.attachments import routes as attachment_routes
 from gateway.auth.authenticator import Authenticator
 from gateway.auth.turn_tokens import TurnTokens
-from gateway.chats import feedback, message_routes
+from gateway.chats import message_routes
 from gateway.chats import routes as chat_routes
 from gateway.console import mount_console
 from gateway.fair_share import FairShare
@@ -29,7 +29,6 @@ from gateway.relay.relay import Relay
 from gateway.shares import routes as share_routes
 from gateway.state import Gateway
 from gateway.turns import routes as turn_routes
-from gateway.turns import undo
 from gateway.turns.unstored import erase_abandoned
 from shared.backends import open_backends
 from shared.background import in_background
@@ -44,11 +43,9 @@ ROUTERS = (
     native_routes.router,
     turn_routes.router,
     turn_routes.events_router,
-    undo.router,
     attachment_routes.router,
     chat_routes.router,
     message_routes.router,
-    feedback.router,
     share_routes.router,
     share_routes.reading_router,
     jobs.router,
@@ -62,7 +59,6 @@ ROUTERS = (
     agents.router,
     models.router,
     usage.router,
-    users.router,
     limit_routes.router,
     account_routes.router,
     audit.router,

@@ -1,1 +1,1 @@
-"""Erases or moves all that a user or an organisation has."""
+"""Shows a caller's account, and erases or moves all that a user or an organisation has."""

@@ -1,6 +1,9 @@
-"""The routes that erase a user or an organisation."""
+"""The routes that tell a caller who they are and what they may still use, and that erase an account."""
+
+from dataclasses import dataclass
 
 from gateway.accounts import erase
+from gateway.limits.remaining import LimitsInForce, limits_in_force, read_whole_accounts
 from gateway.routing import (
     CurrentGateway,
     CurrentUser,
@@ -14,6 +17,22 @@ from shared.errors import NotFound
 from shared.owners import is_name, is_org, owner_key
 
 router = api_router("users")
+
+
+@dataclass(slots=True)
+class Me:
+    user_id: str
+    admin: bool
+    org: str | None
+    operator: bool
+    limits: LimitsInForce
+
+
+@router.get("/v1/me")
+async def get_me(gateway: CurrentGateway, user: CurrentUser) -> Me:
+    async with gateway.db.connection() as conn:
+        accounts = await read_whole_accounts(conn, user.id)
+    return Me(user.name, user.admin, user.org, user.operator, limits_in_force(accounts, gateway.settings))
 
 
 @router.delete("/v1/users/{user_id:path}", status_code=204)

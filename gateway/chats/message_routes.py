@@ -1,14 +1,27 @@
-"""The routes that act on one message and its session."""
+"""The routes that act on one message and its session, and by which a user rates an answer."""
 
+from typing import Annotated
 from uuid import UUID
 
+from prometheus_client import Counter
+from pydantic import Field
+from sqlalchemy import delete, func, literal, select
+from sqlalchemy.dialects.postgresql import insert
+
+from gateway.bodies import JsonObject
 from gateway.chats import branches, reading
 from gateway.chats.access import own_session, require_idle
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router
+from shared.db.tables import chat_messages, feedback
+from shared.errors import Invalid
 from shared.messages import MessageView
+from shared.messages.views import Feedback, Rating
 
 router = api_router("messages")
+
+_FEEDBACK_EXAMPLE = {"application/json": {"example": {"rating": "down", "comment": "Too long."}}}
+_RATINGS_GIVEN = Counter("anabranch_feedback", "Ratings that users gave to answers.", ["rating"])
 
 
 @router.get("/v1/messages/{message_id}/versions")
@@ -53,3 +66,41 @@ async def restore_message(gateway: CurrentGateway, user: CurrentUser, message_id
         await require_idle(conn, chat)
         await branches.restore(conn, chat, session, gateway.settings.bin_days)
         return await reading.active_path(conn, chat)
+
+
+class FeedbackPut(JsonObject):
+    rating: Rating
+    comment: Annotated[str, Field(max_length=4000)] | None = None
+    """An admin can read it."""
+
+
+@router.put(
+    "/v1/messages/{message_id}/feedback", openapi_extra={"requestBody": {"content": _FEEDBACK_EXAMPLE}}
+)
+async def put_feedback(
+    gateway: CurrentGateway, user: CurrentUser, message_id: UUID, body: FeedbackPut
+) -> Feedback:
+    """Rate one of the model's messages. This replaces the rating and the comment that it had."""
+    given = Feedback(body.rating, body.comment or None)
+    rated = select(chat_messages.c.id, literal(given.rating), literal(given.comment, feedback.c.comment.type))
+    rated = rated.where(chat_messages.c.uid == message_id, chat_messages.c.role == "assistant")
+    put = insert(feedback).from_select(["message_id", "rating", "comment"], rated)
+    put = put.on_conflict_do_update(
+        index_elements=["message_id"],
+        set_={"rating": put.excluded.rating, "comment": put.excluded.comment, "rated_at": func.now()},
+    )
+    async with gateway.db.transaction() as conn:
+        await own_session(conn, user.id, message_id, lock=True)
+        if not await conn.scalar(put.returning(feedback.c.message_id)):
+            raise Invalid("not_an_answer", "Only a message whose role is `assistant` can be rated.")
+    _RATINGS_GIVEN.labels(given.rating).inc()
+    return given
+
+
+@router.delete("/v1/messages/{message_id}/feedback", status_code=204)
+async def delete_feedback(gateway: CurrentGateway, user: CurrentUser, message_id: UUID) -> None:
+    """Take back a message's rating and comment. Harmless to repeat."""
+    row_id = select(chat_messages.c.id).where(chat_messages.c.uid == message_id).scalar_subquery()
+    async with gateway.db.connection() as conn:
+        await own_session(conn, user.id, message_id)
+        await conn.execute(delete(feedback).where(feedback.c.message_id == row_id))

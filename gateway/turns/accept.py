@@ -1,13 +1,14 @@
 """Accepts a turn, from any protocol, in one commit. After it the turn ends, whoever dies."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 from uuid import UUID, uuid4
 
 import msgspec
 import structlog
-from sqlalchemy import func, select
+from sqlalchemy import func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.attachments.asking import check_attachments
@@ -19,7 +20,6 @@ from gateway.chats.store import title_for
 from gateway.state import Gateway
 from gateway.turn_store import Turn, own_turn
 from gateway.turns.deciding import check_spec, complete_spec, following, has_choice
-from gateway.turns.given_rounds import add_given_rounds
 from gateway.turns.limits import check_admission
 from gateway.turns.targets import Place, Target
 from shared.attachments import keep_unsent
@@ -29,6 +29,7 @@ from shared.errors import Conflict, Invalid, OverLimit, Refusal
 from shared.limits.accounts import Allowance, allowed_models
 from shared.messages import Context, Message
 from shared.messages.columns import to_columns
+from shared.tree import append
 from shared.turns import state
 from shared.turns.abort import abort_chat
 from shared.turns.first_token import accepting
@@ -175,7 +176,7 @@ class _Acceptance:
             self._hold(conn, new) if is_held else accepting.add_turn(conn, self.chat_id, new)
         )
         if place.begun:
-            await add_given_rounds(conn, self.chat_id, new, place.begun)
+            await _add_given_rounds(conn, self.chat_id, new, place.begun)
         return _turn_of(new, place.chat.uid, question_id, "held" if is_held else "queued")
 
     def _new_turn(self, spec: TurnSpec, question: Message | None, editor_id: str | None = None) -> NewTurn:
@@ -207,6 +208,15 @@ class _Acceptance:
         await state.hold(conn, chat_id=self.chat_id, held_question=to_columns(new.question), **columns)
         await keep_unsent(conn, new.question.attachments, settings.wait_seconds)
         return new.question.id
+
+
+async def _add_given_rounds(
+    conn: AsyncConnection, chat_id: int, turn: NewTurn, messages: Sequence[Message]
+) -> None:
+    """Stores rounds that the client has sent as attempt one, so the worker goes on as after a wait."""
+    answer = [replace(message, agent=turn.spec.agent) for message in messages]
+    await append(conn, chat_id, answer, session_id=turn.session_id, turn_id=turn.id)
+    await conn.execute(update(turns).where(turns.c.id == turn.id).values(attempt=1))
 
 
 def _turn_of(new: NewTurn, chat_uid: UUID, question_id: UUID, status: state.Status) -> Turn:

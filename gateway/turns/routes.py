@@ -1,4 +1,4 @@
-"""The routes that read, resume and abort a turn, whichever protocol started it."""
+"""The routes that read, resume, abort and undo a turn, whichever protocol started it."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 from uuid import UUID
 
 from fastapi import Header, Query, Request, Response
+from prometheus_client import Counter
 from pydantic import Field, model_validator
 
 from gateway.auth.authenticator import User
@@ -23,6 +24,8 @@ from gateway.turns.accept import Accepted
 from gateway.turns.credentials import GivenCredentials
 from gateway.turns.resume import resume
 from shared.events import TurnWaiting
+from shared.notes.changes import Undone, undo_changes
+from shared.notes.tasks import wake_indexer
 from shared.service.app import bearer_token
 from shared.text import to_json
 from shared.turns.abort import abort_on_hang_up, abort_turn
@@ -30,6 +33,9 @@ from shared.turns.calls import Decision
 
 router = api_router("turns")
 events_router = api_router("turns", authenticated=False)
+
+_UNDO_SECONDS = 60
+_UNDONE_NOTES = Counter("anabranch_undone_notes", "Notes that the undo of a turn met.", ["outcome"])
 
 STREAMS: dict[int | str, dict[str, Any]] = {
     200: {"description": "The turn's events.", "content": {"text/event-stream": {}}},
@@ -118,6 +124,18 @@ async def abort(
         return turn
     await abort_turn(gateway.backends, turn_id, keep=bool(body and body.keep))
     return await get_turn(gateway, user, turn_id)
+
+
+@router.post("/v1/turns/{turn_id}/undo")
+async def undo_turn(gateway: CurrentGateway, user: CurrentUser, turn_id: UUID) -> Undone:
+    """Restore the notes that the turn has changed so far, but none that changed since. Harmless to repeat."""
+    async with gateway.transfers.changes.turn(user.id), gateway.db.transaction(seconds=_UNDO_SECONDS) as conn:
+        await own_turn(conn, user.id, turn_id)
+        undone = await undo_changes(conn, user.id, turn_id)
+    _UNDONE_NOTES.labels("restored").inc(len(undone.restored))
+    _UNDONE_NOTES.labels("skipped").inc(len(undone.skipped))
+    await wake_indexer(gateway.backends)
+    return undone
 
 
 @events_router.get(
