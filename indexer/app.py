@@ -10,12 +10,12 @@ from uuid import uuid4
 import msgspec
 from fastapi import Request, Response
 
-from indexer.attachments import AttachmentReaders
 from indexer.catalog import Catalog
 from indexer.embedding.choice import open_embedder
 from indexer.embedding.embedder import model_identity
 from indexer.keywords import language_identifier
 from indexer.pipeline.pipeline import Pipeline
+from indexer.reader import AttachmentReaders
 from indexer.search.by_meaning import SearchByMeaning
 from indexer.search.paid_reranks import PaidReranks
 from indexer.search.searcher import Rerank, Searcher

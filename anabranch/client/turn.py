@@ -1,9 +1,10 @@
-"""Sends one message, reads its turn's events across broken connections, and can abort it."""
+"""Sends one message, reads its turn's events across broken connections, asks for approvals, and aborts."""
 
 import json
 import time
 import uuid
 from collections.abc import Iterable, Iterator
+from http import HTTPStatus
 from pathlib import Path
 
 from anabranch import terminal
@@ -16,6 +17,7 @@ RESUME_SECONDS = 60
 _RETRY_PAUSE_SECONDS = 0.25
 # The gateway answers once the file has been read.
 _UPLOAD_SECONDS = 150
+_NOBODY_TO_ASK = "The user could not be asked, since the command ran without a terminal."
 
 
 def upload_attachment(api: Api, path: Path) -> str:
@@ -99,6 +101,30 @@ class Turn:
                 elif line.startswith(b"data:"):
                     self._cursor = cursor
                     yield json.loads(line[5:])
+
+
+def decide_open_calls(turn: Turn) -> None:
+    while calls := turn.open_calls():
+        try:
+            turn.decide(calls[0]["id"], **_decision(calls[0]))
+        except Refused as refusal:
+            if refusal.status != HTTPStatus.CONFLICT:
+                raise
+            terminal.warn("That came too late: the call was decided elsewhere, or its turn has ended.")
+            return
+
+
+def _decision(call: Json) -> Json:
+    if not terminal.is_interactive():
+        terminal.warn(f"Denied {call['name']}: it needs approval, and there is no terminal to ask at.")
+        return {"approve": False, "reason": _NOBODY_TO_ASK}
+    return {"approve": terminal.confirm(f"Run {call['name']} with {_spelt_out(call['arguments'])}?")}
+
+
+def _spelt_out(arguments: Json) -> str:
+    """Gives all of the arguments, with escapes for the characters that hide or reorder text."""
+    text = json.dumps(arguments, ensure_ascii=False)
+    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
 
 
 def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:

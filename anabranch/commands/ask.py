@@ -27,8 +27,7 @@ def ask(
 ) -> None:
     """Send one message and stream the answer, asking for any approval. Ctrl-C aborts the turn."""
     from anabranch.client.api import connect
-    from anabranch.client.approvals import decide_open_calls
-    from anabranch.client.turn import Turn, upload_attachment
+    from anabranch.client.turn import Turn, decide_open_calls, upload_attachment
     from anabranch.client.turn_view import TurnView
 
     with closing(connect()) as api, terminal.stop_signals_interrupt():

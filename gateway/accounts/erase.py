@@ -4,6 +4,7 @@ An erasure is many transactions, and is safe to repeat. The first one revokes th
 entry, so an erasure that breaks off is on record too.
 """
 
+import structlog
 from sqlalchemy import ColumnElement, delete, select, union, update
 
 from gateway.accounts.tables import owned_tables
@@ -15,10 +16,15 @@ from shared.db.limit_tables import spending
 from shared.db.note_tables import note_owners, note_tasks, notes
 from shared.db.owner_columns import in_org
 from shared.db.tables import api_keys, chats, jobs, ledger, turns
-from shared.notes.erase import erase_notes
+from shared.errors import NotFound, Unavailable
+from shared.notes.indexer_client import IndexerClient
+from shared.notes.paths import COMMON
+from shared.notes.writing import purge_notes
 from shared.owners import name_of, org_key, org_of
 from shared.turns.abort import abort_turn
 from shared.turns.first_token.accepting import user_transaction
+
+log = structlog.get_logger()
 
 _CHATS_AT_ONCE = 100
 _STEP_SECONDS = 120
@@ -67,10 +73,25 @@ async def _erase_owner(gateway: Gateway, owner: str) -> None:
         for chat_id in chat_ids:
             await erase_chat(gateway.backends, chat_id)
     await erase_attachments(gateway.db, owner)
-    await erase_notes(gateway.backends, gateway.http, owner)
+    await _erase_notes(gateway, owner)
     async with gateway.db.transaction(seconds=_STEP_SECONDS) as conn:
         for table, keys in owned_tables(without=(ledger, chats, turns, note_owners, notes, note_tasks)):
             await conn.execute(delete(table).where(keys == owner))
+
+
+async def _erase_notes(gateway: Gateway, user_id: str) -> None:
+    """Erases the notes and their points, and is safe to repeat. An indexer that is down drops them later."""
+    if user_id == COMMON:
+        raise NotFound("user")
+    while True:
+        async with gateway.db.transaction(seconds=_STEP_SECONDS) as conn:
+            if not await purge_notes(conn, user_id):
+                await conn.execute(delete(note_owners).where(note_owners.c.owner == user_id))
+                break
+    try:
+        await IndexerClient(gateway.settings, gateway.http).drop_now()
+    except Unavailable:
+        log.warning("points_left_to_the_indexer")
 
 
 async def _some_chats(gateway: Gateway, owner: str) -> list[int]:

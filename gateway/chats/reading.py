@@ -1,9 +1,10 @@
-"""Reads a chat's messages a page at a time: its active path, its tree, one message's versions, or its bin."""
+"""Reads a chat's messages: its active path, its tree, one message's versions, its bin, or its held turns."""
 
 from dataclasses import dataclass
 from itertools import accumulate
 from uuid import UUID
 
+import msgspec
 from sqlalchemy import (
     ARRAY,
     BigInteger,
@@ -23,10 +24,12 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from gateway.chats.access import ChatRow, SessionHead, live_turn_id
 from gateway.chats.store import still_in_bin
 from gateway.paging import Page, bad_cursor, decode_cursor, encode_cursor
-from shared.db.tables import chat_messages, chats
+from shared.db.tables import chat_messages, chats, turns
 from shared.messages import MessageView
+from shared.messages.views import AttachmentView
 from shared.settings.base import MIB
 from shared.tree import VIEWS, read_views
+from shared.turns.state import IS_HELD
 
 PAGE_SIZE = 50
 # A page also ends once it holds this much.
@@ -91,6 +94,26 @@ async def deleted_messages(
     tops = (_message.chat_id == chat.id) & (_message.deleted_with == _message.id)
     which = tops & still_in_bin(_message.deleted_at, bin_days) & parent_deleted_at.is_(None)
     return await _oldest_first(conn, chat, which, True, limit, cursor)
+
+
+@dataclass(slots=True)
+class HeldTurn:
+    id: UUID
+    message: str
+    attachments: list[AttachmentView]
+
+
+async def held_turns(conn: AsyncConnection, chat: ChatRow) -> list[HeldTurn]:
+    """Gives the queued sends, whose questions are not in the tree yet, in the order in which they start."""
+    held = select(turns.c.id, turns.c.held_question).where(turns.c.chat_id == chat.id, IS_HELD)
+    return [
+        HeldTurn(
+            id=turn.id,
+            message=turn.held_question["content"],
+            attachments=msgspec.convert(turn.held_question["attachments"] or [], list[AttachmentView]),
+        )
+        for turn in await conn.execute(held.order_by(turns.c.created_at))
+    ]
 
 
 def _walk_up(start: int | ColumnElement[int], limit: int) -> Select[int]:

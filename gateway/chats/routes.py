@@ -11,7 +11,6 @@ from gateway.bodies import JsonObject
 from gateway.chats import memory, reading, store
 from gateway.chats.access import own_chat
 from gateway.chats.erase import erase_chat
-from gateway.chats.held_turns import HeldTurn, held_turns
 from gateway.chats.instructions import checked_instructions
 from gateway.chats.shares import revoke_shares_of
 from gateway.paging import Cursor, Limit, Page
@@ -157,10 +156,12 @@ async def list_deleted_messages(
 
 
 @router.get("/v1/chats/{chat_id}/held-turns")
-async def list_held_turns(gateway: CurrentGateway, user: CurrentUser, chat_id: UUID) -> Page[HeldTurn]:
+async def list_held_turns(
+    gateway: CurrentGateway, user: CurrentUser, chat_id: UUID
+) -> Page[reading.HeldTurn]:
     """Lists all the sends that are queued behind the live turn, the next to start first."""
     async with gateway.db.connection() as conn:
-        return Page(await held_turns(conn, await own_chat(conn, user.id, chat_id)))
+        return Page(await reading.held_turns(conn, await own_chat(conn, user.id, chat_id)))
 
 
 @router.get("/v1/chats/{chat_id}/memory")
