@@ -40,9 +40,9 @@ _PAGE_BYTES = 2 * MIB
 
 _message = chat_messages.c
 _HAS_EXPIRED = func.coalesce(shares.c.expires_at <= func.now(), False)
-_SHARES = select(shares, chats.c.uid.label("chat_uid")).join_from(shares, chats).where(~_HAS_EXPIRED)
+_SHARES = select(shares).join_from(shares, chats).where(~_HAS_EXPIRED)
 _WITHOUT_MESSAGES = _SHARES.with_only_columns(
-    *shares.c["id", "token", "audience", "title", "created_at", "expires_at"], chats.c.uid.label("chat_uid")
+    *shares.c["id", "token", "audience", "title", "created_at", "expires_at"], chats.c.uid.label("chat_id")
 )
 
 

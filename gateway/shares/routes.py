@@ -107,13 +107,4 @@ async def read_share(
 
 def _show(request: Request, gateway: Gateway, share: Row) -> Share:
     base = gateway.settings.public_url or str(request.base_url).rstrip("/")
-    return Share(
-        id=share.id,
-        token=share.token,
-        url=f"{base}/#/shared/{share.token}",
-        chat_id=share.chat_uid,
-        title=share.title,
-        audience=share.audience,
-        created_at=share.created_at,
-        expires_at=share.expires_at,
-    )
+    return Share(**share._asdict(), url=f"{base}/#/shared/{share.token}")

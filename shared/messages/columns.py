@@ -70,23 +70,16 @@ def _result_metadata(result: CallResult) -> dict[str, Any]:
     return metadata if result.was_run else metadata | {"was_run": False}
 
 
+def _result(row: Mapping[Any, Any]) -> CallResult:
+    metadata, sources = row["metadata"], msgspec.convert(row["sources"], list[Source])
+    is_error, was_run = metadata["is_error"], metadata.get("was_run", True)
+    duration_ms = metadata["performance"]["response_time_ms"]
+    return CallResult(row["tool_call_id"], row["content"], is_error, duration_ms, sources, was_run)
+
+
 def _parts(row: Mapping[Any, Any]) -> list[Part]:
     if row["role"] == "tool":
-        is_error, duration_ms = (
-            row["metadata"]["is_error"],
-            row["metadata"]["performance"]["response_time_ms"],
-        )
-        sources = msgspec.convert(row["sources"], list[Source])
-        return [
-            CallResult(
-                row["tool_call_id"],
-                row["content"],
-                is_error,
-                duration_ms,
-                sources,
-                row["metadata"].get("was_run", True),
-            )
-        ]
+        return [_result(row)]
     parts: list[Part] = [Reasoning(row["reasoning"])] if row.get("reasoning") else []
     parts += msgspec.convert(row["parts"], list[TaggedPart]) if row.get("parts") else []
     parts += [Text(row["content"]), *attachments_from(row.get("attachments"))]
