@@ -17,7 +17,6 @@ from indexer.keywords import language_identifier
 from indexer.pipeline.pipeline import Pipeline
 from indexer.reader import AttachmentReaders
 from indexer.search.by_meaning import SearchByMeaning
-from indexer.search.paid_reranks import PaidReranks
 from indexer.search.searcher import Rerank, Searcher
 from indexer.store.embedded import EmbeddedStore
 from indexer.store.interface import VectorStore
@@ -86,13 +85,13 @@ class Indexer(Service):
     async def _start_reranker(self, stack: AsyncExitStack, db: Database) -> Rerank | None:
         if not self.settings.rerank_model:
             return None
-        from indexer.search.reranker import Reranker
+        from indexer.search.reranker import PaidReranks, Reranker
 
         reranker = Reranker(self.settings, self.settings.rerank_model)
         stack.push_async_callback(reranker.close)
         await stack.enter_async_context(in_background(every(60, reranker.load)))
         self.uses["reranker"] = reranker.check
-        return PaidReranks(db, self.settings, reranker.reorder).rerank
+        return PaidReranks(db, self.settings, reranker).rerank
 
     async def _serving(self, request: Request) -> None:
         self._admit(request)

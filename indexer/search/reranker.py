@@ -1,6 +1,7 @@
 """Reorders a search's best chunks with a model that reads each of them beside the query."""
 
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,11 +12,15 @@ import msgspec
 import structlog
 from prometheus_client import Counter
 
+from indexer.embedding.budget import OverBudget, check_budget
 from indexer.models.model import Model, ModelError, load_model, model_threads
 from indexer.models.tokenizer import TokenizerProcess, Tokens
+from shared.db.engine import Database
 from shared.errors import Unavailable
 from shared.http import NO_ANSWER, Transport
-from shared.notes.search import Hit
+from shared.ledger import Call, close_call, open_call
+from shared.messages import Outcome, Usage
+from shared.notes.search import Hit, Search
 from shared.settings import Settings
 
 log = structlog.get_logger()
@@ -82,6 +87,47 @@ class Reranker:
 
     async def close(self) -> None:
         await self._scorer.close()
+
+
+@dataclass(frozen=True, slots=True)
+class PaidReranks:
+    """Puts the calls to a rerank endpoint that has a price into the ledger, and holds them to budgets."""
+
+    db: Database
+    settings: Settings
+    reranker: Reranker
+
+    async def rerank(self, search: Search, hits: list[Hit]) -> list[Hit]:
+        """Leaves the hits as they are if the user may not pay for their reordering."""
+        price, model = self.settings.rerank_price, self.settings.rerank_model
+        if price is None or model is None or len(hits) < 2:
+            return await self.reranker.reorder(search.query, hits)
+        call = Call(
+            user_id=search.user_id,
+            purpose="rerank",
+            model=model,
+            prices=None,
+            fee=price / 1000,
+            estimated_prompt_tokens=0,
+        )
+        try:
+            async with self.db.connection() as conn:
+                await check_budget(conn, search.user_id, self.settings, indexing=False)
+                await open_call(conn, call)
+        except OverBudget:
+            return hits
+        started = time.monotonic()
+        status: Outcome = "aborted"
+        try:
+            reordered = await self.reranker.reorder(search.query, hits)
+            # It gives back the very list that it was given if it has failed.
+            status = "failed" if reordered is hits else "done"
+            return reordered
+        finally:
+            elapsed_ms = round((time.monotonic() - started) * 1000)
+            charged = replace(call, fee=0) if status == "failed" else call
+            async with self.db.connection() as conn:
+                await close_call(conn, charged, status, Usage(), response_time_ms=elapsed_ms)
 
 
 class _Local:
