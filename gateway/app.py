@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from starlette.middleware.cors import CORSMiddleware
 
-from gateway import agents, audit, feedback_report, jobs, models, usage
+from gateway import audit, catalogue, feedback_report, jobs, usage
 from gateway.accounts import routes as account_routes
 from gateway.api_docs import mount_api_docs
 from gateway.attachments import routes as attachment_routes
@@ -56,8 +56,8 @@ ROUTERS = (
     response_routes.router,
     note_routes.router,
     index_routes.router,
-    agents.router,
-    models.router,
+    catalogue.agents_router,
+    catalogue.models_router,
     usage.router,
     limit_routes.router,
     account_routes.router,
@@ -67,7 +67,7 @@ ROUTERS = (
 
 
 def create_app(settings: Settings) -> Service:
-    catalogue, profiles = settings.model_catalogue(), settings.agent_catalogue()
+    model_settings, profiles = settings.model_catalogue(), settings.agent_catalogue()
     vault = Vault(settings)
 
     @asynccontextmanager
@@ -76,7 +76,7 @@ def create_app(settings: Settings) -> Service:
             relay = Relay(backends)
             app.state.gateway = Gateway(
                 settings=settings,
-                models=catalogue,
+                models=model_settings,
                 agents=profiles,
                 backends=backends,
                 db=backends.db,

@@ -1,14 +1,34 @@
-"""Lists the models that a turn may name."""
+"""Lists the agents and the models that a caller may name in a turn."""
 
 from dataclasses import dataclass, field
 
 from gateway.limits.remaining import models_for
 from gateway.paging import Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router
-from shared.limits.accounts import allowed_among
+from shared.limits.accounts import allowed_among, choose_model
 from shared.settings.agent import OFFLINE
 
-router = api_router("models")
+agents_router = api_router("agents")
+models_router = api_router("models")
+
+
+@dataclass(slots=True)
+class AgentInfo:
+    name: str
+    description: str
+    model: str
+    models: list[str]
+
+
+@agents_router.get("/v1/agents")
+async def list_agents(gateway: CurrentGateway, user: CurrentUser) -> Page[AgentInfo]:
+    """The agent `default` comes first. One whose models the caller's limits all forbid is left out."""
+    allowed, listed = await models_for(gateway, user.id), []
+    for agent in gateway.agents.values():
+        if agent.is_open_to(user.org) and (models := allowed_among(agent.models, allowed)):
+            model = choose_model([agent.model, *models], allowed)
+            listed.append(AgentInfo(agent.name, agent.description, model, models))
+    return Page(listed)
 
 
 @dataclass(slots=True)
@@ -34,7 +54,7 @@ class ModelList(Page[ModelInfo]):
     data: list[OpenAiModel] = field(default_factory=list)
 
 
-@router.get("/v1/models")
+@models_router.get("/v1/models")
 async def list_models(gateway: CurrentGateway, user: CurrentUser) -> ModelList:
     """Lists those that the caller's limits allow."""
     allowed = await models_for(gateway, user.id)
