@@ -13,7 +13,7 @@ endif
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help install dev test check format lock
+.PHONY: help install dev test test-browser check format lock
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
@@ -23,8 +23,11 @@ install: $(INSTALLED) ## Set up .venv from requirements.lock
 dev: $(INSTALLED) ## Run the whole stack on this machine
 	@exec $(BIN)/anabranch dev $(ARGS)
 
-test: $(INSTALLED) ## Run the tests
-	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
+test: $(INSTALLED) ## Run the tests that need no browser
+	$(BIN)/pytest -n 4 --dist loadfile --ignore tests/browser $(ARGS)
+
+test-browser: $(INSTALLED) ## Drive the console in Chromium
+	$(BIN)/pytest -n 2 --dist loadfile tests/browser $(ARGS)
 
 check: $(INSTALLED) ## Check style, types, dependencies and the boundaries between packages
 	$(BIN)/ruff check .
