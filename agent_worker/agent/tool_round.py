@@ -85,13 +85,15 @@ class ToolRunner:
             return _not_run(prompts.denial(decision.reason))
         if is_handoff(call) and call.id != next(filter(is_handoff, self._request().calls)).id:
             return _not_run(prompts.ONE_HANDOFF)
-        if self._is_one_too_many(call) and not decision:
+        if self._is_one_too_many(call):
             return _not_run(prompts.NO_MORE_CALLS)
         return None
 
     def _is_one_too_many(self, call: ToolCall) -> bool:
         if self.spec.max_own_calls is None:
             return False
+        if self.spec.max_own_calls == 0:
+            return self._effect(call) is not Effect.CLIENT
         rounds = self.memory.transcript.rounds()[self.spec.uncounted_rounds :]
         own = [each.id for said in rounds for each in said.calls if self._effect(each) is not Effect.CLIENT]
         return call.id in own[self.spec.max_own_calls :]

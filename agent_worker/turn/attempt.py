@@ -207,9 +207,11 @@ class Attempt:
             lineup.keep_those_fit_for(transcript.question(), system)
         recorder.speak_as(profile.name, model.name, is_handoff=earlier is not None and not goes_on)
         if claim.chat_has_attachments:
-            tools |= await recorder.unfenced(
+            reader = await recorder.unfenced(
                 lambda conn: load_attachments(conn, claim.chat_id, transcript, model.settings, settings)
             )
+            if spec.max_own_calls != 0:
+                tools |= reader
         self._memory = Memory(transcript, system, model, settings.memory_tokens)
         whose = claim.user_id, claim.chat_uid, claim.id
         runner = ToolRunner(

@@ -98,7 +98,7 @@ async def history_after(db: Database, previous: Stretch) -> History:
 
 
 async def _waiting_stretch(gateway: Gateway, user: User, history: History, spec: TurnSpec) -> Stretch | None:
-    if not (stretch := history.previous):
+    if not ((stretch := history.previous) and stretch.wait):
         if not history.exchanges:
             return None
         last = history.exchanges[-1]

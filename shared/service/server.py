@@ -66,6 +66,8 @@ async def running(app: Service, host: str, port: int) -> AsyncIterator[int]:
         http=partial(Connection, app.settings.slow_reader_seconds),  # type: ignore[arg-type]
         ws="websockets-sansio",
         ws_max_size=app.settings.max_body_bytes,
+        # Pings keep a proxy from closing the connection. A client that is busy need not answer them.
+        ws_ping_timeout=None,
         ws_per_message_deflate=False,
         lifespan="off",
         log_config=None,

@@ -292,8 +292,9 @@ async def test_an_indexer_outage_is_named_and_leaves_a_gateway_ready(shared_depl
     )
 
 
-async def test_a_websocket_passes_through_nginx(deployment):
+async def test_a_websocket_passes_through_nginx_and_no_other_upgrade_does(deployment):
     user = deployment.user()
+    assert (await user.ask("hi", {"Connection": "Upgrade", "Upgrade": "h2c"})).answer == "echo: hi"
     async with (
         openai.AsyncOpenAI(base_url=f"{user.url}/v1", api_key=user.token) as sdk,
         sdk.responses.connect() as socket,

@@ -95,6 +95,38 @@ async def test_an_unstored_conversation_lives_on_its_connection_alone(cluster, s
     assert await traces_of(cluster, "cobalt") == []
 
 
+async def test_unstored_responses_keep_the_stored_conversation_that_they_began_from(socket, model):
+    model.script("Noted.", "Fine.", WRITE, "Cobalt.")
+    last = (await ask(socket, "The word is cobalt.")).response
+
+    for text in ("Well?", "Write it."):
+        last = (await ask(socket, text, previous_response_id=last.id, store=False)).response
+    last = (
+        await ask(
+            socket, [approval(last.output[0].id, approve=True)], previous_response_id=last.id, store=False
+        )
+    ).response
+
+    assert last.output_text == "Cobalt."
+    said = [text for _, text in sent(model.requests[-1])]
+    assert said[:5] == ["The word is cobalt.", "Noted.", "Well?", "Fine.", "Write it."]
+
+
+async def test_messages_that_wait_are_answered_in_order_and_have_a_bound(socket, model):
+    model.script([go_on := asyncio.Event(), "Done."])
+    await socket.response.create(model="scripted", input="hi")
+    await read_until(socket, "response.in_progress")
+    for _ in range(9):
+        await socket.send_raw("{")
+
+    [overflow] = await read_until(socket, *LAST)
+    go_on.set()
+
+    ends = [(await read_until(socket, *LAST))[-1] for _ in range(9)]
+    assert (overflow.error.code, ends[0].response.output_text) == ("too_many_requests", "Done.")
+    assert {each.error.code for each in ends[1:]} == {"invalid_json"}
+
+
 @pytest.mark.parametrize(
     "follow_up", [{"input": [output_for("nothing")], "store": False}, {"input": "Store it."}]
 )
@@ -140,7 +172,7 @@ async def test_a_steer_is_answered_by_a_successor_with_the_same_settings(socket,
 
 
 @pytest.mark.parametrize("store", [True, False])
-async def test_a_steer_waits_for_the_outputs_of_function_calls(socket, model, store):
+async def test_a_steer_waits_for_the_outputs_of_function_calls(user, socket, model, store):
     first = (await steered(socket, model, Call("weather"), tools=TOOLS, store=store)).response
 
     [pending] = await read_until(socket, "response.steer.pending")
@@ -149,6 +181,8 @@ async def test_a_steer_waits_for_the_outputs_of_function_calls(socket, model, st
 
     assert successor.output_text == "echo: Be brief."
     assert ("tool", "rain") in sent(model.requests[-1])
+    assert len((await user.get("/v1/chats"))["items"]) == store
+    assert (await user.request("GET", f"/v1/turns/{first.anabranch['turn_id']}")).is_success == store
 
 
 @pytest.mark.parametrize("first_reply", [WRITE, Refuse(400, "no")])

@@ -33,7 +33,7 @@ class CompactRequest(JsonObject):
         if not (self.input or self.previous_response_id):
             raise Invalid("invalid_request", "`input` or `previous_response_id` must give a conversation.")
         request = ResponseRequest.model_validate(
-            self.model_dump(exclude={"input"})
+            self.model_dump(include={"model", "instructions"})
             | {"input": _ASK_FOR_A_SUMMARY, "store": False, "max_tool_calls": 0}
         )
         request.input = [*(self.input or ()), *request.input]

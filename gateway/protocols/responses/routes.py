@@ -26,7 +26,7 @@ _COMPACTED = {"description": "As OpenAI's API has it.", "content": {"application
 @router.post("/v1/responses", response_class=Response, responses=WHOLE_OR_STREAMED)
 async def create_response(gateway: CurrentGateway, user: CurrentUser, body: ResponseRequest) -> Response:
     """Answers the input. Hanging up aborts the turn, unless it runs in the background."""
-    stretch = await start_response(gateway, user, body)
+    stretch = await start_response(gateway, user, body, body.previous_response_id)
     if body.stream:
         return StreamedReply(gateway, user, stretch, EventWriter(stretch))
     if body.background:
@@ -42,7 +42,7 @@ async def create_responses_over_a_socket(websocket: WebSocket) -> None:
 @router.post("/v1/responses/compact", response_class=Response, responses={200: _COMPACTED})
 async def compact_conversation(gateway: CurrentGateway, user: CurrentUser, body: CompactRequest) -> Response:
     """Has the model summarise a conversation, and gives the items that stand for it in a later `input`."""
-    stretch = await start_response(gateway, user, body.as_request_for_a_summary())
+    stretch = await start_response(gateway, user, body.as_request_for_a_summary(), body.previous_response_id)
     return WholeReply(gateway, user, stretch, compacted)
 
 

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
+from uuid import UUID
 
 import msgspec
 from fastapi import WebSocket, WebSocketDisconnect, status
@@ -25,12 +26,14 @@ from gateway.protocols.responses.steering import Steering
 from gateway.relay.reader import Reader, Stopped
 from gateway.state import Gateway
 from gateway.turns.stretches import Stretch
+from gateway.turns.unstored import erase_unstored
 from shared.background import cancel_all, wait_until_set
-from shared.errors import OverLimit, Refusal, TooLarge
+from shared.errors import OverLimit, Refusal, TooLarge, Unavailable
 from shared.service.app import bearer_token
+from shared.turns.abort import abort_turn
 
-IDLE_SECONDS = 600
-_MOST_QUEUED = 4
+_IDLE_SECONDS = 600
+_MOST_QUEUED = 8
 
 _OPEN_SOCKETS = Gauge("anabranch_open_sockets", "WebSockets that this gateway is serving.")
 
@@ -50,11 +53,13 @@ class _Newest:
     """The connection's newest response, from which the next one may go on."""
 
     id: str
+    turn_id: UUID
     request: ResponseRequest
-    output: list[Chunk]
+    # The stored response that the request's input follows. Any unstored ones between are in that input.
+    stored_previous: str | None
+    output: list[Chunk] = field(default_factory=list)
 
     def conversation(self) -> list[Item]:
-        """Gives all that was said. Only of a response that is not stored does the request hold all of it."""
         return [*self.request.input, *validated(ResponseRequest, {"input": self.output}).input]
 
 
@@ -82,7 +87,8 @@ class _Socket:
     def __init__(self, gateway: Gateway, websocket: WebSocket) -> None:
         self._gateway, self._websocket = gateway, websocket
         self._connection = websocket.state.connection
-        self._queued: list[Any] = []
+        # Each message that waits for its turn, or the refusal of one that is no JSON, with its size.
+        self._queued: list[tuple[Any, int]] = []
         self._steering = Steering()
         # It is held while a response is started, so that a steer is never taken for the wrong one.
         self._starting = asyncio.Lock()
@@ -94,7 +100,7 @@ class _Socket:
     async def serve(self) -> None:
         listening = asyncio.create_task(self._listen())
         try:
-            while await wait_until_set(self._has_work, IDLE_SECONDS) and not self._is_closed:
+            while await wait_until_set(self._has_work, _IDLE_SECONDS) and not self._is_closed:
                 self._has_work.clear()
                 await self._work()
             await self._close(status.WS_1000_NORMAL_CLOSURE)
@@ -108,10 +114,7 @@ class _Socket:
     async def _listen(self) -> None:
         try:
             while (received := await self._websocket.receive())["type"] == "websocket.receive":
-                try:
-                    await self._take(received.get("bytes") or (received.get("text") or "").encode())
-                except Refusal as refusal:
-                    await self._refuse(refusal)
+                await self._take(received.get("bytes") or (received.get("text") or "").encode())
             # The gateway closes with this code when it shuts down, which must not abort a turn.
             is_ours = received.get("code") == status.WS_1012_SERVICE_RESTART or self._connection.was_cut_off
             self._has_hung_up = not is_ours
@@ -122,15 +125,22 @@ class _Socket:
                 self._reader.stop()
 
     async def _take(self, data: bytes) -> None:
-        message = await read_json(data, self._gateway.settings)
+        limits = self._gateway.settings
+        try:
+            message = await read_json(data, limits)
+        except Refusal as refusal:
+            message = refusal
+        held = self._steering.size + sum(size for _, size in self._queued)
+        has_room = held + len(data) <= limits.max_body_bytes
         if isinstance(message, dict) and message.get("type") == "response.steer":
             async with self._starting:
-                await self._tell([self._steering.add(message, self._newest.id if self._newest else None)])
-        elif len(self._queued) < _MOST_QUEUED:
-            self._queued.append(message)
+                newest_id = self._newest.id if self._newest else None
+                await self._tell([self._steering.add(message, len(data), newest_id, has_room=has_room)])
+        elif has_room and len(self._queued) < _MOST_QUEUED:
+            self._queued.append((message, len(data)))
         else:
-            why = f"{_MOST_QUEUED} requests are waiting on this connection. Send this one later."
-            raise OverLimit("too_many_requests", why, retry_after=1)
+            why = "Too much is waiting on this connection. Send this request when a response has ended."
+            await self._refuse(OverLimit("too_many_requests", why, retry_after=1))
         self._has_work.set()
 
     async def _work(self) -> None:
@@ -138,7 +148,8 @@ class _Socket:
             if successor := await self._steered_request():
                 await self._respond(successor)
             elif self._queued:
-                await self._respond(self._queued.pop(0))
+                message, _ = self._queued.pop(0)
+                await (self._refuse if isinstance(message, Refusal) else self._respond)(message)
             else:
                 return
 
@@ -173,20 +184,33 @@ class _Socket:
             self._newest = None
 
     async def _start(self, user: User, body: ResponseRequest) -> Stretch:
-        newest, has_whole_input = self._newest, False
-        if newest and body.previous_response_id == newest.id:
+        newest, previous, unstored_turn_id = self._newest, body.previous_response_id, None
+        if newest and previous == newest.id:
             # As the specification has it, a continuation that fails leaves nothing to go on from.
-            self._newest = None
-            has_whole_input = newest.request.store is False and body.store is False
-            earlier = newest.conversation() if has_whole_input else []
+            self._newest, earlier = None, []
+            if newest.request.store is False and body.store is False:
+                earlier, previous, unstored_turn_id = (
+                    newest.conversation(),
+                    newest.stored_previous,
+                    newest.turn_id,
+                )
             body.input = [*earlier, *body.input, *self._steering.items]
             self._check_size(body)
         else:
             await self._tell(self._steering.hand_back("The next request did not go on from that response."))
-        stretch = await start_response(self._gateway, user, body, has_whole_input=has_whole_input)
+        stretch = await start_response(self._gateway, user, body, previous)
         self._steering.forget()
-        self._newest = _Newest(response_id(stretch), body, [])
+        self._newest = _Newest(response_id(stretch), stretch.turn.id, body, previous)
+        # The last turn may still wait for outputs that have gone, with a steer, to a new one.
+        if unstored_turn_id and unstored_turn_id != stretch.turn.id:
+            await self._discard(unstored_turn_id)
         return stretch
+
+    async def _discard(self, turn_id: UUID) -> None:
+        """Ends and erases an unstored turn. After an outage that happens once its wait has run out."""
+        with suppress(Unavailable):
+            await abort_turn(self._gateway.backends, turn_id)
+            await erase_unstored(self._gateway.backends, turn_id)
 
     def _check_size(self, body: ResponseRequest) -> None:
         """Holds what the connection remembers to what one request could bring."""
@@ -202,7 +226,8 @@ class _Socket:
             try:
                 ending, stored = await reply.write_frames(self._reader, self._send)
             except Stopped:
-                if self._has_hung_up:
+                # Nobody could retrieve an answer that is not stored.
+                if self._has_hung_up or not stretch.spec.store:
                     await reply.give_up()
                 raise
         await self._send(ending)

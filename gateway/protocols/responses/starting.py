@@ -12,11 +12,10 @@ from shared.errors import Invalid, NotFound
 
 
 async def start_response(
-    gateway: Gateway, user: User, body: ResponseRequest, *, has_whole_input: bool = False
+    gateway: Gateway, user: User, body: ResponseRequest, previous: str | None
 ) -> Stretch:
-    """With `has_whole_input`, the input holds the previous response's conversation already."""
+    """Answers the body's input, which follows the stored response that `previous` names, if any."""
     body.input = await resolve_references(gateway, user, body.input)
-    previous = None if has_whole_input else body.previous_response_id
     history = await _history_after(gateway, user, previous) if previous else History()
     return await answer_history(gateway, user, body.read(gateway, user, history), history, body.credentials)
 

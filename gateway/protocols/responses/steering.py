@@ -33,6 +33,7 @@ class _Steer:
     # Its id and the response that it is for, as the events name them.
     names: Chunk
     sent_input: Any
+    size: int
     items: list[Item] = field(default_factory=list)
     is_told_to_wait: bool = False
 
@@ -48,8 +49,14 @@ class Steering:
     def items(self) -> list[Item]:
         return [item for steer in self._held for item in steer.items]
 
-    def add(self, message: Chunk, newest_id: str | None) -> Chunk:
-        steer = _Steer({"previous_response_id": message.get("previous_response_id")}, message.get("input"))
+    @property
+    def size(self) -> int:
+        return sum(steer.size for steer in self._held)
+
+    def add(self, message: Chunk, size: int, newest_id: str | None, *, has_room: bool) -> Chunk:
+        steer = _Steer(
+            {"previous_response_id": message.get("previous_response_id")}, message.get("input"), size
+        )
         try:
             steer.items = [*_SteerEvent.model_validate(message).input]
         except ValidationError:
@@ -58,8 +65,8 @@ class Steering:
         if message["previous_response_id"] != newest_id:
             why = "Only this connection's newest response can be steered."
             return self._failed(steer, "response_not_found", why)
-        if len(self._held) == _MOST_STEERS:
-            why = f"{_MOST_STEERS} steers are waiting. Send this one when the next response has begun."
+        if len(self._held) == _MOST_STEERS or not has_room:
+            why = "Too much is waiting on this connection. Send this one when the next response has begun."
             return self._failed(steer, "too_many_pending_steers", why)
         steer.names["id"] = f"steer_{uuid4().hex}"
         self._held.append(steer)
