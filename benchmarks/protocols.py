@@ -8,9 +8,8 @@ from benchmarks.returning_user import NATIVE, ROUTES
 from benchmarks.rig import Rig
 from benchmarks.streams import CPU_STREAMS
 
-_RUNS = 3
-# In each run. Short stretches let a change in the machine's speed hit all routes alike.
-_STRETCHES, _SINGLE_TURNS = 3, 11
+# In each run, another route comes first. Short stretches let a change in the machine's speed hit all alike.
+_STRETCHES, _SINGLE_TURNS = 2, 11
 
 
 async def beside_the_native_route(rig: Rig) -> None:
@@ -18,10 +17,11 @@ async def beside_the_native_route(rig: Rig) -> None:
         users = {route: LivedIn(rig, reached_by(rig, ours, route)) for route in ROUTES}
         first: dict[str, list[float]] = {route: [] for route in ROUTES}
         cpu: dict[str, list[float]] = {route: [] for route in ROUTES}
-        for _ in range(_RUNS):
-            for route in ROUTES:
+        for run in range(len(ROUTES)):
+            routes = ROUTES[run:] + ROUTES[:run]
+            for route in routes:
                 cpu[route].append(sum((await users[route].streams(CPU_STREAMS)).cpu.values()))
-            for route in ROUTES * _STRETCHES:
+            for route in routes * _STRETCHES:
                 first[route].append(await users[route].first_token_ms(_SINGLE_TURNS))
     print("CPU a token in each run:", {route: list(map(round, costs)) for route, costs in cpu.items()})
     print(f"| route | first token | over native | CPU a token, {CPU_STREAMS} streams | over native |")

@@ -55,8 +55,10 @@ class History:
     instructions: list[str] = field(default_factory=list)
     # The results and approvals with which the history ends.
     decisions: dict[str, Decision] = field(default_factory=dict)
-    # These two are set if the client has named the response that it goes on from.
+    # These are set if the client has named the response that it goes on from: the place, what the protocol
+    # has kept of that response's request, and the response itself if it has ended at a wait.
     start: Start | None = None
+    echo: dict[str, Any] | None = None
     previous: Stretch | None = None
 
     def add_question(self, text: str, files: list[Any]) -> None:

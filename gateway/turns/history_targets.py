@@ -37,7 +37,9 @@ from shared.messages.columns import from_columns
 from shared.settings.limits import Limits
 from shared.text import cut
 from shared.tree import append, read_session
+from shared.turns.calls import Wait
 from shared.turns.first_token.accepting import UsualSend, create_chat, lock_chat
+from shared.turns.first_token.continuing import find_ended_turn
 from shared.turns.spec import TurnSpec
 from shared.turns.state import IS_LIVE, WORKING
 from shared.turns.vault import Credentials
@@ -70,23 +72,27 @@ async def answer_history(
     return await first_stretch(gateway, user, accepted)
 
 
-async def history_after(db: Database, previous: Stretch) -> History:
+async def history_after(db: Database, user: User, turn_id: UUID, number: int) -> History:
     """Gives the history to which a request adds when it names the stretch that it follows."""
-    turn, message = previous.turn, chat_messages.c
-    if not previous.is_over:
-        raise Conflict("chat_busy", "That response is still being made. Wait for its end, or cancel it.")
-    if not previous.wait:
-        if not (previous.answer_id and turn.result):
-            raise NotFound("turn")
-        return History(
-            start=Start(turn.chat_id, previous.answer_id, turn.result.message_id), previous=previous
-        )
-    # If the turn has gone on without this client, it is done again from this wait, as a branch.
+    if ended := await find_ended_turn(db, user.id, turn_id, waits=number):
+        return History(start=Start(ended.chat_uid, ended.answer_id, ended.answer_uid), echo=ended.echo)
     async with db.connection() as conn:
-        found = await conn.execute(select(chat_messages).where(message.uid == turn.user_message_id))
-        asked, stored = found.mappings().one(), await read_session(conn, turn.session_id)
+        previous = await read_stretch(conn, user, turn_id, number)
+        # A turn that has ended while it was held has no answer.
+        if not previous.spec.store or (previous.turn.result and not previous.turn.result.message_id):
+            raise NotFound("turn")
+        if previous.wait:
+            return await _history_up_to_a_wait(conn, previous, previous.wait)
+    raise Conflict("chat_busy", "That response is still being made. Wait for its end, or cancel it.")
+
+
+async def _history_up_to_a_wait(conn: AsyncConnection, previous: Stretch, wait: Wait) -> History:
+    turn, message = previous.turn, chat_messages.c
+    # If the turn has gone on without this client, it is done again from this wait, as a branch.
+    found = await conn.execute(select(chat_messages).where(message.uid == turn.user_message_id))
+    asked, stored = found.mappings().one(), await read_session(conn, turn.session_id)
     rounds = [*previous.before, *previous.rounds]
-    settled = {call.id for each in rounds for call in each.tool_calls or ()} - set(previous.wait.needs)
+    settled = {call.id for each in rounds for call in each.tool_calls or ()} - set(wait.needs)
     shown = {each.id for each in rounds}
     answer = [
         fresh_copy(each)
@@ -94,11 +100,12 @@ async def history_after(db: Database, previous: Stretch) -> History:
         if (each.result.call_id in settled if each.result else each.id in shown)
     ]
     exchange = Exchange(fresh_copy(from_columns(asked)), answer=answer)
-    return History([exchange], start=Start(turn.chat_id, asked["parent_id"]), previous=previous)
+    start, echo = Start(turn.chat_id, asked["parent_id"]), next(reversed(previous.spec.echoes), None)
+    return History([exchange], start=start, echo=echo, previous=previous)
 
 
 async def _waiting_stretch(gateway: Gateway, user: User, history: History, spec: TurnSpec) -> Stretch | None:
-    if not ((stretch := history.previous) and stretch.wait):
+    if not (stretch := history.previous):
         if not history.exchanges:
             return None
         last = history.exchanges[-1]

@@ -62,9 +62,7 @@ _ROUNDS = select(func.jsonb_agg(aggregate_order_by(_ROUND, _message.id))).where(
     _message.session_id == turns.c.session_id, _message.role == "assistant"
 )
 # One statement, since every stream ends with it, and a turn's waits must agree with its status.
-_WHOLE_TURN = TURN.add_columns(
-    *turns.c["spec", "waits", "answer_id"], _ROUNDS.scalar_subquery().label("rounds")
-)
+_WHOLE_TURN = TURN.add_columns(turns.c.spec, turns.c.waits, _ROUNDS.scalar_subquery().label("rounds"))
 
 
 @dataclass(slots=True, kw_only=True)
@@ -80,8 +78,6 @@ class Stretch:
     # The wait at which it has ended, and whether the turn still stands there.
     wait: Wait | None = None
     is_waiting: bool = False
-    # The row of the turn's last message, once the turn has ended.
-    answer_id: int | None = None
 
     @property
     def is_over(self) -> bool:
@@ -172,7 +168,6 @@ async def read_stretch(conn: AsyncConnection, user: User, turn_id: UUID, number:
         after_attempt=waits[number - 1].attempt if number else int(spec.given_rounds > 0),
         wait=waits[number] if number < len(waits) else None,
         is_waiting=turn.status == "waiting" and number == newest,
-        answer_id=row.answer_id,
     )
     if stretch.is_over:
         stretch.rounds = rounds[bounds[number] : bounds[number + 1]]

@@ -166,10 +166,8 @@ class ResponseRequest(OpenAiRequest):
             _add(item, history, gateway.settings)
         text_format = (self.text and self.text.format) or TextFormat.model_validate({})
         # System messages are items of the conversation, and stay with it. `instructions` are for one request.
-        earlier = history.previous.spec.echoes[-1:] if history.previous else []
-        standing = list(
-            dict.fromkeys([*(text for each in earlier for text in each["standing"]), *history.instructions])
-        )
+        earlier = history.echo["standing"] if history.echo else []
+        standing = list(dict.fromkeys([*earlier, *history.instructions]))
         asked = Asked(
             instructions=[self.instructions or "", *standing],
             functions=[*(self.tools or ())],

@@ -33,7 +33,7 @@ async def stored_response(gateway: Gateway, user: User, response_id: str) -> Str
 
 async def _history_after(gateway: Gateway, user: User, response_id: str) -> History:
     try:
-        return await history_after(gateway.db, await stored_response(gateway, user, response_id))
+        return await history_after(gateway.db, user, *parse_response_id(response_id))
     except NotFound:
         message = "`previous_response_id` names no stored response. Send the whole conversation instead."
         raise Invalid("previous_response_not_found", message) from None
