@@ -11,6 +11,7 @@ import pytest
 import structlog
 from redis.asyncio import Redis
 
+from anabranch.local import ports
 from shared.backends import open_backends
 from shared.db.migrate import migrate
 from shared.settings import Settings
@@ -25,6 +26,10 @@ _numbers = itertools.count()
 os.nice(19)
 # With the default of 700, the collector takes a fourteenth of the run.
 gc.set_threshold(50_000)
+
+# Each of pytest's processes has ports of its own, since one is picked well before it is bound.
+_process = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+ports._QUIET_PORTS = ports._QUIET_PORTS[_process :: int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))]
 
 # By default a traceback is drawn with all its locals, which holds up the event loop for seconds.
 structlog.get_config()["processors"][-1] = structlog.dev.ConsoleRenderer(

@@ -9,6 +9,8 @@ LOOPBACK = "127.0.0.1"
 # Below the range that systems give to outgoing connections, so a port stays free while its server restarts.
 _QUIET_PORTS = range(15_000, 32_000)
 _GATEWAY_PORTS = range(8000, 8100)
+# Such a port looks free until its server has started.
+_handed_out: set[int] = set()
 
 
 def is_free(port: int) -> bool:
@@ -30,6 +32,7 @@ def gateway_port(wanted: int | None) -> int:
 
 def free_port() -> int:
     for port in random.SystemRandom().sample(_QUIET_PORTS, 100):
-        if is_free(port):
+        if port not in _handed_out and is_free(port):
+            _handed_out.add(port)
             return port
     raise StackError(f"Found no free port on {LOOPBACK}.")
