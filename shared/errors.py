@@ -98,3 +98,8 @@ class SlowQuery(Unavailable):
     """Postgres answers, but some work on it ran past its deadline. A repeat is likely to be as slow."""
 
     trouble = "took too long"
+
+
+def is_closed_socket(error: BaseException) -> bool:
+    """Tells uvloop's refusal to write to a socket that was just reset. No driver takes it for an outage."""
+    return isinstance(error, RuntimeError) and "the handler is closed" in str(error)

@@ -10,7 +10,7 @@ from redis.asyncio import BlockingConnectionPool
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from shared.errors import Full, StartupError, Unavailable
+from shared.errors import Full, StartupError, Unavailable, is_closed_socket
 
 REDIS_SECONDS = 2
 
@@ -42,5 +42,9 @@ async def using_redis(seconds: float | None = REDIS_SECONDS) -> AsyncIterator[No
         raise Full("Redis") from error
     except (exceptions.RedisError, ConnectionError, TimeoutError) as error:
         if isinstance(error, exceptions.DataError) or any(words in str(error) for words in _OUR_MISTAKES):
+            raise
+        raise Unavailable("Redis") from error
+    except RuntimeError as error:
+        if not is_closed_socket(error):
             raise
         raise Unavailable("Redis") from error

@@ -12,7 +12,7 @@ from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import RedisError, ResponseError
 
 from shared.background import cancel_all, wait_until_set
-from shared.bus.connections import REDIS_SECONDS, using_redis
+from shared.bus.connections import using_redis
 from shared.bus.nodes import Node, Nodes
 from shared.errors import Unavailable
 
@@ -111,7 +111,7 @@ class _Line:
             connection = self._node.pool.make_connection()  # type: ignore[no-untyped-call]
             try:
                 await self._serve(connection)
-            except* (RedisError, OSError):
+            except* (RedisError, OSError, Unavailable):
                 self._nodes.doubt()
                 if self._is_connected:
                     log.warning("subscriber_disconnected")
@@ -128,7 +128,7 @@ class _Line:
             self._has_changes.set()
 
     async def _serve(self, connection: AbstractConnection) -> None:
-        async with asyncio.timeout(REDIS_SECONDS):
+        async with using_redis():
             await connection.connect()  # type: ignore[no-untyped-call]
         self._is_connected = True
         self._heard_at = time.monotonic()
@@ -199,5 +199,5 @@ class _Line:
                 await self._node.pool.disconnect(inuse_connections=False)
                 raise ConnectionError
             if commands:
-                async with asyncio.timeout(REDIS_SECONDS):
+                async with using_redis():
                     await connection.send_packed_command(connection.pack_commands(commands))

@@ -16,7 +16,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 
 from shared import metrics
 from shared.db.url import connect
-from shared.errors import Full, Refusal, SlowQuery, StartupError, Unavailable
+from shared.errors import Full, Refusal, SlowQuery, StartupError, Unavailable, is_closed_socket
 from shared.settings import Settings
 from shared.text import to_json
 
@@ -192,6 +192,7 @@ def _is_outage(error: BaseException | None) -> bool:
         # asyncpg raises the last if the server's farewell came between two statements.
         isinstance(error, ConnectionError | exc.TimeoutError | asyncpg.InternalClientError)
         or (isinstance(error, exc.DBAPIError) and error.connection_invalidated)
+        or is_closed_socket(error)
         or _sql_state(error).startswith(_OUTAGE_STATES)
         or _is_outage(error.__cause__)
     )
