@@ -1,5 +1,6 @@
 """Gives every request an id, a log line and a span, and every error the same shape."""
 
+import asyncio
 import re
 import secrets
 import time
@@ -17,7 +18,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shared import metrics, tracing
-from shared.errors import Invalid, NotFound, Refusal, Unauthorized
+from shared.errors import Invalid, NotFound, Refusal, Unauthorized, Unavailable
 
 log = structlog.get_logger()
 
@@ -75,6 +76,12 @@ class RequestLog:
 
         try:
             await self._app(scope, receive, send_with_id)
+        except asyncio.CancelledError:
+            # A shutdown has stopped waiting for it. uvicorn would answer 500, which no client repeats.
+            if not status:
+                refusal = await render_error(HTTPConnection(scope), Unavailable("This server"))
+                await refusal(scope, receive, send_with_id)
+            raise
         except Exception:
             if status:
                 raise

@@ -5,6 +5,7 @@ import shutil
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
+import asyncpg
 import pytest
 from redis.asyncio import Redis
 from redis.exceptions import DataError, ResponseError
@@ -164,3 +165,18 @@ async def test_streaming_follows_a_failover_of_redis(new_stack, model, own_redis
             return not await old_primary.pubsub_channels()
 
         await eventually(no_subscriber_is_left)
+
+
+async def test_a_request_that_outlasts_a_shutdown_is_told_to_try_again(new_stack):
+    stack = await new_stack(workers=0)
+    holder = await asyncpg.connect(stack.settings.database_url)
+    async with holder.transaction():
+        await holder.execute("LOCK TABLE shares")
+        asked = asyncio.ensure_future(stack.user().request("GET", "/v1/shares"))
+        await eventually(lambda: holder.fetchval("SELECT count(*) FROM pg_locks WHERE NOT granted"))
+        await stack.gateways[0].stop()
+        response = await asked
+    await holder.close()
+
+    assert (response.status_code, response.headers.get("retry-after")) == (503, "1")
+    assert response.json()["error"]["code"] == "unavailable"
