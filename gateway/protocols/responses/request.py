@@ -22,7 +22,7 @@ from gateway.turns.histories import History
 from gateway.turns.limits import check_json_size
 from shared.errors import Invalid
 from shared.settings.limits import Limits
-from shared.text import clean_json
+from shared.text import clean
 from shared.turns.calls import Decision
 from shared.turns.spec import TurnSpec
 
@@ -203,7 +203,7 @@ def _add(item: Item, history: History, limits: Limits) -> None:
             history.decisions[item.approval_request_id] = Decision(approve=item.approve, reason=reason)
         case CompactionItem():
             # Not as a system message, since a summary has no more authority than the text that it is made of.
-            history.add_question(f"Summary of our conversation so far:\n{clean_json(item.summary)}", [])
+            history.add_question(f"Summary of our conversation so far:\n{clean(item.summary)}", [])
             history.add_answer("Noted.", [])
         case EchoedItem(type="mcp_approval_request"):
             # What came before this item settled an earlier wait.

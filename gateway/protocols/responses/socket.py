@@ -53,11 +53,12 @@ class _Newest:
     """The connection's newest response, from which the next one may go on."""
 
     id: str
-    turn_id: UUID
     request: ResponseRequest
     # The stored response that the request's input follows. Any unstored ones between are in that input.
     stored_previous: str | None
     output: list[Chunk] = field(default_factory=list)
+    # Set if it has ended at a wait.
+    waiting_turn_id: UUID | None = None
 
     def conversation(self) -> list[Item]:
         return [*self.request.input, *validated(ResponseRequest, {"input": self.output}).input]
@@ -180,30 +181,28 @@ class _Socket:
         stored, newest = await self._relay(user, stretch), self._newest
         if newest and stored and not stored.failure:
             newest.output = response_object(stored)["output"]
+            newest.waiting_turn_id = stored.turn.id if stored.wait else None
         else:
             self._newest = None
 
     async def _start(self, user: User, body: ResponseRequest) -> Stretch:
-        newest, previous, unstored_turn_id = self._newest, body.previous_response_id, None
+        newest, previous, waiting_turn_id = self._newest, body.previous_response_id, None
         if newest and previous == newest.id:
             # As the specification has it, a continuation that fails leaves nothing to go on from.
             self._newest, earlier = None, []
             if newest.request.store is False and body.store is False:
-                earlier, previous, unstored_turn_id = (
-                    newest.conversation(),
-                    newest.stored_previous,
-                    newest.turn_id,
-                )
+                earlier, previous = newest.conversation(), newest.stored_previous
+                waiting_turn_id = newest.waiting_turn_id
             body.input = [*earlier, *body.input, *self._steering.items]
             self._check_size(body)
         else:
             await self._tell(self._steering.hand_back("The next request did not go on from that response."))
         stretch = await start_response(self._gateway, user, body, previous)
         self._steering.forget()
-        self._newest = _Newest(response_id(stretch), stretch.turn.id, body, previous)
+        self._newest = _Newest(response_id(stretch), body, previous)
         # The last turn may still wait for outputs that have gone, with a steer, to a new one.
-        if unstored_turn_id and unstored_turn_id != stretch.turn.id:
-            await self._discard(unstored_turn_id)
+        if waiting_turn_id and waiting_turn_id != stretch.turn.id:
+            await self._discard(waiting_turn_id)
         return stretch
 
     async def _discard(self, turn_id: UUID) -> None:
