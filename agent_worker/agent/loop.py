@@ -156,6 +156,8 @@ class Agent:
             messages,
             list(self.runner.tools.values()),
             may_call_tools=not (last or repair),
+            must_call_tool=self.spec.must_call_tool and not (last or repair),
+            required_tool=self.spec.required_tool,
             params=self.spec.params or {},
             output_schema=self.spec.output_schema,
         )

@@ -17,6 +17,11 @@ class Request:
     tools: Sequence[Tool] = ()
     # False in a turn's last round, whose history may still refer to the tools.
     may_call_tools: bool = True
+    # Whether the model must call a tool and, if `required_tool` is not empty, which one.
+    must_call_tool: bool = False
+    required_tool: str = ""
+    # Text that the reply has already begun with. The model is asked to go on from its end.
+    prefill: str = ""
     params: dict[str, Any] = field(default_factory=dict)
     # The JSON Schema that a final answer must fit. The prompt has it too, and the loop checks the answer.
     output_schema: dict[str, Any] | None = None

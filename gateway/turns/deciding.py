@@ -90,6 +90,7 @@ def following(
         spec,
         agent=agent.name,
         context="",
+        from_member=not user.admin,
         model=choose_model(choices, spec.allowed_models),
         params=(earlier.params or {}) if spec.params is None else spec.params,
         request_id=structlog.contextvars.get_contextvars().get("request_id"),

@@ -29,7 +29,13 @@ class TurnSpec:
     context: str = ""
     # The request's system messages, which follow the agent's prompt and the chat's own.
     instructions: str = ""
+    # Whether a user who is no admin sent the turn. Their instructions do not outrank the agent's prompt.
+    from_member: bool = False
     tools: list[ClientTool] = field(default_factory=list)
+    # Whether the model must call a tool, and may not answer in text.
+    must_call_tool: bool = False
+    # With `must_call_tool`, the one tool that it must call. Empty leaves the choice to the model.
+    required_tool: str = ""
     output_schema: dict[str, Any] | None = None
     # False for a protocol that has no way to ask for an approval. A call that needs one is then not run.
     can_ask: bool = True
