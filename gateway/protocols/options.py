@@ -34,13 +34,19 @@ IdempotencyKey = Annotated[
 
 
 class Params(JsonObject):
-    """Only those that are given are sent to the model."""
+    """Those that are given are sent to the model, as far as it supports them."""
 
     temperature: float | None = Field(None, ge=0, le=2)
     max_tokens: int | None = Field(None, ge=1, le=10_000_000)
     top_p: float | None = Field(None, ge=0, le=1)
     frequency_penalty: float | None = Field(None, ge=-2, le=2)
     presence_penalty: float | None = Field(None, ge=-2, le=2)
+    stop: list[Annotated[str, Field(min_length=1, max_length=256)]] | None = Field(None, max_length=16)
+    """The answer ends before the first of these that the model writes."""
+    seed: int | None = Field(None, ge=-(2**63), lt=2**63)
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    parallel_tool_calls: bool | None = None
+    """With false the model makes at most one tool call in a round."""
 
 
 class ToolDeclaration(JsonObject):
