@@ -37,6 +37,10 @@ class TurnSpec:
     # With `must_call_tool`, the one tool that it must call. Empty leaves the choice to the model.
     required_tool: str = ""
     output_schema: dict[str, Any] | None = None
+    # Whether the client can only append text. An answer that breaks off is then continued, not begun again.
+    append_only: bool = False
+    # The start of the answer, as the client has written it. It is stored with what the model adds.
+    prefill: str = ""
     # False for a protocol that has no way to ask for an approval. A call that needs one is then not run.
     can_ask: bool = True
     # How often tools other than the client's may run in the counted rounds. With 0 none is offered.
