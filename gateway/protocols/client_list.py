@@ -78,7 +78,7 @@ class ListOptions(DialectOptions):
     def spec(self, question: "SentMessage | None" = None) -> TurnSpec:
         """Without `metadata` of its own the request takes its question's."""
         # Such a client goes on showing an answer that was stopped, so its user may well say "continue".
-        spec = replace(super().spec(), keep_stopped=True)
+        spec = replace(super().spec(), keep_stopped=True, append_only=True)
         if not self.can_resume:
             spec.can_ask, spec.tools = False, []
         if spec.custom_data is None and question and isinstance(question.metadata, dict):

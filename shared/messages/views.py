@@ -113,5 +113,7 @@ class TurnResult:
     memory: MemoryUse | None
     # How many notes the turn created, changed or deleted, and an undo would restore as it ends.
     notes_changed: int = 0
+    # How many old messages did not fit the model's request, and were left out without a summary.
+    messages_left_out: int = 0
     # With an `output_schema`, the answer as a checked value.
     output: Any = None

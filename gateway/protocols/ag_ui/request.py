@@ -1,6 +1,7 @@
 """The `RunAgentInput` that an AG-UI client posts to start a run."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -142,7 +143,8 @@ class RunInput(BaseModel):
         return chat_key(self.thread_id)
 
     def spec(self, gateway: Gateway, user: User) -> TurnSpec:
-        spec = self.forwarded.spec()
+        # Unlike other clients that keep a list, this one can take text back, with a snapshot.
+        spec = replace(self.forwarded.spec(), append_only=False)
         said = [each.text() for each in self.messages if each.role in ("system", "developer")]
         spec.instructions = checked_instructions(gateway, user, said)
         return spec
