@@ -15,12 +15,16 @@ from shared.bus.wake import wake_one
 from shared.db.engine import after_commit
 from shared.db.tables import call_states, turns
 from shared.errors import Conflict, Invalid, NotFound
+from shared.messages import CallResult, Message
 from shared.messages.views import WaitingCall
 from shared.text import cut
+from shared.tree import read_session
 from shared.turns import state
-from shared.turns.answer import read_call_states
+from shared.turns.abort import announce_end
+from shared.turns.answer import add_message, end_by_force, read_call_states
 from shared.turns.calls import Decision
 from shared.turns.spec import TurnSpec
+from shared.turns.state import LockedTurn
 from shared.turns.vault import Credentials, SealedCredentials
 
 
@@ -47,14 +51,14 @@ async def resume(
         )
         is_any_new = False
         for call_id, given in decisions.items():
-            decision = replace(given, result=given.result and cut(given.result, most))
+            decision = _within_limit(given, most)
             if call_id in known and (earlier := known[call_id].decision):
-                if earlier != decision:
+                if earlier != replace(decision, attachments=()):
                     raise Conflict(
                         "already_decided", "This call has been decided otherwise.", call_id=call_id
                     )
-            elif call_id in waiting:
-                await _record(conn, user, turn_id, waiting.pop(call_id), decision)
+            elif turn and call_id in waiting:
+                await _record(conn, user, turn, waiting.pop(call_id), decision)
                 is_any_new = True
             else:
                 message = "The turn is not waiting for this call. Load the turn again."
@@ -62,12 +66,39 @@ async def resume(
         if turn and sealed:
             await _renew_credentials(conn, turn_id, sealed)
         if turn and is_any_new:
+            if spec is None and turn.spec.must_call_tool:
+                # The model has made the call that was required of it, and must now be free to answer.
+                spec = replace(turn.spec, must_call_tool=False, required_tool="")
             if spec:
                 await conn.execute(update(turns).where(turns.c.id == turn_id).values(spec=spec))
             await state.go_on_waiting(conn, turn, list(waiting.values()))
     if is_queued := is_any_new and not waiting:
         await wake_one(gateway.backends.redis, "turns", str(turn_id))
     return is_queued
+
+
+async def end_with_results(
+    gateway: Gateway, user: User, turn_id: UUID, decisions: dict[str, Decision]
+) -> bool:
+    """Stores the results that a turn waits for and ends it, for a client that sends its next question too.
+
+    The turn ends as aborted, and the model remembers it. Approvals are ignored, so no call starts. Gives
+    False, and changes nothing, if the turn is not waiting.
+    """
+    most = gateway.settings.max_tool_result_bytes
+    async with gateway.db.transaction() as conn:
+        await own_turn(conn, user.id, turn_id)
+        turn = await state.lock_live_turn(conn, turn_id)
+        if turn is None or turn.status != "waiting" or turn.abort_requested:
+            return False
+        for call in turn.waiting_for or ():
+            if (decision := decisions.get(call.id)) and decision.settles == call.needs == "result":
+                await _record(conn, user, turn, call, _within_limit(decision, most))
+        await state.request_abort(conn, turn_id, keep=True)
+        turn.abort_requested = turn.keep = True
+        await end_by_force(conn, turn)
+    await announce_end(gateway.backends, turn_id, turn.successor)
+    return True
 
 
 async def read_progress(gateway: Gateway, user: User, turn_id: UUID) -> tuple[Turn, TurnSpec, set[str]]:
@@ -88,14 +119,30 @@ async def _renew_credentials(conn: AsyncConnection, turn_id: UUID, sealed: Seale
     await conn.execute(update(turns).where(turns.c.id == turn_id).values(credentials=renewed))
 
 
+def _within_limit(decision: Decision, most_bytes: int) -> Decision:
+    return replace(decision, result=decision.result and cut(decision.result, most_bytes))
+
+
 async def _record(
-    conn: AsyncConnection, user: User, turn_id: UUID, call: WaitingCall, decision: Decision
+    conn: AsyncConnection, user: User, turn: LockedTurn, call: WaitingCall, decision: Decision
 ) -> None:
     if decision.settles != call.needs:
         field = "approve" if call.needs == "approval" else "result"
         raise Invalid("invalid_request", f"This call needs `{field}`.", call_id=call.id)
-    await conn.execute(insert(call_states).values(turn_id=turn_id, call_id=call.id, decision=decision))
+    kept = replace(decision, attachments=())
+    await conn.execute(insert(call_states).values(turn_id=turn.id, call_id=call.id, decision=kept))
+    if decision.attachments:
+        await _add_result_with_files(conn, turn, call, decision)
     outcome = "result" if call.needs == "result" else "approve" if decision.approve else "deny"
     after_commit(conn, metrics.DECISIONS.labels(outcome).inc)
     if call.needs == "approval":
-        await audit.record(conn, user.id, f"call.{outcome}", f"{turn_id} {call.name}")
+        await audit.record(conn, user.id, f"call.{outcome}", f"{turn.id} {call.name}")
+
+
+async def _add_result_with_files(
+    conn: AsyncConnection, turn: LockedTurn, call: WaitingCall, decision: Decision
+) -> None:
+    """Stores the tool message now. A worker loads attachments before it would store the result itself."""
+    stored = [message for message, _ in await read_session(conn, turn.session_id)]
+    result = CallResult(call.id, decision.result or "", decision.is_error)
+    await add_message(conn, turn, Message("tool", [result, *decision.attachments], agent=stored[-1].agent))

@@ -193,6 +193,8 @@ async def go_on(
         waiting.spec,
         instructions=asked.instructions,
         tools=asked.tools,
+        must_call_tool=asked.must_call_tool,
+        required_tool=asked.required_tool,
         params=asked.params or {},
         output_schema=asked.output_schema,
         max_own_calls=asked.max_own_calls,

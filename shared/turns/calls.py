@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from shared.messages.parts import Attachment
 from shared.messages.views import Needs
 
 
@@ -21,6 +22,8 @@ class Decision:
     reason: str | None = None
     result: str | None = None
     is_error: bool = False
+    # The files of a result. They are stored on its tool message, and not with the decision.
+    attachments: tuple[Attachment, ...] = ()
 
     @property
     def settles(self) -> Needs:
