@@ -1,4 +1,4 @@
-"""The connections that every service holds."""
+"""The connections and child processes that every service holds."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -16,6 +16,7 @@ from shared.db.engine import Database
 from shared.db.schema import check_schema
 from shared.db.tables import secrets
 from shared.errors import Unavailable
+from shared.schema_checks import SchemaChecks
 from shared.settings import Settings
 
 _REDIS_CONNECTIONS = 8
@@ -29,6 +30,7 @@ class Backends:
     redis: Redis
     bus: Nodes
     subscriber: Subscriber
+    schemas: SchemaChecks
 
     async def check_postgres(self) -> None:
         """Fail unless Postgres can write. Nothing is changed."""
@@ -63,4 +65,6 @@ async def open_backends(settings: Settings) -> AsyncIterator[Backends]:
             await stack.enter_async_context(in_background(bus.watch()))
         subscriber = Subscriber(bus)
         await stack.enter_async_context(in_background(subscriber.run()))
-        yield Backends(settings, db, Redis(connection_pool=pool), bus, subscriber)
+        schemas = SchemaChecks()
+        stack.push_async_callback(schemas.close)
+        yield Backends(settings, db, Redis(connection_pool=pool), bus, subscriber, schemas)

@@ -1,4 +1,4 @@
-"""Puts attachments into a transcript: an image as its bytes, and a document as text, marked as data."""
+"""Puts attachments into a transcript: an image by reference, and a document as text, marked as data."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,6 +8,7 @@ from sqlalchemy import BigInteger, Integer, LargeBinary, Uuid, column, func, sel
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.agent.transcript import Transcript
+from agent_worker.providers.streamed_body import ImageSource
 from agent_worker.tools.read_attachment import TOOL_NAME, marked_as_data, reader_of
 from agent_worker.tools.tool import Tool
 from shared.db.attachment_tables import attachments
@@ -47,7 +48,12 @@ def with_room_given(message: Message, budget: int, whole_tokens: int, *, vision:
 
 
 async def load_attachments(
-    conn: AsyncConnection, chat_id: int, transcript: Transcript, model: ModelSettings, settings: Settings
+    conn: AsyncConnection,
+    chat_id: int,
+    transcript: Transcript,
+    model: ModelSettings,
+    settings: Settings,
+    images: ImageSource | None = None,
 ) -> dict[str, Tool]:
     """Loads the transcript's attachments, and gives the tool that reads documents if the path has any."""
     documents = await _documents_on_path(conn, chat_id)
