@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from shared.messages.parts import Attachment
 from shared.messages.views import Needs
 
+_OWN_PREFIX = "anabranch__"
+
 
 @dataclass(slots=True)
 class Wait:
@@ -35,3 +37,13 @@ class CallState:
     decision: Decision | None = None
     # Set before an outside call starts, so that it runs at most once, whoever dies.
     started: bool = False
+
+
+def name_beside_clients_tool(name: str) -> str:
+    """Gives the name under which one of the agent's tools is offered if a client's tool has its usual one."""
+    return _OWN_PREFIX + name
+
+
+def usual_name(name: str) -> str:
+    """Undoes `name_beside_clients_tool`. Rules that go by a tool's name must use this one."""
+    return name.removeprefix(_OWN_PREFIX)
