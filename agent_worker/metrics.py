@@ -16,6 +16,9 @@ MODEL_FALLBACKS = Counter(
     "anabranch_model_fallbacks", "Model calls that a fallback answered.", ["model", "fallback"]
 )
 MODEL_RETRIES = Counter("anabranch_model_retries", "Model calls that were repeated.", ["model"])
+ANSWERS_CONTINUED = Counter(
+    "anabranch_answers_continued", "Times that a reply broke off and was continued from its text.", ["cause"]
+)
 JOBS = Counter("anabranch_jobs", "Runs of exports and imports, by how they ended.", ["kind", "outcome"])
 LIVE_JOBS = Gauge("anabranch_live_jobs", "Exports and imports that this worker is running.")
 JOB_SECONDS = Histogram(

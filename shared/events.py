@@ -56,6 +56,12 @@ class MemoryCompacted(Struct, tag="memory_compacted"):
     tokens_after: int
 
 
+class HistoryTruncated(Struct, tag="history_truncated"):
+    """The model was not sent so many of the chat's oldest messages, and no summary stands for them."""
+
+    messages: int
+
+
 class TurnWaiting(Struct, tag="turn_waiting"):
     calls: list[WaitingCall]
     expires_at: datetime
@@ -97,7 +103,7 @@ class Error(Struct, tag="error", omit_defaults=True):
 
 
 Delta = ThoughtDelta | AnswerDelta
-Notice = MemoryCompacted | TurnWaiting | TurnResumed | AgentChanged
+Notice = MemoryCompacted | HistoryTruncated | TurnWaiting | TurnResumed | AgentChanged
 LastEvent = TurnDone | Aborted | Error
 Event = TurnStarted | Delta | ToolCallStart | ToolCallResult | Notice | Reset | LastEvent
 

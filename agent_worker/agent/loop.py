@@ -6,19 +6,22 @@ from typing import Any, Protocol
 
 import msgspec
 
+from agent_worker.agent.continuation import PartialReply
 from agent_worker.agent.fallbacks import Lineup
 from agent_worker.agent.memory import Memory, Summary
 from agent_worker.agent.model_call import ModelCall
-from agent_worker.agent.prompts import ANSWER_NOW, repair_request
+from agent_worker.agent.prompts import ANSWER_NOW, Prompt, repair_request
 from agent_worker.agent.tool_round import ToolRunner
 from agent_worker.providers.failures import StaleConnection
-from agent_worker.providers.model import CONTEXT_TOO_LONG, Model, ModelError, Request
-from shared.events import Delta, MemoryCompacted
-from shared.messages import Message
+from agent_worker.providers.model import CONTEXT_TOO_LONG, Model, ModelError, Request, new_call_id
+from shared.events import Delta, HistoryTruncated, MemoryCompacted
+from shared.messages import Message, ToolCall
 from shared.messages.parts import open_calls
 from shared.messages.views import WaitingCall
+from shared.notes.search import MAX_QUERY_LENGTH
 from shared.output_schema import checked_output
 from shared.settings.limits import Limits
+from shared.settings.named_agents import SEARCH_TOOL
 from shared.turns.handoffs import agents_so_far
 from shared.turns.spec import TurnSpec
 
@@ -28,14 +31,20 @@ _STALE_CONNECTIONS = 2
 class Recorder(Protocol):
     """Stores and announces what the loop does. The loop goes on only once a step is stored."""
 
-    def publish(self, event: Delta | MemoryCompacted) -> None: ...
+    # The start of the next reply, if readers have one that cannot be taken back.
+    partial_reply: PartialReply | None
+
+    def publish(self, event: Delta | MemoryCompacted | HistoryTruncated) -> None: ...
 
     async def start_call(self, call: ModelCall) -> None: ...
 
     async def end_call(self, call: ModelCall, error: ModelError | None) -> None: ...
 
     def discard_call(self) -> None:
-        """Takes back the deltas of the last model call, which is about to be made again."""
+        """Takes back the reply so far, which is about to be made again from its start."""
+
+    def retry_call(self) -> None:
+        """Prepares for another try at a model call that failed: its text is kept, or else taken back."""
 
     async def save_summary(self, summary: Summary) -> None: ...
 
@@ -58,6 +67,9 @@ class Agent:
     model: Model
     lineup: Lineup
     spec: TurnSpec
+    prompt: Prompt
+    # Whether it searches the notes for the question before its first model call.
+    searches_first: bool
     memory: Memory
     runner: ToolRunner
     recorder: Recorder
@@ -75,6 +87,9 @@ class Agent:
                     return waiting
             elif agents_so_far(self.spec.agent, current)[-1] != self.name:
                 return []
+            elif search := self._first_search():
+                await self.recorder.save_request(search, len(self.memory.transcript.rounds()) + 1)
+                self.memory.add(search)
             elif (call := await self._ask()).ends_the_turn:
                 if self.spec.output_schema is not None:
                     await self._check_output(call, self.spec.output_schema)
@@ -83,6 +98,16 @@ class Agent:
                 request = replace(call.message(), agent=self.name, results_shown=self.memory.results_shown())
                 await self.recorder.save_request(request, call.round)
                 self.memory.add(request)
+
+    def _first_search(self) -> Message | None:
+        """Returns a call of `search_notes` for the question, if one is due. It is stored like any other."""
+        transcript = self.memory.transcript
+        if not self.searches_first or self.recorder.partial_reply or not transcript.asked.strip():
+            return None
+        if any(each.agent == self.name for each in transcript.rounds()):
+            return None
+        call = ToolCall(new_call_id(), SEARCH_TOOL, {"query": transcript.asked[:MAX_QUERY_LENGTH]})
+        return Message("assistant", [call], agent=self.name, model=self.model.name)
 
     async def _check_output(self, call: ModelCall, schema: dict[str, Any]) -> None:
         """Has an answer that does not fit the schema made again, once."""
@@ -114,7 +139,8 @@ class Agent:
                         await self._save_summary()
                     self.recorder.publish(compacted)
                 request = self._request(round_, repair)
-                call = ModelCall(self.model, "answer", round_, request, lead=self._paragraph_break())
+                lead, begun = self._paragraph_break(), self.recorder.partial_reply
+                call = ModelCall(self.model, "answer", round_, request, lead=lead, continues=begun)
                 await self._call_model(call)
             except ModelError as error:
                 if error.code == CONTEXT_TOO_LONG and not tightened:
@@ -126,7 +152,7 @@ class Agent:
                 self.lineup.note_answer()
                 await self._save_summary()
                 return call
-            self.recorder.discard_call()
+            self.recorder.retry_call()
             if self.lineup.model is not self.model:
                 raise FellBack
 
@@ -150,16 +176,20 @@ class Agent:
 
     def _request(self, round_: int, repair: Sequence[Message]) -> Request:
         last = round_ - self.spec.uncounted_rounds >= self.limits.max_rounds
-        system = Message.of("system", self.memory.system + (f"\n\n{ANSWER_NOW}" if last else ""))
-        messages = [system, *self.memory.messages(), *repair]
+        history = self.memory.messages()
+        if left_out := self.memory.take_newly_left_out():
+            self.recorder.publish(HistoryTruncated(left_out))
+        begun = self.recorder.partial_reply
         return Request(
-            messages,
+            [*self.prompt.messages(ANSWER_NOW if last else ""), *history, *repair],
             list(self.runner.tools.values()),
             may_call_tools=not (last or repair),
             must_call_tool=self.spec.must_call_tool and not (last or repair),
             required_tool=self.spec.required_tool,
+            prefill=begun.text.lstrip("\n") if begun else "",
             params=self.spec.params or {},
-            output_schema=self.spec.output_schema,
+            # A provider that enforces a schema would begin a new value. The whole answer is still checked.
+            output_schema=None if begun else self.spec.output_schema,
         )
 
     def _paragraph_break(self) -> str | None:

@@ -43,13 +43,14 @@ class Summary:
 class Memory:
     def __init__(self, transcript: Transcript, system: str, model: Model, memory_tokens: int | None) -> None:
         self.transcript = transcript
-        self.system = system
         self._model = model
         self._usual_budget = self._budget = budget_for(model.settings, memory_tokens, system)
         # Summaries are filed under a budget that leaves out the prompt, so that they outlast its changes.
         self._filing_budget = budget_for(model.settings, memory_tokens)
         self._summary_failed = False
         self._new_summary: Summary | None = None
+        # How many earlier messages the latest request lacked, and the most that were reported.
+        self._left_out = self._reported_left_out = 0
 
     def add(self, message: Message) -> None:
         """Adds a message of this turn, once it is stored."""
@@ -119,6 +120,13 @@ class Memory:
     def take_new_summary(self) -> Summary | None:
         summary, self._new_summary = self._new_summary, None
         return summary
+
+    def take_newly_left_out(self) -> int:
+        """Returns how many earlier messages `messages` has left out unsummarised, if more than before."""
+        if self._left_out <= self._reported_left_out:
+            return 0
+        self._reported_left_out = self._left_out
+        return self._left_out
 
     async def _summarise(self, earlier: str, text: str, round_: int, make_call: MakeCall) -> str:
         """Gives the new summary. One that is too long is asked for again in fewer words, never cut."""
@@ -205,6 +213,8 @@ class Memory:
         # Results may take half of the budget from the past, and more if that keeps the newest whole.
         for_newest = _size(newest) if _size(newest) + stubs <= room else min(_size(newest), half)
         past = _newest_within(self.transcript.past, room - max(min(_size(results), half), for_newest + stubs))
+        left_out = self.transcript.past[: len(self.transcript.past) - len(past)]
+        self._left_out = sum(len(each.messages) for each in left_out)
         room -= sum(each.tokens for each in past)
         newest = _share_out(newest, room - stubs)
         trimmed = _with_results(current, [*_trim_oldest(older, room - _size(newest)), *newest])

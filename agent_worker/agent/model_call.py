@@ -9,6 +9,7 @@ from uuid import UUID, uuid4
 from opentelemetry.trace import Span, SpanKind
 
 from agent_worker import spans
+from agent_worker.agent.continuation import PartialReply, RepeatFilter
 from agent_worker.agent.transcript import count_tokens
 from agent_worker.providers.model import Model, ModelError, Reply, Request
 from shared import tracing
@@ -26,6 +27,8 @@ class ModelCall:
     request: Request
     # The line ends that part this call's text from that of earlier rounds, or None if they had none.
     lead: str | None = None
+    # The start of the reply, if this call continues one that broke off or that the client began.
+    continues: PartialReply | None = None
     message_id: UUID = field(default_factory=uuid4)
     reply: Reply = field(default_factory=Reply)
     started_at: float = field(default_factory=time.monotonic)
@@ -34,6 +37,8 @@ class ModelCall:
     _thought: list[str] = field(default_factory=list)
     # White space is held back until some text follows it.
     _blank: list[str] = field(default_factory=list)
+    # All that the provider has sent, and so may bill, even where it is not kept.
+    _generated: list[str] = field(default_factory=list)
 
     async def run(self, publish: Callable[[Delta], None]) -> None:
         """Sends the request, and publishes the deltas of an answer as they come. Raises `ModelError`."""
@@ -54,14 +59,27 @@ class ModelCall:
 
     async def _stream(self, publish: Callable[[Delta], None]) -> None:
         self.started_at = time.monotonic()
+        repeats = RepeatFilter(self.continues.text) if self.continues else None
         async with aclosing(self.model.stream(self.request, self.reply)) as deltas:
             async for delta in deltas:
                 if self.first_token_at is None:
                     self.first_token_at = time.monotonic()
-                if (kept := self._keep(delta)) and self.purpose == "answer":
-                    publish(kept)
-        if not self._answer and not (self.reply.tool_calls and self.purpose == "answer"):
+                self._generated.append(delta.text)
+                if repeats is None:
+                    if (kept := self._keep(delta)) and self.purpose == "answer":
+                        publish(kept)
+                # Readers keep the reasoning that led to the start of the reply, and get no second one.
+                elif type(delta) is AnswerDelta:
+                    self._continue_with(repeats.feed(delta.text), publish)
+        if repeats:
+            self._continue_with(repeats.finish(), publish)
+        elif not self._answer and not (self.reply.tool_calls and self.purpose == "answer"):
             raise ModelError("model_empty_reply", "The model gave no answer. Try again.", retryable=True)
+
+    def _continue_with(self, text: str, publish: Callable[[Delta], None]) -> None:
+        if text:
+            self._answer.append(text)
+            publish(AnswerDelta(text))
 
     def _keep(self, delta: Delta) -> Delta | None:
         """Adds a delta to what the call has produced. Gives what to pass on for it, if anything."""
@@ -79,11 +97,15 @@ class ModelCall:
 
     @property
     def answer(self) -> str:
-        return "".join(self._answer)
+        return (self.continues.text if self.continues else "") + "".join(self._answer)
 
     @property
     def thought(self) -> str:
-        return "".join(self._thought)
+        return self.continues.reasoning if self.continues else "".join(self._thought)
+
+    def so_far(self) -> PartialReply:
+        """Returns the reply as its readers have it."""
+        return PartialReply(self.answer, self.thought, self.continues.breaks if self.continues else ())
 
     @property
     def ends_the_turn(self) -> bool:
@@ -102,7 +124,8 @@ class ModelCall:
         return message
 
     def estimate_prompt(self) -> int:
-        return self.estimate_preamble() + count_tokens(self.request.messages[1:])
+        history = count_tokens(self.request.messages[1:]) + estimate_tokens(self.request.prefill)
+        return self.estimate_preamble() + history
 
     def estimate_preamble(self) -> int:
         """Counts the tokens of the system message and the tools."""
@@ -116,7 +139,7 @@ class ModelCall:
         if not self.reply.billable:
             return Usage()
         calls = to_json(self.reply.tool_calls) if self.reply.tool_calls else ""
-        prompt, completion = self.estimate_prompt(), estimate_tokens(self.thought + self.answer + calls)
+        prompt, completion = self.estimate_prompt(), estimate_tokens("".join(self._generated) + calls)
         return Usage(prompt, completion, prompt + completion, estimated=True)
 
     def times_ms(self) -> dict[str, int | None]:

@@ -29,6 +29,8 @@ class Transcript:
     past: list[Exchange]
     # The question, and what this turn has stored so far.
     current: list[Message]
+    # The question as the user typed it, without its context or the text of its attachments.
+    asked: str = ""
 
     def messages(self) -> list[Message]:
         return [*(message for exchange in self.past for message in exchange.messages), *self.current]

@@ -18,9 +18,10 @@ from agent_worker import metrics, spans
 from agent_worker.agent.fallbacks import Lineup, Outages
 from agent_worker.agent.loop import Agent, FellBack
 from agent_worker.agent.memory import Memory
-from agent_worker.agent.prompts import system_prompt
+from agent_worker.agent.prompts import prompt_for
 from agent_worker.agent.tool_round import ToolRunner
 from agent_worker.providers.model import Model, ModelError
+from agent_worker.tools.notes.reading import search_notes
 from agent_worker.tools.tool import Tool, ToolContext
 from agent_worker.tools.toolbox import MAX_TOOLS, Toolbox
 from agent_worker.tools.turn_servers import TurnServers
@@ -39,7 +40,7 @@ from shared.limits.accounts import allowed_among, choose_model
 from shared.messages import Failure
 from shared.messages.views import WaitingCall
 from shared.owners import org_of
-from shared.settings.named_agents import AgentProfile
+from shared.settings.named_agents import SEARCH_TOOL, AgentProfile
 from shared.turns import state
 from shared.turns.first_token import claiming
 from shared.turns.first_token.claiming import Claim
@@ -196,15 +197,14 @@ class Attempt:
                 await self._own_servers.connect(bench.vault.open(claim.id, claim.credentials), profile.tools)
         toolbox = self._own_servers.added_to(bench.toolbox)
         instructions = toolbox.instructions(profile.tools) + self._own_servers.failures(profile.tools)
-        callers_own = "\n\n".join(filter(None, [claim.system, spec.instructions]))
-        system = system_prompt(profile.prompt, instructions, callers_own, asked_at, spec.output_schema)
+        prompt = prompt_for(profile.prompt, instructions, claim.system, spec, asked_at)
         tools = self._tools(toolbox, claim, profile, may_hand_over=len(agents) <= settings.max_handoffs)
         model = None
         while model is not lineup.model:
             model = lineup.model
             path, self._path = self._path if model.name == spec.model else [], []
-            transcript = await recall(recorder, claim, path, system, model, tools, settings)
-            lineup.keep_those_fit_for(transcript.question(), system)
+            transcript = await recall(recorder, claim, path, prompt.text, model, tools, settings)
+            lineup.keep_those_fit_for(transcript.question(), prompt.text)
         recorder.speak_as(profile.name, model.name, is_handoff=earlier is not None and not goes_on)
         if claim.chat_has_attachments:
             reader = await recorder.unfenced(
@@ -212,7 +212,7 @@ class Attempt:
             )
             if spec.max_own_calls != 0:
                 tools |= reader
-        self._memory = Memory(transcript, system, model, settings.memory_tokens)
+        self._memory = Memory(transcript, prompt.text, model, settings.memory_tokens)
         whose = claim.user_id, claim.chat_uid, claim.id
         runner = ToolRunner(
             profile=profile,
@@ -227,6 +227,8 @@ class Attempt:
             model=model,
             lineup=lineup,
             spec=spec,
+            prompt=prompt,
+            searches_first=profile.search_first and tools.get(SEARCH_TOOL) is search_notes,
             memory=self._memory,
             runner=runner,
             recorder=recorder,

@@ -11,7 +11,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.agent.memory import RECENT_SHARE, SUMMARY_REACH
-from agent_worker.agent.prompts import effects_line, recap, with_context_as_text
+from agent_worker.agent.prompts import effects_line, recap, undo_line, with_context_as_text
 from agent_worker.agent.transcript import Exchange, Transcript, count_tokens
 from agent_worker.providers.model import Model
 from agent_worker.tools.tool import Effect, Tool
@@ -74,6 +74,7 @@ async def recall(
         if not rows or walk is not terms:
             rows = await recorder.unfenced(partial(read_path, turn=claim, model=model.name, terms=walk))
         past, current, starts = _read(rows, tools, message_of)
+        current[:0] = [undo_line(claim.undone_notes)] if claim.undone_notes else []
         question = count_tokens(message for message in current if message.role == "user")
         tokens_from = list(accumulate((each.tokens for each in reversed(past)), initial=question))[::-1]
         # A summary made on a longer branch may cover more of this one than it has to.
@@ -84,20 +85,21 @@ async def recall(
         ]
         if starts:
             break
+    asked = next(row["content"] for row in reversed(rows) if row["role"] == "user")
     for start in starts:
         if count_tokens(recap(start.summary)) + tokens_from[start.place] <= budget:
-            return Transcript(start.summary, past[start.place :], current)
+            return Transcript(start.summary, past[start.place :], current, asked)
 
     # Nothing fits, so the turn will begin by making a summary.
     window = budget_for(model.settings, None)
     sizes = accumulate(min(each.tokens, window) for each in reversed(past))
     reach = sum(size > SUMMARY_REACH * window for size in sizes)
     if starts and starts[-1].place >= reach:
-        return Transcript(starts[-1].summary, past[starts[-1].place :], current)
+        return Transcript(starts[-1].summary, past[starts[-1].place :], current, asked)
     # Only what the new summary is sure to cover, or it would carry later messages into other branches.
     older = [each for place, each in enumerate(past) if tokens_from[place] - question > budget]
     stand_in = await recorder.unfenced(lambda conn: _stand_in(conn, older, reach))
-    return Transcript(None, [*stand_in, *past[reach:]], current)
+    return Transcript(None, [*stand_in, *past[reach:]], current, asked)
 
 
 def _read(
@@ -107,33 +109,37 @@ def _read(
     past: list[Exchange] = []
     current: list[Message] = []
     starts: list[_Start] = []
-    rolled_back: list[Message] = []
+    left_out: list[Record] = []
     for row in rows:
-        if row["rolled_back"]:
-            rolled_back.append(from_columns(row))
+        if row["left_out"]:
+            left_out.append(row)
         # The walk may have ended within an exchange, whose remains are left out.
         elif current or row["role"] == "user":
             current.append(message_of(row))
             if row["role"] == "assistant" and not row["tool_calls"]:
-                past.append(Exchange([*_told_of(rolled_back, tools), *current], last_row=row["id"]))
-                current, rolled_back = [], []
+                past.append(Exchange([*_told_of(left_out, tools), *current], last_row=row["id"]))
+                current, left_out = [], []
         if row["forced"]:
             # This model's provider has refused anything longer.
             starts.clear()
         if row["summary"] or row["role"] == "system":
             starts.append(_Start(len(past), row["summary"], bool(row["forced"])))
-    return past, [*_told_of(rolled_back, tools), *current], starts
+    return past, [*_told_of(left_out, tools), *current], starts
 
 
-def _told_of(rolled_back: list[Message], tools: Mapping[str, Tool]) -> list[Message]:
+def _told_of(rows: list[Record], tools: Mapping[str, Tool]) -> list[Message]:
     """Gives the line that tells of these messages' writes and outside calls, if they made any."""
     effects = []
-    for call, result in answered_calls(rolled_back):
+    unfinished = {row["tool_call_id"] for row in rows if row["rolled_back"]}
+    for call, result in answered_calls(list(map(from_columns, rows))):
         # A tool that is no longer on offer may have been of any kind.
         effect = tools[call.function].effect if call.function in tools else Effect.OUTSIDE
+        # A client that asks for another version has run its own tools, and may well want them run again.
+        is_outside = effect is Effect.OUTSIDE or (effect is Effect.CLIENT and call.id in unfinished)
         # A write commits with its result, but an outside call may work and still end in an error.
-        is_outside = effect in (Effect.OUTSIDE, Effect.CLIENT) and not is_handoff(call)
-        if (is_outside and result.was_run) or (effect is Effect.WRITE and not result.is_error):
+        if (is_outside and result.was_run and not is_handoff(call)) or (
+            effect is Effect.WRITE and not result.is_error
+        ):
             effects.append((call, not result.is_error))
     return [effects_line(effects)] if effects else []
 

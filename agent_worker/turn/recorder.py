@@ -15,11 +15,13 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker import metrics
+from agent_worker.agent.continuation import PartialReply
 from agent_worker.agent.memory import Summary
 from agent_worker.agent.model_call import ModelCall
 from agent_worker.agent.tool_round import FinishedCall
 from agent_worker.providers.model import ModelError
 from agent_worker.tools.tool import ToolResult, Write
+from agent_worker.turn.published import read_partial_reply
 from agent_worker.turn.publisher import Publisher
 from agent_worker.turn.stopping import Stop, Stopper
 from shared import ledger
@@ -31,8 +33,10 @@ from shared.db.tables import call_states, summaries
 from shared.errors import Refusal
 from shared.events import (
     AgentChanged,
+    AnswerDelta,
     Delta,
     Event,
+    HistoryTruncated,
     MemoryCompacted,
     Reset,
     ToolCallResult,
@@ -41,6 +45,7 @@ from shared.events import (
 )
 from shared.limits.accounts import refusal_of_call
 from shared.messages import CallResult, Failure, MemoryUse, Message, MessageView, Outcome, ToolCall, Version
+from shared.messages.parts import Reasoning, Text, open_calls
 from shared.messages.views import WaitingCall
 from shared.text import clean_json
 from shared.tree import read_session
@@ -70,11 +75,13 @@ class TurnRecorder:
         self, backends: Backends, claim: Claim, stopper: Stopper, preamble_tokens: dict[str, int]
     ) -> None:
         self._db, self._redis, self._settings = backends.db, backends.redis, backends.settings
-        self._claim, self._stopper = claim, stopper
+        self._backends, self._claim, self._stopper = backends, claim, stopper
         # The answer so far, as the loop and as clients see it.
         self._stored: list[tuple[Message, MessageView]] = []
         # The call whose text is published and not stored yet, and the call whose ledger row is open.
         self._speaking: ModelCall | None = None
+        # Published text that is not stored yet, and that the next model call is to continue.
+        self.partial_reply: PartialReply | None = None
         # A call's first delta goes out at once.
         self._spoke_last: ModelCall | None = None
         self._open: tuple[ModelCall, ledger.Call] | None = None
@@ -83,6 +90,7 @@ class TurnRecorder:
         self._preamble_tokens = preamble_tokens
         self._accepted_at = time.monotonic() - claim.queued_seconds if claim.attempt == 1 else None
         self._compaction: MemoryCompacted | None = None
+        self._messages_left_out = 0
         # Set once the answer is whole.
         self.finish_reason: str | None = None
         self._output: Any = None
@@ -98,9 +106,19 @@ class TurnRecorder:
             self._stored = await read_session(conn, turn.session_id)
             self.call_states = await answer.read_call_states(conn, turn.id)
 
-        if self._claim.attempt > 1:
+        claim, spec = self._claim, self._claim.spec
+        if claim.attempt > 1:
             await self._fenced(take_over)
-        self.stream = publisher.open(self._claim.id, self._claim.attempt, self._restate, self._heed)
+            stored = self.answer_so_far()
+            # While a tool call is open, no reply has begun.
+            if spec.append_only and not open_calls(stored):
+                self.partial_reply = await read_partial_reply(self._backends, claim.id, claim.attempt, stored)
+                if self.partial_reply:
+                    metrics.ANSWERS_CONTINUED.labels("takeover").inc()
+        self.stream = publisher.open(claim.id, claim.attempt, self._restate, self._heed)
+        if spec.prefill and not (self._stored or self.partial_reply):
+            self.partial_reply = PartialReply(spec.prefill).broken_off()
+            self.stream.add(AnswerDelta(spec.prefill))
 
     def answer_so_far(self) -> list[Message]:
         return [message for message, _ in self._stored]
@@ -111,13 +129,15 @@ class TurnRecorder:
             metrics.HANDOFFS.labels(agent).inc()
             self.stream.add(AgentChanged(agent, model))
 
-    def publish(self, event: Delta | MemoryCompacted) -> None:
+    def publish(self, event: Delta | MemoryCompacted | HistoryTruncated) -> None:
         call = self._speaking
         may_wait = call is not None and call is self._spoke_last and not call.reply.is_gathered
         self._spoke_last = call
         self.stream.add(event, may_wait=may_wait)
         if isinstance(event, MemoryCompacted):
             self._compaction = event
+        elif isinstance(event, HistoryTruncated):
+            self._messages_left_out = max(self._messages_left_out, event.messages)
         elif self._accepted_at:
             metrics.FIRST_TOKEN.observe(time.monotonic() - self._accepted_at)
             self._accepted_at = None
@@ -154,7 +174,7 @@ class TurnRecorder:
     async def _open_ledger_row(self, call: ModelCall, row: ledger.Call) -> CallCheck | None:
         """Needs no round trip if the claim has opened the row for this very call, with a fair estimate."""
         spec, spare = self._claim.spec, self._spare_row
-        if spare and (row.purpose, row.model, row.agent) == ("answer", spec.model, spec.agent):
+        if spare and (row.round, row.purpose, row.model, row.agent) == (1, "answer", spec.model, spec.agent):
             if math.isclose(spare.prompt_tokens, row.estimated_prompt_tokens, rel_tol=_FAIR_ESTIMATE):
                 return CallCheck(abort_requested=False, accounts=spare.accounts)
             # What a caller has added is no guide to the next caller's turn.
@@ -166,7 +186,7 @@ class TurnRecorder:
         if error:
             metrics.MODEL_ERRORS.labels(call.model.name, error.code).inc()
             log.warning("model_call_failed", model=call.model.name, code=error.code)
-        elif call.ends_the_turn and call.request.output_schema is None:
+        elif call.ends_the_turn and self._claim.spec.output_schema is None:
             self.finish_reason = "max_rounds" if call.reply.tool_calls else call.reply.finish_reason
         with self._stopper.held_off():
             await self.close_ledger_row("failed" if error else "done")
@@ -175,20 +195,36 @@ class TurnRecorder:
         self.finish_reason, self._output = call.reply.finish_reason, clean_json(output)
 
     async def close_ledger_row(self, outcome: Outcome) -> None:
-        if spare := self._spare_row:
-            await self.unfenced(lambda conn: ledger.withdraw_call(conn, spare.id))
+        await self._withdraw_spare_row()
         if self._open:
             call, row = self._open
             usage, times = call.usage(), call.times_ms()
             await self.unfenced(lambda conn: ledger.close_call(conn, row, outcome, usage, **times))
             self._open = None
 
+    async def _withdraw_spare_row(self) -> None:
+        if spare := self._spare_row:
+            await self.unfenced(lambda conn: ledger.withdraw_call(conn, spare.id))
+            self._spare_row = None
+
     def discard_call(self) -> None:
         if call := self._speaking:
             metrics.MODEL_RETRIES.labels(call.model.name).inc()
-            if call.first_token_at:
+            if call.first_token_at or call.continues:
                 self.stream.restart()
-        self._speaking = None
+        self._speaking = self.partial_reply = None
+
+    def retry_call(self) -> None:
+        if not (call := self._speaking):
+            return
+        if not (call.continues or (self._claim.spec.append_only and call.answer)):
+            self.discard_call()
+            return
+        metrics.MODEL_RETRIES.labels(call.model.name).inc()
+        metrics.ANSWERS_CONTINUED.labels("model_error").inc()
+        self._speaking, self.partial_reply = None, call.so_far().broken_off()
+        # The `reset` takes nothing back. It puts the break into the log, for an attempt that takes over.
+        self.stream.restart()
 
     async def save_summary(self, summary: Summary) -> None:
         save = insert(summaries).values(**vars(summary)).on_conflict_do_nothing()
@@ -197,8 +233,13 @@ class TurnRecorder:
 
     async def save_request(self, message: Message, round_: int) -> None:
         with self._stopper.held_off():
-            await self._add_once(lambda conn, turn: answer.add_request(conn, turn, message, round_))
-            self._speaking = None
+            # A search that comes before the first model call must not be billed as one if the worker dies.
+            await self._withdraw_spare_row()
+            joined_at = self._unstored().joined_at
+            await self._add_once(
+                lambda conn, turn: answer.add_request(conn, turn, message, round_, joined_at)
+            )
+            self._speaking = self.partial_reply = None
             for call in message.calls:
                 self.stream.add(ToolCallStart(call.id, call.function, call.arguments, round_))
 
@@ -249,7 +290,10 @@ class TurnRecorder:
         self, failure: Failure | None, memory: Callable[[str], MemoryUse] | None
     ) -> Sequence[Event]:
         """Stores what the model has said so far as the last message, and gives the last events."""
-        last = self._speaking.message(with_calls=False) if self._speaking else Message("assistant", [])
+        reply = self._unstored()
+        last = Message("assistant", [Reasoning(reply.reasoning), Text(reply.text)])
+        if self._speaking:
+            last = self._speaking.message(with_calls=False)
         last.agent, last.model = self._agent, last.model or self._model
         ending = answer.Ending(
             failure=failure,
@@ -258,6 +302,8 @@ class TurnRecorder:
             output=self._output,
             memory=memory(last.text) if memory else None,
             compaction=self._compaction,
+            messages_left_out=self._messages_left_out,
+            joined_at=reply.joined_at,
         )
 
         async def work(conn: AsyncConnection, turn: LockedTurn) -> tuple[Sequence[Event], UUID | None]:
@@ -301,19 +347,25 @@ class TurnRecorder:
         self._stored += await self._fenced(work)
         return self._stored[-1][0]
 
+    def _unstored(self) -> PartialReply:
+        """Returns what readers have of the reply that is under way."""
+        return self._speaking.so_far() if self._speaking else self.partial_reply or PartialReply("")
+
     def _restate(self) -> Reset:
         claim, views = self._claim, [view for _, view in self._stored]
-        if (call := self._speaking) and (call.answer or call.thought):
+        call, reply = self._speaking, self._unstored()
+        if reply.text or reply.reasoning:
             unstored = MessageView(
-                id=call.message_id,
+                id=call.message_id if call else uuid4(),
                 parent_id=views[-1].id if views else claim.question_uid,
                 session_id=claim.session_id,
                 turn_id=claim.id,
                 role="assistant",
-                content=call.answer,
-                reasoning=call.thought or None,
+                content=reply.text,
+                reasoning=reply.reasoning or None,
                 agent=self._agent,
-                model_id=call.model.name,
+                model_id=call.model.name if call else self._model,
+                metadata={"joined_at": reply.breaks} if reply.breaks else {},
                 version=Version(claim.version, claim.version),
                 created_at=datetime.now(UTC),
             )

@@ -1,4 +1,4 @@
-"""The rule for what a caller may add to an agent's prompt."""
+"""The rules for what a caller may add to an agent's prompt."""
 
 from collections.abc import Iterable
 
@@ -9,9 +9,15 @@ from gateway.state import Gateway
 
 
 def checked_instructions(gateway: Gateway, user: User, texts: Iterable[str]) -> str:
-    """Joins the texts. Where the operator has set a prompt, only an admin may add to it."""
-    if instructions := "\n\n".join(filter(None, texts)):
-        check_size("A system prompt", instructions, gateway.settings)
-        if any(agent.prompt for agent in gateway.agents.values()):
-            require_admin(user, "give a chat a `system` of its own here", "ANABRANCH_SYSTEM_PROMPT")
+    """Joins a request's system messages. The worker gives a member's no more authority than their text."""
+    instructions = "\n\n".join(filter(None, texts))
+    check_size("A system prompt", instructions, gateway.settings)
     return instructions
+
+
+def checked_chat_prompt(gateway: Gateway, user: User, text: str) -> str:
+    """Checks a prompt that is stored with a chat. Where the operator has set one, only an admin may."""
+    check_size("A system prompt", text, gateway.settings)
+    if text and any(agent.prompt for agent in gateway.agents.values()):
+        require_admin(user, "give a chat a `system` of its own here", "ANABRANCH_SYSTEM_PROMPT")
+    return text

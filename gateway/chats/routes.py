@@ -11,7 +11,7 @@ from gateway.bodies import JsonObject
 from gateway.chats import memory, reading, store
 from gateway.chats.access import own_chat
 from gateway.chats.erase import erase_chat
-from gateway.chats.instructions import checked_instructions
+from gateway.chats.instructions import checked_chat_prompt
 from gateway.chats.shares import revoke_shares_of
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router
@@ -46,7 +46,7 @@ async def create_chat(
     gateway: CurrentGateway, user: CurrentUser, body: ChatCreate | None = None
 ) -> store.Chat:
     body = body or ChatCreate()
-    system = checked_instructions(gateway, user, [body.system or ""])
+    system = checked_chat_prompt(gateway, user, body.system or "")
     agent = gateway.agent_for(user, body.agent).name if body.agent else None
     async with gateway.db.transaction() as conn:
         chat = await accepting.create_chat(conn, user.id, system=system, agent=agent)

@@ -155,6 +155,8 @@ def closing(last: LastEvent) -> Chunk:
         "usage": result.usage,
         "memory": result.memory,
     }
+    if result.messages_left_out:
+        data["messages_left_out"] = result.messages_left_out
     if isinstance(last, Error):
         data |= {"status": "failed", "error": Failure(last.code, last.message, last.retryable, last.setting)}
     return data

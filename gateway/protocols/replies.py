@@ -56,7 +56,8 @@ class Writer(Protocol):
 class Seamless:
     """A stretch's steps for a client that has no way to drop text.
 
-    When a round is made again, what it repeats is left out. If it says something else, that is an error.
+    The worker continues a reply that broke off, so text is taken back only if the replay log was lost too.
+    Then what the new reply repeats is left out, and if it says something else, that is an error.
     """
 
     def __init__(self, stretch: Stretch) -> None:
@@ -64,7 +65,8 @@ class Seamless:
         self._shown = AppendOnly(stretch.before)
         self._sent: list[str] = []
         # What the client has, and the round that is being made again has yet to say.
-        self._owed = ""
+        # A client has its own prefill from the start.
+        self._owed = "" if stretch.before else stretch.spec.prefill
         self._thought_was_dropped = False
 
     def unsent(self, delta: AnswerDelta) -> str:

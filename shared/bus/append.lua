@@ -9,8 +9,8 @@ local last_flag = #batches
 local verdicts = {}
 
 local function refusal(log, flag, epoch, sequence)
-  local head = call('LINDEX', log, 0)
-  local log_epoch = head and tonumber(string.match(head, '%d+')) or 0
+  local last = call('LINDEX', log, -1)
+  local log_epoch = last and tonumber(string.match(last, '%d+')) or 0
   if flag == 'erased' or log_epoch > epoch then
     return 'fenced'
   elseif log_epoch < epoch then

@@ -3,6 +3,7 @@
 Each event has a position, `epoch-sequence`. Sequences count from 1 without gaps. The epoch rises with each
 attempt, and within an attempt whenever continuity is lost; every epoch but the first begins with `reset`.
 An entry is the position, a space and the event's JSON. A log holds one epoch, so its length is a sequence.
+An attempt that takes a log over ends it with a marker, whose sequence is 0, until it sends its `reset`.
 """
 
 from collections.abc import Collection
@@ -27,7 +28,7 @@ ENDED = b"ended"
 _EPOCHS_PER_ATTEMPT = 1_000_000
 _ERASED_SECONDS = 24 * 60 * 60
 _FLUSH_SECONDS = 5
-_APPEND, _READ = Script("append.lua"), Script("read.lua")
+_APPEND, _READ, _TAKE_OVER = Script("append.lua"), Script("read.lua"), Script("take_over.lua")
 
 
 class Position(NamedTuple):
@@ -125,6 +126,13 @@ async def read_log(bus: Nodes, turn_id: UUID, after: Position, count: int) -> li
     (entries,) = await execute(bus, _READ.call([channel(turn_id)], *after, count))
     # Between two full checks, a fenced worker can add to a log that happens to be as long as its own.
     return [entry for entry in map(parse_published, entries) if entry[0] > after]
+
+
+async def take_over_log(bus: Nodes, turn_id: UUID, attempt: int, lifetime_seconds: int) -> list[bytes]:
+    """Returns the JSON of the log's events. From now on, no earlier attempt can publish more."""
+    marker = b"%d-0 " % first_epoch(attempt)
+    (entries,) = await execute(bus, _TAKE_OVER.call([channel(turn_id)], marker, lifetime_seconds))
+    return [event for position, event in map(parse_published, entries) if position.sequence]
 
 
 def parse_published(message: bytes) -> tuple[Position, bytes]:

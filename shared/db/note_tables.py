@@ -25,7 +25,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 
 from shared.db.columns import Time, metadata, serial_id, stamp
 from shared.db.owner_columns import tenant_column
-from shared.db.tables import turns
+from shared.db.tables import chats, turns
 
 note_owners = Table(
     "note_owners",
@@ -109,6 +109,14 @@ note_changes = Table(
     Column("note_id", ForeignKey("notes.id", ondelete="CASCADE"), primary_key=True),
     Column("revision", Integer, primary_key=True),
     Column("turn_id", ForeignKey(turns.c.id, ondelete="CASCADE"), nullable=False, index=True),
+)
+
+# The notes that an undo has restored, until a turn of that chat changes them again. Its model is told of them.
+undone_changes = Table(
+    "undone_changes",
+    metadata,
+    Column("chat_id", ForeignKey(chats.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("note_id", ForeignKey("notes.id", ondelete="CASCADE"), primary_key=True, index=True),
 )
 
 # Where a large upload is put together. Its transaction deletes its rows again, so no other ever sees them.

@@ -9,7 +9,7 @@ from sqlalchemy import column, exc, func, select, table
 from shared.db.engine import Database
 from shared.errors import StartupError, Unavailable
 
-SCHEMA_VERSION = "0002"
+SCHEMA_VERSION = "0003"
 
 _WAIT_SECONDS = 20
 

@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, Label, Text, delete, func, insert, literal, select
-from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy import ColumnElement, Label, Text, delete, func, literal, select
+from sqlalchemy.dialects.postgresql import ARRAY, insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.db.note_tables import note_changes, note_revisions, notes
+from shared.db.note_tables import note_changes, note_revisions, notes, undone_changes
 from shared.db.rows import Row, from_row
+from shared.db.tables import turns
 from shared.notes.paths import Place
 from shared.notes.reading import REVISIONS, Revision, is_at
 from shared.notes.writing import delete_note, lock_note, lock_owner, restore_revision
@@ -55,6 +56,12 @@ async def record_change(conn: AsyncConnection, turn_id: UUID, place: Place) -> N
     """Records that the turn has made the note's present revision. Call it in the same transaction."""
     made = select(literal(turn_id), notes.c.id, notes.c.revision).where(is_at(place))
     await conn.execute(insert(note_changes).from_select(["turn_id", "note_id", "revision"], made))
+    note_id = select(notes.c.id).where(is_at(place)).scalar_subquery()
+    await conn.execute(
+        delete(undone_changes).where(
+            undone_changes.c.chat_id == _chat_of(turn_id), undone_changes.c.note_id == note_id
+        )
+    )
 
 
 async def undo_changes(conn: AsyncConnection, user_id: str, turn_id: UUID) -> Undone:
@@ -74,10 +81,16 @@ async def undo_changes(conn: AsyncConnection, user_id: str, turn_id: UUID) -> Un
     for note in (await conn.execute(changed)).all():
         if await _undo(conn, Place(user_id, note.path), note):
             await conn.execute(delete(note_changes).where(of_turn, note_changes.c.note_id == note.id))
+            mark = insert(undone_changes).values(chat_id=_chat_of(turn_id), note_id=note.id)
+            await conn.execute(mark.on_conflict_do_nothing())
             undone.restored.append(note.path)
         else:
             undone.skipped.append(note.path)
     return Undone(sorted(undone.restored), sorted(undone.skipped))
+
+
+def _chat_of(turn_id: UUID) -> ColumnElement[int]:
+    return select(turns.c.chat_id).where(turns.c.id == turn_id).scalar_subquery()
 
 
 async def _undo(conn: AsyncConnection, place: Place, note: Row) -> bool:

@@ -1,5 +1,6 @@
 """The models, the prompt and the tools."""
 
+from fnmatch import fnmatchcase
 from typing import Any
 
 from pydantic import Field, PositiveInt, SecretStr, field_validator
@@ -8,7 +9,13 @@ from shared.errors import StartupError
 from shared.settings.base import HttpUrl, Names, SettingsGroup
 from shared.settings.mcp_servers import McpServerSettings, ServerName
 from shared.settings.models import BaseUrl, ModelSettings, Prices, provider_at
-from shared.settings.named_agents import DEFAULT_AGENT, AgentName, AgentProfile, NamedAgentSettings
+from shared.settings.named_agents import (
+    DEFAULT_AGENT,
+    SEARCH_TOOL,
+    AgentName,
+    AgentProfile,
+    NamedAgentSettings,
+)
 
 __all__ = ["OFFLINE", "OPENAI_URL", "AgentSettings", "ModelSettings", "Prices"]
 
@@ -33,6 +40,8 @@ class AgentSettings(SettingsGroup):
     """History beyond this is summarised. By default it follows the model's window."""
     tools: Names = Field(default_factory=lambda: ["*"])
     """The tools on offer, built in or from MCP. `*` stands for any characters; `none` offers none."""
+    search_first: bool = False
+    """Search the notes for each question before the model is called. It helps a model that would not."""
     ask_before: Names = Field(default_factory=list)
     """Tools that wait for the user's approval, beside those that do by default. It wins over the next."""
     run_unasked: Names = Field(default_factory=list)
@@ -88,14 +97,18 @@ class AgentSettings(SettingsGroup):
                 raise StartupError(
                     f"`agents.{name}.{key}` in the settings file: {wrong} is not one of {', '.join(known)}."
                 )
+        tools = self.tools if agent.tools is None else agent.tools
+        if agent.search_first and not any(fnmatchcase(SEARCH_TOOL, pattern) for pattern in tools):
+            raise StartupError(f"`agents.{name}.search_first` needs {SEARCH_TOOL} among the agent's tools.")
         return AgentProfile(
             name=name,
             description=agent.description,
             prompt=agent.prompt or self.system_prompt,
             model=agent.model or (every_model[0] if every_model[0] in models else models[0]),
             models=models,
-            tools=self.tools if agent.tools is None else agent.tools,
+            tools=tools,
             notes=agent.notes,
+            search_first=self.search_first if agent.search_first is None else agent.search_first,
             ask_before=self.ask_before if agent.ask_before is None else agent.ask_before,
             run_unasked=self.run_unasked if agent.run_unasked is None else agent.run_unasked,
             handoffs=agent.handoffs,

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field
 from shared.settings.base import SettingsGroup
 
 DEFAULT_AGENT = "default"
+SEARCH_TOOL = "search_notes"
 
 # It ends the name of the tool that hands over to the agent, which providers hold to 64 such characters.
 AgentName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=48)]
@@ -27,6 +28,8 @@ class NamedAgentSettings(SettingsGroup):
     """Its tools, in place of the top-level `tools`."""
     notes: list[_Folder] | None = None
     """The folders that its note tools reach. By default all that the user can."""
+    search_first: bool | None = None
+    """Whether it searches the notes before its first model call, in place of the top-level setting."""
     ask_before: list[str] | None = None
     """The tools that wait for approval, in place of the top-level list."""
     run_unasked: list[str] | None = None
@@ -48,6 +51,7 @@ class AgentProfile:
     models: list[str]
     tools: list[str]
     notes: list[str] | None
+    search_first: bool
     ask_before: list[str]
     run_unasked: list[str]
     handoffs: list[str]

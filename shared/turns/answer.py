@@ -1,5 +1,6 @@
 """Stores a turn's answer. Whoever ends the turn, each call gets a result and the answer a last message."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 from uuid import UUID
@@ -48,11 +49,16 @@ class Ending:
     output: Any = None
     memory: MemoryUse | None = None
     compaction: MemoryCompacted | None = None
+    messages_left_out: int = 0
+    # The offsets in the last message's text at which it broke off and was continued.
+    joined_at: Sequence[int] = ()
 
 
-async def add_request(conn: AsyncConnection, turn: LockedTurn, message: Message, round_: int) -> None:
+async def add_request(
+    conn: AsyncConnection, turn: LockedTurn, message: Message, round_: int, joined_at: Sequence[int]
+) -> None:
     """Stores the message in which the model asks for tools."""
-    metadata = _metadata(turn, (await _spent(conn, turn)).get(round_))
+    metadata = _metadata(turn, (await _spent(conn, turn)).get(round_), joined_at)
     await add_message(conn, turn, message, metadata=metadata)
 
 
@@ -106,10 +112,11 @@ async def end_turn(
         usage=from_row(spent[None], Usage),
         sources=list(dict.fromkeys(source for each in results for source in each.sources)),
         memory=ending.memory,
+        messages_left_out=ending.messages_left_out,
         output=ending.output if outcome == "done" else None,
         notes_changed=await count_changed_notes(conn, turn.id) if results else 0,
     )
-    metadata = _metadata(turn, last_round) | {
+    metadata = _metadata(turn, last_round, ending.joined_at) | {
         "finish_reason": result.finish_reason,
         "tool_stats": {
             "total_calls": len(results),
@@ -119,6 +126,8 @@ async def end_turn(
     }
     if ending.compaction:
         metadata["compaction"] = structs.asdict(ending.compaction)
+    if ending.messages_left_out:
+        metadata["messages_left_out"] = ending.messages_left_out
     answer_id = await add_message(
         conn,
         turn,
@@ -179,8 +188,9 @@ async def _spent(conn: AsyncConnection, turn: LockedTurn) -> dict[int | None, Ro
     return {row.round: row for row in await conn.execute(_SPENT, {"turn_id": turn.id})}
 
 
-def _metadata(turn: LockedTurn, spent: Row | None) -> dict[str, Any]:
-    return {
+def _metadata(turn: LockedTurn, spent: Row | None, joined_at: Sequence[int]) -> dict[str, Any]:
+    joins = {"joined_at": joined_at} if joined_at else {}
+    return joins | {
         "generation_params": turn.spec.params,
         "token_usage": from_row(spent, Usage) if spent else Usage(),
         "performance": {

@@ -24,7 +24,7 @@ _MESSAGE_AT = "FROM chat_messages WHERE id <= {} ORDER BY id DESC LIMIT 1"
 # A question bears no flag, since its answers share it: it is forgotten with the answer that is on the path.
 # The walk ends once it has passed a summary and `enough_bytes` or, with no summary, `max_bytes`. No one
 # message counts for more than a part of that, since it would be cut.
-# The calls of rolled-back answers come from every branch, since their effects know no branches.
+# The tool calls of all other answers are read too, as `left_out`, since their effects know no branches.
 # It reads the chat that `walk` names, if that has a row.
 _PATH = f"""
     path AS (
@@ -49,15 +49,16 @@ _PATH = f"""
         WHERE (path.size < max_bytes AND NOT (path.summarised AND path.size > enough_bytes))
             OR m.role = 'user'
     ), wanted AS (
-        SELECT id, summary, forced, false AS rolled_back FROM path WHERE NOT forgotten
+        SELECT id, summary, forced, false AS left_out FROM path WHERE NOT forgotten
         UNION ALL
         SELECT id, NULL, NULL, true FROM chat_messages
         WHERE chat_id = (SELECT chat_id FROM walk) AND id > (SELECT min(id) FROM path)
-            AND rolled_back AND deleted_at IS NULL
+            AND (role = 'tool' OR tool_calls IS NOT NULL) AND deleted_at IS NULL
+            AND id NOT IN (SELECT id FROM path WHERE NOT forgotten)
     ), messages AS (
         SELECT wanted.*, m.* FROM wanted, LATERAL (
             SELECT uid, role, tool_calls, tool_call_id, provider_state, broken_calls, results_shown, parts,
-                attachments, CASE WHEN wanted.rolled_back THEN '' ELSE content END AS content,
+                attachments, rolled_back, CASE WHEN left_out THEN '' ELSE content END AS content,
                 CASE WHEN role = 'tool' THEN metadata END AS metadata,
                 CASE WHEN role = 'tool' THEN sources END AS sources,
                 CASE WHEN (SELECT with_reasoning FROM walk) THEN reasoning END AS reasoning
@@ -95,6 +96,10 @@ _CLAIM = f"""
             EXISTS (
                 SELECT FROM chat_messages WHERE chat_id = t.chat_id AND attachments IS NOT NULL
             ) AS chat_has_attachments,
+            ARRAY(
+                SELECT (SELECT path FROM notes WHERE id = note_id) FROM undone_changes
+                WHERE chat_id = t.chat_id ORDER BY note_id DESC LIMIT 30
+            ) AS undone_notes,
             1 + (
                 SELECT count(*) FROM chat_messages
                 WHERE parent_id = t.question_id AND turn_id IS DISTINCT FROM t.id AND deleted_at IS NULL
@@ -188,6 +193,8 @@ class Claim:
     system: str
     question_uid: UUID
     chat_has_attachments: bool
+    # The paths of the notes whose changes by this chat's answers the user has undone.
+    undone_notes: list[str]
     # Which of the question's answers this one is.
     version: int
     opened_row: OpenedRow | None
