@@ -131,6 +131,10 @@ async def test_if_the_summary_fails_the_turn_runs_on_a_trimmed_history(small, mo
     assert not any(turn.of("memory_compacted") for turn in turns)
     last = model.requests[-1].body
     assert history_tokens(last) <= BUDGET and "#g" in json.dumps(last) and "#a" not in json.dumps(last)
+    # Seven exchanges came before the last question, and the reader is told how many the model lacked.
+    left_out = 14 - (len(last["messages"]) - 2)
+    assert turns[-1].of("history_truncated") == [{"type": "history_truncated", "messages": left_out}]
+    assert [turn.result["messages_left_out"] for turn in (turns[0], turns[-1])] == [0, left_out]
 
 
 async def test_context_too_long_compacts_and_retries_once(user, model):
