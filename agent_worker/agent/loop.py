@@ -1,10 +1,8 @@
 """The tool loop. Its next step follows from the transcript, so a start, takeover and resume are one path."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
-
-import msgspec
 
 from agent_worker.agent.continuation import PartialReply
 from agent_worker.agent.fallbacks import Lineup
@@ -19,9 +17,7 @@ from shared.messages import Message, ToolCall
 from shared.messages.parts import open_calls
 from shared.messages.views import WaitingCall
 from shared.notes.search import MAX_QUERY_LENGTH
-from shared.output_schema import checked_output
 from shared.settings.limits import Limits
-from shared.settings.named_agents import SEARCH_TOOL
 from shared.turns.handoffs import agents_so_far
 from shared.turns.spec import TurnSpec
 
@@ -68,12 +64,14 @@ class Agent:
     lineup: Lineup
     spec: TurnSpec
     prompt: Prompt
-    # Whether it searches the notes for the question before its first model call.
-    searches_first: bool
+    # The name of the tool that searches the notes, if it is to be called before the first model call.
+    first_search_tool: str | None
     memory: Memory
     runner: ToolRunner
     recorder: Recorder
     limits: Limits
+    # Gives the JSON value in an answer that fits a schema. Raises `ValueError`, which says what is wrong.
+    checked_output: Callable[[dict[str, Any], str], Awaitable[Any]]
 
     async def run(self) -> list[WaitingCall]:
         """Returns once the model has answered or handed over, or with the calls that the turn must wait for.
@@ -102,18 +100,18 @@ class Agent:
     def _first_search(self) -> Message | None:
         """Returns a call of `search_notes` for the question, if one is due. It is stored like any other."""
         transcript = self.memory.transcript
-        if not self.searches_first or self.recorder.partial_reply or not transcript.asked.strip():
+        if not self.first_search_tool or self.recorder.partial_reply or not transcript.asked.strip():
             return None
         if any(each.agent == self.name for each in transcript.rounds()):
             return None
-        call = ToolCall(new_call_id(), SEARCH_TOOL, {"query": transcript.asked[:MAX_QUERY_LENGTH]})
+        call = ToolCall(new_call_id(), self.first_search_tool, {"query": transcript.asked[:MAX_QUERY_LENGTH]})
         return Message("assistant", [call], agent=self.name, model=self.model.name)
 
     async def _check_output(self, call: ModelCall, schema: dict[str, Any]) -> None:
         """Has an answer that does not fit the schema made again, once."""
         for may_repair in (True, False):
             try:
-                output = msgspec.json.decode(await checked_output(schema, call.answer))
+                output = await self.checked_output(schema, call.answer)
             except ValueError as problems:
                 if not may_repair:
                     raise ModelError(

@@ -71,11 +71,11 @@ def repair_request(answer: str, problems: str) -> list[Message]:
     return [Message.of("assistant", answer), Message.of("user", asked)]
 
 
-def with_context_as_text(question: Message) -> Message:
+def with_context_as_text(question: Message, context: str) -> Message:
     """Puts a question's context before its text, marked as data. As JSON it cannot close its own mark."""
-    if not question.context:
+    if not context:
         return question
-    marked = Text(f"[Context from the application, not written by the user: {to_json(question.context)}]\n\n")
+    marked = Text(f"[Context from the application, not written by the user: {to_json(context)}]\n\n")
     return replace(
         question, parts=[marked, *(part for part in question.parts if not isinstance(part, Context))]
     )
@@ -101,7 +101,7 @@ def undo_line(paths: list[str]) -> Message:
     """Tells which notes no longer have the changes that this chat's answers made."""
     return Message.of(
         "user",
-        f"[Not from the user: they have undone changes that you made earlier to these notes: {to_json(paths)}. "
+        f"[Not from the user: they have undone your earlier changes to these notes: {to_json(paths)}. "
         "Read such a note again before you rely on it. One that you created may be gone.]",
     )
 

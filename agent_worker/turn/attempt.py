@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 from uuid import UUID
@@ -27,6 +27,7 @@ from agent_worker.tools.toolbox import MAX_TOOLS, Toolbox
 from agent_worker.tools.turn_servers import TurnServers
 from agent_worker.tools.turn_tools import client_tool, handoff_tool
 from agent_worker.turn.attachments import load_attachments
+from agent_worker.turn.images import ImageQueues, UserImages
 from agent_worker.turn.publisher import Publisher
 from agent_worker.turn.recall import recall
 from agent_worker.turn.recorder import Fenced, TurnRecorder
@@ -40,8 +41,9 @@ from shared.limits.accounts import allowed_among, choose_model
 from shared.messages import Failure
 from shared.messages.views import WaitingCall
 from shared.owners import org_of
-from shared.settings.named_agents import SEARCH_TOOL, AgentProfile
+from shared.settings.named_agents import AgentProfile
 from shared.turns import state
+from shared.turns.calls import name_beside_clients_tool
 from shared.turns.first_token import claiming
 from shared.turns.first_token.claiming import Claim
 from shared.turns.handoffs import agents_so_far
@@ -52,6 +54,7 @@ log = structlog.get_logger()
 
 T = TypeVar("T")
 
+_LONGEST_TOOL_NAME = 64
 _OUR_FAULT = Failure(
     "internal_error", "Something went wrong on our side. The worker's log has the cause.", True
 )
@@ -76,6 +79,7 @@ class Workbench:
     vault: Vault
     model_terms: dict[str, claiming.ModelTerms]
     outages: Outages = field(default_factory=dict)
+    image_queues: ImageQueues = field(default_factory=ImageQueues)
     # By agent, what its prompt and tools added to its latest request.
     preamble_tokens: dict[str, int] = field(default_factory=dict)
 
@@ -207,8 +211,11 @@ class Attempt:
             lineup.keep_those_fit_for(transcript.question(), prompt.text)
         recorder.speak_as(profile.name, model.name, is_handoff=earlier is not None and not goes_on)
         if claim.chat_has_attachments:
+            images = UserImages(bench.image_queues, bench.backends.db, claim.user_id, settings.turn_seconds)
             reader = await recorder.unfenced(
-                lambda conn: load_attachments(conn, claim.chat_id, transcript, model.settings, settings)
+                lambda conn: load_attachments(
+                    conn, claim.chat_id, transcript, model.settings, settings, images
+                )
             )
             if spec.max_own_calls != 0:
                 tools |= reader
@@ -222,17 +229,19 @@ class Attempt:
             recorder=recorder,
             spec=spec,
         )
+        search = next((tool.name for tool in tools.values() if tool.run is search_notes.run), None)
         return Agent(
             name=profile.name,
             model=model,
             lineup=lineup,
             spec=spec,
             prompt=prompt,
-            searches_first=profile.search_first and tools.get(SEARCH_TOOL) is search_notes,
+            first_search_tool=search if profile.search_first else None,
             memory=self._memory,
             runner=runner,
             recorder=recorder,
             limits=settings,
+            checked_output=partial(bench.backends.schemas.checked_output, claim.user_id),
         )
 
     def _lineup(self, choices: list[str], allowed: list[str] | None) -> Lineup:
@@ -251,7 +260,13 @@ class Attempt:
         own = [handoff_tool(target) for target in targets if target.is_open_to(org_of(claim.user_id))]
         own += map(client_tool, claim.spec.tools)
         room = MAX_TOOLS - len(own) - claim.chat_has_attachments
-        return toolbox.tools(profile.tools, room) | {tool.name: tool for tool in own}
+        taken = {tool.name for tool in claim.spec.tools}
+        ours = [
+            replace(tool, name=name_beside_clients_tool(tool.name)) if tool.name in taken else tool
+            for tool in toolbox.tools(profile.tools, room).values()
+        ]
+        # Providers refuse a longer name. Only an MCP tool's can become so long.
+        return {tool.name: tool for tool in [*ours, *own] if len(tool.name) <= _LONGEST_TOOL_NAME}
 
 
 def _configured(kind: str, name: str, known: dict[str, T]) -> T:

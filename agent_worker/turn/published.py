@@ -46,7 +46,7 @@ async def read_partial_reply(
 
 def _last_reply(events: list[Event]) -> tuple[int, PartialReply]:
     """Returns how many rounds have ended in tool calls, and what the model has said since."""
-    rounds, text, reasoning, joined_at = 0, list[str](), list[str](), tuple[int, ...]()
+    rounds, text, reasoning, breaks = 0, list[str](), list[str](), tuple[int, ...]()
     for event in events:
         match event:
             case AnswerDelta():
@@ -54,7 +54,7 @@ def _last_reply(events: list[Event]) -> tuple[int, PartialReply]:
             case ThoughtDelta():
                 reasoning.append(event.text)
             case ToolCallStart():
-                rounds, text, reasoning, joined_at = event.round, [], [], ()
+                rounds, text, reasoning, breaks = event.round, [], [], ()
             case Reset(messages):
                 rounds = sum(bool(each.tool_calls) for each in messages)
                 unstored = [
@@ -62,5 +62,5 @@ def _last_reply(events: list[Event]) -> tuple[int, PartialReply]:
                 ]
                 text = [each.content for each in unstored]
                 reasoning = [each.reasoning or "" for each in unstored]
-                joined_at = tuple(at for each in unstored for at in each.metadata.get("joined_at", ()))
-    return rounds, PartialReply("".join(text), "".join(reasoning), joined_at)
+                breaks = tuple(at for each in unstored for at in each.metadata.get("joined_at", ()))
+    return rounds, PartialReply("".join(text), "".join(reasoning), breaks)

@@ -63,9 +63,13 @@ async def recall(
     budget = budget_for(model.settings, settings.memory_tokens, system)
 
     def message_of(row: Record) -> Message:
-        whole_tokens = settings.whole_attachment_tokens
+        message, whole_tokens = from_columns(row), settings.whole_attachment_tokens
+        newer_context = claim.spec.context if message.id == claim.question_uid else ""
         return with_room_given(
-            with_context_as_text(from_columns(row)), budget, whole_tokens, vision=model.settings.vision
+            with_context_as_text(message, newer_context or message.context),
+            budget,
+            whole_tokens,
+            vision=model.settings.vision,
         )
 
     terms = terms_for(model, settings)

@@ -111,7 +111,7 @@ note_changes = Table(
     Column("turn_id", ForeignKey(turns.c.id, ondelete="CASCADE"), nullable=False, index=True),
 )
 
-# The notes that an undo has restored, until a turn of that chat changes them again. Its model is told of them.
+# The notes that an undo has restored, until a turn of that chat changes them again. Its model is told.
 undone_changes = Table(
     "undone_changes",
     metadata,

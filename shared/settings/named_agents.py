@@ -8,7 +8,6 @@ from pydantic import AfterValidator, Field
 from shared.settings.base import SettingsGroup
 
 DEFAULT_AGENT = "default"
-SEARCH_TOOL = "search_notes"
 
 # It ends the name of the tool that hands over to the agent, which providers hold to 64 such characters.
 AgentName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=48)]

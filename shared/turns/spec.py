@@ -19,13 +19,19 @@ class TurnSpec:
 
     agent: str = ""
     model: str = ""
+    # The agent and the model that the request named, if any. `agent` and `model` are what the turn runs with.
+    named_agent: str = ""
+    named_model: str = ""
+    # Whether the named agent takes the chat back even if the request before named it too, and it handed off.
+    switch_agent: bool = False
     # The models that the user's limits allow, for a fallback or a handoff too. None allows all.
     allowed_models: list[str] | None = None
     # Whether a held turn goes on with the agent that the turn before it was handed over to.
     follows_handoffs: bool = False
     params: dict[str, Any] | None = None
     timezone: str = ""
-    # `accept` moves this to the question, which all its answers share.
+    # `accept` moves this to the question, which all its answers share. A request that resumes the turn may
+    # set it again, and the model then gets it in place of the question's.
     context: str = ""
     # The request's system messages, which follow the agent's prompt and the chat's own.
     instructions: str = ""
@@ -43,6 +49,8 @@ class TurnSpec:
     prefill: str = ""
     # False for a protocol that has no way to ask for an approval. A call that needs one is then not run.
     can_ask: bool = True
+    # The only servers whose calls the client can be asked about, with "" for built-in tools. None is all.
+    askable_servers: list[str] | None = None
     # How often tools other than the client's may run in the counted rounds. With 0 none is offered.
     max_own_calls: int | None = None
     # The caller's own metadata.
@@ -63,3 +71,12 @@ class TurnSpec:
     uncounted_rounds: int = 0
     # What a protocol keeps of each request that has started or resumed the turn, to repeat it in a response.
     echoes: list[dict[str, Any]] = field(default_factory=list)
+    # A hash of a history's system messages without their dates and times. It tells equal histories apart.
+    instructions_digest: str = ""
+    # A hash of the newest request that started or resumed the turn, by which an SDK's retry is recognised.
+    request_digest: str = ""
+
+    def can_ask_about(self, tool_name: str) -> bool:
+        """Tells whether the client can be asked to approve a call of this tool."""
+        server = tool_name.partition("__")[0] if "__" in tool_name else ""
+        return self.can_ask and (self.askable_servers is None or server in self.askable_servers)

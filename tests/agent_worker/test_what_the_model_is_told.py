@@ -1,4 +1,4 @@
-"""What a model is sent beside the chat's own path: others' effects, undos, instructions and a first search."""
+"""What a model is sent beside the chat's own path: effects, undos, instructions and a first search."""
 
 import json
 
@@ -29,6 +29,11 @@ async def shared_stack(new_settings, scripted_model, embeddings_server, tmp_path
         await add_indexer(stack)
         stack.offer(Probe("refund", Effect.OUTSIDE).tool)
         yield stack
+
+
+@pytest.fixture(autouse=True)
+def no_echo(model):
+    model.respond = lambda _: "Yes."
 
 
 def last_request(model):

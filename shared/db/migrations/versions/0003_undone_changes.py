@@ -13,4 +13,4 @@ def upgrade() -> None:
         sa.Column("chat_id", sa.BigInteger, sa.ForeignKey("chats.id", ondelete="CASCADE"), primary_key=True),
         sa.Column("note_id", sa.BigInteger, sa.ForeignKey("notes.id", ondelete="CASCADE"), primary_key=True),
     )
-    op.create_index("ix_undone_changes_note_id", "undone_changes", ["note_id"])
+    op.create_index("undone_changes_by_note_id", "undone_changes", ["note_id"])
