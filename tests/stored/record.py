@@ -1,11 +1,14 @@
-"""Adds this release's database to those that every later release must read."""
+"""Adds this release's database and an export to those that every later release must read.
+
+Run it in a checkout of the release: `python -m tests.stored.record VERSION`.
+"""
 
 import asyncio
 import json
 import re
 import subprocess
+import sys
 import tempfile
-from importlib.metadata import version
 from pathlib import Path
 
 from anabranch.local import postgres
@@ -16,6 +19,7 @@ from shared.keys import create_key
 from shared.settings import Settings
 from tests.notes.embeddings import Embeddings
 from tests.notes.helpers import add_indexer, put, settled
+from tests.stored import organisation
 from tests.support.client import Client
 from tests.support.scripted_model import Call, Refuse, ScriptedModel, Think
 from tests.support.stack import Stack, sent, stack_settings
@@ -68,15 +72,9 @@ async def leave_a_turn_running(user, model):
     return turn.turn_id
 
 
-async def read_everything(user):
-    paths = [
-        "/v1/chats",
-        "/v1/chats?deleted=true",
-        "/v1/chats?key=standup",
-        "/v1/usage",
-        "/v1/usage?group_by=chat",
-    ]
-    paths += ["/v1/notes", "/v1/notes?deleted=true", "/v1/note-revisions?path=gone.txt"]
+async def read_everything(user, *more):
+    paths = ["/v1/chats", "/v1/chats?deleted=true", "/v1/usage", "/v1/usage?group_by=chat", *more]
+    paths += ["/v1/notes", "/v1/notes?deleted=true"]
     for chat in (await user.get("/v1/chats"))["items"]:
         paths += [f"/v1/chats/{chat['id']}/messages", f"/v1/chats/{chat['id']}/tree?deleted=true"]
         paths += [
@@ -84,11 +82,49 @@ async def read_everything(user):
         ]
     for note in (await user.get("/v1/notes"))["items"]:
         paths += [f"/v1/notes/{note['path']}", f"/v1/note-revisions?path={note['path']}"]
-    reads = {path: await user.call("GET", path) for path in paths}
-    return {
-        path: {name: value for name, value in read.items() if name != "events_url"}
-        for path, read in reads.items()
+    return await read(user, *paths)
+
+
+async def read(user, *paths):
+    return {path: lasting(await user.call("GET", path)) for path in paths}
+
+
+def lasting(value):
+    """Leaves out the fields that depend on the gateway's address or on today's date."""
+    if isinstance(value, dict):
+        passing = ("events_url", "url", "in_force")
+        return {name: lasting(each) for name, each in value.items() if name not in passing}
+    return list(map(lasting, value)) if isinstance(value, list) else value
+
+
+async def add_user(stack, name, **options):
+    gateway = stack.gateways[0]
+    async with gateway.app.state.gateway.db.transaction() as conn:
+        return Client(stack.http, gateway.url, name, await create_key(conn, name, **options))
+
+
+async def record_organisation(stack, model, folder):
+    operator = await add_user(stack, "root", admin=True)
+    boss = await add_user(stack, "boss", admin=True, org="acme")
+    ada, bob = await add_user(stack, "ada", org="acme"), await add_user(stack, "bob", org="acme")
+    await organisation.set_up(operator, boss)
+    export, tokens = await organisation.fill_account(ada, model)
+    (folder / "export.zip").write_bytes(export)
+    going_on = await organisation.chat_in_each_protocol(bob, model)
+    # From here on jobs stay queued.
+    await stack.workers[0].stop()
+    await stack.add_worker(worker_jobs=0)
+    waiting = await organisation.leave_work_waiting(bob, model)
+    reports = ["/v1/feedback", "/v1/audit", "/v1/usage?all=true&group_by=user,agent,model"]
+    shared = [f"/v1/shared/{token}" for token in tokens]
+    reads = {
+        operator: await read(operator, "/v1/usage?all=true&org=acme", "/v1/orgs/acme/limits"),
+        boss: await read(boss, *reports, "/v1/users/ada/limits"),
+        ada: await read_everything(ada, "/v1/shares", "/v1/jobs", "/v1/note-revisions?path=old.txt"),
+        bob: await read(bob, "/v1/chats", "/v1/jobs", f"/v1/turns/{waiting['turn_id']}", *shared),
     }
+    members = {user.id: {"key": user.token, "reads": each} for user, each in reads.items()}
+    return {"settings": organisation.SETTINGS, "members": members, "going_on": going_on, "waiting": waiting}
 
 
 def dump(database_url):
@@ -112,18 +148,21 @@ async def record(folder, database_url, redis_url, data_dir):
             **stack_settings(model),
             **embeddings.settings,
             internal_token="token",
+            **organisation.SETTINGS,
             memory_tokens=400,
+            job_keep_seconds=10**9,
+            wait_seconds=10**9,
         )
         async with Stack(settings) as stack:
-            gateway = await stack.add_gateway()
-            await stack.add_worker()
+            await stack.add_gateway()
+            await stack.add_worker(memory_tokens=20_000)
             indexer = await add_indexer(stack)
-            async with gateway.app.state.gateway.db.transaction() as conn:
-                user = Client(stack.http, gateway.url, "user", await create_key(conn, "user"))
-                busy_user = Client(stack.http, gateway.url, "busy", await create_key(conn, "busy"))
+            expected = {"organisation": await record_organisation(stack, model, folder)}
+            user, busy_user = await add_user(stack, "user"), await add_user(stack, "busy")
             chat_id = await fill(stack, user, model)
             await indexer.stop()
-            expected = {"key": user.token, "reads": await read_everything(user), "chat_id": chat_id}
+            reads = await read_everything(user, "/v1/chats?key=standup", "/v1/note-revisions?path=gone.txt")
+            expected |= {"key": user.token, "reads": reads, "chat_id": chat_id}
             running = await leave_a_turn_running(busy_user, model)
             expected["running"] = {"key": busy_user.token, "turn_id": running}
             (folder / "database.sql").write_text(dump(database_url), encoding="utf-8")
@@ -136,7 +175,7 @@ async def record(folder, database_url, redis_url, data_dir):
 
 
 def main():
-    folder = Path(__file__).parent / version("anabranch")
+    folder = Path(__file__).parent / sys.argv[1]
     folder.mkdir()
     with tempfile.TemporaryDirectory() as scratch:
         servers = postgres.Postgres(Path(scratch, "postgres")), Redis(Path(scratch, "redis"))
