@@ -15,6 +15,7 @@ from shared.memory_budget import budget_for
 from shared.messages import MemoryUse, Message, Reasoning, ResultsShown
 from shared.messages.parts import answered_calls
 from shared.text import estimate_tokens
+from shared.turns.calls import usual_name
 
 log = structlog.get_logger()
 
@@ -70,7 +71,7 @@ class Memory:
         """Gives the successful results that were whole in the request which led to the newest calls."""
         answered = answered_calls(self.transcript.messages()[: -len(self._newest_round())])
         return [
-            SeenResult(call.function, call.arguments, result.content, result.sources)
+            SeenResult(usual_name(call.function), call.arguments, result.content, result.sources)
             for place, (call, result) in enumerate(answered, start=shown.results - len(answered))
             if place >= 0 and place not in shown.trimmed and not result.is_error
         ]

@@ -116,7 +116,8 @@ class TurnRecorder:
                 if self.partial_reply:
                     metrics.ANSWERS_CONTINUED.labels("takeover").inc()
         self.stream = publisher.open(claim.id, claim.attempt, self._restate, self._heed)
-        if spec.prefill and not (self._stored or self.partial_reply):
+        rounds = sum(message.role == "assistant" for message in self.answer_so_far())
+        if spec.prefill and rounds == spec.given_rounds and not self.partial_reply:
             self.partial_reply = PartialReply(spec.prefill).broken_off()
             self.stream.add(AnswerDelta(spec.prefill))
 

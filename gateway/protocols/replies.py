@@ -66,7 +66,7 @@ class Seamless:
         self._sent: list[str] = []
         # What the client has, and the round that is being made again has yet to say.
         # A client has its own prefill from the start.
-        self._owed = "" if stretch.before else stretch.spec.prefill
+        self._owed = "" if stretch.number else stretch.spec.prefill
         self._thought_was_dropped = False
 
     def unsent(self, delta: AnswerDelta) -> str:

@@ -9,13 +9,7 @@ from shared.errors import StartupError
 from shared.settings.base import HttpUrl, Names, SettingsGroup
 from shared.settings.mcp_servers import McpServerSettings, ServerName
 from shared.settings.models import BaseUrl, ModelSettings, Prices, provider_at
-from shared.settings.named_agents import (
-    DEFAULT_AGENT,
-    SEARCH_TOOL,
-    AgentName,
-    AgentProfile,
-    NamedAgentSettings,
-)
+from shared.settings.named_agents import DEFAULT_AGENT, AgentName, AgentProfile, NamedAgentSettings
 
 __all__ = ["OFFLINE", "OPENAI_URL", "AgentSettings", "ModelSettings", "Prices"]
 
@@ -98,8 +92,8 @@ class AgentSettings(SettingsGroup):
                     f"`agents.{name}.{key}` in the settings file: {wrong} is not one of {', '.join(known)}."
                 )
         tools = self.tools if agent.tools is None else agent.tools
-        if agent.search_first and not any(fnmatchcase(SEARCH_TOOL, pattern) for pattern in tools):
-            raise StartupError(f"`agents.{name}.search_first` needs {SEARCH_TOOL} among the agent's tools.")
+        if agent.search_first and not any(fnmatchcase("search_notes", pattern) for pattern in tools):
+            raise StartupError(f"`agents.{name}.search_first` needs search_notes among the agent's tools.")
         return AgentProfile(
             name=name,
             description=agent.description,
