@@ -3,50 +3,37 @@
 import asyncio
 import random
 import time
-from dataclasses import dataclass
 
 import structlog
 
 from agent_worker import metrics
+from agent_worker.agent.cooldowns import Caller, Cooldowns, Outage, Outages
 from agent_worker.providers.model import Model, ModelError
 from shared.memory_budget import budget_for
 from shared.messages import Message
 from shared.settings.limits import Limits
 from shared.text import estimate_tokens
 
+__all__ = ["Lineup", "Outages"]
+
 log = structlog.get_logger()
 
 _LONGEST_PAUSE_SECONDS = 60
-_LONGEST_REST_SECONDS = 3600
-# These say something of the model. Any other failure may be the fault of one request.
+# After these a fallback is called at once, and the model has a cooldown.
 _DOWN = {"model_unreachable", "model_timeout", "model_unavailable", "model_rate_limited", "model_quota"}
 
 
-@dataclass(slots=True)
-class Outage:
-    code: str
-    message: str
-    retryable: bool
-    # Until then the model is passed over, if another can answer.
-    rest_until: float
-    # Until then its provider has asked not to be called.
-    retry_at: float
-
-    def is_worth_waiting_for(self) -> bool:
-        return self.retryable and self.retry_at - time.monotonic() <= _LONGEST_PAUSE_SECONDS
-
-
-# By model, what a worker's turns have found out.
-Outages = dict[str, Outage]
+def _is_worth_waiting_for(outage: Outage) -> bool:
+    return outage.retryable and outage.retry_at - time.monotonic() <= _LONGEST_PAUSE_SECONDS
 
 
 class Lineup:
     """A turn's model and its fallbacks, of which `model` is the one to call next."""
 
-    def __init__(self, models: list[Model], outages: Outages, limits: Limits) -> None:
+    def __init__(self, models: list[Model], outages: Outages, limits: Limits, caller: Caller = ()) -> None:
         self._models = models
         # A model with no fallback is always tried, since nothing else could answer.
-        self._outages = outages if len(models) > 1 else {}
+        self._cooldowns = Cooldowns(outages if len(models) > 1 else {}, caller, limits.model_rest_seconds)
         self._limits = limits
         self._round = self._retries = 0
         self._failed: set[str] = set()
@@ -71,7 +58,7 @@ class Lineup:
 
     async def wait_until_due(self) -> None:
         """Waits out a retry's pause and the provider's `Retry-After`. Raises if that would take too long."""
-        outage = self._outages.get(self.model.name)
+        outage = self._cooldowns.outage_of(self.model.name)
         seconds = max(self._pause_until, outage.retry_at if outage else 0) - time.monotonic()
         if outage and outage.retry_at - time.monotonic() > _LONGEST_PAUSE_SECONDS:
             raise ModelError(outage.code, outage.message, retryable=True)
@@ -79,10 +66,7 @@ class Lineup:
             await asyncio.sleep(seconds)
 
     def note_answer(self) -> None:
-        outage = self._outages.get(self.model.name)
-        # A long reply may end well after its provider has begun to refuse new ones.
-        if outage and outage.retry_at <= time.monotonic():
-            del self._outages[self.model.name]
+        self._cooldowns.note_answer(self.model.name)
         if self.model is not self._models[0]:
             metrics.MODEL_FALLBACKS.labels(self._models[0].name, self.model.name).inc()
 
@@ -93,12 +77,9 @@ class Lineup:
         is_down, may_retry = error.code in _DOWN, self._retries < self._limits.model_retries
         if not (is_down or error.retryable):
             raise error
-        now, asked = time.monotonic(), min(error.retry_after or 0, _LONGEST_REST_SECONDS)
+        now = time.monotonic()
         if is_down:
-            rest = asked or self._limits.model_rest_seconds
-            self._outages[self.model.name] = Outage(
-                error.code, error.message, error.retryable, now + rest, now + asked
-            )
+            self._cooldowns.note_failure(self.model.name, error)
         if is_down or not may_retry:
             self._failed.add(self.model.name)
             if fallback := self._first_up():
@@ -106,8 +87,8 @@ class Lineup:
                 self.model = fallback
                 return
             self.model = self._soonest_back()
-        outage = self._outages.get(self.model.name) if is_down else None
-        if not may_retry or (outage and not outage.is_worth_waiting_for()):
+        outage = self._cooldowns.outage_of(self.model.name) if is_down else None
+        if not may_retry or (outage and not _is_worth_waiting_for(outage)):
             raise error
         if not (outage and outage.retry_at > now):
             # Jittered, so that the turns that one outage broke do not all come back at once.
@@ -119,7 +100,7 @@ class Lineup:
         """Gives the first model that is not resting, and has not failed in this round."""
         now = time.monotonic()
         for model in self._models:
-            outage = self._outages.get(model.name)
+            outage = self._cooldowns.outage_of(model.name)
             if model.name not in self._failed and not (outage and outage.rest_until > now):
                 if outage:
                     # This turn finds out whether the model is back, and the others keep away meanwhile.
@@ -131,7 +112,7 @@ class Lineup:
         now = time.monotonic()
 
         def wait_for(model: Model) -> tuple[bool, float]:
-            outage = self._outages.get(model.name)
+            outage = self._cooldowns.outage_of(model.name)
             return (not outage.retryable, max(outage.retry_at, now)) if outage else (False, now)
 
         return min(self._models, key=wait_for)

@@ -40,17 +40,20 @@ async def open_models(settings: Settings) -> AsyncIterator[dict[str, Model]]:
             assert model.api and model.base_url
             _check_key(name, model, model.base_url)
             http = connect(model.base_url)
-            models[name] = _client_for(model.api)(name, model, http, settings.model_silence_seconds)
+            as_written = settings.models.get(name, ModelSettings())
+            may_switch = model.provider == "openai" and as_written.may_use("responses")
+            client = _client_for(model.api, may_switch=may_switch)
+            models[name] = client(name, model, http, settings.model_silence_seconds)
         yield models
 
 
-def _client_for(api: Api) -> _Client:
+def _client_for(api: Api, *, may_switch: bool) -> _Client:
     """Imports an API's client only now, since each SDK costs a worker time to start and memory."""
     match api:
         case "chat":
-            from agent_worker.providers.chat.client import ChatModel
+            from agent_worker.providers.chat.client import ChatModel, ChatOrResponsesModel
 
-            return ChatModel
+            return ChatOrResponsesModel if may_switch else ChatModel
         case "responses":
             from agent_worker.providers.responses.client import ResponsesModel
 

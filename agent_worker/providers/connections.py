@@ -96,7 +96,7 @@ class _AiohttpTransport(httpx2.AsyncBaseTransport):
             request.method,
             str(request.url),
             headers=request.headers.multi_items(),
-            data=request.content,
+            data=request.content if isinstance(request.stream, httpx2.ByteStream) else request.stream,
             allow_redirects=False,
         )
         body = _Body(response, self._gathering)

@@ -4,28 +4,39 @@ import json
 import math
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from itertools import islice
 from typing import Any
 
-from agent_worker.providers.model import CONTEXT_TOO_LONG, ModelError
+from agent_worker.providers.model import CONTEXT_TOO_LONG, ModelError, Request
 from shared.settings.credentials import without_keys
-from shared.text import clean
+from shared.text import clean, to_json
 
 MAX_COMPLAINT_BYTES = 64 * 1024
 _MAX_QUOTE = 300
+_MAX_NESTING = 3
+_MAX_MATCHES = 8
+# A match that opens a message cannot be a quotation, so these patterns take in the providers' opening words.
 _TOO_LONG = re.compile(
-    "context_length_exceeded|exceeds the context window|maximum context length|prompt is too long"
-    "|input token count|reduce the length|exceed max message tokens|range of input length"
-    "|exceed_context_size_error|exceeded model token limit|too large for model|exceed context limit",
+    "context_length_exceeded|exceed_context_size_error|(your input )?exceeds the context window"
+    r"|(this (model|endpoint)'s )?maximum (context|prompt) length( is \d+)?|(prompt|input) is too long"
+    "|(the )?input token count|(please )?reduce the length|exceed max message tokens|range of input length"
+    "|(your request )?exceeded model token limit|too large for model|exceed context limit"
+    "|exceeds the available context size|greater than the context length|when context (the )?overflows"
+    "|(invalid params, )?context window exceeds limit|longer than the model's context length"
+    r"|exceeds the maximum allowed input length|prompt token count of \d+ exceeds",
     re.IGNORECASE,
 )
-_SPENT = re.compile("insufficient_quota|insufficient balance|credit balance is too low|PerDay", re.IGNORECASE)
+_SPENT = re.compile(
+    "insufficient_quota|enforced_spend_limit_reached|insufficient balance|(your )?credit balance is too low"
+    r"|(you have )?reached your (specified )?(workspace )?API usage limits|\bGenerate[a-z]{1,60}PerDay",
+    re.IGNORECASE,
+)
 _BAD_KEY = re.compile("invalid_api_key|API_KEY_INVALID|API key not valid")
 # llama.cpp answers 500 when a chat template refuses a history, which no retry will change.
-_TEMPLATE = re.compile("roles must alternate|jinja", re.IGNORECASE)
-_RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d{1,9}(?:\.\d+)?)s"')
+_TEMPLATE = re.compile("(conversation )?roles must alternate|jinja", re.IGNORECASE)
 
 
 class Complaint(Exception):
@@ -34,19 +45,63 @@ class Complaint(Exception):
     def __init__(
         self, body: bytes, status: int | None = None, headers: Mapping[str, str] | None = None
     ) -> None:
-        self.text = body[:MAX_COMPLAINT_BYTES].decode(errors="replace")
-        self.message, code = _unwrap(self.text)
-        self.status = status or code
+        self.message = ""
+        self.status = status
         self.headers = headers or {}
+        # The error's codes and types. Unlike its message, they never quote the request.
+        self._codes: list[str] = []
+        self._retry_delay = ""
+        self._read(body[:MAX_COMPLAINT_BYTES].decode(errors="replace"), _MAX_NESTING)
 
-    def as_error(self, keys: Iterable[str]) -> ModelError:
+    def _read(self, text: str, nesting: int) -> None:
+        """Takes the message, the codes and the status from an error's body, however it is wrapped."""
+        try:
+            error: Any = json.loads(text)
+        except (ValueError, RecursionError):
+            error = "" if text.lstrip().startswith("<") else text
+        upstream = None
+        while error and isinstance(error, dict | list):
+            if isinstance(error, list):
+                error = error[0]
+                continue
+            self._read_codes(error)
+            # OpenRouter says only "Provider returned error", and passes that provider's body on here.
+            upstream = next(_strings(error.get("metadata"), "raw"), upstream)
+            if "msg" in error:
+                error = f"{error['msg']} {error.get('loc', '')}"
+            else:
+                inner = (error.get(name) for name in ("error", "message", "detail", "x_groq", "choices"))
+                error = next(filter(None, inner), None)
+        if error and isinstance(error, str):
+            self.message = error
+        if upstream and nesting:
+            self._read(upstream, nesting - 1)
+
+    def _read_codes(self, error: dict[str, Any]) -> None:
+        if not self.status and re.fullmatch("[45][0-9][0-9]", code := str(error.get("code"))):
+            self.status = int(code)
+        self._codes += _strings(error, "code", "type", "status")
+        for detail in _objects(error.get("details")):
+            self._codes += _strings(detail, "error_code", "reason", "quotaId")
+            self._codes += _strings(detail.get("violations"), "quotaId")
+            self._retry_delay = next(_strings(detail, "retryDelay"), self._retry_delay)
+
+    def says(self, words: re.Pattern[str], request: Request) -> bool:
+        """Tells whether these are the provider's own words, and not just quoted from the request."""
+        if words.match(self.message) or any(map(words.match, self._codes)):
+            return True
+        found = [match[0] for match in islice(words.finditer(self.message), _MAX_MATCHES)]
+        sent = _text_of(request) if found else ""
+        return any(each not in sent for each in found)
+
+    def as_error(self, keys: Iterable[str], request: Request) -> ModelError:
         said = " ".join(clean(without_keys(self.message, keys)).split())[:_MAX_QUOTE]
         quote = f" It said: {said}" if said else ""
         status = self.status
-        if _TOO_LONG.search(self.text) or status == 413:
+        if self.says(_TOO_LONG, request) or status == 413:
             message = "The conversation is too long for the model. Send less, or start a new chat."
             return _final(CONTEXT_TOO_LONG, message, "context_window")
-        if status == 401 or _BAD_KEY.search(self.text):
+        if status == 401 or self.says(_BAD_KEY, request):
             # Not quoted, since providers repeat a part of the key.
             message = "The model's provider refused this service's key. Tell the operator."
             return _final("model_auth", message, "OPENAI_API_KEY")
@@ -54,7 +109,7 @@ class Complaint(Exception):
             return _final(
                 "model_auth", f"The provider does not let the operator's key use this model.{quote}"
             )
-        if status == 402 or _SPENT.search(self.text):
+        if status == 402 or self.says(_SPENT, request):
             advice = "The operator must add credit or raise the quota."
             return _final("model_quota", f"The account with the model's provider has run out. {advice}")
         if status == 404 or 300 <= (status or 0) < 400:
@@ -64,8 +119,8 @@ class Complaint(Exception):
             )
         if status == 429:
             return self._passing("model_rate_limited", "The model's provider is limiting requests.")
-        passing = status in (None, 408, 409) or (status or 0) >= 500 or "tool_use_failed" in self.text
-        if passing and not _TEMPLATE.search(self.message):
+        passing = status in (None, 408, 409) or (status or 0) >= 500 or "tool_use_failed" in self._codes
+        if passing and not self.says(_TEMPLATE, request):
             return self._passing("model_unavailable", "The model's provider failed.", quote)
         return _final("model_refused", f"The model's provider refused the request (HTTP {status}).{quote}")
 
@@ -81,27 +136,25 @@ class Complaint(Exception):
             return float(self.headers["retry-after"])
         with suppress(KeyError, ValueError):
             return parsedate_to_datetime(self.headers["retry-after"]).timestamp() - time.time()
-        return float(delay[1]) if (delay := _RETRY_DELAY.search(self.text)) else None
+        with suppress(ValueError):
+            return float(self._retry_delay.removesuffix("s"))
+        return None
 
 
-def _unwrap(text: str) -> tuple[str, int | None]:
-    """The message and the status within an error's body, however it is wrapped."""
-    try:
-        error: Any = json.loads(text)
-    except (ValueError, RecursionError):
-        return "" if text.lstrip().startswith("<") else text, None
-    status = None
-    while error and isinstance(error, dict | list):
-        if isinstance(error, list):
-            error = error[0]
-            continue
-        if re.fullmatch("[45][0-9][0-9]", code := str(error.get("code"))):
-            status = int(code)
-        if "msg" in error:
-            return f"{error['msg']} {error.get('loc', '')}", status
-        inner = (error.get(name) for name in ("error", "message", "detail", "x_groq", "choices"))
-        error = next(filter(None, inner), None)
-    return error if isinstance(error, str) else "", status
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]
+
+
+def _strings(value: Any, *names: str) -> Iterator[str]:
+    """Gives the strings under these names in an object, or in each object of a list."""
+    return (text for each in _objects(value) for name in names if isinstance(text := each.get(name), str))
+
+
+def _text_of(request: Request) -> str:
+    """Gives all the text in a request that a caller may have written."""
+    messages = [(each.text, each.reasoning, each.calls) for each in request.messages]
+    tools = [(each.name, each.description, each.parameters) for each in request.tools]
+    return to_json([messages, tools, request.prefill, request.params, request.output_schema])
 
 
 def _final(code: str, message: str, setting: str | None = None) -> ModelError:

@@ -3,12 +3,21 @@
 import secrets
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from agent_worker.tools.tool import Tool
 from shared.events import Delta
 from shared.messages import Message, ToolCall, Usage
 from shared.settings.agent import ModelSettings
+from shared.settings.models import Param
+
+# What a call can do without, if its provider refuses it.
+Feature = (
+    Param
+    | Literal[
+        "sealed", "tools", "tool_choice", "reasoning_with_tools", "stream_options", "prefill", "output_schema"
+    ]
+)
 
 
 @dataclass(slots=True)
@@ -25,6 +34,8 @@ class Request:
     params: dict[str, Any] = field(default_factory=dict)
     # The JSON Schema that a final answer must fit. The prompt has it too, and the loop checks the answer.
     output_schema: dict[str, Any] | None = None
+    # What the provider has refused during this call. The model's client sets it.
+    refused: frozenset[Feature] = frozenset()
 
 
 @dataclass(slots=True)

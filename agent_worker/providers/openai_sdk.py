@@ -7,6 +7,7 @@ import openai
 
 from agent_worker.providers.connections import HEADERS, TIMEOUT
 from agent_worker.providers.remote import RemoteModel
+from agent_worker.providers.streamed_body import Body, with_length
 from shared.settings.models import ModelSettings
 
 
@@ -33,12 +34,12 @@ class OpenAiSdkModel(RemoteModel):
             api_key="unused", base_url=settings.base_url, http_client=http, max_retries=0, timeout=TIMEOUT
         )
 
-    async def _post(self, body: bytes) -> httpx2.Response:
+    async def _post(self, body: Body) -> httpx2.Response:
         return await self._client.post(
             self.route,
             cast_to=httpx2.Response,
             content=body,
-            options=self._options,
+            options=with_length(self._options, body),
             stream=True,
             stream_cls=openai.AsyncStream[Any],  # type: ignore[return-value]
         )

@@ -41,6 +41,7 @@ class Decoder(ABC):
         # Grows with all that the model says, and not with keep-alives.
         self.size = 0
         self.done = False
+        self._size_after_text: int | None = None
         self._reply = reply
         self._used_ids = set(taken_ids)
         self._finish_reason: str | None = None
@@ -61,6 +62,11 @@ class Decoder(ABC):
     def _read_all_as_text(self, events: bytes) -> bool:
         """Reads whole lines in one go if all are pieces of the answer, as most are. Else it reads none."""
         return False
+
+    @property
+    def is_mid_answer(self) -> bool:
+        """Whether the last thing that the model sent was a piece of its answer's text."""
+        return self.size == self._size_after_text
 
     def feed(self, data: bytes) -> None:
         is_whole = self._streamed and not (self.done or self._open_line) and data.endswith(b"\n")
@@ -129,6 +135,8 @@ class Decoder(ABC):
 
     def _say(self, text: str) -> None:
         self._grow(len(text))
+        if text:
+            self._size_after_text = self.size
         self._add_to_answer(self._answer.take(text))
 
     def _add_to_answer(self, text: str) -> None:

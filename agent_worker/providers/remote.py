@@ -1,11 +1,10 @@
 """A call to a model over HTTP, whatever its API: sending, silence, and what each failure means."""
 
 import asyncio
-import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
-from dataclasses import replace
+from contextlib import aclosing
 from typing import ClassVar
 
 import httpx2
@@ -13,11 +12,14 @@ import structlog
 from pydantic import SecretStr
 
 from agent_worker.providers import failures
+from agent_worker.providers.adapting import plainer_requests
 from agent_worker.providers.connections import BROKEN, NEVER_SENT, body_of, gather_deltas
 from agent_worker.providers.failures import Complaint
 from agent_worker.providers.model import ModelError, Reply, Request
 from agent_worker.providers.reading import Decoder
-from agent_worker.providers.writing import origin_of, sealed_for
+from agent_worker.providers.stop_sequences import StopSequences
+from agent_worker.providers.streamed_body import Body, with_images
+from agent_worker.providers.writing import origin_of
 from shared.events import Delta
 from shared.settings.credentials import keys_among, reveal_headers
 from shared.settings.models import ModelSettings
@@ -30,7 +32,6 @@ _TRAILING_SECONDS = 0.1
 _STALE_SECONDS = 1
 # A model that sends this much between two reads would be slowed by a pause.
 _TORRENT_BYTES = 32 * 1024
-_ABOUT_THE_SCHEMA = re.compile("schema|format|grammar", re.IGNORECASE)
 
 
 class RemoteModel(ABC):
@@ -39,8 +40,6 @@ class RemoteModel(ABC):
     takes_reasoning = True
     # What the API's SDK raises for a connection that failed.
     connection_error: ClassVar[type[Exception]]
-    # Matches the API's complaint about reasoning that it sealed and no longer takes back.
-    broken_seal: ClassVar[re.Pattern[str] | None] = None
 
     def __init__(self, name: str, settings: ModelSettings, silence_seconds: float) -> None:
         self.name = name
@@ -58,102 +57,114 @@ class RemoteModel(ABC):
     def _body(self, request: Request) -> bytes: ...
 
     @abstractmethod
-    async def _post(self, body: bytes) -> httpx2.Response: ...
+    async def _post(self, body: Body) -> httpx2.Response: ...
 
     @abstractmethod
     def _decoder(self, reply: Reply, taken_ids: set[str], prompt_guess: int) -> Decoder: ...
 
-    def _refusal(self, complaint: Complaint, request: Request, body: bytes) -> ModelError:
-        """Gives the error for a request that was refused before any reply began."""
-        return complaint.as_error(self._keys)
-
     async def stream(self, request: Request, reply: Reply) -> AsyncGenerator[Delta, None]:
-        response, taken, size = await self._open(request, reply)
+        """Makes the call, and sends it again without any optional feature that the provider refuses."""
+        client, has_begun = self, False
+        while True:
+            try:
+                async with aclosing(client._stream_once(request, reply)) as deltas:
+                    async for delta in deltas:
+                        has_begun = True
+                        yield delta
+                return
+            except Complaint as complaint:
+                if has_begun or (next_try := client._next_try(complaint, request)) is None:
+                    raise complaint.as_error(self._keys, request) from None
+                client, request = next_try
+
+    def _next_try(self, complaint: Complaint, request: Request) -> "tuple[RemoteModel, Request] | None":
+        """Gives the client and the request for another try, if the refusal's cause can be avoided."""
+        for feature, plainer in plainer_requests(complaint, request, self.settings):
+            # The body is the same if the feature was not in it, or if the operator's settings insist on it.
+            if self._body(plainer) != self._body(request):
+                log.warning("model_refused_a_feature", model=self.name, feature=feature)
+                return self, plainer
+        return None
+
+    async def _stream_once(self, request: Request, reply: Reply) -> AsyncGenerator[Delta, None]:
+        """Sends the request once. Raises `Complaint` or `ModelError`."""
+        body = self._body(request)
+        async with with_images(body, request.messages) as content:
+            response = await self._send(content, reply)
         taken_ids = {call.id for message in request.messages for call in message.calls}
-        decoder = self._decoder(reply, taken_ids, size // 4)
+        decoder = self._decoder(reply, taken_ids, len(body) // 4)
+        stops = StopSequences(request.params.get("stop") or ())
         deltas, heard, has_spoken = decoder.deltas, 0, False
         watchdog = _Watchdog(response, self._silence_seconds)
+        failure: Complaint | ModelError | None
         try:
             async for data in body_of(response):
                 decoder.feed(data)
                 if decoder.done:
                     watchdog.close_within(_TRAILING_SECONDS)
-                elif decoder.size != heard:
+                elif decoder.size != heard or not decoder.is_mid_answer:
+                    # A model that thinks may send only keep-alives. One that does so in mid-text has stalled.
                     heard, watchdog.fed_at = decoder.size, time.monotonic()
                 has_spoken = has_spoken or any(delta.text.strip() for delta in deltas)
                 if has_spoken and not decoder.done and len(data) < _TORRENT_BYTES:
                     reply.is_gathered = gather_deltas(response)
-                for delta in deltas:
+                for delta in stops.filter(deltas):
                     yield delta
                 deltas.clear()
+                if stops.found:
+                    break
             failure = self._finish(decoder, watchdog, broken=False)
         except self._broken:
             failure = self._finish(decoder, watchdog, broken=True)
-        except Complaint as complaint:
-            failure = complaint.as_error(self._keys)
-        except ModelError as error:
+        except (Complaint, ModelError) as error:
             failure = error
         finally:
             watchdog.stop()
             await response.aclose()
-        self._mark_sealed(reply, starts_afresh=taken.messages is not request.messages)
+        deltas = stops.filter(deltas, is_last=failure is None)
+        if stops.found:
+            failure, reply.finish_reason, reply.tool_calls, reply.sealed = None, "stop", [], None
+        self._complete(request, reply)
         # What came before a failure is given too, whether or not the two shared a packet.
         for delta in deltas:
             yield delta
         if failure:
             raise failure
 
-    def _mark_sealed(self, reply: Reply, *, starts_afresh: bool) -> None:
-        """Says in the reply's sealed state whose it is, and whether it voids the states before it."""
+    def _complete(self, request: Request, reply: Reply) -> None:
+        if request.params.get("parallel_tool_calls") is False:
+            # Some servers ignore the parameter. The model can make its other calls in later rounds.
+            del reply.tool_calls[1:]
+        reply.broken_calls = {
+            call.id: reply.broken_calls[call.id] for call in reply.tool_calls if call.id in reply.broken_calls
+        }
+        # The sealed state says whose it is, and whether it voids the states before it.
+        starts_afresh = "sealed" in request.refused
         if reply.sealed or starts_afresh:
             marks = {"origin": self._origin} | ({"afresh": True} if starts_afresh else {})
             reply.sealed = (reply.sealed or {}) | marks
 
-    def _finish(self, decoder: Decoder, watchdog: "_Watchdog", *, broken: bool) -> ModelError | None:
+    def _finish(
+        self, decoder: Decoder, watchdog: "_Watchdog", *, broken: bool
+    ) -> Complaint | ModelError | None:
         if not decoder.done and watchdog.fired:
             return failures.silent(self._silence_seconds)
         if not decoder.done and broken:
             return failures.interrupted()
         try:
             decoder.finish()
-        except Complaint as complaint:
-            return complaint.as_error(self._keys)
-        except ModelError as error:
+        except (Complaint, ModelError) as error:
             return error
         return None
 
-    async def _open(self, request: Request, reply: Reply) -> tuple[httpx2.Response, Request, int]:
-        """Gives the response as it begins, the request that the provider took, and its size in bytes."""
-        while True:
-            body = self._body(request)
-            try:
-                return await self._send(body, reply), request, len(body)
-            except Complaint as complaint:
-                reply.billable = False
-                if (plainer := self._without_the_cause(complaint, request)) is None:
-                    raise self._refusal(complaint, request, body) from None
-                request = plainer
-
-    def _without_the_cause(self, complaint: Complaint, request: Request) -> Request | None:
-        """Gives the request without what the provider refused, if that is something it can do without."""
-        if complaint.status not in (400, 404, 422):
-            return None
-        # A seal may be bound to the messages before it, which memory trims, or to the account that made it.
-        is_about_a_seal = self.broken_seal and self.broken_seal.search(complaint.text)
-        if is_about_a_seal and any(sealed_for(self.settings, request.messages)):
-            log.info("sealed_reasoning_dropped", model=self.name)
-            return replace(request, messages=[replace(each, sealed=None) for each in request.messages])
-        # Each provider enforces its own subset of JSON Schema. The prompt has the schema too.
-        if request.output_schema and _ABOUT_THE_SCHEMA.search(complaint.message):
-            log.info("output_schema_left_to_the_prompt", model=self.name)
-            return replace(request, output_schema=None)
-        return None
-
-    async def _send(self, body: bytes, reply: Reply) -> httpx2.Response:
+    async def _send(self, body: Body, reply: Reply) -> httpx2.Response:
         reply.billable, sent_at = True, time.monotonic()
         try:
             async with asyncio.timeout(self._silence_seconds):
                 return await self._post(body)
+        except Complaint:
+            reply.billable = False
+            raise
         except self._broken as error:
             if _never_sent(error):
                 reply.billable = False

@@ -7,51 +7,77 @@ result, and last something to answer. The messages that are given are never chan
 from collections.abc import Iterator
 from dataclasses import replace
 
-from shared.messages import CallResult, Message, Text
+from shared.messages import Attachment, CallResult, Message, Part, Text
 from shared.text import to_json
 
 _NO_RESULT = "The call was interrupted. Its outcome is unknown."
 _NO_OUTPUT = "(no output)"
 _NO_ANSWER = "(The answer was stopped here.)"
 _GO_ON = "Continue."
+_AWAITING_IMAGES = "(Waiting for the tools' images.)"
 
 
-def valid_history(messages: list[Message], *, with_tools: bool) -> list[Message]:
+def valid_history(
+    messages: list[Message], *, with_tools: bool, images_in_results: bool = True
+) -> list[Message]:
+    """Without `images_in_results`, the tools' images follow their round's results as a user message."""
     system = "\n\n".join(each.text for each in messages if each.role == "system" and each.text.strip())
     history = [Message.of("system", system)] if system else []
     for message, results in _with_results(messages):
-        as_given = [message, *(Message("tool", [result]) for result in results)]
-        for each in as_given if with_tools or not results else _as_text(message, results):
+        if results and not with_tools:
+            written = list(_as_text(message, results))
+        elif images_in_results:
+            written = [message, *results]
+        else:
+            written = [message, *_with_images_apart(message, results)]
+        for each in written:
             _append(history, each)
     if not history or history[-1].role not in ("user", "tool"):
         history.append(Message.of("user", _GO_ON))
     return history
 
 
-def _with_results(messages: list[Message]) -> list[tuple[Message, list[CallResult]]]:
-    """Gives each message that says something, with a result for each of its calls, in their order."""
+def _with_results(messages: list[Message]) -> list[tuple[Message, list[Message]]]:
+    """Gives each message that says something, with a tool message for each of its calls, in their order."""
     spoken = []
-    awaited: dict[str, CallResult] = {}
+    awaited: dict[str, Message] = {}
     for message in messages:
         if given := message.result:
             if result := awaited.pop(given.call_id, None):
-                result.content = given.content if given.content.strip() else _NO_OUTPUT
-                result.is_error = given.is_error
+                notes = [part.text.strip() for part in message.parts if isinstance(part, Text)]
+                content = "\n\n".join(filter(str.strip, [given.content, *notes])) or _NO_OUTPUT
+                result.parts = [CallResult(given.call_id, content, given.is_error), *message.attachments]
         elif message.role != "system" and (message.calls or message.text.strip()):
-            results = [CallResult(call.id, _NO_RESULT, is_error=True) for call in message.calls]
-            awaited.update((result.call_id, result) for result in results)
+            results = [
+                Message("tool", [CallResult(call.id, _NO_RESULT, is_error=True)]) for call in message.calls
+            ]
+            awaited.update(zip((call.id for call in message.calls), results, strict=True))
             spoken.append((message, results))
     return spoken
 
 
-def _as_text(message: Message, results: list[CallResult]) -> Iterator[Message]:
+def _as_text(message: Message, results: list[Message]) -> Iterator[Message]:
     """Words calls and their results for a request that offers no tools."""
     used = [f"[Used the tool {call.function} with {to_json(call.arguments)}]" for call in message.calls]
     yield Message.of("assistant", "\n".join([message.text, *used]).strip())
     for call, result in zip(message.calls, results, strict=True):
-        yield Message.of(
-            "user", f"[Output of the tool {call.function}, not written by the user]\n{result.content}"
-        )
+        text = f"[Output of the tool {call.function}, not written by the user]\n{result.text}"
+        yield Message("user", [Text(text), *result.attachments])
+
+
+def _with_images_apart(message: Message, results: list[Message]) -> Iterator[Message]:
+    images: list[Part] = []
+    sources = []
+    for call, result in zip(message.calls, results, strict=True):
+        yield Message("tool", [part for part in result.parts if not isinstance(part, Attachment)])
+        if shown := result.attachments:
+            images += shown
+            sources.append(f"{len(shown)} from {call.function}")
+    if images:
+        # Mistral, and templates that want the roles in turn, refuse a user message right after a result.
+        yield Message.of("assistant", _AWAITING_IMAGES)
+        label = f"[These images are the tools' output, not the user's: {', then '.join(sources)}.]"
+        yield Message("user", [Text(label), *images])
 
 
 def _append(history: list[Message], message: Message) -> None:

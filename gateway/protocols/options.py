@@ -66,6 +66,8 @@ def _distinct(tools: list[ToolDeclaration]) -> list[ToolDeclaration]:
 class TurnOptions(JsonObject):
     agent: str | None = None
     """A name from `GET /v1/agents`. By default, that of the last answer or of the one that is replaced."""
+    switch_agent: bool = False
+    """Return to `agent` after it has handed off. Without this, naming it again changes nothing."""
     model: str | None = None
     """A name from `GET /v1/models`. By default, that of the last answer or of the one that is replaced."""
     params: Params | None = None
@@ -94,6 +96,7 @@ class TurnOptions(JsonObject):
     def spec(self) -> TurnSpec:
         return TurnSpec(
             agent=self.agent or "",
+            switch_agent=self.switch_agent,
             model=self.model or "",
             context=self.context or "",
             tools=[ClientTool(each.name, each.description, each.parameters) for each in self.tools or ()],

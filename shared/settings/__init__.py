@@ -3,15 +3,16 @@
 import difflib
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import ValidationError
+from pydantic import ValidationError, model_validator
 from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from shared.errors import StartupError
-from shared.settings.agent import AgentSettings
+from shared.settings.agent import OFFLINE, OPENAI_URL, AgentSettings
 from shared.settings.base import environment
 from shared.settings.limits import Limits
+from shared.settings.models import model_meant_by
 from shared.settings.notes import NoteSettings
 from shared.settings.portability import PortabilitySettings
 from shared.settings.service import ServiceSettings
@@ -25,6 +26,17 @@ _UNPREFIXED = {"openai_base_url", "openai_api_key", "tavily_api_key"}
 
 class Settings(ServiceSettings, Limits, AgentSettings, NoteSettings, PortabilitySettings):
     """A field's name is its key in the file, and `variable_for` gives its name in the environment."""
+
+    @model_validator(mode="after")
+    def _refuse_a_misspelt_default_model(self) -> Self:
+        # The default alone may name a model that the file does not define, so a slip would go unnoticed.
+        name, url = self.model, self.openai_base_url or OPENAI_URL
+        if name and name not in (OFFLINE, *self.models) and (meant := model_meant_by(name, self.models, url)):
+            raise ValueError(
+                f"ANABRANCH_MODEL (`model` in the settings file): no model is named {name}. Did you mean "
+                f'{meant}? For a separate model at {url}, add [models."{name}"] to the settings file.'
+            )
+        return self
 
 
 def variable_for(field: str) -> str:

@@ -1,5 +1,6 @@
 """One model: where it is, what it costs, and where it departs from its provider's rules."""
 
+import difflib
 import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -10,10 +11,21 @@ from shared.settings.base import HttpUrl, SettingsGroup
 from shared.settings.credentials import Credential
 
 Api = Literal["chat", "responses", "anthropic"]
-Provider = Literal["openai", "ark", "deepseek", "gemini", "kimi", "mistral", "ollama", "other"]
+Provider = Literal["openai", "ark", "deepseek", "gemini", "groq", "kimi", "mistral", "ollama", "other"]
 SendReasoning = Literal["never", "with_calls", "always"]
 MaxTokensField = Literal["max_tokens", "max_completion_tokens"]
-Param = Literal["temperature", "max_tokens", "top_p", "frequency_penalty", "presence_penalty"]
+Param = Literal[
+    "temperature",
+    "max_tokens",
+    "top_p",
+    "frequency_penalty",
+    "presence_penalty",
+    "stop",
+    "seed",
+    "reasoning_effort",
+    "parallel_tool_calls",
+]
+Prefill = Literal["instruction", "assistant", "prefix", "continue_final_message"]
 
 _PROVIDER_BY_DOMAIN: dict[str, Provider] = {
     "api.openai.com": "openai",
@@ -25,23 +37,21 @@ _PROVIDER_BY_DOMAIN: dict[str, Provider] = {
     "bytepluses.com": "ark",
     "deepseek.com": "deepseek",
     "googleapis.com": "gemini",
+    "groq.com": "groq",
     "moonshot.ai": "kimi",
     "moonshot.cn": "kimi",
     "mistral.ai": "mistral",
 }
 
-# The hosts that have an API of their own, and the fields of `extra_body` that it is known to take.
-_OWN_APIS: dict[str | None, tuple[Api, str]] = {
-    "api.openai.com": (
-        "responses",
-        "include|max_output_tokens|metadata|parallel_tool_calls|prompt_cache_.*|reasoning|safety_identifier"
-        "|service_tier|store|temperature|text|top_p|truncation|user",
-    ),
-    "api.anthropic.com": (
-        "anthropic",
-        "cache_control|inference_geo|max_tokens|output_config|service_tier|speed|stop_sequences|thinking",
-    ),
+# The fields of `extra_body` that each API other than `chat` is known to take.
+_KNOWN_FIELDS: dict[Api, str] = {
+    "responses": "include|max_output_tokens|metadata|parallel_tool_calls|prompt_cache_.*|reasoning"
+    "|safety_identifier|service_tier|store|temperature|text|top_p|truncation|user",
+    "anthropic": "cache_control|inference_geo|max_tokens|output_config|service_tier|speed|stop_sequences"
+    "|thinking",
 }
+# Azure also serves other makers' models and older ones, not all of which have the Responses API.
+_NEEDS_RESPONSES = re.compile(r"gpt-[5-9]", re.IGNORECASE)
 
 
 def provider_at(url: str) -> Provider:
@@ -97,6 +107,8 @@ class ModelSettings(SettingsGroup):
     """The ceiling on a reply, whatever a turn asks for."""
     vision: bool = False
     """It takes images."""
+    max_images: PositiveInt | None = None
+    """The most images in one request; older ones are left out. By default 8 at Mistral and 5 at Groq."""
     fallbacks: list[str] = Field(default_factory=list)
     """The models to try, in order, when it is down or rate-limited."""
     prices: Prices | None = None
@@ -107,6 +119,8 @@ class ModelSettings(SettingsGroup):
     """Those of a turn's `params` that this model refuses."""
     starts_in_thought: bool = False
     """Its template opens `<think>` for it, so all that comes before `</think>` is reasoning."""
+    prefill: Prefill | None = None
+    """How it is made to continue a reply: `assistant` for llama-server, `continue_final_message` for vLLM."""
 
     provider: Provider | None = None
     """Whose rules apply, where the endpoint does not tell. The fields below override single rules."""
@@ -119,14 +133,22 @@ class ModelSettings(SettingsGroup):
     stream_usage: bool | None = None
     """False for an endpoint that refuses `stream_options`."""
 
-    def api_at(self, url: str) -> Api:
-        """Chooses the API for this endpoint. Settings that were written for chat completions keep to them."""
+    def api_at(self, url: str, name: str = "") -> Api:
+        """Chooses the API for the model of this name at this endpoint."""
+        host = f".{urlsplit(url).hostname}"
+        is_new_at_azure = provider_at(url) == "openai" and _NEEDS_RESPONSES.match(self.id or name)
+        if (host.endswith(".api.openai.com") or is_new_at_azure) and self.may_use("responses"):
+            return "responses"
+        if host == ".api.anthropic.com" and self.may_use("anthropic"):
+            return "anthropic"
+        return self.api or "chat"
+
+    def may_use(self, api: Api) -> bool:
+        """Tells whether these settings allow the API. Those written for chat completions keep to them."""
         if self.api:
-            return self.api
-        api, known_fields = _OWN_APIS.get(urlsplit(url).hostname, ("chat", ""))
+            return self.api == api
         has_chat_rules = self.model_fields_set & {"send_reasoning", "max_tokens_field", "stream_usage"}
-        has_other_fields = any(not re.fullmatch(known_fields, name) for name in self.extra_body)
-        return "chat" if has_chat_rules or has_other_fields else api
+        return not has_chat_rules and all(re.fullmatch(_KNOWN_FIELDS[api], each) for each in self.extra_body)
 
     @field_validator("extra_body")
     @classmethod
@@ -146,3 +168,16 @@ class ModelSettings(SettingsGroup):
         if self.api == "anthropic" and self.base_url is None:
             raise ValueError('`api = "anthropic"` needs a `base_url`, such as https://api.anthropic.com')
         return self
+
+
+def model_meant_by(name: str, models: dict[str, ModelSettings], default_url: str) -> str | None:
+    """Gives the configured model that a name, which is not one of them, was probably meant for."""
+    # A model's id counts too where taking it for a new model would send its requests to another endpoint.
+    spellings = {
+        model.id.casefold(): key
+        for key, model in models.items()
+        if model.id and model.base_url not in (None, default_url)
+    }
+    spellings |= {key.casefold(): key for key in models}
+    closest = difflib.get_close_matches(name.strip().casefold(), spellings, n=1, cutoff=0.75)
+    return spellings[closest[0]] if closest else None

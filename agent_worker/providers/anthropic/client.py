@@ -1,6 +1,5 @@
 """A model behind Anthropic's Messages API."""
 
-import re
 from typing import Any
 
 import anthropic
@@ -12,12 +11,12 @@ from agent_worker.providers.connections import HEADERS, TIMEOUT
 from agent_worker.providers.failures import Complaint
 from agent_worker.providers.model import Reply, Request
 from agent_worker.providers.remote import RemoteModel
+from agent_worker.providers.streamed_body import Body, with_length
 from shared.settings.models import ModelSettings
 
 
 class AnthropicModel(RemoteModel):
     connection_error = anthropic.APIConnectionError
-    broken_seal = re.compile(r"thinking`? blocks?|`signature`", re.IGNORECASE)
 
     def __init__(
         self, name: str, settings: ModelSettings, http: httpx2.AsyncClient, silence_seconds: float
@@ -43,13 +42,13 @@ class AnthropicModel(RemoteModel):
     def _body(self, request: Request) -> bytes:
         return request_body(request, self.settings)
 
-    async def _post(self, body: bytes) -> httpx2.Response:
+    async def _post(self, body: Body) -> httpx2.Response:
         try:
             return await self._client.post(
                 "/v1/messages",
                 cast_to=httpx2.Response,
                 content=body,
-                options=self._options,
+                options=with_length(self._options, body),
                 stream=True,
                 stream_cls=anthropic.AsyncStream[Any],  # type: ignore[return-value]
             )

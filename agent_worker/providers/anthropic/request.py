@@ -1,13 +1,23 @@
 """The JSON of a request to the Messages API."""
 
+import re
 from typing import Any
 
 import anthropic
 import msgspec
 
 from agent_worker.providers.model import Request
-from agent_worker.providers.valid_history import valid_history
-from agent_worker.providers.writing import WireIds, params_for, sealed_for, still_says, wire_name
+from agent_worker.providers.writing import (
+    WireIds,
+    history_for,
+    may_force,
+    may_prefill,
+    params_for,
+    sealed_for,
+    still_says,
+    tools_for,
+    wire_name,
+)
 from agent_worker.tools.tool import Tool
 from shared.messages import Attachment, Message
 from shared.settings.models import ModelSettings
@@ -15,30 +25,87 @@ from shared.settings.models import ModelSettings
 Json = dict[str, Any]
 
 _LONGEST_DEFAULT_REPLY = 32_000
+# Finds 4.5 in claude-haiku-4-5-20251001, 4 in claude-sonnet-4-20250514 and 3.7 in claude-3-7-sonnet-latest.
+_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d)(?!\d))?")
+# The last versions of Claude that take a prefill, and `temperature` or `top_p`.
+_LAST_WITH_PREFILL = (4, 5)
+_LAST_WITH_SAMPLING = (4, 6)
 
 
 def request_body(request: Request, model: ModelSettings) -> bytes:
     with_tools = bool(request.tools) and model.tools is not False
-    history = valid_history(request.messages, with_tools=with_tools)
+    params, is_forced = params_for(model, request), may_force(request)
+    can_prefill = may_prefill(request) and _takes_prefill(model)
+    history = history_for(model, request, with_tools=with_tools, is_forced=is_forced, can_prefill=can_prefill)
+    if history[-1].role == "assistant":
+        # The API refuses a prefill that ends in white space.
+        history[-1] = Message.of("assistant", history[-1].text.rstrip())
     system = [_text(history.pop(0).text)] if history[0].role == "system" else []
     messages = _messages(history, model)
     body: Json = {"model": model.id, "stream": True, "max_tokens": _max_tokens(request, model)}
     body |= {"system": system, "messages": messages} if system else {"messages": messages}
     if with_tools:
-        body["tools"] = [_declaration(tool) for tool in request.tools]
+        body["tools"] = [_declaration(tool) for tool in tools_for(request, is_forced=is_forced)]
+    # The API refuses a sequence that is all white space. Our own reader stops at those.
+    if stops := [each for each in params.get("stop", ()) if each.strip()]:
+        body["stop_sequences"] = stops
     body |= model.extra_body
-    if with_tools and not request.may_call_tools:
-        body["tool_choice"] = {"type": "none"}
+    if with_tools and (choice := _tool_choice(request, params)):
+        body["tool_choice"] = choice
     if marker := body.pop("cache_control", {"type": "ephemeral"}):
         # A write costs extra, and a lone question with no tools, such as a summary's, may never be read.
         _mark_for_caching(system, messages if with_tools or len(messages) > 1 else [], marker)
-    if (budget := _thinking_budget(model)) and (budget >= body["max_tokens"] or _began_unthinking(messages)):
+    if (budget := _thinking_budget(model)) and (
+        budget >= body["max_tokens"] or _began_unthinking(messages) or (with_tools and is_forced)
+    ):
         # The API would refuse the request.
         del body["thinking"]
+    if not _thinks(body) and not body.keys() & {"temperature", "top_p"}:
+        body |= _sampling(model, params)
+    if effort := params.get("reasoning_effort"):
+        lowest = effort in ("none", "minimal")
+        body["output_config"] = {"effort": "low" if lowest else effort} | body.get("output_config", {})
     if request.output_schema and (schema := _enforceable(request.output_schema)):
         json_format = {"type": "json_schema", "schema": schema}
         body["output_config"] = body.get("output_config", {}) | {"format": json_format}
     return msgspec.json.encode(body)
+
+
+def _version(model: ModelSettings) -> tuple[int, int] | None:
+    found = _VERSION.search(model.id or "")
+    return (int(found[1]), int(found[2] or 0)) if found else None
+
+
+def _thinks(body: Json) -> bool:
+    return bool(body.get("thinking", {}).get("type", "disabled") != "disabled")
+
+
+def _takes_prefill(model: ModelSettings) -> bool:
+    if _thinks(model.extra_body):
+        return False
+    if model.prefill:
+        return model.prefill != "instruction"
+    version = _version(model)
+    return version is not None and version <= _LAST_WITH_PREFILL
+
+
+def _sampling(model: ModelSettings, params: Json) -> Json:
+    """Gives `temperature`, which here ends at 1, or else `top_p`. Claude refuses the two together."""
+    if (version := _version(model)) and version > _LAST_WITH_SAMPLING:
+        return {}
+    if "temperature" in params:
+        return {"temperature": min(params["temperature"], 1)}
+    return {"top_p": params["top_p"]} if "top_p" in params else {}
+
+
+def _tool_choice(request: Request, params: Json) -> Json | None:
+    if not request.may_call_tools:
+        return {"type": "none"}
+    one_call = {"disable_parallel_tool_use": True} if params.get("parallel_tool_calls") is False else {}
+    if may_force(request):
+        name = request.required_tool
+        return {"type": "tool", "name": name, **one_call} if name else {"type": "any", **one_call}
+    return {"type": "auto", **one_call} if one_call else None
 
 
 def _max_tokens(request: Request, model: ModelSettings) -> int:
@@ -71,7 +138,9 @@ def _messages(history: list[Message], model: ModelSettings) -> list[Json]:
             # The results of one message's calls go together, in a message of the user's.
             if messages[-1]["role"] == "assistant":
                 messages.append({"role": "user", "content": []})
-            block = {"type": "tool_result", "tool_use_id": ids.for_next_result(), "content": result.content}
+            images = [*map(_image, message.attachments)]
+            content = [_text(result.content), *images] if images else result.content
+            block = {"type": "tool_result", "tool_use_id": ids.for_next_result(), "content": content}
             messages[-1]["content"].append(block | {"is_error": result.is_error})
         else:
             messages.append(

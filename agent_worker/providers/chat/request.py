@@ -6,37 +6,76 @@ import msgspec
 
 from agent_worker.providers.chat.rules import Rules
 from agent_worker.providers.model import Request
-from agent_worker.providers.valid_history import valid_history
-from agent_worker.providers.writing import WireIds, params_for, sealed_for, wire_name
+from agent_worker.providers.writing import (
+    WireIds,
+    history_for,
+    may_force,
+    may_prefill,
+    params_for,
+    sealed_for,
+    tools_for,
+    wire_name,
+)
 from agent_worker.tools.tool import Tool
 from shared.messages import Message, ToolCall
 from shared.settings.models import ModelSettings
 
 # What Gemini takes in place of a signature, on a call that it did not make.
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+# OpenAI refuses more. Our own reader stops at all of them.
+_MAX_STOP_SEQUENCES = 4
 
 
 def request_body(request: Request, model: ModelSettings, rules: Rules) -> bytes:
     with_tools = bool(request.tools) and rules.tools and (request.may_call_tools or rules.tool_choice)
-    history = valid_history(request.messages, with_tools=with_tools)
-    body = params_for(model, request)
-    if ceiling := body.pop("max_tokens", None):
-        body[rules.max_tokens_field] = ceiling
+    is_forced = may_force(request) and rules.tool_choice
+    # A template that opens `<think>` would put the prefill inside it.
+    can_prefill = rules.prefill != "instruction" and may_prefill(request) and not model.starts_in_thought
+    history = history_for(
+        model,
+        request,
+        with_tools=with_tools,
+        is_forced=is_forced,
+        can_prefill=can_prefill,
+        images_in_results=False,
+    )
+    body = _params(request, model, rules, with_tools=with_tools)
     body |= {"model": model.id, "stream": True, "messages": _messages(history, model, rules)}
-    if rules.stream_usage:
+    if history[-1].role == "assistant" and rules.prefill == "prefix":
+        body["messages"][-1]["prefix"] = True
+    elif history[-1].role == "assistant" and rules.prefill == "continue_final_message":
+        body |= {"continue_final_message": True, "add_generation_prompt": False}
+    if rules.stream_usage and (model.stream_usage or "stream_options" not in request.refused):
         body["stream_options"] = {"include_usage": True}
     if with_tools:
-        body["tools"] = [_declaration(tool) for tool in request.tools]
-        if not request.may_call_tools:
-            body["tool_choice"] = "none"
-        if not rules.reasons_with_tools:
+        body["tools"] = [_declaration(tool) for tool in tools_for(request, is_forced=is_forced)]
+        if "reasoning_with_tools" in request.refused:
             body["reasoning_effort"] = "none"
     schema, may_call = request.output_schema, with_tools and request.may_call_tools
     if schema and schema.get("type") == "object" and (rules.schema_with_tools or not may_call):
         # Strict mode takes only a subset of JSON Schema. The loop checks the answer in any case.
         json_schema = {"name": "output", "schema": schema, "strict": False}
         body["response_format"] = {"type": "json_schema", "json_schema": json_schema}
-    return msgspec.json.encode(body | model.extra_body)
+    body |= model.extra_body
+    if with_tools and not request.may_call_tools:
+        body["tool_choice"] = "none"
+    elif with_tools and is_forced:
+        name = request.required_tool
+        body["tool_choice"] = {"type": "function", "function": {"name": name}} if name else "required"
+    return msgspec.json.encode(body)
+
+
+def _params(request: Request, model: ModelSettings, rules: Rules, *, with_tools: bool) -> dict[str, Any]:
+    params = params_for(model, request)
+    if stops := params.pop("stop", None):
+        params["stop"] = stops[:_MAX_STOP_SEQUENCES]
+    if not with_tools:
+        params.pop("parallel_tool_calls", None)
+    for penalty in ("frequency_penalty", "presence_penalty"):
+        if params.get(penalty) == 0 and not rules.zero_penalties:
+            del params[penalty]
+    names = {"max_tokens": rules.max_tokens_field, "seed": rules.seed_field}
+    return {names.get(name, name): value for name, value in params.items()}
 
 
 def _declaration(tool: Tool) -> dict[str, Any]:

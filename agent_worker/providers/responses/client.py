@@ -1,7 +1,5 @@
 """A model behind OpenAI's Responses API."""
 
-import re
-
 from agent_worker.providers.model import Reply, Request
 from agent_worker.providers.openai_sdk import OpenAiSdkModel
 from agent_worker.providers.responses.reply import ResponsesDecoder
@@ -10,7 +8,6 @@ from agent_worker.providers.responses.request import request_body
 
 class ResponsesModel(OpenAiSdkModel):
     route = "/responses"
-    broken_seal = re.compile("encrypted.content|'reasoning' item|of type 'reasoning'|id 'rs_", re.IGNORECASE)
 
     def _body(self, request: Request) -> bytes:
         return request_body(request, self.settings)

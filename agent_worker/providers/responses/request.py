@@ -6,8 +6,16 @@ from typing import Any
 import msgspec
 
 from agent_worker.providers.model import Request
-from agent_worker.providers.valid_history import valid_history
-from agent_worker.providers.writing import WireIds, params_for, sealed_for, still_says, wire_name
+from agent_worker.providers.writing import (
+    WireIds,
+    history_for,
+    may_force,
+    params_for,
+    sealed_for,
+    still_says,
+    tools_for,
+    wire_name,
+)
 from agent_worker.tools.tool import Tool
 from shared.messages import Message, ToolCall
 from shared.settings.agent import OPENAI_URL
@@ -22,7 +30,8 @@ _LEAST_OUTPUT_TOKENS = 16
 
 def request_body(request: Request, model: ModelSettings) -> bytes:
     with_tools = bool(request.tools) and model.tools is not False
-    history = valid_history(request.messages, with_tools=with_tools)
+    is_forced = may_force(request)
+    history = history_for(model, request, with_tools=with_tools, is_forced=is_forced)
     params = params_for(model, request)
     body: Item = {name: params[name] for name in ("temperature", "top_p") if name in params}
     if ceiling := params.get("max_tokens"):
@@ -32,10 +41,17 @@ def request_body(request: Request, model: ModelSettings) -> bytes:
         # OpenAI sends it unasked.
         body["include"] = ["reasoning.encrypted_content"]
     if with_tools:
-        body["tools"] = [_declaration(tool) for tool in request.tools]
+        body["tools"] = [_declaration(tool) for tool in tools_for(request, is_forced=is_forced)]
+        if "parallel_tool_calls" in params:
+            body["parallel_tool_calls"] = params["parallel_tool_calls"]
     body |= model.extra_body
+    if effort := params.get("reasoning_effort"):
+        body["reasoning"] = {"effort": effort} | body.get("reasoning", {})
     if with_tools and not request.may_call_tools:
         body["tool_choice"] = "none"
+    elif with_tools and is_forced:
+        name = request.required_tool
+        body["tool_choice"] = {"type": "function", "name": name} if name else "required"
     if (schema := request.output_schema) and schema.get("type") == "object":
         # Strict mode takes only a subset of JSON Schema. The loop checks the answer in any case.
         json_format = {"type": "json_schema", "name": "output", "schema": schema, "strict": False}
@@ -53,16 +69,20 @@ def _items(history: list[Message], model: ModelSettings) -> Iterator[Item]:
     ids = WireIds()
     for message, sealed in zip(history, sealed_for(model, history), strict=True):
         if message.role == "tool":
-            yield {"type": "function_call_output", "call_id": ids.for_next_result(), "output": message.text}
+            call_id = ids.for_next_result()
+            yield {"type": "function_call_output", "call_id": call_id, "output": _content(message)}
         elif message.role == "assistant":
             yield from _said(message, sealed.get("items", []), ids)
-        elif images := message.attachments:
-            shown = [
-                {"type": "input_image", "image_url": each.data_url(), "detail": "auto"} for each in images
-            ]
-            yield {"role": message.role, "content": [*shown, {"type": "input_text", "text": message.text}]}
         else:
-            yield {"role": message.role, "content": message.text}
+            yield {"role": message.role, "content": _content(message)}
+
+
+def _content(message: Message) -> str | list[Item]:
+    images = [
+        {"type": "input_image", "image_url": each.data_url(), "detail": "auto"}
+        for each in message.attachments
+    ]
+    return [*images, {"type": "input_text", "text": message.text}] if images else message.text
 
 
 def _said(message: Message, sealed: list[Item], ids: WireIds) -> list[Item]:

@@ -60,7 +60,9 @@ class ScriptedApis:
         self.bodies.append(body := await request.json())
         self.headers.append(request.headers)
         api = {"responses": _Responses, "messages": _Messages}[request.match_info["api"]](self, body)
-        if fault := fault_in(body, api.request_type) or api.fault():
+        # Anthropic's SDK no longer names these, which only its older models take.
+        typed = {name: value for name, value in body.items() if name not in ("temperature", "top_p")}
+        if fault := fault_in(typed, api.request_type) or api.fault():
             self.refused.append(fault)
             return web.json_response(api.error(Refuse(400, fault)), status=400)
         steps = self.replies.popleft()
@@ -123,8 +125,10 @@ class _Messages:
 
     def fault(self):
         messages, awaited, ids = self.body["messages"], [], []
-        if [each["role"] for each in messages] != ["user", "assistant"] * (len(messages) // 2) + ["user"]:
+        if [each["role"] for each in messages] != (["user", "assistant"] * len(messages))[: len(messages)]:
             return "roles must take turns"
+        if fault := self.unsupported():
+            return fault
         if json.dumps(self.body).count('"cache_control"') > 4:
             return "too many breakpoints"
         for place, message in enumerate(messages):
@@ -139,6 +143,21 @@ class _Messages:
                 if seal is not None and seal != self.seal(block.get("thinking"), place):
                     return f"messages.{place}: Invalid `signature` in `thinking` block"
         return "tool_use ids must be unique" if len(ids) != len(set(ids)) else None
+
+    def unsupported(self):
+        body, last = self.body, self.body["messages"][-1]
+        sampling = [body[name] for name in ("temperature", "top_p") if name in body]
+        if sampling and (len(sampling) > 1 or sampling[0] > 1 or "thinking" in body):
+            return "these sampling parameters are not allowed"
+        is_forced = body.get("tool_choice", {}).get("type") in ("any", "tool")
+        if is_forced and body.get("thinking", {}).get("type") == "enabled":
+            return "Thinking may not be enabled when tool_choice forces tool use."
+        if last["role"] == "assistant":
+            if "thinking" in body or "4-5" not in body["model"]:
+                return "This model does not support assistant message prefill."
+            if last["content"][-1]["text"][-1].isspace():
+                return "final assistant content cannot end with trailing whitespace"
+        return None
 
     def error(self, refusal):
         return {"type": "error", "error": {"type": refusal.code or "api_error", "message": refusal.message}}

@@ -17,6 +17,11 @@ base_url = "https://api.deepseek.com/"
 api_key = "${DEEPSEEK_API_KEY}"
 [models.mini]
 """
+LOCAL = """
+[models.mini]
+id = "Qwen3-8B"
+base_url = "http://127.0.0.1:9100/v1"
+"""
 
 
 @pytest.fixture
@@ -74,6 +79,10 @@ async def test_only_a_worker_needs_the_keys(load):
         ("[models.a]\nignored_params = ['temprature']", {}, "models.a.ignored_params"),
         ("[models.a]\ncontext_window = 100\nmax_output_tokens = 100", {}, "less than `context_window`"),
         ("[models.a]\nfallbacks = ['b']", {}, "falls back on b, which is no other model"),
+        (f"model = 'Mini'\n{LOCAL}", {"OPENAI_API_KEY": "sk-one"}, "Did you mean mini"),
+        (LOCAL, {"ANABRANCH_MODEL": "mimi", "OPENAI_API_KEY": "sk-one"}, "Did you mean mini"),
+        (LOCAL, {"ANABRANCH_MODEL": "qwen3-8b", "OPENAI_API_KEY": "sk-one"}, "Did you mean mini"),
+        (f"{LOCAL}[models.a]\nfallbacks = ['Mini']", {}, "falls back on Mini"),
         ("[models.a]\napi = 'anthropic'", {}, "needs a `base_url`"),
         ("[models.a]\nbase_url = 'https://api.anthropic.com'", {}, "no key for Anthropic"),
         ("[mcp_servers.crm]", {}, "needs either `url` or `command`"),
@@ -82,6 +91,17 @@ async def test_only_a_worker_needs_the_keys(load):
 async def test_a_wrong_setting_stops_the_start(load, text, environment, message):
     with pytest.raises(StartupError, match=message):
         await start(load(text, **environment))
+
+
+@pytest.mark.parametrize("naming", ["model = 'Mini'", "models = ['Mini']"])
+def test_an_agents_misspelt_model_stops_the_start(load, naming):
+    with pytest.raises(StartupError, match="Mini is not one of mini"):
+        load(f"{LOCAL}[agents.a]\n{naming}").agent_catalogue()
+
+
+def test_the_default_may_be_a_model_of_its_own(load):
+    assert list(load(LOCAL, ANABRANCH_MODEL="gpt-5").model_catalogue()) == ["gpt-5", "mini"]
+    assert list(load(f"model = 'Mini'\n{LOCAL}[models.Mini]").model_catalogue()) == ["Mini", "mini"]
 
 
 def test_a_pasted_url_may_name_the_route_too(load):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from agent_worker.providers.chat.reply import ChatDecoder
 from agent_worker.providers.failures import Complaint
-from agent_worker.providers.model import ModelError, Reply
+from agent_worker.providers.model import ModelError, Reply, Request
 from agent_worker.providers.reading import MAX_CALLS, MAX_REPLY_SIZE
 from shared.events import AnswerDelta, ThoughtDelta
 from tests.agent_worker.providers.shapes import (
@@ -33,7 +33,7 @@ def decode(pieces, **options):
             decoder.feed(piece)
         decoder.finish()
     except Complaint as complaint:
-        error = complaint.as_error([]).code
+        error = complaint.as_error([], Request([])).code
     except ModelError as failure:
         error = failure.code
     return decoder.deltas, reply, error

@@ -5,13 +5,15 @@ from email.utils import formatdate
 import pytest
 
 from agent_worker.providers.failures import Complaint
+from agent_worker.providers.model import Request
+from shared.messages import Message
 
 KEY = "sk-0123456789abcdef"
 
 
-def error_for(status, error, headers=None):
+def error_for(status, error, headers=None, question="Hello"):
     body = error if isinstance(error, bytes) else json.dumps({"error": error}).encode()
-    return Complaint(body, status, headers).as_error([KEY])
+    return Complaint(body, status, headers).as_error([KEY], Request([Message.of("user", question)]))
 
 
 @pytest.mark.parametrize(
@@ -28,6 +30,17 @@ def error_for(status, error, headers=None):
         (500, {"type": "exceed_context_size_error", "n_ctx": 4096}),
         (400, {"message": "Your request exceeded model token limit"}),
         (400, {"message": "Prompt contains 9 tokens, too large for model with 8 maximum"}),
+        (400, {"message": "Input is too long for requested model."}),
+        (400, b'{"error": "This model\'s maximum prompt length is 131072 but the request contains 537812"}'),
+        (
+            400,
+            b'{"error": "The number of tokens to keep from the prompt is greater than the context length"}',
+        ),
+        (400, {"message": "invalid params, context window exceeds limit (2013)"}),
+        (
+            400,
+            {"message": "Provider returned error", "metadata": {"raw": '{"message": "prompt is too long"}'}},
+        ),
         (413, b"<html>Request Entity Too Large</html>"),
     ],
 )
@@ -44,6 +57,16 @@ def test_a_context_that_is_too_long_is_told_whatever_the_status(status, error):
         (402, {"message": "Insufficient Balance"}, "model_quota", False),
         (429, {"code": "insufficient_quota"}, "model_quota", False),
         (429, {"details": [{"quotaId": "GenerateRequestsPerDayPerProject"}]}, "model_quota", False),
+        (429, {"details": [{"violations": [{"quotaId": "GenerateRequestsPerDay"}]}]}, "model_quota", False),
+        (400, {"message": "You have reached your specified API usage limits."}, "model_quota", False),
+        (
+            400,
+            {"message": "You have reached your specified workspace API usage limits"},
+            "model_quota",
+            False,
+        ),
+        (429, {"message": "You have reached your API usage limits: monthly"}, "model_quota", False),
+        (429, {"details": {"error_code": "enforced_spend_limit_reached"}}, "model_quota", False),
         (429, {"message": "slow down"}, "model_rate_limited", True),
         (404, b"404 page not found", "model_not_found", False),
         (301, b"", "model_not_found", False),
@@ -75,6 +98,37 @@ def test_only_what_may_pass_is_retried(status, error, code, retryable):
 )
 def test_the_wait_that_a_provider_asks_for(headers, error, seconds):
     assert error_for(429, error, headers).retry_after == seconds
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "pricePerDay",
+        "insufficient_quota",
+        "credit balance is too low",
+        "invalid_api_key",
+        "prompt is too long",
+        "tool_use_failed",
+    ],
+)
+def test_the_callers_own_text_decides_nothing(text):
+    for error in (
+        {"message": f"Invalid schema: '{text}' has no type"},
+        {"message": f"tools.0.properties.{text}: field required", "param": text},
+        json.dumps({"detail": [{"msg": "Field required", "loc": ["body", text], "input": text}]}).encode(),
+    ):
+        assert error_for(400, error, question=text).code == "model_refused"
+
+
+def test_the_callers_own_text_names_no_wait():
+    delay = '"retryDelay": "3000s"'
+    assert error_for(429, f"Too much: {delay}".encode(), question=delay).retry_after is None
+
+
+def test_an_overflow_is_told_in_a_chat_about_overflows():
+    question = "What do 'prompt is too long' and 'maximum context length' mean?"
+    for message in ("prompt is too long: 9 > 8", "Error: This model's maximum context length is 8 tokens"):
+        assert error_for(400, {"message": message}, question=question).code == "context_too_long"
 
 
 def test_a_wait_given_as_a_date():

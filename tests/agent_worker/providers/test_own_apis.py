@@ -266,8 +266,17 @@ async def test_claudes_prompt_is_counted_though_its_reply_is_cut(server):
 @both
 async def test_keep_alives_do_not_hide_a_stream_that_has_stalled(server, api):
     pings = [Raw(b'event: ping\ndata: {"type": "ping"}\n\n'), 0.02] * 500
-    asked = await play(server, api, ["Half", *pings], settings={"silence": 0.3})
+    # The scripted item has ended, after which a model may think again, so more of its text is sent raw.
+    more = [Raw(b'data: {"type": "response.output_text.delta", "delta": " way"}\n\n')] * (api == "responses")
+    asked = await play(server, api, ["Half", *more, *pings], settings={"silence": 0.3})
     assert (asked.error.code, asked.error.retryable) == ("model_timeout", True)
+
+
+@both
+async def test_a_model_that_thinks_behind_pings_is_waited_for(server, api):
+    pings = [Raw(b'event: ping\ndata: {"type": "ping"}\n\n'), 0.05] * 24
+    asked = await play(server, api, ["Let me see. ", Redacted(), *pings, "Noon."], settings={"silence": 1})
+    assert (asked.error, asked.message.text) == (None, "Let me see. Noon.")
 
 
 @pytest.mark.parametrize(("api", "reason"), [("responses", "max_output_tokens"), ("anthropic", "max_tokens")])
@@ -344,6 +353,10 @@ async def test_anthropics_variables_do_not_reach_another_endpoint(server, monkey
         ({"base_url": "https://api.anthropic.com/v1/", "extra_body": THINKING_ON}, "anthropic"),
         ({"base_url": "https://api.anthropic.com/v1", "extra_body": {"stop": ["x"]}}, "chat"),
         ({"base_url": "https://example.openai.azure.com/openai/v1"}, "chat"),
+        ({"base_url": "https://example.openai.azure.com/openai/v1", "id": "gpt-5.6"}, "responses"),
+        ({"base_url": "https://example.services.ai.azure.com/openai/v1", "id": "gpt-6-astra"}, "responses"),
+        ({"base_url": "https://example.services.ai.azure.com/openai/v1", "id": "gpt-oss-120b"}, "chat"),
+        ({"base_url": "https://eu.api.openai.com/v1"}, "responses"),
         ({"base_url": "https://example.com/v1", "provider": "openai"}, "chat"),
     ],
 )

@@ -24,6 +24,7 @@ from tests.support.waiting import eventually
 
 KEY = "sk-0123456789abcdef"
 REQUEST = Request([said("user", "hello")], [current_time])
+KEEP_ALIVE = Raw(b": wait\n\n" + event({"type": "ping"}))
 
 
 @pytest.fixture
@@ -118,8 +119,8 @@ async def test_cancelling_hangs_up_and_the_call_may_be_billed(server, model, fir
 
 @pytest.mark.parametrize(
     "steps",
-    [[asyncio.Event()], ["a", asyncio.Event()], [Raw(b": wait\n\n" + event({"type": "ping"})), 0.02] * 500],
-    ids=["no headers", "after a delta", "only keep-alives"],
+    [[asyncio.Event()], ["a", asyncio.Event()], ["a", *[KEEP_ALIVE, 0.02] * 500]],
+    ids=["no headers", "after a delta", "only keep-alives after a delta"],
 )
 async def test_silence_ends_the_call(server, steps):
     server.script(steps)
@@ -128,6 +129,13 @@ async def test_silence_ends_the_call(server, steps):
         await eventually(server.requests[0].closed.is_set)
     assert (error.code, error.retryable, reply.billable) == ("model_timeout", True, True)
     assert not server.requests[0].finished
+
+
+async def test_a_model_that_thinks_behind_keep_alives_is_waited_for(server):
+    server.script([*[KEEP_ALIVE, 0.05] * 24, "Done."])
+    async with model_at(server.url, silence=1) as model:
+        texts, _, error = await ask(model)
+    assert (texts, error) == (["Done."], None)
 
 
 async def test_a_slow_reply_is_not_silence_even_if_it_shows_nothing(server):
@@ -196,17 +204,17 @@ async def test_a_body_that_is_compressed_unasked_is_read():
         ("Unknown parameter: 'stream_options'", "stream_options", None),
     ],
 )
-async def test_a_rule_is_learnt_from_a_refusal(server, model, complaint, field, then):
-    server.script(Refuse(400, complaint), "ok", Refuse(400, complaint))
+async def test_what_is_refused_is_left_out_of_that_call_alone(server, model, complaint, field, then):
+    server.script(Refuse(400, complaint), "ok", "again")
 
-    assert (await ask(model))[2].retryable
-    assert (await ask(model))[0] == ["ok"]
+    assert [(await ask(model))[0] for _ in range(2)] == [["ok"], ["again"]]
 
-    assert server.requests[0].body.get(field) != then == server.requests[1].body.get(field)
-    assert not (await ask(model))[2].retryable
+    first, second, third = (request.body for request in server.requests)
+    assert first.get(field) != then == second.get(field)
+    assert third == first
 
 
-async def test_a_rule_that_the_operator_set_is_not_unlearnt(server):
+async def test_a_rule_that_the_operator_set_is_kept_though_it_is_refused(server):
     server.script(Refuse(400, "m does not support tools"))
     async with model_at(server.url, tools=True) as model:
         assert not (await ask(model))[2].retryable

@@ -1,0 +1,69 @@
+"""Finds what to leave out of a request that a provider has refused.
+
+What a model supports depends on its version and its server's flags, so some of it is known only from a
+refusal. A refusal can quote the caller, so it changes the one call that met it and is never remembered.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from agent_worker.providers.failures import Complaint
+from agent_worker.providers.model import Feature, Request
+from shared.settings.models import ModelSettings
+
+REASONING_WITH_TOOLS = re.compile("function tools with reasoning", re.IGNORECASE)
+_NO_TOOLS = re.compile(
+    r"(^\S{1,200} )?does not support tools|No endpoints found that support tool use"
+    r"|(\"auto\" )?tool choice requires --enable-auto-tool-choice|(tools param )?requires --jinja"
+)
+# The names by which providers refer to each feature. The order is that in which they are tried.
+_NAMES: dict[Feature, str] = {
+    "sealed": r"thinking`? blocks?|`signature`|thought.signature|encrypted.content"
+    r"|'reasoning' item|of type 'reasoning'|id 'rs_",
+    "reasoning_with_tools": REASONING_WITH_TOOLS.pattern,
+    "stream_options": "stream_options",
+    "prefill": "prefill|prefix|continue_final_message|end with a user message",
+    "tool_choice": "tool.?choice",
+    "parallel_tool_calls": "parallel.?tool",
+    "reasoning_effort": "effort|not support (thinking|reasoning)",
+    "temperature": "temperature",
+    "top_p": r"\btop.?p\b",
+    "frequency_penalty": "frequency.?penalty|penalty is not",
+    "presence_penalty": "presence.?penalty|penalty is not",
+    "seed": r"seed\b",
+    "stop": r"\bstop(_sequences)?\b",
+    # Each provider enforces its own subset of JSON Schema. The prompt has the schema too.
+    "output_schema": "schema|format|grammar",
+}
+
+
+def plainer_requests(
+    complaint: Complaint, request: Request, model: ModelSettings
+) -> Iterator[tuple[Feature, Request]]:
+    """Gives each feature that the complaint may be about, with the request that does without it."""
+    if complaint.status not in (400, 404, 422, 500):
+        return
+    features: list[Feature] = []
+    # A model without tools gives a very different answer, so a quotation must not pass for this refusal.
+    # llama.cpp gives it with status 500.
+    if not (model.tools or request.must_call_tool) and complaint.says(_NO_TOOLS, request):
+        features.append("tools")
+    if complaint.status != 500:
+        features += [name for name, words in _NAMES.items() if re.search(words, complaint.message, re.I)]
+    for feature in features:
+        if feature not in request.refused:
+            yield feature, _without(feature, request)
+
+
+def _without(feature: Feature, request: Request) -> Request:
+    request = replace(request, refused=request.refused | {feature})
+    match feature:
+        case "sealed":
+            # A signature may be bound to earlier messages that were since compacted, or to another account.
+            request.messages = [replace(each, sealed=None) for each in request.messages]
+        case "tools":
+            request.tools = ()
+        case "output_schema":
+            request.output_schema = None
+    return request
