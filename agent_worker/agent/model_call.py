@@ -73,8 +73,16 @@ class ModelCall:
                     self._continue_with(repeats.feed(delta.text), publish)
         if repeats:
             self._continue_with(repeats.finish(), publish)
-        elif not self._answer and not (self.reply.tool_calls and self.purpose == "answer"):
+        elif not self._answer and not self._may_be_empty():
             raise ModelError("model_empty_reply", "The model gave no answer. Try again.", retryable=True)
+
+    def _may_be_empty(self) -> bool:
+        """Whether a reply without text is whole: it calls tools, or met a limit that a retry would too."""
+        reply = self.reply
+        is_stopped = reply.finish_reason == "stop" and bool(self.request.params.get("stop"))
+        return self.purpose == "answer" and (
+            bool(reply.tool_calls) or reply.finish_reason == "length" or is_stopped
+        )
 
     def _continue_with(self, text: str, publish: Callable[[Delta], None]) -> None:
         if text:

@@ -15,7 +15,8 @@ from asyncpg import Record
 from opentelemetry.trace import get_current_span
 
 from agent_worker import metrics, spans
-from agent_worker.agent.fallbacks import Lineup, Outages
+from agent_worker.agent.cooldowns import Outages
+from agent_worker.agent.fallbacks import Lineup
 from agent_worker.agent.loop import Agent, FellBack
 from agent_worker.agent.memory import Memory
 from agent_worker.agent.prompts import prompt_for
@@ -194,7 +195,7 @@ class Attempt:
             lineup = earlier.lineup
         else:
             choices = [profile.model, *profile.models] if len(agents) > 1 else [spec.model]
-            lineup = self._lineup(choices, spec.allowed_models)
+            lineup = self._lineup(choices, claim)
         asked_at = claim.created_at.astimezone(ZoneInfo(spec.timezone))
         if claim.credentials:
             with self.stopper.stoppable():
@@ -244,11 +245,12 @@ class Attempt:
             checked_output=partial(bench.backends.schemas.checked_output, claim.user_id),
         )
 
-    def _lineup(self, choices: list[str], allowed: list[str] | None) -> Lineup:
-        models = self._bench.models
+    def _lineup(self, choices: list[str], claim: Claim) -> Lineup:
+        models, allowed = self._bench.models, claim.spec.allowed_models
         asked = _configured("model", choose_model(choices, allowed), models)
         fallbacks = [models[each] for each in allowed_among(asked.settings.fallbacks, allowed)]
-        return Lineup([asked, *fallbacks], self._bench.outages, self._settings)
+        caller = (org_of(claim.user_id) or "", claim.user_id, str(claim.chat_uid))
+        return Lineup([asked, *fallbacks], self._bench.outages, self._settings, caller)
 
     def _tools(
         self, toolbox: Toolbox, claim: Claim, profile: AgentProfile, *, may_hand_over: bool

@@ -114,7 +114,7 @@ class AgentSettings(SettingsGroup):
         url = model.base_url or default_url
         provider = model.provider or provider_at(url)
         filled: dict[str, Any] = {"id": model.id or name, "base_url": url, "provider": provider}
-        filled["api"] = model.api_at(url)
+        filled["api"] = model.api_at(url, name)
         if model.api_key is None and url == default_url:
             filled["api_key"] = self.openai_api_key
         if provider == "ollama" and "context_window" not in model.model_fields_set:
