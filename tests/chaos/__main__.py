@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 
 import asyncpg
@@ -20,7 +21,9 @@ from anabranch.local.redis import Redis
 from shared.background import in_background
 from shared.db.migrate import migrate
 from tests.chaos.agent_checks import find_agent_violations, left_unchecked
+from tests.chaos.append_only import AppendOnlyClients, find_append_only_violations, stored_turns
 from tests.chaos.checks import (
+    FAIR_FAILURES,
     METRICS_TOKEN,
     counted_by,
     counted_in_ledger,
@@ -41,6 +44,7 @@ from tests.support.waiting import eventually
 HURRIED = {"drain_seconds": 0.3}
 CALM_TURNS = 30
 PROGRESS_SECONDS = 30
+NONE_IS_LIVE = "SELECT NOT EXISTS (SELECT FROM turns WHERE ended_at IS NULL)"
 PRICES = "[models.scripted]\nprices = { prompt = 1.5, completion = 7 }\n"
 
 
@@ -61,7 +65,7 @@ def read_options():
     )
     parser.add_argument(
         "--without",
-        choices=["fence", "reset", "mark"],
+        choices=["fence", "reset", "mark", "continuation"],
         help="take this out; succeeds only if the checks notice",
     )
     return parser.parse_args()
@@ -93,11 +97,13 @@ async def run(options, folder):
         load = Load(cluster, model, options.seed, flaky_model=not options.planned, light=options.light)
         targets = cluster, postgres, redis, random.Random(options.seed)
         faults = ClusterFaults(pooler, events, *targets) if options.cluster else Faults(*targets)
+        append_only = AppendOnlyClients(cluster)
         started = time.monotonic()
         async with (
             asyncio.timeout(options.minutes * 60),
             in_background(show_progress(load, faults)),
             load.running(options.clients),
+            append_only.running(),
         ):
             if options.planned:
                 await faults.planned()
@@ -109,14 +115,28 @@ async def run(options, folder):
 
         sql = await asyncpg.connect(postgres.url)
         stack.push_async_callback(sql.close)
+        # A turn whose gateway was killed has no client left to wait for its end.
+        await eventually(partial(sql.fetchval, NONE_IS_LIVE), seconds=60)
         violations = await check_metrics(cluster, load, faults, sql)
         violations += load.violations + faults.violations
         redis_servers = [redis, *(await events.primaries() if options.cluster else ())]
+        others = await stored_turns(sql)
         violations += await find_violations(
-            load, model, sql, [each.url for each in redis_servers], may_fail=not options.planned
+            load,
+            others.values(),
+            model,
+            sql,
+            [each.url for each in redis_servers],
+            may_fail=not options.planned,
         )
         found, checked = await find_agent_violations(load.turns, bank.paid, sql)
         violations += found
+        fair = set() if options.planned else FAIR_FAILURES
+        found, also_checked = find_append_only_violations(
+            append_only.readings, others, faults.redis_faults, fair
+        )
+        violations += found
+        checked += also_checked
         # With a safeguard taken out, a run that checked too little must not count as having noticed.
         violations += [] if options.without else left_unchecked(checked)
         endings = Counter(

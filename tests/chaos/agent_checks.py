@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 
+from tests.chaos.append_only import PROTOCOLS
+
 _HANDOFF = re.compile(r"The conversation is now with the agent (\w+)")
 
 _TURNS = """
@@ -31,7 +33,8 @@ async def find_agent_violations(turns, paid, sql):
 
 
 def left_unchecked(checked):
-    kinds = ("payments made", "denials", "client results", "handoffs", "queued sends")
+    kinds = ("payments made", "denials", "client results", "handoffs", "queued sends", "answers continued")
+    kinds += tuple(f"{protocol} answers" for protocol in PROTOCOLS)
     return [f"the run had no {kind} to check" for kind in kinds if not checked[kind]]
 
 

@@ -32,13 +32,14 @@ _MUST_BE_EMPTY = {
 }
 
 
-async def find_violations(load, model, sql, redis_urls, may_fail):
+async def find_violations(load, other_turns, model, sql, redis_urls, may_fail):
+    """`other_turns` are the rows of the turns that the load's own clients did not send."""
     found = await broken_tree_rules(sql)
     for rule, query in _MUST_BE_EMPTY.items():
         found += [f"{rule}: {row[0]}" for row in await sql.fetch(query)]
     found += [f"the model was sent an invalid history: {reason}" for reason, _ in model.refused]
-    found += await _readers_against_rows(load.turns, sql, may_fail)
-    found += await _calls_against_ledger(load.turns, model, sql)
+    found += await _readers_against_rows(load.turns, len(other_turns), sql, may_fail)
+    found += await _calls_against_ledger(load.turns, other_turns, model, sql)
     for url in redis_urls:
         async with Redis.from_url(url) as redis:
             found += [
@@ -76,13 +77,15 @@ def metrics_against_ledger(metrics, ledger, *, after_faults):
     ]
 
 
-async def _readers_against_rows(turns, sql, may_fail):
+async def _readers_against_rows(turns, others, sql, may_fail):
     rows = {str(row["id"]): row for row in await sql.fetch("SELECT id, status, result FROM turns")}
     messages = defaultdict(list)
     for message in await sql.fetch("SELECT * FROM chat_messages WHERE turn_id IS NOT NULL ORDER BY id"):
         messages[str(message["turn_id"])].append(message)
 
-    found = [] if len(rows) == len(turns) else [f"{len(turns)} requests made {len(rows)} turns"]
+    found = (
+        [] if len(rows) - others == len(turns) else [f"{len(turns)} requests made {len(rows) - others} turns"]
+    )
     for seen in (turn.transcript for turn in turns):
         row, stored = rows[seen.turn_id], messages[seen.turn_id]
         answer = "".join(each["content"] for each in stored if each["role"] == "assistant")
@@ -116,9 +119,10 @@ def _tool_results(seen):
     return results
 
 
-async def _calls_against_ledger(turns, model, sql):
+async def _calls_against_ledger(turns, other_turns, model, sql):
     """A row may lack its call, since it is written first. A call never lacks its row."""
     question_of = {turn.transcript.turn_id: turn.question for turn in turns}
+    question_of |= {row["id"]: row["question"].split()[-1] for row in other_turns}
     rows, calls, exact, reported = Counter(), Counter(), Counter(), Counter()
     for row in await sql.fetch("SELECT * FROM ledger"):
         question = question_of.get(str(row["turn_id"]))

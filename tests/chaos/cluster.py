@@ -54,6 +54,9 @@ class ClusterFaults(Faults):
         await self._fail_over(self._events, "hand over")
         await super().planned()
 
+    def _holds_events(self, target):
+        return target is self._events
+
     def _deck(self):
         added = [(self._events, self._fail_over, how) for how in ("kill", "pause", "hand over")]
         added += [(self._events, self._reshard), (self._events, self._wipe_a_shard)]

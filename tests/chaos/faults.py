@@ -19,6 +19,8 @@ QUICK_SECONDS = 1
 class Faults:
     def __init__(self, cluster, postgres, redis, dice):
         self.dealt, self.violations, self.absences = Counter(), [], []
+        # The faults of any Redis, in which a turn's replay log may be lost.
+        self.redis_faults = []
         # What the metrics of processes said just before they were stopped.
         self.last_counts = Counter()
         self._cluster, self._postgres, self._redis, self._dice = cluster, postgres, redis, dice
@@ -35,7 +37,10 @@ class Faults:
                 target, fault, *arguments = deck.pop()
                 if target not in busy:
                     busy.add(target)
+                    began = time.time()
                     await fault(target, *arguments)
+                    if self._holds_events(target):
+                        self.redis_faults.append(Absence("redis", began, time.time()))
                     busy.remove(target)
 
         await asyncio.gather(*(deal() for _ in range(at_once)))
@@ -48,6 +53,9 @@ class Faults:
             await asyncio.sleep(5)
             await asyncio.gather(self._take_away(server, OUTAGE_SECONDS), self._expect_quick_answers(server))
         await asyncio.sleep(5)
+
+    def _holds_events(self, target):
+        return target is self._redis
 
     def _deck(self):
         def any_of(kind):

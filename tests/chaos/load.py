@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import httpx
 
+from tests.chaos.append_only import MARK
 from tests.chaos.payments import PAY
 from tests.support.client import LAST_EVENTS, Client, Transcript
 from tests.support.scripted_model import Break, Call, Refuse, Think
@@ -70,6 +71,8 @@ class Load:
         dice = random.Random(f"{self._seed} {number}")
         # The model keeps every request, and the tools are most of one.
         offered = [tool["function"]["name"] for tool in body.pop("tools", ())]
+        if MARK in body["messages"][1]["content"]:
+            return self._respond_to_append_only(number, dice, body["messages"])
         if last["role"] == "user" and dice.random() < self._brief_share:
             return [f"{number}.0话 ", dice.uniform(0, 1), f"{number}.1话 "]
         steps = [Think("hm")] * dice.randint(0, 1)
@@ -89,6 +92,17 @@ class Load:
             ]
             steps += dice.sample(calls, dice.randint(1, 3))
         return steps
+
+    def _respond_to_append_only(self, number, dice, messages):
+        """A model that is asked to continue goes straight on, or first repeats some or all of its text."""
+        begun = next((each for each in messages[-2:] if each["role"] == "assistant"), {})
+        said = [] if begun.get("tool_calls") else begun.get("content", "").split()
+        steps = [f"{word} " for word in said[dice.choice([0, -3, len(said)]) :]]
+        for word in range(dice.randint(5, 40)):
+            steps += [f"{number}.{word}话 ", dice.uniform(0, 0.1)]
+        if self._flaky and dice.random() < 0.25:
+            return [*steps, dice.choice([Break(), Refuse(503, "busy")])]
+        return [*steps, Call("current_time")] if dice.random() < 0.2 else steps
 
     async def _client(self, number):
         # A pool of its own, since httpx looks at each of a pool's connections for every request.

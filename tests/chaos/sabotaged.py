@@ -46,5 +46,15 @@ def remove_mark():
     TurnRecorder.mark_started = leave_unmarked
 
 
-{"fence": remove_fence, "reset": remove_reset, "mark": remove_mark}[sys.argv.pop(1)]()
+def remove_continuation():
+    TurnRecorder.retry_call = TurnRecorder.discard_call
+
+
+REMOVALS = {
+    "fence": remove_fence,
+    "reset": remove_reset,
+    "mark": remove_mark,
+    "continuation": remove_continuation,
+}
+REMOVALS[sys.argv.pop(1)]()
 main()

@@ -1,24 +1,15 @@
-"""The whole stack on a real model, SmolLM2 under llama-server.
+"""The services on a real model under llama-server. Opt in with REAL_MODEL=1."""
 
-Opt in with REAL_MODEL=1. The first run downloads the model and two programs into the cache.
-"""
-
+import json
 import os
-import re
-import shutil
-import signal
-import subprocess
-import tempfile
-from pathlib import Path
 
-import httpx
 import pytest
 
-from anabranch.local.conda import conda_prefix
-from anabranch.local.folders import cache_dir
-from anabranch.local.ports import free_port
-from anabranch.local.process import Process
-from tests.anabranch.running import Shell
+from tests.agents.helpers import approval, decide
+from tests.protocols.clients import read_in_python, said
+from tests.support.processes import Cluster
+from tests.support.real_model import CONTEXT_WINDOW, LlamaServer
+from tests.support.stack import stack_settings
 from tests.support.waiting import eventually
 
 pytestmark = [
@@ -26,95 +17,102 @@ pytestmark = [
     pytest.mark.timeout(900),
 ]
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-def answers(url):
-    try:
-        return httpx.get(url).is_success
-    except httpx.TransportError:
-        return False
-
-
-def converted_model():
-    """The model as a GGUF file. Ollama is used for its converter alone."""
-    from huggingface_hub import snapshot_download
-
-    gguf = cache_dir() / "smollm2-135m-instruct.gguf"
-    if gguf.exists():
-        return gguf
-    program = conda_prefix("ollama * cpu*") / "bin/ollama"
-    with tempfile.TemporaryDirectory(dir=cache_dir()) as name:
-        folder, address = Path(name), f"127.0.0.1:{free_port()}"
-        files = ["*config.json", "model.safetensors", "tokenizer.json", "special_tokens_map.json"]
-        snapshot_download(MODEL, allow_patterns=files, local_dir=folder / "model")
-        (folder / "Modelfile").write_text(f"FROM {folder / 'model'}\n")
-        env = {"HOME": name, "OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1"}
-        ollama = Process("ollama", folder)
-        try:
-            ollama.spawn([program, "serve"], env=env)
-            ollama.wait_until(lambda: answers(f"http://{address}"))
-            subprocess.run([program, "create", "smol"], cwd=folder, env=env, check=True, timeout=300)
-        finally:
-            ollama.stop()
-        shutil.move(max(folder.glob(".ollama/models/blobs/*"), key=lambda blob: blob.stat().st_size), gguf)
-    return gguf
-
-
-class LlamaServer(Process):
-    def __init__(self, folder):
-        super().__init__("llama-server", folder)
-        self.port = free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
-
-    def start(self, *options):
-        program = conda_prefix("llama.cpp * cpu*") / "bin/llama-server"
-        fixed = f"--port {self.port} --jinja --chat-template chatml --metrics --parallel 1 --ctx-size 8192"
-        self.spawn([program, "--model", converted_model(), *fixed.split(), *options])
-        self.wait_until(lambda: answers(f"{self.url}/health"))
-
-    def metric(self, name):
-        return int(re.search(rf"^llamacpp:{name} (\d+)", httpx.get(f"{self.url}/metrics").text, re.M)[1])
+SETTINGS = f"""
+ask_before = ["write_note"]
+model = "granite"
+[models.granite]
+context_window = {CONTEXT_WINDOW}
+[models.prefilled]
+context_window = {CONTEXT_WINDOW}
+prefill = "assistant"
+[agents.plain]
+tools = ["none"]
+prompt = "You are a helpful assistant."
+"""
 
 
 @pytest.fixture(scope="module")
 def llama(tmp_path_factory):
     server = LlamaServer(tmp_path_factory.mktemp("llama"))
+    server.start()
     yield server
     server.stop()
 
 
 @pytest.fixture(scope="module")
-async def shell(tmp_path_factory, llama):
-    shell = Shell(
-        tmp_path_factory.mktemp("stack"),
-        OPENAI_BASE_URL=f"{llama.url}/v1",
-        OPENAI_API_KEY="unused",
-        ANABRANCH_MODEL="smollm2",
-    )
-    async with shell.dev():
-        yield shell
+async def cluster(new_settings, llama, tmp_path_factory):
+    folder, stores = tmp_path_factory.mktemp("real-model"), await new_settings()
+    (folder / "anabranch.toml").write_text(SETTINGS)
+    settings = stack_settings(llama) | {"model": "granite", "openai_base_url": f"{llama.url}/v1"}
+    async with Cluster(
+        folder, database_url=stores.database_url, redis_url=stores.redis_url, **settings
+    ) as cluster:
+        await cluster.start("gateway", "worker")
+        yield cluster
 
 
-async def test_token_counts_are_the_servers(shell, llama):
-    llama.start("--temp", "0", "--n-predict", "64")
-
-    asked = await shell.call("ask", "What is the capital of France?")
-
-    assert asked.returncode == 0, asked.stderr
-    assert "Paris" in asked.stdout
-    prompt, completion = llama.metric("prompt_tokens_total"), llama.metric("tokens_predicted_total")
-    assert f"Tokens: {prompt} prompt + {completion} completion\n" in asked.stderr
+@pytest.fixture
+def user(cluster):
+    user = cluster.user()
+    user.sdk_http = None
+    return user
 
 
-async def test_ctrl_c_stops_the_generation(shell, llama):
-    llama.start("--ignore-eos")  # left alone, it would talk for minutes
-    ask = shell.start("ask", "Tell me a long story.")
-    await eventually(lambda: len(ask.output) > 40, seconds=60)
-    assert llama.metric("requests_processing") == 1
+async def test_token_counts_are_the_servers(user, llama):
+    def counts():
+        return llama.metric("tokens_predicted_total")
 
-    ask.send_signal(signal.SIGINT)
+    before = counts()
+    turn = await user.ask("What is the capital of France?", agent="plain")
+    assert "Paris" in turn.answer
+    usage = turn.result["usage"]
+    assert (usage["completion_tokens"], usage["estimated"]) == (counts() - before, False)
 
-    assert await ask.ended() == 130
-    assert "Aborted." in ask.output
+
+async def test_a_tool_loop(user):
+    turn = await user.ask("What time is it in Tokyo?")
+    (call,), (result,) = turn.of("tool_call_start"), turn.of("tool_call_result")
+    assert (call["name"], result["is_error"]) == ("current_time", False)
+    assert "Tokyo" in json.dumps(call["arguments"])
+    assert turn.last["type"] == "turn_done" and "Tokyo" in turn.answer
+
+
+async def test_a_write_waits_for_its_approval(user):
+    async with user.start("Write a note at shopping.md that says: buy milk") as turn:
+        (call,) = (await turn.until("turn_waiting"))["calls"]
+        assert (call["name"], (await user.get("/v1/notes"))["items"]) == ("write_note", [])
+        await decide(user, turn.turn_id, approval(call))
+        await turn.finish()
+    assert turn.last["type"] == "turn_done"
+    assert "milk" in (await user.get("/v1/notes/shopping.md"))["text"]
+
+
+@pytest.mark.parametrize("model", ["granite", "prefilled"])
+async def test_an_answer_is_continued_after_a_killed_worker(cluster, user, model):
+    question = said("user", "Explain in one long paragraph how a river forms a delta.")
+    reading = read_in_python(user, "chat", model=model, messages=[question], extra_body={"agent": "plain"})
+    await eventually(lambda: len(reading.text) > 100, seconds=120)
+
+    await cluster.of("worker")[-1].kill()
+    await cluster.start("worker")
+
+    await reading
+    (chat,) = (await user.get("/v1/chats"))["items"]
+    stored = (await user.messages(chat["id"]))[-1]
+    print(stored["metadata"]["joined_at"], stored["content"])
+    assert (reading.error, reading.text) == (None, stored["content"])
+    (joined_at,) = stored["metadata"]["joined_at"]
+    assert 100 < joined_at < len(reading.text)
+    assert reading.text.count(reading.text[:60]) == 1
+
+
+async def test_an_abort_stops_the_generation(user, llama):
+    # Left alone, it would now talk for minutes.
+    llama.start("--ignore-eos")
+    async with user.start("Tell me a long story.", agent="plain") as turn:
+        await turn.until("answer_delta")
+        assert llama.metric("requests_processing") == 1
+        await user.abort(turn.turn_id)
+        await turn.finish()
+    assert turn.last["type"] == "aborted"
     await eventually(lambda: llama.metric("requests_processing") == 0, seconds=5)
