@@ -1,8 +1,8 @@
 """One HTTP connection, with the bounds that uvicorn leaves out."""
 
 import asyncio
+import re
 from collections.abc import Awaitable
-from contextlib import suppress
 from typing import Any, cast
 
 import httptools
@@ -13,6 +13,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 IDLE_SECONDS = 75
 
 _MAX_HEAD_BYTES = 64 * 1024
+_END_OF_HEAD = re.compile(rb"\n\r?\n")
+_UPGRADE_HEADER = re.compile(rb"\r\nupgrade:([^\r\n]*)", re.IGNORECASE)
 _TOO_LARGE = (
     b'{"error":{"code":"too_large","message":"A URL and its headers may have at most 65,536 bytes."}}'
 )
@@ -26,6 +28,7 @@ class Connection(asyncio.Protocol):
     """Stands between a socket and uvicorn's protocol, which it knows only as an `asyncio.Protocol`.
 
     It bounds the size of a request's head and the wait for it, and cuts off a client that stops reading.
+    It declines any upgrade but a WebSocket's, since uvicorn would drop the body of such a request.
     A response finds it in `scope["state"]["connection"]`. Responses are written straight to the socket.
     """
 
@@ -37,6 +40,8 @@ class Connection(asyncio.Protocol):
         self._parser = httptools.HttpRequestParser(self)
         # This is None while a body is being read.
         self._head_bytes: int | None = 0
+        # The start of the next request, held back until its head is whole. It is None within a request.
+        self._held: bytearray | None = bytearray()
         self._open_requests = 0
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
@@ -62,6 +67,17 @@ class Connection(asyncio.Protocol):
         del self._uvicorn, self._parser
 
     def data_received(self, data: bytes) -> None:
+        if self._held is not None:
+            searched = max(len(self._held) - 2, 0)
+            self._held += data if self._held else data.lstrip(b"\r\n")
+            if end := _END_OF_HEAD.search(self._held, searched, _MAX_HEAD_BYTES):
+                data = _without_upgrade(bytes(self._held[: end.end()])) + self._held[end.end() :]
+            elif len(self._held) < _MAX_HEAD_BYTES and (not self._held or self._held[:1].isupper()):
+                return
+            else:
+                # It is too long, or starts with no method. Either is refused below.
+                data = bytes(self._held)
+            self._held = None
         if self._head_bytes is not None:
             room = _MAX_HEAD_BYTES - self._head_bytes
             self._head_bytes += min(len(data), room)
@@ -81,11 +97,14 @@ class Connection(asyncio.Protocol):
         self._uvicorn.resume_writing()
         self._stop_timer("stall")
 
+    def on_message_begin(self) -> None:
+        self._held = None
+
     def on_headers_complete(self) -> None:
         self._head_bytes = None
 
     def on_message_complete(self) -> None:
-        self._head_bytes = 0
+        self._head_bytes, self._held = 0, bytearray()
 
     def note_request(self) -> None:
         """Count the connection as busy until the current task, which serves one request, has ended."""
@@ -102,14 +121,29 @@ class Connection(asyncio.Protocol):
             self._timers["idle"] = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.close)
 
     def _pass_on(self, data: bytes) -> None:
-        # uvicorn's parser meets the same error, and uvicorn answers it.
-        with suppress(httptools.HttpParserError, httptools.HttpParserUpgrade):
+        try:
             self._parser.feed_data(data)
+        except httptools.HttpParserError:
+            # uvicorn's parser meets the same error, and uvicorn answers it.
+            pass
+        except httptools.HttpParserUpgrade:
+            # The head of a pipelined request was not held back. It must not be served without its body.
+            if self._parser.get_method() != b"GET":
+                self.close()
+                return
         self._uvicorn.data_received(data)
 
     def _stop_timer(self, name: str) -> None:
         if timer := self._timers.pop(name, None):
             timer.cancel()
+
+
+def _without_upgrade(head: bytes) -> bytes:
+    """Removes the `Upgrade` headers of a request, unless it opens a WebSocket. A server may ignore them."""
+    offered = [value.strip().lower() for value in _UPGRADE_HEADER.findall(head)]
+    if not offered or (offered == [b"websocket"] and head.startswith(b"GET ")):
+        return head
+    return _UPGRADE_HEADER.sub(b"", head)
 
 
 def noting_requests(app: ASGIApp) -> ASGIApp:

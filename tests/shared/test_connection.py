@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from fastapi import Request
 from fastapi.responses import StreamingResponse
 
 from shared.service import Service, connection, running
@@ -23,6 +24,10 @@ async def client(monkeypatch):
             yield "the end"
 
         return StreamingResponse(body())
+
+    @app.post("/echo")
+    async def echo(request: Request):
+        return f"got {(await request.body()).decode()}."
 
     async with entered_aside(running(app, "127.0.0.1", 0)) as port:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
@@ -47,3 +52,33 @@ async def test_what_is_not_http_gets_400(client):
     reader, writer = client
     writer.write(b"\x16\x03\x01 hello\r\n\r\n")
     assert (await reader.read()).startswith(b"HTTP/1.1 400")
+
+
+def upgrading(protocol, framing):
+    head = b"POST /echo HTTP/1.1\r\nConnection: Upgrade, HTTP2-Settings\r\nHTTP2-Settings: AAEAAEAA\r\n"
+    return head + b"UPGRADE: %b\r\n%b" % (protocol, framing)
+
+
+WITH_LENGTH = b"Content-Length: 5\r\n\r\nhello"
+CHUNKED = b"Transfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n0\r\n\r\n"
+
+
+@pytest.mark.parametrize("piece_bytes", [1, 1000])
+@pytest.mark.parametrize(
+    "sent",
+    [upgrading(b"h2c", WITH_LENGTH), upgrading(b"h2c", CHUNKED), upgrading(b"websocket", WITH_LENGTH)],
+    ids=["h2c", "h2c-chunked", "websocket"],
+)
+async def test_a_post_that_offers_an_upgrade_keeps_its_body(client, sent, piece_bytes):
+    reader, writer = client
+    for _ in range(2):
+        for start in range(0, len(sent), piece_bytes):
+            writer.write(sent[start : start + piece_bytes])
+            await asyncio.sleep(0)
+        assert (await asyncio.wait_for(reader.readuntil(b'."'), 10)).endswith(b'"got hello."')
+
+
+async def test_a_pipelined_post_that_offers_an_upgrade_is_not_served_without_its_body(client):
+    reader, writer = client
+    writer.write(HEALTH + upgrading(b"h2c", WITH_LENGTH))
+    assert await asyncio.wait_for(reader.read(), 10) == b""
