@@ -1,12 +1,14 @@
 """Connections to Redis. An outage is always `Unavailable`, and a mistake of ours never is."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import ipaddress
+import ssl
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
 from redis import exceptions
-from redis.asyncio import BlockingConnectionPool
+from redis.asyncio import BlockingConnectionPool, SSLConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
@@ -18,8 +20,11 @@ REDIS_SECONDS = 2
 _OUR_MISTAKES = ("WRONGTYPE", "wrong number of arguments", "syntax error", "Error compiling script")
 
 
-def connection_pool(url: str | None, size: int) -> BlockingConnectionPool:
-    """Make a pool for use within `using_redis`. The driver's timeouts are off, since each costs a task."""
+def connection_pool(url: str | None, size: int, cluster_host: str | None = None) -> BlockingConnectionPool:
+    """Make a pool for use within `using_redis`. The driver's timeouts are off, since each costs a task.
+
+    For a node that a cluster has announced, `cluster_host` is the host that the operator configured.
+    """
     if url is None:
         raise StartupError("ANABRANCH_REDIS_URL is not set. Set it, or run `anabranch dev`.")
     # After a failover the old primary keeps its connections and refuses writes. A retry connects anew.
@@ -27,9 +32,44 @@ def connection_pool(url: str | None, size: int) -> BlockingConnectionPool:
     if url.startswith("rediss:") and "ssl_cert_reqs=none" not in url:
         options["ssl_check_hostname"] = True
     try:
-        return BlockingConnectionPool.from_url(url, max_connections=size, timeout=None, **options)
+        pool = BlockingConnectionPool.from_url(url, max_connections=size, timeout=None, **options)
     except ValueError as error:
         raise StartupError(f"ANABRANCH_REDIS_URL or ANABRANCH_EVENTS_URL: {error}") from None
+    if cluster_host and url.startswith("rediss:") and _is_address(pool.connection_kwargs["host"]):
+        # `from_url` takes no class for a `rediss:` URL.
+        pool.connection_class = _ShardConnection
+        pool.connection_kwargs["cluster_host"] = cluster_host
+    return pool
+
+
+class _ShardConnection(SSLConnection):
+    """A TLS connection to a cluster's node that was announced by its IP address.
+
+    Its certificate may be for the cluster's configured host, as at Azure, or for that address. The driver
+    has no option for the name to check, so this overrides the two methods with which it opens a socket.
+    """
+
+    def __init__(self, *, cluster_host: str, **options: Any) -> None:
+        super().__init__(**options)
+        self._names = [cluster_host, self.host]
+
+    def _connection_arguments(self) -> Mapping[str, Any]:
+        return {**super()._connection_arguments(), "server_hostname": self._names[0]}
+
+    async def _connect(self) -> None:
+        try:
+            await super()._connect()
+        except ssl.SSLCertVerificationError:
+            self._names.reverse()
+            await super()._connect()
+
+
+def _is_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
 
 
 @asynccontextmanager

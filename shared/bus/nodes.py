@@ -27,10 +27,11 @@ _LEAST_PAUSE = 0.1
 
 
 class Node:
-    def __init__(self, url: str | None, *, is_shard: bool = False) -> None:
-        self.pool = connection_pool(url, _CONNECTIONS)
+    def __init__(self, url: str | None, *, cluster_host: str | None = None) -> None:
+        """A shard is given `cluster_host`, the host in the URL through which its cluster was found."""
+        self.pool = connection_pool(url, _CONNECTIONS, cluster_host)
         self.host = urlsplit(url or "").hostname or ""
-        self.is_shard = is_shard
+        self.is_shard = cluster_host is not None
         # A shard that has not answered is skipped until it does, so that it holds up no other.
         self.is_away = False
 
@@ -81,7 +82,7 @@ class Nodes:
             credentials, at, _ = parts.netloc.rpartition("@")
             address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
             url = parts._replace(netloc=f"{credentials}{at}{address}").geturl()
-            self._shards[host, port] = Node(url, is_shard=True)
+            self._shards[host, port] = Node(url, cluster_host=self._entrance.host)
         return self._shards[host, port]
 
     def doubt(self) -> None:

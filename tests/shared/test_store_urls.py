@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from urllib.parse import urlsplit
 
 import pytest
@@ -10,6 +10,7 @@ import trustme
 from redis.asyncio import Redis
 
 from shared.bus.connections import connection_pool, using_redis
+from shared.bus.nodes import Nodes
 from shared.db.migrate import migrate
 from shared.errors import StartupError, Unavailable
 from tests.support.socks import pump
@@ -62,6 +63,23 @@ async def test_rediss_checks_the_name_in_the_certificate(servers, authority):
             await ping(url)
         assert await ping(f"{url}?ssl_cert_reqs=none")
         assert await ping(f"{url}?ssl_check_hostname=false")
+
+
+@pytest.mark.parametrize(
+    ("certified", "is_trusted"), [("redis.example", True), ("127.0.0.1", True), ("another.example", False)]
+)
+async def test_a_shard_announced_by_address_may_have_a_certificate_for_the_configured_name(
+    servers, authority, certified, is_trusted
+):
+    async with behind_tls(servers.redis_url, authority.issue_cert(certified)) as url:
+        # Only the shard is connected to, so the configured name is never looked up.
+        bus = Nodes(url.replace("127.0.0.1", "redis.example"))
+        shard, replies = bus.shard_at("127.0.0.1", urlsplit(url).port), None
+        with suppress(Unavailable):
+            async with using_redis():
+                replies = await shard.exchange([("PING",)])
+        await bus.close()
+    assert replies == ([b"PONG"] if is_trusted else None)
 
 
 @pytest.mark.parametrize(
