@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -51,7 +52,9 @@ def describe_request(
         },
     )
     if _shows_text():
-        span.set_attribute("gen_ai.input.messages", to_json([*map(_shown, messages[-_MAX_MESSAGES:])]))
+        system = list(takewhile(lambda message: message.role == "system", messages))
+        newest = messages[len(system) :][-_MAX_MESSAGES:]
+        span.set_attribute("gen_ai.input.messages", to_json([_shown(each) for each in (*system, *newest)]))
 
 
 def describe_reply(span: Span, said: Message, finish_reason: str | None, usage: Usage) -> None:
@@ -62,7 +65,7 @@ def describe_reply(span: Span, said: Message, finish_reason: str | None, usage: 
             "gen_ai.usage.input_tokens": usage.prompt_tokens,
             "gen_ai.usage.output_tokens": usage.completion_tokens,
             "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
-            "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+            "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens,
         },
     )
     if _shows_text():

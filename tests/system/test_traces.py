@@ -101,17 +101,48 @@ async def test_a_turn_with_a_takeover_is_one_trace_with_no_text(settings, model,
     assert SECRET not in str(spans)
 
 
-async def test_text_is_exported_once_the_operator_asks(user, model, monkeypatch):
+@asynccontextmanager
+async def capturing_text(monkeypatch):
+    """Exports this process's spans, with their text. The list is whole once the block has ended."""
     monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
     monkeypatch.setenv("OTEL_SERVICE_NAME", "both")
     async with receiver(monkeypatch) as spans:
         exporting = tracing.exporting("unused")
         exporting.__enter__()
         try:
-            await user.ask(SECRET)
+            yield spans
         finally:
             # It waits for the receiver, which runs on this event loop.
             await asyncio.to_thread(exporting.__exit__, None, None, None)
+
+
+async def test_a_long_chat_keeps_its_system_prompt_in_the_trace(user, model, monkeypatch):
+    chat = await user.post("/v1/chats", system="Be brief.")
+    for number in range(11):
+        await user.ask(f"Question {number}", chat_id=chat["id"])
+    async with capturing_text(monkeypatch) as spans:
+        await user.ask("The last", chat_id=chat["id"])
+
+    (call,) = [span for span in spans if span["name"] == "chat scripted"]
+    system, *others = json.loads(call["gen_ai.input.messages"])
+    assert system["role"] == "system" and "Be brief." in system["parts"][0]["content"]
+    assert (len(others), others[-1]["parts"][0]["content"]) == (20, "The last")
+
+
+async def test_cache_tokens_have_the_names_of_the_conventions(user, model, monkeypatch):
+    async with capturing_text(monkeypatch) as spans:
+        await user.ask("Hi")
+
+    (call,) = [span for span in spans if span["name"] == "chat scripted"]
+    assert {name for name in call if name.startswith("gen_ai.usage.cache")} == {
+        "gen_ai.usage.cache_read.input_tokens",
+        "gen_ai.usage.cache_write.input_tokens",
+    }
+
+
+async def test_text_is_exported_once_the_operator_asks(user, model, monkeypatch):
+    async with capturing_text(monkeypatch) as spans:
+        await user.ask(SECRET)
 
     (call,) = [span for span in spans if span["name"] == "chat scripted"]
     assert json.loads(call["gen_ai.input.messages"])[-1]["parts"] == [{"type": "text", "content": SECRET}]
