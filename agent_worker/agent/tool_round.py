@@ -15,7 +15,7 @@ from agent_worker.tools.tool import Effect, NeedsApproval, Tool, ToolContext, To
 from shared.messages import Message, ToolCall
 from shared.messages.views import Needs, WaitingCall
 from shared.settings.named_agents import AgentProfile
-from shared.turns.calls import CallState
+from shared.turns.calls import CallState, usual_name
 from shared.turns.handoffs import is_handoff
 from shared.turns.spec import TurnSpec
 
@@ -68,7 +68,7 @@ class ToolRunner:
         needs |= dict.fromkeys(await self._run_all(to_run), "approval")
         waiting = []
         for call in calls:
-            if needs.get(call.id) == "approval" and not self.spec.can_ask:
+            if needs.get(call.id) == "approval" and not self.spec.can_ask_about(call.function):
                 await self._save(FinishedCall(call, _not_run(prompts.CANNOT_ASK), 0, self._label(call)))
             elif call.id in needs:
                 waiting.append(WaitingCall(call.id, call.function, call.arguments, needs[call.id]))
@@ -173,7 +173,8 @@ class ToolRunner:
 
 
 def _is_among(call: ToolCall, patterns: list[str]) -> bool:
-    return any(fnmatchcase(call.function, pattern) for pattern in patterns)
+    names = {call.function, usual_name(call.function)}
+    return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
 
 
 def _not_run(why: str) -> ToolResult:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from itertools import zip_longest
 
@@ -30,6 +31,9 @@ class Toolbox:
         self._by_server: dict[str, list[Tool]] = {}
         self._instructions: dict[str, str] = {}
         self._warned_of: set[tuple[str, ...]] = set()
+        # The names in each server's last listing. They are kept while it is down.
+        self._listed: dict[str, list[str]] = {}
+        self._logged_patterns: set[str] = set()
         self.offer("", [tool for tool in BUILT_IN if tool is not web_search or settings.tavily_api_key], "")
 
     def tools(self, patterns: list[str] | None = None, most: int = MAX_TOOLS) -> dict[str, Tool]:
@@ -55,10 +59,39 @@ class Toolbox:
     def offer(self, server: str, tools: list[Tool], instructions: str) -> None:
         """Replaces all that a server offers. The built-in tools are those of the server with no name."""
         self._by_server[server], self._instructions[server] = tools, instructions
+        if tools:
+            self._listed[server] = [tool.name for tool in tools]
+
+    def ask_before(self, patterns: list[str]) -> list[str]:
+        """Gives these patterns, and widens one that matches none of its servers' tools to all of them.
+
+        An MCP server's tools are known only once it has connected, so a misspelling cannot stop the start.
+        Any of them may be the one that was meant, so none may run unasked.
+        """
+        widened = []
+        for pattern in patterns:
+            server_pattern, is_mcp, _ = pattern.partition("__")
+            servers = [each for each in self._listed if each and is_mcp and fnmatchcase(each, server_pattern)]
+            names = [name for server in servers for name in self._listed[server]]
+            if names and not any(fnmatchcase(name, pattern) for name in names):
+                widened += [f"{server}__*" for server in servers]
+                if pattern not in self._logged_patterns:
+                    self._logged_patterns.add(pattern)
+                    advice = "Until it is corrected, every tool of these servers waits for approval."
+                    similar = get_close_matches(pattern, names)
+                    log.error(
+                        "ask_before_matches_no_tool",
+                        pattern=pattern,
+                        servers=servers,
+                        similar=similar,
+                        advice=advice,
+                    )
+        return [*patterns, *widened]
 
     def with_offers(self, offers: dict[str, tuple[list[Tool], str]]) -> "Toolbox":
         """Gives a toolbox that also has these servers' tools and instructions. This one stays as it is."""
         wider = Toolbox(self._settings)
+        wider._listed, wider._logged_patterns = dict(self._listed), self._logged_patterns
         own = {server: (tools, self._instructions[server]) for server, tools in self._by_server.items()}
         for server, (tools, instructions) in (own | offers).items():
             wider.offer(server, tools, instructions)
@@ -82,6 +115,9 @@ async def open_toolbox(settings: Settings) -> AsyncIterator[Toolbox]:
             from agent_worker.tools.mcp.server import connected_servers
 
             await stack.enter_async_context(connected_servers(settings, toolbox.offer))
+            # This logs a misspelling now, and not only at the first turn.
+            for each in (settings, *settings.agents.values()):
+                toolbox.ask_before(each.ask_before or [])
         yield toolbox
 
 
@@ -99,16 +135,17 @@ def _check_patterns(settings: Settings) -> None:
             for name, agent in settings.agents.items()
         }
         for place, patterns in lists.items():
-            for pattern in (each for each in patterns if not _can_match(each, names, settings)):
+            for pattern in (each for each in patterns if not _can_match(each, key, names, settings)):
                 raise StartupError(
                     f"{place}: {pattern} matches no tool. "
                     f"Built in are {', '.join(tool.name for tool in BUILT_IN)}. "
-                    "An MCP server's are named SERVER__TOOL."
+                    "An MCP server's are named SERVER__TOOL, so a pattern for them is such as `*__*refund*`."
                 )
 
 
-def _can_match(pattern: str, built_in: list[str], settings: Settings) -> bool:
+def _can_match(pattern: str, key: str, built_in: list[str], settings: Settings) -> bool:
     server, is_mcp, _ = pattern.partition("__")
     known = settings.mcp_servers if is_mcp else built_in
-    could_be_mcp = bool(settings.mcp_servers) and "*" in server
+    # In `ask_before` a pattern for MCP tools must have `__`, or `*_nots` would pass as one.
+    could_be_mcp = key != "ask_before" and bool(settings.mcp_servers) and "*" in server
     return pattern == _NO_TOOLS or could_be_mcp or any(fnmatchcase(name, server) for name in known)

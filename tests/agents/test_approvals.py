@@ -22,6 +22,9 @@ async def shop(tmp_path_factory, new_settings, scripted_model):
     agents = {
         "careful": {"ask_before": ["current_time", "shop__tag"], "run_unasked": ["shop__*"]},
         "bold": {"run_unasked": ["shop__refund", "delete_note"]},
+        "tagger": {"run_unasked": ["shop__tag"]},
+        "misspelt": {"ask_before": ["shop__refnud"], "run_unasked": ["shop__*"]},
+        "misspelt_pattern": {"ask_before": ["*__refnud*"], "run_unasked": ["shop__*"]},
     }
     own = {"mcp_servers": {"shop": shop_settings(calls)}, "agents": agents}
     async with Stack(await new_settings(**stack_settings(scripted_model), **own)) as stack:
@@ -139,7 +142,7 @@ async def test_a_round_mixes_calls_that_wait_with_calls_that_do_not(shop, model,
     pick = {"name": "pick_colour", "description": "Asks the user", "parameters": {"type": "object"}}
     names = ["shop__refund", "shop__tag", "pick_colour", "shop__status"]
     model.script([Call(name, arguments, id=name) for name in names], "All done.")
-    async with user.start("go", tools=[pick]) as turn:
+    async with user.start("go", tools=[pick], agent="tagger") as turn:
         waiting = (await turn.until("turn_waiting"))["calls"]
         assert [(call["id"], call["needs"]) for call in waiting] == [
             ("shop__refund", "approval"),
@@ -167,6 +170,57 @@ async def test_ask_before_names_any_tool_and_wins_over_run_unasked(shop, model, 
     turn = await shop.user().post("/v1/turns", message="go", agent="careful", stream=False, wait=20)
     assert [call["name"] for call in turn["calls"]] == ["current_time", "shop__tag"]
     assert shop.calls_for(order) == [f"refund {order}"]
+
+
+async def test_only_a_tool_that_declares_itself_read_only_runs_unasked(shop, model, order):
+    model.script([Call(name, {"order": order}) for name in ("shop__tag", "shop__status")])
+    turn = await shop.user().post("/v1/turns", message="go", stream=False, wait=20)
+    assert shop.calls_for(order) == []
+    assert [call["name"] for call in turn["calls"]] == ["shop__tag"]
+
+
+@pytest.mark.parametrize("agent", ["misspelt", "misspelt_pattern"])
+async def test_a_misspelt_mcp_tool_in_ask_before_makes_all_of_its_server_ask(shop, model, order, agent):
+    model.script([refund(order), Call("shop__status", {"order": order}), Call("current_time")])
+    turn = await shop.user().post("/v1/turns", message="go", agent=agent, stream=False, wait=20)
+    assert shop.calls_for(order) == []
+    assert [call["name"] for call in turn["calls"]] == ["shop__refund", "shop__status"]
+
+
+def edit(path, old, new):
+    return Call("edit_note", {"path": path, "old": old, "new": new})
+
+
+@pytest.mark.parametrize("appends_all_first", [True, False])
+async def test_appending_first_does_not_spare_a_replacement_its_approval(shop, model, appends_all_first):
+    user, paths = shop.user(), [f"{number}.md" for number in reversed(range(8))]
+    for path in paths:
+        await user.call("PUT", f"/v1/notes/{path}", content="mine")
+    pairs = [(edit(path, "", "more"), edit(path, "mine", "lost")) for path in paths]
+    groups = zip(*pairs, strict=True) if appends_all_first else pairs
+    model.script([call for group in groups for call in group])
+
+    turn = await user.post("/v1/turns", message="go", stream=False, wait=20)
+
+    assert turn["status"] == "waiting"
+    assert [call["arguments"] for call in turn["calls"]] == [
+        {"path": path, "old": "mine", "new": "lost"} for path in paths[5:]
+    ]
+
+
+async def test_a_turn_goes_on_editing_its_first_five_notes_and_those_that_it_created(shop, model):
+    user, paths = shop.user(), [f"{number}.md" for number in range(5)]
+    for path in paths:
+        await user.call("PUT", f"/v1/notes/{path}", content="one")
+    create = Call("write_note", {"path": "new.md", "content": "one"})
+    steps = [("one", "two"), ("two", "three")]
+    model.script([create, *(edit(path, *step) for step in steps for path in ["new.md", *paths])], "Done.")
+
+    turn = await user.post("/v1/turns", message="go", stream=False, wait=20)
+
+    assert turn["status"] == "done"
+    saved = [text for role, text in sent(model.requests[-1]) if role == "tool"]
+    assert saved[-6:] == [f"Saved {path} as revision 3." for path in ["new.md", *paths]]
 
 
 async def test_a_protocol_that_cannot_ask_runs_nothing(shop, model, order):

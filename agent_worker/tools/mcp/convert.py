@@ -2,13 +2,12 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Any
 
 import msgspec
 from mcp import types
 
-from agent_worker.tools.mcp.schema import as_one_object
+from agent_worker.tools.mcp.schema import for_providers
 from agent_worker.tools.tool import NOT_IN_A_NAME, Effect, Tool, ToolContext, ToolResult
 from shared.text import clean, clean_json
 
@@ -18,25 +17,25 @@ CallTool = Callable[[types.Tool, ToolContext, dict[str, Any]], Awaitable[ToolRes
 
 
 def as_tool(server: str, listed: types.Tool, call: CallTool) -> Tool:
+    parameters, original_names = for_providers(clean_json(listed.input_schema))
+
+    async def run(context: ToolContext, arguments: dict[str, Any]) -> ToolResult:
+        restored = {original_names.get(name, name): value for name, value in arguments.items()}
+        return await call(listed, context, restored)
+
     return Tool(
         name=_name_for_providers(server, listed.name),
         description=clean(listed.description or listed.title or ""),
-        parameters=as_one_object(clean_json(listed.input_schema)),
+        parameters=parameters,
         effect=Effect.NONE if is_read_only(listed) else Effect.OUTSIDE,
-        run=partial(call, listed),
-        asks_first=_may_destroy(listed),
+        run=run,
+        # `destructiveHint: false` spares nothing: sending a mail destroys nothing, yet cannot be undone.
+        asks_first=not is_read_only(listed),
     )
 
 
 def is_read_only(listed: types.Tool) -> bool:
     return bool(listed.annotations and listed.annotations.read_only_hint)
-
-
-def _may_destroy(listed: types.Tool) -> bool:
-    """Takes a tool for destructive unless it says otherwise, as the protocol does."""
-    return not is_read_only(listed) and not (
-        listed.annotations and listed.annotations.destructive_hint is False
-    )
 
 
 def _name_for_providers(server: str, tool: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 import httpx2
+from mcp.shared.exceptions import MCPError
 
 from agent_worker.tools.mcp.oversized import cut_reply, error_reply, is_too_large, parse_start
 
@@ -76,9 +77,14 @@ async def _as_error_reply(response: httpx2.Response) -> httpx2.Response:
     return httpx2.Response(
         response.status_code,
         headers={"content-type": "application/json"},
-        content=error_reply(message, _request_id(response.request)),
+        content=error_reply(message, _request_id(response.request), {"http_status": response.status_code}),
         request=response.request,
     )
+
+
+def is_rate_limit(error: MCPError) -> bool:
+    """Tells whether the error restates an HTTP 429."""
+    return bool(error.error.data == {"http_status": httpx2.codes.TOO_MANY_REQUESTS})
 
 
 def _request_id(request: httpx2.Request) -> object:

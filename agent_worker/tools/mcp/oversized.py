@@ -41,8 +41,8 @@ def cut_reply(start: dict[str, Any], request_id: object) -> bytes:
     return msgspec.json.encode({"jsonrpc": "2.0", "id": request_id, "result": short})
 
 
-def error_reply(message: str, request_id: object) -> bytes:
-    error = {"code": INTERNAL_ERROR, "message": message}
+def error_reply(message: str, request_id: object, data: object = None) -> bytes:
+    error = {"code": INTERNAL_ERROR, "message": message, "data": data}
     return msgspec.json.encode({"jsonrpc": "2.0", "id": request_id, "error": error})
 
 

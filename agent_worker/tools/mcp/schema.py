@@ -1,7 +1,10 @@
 """Rewrites the schema of an MCP tool's arguments into one that every provider takes."""
 
-from collections.abc import AsyncIterator
+import hashlib
+import re
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from copy import deepcopy
 from typing import Any
 
 import anyio
@@ -13,9 +16,94 @@ Schema = dict[str, Any]
 # OpenAI and Anthropic refuse a whole request if one tool has any of these at its schema's root.
 _NOT_AT_THE_ROOT = ("anyOf", "oneOf", "allOf", "not", "enum", "const", "$ref")
 _MAX_BRANCHES = 200
+# Anthropic refuses a whole request if a property at the root of one tool's schema has any other name.
+_PROPERTY_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+_DEFINITIONS = ("$defs", "definitions")
+# The keywords that hold schemas by name, and those that hold one schema or a list of them.
+_NAMED_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", *_DEFINITIONS)
+_INNER_SCHEMAS = (
+    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
+    *(
+        "additionalProperties",
+        "unevaluatedProperties",
+        "anyOf",
+        "oneOf",
+        "allOf",
+        "not",
+        "if",
+        "then",
+        "else",
+    ),
+)
+_ORIGINAL = "original_arguments"
 
 
-def as_one_object(schema: Schema) -> Schema:
+def for_providers(listed: Schema) -> tuple[Schema, dict[str, str]]:
+    """Gives the schema that the model gets, and the server's name for each property that was renamed."""
+    schema = deepcopy(listed)
+    for each in _subschemas(schema):
+        _complete_array(each)
+    adapted, original_names = _with_plain_names(_as_one_object(schema))
+    if original_names or schema.keys() & _NOT_AT_THE_ROOT:
+        _keep_references(adapted, schema)
+    return adapted, original_names
+
+
+def _subschemas(schema: Any) -> Iterator[Schema]:
+    """Gives a schema and all those within it. Data, such as a `default`, is not looked into."""
+    if isinstance(schema, list):
+        for each in schema:
+            yield from _subschemas(each)
+    elif isinstance(schema, dict):
+        yield schema
+        for keyword in _NAMED_SCHEMAS:
+            yield from _subschemas(list(_field(schema, keyword, dict).values()))
+        yield from _subschemas([schema.get(keyword) for keyword in _INNER_SCHEMAS])
+
+
+def _complete_array(schema: Schema) -> None:
+    """Gives an array the one schema in `items` without which OpenAI refuses a whole request."""
+    if isinstance(schema.get("items"), list):
+        # Before JSON Schema 2020-12, this was how a tuple was written.
+        schema["prefixItems"] = schema["items"]
+        schema["items"] = schema.pop("additionalItems", {})
+    elif schema.get("type") == "array" or "array" in _field(schema, "type", list):
+        schema.setdefault("items", {})
+
+
+def _with_plain_names(schema: Schema) -> tuple[Schema, dict[str, str]]:
+    properties, new_names = {}, {}
+    for name, form in _field(schema, "properties", dict).items():
+        if _PROPERTY_NAME.fullmatch(name):
+            properties[name] = form
+            continue
+        # The digest keeps apart names such as `since<` and `since>`, and the description says which it is.
+        digest = hashlib.sha256(name.encode()).hexdigest()[:6]
+        new_names[name] = f"{'_'.join(_PROPERTY_NAME.findall(name))[:57]}_{digest}"
+        described = form if isinstance(form, dict) else {}
+        description = f"This is the parameter `{name}`. {_field(described, 'description', str)}".strip()
+        properties[new_names[name]] = described | {"description": description}
+    renamed = schema | {"properties": properties}
+    if "required" in schema:
+        renamed["required"] = [new_names.get(str(name), name) for name in _field(schema, "required", list)]
+    return renamed, {new: name for name, new in new_names.items()}
+
+
+def _keep_references(adapted: Schema, original: Schema) -> None:
+    """Points references to the root and its parts, which have changed, at a copy of the root as it was."""
+    if any(map(_refers_to_the_root, _subschemas(adapted))):
+        copy = {key: value for key, value in original.items() if key not in (*_DEFINITIONS, "$id", "$schema")}
+        adapted["$defs"] = _field(adapted, "$defs", dict) | {_ORIGINAL: deepcopy(copy)}
+        for each in filter(_refers_to_the_root, _subschemas(adapted)):
+            each["$ref"] = f"#/$defs/{_ORIGINAL}{each['$ref'][1:]}"
+
+
+def _refers_to_the_root(schema: Schema) -> bool:
+    first, *steps = _field(schema, "$ref", str).split("/")
+    return first == "#" and not (steps and steps[0] in _DEFINITIONS)
+
+
+def _as_one_object(schema: Schema) -> Schema:
     """Merges the root's branches into one object that allows all that they do. The server checks calls."""
     kept = {key: value for key, value in schema.items() if key not in _NOT_AT_THE_ROOT}
     if len(kept) == len(schema):

@@ -1,32 +1,25 @@
 """Keeps an MCP server connected, for a worker or for one turn, lists its tools, and calls them."""
 
 import asyncio
-import math
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
-from functools import cache
-from ssl import SSLContext
-from typing import Any, cast
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any
 
 import anyio
-import httpx2
 import structlog
+from anyio.abc import TaskGroup
 from mcp import Client, types
-from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from pydantic import SecretStr
 
 from agent_worker.tools.mcp.convert import as_text, as_tool, is_read_only
-from agent_worker.tools.mcp.http import BoundedClient
-from agent_worker.tools.mcp.schema import with_object_types
-from agent_worker.tools.mcp.stdio import stdio_transport
+from agent_worker.tools.mcp.http import is_rate_limit
+from agent_worker.tools.mcp.session import Session, connect_over_http, connect_over_stdio
 from agent_worker.tools.tool import Tool, ToolContext, ToolResult
 from shared.background import wait_until_set
-from shared.http import proxy_for
 from shared.owners import name_of, org_of
 from shared.service.logs import TASK_KEYS
 from shared.settings import Settings
-from shared.settings.base import MIB
 from shared.settings.credentials import keys_among, reveal, reveal_headers, without_keys
 from shared.text import clean, cut
 
@@ -37,7 +30,6 @@ _GOODBYE_SECONDS = 2
 _LIST_EVERY_SECONDS = 10
 _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 10
-_MAX_PAGES = 100
 _MAX_INSTRUCTION_BYTES = 8192
 
 # Takes a server's name, its tools and its instructions.
@@ -95,7 +87,9 @@ class McpServer:
             self._headers["Authorization"] = f"Bearer {token.get_secret_value()}"
         self._env = {variable: reveal(value, owner) for variable, value in self._settings.env.items()}
         self._keys = keys_among(self._headers | self._env)
-        self._client: Client | None = None
+        self._session: Session | None = None
+        # This is clear while an expired session is being replaced, and calls wait for it.
+        self._settled = asyncio.Event()
         self._last_cause = "it did not answer in time"
         self._is_stopping = False
         self._check_now = asyncio.Event()
@@ -104,96 +98,118 @@ class McpServer:
     @property
     def failure(self) -> str | None:
         """Tells why the server is not connected."""
-        return None if self._client else self._last_cause
+        return None if self._session else self._last_cause
 
     async def keep_connected(self) -> None:
         TASK_KEYS.set(self._keys)
         with self._cancel_scope:
-            await self._reconnect_forever()
+            async with anyio.create_task_group() as sessions:
+                await self._reconnect_forever(sessions)
 
     def stop(self) -> None:
         # A server's process is ended under an anyio shield, which cancelling the task would ignore.
         # One that is connected gets a moment first, in which to be told that its session is over.
-        self._cancel_scope.deadline = anyio.current_time() + (_GOODBYE_SECONDS if self._client else 0)
+        self._cancel_scope.deadline = anyio.current_time() + (_GOODBYE_SECONDS if self._session else 0)
         self._is_stopping = True
         self._check_now.set()
 
-    async def _reconnect_forever(self) -> None:
+    async def _reconnect_forever(self, sessions: TaskGroup) -> None:
         pause = _FIRST_PAUSE_SECONDS
         while True:
             try:
-                await self._stay_connected()
+                # An expired session is replaced at once, and the tools stay on offer meanwhile.
+                while not self._is_stopping:
+                    await self._keep_session(sessions)
             except Exception as error:
                 cause = self._cause(error)
-                if self._client or cause != self._last_cause:
+                if self._session or cause != self._last_cause:
                     log.warning("mcp_server_down", server=self.name, cause=cause)
-                if self._client:
+                if self._session:
                     pause = _FIRST_PAUSE_SECONDS
                 self._last_cause = cause
-            self._client = None
+            ended, self._session = self._session, None
+            self._settled.set()
             self._offer(self.name, [], "")
             # A turn has begun without these tools by now, so it has no use for another try.
             gives_up = self._is_for_a_turn and not self.first_try_over.is_set()
             self.first_try_over.set()
             if gives_up or self._is_stopping:
                 return
+            if ended and self._settings.command:
+                # The old process may hold a lock or a port that the new one needs.
+                await ended.closed.wait()
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
-    async def _stay_connected(self) -> None:
-        with anyio.fail_after(self._listing_seconds) as scope:
-            async with self._connect() as client:
-                instructions = without_keys(clean(client.instructions or ""), self._keys).strip()
-                instructions = cut(instructions, _MAX_INSTRUCTION_BYTES)
-                while not self._is_stopping:
-                    # Listing is also the check that the server lives.
-                    self._check_now.clear()
-                    listed = map(self._masked, await _list_tools(client))
-                    tools = [as_tool(self.name, each, self._call) for each in listed]
-                    if self._client is None and not self._is_for_a_turn:
-                        log.info("mcp_server_up", server=self.name, tools=len(tools))
-                    self._client = client
-                    self._offer(self.name, tools, instructions)
-                    self.first_try_over.set()
-                    scope.deadline = math.inf
-                    if self._is_for_a_turn:
-                        await self._check_now.wait()
-                    else:
-                        await wait_until_set(self._check_now, _LIST_EVERY_SECONDS)
-                    scope.deadline = anyio.current_time() + self._listing_seconds
+    async def _keep_session(self, sessions: TaskGroup) -> None:
+        """Opens a session and keeps its tools on offer, until it expires or we stop. A failure is raised."""
+        session = Session(self._listing_seconds, on_failure=self._check_now.set)
+        await sessions.start(session.run, self._connect())
+        try:
+            self._check_now.clear()
+            count = await self._offer_tools(session)
+            if self._session is None and not self._is_for_a_turn:
+                log.info("mcp_server_up", server=self.name, tools=count)
+            self._session = session
+            self._settled.set()
+            self.first_try_over.set()
+            while not (self._is_stopping or session.has_expired):
+                await self._check_when_due(session)
+        finally:
+            session.close()
 
-    @asynccontextmanager
-    async def _connect(self) -> AsyncIterator[Client]:
-        server = self._settings
-        async with AsyncExitStack() as stack:
-            if server.url:
-                limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
-                http = BoundedClient(
-                    server.max_message_bytes,
-                    headers=self._headers,
-                    timeout=httpx2.Timeout(None, connect=_START_SECONDS),
-                    transport=httpx2.AsyncHTTPTransport(
-                        verify=_ssl_context(), proxy=proxy_for(server.url), limits=limits
-                    ),
-                )
-                transport: Any = streamable_http_client(
-                    server.url,
-                    http_client=await stack.enter_async_context(http),
-                    # Our client bounds each line. This bounds an event of many lines.
-                    max_sse_event_size=server.max_message_bytes + MIB,
-                    # One lost connection must not fail the other users' calls.
-                    keep_open_on_network_error=True,
-                )
-            else:
-                transport = stdio_transport(server, self._env)
-            transport = with_object_types(transport)
-            yield await stack.enter_async_context(Client(transport, cache=None, validate_tool_results=False))
+    async def _check_when_due(self, session: Session) -> None:
+        """Lists the tools again, which is also the check that the server lives."""
+        if self._is_for_a_turn:
+            await self._check_now.wait()
+        else:
+            await wait_until_set(self._check_now, _LIST_EVERY_SECONDS)
+        self._check_now.clear()
+        if self._is_stopping or session.has_expired:
+            return
+        try:
+            await self._offer_tools(session)
+        except SessionNotFoundError:
+            self._replace(session)
+        except MCPError as error:
+            # A server that limits our rate is up, and its last listing still holds.
+            if not is_rate_limit(error):
+                raise
+
+    async def _offer_tools(self, session: Session) -> int:
+        tools = [as_tool(self.name, self._masked(each), self._call) for each in await session.list_tools()]
+        instructions = without_keys(clean(session.instructions), self._keys).strip()
+        self._offer(self.name, tools, cut(instructions, _MAX_INSTRUCTION_BYTES))
+        return len(tools)
+
+    def _replace(self, expired: Session) -> None:
+        """Has a new session opened, unless another call has found this one expired first."""
+        if expired is self._session:
+            expired.has_expired = True
+            self._settled.clear()
+            self._check_now.set()
+
+    def _connect(self) -> AbstractAsyncContextManager[Client]:
+        if url := self._settings.url:
+            return connect_over_http(url, self._headers, self._settings.max_message_bytes)
+        return connect_over_stdio(self._settings, self._env)
 
     async def _call(self, tool: types.Tool, context: ToolContext, arguments: dict[str, Any]) -> ToolResult:
-        if self._client is None:
-            return ToolResult(
-                f"The server {self.name} is down ({self._last_cause}). The call was not made.", is_error=True
-            )
+        # A server runs no call in a session that it does not know, so a second try cannot repeat an effect.
+        for _ in range(2):
+            while not self._settled.is_set():
+                await self._settled.wait()
+            if (session := self._session) is None:
+                return _not_made(f"The server {self.name} is down ({self._last_cause}).")
+            try:
+                return await self._call_in(session, tool, context, arguments)
+            except SessionNotFoundError:
+                self._replace(session)
+        return _not_made(f"The server {self.name} does not know the session that it has just opened.")
+
+    async def _call_in(
+        self, session: Session, tool: types.Tool, context: ToolContext, arguments: dict[str, Any]
+    ) -> ToolResult:
         meta = {
             "anabranch/user_id": name_of(context.user_id),
             "anabranch/chat_id": str(context.chat_id),
@@ -204,10 +220,10 @@ class McpServer:
         # Some servers read an argument of this name as the request's own.
         arguments = {name: value for name, value in arguments.items() if name != "_meta"}
         try:
-            result = await self._client.call_tool(
-                tool.name, arguments, meta=cast(types.RequestParamsMeta, meta)
-            )
-        except (ConnectionClosedError, SessionNotFoundError):
+            result = await session.call_tool(tool.name, arguments, meta)
+        except SessionNotFoundError:
+            raise
+        except ConnectionClosedError:
             self._check_now.set()
             caveat = "" if is_read_only(tool) else " The call may have taken effect all the same."
             return ToolResult(f"The connection to the server {self.name} was lost.{caveat}", is_error=True)
@@ -229,17 +245,5 @@ class McpServer:
         return without_keys(f"{type(error).__name__}{said}", self._keys)[:300]
 
 
-@cache
-def _ssl_context() -> SSLContext:
-    # Loading the certificates would block the event loop, in each turn that connects.
-    return httpx2.create_ssl_context()
-
-
-async def _list_tools(client: Client) -> list[types.Tool]:
-    tools, cursor = [], None
-    for _ in range(_MAX_PAGES):
-        page = await client.list_tools(cursor=cursor)
-        tools += page.tools
-        if not (cursor := page.next_cursor):
-            break
-    return tools
+def _not_made(why: str) -> ToolResult:
+    return ToolResult(f"{why} The call was not made.", is_error=True)

@@ -9,11 +9,12 @@ from typing import Annotated
 from pydantic import Field
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from agent_worker.tools.notes.approval import check_overwrite
 from agent_worker.tools.notes.reading import in_reach, revisions_read_whole
-from agent_worker.tools.tool import Effect, NeedsApproval, SeenResult, ToolContext, ToolResult, Write, tool
+from agent_worker.tools.tool import Effect, SeenResult, ToolContext, ToolResult, Write, tool
 from shared.errors import Conflict, Invalid, TooLarge
 from shared.notes import writing
-from shared.notes.changes import count_overwrites, has_changed, record_change
+from shared.notes.changes import record_change
 from shared.notes.content import content_of
 from shared.notes.paths import PLAIN_TYPES, Place, file_type, place_to_write
 from shared.notes.pieces import StoredBytes
@@ -39,7 +40,7 @@ async def write_note(
         note, present = await writing.lock_note(conn, place), ""
         if note.revision:
             _check_known(context.seen, place.path, note.revision)
-            await _check_allowed(conn, context)
+            await check_overwrite(conn, context, place)
             stored = StoredBytes(place, await get_note(conn, place), "text")
             present = (await stored.read(conn, 0, await stored.size(conn))).decode()
         return await _save(conn, context, note, present, content)
@@ -67,8 +68,8 @@ async def edit_note(
             raise TooLarge("too_large", message, setting="ANABRANCH_MAX_EDITED_NOTE_BYTES")
         present = (await stored.read(conn, 0, most)).decode()
         edited = _edited(present, _as_stored(old), _as_stored(new))
-        if old and not await has_changed(conn, context.turn_id, place):
-            await _check_allowed(conn, context)
+        if old:
+            await check_overwrite(conn, context, place)
         return await _save(conn, context, note, present, edited)
 
     return Write(apply, partial(wake_indexer, context.backends))
@@ -82,19 +83,12 @@ async def delete_note(context: ToolContext, path: str) -> Write:
     async def apply(conn: AsyncConnection) -> ToolResult:
         note = await writing.lock_note(conn, place)
         if note.revision:
-            await _check_allowed(conn, context)
+            await check_overwrite(conn, context, place)
         await writing.delete_note(conn, note, "agent")
         await record_change(conn, context.turn_id, place)
         return ToolResult(f"Deleted {place.path}.")
 
     return Write(apply, partial(wake_indexer, context.backends))
-
-
-async def _check_allowed(conn: AsyncConnection, context: ToolContext) -> None:
-    """Has an overwrite or a deletion wait for approval once the turn has made several."""
-    most = context.backends.settings.unasked_note_changes
-    if not context.is_allowed and await count_overwrites(conn, context.turn_id) >= most:
-        raise NeedsApproval
 
 
 def _text_note_at(context: ToolContext, path: str) -> Place:

@@ -60,7 +60,10 @@ def flood(kilobytes, rows=False):
 
 
 if __name__ == "__main__":
-    for line in sys.stdin:
-        if "id" in (request := json.loads(line)):
+    for number, line in enumerate(sys.stdin):
+        request = json.loads(line)
+        if "--initialize-first" in sys.argv and number == 0 and request["method"] != "initialize":
+            sys.exit(1)
+        if "id" in request:
             sys.stdout.buffer.writelines([*reply_to(request), b"\n"])
             sys.stdout.buffer.flush()

@@ -26,3 +26,10 @@ async def test_the_allow_list():
 async def test_a_name_that_can_match_nothing_stops_the_start(pattern):
     with pytest.raises(StartupError, match="matches no tool"):
         await offered(tools=[pattern])
+
+
+@pytest.mark.parametrize("pattern", ["*_nots", "crm_*mial", "cmr*__send", "*refund*"])
+async def test_a_misspelling_in_ask_before_stops_the_start_beside_an_mcp_server(pattern):
+    servers = {"crm": {"url": "http://127.0.0.1:9599/mcp", "credentials": "turn"}}
+    with pytest.raises(StartupError, match="matches no tool"):
+        await offered(ask_before=[pattern], mcp_servers=servers, credentials_key="k" * 44)
