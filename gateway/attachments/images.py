@@ -1,50 +1,35 @@
-"""Has a child process check an image and scale it down, so that a gateway never decodes one itself.
+"""Has a child process check an image and scale it down, so that a gateway never decodes one itself."""
 
-The child imports this module too, so it imports little.
-"""
+from typing import IO
 
-import asyncio
-import sys
-from dataclasses import dataclass
-from typing import IO, Literal
-
-import msgspec
-
+from gateway.attachments.scaling import Scaled, scale_stdin
 from shared.errors import Invalid, TooLarge
+from shared.process import Caps, Child, ChildDied, ChildTimedOut
+from shared.settings.limits import Limits
 
-_CHILD_SECONDS = 30
-
-
-@dataclass(slots=True)
-class Scaled:
-    # The type that the file's bytes have, whatever its name says.
-    media_type: str
-    scaled_type: str
-    tokens: int
+# Each further thread would hold rows of its own, so the memory needed would depend on the number of cores.
+_ONE_THREAD = {"VIPS_CONCURRENCY": "1", "MALLOC_ARENA_MAX": "1"}
 
 
-Outcome = Scaled | Literal["too_large", "unreadable"]
-
-
-async def scale_down(file: IO[bytes], max_pixels: int, memory_bytes: int) -> tuple[Scaled, bytes]:
+async def scale_down(file: IO[bytes], limits: Limits) -> Scaled:
     """Gives the image that is in a file on disk, upright and at a size that models take."""
-    child = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "gateway.attachments.scaling", str(max_pixels), str(memory_bytes)),
-        stdin=file,
-        stdout=asyncio.subprocess.PIPE,
-    )
+    caps = Caps(limits.image_memory_bytes, cpu_seconds=30, seconds=60, niceness=10, environment=_ONE_THREAD)
     try:
-        output, _ = await asyncio.wait_for(child.communicate(), _CHILD_SECONDS)
-    except TimeoutError:
+        # Each image has a new process, so one that corrupts the decoder cannot reach another user's.
+        async with Child(caps, stdin=file) as child:
+            outcome = await child.call(scale_stdin, limits.max_image_pixels)
+    except ChildTimedOut:
         raise Invalid("unreadable", "The image took too long to read. Send a smaller one.") from None
-    finally:
-        if child.returncode is None:
-            child.kill()
-    line, _, scaled = output.partition(b"\n")
-    outcome: Outcome = "unreadable" if child.returncode else msgspec.json.decode(line, type=Outcome)
-    if outcome == "too_large":
-        message = f"An image may have at most {max_pixels:,} pixels. Send a smaller one."
+    except ChildDied:
+        message = "The image is damaged, or takes too much memory to read."
+        raise Invalid("unreadable", message, setting="ANABRANCH_IMAGE_MEMORY_BYTES") from None
+    if outcome == "too_many_pixels":
+        message = f"An image may have at most {limits.max_image_pixels:,} pixels. Send a smaller one."
         raise TooLarge("too_large", message, setting="ANABRANCH_MAX_IMAGE_PIXELS")
+    if outcome == "out_of_memory":
+        advice = "Send a smaller one, or a PNG or JPEG that is neither interlaced nor progressive."
+        message = f"The image takes too much memory to read. {advice}"
+        raise TooLarge("too_large", message, setting="ANABRANCH_IMAGE_MEMORY_BYTES")
     if outcome == "unreadable":
         raise Invalid("unreadable", "The image is damaged, or is not a PNG, JPEG, WebP or GIF.")
-    return outcome, scaled
+    return outcome

@@ -1,75 +1,78 @@
-"""Scales an image down for a model. A child process runs this module, since an image can swell or crash it.
+"""Scales an image down for a model. This runs in a child process, since an image can swell or crash it.
 
-It reads the image from its input, and writes a line of JSON and then the scaled image.
+libvips scales most images as it decodes them, and so never holds all their pixels.
 """
 
-import io
-import resource
-import sys
+import os
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
-import msgspec
-from PIL import Image, ImageOps
+if TYPE_CHECKING:
+    import pyvips
 
-from gateway.attachments.images import Outcome, Scaled
-
-_FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
+_STDIN = 0
+_LOADERS = ("Png", "Jpeg", "Webp", "Nsgif")
 # Providers scale a larger image down themselves.
 _LONGEST_SIDE = 1568
 _PIXELS_PER_TOKEN = 750
 _LEAST_TOKENS = 85
 _LARGEST_PNG_BYTES = 512 * 1024
+_OUT_OF_MEMORY = re.compile("out of memory|insufficient memory", re.IGNORECASE)
 
 
-def _scale(file: bytes, max_pixels: int) -> tuple[Outcome, bytes]:
-    image = Image.open(io.BytesIO(file), formats=_FORMATS)
-    # A phone's JPEG may hold a second picture, which makes it an MPO.
-    media_type = "image/jpeg" if image.format == "MPO" else f"image/{image.format}".lower()
-    # A JPEG can be decoded at a fraction of its size, and only that counts.
-    image.draft(None, (_LONGEST_SIDE, _LONGEST_SIDE))
-    if image.width * image.height > max_pixels:
-        return "too_large", b""
-    ImageOps.exif_transpose(image, in_place=True)
-    picture = _small_and_opaque(image)
-    # PNG keeps the text of a screenshot sharp, but is too large for a photograph.
-    scaled_type, scaled = "image/png", b"" if media_type == "image/jpeg" else _saved(picture, "PNG")
-    if not scaled or len(scaled) > _LARGEST_PNG_BYTES:
-        scaled_type, scaled = "image/jpeg", _saved(picture, "JPEG")
-    tokens = max(picture.width * picture.height // _PIXELS_PER_TOKEN, _LEAST_TOKENS)
-    return Scaled(media_type, scaled_type, tokens), scaled
+@dataclass(slots=True)
+class Scaled:
+    # The type that the file's bytes have, whatever its name says.
+    media_type: str
+    data: bytes
+    data_type: str
+    tokens: int
 
 
-def _small_and_opaque(image: Image.Image) -> Image.Image:
-    """Draws the image on white. The new image has none of the metadata, such as where a photo was taken."""
-    if image.mode == "I;16":
-        # A plain conversion would turn all but the darkest of 16-bit greys white.
-        image = image.point(lambda value: value / 256)
-    image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE), Image.Resampling.LANCZOS)
-    picture = Image.new("RGB", image.size, "white")
-    picture.paste(image, mask=image if image.mode == "RGBA" else None)
-    return picture
+def scale_stdin(max_pixels: int) -> Scaled | Literal["too_many_pixels", "out_of_memory", "unreadable"]:
+    """Scales the image in the file that is the process's standard input."""
+    # The gateway imports this module too, and has no use for the library.
+    import pyvips
 
+    pyvips.cache_set_max(0)
+    pyvips.operation_block_set("VipsForeignLoad", True)
+    for loader in _LOADERS:
+        pyvips.operation_block_set(f"VipsForeignLoad{loader}", False)
 
-def _saved(picture: Image.Image, format_: str) -> bytes:
-    file = io.BytesIO()
-    picture.save(file, format_, quality=85)
-    return file.getvalue()
+    def source() -> pyvips.Source:
+        os.lseek(_STDIN, 0, os.SEEK_SET)
+        return pyvips.Source.new_from_descriptor(_STDIN)
 
-
-def _run_as_child(max_pixels: int, memory_bytes: int) -> None:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    if sys.platform == "linux":
-        resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
-    # `_scale` has a limit of its own, which knows of a JPEG's fractions.
-    Image.MAX_IMAGE_PIXELS = None
     try:
-        outcome, scaled = _scale(sys.stdin.buffer.read(), max_pixels)
-    except MemoryError:
-        outcome, scaled = "too_large", b""
-    except (OSError, ValueError, SyntaxError):
-        outcome, scaled = "unreadable", b""
-    sys.stdout.buffer.write(msgspec.json.encode(outcome) + b"\n" + scaled)
+        media_type, pixels = _type_and_pixels(pyvips.Image.new_from_source(source(), "", access="sequential"))
+        if pixels > max_pixels:
+            return "too_many_pixels"
+        # This also turns the image upright.
+        small = pyvips.Image.thumbnail_source(
+            source(), _LONGEST_SIDE, size="down", option_string="fail_on=truncated"
+        )
+        return _encode(small.copy_memory(), media_type)
+    except pyvips.Error as error:
+        return "out_of_memory" if _OUT_OF_MEMORY.search(str(error)) else "unreadable"
 
 
-if __name__ == "__main__":
-    _run_as_child(*map(int, sys.argv[1:]))
+def _type_and_pixels(image: "pyvips.Image") -> tuple[str, int]:
+    """Gives the media type, and how many pixels will be decoded. It reads only the image's header."""
+    kind, shrink = image.get("vips-loader").removesuffix("load_source"), 1
+    if kind == "jpeg":
+        # A JPEG can be decoded at a fraction of its size, and only that counts.
+        shrink = next((n for n in (8, 4, 2) if min(image.width, image.height) >= n * _LONGEST_SIDE), 1)
+    return f"image/{kind}", image.width * image.height // shrink**2
+
+
+def _encode(image: "pyvips.Image", media_type: str) -> Scaled:
+    """Draws the image on white, and leaves out its metadata, such as where a photo was taken."""
+    image = image.colourspace("srgb")
+    if image.hasalpha():
+        image = image.flatten(background=255)
+    tokens = max(image.width * image.height // _PIXELS_PER_TOKEN, _LEAST_TOKENS)
+    # PNG keeps the text of a screenshot sharp, but is too large for a photograph.
+    if media_type != "image/jpeg" and len(png := image.pngsave_buffer(keep="none")) <= _LARGEST_PNG_BYTES:
+        return Scaled(media_type, png, "image/png", tokens)
+    return Scaled(media_type, image.jpegsave_buffer(Q=85, keep="none"), "image/jpeg", tokens)

@@ -10,7 +10,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 from tempfile import TemporaryFile
-from typing import Any
+from typing import IO, Any
 from urllib.parse import unquote_to_bytes
 from uuid import UUID
 
@@ -25,6 +25,7 @@ from gateway.state import Gateway
 from shared.attachments import own_attachments
 from shared.errors import Invalid, NotFound, TooLarge
 from shared.messages import Attachment
+from shared.settings.limits import Limits
 
 _FIELDS = ("experimental_attachments", "attachments")
 # Clients pass a request's options on under these names.
@@ -70,19 +71,26 @@ async def _attach(gateway: Gateway, user: User, sent: Any) -> Attachment:
 
 async def _attach_data_url(gateway: Gateway, user: User, sent: _SentFile) -> Attachment:
     """Stores the file in a `data:` URL. Any other URL is refused, and never fetched."""
-    declared_type, data = await asyncio.to_thread(_read_data_url, sent.url)
-    if len(data) > (most := gateway.settings.max_attachment_bytes):
-        message = f"An attachment may have at most {most:,} bytes. Send less."
-        raise TooLarge("too_large", message, setting="ANABRANCH_MAX_ATTACHMENT_BYTES")
-    name = checked_name(name_with_ending(sent.name, sent.media_type or declared_type))
-    attachment_id = await asyncio.to_thread(_id_for, user, name, data)
-    async with gateway.db.connection() as conn:
-        if known := await own_attachments(conn, user.id, [attachment_id]):
-            return known[attachment_id]
     with TemporaryFile() as file:
-        await asyncio.to_thread(file.write, data)
+        # Decoding takes several times the file's size, so few do it at once, and the rest waits on disk.
+        async with gateway.transfers.decoding.slot(user.id):
+            name, attachment_id = await asyncio.to_thread(_decode_to, file, user, sent, gateway.settings)
+        async with gateway.db.connection() as conn:
+            if known := await own_attachments(conn, user.id, [attachment_id]):
+                return known[attachment_id]
         attachment, _ = await store(gateway, user.id, attachment_id, name, file)
     return attachment
+
+
+def _decode_to(file: IO[bytes], user: User, sent: _SentFile, limits: Limits) -> tuple[str, UUID]:
+    """Writes the bytes of a `data:` URL to the file, and gives the attachment's name and id."""
+    declared_type, data = _read_data_url(sent.url)
+    if len(data) > limits.max_attachment_bytes:
+        message = f"An attachment may have at most {limits.max_attachment_bytes:,} bytes. Send less."
+        raise TooLarge("too_large", message, setting="ANABRANCH_MAX_ATTACHMENT_BYTES")
+    name = checked_name(name_with_ending(sent.name, sent.media_type or declared_type))
+    file.write(data)
+    return name, _id_for(user, name, data)
 
 
 def _id_for(user: User, name: str, data: bytes) -> UUID:

@@ -47,7 +47,9 @@ async def store(
         raise Invalid("unreadable", "The file is empty.")
     async with gateway.transfers.preparing.turn(user_id):
         file.seek(0)
-        prepared = await (_image(gateway, file) if names.is_image(name) else _document(gateway, name, file))
+        prepared = await (
+            _image(gateway, user_id, file) if names.is_image(name) else _document(gateway, name, file)
+        )
         attachment = Attachment(attachment_id, name, prepared.media_type, size, prepared.tokens)
         stored_bytes = size + len(prepared.for_model)
         file.seek(0)
@@ -80,11 +82,10 @@ async def store(
     return attachment, prepared.unread
 
 
-async def _image(gateway: Gateway, file: IO[bytes]) -> _Prepared:
-    settings = gateway.settings
-    async with gateway.transfers.scaling.turn("everyone"):
-        image, scaled = await scale_down(file, settings.max_image_pixels, settings.note_read_memory_bytes)
-    return _Prepared(image.media_type, scaled, image.scaled_type, image.tokens)
+async def _image(gateway: Gateway, user_id: str, file: IO[bytes]) -> _Prepared:
+    async with gateway.transfers.scaling.slot(user_id):
+        image = await scale_down(file, gateway.settings)
+    return _Prepared(image.media_type, image.data, image.data_type, image.tokens)
 
 
 async def _document(gateway: Gateway, name: str, file: IO[bytes]) -> _Prepared:

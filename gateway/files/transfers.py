@@ -24,9 +24,10 @@ from gateway.bodies import body_chunks
 from gateway.files.unpacking import unpack_on_disk
 from shared.db.engine import Database
 from shared.errors import OverLimit
+from shared.fair_queue import FairQueue
 from shared.notes.content import Unpacked, unpack
 from shared.notes.pieces import PIECE_BYTES, StoredBytes
-from shared.notes.queues import Queues
+from shared.notes.queues import WAIT_SECONDS, Queues, files_busy
 from shared.settings import Settings
 
 _UPLOAD_BYTES_PER_SECOND = 4 * 2**20
@@ -70,11 +71,12 @@ class Transfers:
         self._receiving = Queues(at_once=2)
         self._reading = Queues(at_once=1)
         self._resting = Queues(at_once=1)
-        self._storing = Queues(at_once=2)
+        self._storing = FairQueue(2, per_tenant=2, wait_seconds=WAIT_SECONDS, busy=files_busy)
         self.changes = Queues(at_once=1)
-        # These two are for reading an attachment, and for scaling one that is an image.
+        # These are for attachments: reading one, scaling an image, and decoding a `data:` URL.
         self.preparing = Queues(at_once=1)
-        self.scaling = Queues(at_once=2)
+        self.scaling = FairQueue(2, per_tenant=1, wait_seconds=WAIT_SECONDS, busy=files_busy)
+        self.decoding = FairQueue(2, per_tenant=1, wait_seconds=WAIT_SECONDS, busy=files_busy)
 
     @asynccontextmanager
     async def upload(self, user_id: str, path: str, request: Request) -> AsyncIterator[Unpacked]:
@@ -115,7 +117,7 @@ class Transfers:
         async with (
             self._resting.turn(user_id, rest_seconds),
             self.changes.turn(user_id),
-            self._storing.turn("everyone"),
+            self._storing.slot(user_id),
         ):
             yield
 

@@ -7,7 +7,12 @@ from weakref import WeakValueDictionary
 
 from shared.errors import OverLimit
 
-_WAIT_SECONDS = 60
+WAIT_SECONDS = 60
+
+
+def files_busy() -> OverLimit:
+    message = "Other files are still being moved. Try again when those are done."
+    return OverLimit("notes_busy", message, retry_after=5)
 
 
 class Queues:
@@ -20,11 +25,10 @@ class Queues:
         """Waits for the user's turn. Their next one begins no sooner than `rest_seconds` after this ends."""
         queue = self._by_user.setdefault(user_id, asyncio.Semaphore(self._at_once))
         try:
-            async with asyncio.timeout(_WAIT_SECONDS):
+            async with asyncio.timeout(WAIT_SECONDS):
                 await queue.acquire()
         except TimeoutError:
-            message = "Other files are still being moved. Try again when those are done."
-            raise OverLimit("notes_busy", message, retry_after=5) from None
+            raise files_busy() from None
         try:
             yield
         finally:

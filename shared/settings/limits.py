@@ -30,6 +30,8 @@ class Limits(SettingsGroup):
     """An attachment's file."""
     max_image_pixels: PositiveInt = 64_000_000
     """An attached image once it is decoded. A large JPEG is decoded at a half, a quarter or an eighth."""
+    image_memory_bytes: Annotated[int, Field(ge=128 * MIB)] = 160 * MIB
+    """The memory of a process that scales an attached image. A gateway runs up to two at once."""
     whole_attachment_tokens: PositiveInt = 8000
     """An attached document that the model is given whole. It reads a longer one by page."""
     unused_attachment_seconds: PositiveFloat = 2 * 24 * 60 * 60
@@ -41,7 +43,7 @@ class Limits(SettingsGroup):
     max_handoffs: Annotated[int, Field(ge=0)] = 4
     """Handoffs in a turn. The agent that has it then is offered no more."""
     unasked_note_changes: Annotated[int, Field(ge=0)] = 5
-    """Overwrites and deletions of notes in a turn. Each further one waits for approval."""
+    """The existing notes that a turn may overwrite or delete unasked. Any further one waits for approval."""
     max_held_turns: PositiveInt = 8
     """The sends that may stand behind a chat's live turn."""
     web_search_seconds: PositiveFloat = 15
