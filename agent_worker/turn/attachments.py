@@ -8,7 +8,7 @@ from sqlalchemy import BigInteger, Integer, LargeBinary, Uuid, column, func, sel
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.agent.transcript import Transcript
-from agent_worker.providers.streamed_body import ImageSource
+from agent_worker.providers.streamed_body import ImageSource, StoredImage
 from agent_worker.tools.read_attachment import TOOL_NAME, marked_as_data, reader_of
 from agent_worker.tools.tool import Tool
 from shared.db.attachment_tables import attachments
@@ -53,16 +53,16 @@ async def load_attachments(
     transcript: Transcript,
     model: ModelSettings,
     settings: Settings,
-    images: ImageSource | None = None,
+    images: ImageSource,
 ) -> dict[str, Tool]:
     """Loads the transcript's attachments, and gives the tool that reads documents if the path has any."""
     documents = await _documents_on_path(conn, chat_id)
-    await _fill_in(conn, transcript)
+    await _fill_in(conn, transcript, images)
     budget = budget_for(model, settings.memory_tokens)
     return {TOOL_NAME: reader_of(documents, budget, settings.max_tool_result_bytes)} if documents else {}
 
 
-async def _fill_in(conn: AsyncConnection, transcript: Transcript) -> None:
+async def _fill_in(conn: AsyncConnection, transcript: Transcript, images: ImageSource) -> None:
     """Replaces the transcript's attachments, which have been given their room, by what a model takes."""
     messages = [message for message in transcript.messages() if message.attachments]
     attached = [each for message in messages for each in message.attachments]
@@ -72,12 +72,20 @@ async def _fill_in(conn: AsyncConnection, transcript: Transcript) -> None:
     is_shown = {id(each) for each in shown}
     for message in messages:
         parts: list[Part] = []
+        origin = "The tool returned" if message.result else "The user attached"
         for each in message.attachments:
             row = stored.get((each.id, each.tokens))
-            parts += (
-                _image(each, row if id(each) in is_shown else None) if each.is_image else _text(each, row)
-            )
-        message.parts = [*parts, *(part for part in message.parts if not isinstance(part, Attachment))]
+            if each.is_image:
+                parts += _image(each, row if id(each) in is_shown else None, origin, images)
+            else:
+                parts += _text(each, row, origin)
+        if result := message.result:
+            # A provider takes a result's text in one piece, followed by its images.
+            text = "".join(part.text for part in parts if isinstance(part, Text))
+            result = replace(result, content=f"{result.content}\n\n{text}".strip())
+            message.parts = [result, *(part for part in parts if isinstance(part, Attachment))]
+        else:
+            message.parts = [*parts, *(part for part in message.parts if not isinstance(part, Attachment))]
 
 
 async def _documents_on_path(conn: AsyncConnection, chat_id: int) -> list[Attachment]:
@@ -98,9 +106,9 @@ async def _documents_on_path(conn: AsyncConnection, chat_id: int) -> list[Attach
 
 
 async def _read(conn: AsyncConnection, wanted: Iterable[Attachment]) -> dict[tuple[UUID, int], Row]:
-    """Reads all of each image, and as much of each document as its room holds."""
+    """Reads the size and type of each image, and as much of each document as its room holds."""
     sizes = {
-        (each.id, each.tokens, 2**30 if each.is_image else (each.tokens - _LABEL_TOKENS) * _BYTES_PER_TOKEN)
+        (each.id, each.tokens, 0 if each.is_image else (each.tokens - _LABEL_TOKENS) * _BYTES_PER_TOKEN)
         for each in wanted
     }
     if not sizes:
@@ -111,23 +119,26 @@ async def _read(conn: AsyncConnection, wanted: Iterable[Attachment]) -> dict[tup
         *asked.c["id", "tokens"],
         *attachments.c["for_model_type", "unread"],
         func.substr(attachments.c.for_model, 1, asked.c.bytes, type_=LargeBinary).label("start"),
-        (func.octet_length(attachments.c.for_model) <= asked.c.bytes).label("is_whole"),
+        func.octet_length(attachments.c.for_model).label("size"),
     ).join_from(asked, attachments, attachments.c.id == asked.c.id)
     return {(row.id, row.tokens): row for row in await conn.execute(query)}
 
 
-def _image(image: Attachment, row: Row | None) -> list[Part]:
+def _image(image: Attachment, row: Row | None, origin: str, source: ImageSource) -> list[Part]:
     if row is None:
-        return [Text(f"[The user attached the image {to_json(image.name)}, which you cannot see.]\n\n")]
-    label = Text(f"[The user attached the image {to_json(image.name)}.]\n\n")
-    return [label, replace(image, media_type=row.for_model_type, data=row.start)]
+        return [Text(f"[{origin} the image {to_json(image.name)}, which you cannot see.]\n\n")]
+    label = Text(f"[{origin} the image {to_json(image.name)}.]\n\n")
+    return [
+        label,
+        StoredImage(image.id, image.name, row.for_model_type, row.size, image.tokens, source=source),
+    ]
 
 
-def _text(document: Attachment, row: Row | None) -> list[Part]:
+def _text(document: Attachment, row: Row | None, origin: str) -> list[Part]:
     if row is None:
-        return [Text(f"[The user attached the file {to_json(document.name)}, which is gone.]\n\n")]
+        return [Text(f"[{origin} the file {to_json(document.name)}, which is gone.]\n\n")]
     lines = [marked_as_data(document, row.start.decode(errors="ignore"))]
-    if not row.is_whole:
+    if len(row.start) < row.size:
         lines.append(f"[That is only the start of a long file. Read it by page with {TOOL_NAME}.]")
     if row.unread:
         lines.append(f"[The file was only partly read. {row.unread}]")

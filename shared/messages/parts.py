@@ -61,7 +61,7 @@ class Attachment:
     """A file that was sent with a question. A protocol needs to give only its id, and `accept` the rest.
 
     In a request to a model, a document has become a `Text`, and each attachment that is left is an image
-    with its `data`, whose type is then `media_type`.
+    of the type `media_type`. Its `data` is its bytes, or a marker that is replaced by them when it is sent.
     """
 
     id: UUID
