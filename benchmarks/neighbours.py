@@ -1,7 +1,8 @@
 """One heavy user at a time beside an ordinary one: `python -m benchmarks.neighbours [CASE ...]`.
 
 Each case has services and stores of its own, with the default settings. The heavy user prepares, the ordinary
-one's first tokens are timed on the idle system, and then again while the heavy one is at work.
+one's first tokens are timed on the idle system, and then again while the heavy one is at work. The memory of
+a gateway or a worker includes that of its child processes.
 """
 
 import argparse
@@ -9,10 +10,12 @@ import asyncio
 import random
 import sys
 import tempfile
+import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from statistics import quantiles
 
@@ -25,13 +28,17 @@ from benchmarks.ours import Ours, run_ours
 from benchmarks.rig import LostTokens, Rig, open_rig
 from benchmarks.search.rig import import_notes, wait_for_index
 from shared.background import cancel_all
-from tests.support.client import Client
+from tests.support import heavy_loads
+from tests.support.attachments import attach
+from tests.support.client import Client, token_for
+from tests.support.heavy_loads import DrainingModel, memory_with_children
 from tests.support.scripted_model import Call, ScriptedModel
 from tests.support.waiting import eventually
 
 MIB = 2**20
 _MOST_SLOWDOWN = 3
 _MOST_GROWTH_MB = 200
+_PLAIN_SCHEMA = {"type": "object"}
 _MCP_SERVER = Path(__file__).parents[1] / "tests/agent_worker/tools/mcp_server.py"
 
 _FILL_CHATS = """
@@ -63,6 +70,7 @@ class HeavyUser:
     ours: Ours
     http: aiohttp.ClientSession
     model: ScriptedModel
+    drain: DrainingModel
     scale: float
     outcomes: Counter[object] = field(default_factory=Counter)
 
@@ -111,6 +119,33 @@ class HeavyUser:
 
         return [rebuild]
 
+    async def images(self) -> list[Work]:
+        """Sixteen chats have 20 large images each, and are sent one question after another."""
+        photo = await asyncio.to_thread(heavy_loads.noisy_photo, self._scaled(1568))
+        ids = [await attach(self.client, "photo.jpg", photo) for _ in range(20)]
+
+        async def client() -> Work:
+            first = await self.client.ask("Look.", attachments=ids[:10], model="drain")
+            await self.client.ask("And these.", attachments=ids[10:], chat_id=first.chat_id, model="drain")
+            return lambda: self._drained_turn(chat_id=first.chat_id)
+
+        return [await client() for _ in range(16)]
+
+    async def pixels(self) -> list[Work]:
+        """Sixteen users of one organisation upload a PNG of 64 megapixels."""
+        png = await asyncio.to_thread(heavy_loads.blank_png, self._scaled(8000))
+        path = "/v1/attachments?name=large.png"
+        return [partial(self._request, "POST", path, token=token, data=png) for token in _colleagues(16)]
+
+    async def schemas(self) -> list[Work]:
+        """Sixteen users of one organisation send a recursive schema that takes gigabytes to apply."""
+        self.drain.answer, schema = heavy_loads.DEEP_ANSWER, heavy_loads.RECURSIVE_SCHEMA
+        return [partial(self._drained_turn, token, output_schema=schema) for token in _colleagues(16)]
+
+    async def _drained_turn(self, token: str | None = None, **fields: object) -> None:
+        body = {"message": "Go on.", "model": "drain", **fields}
+        await self._request("POST", "/v1/turns", token=token, json=body)
+
     def _scaled(self, size: int) -> int:
         return max(1, round(size * self.scale))
 
@@ -136,8 +171,10 @@ class HeavyUser:
         self.model.requests.clear()
         await self._request("POST", "/v1/turns", json={"message": "Go on.", "model": "scripted"})
 
-    async def _request(self, method: str, path: str, read: bool = True, **body: object) -> None:
-        headers = {"Authorization": f"Bearer {self.client.token}"}
+    async def _request(
+        self, method: str, path: str, read: bool = True, token: str | None = None, **body: object
+    ) -> None:
+        headers = {"Authorization": f"Bearer {token or self.client.token}"}
         try:
             async with self.http.request(method, self.client.url + path, headers=headers, **body) as response:
                 self.outcomes[response.status] += 1
@@ -152,7 +189,22 @@ class HeavyUser:
             await asyncio.sleep(1)
 
 
-CASES = ("uploads", "downloads", "mcp", "searches", "reports", "pages", "rebuilds")
+def _colleagues(count: int) -> list[str]:
+    return [token_for(f"heavy-{number}", org_id="heavy") for number in range(count)]
+
+
+CASES = (
+    "uploads",
+    "downloads",
+    "mcp",
+    "searches",
+    "reports",
+    "pages",
+    "rebuilds",
+    "images",
+    "pixels",
+    "schemas",
+)
 
 
 async def neighbours(rig: Rig, cases: Sequence[str] = CASES, scale: float = 1, seconds: float = 12) -> None:
@@ -162,29 +214,35 @@ async def neighbours(rig: Rig, cases: Sequence[str] = CASES, scale: float = 1, s
 
 async def _meets_targets(rig: Rig, case: str, scale: float, seconds: float) -> bool:
     async with _heavy_user(rig, case, scale) as heavy:
-        services = {each.kind: psutil.Process(each.pid) for each in heavy.ours.cluster.processes}
+        services = {each.kind: each.pid for each in heavy.ours.cluster.processes}
         await rig.first_token_ms(heavy.ours.asker(), turns=3)
-        resting = {kind: process.memory_info().rss for kind, process in services.items()}
+        resting = {kind: _memory(kind, pid) for kind, pid in services.items()}
+        time_turn = partial(_schema_turn if case == "schemas" else _first_token, rig, heavy.ours)
+        await time_turn()
         clients = await getattr(heavy, case)()
         await heavy.ours.sql.execute("CHECKPOINT")
-        idle_ms, idle_errors, _ = await _ordinary_turns(rig, heavy.ours, seconds / 2)
         growth = dict.fromkeys(services, 0.0)
 
         async def watch_memory() -> None:
-            for kind, process in services.items():
-                growth[kind] = max(growth[kind], (process.memory_info().rss - resting[kind]) / 1e6)
-            await asyncio.sleep(0.02)
+            for kind, pid in services.items():
+                memory = await asyncio.to_thread(_memory, kind, pid)
+                growth[kind] = max(growth[kind], (memory - resting[kind]) / 1e6)
+            await asyncio.sleep(0.05)
 
-        tasks = [asyncio.create_task(_repeat(work)) for work in (watch_memory, *clients)]
+        # Finding a service's children has a cost, which the idle times must bear too.
+        tasks = [asyncio.create_task(_repeat(watch_memory))]
         try:
-            busy_ms, errors, turns = await _ordinary_turns(rig, heavy.ours, seconds)
+            idle_ms, idle_errors, _ = await _ordinary_turns(time_turn, seconds / 2)
+            tasks += [asyncio.create_task(_repeat(work)) for work in clients]
+            busy_ms, errors, turns = await _ordinary_turns(time_turn, seconds)
             for task in filter(asyncio.Task.done, tasks):
                 task.result()
         finally:
             await cancel_all(*tasks)
     errors += idle_errors
+    timed = "whole turn with a schema" if case == "schemas" else "first token"
     print(
-        f"{case}: p95 first token {busy_ms:.0f} ms, {busy_ms / idle_ms:.1f} times the idle {idle_ms:.0f} ms; "
+        f"{case}: p95 {timed} {busy_ms:.0f} ms, {busy_ms / idle_ms:.1f} times the idle {idle_ms:.0f} ms; "
         f"{errors} errors in {turns} turns\n"
         f"  growth: {', '.join(f'{kind} {mb:.0f} MB' for kind, mb in growth.items())}\n"
         f"  the heavy user's answers: {dict(heavy.outcomes)}",
@@ -193,19 +251,46 @@ async def _meets_targets(rig: Rig, case: str, scale: float, seconds: float) -> b
     return busy_ms <= _MOST_SLOWDOWN * idle_ms and not errors and max(growth.values()) <= _MOST_GROWTH_MB
 
 
+def _memory(kind: str, pid: int) -> int:
+    # The indexer's children hold its models, whose size does not depend on the load.
+    return psutil.Process(pid).memory_info().rss if kind == "indexer" else memory_with_children(pid)
+
+
 async def _repeat(work: Work) -> None:
     while True:
         await work()
 
 
-async def _ordinary_turns(rig: Rig, ours: Ours, seconds: float) -> tuple[float, int, int]:
+async def _first_token(rig: Rig, ours: Ours) -> float:
+    return (await rig.turn(ours.asker(), rig.order(3, 0.001))).first_token
+
+
+async def _schema_turn(rig: Rig, ours: Ours) -> float:
+    """Times a turn with a plain schema to its end, since an answer is checked after its last token."""
+    started = time.perf_counter()
+    async with await ours.asker(model="scripted", output_schema=_PLAIN_SCHEMA)(
+        rig.http, "Go on."
+    ) as response:
+        response.raise_for_status()
+        if b"turn_done" not in await response.read():
+            raise LostTokens("the turn did not end with an answer")
+    return time.perf_counter() - started
+
+
+async def _ordinary_turns(
+    time_turn: Callable[[], Awaitable[float]], seconds: float
+) -> tuple[float, int, int]:
     """Starts a turn every 70 ms, however slow the last one is. Returns their p95 in ms, errors and count."""
     count = round(seconds / 0.07)
-    turns = (rig.turn(ours.asker(), rig.order(3, 0.001), 0.07 * number) for number in range(count))
+
+    async def turn(number: int) -> float:
+        await asyncio.sleep(0.07 * number)
+        return await time_turn()
+
     times = []
-    for timing in await asyncio.gather(*turns, return_exceptions=True):
+    for timing in await asyncio.gather(*map(turn, range(count)), return_exceptions=True):
         if not isinstance(timing, BaseException):
-            times.append(1000 * timing.first_token)
+            times.append(1000 * timing)
         elif not isinstance(timing, aiohttp.ClientError | LostTokens):
             raise timing
     return quantiles(times, n=20)[-1], count - len(times), count
@@ -216,13 +301,20 @@ async def _heavy_user(rig: Rig, case: str, scale: float) -> AsyncIterator[HeavyU
     # Elsewhere the indexer would embed the long note throughout, and no time would be idle.
     kinds = ["gateway", "worker"] + ["indexer"] * (case in ("uploads", "rebuilds"))
     with tempfile.TemporaryDirectory(prefix="anabranch-neighbours-") as folder:
-        async with ScriptedModel() as model, _mcp_server(Path(folder), case == "mcp") as servers:
+        async with (
+            ScriptedModel() as model,
+            DrainingModel() as drain,
+            _mcp_server(Path(folder), case == "mcp") as servers,
+        ):
             config = Path(folder, "anabranch.toml")
-            await asyncio.to_thread(
-                config.write_text, f'[models.scripted]\nbase_url = "{model.url}"\n{servers}'
+            model.respond = lambda body: "{}"
+            models = (
+                f'[models.scripted]\nbase_url = "{model.url}"\n'
+                f'[models.drain]\nbase_url = "{drain.url}"\nvision = true\ncontext_window = 200000\n'
             )
-            async with run_ours(rig, *kinds, config=config) as ours:
-                yield HeavyUser(ours.cluster.user("heavy"), ours, rig.http, model, scale)
+            await asyncio.to_thread(config.write_text, models + servers)
+            async with run_ours(rig, *kinds, config=config, jwt_org_claim="org_id") as ours:
+                yield HeavyUser(ours.cluster.user("heavy"), ours, rig.http, model, drain, scale)
 
 
 @asynccontextmanager

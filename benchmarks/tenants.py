@@ -19,6 +19,8 @@ _BACKLOG = 1000
 _SLOTS = 20
 _TRIES = 15
 
+# A cost budget admits only models that have prices.
+_PRICED = "[models.paced]\nprices = { prompt = 1, completion = 1 }\n"
 _ROOMY = {"tokens_per_day": 10**12, "cost_per_month": 10**9, "live_turns": 10**6, "turns_per_minute": 10**6}
 # The worst case for a sum of the ledger: all rows are of today and of the user's organisation, and a tenth
 # are the user's own.
@@ -39,7 +41,7 @@ _FILL_COUNTERS = """
 
 async def long_ledger(rig: Rig) -> None:
     """Two deployments take turns, so that the machine's changes of speed meet both alike."""
-    settings = {"jwt_org_claim": "org_id", "user_turns_per_minute": 10**6}
+    settings = {"jwt_org_claim": "org_id", "user_turns_per_minute": 10**6, "toml": _PRICED}
     async with (
         run_ours(rig, "gateway", "worker", **settings) as empty,
         run_ours(rig, "gateway", "worker", **settings) as full,
