@@ -12,6 +12,7 @@ from shared.attachments import remove_expired
 from shared.backends import Backends
 from shared.background import cancel_all, every, in_background
 from shared.bus.connections import connection_pool, using_redis
+from shared.db.owner_check import forget_old_removals
 from shared.jobs import QUEUE, arq_redis, serialize
 from shared.ledger import close_abandoned_calls
 from shared.limits.spending import forget_old_starts
@@ -23,6 +24,7 @@ async def purge(ctx: dict[Any, Any], *_args: Any, **_kwargs: Any) -> None:
     await forget_old_starts(ctx["backends"].db)
     async with ctx["backends"].db.connection(seconds=120) as conn:
         await close_abandoned_calls(conn)
+        await forget_old_removals(conn)
     await JobRunner(ctx["backends"]).remove_expired()
 
 

@@ -12,11 +12,11 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from shared.db.rows import Row, from_row
 from shared.db.tables import chat_messages, chats, turns
 from shared.errors import NotFound
-from shared.events import LastEvent, Reset, TurnWaiting, last_event
+from shared.events import Aborted, LastEvent, Reset, TurnWaiting, last_event
 from shared.messages import Failure, TurnResult
 from shared.messages.views import WaitingCall
 from shared.tree import read_session
-from shared.turns.state import Status, is_live
+from shared.turns.state import Status, empty_result, is_live
 
 # It takes the turn's `id`.
 TURN = select(
@@ -77,11 +77,19 @@ async def own_turn_row(
 
 
 async def stored_ending(conn: AsyncConnection, turn_id: UUID) -> tuple[Reset, LastEvent] | None:
-    """Gives an ended turn as the two events that say it all."""
+    """Gives an ended turn as a snapshot and its last event, or None if it has not ended.
+
+    A turn that has been purged ends as aborted, with an empty answer, since nothing of it is stored.
+    """
     row = (await conn.execute(TURN, {"id": turn_id})).first()
-    if row is None or (turn := from_row(row, Turn)).result is None:
+    if row is None:
+        return Reset([]), Aborted(empty_result())
+    if (turn := from_row(row, Turn)).result is None:
         return None
     answer = [view for _, view in await read_session(conn, turn.session_id)]
+    if turn.result.message_id and not answer:
+        # It was purged between the two reads.
+        return Reset([]), Aborted(empty_result())
     return Reset(answer), last_event(row.status, turn.result, turn.error)
 
 

@@ -9,6 +9,7 @@ from sqlalchemy import ARRAY, Text, any_, bindparam, delete, insert, literal, se
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared import audit
+from shared.db.owner_check import admit_owner
 from shared.db.rows import from_row
 from shared.db.tables import api_keys
 from shared.owners import name_of, owner_key
@@ -31,6 +32,7 @@ class ApiKey:
 
 async def create_key(conn: AsyncConnection, name: str, admin: bool = False, org: str | None = None) -> str:
     user_id, key = owner_key(name, org), KEY_PREFIX + secrets.token_hex(24)
+    await admit_owner(conn, user_id)
     await conn.execute(
         insert(api_keys).values(id=key[:_ID_LENGTH], hash=_hash(key), user_id=user_id, admin=admin)
     )

@@ -1,8 +1,11 @@
 """Erases a user or an organisation. The ledger keeps their counts, and the audit log keeps its entries.
 
-An erasure is many transactions, and is safe to repeat. The first one revokes the keys and writes the audit
-entry, so an erasure that breaks off is on record too.
+An erasure is many transactions, and is safe to repeat. The first one stops new writes for the owner and
+writes the audit entry, so an erasure that breaks off is on record too.
 """
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import structlog
 from sqlalchemy import ColumnElement, delete, select, union, update
@@ -12,6 +15,7 @@ from gateway.chats.erase import erase_chat
 from gateway.state import Gateway
 from shared import audit
 from shared.attachments import erase_attachments
+from shared.db import owner_check
 from shared.db.limit_tables import spending
 from shared.db.note_tables import note_owners, note_tasks, notes
 from shared.db.owner_columns import in_org
@@ -22,7 +26,6 @@ from shared.notes.paths import COMMON
 from shared.notes.writing import purge_notes
 from shared.owners import name_of, org_key, org_of
 from shared.turns.abort import abort_turn
-from shared.turns.first_token.accepting import user_transaction
 
 log = structlog.get_logger()
 
@@ -32,28 +35,43 @@ _STEP_SECONDS = 120
 
 async def erase_user(gateway: Gateway, actor: str, user_id: str) -> None:
     org = org_of(user_id)
-    await _abort_turns(gateway, turns.c.user_id == user_id)
-    async with gateway.db.transaction() as conn:
-        await conn.execute(delete(api_keys).where(api_keys.c.user_id == user_id))
-        await audit.record(conn, actor, "user.erase", name_of(user_id), org=org)
-    await _erase_owner(gateway, user_id)
-    # The calls stay on the organisation's bill.
-    await _reassign_calls(gateway, ledger.c.user_id == user_id, org_key(org) if org else None)
-    await _erase_counters(gateway, spending.c.owner == user_id)
+    async with _erasure(gateway, user_id, actor, "user.erase"):
+        await _abort_turns(gateway, turns.c.user_id == user_id)
+        await _revoke_keys(gateway, api_keys.c.user_id == user_id)
+        await _erase_owner(gateway, user_id)
+        # The calls stay on the organisation's bill.
+        await _reassign_calls(gateway, ledger.c.user_id == user_id, org_key(org) if org else None)
+        await _erase_counters(gateway, spending.c.owner == user_id)
 
 
 async def erase_org(gateway: Gateway, actor: str, org: str) -> None:
-    await _abort_turns(gateway, in_org(turns, org))
-    async with gateway.db.transaction() as conn:
-        await conn.execute(delete(api_keys).where(in_org(api_keys, org)))
-        await audit.record(conn, actor, "org.erase", org, org=org)
-    in_each = (select(keys).where(in_org(table, org)) for table, keys in owned_tables(without=(ledger,)))
-    async with gateway.db.connection(seconds=_STEP_SECONDS) as conn:
-        owners = list(await conn.scalars(union(*in_each)))
-    for owner in owners:
-        await _erase_owner(gateway, owner)
-    await _reassign_calls(gateway, in_org(ledger, org), None)
-    await _erase_counters(gateway, in_org(spending, org))
+    async with _erasure(gateway, org_key(org), actor, "org.erase"):
+        await _abort_turns(gateway, in_org(turns, org))
+        await _revoke_keys(gateway, in_org(api_keys, org))
+        in_each = (select(keys).where(in_org(table, org)) for table, keys in owned_tables(without=(ledger,)))
+        async with gateway.db.connection(seconds=_STEP_SECONDS) as conn:
+            owners = list(await conn.scalars(union(*in_each)))
+        for owner in owners:
+            await _erase_owner(gateway, owner)
+        await _reassign_calls(gateway, in_org(ledger, org), None)
+        await _erase_counters(gateway, in_org(spending, org))
+
+
+@asynccontextmanager
+async def _erasure(gateway: Gateway, owner: str, actor: str, action: str) -> AsyncIterator[None]:
+    """Has new rows for the owner refused during the block and, if it fails, until a repeat succeeds."""
+    async with gateway.db.transaction(seconds=_STEP_SECONDS) as conn:
+        await owner_check.begin_removal(conn, owner)
+        await audit.record(conn, actor, action, name_of(owner) or org_of(owner), org=org_of(owner))
+    with owner_check.unchecked():
+        yield
+    async with gateway.db.connection() as conn:
+        await owner_check.end_removal(conn, owner)
+
+
+async def _revoke_keys(gateway: Gateway, whose: ColumnElement[bool]) -> None:
+    async with gateway.db.connection() as conn:
+        await conn.execute(delete(api_keys).where(whose))
 
 
 async def _abort_turns(gateway: Gateway, whose: ColumnElement[bool]) -> None:
@@ -95,8 +113,7 @@ async def _erase_notes(gateway: Gateway, user_id: str) -> None:
 
 
 async def _some_chats(gateway: Gateway, owner: str) -> list[int]:
-    # The lock waits for a turn that is being accepted, so that its chat is seen.
-    async with user_transaction(gateway.db, owner) as conn:
+    async with gateway.db.connection() as conn:
         owned = select(chats.c.id).where(chats.c.user_id == owner).limit(_CHATS_AT_ONCE)
         return list(await conn.scalars(owned))
 

@@ -8,8 +8,10 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.accounts.tables import owned_tables
 from shared import audit
+from shared.db import owner_check
 from shared.db.limit_tables import allowances, spending
 from shared.db.note_tables import note_owners, note_tasks, notes
+from shared.db.owner_tables import orgs, users
 from shared.db.tables import api_keys, chats, jobs, ledger, shares, turns
 from shared.errors import Conflict, Invalid, NotFound
 from shared.limits.spending import move_spending
@@ -26,16 +28,20 @@ async def move_user(conn: AsyncConnection, name: str, org: str, former_org: str 
     old, new = owner_key(name, former_org), owner_key(name, org)
     if old == new:
         raise Invalid("invalid_org", "The user is in that organisation already.")
+    await owner_check.lock_out_writers(conn, old)
     if not await conn.scalar(select(or_(*(exists().where(keys == old) for _, keys in owned_tables())))):
         raise NotFound("user" if former_org else "user outside an organisation")
 
+    for owner in (old, new):
+        await owner_check.admit_owner(conn, owner)
     await _refuse_while_busy(conn, old)
     await _release_taken_chat_keys(conn, old, new)
     # These were meant for other readers than the new colleagues.
     await conn.execute(delete(shares).filter_by(user_id=old, audience="org"))
     renamed = await _move_notes(conn, old, new)
     await _release_limits(conn, old, new)
-    for table, keys in owned_tables(without=(note_owners, notes, note_tasks, ledger, spending, api_keys)):
+    moved_apart = note_owners, notes, note_tasks, ledger, spending, api_keys, users, orgs
+    for table, keys in owned_tables(without=moved_apart):
         await conn.execute(update(table).where(keys == old).values({keys: new}))
     own_keys = update(api_keys).where(api_keys.c.user_id == old).values(user_id=new)
     if former_org:
@@ -47,6 +53,8 @@ async def move_user(conn: AsyncConnection, name: str, org: str, former_org: str 
         await conn.execute(update(ledger).where(ledger.c.user_id == old).values(user_id=new))
     await move_spending(conn, old, new)
     await audit.record(conn, None, "user.move_in", name, org=org)
+    await conn.execute(delete(users).where(users.c.user_id == old))
+    await owner_check.end_removal(conn, old)
     return renamed
 
 

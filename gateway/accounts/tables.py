@@ -2,7 +2,8 @@
 
 from sqlalchemy import Column, Table
 
-from shared.db import attachment_tables, limit_tables, note_tables, tables  # noqa: F401  (they fill `metadata`)
+# These fill `metadata`.
+from shared.db import attachment_tables, limit_tables, note_tables, owner_tables, tables  # noqa: F401
 from shared.db.columns import metadata
 from shared.db.owner_columns import key_column
 

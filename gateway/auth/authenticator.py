@@ -12,6 +12,7 @@ from cachetools import TLRUCache
 
 from gateway.auth.key_set import KeySet
 from shared.db.engine import Database
+from shared.db.owner_check import note_request
 from shared.errors import Unauthorized
 from shared.keys import KEY_PREFIX, find_key
 from shared.owners import MAX_NAME, is_name, is_org, name_of, org_of, owner_key
@@ -59,6 +60,13 @@ class Authenticator:
         )
 
     async def user_for(self, token: str) -> User:
+        """Identifies the caller, and has the current task's writes refused if they are removed after now."""
+        began_at = time.monotonic()
+        user = await self._identify(token)
+        note_request(began_at, user.id, user.key_id)
+        return user
+
+    async def _identify(self, token: str) -> User:
         if not token:
             raise Unauthorized("unauthorized", "Send `Authorization: Bearer <API key or JWT>`.")
         if token.startswith(KEY_PREFIX) or token.count(".") != 2:

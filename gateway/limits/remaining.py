@@ -47,13 +47,13 @@ def limits_in_force(accounts: list[Account], settings: Settings) -> LimitsInForc
         for name in get_args(Amount)
     }
     remaining = {name: _remaining(meter) if meter else None for name, meter in tightest.items()}
-    return LimitsInForce(**remaining, models=allowed_models(accounts))
+    return LimitsInForce(**remaining, models=allowed_models(accounts, settings))
 
 
 async def models_for(gateway: Gateway, user_id: str) -> list[str]:
     """Gives those of the deployment's models that the user may use."""
     async with gateway.db.connection() as conn:
-        allowed = allowed_models(await read_accounts(conn, user_id))
+        allowed = allowed_models(await read_accounts(conn, user_id), gateway.settings)
     return allowed_among(gateway.models, allowed)
 
 

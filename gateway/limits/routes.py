@@ -23,7 +23,7 @@ from gateway.state import Gateway
 from shared import audit
 from shared.db.limit_tables import allowances
 from shared.errors import Invalid
-from shared.limits.accounts import Allowance
+from shared.limits.accounts import Allowance, unpriced_models
 from shared.notes.tasks import end_wait_for_budget, wake_indexer
 from shared.owners import name_of, org_key, org_of, owner_key
 from shared.text import to_json
@@ -41,7 +41,7 @@ class NewLimits(JsonObject):
     tokens_per_day: _Count | None = None
     """The tokens of answers, summaries and embeddings in a UTC day."""
     cost_per_month: Annotated[float, Field(ge=0, le=_MOST, strict=True)] | None = None
-    """Their cost in a UTC month, by the prices in the settings."""
+    """Their cost in a UTC month, by the prices in the settings. A model without prices is then refused."""
     live_turns: _Count | None = None
     """The turns that are queued or running."""
     turns_per_minute: _Count | None = None
@@ -110,6 +110,8 @@ async def _set(gateway: Gateway, user: User, owner: str, body: NewLimits) -> Set
     if unknown := [name for name in body.models or () if name not in gateway.models]:
         message = f"There is no model {unknown[0][:200]}. Choose from: {', '.join(gateway.models)}."
         raise Invalid("unknown_model", message)
+    if body.cost_per_month is not None:
+        _check_prices(gateway, body.models)
     limits, name, org = body.model_dump(exclude_none=True), name_of(owner), org_of(owner)
     layer = {"by_operator" if user.operator else "by_admin": limits}
     async with gateway.db.transaction() as conn:
@@ -120,3 +122,14 @@ async def _set(gateway: Gateway, user: User, owner: str, body: NewLimits) -> Set
         await audit.record(conn, user.id, action, f"{name or org} {to_json(limits)}", org=org)
     await wake_indexer(gateway.backends)
     return await _read(gateway, user, owner)
+
+
+def _check_prices(gateway: Gateway, listed: list[str] | None) -> None:
+    """Refuses a cost budget that comes with a model whose calls it cannot count, or that would leave none."""
+    unpriced = unpriced_models(gateway.settings)
+    needed = listed or (gateway.models if unpriced.issuperset(gateway.models) else ())
+    if names := [name for name in needed if name in unpriced]:
+        message = (
+            f"A cost budget cannot count calls to {', '.join(names)}. Set `prices` for each model first."
+        )
+        raise Invalid("model_unpriced", message)

@@ -26,7 +26,7 @@ from shared.attachments import keep_unsent
 from shared.bus.wake import wake_one
 from shared.db.tables import turns
 from shared.errors import Conflict, Invalid, OverLimit, Refusal
-from shared.limits.accounts import Allowance, allowed_models
+from shared.limits.accounts import Allowance, unpriced_models
 from shared.messages import Context, Message
 from shared.messages.columns import to_columns
 from shared.tree import append
@@ -68,6 +68,7 @@ async def accept(
     credentials: Credentials | None = None,
 ) -> Accepted:
     await check_spec(gateway, spec)
+    await gateway.backends.schemas.check_schema(user.id, spec.output_schema)
     turn_id = uuid4()
     acceptance = _Acceptance(
         gateway, user, spec, idempotency, turn_id, gateway.vault.seal(turn_id, credentials)
@@ -98,13 +99,18 @@ class _Acceptance:
             return None
         try:
             check_size("A message", send.question.text, gateway.settings)
-            guess = following(gateway, self.user, self.spec, TurnSpec(), None)
+            guess = following(gateway, self.user, self.spec, TurnSpec(), None, accounts=[])
         except Refusal:
             return None
         question = _with_context(send.question, self.spec.context) if self.spec.context else send.question
         new, defaults = self._new_turn(guess, question), Allowance.of(gateway.settings)
         added = await accepting.add_usual_turn(
-            gateway.db, send, new, has_choice=has_choice(gateway, self.spec), defaults=defaults
+            gateway.db,
+            send,
+            new,
+            has_choice=has_choice(gateway, self.spec),
+            has_unpriced=bool(unpriced_models(gateway.settings)),
+            defaults=defaults,
         )
         if added is None:
             return None
@@ -149,8 +155,9 @@ class _Acceptance:
         if place.expected_leaf and not self.interrupts and (interrupting or not live):
             await _check_leaf(conn, place)
         is_held = bool(live and self.spec.if_busy == "queue" and place.question and not place.below)
-        spec = replace(self.spec, allowed_models=allowed_models(admission.accounts))
-        spec = await complete_spec(conn, self.gateway, self.user, spec, place, is_held=is_held)
+        spec = await complete_spec(
+            conn, self.gateway, self.user, self.spec, place, admission.accounts, is_held=is_held
+        )
         await check_attachments(conn, self.gateway, self.user, place.question, place.below, spec.model)
         if live and not is_held:
             raise ChatBusy(live)

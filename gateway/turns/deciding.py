@@ -1,11 +1,11 @@
 """Decides what a request leaves open: its agent, its model and the rest of its spec."""
 
-import asyncio
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 import structlog
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.auth.authenticator import User
@@ -15,8 +15,7 @@ from gateway.turns.targets import Place
 from shared import tracing
 from shared.db.tables import chat_messages, turns
 from shared.errors import Invalid, TooLarge
-from shared.limits.accounts import choose_model
-from shared.output_schema import validator_for
+from shared.limits.accounts import Account, allowed_among, allowed_models, refusal_of_model
 from shared.settings.limits import Limits
 from shared.settings.named_agents import DEFAULT_AGENT
 from shared.turns.spec import TurnSpec
@@ -33,11 +32,6 @@ async def check_spec(gateway: Gateway, spec: TurnSpec) -> None:
         check_json_size("The tools", spec.tools, gateway.settings, "max_schema_bytes")
     if spec.output_schema is not None:
         check_json_size("An output schema", spec.output_schema, gateway.settings, "max_schema_bytes")
-        try:
-            await asyncio.to_thread(validator_for, spec.output_schema)
-        except Exception as error:
-            problem = str(error).partition("\n")[0][:300]
-            raise Invalid("invalid_schema", f"`output_schema` is no JSON Schema: {problem}") from None
 
 
 def check_context(context: str, limits: Limits) -> None:
@@ -47,7 +41,14 @@ def check_context(context: str, limits: Limits) -> None:
 
 
 async def complete_spec(
-    conn: AsyncConnection, gateway: Gateway, user: User, spec: TurnSpec, place: Place, *, is_held: bool
+    conn: AsyncConnection,
+    gateway: Gateway,
+    user: User,
+    spec: TurnSpec,
+    place: Place,
+    accounts: list[Account],
+    *,
+    is_held: bool,
 ) -> TurnSpec:
     """Fills in the spec from the turn that this one follows or replaces, or else from the defaults."""
     # A first token should not wait for a query that cannot change anything.
@@ -56,10 +57,14 @@ async def complete_spec(
         earlier = await (_spec_in_front(conn, place) if is_held else _spec_of_last_answer(conn, place))
     spec = replace(
         spec,
-        follows_handoffs=is_held and not (spec.agent or spec.model),
+        follows_handoffs=is_held and not spec.switch_agent,
         timezone=spec.timezone or place.chat.timezone,
     )
-    return following(gateway, user, spec, earlier, place.chat.agent)
+    spec = following(gateway, user, spec, earlier, place.chat.agent, accounts)
+    if place.replaces and not (spec.named_agent or spec.named_model):
+        # A new version makes no choice of its own, so the next request is compared with the replaced one.
+        return replace(spec, named_agent=earlier.named_agent, named_model=earlier.named_model)
+    return spec
 
 
 def has_choice(gateway: Gateway, spec: TurnSpec) -> bool:
@@ -68,15 +73,23 @@ def has_choice(gateway: Gateway, spec: TurnSpec) -> bool:
 
 
 def following(
-    gateway: Gateway, user: User, spec: TurnSpec, earlier: TurnSpec, chats_agent: str | None
+    gateway: Gateway,
+    user: User,
+    spec: TurnSpec,
+    earlier: TurnSpec,
+    chats_agent: str | None,
+    accounts: list[Account],
 ) -> TurnSpec:
     """Gives the spec with its agent, model and params, for a turn that follows the earlier one."""
-    usable = (
+    usable = [
         name
         for name in (earlier.agent, chats_agent)
         if name in gateway.agents and gateway.agents[name].is_open_to(user.org)
-    )
-    agent = gateway.agent_for(user, spec.agent or next(usable, None) or DEFAULT_AGENT)
+    ]
+    spec = replace(spec, named_agent=spec.agent, named_model=spec.model)
+    if earlier.agent in usable:
+        spec = _without_repeated_choice(spec, earlier)
+    agent = gateway.agent_for(user, spec.agent or next(iter(usable), None) or DEFAULT_AGENT)
     if spec.model and spec.model not in agent.models:
         message = f"The agent {agent.name} does not use this model. Choose from: {', '.join(agent.models)}."
         raise Invalid("unknown_model", message)
@@ -86,16 +99,28 @@ def following(
         if spec.model
         else [earlier.model if goes_on else agent.model, agent.model, *agent.models]
     )
+    allowed = allowed_models(accounts, gateway.settings)
+    model = (allowed_among(choices, allowed) or choices)[0]
+    if refusal := refusal_of_model(accounts, model, gateway.settings):
+        raise refusal
     return replace(
         spec,
         agent=agent.name,
         context="",
         from_member=not user.admin,
-        model=choose_model(choices, spec.allowed_models),
+        model=model,
+        allowed_models=allowed,
         params=(earlier.params or {}) if spec.params is None else spec.params,
         request_id=structlog.contextvars.get_contextvars().get("request_id"),
         traceparent=tracing.traceparent(),
     )
+
+
+def _without_repeated_choice(spec: TurnSpec, earlier: TurnSpec) -> TurnSpec:
+    """Drops an agent and a model that the request merely names again, if that agent has handed off since."""
+    if spec.switch_agent or spec.agent != earlier.named_agent or spec.agent in ("", earlier.agent):
+        return spec
+    return replace(spec, agent="", model="" if spec.model == earlier.named_model else spec.model)
 
 
 async def _spec_of_last_answer(conn: AsyncConnection, place: Place) -> TurnSpec:
@@ -110,17 +135,33 @@ async def _spec_of_last_answer(conn: AsyncConnection, place: Place) -> TurnSpec:
         .order_by(message.id < start, message.id)
     )
     if not (answer := (await conn.execute(query)).first()):
-        return TurnSpec()
+        # A client that has edited its list's first question starts again as the chat did.
+        return await _passed_on_by_first(conn, place, turns.c.created_at)
     spec = msgspec.convert(answer.spec, TurnSpec)
     if place.question is None and answer.id >= start:
         return spec
+    # A new version starts as the replaced answer did, whichever agent finished that.
+    is_replaced = place.replaces is not None and answer.id >= start
+    if is_replaced or answer.agent in (None, spec.agent):
+        return _passed_on(spec)
     # After a handoff the chat goes on with the new agent, and so with that one's model.
-    was_handed_over = answer.agent not in (None, spec.agent)
-    return TurnSpec(agent=answer.agent) if was_handed_over else TurnSpec(agent=spec.agent, model=spec.model)
+    return replace(_passed_on(spec), agent=answer.agent, model="")
 
 
 async def _spec_in_front(conn: AsyncConnection, place: Place) -> TurnSpec:
     """Gives what is passed on by the newest of the chat's live turns."""
-    newest = select(turns.c.spec).where(turns.c.chat_id == place.chat.id, IS_LIVE)
-    spec = await conn.scalar(newest.order_by(turns.c.created_at.desc()).limit(1))
-    return TurnSpec(agent=spec["agent"], model=spec["model"])
+    return await _passed_on_by_first(conn, place, turns.c.created_at.desc(), IS_LIVE)
+
+
+async def _passed_on_by_first(
+    conn: AsyncConnection, place: Place, order: ColumnElement[Any], *conditions: ColumnElement[bool]
+) -> TurnSpec:
+    of_chat = select(turns.c.spec).where(turns.c.chat_id == place.chat.id, *conditions)
+    spec = await conn.scalar(of_chat.order_by(order).limit(1))
+    return _passed_on(msgspec.convert(spec or {}, TurnSpec))
+
+
+def _passed_on(spec: TurnSpec) -> TurnSpec:
+    return TurnSpec(
+        agent=spec.agent, model=spec.model, named_agent=spec.named_agent, named_model=spec.named_model
+    )

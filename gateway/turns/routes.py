@@ -114,16 +114,18 @@ async def resume_turn(
     return await get_turn(gateway, user, turn_id)
 
 
-@router.post("/v1/turns/{turn_id}/abort")
+@router.post("/v1/turns/{turn_id}/abort", operation_id="abort_turn")
 async def abort(
     gateway: CurrentGateway, user: CurrentUser, turn_id: UUID, body: TurnAbort | None = None
 ) -> TurnState:
     """Answers once the turn has ended. Harmless to repeat."""
-    turn = await get_turn(gateway, user, turn_id)
+    async with gateway.db.burst_slot():
+        turn = await get_turn(gateway, user, turn_id)
     if not turn.is_live:
         return turn
     await abort_turn(gateway.backends, turn_id, keep=bool(body and body.keep))
-    return await get_turn(gateway, user, turn_id)
+    async with gateway.db.burst_slot():
+        return await get_turn(gateway, user, turn_id)
 
 
 @router.post("/v1/turns/{turn_id}/undo")

@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 import asyncpg
 import msgspec
 import structlog
-from sqlalchemy import ExceptionContext, event, exc, func, select
+from sqlalchemy import ExceptionContext, bindparam, event, exc, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from shared import metrics
+from shared.db import owner_check
 from shared.db.url import connect
 from shared.errors import Full, Refusal, SlowQuery, StartupError, Unavailable, is_closed_socket
 from shared.settings import Settings
@@ -27,6 +28,7 @@ C = TypeVar("C")
 _DRIVER_CONNECTIONS = 3
 _POOL_SECONDS = 5
 _WORK_SECONDS = 10
+_BURST_SECONDS = 60
 _DISK_FULL, _CANCELLED, _READ_ONLY = "53100", "57014", "25006"
 # Lost connections, too many connections, shutdowns, a timed-out transaction, a primary turned replica.
 _OUTAGE_STATES = ("08", "53300", "57P", "25P03", _READ_ONLY)
@@ -60,8 +62,10 @@ class Database:
             "jit": "off",
         }
         self._set_up_transaction = select(
-            *(func.set_config(name, value, True) for name, value in self.local_settings.items())
+            *(func.set_config(name, value, True) for name, value in self.local_settings.items()),
+            func.set_config(owner_check.SETTING, bindparam("request"), True),
         )
+        self._burst_places = asyncio.Semaphore(max(1, self._pool_size // 2))
         event.listen(self._engine.sync_engine, "checkout", _refuse_closed)
         event.listen(self._engine.sync_engine, "handle_error", _leave_a_former_primary)
         metrics.POOL_SIZE.inc(self._pool_size)
@@ -72,7 +76,7 @@ class Database:
         async with self.connection(seconds=seconds) as conn:
             await conn.execution_options(isolation_level="READ COMMITTED")
             async with conn.begin():
-                await conn.execute(self._set_up_transaction)
+                await conn.execute(self._set_up_transaction, {"request": owner_check.setting_value()})
                 yield conn
 
     @asynccontextmanager
@@ -85,6 +89,23 @@ class Database:
                 yield conn
         for action in actions:
             action()
+
+    @asynccontextmanager
+    async def burst_slot(self) -> AsyncIterator[None]:
+        """Queues work that comes in bursts and should be late rather than refused, such as aborts.
+
+        Such work takes at most half of the pool, so neither it nor other requests time out waiting for a
+        connection. Use one connection inside the block, and do not nest it.
+        """
+        try:
+            async with asyncio.timeout(_BURST_SECONDS):
+                await self._burst_places.acquire()
+        except TimeoutError:
+            raise Unavailable("Postgres") from None
+        try:
+            yield
+        finally:
+            self._burst_places.release()
 
     @asynccontextmanager
     async def driver_connection(self) -> AsyncIterator[asyncpg.Connection]:
@@ -113,6 +134,8 @@ class Database:
             async with deadline, opening as conn:
                 yield conn
         except Exception as error:
+            if refusal := owner_check.refusal_for(_sql_state(error)):
+                raise refusal from error
             if _sql_state(error) == _DISK_FULL:
                 raise Full("Postgres") from error
             if conn and (deadline.expired() or _sql_state(error) == _CANCELLED) and await self._answers():

@@ -9,9 +9,11 @@ from sqlalchemy import column, exc, func, select, table
 from shared.db.engine import Database
 from shared.errors import StartupError, Unavailable
 
-SCHEMA_VERSION = "0003"
+SCHEMA_VERSION = "0004"
 
 _WAIT_SECONDS = 20
+# A release's migrations share their hundreds: this one's end by 0099, and the next one's begin at 0100.
+_NUMBERS_PER_RELEASE = 100
 
 
 async def check_schema(db: Database) -> None:
@@ -38,9 +40,9 @@ def unreachable(error: BaseException) -> StartupError:
 def is_up_to_date(version: str | None) -> bool:
     """Tell whether this release can run on a schema as it is, and refuse one that is too new.
 
-    A release has at most one migration, and that only adds. So the next release's schema will do.
+    A release's migrations only add to what the release before it uses, so the next release's schema will do.
     """
-    if int(version or 0) > int(SCHEMA_VERSION) + 1:
+    if int(version or 0) // _NUMBERS_PER_RELEASE > int(SCHEMA_VERSION) // _NUMBERS_PER_RELEASE + 1:
         raise StartupError(
             f"The database has schema {version}, more than one release ahead of ours, {SCHEMA_VERSION}. "
             "Run the newer release, or restore a backup."

@@ -4,13 +4,15 @@ A member has two accounts, their own and their organisation's, and must be withi
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Literal, Self
 
 from shared import metrics
 from shared.errors import Forbidden, OverLimit, Refusal, TooLarge
+from shared.settings import Settings
+from shared.settings.agent import OFFLINE
 from shared.settings.limits import Limits
 
 Amount = Literal["tokens_per_day", "cost_per_month", "live_turns", "turns_per_minute", "note_bytes"]
@@ -141,20 +143,40 @@ def spent_budget(accounts: Iterable[Account], settings: Limits, share: float = 1
     return max(spent, key=lambda meter: meter.resets_at or meter.now, default=None)
 
 
-def allowed_models(accounts: Iterable[Account]) -> list[str] | None:
-    """Gives the models that every list of the accounts has, or None if they have no list."""
-    lists = [each.models for one in accounts for each in (one.by_operator, one.by_admin)]
-    given = [set(models) for models in lists if models is not None]
-    return sorted(set.intersection(*given)) if given else None
+def allowed_models(accounts: Sequence[Account], settings: Settings) -> list[str] | None:
+    """Gives the models that the accounts may call, or None for all.
+
+    A model must be on each of their lists and, under a cost budget, have prices.
+    """
+    lists = [set(each.models) for each in _allowances(accounts) if each.models is not None]
+    if _has_cost_budget(accounts) and (unpriced := unpriced_models(settings)):
+        lists.append({settings.model or "", *settings.models} - {"", *unpriced})
+    return sorted(set.intersection(*lists)) if lists else None
 
 
-def refusal_of_call(accounts: list[Account], model: str, settings: Limits) -> Refusal | None:
+def unpriced_models(settings: Settings) -> set[str]:
+    """Gives the models whose cost is unknown. The offline model costs nothing."""
+    priced = {name for name, model in settings.models.items() if model.prices}
+    return {settings.model or OFFLINE, *settings.models} - priced - {OFFLINE}
+
+
+def refusal_of_call(accounts: Sequence[Account], model: str, settings: Settings) -> Refusal | None:
     """Says why a live turn may not call this model now, if it may not."""
     if spent := spent_budget(accounts, settings):
         metrics.BUDGET_STOPS.labels("turn").inc()
         return spent.refusal()
-    allowed = allowed_models(accounts)
-    return None if allowed_among([model], allowed) else _not_allowed(model, allowed)
+    return refusal_of_model(accounts, model, settings)
+
+
+def refusal_of_model(accounts: Sequence[Account], model: str, settings: Settings) -> Refusal | None:
+    """Says why the accounts may not use this model, if they may not."""
+    allowed = allowed_models(accounts, settings)
+    if allowed_among([model], allowed):
+        return None
+    if _has_cost_budget(accounts) and model in unpriced_models(settings):
+        cause = f"The model {model} has no prices, so your cost budget could not count its calls."
+        return Forbidden("model_unpriced", f"{cause} {_what_to_choose(allowed)}")
+    return _not_allowed(model, allowed)
 
 
 def allowed_among(models: Iterable[str], allowed: list[str] | None) -> list[str]:
@@ -169,5 +191,16 @@ def choose_model(choices: list[str], allowed: list[str] | None) -> str:
 
 
 def _not_allowed(model: str, allowed: list[str] | None) -> Forbidden:
-    choice = f"Choose from: {', '.join(allowed)}." if allowed else "Ask an admin for one."
-    return Forbidden("model_not_allowed", f"You may not use the model {model}. {choice}")
+    return Forbidden("model_not_allowed", f"You may not use the model {model}. {_what_to_choose(allowed)}")
+
+
+def _what_to_choose(allowed: list[str] | None) -> str:
+    return f"Choose from: {', '.join(allowed)}." if allowed else "Ask an admin for a model."
+
+
+def _allowances(accounts: Iterable[Account]) -> list[Allowance]:
+    return [each for account in accounts for each in (account.by_operator, account.by_admin)]
+
+
+def _has_cost_budget(accounts: Iterable[Account]) -> bool:
+    return any(each.cost_per_month is not None for each in _allowances(accounts))

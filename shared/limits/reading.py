@@ -56,10 +56,11 @@ def accounts_of(owner: str) -> str:
     return _AS_JSON + _accounts().replace("$1", owner)
 
 
-def has_room(defaults: str) -> str:
-    """Gives a condition under which `check_admission` would pass, and no list of models applies.
+def has_room(defaults: str, has_unpriced: str) -> str:
+    """Gives a condition under which `check_admission` would pass, and the accounts allow every model.
 
-    `defaults` is an SQL expression for the JSON of the deployment's `Allowance`.
+    `defaults` is an SQL expression for the JSON of the deployment's `Allowance`, and `has_unpriced` one for
+    whether any of its models has no prices.
     """
     reached = (
         f"""{name} >= least(CAST(by_admin ->> '{name}' AS numeric), CAST(coalesce(
@@ -67,7 +68,10 @@ def has_room(defaults: str) -> str:
         ) AS numeric))"""
         for name in ("tokens_per_day", "cost_per_month", "live_turns", "turns_per_minute")
     )
-    in_the_way = " OR ".join([*reached, "by_operator ? 'models'", "by_admin ? 'models'"])
+    either = "(by_operator || by_admin)"
+    in_the_way = " OR ".join(
+        [*reached, f"{either} ? 'models'", f"{has_unpriced} AND {either} ? 'cost_per_month'"]
+    )
     return f"NOT EXISTS (SELECT FROM {_accounts_with_turns('0')} WHERE {in_the_way})"
 
 

@@ -19,7 +19,7 @@ _HANG_UP_SECONDS = 60
 
 async def abort_turn(backends: Backends, turn_id: UUID, *, keep: bool = False) -> None:
     """Returns once the turn has ended. Its worker gets the first chance, since it has the unfinished text."""
-    async with backends.db.connection() as conn:
+    async with backends.db.burst_slot(), backends.db.connection() as conn:
         status = await request_abort(conn, turn_id, keep=keep)
     if status is None:
         return
@@ -27,7 +27,7 @@ async def abort_turn(backends: Backends, turn_id: UUID, *, keep: bool = False) -
         await signal_abort(backends.bus, turn_id)
         if await _ends_in_time(backends, turn_id):
             return
-    async with backends.db.transaction() as conn:
+    async with backends.db.burst_slot(), backends.db.transaction() as conn:
         if turn := await lock_live_turn(conn, turn_id):
             await end_by_force(conn, turn)
     await announce_end(backends, turn_id, turn.successor if turn else None)
@@ -65,7 +65,7 @@ async def _ends_in_time(backends: Backends, turn_id: UUID) -> bool:
     while time.monotonic() < deadline:
         await asyncio.sleep(pause)
         pause = min(pause * 1.5, 0.2)
-        async with backends.db.connection() as conn:
+        async with backends.db.burst_slot(), backends.db.connection() as conn:
             if not await live_among(conn, {turn_id}):
                 return True
     return False

@@ -37,7 +37,7 @@ from shared.db.engine import after_commit
 from shared.db.rows import Row, from_row
 from shared.db.tables import WORKING as WORKING
 from shared.db.tables import chats, turns
-from shared.messages import Failure, Outcome, TurnResult
+from shared.messages import Failure, Outcome, TurnResult, Usage
 from shared.messages.views import WaitingCall
 from shared.settings import Settings
 from shared.turns.calls import Wait
@@ -113,8 +113,13 @@ _LOCK, _LOCK_IF_FREE = _locking(skip_locked=False), _locking(skip_locked=True)
 _END = update(turns).where(turns.c.id == bindparam("turn_id"))
 _other = turns.alias().c
 _NEXT_HELD = select(_other.id).where(
-    _other.chat_id == turns.c.chat_id, _other.ended_at.is_(None), _other.question_id.is_(None)
+    _other.chat_id == turns.c.chat_id,
+    _other.ended_at.is_(None),
+    _other.question_id.is_(None),
+    _other.abort_requested_at.is_(None),
 )
+# The lock makes an abort come either before this choice, or after the chosen turn has started.
+_NEXT_HELD = _NEXT_HELD.with_for_update(key_share=True, of=_other.id)
 _END = _END.values(
     ended_at=func.now(), status_since=func.now(), lease_until=None, waiting_for=None, credentials=None
 )
@@ -123,6 +128,20 @@ _END = _END.returning(_NEXT_HELD.order_by(_other.created_at).limit(1).correlate(
 
 def is_live(status: Status) -> bool:
     return status not in get_args(Outcome)
+
+
+def empty_result() -> TurnResult:
+    """Gives the result of an aborted turn of which no message is stored."""
+    return TurnResult(
+        answer="",
+        message_id=None,
+        finish_reason="aborted",
+        rounds=0,
+        tool_calls=0,
+        usage=Usage(),
+        sources=[],
+        memory=None,
+    )
 
 
 async def lock_live_turn(conn: AsyncConnection, turn_id: UUID, *, wait: bool = True) -> LockedTurn | None:
@@ -142,10 +161,12 @@ async def end(
     result: TurnResult,
     failure: Failure | None,
 ) -> UUID | None:
-    """Ends the turn, and gives the first of the chat's held turns, if it has any."""
+    """Ends the turn, and gives the first of the chat's held turns that is not being aborted, if any."""
     ending: dict[str, Any] = {"status": outcome, "answer_id": answer_id, "result": result, "error": failure}
-    # The question of a turn that ends while it is held is never stored. Its id is all that is kept.
-    ending["held_question"] = turn.held_question and {"uid": turn.held_question["uid"]}
+    if turn.held_question:
+        # Nothing is kept of what was sent for a turn that never started, except its question's id.
+        ending["held_question"] = {"uid": turn.held_question["uid"]}
+        ending["spec"] = TurnSpec(agent=turn.spec.agent, model=turn.spec.model, store=turn.spec.store)
     after_commit(conn, metrics.TURNS.labels(outcome).inc)
     next_held: UUID | None = await conn.scalar(_END, {"turn_id": turn.id, **ending})
     return next_held
@@ -248,10 +269,12 @@ def select_overdue(settings: Settings) -> Select[*tuple[Any, ...]]:
     has_expired = turns.c.status.in_(["held", "waiting"]) & (
         turns.c.status_since < func.now() - timedelta(seconds=settings.wait_seconds)
     )
+    # Not by `attempt`, which is 1 from the start for a turn that was sent with tool results.
+    has_never_run = (turns.c.status == "queued") & (turns.c.time_run == timedelta(0))
     reason = case(
         (abort_is_overdue | has_expired, "aborted"),
         (turns.c.time_run + _TIME_IN_STATE > time_limit, "timed_out"),
-        ((turns.c.attempt == 0) & (timedelta(seconds=settings.queue_seconds) < _TIME_IN_STATE), "overloaded"),
+        (has_never_run & (timedelta(seconds=settings.queue_seconds) < _TIME_IN_STATE), "overloaded"),
         (lease_is_over & IS_SUSPECT, "lost"),
         (lease_is_over, "expired"),
     )

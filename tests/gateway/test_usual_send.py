@@ -10,11 +10,15 @@ from tests.support.client import Client
 from tests.support.stack import Stack, stack_settings
 from tests.support.waiting import eventually
 
+PRICED = {"scripted": {"prices": {"prompt": 1, "completion": 1}}}
+
 
 @pytest.fixture(scope="module")
 async def shared_stack(new_settings, scripted_model):
     """Two gateways and no worker, so every turn that is accepted stays live."""
-    settings = await new_settings(**stack_settings(scripted_model), jwt_org_claim="org_id", user_live_turns=4)
+    settings = await new_settings(
+        **stack_settings(scripted_model), models=PRICED, jwt_org_claim="org_id", user_live_turns=4
+    )
     async with Stack(settings) as stack:
         for _ in range(2):
             await stack.add_gateway()

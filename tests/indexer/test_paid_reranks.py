@@ -18,7 +18,10 @@ async def test_reranks_are_billed_unless_they_fail_and_stop_at_a_budget(new_note
     app.router.add_post("/rerank", prefer_the_last)
     async with TestServer(app) as server:
         stack = await new_notes_stack(
-            rerank_url=str(server.make_url("/")), rerank_model="big", rerank_price=2000
+            rerank_url=str(server.make_url("/")),
+            rerank_model="big",
+            rerank_price=2000,
+            models={"scripted": {"prices": {"prompt": 1, "completion": 1}}},
         )
         await add_indexer(stack)
         user = stack.user(admin=True)

@@ -2,15 +2,16 @@ import asyncio
 
 import asyncpg
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from shared.backends import open_backends
-from shared.db import attachment_tables, limit_tables, note_tables, tables  # noqa: F401  (they fill `metadata`)
+from shared.db import attachment_tables, limit_tables, note_tables, owner_tables, tables  # noqa: F401
 from shared.db.columns import metadata
 from shared.db.engine import engine_for
-from shared.db.migrate import MIGRATIONS, migrate
+from shared.db.migrate import MIGRATIONS, alembic_config, migrate
 from shared.db.schema import SCHEMA_VERSION
 from shared.errors import StartupError
 
@@ -62,14 +63,34 @@ async def test_a_service_starts_on_its_own_schema_or_the_next_and_on_no_other(se
     await asyncio.gather(migrate(url), migrate(url))
     await start()
 
-    await run_on(url, f"UPDATE alembic_version SET version_num = '{int(SCHEMA_VERSION) + 1:04}'")
+    last_of_next_release = int(SCHEMA_VERSION) // 100 * 100 + 199
+    await run_on(url, f"UPDATE alembic_version SET version_num = '{last_of_next_release:04}'")
     await migrate(url)
     await start()
 
-    await run_on(url, f"UPDATE alembic_version SET version_num = '{int(SCHEMA_VERSION) + 2:04}'")
+    await run_on(url, f"UPDATE alembic_version SET version_num = '{last_of_next_release + 1:04}'")
     for attempt in (start, lambda: migrate(url)):
         with pytest.raises(StartupError, match="newer release"):
             await attempt()
+
+
+async def test_users_and_organisations_are_filled_in_from_what_was_stored(new_database):
+    url = await new_database(empty=True)
+    await with_connection(url, lambda conn: command.upgrade(alembic_config(conn), "0002"))
+    for statement in (
+        "INSERT INTO note_owners (owner) VALUES (''), ('ada'), ('acme\x1f'), ('acme\x1fada'), ('\x1fa\x1f')",
+        "INSERT INTO api_keys (id, hash, user_id, admin) VALUES ('ana_1', '', 'globex\x1fbo', false)",
+        "INSERT INTO allowances (owner) VALUES ('unseen\x1fcy')",
+    ):
+        await run_on(url, statement)
+    await migrate(url)
+    assert await run_on(url, "SELECT user_id FROM users") == {
+        "ada",
+        "acme\x1fada",
+        "\x1fa\x1f",
+        "globex\x1fbo",
+    }
+    assert await run_on(url, "SELECT org FROM orgs") == {"acme", "globex"}
 
 
 async def test_a_url_is_taken_as_hosts_hand_it_out(settings):

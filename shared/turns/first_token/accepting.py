@@ -11,6 +11,7 @@ import asyncpg
 import msgspec
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from shared.db import owner_check
 from shared.db.engine import Database, fetch, on_asyncpg
 from shared.errors import NotFound, Refusal
 from shared.limits.accounts import Account, Allowance
@@ -59,7 +60,7 @@ _GIVEN = """
             id uuid, session_id uuid, spec jsonb, credentials jsonb, idempotency_key text, request_hash text,
             title text, editor_id text, uid uuid, content text, client_id text, attachments jsonb,
             parts jsonb, has_choice boolean, defaults json, expected_leaf uuid, named_uid uuid,
-            last_name text, last_question_hash text, last_answer_hash text
+            last_name text, last_question_hash text, last_answer_hash text, has_unpriced boolean
         )
     )
 """
@@ -127,6 +128,15 @@ _NAME_IS_NEW = """
     AND (SELECT id FROM chat_messages WHERE session_id = named_uid ORDER BY id LIMIT 1) IS NULL
 """
 
+# Whether no other chat has the history's last question, and its answer had the same system messages.
+# Otherwise the history may be another end user's, which `gateway/turns/history_matching.py` decides.
+_IS_THE_ONLY_MATCH = """
+    (SELECT min(chat_id) FROM chat_messages WHERE client_id = last_name) = locked.id AND (
+        SELECT coalesce(last.spec ->> 'instructions_digest', '') = given.spec ->> 'instructions_digest'
+        FROM chat_messages leaf, turns last WHERE leaf.id = leaf_id AND last.id = leaf.turn_id
+    )
+"""
+
 
 def _adding_usual_turn(which_chat: str, more_checks: str) -> str:
     # A statement sees the rows as they were before it waited for a lock. So this one runs twice in one round
@@ -136,7 +146,8 @@ def _adding_usual_turn(which_chat: str, more_checks: str) -> str:
         WITH {_GIVEN}, locked AS (
             SELECT id, leaf_id, agent, list_had_history
             FROM chats, set_config('lock_timeout', '10ms', true) AS patience,
-                pg_advisory_xact_lock(CASE WHEN patience IS NOT NULL THEN CAST($4 AS bigint) END)
+                set_config('{owner_check.SETTING}', $5, true) AS request,
+                pg_advisory_xact_lock(CASE WHEN patience || request IS NOT NULL THEN CAST($4 AS bigint) END)
             WHERE {which_chat} AND user_id = $1 AND deleted_at IS NULL
                 AND current_setting('transaction_isolation') = 'read committed'
             FOR NO KEY UPDATE OF chats
@@ -150,7 +161,7 @@ def _adding_usual_turn(which_chat: str, more_checks: str) -> str:
                 ) IS NULL)
                 AND {more_checks}
                 AND (NOT has_choice OR {_GOES_ON_AS_GUESSED})
-                AND {has_room("given.defaults")}
+                AND {has_room("given.defaults", "given.has_unpriced")}
             END
         ), {count_new_turn("EXISTS (SELECT FROM chat)")}, {_ADDED}
         SELECT (SELECT count(*) FROM locked), (SELECT count(*) FROM locked_org), moved.uid, moved.timezone
@@ -166,7 +177,7 @@ _ADD_USUAL_TURN = {
     "key": _adding_usual_turn("key = $3", f"{_NAME_IS_NEW} AND (last_name IS NULL OR ({_ENDS_AS_SHOWN}))"),
     "question": _adding_usual_turn(
         "id = (SELECT chat_id FROM chat_messages WHERE client_id = $3 ORDER BY chat_id DESC LIMIT 1)",
-        f"({_ENDS_AS_SHOWN})",
+        f"({_ENDS_AS_SHOWN}) AND {_IS_THE_ONLY_MATCH}",
     ),
 }
 
@@ -229,6 +240,8 @@ async def user_transaction(db: Database, user_id: str) -> AsyncIterator[AsyncCon
     lock = _lock_of(user_id)
     settings = "".join(f"SET LOCAL {name} = {value}; " for name, value in db.local_settings.items())
     async with db.connection() as conn:
+        request = owner_check.setting_value().replace("'", "''")
+        settings += f"SET LOCAL {owner_check.SETTING} = '{request}'; "
         await _run(
             conn, f"BEGIN ISOLATION LEVEL READ COMMITTED; {settings}SELECT pg_advisory_xact_lock({lock})"
         )
@@ -280,7 +293,7 @@ async def add_turn(conn: AsyncConnection, chat_id: int, turn: NewTurn) -> UUID:
 
 
 async def add_usual_turn(
-    db: Database, send: UsualSend, turn: NewTurn, *, has_choice: bool, defaults: Allowance
+    db: Database, send: UsualSend, turn: NewTurn, *, has_choice: bool, has_unpriced: bool, defaults: Allowance
 ) -> tuple[UUID, str] | None:
     """Checks and adds a turn in one round trip, and gives its chat's id and time zone.
 
@@ -288,11 +301,14 @@ async def add_usual_turn(
     models is in the way, the idempotency key is new and, where there is a choice, the chat goes on with the
     spec's agent and model.
     """
-    given = _given(turn, has_choice=has_choice, defaults=defaults, **_expectations(send))
+    given = _given(
+        turn, has_choice=has_choice, has_unpriced=has_unpriced, defaults=defaults, **_expectations(send)
+    )
     if len(given) > _MOST_CHARACTERS_AT_ONCE:
         return None
-    runs = [(turn.user_id, values, send.chat, _lock_of(turn.user_id)) for values in ("{}", given)]
     async with db.driver_connection() as driver:
+        same = send.chat, _lock_of(turn.user_id), owner_check.setting_value()
+        runs = [(turn.user_id, values, *same) for values in ("{}", given)]
         try:
             _, chat = await driver.fetchmany(_ADD_USUAL_TURN[send.found_by], runs)
         except asyncpg.LockNotAvailableError:

@@ -1,0 +1,121 @@
+"""Keeps a request from storing anything for a user or an organisation that was erased or moved meanwhile.
+
+Every table with an owner has the trigger `check_owner`, which passes the owner of each new row to the SQL
+function `admit_owner` (both are in migration 0004). That function:
+
+- takes a shared lock on the user and on their organisation until the commit, so that an erasure or a move
+  waits for the writes under way, and then sees them;
+- refuses the row if either is being erased, or was removed after the request began;
+- adds the rows of `users` and `orgs` that are missing.
+
+Any other row belongs to such a row through a foreign key, and is erased or moved with it. So no route has a
+check of its own: each transaction only tells Postgres about the current request, in the setting `SETTING`.
+"""
+
+import hashlib
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
+
+from sqlalchemy import ColumnElement, delete, func, null, select
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from shared.db.owner_tables import removals
+from shared.errors import Forbidden, Refusal, Unavailable
+from shared.text import to_json
+
+SETTING = "anabranch.request"
+
+# The SQL states that `admit_owner` raises.
+_REMOVED, _LOCKED = "AN001", "AN002"
+# Far longer than a request can take to send its body.
+_REMOVALS_KEPT = timedelta(days=1)
+
+
+class AccountLocked(Unavailable):
+    trouble = "is being moved or erased"
+
+
+@dataclass(frozen=True, slots=True)
+class _Request:
+    began_at: float
+    user_id: str
+    key_id: str | None
+
+
+_current: ContextVar[_Request | Literal["unchecked"] | None] = ContextVar("request", default=None)
+
+
+def note_request(began_at: float, user_id: str, key_id: str | None) -> None:
+    """Says whose request the current task serves, and when it began by `time.monotonic`."""
+    _current.set(_Request(began_at, user_id, key_id))
+
+
+@contextmanager
+def unchecked() -> Iterator[None]:
+    """Turns the check off for an erasure's own transactions, which write for the owner that they erase."""
+    token = _current.set("unchecked")
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def setting_value() -> str:
+    """Describes the current request for `SETTING`. It is empty for work that serves no request."""
+    request = _current.get()
+    if not isinstance(request, _Request):
+        return request or ""
+    # An age and not a time, since this machine's clock may differ from the database's.
+    age = round(time.monotonic() - request.began_at, 6)
+    return to_json({"age": age, "key_id": request.key_id, "user_hash": _hash_of(request.user_id).hex()})
+
+
+def refusal_for(sql_state: str) -> Refusal | None:
+    """Gives the API error for an SQL state that the check has raised, or None for any other state."""
+    if sql_state == _REMOVED:
+        message = (
+            "Nothing was stored: the account is being erased, or it was erased or moved or lost its key "
+            "after this request began."
+        )
+        return Forbidden("user_removed", message)
+    return AccountLocked("The account") if sql_state == _LOCKED else None
+
+
+async def admit_owner(conn: AsyncConnection, owner: str) -> None:
+    """Runs the check for a command, which may bring back a user who was removed a moment ago."""
+    await conn.execute(select(func.admit_owner(owner, func.now(), True)))
+
+
+async def lock_out_writers(conn: AsyncConnection, owner: str) -> None:
+    """Waits for the transactions that add rows for this owner, and lets no other add any until the commit."""
+    await conn.execute(select(func.pg_advisory_xact_lock(func.owner_lock(owner))))
+
+
+async def begin_removal(conn: AsyncConnection, owner: str) -> None:
+    """Has all new rows for this owner refused until `end_removal`."""
+    await lock_out_writers(conn, owner)
+    await _set_removed_at(conn, owner, null())
+
+
+async def end_removal(conn: AsyncConnection, owner: str) -> None:
+    """Has new rows for this owner refused for the requests that have begun by now, and for no later one."""
+    await _set_removed_at(conn, owner, func.clock_timestamp())
+
+
+async def forget_old_removals(conn: AsyncConnection) -> None:
+    await conn.execute(delete(removals).where(removals.c.removed_at < func.now() - _REMOVALS_KEPT))
+
+
+async def _set_removed_at(conn: AsyncConnection, owner: str, when: ColumnElement[object]) -> None:
+    row = insert(removals).values(owner_hash=_hash_of(owner), removed_at=when)
+    await conn.execute(row.on_conflict_do_update(index_elements=["owner_hash"], set_={"removed_at": when}))
+
+
+def _hash_of(owner: str) -> bytes:
+    return hashlib.sha256(owner.encode()).digest()
