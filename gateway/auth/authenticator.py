@@ -103,7 +103,7 @@ class Authenticator:
             # Only here, since an identity service may grant any scope that is asked for.
             admin_claim = admin_claim or "scope=admin"
         elif self._key_set and header.get("alg") in _PUBLIC_KEY:
-            key, algorithms = await self._key_set.key_for(header.get("kid")), list(_PUBLIC_KEY)
+            key, algorithms = await self._key_set.key_for(header.get("kid"), header["alg"]), list(_PUBLIC_KEY)
         else:
             setting = "ANABRANCH_JWT_SECRET" if header.get("alg") in _SHARED_SECRET else "ANABRANCH_JWKS_URL"
             raise Unauthorized("invalid_token", "This server takes no token of this kind.", setting=setting)
