@@ -223,7 +223,7 @@ class Attempt:
         self._memory = Memory(transcript, prompt.text, model, settings.memory_tokens)
         whose = claim.user_id, claim.chat_uid, claim.id
         runner = ToolRunner(
-            profile=profile,
+            profile=replace(profile, ask_before=toolbox.ask_before(profile.ask_before)),
             tools=tools,
             memory=self._memory,
             make_context=partial(ToolContext, *whose, bench.backends, bench.http, timezone=spec.timezone),

@@ -38,20 +38,6 @@ async def count_changed_notes(conn: AsyncConnection, turn_id: UUID) -> int:
     return await conn.scalar(counted) or 0
 
 
-async def count_overwrites(conn: AsyncConnection, turn_id: UUID) -> int:
-    """Counts the turn's changes to notes that were there before the change."""
-    before = (note_revisions.c.note_id == note_changes.c.note_id) & (
-        note_revisions.c.revision == note_changes.c.revision - 1
-    )
-    counted = select(func.count()).where(note_changes.c.turn_id == turn_id, before, ~note_revisions.c.deleted)
-    return await conn.scalar(counted) or 0
-
-
-async def has_changed(conn: AsyncConnection, turn_id: UUID, place: Place) -> bool:
-    change = select(notes.c.id).join(note_changes).where(note_changes.c.turn_id == turn_id, is_at(place))
-    return await conn.scalar(change.limit(1)) is not None
-
-
 async def record_change(conn: AsyncConnection, turn_id: UUID, place: Place) -> None:
     """Records that the turn has made the note's present revision. Call it in the same transaction."""
     made = select(literal(turn_id), notes.c.id, notes.c.revision).where(is_at(place))
