@@ -14,6 +14,7 @@ from agent_worker.agent.memory import RECENT_SHARE, SUMMARY_REACH
 from agent_worker.agent.prompts import effects_line, recap, undo_line, with_context_as_text
 from agent_worker.agent.transcript import Exchange, Transcript, count_tokens
 from agent_worker.providers.model import Model
+from agent_worker.tools import read_attachment
 from agent_worker.tools.tool import Effect, Tool
 from agent_worker.turn.attachments import with_room_given
 from agent_worker.turn.recorder import TurnRecorder
@@ -136,6 +137,9 @@ def _told_of(rows: list[Record], tools: Mapping[str, Tool]) -> list[Message]:
     effects = []
     unfinished = {row["tool_call_id"] for row in rows if row["rolled_back"]}
     for call, result in answered_calls(list(map(from_columns, rows))):
+        # It only reads, and joins the tools once the transcript has been made.
+        if call.function == read_attachment.TOOL_NAME and call.function not in tools:
+            continue
         # A tool that is no longer on offer may have been of any kind.
         effect = tools[call.function].effect if call.function in tools else Effect.OUTSIDE
         # A client that asks for another version has run its own tools, and may well want them run again.

@@ -27,6 +27,7 @@ _OUTAGE_SECONDS = 10
 _RESTARTED = Failure(
     "answer_restarted", "The answer broke off and began again in other words. Ask again.", retryable=True
 )
+_ERASED = Failure("erased", "The chat was erased before its answer was read.", retryable=False)
 
 _BROKEN_OFF = Counter(
     "anabranch_streams_broken_off", "Streams that ended since their text had changed.", ["code"]
@@ -131,7 +132,9 @@ class _Reply(EventStream):
 
         try:
             stored = await outlasting_outages(read, _OUTAGE_SECONDS)
-        except (NotFound, Unavailable):
+        except NotFound:
+            raise CannotGoOn(_ERASED) from None
+        except Unavailable:
             raise Stopped from None
         await self._erase_if_unstored()
         return stored
@@ -203,7 +206,10 @@ class WholeReply(_Reply):
     async def relay_events(self, reader: Reader, send: Send) -> None:
         while all(map(_is_within_a_stretch, await reader.read())):
             pass
-        response = self._render(await self.stored())
+        try:
+            response = self._render(await self.stored())
+        except CannotGoOn:
+            raise NotFound("chat") from None
         await send(
             {"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers}
         )

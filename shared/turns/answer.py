@@ -1,7 +1,7 @@
 """Stores a turn's answer. Whoever ends the turn, each call gets a result and the answer a last message."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
@@ -20,6 +20,7 @@ from shared.notes.changes import count_changed_notes
 from shared.tree import append, read_session
 from shared.turns import state
 from shared.turns.calls import CallState
+from shared.turns.handoffs import spec_behind
 from shared.turns.state import LockedTurn
 
 _INTERRUPTED = "The turn ended before this call did. Its outcome is unknown."
@@ -69,17 +70,7 @@ async def add_message(conn: AsyncConnection, turn: LockedTurn, message: Message,
 async def end_by_force(conn: AsyncConnection, turn: LockedTurn, failure: Failure | None = None) -> None:
     """Ends a turn for anyone but its worker. What the worker had not stored is lost."""
     if turn.status == "held":
-        result = TurnResult(
-            answer="",
-            message_id=None,
-            finish_reason="aborted",
-            rounds=0,
-            tool_calls=0,
-            usage=Usage(),
-            sources=[],
-            memory=None,
-        )
-        await state.end(conn, turn, "aborted", None, result, None)
+        await state.end(conn, turn, "aborted", None, state.empty_result(), None)
         return
     await close_lost_calls(conn, turn.id)
     stored = [message for message, _ in await read_session(conn, turn.session_id)]
@@ -176,8 +167,7 @@ async def _start_held(conn: AsyncConnection, ended: LockedTurn, turn_id: UUID, l
     """Puts a held turn's question below the answer that has just ended, and queues the turn."""
     turn = await state.lock_live_turn(conn, turn_id)
     assert turn and turn.held_question
-    if turn.spec.follows_handoffs and last.agent and last.model and last.agent != turn.spec.agent:
-        turn.spec = replace(turn.spec, agent=last.agent, model=last.model)
+    turn.spec = spec_behind(turn.spec, ended.spec, last)
     question, metadata = from_columns(turn.held_question), {"custom_data": turn.spec.custom_data}
     await state.release(conn, turn, await append(conn, turn.chat_id, [question], metadata=metadata))
     ended.successor = turn.id
