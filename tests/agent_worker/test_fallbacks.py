@@ -77,8 +77,58 @@ async def test_with_all_limited_the_turn_waits_for_the_first_that_is_due(user, m
 
 async def test_no_model_is_called_before_its_provider_allows(user, model):
     model.respond = lambda _: limited(600)
-    assert [(await user.ask("hi")).last["code"] for _ in range(2)] == ["model_rate_limited"] * 2
+    first = await user.ask("hi")
+    second = await user.ask("hi", chat_id=first.chat_id)
+    assert [first.last["code"], second.last["code"]] == ["model_rate_limited"] * 2
     assert called(model) == ["scripted", "small", "spare"]
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        Refuse(429, "Request too large: Limit 30000, Requested 50000", headers={"Retry-After": "3000"}),
+        Refuse(402, "This request requires more credits, or fewer max_tokens"),
+        Refuse(500, "Failed to parse the grammar"),
+    ],
+    ids=lambda failure: str(failure.status),
+)
+async def test_one_requests_failure_takes_the_model_from_no_other_chat(stack, user, model, failure):
+    model.script(failure)
+    for caller in (user, user, stack.user()):
+        await caller.ask("hi")
+    assert called(model) == ["scripted", "small", "scripted", "scripted"]
+
+
+async def test_an_outage_counts_for_a_user_and_then_their_organisation_but_no_other(stack, model):
+    model.respond = lambda body: DOWN if body["model"] == "scripted" else "Here."
+
+    async def first_called(caller):
+        before = len(model.requests)
+        await caller.ask("hi")
+        return called(model)[before]
+
+    for _ in range(3):
+        member = stack.user(org="acme")
+        assert [await first_called(member) for _ in range(4)] == ["scripted"] * 3 + ["small"]
+    assert await first_called(stack.user(org="acme")) == "small"
+    assert await first_called(stack.user(org="other")) == "scripted"
+
+
+@pytest.mark.parametrize("text", ["enable-auto-tool-choice", "pricePerDay", "stream_options"])
+async def test_a_refusal_that_quotes_a_caller_changes_nothing_for_another(stack, model, text):
+    def refuse_the_tool(body):
+        is_offered = any(tool["function"]["name"] == text for tool in body.get("tools", ()))
+        return Refuse(400, f"Invalid schema for function '{text}'") if is_offered else "Fine."
+
+    model.respond = refuse_the_tool
+    neighbour = stack.user(org="other")
+    await neighbour.ask("hi")
+
+    turn = await stack.user(org="acme").ask("hi", tools=[{"name": text}])
+    await neighbour.ask("hi")
+
+    assert turn.last["code"] == "model_refused"
+    assert model.requests[-1].body == model.requests[0].body
 
 
 async def test_with_all_down_the_retries_are_bounded(user, model):
@@ -129,8 +179,8 @@ async def test_a_limit_that_a_summary_meets_is_waited_out_too(user, model):
 
 async def test_a_fallback_that_cannot_hold_the_question_is_passed_over(user, model):
     model.script(DOWN)
-    for _ in range(2):
-        await user.ask("word " * 3000)
+    first = await user.ask("word " * 3000)
+    await user.regenerate(first.answer_id)
     assert called(model) == ["scripted", "spare", "spare"]
 
 

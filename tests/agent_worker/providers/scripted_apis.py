@@ -44,7 +44,7 @@ class ScriptedApis:
 
     async def __aenter__(self):
         app = web.Application()
-        app.router.add_post("/v1/{api:responses|messages}", self._handle)
+        app.router.add_post("/v1/{api:responses|messages}", self.handle)
         self._server = TestServer(app)
         await self._server.start_server(shutdown_timeout=0.05)
         self.url = str(self._server.make_url("/v1"))
@@ -56,7 +56,7 @@ class ScriptedApis:
     def seal(self, *content):
         return hashlib.sha256(json.dumps([self.secret, content], sort_keys=True).encode()).hexdigest()
 
-    async def _handle(self, request):
+    async def handle(self, request):
         self.bodies.append(body := await request.json())
         self.headers.append(request.headers)
         api = {"responses": _Responses, "messages": _Messages}[request.match_info["api"]](self, body)
