@@ -87,7 +87,7 @@ class Cooldowns:
 
     def _scope(self, key: tuple[str, ...]) -> Scope:
         """Gives a scope to write to. Of too many, the one that was written to longest ago is forgotten."""
-        scope = self._outages[key] = self._outages.pop(key, None) or Scope()
+        scope = self._outages[key] = self._outages.pop(key, Scope())
         if len(self._outages) > _MAX_SCOPES:
             del self._outages[next(iter(self._outages))]
         return scope

@@ -1,6 +1,6 @@
 """The models that a worker can call."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cache
 
@@ -11,13 +11,14 @@ from agent_worker.providers.connections import http_client
 from agent_worker.providers.gathering import Gathering
 from agent_worker.providers.model import Model
 from agent_worker.providers.offline import OfflineModel
+from agent_worker.providers.remote import RemoteModel
 from shared.errors import StartupError
 from shared.settings import Settings
 from shared.settings.agent import OFFLINE, OPENAI_URL
 from shared.settings.models import Api, ModelSettings
 
-# The class in an API's `client.py`. Its last argument is the seconds for which a model may be silent.
-_Client = Callable[[str, ModelSettings, httpx2.AsyncClient, float], Model]
+# What each API's client is made from. The last is the seconds for which a model may be silent.
+_Arguments = tuple[str, ModelSettings, httpx2.AsyncClient, float]
 
 
 @asynccontextmanager
@@ -40,28 +41,29 @@ async def open_models(settings: Settings) -> AsyncIterator[dict[str, Model]]:
             assert model.api and model.base_url
             _check_key(name, model, model.base_url)
             http = connect(model.base_url)
+            # An Azure deployment's name does not tell which API its model needs.
             as_written = settings.models.get(name, ModelSettings())
             may_switch = model.provider == "openai" and as_written.may_use("responses")
-            client = _client_for(model.api, may_switch=may_switch)
-            models[name] = client(name, model, http, settings.model_silence_seconds)
+            arguments = name, model, http, settings.model_silence_seconds
+            models[name] = _client(model.api, arguments, may_switch=may_switch)
         yield models
 
 
-def _client_for(api: Api, *, may_switch: bool) -> _Client:
+def _client(api: Api, arguments: _Arguments, *, may_switch: bool = False) -> RemoteModel:
     """Imports an API's client only now, since each SDK costs a worker time to start and memory."""
     match api:
         case "chat":
-            from agent_worker.providers.chat.client import ChatModel, ChatOrResponsesModel
+            from agent_worker.providers.chat.client import ChatModel
 
-            return ChatOrResponsesModel if may_switch else ChatModel
+            return ChatModel(*arguments, _client("responses", arguments) if may_switch else None)
         case "responses":
             from agent_worker.providers.responses.client import ResponsesModel
 
-            return ResponsesModel
+            return ResponsesModel(*arguments)
         case "anthropic":
             from agent_worker.providers.anthropic.client import AnthropicModel
 
-            return AnthropicModel
+            return AnthropicModel(*arguments)
 
 
 def _check_key(name: str, model: ModelSettings, base_url: str) -> None:

@@ -10,7 +10,6 @@ from agent_worker.providers.failures import Complaint
 from agent_worker.providers.model import Reply, Request
 from agent_worker.providers.openai_sdk import OpenAiSdkModel
 from agent_worker.providers.remote import RemoteModel
-from agent_worker.providers.responses.client import ResponsesModel
 from shared.settings.models import ModelSettings
 
 
@@ -18,9 +17,16 @@ class ChatModel(OpenAiSdkModel):
     route = "/chat/completions"
 
     def __init__(
-        self, name: str, settings: ModelSettings, http: httpx2.AsyncClient, silence_seconds: float
+        self,
+        name: str,
+        settings: ModelSettings,
+        http: httpx2.AsyncClient,
+        silence_seconds: float,
+        responses: RemoteModel | None = None,
     ) -> None:
+        """`responses` is the same model on the Responses API, for one that says it takes tools only there."""
         super().__init__(name, settings, http, silence_seconds)
+        self._responses = responses
         self._rules = rules_for(settings)
         self.takes_reasoning = self._rules.send_reasoning != "never"
 
@@ -31,20 +37,7 @@ class ChatModel(OpenAiSdkModel):
         in_thought = self.settings.starts_in_thought
         return ChatDecoder(reply, taken_ids, prompt_guess=prompt_guess, starts_in_thought=in_thought)
 
-
-class ChatOrResponsesModel(ChatModel):
-    """A model of OpenAI's whose API the operator has left open, such as a deployment on Azure.
-
-    A call goes to the Responses API if the model says that it takes tools only there.
-    """
-
-    def __init__(
-        self, name: str, settings: ModelSettings, http: httpx2.AsyncClient, silence_seconds: float
-    ) -> None:
-        super().__init__(name, settings, http, silence_seconds)
-        self._responses = ResponsesModel(name, settings, http, silence_seconds)
-
     def _next_try(self, complaint: Complaint, request: Request) -> tuple[RemoteModel, Request] | None:
-        if complaint.says(REASONING_WITH_TOOLS, request):
+        if self._responses and complaint.says(REASONING_WITH_TOOLS, request):
             return self._responses, request
         return super()._next_try(complaint, request)
