@@ -14,8 +14,6 @@ from shared.messages import Message
 from shared.settings.limits import Limits
 from shared.text import estimate_tokens
 
-__all__ = ["Lineup", "Outages"]
-
 log = structlog.get_logger()
 
 _LONGEST_PAUSE_SECONDS = 60
@@ -30,7 +28,7 @@ def _is_worth_waiting_for(outage: Outage) -> bool:
 class Lineup:
     """A turn's model and its fallbacks, of which `model` is the one to call next."""
 
-    def __init__(self, models: list[Model], outages: Outages, limits: Limits, caller: Caller = ()) -> None:
+    def __init__(self, models: list[Model], outages: Outages, limits: Limits, caller: Caller) -> None:
         self._models = models
         # A model with no fallback is always tried, since nothing else could answer.
         self._cooldowns = Cooldowns(outages if len(models) > 1 else {}, caller, limits.model_rest_seconds)

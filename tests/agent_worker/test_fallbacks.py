@@ -28,7 +28,8 @@ def called(model):
 
 @pytest.fixture(scope="module")
 async def shared_stack(new_settings, scripted_model):
-    async with Stack(await new_settings(**stack_settings(scripted_model), models=MODELS)) as stack:
+    settings = await new_settings(**stack_settings(scripted_model), models=MODELS, jwt_org_claim="org_id")
+    async with Stack(settings) as stack:
         await stack.add_gateway()
         await stack.add_worker()
         yield stack
