@@ -116,8 +116,8 @@ async def open_toolbox(settings: Settings) -> AsyncIterator[Toolbox]:
 
             await stack.enter_async_context(connected_servers(settings, toolbox.offer))
             # This logs a misspelling now, and not only at the first turn.
-            for each in (settings, *settings.agents.values()):
-                toolbox.ask_before(each.ask_before or [])
+            for patterns in (settings.ask_before, *(each.ask_before for each in settings.agents.values())):
+                toolbox.ask_before(patterns or [])
         yield toolbox
 
 

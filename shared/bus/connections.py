@@ -58,10 +58,10 @@ class _ShardConnection(SSLConnection):
 
     async def _connect(self) -> None:
         try:
-            await super()._connect()
+            await super()._connect()  # type: ignore[no-untyped-call]
         except ssl.SSLCertVerificationError:
             self._names.reverse()
-            await super()._connect()
+            await super()._connect()  # type: ignore[no-untyped-call]
 
 
 def _is_address(host: str) -> bool:

@@ -32,7 +32,7 @@ async def check_overwrite(conn: AsyncConnection, context: ToolContext, place: Pl
         .order_by(made.c.created_at, notes.c.id)
     )
     # For each note, whether it was there before the turn. One that the turn has not changed yet comes last.
-    existed = dict((await conn.execute(changed)).tuples().all())
+    existed = dict((await conn.execute(changed)).all())
     if not existed.setdefault(place.path, True):
         return
     in_order = [path for path, did_exist in existed.items() if did_exist]
