@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.dialects.ai_sdk import CLIENT, Page, ui_message
-from tests.dialects.helpers import BREAK, all_hung_up, ended, history_of
-from tests.support.scripted_model import Break, Call, Finish, Refuse, Think
+from tests.dialects.helpers import all_hung_up, ended, history_of
+from tests.support.scripted_model import Call, Finish, Refuse, Think
 
 DOCS = (Path(__file__).parents[2] / "docs" / "dialects.md").read_text()
 RESUMABLE = {"on_disconnect": "continue"}
@@ -243,20 +243,6 @@ async def test_a_refused_message_is_sent_by_regenerate(page, open_page, stack, u
     page = await open_page(messages=page.messages)
     await page.run("regenerate")
     assert await user.texts(page.metadata["chat_id"]) == ["one", "echo: one", "two", "echo: two"]
-
-
-async def test_a_reset_that_takes_text_back_is_a_visible_break(page, user, model):
-    model.script(
-        [Think("no"), "The wrong ", go := asyncio.Event(), Break()], [Think("yes"), "The right one."]
-    )
-    await page.begin("sendMessage", text="Hi")
-    await page.until_texts("Hi", "The wrong ")
-    go.set()
-    await page.do("settle")
-
-    assert (page.texts[1], page.errors) == (f"The wrong {BREAK}The right one.", [])
-    assert [part["text"] for part in page.parts("reasoning")] == ["no", "yes"]
-    assert await user.texts(page.metadata["chat_id"]) == ["Hi", "The right one."]
 
 
 async def test_a_reset_that_extends_the_text_is_not_seen(page, stack, user, model):

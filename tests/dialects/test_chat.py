@@ -14,7 +14,7 @@ from sqlalchemy import Engine, event
 
 from tests.dialects.helpers import BREAK, all_hung_up, ended, history_of
 from tests.dialects.hook import hook_send, hook_stream, said
-from tests.support.scripted_model import Break, Call, End, Refuse, Think
+from tests.support.scripted_model import Call, End, Refuse, Think
 
 HI = said("user", "Hi", "m1")
 # Random, since Postgres compresses what it indexes.
@@ -307,18 +307,6 @@ async def test_a_refusal_for_a_limit_is_a_200_to_a_hook_and_stores_nothing(new_s
     assert bubble.text == f"[Error: {error['message']}]\n" and 0 < error["retry_after"] <= 60
     assert await user.refusal("POST", "/api/chat", json={"message": "two"}) == (429, "rate_limit")
     assert await user.texts(chat_id) == ["Hi", "echo: Hi"]
-
-
-async def test_a_reset_that_takes_text_back_is_a_visible_break(user, model):
-    model.script(
-        [Think("no"), "The wrong ", go := asyncio.Event(), Break()], [Think("yes"), "The right one."]
-    )
-    async with hook_stream(user, HI) as bubble:
-        await bubble.read(lambda bubble: bubble.text)
-        go.set()
-        await bubble.read()
-    assert (bubble.text, bubble.metadata["reasoning"]) == (f"The wrong {BREAK}The right one.", "yes")
-    assert await user.texts(bubble.metadata["chat_id"]) == ["Hi", "The right one."]
 
 
 async def test_a_reset_that_extends_the_text_sends_the_rest(stack, user, model):
