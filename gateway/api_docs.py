@@ -1,10 +1,13 @@
 """Serves `/docs`, a page that describes the API and tries it out. It needs nothing but this gateway."""
 
+from functools import cache
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
+
+from gateway.openapi import completed
 
 _QUESTION = "What is an anabranch?"
 # Without these the page makes up a value for every field, such as the id of a chat that does not exist.
@@ -55,11 +58,12 @@ _HEADERS = {
 
 
 def mount_api_docs(app: FastAPI) -> None:
-    """Adds `/docs`, and puts the example bodies into the OpenAPI document."""
+    """Adds `/docs`, and completes the OpenAPI document, example bodies included."""
     describe, assets = app.openapi, StaticFiles(packages=[("fastapi_offline", "static")])
 
+    @cache
     def with_examples() -> dict[str, Any]:
-        document = describe()
+        document = completed(describe())
         for (method, path), body in _EXAMPLE_BODIES.items():
             document["paths"][path][method]["requestBody"]["content"]["application/json"]["example"] = body
         return document

@@ -19,6 +19,7 @@ from gateway.files.transfers import Transfers
 from gateway.limits import routes as limit_routes
 from gateway.notes import index_routes
 from gateway.notes import routes as note_routes
+from gateway.openapi import operation_id
 from gateway.protocols.ag_ui import routes as ag_ui_routes
 from gateway.protocols.ai_sdk import routes as ai_sdk_routes
 from gateway.protocols.chat_completions import routes as chat_completion_routes
@@ -96,14 +97,27 @@ def create_app(settings: Settings) -> Service:
             async with in_background(*relay.chores(), Sweep(backends).run(), erase_abandoned(backends)):
                 yield
 
-    app = Service(settings, title="Anabranch", lifespan=lifespan, openapi_url="/openapi.json", docs_url=None)
+    app = Service(
+        settings,
+        title="Anabranch",
+        lifespan=lifespan,
+        openapi_url="/openapi.json",
+        docs_url=None,
+        generate_unique_id_function=operation_id,
+    )
     if settings.cors_origins:
         app.add_middleware(
             CORSMiddleware,
             allow_origins=[origin.rstrip("/") for origin in settings.cors_origins],
             allow_methods=["*"],
             allow_headers=["*"],
-            expose_headers=["Content-Disposition", "ETag", "Retry-After", "X-Request-Id"],
+            expose_headers=[
+                "Content-Disposition",
+                "ETag",
+                "Retry-After",
+                "X-Request-Id",
+                ai_sdk_routes.NEXT_CURSOR,
+            ],
         )
     for router in ROUTERS:
         app.include_router(router)

@@ -49,6 +49,8 @@ class OpenAiModel:
 
 @dataclass
 class ModelList(Page[ModelInfo]):
+    # Declared again, since pydantic does not fill in the type variable of a dataclass's base.
+    items: list[ModelInfo]
     object: str = "list"
     # For OpenAI's clients, whose `model` may name an agent too.
     data: list[OpenAiModel] = field(default_factory=list)

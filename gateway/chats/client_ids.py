@@ -16,3 +16,8 @@ def storable_id(name: str) -> str:
     if len(name) <= _MAX_LENGTH and not name.startswith(_RESERVED_PREFIX):
         return name
     return _RESERVED_PREFIX + hashlib.sha256(name.encode()).hexdigest()
+
+
+def is_as_given(stored_id: str) -> bool:
+    """Tells whether a stored id is the client's own text, and not a hash or one of ours."""
+    return not stored_id.startswith(_RESERVED_PREFIX)

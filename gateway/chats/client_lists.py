@@ -1,5 +1,6 @@
 """Matches a client's own list of messages, and its names for them, with a chat's tree."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,10 +8,11 @@ from itertools import dropwhile, groupby
 from operator import attrgetter
 from uuid import UUID
 
-from sqlalchemy import BigInteger, Integer, func, literal, select, union_all, update
+from sqlalchemy import ARRAY, BigInteger, Integer, Uuid, any_, func, literal, select, union_all, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import ChatRow
+from gateway.chats.client_ids import is_as_given
 from shared.db.tables import chat_messages, chats, turns
 from shared.errors import TooLarge
 from shared.messages import Attachment, Message, Role, Text
@@ -96,6 +98,15 @@ async def find_named(
         attachments_from(row.attachments),
         on_path=on_path is not None,
     )
+
+
+async def question_names(conn: AsyncConnection, uids: list[UUID]) -> dict[UUID, str]:
+    """Gives the ids that a client gave to these questions, less any that two of them share."""
+    message = chat_messages.c
+    query = select(message.uid, message.client_id).where(message.uid == any_(literal(uids, ARRAY(Uuid))))
+    names = {uid: name for uid, name in await conn.execute(query) if name and is_as_given(name)}
+    uses = Counter(names.values())
+    return {uid: name for uid, name in names.items() if uses[name] == 1}
 
 
 async def newest_stored(conn: AsyncConnection, chat: ChatRow, questions: list[Message]) -> int | None:

@@ -46,6 +46,8 @@ _BY_IDS = VIEWS.where(_message.id == any_(bindparam("ids", type_=ARRAY(BigIntege
 
 @dataclass
 class PathPage(Page[MessageView]):
+    # Declared again, since pydantic does not fill in the type variable of a dataclass's base.
+    items: list[MessageView]
     live_turn_id: UUID | None = None
 
 

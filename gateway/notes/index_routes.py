@@ -46,7 +46,7 @@ async def get_index(gateway: CurrentGateway, user: CurrentUser) -> IndexStatus:
 
 
 @router.post("/v1/index/rebuild", status_code=202)
-async def rebuild(
+async def rebuild_index(
     gateway: CurrentGateway,
     user: CurrentUser,
     everyone: Annotated[bool, Query(alias="all", description="Every user's notes. For admins.")] = False,

@@ -13,8 +13,11 @@ from gateway.auth.authenticator import User
 from gateway.chats.client_ids import STANDING_CHAT, storable_id
 from gateway.protocols.options import Params, ToolDeclaration, TurnOptions
 from gateway.state import Gateway
+from gateway.turn_store import Turn
+from gateway.turns.resume import end_with_results
 from shared.errors import Invalid, NotFound, TooLarge
 from shared.messages import Attachment, Message, Text
+from shared.turns.calls import Decision
 from shared.turns.spec import TurnSpec
 
 # Some front ends take the time, or a count, for an id.
@@ -24,21 +27,29 @@ T = TypeVar("T")
 # Validation runs on the event loop, so it stops at the first bad item and refuses a list beyond all need.
 Items = Annotated[list[T], Field(fail_fast=True, max_length=20_000)]
 
-_SHAPES: dict[str, type] = {"agent": str, "context": str, "output_schema": dict, "credentials": dict}
+_SHAPES: dict[str, type] = {
+    "agent": str,
+    "switch_agent": bool,
+    "context": str,
+    "output_schema": dict,
+    "credentials": dict,
+}
 _ERROR_LINE = re.compile(r"\[Error: .*\]\n?")
 _FILE_PARTS = {"file", "image", "image_url", "input_audio", "input_file", "input_image", "document"}
 # So many of the files that came before the question are kept, if a chat starts from the client's list.
 _EARLIER_FILES = 20
 
 
-class _Params(Params):
+class LenientParams(Params):
+    """Unknown fields are ignored."""
+
     model_config = ConfigDict(extra="ignore")
 
 
 class DialectOptions(TurnOptions):
     model_config = ConfigDict(extra="ignore")
 
-    params: _Params | None = None
+    params: LenientParams | None = None
     stream: bool = True
     """Has no effect: a dialect always streams."""
     # Their only Stop is to hang up, and the next message may come before we have noticed.
@@ -160,6 +171,15 @@ def conversation(messages: Sequence[SentMessage]) -> list[Message]:
         for each in messages
         if each.role == "user" or (each.role == "assistant" and not _ERROR_LINE.fullmatch(each.text()))
     ]
+
+
+async def keep_late_results(
+    gateway: Gateway, user: User, live: Turn | None, results: dict[str, Decision]
+) -> None:
+    """Ends the chat's waiting turn with the results that came in the same request as the next question."""
+    # A repeated request has the results of the turn before, and must leave the live one alone.
+    if live and any(call.needs == "result" and call.id in results for call in live.calls):
+        await end_with_results(gateway, user, live.id, results)
 
 
 def error_line(message: str) -> str:

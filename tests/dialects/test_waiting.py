@@ -189,3 +189,18 @@ async def test_a_hook_that_can_resume_is_waited_for(user, model, refund):
         await bubble.read()
 
     assert (bubble.text, refund.calls) == ("Done.", 1)
+
+
+async def test_a_result_that_comes_with_the_next_question_reaches_the_model(open_page, user, model):
+    model.script([Call("locate")], "Take a coat.")
+    first = await open_page(body={"tools": [LOCATE]})
+    await first.run("sendMessage", text="Where am I?")
+    # What `addToolOutput` leaves on a page that has no `sendAutomaticallyWhen`.
+    first.parts("tool-locate")[0].update(state="output-available", output={"city": "Kyoto"})
+    page = await open_page(first.messages, body={"tools": [LOCATE]})
+
+    await page.run("sendMessage", text="What to wear?")
+
+    results = [text for role, text in history_of(model.requests[1]) if role == "tool"]
+    assert (page.texts[-1], results) == ("Take a coat.", ['{"city":"Kyoto"}'])
+    assert results[0] in await user.texts(page.metadata["chat_id"])

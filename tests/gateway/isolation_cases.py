@@ -120,6 +120,7 @@ ROUTES = {
     "GET /v1/responses/{response_id}": NO_BODY,
     "POST /v1/responses/{response_id}/cancel": NO_BODY,
     "GET /api/ai-sdk/{chat}/stream": NO_BODY,
+    "GET /api/ai-sdk/{chat}/messages": NO_BODY,
     "POST /api/ai-sdk": [
         {
             "id": "{chat}",

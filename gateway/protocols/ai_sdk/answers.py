@@ -35,6 +35,10 @@ class UiPart(Part):
                 if approval.approved is None
                 else Decision(approve=approval.approved, reason=approval.reason)
             )
+        return self.result()
+
+    def result(self) -> Decision | None:
+        """Gives the result, if this is a call that the client has run."""
         if self.provider_executed or self.state not in ("output-available", "output-error"):
             return None
         is_error = self.state == "output-error"
@@ -58,10 +62,15 @@ class _Metadata(BaseModel):
     turn_id: UUID
 
 
+def last_calls(parts: list[UiPart]) -> dict[str, UiPart]:
+    """Gives the tool parts of an answer's last step, by call id."""
+    steps = (place for place in reversed(range(len(parts))) if parts[place].type == "step-start")
+    return {part.call_id: part for part in parts[next(steps, 0) :] if part.call_id}
+
+
 def shown_answer(parts: list[UiPart], metadata: Any) -> ShownAnswer | None:
     """Gives None unless the last step settles a call."""
-    steps = (place for place in reversed(range(len(parts))) if parts[place].type == "step-start")
-    calls = {part.call_id: part for part in parts[next(steps, 0) :] if part.call_id}
+    calls = last_calls(parts)
     try:
         if not (decisions := {id_: decision for id_, part in calls.items() if (decision := part.decision())}):
             return None

@@ -130,7 +130,7 @@ class AiSdkEncoder:
             yield _tool("tool-output-error", result.id, errorText=result.content)
         else:
             yield _tool("tool-output-available", result.id, output=result.content)
-        for chunk in map(_source, result.sources):
+        for chunk in map(source_chunk, result.sources):
             if chunk["sourceId"] not in self._sources:
                 self._sources.add(chunk["sourceId"])
                 yield chunk
@@ -198,7 +198,7 @@ def _tool(kind: str, call_id: str, **fields: object) -> Chunk:
     return {"type": kind, "toolCallId": call_id, "providerExecuted": True, **fields}
 
 
-def _source(source: Source) -> Chunk:
+def source_chunk(source: Source) -> Chunk:
     details = {"anabranch": {"snippet": source.snippet, "revision": source.revision}}
     chunk = {"sourceId": source.url or source.path, "title": source.title, "providerMetadata": details}
     if source.url:

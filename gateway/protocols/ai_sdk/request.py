@@ -6,7 +6,7 @@ from pydantic import Field
 
 from gateway.auth.authenticator import User
 from gateway.chats.client_ids import storable_id
-from gateway.protocols.ai_sdk.answers import ShownAnswer, UiPart, shown_answer
+from gateway.protocols.ai_sdk.answers import ShownAnswer, UiPart, last_calls, shown_answer
 from gateway.protocols.client_list import (
     Items,
     ListOptions,
@@ -21,6 +21,7 @@ from gateway.state import Gateway
 from gateway.turns.named_targets import NamedRegenerate, NamedSend
 from gateway.turns.targets import Target
 from shared.errors import Invalid
+from shared.turns.calls import Decision
 from shared.turns.spec import TurnSpec
 
 
@@ -47,6 +48,12 @@ class AiSdkRequest(ListOptions):
         if self.trigger == "submit-message" and last and last.role == "assistant":
             return shown_answer(last.parts, last.metadata)
         return None
+
+    def late_results(self) -> dict[str, Decision]:
+        """Gives the results of the client's own tools with which the last answer in the list ends."""
+        answer = next((each for each in reversed(self.messages or ()) if each.role == "assistant"), None)
+        calls = last_calls(answer.parts) if answer else {}
+        return {id_: result for id_, part in calls.items() if (result := part.result())}
 
     async def read(self, gateway: Gateway, user: User) -> tuple[TurnSpec, Target]:
         messages = self.messages or ([self.message] if self.message else [])

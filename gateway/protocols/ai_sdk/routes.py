@@ -2,14 +2,19 @@
 
 from uuid import UUID
 
+import msgspec
 from fastapi import Response
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from gateway.auth.authenticator import User
+from gateway.chats.access import chat_by_key
+from gateway.chats.reading import active_path
+from gateway.paging import Cursor, Limit
 from gateway.protocols.ai_sdk.answers import ShownAnswer
 from gateway.protocols.ai_sdk.frames import AiSdkEncoder
+from gateway.protocols.ai_sdk.history import StoredUiMessage, ui_messages
 from gateway.protocols.ai_sdk.request import AiSdkRequest
-from gateway.protocols.client_list import chat_key
+from gateway.protocols.client_list import chat_key, keep_late_results
 from gateway.relay.response import EventStream
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.state import Gateway
@@ -21,6 +26,7 @@ from gateway.turns.routes import STREAMS, stream_to_sender
 router = api_router("dialects")
 
 _HEADERS = {"X-Vercel-AI-UI-Message-Stream": "v1"}
+NEXT_CURSOR = "X-Next-Cursor"
 
 
 class _AnyText(PathConvertor):
@@ -37,7 +43,11 @@ async def send_with_ai_sdk(gateway: CurrentGateway, user: CurrentUser, body: AiS
         await resume(gateway, user, shown.turn_id, shown.decisions, body.credentials)
         accepted, encoder = await _take_up(gateway, user, shown.turn_id, shown)
     else:
-        accepted = await accept(gateway, user, *await body.read(gateway, user), credentials=body.credentials)
+        spec, target = await body.read(gateway, user)
+        if spec.if_busy == "interrupt" and (results := body.late_results()):
+            live = await live_turn_in(gateway, user, chat_key(body.id))
+            await keep_late_results(gateway, user, live, results)
+        accepted = await accept(gateway, user, spec, target, credentials=body.credentials)
         if accepted.repeat:
             accepted, encoder = await _take_up(gateway, user, accepted.turn.id)
         else:
@@ -59,6 +69,34 @@ async def resume_with_ai_sdk(gateway: CurrentGateway, user: CurrentUser, chat: s
     return EventStream(
         gateway.relay, accepted.turn, encode=encoder.encode, headers=_HEADERS, until=lambda: encoder.is_over
     )
+
+
+@router.get(
+    "/api/ai-sdk/{chat:any_text}/messages",
+    response_model=list[StoredUiMessage],
+    responses={
+        200: {
+            "headers": {
+                NEXT_CURSOR: {
+                    "description": "The `cursor` of older messages, if there are any.",
+                    "schema": {"type": "string"},
+                }
+            }
+        }
+    },
+)
+async def list_ai_sdk_messages(
+    gateway: CurrentGateway, user: CurrentUser, chat: str, limit: Limit = 1000, cursor: Cursor = None
+) -> Response:
+    """The newest messages of the chat with this `id`, for `useChat`. A chat that has not begun has none."""
+    messages, next_cursor = [], None
+    async with gateway.db.connection() as conn:
+        if found := await chat_by_key(conn, user.id, chat_key(chat)):
+            page = await active_path(conn, found, limit, cursor)
+            messages = await ui_messages(conn, found, page.items, gateway.settings)
+            next_cursor = page.next_cursor
+    headers = {NEXT_CURSOR: next_cursor} if next_cursor else None
+    return Response(msgspec.json.encode(messages), media_type="application/json", headers=headers)
 
 
 async def _take_up(

@@ -20,7 +20,7 @@ router = api_router("dialects")
 
 
 @router.post("/api/chat", response_class=Response, responses=STREAMS)
-async def chat(
+async def send_with_hook(
     gateway: CurrentGateway,
     user: CurrentUser,
     body: Annotated[ChatRequest, Body()],

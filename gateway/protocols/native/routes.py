@@ -19,7 +19,14 @@ router = api_router("turns")
 
 _STARTS: dict[str, Any] = {
     "response_class": Response,
-    "responses": {**STREAMS, 202: {"model": TurnState, "description": "With `stream: false`."}},
+    "responses": {
+        200: STREAMS[200]
+        | {
+            "model": TurnState,
+            "description": "The turn's events or, with `stream: false` and `wait`, the turn.",
+        },
+        202: {"model": TurnState, "description": "With `stream: false`, a turn that is still under way."},
+    },
 }
 
 

@@ -35,9 +35,20 @@ const fetchFor = (page) => async (url, options) => {
 };
 
 const commands = {
-  async open(page, { version, url, token, id, messages, body, example, outputs = {} }) {
+  async open(page, { version, url, token, id, messages, body, example, load, outputs = {} }) {
     const ai = { 6: ai6, 7: ai7 }[version];
     Object.assign(page, { url, token, errors: [], ranTools: [], finishReason: null });
+    if (load) {
+      const headers = { Authorization: `Bearer ${token}` };
+      const response = await fetch(`${url}/api/ai-sdk/${encodeURIComponent(id)}/messages`, { headers });
+      try {
+        const stored = await response.json();
+        // The SDK refuses an empty list.
+        messages = stored.length === 0 ? [] : await ai.validateUIMessages({ messages: stored });
+      } catch (error) {
+        page.errors.push(error.message);
+      }
+    }
     page.example = example && (await import(example));
     const transport =
       page.example?.transportFor(url, token) ??

@@ -1,0 +1,75 @@
+"""Completes the OpenAPI document that FastAPI derives from the routes, so that clients can be generated."""
+
+import re
+from typing import Any
+
+import msgspec
+from fastapi.routing import APIRoute
+
+from shared.events import Event
+
+Schema = dict[str, Any]
+
+_REFERENCE = "#/components/schemas/"
+# The name that pydantic gives to `Page[Chat]`. Its title is just "Page", and generators name classes by it.
+_GENERIC_PAGE = re.compile(r"Page_(\w+)_")
+# The tag of the routes whose streams are made of our own events.
+_NATIVE_TAG = "turns"
+
+
+def operation_id(route: APIRoute) -> str:
+    return route.name
+
+
+def completed(document: Schema) -> Schema:
+    """Gives the document with a name of its own for each schema, and a schema for each event and body."""
+    schemas = document["components"]["schemas"]
+    names = {name: f"{page[1]}Page" for name in schemas if (page := _GENERIC_PAGE.fullmatch(name))}
+    union, event_schemas = _event_schemas()
+    names |= {name: f"{name}Event" for name in map(_name_in, union["anyOf"])}
+    # Where a route has described a type that events have too, its description stands.
+    schemas = event_schemas | schemas | {"Event": union}
+    document["components"]["schemas"] = {
+        (new := names.get(name, name)): schema | {"title": new} for name, schema in sorted(schemas.items())
+    }
+    for methods in document["paths"].values():
+        for operation in methods.values():
+            if response := operation["responses"].get("200"):
+                _describe_bodies(response, operation)
+    renamed: Schema = _with_references(
+        document, {_REFERENCE + old: _REFERENCE + new for old, new in names.items()}
+    )
+    return renamed
+
+
+def _event_schemas() -> tuple[Schema, dict[str, Schema]]:
+    (union,), schemas = msgspec.json.schema_components([Event], ref_template=_REFERENCE + "{name}")
+    return union | {"description": "The JSON of one `data:` line of a turn's stream."}, schemas
+
+
+def _describe_bodies(response: Schema, operation: Schema) -> None:
+    """A generated client returns nothing for a body that has no schema, or whose type it does not know."""
+    content = response.get("content", {})
+    if "application/json" in content and not content["application/json"].get("schema"):
+        content["application/json"] = {"schema": {"type": "object"}}
+    if "application/zip" in content:
+        content["application/octet-stream"] = content["application/zip"]
+    if "text/event-stream" in content:
+        # It goes last, since a generator that parses only one type of body takes the first.
+        stream = content.pop("text/event-stream") | {"schema": {"type": "string"}}
+        if _NATIVE_TAG in operation["tags"]:
+            stream["x-event-schema"] = {"$ref": _REFERENCE + "Event"}
+        content["text/event-stream"] = stream
+
+
+def _name_in(reference: Schema) -> str:
+    return str(reference["$ref"]).removeprefix(_REFERENCE)
+
+
+def _with_references(value: Any, new: dict[str, str]) -> Any:
+    """Copies a piece of JSON, with these references replaced."""
+    if isinstance(value, dict):
+        return {name: _with_references(each, new) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_with_references(each, new) for each in value]
+    return new.get(value, value) if isinstance(value, str) else value
