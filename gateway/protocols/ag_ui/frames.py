@@ -10,7 +10,15 @@ from gateway.protocols.append_only import AppendOnly, Chunk, Step, ThoughtDroppe
 from gateway.relay.reader import Frame
 from gateway.relay.response import data_line
 from gateway.turns.stretches import Stretch
-from shared.events import AgentChanged, AnswerDelta, Reset, ThoughtDelta, ToolCallResult, ToolCallStart
+from shared.events import (
+    AgentChanged,
+    AnswerDelta,
+    HistoryTruncated,
+    Reset,
+    ThoughtDelta,
+    ToolCallResult,
+    ToolCallStart,
+)
 from shared.messages import Failure, Usage
 from shared.messages.views import WaitingCall
 from shared.text import to_json
@@ -30,6 +38,8 @@ class RunWriter:
         self._ids = {"threadId": run.thread_id, "runId": run.run_id}
         self._shown = AppendOnly(stretch.before)
         self._results_had = set(run.results()) if stretch.before else set()
+        given_rounds = stretch.before[: stretch.spec.given_rounds]
+        self._results_had |= {call.id for each in given_rounds for call in each.tool_calls or ()}
         self._round = len(stretch.before) + 1
         # The messages that this run has added, by id, for a snapshot. Text is kept in pieces until then.
         self._added: dict[str, Chunk] = {}
@@ -99,6 +109,8 @@ class RunWriter:
                     "name": "agent_changed",
                     "value": {"agent": step.agent, "model": step.model},
                 }
+            case HistoryTruncated():
+                yield {"type": "CUSTOM", "name": "history_truncated", "value": {"messages": step.messages}}
 
     def _text(self, text: str) -> Iterator[Chunk]:
         if not self._open_text:

@@ -1,19 +1,21 @@
 """The `RunAgentInput` that an AG-UI client posts to start a run."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import replace
+from itertools import dropwhile, takewhile
 from typing import Annotated, Any, Literal
+from uuid import uuid4
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from gateway.auth.authenticator import User
 from gateway.chats.instructions import checked_instructions
+from gateway.protocols.ag_ui.client_calls import SendWithCalls, with_client_calls
+from gateway.protocols.ag_ui.messages import RunMessage
 from gateway.protocols.client_list import (
     Items,
     ListOptions,
     Name,
-    Part,
-    SentMessage,
     chat_key,
     conversation,
     split_off_question,
@@ -22,7 +24,6 @@ from gateway.state import Gateway
 from gateway.turns.deciding import check_context
 from gateway.turns.named_targets import NamedSend
 from gateway.turns.stretches import Stretch
-from gateway.turns.targets import Target
 from shared.errors import Invalid
 from shared.messages import Context
 from shared.text import to_json
@@ -32,6 +33,7 @@ from shared.turns.spec import TurnSpec
 # The options of a turn that `forwardedProps` may hold. Front ends put much else there.
 _FORWARDED = (
     "agent",
+    "switch_agent",
     "model",
     "params",
     "timezone",
@@ -40,48 +42,32 @@ _FORWARDED = (
     "credentials",
     "on_disconnect",
     "whole_list",
+    "toolChoice",
 )
+# CopilotKit gets its suggestions as the arguments of a forced call to this tool, and never sends a result.
+_SUGGESTIONS_TOOL = "copilotkitSuggest"
 
 
-class PartSource(BaseModel):
-    type: Literal["data", "url", "file"]
-    value: str
-    media_type: str = Field("", alias="mimeType")
+class RunOptions(ListOptions):
+    tool_choice: Any = Field(None, alias="toolChoice")
+    """`none`, `required`, or `{type: "function", function: {name}}` for one of the run's `tools`."""
 
+    @property
+    def chosen_tool(self) -> str | None:
+        function = self.tool_choice.get("function") if isinstance(self.tool_choice, dict) else None
+        return str(function["name"]) if isinstance(function, dict) and "name" in function else None
 
-class ContentPart(BaseModel):
-    type: Literal["text", "image", "document"]
-    text: str | None = None
-    source: PartSource | None = None
-    metadata: Any = None
-
-    def part(self) -> Part:
-        source, name = self.source, self.metadata.get("filename") if isinstance(self.metadata, dict) else None
-        url = source and (
-            f"data:{source.media_type};base64,{source.value}" if source.type == "data" else source.value
-        )
-        return Part.model_validate({"type": self.type, "text": self.text, "url": url, "filename": name})
-
-
-class RunMessage(SentMessage):
-    # A snapshot gives the client's messages back to it, with every field that they came with.
-    model_config = ConfigDict(extra="allow")
-
-    content: Any = None
-    call_id: str | None = Field(None, alias="toolCallId")
-    error: str | None = None
-    _pieces: Sequence[Part] = ()
-
-    @model_validator(mode="after")
-    def _read_content(self) -> "RunMessage":
-        if isinstance(self.content, list):
-            self._pieces = [ContentPart.model_validate(each).part() for each in self.content]
-        elif isinstance(self.content, str):
-            self._pieces = [Part.model_validate({"type": "text", "text": self.content})]
-        return self
-
-    def pieces(self) -> list[Part]:
-        return [*self._pieces]
+    def spec_with_choice(self) -> TurnSpec:
+        """A choice is among the client's tools, so with one the agent's own are not offered."""
+        # Unlike other clients that keep a list, this one can take text back, with a snapshot.
+        spec, chosen = replace(self.spec(), append_only=False), self.chosen_tool
+        if self.tool_choice == "none":
+            return replace(spec, tools=[], max_own_calls=0)
+        if chosen is None and self.tool_choice != "required":
+            return spec
+        if not (tools := [tool for tool in spec.tools if chosen in (None, tool.name)]):
+            raise Invalid("invalid_request", "`toolChoice` must name a tool that is among the run's `tools`.")
+        return replace(spec, tools=tools, max_own_calls=0, must_call_tool=True, required_tool=chosen or "")
 
 
 class ContextItem(BaseModel):
@@ -121,7 +107,7 @@ class RunInput(BaseModel):
     tools: Annotated[list[dict[str, Any]], Field(fail_fast=True, max_length=100)] | None = None
     context: Items[ContextItem] | None = None
     resume: Items[ResumeEntry] | None = None
-    forwarded: ListOptions = Field(default_factory=ListOptions, alias="forwardedProps")
+    forwarded: RunOptions = Field(default_factory=RunOptions, alias="forwardedProps")
     """May hold options of a turn, such as `agent` and `model`."""
 
     @model_validator(mode="before")
@@ -142,31 +128,48 @@ class RunInput(BaseModel):
     def chat_key(self) -> str:
         return chat_key(self.thread_id)
 
+    @property
+    def asks_for_suggestions(self) -> bool:
+        return self.forwarded.chosen_tool == _SUGGESTIONS_TOOL
+
     def spec(self, gateway: Gateway, user: User) -> TurnSpec:
-        # Unlike other clients that keep a list, this one can take text back, with a snapshot.
-        spec = replace(self.forwarded.spec(), append_only=False)
+        spec = self.forwarded.spec_with_choice()
         said = [each.text() for each in self.messages if each.role in ("system", "developer")]
         spec.instructions = checked_instructions(gateway, user, said)
+        if self.asks_for_suggestions:
+            spec.store, spec.on_disconnect = False, "abort"
         return spec
 
+    def checked_context(self, gateway: Gateway) -> str:
+        context = "\n\n".join(map(_worded, self.context or ()))
+        check_context(context, gateway.settings)
+        return context
+
     def results(self) -> dict[str, Decision]:
-        """Gives the results that the client's list has after its last question."""
-        results = {}
-        for message in reversed(self.messages):
-            if message.role == "user":
-                break
-            if message.role == "tool" and message.call_id:
-                results[message.call_id] = Decision(
-                    result=message.error or message.text(), is_error=bool(message.error)
-                )
-        return results
+        """Gives the results in the last answer of the client's list, whether or not a question follows it."""
+        from_the_answer = dropwhile(
+            lambda each: each.role not in ("assistant", "tool"), reversed(self.messages)
+        )
+        answer = takewhile(lambda each: each.role != "user", from_the_answer)
+        return {each.call_id: each.result() for each in answer if each.role == "tool" and each.call_id}
+
+    def last_role(self, *roles: str) -> str | None:
+        """Gives the role of the list's last message that has one of these."""
+        return next((each.role for each in reversed(self.messages) if each.role in roles), None)
 
     @property
-    def goes_on(self) -> bool:
-        """Whether the run settles calls, rather than asks. A new question wins over cancelled interrupts."""
-        roles = (each.role for each in reversed(self.messages) if each.role in ("user", "assistant", "tool"))
-        last = next(roles, None)
-        if last == "user":
+    def may_settle_calls(self) -> bool:
+        return bool(self.resume) or self.last_role("assistant", "tool") == "tool"
+
+    def goes_on(self, open_calls: Collection[str]) -> bool:
+        """Whether the run settles calls of ours, rather than starts a turn.
+
+        A new question, or a call that the client has made itself, wins over cancelled interrupts.
+        """
+        last = self.last_role("user", "assistant", "tool")
+        if last == "user" or (
+            last == "tool" and with_client_calls(self.messages, open_calls).ends_with_calls
+        ):
             return any(entry.status == "resolved" for entry in self.resume or ())
         return last == "tool" or bool(self.resume)
 
@@ -175,15 +178,16 @@ class RunInput(BaseModel):
         decisions = {call_id: result for call_id, result in self.results().items() if call_id in open_ids}
         return decisions | {entry.interrupt_id: entry.decision() for entry in self.resume or ()}
 
-    async def target(self, gateway: Gateway, user: User) -> Target:
-        await self.forwarded.attach_files(gateway, user, self.messages)
-        earlier, sent = split_off_question(self.messages)
+    async def target(self, gateway: Gateway, user: User, open_calls: Collection[str]) -> SendWithCalls:
+        shown = with_client_calls(self.messages, open_calls)
+        await self.forwarded.attach_files(gateway, user, shown.messages)
+        earlier, sent = split_off_question(shown.messages)
         question = sent.message()
-        if context := "\n\n".join(map(_worded, self.context or ())):
-            check_context(context, gateway.settings)
+        if context := self.checked_context(gateway):
             question.parts.insert(0, Context(context))
-        return NamedSend(
-            chat_key=self.chat_key,
+        send = NamedSend(
+            # The chat of a turn that is not stored is erased, so it must be a new one.
+            chat_key=str(uuid4()) if self.asks_for_suggestions else self.chat_key,
             question=question,
             limits=gateway.settings,
             earlier=conversation(earlier),
@@ -192,6 +196,7 @@ class RunInput(BaseModel):
             is_redo=True,
             redone=question.client_id,
         )
+        return SendWithCalls(send, shown.rounds(gateway.settings))
 
 
 def _worded(item: ContextItem) -> str:

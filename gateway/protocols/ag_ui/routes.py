@@ -1,17 +1,22 @@
 """The route that an AG-UI client's `HttpAgent` posts to."""
 
+from dataclasses import replace
+
 from fastapi import Response
 
 from gateway.auth.authenticator import User
 from gateway.protocols.ag_ui.frames import RunWriter
 from gateway.protocols.ag_ui.request import RunInput
+from gateway.protocols.client_list import keep_late_results
 from gateway.protocols.replies import StreamedReply
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.state import Gateway
+from gateway.turn_store import Turn
 from gateway.turns.accept import accept
 from gateway.turns.named_targets import live_turn_in
 from gateway.turns.routes import STREAMS
 from gateway.turns.stretches import Stretch, first_stretch, go_on, not_waiting, read_stretch
+from shared.turns.spec import TurnSpec
 
 router = api_router("dialects")
 
@@ -19,21 +24,48 @@ router = api_router("dialects")
 @router.post("/api/ag-ui", response_class=Response, responses=STREAMS)
 async def run_with_ag_ui(gateway: CurrentGateway, user: CurrentUser, body: RunInput) -> Response:
     """Asks a question, or settles the calls that the thread waits for, and streams the run's AG-UI events."""
-    spec, credentials = body.spec(gateway, user), body.forwarded.credentials
-    if body.goes_on:
-        waiting = await _waiting_in(gateway, user, body.chat_key)
-        stretch = await go_on(gateway, user, waiting, body.decisions(waiting), spec, credentials)
+    spec = body.spec(gateway, user)
+    if body.asks_for_suggestions:
+        stretch = await _start(gateway, user, body, spec, None)
+        return _SuggestionsReply(gateway, user, stretch, RunWriter(body, stretch))
+    live = await live_turn_in(gateway, user, body.chat_key) if body.may_settle_calls else None
+    if body.goes_on(_open_calls(live)):
+        stretch = await _resume(gateway, user, body, spec, live)
     else:
-        accepted = await accept(
-            gateway, user, spec, await body.target(gateway, user), credentials=credentials
-        )
-        stretch = await first_stretch(gateway, user, accepted)
+        stretch = await _start(gateway, user, body, spec, live)
     return StreamedReply(gateway, user, stretch, RunWriter(body, stretch))
 
 
-async def _waiting_in(gateway: Gateway, user: User, chat_key: str) -> Stretch:
-    if turn := await live_turn_in(gateway, user, chat_key):
-        async with gateway.db.connection() as conn:
-            if (stretch := await read_stretch(conn, user, turn.id, None)).is_waiting:
-                return stretch
-    raise not_waiting()
+async def _start(gateway: Gateway, user: User, body: RunInput, spec: TurnSpec, live: Turn | None) -> Stretch:
+    target = await body.target(gateway, user, _open_calls(live))
+    await keep_late_results(gateway, user, live, body.results())
+    given = sum(message.role == "assistant" for message in target.rounds)
+    spec = replace(spec, given_rounds=given, uncounted_rounds=given)
+    accepted = await accept(gateway, user, spec, target, credentials=body.forwarded.credentials)
+    return await first_stretch(gateway, user, accepted)
+
+
+async def _resume(gateway: Gateway, user: User, body: RunInput, spec: TurnSpec, live: Turn | None) -> Stretch:
+    if live is None:
+        raise not_waiting()
+    async with gateway.db.connection() as conn:
+        waiting = await read_stretch(conn, user, live.id, None)
+    if not waiting.is_waiting:
+        raise not_waiting()
+    # The client's tool may have changed the page that the context describes.
+    waiting.spec.context = body.checked_context(gateway) or waiting.spec.context
+    return await go_on(gateway, user, waiting, body.decisions(waiting), spec, body.forwarded.credentials)
+
+
+def _open_calls(turn: Turn | None) -> set[str]:
+    return {call.id for call in turn.calls} if turn else set()
+
+
+class _SuggestionsReply(StreamedReply):
+    """Ends and erases its turn once that waits, since no result will come."""
+
+    async def stored(self) -> Stretch:
+        stored = await super().stored()
+        if stored.is_waiting:
+            await self.give_up()
+        return stored
