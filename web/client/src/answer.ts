@@ -46,6 +46,8 @@ export interface Answer {
   usage?: Usage;
   memory?: Memory;
   compaction?: Compaction;
+  /** How many old messages the model was not given, not even as a summary. */
+  messagesLeftOut?: number;
   error?: Failure;
 }
 
@@ -81,6 +83,8 @@ export function applyChunk(answer: Answer, chunk: Chunk): Answer {
     }
     case "memory_compacted":
       return { ...answer, compaction: chunk };
+    case "history_truncated":
+      return { ...answer, messagesLeftOut: chunk.messages };
     case "reset":
       // A turn that still waits says so again.
       return { ...answer, ...speaker(chunk.messages), rounds: roundsOf(chunk.messages), waiting: undefined };
@@ -96,6 +100,7 @@ export function applyChunk(answer: Answer, chunk: Chunk): Answer {
         memory: memory ?? undefined,
         finishReason: finish_reason ?? undefined,
         output: output ?? undefined,
+        messagesLeftOut: chunk.result.messages_left_out || undefined,
         waiting: undefined,
       };
     }
@@ -124,6 +129,7 @@ export function storedAnswer(messages: StoredMessage[]): Answer {
     finishReason: last?.metadata.finish_reason ?? undefined,
     usage: usages.length ? usages.reduce(addUsage) : undefined,
     compaction: last?.metadata.compaction,
+    messagesLeftOut: last?.metadata.messages_left_out,
     error: last?.error ?? undefined,
   };
 }

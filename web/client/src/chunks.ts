@@ -18,6 +18,7 @@ const NEEDS: Record<Chunk["type"], [field: string, kind: string]> = {
   tool_call_start: ["id", "string"],
   tool_call_result: ["id", "string"],
   memory_compacted: ["messages", "number"],
+  history_truncated: ["messages", "number"],
   turn_waiting: ["calls", "object"],
   turn_resumed: ["type", "string"],
   agent_changed: ["agent", "string"],

@@ -41,6 +41,8 @@ export interface SendOptions<Metadata> extends Omit<TurnOptions, "url"> {
   metadata?: Partial<Metadata>;
   /** A name from `GET /v1/agents`. */
   agent?: string;
+  /** Goes back to `agent` even though it has handed the chat to another. */
+  switchAgent?: boolean;
   /** Text for the model that is no part of the question, such as the page that the user is on. */
   context?: string;
   /** An IANA name. The model is told the date there. */

@@ -73,6 +73,7 @@ function turnFields<Metadata>(choices: Choices<Metadata>): object {
   return {
     ...{ agent, model, params, timezone },
     tools: tools?.map(({ name, description, parameters }) => ({ name, description, parameters })),
+    switch_agent: choices.switchAgent,
     output_schema: outputSchema,
     if_busy: ifBusy,
     // Stop is a request of its own, so a lost connection need not end the turn.

@@ -37,6 +37,8 @@ export interface TurnResult {
   usage: Usage;
   sources: Source[];
   memory: Memory | null;
+  /** How many old messages the model was not given, not even as a summary. */
+  messages_left_out?: number;
   /** The checked value, if the turn had an `output_schema`. */
   output?: unknown;
 }
@@ -123,6 +125,7 @@ export interface StoredMessage {
     finish_reason?: string | null;
     is_error?: boolean;
     compaction?: Compaction;
+    messages_left_out?: number;
     performance?: { response_time_ms?: number };
   };
 }
@@ -156,6 +159,7 @@ export type TurnEvent =
   | { type: "tool_call_start"; id: string; name: string; arguments: unknown; round: number }
   | ({ type: "tool_call_result"; id: string; name: string } & ToolResult)
   | ({ type: "memory_compacted" } & Compaction)
+  | { type: "history_truncated"; messages: number }
   | { type: "turn_waiting"; calls: OpenCall[]; expires_at: string }
   | { type: "turn_resumed" }
   | { type: "agent_changed"; agent: string; model: string }

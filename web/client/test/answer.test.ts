@@ -4,6 +4,7 @@ import {
   applyChunk,
   type Chunk,
   NO_ANSWER_YET,
+  parseChunk,
   type StoredMessage,
   storedAnswer,
 } from "../src/index.ts";
@@ -75,4 +76,10 @@ test("a reset replaces the text, and deltas go on from it", () => {
 test("a call that is announced again after a reset is listed once", () => {
   const answer = fold({ type: "reset", messages: MESSAGES.slice(0, 1) }, call(1), result(1, "first"));
   expect(answer.rounds).toEqual(storedAnswer(MESSAGES.slice(0, 2)).rounds);
+});
+
+test("an answer tells how many old messages the model lacked, live and when it is loaded", () => {
+  const chunk = parseChunk('{"type": "history_truncated", "messages": 4}') as Chunk;
+  expect(applyChunk(NO_ANSWER_YET, chunk).messagesLeftOut).toBe(4);
+  expect(storedAnswer([stored({ metadata: { messages_left_out: 4 } })]).messagesLeftOut).toBe(4);
 });

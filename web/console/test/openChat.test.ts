@@ -3,6 +3,7 @@
 import { cleanup, renderHook, waitFor } from "@testing-library/react";
 import { afterEach, expect, onTestFinished, test, vi } from "vitest";
 import { STARTED } from "../../client/test/gateway.ts";
+import type { Bubble } from "../src/chat/bubbles.ts";
 import { changeDraft, NO_QUESTION, useDraft } from "../src/chat/drafts.ts";
 import { OpenChat } from "../src/chat/OpenChat.ts";
 import { connectGateway } from "./gateway.ts";
@@ -79,4 +80,18 @@ test("a refusal to resume gives its reason", async () => {
   chat.reconnect();
   (await gateway.next()).reply(401, refusal("The key is revoked."));
   await becomes({ live: "lost", hindrance: "The key is revoked." });
+});
+
+test("an edit goes to the agent that first got its question, unless the user has picked another", () => {
+  const exchange = (id: string, agent: string): Bubble[] => [
+    { kind: "question", id, text: "Hi", attachments: [] },
+    { kind: "answer", answer: { status: "done", rounds: [], agent: "billing" }, firstAgent: agent },
+  ];
+  const chat = new (class extends OpenChat {
+    show = (bubbles: Bubble[]) => this.set({ bubbles });
+  })("c1");
+  chat.show([...exchange("q1", "desk"), ...exchange("q2", "billing")]);
+  expect([chat.agentForEdit("q1"), chat.agentForEdit("q2")]).toEqual(["desk", "billing"]);
+  chat.pickAgent("sales");
+  expect(chat.agentForEdit("q1")).toBe("sales");
 });

@@ -6,7 +6,7 @@ import { Notice } from "../ui/Notice.tsx";
 import { AnswerFooter, useRegenerate } from "./AnswerFooter.tsx";
 import { Approvals } from "./Approvals.tsx";
 import type { AnswerBubble } from "./bubbles.ts";
-import { AgentMark, CompactionMark, HandoffMark } from "./Marks.tsx";
+import { AgentMark, CompactionMark, HandoffMark, TruncationMark } from "./Marks.tsx";
 import { NoteChanges } from "./NoteChanges.tsx";
 import type { OpenChat } from "./OpenChat.ts";
 import { RoundCard } from "./RoundCard.tsx";
@@ -35,6 +35,7 @@ export const AnswerView = memo(function AnswerView({ chat, bubble, busy, agentBe
     <article className="answer" aria-label="Answer" data-status={answer.status}>
       {agentBefore && firstAgent && firstAgent !== agentBefore && <AgentMark agent={firstAgent} />}
       {answer.compaction && <CompactionMark {...answer.compaction} />}
+      {answer.messagesLeftOut ? <TruncationMark messages={answer.messagesLeftOut} /> : null}
       <Sources chat={chat} bubble={bubble}>
         {answer.rounds.map((round, place) => {
           const growing = live && place === answer.rounds.length - 1;

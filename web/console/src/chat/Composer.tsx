@@ -42,7 +42,8 @@ export function Composer({ chat, state, ready, choices }: Props) {
     if (!chat.id || !(live || held.length)) return chat.ask(draft, choices);
     // Unless the user has picked another, it goes to whoever has the chat when its time comes.
     const isPicked = state.pickedAgent || (last?.kind === "answer" && last.answer.model !== choices.model);
-    void attempt(enqueue(chat.id, draft, isPicked ? { agent: choices.agent, model: choices.model } : {}));
+    const picked = { agent: choices.agent, switch_agent: Boolean(state.pickedAgent), model: choices.model };
+    void attempt(enqueue(chat.id, draft, isPicked ? picked : {}));
   };
   const paste = (event: ClipboardEvent) => {
     const { files, types } = event.clipboardData;

@@ -14,6 +14,15 @@ export function CompactionMark({ messages, tokens_before, tokens_after }: Compac
   );
 }
 
+export function TruncationMark({ messages }: { messages: number }) {
+  return (
+    <p className="mark">
+      <Icon name="memory" />
+      No summary could be made, so the model answered without {count(messages, "earlier message")}
+    </p>
+  );
+}
+
 export function AgentMark({ agent }: { agent: string }) {
   return (
     <p className="mark">

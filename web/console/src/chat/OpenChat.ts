@@ -72,6 +72,13 @@ export class OpenChat extends Store<OpenChatState> {
     return pickedAgent ?? lastAgentOf(bubbles) ?? chosenAgent.current;
   }
 
+  /** The agent that an edit goes to: the one that first got the question, unless the user has picked one. */
+  agentForEdit(id: string): string | null | undefined {
+    const { pickedAgent, bubbles } = this.state;
+    const answer = bubbles[this.#above(id).length + 1];
+    return pickedAgent ?? (answer?.kind === "answer" ? answer.firstAgent : undefined) ?? this.agent;
+  }
+
   pickAgent(name: string): void {
     this.set({ pickedAgent: name });
   }

@@ -60,7 +60,7 @@ function Editor({ chat, id, asked, busy, onClose }: EditorProps) {
   const submit = () => {
     if (!canSend) return;
     onClose();
-    chat.edit(id, draft, choicesFor(account, chat.agent));
+    chat.edit(id, draft, choicesFor(account, chat.agentForEdit(id)));
   };
   return (
     <div className="editor">

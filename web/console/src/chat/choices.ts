@@ -6,6 +6,7 @@ import { StoredValue } from "../lib/value.ts";
 /** What goes with every turn that this page starts, under the gateway's names. */
 export interface TurnChoices {
   agent?: string | undefined;
+  switch_agent?: boolean;
   model?: string | undefined;
   timezone?: string | undefined;
 }
@@ -25,7 +26,8 @@ export function choicesFor(account: Account, agentName: string | null | undefine
   const models = modelsOf(account, agent.name);
   const wanted = [chosenModels.current[agent.name], agent.model];
   const model = wanted.find((name) => name && models.includes(name)) ?? models[0];
-  return { agent: agent.name, model, timezone: timeZone };
+  // The page follows handoffs itself, so the agent that it names is always the one that it means.
+  return { agent: agent.name, switch_agent: true, model, timezone: timeZone };
 }
 
 /** The models that both this agent and the user may use. */
