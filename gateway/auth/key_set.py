@@ -27,7 +27,7 @@ class KeySet:
         self._tried_at = float("-inf")
         self._fetching = asyncio.Lock()
 
-    async def key_for(self, key_id: str | None, algorithm: str | None = None) -> jwt.PyJWK:
+    async def key_for(self, key_id: str | None, algorithm: str) -> jwt.PyJWK:
         if key_id not in self._keys or time.monotonic() - self._tried_at > _FRESH_SECONDS:
             async with self._fetching:
                 if time.monotonic() - self._tried_at > _BETWEEN_FETCHES_SECONDS:
@@ -36,7 +36,6 @@ class KeySet:
             raise Unavailable("The sign-in service", setting="ANABRANCH_JWKS_URL")
         if key_id not in self._keys:
             raise jwt.InvalidTokenError("its key is not in the key set")
-        algorithm = algorithm or next(iter(self._keys[key_id]))
         if algorithm not in self._keys[key_id]:
             raise jwt.InvalidAlgorithmError("its key is not for its algorithm")
         return self._keys[key_id][algorithm]
