@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from uuid import UUID, uuid4
 
-from sqlalchemy import ARRAY, BigInteger, Uuid, any_, bindparam, func, literal, select
+from sqlalchemy import ARRAY, BigInteger, Text, Uuid, all_, any_, bindparam, func, literal, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.rows import from_row
@@ -11,51 +11,94 @@ from shared.db.tables import chat_messages, chats, turns
 from shared.errors import TooLarge
 from shared.messages import Message, TurnResult
 from shared.messages.columns import from_columns
+from shared.messages.views import WaitingCall
 from shared.settings.limits import Limits
+from shared.turns.calls import Wait
 
 # Many of a user's chats may begin with the same words. Only so many of the newest are looked at.
 _CANDIDATES = 64
 
 _message = chat_messages.c
-_asked = select(_message.id).where(_message.client_id == bindparam("digest"), _message.client_id.is_not(None))
+_question = chat_messages.alias().c
+_ASKED = (
+    select(*_question["id", "parent_id"])
+    .where(_question.client_id == bindparam("digest"), _question.client_id.is_not(None))
+    .order_by(_question.chat_id.desc())
+    .limit(_CANDIDATES)
+    .cte("asked")
+)
 _TURNS = (
-    select(turns.c.id)
-    .join(chats, chats.c.id == turns.c.chat_id)
-    .where(
-        turns.c.question_id.in_(_asked.order_by(_message.chat_id.desc()).limit(_CANDIDATES).correlate(None))
+    select(
+        *turns.c["id", "answer_id", "session_id", "result", "waits", "waiting_for"],
+        chats.c.uid.label("chat_id"),
+        _ASKED.c.parent_id.label("above_question_id"),
+        func.coalesce(turns.c.spec["instructions_digest"].astext, "").label("instructions_digest"),
+        chats.c.deleted_at.is_not(None).label("is_in_deleted_chat"),
+        (_message.deleted_at.is_(None) & _message.rolled_back.is_(False) & ~turns.c.is_unstored).label(
+            "has_kept_answer"
+        ),
+        select(func.count()).select_from(_ASKED).correlate(None).scalar_subquery().label("questions"),
     )
-    .where(turns.c.user_id == bindparam("user_id"), chats.c.deleted_at.is_(None))
+    .join_from(_ASKED, turns, turns.c.question_id == _ASKED.c.id)
+    .join(chats, chats.c.id == turns.c.chat_id)
+    .outerjoin(chat_messages, _message.id == turns.c.answer_id)
+    .where(turns.c.user_id == bindparam("user_id"))
     .order_by(turns.c.created_at.desc())
     .limit(_CANDIDATES)
 )
-_ANSWERS = (
-    _TURNS.add_columns(chats.c.uid.label("chat_id"), *turns.c["answer_id", "session_id", "result"])
-    .join(chat_messages, _message.id == turns.c.answer_id)
-    .where(_message.deleted_at.is_(None), ~_message.rolled_back, ~turns.c.is_unstored)
-)
-_WAITING = _TURNS.add_columns(turns.c.waiting_for).where(turns.c.status == "waiting")
 
 
-@dataclass(slots=True)
-class KnownAnswer:
+@dataclass(slots=True, kw_only=True)
+class KnownTurn:
+    """A turn for one of a history's questions."""
+
+    id: UUID
     chat_id: UUID
-    answer_id: int
     session_id: UUID
-    result: TurnResult
+    above_question_id: int
+    instructions_digest: str
+    waits: list[Wait]
+    waiting_for: list[WaitingCall] | None
+    # These are None until it has ended.
+    answer_id: int | None
+    result: TurnResult | None
+    is_in_deleted_chat: bool
+    has_kept_answer: bool
+
+    @property
+    def is_remembered(self) -> bool:
+        """Whether a history can go on from its answer."""
+        return self.has_kept_answer and not self.is_in_deleted_chat
+
+    @property
+    def awaited(self) -> set[str]:
+        """The ids of the calls that it is waiting for."""
+        return set() if self.is_in_deleted_chat else {call.id for call in self.waiting_for or ()}
 
 
-async def answers_to(conn: AsyncConnection, user_id: str, digest: str | None) -> list[KnownAnswer]:
-    """Gives the answers to this question that the model remembers, newest first."""
-    rows = await conn.execute(_ANSWERS, {"user_id": user_id, "digest": digest})
-    return [from_row(row, KnownAnswer) for row in rows]
+async def turns_for(conn: AsyncConnection, user_id: str, digest: str | None) -> tuple[list[KnownTurn], bool]:
+    """Gives the newest turns for this question, deleted ones too, and whether there may be older ones."""
+    rows = (await conn.execute(_TURNS, {"user_id": user_id, "digest": digest})).all()
+    has_more = bool(rows) and _CANDIDATES in (len(rows), rows[0].questions)
+    return [from_row(row, KnownTurn) for row in rows], has_more
 
 
-async def turn_waiting_on(
-    conn: AsyncConnection, user_id: str, digest: str | None, call_ids: set[str]
-) -> UUID | None:
-    """Finds the newest turn that answers this question and waits for one of these calls."""
-    rows = await conn.execute(_WAITING, {"user_id": user_id, "digest": digest})
-    return next((row.id for row in rows if any(call["id"] in call_ids for call in row.waiting_for)), None)
+async def has_other_results(conn: AsyncConnection, chat_id: UUID, call_ids: list[str]) -> bool:
+    """Tells whether the chat has the result of any call but these."""
+    chat = select(chats.c.id).where(chats.c.uid == chat_id).scalar_subquery()
+    others = select(_message.id).where(
+        _message.chat_id == chat,
+        _message.role == "tool",
+        _message.tool_call_id != all_(literal(call_ids, ARRAY(Text))),
+    )
+    return await conn.scalar(others.limit(1)) is not None
+
+
+async def parent_of(conn: AsyncConnection, question_id: UUID) -> int:
+    parent: int = (
+        await conn.execute(select(_message.parent_id).where(_message.uid == question_id))
+    ).scalar_one()
+    return parent
 
 
 async def question_in(conn: AsyncConnection, chat_id: int, digest: str | None) -> int | None:

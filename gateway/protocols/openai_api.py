@@ -19,6 +19,9 @@ from gateway.protocols.options import Params, TurnOptions
 from gateway.routing import AuthenticatedRoute, api_router
 from gateway.state import Gateway
 from gateway.turns.credentials import GivenCredentials
+from gateway.turns.histories import keyed_digest
+from gateway.turns.history_matching import digest_of_instructions
+from gateway.turns.retries import ToolsAlreadyRan
 from gateway.turns.stretches import Stretch
 from shared.errors import Invalid, Malformed, Refusal, TooLarge
 from shared.messages import Failure, ToolCall
@@ -69,6 +72,8 @@ async def refusal_response(request: HTTPConnection, error: Refusal | RequestVali
     ours = await render_error(request, error)
     status = 400 if ours.status_code == Invalid.status else ours.status_code
     headers = {name: value for name, value in ours.headers.items() if name != "content-length"}
+    if isinstance(error, ToolsAlreadyRan):
+        headers["X-Should-Retry"] = "false"
     fields = msgspec.json.decode(ours.body)["error"]
     named = _NAMED_FIELD.match(fields["message"])
     return json_response({"error": _typed(status) | {"param": named and named[1]} | fields}, status, headers)
@@ -88,7 +93,7 @@ def error_of(failure: Failure) -> dict[str, Any]:
 
 def failure_response(stored: Stretch, failure: Failure) -> Response:
     # The SDKs send again by themselves, which would run the turn's tools a second time.
-    may_repeat = failure.retryable and not any(each.tool_calls for each in stored.rounds)
+    may_repeat = failure.retryable and not stored.has_called_tools
     headers = {"X-Should-Retry": "true" if may_repeat else "false"}
     return json_response({"error": error_of(failure)}, _status_of(failure), headers)
 
@@ -97,7 +102,10 @@ def own_fields(stretch: Stretch) -> dict[str, Any]:
     """Gives the field by which a client can go on with the native routes, and show what an answer cites."""
     turn = stretch.turn
     sources = turn.result.sources if turn.result and not stretch.wait else []
-    return {"anabranch": {"chat_id": turn.chat_id, "turn_id": turn.id, "sources": sources}}
+    fields: dict[str, Any] = {"chat_id": turn.chat_id, "turn_id": turn.id, "sources": sources}
+    if turn.result and turn.result.messages_left_out:
+        fields["messages_left_out"] = turn.result.messages_left_out
+    return {"anabranch": fields}
 
 
 def _status_of(failure: Failure) -> int:
@@ -151,12 +159,6 @@ def files_of(content: Sequence[ContentPart]) -> list[Any]:
     return [file for part in content if (file := part.sent_file())]
 
 
-def result_of(content: Sequence[ContentPart]) -> str:
-    if files_of(content):
-        raise Invalid("unsupported_part", "A tool's result must be text. Send a file in a user's message.")
-    return text_of(content)
-
-
 def inner_name(name: str) -> str:
     """Gives a client's tool a name that is none of our handoffs. Agent frameworks name theirs as we do."""
     return f"_{name}" if name.lstrip("_").startswith(HANDOFF_PREFIX) else name
@@ -193,7 +195,8 @@ class Asked:
     # The function that `tool_choice` names.
     chosen: str | None
     output_schema: dict[str, Any] | None
-    max_tokens: int | None
+    # The values for `Params` whose fields differ between the APIs.
+    params: dict[str, Any]
 
 
 class OpenAiRequest(JsonObject):
@@ -212,8 +215,16 @@ class OpenAiRequest(JsonObject):
     frequency_penalty: float | None = Field(None, ge=-2, le=2)
     presence_penalty: float | None = Field(None, ge=-2, le=2)
     metadata: dict[str, Any] | None = None
+    store: bool | None = None
+    """With false, the turn's chat is erased when the turn ends."""
+    user: str | None = None
+    """Names the end user. A history goes on only in a chat that was sent with the same name."""
+    safety_identifier: str | None = None
+    """As `user`."""
     agent: str | None = None
     """Not OpenAI's. With it, `model` names one of this agent's models."""
+    switch_agent: bool = False
+    """Not OpenAI's. Return to the named agent after it has handed off."""
     timezone: str | None = None
     """Not OpenAI's. As in `POST /v1/turns`."""
     credentials: GivenCredentials = None
@@ -227,37 +238,52 @@ class OpenAiRequest(JsonObject):
                 raise Invalid("unsupported_parameter", f"`{name}` is not supported here. Leave it out.")
         return body
 
+    @property
+    def is_streamed(self) -> bool:
+        return bool(self.stream)
+
+    def end_user(self, gateway: Gateway) -> str:
+        """Gives a digest of the fields that tell the end users of one API key apart, if it has any."""
+        tokens = sorted(
+            (server, token.get_secret_value()) for server, token in (self.credentials or {}).items()
+        )
+        names = [self.user or "", self.safety_identifier or "", tokens]
+        return keyed_digest(gateway.settings, [msgspec.json.encode(names)]) if any(names) else ""
+
     def spec_for(self, gateway: Gateway, user: User, asked: Asked) -> TurnSpec:
-        functions, rules = self._offered(asked)
-        params = self.model_dump(include=set(Params.model_fields)) | {"max_tokens": asked.max_tokens}
+        functions = self._offered(asked)
+        params = self.model_dump(include=set(Params.model_fields)) | asked.params
         tools = [each.model_dump(include=set(Function.model_fields), exclude_none=True) for each in functions]
         options = {"params": params, "tools": tools, "output_schema": asked.output_schema}
         spec = validated(TurnOptions, options | {"metadata": self.metadata, "timezone": self.timezone}).spec()
         spec.agent, spec.model = self._agent_and_model(gateway, user)
-        spec.instructions = "\n\n".join(
-            filter(None, [checked_instructions(gateway, user, asked.instructions), *rules])
-        )
+        spec.instructions = checked_instructions(gateway, user, asked.instructions)
+        if self.tool_choice == "required":
+            # A provider is content with a call of any tool, but the client waits for one of its own.
+            rule = f"Do not answer in text. End by calling one of: {', '.join(f.name for f in functions)}."
+            spec.instructions = f"{spec.instructions}\n\n{rule}".lstrip()
+        spec.instructions_digest = digest_of_instructions(asked.instructions)
+        spec.switch_agent, spec.store = self.switch_agent, self.store is not False
+        spec.append_only = self.is_streamed and spec.output_schema is None
+        spec.must_call_tool = self._forces_a_call
+        spec.required_tool = functions[0].name if isinstance(self.tool_choice, dict) else ""
+        spec.max_own_calls = 0 if self.tool_choice == "none" else None
         # These clients stop an answer by hanging up, and go on showing what they got.
         spec.on_disconnect, spec.keep_stopped = "abort", True
         return spec
 
-    def _offered(self, asked: Asked) -> tuple[list[Function], list[str]]:
-        """Gives the client's tools that the model is offered, and the rules for them that it is told."""
+    @property
+    def _forces_a_call(self) -> bool:
+        return isinstance(self.tool_choice, dict) or self.tool_choice == "required"
+
+    def _offered(self, asked: Asked) -> list[Function]:
+        """Gives the client's tools that the model is offered."""
         functions = [] if self.tool_choice == "none" else asked.functions
-        rules = []
         if isinstance(self.tool_choice, dict):
             functions = [each for each in functions if clients_name(each.name) == asked.chosen]
-        if isinstance(self.tool_choice, dict) or self.tool_choice == "required":
-            if not functions:
-                raise Invalid(
-                    "invalid_request", "`tool_choice` must name a function that is among the `tools`."
-                )
-            rules.append(
-                f"Do not answer in text. Call one of these tools: {', '.join(f.name for f in functions)}."
-            )
-        if functions and self.parallel_tool_calls is False:
-            rules.append("Call one tool at a time.")
-        return functions, rules
+        if self._forces_a_call and not functions:
+            raise Invalid("invalid_request", "`tool_choice` must name a function that is among the `tools`.")
+        return functions
 
     def _agent_and_model(self, gateway: Gateway, user: User) -> tuple[str, str]:
         if self.agent:

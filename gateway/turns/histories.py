@@ -1,6 +1,8 @@
 """The conversation that a client sends with each request, when it names neither a chat nor its messages."""
 
 import hashlib
+import hmac
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
@@ -11,6 +13,7 @@ from gateway.chats.client_ids import HISTORY_PREFIX
 from gateway.turns.stretches import Stretch, unanswered
 from shared.errors import Invalid
 from shared.messages import CallResult, Message, Text, ToolCall
+from shared.settings import Settings
 from shared.turns.calls import Decision
 from shared.turns.handoffs import is_handoff
 
@@ -26,10 +29,14 @@ class Exchange:
     # The question's files, as `attach_all` takes them. They are stored only if the question is.
     files: list[Any] = field(default_factory=list)
     answer: list[Message] = field(default_factory=list)
+    # The files in its tools' results, by call id.
+    result_files: dict[str, list[Any]] = field(default_factory=dict)
+    # True if we wrote the question, to give a greeting or a summary its place. Its answer is not continued.
+    is_made_up: bool = False
 
     @property
     def said(self) -> str:
-        return "".join([each.text for each in self.answer if each.role == "assistant"])
+        return without_reasoning("".join([each.text for each in self.answer if each.role == "assistant"]))
 
     @property
     def results(self) -> dict[str, str]:
@@ -53,6 +60,8 @@ class History:
     exchanges: list[Exchange] = field(default_factory=list)
     # The text of the system and developer messages.
     instructions: list[str] = field(default_factory=list)
+    # A digest of what names the person behind the API key, or empty if the request has nothing that does.
+    end_user: str = ""
     # The results and approvals with which the history ends.
     decisions: dict[str, Decision] = field(default_factory=dict)
     # These are set if the client has named the response that it goes on from: the place, what the protocol
@@ -78,18 +87,40 @@ class History:
         parts += calls
         self.decisions = {}
 
-    def add_result(self, call_id: str, content: str) -> None:
-        self._last_exchange().answer.append(Message("tool", [CallResult(call_id, content)]))
+    def add_summary(self, summary: str) -> None:
+        # Not as a system message, since a summary has no more authority than the text that it is made of.
+        question = Message.of("user", f"Summary of our conversation so far:\n{summary}")
+        self.exchanges.append(Exchange(question, is_made_up=True))
+        self.add_answer("Noted.", [])
+
+    def add_result(self, call_id: str, content: str, files: list[Any]) -> None:
+        exchange = self._last_exchange()
+        exchange.answer.append(Message("tool", [CallResult(call_id, content)]))
+        if files:
+            exchange.result_files[call_id] = files
         self.decisions[call_id] = Decision(result=content)
+
+    def take_prefill(self) -> str:
+        """Removes the assistant's text with which the history ends, for the model to continue, and gives it."""
+        last = self.exchanges[-1] if self.exchanges else None
+        if last is None or last.is_made_up or self.decisions or not last.answer:
+            return ""
+        return (
+            last.answer.pop().text
+            if last.answer[-1].role == "assistant" and not last.answer[-1].calls
+            else ""
+        )
 
     def name_questions(self, user_id: str) -> None:
         """Gives each question a digest of the conversation down to it, by which it is found again."""
-        digest = hashlib.sha256(msgspec.json.encode([user_id, self.start]))
+        digest = hashlib.sha256(msgspec.json.encode([user_id, self.start]) + self.end_user.encode())
         for exchange in self.exchanges:
             digest.update(msgspec.json.encode([exchange.question.text.strip(), exchange.files]))
             exchange.question.client_id = HISTORY_PREFIX + digest.hexdigest()[:32]
             calls = [[call.id, call.function] for each in exchange.answer for call in each.calls]
             digest.update(msgspec.json.encode([without_spaces(exchange.said), calls, exchange.results]))
+            if exchange.result_files:
+                digest.update(msgspec.json.encode(exchange.result_files))
 
     def check(self) -> None:
         """Refuses a history that leaves nothing to answer, or whose calls and results do not pair."""
@@ -105,13 +136,31 @@ class History:
 
     def _last_exchange(self) -> Exchange:
         if not self.exchanges:
-            self.exchanges.append(Exchange(Message.of("user", _NO_QUESTION)))
+            self.exchanges.append(Exchange(Message.of("user", _NO_QUESTION), is_made_up=True))
         return self.exchanges[-1]
 
 
 def without_spaces(text: str) -> str:
     """Clients trim an answer, and join its rounds, each in their own way."""
     return "".join(text.split())
+
+
+def without_reasoning(text: str) -> str:
+    """Removes the `<think>` blocks in which front ends such as Open WebUI send an answer's reasoning back."""
+    first, *blocks = text.split("<think>")
+    return first + "".join(
+        block.partition("</think>")[2] if "</think>" in block else f"<think>{block}" for block in blocks
+    )
+
+
+def keyed_digest(settings: Settings, pieces: Sequence[bytes]) -> str:
+    """Hashes what may hold a user's credentials, so that the stored hash is of no use for guessing them."""
+    key = settings.credentials_key.get_secret_value() if settings.credentials_key else ""
+    digest = hmac.new(key.encode(), digestmod="sha256")
+    for piece in pieces:
+        digest.update(len(piece).to_bytes(8))
+        digest.update(piece)
+    return digest.hexdigest()[:32]
 
 
 def _check_pairs(answer: list[Message]) -> None:

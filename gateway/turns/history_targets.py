@@ -1,10 +1,8 @@
 """Answers a history: from the stored answer or the wait that it leads to, or else in a new chat."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from uuid import UUID
 
-import msgspec
 from prometheus_client import Counter
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -14,38 +12,32 @@ from gateway.auth.authenticator import User
 from gateway.bodies import check_size
 from gateway.chats.access import ChatRow
 from gateway.chats.branches import branch_at
-from gateway.chats.known_histories import (
-    KnownAnswer,
-    answers_to,
-    copy_of_path,
-    fresh_copy,
-    question_in,
-    turn_waiting_on,
-)
+from gateway.chats.known_histories import copy_of_path, fresh_copy, parent_of, question_in
 from gateway.chats.store import title_for
 from gateway.state import Gateway
 from gateway.turns.accept import accept
-from gateway.turns.histories import Exchange, History, Start, without_spaces
+from gateway.turns.histories import Exchange, History, Start
+from gateway.turns.history_matching import Matcher
 from gateway.turns.limits import check_activity
+from gateway.turns.resume import end_with_results
 from gateway.turns.stretches import Stretch, first_stretch, go_on, not_waiting, read_stretch
 from gateway.turns.targets import Place, Target
+from gateway.turns.unstored import erase_unstored
 from shared.db.engine import Database
 from shared.db.tables import chat_messages, turns
-from shared.errors import Conflict, NotFound, TooLarge
+from shared.errors import Conflict, Invalid, NotFound, TooLarge
 from shared.messages import Message
 from shared.messages.columns import from_columns
 from shared.settings.limits import Limits
 from shared.text import cut
 from shared.tree import append, read_session
-from shared.turns.calls import Wait
+from shared.turns.calls import Decision, Wait
 from shared.turns.first_token.accepting import UsualSend, create_chat, lock_chat
 from shared.turns.first_token.continuing import find_ended_turn
 from shared.turns.spec import TurnSpec
-from shared.turns.state import IS_LIVE, WORKING
+from shared.turns.state import IS_UNDER_WAY
 from shared.turns.vault import Credentials
 
-# How many of a history's newest answers are looked for in the tree.
-_ANSWERS_COMPARED = 8
 _FILES_AT_ONCE = 100
 
 _HISTORIES = Counter(
@@ -57,14 +49,24 @@ async def answer_history(
     gateway: Gateway, user: User, spec: TurnSpec, history: History, credentials: Credentials | None
 ) -> Stretch:
     """Starts or resumes the turn that answers a history, and gives the stretch that its client is to read."""
+    spec = replace(spec, prefill=history.take_prefill())
+    if spec.prefill and spec.output_schema is not None:
+        message = "An answer that must fit a schema cannot be continued. End with a user's message."
+        raise Invalid("invalid_request", message)
+    check_size("A message", spec.prefill, gateway.settings)
     history.name_questions(user.id)
-    if history.decisions and (waiting := await _waiting_stretch(gateway, user, history, spec)):
+    waiting, place = await _waiting_stretch(gateway, user, history, spec)
+    if waiting and history.decisions and place == len(history.exchanges) - 1 and _may_resume(waiting, spec):
         _HISTORIES.labels("wait").inc()
-        return await go_on(gateway, user, waiting, history.decisions, spec, credentials)
+        decisions = await _with_files(gateway, user, history.exchanges[place], history.decisions)
+        return await go_on(gateway, user, waiting, decisions, spec, credentials)
     if any(decision.approve is not None for decision in history.decisions.values()):
         raise not_waiting()
     history.check()
-    target = _HistorySend(gateway, user, history.start, history.exchanges, needs_own_chat=not spec.store)
+    # A request that is not to be stored leaves a stored turn as it is.
+    if waiting and (spec.store or not waiting.spec.store):
+        await _end_waiting_turn(gateway, user, history, waiting, place)
+    target = _HistorySend(gateway, user, history, spec, history.start, history.exchanges)
     given = sum(message.role == "assistant" for message in history.exchanges[-1].answer)
     spec = replace(spec, if_busy="interrupt", given_rounds=given, uncounted_rounds=given)
     accepted = await accept(gateway, user, spec, target, credentials=credentials)
@@ -104,76 +106,92 @@ async def _history_up_to_a_wait(conn: AsyncConnection, previous: Stretch, wait: 
     return History([exchange], start=start, echo=echo, previous=previous)
 
 
-async def _waiting_stretch(gateway: Gateway, user: User, history: History, spec: TurnSpec) -> Stretch | None:
-    if not (stretch := history.previous):
-        if not history.exchanges:
-            return None
-        last = history.exchanges[-1]
-        async with gateway.db.connection() as conn:
-            turn_id = await turn_waiting_on(conn, user.id, last.question.client_id, set(history.decisions))
-            if not turn_id:
-                return None
-            stretch = await read_stretch(conn, user, turn_id, None)
-            if not await _has_results(conn, stretch.turn.session_id, last, gateway.settings):
-                return None
-    elif len(history.exchanges) > 1:
-        return None
-    if not stretch.is_waiting or stretch.spec.store != spec.store:
-        return None
-    # Another agent or model needs a turn of its own. An approval holds only for the turn that asked for it.
-    is_for_the_same = spec.agent in ("", stretch.spec.agent) and spec.model in ("", stretch.spec.model)
-    return stretch if is_for_the_same or any(call.needs == "approval" for call in stretch.calls) else None
+async def _waiting_stretch(
+    gateway: Gateway, user: User, history: History, spec: TurnSpec
+) -> tuple[Stretch | None, int]:
+    """Finds the turn that waits for the history's newest results or approvals, and its exchange's place."""
+    if history.previous:
+        return history.previous if history.previous.is_waiting else None, 0
+    for place, exchange in reversed(list(enumerate(history.exchanges))):
+        if history.decisions or (exchange.answer and exchange.answer[-1].role == "tool"):
+            async with gateway.db.connection() as conn:
+                matcher = Matcher(conn, user, history, spec, gateway.settings)
+                return await matcher.waiting_stretch(
+                    exchange, set(history.decisions or exchange.results)
+                ), place
+        if exchange.answer:
+            break
+    return None, 0
 
 
-async def _newest_known_answer(
-    gateway: Gateway, user: User, exchanges: list[Exchange]
-) -> tuple[Start | None, list[Exchange]]:
-    """Gives the history's newest answer that we gave this user, and the exchanges that follow it."""
-    async with gateway.db.connection() as conn:
-        for place in range(len(exchanges) - 1)[::-1][:_ANSWERS_COMPARED]:
-            exchange = exchanges[place]
-            for known in await answers_to(conn, user.id, exchange.question.client_id):
-                if _says_the_same(known, exchange) and await _has_results(
-                    conn, known.session_id, exchange, gateway.settings
-                ):
-                    return Start(known.chat_id, known.answer_id), exchanges[place + 1 :]
-    return None, exchanges
-
-
-def _says_the_same(known: KnownAnswer, exchange: Exchange) -> bool:
-    if known.result.output is not None:
-        with suppress(msgspec.DecodeError, RecursionError):
-            return bool(msgspec.json.decode(exchange.said) == known.result.output)
-    return without_spaces(known.result.answer) == without_spaces(exchange.said)
-
-
-async def _has_results(conn: AsyncConnection, session_id: UUID, exchange: Exchange, limits: Limits) -> bool:
-    """Tells whether the results that the client's tools gave are still those that it sends."""
-    if not (sent := exchange.results):
-        return True
-    messages = [each for each, _ in await read_session(conn, session_id)]
-    stored = {each.result.call_id: each.text for each in messages if each.result}
-    made = {call.id for each in messages for call in each.calls}
-    kept = {call_id: cut(text, limits.max_tool_result_bytes) for call_id, text in sent.items()}
-    return all(
-        call_id in made and stored.get(call_id, text) in (text, sent[call_id])
-        for call_id, text in kept.items()
+def _may_resume(waiting: Stretch, spec: TurnSpec) -> bool:
+    """Another agent or model needs a turn of its own. An approval holds only for the turn that asked for it."""
+    its = waiting.spec
+    is_for_the_same = spec.agent in ("", its.agent, its.named_agent) and spec.model in (
+        "",
+        its.model,
+        its.named_model,
     )
+    return its.store == spec.store and (is_for_the_same or any(c.needs == "approval" for c in waiting.calls))
+
+
+async def _end_waiting_turn(
+    gateway: Gateway, user: User, history: History, waiting: Stretch, place: int
+) -> None:
+    """Ends a turn whose results have come in a request that cannot resume it, and goes on in its chat."""
+    exchange, turn = history.exchanges[place], waiting.turn
+    results = {call_id: Decision(result=text) for call_id, text in exchange.results.items()}
+    awaited = {call.id: results[call.id] for call in turn.calls if call.id in results}
+    if not await end_with_results(
+        gateway, user, turn.id, await _with_files(gateway, user, exchange, awaited)
+    ):
+        return
+    if not waiting.spec.store:
+        await erase_unstored(gateway.backends, turn.id)
+    elif exchange is history.exchanges[-1]:
+        async with gateway.db.connection() as conn:
+            history.start = Start(turn.chat_id, await parent_of(conn, turn.user_message_id))
+        history.exchanges = [exchange]
+    elif exchange.answer[-1].role == "tool" and (
+        ended := await find_ended_turn(gateway.db, user.id, turn.id, waits=waiting.number + 1)
+    ):
+        history.start = Start(ended.chat_uid, ended.answer_id, ended.answer_uid)
+        history.exchanges = history.exchanges[place + 1 :]
+
+
+async def _with_files(
+    gateway: Gateway, user: User, exchange: Exchange, decisions: dict[str, Decision]
+) -> dict[str, Decision]:
+    """Stores the files of these results, and gives the decisions with them."""
+    files = {call_id: sent for call_id, sent in exchange.result_files.items() if call_id in decisions}
+    _check_file_count(sum(map(len, files.values())))
+    return decisions | {
+        call_id: replace(decisions[call_id], attachments=tuple(await attach_all(gateway, user, sent)))
+        for call_id, sent in files.items()
+    }
 
 
 async def _prepare(gateway: Gateway, user: User, exchanges: list[Exchange]) -> None:
     """Holds the exchanges that are to be stored to the limits, and stores their files."""
     limits = gateway.settings
     _check_length(sum(1 + len(each.answer) for each in exchanges) - 1, limits)
-    if sum(len(each.files) for each in exchanges) > _FILES_AT_ONCE:
-        raise TooLarge("too_large", f"A request may bring at most {_FILES_AT_ONCE} new files. Send fewer.")
+    _check_file_count(
+        sum(len(sent) for each in exchanges for sent in (each.files, *each.result_files.values()))
+    )
     for exchange in exchanges:
         for message in (exchange.question, *exchange.answer):
             if result := message.result:
                 result.content = cut(result.content, limits.max_tool_result_bytes)
             check_size("A message", message.text, limits)
+            if result and (files := exchange.result_files.get(result.call_id)):
+                message.parts += await attach_all(gateway, user, files)
         if exchange.files:
             exchange.question.parts += await attach_all(gateway, user, exchange.files)
+
+
+def _check_file_count(files: int) -> None:
+    if files > _FILES_AT_ONCE:
+        raise TooLarge("too_large", f"A request may bring at most {_FILES_AT_ONCE} new files. Send fewer.")
 
 
 def _check_length(messages: int, limits: Limits) -> None:
@@ -190,11 +208,16 @@ class _HistorySend(Target):
 
     gateway: Gateway
     user: User
+    history: History
+    spec: TurnSpec
     start: Start | None
     exchanges: list[Exchange]
-    needs_own_chat: bool
     # Set once no stored answer is found to go on from.
     begins_anew: bool = False
+
+    @property
+    def needs_own_chat(self) -> bool:
+        return not self.spec.store
 
     def usual_send(self) -> UsualSend | None:
         *earlier, last = self.exchanges
@@ -214,8 +237,10 @@ class _HistorySend(Target):
         )
 
     async def prepare(self) -> None:
-        if not self.needs_own_chat and not self.start and len(self.exchanges) > 1:
-            self.start, self.exchanges = await _newest_known_answer(self.gateway, self.user, self.exchanges)
+        if not self.needs_own_chat and not self.start and (len(self.exchanges) > 1 or self.spec.prefill):
+            async with self.gateway.db.connection() as conn:
+                matcher = Matcher(conn, self.user, self.history, self.spec, self.gateway.settings)
+                self.start, self.exchanges = await matcher.newest_known_answer()
         self.begins_anew = self.start is None
         await _prepare(self.gateway, self.user, self.exchanges)
 
@@ -271,6 +296,6 @@ class _HistorySend(Target):
 
 
 async def _is_answering(conn: AsyncConnection, chat: ChatRow) -> bool:
-    """Tells whether the chat has a turn that neither waits nor is being stopped."""
-    busy = select(turns.c.id).where(turns.c.chat_id == chat.id, IS_LIVE, turns.c.status.in_(WORKING))
+    """Tells whether the chat has a turn that runs or waits, and is not being stopped."""
+    busy = select(turns.c.id).where(turns.c.chat_id == chat.id, IS_UNDER_WAY)
     return await conn.scalar(busy.where(turns.c.abort_requested_at.is_(None)).limit(1)) is not None

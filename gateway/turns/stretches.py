@@ -92,6 +92,11 @@ class Stretch:
         return [WaitingCall(c.id, c.function, c.arguments, needs[c.id]) for c in made if c.id in needs]
 
     @property
+    def has_called_tools(self) -> bool:
+        """Whether it made a call, once it is over. To make it again would then run tools a second time."""
+        return any(each.tool_calls for each in self.rounds)
+
+    @property
     def failure(self) -> Failure | None:
         if self.wait:
             return None
@@ -111,7 +116,9 @@ class Stretch:
             return texts
         texts = []
         for each in self.rounds:
-            texts.append(each.content if any(texts) else self.opening(each.content))
+            is_prefilled = not texts and not self.number
+            text = each.content.removeprefix(self.spec.prefill) if is_prefilled else each.content
+            texts.append(text if any(texts) else self.opening(text))
         return texts
 
     @property
@@ -189,6 +196,7 @@ async def go_on(
     if missing := [call.id for call in waiting.turn.calls if call.id not in decisions]:
         raise unanswered(missing)
     await check_spec(gateway, asked)
+    await gateway.backends.schemas.check_schema(user.id, asked.output_schema)
     spec = replace(
         waiting.spec,
         instructions=asked.instructions,
@@ -197,6 +205,10 @@ async def go_on(
         required_tool=asked.required_tool,
         params=asked.params or {},
         output_schema=asked.output_schema,
+        append_only=asked.append_only,
+        askable_servers=asked.askable_servers,
+        instructions_digest=asked.instructions_digest,
+        request_digest=asked.request_digest,
         max_own_calls=asked.max_own_calls,
         on_disconnect=asked.on_disconnect,
         uncounted_rounds=len(waiting.before) + len(waiting.rounds),

@@ -79,7 +79,7 @@ def _result(row: Mapping[Any, Any]) -> CallResult:
 
 def _parts(row: Mapping[Any, Any]) -> list[Part]:
     if row["role"] == "tool":
-        return [_result(row)]
+        return [_result(row), *attachments_from(row.get("attachments"))]
     parts: list[Part] = [Reasoning(row["reasoning"])] if row.get("reasoning") else []
     parts += msgspec.convert(row["parts"], list[TaggedPart]) if row.get("parts") else []
     parts += [Text(row["content"]), *attachments_from(row.get("attachments"))]

@@ -290,15 +290,14 @@ async def test_a_structured_answer_is_sent_only_once_it_fits(sdk, model):
     assert (message.parsed, chat_of(second)) == (River(name="Nile"), chat_of(first))
 
 
-async def test_tool_choice_decides_what_the_model_is_offered_and_told(sdk, model):
+async def test_tool_choice_decides_what_the_model_is_offered(sdk, model):
     tools = [*TOOLS, {"type": "function", "function": {"name": "tide"}}]
 
     for choice in ("none", {"type": "function", "function": {"name": "tide"}}):
         await complete(sdk, HI, "reader", tools=tools, tool_choice=choice)
 
-    offered = [[tool["function"]["name"] for tool in each.body["tools"]] for each in model.requests]
-    assert offered == [["read_note"], ["read_note", "tide"]]
-    assert "Call one of these tools: tide." in model.requests[1].body["messages"][0]["content"]
+    offered = [[tool["function"]["name"] for tool in each.body.get("tools", ())] for each in model.requests]
+    assert offered == [[], ["read_note", "tide"]]
 
 
 @pytest.mark.parametrize(
@@ -306,12 +305,12 @@ async def test_tool_choice_decides_what_the_model_is_offered_and_told(sdk, model
     [
         ({"n": 2}, 400, "unsupported_parameter", "n"),
         ({"logprobs": True}, 400, "unsupported_parameter", "logprobs"),
-        ({"stop": ["\n"]}, 400, "unsupported_parameter", "stop"),
+        ({"stop": ["x"] * 17}, 400, "invalid_request", "params.stop"),
         ({"temperature": 9}, 400, "invalid_request", "temperature"),
         ({"tools": TOOLS * 2}, 400, "invalid_request", "tools"),
         ({"tool_choice": "required"}, 400, "invalid_request", "tool_choice"),
         ({"model": "private"}, 404, "model_not_found", "model"),
-        ({"messages": [*HI, said("assistant", "Well")]}, 400, "no_question", None),
+        ({"messages": [said("assistant", "Well")]}, 400, "no_question", None),
         ({"messages": [*HI, called("a"), *HI]}, 400, "unanswered_call", None),
         ({"messages": [*HI, said("tool", "x", tool_call_id="a")]}, 400, "unknown_call", None),
         ({"extra_body": {"agent": "private"}}, 404, "not_found", None),
@@ -328,9 +327,13 @@ async def test_a_refusal_has_openais_shape_and_stores_nothing(user, sdk, change,
     assert (await user.get("/v1/chats"))["items"] == []
 
 
-async def test_only_an_admin_adds_to_an_operators_prompt(new_stack):
+async def test_a_members_system_message_does_not_join_an_operators_prompt(new_stack, model):
     stack = await new_stack(system_prompt="Be brief.")
-    body = {"messages": [said("system", "Ramble."), *HI]}
 
-    assert await stack.user().refusal("POST", "/v1/chat/completions", json=body) == (403, "admin_only")
-    assert (await stack.user(admin=True).post("/v1/chat/completions", **body))["choices"]
+    for user in (stack.user(), stack.user(admin=True)):
+        await user.post("/v1/chat/completions", messages=[said("system", "Ramble."), *HI])
+
+    roles = [
+        [m["role"] for m in each.body["messages"] if "Ramble." in m["content"]] for each in model.requests
+    ]
+    assert roles == [["user"], ["system"]]

@@ -270,7 +270,7 @@ async def test_nothing_stays_of_one_that_follows_a_stored_turn_and_is_stopped(
         ({"previous_response_id": "resp_1"}, "previous_response_not_found", "previous_response_id"),
         ({"background": True, "store": False}, "invalid_request", "background"),
         ({"conversation": "c"}, "unsupported_parameter", "conversation"),
-        ({"tools": [{"type": "web_search", "name": "a"}]}, "invalid_request", "tools.0.type"),
+        ({"tools": [{"type": "funtion", "name": "a"}]}, "invalid_request", "tools.0"),
         ({"input": [{"type": "item_reference", "id": "a"}]}, "item_not_found", "input"),
         ({"input": []}, "no_question", None),
     ],

@@ -13,7 +13,6 @@ from gateway.protocols.openai_api import (
     OpenAiRequest,
     call_of,
     files_of,
-    result_of,
     text_of,
 )
 from gateway.state import Gateway
@@ -53,7 +52,7 @@ class ChatMessage(BaseModel):
                 ]
                 history.add_answer(text_of(self.content), calls)
             case "tool":
-                history.add_result(self.tool_call_id or "", result_of(self.content))
+                history.add_result(self.tool_call_id or "", text_of(self.content), files_of(self.content))
 
 
 class ChatTool(BaseModel):
@@ -83,7 +82,7 @@ class ChatCompletionRequest(OpenAiRequest):
     unsupported: ClassVar[dict[str, list[Any]]] = {
         "n": [1],
         "modalities": [["text"]],
-        **{name: [] for name in ("logprobs", "top_logprobs", "logit_bias", "stop", "audio", "functions")},
+        **{name: [] for name in ("logprobs", "top_logprobs", "logit_bias", "audio", "functions")},
     }
 
     messages: Items[ChatMessage]
@@ -91,6 +90,9 @@ class ChatCompletionRequest(OpenAiRequest):
     response_format: ResponseFormat | None = None
     max_completion_tokens: _TokenCount | None = None
     max_tokens: _TokenCount | None = None
+    stop: str | Items[str] | None = None
+    seed: int | None = None
+    reasoning_effort: str | None = None
     stream_options: StreamOptions | None = None
 
     @property
@@ -98,16 +100,20 @@ class ChatCompletionRequest(OpenAiRequest):
         return bool(self.stream_options and self.stream_options.include_usage)
 
     def read(self, gateway: Gateway, user: User) -> tuple[TurnSpec, History]:
-        history = History()
+        history = History(end_user=self.end_user(gateway))
         for message in self.messages:
             message.add_to(history, gateway.settings)
         chosen = self.tool_choice.get("function") if isinstance(self.tool_choice, dict) else None
+        stop = [self.stop] if isinstance(self.stop, str) else self.stop or []
         asked = Asked(
             instructions=history.instructions,
             functions=[tool.function for tool in self.tools or ()],
             chosen=chosen.get("name") if isinstance(chosen, dict) else None,
             output_schema=self.response_format.output_schema() if self.response_format else None,
-            max_tokens=self.max_completion_tokens or self.max_tokens,
+            params={
+                "max_tokens": self.max_completion_tokens or self.max_tokens,
+                "stop": [each for each in stop if each] or None,
+            },
         )
         spec = self.spec_for(gateway, user, asked)
         spec.can_ask = False

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from fastapi import Response
+from fastapi import Request, Response
 
 from gateway.protocols.chat_completions.frames import ChunkWriter, completion
 from gateway.protocols.chat_completions.request import ChatCompletionRequest
@@ -10,16 +10,24 @@ from gateway.protocols.openai_api import WHOLE_OR_STREAMED, openai_router
 from gateway.protocols.replies import StreamedReply, WholeReply
 from gateway.routing import CurrentGateway, CurrentUser
 from gateway.turns.history_targets import answer_history
+from gateway.turns.retries import start_once
+from gateway.turns.stretches import Stretch
 
 router = openai_router()
 
 
 @router.post("/v1/chat/completions", response_class=Response, responses=WHOLE_OR_STREAMED)
 async def create_chat_completion(
-    gateway: CurrentGateway, user: CurrentUser, body: ChatCompletionRequest
+    request: Request, gateway: CurrentGateway, user: CurrentUser, body: ChatCompletionRequest
 ) -> Response:
     """Answers a history, in the chat of our answer that it leads to. Hanging up aborts the turn."""
-    stretch = await answer_history(gateway, user, *body.read(gateway, user), body.credentials)
+
+    async def start(request_digest: str) -> Stretch:
+        spec, history = body.read(gateway, user)
+        spec.request_digest = request_digest
+        return await answer_history(gateway, user, spec, history, body.credentials)
+
+    stretch = await start_once(gateway, user, request, start)
     model = body.model or stretch.spec.model
     if body.stream:
         return StreamedReply(

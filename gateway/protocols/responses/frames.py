@@ -168,10 +168,15 @@ class EventWriter:
             yield self._item_event("done", objects.reasoning_item(place["item_id"], [part]))
 
     def _call(self, item: Chunk) -> Iterator[Chunk]:
+        place = {"item_id": item["id"], "output_index": self._items}
         if item["type"] == "mcp_approval_request":
             yield self._item_event("added", item)
+        elif item["type"] == "custom_tool_call":
+            yield self._item_event("added", item | {"input": "", "status": "in_progress"})
+            yield {"type": "response.custom_tool_call_input.delta", **place, "delta": item["input"]}
+            yield {"type": "response.custom_tool_call_input.done", **place, "input": item["input"]}
         else:
-            place, arguments = {"item_id": item["id"], "output_index": self._items}, item["arguments"]
+            arguments = item["arguments"]
             yield self._item_event("added", item | {"arguments": "", "status": "in_progress"})
             yield {"type": "response.function_call_arguments.delta", **place, "delta": arguments}
             yield {

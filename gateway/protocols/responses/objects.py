@@ -6,6 +6,7 @@ from uuid import UUID
 
 from gateway.protocols.append_only import Chunk
 from gateway.protocols.openai_api import clients_name, own_fields
+from gateway.protocols.responses.tools import CUSTOM_INPUT, OWN_LABEL
 from gateway.turns.stretches import Stretch
 from shared.errors import NotFound
 from shared.messages import Usage
@@ -79,8 +80,7 @@ def response_object(stretch: Stretch) -> Chunk:
 def opening_object(stretch: Stretch) -> Chunk:
     """Gives a stretch as it is when it begins."""
     spec = stretch.spec
-    # A turn that was started or resumed by another protocol has fewer of these than it has stretches.
-    echo = spec.echoes[min(stretch.number, len(spec.echoes) - 1)]["fields"] if spec.echoes else {}
+    echo = _echo(stretch).get("fields", {})
     tools = [
         {
             "type": "function",
@@ -94,6 +94,13 @@ def opening_object(stretch: Stretch) -> Chunk:
     fields = {"id": response_id(stretch), "model": spec.model, "tools": tools, "store": spec.store}
     unknown = dict.fromkeys(["completed_at", "error", "incomplete_details", "usage"])
     return _DEFAULTS | fields | echo | unknown | {"status": "in_progress", "output": []} | own_fields(stretch)
+
+
+def _echo(stretch: Stretch) -> dict[str, Any]:
+    """Gives what was kept of the stretch's request."""
+    echoes = stretch.spec.echoes
+    # A turn that was started or resumed by another protocol has fewer of these than it has stretches.
+    return echoes[min(stretch.number, len(echoes) - 1)] if echoes else {}
 
 
 def item_id(kind: str, stretch: Stretch, round_: int) -> str:
@@ -127,15 +134,15 @@ def call_item(stretch: Stretch, call: WaitingCall) -> Chunk:
     if call.needs == "result":
         rounds = [*stretch.before, *stretch.rounds]
         number = [each.id for each in rounds[-1].tool_calls or ()].index(call.id)
-        return {
-            "id": f"{item_id('fc', stretch, len(rounds))}_{number}",
-            "type": "function_call",
-            "call_id": call.id,
-            "status": "completed",
-            **fields,
-        }
+        id_ = f"{item_id('fc', stretch, len(rounds))}_{number}"
+        form: Chunk = _echo(stretch).get("call_forms", {}).get(fields["name"], {})
+        item = {"id": id_, "call_id": call.id, "status": "completed", **fields, **form}
+        if form.get("type") != "custom":
+            return item | {"type": "function_call"}
+        arguments, text = item.pop("arguments"), call.arguments.get(CUSTOM_INPUT)
+        return item | {"type": "custom_tool_call", "input": text if isinstance(text, str) else arguments}
     server, is_mcp, name = call.name.partition("__")
-    named = {"server_label": server, "name": name} if is_mcp else {"server_label": "anabranch"}
+    named = {"server_label": server, "name": name} if is_mcp else {"server_label": OWN_LABEL}
     return {"id": call.id, "type": "mcp_approval_request", **fields, **named}
 
 

@@ -10,19 +10,26 @@ from gateway.protocols.client_list import Items
 from gateway.protocols.openai_api import (
     Asked,
     Content,
-    Function,
     OpenAiRequest,
     call_of,
     files_of,
-    result_of,
     text_of,
+)
+from gateway.protocols.responses.tools import (
+    CUSTOM_INPUT,
+    Tool,
+    askable_servers,
+    call_forms,
+    declarations,
+    flat_name,
+    functions_of,
 )
 from gateway.state import Gateway
 from gateway.turns.histories import History
 from gateway.turns.limits import check_json_size
 from shared.errors import Invalid
 from shared.settings.limits import Limits
-from shared.text import clean
+from shared.text import clean, to_json
 from shared.turns.calls import Decision
 from shared.turns.spec import TurnSpec
 
@@ -44,11 +51,24 @@ class FunctionCallItem(BaseModel):
     type: Literal["function_call"]
     call_id: str
     name: str
+    namespace: str | None = None
     arguments: str = ""
 
 
+class CustomCallItem(BaseModel):
+    type: Literal["custom_tool_call"]
+    call_id: str
+    name: str
+    namespace: str | None = None
+    input: str = ""
+
+    @property
+    def arguments(self) -> str:
+        return to_json({CUSTOM_INPUT: self.input})
+
+
 class FunctionOutputItem(BaseModel):
-    type: Literal["function_call_output"]
+    type: Literal["function_call_output", "custom_tool_call_output"]
     call_id: str
     output: Content
 
@@ -63,7 +83,7 @@ class ApprovalItem(BaseModel):
 class EchoedItem(BaseModel):
     """An item of an earlier output that says nothing which the stored turn lacks."""
 
-    type: Literal["reasoning", "mcp_approval_request"]
+    type: Literal["reasoning", "mcp_approval_request", "web_search_call"]
 
 
 class Reference(BaseModel):
@@ -93,6 +113,7 @@ def _as_items(sent: Any) -> Any:
 Item = Annotated[
     MessageItem
     | FunctionCallItem
+    | CustomCallItem
     | FunctionOutputItem
     | ApprovalItem
     | EchoedItem
@@ -105,8 +126,8 @@ Item = Annotated[
 Input = Annotated[Items[Item], BeforeValidator(_as_items, json_schema_input_type=str | list[Item])]
 
 
-class FunctionTool(Function):
-    type: Literal["function"]
+class ReasoningOptions(BaseModel):
+    effort: str | None = None
 
 
 class TextFormat(BaseModel):
@@ -141,18 +162,22 @@ class ResponseRequest(OpenAiRequest):
     input: Input
     instructions: str | None = None
     previous_response_id: str | None = None
-    tools: Items[FunctionTool] | None = None
+    tools: Annotated[Items[Tool], Field(max_length=200)] | None = None
+    reasoning: ReasoningOptions | None = None
     text: TextOptions | None = None
     max_output_tokens: int | None = Field(None, ge=1, le=10_000_000)
     max_tool_calls: int | None = Field(None, ge=0, le=10_000)
     """How often the agent's own tools may run for this response."""
     background: bool | None = None
     """Answer at once, and let the turn go on when the client hangs up."""
-    store: bool | None = None
-    """With false, the turn's chat is erased when the turn ends."""
     include: Items[str] | None = None
 
-    def read(self, gateway: Gateway, user: User, history: History) -> TurnSpec:
+    @property
+    def is_streamed(self) -> bool:
+        # A response in the background can be streamed later.
+        return bool(self.stream or self.background)
+
+    def read(self, gateway: Gateway, user: User, history: History, user_agent: str) -> TurnSpec:
         """Adds the input to the history of the previous response, or to an empty one."""
         if self.background and self.store is False:
             raise Invalid(
@@ -162,28 +187,43 @@ class ResponseRequest(OpenAiRequest):
             raise Invalid(
                 "unsupported_parameter", "`include` cannot have log probabilities here. Leave them out."
             )
+        history.end_user = self.end_user(gateway)
         for item in self.input:
             _add(item, history, gateway.settings)
         text_format = (self.text and self.text.format) or TextFormat.model_validate({})
         # System messages are items of the conversation, and stay with it. `instructions` are for one request.
         earlier = history.echo["standing"] if history.echo else []
         standing = list(dict.fromkeys([*earlier, *history.instructions]))
+        tools, effort = self.tools or [], self.reasoning and self.reasoning.effort
         asked = Asked(
             instructions=[self.instructions or "", *standing],
-            functions=[*(self.tools or ())],
-            chosen=self.tool_choice.get("name") if isinstance(self.tool_choice, dict) else None,
+            functions=functions_of(tools),
+            chosen=self._chosen(),
             output_schema=text_format.output_schema(),
-            max_tokens=self.max_output_tokens,
+            params={"max_tokens": self.max_output_tokens, "reasoning_effort": effort},
         )
         spec = self.spec_for(gateway, user, asked)
         check_json_size("`tool_choice`", self.tool_choice, gateway.settings, "max_metadata_bytes")
-        spec.max_own_calls = self.max_tool_calls
-        spec.store = self.store is not False
+        if spec.max_own_calls is None:
+            spec.max_own_calls = self.max_tool_calls
+        spec.askable_servers = askable_servers(tools, user_agent)
         spec.on_disconnect = "continue" if self.background else "abort"
         fields = self.model_dump(include=_ECHOED, exclude_none=True)
         fields |= {"created_at": int(time.time()), "text": {"format": text_format.echo()}}
-        spec.echoes = [{"fields": fields, "standing": standing}]
+        if effort:
+            fields["reasoning"] = {"effort": effort, "summary": None}
+        # Plain functions are repeated from the spec, which has them already.
+        if forms := call_forms(tools):
+            fields["tools"] = declarations(tools)
+            check_json_size("The tools", fields["tools"], gateway.settings, "max_schema_bytes")
+        spec.echoes = [{"fields": fields, "standing": standing, "call_forms": forms}]
         return spec
+
+    def _chosen(self) -> str | None:
+        """Gives the function that `tool_choice` names."""
+        choice = self.tool_choice if isinstance(self.tool_choice, dict) else {}
+        name = choice.get("name")
+        return flat_name(choice.get("namespace"), name) if isinstance(name, str) else None
 
 
 def _add(item: Item, history: History, limits: Limits) -> None:
@@ -194,17 +234,16 @@ def _add(item: Item, history: History, limits: Limits) -> None:
             history.add_answer(text_of(item.content), [])
         case MessageItem():
             history.instructions.append(text_of(item.content))
-        case FunctionCallItem():
-            history.add_answer("", [call_of(item.call_id, item.name, item.arguments, limits)])
+        case FunctionCallItem() | CustomCallItem():
+            name = flat_name(item.namespace, item.name)
+            history.add_answer("", [call_of(item.call_id, name, item.arguments, limits)])
         case FunctionOutputItem():
-            history.add_result(item.call_id, result_of(item.output))
+            history.add_result(item.call_id, text_of(item.output), files_of(item.output))
         case ApprovalItem():
             reason = None if item.approve else item.reason
             history.decisions[item.approval_request_id] = Decision(approve=item.approve, reason=reason)
         case CompactionItem():
-            # Not as a system message, since a summary has no more authority than the text that it is made of.
-            history.add_question(f"Summary of our conversation so far:\n{clean(item.summary)}", [])
-            history.add_answer("Noted.", [])
+            history.add_summary(clean(item.summary))
         case EchoedItem(type="mcp_approval_request"):
             # What came before this item settled an earlier wait.
             history.decisions = {}

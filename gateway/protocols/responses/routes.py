@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Annotated
 
-from fastapi import Query, Response, WebSocket
+from fastapi import Query, Request, Response, WebSocket
 
 from gateway.protocols.openai_api import WHOLE_OR_STREAMED, failure_response, json_response, openai_router
 from gateway.protocols.replies import StreamedReply, WholeReply
@@ -15,6 +15,7 @@ from gateway.protocols.responses.socket import serve_socket
 from gateway.protocols.responses.starting import start_response, stored_response
 from gateway.relay.response import SSE_HEADERS
 from gateway.routing import CurrentGateway, CurrentUser
+from gateway.turns.retries import start_once
 from gateway.turns.stretches import Stretch
 from shared.turns.abort import abort_turn
 
@@ -24,9 +25,18 @@ _COMPACTED = {"description": "As OpenAI's API has it.", "content": {"application
 
 
 @router.post("/v1/responses", response_class=Response, responses=WHOLE_OR_STREAMED)
-async def create_response(gateway: CurrentGateway, user: CurrentUser, body: ResponseRequest) -> Response:
+async def create_response(
+    request: Request, gateway: CurrentGateway, user: CurrentUser, body: ResponseRequest
+) -> Response:
     """Answers the input. Hanging up aborts the turn, unless it runs in the background."""
-    stretch = await start_response(gateway, user, body, body.previous_response_id)
+
+    async def start(request_digest: str) -> Stretch:
+        previous, user_agent = body.previous_response_id, request.headers.get("user-agent", "")
+        return await start_response(
+            gateway, user, body, previous, user_agent=user_agent, request_digest=request_digest
+        )
+
+    stretch = await start_once(gateway, user, request, start)
     if body.stream:
         return StreamedReply(gateway, user, stretch, EventWriter(stretch))
     if body.background:

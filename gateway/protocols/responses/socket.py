@@ -47,6 +47,10 @@ class _CreateEvent(ResponseRequest):
     type: Literal["response.create"]
     generate: Literal[True] | None = None
 
+    @property
+    def is_streamed(self) -> bool:
+        return True
+
 
 @dataclass(slots=True)
 class _Newest:
@@ -162,7 +166,7 @@ class _Socket:
             await self._tell(self._steering.hand_back("The response did not end well. Send a new request."))
         elif any(item["type"] == "mcp_approval_request" for item in newest.output):
             await self._tell(self._steering.hand_back("The response waits for an approval. Decide first."))
-        elif calls := [item for item in newest.output if item["type"] == "function_call"]:
+        elif calls := [item for item in newest.output if "call_id" in item]:
             await self._tell(self._steering.wait_for(calls))
         else:
             return newest.request.model_copy(update={"previous_response_id": newest.id, "input": []})
@@ -197,7 +201,8 @@ class _Socket:
             self._check_size(body)
         else:
             await self._tell(self._steering.hand_back("The next request did not go on from that response."))
-        stretch = await start_response(self._gateway, user, body, previous)
+        user_agent = self._websocket.headers.get("user-agent", "")
+        stretch = await start_response(self._gateway, user, body, previous, user_agent=user_agent)
         self._steering.forget()
         self._newest = _Newest(response_id(stretch), body, previous)
         # The last turn may still wait for outputs that have gone, with a steer, to a new one.

@@ -12,12 +12,20 @@ from shared.errors import Invalid, NotFound
 
 
 async def start_response(
-    gateway: Gateway, user: User, body: ResponseRequest, previous: str | None
+    gateway: Gateway,
+    user: User,
+    body: ResponseRequest,
+    previous: str | None,
+    *,
+    user_agent: str = "",
+    request_digest: str = "",
 ) -> Stretch:
     """Answers the body's input, which follows the stored response that `previous` names, if any."""
     body.input = await resolve_references(gateway, user, body.input)
     history = await _history_after(gateway, user, previous) if previous else History()
-    return await answer_history(gateway, user, body.read(gateway, user, history), history, body.credentials)
+    spec = body.read(gateway, user, history, user_agent)
+    spec.request_digest = request_digest
+    return await answer_history(gateway, user, spec, history, body.credentials)
 
 
 async def stored_response(gateway: Gateway, user: User, response_id: str) -> Stretch:

@@ -75,7 +75,7 @@ class Steering:
     def wait_for(self, calls: list[Chunk]) -> Iterator[Chunk]:
         """Says that the steers wait for the outputs of these calls."""
         required = [
-            {"type": "function_call_output", "call_id": c["call_id"], "name": c["name"]} for c in calls
+            {"type": f"{c['type']}_output", "call_id": c["call_id"], "name": c["name"]} for c in calls
         ]
         for steer in self._held:
             if not steer.is_told_to_wait:

@@ -1,0 +1,130 @@
+"""Decides which stored answer or waiting turn a client's history belongs to.
+
+One API key may serve many end users, who can send equal histories. A stored chat also holds tool results
+that its client never saw, so a history that may be another end user's matches nothing.
+"""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from uuid import UUID
+
+import msgspec
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from gateway.auth.authenticator import User
+from gateway.chats.known_histories import KnownTurn, has_other_results, turns_for
+from gateway.turns.histories import Exchange, History, Start, without_reasoning, without_spaces
+from gateway.turns.stretches import Stretch, read_stretch
+from shared.messages import Message
+from shared.settings.limits import Limits
+from shared.text import cut
+from shared.tree import read_session
+from shared.turns.spec import TurnSpec
+
+# How many of a history's newest answers are looked for in the tree.
+_ANSWERS_COMPARED = 8
+
+_MONTH = (
+    r"(?:january|february|march|april|may|june|july|august|september|october|november|december"
+    r"|(?:jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec)\.?)"
+)
+_DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
+_DATE_OR_TIME = re.compile(
+    r"\b(?:"
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?T?|\d\d?[-/.]\d\d?[-/.]\d{4}"
+    rf"|(?:{_MONTH} {_DAY}|{_DAY} {_MONTH})(?:,? \d{{4}})?\b"
+    r"|(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?\b"
+    r"|(?:morning|noon|afternoon|evening|night|midnight)\b"
+    r")|(?<!\d)\d\d?:\d\d(?::\d\d(?:\.\d{1,9})?)?(?:\s?[ap]\.?m\b)?",
+    re.IGNORECASE,
+)
+
+
+def digest_of_instructions(texts: Sequence[str]) -> str:
+    """Hashes system messages without their dates and times, which many clients renew with each request."""
+    timeless = without_spaces(_DATE_OR_TIME.sub("", "\n".join(texts)))
+    return hashlib.sha256(timeless.encode()).hexdigest()[:32] if timeless else ""
+
+
+@dataclass(slots=True)
+class Matcher:
+    """Looks up one request's history among its user's turns."""
+
+    conn: AsyncConnection
+    user: User
+    history: History
+    spec: TurnSpec
+    limits: Limits
+
+    async def waiting_stretch(self, exchange: Exchange, call_ids: set[str]) -> Stretch | None:
+        """Finds the turn that answers this exchange's question, and waits for one of these calls."""
+        known, _ = await turns_for(self.conn, self.user.id, exchange.question.client_id)
+        # Some providers number their calls, so several turns may have made a call with the same id.
+        callers = [each for each in known if any(call_ids & wait.needs.keys() for wait in each.waits)]
+        for each in self._in_one_chat(callers):
+            if each.awaited & call_ids and await self._has_results(each.session_id, exchange):
+                stretch = await read_stretch(self.conn, self.user, each.id, None)
+                return stretch if stretch.is_waiting else None
+        return None
+
+    async def newest_known_answer(self) -> tuple[Start | None, list[Exchange]]:
+        """Gives the stored message from which the history goes on, and the exchanges that follow it."""
+        exchanges = self.history.exchanges
+        if self.spec.prefill:
+            last = exchanges[-1]
+            begun = replace(last, answer=[*last.answer, Message.of("assistant", self.spec.prefill)])
+            if known := await self._answer_for(begun):
+                return Start(known.chat_id, known.above_question_id), [last]
+        for place in range(len(exchanges) - 1)[::-1][:_ANSWERS_COMPARED]:
+            if known := await self._answer_for(exchanges[place]):
+                assert known.answer_id
+                return Start(known.chat_id, known.answer_id), exchanges[place + 1 :]
+        return None, exchanges
+
+    async def _answer_for(self, exchange: Exchange) -> KnownTurn | None:
+        """Finds the turn that gave this answer, unless it may have given it to another end user."""
+        known, has_more = await turns_for(self.conn, self.user.id, exchange.question.client_id)
+        same = [
+            each
+            for each in known
+            if _says_the_same(each, exchange) and await self._has_results(each.session_id, exchange)
+        ]
+        found = next((each for each in self._in_one_chat(same) if each.is_remembered), None)
+        if found is None or self.history.end_user:
+            return found
+        if has_more:
+            return None
+        if found.instructions_digest == self.spec.instructions_digest:
+            return found
+        sent = [call_id for each in self.history.exchanges for call_id in each.results]
+        return None if await has_other_results(self.conn, found.chat_id, sent) else found
+
+    def _in_one_chat(self, known: list[KnownTurn]) -> list[KnownTurn]:
+        """Prefers the turns with the request's system messages. Gives none if several chats are left."""
+        alike = [each for each in known if each.instructions_digest == self.spec.instructions_digest] or known
+        return alike if len({each.chat_id for each in alike}) == 1 else []
+
+    async def _has_results(self, session_id: UUID, exchange: Exchange) -> bool:
+        """Tells whether the results that the client's tools gave are still those that it sends."""
+        if not (sent := exchange.results):
+            return True
+        messages = [each for each, _ in await read_session(self.conn, session_id)]
+        stored = {each.result.call_id: each.text for each in messages if each.result}
+        made = {call.id for each in messages for call in each.calls}
+        kept = {call_id: cut(text, self.limits.max_tool_result_bytes) for call_id, text in sent.items()}
+        return all(
+            call_id in made and stored.get(call_id, text) in (text, sent[call_id])
+            for call_id, text in kept.items()
+        )
+
+
+def _says_the_same(known: KnownTurn, exchange: Exchange) -> bool:
+    if known.result is None:
+        return False
+    if known.result.output is not None:
+        with suppress(msgspec.DecodeError, RecursionError):
+            return bool(msgspec.json.decode(exchange.said) == known.result.output)
+    return without_spaces(without_reasoning(known.result.answer)) == without_spaces(exchange.said)
