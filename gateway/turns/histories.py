@@ -101,7 +101,7 @@ class History:
         self.decisions[call_id] = Decision(result=content)
 
     def take_prefill(self) -> str:
-        """Removes the assistant's text with which the history ends, for the model to continue, and gives it."""
+        """Removes and gives the assistant's text with which the history ends. The model continues it."""
         last = self.exchanges[-1] if self.exchanges else None
         if last is None or last.is_made_up or self.decisions or not last.answer:
             return ""

@@ -125,14 +125,13 @@ async def _waiting_stretch(
 
 
 def _may_resume(waiting: Stretch, spec: TurnSpec) -> bool:
-    """Another agent or model needs a turn of its own. An approval holds only for the turn that asked for it."""
+    """Tells whether a request that settles a waiting turn's calls goes on in that turn."""
     its = waiting.spec
-    is_for_the_same = spec.agent in ("", its.agent, its.named_agent) and spec.model in (
-        "",
-        its.model,
-        its.named_model,
-    )
-    return its.store == spec.store and (is_for_the_same or any(c.needs == "approval" for c in waiting.calls))
+    is_same_agent = spec.agent in ("", its.agent, its.named_agent)
+    is_same_model = spec.model in ("", its.model, its.named_model)
+    # Another agent or model needs a turn of its own. An approval holds only for the turn that asked for it.
+    needs_approval = any(call.needs == "approval" for call in waiting.calls)
+    return its.store == spec.store and ((is_same_agent and is_same_model) or needs_approval)
 
 
 async def _end_waiting_turn(
