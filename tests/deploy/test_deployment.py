@@ -142,6 +142,19 @@ async def test_two_hops_pass_each_event_on_and_outlast_a_silence(deployment, mod
     assert turn.comments
 
 
+async def test_nginx_lets_a_whole_answer_be_silent_for_longer_than_a_stream(deployment, model, tmp_path):
+    http, port = deployment.cluster.http, deployment.cluster.of("gateway")[0].port
+    model.respond = lambda body: [1.0, "Late."]
+    async with shipped_nginx(tmp_path / "nginx", http, list(ADDRESSES), port, read_timeout="200ms") as nginx:
+        user = deployment.user().at(nginx.url)
+        answers = await asyncio.gather(
+            user.post("/v1/chat/completions", messages=[{"role": "user", "content": "hi"}]),
+            user.post("/v1/responses", input="hi"),
+            user.post("/v1/turns", message="hi", stream=False, wait=30),
+        )
+    assert all("Late." in str(each) for each in answers)
+
+
 async def test_nginx_leaves_the_limits_to_the_gateway_and_hides_metrics(deployment):
     user = deployment.user()
     assert (await user.call("POST", "/v1/chats", content='{"title": "large"}' + " " * 2**21))[
