@@ -8,6 +8,7 @@ function `admit_owner` (both are in migration 0004). That function:
 - refuses the row if either is being erased, or was removed after the request began;
 - adds the rows of `users` and `orgs` that are missing.
 
+The trigger also refuses a caller who was removed, and so an erased admin's write for their organisation.
 Any other row belongs to such a row through a foreign key, and is erased or moved with it. So no route has a
 check of its own: each transaction only tells Postgres about the current request, in the setting `SETTING`.
 """

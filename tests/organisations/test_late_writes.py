@@ -112,6 +112,22 @@ async def test_an_erased_user_may_start_afresh_but_not_with_an_earlier_request(s
     assert await tables_with(stack, LATE) == set()
 
 
+async def test_a_late_note_does_not_replace_one_of_the_user_who_started_afresh(stack, operator, slow_request):
+    user = stack.user(new_name())
+    async with slow_request(user, *WRITES["note"]) as request:
+        await operator.delete(f"/v1/users/{user.id}")
+        await put(user, "late.md", "anew")
+    assert refusal_in(request) == (403, "user_removed")
+
+
+async def test_an_erased_admins_late_note_is_not_stored_for_the_organisation(stack, operator, slow_request):
+    admin = stack.user(new_name(), admin=True, org=(org := new_name()))
+    await put(admin, "@org/rules.md", "the rules")
+    async with slow_request(admin, "PUT", "/v1/notes/@org/rules.md", LATE) as request:
+        await operator.delete(f"/v1/users/{admin.id}", org=org)
+    assert refusal_in(request) == (403, "user_removed")
+
+
 async def test_nothing_is_stored_while_an_erasure_is_under_way(stack, operator, monkeypatch):
     user, erase_notes, refusals = stack.user(new_name()), erase._erase_notes, []
     await user.ask("hello")

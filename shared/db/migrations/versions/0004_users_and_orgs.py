@@ -68,33 +68,36 @@ _ADMIT_OWNER = """
 """
 
 # Its arguments are the column of owner keys, and whether a row makes its owner known.
-# An API key is checked too, since a request can begin after a move has noted its time and before it commits.
+# The caller is checked too, who may be an admin. So is their API key, since a request can begin after a move
+# has noted its time and before it commits.
 _CHECK_OWNER = """
     CREATE FUNCTION check_owner() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
     DECLARE
         setting text := nullif(current_setting('anabranch.request', true), '');
         request jsonb;
+        began timestamptz;
+        caller_hash bytea;
         owner_key text;
     BEGIN
         IF setting = 'unchecked' THEN
             RETURN NULL;
         END IF;
         request := setting;
+        began := now() - make_interval(secs => CAST(request ->> 'age' AS float8));
+        caller_hash := decode(request ->> 'user_hash', 'hex');
         IF TG_ARGV[0] = 'owner' THEN
             owner_key := NEW.owner;
         ELSE
             owner_key := NEW.user_id;
         END IF;
-        PERFORM admit_owner(
-            owner_key,
-            now() - make_interval(secs => CAST(request ->> 'age' AS float8)),
-            CAST(TG_ARGV[1] AS boolean)
-        );
-        IF request ->> 'key_id' IS NOT NULL AND NOT EXISTS (
-            SELECT FROM api_keys WHERE id = request ->> 'key_id'
-                AND sha256(convert_to(user_id, 'UTF8')) = decode(request ->> 'user_hash', 'hex')
+        PERFORM admit_owner(owner_key, began, CAST(TG_ARGV[1] AS boolean));
+        IF EXISTS (
+            SELECT FROM removals WHERE owner_hash = caller_hash AND coalesce(removed_at, 'infinity') > began
+        ) OR request ->> 'key_id' IS NOT NULL AND NOT EXISTS (
+            SELECT FROM api_keys
+            WHERE id = request ->> 'key_id' AND sha256(convert_to(user_id, 'UTF8')) = caller_hash
         ) THEN
-            RAISE 'The API key was revoked or moved.' USING ERRCODE = 'AN001';
+            RAISE 'The caller was erased or moved, or their key was revoked.' USING ERRCODE = 'AN001';
         END IF;
         RETURN NULL;
     END $$
@@ -161,6 +164,11 @@ def _add_triggers() -> None:
         op.execute(trigger.format(table, f"'{column}'", "true"))
     # Limits may be set for someone who has not been seen yet.
     op.execute(trigger.format("allowances", "'owner'", "false"))
+    # Every change to a note begins with an update of this row, and a new revision has no owner of its own.
+    op.execute("""
+        CREATE TRIGGER check_owner_of_change AFTER UPDATE ON note_owners FOR EACH ROW
+        WHEN (current_setting('anabranch.request', true) <> '') EXECUTE FUNCTION check_owner('owner', true)
+    """)
     # A turn's calls need no check: they are opened only while it runs, and a removal ends it or waits for it.
     op.execute("""
         CREATE TRIGGER check_owner BEFORE INSERT ON ledger FOR EACH ROW
