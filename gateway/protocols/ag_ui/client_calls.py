@@ -6,23 +6,17 @@ They are stored, with their results, as the first rounds of the answer that the 
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Literal
 from uuid import uuid4
 
-from sqlalchemy.ext.asyncio import AsyncConnection
-
-from gateway.auth.authenticator import User
 from gateway.bodies import check_size, parse_json
 from gateway.protocols.ag_ui.messages import RunMessage, SentCall
-from gateway.turn_store import Turn
-from gateway.turns.targets import Place, Target
 from shared.errors import Malformed, TooLarge
 from shared.messages import CallResult, Message, Text, ToolCall
 from shared.settings.limits import Limits
 from shared.text import cut, to_json
-from shared.turns.first_token.accepting import UsualSend
 from shared.turns.handoffs import HANDOFF_PREFIX
 
 # The id that `RunWriter` gives to a message of ours: the answer's session, and the round.
@@ -102,18 +96,3 @@ def _arguments(call: SentCall, limits: Limits) -> dict[str, Any]:
         with suppress(Malformed, TooLarge):
             arguments = parse_json(arguments.encode(), limits)
     return arguments if isinstance(arguments, dict) else {"arguments": arguments}
-
-
-@dataclass(slots=True)
-class SendWithCalls(Target):
-    """A question whose answer begins with these rounds, if there are any."""
-
-    send: Target
-    rounds: list[Message]
-
-    async def locate(self, conn: AsyncConnection, user: User) -> Place | Turn:
-        place = await self.send.locate(conn, user)
-        return replace(place, begun=self.rounds) if isinstance(place, Place) else place
-
-    def usual_send(self) -> UsualSend | None:
-        return None if self.rounds else self.send.usual_send()

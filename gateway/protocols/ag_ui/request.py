@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from gateway.auth.authenticator import User
 from gateway.chats.instructions import checked_instructions
-from gateway.protocols.ag_ui.client_calls import SendWithCalls, with_client_calls
+from gateway.protocols.ag_ui.client_calls import with_client_calls
 from gateway.protocols.ag_ui.messages import RunMessage
 from gateway.protocols.client_list import (
     Items,
@@ -21,6 +21,7 @@ from gateway.protocols.client_list import (
     split_off_question,
 )
 from gateway.state import Gateway
+from gateway.turns.call_targets import SendWithCalls
 from gateway.turns.deciding import check_context
 from gateway.turns.named_targets import NamedSend
 from gateway.turns.stretches import Stretch

@@ -9,12 +9,9 @@ from operator import attrgetter
 from typing import Any, Literal
 from uuid import UUID
 
-from sqlalchemy.ext.asyncio import AsyncConnection
-
 from gateway.bodies import parse_json
 from gateway.chats.access import ChatRow
-from gateway.chats.client_lists import question_names
-from gateway.chats.turn_records import TurnRecord, read_turn_records
+from gateway.chats.turn_records import TurnRecord
 from gateway.protocols.ai_sdk.frames import source_chunk
 from gateway.protocols.append_only import Chunk, closing, opening
 from shared.errors import Malformed, TooLarge
@@ -35,12 +32,14 @@ class StoredUiMessage:
     metadata: dict[str, Any] = field(default_factory=dict)
 
 
-async def ui_messages(
-    conn: AsyncConnection, chat: ChatRow, path: Sequence[MessageView], limits: Limits
+def ui_messages(
+    chat: ChatRow,
+    path: Sequence[MessageView],
+    names: dict[UUID, str],
+    records: dict[UUID, TurnRecord],
+    limits: Limits,
 ) -> list[StoredUiMessage]:
-    """Makes one message of each session on this part of a chat's active path."""
-    names = await question_names(conn, [each.id for each in path if each.role == "user"])
-    records = await read_turn_records(conn, {each.turn_id for each in path if each.turn_id})
+    """Makes one message of each session on this part of a path. `names` are the client's ids of questions."""
     messages = []
     for _, group in groupby(path, attrgetter("session_id")):
         first, *_ = session = list(group)

@@ -8,7 +8,9 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from gateway.auth.authenticator import User
 from gateway.chats.access import chat_by_key
+from gateway.chats.client_lists import question_names
 from gateway.chats.reading import active_path
+from gateway.chats.turn_records import read_turn_records
 from gateway.paging import Cursor, Limit
 from gateway.protocols.ai_sdk.answers import ShownAnswer
 from gateway.protocols.ai_sdk.frames import AiSdkEncoder
@@ -93,7 +95,9 @@ async def list_ai_sdk_messages(
     async with gateway.db.connection() as conn:
         if found := await chat_by_key(conn, user.id, chat_key(chat)):
             page = await active_path(conn, found, limit, cursor)
-            messages = await ui_messages(conn, found, page.items, gateway.settings)
+            names = await question_names(conn, [each.id for each in page.items if each.role == "user"])
+            records = await read_turn_records(conn, {each.turn_id for each in page.items if each.turn_id})
+            messages = ui_messages(found, page.items, names, records, gateway.settings)
             next_cursor = page.next_cursor
     headers = {NEXT_CURSOR: next_cursor} if next_cursor else None
     return Response(msgspec.json.encode(messages), media_type="application/json", headers=headers)
