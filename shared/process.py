@@ -18,6 +18,7 @@ from subprocess import DEVNULL
 from typing import IO, Any, Self, TypeVar, TypeVarTuple
 
 from shared.fair_queue import FairQueue
+from shared.owners import tenant_of
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
@@ -125,8 +126,6 @@ class Child:
                 stderr=DEVNULL,
                 pass_fds=[theirs.fileno()],
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **caps.environment},
-                # A signal to the parent's group is for the parent, which may still finish its work.
-                start_new_session=True,
             )
         return self._streams
 
@@ -138,18 +137,23 @@ class ChildPool:
         self._queue = FairQueue(size, per_tenant=1)
         self._children = [Child(caps) for _ in range(size)]
         self._idle = list(self._children)
+        # The tenant whose call last ended each child. It gets that child again, to spare the others.
+        self._ended_by: dict[Child, str] = {}
 
     async def call(
         self, user_id: str, function: Callable[[*Arguments], Result], *arguments: *Arguments
     ) -> Result:
         """Waits for a child, for as long as the caller's deadline allows, and calls the function in it."""
         async with self._queue.slot(user_id):
-            child = max(self._idle, key=lambda each: each.is_running)
+            tenant = tenant_of(user_id)
+            child = max(self._idle, key=lambda each: (self._ended_by.get(each) == tenant, each.is_running))
             self._idle.remove(child)
             try:
                 return await child.call(function, *arguments)
             finally:
                 self._idle.append(child)
+                if not child.is_running:
+                    self._ended_by[child] = tenant
 
     async def close(self) -> None:
         for child in self._children:
@@ -157,6 +161,9 @@ class ChildPool:
 
 
 def _serve(descriptor: int, memory_bytes: int, cpu_seconds: float, seconds: float, niceness: int) -> None:
+    # A signal to the whole process group is meant for the parent, which may still finish its work.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.nice(niceness)
     if sys.platform == "linux":

@@ -18,8 +18,8 @@ from shared.settings.base import MIB
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
-_QUICK = Caps(memory_bytes=48 * MIB, cpu_seconds=0.1, seconds=10)
-_SLOW = Caps(memory_bytes=112 * MIB, cpu_seconds=5, seconds=30, niceness=15)
+_QUICK = Caps(memory_bytes=40 * MIB, cpu_seconds=0.1, seconds=10)
+_SLOW = Caps(memory_bytes=80 * MIB, cpu_seconds=5, seconds=30, niceness=15)
 _SLOW_USER_SECONDS = 60
 _MAX_SLOW_USERS = 10_000
 _ACCEPT_SECONDS = 60

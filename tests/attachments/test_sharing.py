@@ -10,6 +10,8 @@ from aiohttp.test_utils import RawTestServer
 
 from tests.support.attachments import attach, image
 from tests.support.heavy_loads import noisy_photo
+from tests.support.scripted_model import Call
+from tests.support.waiting import eventually
 
 
 async def test_an_upload_is_scaled_ahead_of_another_organisations_backlog(new_stack):
@@ -60,3 +62,14 @@ async def test_the_other_apis_are_sent_the_image_too(new_stack, api):
     length, body = received.get_nowait()
     stored = await stack.sql.fetchval("SELECT for_model FROM attachments")
     assert length == len(body) and base64.b64encode(stored).decode() + '"' in json.dumps(json.loads(body))
+
+
+async def test_an_image_that_cannot_be_read_is_not_blamed_on_the_provider(stack, user, model):
+    model.script([go_on := asyncio.Event(), Call("current_time")])
+    photo = await attach(user, "a.png", image())
+    async with user.start("Look", attachments=[photo]) as turn:
+        await eventually(lambda: model.requests)
+        await stack.sql.execute("DELETE FROM attachments WHERE id = $1", photo)
+        go_on.set()
+        await turn.finish()
+    assert (turn.last["code"], len(model.requests)) == ("attachment_gone", 1)

@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from shared.process import Caps, Child, ChildDied, ChildError, ChildTimedOut
+from shared.process import Caps, Child, ChildDied, ChildError, ChildPool, ChildTimedOut
 
 MIB = 2**20
 ONLY_LINUX = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces the memory cap.")
@@ -48,3 +48,15 @@ async def test_the_reply_to_a_cancelled_call_goes_to_no_other():
         cancelled.cancel()
         await asyncio.wait([cancelled])
         assert await child.call(str, "second") == "second"
+
+
+async def test_a_tenant_that_keeps_crashing_a_pools_child_leaves_the_other_child_running():
+    pool, pids = ChildPool(Caps(64 * MIB, cpu_seconds=5, seconds=60), size=2), set()
+    try:
+        for _ in range(3):
+            with pytest.raises(ChildDied):
+                await pool.call("heavy", os.abort)
+            pids.add(await pool.call("other", os.getpid))
+    finally:
+        await pool.close()
+    assert len(pids) == 1
