@@ -230,7 +230,9 @@ def _with_results(messages: list[Message], contents: list[str]) -> list[Message]
     """Gives the messages with these contents in place of those of their results."""
     new = iter(contents)
     return [
-        replace(message, parts=[replace(message.result, content=next(new))]) if message.result else message
+        replace(message, parts=[replace(message.result, content=next(new)), *message.attachments])
+        if message.result
+        else message
         for message in messages
     ]
 
