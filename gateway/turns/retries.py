@@ -89,7 +89,9 @@ async def _note_refusal(gateway: Gateway, digest: str) -> None:
     # Without Redis a retry is taken for that of a lost answer, which never runs a tool twice.
     with suppress(Unavailable):
         async with using_redis(1), gateway.backends.redis.pipeline() as commands:
-            await commands.incr(_key(digest)).expire(_key(digest), _RETRY_SECONDS).execute()
+            commands.incr(_key(digest))
+            commands.expire(_key(digest), _RETRY_SECONDS)
+            await commands.execute()
 
 
 async def _refusals(gateway: Gateway, digest: str) -> int:

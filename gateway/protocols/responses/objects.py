@@ -80,7 +80,7 @@ def response_object(stretch: Stretch) -> Chunk:
 def opening_object(stretch: Stretch) -> Chunk:
     """Gives a stretch as it is when it begins."""
     spec = stretch.spec
-    echo = _echo(stretch).get("fields", {})
+    echo: Chunk = _echo(stretch).get("fields", {})
     tools = [
         {
             "type": "function",

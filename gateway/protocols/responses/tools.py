@@ -94,10 +94,10 @@ def flat_name(namespace: str | None, name: str) -> str:
 def functions_of(tools: Sequence[Tool]) -> list[Function]:
     return [
         Function(
-            name=flat_name(namespace and namespace.name, tool.name),
+            name=flat_name(namespace.name if namespace else None, tool.name),
             # The namespace's description is cut, since each of its tools repeats it.
             description="\n\n".join(
-                filter(None, [namespace and namespace.description[:200], tool.description])
+                filter(None, [namespace.description[:200] if namespace else None, tool.description])
             ),
             parameters=tool.parameters,
         )
@@ -108,7 +108,7 @@ def functions_of(tools: Sequence[Tool]) -> list[Function]:
 def call_forms(tools: Sequence[Tool]) -> dict[str, dict[str, Any]]:
     """Gives how the client knows each function that is not a plain one, by that function's name."""
     return {
-        flat_name(namespace and namespace.name, tool.name): {
+        flat_name(namespace.name if namespace else None, tool.name): {
             "type": tool.type,
             "name": tool.name,
             **({"namespace": namespace.name} if namespace else {}),
