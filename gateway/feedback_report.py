@@ -32,6 +32,8 @@ _RATINGS = (
     )
     .select_from(feedback.join(chat_messages).join(chats))
     .where(chat_messages.c.deleted_at.is_(None), chats.c.deleted_at.is_(None))
+    # An answer without a turn was not given here: it was imported, or came in a client's history.
+    .where(chat_messages.c.turn_id.is_not(None))
     .order_by(*(column.desc() for column in _ORDER))
 )
 
