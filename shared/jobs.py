@@ -1,7 +1,6 @@
 """What the services share of exports and imports. A job is a row, and arq only says that one is due."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import partial
 from typing import Literal
 from uuid import UUID
@@ -10,11 +9,11 @@ import msgspec
 import structlog
 from arq import ArqRedis
 from redis.asyncio import ConnectionPool
-from sqlalchemy import LargeBinary, delete, func, select, update
+from sqlalchemy import BigInteger, ColumnElement, LargeBinary, cast, delete, exists, func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.bus.connections import using_redis
-from shared.db.tables import job_pieces, jobs
+from shared.db.tables import chat_messages, chats, job_pieces, jobs, turns
 from shared.errors import NotFound, Unavailable
 from shared.settings.base import MIB
 
@@ -26,6 +25,8 @@ PIECE_BYTES = MIB
 QUEUE = "anabranch:jobs"
 # Not pickle, which would let whoever can write to Redis run code.
 serialize = partial(msgspec.json.encode, enc_hook=repr)
+# Matches the chat of a turn with `store: false`. No export holds one, since it is about to be erased.
+IS_UNSTORED_CHAT = exists().where(turns.c.chat_id == chats.c.id, turns.c.is_unstored)
 
 _MOST_SKIPPED = 1000
 # So that a reason which many share does not crowd out a rare one.
@@ -47,6 +48,14 @@ class Counts:
 
 
 @dataclass(slots=True)
+class Cutoff:
+    """The highest ids that there were when an export first began. It holds no later message or note."""
+
+    message_id: int
+    note_id: int
+
+
+@dataclass(slots=True)
 class Progress:
     done: int = 0
     total: int = 0
@@ -56,6 +65,7 @@ class Progress:
     skipped: list[Skipped] = field(default_factory=list)
     # By reason, with those that the list has no room for.
     skipped_counts: dict[str, int] = field(default_factory=dict)
+    cutoff: Cutoff | None = None
 
     def skip(self, name: str, why: str) -> None:
         why = why[:300]
@@ -88,14 +98,31 @@ async def read_file(conn: AsyncConnection, job_id: UUID, start: int, length: int
     return found
 
 
-async def discard_exports(conn: AsyncConnection, user_id: str, since: datetime | None = None) -> None:
-    """Leaves no copy of what a user erases: their exports are deleted, and a running one starts again.
+async def discard_exports_of_chat(conn: AsyncConnection, chat_id: int) -> None:
+    """Discards the exports that may hold a chat. Call it before the chat is erased."""
+    root = select(chats.c.user_id, chat_messages.c.id).join_from(chats, chat_messages)
+    root = root.where(chats.c.id == chat_id, chat_messages.c.parent_id.is_(None), ~IS_UNSTORED_CHAT)
+    for user_id, root_id in await conn.execute(root):
+        await discard_exports_of_message(conn, user_id, root_id)
 
-    An export that had ended before `since` stays.
-    """
-    own = (jobs.c.user_id == user_id) & (jobs.c.kind == "export")
-    if since:
-        own &= jobs.c.ended_at.is_(None) | (jobs.c.ended_at >= since)
+
+async def discard_exports_of_message(conn: AsyncConnection, user_id: str, message_id: int) -> None:
+    await _discard_exports(conn, user_id, _may_hold("message_id", message_id))
+
+
+async def discard_exports_of_note(conn: AsyncConnection, user_id: str, note_id: int) -> None:
+    await _discard_exports(conn, user_id, _may_hold("note_id", note_id))
+
+
+def _may_hold(field_of_cutoff: str, row_id: int) -> ColumnElement[bool]:
+    # An export without a cutoff is just setting it, or is from a release that had none.
+    cutoff = cast(func.jsonb_extract_path_text(jobs.c.progress, "cutoff", field_of_cutoff), BigInteger)
+    return func.coalesce(cutoff >= row_id, True)
+
+
+async def _discard_exports(conn: AsyncConnection, user_id: str, which: ColumnElement[bool]) -> None:
+    """Leaves no copy of what a user erases: finished exports are deleted, and a running one starts again."""
+    own = (jobs.c.user_id == user_id) & (jobs.c.kind == "export") & which
     await conn.execute(update(jobs).where(own, jobs.c.status == "running").values(status="queued"))
     await conn.execute(delete(jobs).where(own, jobs.c.status == "done"))
     await conn.execute(delete(job_pieces).where(job_pieces.c.job_id.in_(select(jobs.c.id).where(own))))

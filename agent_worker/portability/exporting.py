@@ -1,4 +1,8 @@
-"""Writes all that a user has into a ZIP, which goes to Postgres a piece at a time."""
+"""Writes all that a user has into a ZIP, which goes to Postgres a piece at a time.
+
+It holds the messages and notes that there were when it first began. So what the user adds or erases later
+neither keeps it from ending nor starts it again.
+"""
 
 import re
 from collections.abc import AsyncIterator
@@ -12,7 +16,7 @@ from uuid import UUID
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 import msgspec
-from sqlalchemy import Column, Select, Text, cast, delete, func, insert, select
+from sqlalchemy import Column, Select, Text, bindparam, cast, delete, exists, func, insert, select
 
 from agent_worker.portability import layout
 from agent_worker.portability.job import STEP_SECONDS, Job
@@ -21,7 +25,7 @@ from shared.db.attachment_tables import attachments
 from shared.db.note_tables import note_revisions, notes
 from shared.db.rows import Row, from_row
 from shared.db.tables import chat_messages, chats, feedback, job_pieces
-from shared.jobs import PIECE_BYTES, Progress
+from shared.jobs import IS_UNSTORED_CHAT, PIECE_BYTES, Cutoff, Progress
 from shared.messages.columns import attachments_from
 from shared.notes.paths import Place
 from shared.notes.pieces import StoredBytes
@@ -33,8 +37,19 @@ _PAGE_BYTES = 4 * PIECE_BYTES
 _NOT_IN_A_FILE_NAME = re.compile(r'[\x00-\x1f\x7f-\x9f/\\:*?"<>|]')
 
 _message, _parent = chat_messages.c, chat_messages.alias("parent").c
+_version = chat_messages.alias("version").c
+_LATER_VERSION = exists().where(
+    _version.parent_id == _message.parent_id, _version.id > _message.id, _version.deleted_at.is_(None)
+)
+# Where the active version was made after the cutoff, the newest one before it stands in.
+_STANDS_IN = (
+    _message.deleted_at.is_(None)
+    & _LATER_VERSION.where(_version.is_active, _version.id > bindparam("cutoff"))
+    & ~_LATER_VERSION.where(_version.id <= bindparam("cutoff"))
+)
 _MESSAGES = select(
-    *(column for column in _message if column.name not in layout.LEFT_OUT_OF_MESSAGES),
+    *(column for column in _message if column.name not in (*layout.LEFT_OUT_OF_MESSAGES, "is_active")),
+    (_message.is_active | _STANDS_IN).label("is_active"),
     _message.uid,
     select(_parent.uid).where(_parent.id == _message.parent_id).label("parent_uid"),
     *feedback.c["rating", "comment", "rated_at"],
@@ -47,7 +62,14 @@ _MESSAGE_BYTES = (
 
 
 async def export_everything(job: Job) -> None:
-    await _Export(job).write()
+    async with job.transaction() as conn:
+        await conn.execute(delete(job_pieces).filter_by(job_id=job.id))
+        cutoff = job.progress.cutoff or Cutoff(
+            message_id=await conn.scalar(select(func.max(_message.id))) or 0,
+            note_id=await conn.scalar(select(func.max(notes.c.id))) or 0,
+        )
+        job.progress = Progress(cutoff=cutoff)
+    await _Export(job, cutoff).write()
 
 
 class _Unsent(RawIOBase):
@@ -62,31 +84,34 @@ class _Unsent(RawIOBase):
 
 
 class _Export:
-    def __init__(self, job: Job) -> None:
-        self._job, self._unsent, self._size = job, _Unsent(), 0
+    def __init__(self, job: Job, cutoff: Cutoff) -> None:
+        self._job, self._cutoff, self._unsent, self._size = job, cutoff, _Unsent(), 0
+        # Those that the exported messages have. Any other may be of a request that is not to be stored.
+        self._attachment_ids: set[UUID] = set()
         self._zip = ZipFile(self._unsent, "w")
         self._now = datetime.now(UTC)
 
     async def write(self) -> None:
-        job, user_id = self._job, self._job.user_id
-        own_chats = select(chats).where(chats.c.user_id == user_id)
-        own_notes = select(notes.c.id, notes.c.path).where(notes.c.owner == user_id)
-        own_attachments = select(attachments.c.id).where(attachments.c.user_id == user_id)
-        async with job.transaction() as conn:
-            await conn.execute(delete(job_pieces).filter_by(job_id=job.id))
-            job.progress = Progress()
-            for query in (own_chats, own_notes, own_attachments):
-                count = select(func.count()).select_from(query.subquery())
-                job.progress.total += (await conn.execute(count)).scalar_one()
+        job, user_id, cutoff = self._job, self._job.user_id, self._cutoff
+        root = exists().where(_message.chat_id == chats.c.id, _message.parent_id.is_(None))
+        is_old = root.where(_message.id <= cutoff.message_id)
+        own_chats = select(chats).where(chats.c.user_id == user_id, is_old, ~IS_UNSTORED_CHAT)
+        own_notes = select(*notes.c["id", "path"]).where(
+            notes.c.owner == user_id, notes.c.id <= cutoff.note_id
+        )
+        for query in (own_chats, own_notes):
+            [(count,)] = await self._rows(select(func.count()).select_from(query.subquery()))
+            job.progress.total += count
 
         with self._open(layout.MANIFEST) as file:
             manifest = layout.Manifest(layout.FORMAT, layout.VERSION, name_of(user_id), self._now)
             file.write(msgspec.json.encode(manifest))
         async for chat in self._each(own_chats, chats.c.id):
             await self._write_chat(chat)
-        # After the chats, so that none of them names an attachment that came too late.
-        async for attachment in self._each(own_attachments, attachments.c.id):
-            await self._write_attachment(attachment.id)
+        job.progress.total += len(self._attachment_ids)
+        for attachment_id in sorted(self._attachment_ids):
+            await self._write_attachment(attachment_id)
+            await self._count_as_done()
         with SpooledTemporaryFile(_PAGE_BYTES) as listed:
             separator = b"\n"
             listed.write(b"[")
@@ -119,13 +144,14 @@ class _Export:
     async def _messages(self, chat_id: int) -> AsyncIterator[layout.MessageRecord]:
         after = 0
         while True:
-            later = (_message.chat_id == chat_id) & (_message.id > after)
+            later = (_message.chat_id == chat_id) & _message.id.between(after + 1, self._cutoff.message_id)
             sizes = select(_message.id, _MESSAGE_BYTES).where(later).order_by(_message.id).limit(_PAGE_ROWS)
             if not (page := await self._rows(sizes)):
                 return
             bytes_before = accumulate((size for _, size in page), initial=0)
             after = max(row.id for row, size in zip(page, bytes_before, strict=False) if size < _PAGE_BYTES)
-            for row in await self._rows(_MESSAGES.where(later, _message.id <= after).order_by(_message.id)):
+            whole = _MESSAGES.where(later, _message.id <= after).order_by(_message.id)
+            for row in await self._rows(whole.params(cutoff=self._cutoff.message_id)):
                 yield await self._record_of(row)
             if len(page) < _PAGE_ROWS and after == page[-1].id:
                 return
@@ -145,6 +171,7 @@ class _Export:
     async def _describe_attachment(self, attachment_id: UUID) -> dict[str, Any] | None:
         described = select(*attachments.c["name", "media_type", "for_model_type", "tokens", "unread"])
         for row in await self._rows(described.where(attachments.c.id == attachment_id)):
+            self._attachment_ids.add(attachment_id)
             return _columns_of(row) | {"id": str(attachment_id)} | _files_of(attachment_id, row.name)
         return None
 
@@ -195,9 +222,12 @@ class _Export:
         while page:
             for row in page:
                 yield row
-                self._job.progress.done = min(self._job.progress.done + 1, self._job.progress.total)
-                await self._job.report()
+                await self._count_as_done()
             page = await self._rows(query.where(key > page[-1].id).order_by(key).limit(_PAGE_ROWS))
+
+    async def _count_as_done(self) -> None:
+        self._job.progress.done = min(self._job.progress.done + 1, self._job.progress.total)
+        await self._job.report()
 
     async def _rows(self, query: Select[*tuple[Any, ...]]) -> list[Row]:
         async with self._job.db.connection(seconds=STEP_SECONDS) as conn:

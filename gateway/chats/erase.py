@@ -11,18 +11,17 @@ from shared.attachments import with_their_attachments
 from shared.backends import Backends
 from shared.bus.turn_log import erase_logs
 from shared.db.tables import chats, turns
-from shared.jobs import discard_exports
+from shared.jobs import discard_exports_of_chat
 from shared.turns.abort import abort_chat
 from shared.turns.state import IS_LIVE
 
 _ERASE_SECONDS = 120
 
 
-async def erase_chat(backends: Backends, chat_id: int, *, spares_older_exports: bool = False) -> None:
+async def erase_chat(backends: Backends, chat_id: int) -> None:
     async with chat_at_rest(backends, chat_id) as conn, with_their_attachments(conn, chat_id):
-        erased = delete(chats).where(chats.c.id == chat_id).returning(chats.c.user_id, chats.c.created_at)
-        if chat := (await conn.execute(erased)).first():
-            await discard_exports(conn, chat.user_id, chat.created_at if spares_older_exports else None)
+        await discard_exports_of_chat(conn, chat_id)
+        await conn.execute(delete(chats).where(chats.c.id == chat_id))
 
 
 @asynccontextmanager

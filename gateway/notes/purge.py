@@ -14,13 +14,16 @@ from shared.db.columns import Json
 from shared.db.note_tables import notes
 from shared.db.owner_columns import in_org
 from shared.db.tables import chat_messages, chats, summaries, turns
-from shared.jobs import discard_exports
+from shared.jobs import discard_exports_of_message
 from shared.notes.paths import Place
 from shared.notes.reading import is_at
 from shared.owners import name_of, org_of
+from shared.turns.calls import name_beside_clients_tool
 
 _PURGED = "[This was erased, because a note in it was purged.]"
-_TOOLS = ("read_note", "write_note", "edit_note")
+_NOTE_TOOLS = ("read_note", "write_note", "edit_note")
+# Ours is called by another name where a client has a tool of the same one.
+_TOOLS = (*_NOTE_TOOLS, *map(name_beside_clients_tool, _NOTE_TOOLS))
 _SEARCH_SECONDS = 60
 
 
@@ -42,12 +45,11 @@ async def erase_from_chats(backends: Backends, place: Place) -> bool:
     for chat_id, user_id in found:
         # A live turn has the text in its worker's memory, and would send it and store it again.
         async with chat_at_rest(backends, chat_id) as conn:
-            await _erase_from_chat(conn, chat_id, place.path)
-            await discard_exports(conn, user_id)
+            await _erase_from_chat(conn, chat_id, user_id, place.path)
     return bool(found)
 
 
-async def _erase_from_chat(conn: AsyncConnection, chat_id: int, path: str) -> None:
+async def _erase_from_chat(conn: AsyncConnection, chat_id: int, user_id: str, path: str) -> None:
     in_chat = chat_messages.c.chat_id == chat_id
     found = select(*chat_messages.c["id", "role", "session_id", "tool_calls", "sources"])
     messages = (await conn.execute(found.where(in_chat, _holds_note(path)))).all()
@@ -73,7 +75,9 @@ async def _erase_from_chat(conn: AsyncConnection, chat_id: int, path: str) -> No
             result = turns.c.result.concat(literal({"sources": sources}, Json))
             await conn.execute(update(turns).where(turns.c.answer_id == message.id).values(result=result))
     if messages:
-        later = select(chat_messages.c.id).where(in_chat, chat_messages.c.id >= min(m.id for m in messages))
+        first = min(message.id for message in messages)
+        await discard_exports_of_message(conn, user_id, first)
+        later = select(chat_messages.c.id).where(in_chat, chat_messages.c.id >= first)
         await conn.execute(delete(summaries).where(summaries.c.message_id.in_(later)))
 
 

@@ -35,6 +35,6 @@ async def _erase(backends: Backends, ended: Select[int]) -> None:
         async with backends.db.connection() as conn:
             chat_ids = (await conn.scalars(ended)).all()
         for chat_id in chat_ids:
-            await erase_chat(backends, chat_id, spares_older_exports=True)
+            await erase_chat(backends, chat_id)
         if len(chat_ids) < _BATCH:
             return

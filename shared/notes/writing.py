@@ -14,7 +14,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.note_tables import note_owners, note_revisions, notes, upload_pieces
 from shared.errors import NotFound
-from shared.jobs import discard_exports
+from shared.jobs import discard_exports_of_note
 from shared.limits.storage import check_stored_bytes
 from shared.notes.content import Content
 from shared.notes.paths import Place
@@ -124,7 +124,7 @@ async def purge_notes(conn: AsyncConnection, owner: str, place: Place | None = N
     await charge(conn, owner, -(await conn.scalar(stored) or 0), quota=0)
     await conn.execute(delete(notes).where(notes.c.id.in_(note_ids)))
     if note_ids:
-        await discard_exports(conn, owner)
+        await discard_exports_of_note(conn, owner, min(note_ids))
     return len(note_ids)
 
 
