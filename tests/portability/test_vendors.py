@@ -139,6 +139,45 @@ async def test_a_claude_export_is_read_as_a_tree_or_a_flat_list_and_only_once(st
     assert "The train leaves at nine." in text_in(model.requests[-1])
 
 
+async def test_claudes_manifest_of_links_is_answered_with_the_files_to_fetch(user):
+    names = ["light_metadata-000.zip", "conversations-000.zip", "conversations-001.zip"]
+    files = [
+        {"category": name.split("-")[0], "filename": name, "export_url": "https://example.com/once"}
+        for name in names
+    ]
+    job = await imported(user, {"total_files": 3, "data_files": files})
+
+    assert (job["status"], job["error"]["code"]) == ("failed", "unknown_format")
+    message = job["error"]["message"]
+    assert "conversations-000.zip, conversations-001.zip" in message
+    assert "light_metadata" not in message and "example.com" not in message
+
+
+async def test_a_chatgpt_answer_that_names_no_model_has_its_chats_default(user):
+    def chat(name, default, **metadata):
+        nodes = {"q": gpt_node(None, "user", "Q"), "a": gpt_node("q", "assistant", "A", metadata=metadata)}
+        return gpt_chat(name, nodes, default_model_slug=default)
+
+    file = [
+        chat("chat's", "gpt-4o"),
+        chat("message's default", "gpt-4o", default_model_slug="o3"),
+        chat("own", "gpt-4o", model_slug="gpt-5", default_model_slug="o3"),
+        chat("routed", "auto"),
+    ]
+    await imported(user, file)
+
+    models = {
+        title: [message["model_id"] for message in await user.messages(chat["id"])]
+        for title, chat in (await chats_by_title(user)).items()
+    }
+    assert models == {
+        "chat's": [None, "gpt-4o"],
+        "message's default": [None, "o3"],
+        "own": [None, "gpt-5"],
+        "routed": [None, None],
+    }
+
+
 async def test_a_bad_file_fails_its_job_with_the_cause(new_stack):
     stack = await new_stack(max_import_unpacked_bytes=2**20, max_import_bytes=2**20, worker_jobs=3)
     whole = json.dumps([gpt_chat("kept"), gpt_chat("cut")]).encode()

@@ -33,6 +33,7 @@ class _Reference(Struct):
 class _Metadata(Struct):
     is_visually_hidden_from_conversation: bool | None = None
     model_slug: str | None = None
+    default_model_slug: str | None = None
     content_references: list[_Reference | None] | None = None
     attachments: list[Any] | None = None
 
@@ -72,6 +73,7 @@ class _Conversation(Struct):
     create_time: VendorTime = None
     update_time: VendorTime = None
     current_node: str | None = None
+    default_model_slug: str | None = None
 
 
 def read_chat(fields: dict[str, Any]) -> tuple[ChatRecord, list[str]]:
@@ -81,7 +83,7 @@ def read_chat(fields: dict[str, Any]) -> tuple[ChatRecord, list[str]]:
     for node_id, given in conversation.mapping.items():
         nodes.append(Node(id=node_id, parent_id=given.parent))
         if given.message:
-            _fill(nodes[-1], given.message, left_out)
+            _fill(nodes[-1], given.message, conversation.default_model_slug, left_out)
     return chat_of(
         nodes,
         vendor="chatgpt",
@@ -94,7 +96,7 @@ def read_chat(fields: dict[str, Any]) -> tuple[ChatRecord, list[str]]:
     )
 
 
-def _fill(node: Node, message: _Message, left_out: set[str]) -> None:
+def _fill(node: Node, message: _Message, default_model: str | None, left_out: set[str]) -> None:
     content, metadata, role = (
         message.content or _Content(),
         message.metadata or _Metadata(),
@@ -117,7 +119,10 @@ def _fill(node: Node, message: _Message, left_out: set[str]) -> None:
     elif role == "assistant":
         node.reasoning = "\n\n".join(each.content for each in content.thoughts or () if each.content)
         if text.strip():
-            node.role, node.text, node.model = "assistant", _with_links(text, metadata), metadata.model_slug
+            node.role, node.text = "assistant", _with_links(text, metadata)
+            # "auto" leaves the choice to ChatGPT, and is no model.
+            named = (metadata.model_slug, metadata.default_model_slug, default_model)
+            node.model = next((name for name in named if name and name != "auto"), None)
 
 
 def _with_links(text: str, metadata: _Metadata) -> str:

@@ -1,35 +1,53 @@
-"""Stores imported chats, many to a transaction, and leaves alone those that the user has already."""
+"""Stores imported chats, many to a transaction. One that the user has already gets the messages it lacks."""
 
-import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from datetime import timedelta
+from dataclasses import dataclass, field
 from itertools import islice
-from uuid import UUID, uuid5
+from uuid import UUID
 
 from anyio import to_thread
-from sqlalchemy import Table, bindparam, column, func, insert, select
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    Table,
+    any_,
+    bindparam,
+    column,
+    exists,
+    func,
+    insert,
+    literal,
+    select,
+    update,
+)
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from agent_worker.portability.importing.rows import Columns, check_chat, drop_open_calls, origin_of, rows_of
+from agent_worker.portability.importing.attachments import read_attachment, store_attachment
+from agent_worker.portability.importing.matching import match_stored
+from agent_worker.portability.importing.rows import (
+    ChatRows,
+    Columns,
+    check_chat,
+    drop_open_calls,
+    origin_of,
+    rows_of,
+    rows_to_add,
+)
 from agent_worker.portability.importing.source import Source
 from agent_worker.portability.job import Job
-from agent_worker.portability.layout import AttachmentRecord, ChatRecord
-from shared.attachments import own_attachments
-from shared.db.attachment_tables import attachments
+from agent_worker.portability.layout import ChatRecord
 from shared.db.columns import Json
-from shared.db.tables import chat_messages, chats, feedback
+from shared.db.tables import chat_messages, chats, feedback, turns
 from shared.errors import Invalid, TooLarge
 from shared.messages import Attachment
-from shared.notes.writing import charge, lock_owner
-from shared.text import clean, estimate_tokens
+from shared.turns.state import IS_LIVE
 
 _ROWS_AT_ONCE = 2000
-_NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f/\\]|^\.+$")
 _IS_HERE = "It is here already."
-_IS_HERE_BUT_SHORTER = "It is here already, with fewer messages. Purge it to import it again."
+_IS_IN_THE_BIN = "It is in the bin, and the file has more messages. Restore it, and import the file again."
+_IS_BUSY = "It is being answered, and the file has more messages. Import the file again when that has ended."
 _PROMPT_LEFT_OUT = "The chat was imported without its system prompt, which only an admin may give here."
 _OPEN_CALLS_LEFT_OUT = "The chat was imported without the tool calls that had no result yet."
 # Postgres's classes of error for a bad value, a broken constraint and a value past its limits.
@@ -57,19 +75,19 @@ async def prepare_chat(job: Job, source: Source, chat: NewChat) -> None:
     if root.content and not _may_give_a_prompt(job):
         root.content = ""
         chat.left_out.append(_PROMPT_LEFT_OUT)
-    wanted = {each.id: each for message in chat.record.messages for each in message.attachments}
-    if not wanted:
+    with_files = [message for message in chat.record.messages if message.attachments]
+    if not with_files:
         return
     async with job.db.connection() as conn:
-        if await _here_already(conn, job.user_id, [chat]):
-            return
-    for record in wanted.values():
+        if chat_id := _stored_id(await _here_already(conn, job.user_id, [chat]), chat):
+            with_files = (await match_stored(conn, chat_id, chat.record)).lacking(chat.record)
+    for record in {each.id: each for message in with_files for each in message.attachments}.values():
         try:
-            file, for_model = await to_thread.run_sync(_read_attachment, job, source, record)
+            file, for_model = await to_thread.run_sync(read_attachment, job, source, record)
         except (Invalid, TooLarge) as error:
             chat.left_out.append(f"The chat was imported without an attachment. {error.message}")
         else:
-            chat.attachments[record.id] = await _store_attachment(job, record, file, for_model)
+            chat.attachments[record.id] = await store_attachment(job, record, file, for_model)
 
 
 def _may_give_a_prompt(job: Job) -> bool:
@@ -97,18 +115,23 @@ async def store_chats(job: Job, batch: list[NewChat], position: int) -> None:
 
 
 async def _insert_chats(conn: AsyncConnection, job: Job, batch: list[NewChat]) -> None:
-    here, new = await _here_already(conn, job.user_id, batch), []
+    here = await _here_already(conn, job.user_id, batch)
+    # A file may have a chat twice. The first is stored, and the second is then here already.
+    first: dict[str, NewChat] = {}
     for chat in batch:
-        record = chat.record
-        if length := here.get(origin_of(record)) or here.get(record.id):
-            job.progress.skip(chat.name, _IS_HERE_BUT_SHORTER if length < len(record.messages) else _IS_HERE)
-            continue
-        here[origin_of(record)] = len(record.messages)
-        new.append(chat)
+        if not _stored_id(here, chat):
+            first.setdefault(origin_of(chat.record), chat)
+    here |= await _add_chats(conn, job, list(first.values()))
+    for chat in batch:
+        if first.get(origin_of(chat.record)) is not chat and (chat_id := _stored_id(here, chat)):
+            await _add_messages(conn, job, chat, chat_id)
+
+
+async def _add_chats(conn: AsyncConnection, job: Job, new: list[NewChat]) -> dict[str, int]:
+    """Gives the ids of the new chats, by their origins."""
+    for chat in new:
         job.progress.counts.chats += 1
-        job.progress.counts.messages += len(record.messages) - 1
-        for why in dict.fromkeys(chat.left_out):
-            job.progress.skip(chat.name, why)
+        _count(job, chat, len(chat.record.messages) - 1)
     await _give_up_taken_keys(conn, job.user_id, [chat.record for chat in new])
     chat_ids = await _new_ids(conn, chats, len(new))
     message_ids = iter(await _new_ids(conn, chat_messages, sum(len(chat.record.messages) for chat in new)))
@@ -123,22 +146,70 @@ async def _insert_chats(conn: AsyncConnection, job: Job, batch: list[NewChat]) -
         for chat, chat_id in zip(new, chat_ids, strict=True)
     ]
     await _insert(conn, chats, (each.chat for each in rows))
+    await _insert_messages(conn, rows)
+    return {each.chat["origin"]: each.chat["id"] for each in rows}
+
+
+async def _add_messages(conn: AsyncConnection, job: Job, chat: NewChat, chat_id: int) -> None:
+    """Adds to a stored chat the messages that only the file has."""
+    record, this_chat = chat.record, chats.c.id == chat_id
+    # Only a chat that will change is locked, since its user then waits until the whole batch is stored.
+    if not (await match_stored(conn, chat_id, record)).lacking(record):
+        job.progress.skip(chat.name, _IS_HERE)
+        return
+    locked = (await conn.execute(select(chats).where(this_chat).with_for_update(key_share=True))).first()
+    stored = await match_stored(conn, chat_id, record)
+    if locked is None or not (lacking := stored.lacking(record)):
+        job.progress.skip(chat.name, _IS_HERE if locked else "It was purged during the import.")
+        return
+    if locked.deleted_at or await conn.scalar(select(exists().where(turns.c.chat_id == chat_id, IS_LIVE))):
+        job.progress.skip(chat.name, _IS_IN_THE_BIN if locked.deleted_at else _IS_BUSY)
+        return
+
+    was_active = {row["id"]: row["is_active"] for row in stored.rows}
+    message_ids = await _new_ids(conn, chat_messages, len(lacking))
+    rows = rows_to_add(record, stored, chat_id, message_ids, chat.attachments)
+    # In this order, since a message may have only one active child at any time.
+    for is_active in (False, True):
+        if ids := [
+            row["id"] for row in stored.rows if was_active[row["id"]] != row["is_active"] == is_active
+        ]:
+            changed = chat_messages.c.id == any_(literal(ids, ARRAY(BigInteger)))
+            await conn.execute(update(chat_messages).where(changed).values(is_active=is_active))
+    await _insert_messages(conn, [rows])
+    changes: Columns = {"updated_at": max(locked.updated_at, record.updated_at)}
+    if rows.chat["leaf_id"] != locked.leaf_id:
+        changes |= rows.chat | {"memory": None, "agent": rows.chat["agent"] or locked.agent}
+    await conn.execute(update(chats).where(this_chat).values(changes))
+    _count(job, chat, len(lacking))
+
+
+async def _insert_messages(conn: AsyncConnection, rows: list[ChatRows]) -> None:
     await _insert(conn, chat_messages, (row for each in rows for row in each.messages))
     await _insert(conn, feedback, (row for each in rows for row in each.feedback))
 
 
+def _count(job: Job, chat: NewChat, messages: int) -> None:
+    job.progress.counts.messages += messages
+    for why in dict.fromkeys(chat.left_out):
+        job.progress.skip(chat.name, why)
+
+
 async def _here_already(conn: AsyncConnection, user_id: str, batch: list[NewChat]) -> dict[str, int]:
-    """Finds the chats that began here or were imported before, and gives how many messages each has."""
+    """Finds the chats that began here or were imported before. Gives their ids by their names in the file."""
     names = {name for chat in batch for name in (chat.record.id, origin_of(chat.record))}
     uids = []
     for name in names:
         with suppress(ValueError):
             uids.append(UUID(name))
-    length = select(func.count()).where(chat_messages.c.chat_id == chats.c.id).scalar_subquery()
-    own = select(length).where(chats.c.user_id == user_id)
+    own = select(chats.c.id).where(chats.c.user_id == user_id)
     imported = await conn.execute(own.add_columns(chats.c.origin).where(chats.c.origin.in_(names)))
     begun_here = await conn.execute(own.add_columns(chats.c.uid).where(chats.c.uid.in_(uids)))
-    return {str(name): count for count, name in (*imported, *begun_here)}
+    return {str(name): chat_id for chat_id, name in (*imported, *begun_here)}
+
+
+def _stored_id(here: dict[str, int], chat: NewChat) -> int | None:
+    return here.get(origin_of(chat.record)) or here.get(chat.record.id)
 
 
 async def _give_up_taken_keys(conn: AsyncConnection, user_id: str, records: list[ChatRecord]) -> None:
@@ -164,45 +235,3 @@ async def _insert(conn: AsyncConnection, table: Table, rows: Iterable[Columns]) 
         given = func.jsonb_to_recordset(bindparam("rows", type_=Json)).table_valued(*columns)
         names, values = [each.name for each in columns], select(given.render_derived(with_types=True))
         await conn.execute(insert(table).from_select(names, values), {"rows": some})
-
-
-def _read_attachment(job: Job, source: Source, record: AttachmentRecord) -> tuple[bytes, bytes]:
-    """Gives an attachment's file, and what a model is given of it."""
-    if record.text is not None:
-        return record.text.encode(), record.text.encode()
-    settings = job.settings
-    file = source.read(record.file or "", settings.max_attachment_bytes, "ANABRANCH_MAX_ATTACHMENT_BYTES")
-    most = max(settings.max_attachment_bytes, settings.max_note_text_bytes)
-    return file, source.read(record.for_model or "", most, "ANABRANCH_MAX_NOTE_TEXT_BYTES")
-
-
-async def _store_attachment(job: Job, record: AttachmentRecord, file: bytes, for_model: bytes) -> Attachment:
-    # The id is the same for each message that has the file, and for each attempt of the job.
-    attachment_id, name = uuid5(job.id, record.id), _NOT_IN_A_NAME.sub("_", record.name)
-    attachment = Attachment(attachment_id, name, record.media_type, len(file), record.tokens)
-    if not attachment.is_image:
-        text = clean(for_model.decode(errors="replace"))
-        attachment, for_model = replace(attachment, tokens=estimate_tokens(text)), text.encode()
-    async with job.transaction() as conn:
-        await lock_owner(conn, job.user_id)
-        if stored := await own_attachments(conn, job.user_id, [attachment_id]):
-            return stored[attachment_id]
-        await charge(conn, job.user_id, len(file) + len(for_model), job.settings.user_note_bytes)
-        await conn.execute(
-            insert(attachments).values(
-                id=attachment_id,
-                user_id=job.user_id,
-                name=name,
-                media_type=record.media_type,
-                size=len(file),
-                file=file,
-                for_model=for_model,
-                for_model_type=record.for_model_type,
-                tokens=attachment.tokens,
-                unread=record.unread,
-                stored_bytes=len(file) + len(for_model),
-                expires_at=func.now() + timedelta(seconds=job.settings.unused_attachment_seconds),
-            )
-        )
-        job.progress.counts.attachments += 1
-    return attachment

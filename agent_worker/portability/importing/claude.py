@@ -1,5 +1,6 @@
 """Reads a conversation of Claude's export. It has no published schema, so every field may be missing."""
 
+import re
 from typing import Any
 from uuid import uuid4
 
@@ -19,6 +20,7 @@ from agent_worker.portability.importing.vendor_tree import (
 from agent_worker.portability.layout import AttachmentRecord, ChatRecord
 from shared.text import estimate_tokens
 
+_ZIP_OF_CHATS = re.compile(r"conversations(-[0-9]{1,6})?\.zip")
 _ONLY_TOOLS = "[Tool calls that were not imported]"
 _KNOWN_BLOCKS = {"text", "thinking", "tool_use", "tool_result", "image", "token_budget"}
 
@@ -52,6 +54,17 @@ class _Conversation(Struct):
     created_at: VendorTime = None
     updated_at: VendorTime = None
     current_leaf_message_uuid: str | None = None
+
+
+def describe_manifest(data_files: list[Any]) -> str:
+    """Says what to import in place of the list of download links that Claude's export begins as."""
+    names = [each.get("filename") for each in data_files if isinstance(each, dict)]
+    chats = [name for name in names if isinstance(name, str) and _ZIP_OF_CHATS.fullmatch(name)]
+    return (
+        "This is Claude's list of download links, and holds no chat itself. Open it, download "
+        f"{', '.join(chats[:20]) or 'the conversations'} from the `export_url` there while you are "
+        "signed in to Claude, and import each ZIP."
+    )
 
 
 def read_chat(fields: dict[str, Any]) -> tuple[ChatRecord, list[str]]:

@@ -29,6 +29,17 @@ class ChatRows:
     feedback: list[Columns]
 
 
+@dataclass(slots=True)
+class StoredTree:
+    """A stored chat's messages, parents first, and those that a file has too, by their ids in the file."""
+
+    rows: list[Columns]
+    matched: dict[str, Columns]
+
+    def lacking(self, chat: ChatRecord) -> list[MessageRecord]:
+        return [message for message in chat.messages if message.id not in self.matched]
+
+
 def origin_of(chat: ChatRecord) -> str:
     return chat.origin or chat.id
 
@@ -70,21 +81,103 @@ def rows_of(
     chat: ChatRecord, user_id: str, chat_id: int, message_ids: list[int], attachments: dict[str, Attachment]
 ) -> ChatRows:
     """Makes the rows of a checked chat. `message_ids` ascend, and `attachments` are by their records' ids."""
-    rows: dict[str | None, Columns] = {}
+    messages, feedback = _new_rows(chat, StoredTree([], {}), chat_id, message_ids, attachments)
+    path = _activate(list(messages.values()))
+    own = {
+        "id": chat_id,
+        "uid": uuid4(),
+        "user_id": user_id,
+        "origin": origin_of(chat),
+        "leaf_id": path[-1]["id"],
+        "timezone": chat.timezone if chat.timezone in _TIMEZONES else "UTC",
+        "agent": _last_agent(path) or chat.agent,
+    }
+    return ChatRows(
+        {name: getattr(chat, name) for name in _COPIED_TO_CHAT} | own, [*messages.values()], feedback
+    )
+
+
+def rows_to_add(
+    chat: ChatRecord,
+    stored: StoredTree,
+    chat_id: int,
+    message_ids: list[int],
+    attachments: dict[str, Attachment],
+) -> ChatRows:
+    """Makes the rows that a stored chat lacks, and sets `is_active` in the stored rows to go with them.
+
+    The file's active path is taken over if it ends in a new message, unless the user has gone on here.
+    """
+    leaf_here = _activate(stored.rows)[-1]
+    has_active_child = {row["parent_id"] for row in stored.rows if row["is_active"]}
+    new, feedback = _new_rows(chat, stored, chat_id, message_ids, attachments)
+    by_record = stored.matched | new
+    given_path = [by_record[message.id] for message in _given_path(chat)]
+    ends_in_new = given_path[-1]["id"] >= message_ids[0] and not given_path[-1]["deleted_at"]
+    for row in new.values():
+        row["is_active"] &= row["parent_id"] not in has_active_child
+    everything = [*stored.rows, *new.values()]
+    if ends_in_new and _is_in_file(leaf_here, stored):
+        chosen = {row["parent_id"]: row for row in given_path}
+        for row in everything:
+            if row["parent_id"] in chosen:
+                row["is_active"] = chosen[row["parent_id"]] is row
+    path = _activate(everything)
+    return ChatRows({"leaf_id": path[-1]["id"], "agent": _last_agent(path)}, [*new.values()], feedback)
+
+
+def _is_in_file(leaf: Columns, stored: StoredTree) -> bool:
+    """An answer that was exported while it was being made counts, since the file has its finished form."""
+    return leaf["is_cut_short"] or any(row is leaf for row in stored.matched.values())
+
+
+def _given_path(chat: ChatRecord) -> list[MessageRecord]:
+    active = {each.parent_id: each for each in chat.messages if each.is_active and not each.deleted_at}
+    path = [chat.messages[0]]
+    while child := active.get(path[-1].id):
+        path.append(child)
+    return path
+
+
+def _last_agent(path: list[Columns]) -> str | None:
+    """An imported chat has no turn to pass its last agent on, so the chat itself names that."""
+    return next((row["agent"] for row in reversed(path) if row["agent"]), None)
+
+
+def _new_rows(
+    chat: ChatRecord,
+    stored: StoredTree,
+    chat_id: int,
+    message_ids: list[int],
+    attachments: dict[str, Attachment],
+) -> tuple[dict[str, Columns], list[Columns]]:
+    """Gives the rows of the messages that are not stored, by their records' ids, and their feedback."""
+    rows: dict[str, Columns] = {}
     feedback = []
-    # By its id, the message that each session ends with so far.
-    session_ends: dict[UUID, int] = {}
-    for message, row_id in zip(chat.messages, message_ids, strict=True):
+    given_sessions: dict[str | None, str] = {each.id: each.session_id for each in chat.messages}
+    # By its id, the message that each session ends with so far. One that has been replied to takes no more.
+    parents = {row["parent_id"] for row in stored.rows}
+    session_ends: dict[UUID, int] = {
+        row["session_id"]: row["id"] for row in stored.rows if row["id"] not in parents
+    }
+    for message, row_id in zip(stored.lacking(chat), message_ids, strict=True):
         row = {name: getattr(message, name) for name in _COPIED_TO_MESSAGE}
-        parent = rows.get(message.parent_id)
+        parent = None
+        if message.parent_id is not None:
+            parent = rows.get(message.parent_id) or stored.matched[message.parent_id]
         row |= {"id": row_id, "uid": uuid4(), "chat_id": chat_id, "parent_id": parent and parent["id"]}
-        row["given_session"], row["session_id"] = message.session_id, uuid4()
-        if parent and _goes_on_from(parent, message) and session_ends[parent["session_id"]] == parent["id"]:
+        row["session_id"] = uuid4()
+        if (
+            parent
+            and {parent["role"], message.role} <= {"assistant", "tool"}
+            and given_sessions[message.parent_id] == message.session_id
+            and session_ends.get(parent["session_id"]) == parent["id"]
+        ):
             row["session_id"] = parent["session_id"]
         session_ends[row["session_id"]] = row_id
         attached = [attachments[each.id] for each in message.attachments if each.id in attachments]
         row["attachments"] = (
-            attachments_column(Message("user", [*attached])) if message.role == "user" else None
+            attachments_column(Message("user", [*attached])) if message.role in ("user", "tool") else None
         )
         if message.role == "tool":
             row["metadata"] = _result_metadata(message.metadata)
@@ -93,24 +186,7 @@ def rows_of(
         if (rated := message.feedback) and message.role == "assistant":
             given = {"rating": rated.rating, "comment": rated.comment, "rated_at": rated.rated_at}
             feedback.append({"message_id": row_id, **given})
-    messages = list(rows.values())
-    path = _activate(messages)
-    own = {
-        "id": chat_id,
-        "uid": uuid4(),
-        "user_id": user_id,
-        "origin": origin_of(chat),
-        "leaf_id": path[-1]["id"],
-        "timezone": chat.timezone if chat.timezone in _TIMEZONES else "UTC",
-        # It has no turn to pass its last agent on, so the chat itself names that.
-        "agent": next((row["agent"] for row in reversed(path) if row["agent"]), chat.agent),
-    }
-    return ChatRows({name: getattr(chat, name) for name in _COPIED_TO_CHAT} | own, messages, feedback)
-
-
-def _goes_on_from(parent: Columns, message: MessageRecord) -> bool:
-    is_answer = {parent["role"], message.role} <= {"assistant", "tool"}
-    return is_answer and parent["given_session"] == message.session_id
+    return rows, feedback
 
 
 def _hide_with(parent: Columns | None, row: Columns) -> None:

@@ -101,7 +101,10 @@ class Source:
         else:
             self._chats = [entry for entry in entries if _VENDORS_CHATS.fullmatch(entry.filename)]
             if not self._chats:
-                message = "The ZIP has no conversations.json. If it holds other ZIPs, import each of those."
+                message = (
+                    "The ZIP has no conversations.json. If it holds other ZIPs, import each of those. "
+                    "Of Claude's downloads, the chats are in conversations-000.zip."
+                )
                 raise Invalid("unknown_format", message)
         self.total = sum(entry.file_size for entry in [*self._chats, self._notes] if entry)
 
@@ -143,6 +146,8 @@ class Source:
         if not item.is_whole:
             return self._too_large(name)
         if not fields.keys() & {"mapping", "chat_messages", "messages"}:
+            if isinstance(fields.get("data_files"), list) and not self._chats_known:
+                raise Invalid("unknown_format", claude.describe_manifest(fields["data_files"]))
             self._unknown += 1
             if self._unknown > _MOST_UNKNOWN_AT_THE_START and not self._chats_known:
                 raise _unknown_format()

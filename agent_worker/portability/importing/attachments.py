@@ -1,0 +1,64 @@
+"""Stores the attachments of an imported chat."""
+
+import re
+from dataclasses import replace
+from datetime import timedelta
+from uuid import uuid5
+
+from sqlalchemy import (
+    func,
+    insert,
+)
+
+from agent_worker.portability.importing.source import Source
+from agent_worker.portability.job import Job
+from agent_worker.portability.layout import AttachmentRecord
+from shared.attachments import own_attachments
+from shared.db.attachment_tables import attachments
+from shared.messages import Attachment
+from shared.notes.writing import charge, lock_owner
+from shared.text import clean, estimate_tokens
+
+_NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f/\\]|^\.+$")
+
+
+def read_attachment(job: Job, source: Source, record: AttachmentRecord) -> tuple[bytes, bytes]:
+    """Gives an attachment's file, and what a model is given of it."""
+    if record.text is not None:
+        return record.text.encode(), record.text.encode()
+    settings = job.settings
+    file = source.read(record.file or "", settings.max_attachment_bytes, "ANABRANCH_MAX_ATTACHMENT_BYTES")
+    most = max(settings.max_attachment_bytes, settings.max_note_text_bytes)
+    return file, source.read(record.for_model or "", most, "ANABRANCH_MAX_NOTE_TEXT_BYTES")
+
+
+async def store_attachment(job: Job, record: AttachmentRecord, file: bytes, for_model: bytes) -> Attachment:
+    # The id is the same for each message that has the file, and for each attempt of the job.
+    attachment_id, name = uuid5(job.id, record.id), _NOT_IN_A_NAME.sub("_", record.name)
+    attachment = Attachment(attachment_id, name, record.media_type, len(file), record.tokens)
+    if not attachment.is_image:
+        text = clean(for_model.decode(errors="replace"))
+        attachment, for_model = replace(attachment, tokens=estimate_tokens(text)), text.encode()
+    async with job.transaction() as conn:
+        await lock_owner(conn, job.user_id)
+        if stored := await own_attachments(conn, job.user_id, [attachment_id]):
+            return stored[attachment_id]
+        await charge(conn, job.user_id, len(file) + len(for_model), job.settings.user_note_bytes)
+        await conn.execute(
+            insert(attachments).values(
+                id=attachment_id,
+                user_id=job.user_id,
+                name=name,
+                media_type=record.media_type,
+                size=len(file),
+                file=file,
+                for_model=for_model,
+                for_model_type=record.for_model_type,
+                tokens=attachment.tokens,
+                unread=record.unread,
+                stored_bytes=len(file) + len(for_model),
+                expires_at=func.now() + timedelta(seconds=job.settings.unused_attachment_seconds),
+            )
+        )
+        job.progress.counts.attachments += 1
+    return attachment
