@@ -20,7 +20,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Literal
+from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, delete, func, null, select
 from sqlalchemy.dialects.postgresql import insert
@@ -113,7 +113,7 @@ async def forget_old_removals(conn: AsyncConnection) -> None:
     await conn.execute(delete(removals).where(removals.c.removed_at < func.now() - _REMOVALS_KEPT))
 
 
-async def _set_removed_at(conn: AsyncConnection, owner: str, when: ColumnElement[object]) -> None:
+async def _set_removed_at(conn: AsyncConnection, owner: str, when: ColumnElement[Any]) -> None:
     row = insert(removals).values(owner_hash=_hash_of(owner), removed_at=when)
     await conn.execute(row.on_conflict_do_update(index_elements=["owner_hash"], set_={"removed_at": when}))
 
