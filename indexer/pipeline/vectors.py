@@ -1,6 +1,7 @@
 """Embeds chunks. Their vectors are kept in Postgres too, so a wiped store refills without the embedder."""
 
 import asyncio
+import time
 from contextlib import suppress
 
 import numpy as np
@@ -13,12 +14,14 @@ from indexer.pipeline.editions import IN_NEWEST_EDITION
 from indexer.pipeline.points import Chunk, Points
 from indexer.pipeline.queue import Batch, lock_notes
 from indexer.store.interface import Values
+from shared.background import wait_until_set
 from shared.db.engine import Database
 from shared.db.note_tables import note_chunks, note_collections, note_tasks, notes
 from shared.errors import Unavailable
 
 log = structlog.get_logger()
 
+_SHORTEST_PAUSE = 0.25
 _LONGEST_PAUSE = 30
 _FLOAT_BYTES = 4
 _REFUSED = "The embedder refused a part of this note, so only keywords find that part."
@@ -29,7 +32,9 @@ class EmbedderHealth:
 
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._pause = 0.0
+        self._next_pause = 0.0
+        self._paused_until = 0.0
+        self._works = asyncio.Event()
         self._failed = False
 
     def check(self) -> None:
@@ -37,15 +42,21 @@ class EmbedderHealth:
             raise Unavailable("The embedder")
 
     async def worked(self) -> None:
-        self._pause = 0
+        self._next_pause = self._paused_until = 0
+        self._works.set()
         await self._report(None)
 
     async def back_off(self, error: EmbedderError) -> None:
+        """Waits until the next try is due, or until another lane has found that the embedder works."""
+        # The lanes share one pause. If each failure doubled it, four lanes would reach the longest at once.
+        if (now := time.monotonic()) >= self._paused_until:
+            self._paused_until = now + self._next_pause
+            self._next_pause = min(2 * self._next_pause + _SHORTEST_PAUSE, _LONGEST_PAUSE)
+        self._works.clear()
         if not self._failed:
             log.warning("embedder_failed", cause=str(error))
         await self._report(str(error))
-        pause, self._pause = self._pause, min(2 * self._pause + 0.25, _LONGEST_PAUSE)
-        await asyncio.sleep(pause)
+        await wait_until_set(self._works, self._paused_until - time.monotonic())
 
     async def forget_failure_if_idle(self) -> None:
         """With no task left, no later success would take the report back."""

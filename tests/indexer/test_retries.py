@@ -23,6 +23,13 @@ async def errors(user):
     return {note["path"]: note["error"] for note in (await user.get("/v1/notes"))["items"] if note["error"]}
 
 
+async def past_the_first_audit(stack):
+    """The first vector makes a collection, whose audit hands out again each task that lacks its point."""
+    await indexed(stack.user(), {"first.md": "The first note."})
+    await eventually(lambda: stack.sql.fetchval("SELECT count(audited_at) = 2 FROM note_collections"))
+    await no_tasks(stack.sql)
+
+
 @pytest.mark.parametrize(("fault", "tries"), [(AttributeError, 2), (TimeoutError, 3)])
 async def test_a_note_that_breaks_its_batch_fails_alone(new_notes_stack, monkeypatch, fault, tries):
     add, met = Points.add, []
@@ -36,8 +43,7 @@ async def test_a_note_that_breaks_its_batch_fails_alone(new_notes_stack, monkeyp
     monkeypatch.setattr(Points, "add", breaks)
     stack = await new_notes_stack()
     running, user = await add_indexer(stack), stack.user()
-    await indexed(user, {"first.md": "The collections are made, and have had their first audit."})
-    await eventually(lambda: stack.sql.fetchval("SELECT count(audited_at) = 2 FROM note_collections"))
+    await past_the_first_audit(stack)
     await running.stop()
     for path, text in NOTES.items():
         await put(user, path, text)
@@ -80,7 +86,8 @@ async def test_a_task_whose_indexers_keep_dying_is_given_up(new_notes_stack):
     assert "the indexer stopped" in (await errors(user))["a.md"]
 
 
-async def test_a_text_on_which_the_endpoint_breaks_down_fails_alone(user, embeddings):
+async def test_a_text_on_which_the_endpoint_breaks_down_fails_alone(stack, user, embeddings):
+    await past_the_first_audit(stack)
     embeddings.fail(502, when=lambda texts: "poison" in texts)
     for path, text in NOTES.items():
         await put(user, path, text)
@@ -95,6 +102,37 @@ async def test_an_outage_of_the_embedder_uses_up_no_tries(user, embeddings, stat
     await put(user, "a.md", "quince")
     await eventually(lambda: embeddings.texts.count("quince") > 3)
     embeddings.mend()
+    assert await errors(user) == {}
+
+
+async def test_several_lanes_that_meet_one_outage_pause_no_longer_than_one_would(stack, embeddings):
+    await past_the_first_audit(stack)
+    embeddings.fail(502)
+    users = {text: stack.user() for text in ("quince", "medlar")}
+    for text, user in users.items():
+        await put(user, "a.md", text)
+    # If each lane's failure doubled the pause that they share, it would be 16 or 30 s by now.
+    await eventually(lambda: all(embeddings.texts.count(text) > 3 for text in users), 60)
+    await eventually(lambda: embeddings.texts.count("test") >= 8)
+    embeddings.mend()
+    assert [await errors(user) for user in users.values()] == [{}, {}]
+
+
+async def test_a_lanes_pause_ends_when_another_lane_finds_that_the_embedder_is_back(
+    stack, embeddings, monkeypatch
+):
+    await past_the_first_audit(stack)
+    monkeypatch.setattr("indexer.pipeline.vectors._SHORTEST_PAUSE", 3600)
+    monkeypatch.setattr("indexer.pipeline.vectors._LONGEST_PAUSE", 3600)
+    embeddings.fail(429, when=lambda texts: "quince" in texts and embeddings.texts.count("quince") <= 2)
+    await put(user := stack.user(), "a.md", "quince")
+    # The first failure is tried again at once, and the second begins the pause.
+    await eventually(lambda: embeddings.texts.count("quince") == 2)
+    pausing = "SELECT count(*) = 2 FROM ledger WHERE user_id = $1 AND status = 'failed'"
+    await eventually(lambda: stack.sql.fetchval(pausing, user.id))
+
+    await indexed(stack.user(), {"b.md": "medlar"})
+
     assert await errors(user) == {}
 
 
