@@ -7,3 +7,8 @@ class CommandError(Exception):
 
 class StackError(CommandError):
     """A part of the local stack cannot run."""
+
+
+class PortTaken(StackError):
+    def __init__(self, port: int) -> None:
+        super().__init__(f"Port {port} is taken, or not open to this account. Choose another with --port.")

@@ -15,7 +15,7 @@ from typing import NoReturn
 import redis as redis_client
 
 from anabranch import terminal
-from anabranch.errors import StackError
+from anabranch.errors import PortTaken, StackError
 from anabranch.local import conda, postgres, redis, state
 from anabranch.local.folders import kept_secret, make_private
 from anabranch.local.ports import free_port, gateway_port
@@ -28,6 +28,7 @@ from shared.settings.agent import OFFLINE
 _SERVICES = ("gateway", "worker", "indexer")
 _WATCH_SECONDS = 0.25
 _RESTARTS_A_MINUTE = 5
+_TRIES_FOR_PORTS = 3
 
 
 class Stack:
@@ -47,7 +48,8 @@ class Stack:
         with self._lock_data_dir():
             try:
                 self._stop()  # what a killed run left, which may hold the port
-                yield self._start(gateway_port(port))
+                gateway_port(port)  # so that a taken one is refused before anything is installed or started
+                yield self._start(port)
             finally:
                 terminal.ignore_stop_signals()
                 self._stop()
@@ -80,7 +82,7 @@ class Stack:
                 ) from None
             yield
 
-    def _start(self, port: int) -> state.DevState:
+    def _start(self, port: int | None) -> state.DevState:
         # This import takes about as long as the stores take to start.
         Thread(target=import_module, args=["anabranch.dev.database"], daemon=True).start()
         if self._settings.redis_url:
@@ -96,7 +98,24 @@ class Stack:
         )
 
         terminal.remark("Starting the gateway, a worker and the indexer")
-        ports = {"gateway": port, "worker": free_port(), "indexer": free_port()}
+        dev = state.DevState(identity(os.getpid()), self._start_on_free_ports(port), key, self._database_url)
+        state.publish(self.data_dir, dev)
+        return dev
+
+    def _start_on_free_ports(self, port: int | None) -> str:
+        """A service takes seconds to bind its port. If another process gets there first, this tries anew."""
+        for _ in range(_TRIES_FOR_PORTS - 1):
+            try:
+                return self._start_services(port)
+            except PortTaken:
+                while self._started and isinstance(self._started[-1], Service):
+                    self._started[-1].stop()
+                    self._started.pop()
+        return self._start_services(port)
+
+    def _start_services(self, port: int | None) -> str:
+        """Gives the gateway's URL."""
+        ports = {"gateway": gateway_port(port), "worker": free_port(), "indexer": free_port()}
         environment = self._environment(ports["indexer"])
         services = [Service(name, self.folder, ports[name], environment) for name in _SERVICES]
         for service in services:
@@ -104,9 +123,7 @@ class Stack:
             self._started.append(service)
         for service in services:
             service.wait_until_up()
-        dev = state.DevState(identity(os.getpid()), services[0].url, key, self._database_url)
-        state.publish(self.data_dir, dev)
-        return dev
+        return services[0].url
 
     def _start_server(self, server: postgres.Postgres | redis.Redis, package: str) -> None:
         if not conda.is_installed(package):

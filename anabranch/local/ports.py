@@ -3,7 +3,7 @@
 import random
 import socket
 
-from anabranch.errors import StackError
+from anabranch.errors import PortTaken, StackError
 
 LOOPBACK = "127.0.0.1"
 # Below the range that systems give to outgoing connections, so a port stays free while its server restarts.
@@ -23,11 +23,11 @@ def is_free(port: int) -> bool:
 
 def gateway_port(wanted: int | None) -> int:
     """Return the port that was asked for, or else the first free one from the usual port up."""
-    if wanted is None:
-        return next(filter(is_free, _GATEWAY_PORTS), None) or free_port()
-    if not is_free(wanted):
-        raise StackError(f"Port {wanted} is taken, or not open to this account. Choose another with --port.")
-    return wanted
+    if wanted and not is_free(wanted):
+        raise PortTaken(wanted)
+    port = wanted or next(filter(is_free, _GATEWAY_PORTS), None) or free_port()
+    _handed_out.add(port)
+    return port
 
 
 def free_port() -> int:

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
+import psutil
+
+from anabranch.errors import PortTaken
 from anabranch.local.ports import LOOPBACK
 from anabranch.local.process import Process
 
@@ -26,14 +29,26 @@ class Service(Process):
         self.spawn(command, env=self._environment)
 
     def wait_until_up(self) -> None:
+        """Raises `PortTaken` if another process has bound the port since it was chosen."""
         self.wait_until(self._answers, seconds=120)
 
     def _answers(self) -> bool:
         connection = HTTPConnection(LOOPBACK, self.port, timeout=5)
         try:
+            connection.connect()
+            # An answer alone proves nothing: any of our services, and many others, would give it.
+            if not self._listens():
+                raise PortTaken(self.port)
             connection.request("GET", "/healthz")
             return connection.getresponse().status == 200
         except (OSError, HTTPException):
             return False
         finally:
             connection.close()
+
+    def _listens(self) -> bool:
+        try:
+            sockets = psutil.Process(self.pid).net_connections("tcp4")
+        except psutil.NoSuchProcess:
+            return False
+        return any(each.status == psutil.CONN_LISTEN and each.laddr[1:] == (self.port,) for each in sockets)
