@@ -42,8 +42,8 @@ async def match_stored(conn: AsyncConnection, chat_id: int, chat: ChatRecord) ->
 
     matched = {chat.messages[0].id: rows[0]} if rows else {}
     for parent in chat.messages:
-        if row := matched.get(parent.id):
-            matched |= _match_versions(given_children[parent.id], stored_children[row["id"]], parent)
+        if stored := matched.get(parent.id):
+            matched |= _match_versions(given_children[parent.id], stored_children[stored["id"]], parent)
     return StoredTree(rows, matched)
 
 
