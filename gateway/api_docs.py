@@ -20,7 +20,7 @@ _EXAMPLE_BODIES: dict[tuple[str, str], dict[str, Any]] = {
     ("post", "/v1/chats"): {"title": "Rivers"},
     ("patch", "/v1/chats/{chat_id}"): {"title": "Rivers and lakes"},
     ("post", "/v1/chats/{chat_id}/shares"): {"audience": "org", "expires_in": 86400},
-    ("put", "/v1/orgs/{org}/limits"): {"cost_per_month": 500, "live_turns": 50},
+    ("put", "/v1/orgs/{org}/limits"): {"tokens_per_day": 50_000_000, "live_turns": 50},
     ("put", "/v1/users/{user_id}/limits"): {"tokens_per_day": 200_000},
     ("post", "/api/chat"): {"message": _QUESTION, "sessionId": "rivers"},
     ("post", "/api/ai-sdk"): {

@@ -55,8 +55,9 @@ def _describe_bodies(response: Schema, operation: Schema) -> None:
     if "application/zip" in content:
         content["application/octet-stream"] = content["application/zip"]
     if "text/event-stream" in content:
-        # It goes last, since a generator that parses only one type of body takes the first.
-        stream = content.pop("text/event-stream") | {"schema": {"type": "string"}}
+        # It goes last, since a generator that parses only one type of body takes the first. The schema has no
+        # type, since some tools apply it to the whole body and others to each event.
+        stream = content.pop("text/event-stream") | {"schema": {"description": "Server-sent events."}}
         if _NATIVE_TAG in operation["tags"]:
             stream["x-event-schema"] = {"$ref": _REFERENCE + "Event"}
         content["text/event-stream"] = stream
