@@ -2,18 +2,21 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from uuid import uuid4
 
 from agent_worker.jobs import run_jobs
 from agent_worker.providers.catalogue import open_models
 from agent_worker.tools.toolbox import open_toolbox
-from agent_worker.turn.attempt import Workbench
+from agent_worker.turn.claim import Claimer
+from agent_worker.turn.context import WorkerContext
+from agent_worker.turn.history import terms_for
 from agent_worker.turn.publisher import Publisher
-from agent_worker.turn.recall import terms_for
 from agent_worker.turn.supervisor import Supervisor
 from shared.backends import open_backends
 from shared.background import every, in_background
 from shared.bus.turn_log import LogWriter
 from shared.http import http_client
+from shared.limits.meters import rules_json
 from shared.notes.indexer_client import IndexerClient
 from shared.service import Service
 from shared.settings import Settings
@@ -34,8 +37,19 @@ def create_app(settings: Settings) -> Service:
         ):
             publisher = Publisher(LogWriter(backends.bus, settings.replay_seconds))
             terms = {name: terms_for(model, settings) for name, model in models.items()}
-            app.state.bench = Workbench(backends, publisher, models, agents, toolbox, http, vault, terms)
-            supervisor = Supervisor(app.state.bench)
+            limit_rules = rules_json(settings)
+            app.state.context = WorkerContext(
+                backends=backends,
+                claimer=Claimer(backends.db, uuid4(), terms, limit_rules),
+                publisher=publisher,
+                models=models,
+                agents=agents,
+                toolbox=toolbox,
+                http=http,
+                vault=vault,
+                limit_rules=limit_rules,
+            )
+            supervisor = Supervisor(app.state.context)
 
             app.needs = {"postgres": backends.check_postgres}
             app.uses = {"redis": backends.check_redis, "indexer": IndexerClient(settings, http).check}

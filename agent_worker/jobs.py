@@ -8,6 +8,7 @@ from arq import Worker, cron, func
 
 from agent_worker.portability.runner import JobRunner
 from agent_worker.purge import purge_bin
+from agent_worker.turn.lease import forget_old_workers
 from shared.attachments import remove_expired
 from shared.backends import Backends
 from shared.background import cancel_all, every, in_background
@@ -25,6 +26,7 @@ async def purge(ctx: dict[Any, Any], *_args: Any, **_kwargs: Any) -> None:
     async with ctx["backends"].db.connection(seconds=120) as conn:
         await close_abandoned_calls(conn)
         await forget_old_removals(conn)
+        await forget_old_workers(conn)
     await JobRunner(ctx["backends"]).remove_expired()
 
 

@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 
 from opentelemetry.trace import Span
 
+from agent_worker.turn.claim import Claim
 from shared import tracing
 from shared.messages import Message, ToolCall, Usage
 from shared.settings.models import ModelSettings
 from shared.text import cut, to_json
-from shared.turns.first_token.claiming import Claim
 
 _TEXT_SWITCH = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _MAX_TEXT_BYTES = 8192

@@ -1,21 +1,31 @@
 """The usage ledger. A row is written before a model call and completed after, so a killed call counts too."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from typing import Any, Literal
+from decimal import Decimal
+from typing import Literal
 from uuid import UUID, uuid4
 
-from sqlalchemy import ColumnElement, Double, Numeric, Select, bindparam, delete, false, func, select, update
+import msgspec
+from sqlalchemy import (
+    ColumnElement,
+    Double,
+    Numeric,
+    false,
+    func,
+    literal,
+    select,
+)
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared import metrics
+from shared.db.columns import Json
 from shared.db.engine import after_commit
-from shared.db.rows import Row
 from shared.db.tables import ledger
-from shared.limits.spending import count_calls
 from shared.messages import Outcome, Usage
+from shared.owners import org_of
 from shared.settings.agent import Prices
 
 Purpose = Literal["answer", "summary", "embedding", "rerank"]
@@ -36,42 +46,46 @@ USAGE_COLUMNS = (
     func.coalesce(func.bool_or(ledger.c.estimated), false()).label("estimated"),
 )
 
-_SET_AT_CLOSE = ledger.c[
-    "status",
-    "prompt_tokens",
-    "completion_tokens",
-    "cached_tokens",
-    "cache_write_tokens",
-    "reasoning_tokens",
-    "cost",
-    "estimated",
-    "response_time_ms",
-    "first_token_ms",
-]
-
-
-def _closing(which: ColumnElement[bool], values: dict[str, Any]) -> Select[*tuple[Any, ...]]:
-    """Makes one statement that closes open rows and adds them to the counters, so the two never differ."""
-    billed = ledger.c["org", "agent", "model", "prompt_tokens", "completion_tokens", "cost"]
-    change = update(ledger).where(ledger.c.status == "started", which).values(values)
-    closed = change.returning(*billed, ledger.c.user_id, ledger.c.created_at).cte("closed")
-    return select(*(closed.c[each.name] for each in billed)).add_cte(count_calls(closed).cte("counted"))
-
-
-_CLOSE_ONE = _closing(
-    ledger.c.id == bindparam("key"),
-    {each.name: bindparam(f"new_{each.name}") for each in _SET_AT_CLOSE},
+_IS_OPEN = ledger.c.status == "started"
+_IS_ABANDONED = ledger.c.turn_id.is_(None) & ledger.c.created_at.between(
+    func.now() - timedelta(days=1), func.now() - timedelta(minutes=10)
 )
-_CLOSE_ALL_OF_TURN = _closing(ledger.c.turn_id == bindparam("key"), {"status": "lost"})
-_CLOSE_ABANDONED = _closing(
-    ledger.c.turn_id.is_(None)
-    & ledger.c.created_at.between(func.now() - timedelta(days=1), func.now() - timedelta(minutes=10)),
-    {"status": "lost"},
-)
+
+
+@dataclass(slots=True, kw_only=True)
+class ClosedCall:
+    """A call that has ended, as its row in the ledger is completed."""
+
+    id: UUID
+    user_id: str | None
+    purpose: Purpose
+    model: str
+    agent: str | None = None
+    round: int | None = None
+    # `lost` is for a call whose process died. It keeps the estimate that its row was opened with.
+    status: Outcome | Literal["lost"]
+    usage: Usage
+    response_time_ms: int | None = None
+    first_token_ms: int | None = None
+
+    def add_to_metrics(self) -> None:
+        """Only the process that closed the row does this, so all replicas' metrics add up to the ledger."""
+        usage = self.usage
+        metrics.TOKENS.labels(self.model, "prompt").inc(usage.prompt_tokens)
+        metrics.TOKENS.labels(self.model, "completion").inc(usage.completion_tokens)
+        org, agent = metrics.org_label(org_of(self.user_id or "")), self.agent or metrics.NO_LABEL
+        metrics.ORG_TOKENS.labels(org).inc(usage.prompt_tokens + usage.completion_tokens)
+        metrics.AGENT_TOKENS.labels(agent).inc(usage.prompt_tokens + usage.completion_tokens)
+        if usage.cost is not None:
+            metrics.COST.labels(self.model).inc(usage.cost)
+            metrics.ORG_COST.labels(org).inc(usage.cost)
+            metrics.AGENT_COST.labels(agent).inc(usage.cost)
 
 
 @dataclass(kw_only=True)
 class Call:
+    """A call to a provider outside a turn, such as one for embeddings."""
+
     user_id: str | None
     purpose: Purpose
     model: str
@@ -79,10 +93,6 @@ class Call:
     # The cost of a call that is not priced by its tokens.
     fee: float | None = None
     estimated_prompt_tokens: int
-    chat_uid: UUID | None = None
-    turn_id: UUID | None = None
-    round: int | None = None
-    agent: str | None = None
     id: UUID = field(default_factory=uuid4)
 
     def cost(self, usage: Usage) -> float | None:
@@ -103,33 +113,46 @@ async def open_call(conn: AsyncConnection, call: Call) -> None:
 
 
 async def close_call(
-    conn: AsyncConnection,
-    call: Call,
-    status: Outcome,
-    usage: Usage,
-    *,
-    response_time_ms: int | None,
-    first_token_ms: int | None = None,
+    conn: AsyncConnection, call: Call, status: Outcome, usage: Usage, *, response_time_ms: int | None
 ) -> None:
-    times = {"response_time_ms": response_time_ms, "first_token_ms": first_token_ms}
-    values = asdict(usage) | times | {"status": status, "cost": call.cost(usage)}
-    arguments = {"key": call.id} | {f"new_{each.name}": values[each.name] for each in _SET_AT_CLOSE}
-    _count(conn, (await conn.execute(_CLOSE_ONE, arguments)).all())
+    closed = ClosedCall(
+        id=call.id,
+        user_id=call.user_id,
+        purpose=call.purpose,
+        model=call.model,
+        status=status,
+        usage=replace(usage, cost=call.cost(usage)),
+        response_time_ms=response_time_ms,
+    )
+    await _close(conn, closed)
 
 
-async def close_lost_calls(conn: AsyncConnection, turn_id: UUID) -> None:
-    """Closes the rows that a dead or fenced worker left open. They keep their estimate."""
-    _count(conn, (await conn.execute(_CLOSE_ALL_OF_TURN, {"key": turn_id})).all())
+async def close_lost_calls(conn: AsyncConnection, turn_id: UUID) -> list[ClosedCall]:
+    """Closes the rows that a dead or fenced worker left open, and returns all of the turn's calls."""
+    return await _close_as_lost(conn, ledger.c.turn_id == turn_id)
 
 
 async def close_abandoned_calls(conn: AsyncConnection) -> None:
-    """Does the same for the last day's calls outside a turn, which an indexer leaves open when it dies."""
-    _count(conn, (await conn.execute(_CLOSE_ABANDONED)).all())
+    """Closes the last day's rows of calls outside a turn that an indexer left open when it died."""
+    await _close_as_lost(conn, _IS_ABANDONED & _IS_OPEN)
 
 
-async def withdraw_call(conn: AsyncConnection, call_id: UUID) -> None:
-    """Removes the open row of a call that is not made after all."""
-    await conn.execute(delete(ledger).where(ledger.c.id == call_id, ledger.c.status == "started"))
+def total_usage(calls: Sequence[ClosedCall]) -> Usage:
+    """Sums the calls' usage. The cost is None if none of them has one."""
+    usages = [call.usage for call in calls]
+    # As decimals, since a sum of floats would depend on their order.
+    costs = [Decimal(f"{each.cost:.15g}") for each in usages if each.cost is not None]
+    prompt, completion = sum(u.prompt_tokens for u in usages), sum(u.completion_tokens for u in usages)
+    return Usage(
+        prompt_tokens=prompt,
+        completion_tokens=completion,
+        total_tokens=prompt + completion,
+        cached_tokens=sum(each.cached_tokens for each in usages),
+        cache_write_tokens=sum(each.cache_write_tokens for each in usages),
+        reasoning_tokens=sum(each.reasoning_tokens for each in usages),
+        cost=float(sum(costs)) if costs else None,
+        estimated=any(each.estimated for each in usages),
+    )
 
 
 def cost_of(usage: Usage, prices: Prices | None) -> float | None:
@@ -145,19 +168,22 @@ def cost_of(usage: Usage, prices: Prices | None) -> float | None:
     ) / 1e6
 
 
-def _count(conn: AsyncConnection, closed: Sequence[Row]) -> None:
-    """A row is closed once, by one process, so the metrics of all replicas add up to the ledger."""
+async def _close_as_lost(conn: AsyncConnection, which: ColumnElement[bool]) -> list[ClosedCall]:
+    """Closes those of these rows that are open, and returns them all."""
+    calls = []
+    # The lock waits for a fenced worker that is closing its own row, with the provider's counts.
+    for row in await conn.execute(
+        select(ledger).where(which).order_by(ledger.c.created_at).with_for_update()
+    ):
+        columns = {str(name): value for name, value in row._asdict().items()}
+        is_open = row.status == "started"
+        more = {"usage": columns, "status": "lost" if is_open else row.status}
+        calls.append(call := msgspec.convert(columns | more, ClosedCall))
+        if is_open:
+            await _close(conn, call)
+    return calls
 
-    def count() -> None:
-        for org, agent, model, prompt_tokens, completion_tokens, cost in closed:
-            metrics.TOKENS.labels(model, "prompt").inc(prompt_tokens)
-            metrics.TOKENS.labels(model, "completion").inc(completion_tokens)
-            org_label, agent_label = metrics.org_label(org), agent or metrics.NO_LABEL
-            metrics.ORG_TOKENS.labels(org_label).inc(prompt_tokens + completion_tokens)
-            metrics.AGENT_TOKENS.labels(agent_label).inc(prompt_tokens + completion_tokens)
-            if cost is not None:
-                metrics.COST.labels(model).inc(cost)
-                metrics.ORG_COST.labels(org_label).inc(cost)
-                metrics.AGENT_COST.labels(agent_label).inc(cost)
 
-    after_commit(conn, count)
+async def _close(conn: AsyncConnection, call: ClosedCall) -> None:
+    if await conn.scalar(select(func.close_call_v1(literal(call, Json)))):
+        after_commit(conn, call.add_to_metrics)

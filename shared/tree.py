@@ -5,15 +5,11 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from sqlalchemy import (
-    BigInteger,
     ColumnElement,
     Select,
-    Update,
     bindparam,
     case,
-    column,
     func,
-    insert,
     literal_column,
     select,
     true,
@@ -78,28 +74,6 @@ def _select_views() -> Select[*tuple[Any, ...]]:
     )
 
 
-def _append_rows() -> Update:
-    """Builds one statement that takes any number of rows, as JSON."""
-    names = [*to_columns(Message("user", [])), "session_id", "turn_id", "error"]
-    rows = func.jsonb_to_recordset(bindparam("rows", type_=Json))
-    given = rows.table_valued(*(column(name, chat_messages.c[name].type) for name in names))
-    numbered = select(
-        func.nextval("chat_messages_id_seq").label("id"), given.render_derived(with_types=True)
-    ).cte()
-    this_chat = chats.c.id == bindparam("in_chat")
-    leaf = select(chats.c.leaf_id).where(this_chat).scalar_subquery()
-    parent = func.coalesce(func.lag(numbered.c.id).over(order_by=numbered.c.id), leaf)
-    chain = select(bindparam("in_chat", type_=BigInteger), parent, numbered)
-    added = insert(chat_messages).from_select(["chat_id", "parent_id", "id", *names], chain)
-    new_leaf = select(func.max(added.returning(chat_messages.c.id).cte().c.id)).scalar_subquery()
-    return (
-        update(chats)
-        .where(this_chat)
-        .values(leaf_id=new_leaf, updated_at=func.now())
-        .returning(chats.c.leaf_id)
-    )
-
-
 # Add a `where` that picks the rows, and pass it to `read_views`.
 VIEWS = _select_views()
 
@@ -108,7 +82,13 @@ _SESSION = (
     .where(chat_messages.c.session_id == bindparam("session_id"))
     .offset(bindparam("skip"))
 )
-_APPEND = _append_rows()
+_NEW_LEAF = func.append_messages_v1(chats.c.id, chats.c.leaf_id, bindparam("rows", type_=Json))
+_APPEND = (
+    update(chats)
+    .where(chats.c.id == bindparam("in_chat"))
+    .values(leaf_id=_NEW_LEAF, updated_at=func.now())
+    .returning(chats.c.leaf_id)
+)
 
 
 async def read_views(

@@ -1,6 +1,5 @@
 """Decides what follows a model call that failed: the same model again, a fallback, or the turn's failure."""
 
-import asyncio
 import random
 import time
 
@@ -54,14 +53,13 @@ class Lineup:
         if self.model not in self._models:
             self.model = self._first_up() or self._soonest_back()
 
-    async def wait_until_due(self) -> None:
-        """Waits out a retry's pause and the provider's `Retry-After`. Raises if that would take too long."""
+    def seconds_until_due(self) -> float:
+        """Returns what is left of a retry's pause or of a `Retry-After`. Raises if that is too long."""
         outage = self._cooldowns.outage_of(self.model.name)
         seconds = max(self._pause_until, outage.retry_at if outage else 0) - time.monotonic()
         if outage and outage.retry_at - time.monotonic() > _LONGEST_PAUSE_SECONDS:
             raise ModelError(outage.code, outage.message, retryable=True)
-        if seconds > 0:
-            await asyncio.sleep(seconds)
+        return seconds
 
     def note_answer(self) -> None:
         self._cooldowns.note_answer(self.model.name)

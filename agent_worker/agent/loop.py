@@ -1,5 +1,6 @@
 """The tool loop. Its next step follows from the transcript, so a start, takeover and resume are one path."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -25,7 +26,7 @@ _STALE_CONNECTIONS = 2
 
 
 class Recorder(Protocol):
-    """Stores and announces what the loop does. The loop goes on only once a step is stored."""
+    """Stores and announces what the loop does. All that it was given is stored before a model is called."""
 
     # The start of the next reply, if readers have one that cannot be taken back.
     partial_reply: PartialReply | None
@@ -44,7 +45,11 @@ class Recorder(Protocol):
 
     async def save_summary(self, summary: Summary) -> None: ...
 
-    async def save_request(self, message: Message, round_: int) -> None: ...
+    def add_request(self, message: Message, round_: int) -> None:
+        """Takes the model's message that asks for tools, to be stored with the next commit."""
+
+    async def commit(self) -> None:
+        """Stores what has been collected, if there is anything."""
 
     def keep_output(self, call: ModelCall, output: Any) -> None:
         """Takes the call's answer for whole, now that it is known to fit the turn's schema."""
@@ -84,9 +89,10 @@ class Agent:
                 if waiting := await self.runner.settle(calls):
                     return waiting
             elif agents_so_far(self.spec.agent, current)[-1] != self.name:
+                await self.recorder.commit()
                 return []
             elif search := self._first_search():
-                await self.recorder.save_request(search, len(self.memory.transcript.rounds()) + 1)
+                self.recorder.add_request(search, len(self.memory.transcript.rounds()) + 1)
                 self.memory.add(search)
             elif (call := await self._ask()).ends_the_turn:
                 if self.spec.output_schema is not None:
@@ -94,7 +100,7 @@ class Agent:
                 return []
             else:
                 request = replace(call.message(), agent=self.name, results_shown=self.memory.results_shown())
-                await self.recorder.save_request(request, call.round)
+                self.recorder.add_request(request, call.round)
                 self.memory.add(request)
 
     def _first_search(self) -> Message | None:
@@ -128,7 +134,9 @@ class Agent:
         round_ = len(self.memory.transcript.rounds()) + 1
         tightened = False
         while True:
-            await self.lineup.wait_until_due()
+            if (seconds := self.lineup.seconds_until_due()) > 0:
+                await self.recorder.commit()
+                await asyncio.sleep(seconds)
             try:
                 if compacted := await self.memory.compact(round_, self._call_model):
                     # A summary that a provider forced waits for a call to work: the refusal may have had

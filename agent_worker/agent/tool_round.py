@@ -21,6 +21,8 @@ from shared.turns.spec import TurnSpec
 
 _TOOLS_AT_ONCE = 16
 _CANCEL_SECONDS = 1
+# A call that ends within this time is stored in one commit with the message that asked for it.
+_QUICK_SECONDS = 0.003
 
 
 @dataclass(slots=True)
@@ -32,16 +34,25 @@ class FinishedCall:
     label: str
 
 
+_Running = asyncio.Task[FinishedCall]
+
+
 class CallRecorder(Protocol):
     """Stores what becomes of tool calls."""
 
-    # What earlier attempts and the user have done to this turn's calls, by their ids.
-    call_states: Mapping[str, CallState]
+    @property
+    def call_states(self) -> Mapping[str, CallState]:
+        """What earlier attempts and the user have done to this turn's calls, by their ids."""
+
+    @property
+    def has_unsaved(self) -> bool: ...
+
+    async def commit(self) -> None: ...
 
     async def mark_started(self, call: ToolCall) -> None: ...
 
-    async def save_result(self, finished: FinishedCall) -> Message:
-        """Applies a `Write` together with its result, and gives the message as it was stored."""
+    async def add_result(self, finished: FinishedCall) -> Message:
+        """Commits a `Write` together with its result. Any other result is stored with the next commit."""
 
 
 @dataclass(kw_only=True)
@@ -114,7 +125,7 @@ class ToolRunner:
         """
         reads = deque(call for call in calls if self._effect(call) is Effect.NONE)
         effects = deque(call for call in calls if self._effect(call) is not Effect.NONE)
-        running: set[asyncio.Task[FinishedCall]] = set()
+        running: set[_Running] = set()
         effect, unapproved = None, []
         try:
             while reads or effects or running:
@@ -125,7 +136,7 @@ class ToolRunner:
                     running.add(effect)
                 while reads and len(running) < _TOOLS_AT_ONCE:
                     running.add(asyncio.create_task(self._run(reads.popleft())))
-                finished, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+                finished, running = await self._wait_for_one(running)
                 for task in finished:
                     try:
                         await self._save(task.result())
@@ -137,6 +148,14 @@ class ToolRunner:
             if running:
                 await asyncio.wait(running, timeout=_CANCEL_SECONDS)
         return unapproved
+
+    async def _wait_for_one(self, running: set[_Running]) -> tuple[set[_Running], set[_Running]]:
+        """Returns the calls that have finished and the others. Unless one is quick, it commits meanwhile."""
+        seconds = _QUICK_SECONDS if self.recorder.has_unsaved else None
+        finished, running = await asyncio.wait(running, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        if not finished:
+            await self.recorder.commit()
+        return finished, running
 
     async def _run(self, call: ToolCall) -> FinishedCall:
         started, request = time.monotonic(), self._request()
@@ -151,7 +170,10 @@ class ToolRunner:
         return FinishedCall(call, outcome, round((time.monotonic() - started) * 1000), self._label(call))
 
     async def _save(self, finished: FinishedCall) -> None:
-        self.memory.add(await self.recorder.save_result(finished))
+        self.memory.add(await self.recorder.add_result(finished))
+        # Unlike a read, such a call cannot be made again if its result is lost.
+        if self._effect(finished.call) is Effect.OUTSIDE:
+            await self.recorder.commit()
 
     def _is_allowed(self, call: ToolCall) -> bool:
         decision = self._state(call).decision

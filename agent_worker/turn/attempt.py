@@ -3,53 +3,49 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-import httpx
 import structlog
-from asyncpg import Record
 from opentelemetry.trace import get_current_span
 
 from agent_worker import metrics, spans
-from agent_worker.agent.cooldowns import Outages
 from agent_worker.agent.fallbacks import Lineup
 from agent_worker.agent.loop import Agent, FellBack
 from agent_worker.agent.memory import Memory
 from agent_worker.agent.prompts import prompt_for
 from agent_worker.agent.tool_round import ToolRunner
-from agent_worker.providers.model import Model, ModelError
+from agent_worker.providers.model import ModelError
 from agent_worker.tools.notes.reading import search_notes
 from agent_worker.tools.tool import Tool, ToolContext
 from agent_worker.tools.toolbox import MAX_TOOLS, Toolbox
 from agent_worker.tools.turn_servers import TurnServers
 from agent_worker.tools.turn_tools import client_tool, handoff_tool
 from agent_worker.turn.attachments import load_attachments
-from agent_worker.turn.images import ImageQueues, UserImages
-from agent_worker.turn.publisher import Publisher
-from agent_worker.turn.recall import recall
-from agent_worker.turn.recorder import Fenced, TurnRecorder
+from agent_worker.turn.claim import Claim
+from agent_worker.turn.context import WorkerContext
+from agent_worker.turn.history import load_history
+from agent_worker.turn.images import UserImages
+from agent_worker.turn.recorder import TurnRecorder
+from agent_worker.turn.steps import Fenced
 from agent_worker.turn.stopping import Stop, Stopper
 from shared import tracing
-from shared.backends import Backends
 from shared.bus.wake import wake_one
 from shared.errors import Forbidden, OverLimit, Unavailable
 from shared.events import Event
-from shared.limits.accounts import allowed_among, choose_model
+from shared.limits.meters import allowed_among, choose_model
 from shared.messages import Failure
 from shared.messages.views import WaitingCall
 from shared.owners import org_of
 from shared.settings.named_agents import AgentProfile
 from shared.turns import state
 from shared.turns.calls import name_beside_clients_tool
-from shared.turns.first_token import claiming
-from shared.turns.first_token.claiming import Claim
 from shared.turns.handoffs import agents_so_far
 from shared.turns.sweep import TIMED_OUT
-from shared.turns.vault import KEY_SETTING, Vault, WrongKey
+from shared.turns.vault import KEY_SETTING, WrongKey
 
 log = structlog.get_logger()
 
@@ -67,48 +63,21 @@ _WRONG_KEY = Failure(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Workbench:
-    """What all of a worker's attempts share."""
-
-    backends: Backends
-    publisher: Publisher
-    models: dict[str, Model]
-    agents: dict[str, AgentProfile]
-    toolbox: Toolbox
-    http: httpx.AsyncClient
-    vault: Vault
-    model_terms: dict[str, claiming.ModelTerms]
-    outages: Outages = field(default_factory=dict)
-    image_queues: ImageQueues = field(default_factory=ImageQueues)
-    # By agent, what its prompt and tools added to its latest request.
-    preamble_tokens: dict[str, int] = field(default_factory=dict)
-
-
 class Attempt:
-    def __init__(self, bench: Workbench, turn_id: UUID, *, suspect: bool) -> None:
+    def __init__(self, context: WorkerContext, turn_id: UUID, *, is_poison: bool) -> None:
         self.turn_id = turn_id
-        self.suspect = suspect
+        self.is_poison = is_poison
         self.claim: Claim | None = None
         self.stopper = Stopper()
-        self._bench = bench
-        self._settings = bench.backends.settings
-        # The chat's path as the claim has read it, until it is used.
-        self._path: list[Record] = []
+        self._context = context
+        self._settings = context.backends.settings
         self._memory: Memory | None = None
         self._waiting_for: list[WaitingCall] = []
         self._own_servers = TurnServers(self._settings)
 
     async def run(self) -> None:
         try:
-            self.claim, self._path = await claiming.claim(
-                self._bench.backends.db,
-                self.turn_id,
-                self._settings.lease_seconds,
-                suspect=self.suspect,
-                models=self._bench.model_terms,
-                preamble_tokens=self._bench.preamble_tokens,
-            )
+            self.claim = await self._context.claimer.claim(self.turn_id, is_poison=self.is_poison)
             if self.claim:
                 with metrics.LIVE_TURNS.track_inprogress(), spans.attempt(self.claim):
                     await self._run_claimed(self.claim)
@@ -124,8 +93,8 @@ class Attempt:
             request_id=claim.spec.request_id, turn_id=claim.id, chat_id=claim.chat_uid, attempt=claim.attempt
         )
         metrics.QUEUE_WAIT.observe(claim.queued_seconds)
-        recorder = TurnRecorder(self._bench.backends, claim, self.stopper, self._bench.preamble_tokens)
-        await recorder.begin(self._bench.publisher)
+        recorder = TurnRecorder(self._context, claim, self.stopper)
+        await recorder.begin()
         if claim.abort_requested:
             self.stopper.stop(Stop.ABORT)
         seconds_left = self._settings.turn_seconds - claim.seconds_run
@@ -143,7 +112,7 @@ class Attempt:
         """Runs agent after agent until the turn is answered, must wait or is stopped. Gives its failure."""
         try:
             agent = None
-            while not (recorder.finish_reason or self._waiting_for or self.stopper.reason):
+            while not (recorder.is_answered or self._waiting_for or self.stopper.reason):
                 agent = await self._make_agent(claim, recorder, agent)
                 if not self.stopper.reason:
                     with self.stopper.stoppable(), suppress(FellBack):
@@ -165,17 +134,18 @@ class Attempt:
         self, claim: Claim, recorder: TurnRecorder, failure: Failure | None
     ) -> Sequence[Event]:
         """Ends the turn, hands it over or lets it wait, and gives the events that are left to announce."""
-        await recorder.close_ledger_row("failed" if failure else "aborted")
         if self.stopper.reason is Stop.FENCED:
+            await recorder.commit_the_rest()
             raise Fenced
         # An answer that is whole is stored, and neither made again nor failed.
-        stop = None if recorder.finish_reason else self.stopper.reason
+        stop = None if recorder.is_answered else self.stopper.reason
         if self._waiting_for and not stop and (waiting := await recorder.wait(self._waiting_for)):
             log.info("turn_waiting", calls=len(waiting.calls))
             return [waiting]
         if stop is Stop.HANDOVER:
-            await recorder.unfenced(lambda conn: state.hand_over(conn, claim.id, claim.attempt))
-            await wake_one(self._bench.backends.redis, "turns", str(claim.id))
+            await recorder.commit_the_rest()
+            await recorder.rows.unfenced(lambda conn: state.hand_over(conn, claim.id, claim.attempt))
+            await wake_one(self._context.backends.redis, "turns", str(claim.id))
             log.info("turn_handed_over")
             return ()
         failure = TIMED_OUT if stop is Stop.TIMEOUT else failure
@@ -187,9 +157,9 @@ class Attempt:
 
     async def _make_agent(self, claim: Claim, recorder: TurnRecorder, earlier: Agent | None) -> Agent:
         """Sets up the agent that has the turn, as the answer so far shows."""
-        bench, settings, spec = self._bench, self._settings, claim.spec
-        agents = agents_so_far(spec.agent, recorder.answer_so_far())
-        profile = _configured("agent", agents[-1], bench.agents)
+        context, settings, spec = self._context, self._settings, claim.spec
+        agents = agents_so_far(spec.agent, recorder.messages)
+        profile = _configured("agent", agents[-1], context.agents)
         goes_on = earlier is not None and earlier.name == profile.name
         if earlier and goes_on:
             lineup = earlier.lineup
@@ -199,21 +169,22 @@ class Attempt:
         asked_at = claim.created_at.astimezone(ZoneInfo(spec.timezone))
         if claim.credentials:
             with self.stopper.stoppable():
-                await self._own_servers.connect(bench.vault.open(claim.id, claim.credentials), profile.tools)
-        toolbox = self._own_servers.added_to(bench.toolbox)
+                await self._own_servers.connect(
+                    context.vault.open(claim.id, claim.credentials), profile.tools
+                )
+        toolbox = self._own_servers.added_to(context.toolbox)
         instructions = toolbox.instructions(profile.tools) + self._own_servers.failures(profile.tools)
         prompt = prompt_for(profile.prompt, instructions, claim.system, spec, asked_at)
         tools = self._tools(toolbox, claim, profile, may_hand_over=len(agents) <= settings.max_handoffs)
-        model = None
+        db, model = context.backends.db, None
         while model is not lineup.model:
             model = lineup.model
-            path, self._path = self._path if model.name == spec.model else [], []
-            transcript = await recall(recorder, claim, path, prompt.text, model, tools, settings)
+            transcript = await load_history(db, recorder.rows, claim, prompt.text, model, tools, settings)
             lineup.keep_those_fit_for(transcript.question(), prompt.text)
         recorder.speak_as(profile.name, model.name, is_handoff=earlier is not None and not goes_on)
         if claim.chat_has_attachments:
-            images = UserImages(bench.image_queues, bench.backends.db, claim.user_id, settings.turn_seconds)
-            reader = await recorder.unfenced(
+            images = UserImages(context.image_queues, db, claim.user_id, settings.turn_seconds)
+            reader = await recorder.rows.unfenced(
                 lambda conn: load_attachments(
                     conn, claim.chat_id, transcript, model.settings, settings, images
                 )
@@ -226,7 +197,7 @@ class Attempt:
             profile=replace(profile, ask_before=toolbox.ask_before(profile.ask_before)),
             tools=tools,
             memory=self._memory,
-            make_context=partial(ToolContext, *whose, bench.backends, bench.http, timezone=spec.timezone),
+            make_context=partial(ToolContext, *whose, context.backends, context.http, timezone=spec.timezone),
             recorder=recorder,
             spec=spec,
         )
@@ -242,22 +213,22 @@ class Attempt:
             runner=runner,
             recorder=recorder,
             limits=settings,
-            checked_output=partial(bench.backends.schemas.checked_output, claim.user_id),
+            checked_output=partial(context.backends.schemas.checked_output, claim.user_id),
         )
 
     def _lineup(self, choices: list[str], claim: Claim) -> Lineup:
-        models, allowed = self._bench.models, claim.spec.allowed_models
+        models, allowed = self._context.models, claim.spec.allowed_models
         asked = _configured("model", choose_model(choices, allowed), models)
         fallbacks = [models[each] for each in allowed_among(asked.settings.fallbacks, allowed)]
         caller = (org_of(claim.user_id) or "", claim.user_id, str(claim.chat_uid))
-        return Lineup([asked, *fallbacks], self._bench.outages, self._settings, caller)
+        return Lineup([asked, *fallbacks], self._context.outages, self._settings, caller)
 
     def _tools(
         self, toolbox: Toolbox, claim: Claim, profile: AgentProfile, *, may_hand_over: bool
     ) -> dict[str, Tool]:
         if claim.spec.max_own_calls == 0:
             return {tool.name: client_tool(tool) for tool in claim.spec.tools}
-        targets = [self._bench.agents[name] for name in profile.handoffs if may_hand_over]
+        targets = [self._context.agents[name] for name in profile.handoffs if may_hand_over]
         targets = [each for each in targets if allowed_among(each.models, claim.spec.allowed_models)]
         own = [handoff_tool(target) for target in targets if target.is_open_to(org_of(claim.user_id))]
         own += map(client_tool, claim.spec.tools)

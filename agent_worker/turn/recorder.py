@@ -1,14 +1,16 @@
-"""Turns an attempt's steps into rows and events: commit first, announce after.
+"""Turns what the agent does into rows and events. A step is committed first, and announced after.
 
-Each write is fenced, outlasts an outage, and is safe to repeat.
+The end of a model call, its tool calls and the results of quick tools that only read are collected, and
+committed together with the start of the next model call. Whoever is about to wait calls `commit` first.
 """
 
 import math
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
-from uuid import UUID, uuid4
+from typing import Any
+from uuid import uuid4
 
 import structlog
 from sqlalchemy.dialects.postgresql import insert
@@ -21,15 +23,16 @@ from agent_worker.agent.model_call import ModelCall
 from agent_worker.agent.tool_round import FinishedCall
 from agent_worker.providers.model import ModelError
 from agent_worker.tools.tool import ToolResult, Write
+from agent_worker.turn.claim import Claim
+from agent_worker.turn.context import WorkerContext
 from agent_worker.turn.published import read_partial_reply
-from agent_worker.turn.publisher import Publisher
+from agent_worker.turn.steps import Fenced, OpeningCall, Step, StepResult, TurnRows
 from agent_worker.turn.stopping import Stop, Stopper
 from shared import ledger
-from shared.backends import Backends
-from shared.background import outlasting_outages
+from shared import metrics as shared_metrics
 from shared.bus.turn_log import Verdict
 from shared.bus.wake import wake_one
-from shared.db.tables import call_states, summaries
+from shared.db.tables import summaries
 from shared.errors import Refusal
 from shared.events import (
     AgentChanged,
@@ -43,86 +46,106 @@ from shared.events import (
     ToolCallStart,
     TurnWaiting,
 )
-from shared.limits.accounts import refusal_of_call
-from shared.messages import CallResult, Failure, MemoryUse, Message, MessageView, Outcome, ToolCall, Version
+from shared.limits.meters import refusal_from
+from shared.messages import (
+    CallResult,
+    Failure,
+    MemoryUse,
+    Message,
+    MessageView,
+    Outcome,
+    ToolCall,
+    Usage,
+    Version,
+)
 from shared.messages.parts import Reasoning, Text, open_calls
 from shared.messages.views import WaitingCall
 from shared.text import clean_json
 from shared.tree import read_session
-from shared.turns import answer, state
+from shared.turns import state
 from shared.turns.calls import CallState
-from shared.turns.first_token import claiming
-from shared.turns.first_token.claiming import CallCheck, Claim
+from shared.turns.ending import Answer, LastReply, plan_ending, read_call_states
 from shared.turns.state import LockedTurn
 
 log = structlog.get_logger()
-
-T = TypeVar("T")
-FencedWork = Callable[[AsyncConnection, LockedTurn], Awaitable[T]]
 
 # How far the claim's estimate of a prompt may be off. It is billed only if the worker dies in the call.
 _FAIR_ESTIMATE = 0.2
 
 
-class Fenced(Exception):
-    """The turn has ended, or belongs to a later attempt."""
+@dataclass(slots=True)
+class _Unsaved:
+    """A message that the next commit stores."""
+
+    message: Message
+    row: dict[str, Any]
+    events: Sequence[Event] = field(default_factory=list)
+    # The name of its tool in the metrics, if it is a result.
+    tool_label: str = ""
 
 
 class TurnRecorder:
-    """Changes its own state and publishes in one step, so a `reset` always agrees with the stream."""
+    """Records one attempt. Its state changes as it publishes, so a `reset` always agrees with the stream."""
 
-    def __init__(
-        self, backends: Backends, claim: Claim, stopper: Stopper, preamble_tokens: dict[str, int]
-    ) -> None:
-        self._db, self._redis, self._settings = backends.db, backends.redis, backends.settings
-        self._backends, self._claim, self._stopper = backends, claim, stopper
-        # The answer so far, as the loop and as clients see it.
-        self._stored: list[tuple[Message, MessageView]] = []
-        # The call whose text is published and not stored yet, and the call whose ledger row is open.
+    def __init__(self, context: WorkerContext, claim: Claim, stopper: Stopper) -> None:
+        self._context, self._claim, self._stopper = context, claim, stopper
+        self._settings = context.backends.settings
+        self.rows = TurnRows(context.backends.db, claim, context.limit_rules, self._settings.turn_seconds)
+        # What is stored, and its messages as clients see them.
+        self._answer = Answer(turn_id=claim.id, session_id=claim.session_id, spec=claim.spec)
+        self._views: list[MessageView] = []
+        # What the next commit stores.
+        self._unsaved: list[_Unsaved] = []
+        self._closing: ledger.ClosedCall | None = None
+        # The ledger's row that the claim has opened, until a model call uses it or it is withdrawn.
+        self._spare_row = claim.ledger_row
+        # The model call that is under way, and its row in the ledger.
+        self._open: tuple[ModelCall, OpeningCall] | None = None
+        # The model call whose text is published and not stored yet.
         self._speaking: ModelCall | None = None
+        self._spoke_last: ModelCall | None = None
         # Published text that is not stored yet, and that the next model call is to continue.
         self.partial_reply: PartialReply | None = None
-        # A call's first delta goes out at once.
-        self._spoke_last: ModelCall | None = None
-        self._open: tuple[ModelCall, ledger.Call] | None = None
-        # The row that the claim has opened, until a call takes it.
-        self._spare_row = claim.opened_row
-        self._preamble_tokens = preamble_tokens
+        self._last = LastReply()
         self._accepted_at = time.monotonic() - claim.queued_seconds if claim.attempt == 1 else None
-        self._compaction: MemoryCompacted | None = None
-        self._messages_left_out = 0
-        # Set once the answer is whole.
-        self.finish_reason: str | None = None
-        self._output: Any = None
-        self.call_states: Mapping[str, CallState] = {}
         # The agent that has the turn, and its model.
         self._agent, self._model = claim.spec.agent, claim.spec.model
 
-    async def begin(self, publisher: Publisher) -> None:
-        """Takes over what earlier attempts left, and opens the turn's stream."""
+    @property
+    def is_answered(self) -> bool:
+        """Whether the model has given its whole answer."""
+        return self._last.finish_reason is not None
 
-        async def take_over(conn: AsyncConnection, turn: LockedTurn) -> None:
-            await ledger.close_lost_calls(conn, turn.id)
-            self._stored = await read_session(conn, turn.session_id)
-            self.call_states = await answer.read_call_states(conn, turn.id)
+    @property
+    def messages(self) -> list[Message]:
+        """The answer's messages that are stored."""
+        return self._answer.messages
 
+    @property
+    def call_states(self) -> Mapping[str, CallState]:
+        return self._answer.call_states
+
+    @property
+    def has_unsaved(self) -> bool:
+        return bool(self._unsaved or self._closing)
+
+    async def begin(self) -> None:
+        """Takes over what earlier attempts have left, and opens the turn's event stream."""
         claim, spec = self._claim, self._claim.spec
         if claim.attempt > 1:
-            await self._fenced(take_over)
-            stored = self.answer_so_far()
+            await self.rows.fenced(self._take_over)
             # While a tool call is open, no reply has begun.
-            if spec.append_only and not open_calls(stored):
-                self.partial_reply = await read_partial_reply(self._backends, claim.id, claim.attempt, stored)
+            if spec.append_only and not open_calls(self.messages):
+                backends = self._context.backends
+                self.partial_reply = await read_partial_reply(
+                    backends, claim.id, claim.attempt, self.messages
+                )
                 if self.partial_reply:
                     metrics.ANSWERS_CONTINUED.labels("takeover").inc()
-        self.stream = publisher.open(claim.id, claim.attempt, self._restate, self._heed)
-        rounds = sum(message.role == "assistant" for message in self.answer_so_far())
-        if spec.prefill and rounds == spec.given_rounds and not self.partial_reply:
+        self.stream = self._context.publisher.open(claim.id, claim.attempt, self._snapshot, self._stop_for)
+        if spec.prefill and len(self._answer.rounds) == spec.given_rounds and not self.partial_reply:
             self.partial_reply = PartialReply(spec.prefill).broken_off()
             self.stream.add(AnswerDelta(spec.prefill))
-
-    def answer_so_far(self) -> list[Message]:
-        return [message for message, _ in self._stored]
 
     def speak_as(self, agent: str, model: str, *, is_handoff: bool) -> None:
         self._agent, self._model = agent, model
@@ -131,82 +154,56 @@ class TurnRecorder:
             self.stream.add(AgentChanged(agent, model))
 
     def publish(self, event: Delta | MemoryCompacted | HistoryTruncated) -> None:
+        # A model call's first delta goes out at once.
         call = self._speaking
         may_wait = call is not None and call is self._spoke_last and not call.reply.is_gathered
         self._spoke_last = call
         self.stream.add(event, may_wait=may_wait)
         if isinstance(event, MemoryCompacted):
-            self._compaction = event
+            self._last.compaction = event
         elif isinstance(event, HistoryTruncated):
-            self._messages_left_out = max(self._messages_left_out, event.messages)
+            self._last.messages_left_out = max(self._last.messages_left_out, event.messages)
         elif self._accepted_at:
             metrics.FIRST_TOKEN.observe(time.monotonic() - self._accepted_at)
             self._accepted_at = None
 
     async def start_call(self, call: ModelCall) -> None:
-        claim = self._claim
-        row = ledger.Call(
-            id=self._spare_row.id if self._spare_row else uuid4(),
-            user_id=claim.user_id,
-            chat_uid=claim.chat_uid,
-            turn_id=claim.id,
+        """Opens the model call's row in the ledger. Raises a `Refusal` if a limit forbids the call."""
+        tokens = call.estimate_prompt()
+        row = OpeningCall(
+            id=uuid4(),
             round=call.round,
-            agent=self._agent,
             purpose=call.purpose,
             model=call.model.name,
-            prices=call.model.settings.prices,
-            estimated_prompt_tokens=call.estimate_prompt(),
+            agent=self._agent,
+            prompt_tokens=tokens,
+            cost=ledger.cost_of(Usage(prompt_tokens=tokens), call.model.settings.prices),
         )
         with self._stopper.held_off():
-            found = await self._open_ledger_row(call, row)
-            if found is None:
-                raise Fenced
-            refusal = refusal_of_call(found.accounts, row.model, self._settings)
-            if found.abort_requested or refusal:
-                await self.unfenced(lambda conn: ledger.withdraw_call(conn, row.id))
-            if found.abort_requested:
-                self._stopper.stop(Stop.ABORT)
-            elif refusal:
-                raise refusal
+            if self._spare_row and self._fits_the_spare_row(call, row):
+                row.id, self._spare_row = self._spare_row, None
             else:
-                self._open, self._spare_row = (call, row), None
-                self._speaking = call if call.purpose == "answer" else None
-
-    async def _open_ledger_row(self, call: ModelCall, row: ledger.Call) -> CallCheck | None:
-        """Needs no round trip if the claim has opened the row for this very call, with a fair estimate."""
-        spec, spare = self._claim.spec, self._spare_row
-        if spare and (row.round, row.purpose, row.model, row.agent) == (1, "answer", spec.model, spec.agent):
-            if math.isclose(spare.prompt_tokens, row.estimated_prompt_tokens, rel_tol=_FAIR_ESTIMATE):
-                return CallCheck(abort_requested=False, accounts=spare.accounts)
-            # What a caller has added is no guide to the next caller's turn.
-            if not (spec.tools or spec.instructions or spec.output_schema or self._claim.system):
-                self._preamble_tokens[spec.agent] = call.estimate_preamble()
-        return await self.unfenced(lambda conn: claiming.open_ledger_row(conn, row, self._claim.attempt))
+                result = await self._commit(opening=row)
+                if result.abort_requested:
+                    return
+                if result.refusal:
+                    if "meter" in result.refusal:
+                        shared_metrics.BUDGET_STOPS.labels("turn").inc()
+                    raise refusal_from(result.refusal)
+            self._open = call, row
+            self._speaking = call if call.purpose == "answer" else None
 
     async def end_call(self, call: ModelCall, error: ModelError | None) -> None:
+        self._close_call("failed" if error else "done")
         if error:
             metrics.MODEL_ERRORS.labels(call.model.name, error.code).inc()
             log.warning("model_call_failed", model=call.model.name, code=error.code)
+            await self.commit()
         elif call.ends_the_turn and self._claim.spec.output_schema is None:
-            self.finish_reason = "max_rounds" if call.reply.tool_calls else call.reply.finish_reason
-        with self._stopper.held_off():
-            await self.close_ledger_row("failed" if error else "done")
+            self._last.finish_reason = "max_rounds" if call.reply.tool_calls else call.reply.finish_reason
 
     def keep_output(self, call: ModelCall, output: Any) -> None:
-        self.finish_reason, self._output = call.reply.finish_reason, clean_json(output)
-
-    async def close_ledger_row(self, outcome: Outcome) -> None:
-        await self._withdraw_spare_row()
-        if self._open:
-            call, row = self._open
-            usage, times = call.usage(), call.times_ms()
-            await self.unfenced(lambda conn: ledger.close_call(conn, row, outcome, usage, **times))
-            self._open = None
-
-    async def _withdraw_spare_row(self) -> None:
-        if spare := self._spare_row:
-            await self.unfenced(lambda conn: ledger.withdraw_call(conn, spare.id))
-            self._spare_row = None
+        self._last.finish_reason, self._last.output = call.reply.finish_reason, clean_json(output)
 
     def discard_call(self) -> None:
         if call := self._speaking:
@@ -230,54 +227,34 @@ class TurnRecorder:
     async def save_summary(self, summary: Summary) -> None:
         save = insert(summaries).values(**vars(summary)).on_conflict_do_nothing()
         with self._stopper.held_off():
-            await self._fenced(lambda conn, _: conn.execute(save))
+            await self.rows.fenced(lambda conn, _: conn.execute(save))
 
-    async def save_request(self, message: Message, round_: int) -> None:
-        with self._stopper.held_off():
-            # A search that comes before the first model call must not be billed as one if the worker dies.
-            await self._withdraw_spare_row()
-            joined_at = self._unstored().joined_at
-            await self._add_once(
-                lambda conn, turn: answer.add_request(conn, turn, message, round_, joined_at)
-            )
-            self._speaking = self.partial_reply = None
-            for call in message.calls:
-                self.stream.add(ToolCallStart(call.id, call.function, call.arguments, round_))
+    def add_request(self, message: Message, round_: int) -> None:
+        metadata = self._answer.round_metadata(round_, self._unstored_reply().joined_at)
+        events = [ToolCallStart(call.id, call.function, call.arguments, round_) for call in message.calls]
+        self._unsaved.append(_Unsaved(message, self._answer.row_of(message, metadata=metadata), events))
+        self._speaking = self.partial_reply = None
 
     async def mark_started(self, call: ToolCall) -> None:
-        mark = insert(call_states).values(turn_id=self._claim.id, call_id=call.id, started=True)
-        mark = mark.on_conflict_do_update(index_elements=call_states.primary_key, set_={"started": True})
-
-        async def mark_unless_aborted(conn: AsyncConnection, turn: LockedTurn) -> None:
-            if turn.abort_requested:
-                self._stopper.stop(Stop.ABORT)
-            else:
-                await conn.execute(mark)
-
         with self._stopper.held_off():
-            await self._fenced(mark_unless_aborted)
+            if not (await self._commit(starting_call=call.id)).abort_requested:
+                known = self.call_states.get(call.id, CallState())
+                self._answer.call_states[call.id] = replace(known, started=True)
 
-    async def save_result(self, finished: FinishedCall) -> Message:
-        call, outcome = finished.call, finished.outcome
-
-        async def add(conn: AsyncConnection, turn: LockedTurn) -> None:
-            done = await _apply(conn, outcome) if isinstance(outcome, Write) else outcome
-            result = CallResult(
-                call.id, done.content, done.is_error, finished.duration_ms, done.sources, done.was_run
-            )
-            await answer.add_message(conn, turn, Message("tool", [result], agent=self._agent))
-
+    async def add_result(self, finished: FinishedCall) -> Message:
+        if not isinstance(finished.outcome, Write):
+            self._unsaved.append(self._result_of(finished, finished.outcome))
+            return self._unsaved[-1].message
         with self._stopper.held_off():
-            message = await self._add_once(add)
-            assert message.result
-            self.stream.add(ToolCallResult.of(call, message.result))
-            metrics.TOOL_CALLS.labels(finished.label, "error" if message.result.is_error else "ok").inc()
-            if isinstance(outcome, Write):
-                await outcome.after_commit()
-        return message
+            return await self._apply_write(finished, finished.outcome)
+
+    async def commit(self) -> None:
+        if self.has_unsaved:
+            with self._stopper.held_off():
+                await self._commit()
 
     async def wait(self, calls: list[WaitingCall]) -> TurnWaiting | None:
-        """Gives up the turn until these calls are settled. Gives None if it has been aborted instead."""
+        """Gives up the turn until these calls are settled. Returns None if it has been aborted instead."""
 
         async def work(conn: AsyncConnection, turn: LockedTurn) -> TurnWaiting | None:
             if turn.abort_requested:
@@ -285,101 +262,186 @@ class TurnRecorder:
             since = await state.wait(conn, turn, calls)
             return TurnWaiting(calls, since + timedelta(seconds=self._settings.wait_seconds))
 
-        return await self._fenced(work)
+        await self.commit_the_rest()
+        return await self.rows.fenced(work)
+
+    async def commit_the_rest(self) -> None:
+        """Commits all that is left once the agent has stopped. A model call under way counts as aborted."""
+        self._close_call("aborted")
+        if self.has_unsaved or self._spare_row:
+            await self._commit()
 
     async def end(
         self, failure: Failure | None, memory: Callable[[str], MemoryUse] | None
     ) -> Sequence[Event]:
-        """Stores what the model has said so far as the last message, and gives the last events."""
-        reply = self._unstored()
-        last = Message("assistant", [Reasoning(reply.reasoning), Text(reply.text)])
+        """Ends the turn with what the model has said so far as its last message. Returns the last events."""
+        self._close_call("failed" if failure else "aborted")
+        if self._unsaved or self._spare_row:
+            await self._commit()
+        last, reply = self._last, self._unstored_reply()
         if self._speaking:
-            last = self._speaking.message(with_calls=False)
-        last.agent, last.model = self._agent, last.model or self._model
-        ending = answer.Ending(
-            failure=failure,
-            last=last,
-            finish_reason=self.finish_reason,
-            output=self._output,
-            memory=memory(last.text) if memory else None,
-            compaction=self._compaction,
-            messages_left_out=self._messages_left_out,
-            joined_at=reply.joined_at,
+            last.message = self._speaking.message(with_calls=False)
+        else:
+            last.message = Message(
+                "assistant", [Reasoning(reply.reasoning), Text(reply.text)], model=self._model
+            )
+        last.message.agent, last.joined_at = self._agent, reply.joined_at
+        last.memory = memory(reply.text) if memory else None
+        outcome: Outcome = (
+            "aborted" if self._stopper.reason is Stop.ABORT else "failed" if failure else "done"
         )
-
-        async def work(conn: AsyncConnection, turn: LockedTurn) -> tuple[Sequence[Event], UUID | None]:
-            return await answer.end_turn(conn, turn, self.answer_so_far(), ending), turn.successor
-
-        events, successor = await self._fenced(work)
-        if successor:
-            await wake_one(self._redis, "turns", str(successor))
+        while True:
+            ending, events = plan_ending(self._answer, last, outcome, failure)
+            ending.closing = self._closing
+            ended = await self.rows.end(ending)
+            self._count_closed(ended.is_closed)
+            if ended.refusal != "aborted":
+                break
+            outcome = "aborted"
+        if ended.refusal:
+            raise Fenced
+        shared_metrics.TURNS.labels(outcome).inc()
+        ending.result.notes_changed = ended.notes_changed
+        if ended.successor:
+            await wake_one(self._context.backends.redis, "turns", str(ended.successor))
         return events
 
-    async def unfenced(self, work: Callable[[AsyncConnection], Awaitable[T]]) -> T:
-        """Runs a read, or a write that checks the attempt itself."""
+    async def _take_over(self, conn: AsyncConnection, turn: LockedTurn) -> None:
+        stored = await read_session(conn, turn.session_id)
+        self._answer.messages, self._views = [each for each, _ in stored], [view for _, view in stored]
+        self._answer.model_calls = await ledger.close_lost_calls(conn, turn.id)
+        self._answer.call_states = await read_call_states(conn, turn.id)
 
-        async def once() -> T:
-            async with self._db.connection() as conn:
-                return await work(conn)
+    def _fits_the_spare_row(self, call: ModelCall, row: OpeningCall) -> bool:
+        """Tells whether the claim has opened its row for this very call, with a fair estimate."""
+        claim, spec = self._claim, self._claim.spec
+        if (row.round, row.purpose, row.model, row.agent) != (1, "answer", spec.model, spec.agent):
+            return False
+        if math.isclose(claim.ledger_row_tokens, row.prompt_tokens, rel_tol=_FAIR_ESTIMATE):
+            return True
+        # What a caller has added is no guide to the next caller's turn.
+        if not (spec.tools or spec.instructions or spec.output_schema or claim.system):
+            self._context.claimer.preamble_tokens[spec.agent] = call.estimate_preamble()
+        return False
 
-        return await outlasting_outages(once, self._settings.turn_seconds)
+    def _close_call(self, status: Outcome) -> None:
+        """Has the next commit complete the ledger's row of the model call that is under way, if one is."""
+        if self._open:
+            (call, row), self._open = self._open, None
+            usage = call.usage()
+            self._closing = ledger.ClosedCall(
+                id=row.id,
+                user_id=self._claim.user_id,
+                agent=row.agent,
+                model=row.model,
+                round=row.round,
+                purpose=row.purpose,
+                status=status,
+                usage=replace(usage, cost=ledger.cost_of(usage, call.model.settings.prices)),
+                **call.times_ms(),
+            )
+            self._answer.model_calls.append(self._closing)
 
-    async def _fenced(self, work: FencedWork[T]) -> T:
-        """Runs a write under the turn's lock, if this attempt still holds the turn."""
+    def _count_closed(self, is_closed: bool) -> None:
+        if self._closing and is_closed:
+            self._closing.add_to_metrics()
+        self._closing = None
 
-        async def once() -> T:
-            async with self._db.transaction() as conn:
-                turn = await state.lock_live_turn(conn, self._claim.id)
-                if turn is None or (turn.attempt, turn.status) != (self._claim.attempt, "running"):
-                    raise Fenced
-                return await work(conn, turn)
+    async def _commit(
+        self, opening: OpeningCall | None = None, starting_call: str | None = None
+    ) -> StepResult:
+        """Commits what is unsaved, together with the start of a model call or of a tool call."""
+        step = Step(
+            self._closing, [each.row for each in self._unsaved], starting_call, opening, self._spare_row
+        )
+        try:
+            result = await self.rows.record(step)
+        finally:
+            # Messages that Postgres will not take must not keep the turn from ending.
+            saved, self._unsaved = self._unsaved, []
+        self._spare_row = None
+        self._count_closed(result.is_closed)
+        if result.is_fenced:
+            raise Fenced
+        for each in saved:
+            self._announce(each, result.stored_at)
+        if result.abort_requested:
+            self._stopper.stop(Stop.ABORT)
+        return result
 
-        return await outlasting_outages(once, self._settings.turn_seconds)
+    async def _apply_write(self, finished: FinishedCall, write: Write) -> Message:
+        """Commits a tool's change to our own database together with its result, so that it happens once."""
+        if self.has_unsaved:
+            await self._commit()
 
-    async def _add_once(self, add: FencedWork[None]) -> Message:
-        """Adds the answer's next message, unless an earlier try was committed and only its reply lost."""
+        async def work(conn: AsyncConnection, turn: LockedTurn) -> tuple[_Unsaved, datetime]:
+            # An earlier try may have been committed, and only its reply lost.
+            for message, view in await read_session(conn, turn.session_id, skip=len(self.messages)):
+                assert message.result
+                return self._unsaved_result(finished, message), view.created_at
+            try:
+                async with conn.begin_nested():
+                    outcome = await write.apply(conn)
+            except Refusal as refusal:
+                outcome = ToolResult(refusal.message, is_error=True)
+            result = self._result_of(finished, outcome)
+            return result, (await self.rows.record_within(conn, Step(messages=[result.row]))).stored_at
 
-        async def work(conn: AsyncConnection, turn: LockedTurn) -> list[tuple[Message, MessageView]]:
-            if not (added := await read_session(conn, turn.session_id, skip=len(self._stored))):
-                await add(conn, turn)
-                added = await read_session(conn, turn.session_id, skip=len(self._stored))
-            return added
+        result, stored_at = await self.rows.fenced(work)
+        self._announce(result, stored_at)
+        await write.after_commit()
+        return result.message
 
-        self._stored += await self._fenced(work)
-        return self._stored[-1][0]
+    def _result_of(self, finished: FinishedCall, outcome: ToolResult) -> _Unsaved:
+        result = CallResult(
+            finished.call.id,
+            outcome.content,
+            outcome.is_error,
+            finished.duration_ms,
+            outcome.sources,
+            outcome.was_run,
+        )
+        return self._unsaved_result(finished, Message("tool", [result], agent=self._agent))
 
-    def _unstored(self) -> PartialReply:
-        """Returns what readers have of the reply that is under way."""
+    def _unsaved_result(self, finished: FinishedCall, message: Message) -> _Unsaved:
+        assert message.result
+        event = ToolCallResult.of(finished.call, message.result)
+        return _Unsaved(message, self._answer.row_of(message), [event], finished.label)
+
+    def _announce(self, saved: _Unsaved, stored_at: datetime) -> None:
+        self._answer.messages.append(saved.message)
+        self._views.append(self._view_of(saved.row, stored_at))
+        for event in saved.events:
+            self.stream.add(event)
+        if result := saved.message.result:
+            metrics.TOOL_CALLS.labels(saved.tool_label, "error" if result.is_error else "ok").inc()
+
+    def _unstored_reply(self) -> PartialReply:
+        """Returns what readers have of the model's reply that is under way."""
         return self._speaking.so_far() if self._speaking else self.partial_reply or PartialReply("")
 
-    def _restate(self) -> Reset:
-        claim, views = self._claim, [view for _, view in self._stored]
-        call, reply = self._speaking, self._unstored()
-        if reply.text or reply.reasoning:
-            unstored = MessageView(
-                id=call.message_id if call else uuid4(),
-                parent_id=views[-1].id if views else claim.question_uid,
-                session_id=claim.session_id,
-                turn_id=claim.id,
-                role="assistant",
-                content=reply.text,
-                reasoning=reply.reasoning or None,
-                agent=self._agent,
-                model_id=call.model.name if call else self._model,
-                metadata={"joined_at": reply.breaks} if reply.breaks else {},
-                version=Version(claim.version, claim.version),
-                created_at=datetime.now(UTC),
-            )
-            views.append(unstored)
-        return Reset(views)
+    def _snapshot(self) -> Reset:
+        """Returns the answer as readers should have it now: what is stored, and the text published since."""
+        reply = self._unstored_reply()
+        for message in (each.message for each in self._unsaved if each.message.role == "assistant"):
+            reply = PartialReply(message.text, message.reasoning)
+        if not (reply.text or reply.reasoning):
+            return Reset(list(self._views))
+        message = Message("assistant", [Reasoning(reply.reasoning), Text(reply.text)], agent=self._agent)
+        message.id, message.model = self._speaking.message_id if self._speaking else message.id, self._model
+        row = self._answer.row_of(message, metadata={"joined_at": reply.breaks} if reply.breaks else {})
+        return Reset([*self._views, self._view_of(row, datetime.now(UTC))])
 
-    def _heed(self, verdict: Verdict) -> None:
+    def _view_of(self, row: dict[str, Any], created_at: datetime) -> MessageView:
+        """Returns the answer's next message as clients see it."""
+        shown = ("session_id", "turn_id", "role", "content", "reasoning", "agent", "model_id", "metadata")
+        return MessageView(
+            **{name: row[name] for name in (*shown, "tool_calls", "tool_call_id", "sources")},
+            id=row["uid"],
+            parent_id=self._views[-1].id if self._views else self._claim.question_uid,
+            version=Version(self._claim.version, self._claim.version),
+            created_at=created_at,
+        )
+
+    def _stop_for(self, verdict: Verdict) -> None:
         self._stopper.stop(Stop.ABORT if verdict == "abort" else Stop.FENCED)
-
-
-async def _apply(conn: AsyncConnection, write: Write) -> ToolResult:
-    try:
-        async with conn.begin_nested():
-            return await write.apply(conn)
-    except Refusal as refusal:
-        return ToolResult(refusal.message, is_error=True)

@@ -1,4 +1,4 @@
-"""Holds a worker's attempts: starts them, renews their leases, passes on aborts, and drains at shutdown.
+"""Holds a worker's attempts: starts them, renews its lease, passes on aborts, and drains at shutdown.
 
 A worker with room takes the turns that it is woken for, as they come. Once it is full there may be a backlog,
 and one organisation's could fill the calls. So it then chooses from the rows, fairly, until none is left.
@@ -11,14 +11,15 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from uuid import UUID
 
-from agent_worker.turn.attempt import Attempt, Workbench
-from agent_worker.turn.leases import Leases
+from agent_worker.turn import fair_order
+from agent_worker.turn.attempt import Attempt
+from agent_worker.turn.context import WorkerContext
+from agent_worker.turn.lease import Lease
 from agent_worker.turn.stopping import Stop
 from shared.background import cancel_all, every, in_background
 from shared.bus.signals import ABORTS
 from shared.bus.wake import forget_calls, listen
 from shared.owners import tenant_of
-from shared.turns import line
 
 _HANDOVER_SECONDS = 3
 _CHOSEN_AT_ONCE = 50
@@ -28,10 +29,10 @@ _OVERLOOKED_SECONDS = 1
 
 
 class Supervisor:
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
-        self._backends = bench.backends
-        self._settings = bench.backends.settings
+    def __init__(self, context: WorkerContext) -> None:
+        self._context = context
+        self._backends = context.backends
+        self._settings = context.backends.settings
         self._attempts: dict[asyncio.Task[None], Attempt] = {}
         self._draining = False
         self._has_backlog = False
@@ -42,15 +43,15 @@ class Supervisor:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         self._backends.subscriber.subscribe(ABORTS, self)
-        # Their thread calls this. Copying the values is one step, which no other thread can interrupt.
-        leases = Leases(self._settings, lambda: list(self._attempts.values()))
+        # Its thread calls this. Copying the values is one step, which no other thread can interrupt.
+        lease = Lease(self._settings, self._context.claimer.worker_id, lambda: list(self._attempts.values()))
         try:
             async with (
-                leases.renewing(),
+                lease.renewing(),
                 in_background(
                     listen(self._settings.redis_url, "turns", self._start, self._room_for_calls),
                     every(1, self._start_queued, self._slot_is_free),
-                    every(1, self._start_suspect),
+                    every(1, self._start_poison_turn),
                 ),
             ):
                 yield
@@ -64,7 +65,7 @@ class Supervisor:
         for attempt in self._attempts.values():
             attempt.stopper.stop(Stop.HANDOVER)
         await self._wait(_HANDOVER_SECONDS)
-        await self._bench.publisher.flushed(1)
+        await self._context.publisher.flushed(1)
 
     def on_subscribed(self) -> None:
         """An abort that was missed meanwhile is still in its flag and on its row."""
@@ -81,9 +82,9 @@ class Supervisor:
     def _room_for_calls(self) -> int:
         return 0 if self._has_backlog else self._room()
 
-    def _start(self, turn_id: str, *, suspect: bool = False) -> None:
+    def _start(self, turn_id: str, *, is_poison: bool = False) -> None:
         if self._room() > 0:
-            attempt = Attempt(self._bench, UUID(turn_id), suspect=suspect)
+            attempt = Attempt(self._context, UUID(turn_id), is_poison=is_poison)
             task = asyncio.create_task(attempt.run(), name=f"turn {turn_id}", context=contextvars.Context())
             self._attempts[task] = attempt
             task.add_done_callback(self._free_slot)
@@ -115,17 +116,19 @@ class Supervisor:
         count = min(self._room(), _CHOSEN_AT_ONCE)
         starting = [attempt.turn_id for attempt in self._attempts.values() if not attempt.claim]
         async with self._backends.db.connection() as conn:
-            turn_ids = await line.next_in_line(conn, count, waited_seconds, list(self._served), starting)
+            turn_ids = await fair_order.next_in_line(
+                conn, count, waited_seconds, list(self._served), starting
+            )
         for turn_id in turn_ids:
             self._start(str(turn_id))
         return len(turn_ids) == count
 
-    async def _start_suspect(self) -> None:
-        if self._room() > 0 and not any(attempt.suspect for attempt in self._attempts.values()):
+    async def _start_poison_turn(self) -> None:
+        if self._room() > 0 and not any(attempt.is_poison for attempt in self._attempts.values()):
             async with self._backends.db.connection() as conn:
-                turn_id = await line.oldest_suspect(conn)
+                turn_id = await fair_order.oldest_poison_turn(conn)
             if turn_id:
-                self._start(str(turn_id), suspect=True)
+                self._start(str(turn_id), is_poison=True)
 
     async def _wait(self, seconds: float) -> None:
         if self._attempts:

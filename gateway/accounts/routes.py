@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gateway.accounts import erase
-from gateway.limits.remaining import LimitsInForce, limits_in_force, read_whole_accounts
+from gateway.limits.remaining import LimitsInForce, read_limits_in_force
 from gateway.routing import (
     CurrentGateway,
     CurrentUser,
@@ -31,8 +31,8 @@ class Me:
 @router.get("/v1/me")
 async def get_me(gateway: CurrentGateway, user: CurrentUser) -> Me:
     async with gateway.db.connection() as conn:
-        accounts = await read_whole_accounts(conn, user.id)
-    return Me(user.name, user.admin, user.org, user.operator, limits_in_force(accounts, gateway.settings))
+        limits = await read_limits_in_force(conn, user.id, gateway.settings)
+    return Me(user.name, user.admin, user.org, user.operator, limits)
 
 
 @router.delete("/v1/users/{user_id:path}", status_code=204)

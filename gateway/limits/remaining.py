@@ -1,15 +1,14 @@
 """Tells which limits are in force, and what is left of each."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, get_args
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.state import Gateway
-from shared.limits.accounts import Account, Allowance, Amount, Meter, allowed_among, allowed_models, meters
-from shared.limits.reading import read_accounts
-from shared.limits.storage import with_stored_bytes
+from shared.limits.meters import Amount, Meter, allowed_among, read_allowed_models, read_meters, rules_json
+from shared.owners import name_of
 from shared.settings import Settings
 
 
@@ -35,25 +34,24 @@ class LimitsInForce:
     models: list[str] | None
 
 
-async def read_whole_accounts(conn: AsyncConnection, owner: str) -> list[Account]:
-    """Reads the owner's account and then that of their organisation, if any, with all that they have used."""
-    return await with_stored_bytes(conn, owner, await read_accounts(conn, owner, with_turns=True))
-
-
-def limits_in_force(accounts: list[Account], settings: Settings) -> LimitsInForce:
-    defaults = replace(Allowance.of(settings), note_bytes=settings.user_note_bytes)
+async def read_limits_in_force(conn: AsyncConnection, owner: str, settings: Settings) -> LimitsInForce:
+    """Reads the limits of a user together with their organisation's, or those of an organisation alone."""
+    rules, names = rules_json(settings), get_args(Amount)
+    meters = [
+        each for each in await read_meters(conn, owner, rules, *names) if each.whole_org or name_of(owner)
+    ]
     tightest = {
-        name: min(meters(accounts, defaults, name), key=lambda meter: meter.left, default=None)
-        for name in get_args(Amount)
+        name: min((each for each in meters if each.name == name), key=lambda meter: meter.left, default=None)
+        for name in names
     }
     remaining = {name: _remaining(meter) if meter else None for name, meter in tightest.items()}
-    return LimitsInForce(**remaining, models=allowed_models(accounts, settings))
+    return LimitsInForce(**remaining, models=await read_allowed_models(conn, owner, rules))
 
 
 async def models_for(gateway: Gateway, user_id: str) -> list[str]:
     """Gives those of the deployment's models that the user may use."""
     async with gateway.db.connection() as conn:
-        allowed = allowed_models(await read_accounts(conn, user_id), gateway.settings)
+        allowed = await read_allowed_models(conn, user_id, rules_json(gateway.settings))
     return allowed_among(gateway.models, allowed)
 
 

@@ -1,15 +1,16 @@
 """The routes that show and set the limits of an organisation or of a user."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
+from sqlalchemy import select
 from sqlalchemy.dialects.postgresql import insert
 
 from gateway.auth.authenticator import User
 from gateway.bodies import JsonObject
-from gateway.limits.remaining import LimitsInForce, limits_in_force, read_whole_accounts
+from gateway.limits.remaining import LimitsInForce, read_limits_in_force
 from gateway.routing import (
     CurrentGateway,
     CurrentUser,
@@ -23,7 +24,8 @@ from gateway.state import Gateway
 from shared import audit
 from shared.db.limit_tables import allowances
 from shared.errors import Invalid
-from shared.limits.accounts import Allowance, unpriced_models
+from shared.limits.accounts import Allowance
+from shared.limits.meters import unpriced_models
 from shared.notes.tasks import end_wait_for_budget, wake_indexer
 from shared.owners import name_of, org_key, org_of, owner_key
 from shared.text import to_json
@@ -98,12 +100,10 @@ async def set_user_limits(
 
 
 async def _read(gateway: Gateway, user: User, owner: str) -> SetLimits:
+    column = allowances.c.by_operator if user.operator or not name_of(owner) else allowances.c.by_admin
     async with gateway.db.connection() as conn:
-        accounts = await read_whole_accounts(conn, owner)
-    is_org = not name_of(owner)
-    accounts = [account for account in accounts if account.whole_org or not is_org]
-    chosen = accounts[0].by_operator if user.operator or is_org else accounts[0].by_admin
-    return SetLimits(**asdict(chosen), in_force=limits_in_force(accounts, gateway.settings))
+        chosen = await conn.scalar(select(column).where(allowances.c.owner == owner))
+        return SetLimits(**chosen or {}, in_force=await read_limits_in_force(conn, owner, gateway.settings))
 
 
 async def _set(gateway: Gateway, user: User, owner: str, body: NewLimits) -> SetLimits:

@@ -18,11 +18,11 @@ from shared.errors import Conflict, Invalid, NotFound
 from shared.messages import CallResult, Message
 from shared.messages.views import WaitingCall
 from shared.text import cut
-from shared.tree import read_session
+from shared.tree import append, read_session
 from shared.turns import state
 from shared.turns.abort import announce_end
-from shared.turns.answer import add_message, end_by_force, read_call_states
 from shared.turns.calls import Decision
+from shared.turns.ending import end_by_force, read_call_states
 from shared.turns.spec import TurnSpec
 from shared.turns.state import LockedTurn
 from shared.turns.vault import Credentials, SealedCredentials
@@ -95,9 +95,8 @@ async def end_with_results(
             if (decision := decisions.get(call.id)) and decision.settles == call.needs == "result":
                 await _record(conn, user, turn, call, _within_limit(decision, most))
         await state.request_abort(conn, turn_id, keep=True)
-        turn.abort_requested = turn.keep = True
-        await end_by_force(conn, turn)
-    await announce_end(gateway.backends, turn_id, turn.successor)
+        successor = await end_by_force(conn, turn)
+    await announce_end(gateway.backends, turn_id, successor)
     return True
 
 
@@ -145,4 +144,5 @@ async def _add_result_with_files(
     """Stores the tool message now. A worker loads attachments before it would store the result itself."""
     stored = [message for message, _ in await read_session(conn, turn.session_id)]
     result = CallResult(call.id, decision.result or "", decision.is_error)
-    await add_message(conn, turn, Message("tool", [result, *decision.attachments], agent=stored[-1].agent))
+    message = Message("tool", [result, *decision.attachments], agent=stored[-1].agent)
+    await append(conn, turn.chat_id, [message], session_id=turn.session_id, turn_id=turn.id)

@@ -5,8 +5,7 @@ from datetime import datetime
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared import metrics
-from shared.limits.accounts import spent_budget
-from shared.limits.reading import read_accounts
+from shared.limits.meters import read_spent_budget, rules_json
 from shared.settings import Settings
 
 # Indexing stops short of a budget. Otherwise a large import would take all of it each day, and leave no turn.
@@ -22,6 +21,8 @@ class OverBudget(Exception):
 
 
 async def check_budget(conn: AsyncConnection, owner: str, settings: Settings, *, indexing: bool) -> None:
-    if spent := spent_budget(await read_accounts(conn, owner), settings, _INDEXING_SHARE if indexing else 1):
+    if spent := await read_spent_budget(
+        conn, owner, rules_json(settings), _INDEXING_SHARE if indexing else 1
+    ):
         metrics.BUDGET_STOPS.labels("indexing" if indexing else "search").inc()
-        raise OverBudget(spent.resets_at or spent.now)
+        raise OverBudget(spent.resets_at or spent.read_at)

@@ -107,6 +107,11 @@ class Database:
         finally:
             self._burst_places.release()
 
+    async def call(self, statement: str, *arguments: Any) -> Any:
+        """Runs one statement, such as the call of an SQL function, in one round trip. Returns its value."""
+        async with self.driver_connection() as driver:
+            return await driver.fetchval(statement, *arguments)
+
     @asynccontextmanager
     async def driver_connection(self) -> AsyncIterator[asyncpg.Connection]:
         """Lends a connection from asyncpg's own pool, which is much quicker at that than SQLAlchemy's."""

@@ -215,7 +215,8 @@ turns = Table(
     Column("status", Text, nullable=False, server_default="queued"),
     Column("attempt", Integer, nullable=False, server_default="0"),
     Column("lost_attempts", Integer, nullable=False, server_default="0"),
-    Column("lease_until", Time),
+    # The worker that runs it. It is taken over once that worker's lease has expired.
+    Column("worker_id", Uuid),
     Column("abort_requested_at", Time),
     Column("keep", Boolean, nullable=False, server_default=false()),
     Column("result", Json),
@@ -262,6 +263,7 @@ turns = Table(
     Index("turns_by_org", "org", "created_at", postgresql_where=_IN_AN_ORG),
     Index("live_turns_by_org", "org", postgresql_where=_LIVE),
     Index("unstored_turns", "ended_at", postgresql_where=text("is_unstored")),
+    Index("turns_by_worker", "worker_id", postgresql_where=text("worker_id IS NOT NULL")),
     Index("turns_by_chat", "chat_id"),
     Index("turns_by_question", "question_id"),
     Index("turns_by_answer", "answer_id", postgresql_where=text("answer_id IS NOT NULL")),
@@ -381,6 +383,15 @@ secrets = Table(
     metadata,
     Column("name", Text, primary_key=True),
     Column("value", Text, nullable=False),
+)
+
+# Each worker's lease, which covers all its turns. After a crash of Postgres it is written again.
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", Uuid, primary_key=True),
+    Column("lease_until", Time, nullable=False),
+    prefixes=["UNLOGGED"],
 )
 
 # When a process last looked for lost turns. It is written often and is worth nothing after a crash.

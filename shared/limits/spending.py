@@ -2,31 +2,13 @@
 
 from datetime import timedelta
 
-from sqlalchemy import CTE, Date, Numeric, SelectBase, delete, false, func, literal, select, true, union_all
+from sqlalchemy import SelectBase, delete, func, literal, select
 from sqlalchemy.dialects.postgresql import Insert, insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.engine import Database
 from shared.db.limit_tables import spending, turn_starts
-from shared.db.owner_columns import tenant_in
 from shared.owners import org_of, tenant_of
-
-
-def count_calls(calls: CTE) -> Insert:
-    """Makes the statement that adds these rows of the ledger to their owners' and organisations' counters."""
-    call = calls.c
-    day = func.timezone("UTC", call.created_at).cast(Date).label("day")
-    amounts = (
-        (call.prompt_tokens + call.completion_tokens).label("tokens"),
-        func.coalesce(call.cost.cast(Numeric), 0).label("cost"),
-    )
-    own = select(call.user_id.label("owner"), false().label("whole_org"), day, *amounts)
-    of_org = select(tenant_in(call.user_id), true(), day, *amounts)
-    each = union_all(own.where(call.user_id.is_not(None)), of_org.where(call.org.is_not(None))).subquery()
-    # Every writer takes the rows' locks in this order.
-    keys = each.c["whole_org", "owner", "day"]
-    sums = select(*each.c["owner", "whole_org", "day"], func.sum(each.c.tokens), func.sum(each.c.cost))
-    return _add(sums.group_by(*keys).order_by(*keys))
 
 
 async def move_spending(conn: AsyncConnection, old: str, new: str) -> None:

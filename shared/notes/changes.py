@@ -33,11 +33,6 @@ def changed_notes(turn_id: ColumnElement[Any]) -> Label[Any]:
     return func.array(paths.scalar_subquery(), type_=ARRAY(Text)).label("changed_notes")
 
 
-async def count_changed_notes(conn: AsyncConnection, turn_id: UUID) -> int:
-    counted = select(func.count(note_changes.c.note_id.distinct())).where(note_changes.c.turn_id == turn_id)
-    return await conn.scalar(counted) or 0
-
-
 async def record_change(conn: AsyncConnection, turn_id: UUID, place: Place) -> None:
     """Records that the turn has made the note's present revision. Call it in the same transaction."""
     made = select(literal(turn_id), notes.c.id, notes.c.revision).where(is_at(place))

@@ -11,7 +11,7 @@ from shared.background import outlasting_outages
 from shared.bus.signals import signal_abort, signal_end
 from shared.bus.wake import wake_one
 from shared.db.tables import turns
-from shared.turns.answer import end_by_force
+from shared.turns.ending import end_by_force
 from shared.turns.state import ABORT_SECONDS, IS_LIVE, live_among, lock_live_turn, request_abort
 
 _HANG_UP_SECONDS = 60
@@ -28,9 +28,9 @@ async def abort_turn(backends: Backends, turn_id: UUID, *, keep: bool = False) -
         if await _ends_in_time(backends, turn_id):
             return
     async with backends.db.burst_slot(), backends.db.transaction() as conn:
-        if turn := await lock_live_turn(conn, turn_id):
-            await end_by_force(conn, turn)
-    await announce_end(backends, turn_id, turn.successor if turn else None)
+        turn = await lock_live_turn(conn, turn_id)
+        successor = await end_by_force(conn, turn) if turn else None
+    await announce_end(backends, turn_id, successor)
 
 
 async def abort_chat(backends: Backends, chat_id: int, *, keep: bool = False) -> None:

@@ -20,7 +20,7 @@ from shared.db.tables import last_sweep
 from shared.messages import Failure
 from shared.turns import state
 from shared.turns.abort import announce_end
-from shared.turns.answer import end_by_force
+from shared.turns.ending import end_by_force
 
 log = structlog.get_logger()
 
@@ -75,7 +75,7 @@ class Sweep:
         if not expired:
             return
         async with self._backends.db.connection() as conn:
-            requeued = await state.requeue_lost(conn, expired)
+            requeued = await state.requeue_lost(conn, expired, self._settings.lease_seconds)
         metrics.TAKEOVERS.inc(len(requeued))
         for turn_id in requeued:
             log.warning("turn_requeued", turn_id=turn_id)
@@ -87,11 +87,9 @@ class Sweep:
             turn = await state.lock_live_turn(conn, seen.id, wait=False)
             if turn is None or (turn.attempt, turn.status) != (seen.attempt, seen.status):
                 return
-            # A turn that has waited for too long ends as if its user had stopped it.
-            turn.abort_requested |= seen.reason == "aborted"
-            await end_by_force(conn, turn, _FAILURES[seen.reason])
+            successor = await end_by_force(conn, turn, _FAILURES[seen.reason])
         log.warning("turn_ended_by_sweep", turn_id=seen.id, reason=seen.reason)
-        await announce_end(self._backends, seen.id, turn.successor)
+        await announce_end(self._backends, seen.id, successor)
 
 
 def _taking_the_sweep(lease: timedelta) -> Executable:

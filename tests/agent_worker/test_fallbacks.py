@@ -37,7 +37,7 @@ async def shared_stack(new_settings, scripted_model):
 
 @pytest.fixture(autouse=True)
 def all_models_up(stack):
-    stack.workers[0].app.state.bench.outages.clear()
+    stack.workers[0].app.state.context.outages.clear()
 
 
 async def test_the_ledger_and_the_messages_name_the_model_that_answered(stack, user, model):

@@ -14,7 +14,7 @@ from shared.db.tables import last_sweep
 from shared.errors import Invalid
 from shared.turns.sweep import Sweep
 from tests.support.proxy import Link
-from tests.support.scripted_model import Call
+from tests.support.scripted_model import Break, Call, Think
 from tests.support.stack import sent
 from tests.support.tools import Probe
 from tests.support.waiting import eventually
@@ -97,7 +97,7 @@ async def test_the_fence_holds_when_the_old_worker_finishes_before_it_learns_any
             await conn.execute("SELECT FROM chats FOR UPDATE")
             release.set()
             await eventually(lambda: stack.sql.fetchval("SELECT count(*) FROM pg_locks WHERE NOT granted"))
-            await conn.execute("UPDATE turns SET attempt = 2, lease_until = now() + interval '1 hour'")
+            await conn.execute("UPDATE turns SET attempt = 2, status_since = now() + interval '1 hour'")
         await stack.workers[0].stop()
     assert await user.texts(turn.chat_id) == ["hi"]
     assert await stack.sql.fetchval("SELECT status FROM turns") == "running"
@@ -137,11 +137,55 @@ async def test_a_commit_whose_reply_is_lost_is_not_made_twice(new_stack, model):
         postgres.lose_the_reply_to(b"note is written", then=b"COMMIT")
         async with user.start("hi") as turn:
             await turn.until_answer("Do")
-            postgres.lose_the_reply_to(b"tool_stats", then=b"COMMIT")
+            postgres.lose_the_reply_to(b"tool_stats", then=b"tool_stats")
             release.set()
             await turn.finish()
     assert await writes(stack) == ["note"]
     assert await user.texts(turn.chat_id) == ["hi", "", "note is written", "Done."]
+
+
+async def test_a_step_whose_reply_is_lost_is_stored_and_billed_once(new_stack, model):
+    stack = await new_stack(workers=0)
+    user = stack.user()
+    model.script(["Looking.", Call("read")], "Done.")
+    async with distant_worker(stack) as (postgres, _):
+        stack.offer(Probe("read").tool)
+        postgres.lose_the_reply_to(b"read is done", then=b"read is done")
+        turn = await user.ask("hi")
+    assert await user.texts(turn.chat_id) == ["hi", "Looking.", "read is done", "\n\nDone."]
+    tokens = sum(each.usage["total_tokens"] for each in model.requests)
+    assert await stack.sql.fetchval("SELECT sum(tokens) FROM spending") == tokens
+    assert (turn.result["usage"]["total_tokens"], len(turn.of("tool_call_result"))) == (tokens, 1)
+
+
+async def test_a_turn_whose_claim_was_never_heard_of_is_taken_over_from_its_living_worker(new_stack, model):
+    stack = await new_stack(workers=0, lease_seconds=1)
+    async with distant_worker(stack) as (postgres, _):
+        await stack.user().ask("so that the claim is prepared")
+        postgres.lose_the_reply_to(b"enough_bytes", then=b"enough_bytes")
+        turn = await stack.user().ask("hi")
+    assert turn.answer == "echo: hi"
+    assert await stack.sql.fetchval("SELECT lost_attempts FROM turns WHERE id = $1", turn.turn_id) == 1
+
+
+async def test_a_slow_tools_call_is_stored_and_shown_while_it_runs(new_stack, model):
+    stack = await new_stack()
+    user, slow = stack.user(), Probe("slow", held=True)
+    stack.offer(slow.tool, Probe("quick").tool)
+    model.script([Call("slow"), Call("quick")], "Done.")
+    async with user.start("hi") as turn:
+        assert (await turn.until("tool_call_result"))["name"] == "quick"
+        assert await user.texts(turn.chat_id) == ["hi", "", "quick is done"]
+        slow.release.set()
+        await turn.finish()
+
+
+async def test_a_snapshot_shows_messages_as_they_are_stored(new_stack, model):
+    user = (await new_stack()).user()
+    model.script([Think("Hm."), "Looking.", Call("current_time")], ["Lost", Break()], "Done.")
+    turn = await user.ask("hi", metadata={"page": 1})
+    (reset,) = turn.of("reset")
+    assert reset["messages"] == (await user.messages(turn.chat_id))[1:3]
 
 
 async def test_effects_keep_their_order_and_a_refused_write_is_undone(new_stack, model):
@@ -167,9 +211,9 @@ async def test_a_draining_worker_keeps_its_leases_and_finishes_its_turns(new_sta
     async with user.start("hi") as turn:
         await turn.until_answer("a")
         leaving = asyncio.create_task(stack.workers[0].stop())
-        first_lease = await stack.sql.fetchval("SELECT lease_until FROM turns")
+        first_lease = await stack.sql.fetchval("SELECT lease_until FROM workers")
         await eventually(
-            lambda: stack.sql.fetchval("SELECT now() > $1 AND lease_until > now() FROM turns", first_lease)
+            lambda: stack.sql.fetchval("SELECT now() > $1 AND lease_until > now() FROM workers", first_lease)
         )
         assert (await stack.http.get(f"{stack.workers[0].url}/readyz")).json()["status"] == "draining"
         newer = await user.post("/v1/turns", message="not for you", stream=False)
@@ -184,9 +228,9 @@ async def test_a_worker_whose_event_loop_is_held_up_keeps_its_lease(new_stack, m
     model.script(["a", release := asyncio.Event(), "b"])
     async with stack.user().start("hi") as turn:
         await turn.until_answer("a")
-        held_up_until = await stack.sql.fetchval("SELECT lease_until FROM turns")
+        held_up_until = await stack.sql.fetchval("SELECT lease_until FROM workers")
         time.sleep(LEASE)  # noqa: ASYNC251
-        renewed_until = await stack.sql.fetchval("SELECT lease_until FROM turns")
+        renewed_until = await stack.sql.fetchval("SELECT lease_until FROM workers")
         release.set()
         await turn.finish()
     assert held_up_until < renewed_until
@@ -214,7 +258,7 @@ async def test_one_process_at_a_time_looks_for_lost_turns(backends, monkeypatch)
 async def test_the_third_lost_attempt_fails_the_turn(new_stack):
     stack = await new_stack(workers=0, lease_seconds=1)
     claim_and_die = """
-        UPDATE turns SET status = 'running', attempt = attempt + 1, lease_until = now()
+        UPDATE turns SET status = 'running', attempt = attempt + 1, worker_id = gen_random_uuid()
         WHERE status = 'queued' RETURNING 1
     """
     async with stack.user().start("poison") as turn:
@@ -305,7 +349,7 @@ async def test_an_outage_of_postgres_longer_than_the_lease_costs_no_attempt(new_
             assert await user.refusal("POST", "/v1/turns", json={"message": "no"}) == (503, "unavailable")
             ready = await stack.http.get(f"{user.url}/readyz")
             assert (ready.status_code, ready.json()["checks"]["postgres"]) == (503, "down")
-            await eventually(lambda: stack.sql.fetchval("SELECT lease_until < now() FROM turns"))
+            await eventually(lambda: stack.sql.fetchval("SELECT lease_until < now() FROM workers"))
             postgres.mend()
             await turn.finish()
     assert (turn.last["type"], len(model.requests)) == ("turn_done", 1)

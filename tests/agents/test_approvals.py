@@ -30,7 +30,7 @@ async def shop(tmp_path_factory, new_settings, scripted_model):
     async with Stack(await new_settings(**stack_settings(scripted_model), **own)) as stack:
         for _ in range(2):
             await stack.add_gateway()
-        tools = (await stack.add_worker()).app.state.bench.toolbox.tools
+        tools = (await stack.add_worker()).app.state.context.toolbox.tools
         await eventually(lambda: "shop__refund" in tools(), 60)
         stack.calls_for = lambda order: [line for line in calls.read_text().splitlines() if order in line]
         yield stack
@@ -85,7 +85,7 @@ async def test_twenty_approvals_at_once_run_it_once(shop, model, order):
         [call] = (await turn.until("turn_waiting"))["calls"]
         state = await user.get(f"/v1/turns/{turn.turn_id}")
         assert (state["status"], state["calls"]) == ("waiting", [call])
-        assert await shop.sql.fetchval("SELECT lease_until IS NULL FROM turns WHERE id = $1", turn.turn_id)
+        assert await shop.sql.fetchval("SELECT worker_id IS NULL FROM turns WHERE id = $1", turn.turn_id)
         senders = [user.at(shop.gateways[number % 2].url) for number in range(20)]
         await asyncio.gather(*(decide(sender, turn.turn_id, approval(call)) for sender in senders))
         await turn.finish()

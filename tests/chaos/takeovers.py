@@ -11,12 +11,15 @@ LEASE = Settings().lease_seconds
 DATABASE = ("postgres", "pgbouncer")
 
 # A turn's row keeps only its latest state.
-_RECORD = """
+_RECORD = f"""
     CREATE SCHEMA chaos;
     CREATE TABLE chaos.takeovers (turn_id uuid, attempt int, lease_until timestamptz, claimed_at timestamptz);
     CREATE FUNCTION chaos.record() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
         IF new.lost_attempts > old.lost_attempts THEN
-            INSERT INTO chaos.takeovers VALUES (old.id, old.attempt, old.lease_until);
+            INSERT INTO chaos.takeovers VALUES (old.id, old.attempt, greatest(
+                (SELECT lease_until FROM workers WHERE id = old.worker_id),
+                old.status_since + interval '{LEASE} s'
+            ));
         ELSIF new.attempt > old.attempt THEN
             UPDATE chaos.takeovers SET claimed_at = clock_timestamp()
             WHERE turn_id = old.id AND attempt = old.attempt;

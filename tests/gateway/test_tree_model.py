@@ -174,7 +174,7 @@ class Tree(RuleBasedStateMachine):
     @precondition(lambda self: self.sessions(hidden=True))
     @rule()
     def purge(self):
-        self.run(purge_bin(self.stack.workers[0].app.state.bench.backends.db, bin_days=0, batch=2))
+        self.run(purge_bin(self.stack.workers[0].app.state.context.backends.db, bin_days=0, batch=2))
         for session in self.root.and_below():
             session.children = [child for child in session.children if not child.hidden_by]
 
@@ -253,7 +253,7 @@ async def test_racing_operations_keep_the_tree_whole(new_stack, model, seed):
                 "POST", f"/v1/turns/{response.json()['id']}/abort", json={"keep": dice.random() < 0.5}
             )
         if dice.random() < 0.05:
-            await purge_bin(stack.workers[0].app.state.bench.backends.db, bin_days=1e-5, batch=2)
+            await purge_bin(stack.workers[0].app.state.context.backends.db, bin_days=1e-5, batch=2)
 
     async def race(number):
         dice = random.Random(seed * 100 + number)

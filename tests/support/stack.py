@@ -74,7 +74,7 @@ class Stack:
     def offer(self, *tools):
         """Give the workers tools of the test's own."""
         for worker in self.workers:
-            toolbox = worker.app.state.bench.toolbox
+            toolbox = worker.app.state.context.toolbox
             toolbox.offer("~tests", list(tools), "")
 
     async def add(self, create_app, port=0, **changes):

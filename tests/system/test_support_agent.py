@@ -30,7 +30,7 @@ async def test_the_steps_build_an_agent_that_refunds_once_and_only_if_approved(
     (tmp_path / ".venv").symlink_to(sys.prefix)
     (tmp_path / "shop.py").write_text(server)
     stack = await new_stack(**tomllib.loads(config))
-    await eventually(lambda: "shop__refund" in stack.workers[0].app.state.bench.toolbox.tools(), 60)
+    await eventually(lambda: "shop__refund" in stack.workers[0].app.state.context.toolbox.tools(), 60)
     user = stack.user("dev")
     shell = Shell(tmp_path, ANABRANCH_URL=user.url, ANABRANCH_API_KEY=user.token, no_proxy="127.0.0.1")
 

@@ -55,7 +55,7 @@ async def crm(tmp_path_factory, new_settings, scripted_model):
         )
         async with Stack(settings) as stack:
             await stack.add_gateway()
-            tools = (await stack.add_worker()).app.state.bench.toolbox.tools
+            tools = (await stack.add_worker()).app.state.context.toolbox.tools
             await eventually(lambda: {"http__wait", "stdio__wait"} <= tools().keys(), 60)
             yield SimpleNamespace(stack=stack, tools=tools, folders=folders, port=port, servers=servers)
     assert not psutil.pid_exists(int((folders["stdio"] / "pid").read_text()))

@@ -93,7 +93,7 @@ async def shared_stack(new_settings, scripted_model, shared_remote):
     settings = await new_settings(**stack_settings(scripted_model), mcp_servers=servers, run_unasked=["*__*"])
     async with Stack(settings) as stack:
         await stack.add_gateway()
-        stack.tools = (await stack.add_worker()).app.state.bench.toolbox.tools
+        stack.tools = (await stack.add_worker()).app.state.context.toolbox.tools
         yield stack
 
 

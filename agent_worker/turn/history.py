@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 
-from asyncpg import Record
 from sqlalchemy import BigInteger, any_, func, literal, select
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -17,7 +16,9 @@ from agent_worker.providers.model import Model
 from agent_worker.tools import read_attachment
 from agent_worker.tools.tool import Effect, Tool
 from agent_worker.turn.attachments import with_room_given
-from agent_worker.turn.recorder import TurnRecorder
+from agent_worker.turn.claim import Claim, ModelTerms, PathRow, load_path
+from agent_worker.turn.steps import TurnRows
+from shared.db.engine import Database
 from shared.db.tables import summaries
 from shared.memory_budget import budget_for
 from shared.messages import Message
@@ -25,7 +26,6 @@ from shared.messages.columns import from_columns
 from shared.messages.parts import answered_calls
 from shared.settings import Settings
 from shared.settings.base import MIB
-from shared.turns.first_token.claiming import Claim, ModelTerms, read_path
 from shared.turns.handoffs import is_handoff
 
 _BYTES_PER_TOKEN = 4
@@ -51,19 +51,21 @@ def terms_for(model: Model, settings: Settings) -> ModelTerms:
     )
 
 
-async def recall(
-    recorder: TurnRecorder,
+async def load_history(
+    db: Database,
+    turn_rows: TurnRows,
     claim: Claim,
-    rows: list[Record],
     system: str,
     model: Model,
     tools: Mapping[str, Tool],
     settings: Settings,
 ) -> Transcript:
-    """Gives the transcript for this model. `rows` is the path if the claim has read it, and else empty."""
+    """Returns the transcript for this model, with as much of the chat as its budget holds."""
+    # The claim's path is for the spec's model, and lacks whatever is stored after its first use.
+    rows, claim.path = (claim.path or []) if model.name == claim.spec.model else [], None
     budget = budget_for(model.settings, settings.memory_tokens, system)
 
-    def message_of(row: Record) -> Message:
+    def message_of(row: PathRow) -> Message:
         message, whole_tokens = from_columns(row), settings.whole_attachment_tokens
         newer_context = claim.spec.context if message.id == claim.question_uid else ""
         return with_room_given(
@@ -77,7 +79,7 @@ async def recall(
     # The short walk nearly always finds a start.
     for walk in (terms, replace(terms, enough_bytes=terms.max_bytes)):
         if not rows or walk is not terms:
-            rows = await recorder.unfenced(partial(read_path, turn=claim, model=model.name, terms=walk))
+            rows = await turn_rows.retrying(partial(load_path, db, claim, model.name, walk))
         past, current, starts = _read(rows, tools, message_of)
         current[:0] = [undo_line(claim.undone_notes)] if claim.undone_notes else []
         question = count_tokens(message for message in current if message.role == "user")
@@ -103,18 +105,18 @@ async def recall(
         return Transcript(starts[-1].summary, past[starts[-1].place :], current, asked)
     # Only what the new summary is sure to cover, or it would carry later messages into other branches.
     older = [each for place, each in enumerate(past) if tokens_from[place] - question > budget]
-    stand_in = await recorder.unfenced(lambda conn: _stand_in(conn, older, reach))
+    stand_in = await turn_rows.unfenced(lambda conn: _stand_in(conn, older, reach))
     return Transcript(None, [*stand_in, *past[reach:]], current, asked)
 
 
 def _read(
-    rows: list[Record], tools: Mapping[str, Tool], message_of: Callable[[Record], Message]
+    rows: list[PathRow], tools: Mapping[str, Tool], message_of: Callable[[PathRow], Message]
 ) -> tuple[list[Exchange], list[Message], list[_Start]]:
     """Gives the past exchanges, the present one, and the possible starts, oldest first."""
     past: list[Exchange] = []
     current: list[Message] = []
     starts: list[_Start] = []
-    left_out: list[Record] = []
+    left_out: list[PathRow] = []
     for row in rows:
         if row["left_out"]:
             left_out.append(row)
@@ -132,7 +134,7 @@ def _read(
     return past, [*_told_of(left_out, tools), *current], starts
 
 
-def _told_of(rows: list[Record], tools: Mapping[str, Tool]) -> list[Message]:
+def _told_of(rows: list[PathRow], tools: Mapping[str, Tool]) -> list[Message]:
     """Gives the line that tells of these messages' writes and outside calls, if they made any."""
     effects = []
     unfinished = {row["tool_call_id"] for row in rows if row["rolled_back"]}

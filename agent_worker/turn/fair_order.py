@@ -9,13 +9,13 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.owner_columns import tenant_in
 from shared.db.tables import turns
-from shared.turns.state import IS_LIVE, IS_SUSPECT, WORKING
+from shared.turns.state import IS_LIVE, IS_POISON, WORKING
 
 
 def _in_fair_order() -> Select[UUID]:
     tenant = tenant_in(turns.c.user_id).label("tenant")
     has_slot = (turns.c.status == "running") | (turns.c.id == any_(bindparam("starting", type_=ARRAY(Uuid))))
-    is_due = ~IS_SUSPECT & (turns.c.status_since <= func.now() - bindparam("waited", type_=Interval))
+    is_due = ~IS_POISON & (turns.c.status_since <= func.now() - bindparam("waited", type_=Interval))
     working = select(turns.c.id, turns.c.created_at, tenant, has_slot.label("has_slot"))
     turn = working.where(IS_LIVE, turns.c.status.in_(WORKING), has_slot | is_due).subquery().c
     # The number of slots that the tenant would hold once this turn has one.
@@ -27,8 +27,8 @@ def _in_fair_order() -> Select[UUID]:
 
 
 _NEXT_IN_LINE = _in_fair_order()
-_SUSPECTS = select(turns.c.id).where(IS_LIVE, turns.c.status == "queued", IS_SUSPECT)
-_OLDEST_SUSPECT = _SUSPECTS.order_by(turns.c.created_at).limit(1)
+_POISON_TURNS = select(turns.c.id).where(IS_LIVE, turns.c.status == "queued", IS_POISON)
+_OLDEST_POISON_TURN = _POISON_TURNS.order_by(turns.c.created_at).limit(1)
 
 
 async def next_in_line(
@@ -43,6 +43,6 @@ async def next_in_line(
     return (await conn.scalars(_NEXT_IN_LINE, arguments | {"served": served, "starting": starting})).all()
 
 
-async def oldest_suspect(conn: AsyncConnection) -> UUID | None:
-    turn_id: UUID | None = await conn.scalar(_OLDEST_SUSPECT)
+async def oldest_poison_turn(conn: AsyncConnection) -> UUID | None:
+    turn_id: UUID | None = await conn.scalar(_OLDEST_POISON_TURN)
     return turn_id

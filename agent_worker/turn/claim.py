@@ -1,0 +1,111 @@
+"""Takes a queued turn for this worker, and loads the chat's history for it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, TypedDict
+from uuid import UUID
+
+import msgspec
+
+from shared.db.engine import Database
+from shared.text import to_json
+from shared.turns.spec import TurnSpec
+from shared.turns.state import MAX_LOST_ATTEMPTS, POISON_LOSSES
+
+
+class PathRow(TypedDict):
+    """A message as `load_path_v1` returns it: most columns of `chat_messages`, and three more fields."""
+
+    # A summary of the path down to this message, and whether a provider's refusal forced it.
+    summary: str | None
+    forced: bool | None
+    # Whether it belongs to an answer that the model is not shown, and is loaded only for its tool calls.
+    left_out: bool
+    id: int
+    uid: UUID
+    role: str
+    content: str
+    rolled_back: bool
+    reasoning: str | None
+    tool_call_id: str | None
+    tool_calls: Any
+    provider_state: Any
+    broken_calls: Any
+    results_shown: Any
+    parts: Any
+    attachments: Any
+    metadata: Any
+    sources: Any
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelTerms:
+    """How much of a chat's history is loaded for a model, and what its prompt costs."""
+
+    # The room for history, in tokens. Only the summaries that were made for this budget are loaded.
+    budget: int
+    # Loading stops at `max_bytes` or, once it has passed a summary, at `enough_bytes`.
+    max_bytes: int
+    enough_bytes: int
+    with_reasoning: bool
+    # For a million tokens.
+    prompt_price: float | None
+
+
+@dataclass(slots=True)
+class Claim:
+    """A turn as the worker that has claimed it knows it."""
+
+    id: UUID
+    attempt: int
+    user_id: str
+    chat_id: int
+    chat_uid: UUID
+    session_id: UUID
+    spec: TurnSpec
+    # The user's tokens for MCP servers, encrypted by the `Vault`.
+    credentials: dict[str, str] | None
+    created_at: datetime
+    abort_requested: bool
+    seconds_run: float
+    queued_seconds: float
+    # The chat's own system prompt.
+    system: str
+    question_uid: UUID
+    chat_has_attachments: bool
+    # The paths of the notes whose changes by this chat's answers the user has undone.
+    undone_notes: list[str]
+    # Which of the question's answers this one is, counted from 1.
+    version: int
+    # The history for the spec's model. Only a first attempt has it, and only until it is used.
+    path: list[PathRow] | None
+    # The ledger's row that was opened for the first model call, and the prompt tokens estimated in it.
+    ledger_row: UUID | None
+    ledger_row_tokens: int
+
+
+class Claimer:
+    """Claims turns for one worker."""
+
+    def __init__(self, db: Database, worker_id: UUID, terms: dict[str, ModelTerms], limit_rules: str) -> None:
+        self.worker_id = worker_id
+        # By agent, the tokens that its prompt and tools added to its latest request.
+        self.preamble_tokens: dict[str, int] = {}
+        self._db, self._terms, self._limit_rules = db, to_json(terms), limit_rules
+
+    async def claim(self, turn_id: UUID, *, is_poison: bool) -> Claim | None:
+        """Returns None if the turn is no longer queued, or if `is_poison` is wrong about it."""
+        losses = (POISON_LOSSES, MAX_LOST_ATTEMPTS) if is_poison else (0, POISON_LOSSES - 1)
+        claimed = await self._db.call(
+            "SELECT claim_turn_v1($1, $2, $3, $4, $5, $6, $7)",
+            *(turn_id, self.worker_id, *losses),
+            *(self._terms, to_json(self.preamble_tokens), self._limit_rules),
+        )
+        return msgspec.json.decode(claimed, type=Claim) if claimed else None
+
+
+async def load_path(db: Database, claim: Claim, model: str, terms: ModelTerms) -> list[PathRow]:
+    """Returns the end of the chat's active path, oldest first, with the summaries made for this budget."""
+    query = "SELECT messages::text FROM load_path_v1($1, $2, $3, $4)"
+    messages = await db.call(query, claim.chat_id, claim.id, model, to_json(terms))
+    return msgspec.json.decode(messages or "[]", type=list[PathRow])

@@ -1,0 +1,31 @@
+"""What all the turns of one worker share."""
+
+from dataclasses import dataclass, field
+
+import httpx
+
+from agent_worker.agent.cooldowns import Outages
+from agent_worker.providers.model import Model
+from agent_worker.tools.toolbox import Toolbox
+from agent_worker.turn.claim import Claimer
+from agent_worker.turn.images import ImageQueues
+from agent_worker.turn.publisher import Publisher
+from shared.backends import Backends
+from shared.settings.named_agents import AgentProfile
+from shared.turns.vault import Vault
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WorkerContext:
+    backends: Backends
+    claimer: Claimer
+    publisher: Publisher
+    models: dict[str, Model]
+    agents: dict[str, AgentProfile]
+    toolbox: Toolbox
+    http: httpx.AsyncClient
+    vault: Vault
+    # The deployment's default limits, as the JSON that the SQL functions take.
+    limit_rules: str
+    outages: Outages = field(default_factory=dict)
+    image_queues: ImageQueues = field(default_factory=ImageQueues)

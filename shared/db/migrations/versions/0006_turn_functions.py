@@ -1,0 +1,12 @@
+"""Adds the SQL functions through which a turn is accepted, claimed, recorded and ended."""
+
+from shared.db.sql_functions import create_functions
+
+revision = "0006"
+down_revision = "0005"
+
+
+def upgrade() -> None:
+    create_functions("meters.sql", "spent_budget.sql", "allowed_models.sql", "refuse_call.sql")
+    create_functions("append_messages.sql", "close_call.sql", "load_path.sql")
+    create_functions("claim_turn.sql", "record_step.sql", "end_turn.sql")
