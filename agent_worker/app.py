@@ -16,7 +16,7 @@ from shared.backends import open_backends
 from shared.background import every, in_background
 from shared.bus.turn_log import LogWriter
 from shared.http import http_client
-from shared.limits.meters import rules_json
+from shared.limits.quotas import rules_json
 from shared.notes.indexer_client import IndexerClient
 from shared.service import Service
 from shared.settings import Settings
@@ -55,8 +55,13 @@ def create_app(settings: Settings) -> Service:
             app.uses = {"redis": backends.check_redis, "indexer": IndexerClient(settings, http).check}
             app.drain = supervisor.drain
             sweep = Sweep(backends)
-            chores = every(1, publisher.probe), run_jobs(backends), sweep.run(), every(15, sweep.count_parked)
-            async with in_background(publisher.run(), *chores), supervisor.running():
+            background_tasks = (
+                every(1, publisher.probe),
+                run_jobs(backends),
+                sweep.run(),
+                every(15, sweep.count_parked),
+            )
+            async with in_background(publisher.run(), *background_tasks), supervisor.running():
                 yield
 
     return Service(settings, title="Anabranch worker", lifespan=lifespan)

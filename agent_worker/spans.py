@@ -1,18 +1,14 @@
 """The spans of a turn, under the names of OpenTelemetry's conventions for generative AI."""
 
 import os
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any
 from urllib.parse import urlsplit
 
 from opentelemetry.trace import Span
 
-from agent_worker.turn.claim import Claim
 from shared import tracing
-from shared.messages import Message, ToolCall, Usage
+from shared.chats import Message, ToolCall, Usage
 from shared.settings.models import ModelSettings
 from shared.text import cut, to_json
 
@@ -21,19 +17,6 @@ _MAX_TEXT_BYTES = 8192
 _MAX_MESSAGES = 20
 # The providers that the conventions know by another name than ours.
 _PROVIDER_NAMES = {"gemini": "gcp.gemini", "mistral": "mistral_ai"}
-
-
-@contextmanager
-def attempt(claim: Claim) -> Iterator[None]:
-    """Records a turn's wait in the queue, and opens the span of one attempt at it."""
-    parent, queued_at = claim.spec.traceparent or "", time.time_ns() - int(claim.queued_seconds * 1e9)
-    ids: tracing.Attributes = {"anabranch.turn_id": str(claim.id), "anabranch.attempt": claim.attempt}
-    with tracing.span("queue", parent=parent, since_ns=queued_at) as span:
-        tracing.describe(span, ids)
-    with tracing.span(f"invoke_agent {claim.spec.agent}", parent=parent) as span:
-        agent = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": claim.spec.agent}
-        tracing.describe(span, {**ids, **agent, "gen_ai.conversation.id": str(claim.chat_uid)})
-        yield
 
 
 def describe_request(

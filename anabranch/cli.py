@@ -7,7 +7,7 @@ import typer
 from anabranch import terminal
 from anabranch.commands import ask, dev, keys, notes, portability, services, users
 from anabranch.errors import CommandError
-from shared.errors import Refusal, StartupError
+from shared.errors import ApiError, StartupError
 
 app = typer.Typer(
     help="A self-hosted backend for chat agents.",
@@ -31,6 +31,6 @@ app.add_typer(users.app, name="users")
 def main() -> None:
     try:
         app(prog_name="anabranch")
-    except (CommandError, StartupError, Refusal, OSError) as error:
+    except (CommandError, StartupError, ApiError, OSError) as error:
         terminal.warn(str(error))
         sys.exit(1)

@@ -131,7 +131,7 @@ async def _connections(ours: Ours) -> dict[str, int]:
 
 
 async def _levels(ours: Ours, process: ServiceProcess) -> str:
-    """The least of a few looks, since a service's own chores come and go."""
+    """The least of a few looks, since a service's own background_tasks come and go."""
     looks = []
     for _ in range(5):
         await asyncio.sleep(0.3)

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from starlette.middleware.cors import CORSMiddleware
 
-from gateway import audit, catalogue, feedback_report, jobs, usage
+from gateway import catalogue, jobs
 from gateway.accounts import routes as account_routes
 from gateway.api_docs import mount_api_docs
 from gateway.attachments import routes as attachment_routes
@@ -13,6 +13,7 @@ from gateway.auth.authenticator import Authenticator
 from gateway.auth.turn_tokens import TurnTokens
 from gateway.chats import message_routes
 from gateway.chats import routes as chat_routes
+from gateway.chats.ephemeral import erase_abandoned
 from gateway.console import mount_console
 from gateway.fair_share import FairShare
 from gateway.files.transfers import Transfers
@@ -22,15 +23,15 @@ from gateway.notes import routes as note_routes
 from gateway.openapi import operation_id
 from gateway.protocols.ag_ui import routes as ag_ui_routes
 from gateway.protocols.ai_sdk import routes as ai_sdk_routes
-from gateway.protocols.chat_completions import routes as chat_completion_routes
 from gateway.protocols.hook import routes as hook_routes
 from gateway.protocols.native import routes as native_routes
-from gateway.protocols.responses import routes as response_routes
-from gateway.relay.relay import Relay
+from gateway.protocols.openai.chat_completions import routes as chat_completion_routes
+from gateway.protocols.openai.responses import routes as response_routes
+from gateway.reports import audit, feedback, usage
 from gateway.shares import routes as share_routes
 from gateway.state import Gateway
+from gateway.streaming.relay import Relay
 from gateway.turns import routes as turn_routes
-from gateway.turns.unstored import erase_abandoned
 from shared.backends import open_backends
 from shared.background import in_background
 from shared.http import http_client
@@ -63,7 +64,7 @@ ROUTERS = (
     limit_routes.router,
     account_routes.router,
     audit.router,
-    feedback_report.router,
+    feedback.router,
 )
 
 
@@ -94,7 +95,9 @@ def create_app(settings: Settings) -> Service:
             # Without Redis turns still run, slowly. Taking every gateway out of service would be worse.
             app.uses = {"redis": backends.check_redis, "indexer": IndexerClient(settings, http).check}
             app.drain = relay.drain
-            async with in_background(*relay.chores(), Sweep(backends).run(), erase_abandoned(backends)):
+            async with in_background(
+                *relay.background_tasks(), Sweep(backends).run(), erase_abandoned(backends)
+            ):
                 yield
 
     app = Service(

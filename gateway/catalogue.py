@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from gateway.limits.remaining import models_for
 from gateway.paging import Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router
-from shared.limits.meters import allowed_among, choose_model
+from shared.limits.quotas import allowed_among, choose_model
 from shared.settings.agent import OFFLINE
 
 agents_router = api_router("agents")

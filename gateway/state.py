@@ -9,7 +9,7 @@ from gateway.auth.authenticator import Authenticator, User
 from gateway.auth.turn_tokens import TurnTokens
 from gateway.fair_share import FairShare
 from gateway.files.transfers import Transfers
-from gateway.relay.relay import Relay
+from gateway.streaming.relay import Relay
 from shared.backends import Backends
 from shared.db.engine import Database
 from shared.errors import NotFound

@@ -9,13 +9,13 @@ import structlog
 from sqlalchemy import Select, Uuid, bindparam, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from shared.chats import Failure, TurnResult
+from shared.chats.tree import read_session
+from shared.chats.views import WaitingCall
 from shared.db.rows import Row, from_row
 from shared.db.tables import chat_messages, chats, turns
 from shared.errors import NotFound
 from shared.events import Aborted, LastEvent, Reset, TurnWaiting, last_event
-from shared.messages import Failure, TurnResult
-from shared.messages.views import WaitingCall
-from shared.tree import read_session
 from shared.turns.state import Status, empty_result, is_live
 
 # It takes the turn's `id`.

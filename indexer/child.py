@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, TypeVarTuple
 
-from shared.errors import Invalid, Refusal
+from shared.errors import ApiError, Invalid
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
@@ -48,7 +48,7 @@ class Child:
     async def call(
         self, function: Callable[[*Arguments], Result], *arguments: *Arguments, seconds: float
     ) -> Result:
-        """Calls the function in the child. A `Refusal` there is raised here as an `Invalid`."""
+        """Calls the function in the child. A `ApiError` there is raised here as an `Invalid`."""
         await self._one_at_a_time.acquire()
         if self._idle_timer:
             self._idle_timer.cancel()
@@ -152,7 +152,7 @@ def _serve(memory_bytes: int, niceness: int) -> None:
 def _outcome(function: Callable[..., object], arguments: tuple[object, ...]) -> tuple[str, object]:
     try:
         return "returned", function(*arguments)
-    except Refusal as refusal:
+    except ApiError as refusal:
         return "refused", (refusal.code, refusal.message, refusal.setting)
     except Exception as error:
         return "raised", type(error).__name__

@@ -9,11 +9,11 @@ from sqlalchemy import ColumnElement, Uuid, any_, delete, exists, func, literal,
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from shared.chats import Attachment
+from shared.chats.columns import attachments_from
 from shared.db.attachment_tables import attachments
 from shared.db.engine import Database
 from shared.db.tables import chat_messages, chats
-from shared.messages import Attachment
-from shared.messages.columns import attachments_from
 from shared.notes.writing import charge, lock_owner
 
 _BATCH = 50

@@ -7,7 +7,7 @@ class StartupError(Exception):
     """A service or command cannot start. The message says what to change."""
 
 
-class Refusal(Exception):
+class ApiError(Exception):
     """A request that is not served.
 
     The message is for the end user: it says what happened, and what to do or when to try again. `setting`
@@ -33,19 +33,19 @@ class Refusal(Exception):
         self.details = details | ({"setting": setting} if setting else {})
 
 
-class Malformed(Refusal):
+class Malformed(ApiError):
     status = 400
 
 
-class Unauthorized(Refusal):
+class Unauthorized(ApiError):
     status = 401
 
 
-class Forbidden(Refusal):
+class Forbidden(ApiError):
     status = 403
 
 
-class NotFound(Refusal):
+class NotFound(ApiError):
     """Also for what belongs to another user, so that an id gives nothing away."""
 
     status = 404
@@ -54,31 +54,31 @@ class NotFound(Refusal):
         super().__init__("not_found", f"There is no such {thing}.")
 
 
-class TooSlow(Refusal):
+class TooSlow(ApiError):
     status = 408
 
 
-class Conflict(Refusal):
+class Conflict(ApiError):
     status = 409
 
 
-class PreconditionFailed(Refusal):
+class PreconditionFailed(ApiError):
     status = 412
 
 
-class TooLarge(Refusal):
+class TooLarge(ApiError):
     status = 413
 
 
-class Invalid(Refusal):
+class Invalid(ApiError):
     status = 422
 
 
-class OverLimit(Refusal):
+class OverLimit(ApiError):
     status = 429
 
 
-class Unavailable(Refusal):
+class Unavailable(ApiError):
     status = 503
     trouble: ClassVar[str] = "is not answering"
 

@@ -6,8 +6,8 @@ from uuid import UUID
 
 from msgspec import Struct
 
-from shared.messages import CallResult, Failure, MessageView, Outcome, Source, ToolCall, TurnResult
-from shared.messages.views import WaitingCall
+from shared.chats import CallResult, Failure, MessageView, Outcome, Source, ToolCall, TurnResult
+from shared.chats.views import WaitingCall
 from shared.settings.named_agents import DEFAULT_AGENT
 
 

@@ -21,10 +21,10 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared import metrics
+from shared.chats import Outcome, Usage
 from shared.db.columns import Json
 from shared.db.engine import after_commit
 from shared.db.tables import ledger
-from shared.messages import Outcome, Usage
 from shared.owners import org_of
 from shared.settings.agent import Prices
 

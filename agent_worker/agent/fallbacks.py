@@ -8,8 +8,8 @@ import structlog
 from agent_worker import metrics
 from agent_worker.agent.cooldowns import Caller, Cooldowns, Outage, Outages
 from agent_worker.providers.model import Model, ModelError
+from shared.chats import Message
 from shared.memory_budget import budget_for
-from shared.messages import Message
 from shared.settings.limits import Limits
 from shared.text import estimate_tokens
 
@@ -24,7 +24,7 @@ def _is_worth_waiting_for(outage: Outage) -> bool:
     return outage.retryable and outage.retry_at - time.monotonic() <= _LONGEST_PAUSE_SECONDS
 
 
-class Lineup:
+class FallbackChain:
     """A turn's model and its fallbacks, of which `model` is the one to call next."""
 
     def __init__(self, models: list[Model], outages: Outages, limits: Limits, caller: Caller) -> None:

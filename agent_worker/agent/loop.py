@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from agent_worker.agent.continuation import PartialReply
-from agent_worker.agent.fallbacks import Lineup
+from agent_worker.agent.fallbacks import FallbackChain
 from agent_worker.agent.memory import Memory, Summary
 from agent_worker.agent.model_call import ModelCall
 from agent_worker.agent.prompts import ANSWER_NOW, Prompt, repair_request
 from agent_worker.agent.tool_round import ToolRunner
 from agent_worker.providers.failures import StaleConnection
 from agent_worker.providers.model import CONTEXT_TOO_LONG, Model, ModelError, Request, new_call_id
+from shared.chats import Message, ToolCall
+from shared.chats.messages import open_calls
+from shared.chats.views import WaitingCall
 from shared.events import Delta, HistoryTruncated, MemoryCompacted
-from shared.messages import Message, ToolCall
-from shared.messages.parts import open_calls
-from shared.messages.views import WaitingCall
 from shared.notes.search import MAX_QUERY_LENGTH
 from shared.settings.limits import Limits
 from shared.turns.handoffs import agents_so_far
@@ -64,9 +64,9 @@ class Agent:
     """One agent's part in a turn."""
 
     name: str
-    # The lineup's model as the agent was made. Its memory is sized for that one.
+    # The chain's model as the agent was made. Its memory is sized for that one.
     model: Model
-    lineup: Lineup
+    chain: FallbackChain
     spec: TurnSpec
     prompt: Prompt
     # The name of the tool that searches the notes, if it is to be called before the first model call.
@@ -134,7 +134,7 @@ class Agent:
         round_ = len(self.memory.transcript.rounds()) + 1
         tightened = False
         while True:
-            if (seconds := self.lineup.seconds_until_due()) > 0:
+            if (seconds := self.chain.seconds_until_due()) > 0:
                 await self.recorder.commit()
                 await asyncio.sleep(seconds)
             try:
@@ -153,13 +153,13 @@ class Agent:
                     self.memory.tighten()
                     tightened = True
                 else:
-                    self.lineup.note_failure(error, round_)
+                    self.chain.note_failure(error, round_)
             else:
-                self.lineup.note_answer()
+                self.chain.note_answer()
                 await self._save_summary()
                 return call
             self.recorder.retry_call()
-            if self.lineup.model is not self.model:
+            if self.chain.model is not self.model:
                 raise FellBack
 
     async def _call_model(self, call: ModelCall) -> None:

@@ -10,10 +10,10 @@ from agent_worker.agent.prompts import as_lines, recap, summary_request
 from agent_worker.agent.transcript import Exchange, Transcript, count_tokens, shorten
 from agent_worker.providers.model import Model, ModelError
 from agent_worker.tools.tool import SeenResult
+from shared.chats import MemoryUse, Message, Reasoning, ResultsShown
+from shared.chats.messages import answered_calls
 from shared.events import MemoryCompacted
 from shared.memory_budget import budget_for
-from shared.messages import MemoryUse, Message, Reasoning, ResultsShown
-from shared.messages.parts import answered_calls
 from shared.text import estimate_tokens
 from shared.turns.calls import usual_name
 

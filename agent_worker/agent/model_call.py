@@ -13,9 +13,9 @@ from agent_worker.agent.continuation import PartialReply, RepeatFilter
 from agent_worker.agent.transcript import count_tokens
 from agent_worker.providers.model import Model, ModelError, Reply, Request
 from shared import tracing
+from shared.chats import Message, Part, Reasoning, Text, Usage
 from shared.events import AnswerDelta, Delta
 from shared.ledger import Purpose
-from shared.messages import Message, Part, Reasoning, Text, Usage
 from shared.text import estimate_tokens, to_json
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from agent_worker.agent.transcript import shorten
 from agent_worker.providers.model import Request
-from shared.messages import Context, Message, Text, ToolCall
+from shared.chats import Context, Message, Text, ToolCall
 from shared.text import to_json
 from shared.turns.spec import TurnSpec
 

@@ -12,8 +12,8 @@ from agent_worker.agent import prompts
 from agent_worker.agent.memory import Memory
 from agent_worker.tools.calling import call_tool
 from agent_worker.tools.tool import Effect, NeedsApproval, Tool, ToolContext, ToolResult, Write
-from shared.messages import Message, ToolCall
-from shared.messages.views import Needs, WaitingCall
+from shared.chats import Message, ToolCall
+from shared.chats.views import Needs, WaitingCall
 from shared.settings.named_agents import AgentProfile
 from shared.turns.calls import CallState, usual_name
 from shared.turns.handoffs import is_handoff

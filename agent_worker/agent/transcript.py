@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from shared.messages import Attachment, CallResult, Message, Reasoning, Text
+from shared.chats import Attachment, CallResult, Message, Reasoning, Text
 from shared.text import estimate_tokens, to_json
 
 _TOKENS_AROUND_A_MESSAGE = 4

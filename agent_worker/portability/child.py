@@ -14,9 +14,9 @@ import structlog
 from agent_worker.portability.exporting import export_everything
 from agent_worker.portability.importing.importer import import_file
 from agent_worker.portability.job import Claim, Job, JobLost
+from shared.chats import Failure
 from shared.db.engine import Database
 from shared.errors import Invalid, TooLarge
-from shared.messages import Failure
 from shared.service.logs import configure_logs
 from shared.settings import Settings
 

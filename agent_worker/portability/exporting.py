@@ -21,12 +21,12 @@ from sqlalchemy import Column, Select, Text, bindparam, cast, delete, exists, fu
 from agent_worker.portability import layout
 from agent_worker.portability.job import STEP_SECONDS, Job
 from agent_worker.portability.markdown import MarkdownCopy
+from shared.chats.columns import attachments_from
 from shared.db.attachment_tables import attachments
 from shared.db.note_tables import note_revisions, notes
 from shared.db.rows import Row, from_row
 from shared.db.tables import chat_messages, chats, feedback, job_pieces
 from shared.jobs import IS_UNSTORED_CHAT, PIECE_BYTES, Cutoff, Progress
-from shared.messages.columns import attachments_from
 from shared.notes.paths import Place
 from shared.notes.pieces import StoredBytes
 from shared.notes.reading import REVISIONS, Revision

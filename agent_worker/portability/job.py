@@ -11,10 +11,10 @@ from uuid import UUID
 from sqlalchemy import ColumnElement, delete, func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from shared.chats import Failure
 from shared.db.engine import Database
 from shared.db.tables import job_pieces, jobs
 from shared.jobs import JobKind, Progress
-from shared.messages import Failure
 from shared.settings import Settings
 
 STEP_SECONDS = 300

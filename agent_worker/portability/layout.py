@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from shared.messages import Failure, Outcome, Role, Source, ToolCall
-from shared.messages.parts import TaggedPart
+from shared.chats import Failure, Outcome, Role, Source, ToolCall
+from shared.chats.messages import TaggedPart
 from shared.notes.reading import Author
 
 FORMAT, VERSION = "anabranch", 1

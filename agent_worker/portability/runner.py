@@ -13,11 +13,11 @@ from sqlalchemy import case, delete, exists, func, select, update
 from agent_worker import metrics
 from agent_worker.portability.job import STEP_SECONDS, Claim, end_job
 from shared.backends import Backends
+from shared.chats import Failure
 from shared.db.rows import from_row
 from shared.db.tables import jobs
 from shared.errors import Unavailable
 from shared.jobs import announce_job
-from shared.messages import Failure
 from shared.notes.tasks import wake_indexer
 
 log = structlog.get_logger()

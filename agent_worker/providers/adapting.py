@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from agent_worker.providers.failures import Complaint
+from agent_worker.providers.failures import ProviderError
 from agent_worker.providers.model import Feature, Request
 from shared.settings.models import ModelSettings
 
@@ -39,7 +39,7 @@ _NAMES: dict[Feature, str] = {
 
 
 def plainer_requests(
-    complaint: Complaint, request: Request, model: ModelSettings
+    complaint: ProviderError, request: Request, model: ModelSettings
 ) -> Iterator[tuple[Feature, Request]]:
     """Gives each feature that the complaint may be about, with the request that does without it."""
     if complaint.status not in (400, 404, 422, 500):

@@ -8,7 +8,7 @@ import aiohttp
 import httpx2
 from aiohttp.http import HttpProcessingError
 
-from agent_worker.providers.failures import MAX_COMPLAINT_BYTES, Complaint
+from agent_worker.providers.failures import MAX_ERROR_BYTES, ProviderError
 from agent_worker.providers.gathering import Gathering
 from shared.http import proxy_for
 
@@ -30,7 +30,7 @@ NEVER_SENT = (
 
 
 def http_client(base_url: str, gathering: Gathering) -> httpx2.AsyncClient:
-    """Makes the client that an SDK posts with. It raises `Complaint` for a status that is no success.
+    """Makes the client that an SDK posts with. It raises `ProviderError` for a status that is no success.
 
     Its connections have no cap, since a worker's turns have one.
     """
@@ -71,9 +71,9 @@ async def _raise_complaint(response: httpx2.Response) -> None:
     body = b""
     with suppress(*BROKEN):
         async for data in response.aiter_bytes():
-            if len(body := body + data) >= MAX_COMPLAINT_BYTES:
+            if len(body := body + data) >= MAX_ERROR_BYTES:
                 break
-    raise Complaint(body, response.status_code, response.headers)
+    raise ProviderError(body, response.status_code, response.headers)
 
 
 class _AiohttpTransport(httpx2.AsyncBaseTransport):

@@ -14,7 +14,7 @@ from agent_worker.providers.model import CONTEXT_TOO_LONG, ModelError, Request
 from shared.settings.credentials import without_keys
 from shared.text import clean, to_json
 
-MAX_COMPLAINT_BYTES = 64 * 1024
+MAX_ERROR_BYTES = 64 * 1024
 _MAX_QUOTE = 300
 _MAX_NESTING = 3
 _MAX_MATCHES = 8
@@ -39,7 +39,7 @@ _BAD_KEY = re.compile("invalid_api_key|API_KEY_INVALID|API key not valid")
 _TEMPLATE = re.compile("(conversation )?roles must alternate|jinja", re.IGNORECASE)
 
 
-class Complaint(Exception):
+class ProviderError(Exception):
     """An error in the provider's own words: an HTTP error, or an event within a stream."""
 
     def __init__(
@@ -51,7 +51,7 @@ class Complaint(Exception):
         # The error's codes and types. Unlike its message, they never quote the request.
         self._codes: list[str] = []
         self._retry_delay = ""
-        self._read(body[:MAX_COMPLAINT_BYTES].decode(errors="replace"), _MAX_NESTING)
+        self._read(body[:MAX_ERROR_BYTES].decode(errors="replace"), _MAX_NESTING)
 
     def _read(self, text: str, nesting: int) -> None:
         """Takes the message, the codes and the status from an error's body, however it is wrapped."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from agent_worker.tools.tool import Tool
+from shared.chats import Message, ToolCall, Usage
 from shared.events import Delta
-from shared.messages import Message, ToolCall, Usage
 from shared.settings.agent import ModelSettings
 from shared.settings.models import Param
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import AsyncGenerator
 
 from agent_worker.providers.model import Reply, Request, new_call_id
+from shared.chats import CallResult, ToolCall
 from shared.events import AnswerDelta, Delta
-from shared.messages import CallResult, ToolCall
 from shared.settings.agent import OFFLINE, ModelSettings
 
 _SEARCH = "search_notes"

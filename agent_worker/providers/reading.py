@@ -10,10 +10,10 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from agent_worker.providers import failures
-from agent_worker.providers.failures import Complaint
+from agent_worker.providers.failures import ProviderError
 from agent_worker.providers.model import Reply, new_call_id
+from shared.chats import ToolCall
 from shared.events import AnswerDelta, Delta, ThoughtDelta
-from shared.messages import ToolCall
 from shared.text import clean, clean_json
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ _NO_OBJECT = "The arguments are not a JSON object. Call again with valid JSON."
 
 
 class Decoder(ABC):
-    """Appends to `deltas`, which the caller empties. Its methods raise `ModelError` or `Complaint`."""
+    """Appends to `deltas`, which the caller empties. Its methods raise `ModelError` or `ProviderError`."""
 
     def __init__(self, reply: Reply, taken_ids: Collection[str] = ()) -> None:
         self.deltas: list[Delta] = []
@@ -93,7 +93,7 @@ class Decoder(ABC):
         if self._plain_body and not self._streamed:
             body = bytes(self._plain_body).strip()
             if body.startswith(b"["):
-                raise Complaint(body)
+                raise ProviderError(body)
             self._read_json(body)
             if self._finish_reason is None:
                 raise failures.unreadable()
@@ -115,7 +115,7 @@ class Decoder(ABC):
             elif data == b"[DONE]":
                 self.done = True
         elif line.startswith(b"error:"):
-            raise Complaint(line[6:])
+            raise ProviderError(line[6:])
         elif not self._streamed and not line.startswith(_FIELDS_TO_SKIP):
             self._plain_body += line
             if len(self._plain_body) > _MAX_LINE_BYTES:

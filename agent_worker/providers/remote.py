@@ -14,7 +14,7 @@ from pydantic import SecretStr
 from agent_worker.providers import failures
 from agent_worker.providers.adapting import plainer_requests
 from agent_worker.providers.connections import BROKEN, NEVER_SENT, body_of, gather_deltas
-from agent_worker.providers.failures import Complaint
+from agent_worker.providers.failures import ProviderError
 from agent_worker.providers.model import ModelError, Reply, Request
 from agent_worker.providers.reading import Decoder
 from agent_worker.providers.stop_sequences import StopSequences
@@ -72,12 +72,12 @@ class RemoteModel(ABC):
                         has_begun = True
                         yield delta
                 return
-            except Complaint as complaint:
+            except ProviderError as complaint:
                 if has_begun or (next_try := client._next_try(complaint, request)) is None:
                     raise complaint.as_error(self._keys, request) from None
                 client, request = next_try
 
-    def _next_try(self, complaint: Complaint, request: Request) -> "tuple[RemoteModel, Request] | None":
+    def _next_try(self, complaint: ProviderError, request: Request) -> "tuple[RemoteModel, Request] | None":
         """Gives the client and the request for another try, if the refusal's cause can be avoided."""
         for feature, plainer in plainer_requests(complaint, request, self.settings):
             # The body is the same if the feature was not in it, or if the operator's settings insist on it.
@@ -87,7 +87,7 @@ class RemoteModel(ABC):
         return None
 
     async def _stream_once(self, request: Request, reply: Reply) -> AsyncGenerator[Delta, None]:
-        """Sends the request once. Raises `Complaint` or `ModelError`."""
+        """Sends the request once. Raises `ProviderError` or `ModelError`."""
         body = self._body(request)
         async with with_images(body, request.messages) as content:
             response = await self._send(content, reply)
@@ -96,7 +96,7 @@ class RemoteModel(ABC):
         stops = StopSequences(request.params.get("stop") or ())
         deltas, heard, has_spoken = decoder.deltas, 0, False
         watchdog = _Watchdog(response, self._silence_seconds)
-        failure: Complaint | ModelError | None
+        failure: ProviderError | ModelError | None
         try:
             async for data in body_of(response):
                 decoder.feed(data)
@@ -116,7 +116,7 @@ class RemoteModel(ABC):
             failure = self._finish(decoder, watchdog, broken=False)
         except self._broken:
             failure = self._finish(decoder, watchdog, broken=True)
-        except (Complaint, ModelError) as error:
+        except (ProviderError, ModelError) as error:
             failure = error
         finally:
             watchdog.stop()
@@ -146,14 +146,14 @@ class RemoteModel(ABC):
 
     def _finish(
         self, decoder: Decoder, watchdog: "_Watchdog", *, broken: bool
-    ) -> Complaint | ModelError | None:
+    ) -> ProviderError | ModelError | None:
         if not decoder.done and watchdog.fired:
             return failures.silent(self._silence_seconds)
         if not decoder.done and broken:
             return failures.interrupted()
         try:
             decoder.finish()
-        except (Complaint, ModelError) as error:
+        except (ProviderError, ModelError) as error:
             return error
         return None
 
@@ -162,7 +162,7 @@ class RemoteModel(ABC):
         try:
             async with asyncio.timeout(self._silence_seconds):
                 return await self._post(body)
-        except Complaint:
+        except ProviderError:
             reply.billable = False
             raise
         except self._broken as error:

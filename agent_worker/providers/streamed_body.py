@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar, cast
 from uuid import UUID
 
-from shared.messages import Attachment, Message
+from shared.chats import Attachment, Message
 
 Options = TypeVar("Options")
 

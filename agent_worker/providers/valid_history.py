@@ -7,7 +7,7 @@ result, and last something to answer. The messages that are given are never chan
 from collections.abc import Iterator
 from dataclasses import replace
 
-from shared.messages import Attachment, CallResult, Message, Part, Text
+from shared.chats import Attachment, CallResult, Message, Part, Text
 from shared.text import to_json
 
 _NO_RESULT = "The call was interrupted. Its outcome is unknown."

@@ -10,7 +10,7 @@ from agent_worker.providers.model import Request
 from agent_worker.providers.reading import PORTABLE_ID
 from agent_worker.providers.valid_history import valid_history
 from agent_worker.tools.tool import NOT_IN_A_NAME, Tool
-from shared.messages import Attachment, Message, Text, ToolCall
+from shared.chats import Attachment, Message, Text, ToolCall
 from shared.settings.models import ModelSettings, Provider
 
 _MAX_IMAGES: dict[Provider | None, int] = {"groq": 5, "mistral": 8}

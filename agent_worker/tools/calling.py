@@ -11,8 +11,8 @@ from agent_worker import spans
 from agent_worker.tools.tool import Effect, Tool, ToolContext, ToolResult, Write
 from agent_worker.tools.web_search import web_search
 from shared import tracing
-from shared.errors import Refusal
-from shared.messages import Source, ToolCall
+from shared.chats import Source, ToolCall
+from shared.errors import ApiError
 from shared.text import clean, cut
 
 log = structlog.get_logger()
@@ -59,7 +59,7 @@ async def _run(tool: Tool, context: ToolContext, call: ToolCall) -> ToolResult |
     try:
         async with asyncio.timeout(seconds) as deadline:
             return await tool.run(context, call.arguments)
-    except Refusal as refusal:
+    except ApiError as refusal:
         return _error(refusal.message)
     except Exception as error:
         if deadline.expired():

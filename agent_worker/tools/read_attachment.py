@@ -8,9 +8,9 @@ from pydantic import Field
 from sqlalchemy import LargeBinary, func, select
 
 from agent_worker.tools.tool import Tool, ToolContext, ToolResult, tool
+from shared.chats import Attachment
 from shared.db.attachment_tables import attachments
 from shared.errors import NotFound
-from shared.messages import Attachment
 from shared.text import characters_that_begin_in, to_json
 
 TOOL_NAME = "read_attachment"

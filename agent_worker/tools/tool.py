@@ -10,7 +10,7 @@ from uuid import UUID
 
 from pydantic import create_model
 
-from shared.messages import Source
+from shared.chats import Source
 
 if TYPE_CHECKING:
     import httpx
@@ -69,7 +69,7 @@ async def _nothing() -> None:
 class Write:
     """A change to our own database. It commits together with its result, so it happens once.
 
-    If `apply` raises a `Refusal`, its changes are undone and the model is given the message. A tool
+    If `apply` raises a `ApiError`, its changes are undone and the model is given the message. A tool
     that only reads may give one too, to check something in the transaction that stores its result.
     """
 

@@ -8,7 +8,7 @@ import msgspec
 from pydantic import Field
 
 from agent_worker.tools.tool import ToolContext, ToolResult, tool
-from shared.messages import Source
+from shared.chats import Source
 from shared.settings.credentials import without_keys
 from shared.text import clean, cut
 

@@ -11,12 +11,12 @@ from agent_worker.agent.transcript import Transcript
 from agent_worker.providers.streamed_body import ImageSource, StoredImage
 from agent_worker.tools.read_attachment import TOOL_NAME, marked_as_data, reader_of
 from agent_worker.tools.tool import Tool
+from shared.chats import Attachment, Message, Part, Text
+from shared.chats.columns import attachments_from
 from shared.db.attachment_tables import attachments
 from shared.db.rows import Row
 from shared.db.tables import chat_messages, chats
 from shared.memory_budget import budget_for
-from shared.messages import Attachment, Message, Part, Text
-from shared.messages.columns import attachments_from
 from shared.settings import Settings
 from shared.settings.models import ModelSettings
 from shared.text import to_json

@@ -1,8 +1,9 @@
 """One attempt at a turn, from its claim to its end."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import suppress
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -12,8 +13,8 @@ from zoneinfo import ZoneInfo
 import structlog
 from opentelemetry.trace import get_current_span
 
-from agent_worker import metrics, spans
-from agent_worker.agent.fallbacks import Lineup
+from agent_worker import metrics
+from agent_worker.agent.fallbacks import FallbackChain
 from agent_worker.agent.loop import Agent, FellBack
 from agent_worker.agent.memory import Memory
 from agent_worker.agent.prompts import prompt_for
@@ -34,11 +35,11 @@ from agent_worker.turn.steps import Fenced
 from agent_worker.turn.stopping import Stop, Stopper
 from shared import tracing
 from shared.bus.wake import wake_one
+from shared.chats import Failure
+from shared.chats.views import WaitingCall
 from shared.errors import Forbidden, OverLimit, Unavailable
 from shared.events import Event
-from shared.limits.meters import allowed_among, choose_model
-from shared.messages import Failure
-from shared.messages.views import WaitingCall
+from shared.limits.quotas import allowed_among, choose_model
 from shared.owners import org_of
 from shared.settings.named_agents import AgentProfile
 from shared.turns import state
@@ -79,7 +80,7 @@ class Attempt:
         try:
             self.claim = await self._context.claimer.claim(self.turn_id, is_poison=self.is_poison)
             if self.claim:
-                with metrics.LIVE_TURNS.track_inprogress(), spans.attempt(self.claim):
+                with metrics.LIVE_TURNS.track_inprogress(), _attempt_span(self.claim):
                     await self._run_claimed(self.claim)
         except Fenced:
             log.warning("turn_lost")
@@ -162,10 +163,10 @@ class Attempt:
         profile = _configured("agent", agents[-1], context.agents)
         goes_on = earlier is not None and earlier.name == profile.name
         if earlier and goes_on:
-            lineup = earlier.lineup
+            chain = earlier.chain
         else:
             choices = [profile.model, *profile.models] if len(agents) > 1 else [spec.model]
-            lineup = self._lineup(choices, claim)
+            chain = self._fallback_chain(choices, claim)
         asked_at = claim.created_at.astimezone(ZoneInfo(spec.timezone))
         if claim.credentials:
             with self.stopper.stoppable():
@@ -177,10 +178,10 @@ class Attempt:
         prompt = prompt_for(profile.prompt, instructions, claim.system, spec, asked_at)
         tools = self._tools(toolbox, claim, profile, may_hand_over=len(agents) <= settings.max_handoffs)
         db, model = context.backends.db, None
-        while model is not lineup.model:
-            model = lineup.model
+        while model is not chain.model:
+            model = chain.model
             transcript = await load_history(db, recorder.rows, claim, prompt.text, model, tools, settings)
-            lineup.keep_those_fit_for(transcript.question(), prompt.text)
+            chain.keep_those_fit_for(transcript.question(), prompt.text)
         recorder.speak_as(profile.name, model.name, is_handoff=earlier is not None and not goes_on)
         if claim.chat_has_attachments:
             images = UserImages(context.image_queues, db, claim.user_id, settings.turn_seconds)
@@ -205,7 +206,7 @@ class Attempt:
         return Agent(
             name=profile.name,
             model=model,
-            lineup=lineup,
+            chain=chain,
             spec=spec,
             prompt=prompt,
             first_search_tool=search if profile.search_first else None,
@@ -216,12 +217,12 @@ class Attempt:
             checked_output=partial(context.backends.schemas.checked_output, claim.user_id),
         )
 
-    def _lineup(self, choices: list[str], claim: Claim) -> Lineup:
+    def _fallback_chain(self, choices: list[str], claim: Claim) -> FallbackChain:
         models, allowed = self._context.models, claim.spec.allowed_models
         asked = _configured("model", choose_model(choices, allowed), models)
         fallbacks = [models[each] for each in allowed_among(asked.settings.fallbacks, allowed)]
         caller = (org_of(claim.user_id) or "", claim.user_id, str(claim.chat_uid))
-        return Lineup([asked, *fallbacks], self._context.outages, self._settings, caller)
+        return FallbackChain([asked, *fallbacks], self._context.outages, self._settings, caller)
 
     def _tools(
         self, toolbox: Toolbox, claim: Claim, profile: AgentProfile, *, may_hand_over: bool
@@ -247,3 +248,16 @@ def _configured(kind: str, name: str, known: dict[str, T]) -> T:
         message = f"This worker has no {kind} named {name}. Give it the gateway's settings."
         raise ModelError(f"unknown_{kind}", message, retryable=False)
     return known[name]
+
+
+@contextmanager
+def _attempt_span(claim: Claim) -> Iterator[None]:
+    """Records a turn's wait in the queue, and opens the span of one attempt at it."""
+    parent, queued_at = claim.spec.traceparent or "", time.time_ns() - int(claim.queued_seconds * 1e9)
+    ids: tracing.Attributes = {"anabranch.turn_id": str(claim.id), "anabranch.attempt": claim.attempt}
+    with tracing.span("queue", parent=parent, since_ns=queued_at) as span:
+        tracing.describe(span, ids)
+    with tracing.span(f"invoke_agent {claim.spec.agent}", parent=parent) as span:
+        agent = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": claim.spec.agent}
+        tracing.describe(span, {**ids, **agent, "gen_ai.conversation.id": str(claim.chat_uid)})
+        yield

@@ -18,12 +18,12 @@ from agent_worker.tools.tool import Effect, Tool
 from agent_worker.turn.attachments import with_room_given
 from agent_worker.turn.claim import Claim, ModelTerms, PathRow, load_path
 from agent_worker.turn.steps import TurnRows
+from shared.chats import Message
+from shared.chats.columns import from_columns
+from shared.chats.messages import answered_calls
 from shared.db.engine import Database
 from shared.db.tables import summaries
 from shared.memory_budget import budget_for
-from shared.messages import Message
-from shared.messages.columns import from_columns
-from shared.messages.parts import answered_calls
 from shared.settings import Settings
 from shared.settings.base import MIB
 from shared.turns.handoffs import is_handoff

@@ -10,9 +10,9 @@ from agent_worker.agent.continuation import PartialReply
 from shared.backends import Backends
 from shared.background import outlasting_outages
 from shared.bus.turn_log import take_over_log
+from shared.chats import Message
 from shared.errors import Unavailable
 from shared.events import AnswerDelta, Event, Reset, ThoughtDelta, ToolCallStart
-from shared.messages import Message
 
 log = structlog.get_logger()
 

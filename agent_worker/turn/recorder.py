@@ -32,8 +32,22 @@ from shared import ledger
 from shared import metrics as shared_metrics
 from shared.bus.turn_log import Verdict
 from shared.bus.wake import wake_one
+from shared.chats import (
+    CallResult,
+    Failure,
+    MemoryUse,
+    Message,
+    MessageView,
+    Outcome,
+    ToolCall,
+    Usage,
+    Version,
+)
+from shared.chats.messages import Reasoning, Text, open_calls
+from shared.chats.tree import read_session
+from shared.chats.views import WaitingCall
 from shared.db.tables import summaries
-from shared.errors import Refusal
+from shared.errors import ApiError
 from shared.events import (
     AgentChanged,
     AnswerDelta,
@@ -46,22 +60,8 @@ from shared.events import (
     ToolCallStart,
     TurnWaiting,
 )
-from shared.limits.meters import refusal_from
-from shared.messages import (
-    CallResult,
-    Failure,
-    MemoryUse,
-    Message,
-    MessageView,
-    Outcome,
-    ToolCall,
-    Usage,
-    Version,
-)
-from shared.messages.parts import Reasoning, Text, open_calls
-from shared.messages.views import WaitingCall
+from shared.limits.quotas import refusal_from
 from shared.text import clean_json
-from shared.tree import read_session
 from shared.turns import state
 from shared.turns.calls import CallState
 from shared.turns.ending import Answer, LastReply, plan_ending, read_call_states
@@ -168,7 +168,7 @@ class TurnRecorder:
             self._accepted_at = None
 
     async def start_call(self, call: ModelCall) -> None:
-        """Opens the model call's row in the ledger. Raises a `Refusal` if a limit forbids the call."""
+        """Opens the model call's row in the ledger. Raises a `ApiError` if a limit forbids the call."""
         tokens = call.estimate_prompt()
         row = OpeningCall(
             id=uuid4(),
@@ -187,7 +187,7 @@ class TurnRecorder:
                 if result.abort_requested:
                     return
                 if result.refusal:
-                    if "meter" in result.refusal:
+                    if "quota" in result.refusal:
                         shared_metrics.BUDGET_STOPS.labels("turn").inc()
                     raise refusal_from(result.refusal)
             self._open = call, row
@@ -382,7 +382,7 @@ class TurnRecorder:
             try:
                 async with conn.begin_nested():
                     outcome = await write.apply(conn)
-            except Refusal as refusal:
+            except ApiError as refusal:
                 outcome = ToolResult(refusal.message, is_error=True)
             result = self._result_of(finished, outcome)
             return result, (await self.rows.record_within(conn, Step(messages=[result.row]))).stored_at

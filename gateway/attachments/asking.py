@@ -6,10 +6,10 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from gateway.auth.authenticator import User
 from gateway.state import Gateway
 from shared.attachments import own_attachments
+from shared.chats import Attachment, Message
+from shared.chats.columns import attachments_from
 from shared.db.tables import chat_messages
 from shared.errors import Invalid, NotFound
-from shared.messages import Attachment, Message
-from shared.messages.columns import attachments_from
 from shared.settings.limits import Limits
 
 

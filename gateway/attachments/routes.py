@@ -13,9 +13,9 @@ from gateway.attachments.storing import store
 from gateway.bodies import body_chunks
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from shared.attachments import own_attachments
+from shared.chats.views import AttachmentView
 from shared.db.attachment_tables import attachments
 from shared.errors import NotFound
-from shared.messages.views import AttachmentView
 
 router = api_router("attachments")
 

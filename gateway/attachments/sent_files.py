@@ -23,8 +23,8 @@ from gateway.attachments.storing import store
 from gateway.auth.authenticator import User
 from gateway.state import Gateway
 from shared.attachments import own_attachments
+from shared.chats import Attachment
 from shared.errors import Invalid, NotFound, TooLarge
-from shared.messages import Attachment
 from shared.settings.limits import Limits
 
 _FIELDS = ("experimental_attachments", "attachments")

@@ -14,10 +14,10 @@ from gateway.attachments import names
 from gateway.attachments.images import scale_down
 from gateway.state import Gateway
 from shared.attachments import own_attachments
+from shared.chats import Attachment
 from shared.db.attachment_tables import attachments
 from shared.db.note_tables import upload_pieces
 from shared.errors import Invalid
-from shared.messages import Attachment
 from shared.notes.content import FileText, checked_text, decode
 from shared.notes.indexer_client import IndexerClient
 from shared.notes.pieces import PIECE_BYTES, send_in_pieces

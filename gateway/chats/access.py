@@ -7,10 +7,10 @@ import structlog
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from shared.chats import Attachment, Role
 from shared.db.rows import from_row
 from shared.db.tables import chat_messages, chats, turns
 from shared.errors import Conflict, NotFound
-from shared.messages import Attachment, Role
 from shared.turns.first_token.accepting import ChatRow as ChatRow
 from shared.turns.state import IS_UNDER_WAY
 

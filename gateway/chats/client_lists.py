@@ -13,10 +13,10 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import ChatRow
 from gateway.chats.client_ids import is_as_given
+from shared.chats import Attachment, Message, Role, Text
+from shared.chats.columns import attachments_from
 from shared.db.tables import chat_messages, chats, turns
 from shared.errors import TooLarge
-from shared.messages import Attachment, Message, Role, Text
-from shared.messages.columns import attachments_from
 from shared.settings.limits import Limits
 from shared.turns.state import IS_LIVE
 

@@ -6,12 +6,12 @@ from uuid import UUID, uuid4
 from sqlalchemy import ARRAY, BigInteger, Text, Uuid, all_, any_, bindparam, func, literal, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from shared.chats import Message, TurnResult
+from shared.chats.columns import from_columns
+from shared.chats.views import WaitingCall
 from shared.db.rows import from_row
 from shared.db.tables import chat_messages, chats, turns
 from shared.errors import TooLarge
-from shared.messages import Message, TurnResult
-from shared.messages.columns import from_columns
-from shared.messages.views import WaitingCall
 from shared.settings.limits import Limits
 from shared.turns.calls import Wait
 

@@ -9,9 +9,9 @@ from sqlalchemy import BigInteger, Select, case, cast, false, func, literal, nul
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import ChatRow
+from shared.chats import MemoryUse
 from shared.db.columns import Json
 from shared.db.tables import chat_messages, chats, turns
-from shared.messages import MemoryUse
 
 _BYTES_PER_TOKEN = 4
 _BYTES_AROUND_A_MESSAGE = 16

@@ -13,10 +13,10 @@ from gateway.chats import branches, reading
 from gateway.chats.access import own_session, require_idle
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router
+from shared.chats import MessageView
+from shared.chats.views import Feedback, Rating
 from shared.db.tables import chat_messages, feedback
 from shared.errors import Invalid
-from shared.messages import MessageView
-from shared.messages.views import Feedback, Rating
 
 router = api_router("messages")
 

@@ -24,11 +24,11 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from gateway.chats.access import ChatRow, SessionHead, live_turn_id
 from gateway.chats.store import still_in_bin
 from gateway.paging import Page, bad_cursor, decode_cursor, encode_cursor
+from shared.chats import MessageView
+from shared.chats.tree import VIEWS, read_views
+from shared.chats.views import AttachmentView
 from shared.db.tables import chat_messages, chats, turns
-from shared.messages import MessageView
-from shared.messages.views import AttachmentView
 from shared.settings.base import MIB
-from shared.tree import VIEWS, read_views
 from shared.turns.state import IS_HELD
 
 PAGE_SIZE = 50

@@ -15,10 +15,10 @@ from gateway.chats.instructions import checked_chat_prompt
 from gateway.chats.shares import revoke_shares_of
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router
+from shared.chats import MemoryUse, MessageView
 from shared.db.tables import turns
 from shared.errors import Invalid
 from shared.memory_budget import budget_for
-from shared.messages import MemoryUse, MessageView
 from shared.turns.abort import abort_chat
 from shared.turns.first_token import accepting
 from shared.turns.state import IS_LIVE, request_abort

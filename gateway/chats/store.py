@@ -11,13 +11,13 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from gateway.chats.access import LIVE_TURN_ID, ChatRow
 from gateway.chats.client_ids import storable_id
 from gateway.paging import Page, decode_cursor, page_of
+from shared.chats import MemoryUse, Message, Usage
+from shared.chats.columns import from_columns
 from shared.db.columns import Json, Time
 from shared.db.rows import from_row
 from shared.db.tables import chat_messages, chats, ledger
 from shared.errors import Conflict, NotFound
 from shared.ledger import USAGE_COLUMNS
-from shared.messages import MemoryUse, Message, Usage
-from shared.messages.columns import from_columns
 from shared.text import title_from
 
 _usage = select(*USAGE_COLUMNS).where(ledger.c.chat_uid == chats.c.uid).correlate(chats).subquery("usage")

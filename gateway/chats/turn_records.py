@@ -9,11 +9,11 @@ import msgspec
 from sqlalchemy import ARRAY, Uuid, any_, bindparam, func, literal_column, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from shared.chats import TurnResult
+from shared.chats.views import WaitingCall
 from shared.db.columns import Json
 from shared.db.rows import from_row
 from shared.db.tables import call_states, turns
-from shared.messages import TurnResult
-from shared.messages.views import WaitingCall
 from shared.turns.calls import Decision
 
 _IDS = any_(bindparam("ids", type_=ARRAY(Uuid)))

@@ -7,7 +7,14 @@ from typing import Literal, get_args
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.state import Gateway
-from shared.limits.meters import Amount, Meter, allowed_among, read_allowed_models, read_meters, rules_json
+from shared.limits.quotas import (
+    Amount,
+    QuotaUsage,
+    allowed_among,
+    read_allowed_models,
+    read_quota_usage,
+    rules_json,
+)
 from shared.owners import name_of
 from shared.settings import Settings
 
@@ -37,14 +44,16 @@ class LimitsInForce:
 async def read_limits_in_force(conn: AsyncConnection, owner: str, settings: Settings) -> LimitsInForce:
     """Reads the limits of a user together with their organisation's, or those of an organisation alone."""
     rules, names = rules_json(settings), get_args(Amount)
-    meters = [
-        each for each in await read_meters(conn, owner, rules, *names) if each.whole_org or name_of(owner)
+    quotas = [
+        each
+        for each in await read_quota_usage(conn, owner, rules, *names)
+        if each.whole_org or name_of(owner)
     ]
     tightest = {
-        name: min((each for each in meters if each.name == name), key=lambda meter: meter.left, default=None)
+        name: min((each for each in quotas if each.name == name), key=lambda quota: quota.left, default=None)
         for name in names
     }
-    remaining = {name: _remaining(meter) if meter else None for name, meter in tightest.items()}
+    remaining = {name: _remaining(quota) if quota else None for name, quota in tightest.items()}
     return LimitsInForce(**remaining, models=await read_allowed_models(conn, owner, rules))
 
 
@@ -55,7 +64,7 @@ async def models_for(gateway: Gateway, user_id: str) -> list[str]:
     return allowed_among(gateway.models, allowed)
 
 
-def _remaining(meter: Meter) -> Remaining:
+def _remaining(quota: QuotaUsage) -> Remaining:
     # The difference of two costs has noise in its last digits.
-    left = round(meter.left, 10)
-    return Remaining(meter.limit, meter.used, left, meter.resets_at, "org" if meter.whole_org else "user")
+    left = round(quota.left, 10)
+    return Remaining(quota.limit, quota.used, left, quota.resets_at, "org" if quota.whole_org else "user")

@@ -24,8 +24,8 @@ from gateway.state import Gateway
 from shared import audit
 from shared.db.limit_tables import allowances
 from shared.errors import Invalid
-from shared.limits.accounts import Allowance
-from shared.limits.meters import unpriced_models
+from shared.limits.accounts import Quota
+from shared.limits.quotas import unpriced_models
 from shared.notes.tasks import end_wait_for_budget, wake_indexer
 from shared.owners import name_of, org_key, org_of, owner_key
 from shared.text import to_json
@@ -57,7 +57,7 @@ class NewLimits(JsonObject):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class SetLimits(Allowance):
+class SetLimits(Quota):
     """The limits that the caller's PUT would replace, and those in force once all others are counted."""
 
     in_force: LimitsInForce

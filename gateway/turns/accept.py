@@ -24,12 +24,12 @@ from gateway.turns.limits import check_admission
 from gateway.turns.targets import Place, Target
 from shared.attachments import keep_unsent
 from shared.bus.wake import wake_one
+from shared.chats import Context, Message
+from shared.chats.columns import to_columns
+from shared.chats.tree import append
 from shared.db.tables import turns
-from shared.errors import Conflict, Invalid, OverLimit, Refusal
-from shared.limits.accounts import Allowance, unpriced_models
-from shared.messages import Context, Message
-from shared.messages.columns import to_columns
-from shared.tree import append
+from shared.errors import ApiError, Conflict, Invalid, OverLimit
+from shared.limits.accounts import Quota, unpriced_models
 from shared.turns import state
 from shared.turns.abort import abort_chat
 from shared.turns.first_token import accepting
@@ -100,10 +100,10 @@ class _Acceptance:
         try:
             check_size("A message", send.question.text, gateway.settings)
             guess = following(gateway, self.user, self.spec, TurnSpec(), None, accounts=[])
-        except Refusal:
+        except ApiError:
             return None
         question = _with_context(send.question, self.spec.context) if self.spec.context else send.question
-        new, defaults = self._new_turn(guess, question), Allowance.of(gateway.settings)
+        new, defaults = self._new_turn(guess, question), Quota.of(gateway.settings)
         added = await accepting.add_usual_turn(
             gateway.db,
             send,

@@ -7,7 +7,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from gateway.auth.authenticator import User
 from gateway.turn_store import Turn
 from gateway.turns.targets import Place, Target
-from shared.messages import Message
+from shared.chats import Message
 from shared.turns.first_token.accepting import UsualSend
 
 

@@ -10,9 +10,10 @@ from uuid import UUID
 import msgspec
 
 from gateway.chats.client_ids import HISTORY_PREFIX
-from gateway.turns.stretches import Stretch, unanswered
+from gateway.streaming.segments import Segment
+from gateway.turns.segments import unanswered
+from shared.chats import CallResult, Message, Text, ToolCall
 from shared.errors import Invalid
-from shared.messages import CallResult, Message, Text, ToolCall
 from shared.settings import Settings
 from shared.turns.calls import Decision
 from shared.turns.handoffs import is_handoff
@@ -68,7 +69,7 @@ class History:
     # has kept of that response's request, and the response itself if it has ended at a wait.
     start: Start | None = None
     echo: dict[str, Any] | None = None
-    previous: Stretch | None = None
+    previous: Segment | None = None
 
     def add_question(self, text: str, files: list[Any]) -> None:
         self.exchanges.append(Exchange(Message.of("user", text), files))

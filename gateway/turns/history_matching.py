@@ -16,12 +16,12 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.auth.authenticator import User
 from gateway.chats.known_histories import KnownTurn, has_other_results, turns_for
+from gateway.streaming.segments import Segment, read_segment
 from gateway.turns.histories import Exchange, History, Start, without_reasoning, without_spaces
-from gateway.turns.stretches import Stretch, read_stretch
-from shared.messages import Message
+from shared.chats import Message
+from shared.chats.tree import read_session
 from shared.settings.limits import Limits
 from shared.text import cut
-from shared.tree import read_session
 from shared.turns.spec import TurnSpec
 
 # How many of a history's newest answers are looked for in the tree.
@@ -59,15 +59,15 @@ class Matcher:
     spec: TurnSpec
     limits: Limits
 
-    async def waiting_stretch(self, exchange: Exchange, call_ids: set[str]) -> Stretch | None:
+    async def waiting_segment(self, exchange: Exchange, call_ids: set[str]) -> Segment | None:
         """Finds the turn that answers this exchange's question, and waits for one of these calls."""
         known, _ = await turns_for(self.conn, self.user.id, exchange.question.client_id)
         # Some providers number their calls, so several turns may have made a call with the same id.
         callers = [each for each in known if any(call_ids & wait.needs.keys() for wait in each.waits)]
         for each in self._in_one_chat(callers):
             if each.awaited & call_ids and await self._has_results(each.session_id, exchange):
-                stretch = await read_stretch(self.conn, self.user, each.id, None)
-                return stretch if stretch.is_waiting else None
+                segment = await read_segment(self.conn, self.user, each.id, None)
+                return segment if segment.is_waiting else None
         return None
 
     async def newest_known_answer(self) -> tuple[Start | None, list[Exchange]]:

@@ -12,25 +12,26 @@ from gateway.auth.authenticator import User
 from gateway.bodies import check_size
 from gateway.chats.access import ChatRow
 from gateway.chats.branches import branch_at
+from gateway.chats.ephemeral import erase_ephemeral
 from gateway.chats.known_histories import copy_of_path, fresh_copy, parent_of, question_in
 from gateway.chats.store import title_for
 from gateway.state import Gateway
+from gateway.streaming.segments import Segment, read_segment
 from gateway.turns.accept import accept
 from gateway.turns.histories import Exchange, History, Start
 from gateway.turns.history_matching import Matcher
 from gateway.turns.limits import check_activity
 from gateway.turns.resume import end_with_results
-from gateway.turns.stretches import Stretch, first_stretch, go_on, not_waiting, read_stretch
+from gateway.turns.segments import first_segment, go_on, not_waiting
 from gateway.turns.targets import Place, Target
-from gateway.turns.unstored import erase_unstored
+from shared.chats import Message
+from shared.chats.columns import from_columns
+from shared.chats.tree import append, read_session
 from shared.db.engine import Database
 from shared.db.tables import chat_messages, turns
 from shared.errors import Conflict, Invalid, NotFound, TooLarge
-from shared.messages import Message
-from shared.messages.columns import from_columns
 from shared.settings.limits import Limits
 from shared.text import cut
-from shared.tree import append, read_session
 from shared.turns.calls import Decision, Wait
 from shared.turns.first_token.accepting import UsualSend, create_chat, lock_chat
 from shared.turns.first_token.continuing import find_ended_turn
@@ -47,15 +48,15 @@ _HISTORIES = Counter(
 
 async def answer_history(
     gateway: Gateway, user: User, spec: TurnSpec, history: History, credentials: Credentials | None
-) -> Stretch:
-    """Starts or resumes the turn that answers a history, and gives the stretch that its client is to read."""
+) -> Segment:
+    """Starts or resumes the turn that answers a history, and gives the segment that its client is to read."""
     spec = replace(spec, prefill=history.take_prefill())
     if spec.prefill and spec.output_schema is not None:
         message = "An answer that must fit a schema cannot be continued. End with a user's message."
         raise Invalid("invalid_request", message)
     check_size("A message", spec.prefill, gateway.settings)
     history.name_questions(user.id)
-    waiting, place = await _waiting_stretch(gateway, user, history, spec)
+    waiting, place = await _waiting_segment(gateway, user, history, spec)
     if waiting and history.decisions and place == len(history.exchanges) - 1 and _may_resume(waiting, spec):
         _HISTORIES.labels("wait").inc()
         decisions = await _with_files(gateway, user, history.exchanges[place], history.decisions)
@@ -71,15 +72,15 @@ async def answer_history(
     spec = replace(spec, if_busy="interrupt", given_rounds=given, uncounted_rounds=given)
     accepted = await accept(gateway, user, spec, target, credentials=credentials)
     _HISTORIES.labels("new_chat" if target.begins_anew else "answer").inc()
-    return await first_stretch(gateway, user, accepted)
+    return await first_segment(gateway, user, accepted)
 
 
 async def history_after(db: Database, user: User, turn_id: UUID, number: int) -> History:
-    """Gives the history to which a request adds when it names the stretch that it follows."""
+    """Gives the history to which a request adds when it names the segment that it follows."""
     if ended := await find_ended_turn(db, user.id, turn_id, waits=number):
         return History(start=Start(ended.chat_uid, ended.answer_id, ended.answer_uid), echo=ended.echo)
     async with db.connection() as conn:
-        previous = await read_stretch(conn, user, turn_id, number)
+        previous = await read_segment(conn, user, turn_id, number)
         # A turn that has ended while it was held has no answer.
         if not previous.spec.store or (previous.turn.result and not previous.turn.result.message_id):
             raise NotFound("turn")
@@ -88,7 +89,7 @@ async def history_after(db: Database, user: User, turn_id: UUID, number: int) ->
     raise Conflict("chat_busy", "That response is still being made. Wait for its end, or cancel it.")
 
 
-async def _history_up_to_a_wait(conn: AsyncConnection, previous: Stretch, wait: Wait) -> History:
+async def _history_up_to_a_wait(conn: AsyncConnection, previous: Segment, wait: Wait) -> History:
     turn, message = previous.turn, chat_messages.c
     # If the turn has gone on without this client, it is done again from this wait, as a branch.
     found = await conn.execute(select(chat_messages).where(message.uid == turn.user_message_id))
@@ -106,9 +107,9 @@ async def _history_up_to_a_wait(conn: AsyncConnection, previous: Stretch, wait: 
     return History([exchange], start=start, echo=echo, previous=previous)
 
 
-async def _waiting_stretch(
+async def _waiting_segment(
     gateway: Gateway, user: User, history: History, spec: TurnSpec
-) -> tuple[Stretch | None, int]:
+) -> tuple[Segment | None, int]:
     """Finds the turn that waits for the history's newest results or approvals, and its exchange's place."""
     if history.previous:
         return history.previous if history.previous.is_waiting else None, 0
@@ -116,7 +117,7 @@ async def _waiting_stretch(
         if history.decisions or (exchange.answer and exchange.answer[-1].role == "tool"):
             async with gateway.db.connection() as conn:
                 matcher = Matcher(conn, user, history, spec, gateway.settings)
-                return await matcher.waiting_stretch(
+                return await matcher.waiting_segment(
                     exchange, set(history.decisions or exchange.results)
                 ), place
         if exchange.answer:
@@ -124,7 +125,7 @@ async def _waiting_stretch(
     return None, 0
 
 
-def _may_resume(waiting: Stretch, spec: TurnSpec) -> bool:
+def _may_resume(waiting: Segment, spec: TurnSpec) -> bool:
     """Tells whether a request that settles a waiting turn's calls goes on in that turn."""
     its = waiting.spec
     is_same_agent = spec.agent in ("", its.agent, its.named_agent)
@@ -135,7 +136,7 @@ def _may_resume(waiting: Stretch, spec: TurnSpec) -> bool:
 
 
 async def _end_waiting_turn(
-    gateway: Gateway, user: User, history: History, waiting: Stretch, place: int
+    gateway: Gateway, user: User, history: History, waiting: Segment, place: int
 ) -> None:
     """Ends a turn whose results have come in a request that cannot resume it, and goes on in its chat."""
     exchange, turn = history.exchanges[place], waiting.turn
@@ -146,7 +147,7 @@ async def _end_waiting_turn(
     ):
         return
     if not waiting.spec.store:
-        await erase_unstored(gateway.backends, turn.id)
+        await erase_ephemeral(gateway.backends, turn.id)
     elif exchange is history.exchanges[-1]:
         async with gateway.db.connection() as conn:
             history.start = Start(turn.chat_id, await parent_of(conn, turn.user_message_id))

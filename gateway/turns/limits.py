@@ -4,7 +4,7 @@ import msgspec
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.errors import TooLarge
-from shared.limits.accounts import Allowance, meters, spent_budget
+from shared.limits.accounts import Quota, meters, spent_budget
 from shared.settings import variable_for
 from shared.settings.limits import Limits
 from shared.turns.first_token.accepting import Admission, read_admission
@@ -30,6 +30,6 @@ def check_admission(admission: Admission, settings: Limits, *, interrupting: boo
     if spent := spent_budget(admission.accounts, settings):
         raise spent.refusal()
     makes_room = interrupting and admission.live_turn_id is not None
-    for meter in meters(admission.accounts, Allowance.of(settings), "turns_per_minute", "live_turns"):
+    for meter in meters(admission.accounts, Quota.of(settings), "turns_per_minute", "live_turns"):
         if meter.used - (makes_room and meter.name == "live_turns") >= meter.limit:
             raise meter.refusal()

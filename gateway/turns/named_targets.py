@@ -20,12 +20,12 @@ from gateway.state import Gateway
 from gateway.turn_store import Turn, own_turn
 from gateway.turns.limits import check_activity
 from gateway.turns.targets import Edit, Place, Regenerate, Target
+from shared.chats import Message
+from shared.chats.columns import attachments_column
+from shared.chats.tree import append
 from shared.db.tables import chat_messages, turns
 from shared.errors import NotFound
-from shared.messages import Message
-from shared.messages.columns import attachments_column
 from shared.settings.limits import Limits
-from shared.tree import append
 from shared.turns.first_token.accepting import UsualSend, create_chat
 from shared.turns.state import IS_LIVE
 

@@ -12,13 +12,13 @@ from gateway.state import Gateway
 from gateway.turn_store import Turn, own_turn
 from shared import audit, metrics
 from shared.bus.wake import wake_one
+from shared.chats import CallResult, Message
+from shared.chats.tree import append, read_session
+from shared.chats.views import WaitingCall
 from shared.db.engine import after_commit
 from shared.db.tables import call_states, turns
 from shared.errors import Conflict, Invalid, NotFound
-from shared.messages import CallResult, Message
-from shared.messages.views import WaitingCall
 from shared.text import cut
-from shared.tree import append, read_session
 from shared.turns import state
 from shared.turns.abort import announce_end
 from shared.turns.calls import Decision

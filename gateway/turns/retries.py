@@ -14,8 +14,8 @@ from sqlalchemy import func, select
 
 from gateway.auth.authenticator import User
 from gateway.state import Gateway
+from gateway.streaming.segments import Segment, read_segment
 from gateway.turns.histories import keyed_digest
-from gateway.turns.stretches import Stretch, read_stretch
 from shared.bus.connections import using_redis
 from shared.db.tables import turns
 from shared.errors import Conflict, NotFound, OverLimit, Unavailable
@@ -34,8 +34,8 @@ class ToolsAlreadyRan(Conflict):
 
 
 async def start_once(
-    gateway: Gateway, user: User, request: Request, start: Callable[[str], Awaitable[Stretch]]
-) -> Stretch:
+    gateway: Gateway, user: User, request: Request, start: Callable[[str], Awaitable[Segment]]
+) -> Segment:
     """Calls `start` with the request's digest, unless this is a retry that its first try's turn answers."""
     digest, retries = await _digest(gateway, user, request), _retry_count(request)
     if retries and (earlier := await _first_try(gateway, user, digest, retries)):
@@ -47,8 +47,8 @@ async def start_once(
         raise
 
 
-async def _first_try(gateway: Gateway, user: User, digest: str, retries: int) -> Stretch | None:
-    """Gives the stretch whose answer was lost on its way, or None if it is safe to start again."""
+async def _first_try(gateway: Gateway, user: User, digest: str, retries: int) -> Segment | None:
+    """Gives the segment whose answer was lost on its way, or None if it is safe to start again."""
     tries = await _equal_requests(gateway, user, digest)
     stopped = [each for each in tries if each.failure]
     if ran := next((each for each in stopped if each.has_called_tools), None):
@@ -62,8 +62,8 @@ async def _first_try(gateway: Gateway, user: User, digest: str, retries: int) ->
     return next((each for each in lost if not each.is_over or each.has_called_tools or each.number), None)
 
 
-async def _equal_requests(gateway: Gateway, user: User, digest: str) -> list[Stretch]:
-    """Gives the newest stretch of each live or just ended turn whose newest request has this digest."""
+async def _equal_requests(gateway: Gateway, user: User, digest: str) -> list[Segment]:
+    """Gives the newest segment of each live or just ended turn whose newest request has this digest."""
     newest = select(turns.c.id).where(turns.c.user_id == user.id).order_by(turns.c.created_at.desc())
     query = (
         select(turns.c.id, (IS_LIVE & turns.c.abort_requested_at.is_not(None)).label("is_stopping"))
@@ -75,14 +75,14 @@ async def _equal_requests(gateway: Gateway, user: User, digest: str) -> list[Str
     )
     async with gateway.db.connection() as conn:
         rows = (await conn.execute(query)).all()
-    stretches = []
+    segments = []
     for turn_id, is_stopping in rows:
         if is_stopping:
             await abort_turn(gateway.backends, turn_id)
         async with gateway.db.connection() as conn:
             with suppress(NotFound):
-                stretches.append(await read_stretch(conn, user, turn_id, None))
-    return stretches
+                segments.append(await read_segment(conn, user, turn_id, None))
+    return segments
 
 
 async def _note_refusal(gateway: Gateway, digest: str) -> None:

@@ -12,8 +12,8 @@ from gateway.chats.access import ChatRow, SessionHead, own_session
 from gateway.chats.branches import root_is_fixed
 from gateway.chats.store import title_for
 from gateway.turn_store import Turn
+from shared.chats import Message
 from shared.errors import Invalid
-from shared.messages import Message
 from shared.turns.first_token.accepting import UsualSend, create_chat, lock_chat
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared import metrics
-from shared.limits.meters import read_spent_budget, rules_json
+from shared.limits.quotas import read_spent_budget, rules_json
 from shared.settings import Settings
 
 # Indexing stops short of a budget. Otherwise a large import would take all of it each day, and leave no turn.

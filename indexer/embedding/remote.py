@@ -10,10 +10,10 @@ import numpy as np
 
 from indexer.embedding.budget import OverBudget, check_budget
 from indexer.embedding.embedder import EmbedderError, QueryVector, RequestBroke, TextRefused, Vector, unit
+from shared.chats import Outcome, Usage
 from shared.db.engine import Database
 from shared.http import NO_ANSWER, Transport
 from shared.ledger import Call, close_call, open_call
-from shared.messages import Outcome, Usage
 from shared.settings import Settings
 from shared.settings.agent import Prices
 from shared.text import estimate_tokens

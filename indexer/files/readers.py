@@ -9,7 +9,7 @@ from shared.notes.paths import PLAIN_TYPES, FileType, file_type
 
 
 def read_file(name: str, file: bytes, max_text_bytes: int, seconds: float) -> FileText:
-    """Reads a file by the type that its name gives, or raises a `Refusal` that says why it cannot.
+    """Reads a file by the type that its name gives, or raises a `ApiError` that says why it cannot.
 
     `seconds` is how long the caller will wait. OCR stops in time for that, and leaves the rest unread.
     """

@@ -1,4 +1,4 @@
-"""Does the chores of the one indexer that leads: it mends and audits the store, and reports the backlog."""
+"""Does the tasks of the one indexer that leads: it mends and audits the store, and reports the backlog."""
 
 import asyncio
 import time

@@ -1,4 +1,4 @@
-"""Runs the lanes that work off the tasks, and the leader's chores."""
+"""Runs the lanes that work off the tasks, and the leader's background_tasks."""
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine

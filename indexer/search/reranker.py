@@ -15,11 +15,11 @@ from prometheus_client import Counter
 from indexer.embedding.budget import OverBudget, check_budget
 from indexer.models.model import Model, ModelError, load_model, model_threads
 from indexer.models.tokenizer import TokenizerProcess, Tokens
+from shared.chats import Outcome, Usage
 from shared.db.engine import Database
 from shared.errors import Unavailable
 from shared.http import NO_ANSWER, Transport
 from shared.ledger import Call, close_call, open_call
-from shared.messages import Outcome, Usage
 from shared.notes.search import Hit, Search
 from shared.settings import Settings
 

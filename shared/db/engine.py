@@ -17,7 +17,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 from shared import metrics
 from shared.db import owner_check
 from shared.db.url import connect
-from shared.errors import Full, Refusal, SlowQuery, StartupError, Unavailable, is_closed_socket
+from shared.errors import ApiError, Full, SlowQuery, StartupError, Unavailable, is_closed_socket
 from shared.settings import Settings
 from shared.text import to_json
 
@@ -214,7 +214,7 @@ async def _leave_as_it_is(_connection: asyncpg.Connection) -> None:
 
 def _is_outage(error: BaseException | None) -> bool:
     """Judges by the error and by its causes, since SQLAlchemy wraps the driver's."""
-    if error is None or isinstance(error, Refusal):
+    if error is None or isinstance(error, ApiError):
         return False
     return (
         # asyncpg raises the last if the server's farewell came between two statements.

@@ -5,7 +5,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Date, Index, Numeric, Table,
 from shared.db.columns import Json, metadata, serial_id, stamp
 from shared.db.owner_columns import org_column
 
-# The limits of a user, or under its own key those of an organisation. Each is an `Allowance` without nulls.
+# The limits of a user, or under its own key those of an organisation. Each is an `Quota` without nulls.
 allowances = Table(
     "allowances",
     metadata,

@@ -27,7 +27,7 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.owner_tables import removals
-from shared.errors import Forbidden, Refusal, Unavailable
+from shared.errors import ApiError, Forbidden, Unavailable
 from shared.text import to_json
 
 SETTING = "anabranch.request"
@@ -77,7 +77,7 @@ def setting_value() -> str:
     return to_json({"age": age, "key_id": request.key_id, "user_hash": _hash_of(request.user_id).hex()})
 
 
-def refusal_for(sql_state: str) -> Refusal | None:
+def refusal_for(sql_state: str) -> ApiError | None:
     """Gives the API error for an SQL state that the check has raised, or None for any other state."""
     if sql_state == _REMOVED:
         message = (

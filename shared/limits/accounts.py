@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal, Self
 
 from shared import metrics
-from shared.errors import Forbidden, OverLimit, Refusal, TooLarge
+from shared.errors import ApiError, Forbidden, OverLimit, TooLarge
 from shared.settings import Settings
 from shared.settings.agent import OFFLINE
 from shared.settings.limits import Limits
@@ -39,7 +39,7 @@ _REFUSALS: dict[Amount, tuple[str, str]] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Allowance:
+class Quota:
     """A set of limits. None sets no limit."""
 
     tokens_per_day: int | None = None
@@ -60,7 +60,7 @@ class Allowance:
 
 
 @dataclass(frozen=True, slots=True)
-class Meter:
+class QuotaUsage:
     """One limit of one account, and how much of it is used."""
 
     name: Amount
@@ -77,7 +77,7 @@ class Meter:
     def left(self) -> float:
         return max(self.limit - self.used, 0)
 
-    def refusal(self) -> Refusal:
+    def refusal(self) -> ApiError:
         code, template = _REFUSALS[self.name]
         wait = max(1, math.ceil(((self.resets_at or self.now) - self.now).total_seconds()))
         who = "Your organisation" if self.whole_org else "You"
@@ -96,8 +96,8 @@ class Account:
     """The limits that were set for an owner or for a whole organisation, and what it has used of each."""
 
     whole_org: bool
-    by_operator: Allowance
-    by_admin: Allowance
+    by_operator: Quota
+    by_admin: Quota
     # By the database's clock, as the counters are.
     now: datetime
     tokens_per_day: int
@@ -108,7 +108,7 @@ class Account:
     oldest_start: datetime | None = None
     note_bytes: int = 0
 
-    def meter(self, name: Amount, defaults: Allowance) -> Meter | None:
+    def meter(self, name: Amount, defaults: Quota) -> QuotaUsage | None:
         """Gives the limit in force. The operator's replaces the setting, and an admin's only lowers it."""
         limit, setting = getattr(self.by_operator, name), None
         if limit is None and not self.whole_org:
@@ -117,7 +117,9 @@ class Account:
             limit, setting = lowered, None
         if limit is None:
             return None
-        return Meter(name, limit, getattr(self, name), self.whole_org, setting, self._reset(name), self.now)
+        return QuotaUsage(
+            name, limit, getattr(self, name), self.whole_org, setting, self._reset(name), self.now
+        )
 
     def _reset(self, name: Amount) -> datetime | None:
         now = self.now.astimezone(UTC)
@@ -131,14 +133,14 @@ class Account:
         return resets.get(name)
 
 
-def meters(accounts: Iterable[Account], defaults: Allowance, *names: Amount) -> Iterator[Meter]:
+def meters(accounts: Iterable[Account], defaults: Quota, *names: Amount) -> Iterator[QuotaUsage]:
     found = (account.meter(name, defaults) for account in accounts for name in names)
     return (meter for meter in found if meter)
 
 
-def spent_budget(accounts: Iterable[Account], settings: Limits, share: float = 1) -> Meter | None:
+def spent_budget(accounts: Iterable[Account], settings: Limits, share: float = 1) -> QuotaUsage | None:
     """Finds a budget of which this share is used. Of several it gives the one that resets last."""
-    budgets = meters(accounts, Allowance.of(settings), *_BUDGETS)
+    budgets = meters(accounts, Quota.of(settings), *_BUDGETS)
     spent = (meter for meter in budgets if meter.used >= share * meter.limit)
     return max(spent, key=lambda meter: meter.resets_at or meter.now, default=None)
 
@@ -160,7 +162,7 @@ def unpriced_models(settings: Settings) -> set[str]:
     return {settings.model or OFFLINE, *settings.models} - priced - {OFFLINE}
 
 
-def refusal_of_call(accounts: Sequence[Account], model: str, settings: Settings) -> Refusal | None:
+def refusal_of_call(accounts: Sequence[Account], model: str, settings: Settings) -> ApiError | None:
     """Says why a live turn may not call this model now, if it may not."""
     if spent := spent_budget(accounts, settings):
         metrics.BUDGET_STOPS.labels("turn").inc()
@@ -168,7 +170,7 @@ def refusal_of_call(accounts: Sequence[Account], model: str, settings: Settings)
     return refusal_of_model(accounts, model, settings)
 
 
-def refusal_of_model(accounts: Sequence[Account], model: str, settings: Settings) -> Refusal | None:
+def refusal_of_model(accounts: Sequence[Account], model: str, settings: Settings) -> ApiError | None:
     """Says why the accounts may not use this model, if they may not."""
     allowed = allowed_models(accounts, settings)
     if allowed_among([model], allowed):
@@ -198,7 +200,7 @@ def _what_to_choose(allowed: list[str] | None) -> str:
     return f"Choose from: {', '.join(allowed)}." if allowed else "Ask an admin for a model."
 
 
-def _allowances(accounts: Iterable[Account]) -> list[Allowance]:
+def _allowances(accounts: Iterable[Account]) -> list[Quota]:
     return [each for account in accounts for each in (account.by_operator, account.by_admin)]
 
 

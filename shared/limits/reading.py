@@ -59,7 +59,7 @@ def accounts_of(owner: str) -> str:
 def has_room(defaults: str, has_unpriced: str) -> str:
     """Gives a condition under which `check_admission` would pass, and the accounts allow every model.
 
-    `defaults` is an SQL expression for the JSON of the deployment's `Allowance`, and `has_unpriced` one for
+    `defaults` is an SQL expression for the JSON of the deployment's `Quota`, and `has_unpriced` one for
     whether any of its models has no prices.
     """
     reached = (

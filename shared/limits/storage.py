@@ -3,7 +3,7 @@
 from sqlalchemy import func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.limits.meters import read_meters
+from shared.limits.quotas import read_quota_usage
 from shared.owners import tenant_of
 from shared.text import to_json
 
@@ -11,11 +11,11 @@ from shared.text import to_json
 async def check_stored_bytes(conn: AsyncConnection, owner: str, usual_quota: int) -> None:
     """Refuses if the owner or their organisation now stores too much. The caller holds the owner's lock."""
     rules = to_json({"defaults": {"note_bytes": usual_quota}})
-    meters = await read_meters(conn, owner, rules, "note_bytes")
-    if any(meter.whole_org for meter in meters):
+    quotas = await read_quota_usage(conn, owner, rules, "note_bytes")
+    if any(quota.whole_org for quota in quotas):
         # Otherwise two members could each take the last of the room.
         await conn.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(tenant_of(owner), 0))))
-        meters = await read_meters(conn, owner, rules, "note_bytes")
-    for meter in meters:
-        if meter.used > meter.limit:
-            raise meter.refusal()
+        quotas = await read_quota_usage(conn, owner, rules, "note_bytes")
+    for quota in quotas:
+        if quota.used > quota.limit:
+            raise quota.refusal()

@@ -19,7 +19,7 @@ from pydantic import SecretStr
 from starlette.exceptions import HTTPException
 
 from shared import metrics
-from shared.errors import Full, NotFound, Refusal, Unauthorized, Unavailable
+from shared.errors import ApiError, Full, NotFound, Unauthorized, Unavailable
 from shared.service.requests import RequestLog, render_error
 from shared.settings import Settings
 
@@ -47,7 +47,7 @@ class Service(FastAPI):
         self.draining = False
 
         self.add_middleware(RequestLog)
-        for kind in (Refusal, RequestValidationError, HTTPException):
+        for kind in (ApiError, RequestValidationError, HTTPException):
             self.add_exception_handler(kind, render_error)
         self.add_api_route("/healthz", self._alive, name="health", tags=["health"])
         self.add_api_route("/readyz", self._ready, name="readiness", tags=["health"])

@@ -14,7 +14,7 @@ import structlog
 from pydantic import SecretStr, ValidationError
 from structlog.typing import EventDict
 
-from shared.errors import Refusal, Unavailable
+from shared.errors import ApiError, Unavailable
 from shared.settings import Settings
 from shared.settings.credentials import without_keys
 
@@ -91,7 +91,7 @@ def _describe(error: BaseException, keys: list[str]) -> dict[str, object]:
     if isinstance(error, ValidationError):
         problems = (f"{'.'.join(map(str, each['loc'][:1]))}: {each['type']}" for each in error.errors()[:5])
         message = f"{error.title}: {', '.join(problems)}"
-    elif isinstance(error, Refusal) and not isinstance(error, Unavailable):
+    elif isinstance(error, ApiError) and not isinstance(error, Unavailable):
         # Its message is written for the user, and may name their notes.
         message = error.code
     else:

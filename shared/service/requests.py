@@ -18,7 +18,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shared import metrics, tracing
-from shared.errors import Invalid, NotFound, Refusal, Unauthorized, Unavailable
+from shared.errors import ApiError, Invalid, NotFound, Unauthorized, Unavailable
 
 log = structlog.get_logger()
 
@@ -117,7 +117,7 @@ async def render_error(_request: HTTPConnection, error: Exception) -> JSONRespon
         problems = error.errors()[:5]
         bad_id = any(problem["loc"][0] == "path" for problem in problems)
         error = NotFound("id") if bad_id else Invalid("invalid_request", "; ".join(map(_describe, problems)))
-    assert isinstance(error, Refusal)
+    assert isinstance(error, ApiError)
     metrics.REFUSALS.labels(error.code).inc()
     headers = {"Retry-After": str(error.retry_after)} if error.retry_after else {}
     if isinstance(error, Unauthorized):

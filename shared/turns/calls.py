@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from shared.messages.parts import Attachment
-from shared.messages.views import Needs
+from shared.chats.messages import Attachment
+from shared.chats.views import Needs
 
 _OWN_PREFIX = "anabranch__"
 

@@ -10,16 +10,16 @@ from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared import ledger, metrics
+from shared.chats import CallResult, Failure, MemoryUse, Message, Outcome, ToolCall, TurnResult
+from shared.chats.columns import to_columns
+from shared.chats.messages import answered_calls, open_calls
+from shared.chats.tree import read_session
 from shared.db.engine import after_commit, fetch
 from shared.db.rows import from_row
 from shared.db.tables import call_states
 from shared.events import LastEvent, MemoryCompacted, ToolCallResult, last_event
 from shared.ledger import ClosedCall
-from shared.messages import CallResult, Failure, MemoryUse, Message, Outcome, ToolCall, TurnResult
-from shared.messages.columns import to_columns
-from shared.messages.parts import answered_calls, open_calls
 from shared.text import to_json
-from shared.tree import read_session
 from shared.turns import state
 from shared.turns.calls import CallState
 from shared.turns.spec import TurnSpec

@@ -1,7 +1,7 @@
 """Works out from an answer which agent has the turn."""
 
-from shared.messages import Message, ToolCall
-from shared.messages.parts import answered_calls
+from shared.chats import Message, ToolCall
+from shared.chats.messages import answered_calls
 
 HANDOFF_PREFIX = "transfer_to_"
 

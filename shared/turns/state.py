@@ -32,11 +32,11 @@ from sqlalchemy import (
 )
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from shared.chats import Outcome, TurnResult, Usage
+from shared.chats.views import WaitingCall
 from shared.db.rows import Row, from_row
 from shared.db.tables import WORKING as WORKING
 from shared.db.tables import chats, turns, workers
-from shared.messages import Outcome, TurnResult, Usage
-from shared.messages.views import WaitingCall
 from shared.settings import Settings
 from shared.turns.calls import Wait
 from shared.turns.spec import TurnSpec

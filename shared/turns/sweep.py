@@ -15,9 +15,9 @@ from shared import metrics
 from shared.backends import Backends
 from shared.background import every
 from shared.bus.wake import wake_one
+from shared.chats import Failure
 from shared.db.rows import Row
 from shared.db.tables import last_sweep
-from shared.messages import Failure
 from shared.turns import state
 from shared.turns.abort import announce_end
 from shared.turns.ending import end_by_force

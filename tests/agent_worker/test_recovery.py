@@ -219,7 +219,7 @@ async def test_a_draining_worker_keeps_its_leases_and_finishes_its_turns(new_sta
         newer = await user.post("/v1/turns", message="not for you", stream=False)
         release.set()
         await asyncio.gather(turn.finish(), leaving)
-    assert (turn.answer, turn.of("reset")) == ("ab", [])
+    assert (turn.answer, await stack.sql.fetchval("SELECT max(attempt) FROM turns")) == ("ab", 1)
     assert (await user.get(f"/v1/turns/{newer['id']}"))["status"] == "queued"
 
 
@@ -234,7 +234,7 @@ async def test_a_worker_whose_event_loop_is_held_up_keeps_its_lease(new_stack, m
         release.set()
         await turn.finish()
     assert held_up_until < renewed_until
-    assert (turn.answer, turn.of("reset")) == ("ab", [])
+    assert (turn.answer, await stack.sql.fetchval("SELECT max(attempt) FROM turns")) == ("ab", 1)
 
 
 async def test_one_process_at_a_time_looks_for_lost_turns(backends, monkeypatch):

@@ -7,7 +7,7 @@ from sqlalchemy import text
 from agent_worker.turn.recorder import TurnRecorder
 from agent_worker.turn.stopping import Stop, Stopper
 from anabranch.cli import main
-from gateway.relay.reader import Reader
+from gateway.streaming.reader import Reader
 from shared.db.rows import from_row
 from shared.events import Reset
 from shared.turns.state import LockedTurn

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from gateway.protocols.ai_sdk.frames import AiSdkEncoder
 from gateway.protocols.hook.frames import HookEncoder
-from gateway.relay.reader import Frame
+from gateway.streaming.reader import Frame
+from shared.chats import MessageView, ToolCall, TurnResult, Usage, Version
 from shared.events import AnswerDelta, Reset, ThoughtDelta, ToolCallResult, ToolCallStart, TurnDone
-from shared.messages import MessageView, ToolCall, TurnResult, Usage, Version
 from tests.dialects.helpers import BREAK
 
 DONE = TurnDone(

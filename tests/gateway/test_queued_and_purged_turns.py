@@ -3,7 +3,7 @@
 import asyncio
 from uuid import UUID
 
-from gateway.relay import reader
+from gateway.streaming import reader
 from shared.db import engine
 from shared.turns import state
 from tests.support.belongings import all_rows

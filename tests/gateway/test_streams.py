@@ -9,7 +9,7 @@ import pytest
 
 from agent_worker.tools.tool import ToolResult
 from agent_worker.turn.recorder import TurnRecorder
-from gateway.relay.relay import OPEN_STREAMS
+from gateway.streaming.relay import OPEN_STREAMS
 from shared.bus.turn_log import channel
 from tests.support.client import Transcript
 from tests.support.proxy import Link

@@ -63,7 +63,7 @@ async def test_a_csv_file_has_every_row_or_is_refused(operator, monkeypatch):
         ["2026-03-01", "ada", "2", "0.5", "false"],
         ["2026-03-01", "bob", "1", "0.25", "false"],
     ]
-    monkeypatch.setattr("gateway.spreadsheets.MAX_ROWS", 1)
+    monkeypatch.setattr("gateway.reports.spreadsheets.MAX_ROWS", 1)
     assert await operator.refusal("GET", "/v1/usage", params=params | {"format": "csv"}) == (
         413,
         "report_too_large",

@@ -58,7 +58,7 @@ def texts_in(file, folder=""):
     return "".join(archive.read(name).decode() for name in archive.namelist() if name.startswith(folder))
 
 
-async def respond_unstored(user):
+async def respond_ephemerally(user):
     await user.post("/v1/responses", model="default", input="zanzibar", store=False)
 
 
@@ -77,7 +77,7 @@ async def test_what_is_made_and_erased_beside_an_export_does_not_restart_it(user
         await user.delete("/v1/notes/new.md", purge=True)
 
     async def work():
-        await respond_unstored(user)
+        await respond_ephemerally(user)
         await purge_a_new_chat(user)
         await purge_a_new_note()
 

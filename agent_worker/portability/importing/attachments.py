@@ -14,8 +14,8 @@ from agent_worker.portability.importing.source import Source
 from agent_worker.portability.job import Job
 from agent_worker.portability.layout import AttachmentRecord
 from shared.attachments import own_attachments
+from shared.chats import Attachment
 from shared.db.attachment_tables import attachments
-from shared.messages import Attachment
 from shared.notes.writing import charge, lock_owner
 from shared.text import clean, estimate_tokens
 

@@ -38,10 +38,10 @@ from agent_worker.portability.importing.rows import (
 from agent_worker.portability.importing.source import Source
 from agent_worker.portability.job import Job
 from agent_worker.portability.layout import ChatRecord
+from shared.chats import Attachment
 from shared.db.columns import Json
 from shared.db.tables import chat_messages, chats, feedback, turns
 from shared.errors import Invalid, TooLarge
-from shared.messages import Attachment
 from shared.turns.state import IS_LIVE
 
 _ROWS_AT_ONCE = 2000

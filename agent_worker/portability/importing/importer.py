@@ -10,7 +10,7 @@ from agent_worker.portability.importing.notes import store_note
 from agent_worker.portability.importing.source import Entry, Source
 from agent_worker.portability.job import Job
 from agent_worker.portability.layout import ChatRecord, NoteRecord
-from shared.errors import Conflict, Invalid, NotFound, Refusal, TooLarge
+from shared.errors import ApiError, Conflict, Invalid, NotFound, TooLarge
 from shared.jobs import Skipped
 from shared.settings.base import MIB
 
@@ -86,5 +86,5 @@ async def _prepared(job: Job, source: Source, entry: Entry) -> NewChat | NoteRec
     return chat
 
 
-def _why(refusal: Refusal) -> str:
+def _why(refusal: ApiError) -> str:
     return f"{refusal.message} (Setting: {refusal.setting})" if refusal.setting else refusal.message

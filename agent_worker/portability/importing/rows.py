@@ -9,10 +9,10 @@ from uuid import UUID, uuid4
 from zoneinfo import available_timezones
 
 from agent_worker.portability.layout import ChatRecord, MessageRecord
+from shared.chats import Attachment, Message
+from shared.chats.columns import attachments_column
 from shared.db.tables import chat_messages, chats
 from shared.errors import Invalid, TooLarge
-from shared.messages import Attachment, Message
-from shared.messages.columns import attachments_column
 from shared.settings import Settings
 
 Columns = dict[str, Any]

@@ -8,7 +8,7 @@ import httpx2
 from agent_worker.providers.anthropic.reply import AnthropicDecoder
 from agent_worker.providers.anthropic.request import request_body
 from agent_worker.providers.connections import HEADERS, TIMEOUT
-from agent_worker.providers.failures import Complaint
+from agent_worker.providers.failures import ProviderError
 from agent_worker.providers.model import Reply, Request
 from agent_worker.providers.remote import RemoteModel
 from agent_worker.providers.streamed_body import Body, with_length
@@ -54,7 +54,7 @@ class AnthropicModel(RemoteModel):
             )
         except anthropic.APIConnectionError as error:
             # This SDK takes whatever its HTTP client raises for a failed connection.
-            if isinstance(error.__cause__, Complaint):
+            if isinstance(error.__cause__, ProviderError):
                 raise error.__cause__ from None
             raise
 

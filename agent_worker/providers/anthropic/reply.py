@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from agent_worker.providers import failures
-from agent_worker.providers.failures import Complaint
+from agent_worker.providers.failures import ProviderError
 from agent_worker.providers.model import Reply
 from agent_worker.providers.reading import Decoder, parse_event, read_count, storable
-from shared.messages import Usage
+from shared.chats import Usage
 
 _FINISH_REASONS = {
     "end_turn": "stop",
@@ -111,7 +111,7 @@ class AnthropicDecoder(Decoder):
         elif event.type == "message_stop":
             self.done = True
         elif event.error:
-            raise Complaint(data, _STATUS_BY_ERROR.get(str(event.error.get("type"))))
+            raise ProviderError(data, _STATUS_BY_ERROR.get(str(event.error.get("type"))))
 
     def feed(self, data: bytes) -> None:
         try:

@@ -19,7 +19,7 @@ from agent_worker.providers.writing import (
     wire_name,
 )
 from agent_worker.tools.tool import Tool
-from shared.messages import Attachment, Message
+from shared.chats import Attachment, Message
 from shared.settings.models import ModelSettings
 
 Json = dict[str, Any]

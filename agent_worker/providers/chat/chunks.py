@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from agent_worker.providers.reading import read_count
-from shared.messages import Usage
+from shared.chats import Usage
 
 
 class Function(Struct):

@@ -6,7 +6,7 @@ from agent_worker.providers.adapting import REASONING_WITH_TOOLS
 from agent_worker.providers.chat.reply import ChatDecoder
 from agent_worker.providers.chat.request import request_body
 from agent_worker.providers.chat.rules import rules_for
-from agent_worker.providers.failures import Complaint
+from agent_worker.providers.failures import ProviderError
 from agent_worker.providers.model import Reply, Request
 from agent_worker.providers.openai_sdk import OpenAiSdkModel
 from agent_worker.providers.remote import RemoteModel
@@ -37,7 +37,7 @@ class ChatModel(OpenAiSdkModel):
         in_thought = self.settings.starts_in_thought
         return ChatDecoder(reply, taken_ids, prompt_guess=prompt_guess, starts_in_thought=in_thought)
 
-    def _next_try(self, complaint: Complaint, request: Request) -> tuple[RemoteModel, Request] | None:
+    def _next_try(self, complaint: ProviderError, request: Request) -> tuple[RemoteModel, Request] | None:
         if self._responses and complaint.says(REASONING_WITH_TOOLS, request):
             return self._responses, request
         return super()._next_try(complaint, request)

@@ -8,7 +8,7 @@ from agent_worker.providers.chat.chunks import CHUNK, TEXT_CHUNK, Change, Chunk,
 from agent_worker.providers.chat.sealed import READABLE, SealedFields
 from agent_worker.providers.chat.text import ThinkTags
 from agent_worker.providers.chat.tool_calls import Calls
-from agent_worker.providers.failures import Complaint
+from agent_worker.providers.failures import ProviderError
 from agent_worker.providers.model import Reply
 from agent_worker.providers.reading import MAX_CALLS, Decoder, parse_event, storable
 
@@ -57,11 +57,11 @@ class ChatDecoder(Decoder):
         if chunk.usage or chunk.x_groq or (choice and choice.usage):
             self._read_usage(chunk)
         if chunk.error or chunk.object == "error" or (chunk.x_groq and chunk.x_groq.error):
-            raise Complaint(data)
+            raise ProviderError(data)
         if choice is None:
             return
         if choice.error:
-            raise Complaint(data)
+            raise ProviderError(data)
         if change := choice.delta or choice.message:
             self._read_change(change)
         if choice.finish_reason:

@@ -17,7 +17,7 @@ from agent_worker.providers.writing import (
     wire_name,
 )
 from agent_worker.tools.tool import Tool
-from shared.messages import Message, ToolCall
+from shared.chats import Message, ToolCall
 from shared.settings.models import ModelSettings
 
 # What Gemini takes in place of a signature, on a call that it did not make.

@@ -7,10 +7,10 @@ import msgspec
 from msgspec import Struct
 
 from agent_worker.providers import failures
-from agent_worker.providers.failures import Complaint
+from agent_worker.providers.failures import ProviderError
 from agent_worker.providers.model import Reply
 from agent_worker.providers.reading import Decoder, parse_event, read_count, storable
-from shared.messages import Usage
+from shared.chats import Usage
 
 _ANSWER_DELTAS = {"response.output_text.delta", "response.refusal.delta"}
 _THOUGHT_DELTAS = {"response.reasoning_summary_text.delta", "response.reasoning_text.delta"}
@@ -173,7 +173,7 @@ def _usage(counts: dict[str, Any] | None) -> Usage | None:
     )
 
 
-def _complaint(error: Error) -> Complaint:
+def _complaint(error: Error) -> ProviderError:
     code = str(error.code)
     status = 400 if any(word in code for word in _REFUSING_CODES) else _STATUS_BY_CODE.get(code)
-    return Complaint(msgspec.json.encode(error), status)
+    return ProviderError(msgspec.json.encode(error), status)

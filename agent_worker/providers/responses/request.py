@@ -17,7 +17,7 @@ from agent_worker.providers.writing import (
     wire_name,
 )
 from agent_worker.tools.tool import Tool
-from shared.messages import Message, ToolCall
+from shared.chats import Message, ToolCall
 from shared.settings.agent import OPENAI_URL
 from shared.settings.models import ModelSettings
 from shared.text import to_json

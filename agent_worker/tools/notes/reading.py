@@ -14,9 +14,9 @@ from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.tools.tool import SeenResult, ToolContext, ToolResult, Write, tool
+from shared.chats import Source
 from shared.db.note_tables import notes
 from shared.errors import Forbidden
-from shared.messages import Source
 from shared.notes import reading
 from shared.notes.indexer_client import IndexerClient
 from shared.notes.paths import Place, normal, owners_seen_by, place_to_read

@@ -13,8 +13,8 @@ from uuid import uuid4
 
 from gateway.bodies import check_size, parse_json
 from gateway.protocols.ag_ui.messages import RunMessage, SentCall
+from shared.chats import CallResult, Message, Text, ToolCall
 from shared.errors import Malformed, TooLarge
-from shared.messages import CallResult, Message, Text, ToolCall
 from shared.settings.limits import Limits
 from shared.text import cut, to_json
 from shared.turns.handoffs import HANDOFF_PREFIX

@@ -1,4 +1,4 @@
-"""A stretch as the events of an AG-UI run. Text that a takeover drops is taken back with a snapshot."""
+"""A segment as the events of an AG-UI run. Text that a takeover drops is taken back with a snapshot."""
 
 from collections.abc import Iterator
 from uuid import uuid4
@@ -6,10 +6,12 @@ from uuid import uuid4
 from msgspec.json import encode
 
 from gateway.protocols.ag_ui.request import RunInput
-from gateway.protocols.append_only import AppendOnly, Chunk, Step, ThoughtDropped, data_lines
-from gateway.relay.reader import Frame
-from gateway.relay.response import data_line
-from gateway.turns.stretches import Stretch
+from gateway.streaming.append_only import AppendOnly, Chunk, Step, ThoughtDropped, data_lines
+from gateway.streaming.reader import Frame
+from gateway.streaming.segments import Segment
+from gateway.streaming.sse import data_line
+from shared.chats import Failure, Usage
+from shared.chats.views import WaitingCall
 from shared.events import (
     AgentChanged,
     AnswerDelta,
@@ -19,8 +21,6 @@ from shared.events import (
     ToolCallResult,
     ToolCallStart,
 )
-from shared.messages import Failure, Usage
-from shared.messages.views import WaitingCall
 from shared.text import to_json
 
 _APPROVAL_SCHEMA = {
@@ -33,14 +33,14 @@ _APPROVAL_SCHEMA = {
 class RunWriter:
     """Each round is a message of the assistant, which holds its calls."""
 
-    def __init__(self, run: RunInput, stretch: Stretch) -> None:
-        self._run, self._stretch = run, stretch
+    def __init__(self, run: RunInput, segment: Segment) -> None:
+        self._run, self._segment = run, segment
         self._ids = {"threadId": run.thread_id, "runId": run.run_id}
-        self._shown = AppendOnly(stretch.before)
-        self._results_had = set(run.results()) if stretch.before else set()
-        given_rounds = stretch.before[: stretch.spec.given_rounds]
+        self._shown = AppendOnly(segment.before)
+        self._results_had = set(run.results()) if segment.before else set()
+        given_rounds = segment.before[: segment.spec.given_rounds]
         self._results_had |= {call.id for each in given_rounds for call in each.tool_calls or ()}
-        self._round = len(stretch.before) + 1
+        self._round = len(segment.before) + 1
         # The messages that this run has added, by id, for a snapshot. Text is kept in pieces until then.
         self._added: dict[str, Chunk] = {}
         self._pieces: dict[str, list[str]] = {}
@@ -50,7 +50,7 @@ class RunWriter:
         self._thoughts: list[str] = []
 
     def begin(self) -> bytes:
-        turn = self._stretch.turn
+        turn = self._segment.turn
         own = {"anabranch": {"chat_id": turn.chat_id, "turn_id": turn.id}}
         return data_lines([{"type": "RUN_STARTED", **self._ids, "metadata": own}])
 
@@ -67,7 +67,7 @@ class RunWriter:
             events += self._events(step)
         return data_lines(events)
 
-    def finish(self, stored: Stretch) -> bytes:
+    def finish(self, stored: Segment) -> bytes:
         events, turn = list(self._close()), stored.turn
         if stored.failure and turn.status == "failed":
             return data_lines(events) + self.break_off(stored.failure)
@@ -95,7 +95,7 @@ class RunWriter:
                 yield from self._close()
                 yield from self._call(step)
             case ToolCallResult() if step.id not in self._results_had:
-                id_ = f"{self._stretch.turn.session_id}-{step.id}"
+                id_ = f"{self._segment.turn.session_id}-{step.id}"
                 self._added[id_] = {"id": id_, "role": "tool", "toolCallId": step.id, "content": step.content}
                 yield {
                     "type": "TOOL_CALL_RESULT",
@@ -186,10 +186,10 @@ class RunWriter:
         return self._added.setdefault(id_, {"id": id_, "role": "assistant"})
 
     def _message_id(self, round_: int) -> str:
-        return f"{self._stretch.turn.session_id}-{round_}"
+        return f"{self._segment.turn.session_id}-{round_}"
 
 
-def _outcome(stored: Stretch) -> Chunk:
+def _outcome(stored: Segment) -> Chunk:
     if stored.failure:
         return {"type": "cancelled"}
     if interrupts := [_interrupt(call) for call in stored.calls if call.needs == "approval"]:

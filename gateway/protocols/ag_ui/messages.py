@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from gateway.protocols.client_list import Items, Part, SentMessage
+from gateway.turns.client_list import Items, Part, SentMessage
 from shared.turns.calls import Decision
 
 

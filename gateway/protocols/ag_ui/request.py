@@ -12,7 +12,10 @@ from gateway.auth.authenticator import User
 from gateway.chats.instructions import checked_instructions
 from gateway.protocols.ag_ui.client_calls import with_client_calls
 from gateway.protocols.ag_ui.messages import RunMessage
-from gateway.protocols.client_list import (
+from gateway.state import Gateway
+from gateway.streaming.segments import Segment
+from gateway.turns.call_targets import SendWithCalls
+from gateway.turns.client_list import (
     Items,
     ListOptions,
     Name,
@@ -20,13 +23,10 @@ from gateway.protocols.client_list import (
     conversation,
     split_off_question,
 )
-from gateway.state import Gateway
-from gateway.turns.call_targets import SendWithCalls
 from gateway.turns.deciding import check_context
 from gateway.turns.named_targets import NamedSend
-from gateway.turns.stretches import Stretch
+from shared.chats import Context
 from shared.errors import Invalid
-from shared.messages import Context
 from shared.text import to_json
 from shared.turns.calls import Decision
 from shared.turns.spec import TurnSpec
@@ -174,7 +174,7 @@ class RunInput(BaseModel):
             return any(entry.status == "resolved" for entry in self.resume or ())
         return last == "tool" or bool(self.resume)
 
-    def decisions(self, waiting: Stretch) -> dict[str, Decision]:
+    def decisions(self, waiting: Segment) -> dict[str, Decision]:
         open_ids = {call.id for call in waiting.turn.calls if call.needs == "result"}
         decisions = {call_id: result for call_id, result in self.results().items() if call_id in open_ids}
         return decisions | {entry.interrupt_id: entry.decision() for entry in self.resume or ()}

@@ -7,15 +7,16 @@ from fastapi import Response
 from gateway.auth.authenticator import User
 from gateway.protocols.ag_ui.frames import RunWriter
 from gateway.protocols.ag_ui.request import RunInput
-from gateway.protocols.client_list import keep_late_results
-from gateway.protocols.replies import StreamedReply
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.state import Gateway
+from gateway.streaming.segments import Segment, read_segment
 from gateway.turn_store import Turn
 from gateway.turns.accept import accept
+from gateway.turns.client_list import keep_late_results
 from gateway.turns.named_targets import live_turn_in
+from gateway.turns.replies import StreamedReply
 from gateway.turns.routes import STREAMS
-from gateway.turns.stretches import Stretch, first_stretch, go_on, not_waiting, read_stretch
+from gateway.turns.segments import first_segment, go_on, not_waiting
 from shared.turns.spec import TurnSpec
 
 router = api_router("dialects")
@@ -26,30 +27,30 @@ async def run_with_ag_ui(gateway: CurrentGateway, user: CurrentUser, body: RunIn
     """Asks a question, or settles the calls that the thread waits for, and streams the run's AG-UI events."""
     spec = body.spec(gateway, user)
     if body.asks_for_suggestions:
-        stretch = await _start(gateway, user, body, spec, None)
-        return _SuggestionsReply(gateway, user, stretch, RunWriter(body, stretch))
+        segment = await _start(gateway, user, body, spec, None)
+        return _SuggestionsReply(gateway, user, segment, RunWriter(body, segment))
     live = await live_turn_in(gateway, user, body.chat_key) if body.may_settle_calls else None
     if body.goes_on(_open_calls(live)):
-        stretch = await _resume(gateway, user, body, spec, live)
+        segment = await _resume(gateway, user, body, spec, live)
     else:
-        stretch = await _start(gateway, user, body, spec, live)
-    return StreamedReply(gateway, user, stretch, RunWriter(body, stretch))
+        segment = await _start(gateway, user, body, spec, live)
+    return StreamedReply(gateway, user, segment, RunWriter(body, segment))
 
 
-async def _start(gateway: Gateway, user: User, body: RunInput, spec: TurnSpec, live: Turn | None) -> Stretch:
+async def _start(gateway: Gateway, user: User, body: RunInput, spec: TurnSpec, live: Turn | None) -> Segment:
     target = await body.target(gateway, user, _open_calls(live))
     await keep_late_results(gateway, user, live, body.results())
     given = sum(message.role == "assistant" for message in target.rounds)
     spec = replace(spec, given_rounds=given, uncounted_rounds=given)
     accepted = await accept(gateway, user, spec, target, credentials=body.forwarded.credentials)
-    return await first_stretch(gateway, user, accepted)
+    return await first_segment(gateway, user, accepted)
 
 
-async def _resume(gateway: Gateway, user: User, body: RunInput, spec: TurnSpec, live: Turn | None) -> Stretch:
+async def _resume(gateway: Gateway, user: User, body: RunInput, spec: TurnSpec, live: Turn | None) -> Segment:
     if live is None:
         raise not_waiting()
     async with gateway.db.connection() as conn:
-        waiting = await read_stretch(conn, user, live.id, None)
+        waiting = await read_segment(conn, user, live.id, None)
     if not waiting.is_waiting:
         raise not_waiting()
     # The client's tool may have changed the page that the context describes.
@@ -64,7 +65,7 @@ def _open_calls(turn: Turn | None) -> set[str]:
 class _SuggestionsReply(StreamedReply):
     """Ends and erases its turn once that waits, since no result will come."""
 
-    async def stored(self) -> Stretch:
+    async def stored(self) -> Segment:
         stored = await super().stored()
         if stored.is_waiting:
             await self.give_up()

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from pydantic import BaseModel, Field, ValidationError
 
-from gateway.protocols.client_list import Part
+from gateway.turns.client_list import Part
 from shared.errors import Invalid
 from shared.text import to_json
 from shared.turns.calls import Decision

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import Literal
 
 from gateway.protocols.ai_sdk.answers import ShownAnswer
-from gateway.protocols.append_only import (
+from gateway.streaming.append_only import (
     DONE,
     AppendOnly,
     Chunk,
@@ -14,7 +14,8 @@ from gateway.protocols.append_only import (
     data_lines,
     opening,
 )
-from gateway.relay.reader import Frame
+from gateway.streaming.reader import Frame
+from shared.chats import Source
 from shared.events import (
     Aborted,
     AgentChanged,
@@ -28,7 +29,6 @@ from shared.events import (
     TurnStarted,
     TurnWaiting,
 )
-from shared.messages import Source
 
 _FINISH_REASONS: dict[str | None, str] = {
     "stop": "stop",

@@ -13,10 +13,10 @@ from gateway.bodies import parse_json
 from gateway.chats.access import ChatRow
 from gateway.chats.turn_records import TurnRecord
 from gateway.protocols.ai_sdk.frames import source_chunk
-from gateway.protocols.append_only import Chunk, closing, opening
+from gateway.streaming.append_only import Chunk, closing, opening
+from shared.chats import MessageView, ToolCall
 from shared.errors import Malformed, TooLarge
 from shared.events import TurnStarted, last_event
-from shared.messages import MessageView, ToolCall
 from shared.settings.limits import Limits
 from shared.text import to_json
 from shared.turns.calls import Decision

@@ -7,7 +7,8 @@ from pydantic import Field
 from gateway.auth.authenticator import User
 from gateway.chats.client_ids import storable_id
 from gateway.protocols.ai_sdk.answers import ShownAnswer, UiPart, last_calls, shown_answer
-from gateway.protocols.client_list import (
+from gateway.state import Gateway
+from gateway.turns.client_list import (
     Items,
     ListOptions,
     Name,
@@ -17,7 +18,6 @@ from gateway.protocols.client_list import (
     conversation,
     split_off_question,
 )
-from gateway.state import Gateway
 from gateway.turns.named_targets import NamedRegenerate, NamedSend
 from gateway.turns.targets import Target
 from shared.errors import Invalid

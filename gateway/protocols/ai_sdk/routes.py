@@ -16,11 +16,11 @@ from gateway.protocols.ai_sdk.answers import ShownAnswer
 from gateway.protocols.ai_sdk.frames import AiSdkEncoder
 from gateway.protocols.ai_sdk.history import StoredUiMessage, ui_messages
 from gateway.protocols.ai_sdk.request import AiSdkRequest
-from gateway.protocols.client_list import chat_key, keep_late_results
-from gateway.relay.response import EventStream
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.state import Gateway
+from gateway.streaming.sse import EventStream
 from gateway.turns.accept import Accepted, accept
+from gateway.turns.client_list import chat_key, keep_late_results
 from gateway.turns.named_targets import live_turn_in
 from gateway.turns.resume import read_progress, resume
 from gateway.turns.routes import STREAMS, stream_to_sender
@@ -69,7 +69,11 @@ async def resume_with_ai_sdk(gateway: CurrentGateway, user: CurrentUser, chat: s
     # From the start, since the client builds the message anew and replaces the one that has the same id.
     accepted, encoder = await _take_up(gateway, user, turn.id)
     return EventStream(
-        gateway.relay, accepted.turn, encode=encoder.encode, headers=_HEADERS, until=lambda: encoder.is_over
+        gateway.streaming,
+        accepted.turn,
+        encode=encoder.encode,
+        headers=_HEADERS,
+        until=lambda: encoder.is_over,
     )
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from gateway.protocols.append_only import (
+from gateway.streaming.append_only import (
     BREAK,
     DONE,
     AppendOnly,
@@ -15,9 +15,10 @@ from gateway.protocols.append_only import (
     data_lines,
     opening,
 )
-from gateway.protocols.client_list import error_line
-from gateway.relay.reader import Frame
-from shared.errors import OverLimit, Refusal
+from gateway.streaming.reader import Frame
+from gateway.turns.client_list import error_line
+from shared.chats import Failure, Source
+from shared.errors import ApiError, OverLimit
 from shared.events import (
     Aborted,
     AnswerDelta,
@@ -29,7 +30,6 @@ from shared.events import (
     TurnDone,
     TurnStarted,
 )
-from shared.messages import Failure, Source
 from shared.text import cut
 
 # A value is sent whole, so to send it at each change would cost the square of its size.
@@ -118,7 +118,7 @@ def status_only(frame: Frame) -> bytes:
     return b""
 
 
-def refusal_chunks(refusal: Refusal) -> bytes:
+def refusal_chunks(refusal: ApiError) -> bytes:
     """Tells of a refusal within a stream, since a hook reads no error's body and would try again."""
     failure = Failure(refusal.code, refusal.message, isinstance(refusal, OverLimit), refusal.setting)
     error = asdict(failure) | {"retry_after": refusal.retry_after}

@@ -6,7 +6,8 @@ from pydantic import Discriminator, Field, Tag, model_validator
 
 from gateway.attachments.sent_files import attach_all
 from gateway.auth.authenticator import User
-from gateway.protocols.client_list import (
+from gateway.state import Gateway
+from gateway.turns.client_list import (
     DialectOptions,
     Items,
     ListOptions,
@@ -17,11 +18,10 @@ from gateway.protocols.client_list import (
     conversation,
     split_off_question,
 )
-from gateway.protocols.options import MessageText
-from gateway.state import Gateway
 from gateway.turns.named_targets import NamedSend
+from gateway.turns.options import MessageText
 from gateway.turns.targets import Target
-from shared.messages import Message, Text
+from shared.chats import Message, Text
 from shared.turns.spec import TurnSpec
 
 

@@ -7,10 +7,10 @@ from fastapi import Body, Response
 from gateway.protocols.hook.cut_off import MarkedStream, was_cut_off
 from gateway.protocols.hook.frames import HookEncoder, refusal_chunks, status_only
 from gateway.protocols.hook.request import ChatRequest, OneMessageRequest
-from gateway.protocols.options import IdempotencyKey
-from gateway.relay.response import SSE_HEADERS
 from gateway.routing import CurrentGateway, CurrentUser, api_router
+from gateway.streaming.sse import SSE_HEADERS
 from gateway.turns.accept import Idempotency, accept
+from gateway.turns.options import IdempotencyKey
 from gateway.turns.routes import STREAMS, stream_to_sender
 from shared import metrics
 from shared.errors import OverLimit, TooLarge

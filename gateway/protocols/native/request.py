@@ -5,9 +5,9 @@ from uuid import UUID
 
 from pydantic import Field, model_validator
 
-from gateway.protocols.options import TurnOptions
+from gateway.turns.options import TurnOptions
 from gateway.turns.targets import Edit, Send
-from shared.messages import Attachment, Message, Text
+from shared.chats import Attachment, Message, Text
 
 
 class _Question(TurnOptions):

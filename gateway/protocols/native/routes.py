@@ -8,10 +8,10 @@ from fastapi import Response
 
 from gateway.auth.authenticator import User
 from gateway.protocols.native.request import MessageEdit, TurnCreate
-from gateway.protocols.options import IdempotencyKey, TurnOptions
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.state import Gateway
 from gateway.turns.accept import Idempotency, accept
+from gateway.turns.options import IdempotencyKey, TurnOptions
 from gateway.turns.routes import STREAMS, TurnState, state_of, stream_to_sender, wait_for_rest
 from gateway.turns.targets import Regenerate, Target
 

@@ -11,10 +11,12 @@ import asyncpg
 import msgspec
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from shared.chats import Message
+from shared.chats.columns import to_columns
 from shared.db import owner_check
 from shared.db.engine import Database, fetch, on_asyncpg
-from shared.errors import NotFound, Refusal
-from shared.limits.accounts import Account, Allowance
+from shared.errors import ApiError, NotFound
+from shared.limits.accounts import Account, Quota
 from shared.limits.reading import (
     ACCOUNTS_BEFORE_NEW_TURN,
     ACCOUNTS_WITH_TURNS,
@@ -22,8 +24,6 @@ from shared.limits.reading import (
     count_new_turn,
     has_room,
 )
-from shared.messages import Message
-from shared.messages.columns import to_columns
 from shared.text import to_json
 from shared.turns.spec import TurnSpec
 from shared.turns.state import IS_UNDER_WAY
@@ -247,7 +247,7 @@ async def user_transaction(db: Database, user_id: str) -> AsyncIterator[AsyncCon
         )
         try:
             yield conn
-        except Refusal:
+        except ApiError:
             await _run(conn, "ROLLBACK")
             raise
         except BaseException:
@@ -293,7 +293,7 @@ async def add_turn(conn: AsyncConnection, chat_id: int, turn: NewTurn) -> UUID:
 
 
 async def add_usual_turn(
-    db: Database, send: UsualSend, turn: NewTurn, *, has_choice: bool, has_unpriced: bool, defaults: Allowance
+    db: Database, send: UsualSend, turn: NewTurn, *, has_choice: bool, has_unpriced: bool, defaults: Quota
 ) -> tuple[UUID, str] | None:
     """Checks and adds a turn in one round trip, and gives its chat's id and time zone.
 

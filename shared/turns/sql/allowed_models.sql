@@ -1,7 +1,7 @@
 -- Returns the models that a user may call, sorted, or null if they may call all.
 --
 -- A model must be on each list that is set for the user or their organisation and, under a cost budget, have
--- prices. `rules` is what `rules_json` of shared/limits/meters.py gives.
+-- prices. `rules` is what `rules_json` of shared/limits/quotas.py gives.
 CREATE FUNCTION allowed_models_v1(owner_key text, rules jsonb, OUT allowed text[], OUT has_cost_budget boolean)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE

@@ -4,7 +4,7 @@ from uuid import uuid4
 
 import msgspec
 
-from shared.messages.columns import from_columns
+from shared.chats.columns import from_columns
 
 
 def said(role, content, **columns):

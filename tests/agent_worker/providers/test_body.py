@@ -14,7 +14,7 @@ from agent_worker.providers.chat.rules import rules_for
 from agent_worker.providers.model import Reply, Request
 from agent_worker.providers.writing import origin_of
 from agent_worker.tools.current_time import current_time
-from shared.messages import Attachment, Message, Text, ToolCall
+from shared.chats import Attachment, Message, Text, ToolCall
 from shared.settings import Settings
 from tests.agent_worker.providers.messages import said
 from tests.agent_worker.providers.sdk_types import fault_in

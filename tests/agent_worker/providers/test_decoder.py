@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_worker.providers.chat.reply import ChatDecoder
-from agent_worker.providers.failures import Complaint
+from agent_worker.providers.failures import ProviderError
 from agent_worker.providers.model import ModelError, Reply, Request
 from agent_worker.providers.reading import MAX_CALLS, MAX_REPLY_SIZE
 from shared.events import AnswerDelta, ThoughtDelta
@@ -32,7 +32,7 @@ def decode(pieces, **options):
         for piece in pieces:
             decoder.feed(piece)
         decoder.finish()
-    except Complaint as complaint:
+    except ProviderError as complaint:
         error = complaint.as_error([], Request([])).code
     except ModelError as failure:
         error = failure.code

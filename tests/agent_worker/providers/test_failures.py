@@ -4,16 +4,16 @@ from email.utils import formatdate
 
 import pytest
 
-from agent_worker.providers.failures import Complaint
+from agent_worker.providers.failures import ProviderError
 from agent_worker.providers.model import Request
-from shared.messages import Message
+from shared.chats import Message
 
 KEY = "sk-0123456789abcdef"
 
 
 def error_for(status, error, headers=None, question="Hello"):
     body = error if isinstance(error, bytes) else json.dumps({"error": error}).encode()
-    return Complaint(body, status, headers).as_error([KEY], Request([Message.of("user", question)]))
+    return ProviderError(body, status, headers).as_error([KEY], Request([Message.of("user", question)]))
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 from agent_worker.providers.catalogue import open_models
 from agent_worker.providers.model import Reply, Request
 from agent_worker.tools.toolbox import BUILT_IN
-from shared.messages import Source
+from shared.chats import Source
 from shared.settings import Settings
 from tests.agent_worker.providers.messages import said
 

@@ -13,8 +13,8 @@ from agent_worker.providers.catalogue import open_models
 from agent_worker.providers.model import ModelError, Reply, Request
 from agent_worker.tools.current_time import current_time
 from anabranch.local.ports import free_port
+from shared.chats import Attachment, CallResult, Message, Reasoning, Text, ToolCall, Usage
 from shared.events import AnswerDelta
-from shared.messages import Attachment, CallResult, Message, Reasoning, Text, ToolCall, Usage
 from shared.settings import Settings
 from tests.agent_worker.providers.scripted_apis import (
     FRESH,

@@ -15,7 +15,7 @@ from agent_worker.providers.failures import StaleConnection
 from agent_worker.providers.model import ModelError, Reply, Request
 from agent_worker.tools.current_time import current_time
 from anabranch.local.ports import free_port
-from shared.messages import ToolCall
+from shared.chats import ToolCall
 from shared.settings import Settings
 from tests.agent_worker.providers.messages import said
 from tests.agent_worker.providers.shapes import DONE, HI, STOP, event

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from agent_worker.providers.stop_sequences import StopSequences
 from agent_worker.tools.current_time import current_time
+from shared.chats import Attachment, CallResult, Message, Text, ToolCall
 from shared.events import AnswerDelta
-from shared.messages import Attachment, CallResult, Message, Text, ToolCall
 from tests.agent_worker.providers.scripted_apis import ScriptedApis
 from tests.agent_worker.providers.test_body import (
     DEEPSEEK,

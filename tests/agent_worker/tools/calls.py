@@ -5,7 +5,7 @@ from uuid import uuid4
 
 from agent_worker.tools.calling import call_tool
 from agent_worker.tools.tool import ToolContext
-from shared.messages import ToolCall
+from shared.chats import ToolCall
 from shared.settings import Settings
 
 

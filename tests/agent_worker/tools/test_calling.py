@@ -6,8 +6,8 @@ import pytest
 from agent_worker.tools.calling import call_tool
 from agent_worker.tools.current_time import current_time
 from agent_worker.tools.tool import Effect, ToolResult, Write, tool
+from shared.chats import Source, ToolCall
 from shared.errors import NotFound
-from shared.messages import Source, ToolCall
 from tests.agent_worker.tools.calls import call, context_for
 
 

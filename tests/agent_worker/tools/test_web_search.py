@@ -8,7 +8,7 @@ from aiohttp.test_utils import TestServer
 
 from agent_worker.tools.web_search import web_search
 from anabranch.local.ports import free_port
-from shared.messages import Source
+from shared.chats import Source
 from tests.agent_worker.tools.calls import call, context_for
 from tests.support.waiting import eventually
 

@@ -7,6 +7,6 @@ down_revision = "0005"
 
 
 def upgrade() -> None:
-    create_functions("meters.sql", "spent_budget.sql", "allowed_models.sql", "refuse_call.sql")
+    create_functions("quota_usage.sql", "spent_budget.sql", "allowed_models.sql", "refuse_call.sql")
     create_functions("append_messages.sql", "close_call.sql", "load_path.sql")
     create_functions("claim_turn.sql", "record_step.sql", "end_turn.sql")

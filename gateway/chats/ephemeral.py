@@ -1,0 +1,40 @@
+"""Erases the chat of a turn that was asked for with `store: false`, once that turn has ended."""
+
+from datetime import timedelta
+from uuid import UUID
+
+from sqlalchemy import Select, func, select
+
+from gateway.chats.erase import erase_chat
+from shared.backends import Backends
+from shared.background import every
+from shared.db.tables import turns
+from shared.turns.state import IS_LIVE
+
+_BATCH = 100
+_ENDED = select(turns.c.chat_id).where(turns.c.is_unstored, ~IS_LIVE).limit(_BATCH)
+
+
+async def erase_ephemeral(backends: Backends, turn_id: UUID) -> None:
+    await _erase(backends, _ENDED.where(turns.c.id == turn_id))
+
+
+async def erase_abandoned(backends: Backends) -> None:
+    """Goes on erasing those that no reader saw to their end. A reader has a lease's time to finish."""
+    seconds = backends.settings.lease_seconds
+    overdue = _ENDED.where(turns.c.ended_at < func.now() - timedelta(seconds=seconds))
+
+    async def erase_overdue() -> None:
+        await _erase(backends, overdue)
+
+    await every(seconds, erase_overdue)
+
+
+async def _erase(backends: Backends, ended: Select[int]) -> None:
+    while True:
+        async with backends.db.connection() as conn:
+            chat_ids = (await conn.scalars(ended)).all()
+        for chat_id in chat_ids:
+            await erase_chat(backends, chat_id)
+        if len(chat_ids) < _BATCH:
+            return

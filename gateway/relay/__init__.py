@@ -1,1 +1,0 @@
-"""Carries a turn's events from Redis to any number of readers, with no gap and no double."""

@@ -1,0 +1,87 @@
+"""Shows admins how users rated answers. It has their comments, and nothing of the chats themselves."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from uuid import UUID
+
+from fastapi import Request, Response
+from sqlalchemy import select, tuple_
+
+from gateway.paging import Cursor, Limit, Page, decode_cursor, page_of
+from gateway.reports.spreadsheets import ALSO_CSV, MAX_ROWS, Format, csv_file
+from gateway.reports.usage import Moment
+from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, org_in_reach, require_admin
+from shared.chats.views import Rating
+from shared.db.owner_columns import in_org, name_in, org_in
+from shared.db.rows import from_row
+from shared.db.tables import chat_messages, chats, feedback
+
+router = api_router("usage")
+
+_ORDER = (feedback.c.rated_at, feedback.c.message_id)
+_RATINGS = (
+    select(
+        feedback.c.rated_at.label("at"),
+        org_in(chats.c.user_id).label("org"),
+        name_in(chats.c.user_id).label("user"),
+        chat_messages.c.agent,
+        chat_messages.c.model_id.label("model"),
+        *feedback.c["rating", "comment"],
+        chats.c.uid.label("chat_id"),
+        chat_messages.c.uid.label("message_id"),
+    )
+    .select_from(feedback.join(chat_messages).join(chats))
+    .where(chat_messages.c.deleted_at.is_(None), chats.c.deleted_at.is_(None))
+    # An answer without a turn was not given here: it was imported, or came in a client's history.
+    .where(chat_messages.c.turn_id.is_not(None))
+    .order_by(*(column.desc() for column in _ORDER))
+)
+
+
+@dataclass(slots=True)
+class RatedAnswer:
+    at: datetime
+    org: str | None
+    user: str
+    agent: str | None
+    model: str | None
+    rating: Rating
+    comment: str | None
+    chat_id: UUID
+    message_id: UUID
+
+
+@router.get("/v1/feedback", response_model=Page[RatedAnswer], responses=ALSO_CSV)
+async def list_feedback(
+    request: Request,
+    gateway: CurrentGateway,
+    user: CurrentUser,
+    org: NamedOrg = None,
+    rating: Rating | None = None,
+    agent: str | None = None,
+    model: str | None = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    format: Format = "json",
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> Page[RatedAnswer] | Response:
+    """Lists ratings, the newest first: in an admin's organisation, or for the operator everywhere."""
+    require_admin(user, "read users' feedback")
+    equal = {feedback.c.rating: rating, chat_messages.c.agent: agent, chat_messages.c.model_id: model}
+    query = _RATINGS.where(*(column == value for column, value in equal.items() if value is not None))
+    if org := org_in_reach(user, org):
+        query = query.where(in_org(chats, org))
+    if since:
+        query = query.where(feedback.c.rated_at >= since)
+    if until:
+        query = query.where(feedback.c.rated_at < until)
+    if cursor:
+        query = query.where(tuple_(*_ORDER) < decode_cursor(cursor, tuple[datetime, int]))
+    query = query.add_columns(feedback.c.message_id.label("row_id"))
+    async with gateway.fair_share.connection(request, user.id) as conn:
+        found = await conn.execute(query.limit(1 + (MAX_ROWS if format == "csv" else limit)))
+    if format == "csv":
+        return await csv_file("feedback", _RATINGS.selected_columns.keys(), found.mappings().all())
+    page = page_of(list(found), limit, lambda row: (row.at, row.row_id))
+    return Page([from_row(row, RatedAnswer) for row in page.items], page.next_cursor)

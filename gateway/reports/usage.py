@@ -1,0 +1,154 @@
+"""Reports what the ledger holds: tokens, cost and times."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+from uuid import UUID
+
+from fastapi import Query, Request, Response
+from pydantic import AfterValidator, BeforeValidator
+from sqlalchemy import ColumnElement, Double, Text, exists, false, func, select
+
+from gateway.paging import Cursor, Limit, Page, bad_cursor, decode_cursor, encode_cursor
+from gateway.reports.spreadsheets import ALSO_CSV, MAX_ROWS, Format, csv_file
+from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, org_in_reach, require_admin
+from shared.chats import Usage
+from shared.db.owner_columns import name_in
+from shared.db.tables import chats, ledger
+from shared.errors import NotFound
+from shared.ledger import USAGE_COLUMNS
+
+router = api_router("usage")
+
+Dimension = Literal["day", "hour", "org", "user", "agent", "model", "chat"]
+
+_TIME_IN_UTC = func.timezone("UTC", ledger.c.created_at)
+_KEYS: dict[Dimension, ColumnElement[str]] = {
+    "day": func.to_char(_TIME_IN_UTC, "YYYY-MM-DD", type_=Text),
+    "hour": func.to_char(_TIME_IN_UTC, 'YYYY-MM-DD"T"HH24":00:00Z"', type_=Text),
+    "model": ledger.c.model,
+    "chat": ledger.c.chat_uid.cast(Text),
+    "user": name_in(ledger.c.user_id),
+    "org": ledger.c.org,
+    "agent": ledger.c.agent,
+}
+_mean_first_token = func.avg(ledger.c.first_token_ms).filter(ledger.c.status != "failed")
+_FIGURES = (
+    *USAGE_COLUMNS,
+    func.count().label("calls"),
+    func.round(func.avg(ledger.c.response_time_ms), 1).cast(Double).label("mean_response_time_ms"),
+    func.round(_mean_first_token, 1).cast(Double).label("mean_first_token_ms"),
+)
+
+
+def _in_utc(moment: datetime) -> datetime:
+    if not 1970 <= moment.year < 9999:
+        raise ValueError("must be between the years 1970 and 9998")
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+Moment = Annotated[datetime, AfterValidator(_in_utc)]
+
+
+def _split_at_commas(values: list[str]) -> list[str]:
+    return [name.strip() for value in values for name in value.split(",")]
+
+
+GroupBy = Annotated[
+    list[Dimension],
+    BeforeValidator(_split_at_commas),
+    Query(description="One or more, with commas between them or repeated."),
+]
+
+
+@dataclass(slots=True, kw_only=True)
+class UsageGroup(Usage):
+    # A value is None where the calls have none, such as `chat` outside a chat or `user` after an erasure.
+    keys: dict[str, str | None]
+    # The first of `keys`.
+    key: str | None
+    calls: int
+    mean_response_time_ms: float | None
+    mean_first_token_ms: float | None
+
+
+@router.get("/v1/usage", response_model=Page[UsageGroup], responses=ALSO_CSV)
+async def get_usage(
+    request: Request,
+    gateway: CurrentGateway,
+    user: CurrentUser,
+    group_by: GroupBy = ["day"],  # noqa: B006  (FastAPI copies it)
+    since: Moment | None = None,
+    until: Moment | None = None,
+    chat_id: UUID | None = None,
+    agent: str | None = None,
+    model: str | None = None,
+    everyone: Annotated[bool, Query(alias="all", description="Every user's calls. For admins.")] = False,
+    org: NamedOrg = None,
+    format: Format = "json",
+    limit: Limit = 1000,
+    cursor: Cursor = None,
+) -> Page[UsageGroup] | Response:
+    """Sums the model calls from `since` up to but not including `until`, for each group. Days are UTC."""
+    if everyone := everyone or org is not None:
+        require_admin(user, "see every user's usage")
+        org = org_in_reach(user, org)
+    if everyone and org is None and "user" in group_by:
+        # One name in two organisations is two users.
+        group_by = [*group_by, "org"]
+    dimensions = list(dict.fromkeys(group_by))
+
+    equal = {
+        "user_id": None if everyone else user.id,
+        "org": org,
+        "chat_uid": chat_id,
+        "agent": agent,
+        "model": model,
+    }
+    chosen = [ledger.c[name] == value for name, value in equal.items() if value is not None]
+    if since:
+        chosen.append(ledger.c.created_at >= since)
+    if until:
+        chosen.append(ledger.c.created_at < until)
+    if cursor:
+        chosen.append(_after(cursor, dimensions))
+    keys = [_KEYS[name].label(name) for name in dimensions]
+    query = select(*keys, *_FIGURES).where(*chosen).group_by(*keys).order_by(*keys)
+    async with gateway.fair_share.connection(request, user.id) as conn:
+        if chat_id and not everyone and not await conn.scalar(select(_owns_chat(user.id, chat_id))):
+            raise NotFound("chat")
+        found = await conn.execute(query.limit(1 + (MAX_ROWS if format == "csv" else limit)))
+    rows = found.mappings().all()
+    if format == "csv":
+        return await csv_file("usage", list(found.keys()), rows)
+    groups = [
+        UsageGroup(
+            keys={name: row[name] for name in dimensions},
+            key=row[dimensions[0]],
+            **{figure.name: row[figure.name] for figure in _FIGURES},
+        )
+        for row in rows[:limit]
+    ]
+    return Page(groups, encode_cursor(list(groups[-1].keys.values())) if len(rows) > limit else None)
+
+
+def _after(cursor: str, dimensions: list[Dimension]) -> ColumnElement[bool]:
+    """Matches the calls whose keys sort after the cursor's. A null sorts last."""
+    values = decode_cursor(cursor, list[str | None])
+    if len(values) != len(dimensions):
+        raise bad_cursor()
+    later: ColumnElement[bool] = false()
+    for name, value in reversed(list(zip(dimensions, values, strict=True))):
+        key = _KEYS[name]
+        later = (
+            key.is_(None) & later
+            if value is None
+            else key.is_(None) | (key > value) | ((key == value) & later)
+        )
+    return later
+
+
+def _owns_chat(user_id: str, chat_id: UUID) -> ColumnElement[bool]:
+    """Looks in the ledger too, since it outlives a chat, whose owner may still ask what it cost."""
+    stored = exists().where(chats.c.uid == chat_id, chats.c.user_id == user_id)
+    return stored | exists().where(ledger.c.chat_uid == chat_id, ledger.c.user_id == user_id)

@@ -1,0 +1,1 @@
+"""Relays a turn's events from Redis to its readers."""

@@ -1,0 +1,88 @@
+"""A gateway's open readers. They share one subscriber, one timer and the checks of turns and keys."""
+
+import asyncio
+import time
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from prometheus_client import Gauge
+
+from gateway.streaming.cursor import EventCursor
+from gateway.streaming.reader import Reader
+from gateway.turn_store import Turn
+from shared.backends import Backends
+from shared.background import every
+from shared.bus.turn_log import channel
+from shared.keys import revoked_among
+from shared.turns.state import live_among
+
+OPEN_STREAMS = Gauge("anabranch_open_streams", "Event streams that this gateway is serving.")
+
+_QUIET_SECONDS = 1
+_KEY_CHECK_SECONDS = 1
+
+
+class Relay:
+    def __init__(self, backends: Backends) -> None:
+        self._backends = backends
+        # Each with the id of the API key that opened it, if one did.
+        self._readers: dict[Reader, str | None] = {}
+        self._leaving = False
+
+    @contextmanager
+    def reader(self, turn: Turn, after: EventCursor | None, key_id: str | None) -> Iterator[Reader]:
+        reader, name = Reader(self._backends, turn, after), channel(turn.id)
+        if self._leaving:
+            reader.stop()
+        self._readers[reader] = key_id
+        self._backends.subscriber.subscribe(name, reader)
+        try:
+            with OPEN_STREAMS.track_inprogress():
+                yield reader
+        finally:
+            self._backends.subscriber.unsubscribe(name, reader)
+            del self._readers[reader]
+
+    def background_tasks(self) -> list[Coroutine[Any, Any, None]]:
+        # Separate loops, so that keep-alives go out while Postgres is slow.
+        tick_seconds = min(1, self._backends.settings.keep_alive_seconds / 2)
+        return [
+            every(tick_seconds, self._tick),
+            every(_QUIET_SECONDS, self._check_rows),
+            every(_KEY_CHECK_SECONDS, self._check_keys),
+        ]
+
+    async def drain(self) -> None:
+        """Streams get some time to finish. The rest then break, and their clients resume elsewhere."""
+        asyncio.get_running_loop().call_later(self._backends.settings.drain_seconds, self._leave)
+
+    def _leave(self) -> None:
+        self._leaving = True
+        for reader in self._readers:
+            reader.stop()
+
+    async def _tick(self) -> None:
+        for reader in self._readers:
+            reader.on_tick()
+
+    async def _check_keys(self) -> None:
+        """Breaks the streams of revoked keys, with one query for all of them."""
+        if key_ids := set(filter(None, self._readers.values())):
+            async with self._backends.db.connection() as conn:
+                revoked = await revoked_among(conn, key_ids)
+            for reader, key_id in self._readers.items():
+                if key_id in revoked:
+                    reader.stop()
+
+    async def _check_rows(self) -> None:
+        """No later event would reveal that a turn's last one was lost, or the one that told of a wait."""
+        since = time.monotonic() - _QUIET_SECONDS
+        if quiet := [reader for reader in self._readers if reader.heard_at < since]:
+            async with self._backends.db.connection() as conn:
+                live = await live_among(conn, {reader.turn.id for reader in quiet})
+            for reader in quiet:
+                if (turn := live.get(reader.turn.id)) is None:
+                    reader.on_ended()
+                elif turn.status == "waiting":
+                    reader.on_waiting(turn.attempt)

@@ -1,0 +1,70 @@
+"""Starts a turn's first segment, or settles a waiting one and starts the next."""
+
+from dataclasses import replace
+
+from gateway.auth.authenticator import User
+from gateway.state import Gateway
+from gateway.streaming.segments import Segment, read_segment
+from gateway.turns.accept import Accepted
+from gateway.turns.deciding import check_spec
+from gateway.turns.resume import resume
+from shared.errors import Conflict, Invalid
+from shared.turns.calls import Decision
+from shared.turns.spec import TurnSpec
+from shared.turns.vault import Credentials
+
+
+async def first_segment(gateway: Gateway, user: User, accepted: Accepted) -> Segment:
+    if not accepted.spec.given_rounds:
+        return Segment(turn=accepted.turn, spec=accepted.spec)
+    async with gateway.db.connection() as conn:
+        return await read_segment(conn, user, accepted.turn.id, 0)
+
+
+async def go_on(
+    gateway: Gateway,
+    user: User,
+    waiting: Segment,
+    decisions: dict[str, Decision],
+    asked: TurnSpec,
+    credentials: Credentials | None,
+) -> Segment:
+    """Settles all the calls of a waiting segment, and gives the next one.
+
+    Such a client sends its tools and settings with every request, and the turn goes on with the newest.
+    """
+    if missing := [call.id for call in waiting.turn.calls if call.id not in decisions]:
+        raise unanswered(missing)
+    await check_spec(gateway, asked)
+    await gateway.backends.schemas.check_schema(user.id, asked.output_schema)
+    spec = replace(
+        waiting.spec,
+        instructions=asked.instructions,
+        tools=asked.tools,
+        must_call_tool=asked.must_call_tool,
+        required_tool=asked.required_tool,
+        params=asked.params or {},
+        output_schema=asked.output_schema,
+        append_only=asked.append_only,
+        askable_servers=asked.askable_servers,
+        instructions_digest=asked.instructions_digest,
+        request_digest=asked.request_digest,
+        max_own_calls=asked.max_own_calls,
+        on_disconnect=asked.on_disconnect,
+        uncounted_rounds=len(waiting.before) + len(waiting.rounds),
+        echoes=[*waiting.spec.echoes, *asked.echoes],
+    )
+    if not await resume(gateway, user, waiting.turn.id, decisions, credentials, spec):
+        raise not_waiting()
+    return waiting.following(spec)
+
+
+def unanswered(call_ids: list[str]) -> Invalid:
+    named = ", ".join(each[:100] for each in call_ids[:10])
+    return Invalid(
+        "unanswered_call", f"Each call needs its result or its approval. These have none: {named}."
+    )
+
+
+def not_waiting() -> Conflict:
+    return Conflict("not_waiting", "No answer is waiting for these calls any more. Ask again.")

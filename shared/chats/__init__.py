@@ -1,0 +1,37 @@
+"""Messages: their typed parts, their columns in Postgres, and the JSON that clients see."""
+
+from shared.chats.messages import (
+    Attachment,
+    CallResult,
+    Context,
+    Message,
+    Part,
+    Reasoning,
+    ResultsShown,
+    Role,
+    Source,
+    Text,
+    ToolCall,
+)
+from shared.chats.views import Failure, MemoryUse, MessageView, Outcome, TurnResult, Usage, Version
+
+__all__ = [
+    "Attachment",
+    "CallResult",
+    "Context",
+    "Failure",
+    "MemoryUse",
+    "Message",
+    "MessageView",
+    "Outcome",
+    "Part",
+    "Reasoning",
+    "ResultsShown",
+    "Role",
+    "Source",
+    "Text",
+    "ToolCall",
+    "TurnResult",
+    "Usage",
+    "Version",
+]

@@ -1,0 +1,136 @@
+"""Reads the limits that hold for a user and their organisation, and words the refusal when one is reached.
+
+Which limit is in force, and whether it is reached, is decided by `quota_usage_v1` and its callers in
+`shared/turns/sql/`. A member must be within both their own limits and their organisation's.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+import msgspec
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from shared.db.engine import fetch
+from shared.errors import ApiError, Forbidden, OverLimit, TooLarge
+from shared.settings import Settings
+from shared.settings.agent import OFFLINE
+from shared.text import to_json
+
+Amount = Literal["tokens_per_day", "cost_per_month", "live_turns", "turns_per_minute", "note_bytes"]
+
+# For each limit: the error's code, and what it says. `who` is "You" or "Your organisation".
+_REFUSALS: dict[Amount, tuple[str, str]] = {
+    "tokens_per_day": ("token_limit", "{who} may use {limit:,} tokens a day. Try again after midnight UTC."),
+    "cost_per_month": (
+        "cost_limit",
+        "{who} may spend {limit:,.10g} a month. Try again on {resets_at:%Y-%m-%d} (UTC).",
+    ),
+    "live_turns": (
+        "live_turn_limit",
+        "{who} may have {limit:,} answers under way at once. Try again when one has ended.",
+    ),
+    "turns_per_minute": ("rate_limit", "{who} may send {limit:,} messages a minute. Try again in {wait} s."),
+    "note_bytes": (
+        "notes_full",
+        "{who} may store {limit:,} bytes of notes, their revisions and attachments. "
+        "Purge some notes or chats to make room, and try again. A deleted note keeps its space.",
+    ),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class QuotaUsage:
+    """One limit of a user or of an organisation, and how much of it is used."""
+
+    name: Amount
+    whole_org: bool
+    limit: int | float
+    used: int | float
+    # Whether the limit comes from the deployment's settings, and was not set through the API.
+    is_default: bool
+    # When time alone gives some of it back, if it does. Both times go by the database's clock.
+    resets_at: datetime | None
+    read_at: datetime
+
+    @property
+    def left(self) -> float:
+        return max(self.limit - self.used, 0)
+
+    def refusal(self) -> ApiError:
+        code, template = _REFUSALS[self.name]
+        resets_at = self.resets_at and self.resets_at.astimezone(UTC)
+        wait = max(1, math.ceil(((resets_at or self.read_at) - self.read_at).total_seconds()))
+        who = "Your organisation" if self.whole_org else "You"
+        message = template.format(who=who, limit=self.limit, resets_at=resets_at, wait=wait)
+        scope = "org" if self.whole_org else "user"
+        setting = f"ANABRANCH_USER_{self.name.upper()}" if self.is_default else None
+        if self.name == "note_bytes":
+            return TooLarge(code, message, setting=setting, scope=scope)
+        shown_time = resets_at and resets_at.isoformat().replace("+00:00", "Z")
+        return OverLimit(code, message, retry_after=wait, setting=setting, scope=scope, resets_at=shown_time)
+
+
+def rules_json(settings: Settings) -> str:
+    """Returns what the SQL functions need of the settings: the default limits, and the models' prices."""
+    defaults = {
+        "tokens_per_day": settings.user_tokens_per_day,
+        "live_turns": settings.user_live_turns,
+        "turns_per_minute": settings.user_turns_per_minute,
+        "note_bytes": settings.user_note_bytes,
+    }
+    unpriced = unpriced_models(settings)
+    priced = {settings.model or "", *settings.models} - {"", *unpriced}
+    return to_json({"defaults": defaults, "priced": priced, "unpriced": unpriced})
+
+
+def unpriced_models(settings: Settings) -> set[str]:
+    """Returns the models whose cost is unknown. The offline model costs nothing."""
+    priced = {name for name, model in settings.models.items() if model.prices}
+    return {settings.model or OFFLINE, *settings.models} - priced - {OFFLINE}
+
+
+async def read_quota_usage(conn: AsyncConnection, owner: str, rules: str, *names: Amount) -> list[QuotaUsage]:
+    """Returns those of these limits that are in force: the owner's own, and then their organisation's."""
+    rows = await fetch(
+        conn, "SELECT to_jsonb(quota) FROM quota_usage_v1($1, $2, $3) quota", owner, names, rules
+    )
+    return [msgspec.convert(quota, QuotaUsage) for (quota,) in rows]
+
+
+async def read_spent_budget(conn: AsyncConnection, owner: str, rules: str, share: float) -> QuotaUsage | None:
+    """Returns a budget of which this share is used, if there is one."""
+    [[quota]] = await fetch(conn, "SELECT spent_budget_v1($1, $2::float8::numeric, $3)", owner, share, rules)
+    return msgspec.convert(quota, QuotaUsage) if quota else None
+
+
+async def read_allowed_models(conn: AsyncConnection, owner: str, rules: str) -> list[str] | None:
+    """Returns the models that the owner may call, or None for all."""
+    [row] = await fetch(conn, "SELECT allowed FROM allowed_models_v1($1, $2)", owner, rules)
+    allowed: list[str] | None = row["allowed"]
+    return allowed
+
+
+def refusal_from(refused: dict[str, Any]) -> ApiError:
+    """Words a refusal that an SQL function has returned: a `quota` that is used up, or a `model`."""
+    if "quota" in refused:
+        return msgspec.convert(refused["quota"], QuotaUsage).refusal()
+    model, allowed = refused["model"], refused["allowed"]
+    choice = f"Choose from: {', '.join(allowed)}." if allowed else "Ask an admin for a model."
+    if refused.get("is_unpriced"):
+        cause = f"The model {model} has no prices, so your cost budget could not count its calls."
+        return Forbidden("model_unpriced", f"{cause} {choice}")
+    return Forbidden("model_not_allowed", f"You may not use the model {model}. {choice}")
+
+
+def allowed_among(models: Iterable[str], allowed: list[str] | None) -> list[str]:
+    return [name for name in models if allowed is None or name in allowed]
+
+
+def choose_model(choices: list[str], allowed: list[str] | None) -> str:
+    """Returns the first of the choices that is allowed, and refuses if none is."""
+    if usable := allowed_among(choices, allowed):
+        return usable[0]
+    raise refusal_from({"model": choices[0], "allowed": allowed})
