@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from agent_worker.agent.continuation import RepeatFilter
 from shared.bus.turn_log import channel
-from tests.dialects.helpers import BREAK
-from tests.dialects.hook import hook_send, hook_stream, said
-from tests.protocols.clients import read_in_python
+from tests.gateway.protocols.clients import read_in_python
+from tests.gateway.protocols.helpers import BREAK
+from tests.gateway.protocols.hook import hook_send, hook_stream, said
 from tests.support.scripted_model import Break, Call
 
 LONG = "An anabranch is a stream that leaves a river, runs beside it for a while, and then joins it"

@@ -11,9 +11,9 @@ import httpx
 import httpx2
 import openai
 
-from tests.dialects.ai_sdk import CLIENT, Page, running_driver
-from tests.dialects.helpers import BREAK
-from tests.dialects.hook import Bubble, hook_stream, said
+from tests.gateway.protocols.ai_sdk import CLIENT, Page, running_driver
+from tests.gateway.protocols.helpers import BREAK
+from tests.gateway.protocols.hook import Bubble, hook_stream, said
 from tests.support.node import node_environment
 from tests.support.waiting import eventually
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.dialects.ai_sdk import ui_message
+from tests.gateway.protocols.ai_sdk import ui_message
 
 MODELS = {"scripted": {}, "large": {}}
 CHOICE = {"model": "large", "params": {"temperature": 0.3}}

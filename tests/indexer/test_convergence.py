@@ -17,8 +17,8 @@ from indexer.store.embedded import EmbeddedStore
 from indexer.store.interface import Point
 from shared.errors import StartupError, Unavailable
 from shared.settings import Settings
-from tests.notes.helpers import add_indexer, found, indexed, no_tasks, put, settled, url_of
-from tests.notes.samples import pdf
+from tests.gateway.notes.helpers import add_indexer, found, indexed, no_tasks, put, settled, url_of
+from tests.gateway.notes.samples import pdf
 from tests.support.processes import Cluster
 from tests.support.stack import stack_settings
 from tests.support.waiting import eventually

@@ -6,8 +6,8 @@ from aiohttp import web
 from anabranch.local.ports import free_port
 from indexer.embedding.embedder import EmbedderError, unit
 from indexer.embedding.remote import RemoteEmbedder
-from tests.notes.embeddings import KEY, vector_of
-from tests.notes.helpers import add_indexer, found, indexed, put, settled
+from tests.gateway.notes.embeddings import KEY, vector_of
+from tests.gateway.notes.helpers import add_indexer, found, indexed, put, settled
 from tests.support.waiting import eventually
 
 TEN_SECTIONS = "".join(f"# Part {number}\nThe old walrus.\n" for number in range(10))

@@ -9,9 +9,9 @@ from anabranch.client.api import Api
 from anabranch.client.note_sync import NoteSync
 from indexer.reader import Reader
 from shared.errors import Invalid
+from tests.gateway.notes.helpers import add_indexer, found, indexed, put, settled, url_of
+from tests.gateway.notes.samples import docx, paragraph, pdf
 from tests.indexer.documents import drawn_pdf, scanned, typed
-from tests.notes.helpers import add_indexer, found, indexed, put, settled, url_of
-from tests.notes.samples import docx, paragraph, pdf
 from tests.support.waiting import eventually
 
 PAGE = """<html><head><meta charset="gbk"><title>Tab</title><style>p {color: red}</style></head>

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.notes.helpers import found, indexed
+from tests.gateway.notes.helpers import found, indexed
 
 NOTES = {
     "1.md": "Новый договор с поставщиком подписан, и отчёт о продажах лежит в бухгалтерии.",

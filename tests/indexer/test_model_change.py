@@ -7,7 +7,7 @@ from aiohttp import web
 from indexer.keywords import KEYWORDS_VERSION
 from indexer.pipeline.points import Points
 from indexer.store.embedded import EmbeddedStore
-from tests.notes.helpers import add_indexer, found, indexed, no_tasks, settled
+from tests.gateway.notes.helpers import add_indexer, found, indexed, no_tasks, settled
 from tests.support.waiting import eventually
 
 NOTES = {"a.md": "The walrus sleeps.", "b.md": "An otter swims.", "c.md": "A seal dives."}

@@ -3,7 +3,7 @@
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from tests.notes.helpers import add_indexer, found, indexed
+from tests.gateway.notes.helpers import add_indexer, found, indexed
 from tests.support.counters import COUNTERS_THAT_DIFFER
 
 

@@ -10,7 +10,7 @@ from indexer.store.interface import Point, StoreRefused
 from indexer.store.server import ServerStore, connect
 from shared.errors import StartupError, Unavailable
 from shared.settings import Settings
-from tests.notes.helpers import add_indexer
+from tests.gateway.notes.helpers import add_indexer
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.filterwarnings("ignore:Api key is used with an insecure connection")

@@ -15,9 +15,9 @@ from reportlab.platypus import Paragraph, Table
 
 from indexer.files.readers import read_file
 from shared.errors import Invalid, TooLarge
+from tests.gateway.notes.samples import docx as bare_docx
+from tests.gateway.notes.samples import paragraph, pdf
 from tests.indexer.documents import drawn_pdf, epub, flowed_pdf, picture, saved, scanned, typed
-from tests.notes.samples import docx as bare_docx
-from tests.notes.samples import paragraph, pdf
 
 PLANS = [["Plan", "Term", "Price"], ["Basic", "month", "8"], ["", "year", "80"], ["Trial", "", "0"]]
 PLANS_TEXT = """| Plan | Term | Price |

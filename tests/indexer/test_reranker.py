@@ -14,7 +14,7 @@ from indexer.search.reranker import Reranker
 from shared.errors import Unavailable
 from shared.notes.search import Hit
 from shared.settings import Settings
-from tests.notes.helpers import add_indexer, found, indexed
+from tests.gateway.notes.helpers import add_indexer, found, indexed
 
 SMALL_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
 QUESTION = "How many people live in Berlin?"

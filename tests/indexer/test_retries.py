@@ -6,7 +6,7 @@ from indexer.pipeline.points import Points
 from indexer.pipeline.preparing import Preparer
 from indexer.store.embedded import EmbeddedStore
 from shared.errors import Unavailable
-from tests.notes.helpers import add_indexer, found, indexed, no_tasks, put, settled
+from tests.gateway.notes.helpers import add_indexer, found, indexed, no_tasks, put, settled
 from tests.support.waiting import eventually
 
 NOTES = {"a.md": "quince", "bad.md": "poison", "c.md": "medlar"}

@@ -4,7 +4,7 @@ import pytest
 
 from indexer.embedding.local import LocalEmbedder
 from shared.settings import Settings
-from tests.notes.helpers import add_indexer, found, indexed
+from tests.gateway.notes.helpers import add_indexer, found, indexed
 from tests.support.stack import Stack, stack_settings
 from tests.support.waiting import eventually
 

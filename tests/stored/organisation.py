@@ -1,7 +1,7 @@
 """Fills an organisation with one of everything, through the API, for a release's stored database."""
 
-from tests.notes.helpers import put, settled
-from tests.portability.helpers import exported, gpt_chat, imported, start_import
+from tests.agent_worker.portability.helpers import exported, gpt_chat, imported, start_import
+from tests.gateway.notes.helpers import put, settled
 from tests.support.attachments import attach, image
 from tests.support.scripted_model import Call, Think
 

@@ -17,8 +17,8 @@ from anabranch.local.redis import Redis
 from shared.db.migrate import migrate
 from shared.keys import create_key
 from shared.settings import Settings
-from tests.notes.embeddings import Embeddings
-from tests.notes.helpers import add_indexer, put, settled
+from tests.gateway.notes.embeddings import Embeddings
+from tests.gateway.notes.helpers import add_indexer, put, settled
 from tests.stored import organisation
 from tests.support.client import Client
 from tests.support.scripted_model import Call, Refuse, ScriptedModel, Think

@@ -11,11 +11,11 @@ import pytest
 from anabranch.local.postgres import Postgres
 from shared.db.migrate import migrate
 from shared.settings import variable_for
-from tests.agents.helpers import decide
+from tests.agent_worker.agents.helpers import decide
+from tests.agent_worker.portability.helpers import chats_by_title, ended, imported
 from tests.anabranch.running import Shell
-from tests.notes.embeddings import Embeddings
-from tests.notes.helpers import add_indexer, found, revisions
-from tests.portability.helpers import chats_by_title, ended, imported
+from tests.gateway.notes.embeddings import Embeddings
+from tests.gateway.notes.helpers import add_indexer, found, revisions
 from tests.support.attachments import images_in, text_in
 from tests.support.client import Client
 from tests.support.stack import Stack, sent, stack_settings

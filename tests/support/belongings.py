@@ -8,7 +8,7 @@ from uuid import UUID
 
 from shared.keys import create_key
 from shared.owners import owner_key
-from tests.notes.helpers import put, revisions, settled
+from tests.gateway.notes.helpers import put, revisions, settled
 
 SECRET = "zanzibar"
 # What the user's colleagues may read too.

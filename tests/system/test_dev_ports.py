@@ -12,7 +12,7 @@ from anabranch.errors import StackError
 from anabranch.local import ports
 from shared.settings import variable_for
 from tests.anabranch.running import Shell
-from tests.notes.embeddings import Embeddings
+from tests.gateway.notes.embeddings import Embeddings
 
 
 @asynccontextmanager

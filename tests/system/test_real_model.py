@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from tests.agents.helpers import approval, decide
-from tests.protocols.clients import read_in_python, said
+from tests.agent_worker.agents.helpers import approval, decide
+from tests.gateway.protocols.clients import read_in_python, said
 from tests.support.processes import Cluster
 from tests.support.real_model import CONTEXT_WINDOW, LlamaServer
 from tests.support.stack import stack_settings

@@ -1,0 +1,1 @@
+from tests.gateway.notes.fixtures import embeddings, embeddings_server, new_notes_stack  # noqa: F401
