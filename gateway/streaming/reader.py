@@ -52,6 +52,7 @@ class Reader:
         self._ended = self._behind = not turn.is_live
         self._wait_is_untold = turn.status == "waiting"
         self._waiting_out_an_outage = False
+        self._log_is_unchecked = False
         self._sent_at = time.monotonic()
         self._stopped = False
         self._wake = asyncio.Event()
@@ -60,7 +61,16 @@ class Reader:
         self._behind = True
         self._wake.set()
 
+    def assume_empty_log(self) -> None:
+        """Skips the first read of the log, for a channel that was subscribed before its turn was stored.
+
+        Redis may have handled that subscription late. So the log is read at the next tick after all, unless
+        a live event has come by then, whose position shows whether any was missed.
+        """
+        self._behind, self._log_is_unchecked = self._ended, True
+
     def on_message(self, data: bytes) -> None:
+        self._log_is_unchecked = False
         if data == ENDED:
             self.on_ended()
         elif self._inbox_bytes > _INBOX_BYTES:
@@ -89,8 +99,9 @@ class Reader:
         return attempt > 1 and self._position == after_wait(attempt - 1)
 
     def on_tick(self) -> None:
-        if self._waiting_out_an_outage:
-            self._waiting_out_an_outage, self._behind = False, True
+        if self._waiting_out_an_outage or self._log_is_unchecked:
+            self._waiting_out_an_outage = self._log_is_unchecked = False
+            self._behind = True
         if self._behind or self._keep_alive_due():
             self._wake.set()
 

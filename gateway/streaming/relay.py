@@ -5,6 +5,7 @@ import time
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any
+from uuid import UUID
 
 from prometheus_client import Gauge
 
@@ -21,6 +22,23 @@ OPEN_STREAMS = Gauge("anabranch_open_streams", "Event streams that this gateway 
 
 _QUIET_SECONDS = 1
 _KEY_CHECK_SECONDS = 1
+_EXPECTED_SECONDS = 1
+
+
+class _EarlySubscription:
+    """Keeps a turn's channel subscribed from before the turn is stored until its first reader opens."""
+
+    def __init__(self) -> None:
+        self.made_at = time.monotonic()
+        self.is_confirmed = False
+        self.has_missed_events = False
+
+    def on_subscribed(self) -> None:
+        self.has_missed_events |= self.is_confirmed
+        self.is_confirmed = True
+
+    def on_message(self, data: bytes) -> None:
+        self.has_missed_events = True
 
 
 class Relay:
@@ -28,7 +46,17 @@ class Relay:
         self._backends = backends
         # Each with the id of the API key that opened it, if one did.
         self._readers: dict[Reader, str | None] = {}
+        self._expected: dict[UUID, _EarlySubscription] = {}
         self._leaving = False
+
+    def expect(self, turn_id: UUID) -> None:
+        """Subscribes to a turn that is about to be stored, so that its first reader need not read the log.
+
+        The subscription lapses if no reader opens soon.
+        """
+        if turn_id not in self._expected:
+            self._expected[turn_id] = early = _EarlySubscription()
+            self._backends.subscriber.subscribe(channel(turn_id), early)
 
     @contextmanager
     def reader(self, turn: Turn, after: EventCursor | None, key_id: str | None) -> Iterator[Reader]:
@@ -37,6 +65,10 @@ class Relay:
             reader.stop()
         self._readers[reader] = key_id
         self._backends.subscriber.subscribe(name, reader)
+        if early := self._expected.pop(turn.id, None):
+            self._backends.subscriber.unsubscribe(name, early)
+            if early.is_confirmed and not early.has_missed_events:
+                reader.assume_empty_log()
         try:
             with OPEN_STREAMS.track_inprogress():
                 yield reader
@@ -65,6 +97,9 @@ class Relay:
     async def _tick(self) -> None:
         for reader in self._readers:
             reader.on_tick()
+        since = time.monotonic() - _EXPECTED_SECONDS
+        for turn_id in [turn_id for turn_id, early in self._expected.items() if early.made_at < since]:
+            self._backends.subscriber.unsubscribe(channel(turn_id), self._expected.pop(turn_id))
 
     async def _check_keys(self) -> None:
         """Breaks the streams of revoked keys, with one query for all of them."""
