@@ -121,7 +121,7 @@ class _Reply(EventStream):
         self._gateway, self._user, self._segment = gateway, user, segment
         stop = partial(abort_on_hang_up, gateway.backends, segment.turn.id, keep=segment.spec.keep_stopped)
         self._stop = stop if is_sender and segment.spec.on_disconnect == "abort" else None
-        super().__init__(gateway.streaming, segment.turn, after=segment.cursor, on_hang_up=self._stop)
+        super().__init__(gateway.relay, segment.turn, after=segment.cursor, on_hang_up=self._stop)
 
     async def stored(self) -> Segment:
         """Reads the segment, now that it is over."""

@@ -163,7 +163,7 @@ async def read_events(
     cursor = last_event_id or after
     if cursor == END and not turn.is_live:
         return Response(status_code=204)
-    return EventStream(gateway.streaming, turn, after=parse_cursor(cursor) if cursor else None)
+    return EventStream(gateway.relay, turn, after=parse_cursor(cursor) if cursor else None)
 
 
 async def wait_for_rest(gateway: Gateway, user: User, turn: Turn, seconds: float) -> Turn:
@@ -175,7 +175,7 @@ async def wait_for_rest(gateway: Gateway, user: User, turn: Turn, seconds: float
 
     if turn.is_at_rest:
         return turn
-    with gateway.streaming.reader(turn, None, user.key_id) as reader, suppress(TimeoutError, Stopped):
+    with gateway.relay.reader(turn, None, user.key_id) as reader, suppress(TimeoutError, Stopped):
         async with asyncio.timeout(min(seconds, gateway.settings.long_poll_seconds)):
             while not reader.finished:
                 # The log may still tell of a wait that is over.
@@ -201,7 +201,7 @@ def stream_to_sender(
     stop = partial(abort_on_hang_up, gateway.backends, turn.id, keep=spec.keep_stopped)
     on_hang_up = stop if spec.on_disconnect == "abort" else None
     return EventStream(
-        gateway.streaming, turn, encode=encode, headers=headers, on_hang_up=on_hang_up, until=until
+        gateway.relay, turn, encode=encode, headers=headers, on_hang_up=on_hang_up, until=until
     )
 
 

@@ -69,7 +69,7 @@ async def resume_with_ai_sdk(gateway: CurrentGateway, user: CurrentUser, chat: s
     # From the start, since the client builds the message anew and replaces the one that has the same id.
     accepted, encoder = await _take_up(gateway, user, turn.id)
     return EventStream(
-        gateway.streaming,
+        gateway.relay,
         accepted.turn,
         encode=encoder.encode,
         headers=_HEADERS,
