@@ -20,4 +20,4 @@ async def ended(user, turn_id):
 
 async def all_hung_up(stack):
     """Wait until the gateways have seen every reader go."""
-    await eventually(lambda: not any(each.app.state.gateway.streaming._readers for each in stack.gateways))
+    await eventually(lambda: not any(each.app.state.gateway.relay._readers for each in stack.gateways))
