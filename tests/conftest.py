@@ -80,7 +80,9 @@ def new_settings(servers, new_database):
         async with Redis.from_url(redis_url) as redis:
             await redis.flushdb()
         defaults = {"internal_token": "internal-token-of-the-tests", "drain_seconds": 0}
-        return Settings(database_url=await new_database(), redis_url=redis_url, **defaults | overrides)
+        if "database_url" not in overrides:
+            defaults["database_url"] = await new_database()
+        return Settings(redis_url=redis_url, **defaults | overrides)
 
     return new_settings
 

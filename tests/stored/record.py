@@ -168,14 +168,19 @@ async def record(folder, database_url, redis_url, data_dir):
             (folder / "database.sql").write_text(dump(database_url), encoding="utf-8")
             await user.ask("Next?", chat_id=chat_id)
             expected["remembered"] = sent(model.requests[-1])
+    write_expected(folder, expected)
+
+
+def write_expected(folder, expected):
     lines = (
         f"{json.dumps(name)}: {json.dumps(value, ensure_ascii=False)}" for name, value in expected.items()
     )
     (folder / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 
 
-def main():
-    folder = Path(__file__).parent / sys.argv[1]
+def run_recorder(record, subfolder=""):
+    """Runs `record` on a new Postgres and Redis, with a new folder for the version on the command line."""
+    folder = Path(__file__).parent / sys.argv[1] / subfolder
     folder.mkdir()
     with tempfile.TemporaryDirectory() as scratch:
         servers = postgres.Postgres(Path(scratch, "postgres")), Redis(Path(scratch, "redis"))
@@ -189,4 +194,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    run_recorder(record)

@@ -75,10 +75,8 @@ async def upgraded(release, expected, new_database, new_settings, model, tmp_pat
     async with AsyncExitStack() as running:
         embeddings = await running.enter_async_context(Embeddings())
         own = expected.get("organisation", {}).get("settings", {})
-        settings = await new_settings(
-            **stack_settings(model), **embeddings.settings, **NOTHING_EXPIRES, **own, data_dir=tmp_path
-        )
-        stack = Stack(settings.model_copy(update={"database_url": database_url}))
+        settings = stack_settings(model) | embeddings.settings | NOTHING_EXPIRES | own
+        stack = Stack(await new_settings(database_url=database_url, data_dir=tmp_path, **settings))
         await running.enter_async_context(stack)
         await stack.add_gateway()
         yield stack
