@@ -103,7 +103,6 @@ class TurnRecorder:
         self._open: tuple[ModelCall, OpeningCall] | None = None
         # The model call whose text is published and not stored yet.
         self._speaking: ModelCall | None = None
-        self._spoke_last: ModelCall | None = None
         # Published text that is not stored yet, and that the next model call is to continue.
         self.partial_reply: PartialReply | None = None
         self._last = LastReply()
@@ -154,11 +153,7 @@ class TurnRecorder:
             self.stream.add(AgentChanged(agent, model))
 
     def publish(self, event: Delta | MemoryCompacted | HistoryTruncated) -> None:
-        # A model call's first delta goes out at once.
-        call = self._speaking
-        may_wait = call is not None and call is self._spoke_last and not call.reply.is_gathered
-        self._spoke_last = call
-        self.stream.add(event, may_wait=may_wait)
+        self.stream.add(event)
         if isinstance(event, MemoryCompacted):
             self._last.compaction = event
         elif isinstance(event, HistoryTruncated):
