@@ -3,35 +3,31 @@
 import argparse
 import resource
 import sys
-from pathlib import Path
+import time
 
 import uvloop
 
-from anabranch.local.folders import cache_dir
 from benchmarks import (
     cluster,
+    first_token,
     footprint,
     long_chats,
     neighbours,
-    peers,
-    protocols,
     reactions,
-    release,
     search,
+    sizing,
     streams,
     waiting,
 )
 from benchmarks.rig import open_rig
 from benchmarks.tenants import backlog, long_ledger
 
-ON_THE_RIG = {
-    "release": release.beside_the_release,
-    "redis-cpu": cluster.redis_cpu,
+# These parts reach the model over TLS, and take options.
+COMPARISONS = ["streams", "first-token", "sizing"]
+OTHER_PARTS = {
     "cluster": cluster.shares,
-    "protocols": protocols.beside_the_native_route,
     "quiet": footprint.quiet_streams,
     "long-answers": footprint.long_answers,
-    "sizing": footprint.sizing,
     "soak": footprint.soak,
     "long-chats": long_chats.long_chats,
     "abort": reactions.abort,
@@ -43,7 +39,7 @@ ON_THE_RIG = {
     "long-ledger": long_ledger,
     "backlog": backlog,
 }
-PARTS = ["streams", *ON_THE_RIG, "search"]
+PARTS = [*COMPARISONS, *OTHER_PARTS, "search"]
 
 
 def read_options() -> argparse.Namespace:
@@ -51,45 +47,35 @@ def read_options() -> argparse.Namespace:
     parser.add_argument(
         "--only", nargs="+", choices=PARTS, default=PARTS, metavar="PART", help=", ".join(PARTS)
     )
-    comparison = parser.add_argument_group("the part `streams`")
-    comparison.add_argument(
-        "--peers",
-        nargs="*",
-        choices=peers.PEERS,
-        default=list(peers.PEERS),
-        help="by default all; with no name, Anabranch is measured alone",
-    )
-    comparison.add_argument("--figures", nargs="*", choices=streams.FIGURES, default=streams.FIGURES)
-    comparison.add_argument("--runs", type=int, default=3)
-    comparison.add_argument(
+    parser.add_argument("--runs", type=int, default=3, help=f"of {', '.join(COMPARISONS)}; by default 3")
+    group = parser.add_argument_group("the part `streams`")
+    group.add_argument("--systems", nargs="+", choices=streams.SYSTEMS, default=streams.SYSTEMS)
+    group.add_argument("--figures", nargs="*", choices=streams.FIGURES, default=streams.FIGURES)
+    group.add_argument(
         "--streams", nargs="+", type=int, default=[], metavar="N", help="also try these numbers of streams"
     )
-    comparison.add_argument(
-        "--processes", nargs="+", type=int, default=[1, 2], metavar="N", help="the set-ups of each peer"
-    )
-    comparison.add_argument(
+    group.add_argument(
         "--no-indexer",
         action="store_true",
         help="start sooner while tuning; its idle CPU is then not counted",
     )
-    comparison.add_argument(
-        "--peers-in",
-        type=lambda folder: Path(folder).absolute(),
-        default=cache_dir() / "peers",
-        metavar="FOLDER",
-        help="where the peers stay installed (%(default)s); delete one to get its newest release",
-    )
+    group = parser.add_argument_group("the part `first-token`")
+    group.add_argument("--cases", nargs="+", choices=first_token.CASES, default=first_token.CASES)
     return parser.parse_args()
 
 
 async def measure(part: str, options: argparse.Namespace) -> None:
-    async with open_rig() as rig:
+    async with open_rig(tls=part in COMPARISONS) as rig:
         if part == "streams":
             services = ["gateway", "worker"] if options.no_indexer else ["gateway", "worker", "indexer"]
-            plan = streams.Plan(services, options.peers, options.processes, options.figures, options.streams)
-            await streams.compare(rig, plan, options.runs, options.peers_in)
+            plan = streams.Plan(options.systems, options.figures, options.runs, options.streams, services)
+            await streams.compare(rig, plan)
+        elif part == "first-token":
+            await first_token.compare_cases(rig, options.cases, options.runs)
+        elif part == "sizing":
+            await sizing.cost_of_a_turn(rig, options.runs)
         else:
-            await ON_THE_RIG[part](rig)
+            await OTHER_PARTS[part](rig)
 
 
 def main() -> None:
@@ -99,10 +85,12 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 16_384), most_files))
     for part in options.only:
         print(f"\n== {part}")
+        started = time.monotonic()
         if part == "search":
             search.main([])
         else:
             uvloop.run(measure(part, options))
+        print(f"({part} took {time.monotonic() - started:.0f} s)")
 
 
 if __name__ == "__main__":

@@ -1,16 +1,13 @@
-"""What a speaking stream costs Redis beside the last release, and how a cluster's primaries share it."""
+"""How the primaries of a Redis Cluster share the traffic of streams."""
 
 import itertools
 import tempfile
 from pathlib import Path
-from statistics import median
 from uuid import uuid4
 
 import aiohttp
-from redis.asyncio import Redis
 
 from benchmarks.ours import Ours, run_ours
-from benchmarks.release import RELEASE
 from benchmarks.rig import Ask, Rig
 from tests.support.client import token_for
 from tests.support.redis_cluster import RedisCluster
@@ -19,20 +16,6 @@ STREAMS = 200
 TOKENS = 400
 GAP_SECONDS = 0.02
 GATEWAYS = (1, 2, 4)
-
-
-async def redis_cpu(rig: Rig) -> None:
-    """Counts all of Redis's CPU, a turn's start and end included. The two are asked in turn, three times."""
-    async with (
-        run_ours(rig, "gateway", "worker", commit=RELEASE) as old,
-        run_ours(rig, "gateway", "worker") as new,
-    ):
-        runs = [[await _cpu_a_stream(rig, ours) for ours in (old, new)] for _ in range(3)]
-    before, now = map(median, zip(*runs, strict=True))
-    print(
-        f"Redis's CPU for one of {STREAMS} speaking streams: {now:.0f} µs a second, "
-        f"{now / before:.2f} of the release's {before:.0f}"
-    )
 
 
 async def shares(rig: Rig) -> None:
@@ -55,19 +38,6 @@ async def shares(rig: Rig) -> None:
                     ", ".join(f"{each / sum(traffic):.0%}" for each in traffic),
                     f"of {sum(traffic) / STREAMS / 1000:.1f} KB a stream",
                 )
-
-
-async def _cpu_a_stream(rig: Rig, ours: Ours) -> float:
-    """Gives the microseconds of CPU for each second that a stream speaks."""
-
-    async def used() -> float:
-        async with Redis.from_url(ours.stores.redis.url) as redis:
-            info = await redis.info("cpu")
-        return float(info["used_cpu_user"] + info["used_cpu_sys"])
-
-    before = await used()
-    await rig.streams(ours.asker(), STREAMS, TOKENS, GAP_SECONDS)
-    return (await used() - before) / (STREAMS * TOKENS * GAP_SECONDS) * 1e6
 
 
 def _asking_each_gateway(ours: Ours) -> Ask:

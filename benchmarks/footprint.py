@@ -1,15 +1,13 @@
-"""What streams and turns cost in memory, connections, Redis traffic and Postgres writes."""
+"""What streams and turns cost in memory, connections, CPU and Redis traffic."""
 
 import asyncio
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 from redis.asyncio import Redis
 
-from benchmarks.lived_in import named_pids
-from benchmarks.ours import METRICS_TOKEN, Ours, cpu_seconds, run_ours
+from benchmarks.ours import METRICS_TOKEN, Ours, cpu_seconds, cpu_seconds_since, run_ours
 from benchmarks.rig import Rig
 from tests.support.processes import ServiceProcess
 
@@ -34,9 +32,9 @@ async def quiet_streams(rig: Rig, count: int = 5000) -> None:
                 await asyncio.gather(*(open_stream() for _ in range(_BATCH)))
             sizes = {kind: process.memory_info().rss for kind, process in services.items()}
             levels.append((sizes, await _connections(ours)))
-        before = _cpu_by_process(ours)
+        before = cpu_seconds(ours.pids)
         await asyncio.sleep(10)
-        shares = {name: (seconds - before[name]) / 10 for name, seconds in _cpu_by_process(ours).items()}
+        shares = {name: seconds / 10 for name, seconds in cpu_seconds_since(before, ours.pids).items()}
         assert not any(order.hung_up.is_set() for order in orders), "some turns did not last"
     (few_bytes, few), (many_bytes, many) = levels
     sizes = {kind: (many_bytes[kind] - few_bytes[kind]) / (count - _BATCH) / 1000 for kind in services}
@@ -50,28 +48,10 @@ async def long_answers(rig: Rig) -> None:
     async with run_ours(rig, "gateway", "worker") as ours:
         await rig.first_token_ms(ours.asker(), turns=5)
         short, long = [await _cost(rig, ours, streams=10, tokens=tokens) for tokens in (400, 4000)]
-    cpu, traffic = sum(long.cpu.values()) / sum(short.cpu.values()), long.redis_bytes / short.redis_bytes
+    cpu, traffic = (more / less for more, less in zip(long, short, strict=True))
     print(
         f"an answer of 4,000 tokens against 400: {cpu:.1f} times the CPU, {traffic:.1f} times the Redis bytes"
     )
-
-
-async def sizing(rig: Rig) -> None:
-    streams, tokens = 150, 400
-    async with run_ours(rig, "gateway", "worker") as ours:
-        await _cost(rig, ours, streams=20, tokens=10)
-        cost = await _cost(rig, ours, streams, tokens)
-        short = await _cost(rig, ours, streams, tokens=1)
-    print(
-        f"{streams} streams of {tokens} tokens at 50 a second, for each turn (and for a turn of one token):"
-    )
-    for name, seconds in cost.cpu.items():
-        print(f"  {name}: {seconds / streams * 1000:.1f} ms of CPU ({short.cpu[name] / streams * 1000:.1f})")
-    traffic, kept, wal = (
-        size / streams / 1000 for size in (cost.redis_bytes, cost.redis_kept, cost.wal_bytes)
-    )
-    print(f"  Redis: {traffic:.1f} KB of traffic, {kept:.1f} KB kept")
-    print(f"  Postgres: {cost.commits / streams:.1f} writing commits, {wal:.1f} KB of WAL")
 
 
 async def soak(rig: Rig) -> None:
@@ -92,32 +72,17 @@ async def soak(rig: Rig) -> None:
         print(f"  Redis: {len(keys):,} keys, {len(lasting)} without an expiry, {len(channels)} channels")
 
 
-@dataclass
-class _Cost:
-    cpu: dict[str, float]
-    redis_bytes: int
-    redis_kept: int
-    commits: int
-    wal_bytes: int
+async def _cost(rig: Rig, ours: Ours, streams: int, tokens: int) -> tuple[float, int]:
+    """Returns the seconds of CPU and the bytes of Redis traffic that these streams take."""
 
-
-def _cpu_by_process(ours: Ours) -> dict[str, float]:
-    return {name: cpu_seconds([pid]) for name, pid in named_pids(ours).items()}
-
-
-async def _cost(rig: Rig, ours: Ours, streams: int, tokens: int) -> _Cost:
-    async def totals() -> list[int]:
+    async def traffic() -> int:
         async with Redis.from_url(ours.stores.redis.url) as redis:
-            info = await redis.info()
-        written = await ours.sql.fetchrow(
-            "SELECT txid_current(), CAST(pg_current_wal_lsn() - '0/0' AS bigint)"
-        )
-        return [info["total_net_input_bytes"] + info["total_net_output_bytes"], info["used_memory"], *written]
+            info = await redis.info("stats")
+        return int(info["total_net_input_bytes"] + info["total_net_output_bytes"])
 
-    before, cpu_before = await totals(), _cpu_by_process(ours)
+    traffic_before, cpu_before = await traffic(), cpu_seconds(ours.pids)
     await rig.streams(ours.asker(), streams, tokens)
-    cpu = {name: seconds - cpu_before[name] for name, seconds in _cpu_by_process(ours).items()}
-    return _Cost(cpu, *(now - then for now, then in zip(await totals(), before, strict=True)))
+    return sum(cpu_seconds_since(cpu_before, ours.pids).values()), await traffic() - traffic_before
 
 
 async def _connections(ours: Ours) -> dict[str, int]:
@@ -131,7 +96,7 @@ async def _connections(ours: Ours) -> dict[str, int]:
 
 
 async def _levels(ours: Ours, process: ServiceProcess) -> str:
-    """The least of a few looks, since a service's own background_tasks come and go."""
+    """The least of a few looks, since a service's own background tasks come and go."""
     looks = []
     for _ in range(5):
         await asyncio.sleep(0.3)

@@ -1,123 +1,182 @@
-"""The lived-in load: each turn comes from a returning user, into a chat that has a history."""
+"""The measurements that every system gets. Each turn is a returning user's, in a chat with a history."""
 
 import asyncio
 import gc
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import median
 
 import aiohttp
 import psutil
 
-from benchmarks.ours import Ours, cpu_seconds, run_ours
-from benchmarks.returning_user import NATIVE, ReturningUser
-from benchmarks.rig import Ask, LostTokens, Order, Rig, Timing, answer_of
+from benchmarks.ours import cpu_seconds, cpu_seconds_since
+from benchmarks.rig import Ask, LostTokens, Order, Rig, Timing
 
 EXCHANGES = 8
 PAST_TOKENS = 150
+
 TOKENS = 400
 GAP_SECONDS = 0.02
 RAMP_SECONDS = 4
-MAX_LAG_MS = 250
-MAX_FIRST_TOKEN_MS = 1000
+MAX_MEDIAN_LAG_MS = 25
+MAX_P99_LAG_MS = 150
+MAX_P99_FIRST_TOKEN_MS = 1000
 
+_FIRST_TOKEN_ROUNDS, _TURNS_A_ROUND = 5, 5
+_TOOL_TURNS, _TOOL_WARM_UPS, _TOOL_CALLS = 12, 2, 6
 _PREPARED_AT_ONCE = 6
 
 
 @dataclass
 class Chat:
     ask: Ask
-    # Takes out whatever follows the history. A chat that cannot be rewound is used only once.
-    rewind: Callable[[], Awaitable[None]] | None
-    # Has a client that keeps the history take note of the latest exchange.
-    remember: Callable[[], Awaitable[None]] | None = None
+    # Deletes whatever follows the history. A chat that has no such function is used only once.
+    rewind: Callable[[], Awaitable[None]] | None = None
+    # Shows the client the stream of an exchange that becomes a part of the history.
+    remember: Callable[[bytes], None] | None = None
 
 
 @dataclass
 class Server:
     new_chat: Callable[[], Awaitable[Chat]]
-    # Every process that is charged for, by name.
+    # Every process whose CPU time counts, by name.
     pids: dict[str, int]
-    # If it does not, the client sends the history with each message.
-    stores_chats: bool = True
+    exchanges: int = EXCHANGES
 
 
 @dataclass
-class Step:
-    """What one number of streams did to a server, and to the rig."""
+class Load:
+    """What a number of simultaneous streams did to a server, and to the rig."""
 
     streams: int
     # Microseconds a token, by process.
     cpu: dict[str, float]
-    lag_ms: float
-    first_token_ms: float
-    failure: BaseException | None
+    median_lag_ms: float
+    p99_lag_ms: float
+    p99_first_token_ms: float
+    failure: Exception | None
     # In the busiest second: the rig's share of one core, and how busy all cores were.
     rig_share: float
     machine_share: float
-    # How far the model fell behind its own pace.
+    # How far the model fell behind its own pace, at the 99th percentile.
     rig_delay_ms: float
 
     @property
     def held(self) -> bool:
-        return not self.failure and self.lag_ms <= MAX_LAG_MS and self.first_token_ms <= MAX_FIRST_TOKEN_MS
+        return (
+            not self.failure
+            and self.median_lag_ms <= MAX_MEDIAN_LAG_MS
+            and self.p99_lag_ms <= MAX_P99_LAG_MS
+            and self.p99_first_token_ms <= MAX_P99_FIRST_TOKEN_MS
+        )
 
     @property
     def rig_is_limit(self) -> bool:
-        """A rig that speaks late also reads late, and that counts as the server's lag."""
-        return self.rig_share >= 0.9 or self.rig_delay_ms >= MAX_LAG_MS / 2
+        """A rig that sends late also reads late, and that counts as the server's lag."""
+        return self.rig_share >= 0.9 or self.rig_delay_ms >= MAX_P99_LAG_MS / 2
+
+    def complete(self) -> "Load":
+        """Returns the load, or raises if it lost a stream, since its costs are then of no use."""
+        if self.failure:
+            raise RuntimeError(f"One of {self.streams} streams was lost.") from self.failure
+        return self
 
 
 class LivedIn:
-    """One server's users. Each history is made once, through the server's own API, and is not timed."""
+    """One server's users. Their histories are made through the server's own API, and that is not timed.
+
+    A single turn always gets a chat that has had nothing but its history. Loads need hundreds of chats, so
+    they reuse chats, from which the measured turn is deleted. The model checks the history of each turn.
+    """
 
     def __init__(self, rig: Rig, server: Server) -> None:
         self._rig = rig
         self._server = server
-        self._ready: list[Chat] = []
+        self._rewound: list[Chat] = []
         self._used: list[Chat] = []
 
     async def warm_up(self) -> None:
-        """Lets a server compile and load what a token needs."""
-        await _each(self._rig.turn(chat.ask, self._rig.order(TOKENS)) for chat in await self._take(6))
+        """Lets the server load and compile the code that streams tokens."""
+        for _ in range(8):
+            await self._rig.turn((await self._server.new_chat()).ask, self._rig.order(1000))
 
-    async def first_token_ms(self, turns: int = 25) -> float:
-        """Gives the median on an idle system, after three turns. The pauses vary, so no poll keeps step."""
-        chats, times = await self._take(turns + 3), []
-        await self._settle()
-        for number, chat in enumerate(chats):
-            order = self._rig.order(3, 0.001)
-            times.append((await self._rig.turn(chat.ask, order, 0.03 + 0.017 * (number % 7))).first_token)
-            _check_history([order])
-        return 1000 * median(times[3:])
+    async def new_chats(self, count: int) -> list[Chat]:
+        chats = []
 
-    async def streams(self, count: int) -> Step:
-        chats = await self._take(count)
-        await self._settle()
+        async def add_chat() -> None:
+            chats.append(chat := await self._server.new_chat())
+            for _ in range(self._server.exchanges):
+                timing = await self._rig.turn(chat.ask, self._rig.order(PAST_TOKENS, at_once=True))
+                if chat.remember:
+                    chat.remember(timing.stream)
+
+        await _run_all(add_chat() for _ in range(count))
+        return chats
+
+    async def reused_chats(self, count: int) -> list[Chat]:
+        await self._rig.reconnect()
+        used, self._used = self._used, []
+        await _run_all(chat.rewind() for chat in used if chat.rewind)
+        chats = self._rewound + [chat for chat in used if chat.rewind]
+        chats += await self.new_chats(count - len(chats))
+        self._rewound = chats[count:]
+        return chats[:count]
+
+    async def wait_until_idle(self) -> None:
+        self._rig.forget()
+        async with asyncio.timeout(120):
+            while True:
+                before = cpu_seconds(self._server.pids)
+                await asyncio.sleep(0.3)
+                if sum(cpu_seconds_since(before, self._server.pids).values()) < 0.035:
+                    return
+
+    async def single_turn(self, chat: Chat, pause: float, tool_calls: int = 0) -> tuple[Order, Timing]:
+        order = self._rig.order(3, 0.001, tool_calls=tool_calls)
+        timing = await self._rig.turn(chat.ask, order, pause)
+        self._check(order)
+        self._used.append(chat)
+        return order, timing
+
+    async def tool_step_ms(self) -> float:
+        """Returns the median time from one model request of a tool loop to the next."""
+        chats = await self.new_chats(_TOOL_WARM_UPS + _TOOL_TURNS)
+        await self.wait_until_idle()
+        orders = [(await self.single_turn(chat, 0.05, _TOOL_CALLS))[0] for chat in chats][_TOOL_WARM_UPS:]
+        return 1000 * median(end - start for order in orders for start, end in pairwise(order.requested_at))
+
+    async def load(self, streams: int) -> Load:
+        chats = await self.reused_chats(streams)
+        await self.wait_until_idle()
+        return await self.stream_into(chats)
+
+    async def stream_into(self, chats: list[Chat]) -> Load:
+        """Runs one long turn in each chat. They start evenly over the ramp, on new connections."""
+        await self._rig.reconnect()
         orders = [self._rig.order(TOKENS, GAP_SECONDS) for _ in chats]
         turns = (
-            self._turn(chat, order, RAMP_SECONDS * number / count)
+            self._long_turn(chat, order, RAMP_SECONDS * number / len(chats))
             for number, (chat, order) in enumerate(zip(chats, orders, strict=True))
         )
-        before = self._cpu_seconds()
-        # A collection in the rig would count as the server's lag.
+        before = cpu_seconds(self._server.pids)
+        # A garbage collection in the rig would count as the server's lag.
         gc.disable()
         try:
-            shares, *results = await asyncio.gather(_shares_at_the_peak(), *turns)
+            shares, results = await asyncio.gather(_shares_at_the_peak(), asyncio.gather(*turns))
         finally:
             gc.enable()
-        used = {name: seconds - before[name] for name, seconds in self._cpu_seconds().items()}
+        used = cpu_seconds_since(before, self._server.pids)
         timings = [each for each in results if isinstance(each, Timing)]
         failure = next((each for each in results if not isinstance(each, Timing)), None)
         if not timings:
-            raise RuntimeError(f"None of {count} streams ended well.") from failure
-        _check_history(order for order in orders if order.sent_at)
+            raise RuntimeError(f"All {len(chats)} streams were lost.") from failure
         lags = [lag for timing in timings for lag in timing.lags]
-        return Step(
-            count,
+        return Load(
+            len(chats),
             {name: seconds / len(lags) * 1e6 for name, seconds in used.items()},
+            1000 * median(lags),
             _p99_ms(lags),
             _p99_ms(timing.first_token for timing in timings),
             failure,
@@ -129,67 +188,45 @@ class LivedIn:
             ),
         )
 
-    async def _turn(self, chat: Chat, order: Order, delay: float) -> Timing | Exception:
+    async def _long_turn(self, chat: Chat, order: Order, delay: float) -> Timing | Exception:
         try:
-            return await self._rig.turn(chat.ask, order, delay)
+            timing = await self._rig.turn(chat.ask, order, delay)
         except (LostTokens, aiohttp.ClientError, TimeoutError) as error:
-            # Its turn may still be running.
-            chat.rewind = None
+            # The turn may still be running, so the chat is not used again.
             return error
+        self._check(order)
+        self._used.append(chat)
+        return timing
 
-    async def _take(self, count: int) -> list[Chat]:
-        """Gives chats that hold the history and nothing more."""
-        await self._rig.reconnect()
-        rewindable = [chat for chat in self._used if chat.rewind]
-        await _each(chat.rewind() for chat in rewindable)
-        self._ready += rewindable
-        await _each(self._add_chat() for _ in range(count - len(self._ready)))
-        self._used, self._ready = self._ready[:count], self._ready[count:]
-        await self._rig.reconnect()
-        return self._used
-
-    async def _add_chat(self) -> None:
-        chat = await self._server.new_chat()
-        for _ in range(EXCHANGES if self._server.stores_chats else 0):
-            await self._rig.turn(chat.ask, self._rig.order(PAST_TOKENS, at_once=True))
-            if chat.remember:
-                await chat.remember()
-        self._ready.append(chat)
-
-    async def _settle(self) -> None:
-        """Waits for the end of whatever the server still loads or tidies."""
-        self._rig.forget()
-        async with asyncio.timeout(120):
-            while True:
-                before = sum(self._cpu_seconds().values())
-                await asyncio.sleep(0.5)
-                if sum(self._cpu_seconds().values()) - before < 0.06:
-                    return
-
-    def _cpu_seconds(self) -> dict[str, float]:
-        return {name: cpu_seconds([pid]) for name, pid in self._server.pids.items()}
+    def _check(self, order: Order) -> None:
+        if order.past_tokens != (expected := self._server.exchanges * PAST_TOKENS):
+            raise RuntimeError(f"The model got {order.past_tokens} tokens of history, not {expected}.")
+        if order.tool_calls and len(order.requested_at) != order.tool_calls + 1:
+            raise RuntimeError(f"{order.tool_calls} tool calls took {len(order.requested_at)} requests.")
 
 
-def named_pids(ours: Ours) -> dict[str, int]:
-    services = {process.kind: process.pid for process in ours.cluster.processes}
-    return services | {"Postgres": ours.stores.postgres.pid, "Redis": ours.stores.redis.pid}
+async def first_tokens_ms(systems: dict[str, LivedIn]) -> dict[str, float]:
+    """Returns each system's median time to the first token, over 25 single turns.
+
+    The systems take turns in short rounds, so that a change in the machine's speed affects them alike.
+    A round begins with a turn that is not timed, as the system has been idle since its last round.
+    """
+    count = _FIRST_TOKEN_ROUNDS * (1 + _TURNS_A_ROUND)
+    chats = {name: await users.new_chats(count) for name, users in systems.items()}
+    for users in systems.values():
+        await users.wait_until_idle()
+    times: dict[str, list[float]] = {name: [] for name in systems}
+    for _ in range(_FIRST_TOKEN_ROUNDS):
+        for name, users in systems.items():
+            await users.single_turn(chats[name].pop(), pause=0.03)
+            for _ in range(_TURNS_A_ROUND):
+                # The pauses vary, so that no poll in a server keeps step with the turns.
+                _, timing = await users.single_turn(chats[name].pop(), 0.03 + 0.017 * (len(times[name]) % 7))
+                times[name].append(timing.first_token)
+    return {name: 1000 * median(seconds) for name, seconds in times.items()}
 
 
-@asynccontextmanager
-async def run_anabranch(rig: Rig, services: Iterable[str]) -> AsyncIterator[Server]:
-    async with run_ours(rig, *services) as ours:
-        yield reached_by(rig, ours, NATIVE)
-
-
-def reached_by(rig: Rig, ours: Ours, route: str) -> Server:
-    async def new_chat() -> Chat:
-        user = ReturningUser(rig, ours.cluster.of("gateway")[0].url, route, answer_of(PAST_TOKENS))
-        return Chat(user.ask, user.rewind, user.remember)
-
-    return Server(new_chat, named_pids(ours))
-
-
-async def _each(jobs: Iterable[Awaitable[object]]) -> None:
+async def _run_all(jobs: Iterable[Awaitable[object]]) -> None:
     waiting = iter(jobs)
 
     async def work() -> None:
@@ -209,14 +246,6 @@ async def _shares_at_the_peak() -> tuple[float, float]:
         rig.append((time.process_time() - used) / (time.perf_counter() - started))
         machine.append(psutil.cpu_percent() / 100)
     return max(rig), max(machine)
-
-
-def _check_history(orders: Iterable[Order]) -> None:
-    for order in orders:
-        if order.past_tokens != EXCHANGES * PAST_TOKENS:
-            raise RuntimeError(
-                f"The model got {order.past_tokens} tokens of history, not {EXCHANGES * PAST_TOKENS}."
-            )
 
 
 def _p99_ms(seconds: Iterable[float]) -> float:

@@ -4,11 +4,16 @@ import asyncio
 import itertools
 import json
 import re
+import ssl
 import statistics
+import subprocess
+import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
+from uuid import uuid4
 
 import aiohttp
 
@@ -26,7 +31,7 @@ def _http_chunk(data: bytes) -> bytes:
     return f"{len(data):x}\r\n".encode() + data + b"\r\n"
 
 
-def _completion_chunk(delta: dict[str, str] | None, finish: str | None = None, **more: object) -> bytes:
+def _completion_chunk(delta: dict[str, object] | None, finish: str | None = None, **more: object) -> bytes:
     choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": finish}]
     chunk = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "paced", "choices": choices}
     return _http_chunk(f"data: {json.dumps(chunk | more)}\n\n".encode())
@@ -42,10 +47,16 @@ def answer_of(tokens: int) -> str:
     return "".join(f" t{number % _DISTINCT_TOKENS}^" for number in range(tokens))
 
 
-def _closing(tokens: int) -> bytes:
+def _closing(tokens: int, finish: str = "stop") -> bytes:
     usage = {"prompt_tokens": 10, "completion_tokens": tokens, "total_tokens": tokens + 10}
-    last_chunks = _completion_chunk({}, "stop") + _completion_chunk(None, usage=usage)
+    last_chunks = _completion_chunk({}, finish) + _completion_chunk(None, usage=usage)
     return last_chunks + _http_chunk(b"data: [DONE]\n\n") + _http_chunk(b"")
+
+
+def _tool_call() -> bytes:
+    function = {"name": "current_time", "arguments": "{}"}
+    call = {"index": 0, "id": f"call_{uuid4().hex[:16]}", "type": "function", "function": function}
+    return _OPENING + _completion_chunk({"tool_calls": [call]}) + _closing(5, "tool_calls")
 
 
 @dataclass
@@ -59,6 +70,9 @@ class Order:
     hold: bool
     # Say it all in one delta, which costs a server far less.
     at_once: bool
+    # The model first calls `current_time` this many times, once in each request.
+    tool_calls: int
+    requested_at: list[float] = field(default_factory=list)
     sent_at: list[float] = field(default_factory=list)
     request_bytes: int = 0
     # How many tokens of earlier answers came with the message.
@@ -71,6 +85,8 @@ class Order:
 class Timing:
     first_token: float
     lags: list[float]
+    # The response's body.
+    stream: bytes
 
 
 class Rig:
@@ -78,6 +94,8 @@ class Rig:
     http: aiohttp.ClientSession
 
     def __init__(self) -> None:
+        # The variables that make a server trust the model's certificate.
+        self.environment: dict[str, str] = {}
         self._orders: dict[int, Order] = {}
         self._numbers = itertools.count()
         # A request that holds no order is taken to ask for a summary.
@@ -92,9 +110,11 @@ class Rig:
         """Frees the orders so far. None of them may be sent again."""
         self._orders.clear()
 
-    def order(self, tokens: int, gap: float = 0, hold: bool = False, at_once: bool = False) -> Order:
+    def order(
+        self, tokens: int, gap: float = 0, hold: bool = False, at_once: bool = False, tool_calls: int = 0
+    ) -> Order:
         number = next(self._numbers)
-        self._orders[number] = Order(f"order {number}!", tokens, gap, hold, at_once)
+        self._orders[number] = Order(f"order {number}!", tokens, gap, hold, at_once, tool_calls)
         return self._orders[number]
 
     async def turn(self, ask: Ask, order: Order, delay: float = 0) -> Timing:
@@ -105,13 +125,13 @@ class Rig:
             async for data in response.content.iter_any():
                 arrivals += [time.perf_counter()] * data.count(_MARK)
                 received.append(data)
+        stream = b"".join(received)
         # Only the first so many: a server may repeat the whole answer at its end.
-        numbers = list(map(int, _TOKEN.findall(b"".join(received))[: order.tokens]))
+        numbers = list(map(int, _TOKEN.findall(stream)[: order.tokens]))
         if numbers != [number % _DISTINCT_TOKENS for number in range(order.tokens)]:
             raise LostTokens(f"{len(numbers)} of {order.tokens} tokens arrived, or not in order")
-        return Timing(
-            arrivals[0] - started, [got - sent for sent, got in zip(order.sent_at, arrivals, strict=False)]
-        )
+        lags = [got - sent for sent, got in zip(order.sent_at, arrivals, strict=False)]
+        return Timing(arrivals[0] - started, lags, stream)
 
     async def first_token_ms(self, ask: Ask, turns: int = 25) -> float:
         """On an idle system, after three turns to warm it. The pauses vary so that no poll keeps step."""
@@ -130,7 +150,7 @@ class Rig:
         return [timing for timing in timings if isinstance(timing, Timing)]
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with suppress(ConnectionError, asyncio.IncompleteReadError):
+        with suppress(ConnectionError, ssl.SSLError, asyncio.IncompleteReadError):
             while True:
                 head = await reader.readuntil(b"\r\n\r\n")
                 length = re.search(rb"(?i)content-length: (\d+)", head)
@@ -140,6 +160,10 @@ class Rig:
                     writer.write(_OPENING + _SUMMARY + _closing(240))
                     continue
                 order = self._orders[int(asked[-1])]
+                order.requested_at.append(time.perf_counter())
+                if len(order.requested_at) <= order.tool_calls:
+                    writer.write(_tool_call())
+                    continue
                 order.request_bytes, order.past_tokens = len(body), body.count(_MARK)
                 await _speak(order, writer.transport)
                 if order.hold:
@@ -186,16 +210,31 @@ class LostTokens(Exception):
 
 
 @asynccontextmanager
-async def open_rig() -> AsyncIterator[Rig]:
-    rig = Rig()
-    server = await asyncio.start_server(rig.serve, "127.0.0.1", 0, backlog=4096)
-    rig.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
-    rig.http = _new_session()
-    try:
-        yield rig
-    finally:
-        server.close()
-        await rig.http.close()
+async def open_rig(tls: bool = False) -> AsyncIterator[Rig]:
+    """With `tls`, the model is reached over HTTPS, as hosted providers are."""
+    rig, context = Rig(), None
+    with tempfile.TemporaryDirectory(prefix="anabranch-rig-") as folder:
+        if tls:
+            certificate, key = _self_signed_certificate(Path(folder))
+            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            context.load_cert_chain(certificate, key)
+            rig.environment = dict.fromkeys(("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"), str(certificate))
+        server = await asyncio.start_server(rig.serve, "127.0.0.1", 0, backlog=4096, ssl=context)
+        rig.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+        rig.http = _new_session()
+        try:
+            yield rig
+        finally:
+            server.close()
+            await rig.http.close()
+
+
+def _self_signed_certificate(folder: Path) -> tuple[Path, Path]:
+    """Returns the files of a new certificate for 127.0.0.1 and of its key."""
+    command = "openssl req -x509 -days 1 -subj /CN=rig -addext subjectAltName=IP:127.0.0.1 -out rig.crt"
+    command += " -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout rig.key"
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    return folder / "rig.crt", folder / "rig.key"
 
 
 def _new_session() -> aiohttp.ClientSession:

@@ -8,9 +8,6 @@ import aiohttp
 
 from benchmarks.ours import Ours, run_ours
 from benchmarks.rig import Ask, Rig
-from shared.db.engine import Database
-from shared.keys import create_key
-from shared.settings import Settings
 from tests.support.client import Client, token_for
 
 _LEDGER_ROWS = 1_000_000
@@ -20,8 +17,13 @@ _SLOTS = 20
 _TRIES = 15
 
 # A cost budget admits only models that have prices.
-_PRICED = "[models.paced]\nprices = { prompt = 1, completion = 1 }\n"
-_ROOMY = {"tokens_per_day": 10**12, "cost_per_month": 10**9, "live_turns": 10**6, "turns_per_minute": 10**6}
+PRICED_MODEL = "[models.paced]\nprices = { prompt = 1, completion = 1 }\n"
+HIGH_LIMITS = {
+    "tokens_per_day": 10**12,
+    "cost_per_month": 10**9,
+    "live_turns": 10**6,
+    "turns_per_minute": 10**6,
+}
 # The worst case for a sum of the ledger: all rows are of today and of the user's organisation, and a tenth
 # are the user's own.
 _FILL_LEDGER = """
@@ -41,7 +43,7 @@ _FILL_COUNTERS = """
 
 async def long_ledger(rig: Rig) -> None:
     """Two deployments take turns, so that the machine's changes of speed meet both alike."""
-    settings = {"jwt_org_claim": "org_id", "user_turns_per_minute": 10**6, "toml": _PRICED}
+    settings = {"jwt_org_claim": "org_id", "user_turns_per_minute": 10**6, "toml": PRICED_MODEL}
     async with (
         run_ours(rig, "gateway", "worker", **settings) as empty,
         run_ours(rig, "gateway", "worker", **settings) as full,
@@ -51,7 +53,7 @@ async def long_ledger(rig: Rig) -> None:
         await full.sql.execute("VACUUM ANALYZE ledger, spending")
         await full.sql.execute("CHECKPOINT")
         for ours in (empty, full):
-            await (await _operator(ours)).call("PUT", "/v1/orgs/acme/limits", json=_ROOMY)
+            await (await ours.operator()).call("PUT", "/v1/orgs/acme/limits", json=HIGH_LIMITS)
         askers = [_asker(ours, "user0", "acme") for ours in (empty, full)]
         pairs = [
             [(await rig.turn(ask, rig.order(3, 0.001), delay=0.03)).first_token for ask in askers]
@@ -118,11 +120,3 @@ def _asker(ours: Ours, name: str, org: str) -> Ask:
         return await http.post(f"{url}/v1/turns", json={"message": message}, headers=headers)
 
     return ask
-
-
-async def _operator(ours: Ours) -> Client:
-    db = Database(Settings(database_url=ours.stores.postgres.url))
-    async with db.transaction() as conn:
-        key = await create_key(conn, "root", admin=True)
-    await db.close()
-    return Client(ours.cluster.http, ours.cluster.of("gateway")[0].url, "root", key)
