@@ -43,13 +43,6 @@ _PROVIDER_BY_DOMAIN: dict[str, Provider] = {
     "mistral.ai": "mistral",
 }
 
-# The fields of `extra_body` that each API other than `chat` is known to take.
-_KNOWN_FIELDS: dict[Api, str] = {
-    "responses": "include|max_output_tokens|metadata|parallel_tool_calls|prompt_cache_.*|reasoning"
-    "|safety_identifier|service_tier|store|temperature|text|top_p|truncation|user",
-    "anthropic": "cache_control|inference_geo|max_tokens|output_config|service_tier|speed|stop_sequences"
-    "|thinking",
-}
 # Azure also serves other makers' models and older ones, not all of which have the Responses API.
 _NEEDS_RESPONSES = re.compile(r"gpt-[5-9]", re.IGNORECASE)
 
@@ -133,22 +126,15 @@ class ModelSettings(SettingsGroup):
     stream_usage: bool | None = None
     """False for an endpoint that refuses `stream_options`."""
 
-    def api_at(self, url: str, name: str = "") -> Api:
-        """Chooses the API for the model of this name at this endpoint."""
+    def api_at(self, url: str, name: str) -> Api:
+        """Returns the API to call the model through: `api` if it is set, or else its endpoint's default."""
+        if self.api:
+            return self.api
         host = f".{urlsplit(url).hostname}"
         is_new_at_azure = provider_at(url) == "openai" and _NEEDS_RESPONSES.match(self.id or name)
-        if (host.endswith(".api.openai.com") or is_new_at_azure) and self.may_use("responses"):
+        if host.endswith(".api.openai.com") or is_new_at_azure:
             return "responses"
-        if host == ".api.anthropic.com" and self.may_use("anthropic"):
-            return "anthropic"
-        return self.api or "chat"
-
-    def may_use(self, api: Api) -> bool:
-        """Tells whether these settings allow the API. Those written for chat completions keep to them."""
-        if self.api:
-            return self.api == api
-        has_chat_rules = self.model_fields_set & {"send_reasoning", "max_tokens_field", "stream_usage"}
-        return not has_chat_rules and all(re.fullmatch(_KNOWN_FIELDS[api], each) for each in self.extra_body)
+        return "anthropic" if host == ".api.anthropic.com" else "chat"
 
     @field_validator("extra_body")
     @classmethod
