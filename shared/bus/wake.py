@@ -9,7 +9,8 @@ import structlog
 from redis.asyncio import Redis
 
 from shared.background import every
-from shared.bus.connections import connection_pool, using_redis
+from shared.bus.connections import using_redis
+from shared.bus.nodes import Node, Words
 from shared.errors import Unavailable
 
 log = structlog.get_logger()
@@ -44,33 +45,37 @@ async def forget_calls(redis: Redis, queue: Queue) -> None:
 async def listen(
     url: str | None, queue: Queue, on_call: Callable[[str], object], room: Callable[[], int] = lambda: 1
 ) -> None:
-    """Passes each call's row id to `on_call`, which must not wait, for as long as there is room for more.
+    """Passes each wake-up's row id to `on_call`, which must not wait, while `room` says that more fit.
 
-    Redis gives a call to the listener that has waited longest, so the work goes round.
+    Redis gives a wake-up to the listener that has waited longest, so the work is spread among them.
     """
     # A connection of its own, since it is blocked most of the time.
-    redis: Any = Redis.from_pool(connection_pool(url, 1))
-    key = _key(queue)
+    node, key = Node(url), _key(queue)
 
-    async def take_calls() -> None:
-        while room() > 0:
-            async with using_redis(_LISTEN_SECONDS + 2):
-                if not (first := await redis.blpop([key], _LISTEN_SECONDS)):
-                    continue
-                if room() <= 0:
-                    await redis.lpush(key, first[1])
-                    return
-                on_call(first[1].decode())
-                # The work that was woken goes first. Then a backlog is taken in one round trip.
-                await asyncio.sleep(0.005)
-                backlog = redis.pipeline(transaction=False)
-                for _ in range(min(room(), _AT_ONCE)):
-                    backlog.lpop(key)
-                for row_id in filter(None, await backlog.execute()):
-                    on_call(row_id.decode())
+    async def exchange(commands: list[Words]) -> list[Any]:
+        async with using_redis(_LISTEN_SECONDS + 2):
+            replies = await node.exchange(commands)
+            for reply in replies:
+                if isinstance(reply, Exception):
+                    raise reply
+        return replies
 
-    async with redis:
-        await every(0.1, take_calls)
+    async def take_wake_ups() -> None:
+        while (count := min(room(), _AT_ONCE)) > 0:
+            # Waits for one, and takes any backlog behind it in the same round trip.
+            first, *rest = await exchange([("BLPOP", key, _LISTEN_SECONDS), *[("LPOP", key)] * (count - 1)])
+            row_ids = [row_id for row_id in (first and first[1], *rest) if row_id is not None]
+            while row_ids and room() > 0:
+                on_call(row_ids.pop(0).decode())
+            if row_ids:
+                await exchange([("LPUSH", key, *reversed(row_ids))])
+            # The work that was woken starts before the next wait is set up.
+            await asyncio.sleep(0)
+
+    try:
+        await every(0.1, take_wake_ups)
+    finally:
+        await node.pool.disconnect()
 
 
 def _key(queue: Queue) -> str:
