@@ -26,17 +26,20 @@ class OpenAiSdkModel(RemoteModel):
     ) -> None:
         super().__init__(name, settings, silence_seconds)
         headers = dict(self._headers)
+        # The SDK would join a relative URL, and deep-copy the default of each option, on every request.
+        self._url = f"{settings.base_url}{self.route}"
         self._options: openai.RequestOptions = {
-            "headers": {"Authorization": headers.pop("authorization", openai.omit), **headers}
+            "headers": {"Authorization": headers.pop("authorization", openai.omit), **headers},
+            "max_retries": 0,
+            "timeout": TIMEOUT,
+            "security": {"bearer_auth": True},
         }
         # The key goes in the headers above. Given none here, the SDK would read OPENAI_API_KEY.
-        self._client = _Client(
-            api_key="unused", base_url=settings.base_url, http_client=http, max_retries=0, timeout=TIMEOUT
-        )
+        self._client = _Client(api_key="unused", base_url=settings.base_url, http_client=http)
 
     async def _post(self, body: Body) -> httpx2.Response:
         return await self._client.post(
-            self.route,
+            self._url,
             cast_to=httpx2.Response,
             content=body,
             options=with_length(self._options, body),

@@ -26,7 +26,7 @@ def valid_history(
     for message, results in _with_results(messages):
         if results and not with_tools:
             written = list(_as_text(message, results))
-        elif images_in_results:
+        elif images_in_results or not any(result.attachments for result in results):
             written = [message, *results]
         else:
             written = [message, *_with_images_apart(message, results)]
@@ -47,11 +47,13 @@ def _with_results(messages: list[Message]) -> list[tuple[Message, list[Message]]
                 notes = [part.text.strip() for part in message.parts if isinstance(part, Text)]
                 content = "\n\n".join(filter(str.strip, [given.content, *notes])) or _NO_OUTPUT
                 result.parts = [CallResult(given.call_id, content, given.is_error), *message.attachments]
-        elif message.role != "system" and (message.calls or message.text.strip()):
-            results = [
-                Message("tool", [CallResult(call.id, _NO_RESULT, is_error=True)]) for call in message.calls
-            ]
-            awaited.update(zip((call.id for call in message.calls), results, strict=True))
+        elif message.role != "system" and ((calls := message.calls) or message.text.strip()):
+            results = []
+            for call in calls:
+                # No request carries a message's id, and a new one would cost a system call.
+                unknown = Message("tool", [CallResult(call.id, _NO_RESULT, is_error=True)], id=message.id)
+                results.append(unknown)
+                awaited[call.id] = unknown
             spoken.append((message, results))
     return spoken
 

@@ -22,10 +22,12 @@ class AnthropicModel(RemoteModel):
         self, name: str, settings: ModelSettings, http: httpx2.AsyncClient, silence_seconds: float
     ) -> None:
         super().__init__(name, settings, silence_seconds)
+        base_url = (settings.base_url or "").removesuffix("/v1")
+        self._url = f"{base_url}/v1/messages"
         self._client = anthropic.AsyncAnthropic(
             # The key goes in the headers below. Given none here, the SDK would look for one of its own.
             api_key="unused",
-            base_url=(settings.base_url or "").removesuffix("/v1"),
+            base_url=base_url,
             http_client=http,
             max_retries=0,
             timeout=TIMEOUT,
@@ -45,7 +47,7 @@ class AnthropicModel(RemoteModel):
     async def _post(self, body: Body) -> httpx2.Response:
         try:
             return await self._client.post(
-                "/v1/messages",
+                self._url,
                 cast_to=httpx2.Response,
                 content=body,
                 options=with_length(self._options, body),

@@ -101,11 +101,9 @@ def _messages(history: list[Message], model: ModelSettings, rules: Rules) -> lis
 
 def _assistant_fields(message: Message, ids: WireIds, state: dict[str, Any], rules: Rules) -> dict[str, Any]:
     fields = dict(state.get("message", ()))
-    if message.calls:
-        sealed = state.get("calls") or ({message.calls[0].id: _UNSIGNED} if rules.signed_calls else {})
-        fields["tool_calls"] = [
-            _call(call, ids.for_call(call)) | sealed.get(call.id, {}) for call in message.calls
-        ]
+    if calls := message.calls:
+        sealed = state.get("calls") or ({calls[0].id: _UNSIGNED} if rules.signed_calls else {})
+        fields["tool_calls"] = [_call(call, ids.for_call(call)) | sealed.get(call.id, {}) for call in calls]
         if not message.text.strip():
             fields["content"] = None
         if rules.send_reasoning != "never":
