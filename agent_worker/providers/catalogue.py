@@ -7,8 +7,8 @@ from functools import cache
 import httpx2
 
 from agent_worker import metrics
+from agent_worker.providers.batching import Batcher
 from agent_worker.providers.connections import http_client
-from agent_worker.providers.gathering import Gathering
 from agent_worker.providers.model import Model
 from agent_worker.providers.offline import OfflineModel
 from agent_worker.providers.remote import RemoteModel
@@ -25,11 +25,11 @@ _Arguments = tuple[str, ModelSettings, httpx2.AsyncClient, float]
 async def open_models(settings: Settings) -> AsyncIterator[dict[str, Model]]:
     """Opens the models, by name and with the default first. Those at one URL share their connections."""
     async with AsyncExitStack() as stack:
-        gathering = Gathering()
+        batcher = Batcher()
 
         @cache
         def connect(base_url: str) -> httpx2.AsyncClient:
-            stack.push_async_callback((http := http_client(base_url, gathering)).aclose)
+            stack.push_async_callback((http := http_client(base_url, batcher)).aclose)
             return http
 
         models: dict[str, Model] = {}
@@ -43,7 +43,7 @@ async def open_models(settings: Settings) -> AsyncIterator[dict[str, Model]]:
             http = connect(model.base_url)
             # An Azure deployment's name does not tell which API its model needs.
             as_written = settings.models.get(name, ModelSettings())
-            may_switch = model.provider == "openai" and as_written.may_use("responses")
+            may_switch = model.provider == "openai" and as_written.api is None
             arguments = name, model, http, settings.model_silence_seconds
             models[name] = _client(model.api, arguments, may_switch=may_switch)
         yield models

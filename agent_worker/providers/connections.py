@@ -8,8 +8,8 @@ import aiohttp
 import httpx2
 from aiohttp.http import HttpProcessingError
 
+from agent_worker.providers.batching import Batcher, PacketBuffer
 from agent_worker.providers.failures import MAX_ERROR_BYTES, ProviderError
-from agent_worker.providers.gathering import Gathering
 from shared.http import proxy_for
 
 _CONNECT_SECONDS = 10
@@ -29,7 +29,7 @@ NEVER_SENT = (
 )
 
 
-def http_client(base_url: str, gathering: Gathering) -> httpx2.AsyncClient:
+def http_client(base_url: str, batcher: Batcher) -> httpx2.AsyncClient:
     """Makes the client that an SDK posts with. It raises `ProviderError` for a status that is no success.
 
     Its connections have no cap, since a worker's turns have one.
@@ -41,20 +41,20 @@ def http_client(base_url: str, gathering: Gathering) -> httpx2.AsyncClient:
         limits = httpx2.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS)
         transport = httpx2.AsyncHTTPTransport(proxy=proxy, limits=limits)
     else:
-        transport = _AiohttpTransport(proxy, gathering)
+        transport = _AiohttpTransport(proxy, batcher)
     return httpx2.AsyncClient(
         transport=transport,
         trust_env=False,
         # A redirect would take the operator's headers to another host.
         follow_redirects=False,
-        event_hooks={"response": [_raise_complaint]},
+        event_hooks={"response": [_raise_provider_error]},
     )
 
 
-def gather_deltas(response: httpx2.Response) -> bool:
-    """Lets a few deltas gather before the reply is read again. Tells whether its connection allows that."""
-    body: _Body | None = response.extensions.get("body")
-    return body is not None and body.pause()
+def start_batching(response: httpx2.Response) -> None:
+    """Has the rest of the body arrive in batches, unless it comes through a SOCKS proxy."""
+    if body := response.extensions.get("body"):
+        body.start_batching()
 
 
 def body_of(response: httpx2.Response) -> AsyncIterator[bytes]:
@@ -64,7 +64,7 @@ def body_of(response: httpx2.Response) -> AsyncIterator[bytes]:
     return aiter(cast(httpx2.AsyncByteStream, response.stream))
 
 
-async def _raise_complaint(response: httpx2.Response) -> None:
+async def _raise_provider_error(response: httpx2.Response) -> None:
     # Ahead of the SDK, which would read an error's body however long it is.
     if response.is_success:
         return
@@ -77,10 +77,10 @@ async def _raise_complaint(response: httpx2.Response) -> None:
 
 
 class _AiohttpTransport(httpx2.AsyncBaseTransport):
-    """Stands in for the SDKs' own transports on aiohttp, which give no way to pause a reply's socket."""
+    """Sends an SDK's requests with aiohttp. The SDKs' own such transports give no way to batch a reply."""
 
-    def __init__(self, proxy: str | None, gathering: Gathering) -> None:
-        self._gathering = gathering
+    def __init__(self, proxy: str | None, batcher: Batcher) -> None:
+        self._batcher = batcher
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
                 limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=httpx2.create_ssl_context()
@@ -99,7 +99,7 @@ class _AiohttpTransport(httpx2.AsyncBaseTransport):
             data=request.content if isinstance(request.stream, httpx2.ByteStream) else request.stream,
             allow_redirects=False,
         )
-        body = _Body(response, self._gathering)
+        body = _Body(response, self._batcher)
         return httpx2.Response(
             response.status, headers=response.raw_headers, stream=body, extensions={"body": body}
         )
@@ -109,24 +109,23 @@ class _AiohttpTransport(httpx2.AsyncBaseTransport):
 
 
 class _Body(httpx2.AsyncByteStream):
-    def __init__(self, response: aiohttp.ClientResponse, gathering: Gathering) -> None:
+    def __init__(self, response: aiohttp.ClientResponse, batcher: Batcher) -> None:
         self._response = response
-        self._gathering = gathering
-        gathering.open_replies += 1
+        self._batcher = batcher
+        self._buffer: PacketBuffer | None = None
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         return self._response.content.iter_any()
 
-    def pause(self) -> bool:
-        # A reply that has ended has given its connection back.
-        socket = self._response.connection and self._response.connection.transport
-        # uvloop goes on reading under a paused TLS transport, and drops what it holds if the peer closes.
-        if not socket or socket.get_extra_info("sslcontext"):
-            return False
-        self._gathering.pause(socket)
-        return True
+    def start_batching(self) -> None:
+        # A reply that has ended has given its connection back, and one of known length is no stream.
+        transport = self._response.connection and self._response.connection.transport
+        if transport and not transport.is_closing() and self._response.content_length is None:
+            self._buffer = PacketBuffer(transport, self._batcher)
+            self._response.content.on_eof(self._buffer.detach)
 
     async def aclose(self) -> None:
-        self._gathering.open_replies -= 1
+        if self._buffer:
+            self._buffer.detach()
         # This closes a connection whose reply has not ended.
         self._response.release()

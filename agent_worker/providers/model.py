@@ -44,8 +44,6 @@ class Reply:
 
     # The provider took the request, or may have, and so may bill it.
     billable: bool = False
-    # Its deltas come a few at a time, so the publisher need not gather them.
-    is_gathered: bool = False
     usage: Usage | None = None
     finish_reason: str | None = None
     # Set once the stream has ended well. Ids differ from one another and from those in the request.

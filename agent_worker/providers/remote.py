@@ -13,7 +13,7 @@ from pydantic import SecretStr
 
 from agent_worker.providers import failures
 from agent_worker.providers.adapting import plainer_requests
-from agent_worker.providers.connections import BROKEN, NEVER_SENT, body_of, gather_deltas
+from agent_worker.providers.connections import BROKEN, NEVER_SENT, body_of, start_batching
 from agent_worker.providers.failures import ProviderError
 from agent_worker.providers.model import ModelError, Reply, Request
 from agent_worker.providers.reading import Decoder
@@ -30,8 +30,6 @@ log = structlog.get_logger()
 _TRAILING_SECONDS = 0.1
 # A connection that is lost this soon, with no reply begun, was dead before the request.
 _STALE_SECONDS = 1
-# A model that sends this much between two reads would be slowed by a pause.
-_TORRENT_BYTES = 32 * 1024
 
 
 class RemoteModel(ABC):
@@ -105,9 +103,10 @@ class RemoteModel(ABC):
                 elif decoder.size != heard or not decoder.is_mid_answer:
                     # A model that thinks may send only keep-alives. One that does so in mid-text has stalled.
                     heard, watchdog.fed_at = decoder.size, time.monotonic()
-                has_spoken = has_spoken or any(delta.text.strip() for delta in deltas)
-                if has_spoken and not decoder.done and len(data) < _TORRENT_BYTES:
-                    reply.is_gathered = gather_deltas(response)
+                # The first visible text is passed on at once, and the rest in batches.
+                if not has_spoken and any(delta.text.strip() for delta in deltas):
+                    has_spoken = True
+                    start_batching(response)
                 for delta in stops.filter(deltas):
                     yield delta
                 deltas.clear()
@@ -147,7 +146,7 @@ class RemoteModel(ABC):
     def _finish(
         self, decoder: Decoder, watchdog: "_Watchdog", *, broken: bool
     ) -> ProviderError | ModelError | None:
-        if not decoder.done and watchdog.fired:
+        if not decoder.done and watchdog.closing:
             return failures.silent(self._silence_seconds)
         if not decoder.done and broken:
             return failures.interrupted()
@@ -184,27 +183,29 @@ def _never_sent(error: BaseException | None) -> bool:
 class _Watchdog:
     """Closes a response that has gone silent, which ends the read that waits on it.
 
-    Feeding it sets no timer, and it cancels nothing: the reader's task may be anywhere between two deltas.
+    The reader only sets `fed_at`, which is cheaper than a timeout around each read.
     """
 
     def __init__(self, response: httpx2.Response, seconds: float) -> None:
         self.fed_at = time.monotonic()
-        self.fired = False
+        # The task that closes the response, once the time has run out.
+        self.closing: asyncio.Task[None] | None = None
         self._response = response
         self._seconds = seconds
-        self._task = asyncio.create_task(self._watch())
+        self._check()
 
     def close_within(self, seconds: float) -> None:
         if seconds < self._seconds:
             self.stop()
             self.fed_at, self._seconds = time.monotonic(), seconds
-            self._task = asyncio.create_task(self._watch())
+            self._check()
 
     def stop(self) -> None:
-        self._task.cancel()
+        self._timer.cancel()
 
-    async def _watch(self) -> None:
-        while (left := self.fed_at + self._seconds - time.monotonic()) > 0:  # noqa: ASYNC110
-            await asyncio.sleep(left)
-        self.fired = True
-        await self._response.aclose()
+    def _check(self) -> None:
+        left = self.fed_at + self._seconds - time.monotonic()
+        self._timer = asyncio.get_running_loop().call_later(max(left, 0), self._check)
+        if left <= 0:
+            self.stop()
+            self.closing = asyncio.create_task(self._response.aclose())

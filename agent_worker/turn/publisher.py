@@ -6,13 +6,9 @@ from uuid import UUID
 
 import msgspec
 
-from agent_worker.providers.gathering import pause_for
 from shared.background import wait_until_set
 from shared.bus.turn_log import START, Batch, LogWriter, Verdict, channel, first_epoch
 from shared.events import AnswerDelta, Event, Reset, ThoughtDelta
-
-# This pause only bounds the number of flushes. Deltas are gathered before they are marked.
-_PAUSE = 0.005
 
 _encode = msgspec.json.Encoder().encode
 
@@ -38,8 +34,8 @@ class TurnStream:
         self._closed = False
         self._check_is_due = False
 
-    def add(self, event: Event, *, may_wait: bool = False) -> None:
-        """An event that may wait is held for a moment, so that later deltas can join it."""
+    def add(self, event: Event) -> None:
+        """Queues an event for the next flush. A delta joins one of its kind that is still queued."""
         if self._must_restate:
             return
         last = self._pending[-1] if self._pending else None
@@ -47,7 +43,7 @@ class TurnStream:
             last.text += event.text
         else:
             self._pending.append(event)
-            (self._publisher.mark_later if may_wait else self._publisher.mark)(self)
+            self._publisher.mark(self)
 
     def restart(self) -> None:
         self._must_restate = True
@@ -97,7 +93,6 @@ class Publisher:
         self._writer = writer
         self._open: set[TurnStream] = set()
         self._marked: dict[TurnStream, None] = {}
-        self._to_mark: list[TurnStream] = []
         self._has_work = asyncio.Event()
         self._idle = asyncio.Event()
 
@@ -114,16 +109,6 @@ class Publisher:
         self._marked[stream] = None
         self._has_work.set()
         self._idle.clear()
-
-    def mark_later(self, stream: TurnStream) -> None:
-        if not self._to_mark:
-            asyncio.get_running_loop().call_later(pause_for(len(self._open)), self._mark_those_due)
-        self._to_mark.append(stream)
-
-    def _mark_those_due(self) -> None:
-        streams, self._to_mark = self._to_mark, []
-        for stream in filter(self._open.__contains__, streams):
-            self.mark(stream)
 
     def forget(self, stream: TurnStream) -> None:
         self._open.discard(stream)
@@ -143,7 +128,6 @@ class Publisher:
                 self._has_work.clear()
                 await self._has_work.wait()
             await self._flush()
-            await asyncio.sleep(_PAUSE)
 
     async def _flush(self) -> None:
         streams, self._marked = list(self._marked), {}

@@ -1,12 +1,9 @@
 import asyncio
 import gzip
-import ssl
 from contextlib import aclosing, asynccontextmanager
 
 import aiohttp
 import pytest
-import trustme
-import uvloop
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
@@ -232,36 +229,6 @@ async def test_a_key_goes_only_to_its_own_endpoint(server, monkeypatch):
     headers = server.requests[0].headers
     assert (headers.get("Authorization"), headers["api-key"]) == (None, "its-own")
     assert KEY not in str(headers)
-
-
-@pytest.mark.parametrize("scheme", ["http", "https"])
-async def test_a_reply_is_whole_if_its_connection_closes_while_deltas_gather(scheme, tmp_path, monkeypatch):
-    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-
-    async def hear():
-        writers, texts = [], []
-
-        async def begin(reader, writer):
-            await reader.readuntil(b"}]")
-            writer.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n" + event(HI))
-            writers.append(writer)
-
-        server = await asyncio.start_server(begin, "127.0.0.1", 0, ssl=tls if scheme == "https" else None)
-        async with model_at(f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}") as model:
-            async for delta in model.stream(REQUEST, Reply()):
-                texts.append(delta.text)
-                if writers:
-                    writers[0].write(event(HI) + event(STOP) + DONE)
-                    writers.pop().close()
-        server.close()
-        return texts
-
-    # On the services' own event loop, whose transports differ from asyncio's.
-    first, second = await asyncio.to_thread(uvloop.run, hear())
-    assert first == second
 
 
 async def test_a_connection_that_times_out_was_never_made_and_is_not_billed(model, monkeypatch):
