@@ -17,6 +17,8 @@ from tests.support.scripted_model import Break, Call, Refuse, Think
 from tests.support.stack import stack_settings
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = """
 [models.scripted]
 fallbacks = ["spare"]
@@ -42,6 +44,11 @@ async def cluster(new_settings, scripted_model, tmp_path_factory):
         await cluster.start("gateway", "worker")
         cluster.sdk_http = None
         yield cluster
+
+
+@pytest.fixture
+def stack(cluster, model):
+    return cluster
 
 
 @pytest.fixture(scope="module")

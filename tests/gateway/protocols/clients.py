@@ -53,14 +53,14 @@ def approval(request_id, **decision):
     return {"type": "mcp_approval_response", "approval_request_id": request_id, **decision}
 
 
-async def traces_of(cluster, text):
+async def traces_of(stack, text):
     """Gives the tables and the keys in Redis that hold the text."""
     found = []
-    for (table,) in await cluster.sql.fetch("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"):
-        if await cluster.sql.fetchval(f"SELECT count(*) FROM {table} t WHERE strpos(t::text, $1) > 0", text):
+    for (table,) in await stack.sql.fetch("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"):
+        if await stack.sql.fetchval(f"SELECT count(*) FROM {table} t WHERE strpos(t::text, $1) > 0", text):
             found.append(table)
-    logs = [key async for key in cluster.redis.scan_iter(_type="stream")]
-    return found + [key for key in logs if text in str(await cluster.redis.xrange(key))]
+    logs = [key async for key in stack.redis.scan_iter(_type="list")]
+    return found + [key for key in logs if text in str(await stack.redis.lrange(key, 0, -1))]
 
 
 def ag_ui_question(content):

@@ -4,7 +4,7 @@ import asyncio
 import pytest
 
 from tests.gateway.protocols.clients import WEATHER, ag_ui_question, said
-from tests.gateway.protocols.fixtures import cluster, new_user, read_in_node, user  # noqa: F401
+from tests.gateway.protocols.fixtures import new_user, read_in_node, shared_stack, user  # noqa: F401
 from tests.support.attachments import data_url, image, images_in
 from tests.support.scripted_model import Call, Refuse, Think
 from tests.support.stack import sent
@@ -127,13 +127,13 @@ async def test_a_failure_ends_the_run_with_an_error(model, run):
     assert (last["type"], last["code"][:6]) == ("RUN_ERROR", "model_")
 
 
-async def test_a_stop_aborts_the_turn(cluster, user, model, run):
+async def test_a_stop_aborts_the_turn(stack, user, model, run):
     model.script(["Half", asyncio.Event()])
 
     await run("hi", stop=True)
 
     await eventually(
-        lambda: cluster.sql.fetchval("SELECT status = 'aborted' FROM turns WHERE user_id = $1", user.id)
+        lambda: stack.sql.fetchval("SELECT status = 'aborted' FROM turns WHERE user_id = $1", user.id)
     )
 
 
@@ -181,7 +181,7 @@ async def test_a_result_that_comes_with_the_next_question_reaches_the_model(user
     assert [each["content"] for each in await stored(user) if each["role"] == "tool"] == ["rain"]
 
 
-async def test_suggestions_force_their_tool_and_leave_nothing_behind(cluster, user, model, run, read_in_node):
+async def test_suggestions_force_their_tool_and_leave_nothing_behind(stack, user, model, run, read_in_node):
     await run("one")
     before = await stored(user)
     model.script(Call("copilotkitSuggest", {"suggestions": [{"title": "Two", "message": "two"}]}))
@@ -203,7 +203,7 @@ async def test_suggestions_force_their_tool_and_leave_nothing_behind(cluster, us
     assert (offered(request), request.body["tool_choice"]) == (["copilotkitSuggest"], choice)
     assert [text for _, text in sent(request)][:2] == ["one", "echo: one"]
     assert (len((await user.get("/v1/chats"))["items"]), await stored(user)) == (1, before)
-    assert await cluster.sql.fetchval("SELECT count(*) FROM turns WHERE user_id = $1", user.id) == 1
+    assert await stack.sql.fetchval("SELECT count(*) FROM turns WHERE user_id = $1", user.id) == 1
 
 
 async def test_suggestions_in_a_thread_that_exists_leave_it_as_it_was(user, model, run):

@@ -1,1 +1,1 @@
-from tests.gateway.protocols.fixtures import cluster, new_user, read, read_in_node, sdk, user  # noqa: F401
+from tests.gateway.protocols.fixtures import new_user, read, read_in_node, sdk, shared_stack, user  # noqa: F401

@@ -112,17 +112,17 @@ async def test_a_failure_of_a_whole_answer_is_an_error_that_is_not_sent_again(us
     assert (raised.value.status_code, raised.value.type, len(model.requests)) == (502, "server_error", 1)
 
 
-async def test_a_stop_aborts_the_turn(cluster, user, model, read):
+async def test_a_stop_aborts_the_turn(stack, user, model, read):
     model.script(["Half", asyncio.Event()])
 
     await read(user, "chat", stop=True, model="scripted", messages=HI)
 
     await eventually(
-        lambda: cluster.sql.fetchval("SELECT status = 'aborted' FROM turns WHERE user_id = $1", user.id)
+        lambda: stack.sql.fetchval("SELECT status = 'aborted' FROM turns WHERE user_id = $1", user.id)
     )
 
 
-async def test_hanging_up_on_a_whole_answer_aborts_the_turn(cluster, user, sdk, model):
+async def test_hanging_up_on_a_whole_answer_aborts_the_turn(stack, user, sdk, model):
     model.script(["Half", asyncio.Event()])
     asking = asyncio.create_task(complete(sdk, HI))
     await eventually(lambda: model.requests)
@@ -130,7 +130,7 @@ async def test_hanging_up_on_a_whole_answer_aborts_the_turn(cluster, user, sdk, 
     asking.cancel()
 
     await eventually(
-        lambda: cluster.sql.fetchval("SELECT status = 'aborted' FROM turns WHERE user_id = $1", user.id)
+        lambda: stack.sql.fetchval("SELECT status = 'aborted' FROM turns WHERE user_id = $1", user.id)
     )
 
 

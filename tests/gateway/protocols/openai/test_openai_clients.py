@@ -22,12 +22,12 @@ def offered(request):
     return [tool["function"]["name"] for tool in request.body.get("tools", ())]
 
 
-async def live_turns(cluster, user):
+async def live_turns(stack, user):
     query = "SELECT count(*) FROM turns WHERE user_id = $1 AND ended_at IS NULL"
-    return await cluster.sql.fetchval(query, user.id)
+    return await stack.sql.fetchval(query, user.id)
 
 
-async def test_a_result_with_the_next_question_goes_on_in_one_chat(cluster, user, sdk, model):
+async def test_a_result_with_the_next_question_goes_on_in_one_chat(stack, user, sdk, model):
     model.script([Call("current_time"), Call("weather", id="a")], "Yes.")
     first = await complete(sdk, HI, tools=CHAT_TOOLS)
 
@@ -37,11 +37,11 @@ async def test_a_result_with_the_next_question_goes_on_in_one_chat(cluster, user
     assert chat_of(first) == chat_of(second) == chat_of(third)
     assert [role for role, _ in sent(model.requests[1])].count("tool") == 2
     assert ("tool", "rain") in sent(model.requests[1])
-    assert await live_turns(cluster, user) == 0
+    assert await live_turns(stack, user) == 0
 
 
 @pytest.mark.parametrize("by_id", [True, False])
-async def test_an_output_with_the_next_question_makes_no_branch(cluster, user, sdk, model, by_id):
+async def test_an_output_with_the_next_question_makes_no_branch(stack, user, sdk, model, by_id):
     model.script(Call("weather", id="a"))
     first = await respond(sdk, HI, tools=TOOLS)
     earlier = [] if by_id else [*HI, first.output[0].to_dict()]
@@ -49,18 +49,18 @@ async def test_an_output_with_the_next_question_makes_no_branch(cluster, user, s
 
     second = await respond(sdk, [*earlier, output_for("a"), said("user", "Wet?")], tools=TOOLS, **named)
 
-    assert (chat_of(second), await live_turns(cluster, user)) == (chat_of(first), 0)
+    assert (chat_of(second), await live_turns(stack, user)) == (chat_of(first), 0)
     assert {each["version"]["count"] for each in await user.messages(chat_of(first))} == {1}
     assert ("tool", "rain") in sent(model.requests[1])
 
 
-async def test_a_result_for_another_agent_leaves_no_turn_waiting(cluster, user, sdk, model):
+async def test_a_result_for_another_agent_leaves_no_turn_waiting(stack, user, sdk, model):
     model.script(Call("weather", id="a"))
     first = await complete(sdk, HI, tools=CHAT_TOOLS)
 
     second = await complete(sdk, [*HI, *RAIN], "reader")
 
-    assert (chat_of(second), await live_turns(cluster, user)) == (chat_of(first), 0)
+    assert (chat_of(second), await live_turns(stack, user)) == (chat_of(first), 0)
 
 
 async def test_a_second_branch_leaves_the_first_ones_approval_pending(user, sdk, model):
@@ -74,14 +74,14 @@ async def test_a_second_branch_leaves_the_first_ones_approval_pending(user, sdk,
     assert (done.output_text, len((await user.get("/v1/notes"))["items"])) == ("Written.", 1)
 
 
-async def test_nothing_stays_of_a_completion_that_is_not_stored(cluster, sdk, model):
+async def test_nothing_stays_of_a_completion_that_is_not_stored(stack, sdk, model):
     model.script(Call("weather", id="a"))
     asked = [said("user", "samarkand")]
 
     await complete(sdk, asked, store=False, tools=CHAT_TOOLS)
     await complete(sdk, [*asked, *RAIN, said("user", "samarkand?")], store=False)
 
-    assert await traces_of(cluster, "samarkand") == []
+    assert await traces_of(stack, "samarkand") == []
 
 
 @pytest.mark.parametrize("choice", ["required", {"type": "function", "function": {"name": "weather"}}])
@@ -223,14 +223,14 @@ async def test_namespaces_and_custom_tools_are_the_clients_and_hosted_ones_are_l
 
 @pytest.mark.parametrize("labels", [[], ["another"]])
 async def test_the_agents_sdk_is_not_asked_about_a_server_that_it_has_not_declared(
-    cluster, user, sdk, model, labels
+    stack, user, sdk, model, labels
 ):
     model.script(WRITE, "I may not.")
     tools = [{"type": "mcp", "server_label": label} for label in labels]
 
     response = await respond(sdk, "Note it.", tools=tools, extra_headers=AGENTS_SDK)
 
-    assert ([each.type for each in response.output], await live_turns(cluster, user)) == (["message"], 0)
+    assert ([each.type for each in response.output], await live_turns(stack, user)) == (["message"], 0)
     assert "cannot ask" in sent(model.requests[1])[-1][1]
     assert (await user.get("/v1/notes"))["items"] == []
 

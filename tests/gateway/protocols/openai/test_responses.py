@@ -165,10 +165,10 @@ async def test_the_stream_that_follows_a_call_and_the_one_that_ends_in_it_are_re
         options = {"input": [output_for("a")], "previous_response_id": response_id}
 
 
-async def test_a_stream_whose_events_are_gone_is_not_resumed_in_the_middle(cluster, user, sdk, read):
+async def test_a_stream_whose_events_are_gone_is_not_resumed_in_the_middle(stack, user, sdk, read):
     response = await respond(sdk, "hi")
-    [log] = await eventually(lambda: cluster.redis.keys(f"*{response.anabranch['turn_id']}*log"))
-    await cluster.redis.delete(log)
+    [log] = await eventually(lambda: stack.redis.keys(f"*{response.anabranch['turn_id']}*log"))
+    await stack.redis.delete(log)
 
     with pytest.raises(openai.APIError, match="no longer kept"):
         [each async for each in await sdk.responses.retrieve(response.id, stream=True, starting_after=4)]
@@ -187,13 +187,13 @@ async def test_a_response_in_the_background_is_cancelled(sdk, model):
     assert [response.status, *statuses] == ["queued", "cancelled", "cancelled"]
 
 
-async def test_a_stop_aborts_the_turn(cluster, user, model, read):
+async def test_a_stop_aborts_the_turn(stack, user, model, read):
     model.script(["Half", asyncio.Event()])
 
     await read(user, "responses", stop=True, model="scripted", input="hi")
 
     await eventually(
-        lambda: cluster.sql.fetchval("SELECT status = 'aborted' FROM turns WHERE user_id = $1", user.id)
+        lambda: stack.sql.fetchval("SELECT status = 'aborted' FROM turns WHERE user_id = $1", user.id)
     )
 
 
@@ -219,13 +219,13 @@ async def test_an_image_a_schema_and_a_cut_answer(sdk, model):
     assert (cut.status, cut.incomplete_details.reason) == ("incomplete", "max_output_tokens")
 
 
-async def test_nothing_stays_of_a_turn_that_is_not_stored(cluster, user, sdk, model):
+async def test_nothing_stays_of_a_turn_that_is_not_stored(stack, user, sdk, model):
     model.script([Think("zanzibar"), Call("weather", id="a"), WRITE], "zanzibar")
     options = {"store": False, "tools": TOOLS, "instructions": "zanzibar"}
     file = {"type": "input_file", "filename": "zanzibar.txt", "file_data": data_url(b"x", "text/plain")}
     history = [said("user", [{"type": "input_text", "text": "zanzibar"}, file])]
     first = await respond(sdk, history, **options)
-    assert "chat_messages" in await traces_of(cluster, "zanzibar")
+    assert "chat_messages" in await traces_of(stack, "zanzibar")
 
     history += [
         *(each.to_dict() for each in first.output),
@@ -234,15 +234,13 @@ async def test_nothing_stays_of_a_turn_that_is_not_stored(cluster, user, sdk, mo
     ]
     last = await respond(sdk, history, **options)
 
-    assert (last.output_text, await traces_of(cluster, "zanzibar")) == ("zanzibar", [])
+    assert (last.output_text, await traces_of(stack, "zanzibar")) == ("zanzibar", [])
     assert (await user.get("/v1/usage"))["items"][0]["calls"] == 2
     with pytest.raises(openai.NotFoundError):
         await sdk.responses.retrieve(last.id)
 
 
-async def test_nothing_stays_of_one_that_follows_a_stored_turn_and_is_stopped(
-    cluster, user, sdk, model, read
-):
+async def test_nothing_stays_of_one_that_follows_a_stored_turn_and_is_stopped(stack, user, sdk, model, read):
     first = await respond(sdk, "hi")
     model.script(["timbuktu", asyncio.Event()])
 
@@ -257,7 +255,7 @@ async def test_nothing_stays_of_one_that_follows_a_stored_turn_and_is_stopped(
     )
 
     async def is_gone():
-        return not await traces_of(cluster, "timbuktu")
+        return not await traces_of(stack, "timbuktu")
 
     await eventually(is_gone)
     assert sent(model.requests[-1]) == [("user", "hi"), ("assistant", "echo: hi"), ("user", "timbuktu")]
@@ -292,7 +290,7 @@ async def test_a_turn_that_is_not_stored_counts_towards_the_rate_limit(new_stack
     assert await user.refusal("POST", "/v1/responses", json=body) == (429, "rate_limit")
 
 
-async def test_a_compacted_conversation_goes_on_from_its_summary_and_is_not_stored(cluster, user, sdk, model):
+async def test_a_compacted_conversation_goes_on_from_its_summary_and_is_not_stored(stack, user, sdk, model):
     model.script("The word is slate. Ça va.")
     conversation = [said("developer", "Rhyme."), said("user", "Remember: slate."), said("assistant", "OK.")]
 
@@ -301,7 +299,7 @@ async def test_a_compacted_conversation_goes_on_from_its_summary_and_is_not_stor
     assert sent(model.requests[0])[:2] == [("user", "Remember: slate."), ("assistant", "OK.")]
     assert "tools" not in model.requests[0].body
     assert compacted.usage.total_tokens == model.requests[0].usage["total_tokens"]
-    assert await traces_of(cluster, "slate") == []
+    assert await traces_of(stack, "slate") == []
     await respond(
         sdk, [*(each.to_dict(warnings=False) for each in compacted.output), said("user", "Which word?")]
     )

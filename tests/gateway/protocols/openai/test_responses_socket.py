@@ -75,7 +75,7 @@ async def test_responses_stream_one_after_another_and_are_stored(user, sdk, sock
     assert third.anabranch["chat_id"] == first.anabranch["chat_id"]
 
 
-async def test_an_unstored_conversation_lives_on_its_connection_alone(cluster, sdk, socket, model):
+async def test_an_unstored_conversation_lives_on_its_connection_alone(stack, sdk, socket, model):
     model.script(Call("weather"), WRITE, "Noted.")
     options = {"store": False, "tools": TOOLS}
 
@@ -92,7 +92,7 @@ async def test_an_unstored_conversation_lives_on_its_connection_alone(cluster, s
     assert last.previous_response_id == third.id
     said = [text for _, text in sent(model.requests[-1])]
     assert (said[:3], said[-2:]) == (["The word is cobalt.", None, "rain"], ["Noted.", "Which?"])
-    assert await traces_of(cluster, "cobalt") == []
+    assert await traces_of(stack, "cobalt") == []
 
 
 async def test_unstored_responses_keep_the_stored_conversation_that_they_began_from(socket, model):

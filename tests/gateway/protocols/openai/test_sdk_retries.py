@@ -18,19 +18,19 @@ def send(user, path, body=None, headers=None):
     return user.sdk_http.post(user.url + path, json=body or BODIES[path], headers=headers)
 
 
-async def hang_up(cluster, user, model, sending, model_calls):
+async def hang_up(stack, user, model, sending, model_calls):
     """Hangs up, as a proxy or the SDK does at its timeout, once the model has been called so often."""
     asking = asyncio.create_task(sending)
     await eventually(lambda: len(model.requests) == model_calls)
     asking.cancel()
     noticed = "SELECT bool_or(abort_requested_at IS NOT NULL) FROM turns WHERE user_id = $1"
-    await eventually(lambda: cluster.sql.fetchval(noticed, user.id))
+    await eventually(lambda: stack.sql.fetchval(noticed, user.id))
 
 
 @pytest.mark.parametrize("path", BODIES)
-async def test_a_retry_is_refused_once_the_first_try_has_called_tools(cluster, user, model, path):
+async def test_a_retry_is_refused_once_the_first_try_has_called_tools(stack, user, model, path):
     model.script(Call("current_time"), asyncio.Event())
-    await hang_up(cluster, user, model, send(user, path), 2)
+    await hang_up(stack, user, model, send(user, path), 2)
 
     retry = await send(user, path, headers=RETRY)
 
@@ -39,20 +39,20 @@ async def test_a_retry_is_refused_once_the_first_try_has_called_tools(cluster, u
     assert (await send(user, path)).status_code == 200
 
 
-async def test_a_retry_of_a_tools_output_is_refused_in_the_same_way(cluster, user, sdk, model):
+async def test_a_retry_of_a_tools_output_is_refused_in_the_same_way(stack, user, sdk, model):
     model.script(Call("weather", id="a"), Call("current_time"), asyncio.Event())
     first = await sdk.responses.create(model="scripted", input="hi", tools=TOOLS)
     body = {"input": [output_for("a")], "previous_response_id": first.id}
-    await hang_up(cluster, user, model, send(user, "/v1/responses", body), 3)
+    await hang_up(stack, user, model, send(user, "/v1/responses", body), 3)
 
     retry = await send(user, "/v1/responses", body, RETRY)
 
     assert (retry.status_code, len(model.requests)) == (409, 3)
 
 
-async def test_a_retry_is_answered_anew_if_the_first_try_called_no_tool(cluster, user, model):
+async def test_a_retry_is_answered_anew_if_the_first_try_called_no_tool(stack, user, model):
     model.script(asyncio.Event(), "Hello.")
-    await hang_up(cluster, user, model, send(user, "/v1/chat/completions"), 1)
+    await hang_up(stack, user, model, send(user, "/v1/chat/completions"), 1)
 
     retry = await send(user, "/v1/chat/completions", headers=RETRY)
 
