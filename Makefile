@@ -13,7 +13,7 @@ endif
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help install dev test test-browser check format lock
+.PHONY: help install dev test test-all test-browser check format lock
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
@@ -23,8 +23,14 @@ install: $(INSTALLED) ## Set up .venv from requirements.lock
 dev: $(INSTALLED) ## Run the whole stack on this machine
 	@exec $(BIN)/anabranch dev $(ARGS)
 
-test: $(INSTALLED) ## Run the tests that need no browser
+# There are more processes than cores, since a test often waits. The files run in the order of their names,
+# because xdist's own order leaves those with a few long tests for last.
+test: $(INSTALLED) ## Run the quick tests
+	$(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder --ignore tests/browser -m "not slow" $(ARGS)
+
+test-all: $(INSTALLED) ## Run every test: the quick ones, the slow ones, the web client's and the browser's
 	$(BIN)/pytest -n 4 --dist loadfile --ignore tests/browser $(ARGS)
+	$(MAKE) test-browser ARGS=
 
 test-browser: $(INSTALLED) ## Drive the console in Chromium
 	$(BIN)/pytest -n 2 --dist loadfile tests/browser $(ARGS)

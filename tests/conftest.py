@@ -37,6 +37,16 @@ structlog.get_config()["processors"][-1] = structlog.dev.ConsoleRenderer(
 )
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: needs several real processes, a cluster or a download")
+
+
+def pytest_itemcollected(item):
+    # These fixtures download a client's npm packages, and run it in Node.
+    if {"drive", "read_in_node"} & set(item.fixturenames):
+        item.add_marker("slow")
+
+
 @pytest.fixture(scope="module", autouse=True)
 def small_collections():
     """Hides what earlier modules left from the garbage collector.
@@ -65,6 +75,9 @@ async def new_database(servers):
     async def new_database(empty=False):
         return await create(f"test_{next(_numbers)}", "template0" if empty else "migrated")
 
+    # A login hashes the password 4,096 times by default, and the tests log in thousands of times.
+    await admin.execute("SET scram_iterations = 1")
+    await admin.execute(f"ALTER ROLE CURRENT_USER PASSWORD '{urlsplit(servers.postgres_url).password}'")
     await migrate(await create("migrated", "template0"))
     yield new_database
     await admin.close()

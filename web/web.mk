@@ -5,7 +5,7 @@ WEB := $(BIN)/python web/tasks.py
 dev: console
 check: check-web
 format: format-web
-test: test-web console
+test-all: test-web console
 
 console: $(INSTALLED) ## Build the console, if its sources changed
 	@$(WEB) console

@@ -20,6 +20,8 @@ from tests.support.scripted_model import Call, Refuse
 from tests.support.stack import Stack, stack_settings
 from tests.support.waiting import entered_aside, eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 async def shared_deployment(tmp_path_factory, new_settings, scripted_model):

@@ -41,6 +41,7 @@ def make_env():
     output_of(sys.executable, DEPLOY / "new_env.py")
 
 
+@pytest.mark.slow
 def test_compose_has_no_default_secret(checkout, compose_config):
     shutil.copy(ROOT / ".env.example", ".env")
     refusal = subprocess.run(compose_config, capture_output=True, text=True)
@@ -58,6 +59,7 @@ def test_make_env_keeps_its_secrets_private_and_never_replaces_them(checkout):
     assert (checkout / ".env").read_text() == written
 
 
+@pytest.mark.slow
 def test_compose_is_pinned_closed_and_scalable(checkout, compose_config, monkeypatch):
     make_env()
     services = json.loads(output_of(*compose_config))["services"]
@@ -85,6 +87,7 @@ def test_compose_is_pinned_closed_and_scalable(checkout, compose_config, monkeyp
         )
 
 
+@pytest.mark.slow
 def test_the_scale_file_leads_every_service_to_the_pooler_and_the_cluster(checkout, compose_config):
     make_env()
     program, *rest = compose_config
@@ -103,6 +106,7 @@ def test_the_scale_file_leads_every_service_to_the_pooler_and_the_cluster(checko
     assert nodes[0]["command"][:3] == ["redis-server", "--save", ""]
 
 
+@pytest.mark.slow
 def test_kubernetes_gives_each_service_probes_time_to_drain_and_an_autoscaler():
     built = output_of(from_conda_forge("kustomize", "kustomize 5.*"), "build", DEPLOY / "kubernetes")
     objects = {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(built)}
@@ -124,10 +128,12 @@ def test_kubernetes_gives_each_service_probes_time_to_drain_and_an_autoscaler():
         assert objects["HorizontalPodAutoscaler", name]["spec"]["scaleTargetRef"]["name"] == name
 
 
+@pytest.mark.slow
 def test_the_workflow_passes_actionlint():
     output_of(from_conda_forge("actionlint", "actionlint 1.*"), ROOT / ".github/workflows/ci.yml")
 
 
+@pytest.mark.slow
 def test_every_alert_fires_in_a_rule_test():
     files = list(DEPLOY.glob("prometheus/*.test.yml"))
     output_of(from_debian("promtool", "prometheus"), "test", "rules", *files)

@@ -12,6 +12,8 @@ import pytest
 
 from tests.support.scripted_model import Call, Think
 
+pytestmark = pytest.mark.slow
+
 # Its own pins conflict with ours, so it runs in an environment of its own.
 GENERATOR = ("--constraints", Path(__file__).with_name("generator.lock"), "openapi-python-client")
 UV = shutil.which("uv") or Path(__file__).parents[2] / ".tools" / "bin" / "uv"

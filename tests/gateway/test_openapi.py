@@ -1,7 +1,10 @@
 import asyncio
 import sys
 
+import pytest
 
+
+@pytest.mark.slow
 async def test_schemathesis_finds_no_server_error(new_stack, model, tmp_path):
     stack = await new_stack(user_turns_per_minute=10_000)
     model.respond = lambda body: "ok"

@@ -152,6 +152,7 @@ async def test_vectors_that_were_saved_before_their_collection_was_made_are_not_
     assert embeddings.texts == ["A single chunk."]
 
 
+@pytest.mark.slow
 async def test_sigkill_in_mid_import_and_a_wiped_redis(new_notes_stack, embeddings, model, clean, tmp_path):
     stack = await new_notes_stack()
     user = stack.user()

@@ -61,6 +61,7 @@ async def test_an_endpoint_reorders_the_best_hits_and_its_failures_cost_no_searc
 
 
 @pytest.mark.parametrize("is_there", [True, False])
+@pytest.mark.slow
 async def test_a_local_model_reorders_if_it_loads(is_there, tmp_path):
     reranker = Reranker(Settings(), SMALL_MODEL if is_there else str(tmp_path))
     await reranker.load()
@@ -74,6 +75,7 @@ async def test_a_local_model_reorders_if_it_loads(is_there, tmp_path):
 
 
 @pytest.mark.parametrize(("rounded", "tolerance"), [(False, 0.001), (True, 0.3)])
+@pytest.mark.slow
 def test_a_model_in_safetensors_gives_the_scores_on_its_card(rounded, tolerance):
     folder, weights = find_model(SMALL_MODEL)
     model = Model(folder, weights, rounded=rounded)
@@ -81,6 +83,7 @@ def test_a_model_in_safetensors_gives_the_scores_on_its_card(rounded, tolerance)
     assert [score.item() for score in scores] == pytest.approx([8.607138, -4.320078], abs=tolerance)
 
 
+@pytest.mark.slow
 def test_a_deberta_model_gives_the_scores_that_transformers_does():
     folder, weights = find_model("mixedbread-ai/mxbai-rerank-xsmall-v1")
     model = Model(folder, weights)

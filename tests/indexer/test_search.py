@@ -8,6 +8,8 @@ from tests.gateway.notes.helpers import add_indexer, found, indexed
 from tests.support.stack import Stack, stack_settings
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 NOTES = {
     "pets.md": "Our cat sleeps all day and purrs when she is fed.",
     "car.md": "The brakes were replaced in March, and the tyres are worn.",

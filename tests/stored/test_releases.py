@@ -206,6 +206,7 @@ async def test_a_releases_export_imports_whole(release, expected, new_stack, mod
     await check_the_chat_with_files_goes_on(user, model)
 
 
+@pytest.mark.slow
 async def test_dev_upgrades_the_data_folder_of_a_release_by_itself(release, expected, model, tmp_path):
     async with Embeddings() as embeddings, httpx.AsyncClient(timeout=30) as http:
         settings = stack_settings(model) | embeddings.settings | NOTHING_EXPIRES

@@ -6,6 +6,7 @@ from uuid import uuid4
 
 import asyncpg
 from redis.asyncio import Redis
+from starlette.routing import Mount, Route
 
 import agent_worker.app
 import gateway.app
@@ -30,6 +31,21 @@ def stack_settings(model):
 def sent(request):
     """What the model was given in a request, less the system message."""
     return [(each["role"], each["content"]) for each in request.body["messages"][1:]]
+
+
+_first_gateways_routers = {}
+
+
+def _create_gateway(settings):
+    """Creates a gateway that reuses the routers of the first one, which hold no state of their app.
+
+    FastAPI would otherwise build each route's validators again for each app, at the route's first request.
+    """
+    app = gateway.app.create_app(settings)
+    for place, route in enumerate(app.routes):
+        if not isinstance(route, Route | Mount):
+            app.routes[place] = _first_gateways_routers.setdefault(place, route)
+    return app
 
 
 @dataclass
@@ -64,7 +80,7 @@ class Stack:
         return Client(self.http, self.gateways[0].url, name, token_for(name, admin, org_id=org))
 
     async def add_gateway(self, **changes):
-        self.gateways.append(await self.add(gateway.app.create_app, **changes))
+        self.gateways.append(await self.add(_create_gateway, **changes))
         return self.gateways[-1]
 
     async def add_worker(self, **changes):

@@ -11,6 +11,8 @@ from anabranch.local.process import is_alive
 from tests.anabranch.running import Shell
 from tests.support.scripted_model import ScriptedModel
 
+pytestmark = pytest.mark.slow
+
 README = Path(__file__).parents[2] / "README.md"
 
 

@@ -40,6 +40,7 @@ async def shell(tmp_path, settings):
         yield Shell(tmp_path, **{variable_for(name): value for name, value in given.items()})
 
 
+@pytest.mark.slow
 async def test_dev_stops_if_the_port_that_was_asked_for_is_taken_while_it_starts(shell, monkeypatch):
     port, loop = ports.free_port(), asyncio.get_running_loop()
     stranger, check_redis, keys = another_service(port), dev_stack._check_redis, []
@@ -58,6 +59,7 @@ async def test_dev_stops_if_the_port_that_was_asked_for_is_taken_while_it_starts
     assert result.returncode == 1 and f"Port {port} is taken" in result.stderr
 
 
+@pytest.mark.slow
 async def test_dev_chooses_again_if_a_port_of_its_own_choice_is_taken(shell, monkeypatch):
     taken, ready = ports.free_port(), []
 

@@ -20,7 +20,10 @@ from tests.support.processes import Cluster
 from tests.support.stack import stack_settings
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces a child's memory cap.")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces a child's memory cap."),
+]
 
 MAX_GROWTH = 200e6
 

@@ -14,6 +14,8 @@ from tests.support.pgbouncer import PgBouncer
 from tests.support.scripted_model import Call
 from tests.support.stack import Stack, stack_settings
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def pooler(servers, tmp_path_factory):

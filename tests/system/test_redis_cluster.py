@@ -14,6 +14,8 @@ from tests.support.redis_cluster import RedisCluster
 from tests.support.stack import Stack, stack_settings
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 async def cluster(tmp_path_factory):

@@ -8,10 +8,14 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pytest
+
 from tests.anabranch.running import Shell
 from tests.support.scripted_model import Call
 from tests.support.stack import sent
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slow
 
 PAGE = (Path(__file__).parents[2] / "docs" / "support-agent.md").read_text()
 

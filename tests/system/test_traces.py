@@ -53,6 +53,7 @@ async def receiver(monkeypatch):
         yield spans
 
 
+@pytest.mark.slow
 async def test_a_turn_with_a_takeover_is_one_trace_with_no_text(settings, model, tmp_path, monkeypatch):
     stores = {"database_url": settings.database_url, "redis_url": settings.redis_url}
     model.script(

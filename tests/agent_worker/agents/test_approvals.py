@@ -46,6 +46,7 @@ def refund(order):
     return Call("shop__refund", {"order": order})
 
 
+@pytest.mark.slow
 async def test_a_call_outlives_every_process_and_then_runs_once(tmp_path, new_settings, model):
     settings, calls = await new_settings(), tmp_path / "calls"
     shop = "\n".join(f"{key} = {json.dumps(value)}" for key, value in shop_settings(calls).items())

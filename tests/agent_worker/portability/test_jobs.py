@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from zipfile import ZipFile
 
 import psutil
+import pytest
 
 from agent_worker.portability.runner import JobRunner
 from anabranch.local.process import is_alive
@@ -45,6 +46,7 @@ async def held_at(stack, title):
         await conn.execute("SELECT pg_advisory_unlock(1)")
 
 
+@pytest.mark.slow
 async def test_an_import_goes_on_after_its_worker_is_killed_and_redis_is_emptied(new_stack, model, tmp_path):
     stack = await new_stack(workers=0, lease_seconds=1)
     user, stores = stack.user(), stack.settings.model_dump(include={"database_url", "redis_url"})

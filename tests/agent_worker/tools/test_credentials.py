@@ -79,6 +79,7 @@ async def all_in_redis(redis):
     return repr(values)
 
 
+@pytest.mark.slow
 async def test_parallel_turns_each_use_their_own_token_and_leave_it_nowhere(new_stack, model, crm, tmp_path):
     stores = await new_stack(gateways=0, workers=0)
     (tmp_path / "anabranch.toml").write_text(f'[mcp_servers.crm]\nurl = "{crm.url}"\ncredentials = "turn"')
