@@ -1,9 +1,10 @@
 """Gives every request an id, a log line and a span, and every error the same shape."""
 
 import asyncio
+import random
 import re
-import secrets
 import time
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
@@ -13,7 +14,6 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.requests import HTTPConnection
 from fastapi.responses import JSONResponse
 from opentelemetry.trace import INVALID_SPAN, Span, SpanKind
-from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -22,11 +22,11 @@ from shared.errors import ApiError, Invalid, NotFound, Unauthorized, Unavailable
 
 log = structlog.get_logger()
 
-_REQUEST_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_REQUEST_ID = re.compile(rb"[\w.-]{1,64}")
 _UNLOGGED = {"/healthz", "/readyz", "/metrics", "/internal/ready"}
 _RESPONSE_STARTS = {"http.response.start", "websocket.http.response.start", "websocket.accept"}
 # A service passes these on to the next, so that one turn can be followed through the logs.
-_TRACED = {"request_id": "x-request-id", "turn_id": "x-turn-id", "chat_id": "x-chat-id"}
+_TRACED = {"request_id": b"x-request-id", "turn_id": b"x-turn-id", "chat_id": b"x-chat-id"}
 
 
 @dataclass
@@ -44,35 +44,46 @@ class ErrorBody:
 
 def trace_headers() -> dict[str, str]:
     known = structlog.contextvars.get_contextvars()
-    headers = {header: str(known[name]) for name, header in _TRACED.items() if known.get(name)}
+    headers = {header.decode(): str(known[name]) for name, header in _TRACED.items() if known.get(name)}
     return headers | {"traceparent": parent} if (parent := tracing.traceparent()) else headers
 
 
 class RequestLog:
+    """Middleware that logs, counts and traces each request, and answers an unexpected exception with 500."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = Headers(scope=scope)
+        headers = dict(scope["headers"])
         if scope["path"] in _UNLOGGED:
             await self._serve(scope, receive, send, headers, INVALID_SPAN)
             return
-        with tracing.span("HTTP", SpanKind.SERVER, parent=headers.get("traceparent", "")) as span:
+        parent = headers.get(b"traceparent", b"").decode("latin-1")
+        with tracing.span("HTTP", SpanKind.SERVER, parent=parent) as span:
             await self._serve(scope, receive, send, headers, span)
 
-    async def _serve(self, scope: Scope, receive: Receive, send: Send, headers: Headers, span: Span) -> None:
-        ids = {name: headers[h] for name, h in _TRACED.items() if _REQUEST_ID.fullmatch(headers.get(h, ""))}
-        request_id = ids.setdefault("request_id", secrets.token_hex(8))
+    async def _serve(
+        self, scope: Scope, receive: Receive, send: Send, headers: dict[bytes, bytes], span: Span
+    ) -> None:
+        ids = {
+            name: headers[header].decode()
+            for name, header in _TRACED.items()
+            if header in headers and _REQUEST_ID.fullmatch(headers[header])
+        }
+        # The id is no secret, so it need not cost a system call.
+        request_id = ids.setdefault("request_id", random.randbytes(8).hex())
         structlog.contextvars.clear_contextvars()
         structlog.contextvars.bind_contextvars(**ids)
         started, status = time.monotonic(), 0
 
-        async def send_with_id(message: Message) -> None:
+        # A plain function, since a coroutine would cost more for each write of a stream.
+        def send_with_id(message: Message) -> Awaitable[None]:
             nonlocal status
             if message["type"] in _RESPONSE_STARTS:
                 status = message.get("status", HTTPStatus.SWITCHING_PROTOCOLS.value)
                 message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
-            await send(message)
+            return send(message)
 
         try:
             await self._app(scope, receive, send_with_id)

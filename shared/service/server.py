@@ -18,11 +18,14 @@ from shared import metrics, tracing
 from shared.background import in_background
 from shared.errors import StartupError
 from shared.service.app import Service
-from shared.service.connection import IDLE_SECONDS, Connection, noting_requests
+from shared.service.connection import HttpProtocol
 from shared.service.logs import configure_logs
 from shared.settings import Settings
 
 log = structlog.get_logger()
+
+# Longer than a proxy keeps an idle connection, or it may send a request into one that is closing.
+_IDLE_SECONDS = 75
 
 
 def serve(
@@ -61,9 +64,9 @@ def serve(
 async def running(app: Service, host: str, port: int) -> AsyncIterator[int]:
     """Serve the app for the length of the block, which is given the port."""
     config = uvicorn.Config(
-        noting_requests(app),
+        app,
         interface="asgi3",
-        http=partial(Connection, app.settings.slow_reader_seconds),  # type: ignore[arg-type]
+        http=partial(HttpProtocol, app.settings.slow_reader_seconds),  # type: ignore[arg-type]
         ws="websockets-sansio",
         ws_max_size=app.settings.max_body_bytes,
         # Pings keep a proxy from closing the connection. A client that is busy need not answer them.
@@ -74,7 +77,7 @@ async def running(app: Service, host: str, port: int) -> AsyncIterator[int]:
         access_log=False,
         server_header=False,
         proxy_headers=False,
-        timeout_keep_alive=IDLE_SECONDS,
+        timeout_keep_alive=_IDLE_SECONDS,
         timeout_graceful_shutdown=int(app.settings.drain_seconds) + 3,
     )
     server = _Server(config)

@@ -4,7 +4,7 @@ import pytest
 from fastapi import Request
 from fastapi.responses import StreamingResponse
 
-from shared.service import Service, connection, running
+from shared.service import Service, running, server
 from shared.settings import Settings
 from tests.support.waiting import entered_aside
 
@@ -14,7 +14,7 @@ HEALTH = b"GET /healthz HTTP/1.1\r\n\r\n"
 
 @pytest.fixture
 async def client(monkeypatch):
-    monkeypatch.setattr(connection, "IDLE_SECONDS", IDLE)
+    monkeypatch.setattr(server, "_IDLE_SECONDS", IDLE)
     app = Service(Settings())
 
     @app.get("/slow")
@@ -48,9 +48,10 @@ async def test_a_long_response_is_not_taken_for_an_idle_connection(client):
     assert b"the end" in await asyncio.wait_for(reader.read(), 10)
 
 
-async def test_what_is_not_http_gets_400(client):
+@pytest.mark.parametrize("sent", [b"\x16\x03\x01 hello", b"CONNECT localhost:1 HTTP/1.1"])
+async def test_what_is_no_request_for_a_path_gets_400(client, sent):
     reader, writer = client
-    writer.write(b"\x16\x03\x01 hello\r\n\r\n")
+    writer.write(sent + b"\r\n\r\n")
     assert (await reader.read()).startswith(b"HTTP/1.1 400")
 
 
@@ -78,7 +79,14 @@ async def test_a_post_that_offers_an_upgrade_keeps_its_body(client, sent, piece_
         assert (await asyncio.wait_for(reader.readuntil(b'."'), 10)).endswith(b'"got hello."')
 
 
-async def test_a_pipelined_post_that_offers_an_upgrade_is_not_served_without_its_body(client):
+async def test_pipelined_posts_that_offer_an_upgrade_keep_their_bodies(client):
     reader, writer = client
-    writer.write(HEALTH + upgrading(b"h2c", WITH_LENGTH))
-    assert await asyncio.wait_for(reader.read(), 10) == b""
+    last = upgrading(b"h2c", b"Connection: close\r\n" + WITH_LENGTH)
+    writer.write(HEALTH + upgrading(b"h2c", CHUNKED) + last)
+    assert (await asyncio.wait_for(reader.read(), 10)).count(b'"got hello."') == 2
+
+
+async def test_a_bodys_trailers_are_bounded_like_a_head(client):
+    reader, writer = client
+    writer.write(b"POST /echo HTTP/1.1\r\n" + CHUNKED.removesuffix(b"\r\n") + b"Trailer: " + b"x" * 2**17)
+    assert (await asyncio.wait_for(reader.readline(), 10)).startswith(b"HTTP/1.1 431")
