@@ -2,8 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
-from weakref import WeakValueDictionary
+from contextlib import asynccontextmanager
 
 from fastapi import Request
 from sqlalchemy import func, select
@@ -11,6 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.engine import Database
 from shared.errors import OverLimit, TooSlow
+from shared.fair_queue import FairQueue
 from shared.settings import Settings
 
 _QUERY_SECONDS = 60
@@ -22,25 +22,24 @@ class FairShare:
 
     def __init__(self, settings: Settings, db: Database) -> None:
         self._db = db
-        self._wait_seconds = settings.search_wait_seconds
-        self._user_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._connections = asyncio.Semaphore(max(1, settings.database_pool_size // 2))
+        slots = max(1, settings.database_pool_size // 2)
+        self._queue = FairQueue(slots, per_user=1, wait_seconds=settings.search_wait_seconds, busy=_busy)
 
     @asynccontextmanager
     async def connection(self, request: Request, user_id: str) -> AsyncIterator[AsyncConnection]:
         """Waits for the user's share. If the request's client leaves, its query is cancelled."""
-        async with _while_connected(request), AsyncExitStack() as held:
-            try:
-                async with asyncio.timeout(self._wait_seconds):
-                    await held.enter_async_context(self._user_locks.setdefault(user_id, asyncio.Lock()))
-                    await held.enter_async_context(self._connections)
-            except TimeoutError:
-                message = "Earlier searches or reports are still running. Try again in a few seconds."
-                setting = "ANABRANCH_SEARCH_WAIT_SECONDS"
-                raise OverLimit("search_limit", message, retry_after=5, setting=setting) from None
-            async with self._db.transaction(seconds=_QUERY_SECONDS) as conn:
-                await conn.execute(_ON_ONE_CORE)
-                yield conn
+        async with (
+            _while_connected(request),
+            self._queue.slot(user_id),
+            self._db.transaction(seconds=_QUERY_SECONDS) as conn,
+        ):
+            await conn.execute(_ON_ONE_CORE)
+            yield conn
+
+
+def _busy() -> OverLimit:
+    message = "Earlier searches or reports are still running. Try again in a few seconds."
+    return OverLimit("search_limit", message, retry_after=5, setting="ANABRANCH_SEARCH_WAIT_SECONDS")
 
 
 @asynccontextmanager

@@ -100,6 +100,12 @@ class SlowQuery(Unavailable):
     trouble = "took too long"
 
 
+def files_busy() -> OverLimit:
+    """Returns the error for a request that waited too long behind other work on files."""
+    message = "Other files are still being moved. Try again when those are done."
+    return OverLimit("notes_busy", message, retry_after=5)
+
+
 def is_closed_socket(error: BaseException) -> bool:
     """Tells uvloop's refusal to write to a socket that was just reset. No driver takes it for an outage."""
     return isinstance(error, RuntimeError) and "the handler is closed" in str(error)

@@ -1,6 +1,7 @@
-"""A semaphore whose slots go to tenants in rotation, so that one tenant's backlog cannot starve another."""
+"""The one way to limit how much of some work a user or a tenant has under way in a process."""
 
 import asyncio
+import math
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -9,30 +10,34 @@ from shared.owners import tenant_of
 
 
 class FairQueue:
-    """Has `slots` slots, of which one tenant holds at most `per_tenant` at a time.
+    """A semaphore whose slots go to users in rotation, so that one user's backlog cannot starve another.
 
-    A tenant is an organisation, or a user who is in none. A wait of more than `wait_seconds` raises what
-    `busy` makes. Without `wait_seconds`, the caller must have a deadline of its own.
+    It has `slots` slots, of which one user holds at most `per_user`. With `per_tenant` instead, all users of
+    an organisation count as one. A wait of more than `wait_seconds` raises the error that `busy` returns.
+    Without `wait_seconds`, the caller must have a deadline of its own.
     """
 
     def __init__(
         self,
-        slots: int,
-        per_tenant: int,
+        slots: float = math.inf,
+        *,
+        per_user: float = math.inf,
+        per_tenant: int | None = None,
         wait_seconds: float | None = None,
         busy: Callable[[], Exception] = TimeoutError,
     ) -> None:
-        self._slots, self._per_tenant = slots, per_tenant
+        self._free_slots, self._per_key = slots, per_tenant or per_user
+        self._is_by_tenant = per_tenant is not None
         self._wait_seconds, self._busy = wait_seconds, busy
+        # Both are keyed by user or by tenant. `_waiting` is in the order in which the keys will be served.
         self._held: Counter[str] = Counter()
-        # In the order in which the tenants will be served.
         self._waiting: dict[str, deque[asyncio.Event]] = {}
 
     @asynccontextmanager
-    async def slot(self, user_id: str) -> AsyncIterator[None]:
-        """Waits for a slot for the user's tenant, and holds it until the block ends."""
-        tenant, granted = tenant_of(user_id), asyncio.Event()
-        self._waiting.setdefault(tenant, deque()).append(granted)
+    async def slot(self, user_id: str, cooldown_seconds: float = 0) -> AsyncIterator[None]:
+        """Waits for a slot, and holds it until `cooldown_seconds` after the block has ended."""
+        key, granted = tenant_of(user_id) if self._is_by_tenant else user_id, asyncio.Event()
+        self._waiting.setdefault(key, deque()).append(granted)
         self._grant()
         try:
             try:
@@ -42,24 +47,36 @@ class FairQueue:
                 raise self._busy() from None
             yield
         finally:
-            if granted.is_set():
-                self._held -= {tenant: 1}
-                self._move_to_the_back(tenant)
-                self._grant()
+            if not granted.is_set():
+                self._waiting[key].remove(granted)
+                if not self._waiting[key]:
+                    del self._waiting[key]
+            elif cooldown_seconds:
+                asyncio.get_running_loop().call_later(cooldown_seconds, self._release, key)
             else:
-                self._waiting[tenant].remove(granted)
-                if not self._waiting[tenant]:
-                    del self._waiting[tenant]
+                self._release(key)
+
+    # Until the route that undoes a turn calls `slot`.
+    turn = slot
 
     def _grant(self) -> None:
-        while self._held.total() < self._slots:
-            tenant = next((each for each in self._waiting if self._held[each] < self._per_tenant), None)
-            if tenant is None:
+        while self._free_slots:
+            key = next((each for each in self._waiting if self._held[each] < self._per_key), None)
+            if key is None:
                 return
-            self._held[tenant] += 1
-            self._waiting[tenant].popleft().set()
-            self._move_to_the_back(tenant)
+            self._free_slots -= 1
+            self._held[key] += 1
+            self._waiting[key].popleft().set()
+            self._move_to_the_back(key)
 
-    def _move_to_the_back(self, tenant: str) -> None:
-        if waiters := self._waiting.pop(tenant, None):
-            self._waiting[tenant] = waiters
+    def _release(self, key: str) -> None:
+        self._free_slots += 1
+        self._held[key] -= 1
+        if not self._held[key]:
+            del self._held[key]
+        self._move_to_the_back(key)
+        self._grant()
+
+    def _move_to_the_back(self, key: str) -> None:
+        if waiters := self._waiting.pop(key, None):
+            self._waiting[key] = waiters

@@ -45,7 +45,7 @@ async def store(
     settings, size = gateway.settings, file.seek(0, io.SEEK_END)
     if not size:
         raise Invalid("unreadable", "The file is empty.")
-    async with gateway.transfers.preparing.turn(user_id):
+    async with gateway.transfers.preparing.slot(user_id):
         file.seek(0)
         prepared = await (
             _image(gateway, user_id, file) if names.is_image(name) else _document(gateway, name, file)

@@ -2,13 +2,9 @@
 
 import asyncio
 import codecs
-from collections import Counter
-from collections.abc import AsyncIterator, Iterator
-from contextlib import (
-    AbstractContextManager,
-    asynccontextmanager,
-    contextmanager,
-)
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from pathlib import PurePosixPath
 from tempfile import TemporaryFile
 from typing import IO, Protocol
@@ -23,15 +19,16 @@ from starlette.types import Receive, Scope, Send
 from gateway.bodies import body_chunks
 from gateway.files.unpacking import unpack_on_disk
 from shared.db.engine import Database
-from shared.errors import OverLimit
+from shared.errors import OverLimit, files_busy
 from shared.fair_queue import FairQueue
 from shared.notes.content import Unpacked, unpack
 from shared.notes.pieces import PIECE_BYTES, StoredBytes
-from shared.notes.queues import WAIT_SECONDS, Queues, files_busy
 from shared.settings import Settings
 
 _UPLOAD_BYTES_PER_SECOND = 4 * 2**20
-_PIECE_REST_SECONDS = 0.01
+_PIECE_COOLDOWN_SECONDS = 0.01
+
+_queue = partial(FairQueue, wait_seconds=60, busy=files_busy)
 
 
 class Stored(Protocol):
@@ -42,23 +39,11 @@ class Stored(Protocol):
     async def read(self, conn: AsyncConnection, start: int, length: int) -> bytes: ...
 
 
-class _Limit:
-    """Refuses a user's transfer while too many of theirs are under way."""
-
-    def __init__(self, what: str, most: int, setting: str) -> None:
-        self._message = f"You have {most} large {what} under way. Try again when one of them has ended."
-        self._most, self._setting = most, setting
-        self._under_way: Counter[str] = Counter()
-
-    @contextmanager
-    def counted(self, user_id: str) -> Iterator[None]:
-        if self._under_way[user_id] >= self._most:
-            raise OverLimit("transfer_limit", self._message, retry_after=1, setting=self._setting)
-        self._under_way[user_id] += 1
-        try:
-            yield
-        finally:
-            self._under_way -= {user_id: 1}
+def _limit(what: str, most: int, setting: str) -> FairQueue:
+    """Returns a queue that refuses a user's transfer at once while `most` of theirs are under way."""
+    message = f"You have {most} large {what} under way. Try again when one of them has ended."
+    busy = partial(OverLimit, "transfer_limit", message, retry_after=1, setting=setting)
+    return FairQueue(per_user=most, wait_seconds=0, busy=busy)
 
 
 class Transfers:
@@ -66,21 +51,21 @@ class Transfers:
 
     def __init__(self, settings: Settings, db: Database) -> None:
         self._settings, self._db = settings, db
-        self._uploads = _Limit("uploads", settings.user_note_uploads, "ANABRANCH_USER_NOTE_UPLOADS")
-        self._downloads = _Limit("downloads", settings.user_note_downloads, "ANABRANCH_USER_NOTE_DOWNLOADS")
-        self._receiving = Queues(at_once=2)
-        self._reading = Queues(at_once=1)
-        self._resting = Queues(at_once=1)
-        self._storing = FairQueue(2, per_tenant=2, wait_seconds=WAIT_SECONDS, busy=files_busy)
-        self.changes = Queues(at_once=1)
+        self._uploads = _limit("uploads", settings.user_note_uploads, "ANABRANCH_USER_NOTE_UPLOADS")
+        self._downloads = _limit("downloads", settings.user_note_downloads, "ANABRANCH_USER_NOTE_DOWNLOADS")
+        self._receiving = _queue(per_user=2)
+        self._reading = _queue(per_user=1)
+        self._pacing = _queue(per_user=1)
+        self._storing = _queue(2, per_tenant=2)
+        self.changes = _queue(per_user=1)
         # These are for attachments: reading one, scaling an image, and decoding a `data:` URL.
-        self.preparing = Queues(at_once=1)
-        self.scaling = FairQueue(2, per_tenant=1, wait_seconds=WAIT_SECONDS, busy=files_busy)
-        self.decoding = FairQueue(2, per_tenant=1, wait_seconds=WAIT_SECONDS, busy=files_busy)
+        self.preparing = _queue(per_user=1)
+        self.scaling = _queue(2, per_tenant=1)
+        self.decoding = _queue(2, per_tenant=1)
 
     @asynccontextmanager
     async def upload(self, user_id: str, path: str, request: Request) -> AsyncIterator[Unpacked]:
-        """Receives a file, a large one to disk, and gives it once it is the user's turn to change a note."""
+        """Receives a file, a large one to disk, and yields it once the user's earlier changes are done."""
         max_text_bytes = self._settings.max_note_text_bytes
         chunks = body_chunks(request, self._settings.max_note_bytes, "a note", "ANABRANCH_MAX_NOTE_BYTES")
         start = bytearray()
@@ -89,7 +74,7 @@ class Transfers:
             if len(start) > PIECE_BYTES:
                 break
         else:
-            async with self.changes.turn(user_id):
+            async with self.changes.slot(user_id):
                 yield await asyncio.to_thread(unpack, path, bytes(start), max_text_bytes)
             return
         async with self.on_disk(user_id, chunks, start) as file, self.storing(user_id, file.tell()):
@@ -101,22 +86,21 @@ class Transfers:
         self, user_id: str, chunks: AsyncIterator[bytes], start: bytes | bytearray = b""
     ) -> AsyncIterator[IO[bytes]]:
         """Receives a body, or what follows its start, to a temporary file."""
-        with self._uploads.counted(user_id):
-            async with self._receiving.turn(user_id):
-                with TemporaryFile() as file:
-                    await asyncio.to_thread(file.write, start)
-                    async for chunk in chunks:
-                        await asyncio.to_thread(file.write, chunk)
-                    yield file
+        async with self._uploads.slot(user_id), self._receiving.slot(user_id):
+            with TemporaryFile() as file:
+                await asyncio.to_thread(file.write, start)
+                async for chunk in chunks:
+                    await asyncio.to_thread(file.write, chunk)
+                yield file
 
     @asynccontextmanager
     async def storing(self, user_id: str, size: int) -> AsyncIterator[None]:
-        """Waits for the user's turn to write a file of this size to Postgres."""
+        """Waits until the user may write a file of this size to Postgres."""
         # Everyone's commits wait while Postgres logs a large file, so that must stay rare.
-        rest_seconds = size / _UPLOAD_BYTES_PER_SECOND
+        cooldown_seconds = size / _UPLOAD_BYTES_PER_SECOND
         async with (
-            self._resting.turn(user_id, rest_seconds),
-            self.changes.turn(user_id),
+            self._pacing.slot(user_id, cooldown_seconds),
+            self.changes.slot(user_id),
             self._storing.slot(user_id),
         ):
             yield
@@ -153,18 +137,18 @@ class Transfers:
     ) -> Response:
         if size <= PIECE_BYTES:
             return Response(b"".join([piece async for piece in body]), headers=headers)
-        return _CountedStream(body, headers, self._downloads.counted(user_id))
+        return _CountedStream(body, headers, self._downloads.slot(user_id))
 
     async def _size(self, stored: Stored) -> int:
         async with self._db.connection() as conn:
             return await stored.size(conn)
 
     async def _pieces(self, user_id: str, stored: Stored, size: int) -> AsyncIterator[bytes]:
-        # Without a rest between pieces, one user's large downloads would keep the gateway busy.
-        rest_seconds = _PIECE_REST_SECONDS if size > PIECE_BYTES else 0
+        # Without a pause between pieces, one user's large downloads would keep the gateway busy.
+        cooldown_seconds = _PIECE_COOLDOWN_SECONDS if size > PIECE_BYTES else 0
 
         async def read(start: int) -> bytes:
-            async with self._reading.turn(user_id, rest_seconds), self._db.connection() as conn:
+            async with self._reading.slot(user_id, cooldown_seconds), self._db.connection() as conn:
                 return await stored.read(conn, start, PIECE_BYTES)
 
         for start in range(0, size, PIECE_BYTES):
@@ -176,11 +160,11 @@ class _CountedStream(StreamingResponse):
     """A stream that counts against its user's limit for as long as it is being sent."""
 
     def __init__(
-        self, body: AsyncIterator[bytes], headers: dict[str, str], counted: AbstractContextManager[None]
+        self, body: AsyncIterator[bytes], headers: dict[str, str], slot: AbstractAsyncContextManager[None]
     ) -> None:
         super().__init__(body, headers=headers)
-        self._counted = counted
+        self._slot = slot
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._counted:
+        async with self._slot:
             await super().__call__(scope, receive, send)

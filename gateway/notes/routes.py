@@ -228,7 +228,7 @@ async def restore_note_revision(
 async def _changing(gateway: Gateway, user_id: str) -> AsyncIterator[AsyncConnection]:
     """Opens the transaction of a change once the user's earlier changes are done, and announces it after."""
     async with (
-        gateway.transfers.changes.turn(user_id),
+        gateway.transfers.changes.slot(user_id),
         gateway.db.transaction(seconds=_CHANGE_SECONDS) as conn,
     ):
         yield conn

@@ -42,3 +42,20 @@ async def test_a_waiter_that_is_cancelled_as_it_is_served_loses_no_slot():
         await asyncio.sleep(0)
     first.cancel()
     assert await second == "served"
+
+
+async def test_a_limit_for_each_user_spares_the_others_in_their_organisation():
+    queue = FairQueue(per_user=1, wait_seconds=0, busy=LookupError)
+    async with queue.slot(owner_key("ada", "acme")), queue.slot(owner_key("bob", "acme")):
+        with pytest.raises(LookupError):
+            async with queue.slot(owner_key("ada", "acme")):
+                pass
+
+
+async def test_a_slot_stays_taken_during_its_cooldown():
+    queue = FairQueue(per_user=1, wait_seconds=0, busy=LookupError)
+    async with queue.slot("ada", cooldown_seconds=60):
+        pass
+    with pytest.raises(LookupError):
+        async with queue.slot("ada"):
+            pass

@@ -16,12 +16,12 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from agent_worker.tools.tool import SeenResult, ToolContext, ToolResult, Write, tool
 from shared.chats import Source
 from shared.db.note_tables import notes
-from shared.errors import Forbidden
+from shared.errors import Forbidden, files_busy
+from shared.fair_queue import FairQueue
 from shared.notes import reading
 from shared.notes.indexer_client import IndexerClient
 from shared.notes.paths import Place, normal, owners_seen_by, place_to_read
 from shared.notes.pieces import StoredBytes
-from shared.notes.queues import Queues
 from shared.notes.search import MAX_QUERY_LENGTH, Search
 from shared.text import characters_that_begin_in, cut
 
@@ -38,7 +38,7 @@ _BYTES_PER_TOKEN = 2.9
 _FRAME_BYTES = 50
 _SMALLEST_PAGE_BYTES = 8
 # A user's pages come one at a time and at this pace, or their turns could keep a worker busy storing them.
-_PAGE_QUEUES = Queues(at_once=1)
+_PAGE_QUEUE = FairQueue(per_user=1, wait_seconds=60, busy=files_busy)
 _PAGE_BYTES_PER_SECOND = 256 * 1024
 _PAGE_NUMBERS = re.compile(r" page (\d+) of (\d+)$")
 
@@ -116,7 +116,7 @@ async def read_note(
     page: Annotated[int, Field(ge=1)] = 1,
 ) -> ToolResult:
     """Read one of the user's notes. A long note comes in pages."""
-    async with _PAGE_QUEUES.turn(context.user_id):
+    async with _PAGE_QUEUE.slot(context.user_id):
         result = await _read_page(context, in_reach(context, place_to_read(context.user_id, path)), page)
         await asyncio.sleep(len(result.content.encode()) / _PAGE_BYTES_PER_SECOND)
     return result

@@ -250,7 +250,7 @@ async def test_one_user_has_only_so_many_uploads_under_way(new_stack):
         await go.wait()
 
     slow = asyncio.create_task(attach(user, "slow.txt", slowly()))
-    await eventually(lambda: stack.gateways[0].app.state.gateway.transfers._uploads._under_way)
+    await eventually(lambda: stack.gateways[0].app.state.gateway.transfers._uploads._held)
     assert await refusal(user, "next.txt", b"x") == (429, "transfer_limit")
     await attach(stack.user(), "next.txt", b"x")
     go.set()
