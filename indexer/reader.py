@@ -5,19 +5,24 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from indexer.child import Arguments, Child, ChildDied, ChildError, ChildTimedOut, Result
 from indexer.files.readers import read_file_at
-from shared.errors import Invalid, Unavailable
+from shared.errors import Invalid, TooLarge, Unavailable
 from shared.notes.content import FileText
 from shared.notes.indexer_client import READ_SECONDS, READ_WAIT_SECONDS
+from shared.process import Arguments, Caps, Child, ChildDied, ChildError, ChildTimedOut, Result
 from shared.settings import Settings
 
 _ATTACHMENT_READERS = 2
 
 
+def import_caps(seconds: float, memory_bytes: int = 0) -> Caps:
+    """Returns the caps of a child that works on imports: it gives way to searches, and exits when idle."""
+    return Caps(memory_bytes, seconds=seconds, idle_seconds=30, niceness=5)
+
+
 class Reader:
     def __init__(self, memory_bytes: int, seconds: float, seconds_setting: str | None = None) -> None:
-        self._child = Child(memory_bytes, for_imports=True)
+        self._child = Child(import_caps(seconds, memory_bytes))
         self.seconds = seconds
         self._seconds_setting = f" ({seconds_setting})" if seconds_setting else ""
 
@@ -25,13 +30,12 @@ class Reader:
         """Calls the function in the child. Whatever goes wrong there is raised as an `Invalid`."""
         try:
             try:
-                return await self._child.call(function, *arguments, seconds=self.seconds)
-            except ChildError as error:
-                if not _ran_out_or_crashed(error):
-                    raise
+                return await self._child.call(function, *arguments)
+            except ChildDied:
                 # A fresh child gets one more try, since the cause may have been an earlier file.
-                await self._child.close()
-                return await self._child.call(function, *arguments, seconds=self.seconds)
+                return await self._child.call(function, *arguments)
+        except TooLarge as error:
+            raise Invalid(error.code, error.message, setting=error.setting) from None
         except ChildError as error:
             await self._child.close()
             raise Invalid("unreadable", self._cause(error)) from error
@@ -42,7 +46,7 @@ class Reader:
     def _cause(self, error: ChildError) -> str:
         if isinstance(error, ChildTimedOut):
             return f"Reading the file took over {self.seconds:g} s{self._seconds_setting}. Split it."
-        if _ran_out_or_crashed(error):
+        if isinstance(error, ChildDied):
             return "The file crashed its reader or took too much memory (ANABRANCH_NOTE_READ_MEMORY_BYTES)."
         return f"The file is damaged, or is not of the type that its name says ({error})."
 
@@ -79,7 +83,3 @@ class AttachmentReaders:
     async def close(self) -> None:
         for reader in self._readers:
             await reader.close()
-
-
-def _ran_out_or_crashed(error: ChildError) -> bool:
-    return isinstance(error, ChildDied) or str(error) == "MemoryError"

@@ -1,12 +1,8 @@
-"""Does a job's work in a process of its own, so that parsing and zipping never hold up a worker's streams.
-
-The worker writes the settings and the claim to this process's input, and keeps that open while it lives.
-"""
+"""Does a job's work in a process of its own, so that parsing and zipping never hold up a worker's streams."""
 
 import asyncio
 import os
-import pickle
-import sys
+import time
 from threading import Thread
 
 import structlog
@@ -37,24 +33,19 @@ async def _work(settings: Settings, claim: Claim) -> None:
         await db.close()
 
 
-def _die_with_the_worker() -> None:
-    os.read(sys.stdin.fileno(), 1)
+def _die_with_the_worker(worker_pid: int) -> None:
+    while os.getppid() == worker_pid:
+        time.sleep(0.2)
     os._exit(1)
 
 
-def _main() -> None:
-    settings, claim = pickle.load(sys.stdin.buffer)
-    Thread(target=_die_with_the_worker, daemon=True).start()
+def run_job(settings: Settings, claim: Claim, worker_pid: int) -> None:
+    """Does the job. Call it in a child of the worker."""
+    Thread(target=_die_with_the_worker, args=[worker_pid], daemon=True).start()
     configure_logs(settings)
     try:
         asyncio.run(_work(settings, claim))
     except JobLost:
         log.info("job_taken_away", job_id=claim.id)
     except Exception:
-        # Python's own traceback could quote the user's text.
         log.exception("job_broke_off", job_id=claim.id)
-        sys.exit(1)
-
-
-if __name__ == "__main__":
-    _main()

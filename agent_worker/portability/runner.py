@@ -1,16 +1,15 @@
 """Claims the jobs that are due, and holds each one's lease while a child process does its work."""
 
 import asyncio
-import pickle
-import sys
+import os
 from contextlib import suppress
 from datetime import timedelta
-from subprocess import PIPE
 
 import structlog
 from sqlalchemy import case, delete, exists, func, select, update
 
 from agent_worker import metrics
+from agent_worker.portability.child import run_job
 from agent_worker.portability.job import STEP_SECONDS, Claim, end_job
 from shared.backends import Backends
 from shared.chats import Failure
@@ -19,6 +18,7 @@ from shared.db.tables import jobs
 from shared.errors import Unavailable
 from shared.jobs import announce_job
 from shared.notes.tasks import wake_indexer
+from shared.process import Caps, Child, ChildError
 
 log = structlog.get_logger()
 
@@ -115,26 +115,18 @@ class JobRunner:
             await wake_indexer(self._backends)
 
     async def _work_in_child(self, claim: Claim) -> None:
-        child = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "agent_worker.portability.child"),
-            stdin=PIPE,
-            # A signal to the worker's group is for the worker, which then hands the job back.
-            start_new_session=True,
-        )
-        assert child.stdin
-        ended = asyncio.create_task(child.wait())
-        try:
-            child.stdin.write(pickle.dumps((self._settings, claim)))
-            while not (await asyncio.wait([ended], timeout=self._settings.background_lease_seconds / 4))[0]:
-                if not await self._renew(claim):
-                    return
-            if status := ended.result():
-                log.error("job_crashed", status=status)
-        finally:
-            ended.cancel()
-            child.stdin.close()
-            with suppress(ProcessLookupError):
-                child.kill()
+        settings = self._settings
+        async with Child(Caps(seconds=settings.job_seconds), shares_stderr=True) as child:
+            work = asyncio.create_task(child.call(run_job, settings, claim, os.getpid()))
+            try:
+                while not (await asyncio.wait([work], timeout=settings.background_lease_seconds / 4))[0]:
+                    if not await self._renew(claim):
+                        return
+                work.result()
+            except ChildError as error:
+                log.error("job_crashed", cause=str(error))
+            finally:
+                work.cancel()
 
     async def _renew(self, claim: Claim) -> bool:
         """Says whether the attempt may go on. In an outage it may, since its writes are fenced."""

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from indexer.child import ChildError
 from indexer.embedding.embedder import EmbedderError, QueryVector, RequestBroke, TextRefused, Vector, unit
 from indexer.models.files import read_config
 from indexer.models.model import Model, ModelError, load_model, model_threads
 from indexer.models.tokenizer import TokenizerProcess, Tokens, script_of
+from shared.process import ChildError
 from shared.settings import Settings
 
 _QUERY_SECONDS = 5

@@ -9,13 +9,13 @@ from typing import TypeVar
 import numpy as np
 import onnxruntime
 
-from indexer.child import Child, ChildError
 from indexer.models.bert import Bert
 from indexer.models.deberta import Deberta
 from indexer.models.files import find_model, is_plain_deberta, read_config
 from indexer.models.graph import Floats
 from indexer.models.tokenizer import TokenizerProcess, Tokens
 from shared.errors import Invalid
+from shared.process import Caps, Child, ChildError
 from shared.settings import Settings
 
 Loaded = TypeVar("Loaded")
@@ -61,16 +61,14 @@ async def load_model(
     name: str, setting: str, make: Callable[[Path, Path, TokenizerProcess], Awaitable[Loaded]]
 ) -> tuple[Loaded, TokenizerProcess]:
     """Fetches the model that a setting names, and has `make` open it. The caller closes the tokenizer."""
-    downloader = Child()
     try:
-        folder, weights = await downloader.call(find_model, name, seconds=_DOWNLOAD_SECONDS)
+        async with Child(Caps(seconds=_DOWNLOAD_SECONDS)) as downloader:
+            folder, weights = await downloader.call(find_model, name)
     except (ChildError, Invalid) as error:
         raise ModelError(
             f"The model could not be fetched ({error}). Check {setting}, "
             "and that the indexer reaches Hugging Face."
         ) from error
-    finally:
-        await downloader.close()
     async with AsyncExitStack() as on_failure:
         tokenizer = TokenizerProcess(folder)
         on_failure.push_async_callback(tokenizer.close)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from indexer.child import Child
 from indexer.models.files import read_config
+from shared.process import Caps, Child
 
 _MAX_WINDOW = 512
 # Any call may be the first, which loads the vocabulary.
@@ -32,16 +32,16 @@ class TokenizerProcess:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._child = Child()
+        self._child = Child(Caps(seconds=_CALL_SECONDS))
 
     async def tokenize(self, text: str) -> list[Tokens]:
-        return await self._child.call(tokenize, self._folder, text, seconds=_CALL_SECONDS)
+        return await self._child.call(tokenize, self._folder, text)
 
     async def tokenize_pairs(self, query: str, texts: list[str]) -> list[Tokens]:
-        return await self._child.call(tokenize_pairs, self._folder, query, texts, seconds=_CALL_SECONDS)
+        return await self._child.call(tokenize_pairs, self._folder, query, texts)
 
     async def known_scripts(self) -> set[str]:
-        return await self._child.call(_known_scripts, self._folder, seconds=_CALL_SECONDS)
+        return await self._child.call(_known_scripts, self._folder)
 
     async def close(self) -> None:
         await self._child.close()

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from sqlalchemy import ARRAY, BigInteger, Insert, exists, func, literal, null, select
 
 from indexer.catalog import Catalog, Collection
-from indexer.child import Child
 from indexer.keywords import passage_keywords, searchable
 from indexer.pipeline.editions import serve_if_ready
 from indexer.pipeline.queue import Batch
+from indexer.reader import import_caps
 from indexer.store.interface import Point, Values, VectorStore, label
 from shared.db.engine import Database
 from shared.db.note_tables import note_chunks, note_revisions, notes
 from shared.db.rows import from_row
 from shared.notes.tasks import set_tasks
+from shared.process import Child
 
 
 @dataclass(slots=True)
@@ -32,13 +33,13 @@ class Points:
         self._db = db
         self._store = store
         self._catalog = catalog
-        self._encoder = Child(for_imports=True)
+        self._encoder = Child(import_caps(seconds=60))
 
     async def add_keywords(self, batch: Batch) -> None:
         collection = await self._catalog.current("keywords")
         chunks = await self.chunks_of(batch)
         texts = [searchable(chunk.path, chunk.tag_keys, chunk.text) for chunk in chunks]
-        keywords = await self._encoder.call(passage_keywords, texts, seconds=60)
+        keywords = await self._encoder.call(passage_keywords, texts)
         await self.add(batch, collection, list(zip(chunks, keywords, strict=True)))
 
     async def chunks_of(self, batch: Batch) -> list[Chunk]:

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import structlog
 
-from indexer.child import Arguments, Child, ChildError, Result
 from indexer.store import shard
 from indexer.store.interface import Point, Scope, Scores, Values
 from shared.errors import StartupError, Unavailable
+from shared.process import Arguments, Caps, Child, ChildError, Result
 
 log = structlog.get_logger()
 
 # Any call may be the first, which loads the shard.
-_CALL_SECONDS = 600
+_CAPS = Caps(seconds=600)
 # A search waits for the call before it, and so many points take about a millisecond to write.
 _POINTS_IN_A_CALL = 8
 
@@ -25,7 +25,7 @@ _POINTS_IN_A_CALL = 8
 class EmbeddedStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._children: defaultdict[str, Child] = defaultdict(Child)
+        self._children: defaultdict[str, Child] = defaultdict(lambda: Child(_CAPS))
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock = (folder / "lock").open("w")
@@ -50,7 +50,7 @@ class EmbeddedStore:
         if not await asyncio.to_thread((self.folder / name / "segments").is_dir):
             return False
         try:
-            await self._children[name].call(shard.load, self.folder / name, seconds=_CALL_SECONDS)
+            await self._children[name].call(shard.load, self.folder / name)
         except ChildError:
             log.warning("shard_unreadable", collection=name)
             return False
@@ -58,7 +58,7 @@ class EmbeddedStore:
 
     async def create(self, name: str, size: int | None) -> None:
         await asyncio.to_thread(self.folder.mkdir, mode=0o700, parents=True, exist_ok=True)
-        self._children.setdefault(name, Child())
+        self._children.setdefault(name, Child(_CAPS))
         await self._call(name, shard.create, size)
 
     async def remove(self, name: str) -> None:
@@ -97,7 +97,7 @@ class EmbeddedStore:
             raise Unavailable("The vector store")
         child = self._children[name]
         try:
-            return await child.call(function, self.folder / name, *arguments, seconds=_CALL_SECONDS)
+            return await child.call(function, self.folder / name, *arguments)
         except ChildError as error:
             log.warning("shard_failed", call=function.__name__, kind=type(error).__name__, cause=str(error))
             raise Unavailable("The vector store") from error

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from shared.process import Caps, Child, ChildDied, ChildError, ChildPool, ChildTimedOut
+from tests.support.waiting import eventually
 
 MIB = 2**20
 ONLY_LINUX = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces the memory cap.")
@@ -40,14 +41,41 @@ async def test_an_exception_keeps_the_process_and_its_text_stays_there():
         assert await child.call(os.getpid) == pid
 
 
-async def test_the_reply_to_a_cancelled_call_goes_to_no_other():
-    async with Child(Caps(64 * MIB, cpu_seconds=5, seconds=60)) as child:
-        await child.call(os.getpid)
-        cancelled = asyncio.create_task(child.call(str, "first"))
+async def test_a_cancelled_call_keeps_the_process_and_its_reply_goes_to_no_other():
+    async with Child(Caps(seconds=60)) as child:
+        pid = await child.call(os.getpid)
+        cancelled = asyncio.create_task(child.call(print, "first"))
         await asyncio.sleep(0)
         cancelled.cancel()
         await asyncio.wait([cancelled])
-        assert await child.call(str, "second") == "second"
+        assert await asyncio.gather(child.call(os.getpid), child.call(abs, -1)) == [pid, 1]
+
+
+async def test_an_idle_child_exits_and_the_next_call_has_a_new_one():
+    async with Child(Caps(seconds=60, idle_seconds=0.05)) as child:
+        pid = await child.call(os.getpid)
+        await eventually(lambda: not psutil.pid_exists(pid))
+        await child.call(time.sleep, 0.2)
+
+
+async def test_closing_ends_a_busy_child_and_fails_its_call():
+    async with Child(Caps(seconds=600)) as child:
+        pid = await child.call(os.getpid)
+        call = asyncio.create_task(child.call(time.sleep, 600))
+        await asyncio.sleep(0)
+    with pytest.raises(ChildDied):
+        await call
+    assert not psutil.pid_exists(pid)
+
+
+async def test_a_cancelled_call_in_a_pool_does_not_hold_up_the_next_tenant():
+    pool = ChildPool(Caps(seconds=600), size=1)
+    try:
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(pool.call("slow", time.sleep, 600), 0.01)
+        assert await pool.call("other", abs, -1) == 1
+    finally:
+        await pool.close()
 
 
 async def test_a_tenant_that_keeps_crashing_a_pools_child_leaves_the_other_child_running():
