@@ -27,6 +27,7 @@ from gateway.protocols.hook import routes as hook_routes
 from gateway.protocols.native import routes as native_routes
 from gateway.protocols.openai.chat_completions import routes as chat_completion_routes
 from gateway.protocols.openai.responses import routes as response_routes
+from gateway.protocols.openai.responses.socket import socket_limit
 from gateway.reports import audit, feedback, usage
 from gateway.shares import routes as share_routes
 from gateway.state import Gateway
@@ -90,6 +91,7 @@ def create_app(settings: Settings) -> Service:
                 # An `EventSource` reconnects with the URL that it has, so that must last as long as a turn.
                 turn_tokens=await TurnTokens.load(backends.db, settings.turn_seconds + settings.wait_seconds),
                 vault=vault,
+                sockets=socket_limit(settings.user_live_turns),
             )
             app.needs = {"postgres": backends.check_postgres}
             # Without Redis turns still run, slowly. Taking every gateway out of service would be worse.

@@ -1,7 +1,6 @@
 """What the routes of one gateway share."""
 
-from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import httpx
 
@@ -13,6 +12,7 @@ from gateway.streaming.relay import Relay
 from shared.backends import Backends
 from shared.db.engine import Database
 from shared.errors import NotFound
+from shared.fair_queue import FairQueue
 from shared.settings import Settings
 from shared.settings.agent import ModelSettings
 from shared.settings.named_agents import AgentProfile
@@ -33,8 +33,8 @@ class Gateway:
     authenticator: Authenticator
     turn_tokens: TurnTokens
     vault: Vault
-    # How many WebSockets each user has open.
-    sockets: Counter[str] = field(default_factory=Counter)
+    # Each open WebSocket holds a slot.
+    sockets: FairQueue
 
     def agent_for(self, user: User, name: str) -> AgentProfile:
         if name not in self.agents or not self.agents[name].is_open_to(user.org):

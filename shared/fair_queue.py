@@ -56,9 +56,6 @@ class FairQueue:
             else:
                 self._release(key)
 
-    # Until the route that undoes a turn calls `slot`.
-    turn = slot
-
     def _grant(self) -> None:
         while self._free_slots:
             key = next((each for each in self._waiting if self._held[each] < self._per_key), None)

@@ -131,7 +131,7 @@ async def abort(
 @router.post("/v1/turns/{turn_id}/undo")
 async def undo_turn(gateway: CurrentGateway, user: CurrentUser, turn_id: UUID) -> Undone:
     """Restore the notes that the turn has changed so far, but none that changed since. Harmless to repeat."""
-    async with gateway.transfers.changes.turn(user.id), gateway.db.transaction(seconds=_UNDO_SECONDS) as conn:
+    async with gateway.transfers.changes.slot(user.id), gateway.db.transaction(seconds=_UNDO_SECONDS) as conn:
         await own_turn(conn, user.id, turn_id)
         undone = await undo_changes(conn, user.id, turn_id)
     _UNDONE_NOTES.labels("restored").inc(len(undone.restored))

@@ -18,6 +18,7 @@ from shared import metrics
 from shared.db import owner_check
 from shared.db.url import connect
 from shared.errors import ApiError, Full, SlowQuery, StartupError, Unavailable, is_closed_socket
+from shared.fair_queue import FairQueue
 from shared.settings import Settings
 from shared.text import to_json
 
@@ -65,7 +66,9 @@ class Database:
             *(func.set_config(name, value, True) for name, value in self.local_settings.items()),
             func.set_config(owner_check.SETTING, bindparam("request"), True),
         )
-        self._burst_places = asyncio.Semaphore(max(1, self._pool_size // 2))
+        self._bursts = FairQueue(
+            max(1, self._pool_size // 2), wait_seconds=_BURST_SECONDS, busy=lambda: Unavailable("Postgres")
+        )
         event.listen(self._engine.sync_engine, "checkout", _refuse_closed)
         event.listen(self._engine.sync_engine, "handle_error", _leave_a_former_primary)
         metrics.POOL_SIZE.inc(self._pool_size)
@@ -90,22 +93,13 @@ class Database:
         for action in actions:
             action()
 
-    @asynccontextmanager
-    async def burst_slot(self) -> AsyncIterator[None]:
+    def burst_slot(self) -> AbstractAsyncContextManager[None]:
         """Queues work that comes in bursts and should be late rather than refused, such as aborts.
 
         Such work takes at most half of the pool, so neither it nor other requests time out waiting for a
         connection. Use one connection inside the block, and do not nest it.
         """
-        try:
-            async with asyncio.timeout(_BURST_SECONDS):
-                await self._burst_places.acquire()
-        except TimeoutError:
-            raise Unavailable("Postgres") from None
-        try:
-            yield
-        finally:
-            self._burst_places.release()
+        return self._bursts.slot("")
 
     async def call(self, statement: str, *arguments: Any) -> Any:
         """Runs one statement, such as the call of an SQL function, in one round trip. Returns its value."""

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, Literal
 from uuid import UUID
 
@@ -29,6 +30,7 @@ from gateway.streaming.segments import Segment
 from gateway.turns.replies import StreamedReply
 from shared.background import cancel_all, wait_until_set
 from shared.errors import ApiError, OverLimit, TooLarge, Unavailable
+from shared.fair_queue import FairQueue
 from shared.service.app import bearer_token
 from shared.turns.abort import abort_turn
 
@@ -68,24 +70,24 @@ class _Newest:
         return [*self.request.input, *validated(ResponseRequest, {"input": self.output}).input]
 
 
+def socket_limit(most: int) -> FairQueue:
+    """Returns a queue that refuses a user's WebSocket at once while `most` of theirs are open."""
+    message = f"You have {most} WebSockets open. Close one, or send on one of them."
+    busy = partial(OverLimit, "socket_limit", message, retry_after=1, setting="ANABRANCH_USER_LIVE_TURNS")
+    return FairQueue(per_user=most, wait_seconds=0, busy=busy)
+
+
 async def serve_socket(gateway: Gateway, websocket: WebSocket) -> None:
-    try:
-        user = await gateway.authenticator.user_for(bearer_token(websocket))
-        if gateway.sockets[user.id] >= (most := gateway.settings.user_live_turns):
-            message = f"You have {most} WebSockets open. Close one, or send on one of them."
-            raise OverLimit("socket_limit", message, retry_after=1, setting="ANABRANCH_USER_LIVE_TURNS")
-    except ApiError as refusal:
-        await websocket.send_denial_response(await refusal_response(websocket, refusal))
-        return
-    gateway.sockets[user.id] += 1
-    try:
+    async with AsyncExitStack() as held:
+        try:
+            user = await gateway.authenticator.user_for(bearer_token(websocket))
+            await held.enter_async_context(gateway.sockets.slot(user.id))
+        except ApiError as refusal:
+            await websocket.send_denial_response(await refusal_response(websocket, refusal))
+            return
         with _OPEN_SOCKETS.track_inprogress():
             await websocket.accept()
             await _Socket(gateway, websocket).serve()
-    finally:
-        gateway.sockets[user.id] -= 1
-        if not gateway.sockets[user.id]:
-            del gateway.sockets[user.id]
 
 
 class _Socket:
