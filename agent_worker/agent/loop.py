@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from agent_worker.agent.continuation import PartialReply
@@ -99,7 +99,11 @@ class Agent:
                     await self._check_output(call, self.spec.output_schema)
                 return []
             else:
-                request = replace(call.message(), agent=self.name, results_shown=self.memory.results_shown())
+                request = call.message()
+                request.agent, request.results_shown = (
+                    self.name,
+                    self.memory.results_shown(call.request.messages),
+                )
                 self.recorder.add_request(request, call.round)
                 self.memory.add(request)
 

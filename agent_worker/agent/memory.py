@@ -48,22 +48,24 @@ class Memory:
         self._usual_budget = self._budget = budget_for(model.settings, memory_tokens, system)
         # Summaries are filed under a budget that leaves out the prompt, so that they outlast its changes.
         self._filing_budget = budget_for(model.settings, memory_tokens)
+        self._current_tokens = count_tokens(transcript.current)
         self._summary_failed = False
         self._new_summary: Summary | None = None
         # How many earlier messages the latest request lacked, and the most that were reported.
         self._left_out = self._reported_left_out = 0
 
     def add(self, message: Message) -> None:
-        """Adds a message of this turn, once it is stored."""
+        """Adds a message of this turn."""
         if not self._model.takes_reasoning:
             message = replace(
                 message, parts=[part for part in message.parts if not isinstance(part, Reasoning)]
             )
         self.transcript.current.append(message)
+        self._current_tokens += count_tokens([message])
 
-    def results_shown(self) -> ResultsShown:
-        """Says which tool results `messages` holds now."""
-        given = _results(self.messages())
+    def results_shown(self, request: list[Message]) -> ResultsShown:
+        """Returns how many tool results a request of `messages` included, and which were truncated."""
+        given = _results(request)
         whole = _results(self.transcript.messages())[::-1][: len(given)][::-1]
         return ResultsShown(len(given), [place for place, text in enumerate(given) if text != whole[place]])
 
@@ -79,9 +81,12 @@ class Memory:
     def result_tokens(self) -> int:
         """Says how large each result of the newest calls may be, and still be whole in the next request."""
         request, *_ = newest = self._newest_round()
-        earlier = self.transcript.current[: -len(newest)]
-        least = _with_results(earlier, [shorten(text, _LEAST_RESULT_TOKENS) for text in _results(earlier)])
-        taken = count_tokens([*least, request, *(Message("tool", []) for _ in request.calls)])
+        # Earlier results can be cut down to a stub, to make room for the new ones.
+        earlier = _results(self.transcript.current[: -len(newest)])
+        taken = (
+            self._current_tokens - _size(earlier) + _size([shorten(t, _LEAST_RESULT_TOKENS) for t in earlier])
+        )
+        taken += count_tokens(Message("tool", []) for _ in request.calls) - count_tokens(newest[1:])
         taken += max(count_tokens(self._opening()), count_tokens(recap(" ")) + self._summary_tokens())
         return max(min(self._budget - taken, self._budget // 2) // len(request.calls), _LEAST_RESULT_TOKENS)
 
@@ -150,7 +155,7 @@ class Memory:
         raise ModelError("summary_too_long", "The model wrote no summary that fits.", retryable=False)
 
     def _tokens(self) -> int:
-        return self._past_tokens() + count_tokens(self.transcript.current)
+        return self._past_tokens() + self._current_tokens
 
     def _summary_tokens(self) -> int:
         return min(int(self._budget * _SUMMARY_SHARE), _LONGEST_SUMMARY_TOKENS)
@@ -206,6 +211,9 @@ class Memory:
     def messages(self) -> list[Message]:
         """Gives as much of the transcript as the budget holds."""
         opening, current, half = self._opening(), self.transcript.current, self._budget // 2
+        if self._tokens() <= self._budget:
+            self._left_out = 0
+            return [*opening, *self.transcript.messages()]
         results = _results(current)
         split = len(results) - len(_results(self._newest_round()))
         older, newest = results[:split], results[split:]
