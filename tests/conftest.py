@@ -4,6 +4,8 @@ import gc
 import itertools
 import os
 from contextlib import AsyncExitStack
+from types import SimpleNamespace
+from unittest.mock import AsyncMock, patch
 from urllib.parse import urlsplit
 
 import asyncpg
@@ -12,6 +14,7 @@ import structlog
 from redis.asyncio import Redis
 
 from anabranch.local import ports
+from indexer.pipeline import points
 from shared.backends import open_backends
 from shared.db.migrate import migrate
 from shared.settings import Settings
@@ -55,6 +58,22 @@ def small_collections():
     """
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+async def one_keyword_encoder():
+    """Has all indexers in this process share one child for keywords, which takes a second to start."""
+    children, new_child = [], points.Child
+
+    def shared_child(*arguments, **options):
+        if not children:
+            children.append(new_child(*arguments, **options))
+        return SimpleNamespace(call=children[0].call, close=AsyncMock())
+
+    with patch.object(points, "Child", shared_child):
+        yield
+    for child in children:
+        await child.close()
 
 
 @pytest.fixture(scope="session")
