@@ -16,6 +16,7 @@ from gateway.bodies import body_chunks
 from gateway.paging import Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.state import Gateway
+from gateway.user_lock import user_transaction
 from shared import audit
 from shared.chats import Failure
 from shared.db.rows import Row
@@ -23,7 +24,6 @@ from shared.db.tables import job_pieces, jobs
 from shared.errors import Conflict, Invalid, NotFound, OverLimit
 from shared.jobs import PIECE_BYTES, Counts, JobKind, Progress, Skipped, announce_job, read_file
 from shared.settings import Settings
-from shared.turns.first_token.accepting import user_transaction
 
 router = api_router("jobs")
 

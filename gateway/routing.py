@@ -4,19 +4,21 @@ The caller is identified before a body is read, a query parameter that the route
 characters that Postgres cannot store are replaced.
 """
 
-from collections.abc import Callable, Coroutine
-from typing import Annotated, Any
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Annotated, Any, TypeVar, get_type_hints
 
 from fastapi import APIRouter, Depends, Query, Request, Response, params
 from fastapi.dependencies.utils import get_flat_params
+from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
+from pydantic import TypeAdapter, ValidationError
 from starlette.datastructures import QueryParams
 
-from gateway.auth.authenticator import User
+from gateway.auth.authenticator import StaleKey, User
 from gateway.bodies import JsonRequest
 from gateway.state import Gateway
-from shared.errors import Forbidden, Invalid
+from shared.errors import ApiError, Forbidden, Invalid, Unavailable
 from shared.owners import check_org
 from shared.service.app import bearer_token
 from shared.service.requests import ErrorBody
@@ -28,26 +30,48 @@ _ERRORS: dict[int | str, dict[str, Any]] = {
 }
 
 
+_Endpoint = TypeVar("_Endpoint", bound=Callable[..., Awaitable[Response]])
+_Handler = Callable[[Request], Coroutine[Any, Any, Response]]
+_turn_starters: set[Callable[..., Any]] = set()
+
+
+def starts_turns(endpoint: _Endpoint) -> _Endpoint:
+    """Marks an endpoint on the way to a first token, which is spared a query and FastAPI's dependency solver.
+
+    Its parameters are among `request`, `gateway`, `user`, `body` and `idempotency_key`. Its user may not be
+    verified yet, so it must call `accept` or `Authenticator.verify` before it changes anything.
+    """
+    _turn_starters.add(endpoint)
+    return endpoint
+
+
 class _Route(APIRoute):
     async def identify(self, request: Request, gateway: Gateway) -> None:
         """Does nothing, since a route of this kind identifies its caller itself."""
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+    def get_route_handler(self) -> _Handler:
         handle = super().get_route_handler()
         parameters = get_flat_params(self.dependant)
         known = [each.alias for each in parameters if isinstance(each.field_info, params.Query)]
+        if self.endpoint in _turn_starters:
+            handle = _verifying_key(_calling_directly(self.endpoint, handle))
 
         async def check_and_handle(request: Request) -> Response:
             gateway, scope = await _gateway(request), request.scope
             await self.identify(request, gateway)
             scope["query_string"] = scope["query_string"].replace(b"%00", b"%EF%BF%BD")
             scope["path_params"] = clean_json(scope["path_params"])
-            # A dialect's client was made for another server, and may add parameters of its own.
-            if self.path.startswith("/v1/"):
-                _refuse_unknown_parameters(scope["query_string"], known)
-            if self.body_field:
-                request = JsonRequest(scope, request.receive)
-                await request.load(gateway.settings)
+            try:
+                # Other protocols' clients were made for other servers, and may add parameters of their own.
+                if scope["query_string"] and self.path.startswith("/v1/"):
+                    _refuse_unknown_parameters(scope["query_string"], known)
+                if self.body_field:
+                    request = JsonRequest(scope, request.receive)
+                    await request.load(gateway.settings)
+            except ApiError:
+                if self.endpoint in _turn_starters:
+                    await _identify(request, gateway)
+                raise
             return await handle(request)
 
         return check_and_handle
@@ -55,8 +79,51 @@ class _Route(APIRoute):
 
 class AuthenticatedRoute(_Route):
     async def identify(self, request: Request, gateway: Gateway) -> None:
-        user = await gateway.authenticator.user_for(bearer_token(request))
-        request.state.user, request.state.key_id = user, user.key_id
+        await _identify(request, gateway, may_defer=self.endpoint in _turn_starters)
+
+
+async def _identify(request: Request, gateway: Gateway, *, may_defer: bool = False) -> None:
+    user = await gateway.authenticator.user_for(bearer_token(request), may_defer=may_defer)
+    request.state.user, request.state.key_id = user, user.key_id
+
+
+def _verifying_key(handle: _Handler) -> _Handler:
+    """Lets no response or refusal go to a caller whose cached key is no longer theirs."""
+
+    async def handle_and_verify(request: Request) -> Response:
+        gateway = await _gateway(request)
+        try:
+            try:
+                response = await handle(request)
+            except (ApiError, RequestValidationError) as error:
+                if not isinstance(error, Unavailable):
+                    await gateway.authenticator.verify(request.state.user)
+                raise
+            await gateway.authenticator.verify(request.state.user)
+            return response
+        except StaleKey:
+            await _identify(request, gateway)
+        return await handle(request)
+
+    return handle_and_verify
+
+
+def _calling_directly(endpoint: Callable[..., Awaitable[Response]], through_fastapi: _Handler) -> _Handler:
+    hints = get_type_hints(endpoint, include_extras=True)
+    adapters = {name: TypeAdapter(hints[name]) for name in ("body", "idempotency_key") if name in hints}
+
+    async def call(request: Request) -> Response:
+        given = {"body": await request.json(), "idempotency_key": request.headers.get("idempotency-key")}
+        try:
+            arguments = {name: adapter.validate_python(given[name]) for name, adapter in adapters.items()}
+        except ValidationError:
+            # So that the refusal is worded as on every other route.
+            return await through_fastapi(request)
+        if "request" in hints:
+            arguments["request"] = request
+        return await endpoint(gateway=await _gateway(request), user=request.state.user, **arguments)
+
+    return call
 
 
 def api_router(

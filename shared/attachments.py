@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
-from datetime import timedelta
 from uuid import UUID
 
 from sqlalchemy import ColumnElement, Uuid, any_, delete, exists, func, literal, select, true, update
@@ -65,15 +64,6 @@ async def _remove_unused(conn: AsyncConnection, user_id: str, ids: Collection[UU
         delete(attachments).where(these, ~_IS_USED).returning(attachments.c.stored_bytes)
     )
     await charge(conn, user_id, -sum(freed), quota=0)
-
-
-async def keep_unsent(conn: AsyncConnection, sent: list[Attachment], seconds: float) -> None:
-    """Puts off the removal of a held turn's attachments, whose question is not in the tree yet."""
-    if sent:
-        later = attachments.c.expires_at + timedelta(seconds=seconds)
-        await conn.execute(
-            update(attachments).where(_is_among([each.id for each in sent])).values(expires_at=later)
-        )
 
 
 async def remove_expired(db: Database) -> None:

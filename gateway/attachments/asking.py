@@ -1,44 +1,29 @@
-"""Checks the attachments of a turn that is being accepted."""
+"""Checks and describes the attachments of a question."""
 
-from sqlalchemy import select
-from sqlalchemy.ext.asyncio import AsyncConnection
+from dataclasses import replace
 
 from gateway.auth.authenticator import User
 from gateway.state import Gateway
 from shared.attachments import own_attachments
 from shared.chats import Attachment, Message
-from shared.chats.columns import attachments_from
-from shared.db.tables import chat_messages
-from shared.errors import Invalid, NotFound
+from shared.errors import Invalid
 from shared.settings.limits import Limits
 
 
-async def check_attachments(
-    conn: AsyncConnection,
-    gateway: Gateway,
-    user: User,
-    question: Message | None,
-    below: int | None,
-    model: str,
-) -> None:
-    """Describes the question's attachments, and refuses one that is not the user's or not for this model.
+async def describe_attachments(gateway: Gateway, user: User, question: Message) -> Message:
+    """Fills in the name, type and size of the attachments that came as bare ids, and drops any repeat.
 
-    A regeneration has no new question, and `below` is then the id of the stored one.
+    One that is not the user's stays as it is. `accept_turn_v1` refuses it.
     """
-    has_vision = gateway.models[model].vision
-    if question:
-        await _describe(conn, user, question, gateway.settings)
-        attached = question.attachments
-    elif has_vision:
-        return
-    else:
-        stored = select(chat_messages.c.attachments).where(chat_messages.c.id == below)
-        attached = attachments_from(await conn.scalar(stored))
-    if not has_vision and any(each.is_image for each in attached):
-        others = ", ".join(name for name, each in gateway.models.items() if each.vision)
-        advice = f"Choose one that does ({others}), or send" if others else "Send"
-        message = f"The model {model} takes no images. {advice} the message without them."
-        raise Invalid("model_without_vision", message, setting=f"models.{model}.vision")
+    if not question.attachments:
+        return question
+    check_count(len(question.attachments), gateway.settings)
+    attached = {each.id: each for each in question.attachments}
+    if bare_ids := [each.id for each in attached.values() if not each.media_type]:
+        async with gateway.db.connection() as conn:
+            attached |= await own_attachments(conn, user.id, bare_ids)
+    others = [part for part in question.parts if not isinstance(part, Attachment)]
+    return replace(question, parts=[*others, *attached.values()])
 
 
 def check_count(count: int, limits: Limits) -> None:
@@ -47,12 +32,8 @@ def check_count(count: int, limits: Limits) -> None:
         raise Invalid("too_many_attachments", message, setting="ANABRANCH_MAX_ATTACHMENTS")
 
 
-async def _describe(conn: AsyncConnection, user: User, question: Message, limits: Limits) -> None:
-    check_count(len(question.attachments), limits)
-    if not (ids := dict.fromkeys(each.id for each in question.attachments)):
-        return
-    found = await own_attachments(conn, user.id, ids)
-    if len(found) < len(ids):
-        raise NotFound("attachment")
-    others = [part for part in question.parts if not isinstance(part, Attachment)]
-    question.parts = [*others, *(found[each] for each in ids)]
+def model_without_vision(gateway: Gateway, model: str) -> Invalid:
+    others = ", ".join(name for name, each in gateway.models.items() if each.vision)
+    advice = f"Choose one that does ({others}), or send" if others else "Send"
+    message = f"The model {model} takes no images. {advice} the message without them."
+    return Invalid("model_without_vision", message, setting=f"models.{model}.vision")

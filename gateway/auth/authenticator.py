@@ -8,11 +8,13 @@ from typing import Any
 
 import httpx
 import jwt
-from cachetools import TLRUCache
+from cachetools import LRUCache, TLRUCache
+from sqlalchemy import select
 
 from gateway.auth.key_set import KeySet
 from shared.db.engine import Database
 from shared.db.owner_check import note_request
+from shared.db.tables import api_keys
 from shared.errors import Unauthorized
 from shared.keys import KEY_PREFIX, find_key
 from shared.owners import MAX_NAME, is_name, is_org, name_of, org_of, owner_key
@@ -27,7 +29,11 @@ _TOKENS_REMEMBERED = 10_000
 _REMEMBER_SECONDS = 60
 
 
-@dataclass(frozen=True, slots=True)
+class StaleKey(Exception):
+    """A key from the cache has been revoked, or its user has moved. The caller must be identified again."""
+
+
+@dataclass(slots=True)
 class User:
     # The owner key, which every query filters by. It is never shown: the name and the organisation are.
     id: str
@@ -35,6 +41,9 @@ class User:
     admin: bool
     # None for a caller with a JWT.
     key_id: str | None = None
+    # False while the key is known only from the cache. Nothing may be done or told for the caller until it
+    # is verified, which the accept of a turn does in passing, and `Authenticator.verify` with a query.
+    is_verified: bool = True
 
     @property
     def name(self) -> str:
@@ -58,20 +67,36 @@ class Authenticator:
         self._checked: TLRUCache[bytes, tuple[User, float]] = TLRUCache(
             _TOKENS_REMEMBERED, lambda _, found, now: min(found[1], now + _REMEMBER_SECONDS), time.time
         )
+        # By a key's digest, its user when it was last read.
+        self._known_keys: LRUCache[bytes, User] = LRUCache(_TOKENS_REMEMBERED)
 
-    async def user_for(self, token: str) -> User:
-        """Identifies the caller, and has the current task's writes refused if they are removed after now."""
+    async def user_for(self, token: str, *, may_defer: bool = False) -> User:
+        """Identifies the caller, and has the current task's writes refused if they are removed after now.
+
+        With `may_defer`, a key that was seen before costs no query, and gives a user who is not yet verified.
+        """
         began_at = time.monotonic()
-        user = await self._identify(token)
+        user = await self._identify(token, may_defer)
         note_request(began_at, user.id, user.key_id)
         return user
 
-    async def _identify(self, token: str) -> User:
+    async def verify(self, user: User) -> None:
+        """Makes the check that `may_defer` left out, unless it has been made."""
+        if not user.is_verified:
+            async with self._db.connection() as conn:
+                owner = await conn.scalar(select(api_keys.c.user_id).where(api_keys.c.id == user.key_id))
+            if owner != user.id:
+                raise StaleKey
+            user.is_verified = True
+
+    async def _identify(self, token: str, may_defer: bool) -> User:
         if not token:
             raise Unauthorized("unauthorized", "Send `Authorization: Bearer <API key or JWT>`.")
-        if token.startswith(KEY_PREFIX) or token.count(".") != 2:
-            return await self._by_key(token)
         digest = hashlib.sha256(token.encode()).digest()
+        if token.startswith(KEY_PREFIX) or token.count(".") != 2:
+            if may_defer and (known := self._known_keys.get(digest)):
+                return User(known.id, known.admin, known.key_id, is_verified=False)
+            return await self._by_key(token, digest)
         try:
             if not (found := self._checked.get(digest)):
                 found = self._checked[digest] = await self._by_jwt(token)
@@ -82,14 +107,15 @@ class Authenticator:
             message = f"The token is not valid: {ascii(str(error))[1:-1]}"
             raise Unauthorized("invalid_token", message) from None
 
-    async def _by_key(self, token: str) -> User:
-        # Not cached, so that a revoked key stops at once on every gateway.
+    async def _by_key(self, token: str, digest: bytes) -> User:
         async with self._db.connection() as conn:
             key = await find_key(conn, token)
         if key is None:
+            self._known_keys.pop(digest, None)
             message = "The API key is unknown or was revoked. Get a new one, made by `anabranch keys create`."
             raise Unauthorized("invalid_key", message)
-        return User(key.user_id, key.admin, key.id)
+        user = self._known_keys[digest] = User(key.user_id, key.admin, key.id)
+        return user
 
     async def _by_jwt(self, token: str) -> tuple[User, float]:
         """Gives the token's user, and when it expires."""

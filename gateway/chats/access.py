@@ -1,6 +1,7 @@
 """Finds a chat or a message by its id, if the caller owns it and it is not deleted, and locks the chat."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from uuid import UUID
 
 import structlog
@@ -11,11 +12,20 @@ from shared.chats import Attachment, Role
 from shared.db.rows import from_row
 from shared.db.tables import chat_messages, chats, turns
 from shared.errors import Conflict, NotFound
-from shared.turns.first_token.accepting import ChatRow as ChatRow
 from shared.turns.state import IS_UNDER_WAY
 
 # A subquery for a statement that selects from `chats`.
 LIVE_TURN_ID = select(turns.c.id).where(turns.c.chat_id == chats.c.id, IS_UNDER_WAY).scalar_subquery()
+
+
+@dataclass(slots=True)
+class ChatRow:
+    id: int
+    uid: UUID
+    title: str | None
+    leaf_id: int
+    updated_at: datetime
+    deleted: bool
 
 
 @dataclass(slots=True)
@@ -45,8 +55,8 @@ async def own_chat(
     raise NotFound("chat")
 
 
-async def chat_by_key(conn: AsyncConnection, user_id: str, key: str, *, lock: bool = False) -> ChatRow | None:
-    return await _find(conn, user_id, chats.c.key == key, lock, in_bin=False)
+async def chat_by_key(conn: AsyncConnection, user_id: str, key: str) -> ChatRow | None:
+    return await _find(conn, user_id, chats.c.key == key, lock=False, in_bin=False)
 
 
 async def own_session(
@@ -84,7 +94,7 @@ async def _find(
     conn: AsyncConnection, user_id: str, which: ColumnElement[bool], lock: bool, in_bin: bool
 ) -> ChatRow | None:
     query = select(
-        *chats.c["id", "uid", "title", "leaf_id", "timezone", "agent"],
+        *chats.c["id", "uid", "title", "leaf_id", "updated_at"],
         chats.c.deleted_at.is_not(None).label("deleted"),
     )
     query = query.where(which, chats.c.user_id == user_id)

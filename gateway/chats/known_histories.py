@@ -1,15 +1,18 @@
 """Finds in the tree the questions of a history, by their digests, and reads what the history refers to."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 from uuid import UUID, uuid4
 
-from sqlalchemy import ARRAY, BigInteger, Text, Uuid, all_, any_, bindparam, func, literal, select
+import msgspec
+from sqlalchemy import ARRAY, Text, Uuid, all_, any_, func, literal, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.chats import Message, TurnResult
+from shared.chats import Message
 from shared.chats.columns import from_columns
+from shared.chats.tree import walk_up
 from shared.chats.views import WaitingCall
-from shared.db.rows import from_row
+from shared.db.engine import Database
 from shared.db.tables import chat_messages, chats, turns
 from shared.errors import TooLarge
 from shared.settings.limits import Limits
@@ -19,33 +22,6 @@ from shared.turns.calls import Wait
 _CANDIDATES = 64
 
 _message = chat_messages.c
-_question = chat_messages.alias().c
-_ASKED = (
-    select(*_question["id", "parent_id"])
-    .where(_question.client_id == bindparam("digest"), _question.client_id.is_not(None))
-    .order_by(_question.chat_id.desc())
-    .limit(_CANDIDATES)
-    .cte("asked")
-)
-_TURNS = (
-    select(
-        *turns.c["id", "answer_id", "session_id", "result", "waits", "waiting_for"],
-        chats.c.uid.label("chat_id"),
-        _ASKED.c.parent_id.label("above_question_id"),
-        func.coalesce(turns.c.spec["instructions_digest"].astext, "").label("instructions_digest"),
-        chats.c.deleted_at.is_not(None).label("is_in_deleted_chat"),
-        (_message.deleted_at.is_(None) & _message.rolled_back.is_(False) & ~turns.c.is_unstored).label(
-            "has_kept_answer"
-        ),
-        select(func.count()).select_from(_ASKED).correlate(None).scalar_subquery().label("questions"),
-    )
-    .join_from(_ASKED, turns, turns.c.question_id == _ASKED.c.id)
-    .join(chats, chats.c.id == turns.c.chat_id)
-    .outerjoin(chat_messages, _message.id == turns.c.answer_id)
-    .where(turns.c.user_id == bindparam("user_id"))
-    .order_by(turns.c.created_at.desc())
-    .limit(_CANDIDATES)
-)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -61,7 +37,9 @@ class KnownTurn:
     waiting_for: list[WaitingCall] | None
     # These are None until it has ended.
     answer_id: int | None
-    result: TurnResult | None
+    answer: str | None
+    # With an `output_schema`, the answer as a checked value.
+    output: Any
     is_in_deleted_chat: bool
     has_kept_answer: bool
 
@@ -76,11 +54,32 @@ class KnownTurn:
         return set() if self.is_in_deleted_chat else {call.id for call in self.waiting_for or ()}
 
 
-async def turns_for(conn: AsyncConnection, user_id: str, digest: str | None) -> tuple[list[KnownTurn], bool]:
-    """Gives the newest turns for this question, deleted ones too, and whether there may be older ones."""
-    rows = (await conn.execute(_TURNS, {"user_id": user_id, "digest": digest})).all()
-    has_more = bool(rows) and _CANDIDATES in (len(rows), rows[0].questions)
-    return [from_row(row, KnownTurn) for row in rows], has_more
+@dataclass(slots=True)
+class KnownTurns:
+    turns: list[KnownTurn]
+    # Whether there may be older ones.
+    has_more: bool
+
+
+@dataclass(slots=True)
+class EndedTurn:
+    chat_uid: UUID
+    answer_id: int
+    answer_uid: UUID
+    # What its protocol has kept of its last request.
+    echo: dict[str, Any] | None
+
+
+async def turns_for(db: Database, user_id: str, digest: str | None) -> KnownTurns:
+    """Returns the newest turns for the question with this digest, deleted ones too."""
+    known = await db.call("SELECT turns_for_question_v1($1, $2, $3)", user_id, digest, _CANDIDATES)
+    return msgspec.convert(known, KnownTurns)
+
+
+async def find_ended_turn(db: Database, user_id: str, turn_id: UUID, waits: int) -> EndedTurn | None:
+    """Finds a turn of this user that has ended after so many waits, and whose answer is stored."""
+    ended = await db.call("SELECT find_ended_turn_v1($1, $2, $3)", user_id, turn_id, waits)
+    return msgspec.convert(ended, EndedTurn) if ended else None
 
 
 async def has_other_results(conn: AsyncConnection, chat_id: UUID, call_ids: list[str]) -> bool:
@@ -133,11 +132,8 @@ async def rounds_of(
 
 async def copy_of_path(conn: AsyncConnection, message_id: int, most: int) -> list[Message]:
     """Gives copies of what the model remembers from the root down to this message, or of the last so many."""
-    path = select(literal(message_id, BigInteger).label("id"), literal(0).label("depth")).cte(recursive=True)
-    parent = select(_message.parent_id).where(_message.id == path.c.id).scalar_subquery()
-    path = path.union_all(select(parent, path.c.depth + 1).where(path.c.id.is_not(None), path.c.depth < most))
     rows = await conn.execute(
-        select(chat_messages).where(_message.id.in_(select(path.c.id))).order_by(_message.id)
+        select(chat_messages).where(walk_up(message_id, max_steps=most)).order_by(_message.id)
     )
     copies: list[Message] = []
     question_id = None

@@ -1,5 +1,7 @@
 """Reads a chat's messages: its active path, its tree, one message's versions, its bin, or its held turns."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from uuid import UUID
@@ -10,23 +12,25 @@ from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Integer,
-    Select,
+    Uuid,
     any_,
     bindparam,
-    false,
+    column,
     func,
     literal,
     select,
-    true,
 )
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import ChatRow, SessionHead, live_turn_id
+from gateway.chats.client_ids import is_as_given
 from gateway.chats.store import still_in_bin
 from gateway.paging import Page, bad_cursor, decode_cursor, encode_cursor
-from shared.chats import MessageView
-from shared.chats.tree import VIEWS, read_views
+from shared.chats import MemoryUse, MessageView
+from shared.chats.tree import VIEWS, read_views, walk_up
 from shared.chats.views import AttachmentView
+from shared.db.columns import Json
+from shared.db.rows import Row
 from shared.db.tables import chat_messages, chats, turns
 from shared.settings.base import MIB
 from shared.turns.state import IS_HELD
@@ -34,6 +38,7 @@ from shared.turns.state import IS_HELD
 PAGE_SIZE = 50
 # A page also ends once it holds this much.
 _PAGE_BYTES = 8 * MIB
+_BYTES_PER_TOKEN = 4
 
 _message = chat_messages.c
 _BYTES = (
@@ -59,8 +64,7 @@ async def active_path(
     start = await _row_at(conn, chat, cursor) if cursor else leaf
     # The live turn first: if it ends in between, the reader replays an answer rather than missing one.
     live = await live_turn_id(conn, chat)
-    ids = await conn.scalars(_walk_up(start, limit))
-    path = await read_views(conn, _BY_IDS, ids=ids.all())
+    path = await read_views(conn, _BY_IDS, ids=await _page_of_path(conn, start, limit))
     # The oldest is the root, or the newest message of the next page.
     more = bool(path) and path[0].role != "system"
     items = [message for message in path[1:] if message.deleted_at is None]
@@ -118,17 +122,41 @@ async def held_turns(conn: AsyncConnection, chat: ChatRow) -> list[HeldTurn]:
     ]
 
 
-def _walk_up(start: int | ColumnElement[int], limit: int) -> Select[int]:
-    """Selects a page's ids, with its oldest session whole, and one id more to tell whether any are left."""
-    one = select(*_message["id", "parent_id", "session_id"], _BYTES)
-    first = one.add_columns(literal(1).label("steps"), false().label("beyond")).where(_message.id == start)
-    path = first.cte("path", recursive=True)
-    # The limit keeps the planner from making this a join, for which it might scan the table.
-    up = one.where(_message.id == path.c.parent_id).correlate(path).limit(1).lateral()
-    full = (path.c.steps >= limit) | (path.c.bytes >= _PAGE_BYTES)
-    totals = path.c.bytes + up.c.bytes, path.c.steps + 1, full & (up.c.session_id != path.c.session_id)
-    step = select(*up.c["id", "parent_id", "session_id"], *totals).join_from(path, up, true())
-    return select(path.union_all(step.where(~path.c.beyond)).c.id)
+async def memory_use(conn: AsyncConnection, chat: ChatRow, model: str, budget: int) -> MemoryUse:
+    """Tells how much of this model's context window the active path takes.
+
+    A worker measures that at the end of each turn, and what lies below the last measure is estimated from its
+    size. `budget` serves if the model has given no answer on the path.
+    """
+    path = func.measure_path_v1(chat.leaf_id, budget * _BYTES_PER_TOKEN, model)
+    top = (await conn.execute(select(path.table_valued(column("measure", Json), "bytes")))).one()
+    measured = MemoryUse(**top.measure) if top.measure else MemoryUse(0, budget)
+    return MemoryUse(min(measured.used + top.bytes // _BYTES_PER_TOKEN, measured.budget), measured.budget)
+
+
+async def question_names(conn: AsyncConnection, uids: list[UUID]) -> dict[UUID, str]:
+    """Returns the ids that a client gave to these questions, less any that two of them share."""
+    query = select(_message.uid, _message.client_id).where(_message.uid == any_(literal(uids, ARRAY(Uuid))))
+    names = {uid: name for uid, name in await conn.execute(query) if name and is_as_given(name)}
+    uses = Counter(names.values())
+    return {uid: name for uid, name in names.items() if uses[name] == 1}
+
+
+async def _page_of_path(conn: AsyncConnection, start: int | ColumnElement[int], limit: int) -> list[int]:
+    """Returns a page's ids, with its oldest session whole, and one id more to tell whether any are left."""
+    newest = select(_message.id, _message.session_id, _BYTES).where(walk_up(start, max_steps=limit - 1))
+    if not (page := _within_page_bytes((await conn.execute(newest.order_by(_message.id.desc()))).all())):
+        return []
+    oldest = page[-1]
+    above = select(_message.parent_id).where(
+        _message.session_id == oldest.session_id, _message.id <= oldest.id
+    )
+    return [*(row.id for row in page), *filter(None, await conn.scalars(above))]
+
+
+def _within_page_bytes(rows: Sequence[Row]) -> list[Row]:
+    bytes_before = accumulate((row.bytes for row in rows), initial=0)
+    return [row for row, size in zip(rows, bytes_before, strict=False) if size < _PAGE_BYTES]
 
 
 async def _oldest_first(
@@ -144,8 +172,7 @@ async def _oldest_first(
         select(_message.id, _BYTES).where(which, _message.id > after).order_by(_message.id).limit(limit + 1)
     )
     rows = (await conn.execute(query if deleted else query.where(_message.deleted_at.is_(None)))).all()
-    bytes_before = accumulate((row.bytes for row in rows), initial=0)
-    ids = [row.id for row, size in zip(rows[:limit], bytes_before, strict=False) if size < _PAGE_BYTES]
+    ids = [row.id for row in _within_page_bytes(rows[:limit])]
     messages = await read_views(conn, _BY_IDS, ids=ids)
     return Page(messages, encode_cursor(messages[-1].id) if messages and len(ids) < len(rows) else None)
 

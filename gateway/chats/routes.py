@@ -8,19 +8,19 @@ from pydantic import StringConstraints
 from sqlalchemy import select
 
 from gateway.bodies import JsonObject
-from gateway.chats import memory, reading, store
+from gateway.chats import reading, store
 from gateway.chats.access import own_chat
 from gateway.chats.erase import erase_chat
 from gateway.chats.instructions import checked_chat_prompt
 from gateway.chats.shares import revoke_shares_of
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router
+from gateway.user_lock import user_transaction
 from shared.chats import MemoryUse, MessageView
 from shared.db.tables import turns
 from shared.errors import Invalid
 from shared.memory_budget import budget_for
 from shared.turns.abort import abort_chat
-from shared.turns.first_token import accepting
 from shared.turns.state import IS_LIVE, request_abort
 
 router = api_router("chats")
@@ -49,7 +49,7 @@ async def create_chat(
     system = checked_chat_prompt(gateway, user, body.system or "")
     agent = gateway.agent_for(user, body.agent).name if body.agent else None
     async with gateway.db.transaction() as conn:
-        chat = await accepting.create_chat(conn, user.id, system=system, agent=agent)
+        chat = await store.create_chat(conn, user.id, system, agent)
         if body.title:
             await store.give_title(conn, chat, body.title)
         return await store.show_chat(conn, chat)
@@ -109,7 +109,7 @@ async def delete_chat(gateway: CurrentGateway, user: CurrentUser, chat_id: UUID,
 
 @router.post("/v1/chats/{chat_id}/restore")
 async def restore_chat(gateway: CurrentGateway, user: CurrentUser, chat_id: UUID) -> store.Chat:
-    async with accepting.user_transaction(gateway.db, user.id) as conn:
+    async with user_transaction(gateway.db, user.id) as conn:
         chat = await own_chat(conn, user.id, chat_id, lock=True, in_bin=True)
         await store.restore_chat(conn, chat, gateway.settings.bin_days)
         return await store.show_chat(conn, chat)
@@ -174,4 +174,4 @@ async def get_memory(
         raise Invalid("unknown_model", f"There is no such model. Choose from: {', '.join(gateway.models)}.")
     budget = budget_for(gateway.models[model], gateway.settings.memory_tokens)
     async with gateway.db.connection() as conn:
-        return await memory.memory_use(conn, await own_chat(conn, user.id, chat_id), model, budget)
+        return await reading.memory_use(conn, await own_chat(conn, user.id, chat_id), model, budget)

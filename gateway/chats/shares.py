@@ -27,6 +27,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from gateway.chats.access import ChatRow
 from gateway.paging import Page, decode_cursor, encode_cursor, page_of
 from shared import audit
+from shared.chats.tree import walk_up
 from shared.db.rows import Row
 from shared.db.tables import chat_messages, chats, shares
 from shared.errors import Conflict, NotFound, OverLimit
@@ -150,10 +151,7 @@ async def _revoke(conn: AsyncConnection, which: ColumnElement[bool]) -> bool:
 
 async def _spoken_on_active_path(conn: AsyncConnection, chat: ChatRow) -> list[int]:
     """Gives the ids of the questions and of the model's messages that have text, oldest first."""
-    path = select(literal(chat.leaf_id, BigInteger).label("id")).cte("path", recursive=True)
-    parent = select(_message.parent_id).where(_message.id == path.c.id).scalar_subquery()
-    path = path.union_all(select(parent).where(path.c.id.is_not(None)))
-    on_path = _message.id == any_(func.array(select(path.c.id).scalar_subquery()))
+    on_path = walk_up(chat.leaf_id)
     spoken = (_message.role == "user") | ((_message.role == "assistant") & (_message.content != ""))
     return list(await conn.scalars(select(_message.id).where(on_path, spoken).order_by(_message.id)))
 

@@ -8,7 +8,7 @@ from uuid import UUID
 from sqlalchemy import ColumnElement, Update, case, exists, func, select, tuple_, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway.chats.access import LIVE_TURN_ID, ChatRow
+from gateway.chats.access import LIVE_TURN_ID, ChatRow, own_chat
 from gateway.chats.client_ids import storable_id
 from gateway.paging import Page, decode_cursor, page_of
 from shared.chats import MemoryUse, Message, Usage
@@ -45,6 +45,11 @@ class Chat:
 def title_for(question: Message) -> str | None:
     """Makes a chat's title of its first question or, if that has no text, of an attachment's name."""
     return title_from(question.text.strip() or " ".join(each.name for each in question.attachments)) or None
+
+
+async def create_chat(conn: AsyncConnection, user_id: str, system: str, agent: str | None) -> ChatRow:
+    created = func.create_chat_v1(user_id, None, None, system, agent).table_valued("uid")
+    return await own_chat(conn, user_id, (await conn.execute(select(created.c.uid))).scalar_one())
 
 
 async def show_chat(conn: AsyncConnection, chat: ChatRow) -> Chat:

@@ -24,7 +24,6 @@ from gateway.state import Gateway
 from shared import audit
 from shared.db.limit_tables import allowances
 from shared.errors import Invalid
-from shared.limits.accounts import Quota
 from shared.limits.quotas import unpriced_models
 from shared.notes.tasks import end_wait_for_budget, wake_indexer
 from shared.owners import name_of, org_key, org_of, owner_key
@@ -57,9 +56,15 @@ class NewLimits(JsonObject):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class SetLimits(Quota):
+class SetLimits:
     """The limits that the caller's PUT would replace, and those in force once all others are counted."""
 
+    tokens_per_day: int | None = None
+    cost_per_month: float | None = None
+    live_turns: int | None = None
+    turns_per_minute: int | None = None
+    note_bytes: int | None = None
+    models: list[str] | None = None
     in_force: LimitsInForce
 
 

@@ -14,11 +14,11 @@ from gateway.chats.access import own_chat
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.state import Gateway
+from gateway.user_lock import user_transaction
 from shared.db.rows import Row
 from shared.errors import Forbidden, NotFound
 from shared.owners import org_of
 from shared.service.app import bearer_token
-from shared.turns.first_token.accepting import user_transaction
 
 router = api_router("shares")
 # Whether its caller must be signed in depends on the share.

@@ -1,43 +1,52 @@
-"""Accepts a turn, from any protocol, in one commit. After it the turn ends, whoever dies."""
+"""Accepts a turn, from any protocol, in one commit. After that the turn ends, whichever process dies.
+
+The SQL function `accept_turn_v1` makes the checks that depend on stored data. This module calls it, and
+words its refusals.
+"""
 
 import hashlib
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Self
+from datetime import datetime
+from typing import Any, Self
 from uuid import UUID, uuid4
 
+import asyncpg
 import msgspec
 import structlog
-from sqlalchemy import func, select, update
-from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway.attachments.asking import check_attachments
-from gateway.auth.authenticator import User
+from gateway.attachments.asking import describe_attachments, model_without_vision
+from gateway.auth.authenticator import StaleKey, User
 from gateway.bodies import check_size
-from gateway.chats.access import ChatBusy, leaf_uid
-from gateway.chats.branches import branch_at
+from gateway.chats.access import ChatBusy
 from gateway.chats.store import title_for
 from gateway.state import Gateway
 from gateway.turn_store import Turn, own_turn
-from gateway.turns.deciding import check_spec, complete_spec, following, has_choice
-from gateway.turns.limits import check_admission
-from gateway.turns.targets import Place, Target
-from shared.attachments import keep_unsent
+from gateway.turns.placement import Placement, Resolver
+from gateway.turns.request import TurnRequest
+from gateway.user_lock import user_lock
+from shared import tracing
 from shared.bus.wake import wake_one
-from shared.chats import Context, Message
-from shared.chats.columns import to_columns
-from shared.chats.tree import append
-from shared.db.tables import turns
-from shared.errors import ApiError, Conflict, Invalid, OverLimit
-from shared.limits.accounts import Quota, unpriced_models
-from shared.turns import state
+from shared.chats import Context
+from shared.chats.messages import IMAGE_TYPES
+from shared.chats.tree import to_rows
+from shared.db import owner_check
+from shared.db.engine import Database, fetch
+from shared.errors import ApiError, Conflict, Invalid, NotFound, OverLimit
+from shared.limits.quotas import refusal_from, rules_json
+from shared.text import to_json
 from shared.turns.abort import abort_chat
-from shared.turns.first_token import accepting
-from shared.turns.first_token.accepting import NewTurn, UsualSend
-from shared.turns.spec import TurnSpec
-from shared.turns.vault import Credentials, SealedCredentials
+from shared.turns.spec import TurnSettings, TurnSpec
+from shared.turns.vault import SealedCredentials
 
 _MAX_INTERRUPTS = 3
+_MAX_TRIES = 16
+_ACCEPT = "SELECT accept_turn_v1($1, $2, $3)"
+# What one request may take of the few connections that all users share.
+_SHARED_POOL_CHARACTERS = 64 * 1024
+_SHARED_POOL_LOCK_TIMEOUT = "10ms"
+
+_Row = dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,205 +62,237 @@ class Idempotency:
 @dataclass(frozen=True, slots=True)
 class Accepted:
     turn: Turn
+    # For a repeat, this has only what the request itself gave.
     spec: TurnSpec
-    # An earlier request started it.
+    # Whether an earlier request started the turn.
     repeat: bool
+
+
+class _NewTurn(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """The argument of `accept_turn_v1`. A field at its default is left out, so SQL tests for its presence."""
+
+    id: UUID
+    session_id: UUID
+    spec: TurnSpec
+    credentials: SealedCredentials | None = None
+    idempotency_key: bytes | None = None
+    request_hash: bytes | None = None
+
+    # The caller.
+    user_lock: int
+    unverified_key: str | None = None
+    # Set only outside a transaction, which would have set these up itself.
+    owner_check: str | None = None
+    lock_timeout: str | None = None
+
+    # From the `TurnRequest`.
+    if_busy: str
+    switch_agent: bool = False
+    inherits_params: bool = False
+    timezone: str = ""
+
+    # From the `Placement`, with its messages as rows.
+    chat_uid: UUID | None = None
+    chat_key: str | None = None
+    system: str = ""
+    title: str | None = None
+    below: int | None = None
+    replaces: int | None = None
+    history: list[_Row] = []
+    question: _Row | None = None
+    rounds: list[_Row] = []
+    list_has_history: bool | None = None
+    expected_leaf: UUID | None = None
+    expects_new_chat: bool = False
+    expected_updated_at: datetime | None = None
+    expected_leaf_id: int | None = None
+
+    # From the settings.
+    agents: dict[str, list[str]]
+    models_without_vision: list[str]
+    image_types: tuple[str, ...]
+    max_held_turns: int
+    wait_seconds: float
+
+
+class _StoredTurn(msgspec.Struct):
+    chat_uid: UUID
+    question_uid: UUID
+    is_held: bool
+    # The fields that were added to the spec.
+    decided: dict[str, Any]
 
 
 async def accept(
     gateway: Gateway,
     user: User,
-    spec: TurnSpec,
-    target: Target,
+    request: TurnRequest,
+    target: Placement | Resolver,
     idempotency: Idempotency | None = None,
-    *,
-    credentials: Credentials | None = None,
 ) -> Accepted:
-    await check_spec(gateway, spec)
-    await gateway.backends.schemas.check_schema(user.id, spec.output_schema)
-    turn_id = uuid4()
-    acceptance = _Acceptance(
-        gateway, user, spec, idempotency, turn_id, gateway.vault.seal(turn_id, credentials)
-    )
-    accepted = await acceptance.as_usual(target.usual_send())
-    if accepted is None:
-        await target.prepare()
-        accepted = await acceptance.step_by_step(target)
-    structlog.contextvars.bind_contextvars(turn_id=accepted.turn.id, chat_id=accepted.turn.chat_id)
-    return accepted
+    """Stores the turn and wakes a worker for it. A resolver is asked again if its placement is stale."""
+    await request.check(gateway, user)
+    turn_id, interrupts = uuid4(), 0
+    gateway.relay.expect(turn_id)
+    for _ in range(_MAX_TRIES):
+        placement = target if isinstance(target, Placement) else await target()
+        if isinstance(placement, UUID):
+            return await _repeat(gateway, user, request, placement)
+        new = await _new_turn(gateway, user, request, placement, turn_id)
+        if idempotency:
+            new.idempotency_key, new.request_hash = idempotency.key, idempotency.request_hash
+        if interrupts:
+            # Our own interrupt has moved the leaf.
+            new.expected_leaf = None
+        result = await _call(gateway.db, user, new, rules_json(gateway.settings))
+        if (refusal := result.get("refusal")) == "stale_key":
+            raise StaleKey
+        user.is_verified = True
+        if refusal is None:
+            return await _start(gateway, new, msgspec.convert(result, _StoredTurn))
+        if refusal == "repeat":
+            return await _repeat(gateway, user, request, UUID(result["turn_id"]))
+        if refusal == "busy" and request.if_busy == "interrupt" and interrupts < _MAX_INTERRUPTS:
+            interrupts += 1
+            await abort_chat(gateway.backends, result["chat_id"], keep=request.keep_stopped)
+        elif isinstance(target, Placement) or refusal not in ("stale", "no_chat", "no_message"):
+            raise _error_for(gateway, result)
+    raise Conflict("chat_busy", "Other requests keep changing this chat. Try again.")
 
 
-@dataclass
-class _Acceptance:
-    gateway: Gateway
-    user: User
-    spec: TurnSpec
-    idempotency: Idempotency | None
-    turn_id: UUID
-    credentials: SealedCredentials | None
-    interrupts: int = 0
-    chat_id: int = 0
-
-    async def as_usual(self, send: UsualSend | None) -> Accepted | None:
-        """Accepts a plain send to an idle chat in one round trip. Gives None for any other request."""
-        gateway = self.gateway
-        if send is None or send.question.attachments:
-            return None
-        try:
-            check_size("A message", send.question.text, gateway.settings)
-            guess = following(gateway, self.user, self.spec, TurnSpec(), None, accounts=[])
-        except ApiError:
-            return None
-        question = _with_context(send.question, self.spec.context) if self.spec.context else send.question
-        new, defaults = self._new_turn(guess, question), Quota.of(gateway.settings)
-        added = await accepting.add_usual_turn(
-            gateway.db,
-            send,
-            new,
-            has_choice=has_choice(gateway, self.spec),
-            has_unpriced=bool(unpriced_models(gateway.settings)),
-            defaults=defaults,
+async def _new_turn(
+    gateway: Gateway, user: User, request: TurnRequest, placement: Placement, turn_id: UUID
+) -> _NewTurn:
+    settings, session_id = gateway.settings, uuid4()
+    question, question_row = placement.question, None
+    if question:
+        check_size("A message", question.text, settings)
+        question = await describe_attachments(gateway, user, question)
+        if request.context:
+            question = replace(question, parts=[Context(request.context), *question.parts])
+        editor_id = user.name if placement.replaces else None
+        [question_row] = to_rows(
+            [question], editor_id=editor_id, metadata={"custom_data": request.custom_data}
         )
-        if added is None:
-            return None
-        await self._wake_a_worker()
-        chat_uid, guess.timezone = added
-        return Accepted(_turn_of(new, chat_uid, question.id, "queued"), guess, repeat=False)
-
-    async def step_by_step(self, target: Target) -> Accepted:
-        """Accepts any turn in a transaction, and tries again after each interrupt."""
-        while True:
-            try:
-                async with accepting.user_transaction(self.gateway.db, self.user.id) as conn:
-                    accepted = await self._attempt(conn, target)
-            except ChatBusy:
-                if self.spec.if_busy != "interrupt" or self.interrupts == _MAX_INTERRUPTS:
-                    raise
-                self.interrupts += 1
-                await abort_chat(self.gateway.backends, self.chat_id, keep=self.spec.keep_stopped)
-            else:
-                if not accepted.repeat and accepted.turn.status == "queued":
-                    await self._wake_a_worker()
-                return accepted
-
-    async def _wake_a_worker(self) -> None:
-        await wake_one(self.gateway.backends.redis, "turns", str(self.turn_id))
-
-    async def _attempt(self, conn: AsyncConnection, target: Target) -> Accepted:
-        settings = self.gateway.settings
-        place = await self._earlier_turn(conn) or await target.locate(conn, self.user)
-        if isinstance(place, Turn):
-            return Accepted(place, self.spec, repeat=True)
-        self.chat_id = place.chat.id
-        if place.question:
-            check_size("A message", place.question.text, settings)
-        if self.spec.context:
-            place.question = _with_context(place.question, self.spec.context)
-        interrupting = self.spec.if_busy == "interrupt"
-        admission = await accepting.admit(conn, self.user.id, place.chat.id)
-        check_admission(admission, settings, interrupting=interrupting)
-        live = admission.live_turn_id
-        # A request that will be refused interrupts nothing, and our own interrupt does not make it stale.
-        if place.expected_leaf and not self.interrupts and (interrupting or not live):
-            await _check_leaf(conn, place)
-        is_held = bool(live and self.spec.if_busy == "queue" and place.question and not place.below)
-        spec = await complete_spec(
-            conn, self.gateway, self.user, self.spec, place, admission.accounts, is_held=is_held
-        )
-        await check_attachments(conn, self.gateway, self.user, place.question, place.below, spec.model)
-        if live and not is_held:
-            raise ChatBusy(live)
-        return Accepted(await self._write(conn, place, spec, is_held=is_held), spec, repeat=False)
-
-    async def _earlier_turn(self, conn: AsyncConnection) -> Turn | None:
-        if not self.idempotency:
-            return None
-        same_key = select(*turns.c["id", "request_hash"]).where(
-            turns.c.idempotency_key == self.idempotency.key
-        )
-        if not (earlier := (await conn.execute(same_key)).first()):
-            return None
-        if earlier.request_hash != self.idempotency.request_hash:
-            raise Invalid("idempotency_key_reused", "This key was used for another request. Send a new key.")
-        return await own_turn(conn, self.user.id, earlier.id)
-
-    async def _write(self, conn: AsyncConnection, place: Place, spec: TurnSpec, *, is_held: bool) -> Turn:
-        if place.below:
-            await branch_at(conn, place.chat, place.below)
-        new = self._new_turn(spec, place.question, editor_id=self.user.name if place.replaces else None)
-        question_id = await (
-            self._hold(conn, new) if is_held else accepting.add_turn(conn, self.chat_id, new)
-        )
-        if place.begun:
-            await _add_given_rounds(conn, self.chat_id, new, place.begun)
-        return _turn_of(new, place.chat.uid, question_id, "held" if is_held else "queued")
-
-    def _new_turn(self, spec: TurnSpec, question: Message | None, editor_id: str | None = None) -> NewTurn:
-        return NewTurn(
-            id=self.turn_id,
-            user_id=self.user.id,
-            session_id=uuid4(),
-            spec=spec,
-            credentials=self.credentials,
-            idempotency_key=self.idempotency.key if self.idempotency else None,
-            request_hash=self.idempotency.request_hash if self.idempotency else None,
-            question=question,
-            editor_id=editor_id,
-            title=title_for(question) if question else None,
-        )
-
-    async def _hold(self, conn: AsyncConnection, new: NewTurn) -> UUID:
-        """Stores a turn behind the chat's live ones, and gives the id that its question will have."""
-        settings = self.gateway.settings
-        held = select(func.count()).where(turns.c.chat_id == self.chat_id, state.IS_HELD)
-        if (await conn.execute(held)).scalar_one() >= settings.max_held_turns:
-            message = (
-                f"{settings.max_held_turns} messages are queued in this chat. Try again when one has started."
-            )
-            raise OverLimit("held_turn_limit", message, retry_after=1, setting="ANABRANCH_MAX_HELD_TURNS")
-        assert new.question
-        names = ("id", "user_id", "session_id", "spec", "credentials", "idempotency_key", "request_hash")
-        columns = {name: getattr(new, name) for name in names}
-        await state.hold(conn, chat_id=self.chat_id, held_question=to_columns(new.question), **columns)
-        await keep_unsent(conn, new.question.attachments, settings.wait_seconds)
-        return new.question.id
-
-
-async def _add_given_rounds(
-    conn: AsyncConnection, chat_id: int, turn: NewTurn, messages: Sequence[Message]
-) -> None:
-    """Stores rounds that the client has sent as attempt one, so the worker goes on as after a wait."""
-    answer = [replace(message, agent=turn.spec.agent) for message in messages]
-    await append(conn, chat_id, answer, session_id=turn.session_id, turn_id=turn.id)
-    await conn.execute(update(turns).where(turns.c.id == turn.id).values(attempt=1))
-
-
-def _turn_of(new: NewTurn, chat_uid: UUID, question_id: UUID, status: state.Status) -> Turn:
-    return Turn(
-        id=new.id,
-        chat_id=chat_uid,
-        session_id=new.session_id,
-        user_message_id=question_id,
-        agent=new.spec.agent,
-        model=new.spec.model,
-        status=status,
-    )
-
-
-def _with_context(question: Message | None, context: str) -> Message:
-    if question is None:
+    elif request.context:
         raise Invalid("invalid_request", "A `context` goes with a question. Edit the question to change it.")
-    return replace(
-        question,
-        parts=[Context(context), *(part for part in question.parts if not isinstance(part, Context))],
+    first_question = placement.history[0] if placement.history else question
+    return _NewTurn(
+        id=turn_id,
+        session_id=session_id,
+        spec=_spec_for(user, request, sum(each.role == "assistant" for each in placement.rounds)),
+        credentials=gateway.vault.seal(turn_id, request.credentials),
+        user_lock=user_lock(user.id),
+        unverified_key=None if user.is_verified else user.key_id,
+        if_busy=request.if_busy,
+        switch_agent=request.switch_agent,
+        inherits_params=request.params is None,
+        timezone=request.timezone,
+        chat_uid=placement.chat_uid,
+        chat_key=placement.chat_key,
+        system=placement.system,
+        title=title_for(first_question) if first_question else None,
+        below=placement.below,
+        replaces=placement.replaces,
+        history=to_rows(placement.history),
+        question=question_row,
+        rounds=to_rows(placement.rounds, session_id=session_id, turn_id=turn_id),
+        list_has_history=placement.list_has_history,
+        expected_leaf=placement.expected_leaf,
+        expects_new_chat=placement.expects_new_chat,
+        expected_updated_at=placement.expected_updated_at,
+        expected_leaf_id=placement.expected_leaf_id,
+        agents={
+            name: [agent.model, *agent.models]
+            for name, agent in gateway.agents.items()
+            if agent.is_open_to(user.org)
+        },
+        models_without_vision=[name for name, model in gateway.models.items() if not model.vision],
+        image_types=IMAGE_TYPES,
+        max_held_turns=settings.max_held_turns,
+        wait_seconds=settings.wait_seconds,
     )
 
 
-async def _check_leaf(conn: AsyncConnection, place: Place) -> None:
-    if await leaf_uid(conn, place.chat) != place.expected_leaf:
-        raise Conflict(
-            "stale_parent", "`parent_id` is not the chat's newest message. Load the messages again."
-        )
+def _spec_for(user: User, request: TurnRequest, given_rounds: int = 0) -> TurnSpec:
+    """Makes the spec as far as it does not depend on the chat or on the user's limits."""
+    return TurnSpec(
+        **{name: getattr(request, name) for name in TurnSettings.__struct_fields__},
+        named_agent=request.agent,
+        named_model=request.model,
+        params=request.params or {},
+        from_member=not user.admin,
+        request_id=structlog.contextvars.get_contextvars().get("request_id"),
+        traceparent=tracing.traceparent(),
+        given_rounds=given_rounds,
+        uncounted_rounds=given_rounds,
+    )
+
+
+async def _call(db: Database, user: User, new: _NewTurn, rules: str) -> dict[str, Any]:
+    """Runs `accept_turn_v1` in one round trip or, if it is large or meets a lock, in a transaction."""
+    result: dict[str, Any]
+    impatient = msgspec.structs.replace(
+        new, owner_check=owner_check.setting_value(), lock_timeout=_SHARED_POOL_LOCK_TIMEOUT
+    )
+    if len(given := to_json(impatient)) <= _SHARED_POOL_CHARACTERS:
+        async with db.driver_connection() as driver:
+            with suppress(asyncpg.LockNotAvailableError):
+                result = await driver.fetchval(_ACCEPT, user.id, given, rules)
+                if result.get("refusal") != "needs_transaction":
+                    return result
+    async with db.transaction() as conn:
+        [[result]] = await fetch(conn, _ACCEPT, user.id, to_json(new), rules)
+    return result
+
+
+async def _start(gateway: Gateway, new: _NewTurn, stored: _StoredTurn) -> Accepted:
+    if not stored.is_held:
+        await wake_one(gateway.backends.redis, "turns", str(new.id))
+    structlog.contextvars.bind_contextvars(turn_id=new.id, chat_id=stored.chat_uid)
+    spec = msgspec.structs.replace(new.spec, **stored.decided)
+    turn = Turn(
+        id=new.id,
+        chat_id=stored.chat_uid,
+        session_id=new.session_id,
+        user_message_id=stored.question_uid,
+        agent=spec.agent,
+        model=spec.model,
+        status="held" if stored.is_held else "queued",
+    )
+    return Accepted(turn, spec, repeat=False)
+
+
+async def _repeat(gateway: Gateway, user: User, request: TurnRequest, turn_id: UUID) -> Accepted:
+    async with gateway.db.connection() as conn:
+        return Accepted(await own_turn(conn, user.id, turn_id), _spec_for(user, request), repeat=True)
+
+
+def _error_for(gateway: Gateway, result: dict[str, Any]) -> ApiError:
+    """Words a refusal of `accept_turn_v1`."""
+    match result["refusal"]:
+        case "no_chat" | "no_message" | "no_agent" | "no_attachment" as missing:
+            return NotFound(missing.removeprefix("no_"))
+        case "idempotency_key_reused":
+            return Invalid("idempotency_key_reused", "This key was used for another request. Send a new key.")
+        case "stale_parent":
+            message = "`parent_id` is not the chat's newest message. Load the messages again."
+            return Conflict("stale_parent", message)
+        case "not_agents_model":
+            agent = gateway.agents[result["agent"]]
+            message = (
+                f"The agent {agent.name} does not use this model. Choose from: {', '.join(agent.models)}."
+            )
+            return Invalid("unknown_model", message)
+        case "no_vision":
+            return model_without_vision(gateway, result["model"])
+        case "held_turn_limit":
+            most = gateway.settings.max_held_turns
+            message = f"{most} messages are queued in this chat. Try again when one has started."
+            return OverLimit("held_turn_limit", message, retry_after=1, setting="ANABRANCH_MAX_HELD_TURNS")
+        case "busy":
+            return ChatBusy(UUID(result["turn_id"]))
+    return refusal_from(result)
 
 
 def _digest(value: object) -> bytes:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -14,11 +13,11 @@ from gateway.chats.client_ids import STANDING_CHAT, storable_id
 from gateway.state import Gateway
 from gateway.turn_store import Turn
 from gateway.turns.options import Params, ToolDeclaration, TurnOptions
+from gateway.turns.request import TurnRequest
 from gateway.turns.resume import end_with_results
 from shared.chats import Attachment, Message, Text
 from shared.errors import Invalid, NotFound, TooLarge
 from shared.turns.calls import Decision
-from shared.turns.spec import TurnSpec
 
 # Some front ends take the time, or a count, for an id.
 Name = Annotated[str, Field(coerce_numbers_to_str=True)]
@@ -86,15 +85,16 @@ class ListOptions(DialectOptions):
     can_resume: bool = False
     """Whether the client settles the calls of a turn that waits. If not, none that would wait is run."""
 
-    def spec(self, question: "SentMessage | None" = None) -> TurnSpec:
+    def turn_request(self, question: "SentMessage | None" = None) -> TurnRequest:
         """Without `metadata` of its own the request takes its question's."""
+        request = super().turn_request()
         # Such a client goes on showing an answer that was stopped, so its user may well say "continue".
-        spec = replace(super().spec(), keep_stopped=True, append_only=True)
+        request.keep_stopped = request.append_only = True
         if not self.can_resume:
-            spec.can_ask, spec.tools = False, []
-        if spec.custom_data is None and question and isinstance(question.metadata, dict):
-            spec.custom_data = question.metadata
-        return spec
+            request.can_ask, request.tools = False, []
+        if request.custom_data is None and question and isinstance(question.metadata, dict):
+            request.custom_data = question.metadata
+        return request
 
     async def attach_files(self, gateway: Gateway, user: User, messages: Sequence["SentMessage"]) -> None:
         """Stores the files of the list's questions. Those of the request itself go with the last."""

@@ -8,8 +8,9 @@ from pydantic import AfterValidator, Field
 
 from gateway.bodies import JsonObject
 from gateway.turns.credentials import GivenCredentials
+from gateway.turns.request import TurnRequest
 from shared.turns.handoffs import HANDOFF_PREFIX
-from shared.turns.spec import ClientTool, TurnSpec
+from shared.turns.spec import ClientTool
 
 # Some systems list their own zone, which differs from one machine to the next.
 _TIME_ZONES = available_timezones() - {"localtime"}
@@ -93,8 +94,8 @@ class TurnOptions(JsonObject):
     on_disconnect: Literal["continue", "abort"] = "continue"
     if_busy: Literal["reject", "interrupt", "queue"] = "reject"
 
-    def spec(self) -> TurnSpec:
-        return TurnSpec(
+    def turn_request(self) -> TurnRequest:
+        return TurnRequest(
             agent=self.agent or "",
             switch_agent=self.switch_agent,
             model=self.model or "",
@@ -105,5 +106,6 @@ class TurnOptions(JsonObject):
             timezone=self.timezone or "",
             custom_data=self.metadata,
             if_busy=self.if_busy,
+            credentials=self.credentials,
             on_disconnect=self.on_disconnect,
         )

@@ -40,6 +40,7 @@ async def resume(
 
     With `spec`, the rest of the turn goes by that one.
     """
+    await gateway.authenticator.verify(user)
     most = gateway.settings.max_tool_result_bytes
     sealed = gateway.vault.seal(turn_id, credentials)
     async with gateway.db.transaction() as conn:
@@ -68,7 +69,7 @@ async def resume(
         if turn and is_any_new:
             if spec is None and turn.spec.must_call_tool:
                 # The model has made the call that was required of it, and must now be free to answer.
-                spec = replace(turn.spec, must_call_tool=False, required_tool="")
+                spec = msgspec.structs.replace(turn.spec, must_call_tool=False, required_tool="")
             if spec:
                 await conn.execute(update(turns).where(turns.c.id == turn_id).values(spec=spec))
             await state.go_on_waiting(conn, turn, list(waiting.values()))
@@ -85,6 +86,7 @@ async def end_with_results(
     The turn ends as aborted, and the model remembers it. Approvals are ignored, so no call starts. Gives
     False, and changes nothing, if the turn is not waiting.
     """
+    await gateway.authenticator.verify(user)
     most = gateway.settings.max_tool_result_bytes
     async with gateway.db.transaction() as conn:
         await own_turn(conn, user.id, turn_id)

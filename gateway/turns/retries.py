@@ -49,6 +49,7 @@ async def start_once(
 
 async def _first_try(gateway: Gateway, user: User, digest: str, retries: int) -> Segment | None:
     """Gives the segment whose answer was lost on its way, or None if it is safe to start again."""
+    await gateway.authenticator.verify(user)
     tries = await _equal_requests(gateway, user, digest)
     stopped = [each for each in tries if each.failure]
     if ran := next((each for each in stopped if each.has_called_tools), None):
@@ -69,7 +70,7 @@ async def _equal_requests(gateway: Gateway, user: User, digest: str) -> list[Seg
         select(turns.c.id, (IS_LIVE & turns.c.abort_requested_at.is_not(None)).label("is_stopping"))
         .where(turns.c.id.in_(newest.limit(_NEWEST_TURNS).correlate(None)))
         .where(IS_LIVE | (turns.c.ended_at > func.now() - timedelta(seconds=_RETRY_SECONDS)))
-        .where(turns.c.spec["request_digest"].astext == digest)
+        .where(turns.c.spec["protocol"]["request_digest"].astext == digest)
         .order_by(turns.c.created_at.desc())
         .limit(_EQUAL_TURNS)
     )

@@ -1,17 +1,15 @@
 """Starts a turn's first segment, or settles a waiting one and starts the next."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from gateway.auth.authenticator import User
 from gateway.state import Gateway
 from gateway.streaming.segments import Segment, read_segment
 from gateway.turns.accept import Accepted
-from gateway.turns.deciding import check_spec
+from gateway.turns.request import TurnRequest
 from gateway.turns.resume import resume
 from shared.errors import Conflict, Invalid
 from shared.turns.calls import Decision
-from shared.turns.spec import TurnSpec
-from shared.turns.vault import Credentials
 
 
 async def first_segment(gateway: Gateway, user: User, accepted: Accepted) -> Segment:
@@ -26,8 +24,7 @@ async def go_on(
     user: User,
     waiting: Segment,
     decisions: dict[str, Decision],
-    asked: TurnSpec,
-    credentials: Credentials | None,
+    asked: TurnRequest,
 ) -> Segment:
     """Settles all the calls of a waiting segment, and gives the next one.
 
@@ -35,8 +32,7 @@ async def go_on(
     """
     if missing := [call.id for call in waiting.turn.calls if call.id not in decisions]:
         raise unanswered(missing)
-    await check_spec(gateway, asked)
-    await gateway.backends.schemas.check_schema(user.id, asked.output_schema)
+    await asked.check(gateway, user)
     spec = replace(
         waiting.spec,
         instructions=asked.instructions,
@@ -47,14 +43,13 @@ async def go_on(
         output_schema=asked.output_schema,
         append_only=asked.append_only,
         askable_servers=asked.askable_servers,
-        instructions_digest=asked.instructions_digest,
-        request_digest=asked.request_digest,
+        context=asked.context or waiting.spec.context,
         max_own_calls=asked.max_own_calls,
         on_disconnect=asked.on_disconnect,
         uncounted_rounds=len(waiting.before) + len(waiting.rounds),
-        echoes=[*waiting.spec.echoes, *asked.echoes],
+        protocol=replace(asked.protocol, echoes=[*waiting.spec.protocol.echoes, *asked.protocol.echoes]),
     )
-    if not await resume(gateway, user, waiting.turn.id, decisions, credentials, spec):
+    if not await resume(gateway, user, waiting.turn.id, decisions, asked.credentials, spec):
         raise not_waiting()
     return waiting.following(spec)
 

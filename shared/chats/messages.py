@@ -9,6 +9,8 @@ from msgspec import Struct
 
 Role = Literal["system", "user", "assistant", "tool"]
 
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif")
+
 
 @dataclass(slots=True, frozen=True, kw_only=True)
 class Source:
@@ -74,7 +76,7 @@ class Attachment:
 
     @property
     def is_image(self) -> bool:
-        return self.media_type in ("image/png", "image/jpeg", "image/webp", "image/gif")
+        return self.media_type in IMAGE_TYPES
 
     def base64(self) -> str:
         return b64encode(self.data).decode()

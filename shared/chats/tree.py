@@ -1,15 +1,20 @@
-"""Reads a chat's messages as clients see them, and adds new ones at the leaf."""
+"""Reads a chat's messages as clients see them, adds new ones at the leaf, and walks up or down its tree."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 from uuid import UUID, uuid4
 
 from sqlalchemy import (
+    CTE,
+    BigInteger,
     ColumnElement,
     Select,
+    any_,
     bindparam,
     case,
+    cast,
     func,
+    literal,
     literal_column,
     select,
     true,
@@ -25,6 +30,8 @@ from shared.db.tables import chat_messages, chats, feedback
 from shared.notes.changes import changed_notes
 from shared.settings.named_agents import DEFAULT_AGENT
 
+# The same table, for a subquery within a statement on it.
+_other = chat_messages.alias("walked").c
 _CONTEXT_PATH: ColumnElement[Any] = literal_column("""'$[*] ? (@.type == "context")'""")
 # The text of a question's context.
 _CONTEXT = func.jsonb_path_query_first(chat_messages.c.parts, _CONTEXT_PATH, type_=Json)["text"].astext.label(
@@ -106,15 +113,42 @@ async def read_session(
 
 
 async def append(conn: AsyncConnection, chat_id: int, messages: Sequence[Message], **columns: Any) -> int:
-    """Adds the messages as a chain below the chat's leaf, and gives the new leaf.
+    """Adds the messages as a chain below the chat's leaf, and returns the new leaf. Hold the chat's lock."""
+    added = await conn.execute(_APPEND, {"in_chat": chat_id, "rows": to_rows(messages, **columns)})
+    leaf_id: int = added.scalar_one()
+    return leaf_id
 
-    Each question is a session, and so is each answer, unless `columns` name one. The caller holds the
-    chat's lock.
-    """
+
+def to_rows(messages: Sequence[Message], **columns: Any) -> list[dict[str, Any]]:
+    """Makes the rows for `append_messages_v1`. By default each question and each answer is a session."""
     rows: list[dict[str, Any]] = []
     for message in messages:
         if not rows or "user" in (message.role, rows[-1]["role"]):
             session_id = uuid4()
         rows.append({"session_id": session_id} | to_columns(message) | columns)
-    leaf_id: int = (await conn.execute(_APPEND, {"in_chat": chat_id, "rows": rows})).scalar_one()
-    return leaf_id
+    return rows
+
+
+def walk_up(
+    start: int | ColumnElement[int], *, max_steps: int | None = None, oldest: ColumnElement[int] | None = None
+) -> ColumnElement[bool]:
+    """Matches a message and its ancestors: up to the root, for `max_steps`, or down to the id `oldest`."""
+    first = select(cast(start, BigInteger).label("id"), literal(0).label("steps"))
+    path = first.cte(recursive=True)
+    # Each walk looks up its next step in a subquery, since the planner might scan the table for a join.
+    parent = select(_other.parent_id).where(_other.id == path.c.id).scalar_subquery()
+    step = select(parent, path.c.steps + 1).where(path.c.id > (0 if oldest is None else oldest))
+    return _is_in(path.union_all(step if max_steps is None else step.where(path.c.steps < max_steps)))
+
+
+def walk_down(top: int | None, follow: Callable[[Any], ColumnElement[bool]]) -> ColumnElement[bool]:
+    """Matches a message and what is below it, going only through the children whose columns pass `follow`."""
+    tree = select(literal(top, BigInteger).label("id")).cte(recursive=True)
+    children = select(_other.id).where(_other.parent_id == tree.c.id, follow(_other)).correlate(tree)
+    return _is_in(
+        tree.union_all(select(func.unnest(func.array(children.scalar_subquery()))).select_from(tree))
+    )
+
+
+def _is_in(walk: CTE) -> ColumnElement[bool]:
+    return chat_messages.c.id == any_(func.array(select(walk.c.id).scalar_subquery()))

@@ -5,15 +5,13 @@ from sqlalchemy import BigInteger, Boolean, Column, Date, Index, Numeric, Table,
 from shared.db.columns import Json, metadata, serial_id, stamp
 from shared.db.owner_columns import org_column
 
-# The limits of a user, or under its own key those of an organisation. Each is an `Quota` without nulls.
+# The limits of a user, or under its own key those of an organisation. Each is a `NewLimits` without nulls.
 allowances = Table(
     "allowances",
     metadata,
     Column("owner", Text, primary_key=True),
     Column("by_operator", Json, nullable=False, server_default="{}"),
     Column("by_admin", Json, nullable=False, server_default="{}"),
-    # Rises with each turn of an organisation that has a limit on turns, which so are admitted one at a time.
-    Column("turns_admitted", BigInteger, nullable=False, server_default="0"),
 )
 
 # The sums of the ledger's closed rows, by the UTC day on which their calls began.

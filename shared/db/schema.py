@@ -9,7 +9,7 @@ from sqlalchemy import column, exc, func, select, table
 from shared.db.engine import Database
 from shared.errors import StartupError, Unavailable
 
-SCHEMA_VERSION = "0006"
+SCHEMA_VERSION = "0008"
 
 _WAIT_SECONDS = 20
 # A release's migrations share their hundreds: this one's end by 0099, and the next one's begin at 0100.

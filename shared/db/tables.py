@@ -114,7 +114,6 @@ chat_messages = Table(
     Index("messages_by_parent", "parent_id", "chat_id"),
     Index("messages_by_session", "session_id", "id"),
     Index("messages_by_client_id", "client_id", "chat_id", postgresql_where=text("client_id IS NOT NULL")),
-    Index("rolled_back_messages", "chat_id", "id", postgresql_where=text("rolled_back")),
     # These two find the messages that hold a note's text, when it is purged.
     Index(
         "messages_by_source",
@@ -264,7 +263,7 @@ turns = Table(
     Index("live_turns_by_org", "org", postgresql_where=_LIVE),
     Index("unstored_turns", "ended_at", postgresql_where=text("is_unstored")),
     Index("turns_by_worker", "worker_id", postgresql_where=text("worker_id IS NOT NULL")),
-    Index("turns_by_chat", "chat_id"),
+    Index("turns_by_chat", "chat_id", "created_at"),
     Index("turns_by_question", "question_id"),
     Index("turns_by_answer", "answer_id", postgresql_where=text("answer_id IS NOT NULL")),
 )

@@ -1,7 +1,9 @@
-"""All that is decided about a turn when it is accepted."""
+"""Everything that is decided about a turn when it is accepted. It is stored as JSON, without its defaults."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
+
+from msgspec import Struct, field
 
 
 @dataclass(slots=True, frozen=True)
@@ -13,30 +15,22 @@ class ClientTool:
     parameters: dict[str, Any]
 
 
-@dataclass(slots=True, kw_only=True)
-class TurnSpec:
-    """A protocol makes it, `accept` fills in what is left empty, and the worker decides nothing again."""
+class ProtocolState(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a protocol keeps about a turn for its own later requests. No worker reads it."""
 
-    agent: str = ""
-    model: str = ""
-    # The agent and the model that the request named, if any. `agent` and `model` are what the turn runs with.
-    named_agent: str = ""
-    named_model: str = ""
-    # Whether the named agent takes the chat back even if the request before named it too, and it handed off.
-    switch_agent: bool = False
-    # The models that the user's limits allow, for a fallback or a handoff too. None allows all.
-    allowed_models: list[str] | None = None
-    # Whether a held turn goes on with the agent that the turn before it was handed over to.
-    follows_handoffs: bool = False
-    params: dict[str, Any] | None = None
-    timezone: str = ""
-    # `accept` moves this to the question, which all its answers share. A request that resumes the turn may
-    # set it again, and the model then gets it in place of the question's.
-    context: str = ""
+    # For each request that started or resumed the turn, the fields that its response repeats.
+    echoes: list[dict[str, Any]] = field(default_factory=list)
+    # A hash of a history's system messages without their dates and times. It tells equal histories apart.
+    instructions_digest: str = ""
+    # A hash of the newest request that started or resumed the turn, by which an SDK's retry is recognised.
+    request_digest: str = ""
+
+
+class TurnSettings(Struct, kw_only=True, omit_defaults=True):
+    """The fields that pass unchanged from a client's `TurnRequest` into the `TurnSpec`."""
+
     # The request's system messages, which follow the agent's prompt and the chat's own.
     instructions: str = ""
-    # Whether a user who is no admin sent the turn. Their instructions do not outrank the agent's prompt.
-    from_member: bool = False
     tools: list[ClientTool] = field(default_factory=list)
     # Whether the model must call a tool, and may not answer in text.
     must_call_tool: bool = False
@@ -55,26 +49,41 @@ class TurnSpec:
     max_own_calls: int | None = None
     # The caller's own metadata.
     custom_data: dict[str, Any] | None = None
-    # Lets the turn be followed through the logs of all services.
-    request_id: str | None = None
-    # The span of the request that started the turn, if traces are on.
-    traceparent: str | None = None
-    if_busy: Literal["reject", "interrupt", "queue"] = "reject"
     on_disconnect: Literal["continue", "abort"] = "continue"
     # Whether the model remembers a turn that this client stops by hanging up or by sending again.
     keep_stopped: bool = False
     # False if the turn's chat is to be erased once the turn has ended.
     store: bool = True
+    protocol: ProtocolState = ProtocolState()
+
+
+class TurnSpec(TurnSettings, frozen=True, kw_only=True):
+    """What a turn runs with. The worker decides none of this again."""
+
+    agent: str = ""
+    model: str = ""
+    # The agent and the model that the request named, if any.
+    named_agent: str = ""
+    named_model: str = ""
+    # The models that the user's limits allow, for a fallback or a handoff too. None allows all.
+    allowed_models: list[str] | None = None
+    # Whether a held turn goes on with the agent that the turn before it was handed over to.
+    follows_handoffs: bool = False
+    # The generation parameters, such as `temperature`.
+    params: dict[str, Any] | None = field(default_factory=dict)
+    timezone: str = "UTC"
+    # Set by a request that resumed the turn. The model gets it in place of the question's own context.
+    context: str = ""
+    # Whether a user who is no admin sent the turn. Their instructions do not outrank the agent's prompt.
+    from_member: bool = False
+    # Lets the turn be followed through the logs of all services.
+    request_id: str | None = None
+    # The span of the request that started the turn, if traces are on.
+    traceparent: str | None = None
     # How many of the answer's first rounds came with the request.
     given_rounds: int = 0
-    # The limit on rounds leaves out so many, for a client whose every request is to have the whole limit.
+    # How many rounds the limit on rounds leaves out, for a client whose every request gets the whole limit.
     uncounted_rounds: int = 0
-    # What a protocol keeps of each request that has started or resumed the turn, to repeat it in a response.
-    echoes: list[dict[str, Any]] = field(default_factory=list)
-    # A hash of a history's system messages without their dates and times. It tells equal histories apart.
-    instructions_digest: str = ""
-    # A hash of the newest request that started or resumed the turn, by which an SDK's retry is recognised.
-    request_digest: str = ""
 
     def can_ask_about(self, tool_name: str) -> bool:
         """Tells whether the client can be asked to approve a call of this tool."""

@@ -1,12 +1,14 @@
 """What a key opened ends when the key is revoked."""
 
 import asyncio
+from uuid import uuid4
 
 import httpx
 import pytest
 
 from shared.keys import create_key, revoke_key
 from tests.support.client import Client, Transcript
+from tests.support.scripted_model import Call
 
 
 async def user_with_key(stack, user_id):
@@ -72,3 +74,40 @@ async def test_erasing_a_user_ends_their_streams_and_tokens(stack, model):
         await stack.user(admin=True).delete("/v1/users/erased")
         assert (await asyncio.wait_for(turn.finish(), 8)).last["type"] == "aborted"
     assert (await stack.http.get(url)).status_code == 401
+
+
+@pytest.mark.parametrize(
+    ("route", "body"),
+    [
+        ("/v1/turns", {"message": "Hello"}),
+        ("/v1/turns", {"message": "Hello", "model": "unknown"}),
+        ("/v1/turns", {"unknown": "field"}),
+        ("/v1/turns?unknown=parameter", {"message": "Hello"}),
+        ("/api/chat", {"messages": [{"id": "first", "role": "user", "content": "Hello"}]}),
+        ("/v1/chat/completions", {"messages": [{"role": "user", "content": "Hello"}]}),
+    ],
+    ids=["send", "refusal", "bad body", "bad query", "repeat", "history"],
+)
+async def test_a_key_that_the_gateway_knows_is_refused_as_soon_as_it_is_revoked(stack, model, route, body):
+    user = await user_with_key(stack, uuid4().hex)
+    assert (await user.request("POST", route, json=body)).status_code != 401
+    calls_before = len(model.requests)
+    await revoke(stack, user)
+    response = await user.request("POST", route, json=body)
+    assert (response.status_code, response.json()["error"]["code"]) == (401, "invalid_key")
+    assert len(model.requests) == calls_before
+
+
+async def test_a_revoked_key_cannot_resume_a_turn(stack, model):
+    leaked, kept = [await user_with_key(stack, "resumer") for _ in range(2)]
+    model.script([Call("ask")])
+    body = {"messages": [{"role": "user", "content": "Hello"}], "tools": [{"function": {"name": "ask"}}]}
+    first = await leaked.post("/v1/chat/completions", **body)
+    answer = first["choices"][0]["message"]
+    body["messages"] += [
+        answer,
+        {"role": "tool", "tool_call_id": answer["tool_calls"][0]["id"], "content": "1"},
+    ]
+    await revoke(stack, leaked)
+    assert (await leaked.request("POST", "/v1/chat/completions", json=body)).status_code == 401
+    assert (await kept.get(f"/v1/turns/{first['anabranch']['turn_id']}"))["status"] == "waiting"

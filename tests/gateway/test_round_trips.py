@@ -1,9 +1,51 @@
-"""In every protocol, a send to an idle chat is accepted by one statement and claimed by another."""
+"""Before the model is called, a request takes one statement to be accepted, and at most one read.
+
+The claim is the only other statement. It is not listed, since a worker learns whose turn it is only from it.
+"""
 
 from uuid import UUID, uuid4
 
-import asyncpg
 import pytest
+
+from shared.keys import create_key
+from tests.support.client import Client
+from tests.support.stack import Stack, stack_settings
+from tests.support.statements import statements_of
+
+LIMITS = {"live_turns": 50, "turns_per_minute": 500, "tokens_per_day": 10**7, "models": ["scripted"]}
+# For each route, what it reads before the accept: for a new chat, and for one that goes on.
+READS = {
+    "/v1/turns": ([], []),
+    "/api/chat": ([], []),
+    "/v1/chat/completions": ([], ["turns_for_question"]),
+    "/v1/responses": ([], ["find_ended_turn"]),
+    "/api/ag-ui": (["match_list"], ["match_list"]),
+    "/api/ai-sdk": (["match_list"], ["match_list"]),
+}
+
+
+@pytest.fixture(scope="module")
+async def shared_stack(new_settings, scripted_model):
+    """It has several agents and models, so each turn's are chosen by its chat."""
+    choices = {"agents": {"billing": {}}, "models": {"scripted": {}, "other": {}}}
+    async with Stack(await new_settings(**stack_settings(scripted_model), **choices)) as stack:
+        await stack.add_gateway()
+        await stack.add_worker()
+        yield stack
+
+
+async def user_with_key(stack, name, **options):
+    async with stack.gateways[0].app.state.gateway.db.transaction() as conn:
+        return Client(stack.http, stack.gateways[0].url, name, await create_key(conn, name, **options))
+
+
+async def member_with_key(stack):
+    """Makes a user with an API key that the gateway has seen, in an organisation with limits."""
+    org, operator = uuid4().hex, await user_with_key(stack, "root", admin=True)
+    await operator.call("PUT", f"/v1/orgs/{org}/limits", json=LIMITS)
+    member = await user_with_key(stack, "ada", org=org)
+    await member.get("/v1/chats")
+    return member
 
 
 def body_for(route, messages, last):
@@ -22,34 +64,22 @@ def body_for(route, messages, last):
     }[route]
 
 
-@pytest.mark.parametrize(
-    "route", ["/v1/turns", "/v1/chat/completions", "/v1/responses", "/api/ag-ui", "/api/ai-sdk", "/api/chat"]
-)
-async def test_two_statements_write_before_the_first_token(stack, model, monkeypatch, route):
-    user, messages, last = stack.user(), [], {}
+@pytest.mark.parametrize("has_key", [False, True], ids=["jwt", "key and limits"])
+@pytest.mark.parametrize("route", READS)
+async def test_one_statement_accepts_a_turn_in_a_new_chat_and_in_an_old_one(stack, model, route, has_key):
+    user, messages, last = await member_with_key(stack) if has_key else stack.user(), [], {}
 
     async def ask(text):
         messages.append({"id": str(uuid4()), "role": "user", "content": text})
-        assert (await user.request("POST", route, json=body_for(route, messages, last))).is_success
+        with statements_of(request_id := uuid4().hex, model) as statements:
+            body = body_for(route, messages, last)
+            assert (await user.request("POST", route, {"X-Request-Id": request_id}, json=body)).is_success
         messages.append({"id": str(uuid4()), "role": "assistant", "content": f"echo: {text}"})
         [chat] = (await user.get("/v1/chats"))["items"]
         stored = (await user.get(f"/v1/chats/{chat['id']}/messages"))["items"]
         assert [each["content"] for each in stored] == [each["content"] for each in messages]
         last.update(chat_id=chat["id"], response_id=f"resp_{UUID(stored[-1]['turn_id']).hex}")
+        return statements
 
-    await ask("Learn the prompt's size.")
-    await ask("Learn that this client keeps a list. Ça va?")
-    requests_before = []
-
-    def counted(method):
-        async def run(connection, *arguments, **options):
-            if any(word in arguments[0] for word in ("json_to_record", "INSERT INTO ledger", "advisory")):
-                requests_before.append(len(model.requests))
-            return await method(connection, *arguments, **options)
-
-        return run
-
-    for name in ("fetch", "fetchmany", "execute"):
-        monkeypatch.setattr(asyncpg.Connection, name, counted(getattr(asyncpg.Connection, name)))
-    await ask("Again.")
-    assert requests_before == [2, 2]
+    new_chat, old_chat = ([*reads, "accept_turn"] for reads in READS[route])
+    assert [await ask(text) for text in ("Hello.", "Ça va?", "Again.")] == [new_chat, old_chat, old_chat]

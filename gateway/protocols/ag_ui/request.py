@@ -1,7 +1,6 @@
 """The `RunAgentInput` that an AG-UI client posts to start a run."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from itertools import dropwhile, takewhile
 from typing import Annotated, Any, Literal
 from uuid import uuid4
@@ -14,7 +13,6 @@ from gateway.protocols.ag_ui.client_calls import with_client_calls
 from gateway.protocols.ag_ui.messages import RunMessage
 from gateway.state import Gateway
 from gateway.streaming.segments import Segment
-from gateway.turns.call_targets import SendWithCalls
 from gateway.turns.client_list import (
     Items,
     ListOptions,
@@ -23,13 +21,12 @@ from gateway.turns.client_list import (
     conversation,
     split_off_question,
 )
-from gateway.turns.deciding import check_context
-from gateway.turns.named_targets import NamedSend
+from gateway.turns.placement.by_client_ids import ListSend
+from gateway.turns.request import TurnRequest, check_context
 from shared.chats import Context
 from shared.errors import Invalid
 from shared.text import to_json
 from shared.turns.calls import Decision
-from shared.turns.spec import TurnSpec
 
 # The options of a turn that `forwardedProps` may hold. Front ends put much else there.
 _FORWARDED = (
@@ -58,17 +55,21 @@ class RunOptions(ListOptions):
         function = self.tool_choice.get("function") if isinstance(self.tool_choice, dict) else None
         return str(function["name"]) if isinstance(function, dict) and "name" in function else None
 
-    def spec_with_choice(self) -> TurnSpec:
+    def request_with_choice(self) -> TurnRequest:
         """A choice is among the client's tools, so with one the agent's own are not offered."""
+        request, chosen = self.turn_request(), self.chosen_tool
         # Unlike other clients that keep a list, this one can take text back, with a snapshot.
-        spec, chosen = replace(self.spec(), append_only=False), self.chosen_tool
+        request.append_only = False
         if self.tool_choice == "none":
-            return replace(spec, tools=[], max_own_calls=0)
-        if chosen is None and self.tool_choice != "required":
-            return spec
-        if not (tools := [tool for tool in spec.tools if chosen in (None, tool.name)]):
-            raise Invalid("invalid_request", "`toolChoice` must name a tool that is among the run's `tools`.")
-        return replace(spec, tools=tools, max_own_calls=0, must_call_tool=True, required_tool=chosen or "")
+            request.tools, request.max_own_calls = [], 0
+        elif chosen is not None or self.tool_choice == "required":
+            request.tools = [tool for tool in request.tools if chosen in (None, tool.name)]
+            if not request.tools:
+                raise Invalid(
+                    "invalid_request", "`toolChoice` must name a tool that is among the run's `tools`."
+                )
+            request.max_own_calls, request.must_call_tool, request.required_tool = 0, True, chosen or ""
+        return request
 
 
 class ContextItem(BaseModel):
@@ -133,13 +134,13 @@ class RunInput(BaseModel):
     def asks_for_suggestions(self) -> bool:
         return self.forwarded.chosen_tool == _SUGGESTIONS_TOOL
 
-    def spec(self, gateway: Gateway, user: User) -> TurnSpec:
-        spec = self.forwarded.spec_with_choice()
+    def turn_request(self, gateway: Gateway, user: User) -> TurnRequest:
+        request = self.forwarded.request_with_choice()
         said = [each.text() for each in self.messages if each.role in ("system", "developer")]
-        spec.instructions = checked_instructions(gateway, user, said)
+        request.instructions = checked_instructions(gateway, user, said)
         if self.asks_for_suggestions:
-            spec.store, spec.on_disconnect = False, "abort"
-        return spec
+            request.store, request.on_disconnect = False, "abort"
+        return request
 
     def checked_context(self, gateway: Gateway) -> str:
         context = "\n\n".join(map(_worded, self.context or ()))
@@ -179,25 +180,26 @@ class RunInput(BaseModel):
         decisions = {call_id: result for call_id, result in self.results().items() if call_id in open_ids}
         return decisions | {entry.interrupt_id: entry.decision() for entry in self.resume or ()}
 
-    async def target(self, gateway: Gateway, user: User, open_calls: Collection[str]) -> SendWithCalls:
+    async def send(self, gateway: Gateway, user: User, open_calls: Collection[str]) -> ListSend:
         shown = with_client_calls(self.messages, open_calls)
         await self.forwarded.attach_files(gateway, user, shown.messages)
         earlier, sent = split_off_question(shown.messages)
         question = sent.message()
         if context := self.checked_context(gateway):
             question.parts.insert(0, Context(context))
-        send = NamedSend(
+        return ListSend(
+            gateway=gateway,
+            user=user,
             # The chat of a turn that is not stored is erased, so it must be a new one.
             chat_key=str(uuid4()) if self.asks_for_suggestions else self.chat_key,
             question=question,
-            limits=gateway.settings,
             earlier=conversation(earlier),
             whole_list=self.forwarded.whole_list,
             # Every run asks for an answer, so a question that the chat has already gets a new one.
             is_redo=True,
             redone=question.client_id,
+            rounds=shown.rounds(gateway.settings),
         )
-        return SendWithCalls(send, shown.rounds(gateway.settings))
 
 
 def _worded(item: ContextItem) -> str:

@@ -18,11 +18,10 @@ from gateway.turns.client_list import (
     conversation,
     split_off_question,
 )
-from gateway.turns.named_targets import NamedRegenerate, NamedSend
-from gateway.turns.targets import Target
+from gateway.turns.placement import Placement, Resolver, by_client_ids
+from gateway.turns.request import TurnRequest
 from shared.errors import Invalid
 from shared.turns.calls import Decision
-from shared.turns.spec import TurnSpec
 
 
 class UiMessage(SentMessage):
@@ -55,25 +54,29 @@ class AiSdkRequest(ListOptions):
         calls = last_calls(answer.parts) if answer else {}
         return {id_: result for id_, part in calls.items() if (result := part.result())}
 
-    async def read(self, gateway: Gateway, user: User) -> tuple[TurnSpec, Target]:
+    async def read(self, gateway: Gateway, user: User) -> tuple[TurnRequest, Placement | Resolver]:
         messages = self.messages or ([self.message] if self.message else [])
         regenerating = self.trigger == "regenerate-message"
         named = storable_id(self.message_id) if self.message_id else None
         if regenerating and not messages:
-            return self.spec(), NamedRegenerate(chat_key(self.id), named)
+            return self.turn_request(), await by_client_ids.regenerate(
+                gateway, user, chat_key(self.id), named
+            )
         if not regenerating and messages and messages[-1].role != "user":
             # The client would add what we send to that message.
             raise Invalid("no_question", "The last message is not the user's. Send a new one, or regenerate.")
         await self.attach_files(gateway, user, messages)
         earlier, sent = split_off_question(messages)
         question = sent.message()
-        return self.spec(sent), NamedSend(
+        send = by_client_ids.ListSend(
+            gateway=gateway,
+            user=user,
             chat_key=chat_key(self.id),
             question=question,
-            limits=gateway.settings,
             earlier=conversation(earlier),
             whole_list=self.whole_list if self.messages else False,
             is_redo=regenerating or named is not None,
             # To regenerate, the client has cut its list after the question, whichever id it was given.
             redone=question.client_id if regenerating else named,
         )
+        return self.turn_request(sent), send.resolve

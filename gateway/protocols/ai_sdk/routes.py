@@ -8,20 +8,19 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from gateway.auth.authenticator import User
 from gateway.chats.access import chat_by_key
-from gateway.chats.client_lists import question_names
-from gateway.chats.reading import active_path
+from gateway.chats.reading import active_path, question_names
 from gateway.chats.turn_records import read_turn_records
 from gateway.paging import Cursor, Limit
 from gateway.protocols.ai_sdk.answers import ShownAnswer
 from gateway.protocols.ai_sdk.frames import AiSdkEncoder
 from gateway.protocols.ai_sdk.history import StoredUiMessage, ui_messages
 from gateway.protocols.ai_sdk.request import AiSdkRequest
-from gateway.routing import CurrentGateway, CurrentUser, api_router
+from gateway.routing import CurrentGateway, CurrentUser, api_router, starts_turns
 from gateway.state import Gateway
 from gateway.streaming.sse import EventStream
 from gateway.turns.accept import Accepted, accept
 from gateway.turns.client_list import chat_key, keep_late_results
-from gateway.turns.named_targets import live_turn_in
+from gateway.turns.placement.by_client_ids import live_turn_in
 from gateway.turns.resume import read_progress, resume
 from gateway.turns.routes import STREAMS, stream_to_sender
 
@@ -39,17 +38,18 @@ register_url_convertor("any_text", _AnyText())
 
 
 @router.post("/api/ai-sdk", response_class=Response, responses=STREAMS)
+@starts_turns
 async def send_with_ai_sdk(gateway: CurrentGateway, user: CurrentUser, body: AiSdkRequest) -> Response:
     """Send, edit, regenerate or settle an answer's calls, and read the Vercel AI SDK's UI message stream."""
     if shown := body.answer_to_resume():
         await resume(gateway, user, shown.turn_id, shown.decisions, body.credentials)
         accepted, encoder = await _take_up(gateway, user, shown.turn_id, shown)
     else:
-        spec, target = await body.read(gateway, user)
-        if spec.if_busy == "interrupt" and (results := body.late_results()):
+        request, target = await body.read(gateway, user)
+        if request.if_busy == "interrupt" and (results := body.late_results()):
             live = await live_turn_in(gateway, user, chat_key(body.id))
             await keep_late_results(gateway, user, live, results)
-        accepted = await accept(gateway, user, spec, target, credentials=body.credentials)
+        accepted = await accept(gateway, user, request, target)
         if accepted.repeat:
             accepted, encoder = await _take_up(gateway, user, accepted.turn.id)
         else:

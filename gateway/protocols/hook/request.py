@@ -18,11 +18,11 @@ from gateway.turns.client_list import (
     conversation,
     split_off_question,
 )
-from gateway.turns.named_targets import NamedSend
 from gateway.turns.options import MessageText
-from gateway.turns.targets import Target
+from gateway.turns.placement import Placement, Resolver
+from gateway.turns.placement.by_client_ids import ListSend
+from gateway.turns.request import TurnRequest
 from shared.chats import Message, Text
-from shared.turns.spec import TurnSpec
 
 
 class HookMessage(SentMessage):
@@ -49,17 +49,18 @@ class HookRequest(ListOptions):
             raise ValueError("this request is the AI SDK's; set its transport's `api` to /api/ai-sdk")
         return body
 
-    async def read(self, gateway: Gateway, user: User) -> tuple[TurnSpec, Target]:
+    async def read(self, gateway: Gateway, user: User) -> tuple[TurnRequest, Resolver]:
         await self.attach_files(gateway, user, self.messages)
         earlier, question = split_off_question(self.messages)
-        target = NamedSend(
+        send = ListSend(
+            gateway=gateway,
+            user=user,
             chat_key=chat_key(self.session_id),
             question=question.message(),
-            limits=gateway.settings,
             earlier=conversation(earlier),
             whole_list=self.whole_list,
         )
-        return self.spec(question), target
+        return self.turn_request(question), send.resolve
 
     def shows_an_answer(self) -> bool:
         """Tells whether the client has text below its last question."""
@@ -72,11 +73,9 @@ class OneMessageRequest(DialectOptions):
     session_id: Name | None = Field(None, alias="sessionId")
     """Any name for the chat. Without it, the user's standing chat."""
 
-    async def read(self, gateway: Gateway, user: User) -> tuple[TurnSpec, Target]:
+    async def read(self, gateway: Gateway, user: User) -> tuple[TurnRequest, Placement]:
         question = Message("user", [Text(self.message), *await attach_all(gateway, user, self.attachments)])
-        return self.spec(), NamedSend(
-            chat_key=chat_key(self.session_id), question=question, limits=gateway.settings
-        )
+        return self.turn_request(), Placement(chat_key=chat_key(self.session_id), question=question)
 
 
 def _kind_of(body: Any) -> str:

@@ -7,7 +7,7 @@ from fastapi import Body, Response
 from gateway.protocols.hook.cut_off import MarkedStream, was_cut_off
 from gateway.protocols.hook.frames import HookEncoder, refusal_chunks, status_only
 from gateway.protocols.hook.request import ChatRequest, OneMessageRequest
-from gateway.routing import CurrentGateway, CurrentUser, api_router
+from gateway.routing import CurrentGateway, CurrentUser, api_router, starts_turns
 from gateway.streaming.sse import SSE_HEADERS
 from gateway.turns.accept import Idempotency, accept
 from gateway.turns.options import IdempotencyKey
@@ -20,6 +20,7 @@ router = api_router("dialects")
 
 
 @router.post("/api/chat", response_class=Response, responses=STREAMS)
+@starts_turns
 async def send_with_hook(
     gateway: CurrentGateway,
     user: CurrentUser,
@@ -28,17 +29,15 @@ async def send_with_hook(
 ) -> Response:
     """With `message`, the turn's events. With `messages`, the chunks that plain useChat hooks read."""
     if isinstance(body, OneMessageRequest):
-        spec, target = await body.read(gateway, user)
+        request, placement = await body.read(gateway, user)
         same = (
             Idempotency.of(user, idempotency_key, ["chat", body.model_dump(exclude_defaults=True)])
             if idempotency_key
             else None
         )
-        return stream_to_sender(
-            gateway, await accept(gateway, user, spec, target, same, credentials=body.credentials)
-        )
+        return stream_to_sender(gateway, await accept(gateway, user, request, placement, same))
     try:
-        accepted = await accept(gateway, user, *await body.read(gateway, user), credentials=body.credentials)
+        accepted = await accept(gateway, user, *await body.read(gateway, user))
     except (OverLimit, TooLarge) as refusal:
         metrics.REFUSALS.labels(refusal.code).inc()
         return Response(refusal_chunks(refusal), media_type="text/event-stream", headers=SSE_HEADERS)

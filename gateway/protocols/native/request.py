@@ -6,7 +6,6 @@ from uuid import UUID
 from pydantic import Field, model_validator
 
 from gateway.turns.options import TurnOptions
-from gateway.turns.targets import Edit, Send
 from shared.chats import Attachment, Message, Text
 
 
@@ -32,10 +31,6 @@ class TurnCreate(_Question):
     parent_id: UUID | None = None
     """The request is refused unless this is the chat's newest message."""
 
-    def target(self) -> Send:
-        return Send(self.question(), self.chat_id, self.parent_id)
-
 
 class MessageEdit(_Question):
-    def target(self, message_id: UUID) -> Edit:
-        return Edit(message_id, self.question(), keeps_attachments=self.attachments is None)
+    pass

@@ -8,12 +8,12 @@ from fastapi import Response
 
 from gateway.auth.authenticator import User
 from gateway.protocols.native.request import MessageEdit, TurnCreate
-from gateway.routing import CurrentGateway, CurrentUser, api_router
+from gateway.routing import CurrentGateway, CurrentUser, api_router, starts_turns
 from gateway.state import Gateway
 from gateway.turns.accept import Idempotency, accept
 from gateway.turns.options import IdempotencyKey, TurnOptions
+from gateway.turns.placement import Placement, by_id
 from gateway.turns.routes import STREAMS, TurnState, state_of, stream_to_sender, wait_for_rest
-from gateway.turns.targets import Regenerate, Target
 
 router = api_router("turns")
 
@@ -31,10 +31,12 @@ _STARTS: dict[str, Any] = {
 
 
 @router.post("/v1/turns", **_STARTS)
+@starts_turns
 async def send_message(
     gateway: CurrentGateway, user: CurrentUser, body: TurnCreate, idempotency_key: IdempotencyKey = None
 ) -> Response:
-    return await _start(gateway, user, body, body.target(), idempotency_key, "send")
+    placement = by_id.send(body.question(), body.chat_id, body.parent_id)
+    return await _start(gateway, user, body, placement, idempotency_key, "send")
 
 
 @router.post("/v1/messages/{message_id}/edit", **_STARTS)
@@ -46,7 +48,10 @@ async def edit_message(
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Add a version of this question, and answer it."""
-    return await _start(gateway, user, body, body.target(message_id), idempotency_key, f"edit {message_id}")
+    placement = await by_id.edit(
+        gateway, user, message_id, body.question(), keeps_attachments=body.attachments is None
+    )
+    return await _start(gateway, user, body, placement, idempotency_key, f"edit {message_id}")
 
 
 @router.post("/v1/messages/{message_id}/regenerate", **_STARTS)
@@ -58,15 +63,15 @@ async def regenerate_message(
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Add a version of an answer. The id is its question's, or that of any of its messages."""
-    route = f"regenerate {message_id}"
-    return await _start(gateway, user, body or TurnOptions(), Regenerate(message_id), idempotency_key, route)
+    placement, route = await by_id.regenerate(gateway, user, message_id), f"regenerate {message_id}"
+    return await _start(gateway, user, body or TurnOptions(), placement, idempotency_key, route)
 
 
 async def _start(
-    gateway: Gateway, user: User, body: TurnOptions, target: Target, key: str | None, route: str
+    gateway: Gateway, user: User, body: TurnOptions, placement: Placement, key: str | None, route: str
 ) -> Response:
     idempotency = Idempotency.of(user, key, [route, body.model_dump(exclude_defaults=True)]) if key else None
-    accepted = await accept(gateway, user, body.spec(), target, idempotency, credentials=body.credentials)
+    accepted = await accept(gateway, user, body.turn_request(), placement, idempotency)
     if body.stream:
         return stream_to_sender(gateway, accepted)
     turn = await wait_for_rest(gateway, user, accepted.turn, body.wait) if body.wait else accepted.turn

@@ -20,8 +20,9 @@ from gateway.streaming.segments import Segment
 from gateway.turns.client_list import Items
 from gateway.turns.credentials import GivenCredentials
 from gateway.turns.histories import keyed_digest
-from gateway.turns.history_matching import digest_of_instructions
 from gateway.turns.options import Params, TurnOptions
+from gateway.turns.placement.history_matching import digest_of_instructions
+from gateway.turns.request import TurnRequest
 from gateway.turns.retries import ToolsAlreadyRan
 from shared.chats import Failure, ToolCall
 from shared.errors import ApiError, Invalid, Malformed, TooLarge
@@ -29,7 +30,7 @@ from shared.service.requests import render_error
 from shared.settings.limits import Limits
 from shared.settings.named_agents import DEFAULT_AGENT
 from shared.turns.handoffs import HANDOFF_PREFIX
-from shared.turns.spec import TurnSpec
+from shared.turns.spec import ProtocolState
 
 WHOLE_OR_STREAMED: dict[int | str, dict[str, Any]] = {
     200: {
@@ -197,6 +198,9 @@ class Asked:
     output_schema: dict[str, Any] | None
     # The values for `Params` whose fields differ between the APIs.
     params: dict[str, Any]
+    # These go into the turn's `ProtocolState`.
+    request_digest: str
+    echoes: list[dict[str, Any]]
 
 
 class OpenAiRequest(JsonObject):
@@ -250,27 +254,33 @@ class OpenAiRequest(JsonObject):
         names = [self.user or "", self.safety_identifier or "", tokens]
         return keyed_digest(gateway.settings, [msgspec.json.encode(names)]) if any(names) else ""
 
-    def spec_for(self, gateway: Gateway, user: User, asked: Asked) -> TurnSpec:
+    def turn_request(self, gateway: Gateway, user: User, asked: Asked) -> TurnRequest:
         functions = self._offered(asked)
         params = self.model_dump(include=set(Params.model_fields)) | asked.params
         tools = [each.model_dump(include=set(Function.model_fields), exclude_none=True) for each in functions]
-        options = {"params": params, "tools": tools, "output_schema": asked.output_schema}
-        spec = validated(TurnOptions, options | {"metadata": self.metadata, "timezone": self.timezone}).spec()
-        spec.agent, spec.model = self._agent_and_model(gateway, user)
-        spec.instructions = checked_instructions(gateway, user, asked.instructions)
+        options: dict[str, Any] = {"params": params, "tools": tools, "output_schema": asked.output_schema}
+        options |= {"metadata": self.metadata, "timezone": self.timezone}
+        request = validated(TurnOptions, options).turn_request()
+        request.credentials = self.credentials
+        request.agent, request.model = self._agent_and_model(gateway, user)
+        request.instructions = checked_instructions(gateway, user, asked.instructions)
         if self.tool_choice == "required":
             # A provider is content with a call of any tool, but the client waits for one of its own.
             rule = f"Do not answer in text. End by calling one of: {', '.join(f.name for f in functions)}."
-            spec.instructions = f"{spec.instructions}\n\n{rule}".lstrip()
-        spec.instructions_digest = digest_of_instructions(asked.instructions)
-        spec.switch_agent, spec.store = self.switch_agent, self.store is not False
-        spec.append_only = self.is_streamed and spec.output_schema is None
-        spec.must_call_tool = self._forces_a_call
-        spec.required_tool = functions[0].name if isinstance(self.tool_choice, dict) else ""
-        spec.max_own_calls = 0 if self.tool_choice == "none" else None
+            request.instructions = f"{request.instructions}\n\n{rule}".lstrip()
+        request.protocol = ProtocolState(
+            echoes=asked.echoes,
+            instructions_digest=digest_of_instructions(asked.instructions),
+            request_digest=asked.request_digest,
+        )
+        request.switch_agent, request.store = self.switch_agent, self.store is not False
+        request.append_only = self.is_streamed and request.output_schema is None
+        request.must_call_tool = self._forces_a_call
+        request.required_tool = functions[0].name if isinstance(self.tool_choice, dict) else ""
+        request.max_own_calls = 0 if self.tool_choice == "none" else None
         # These clients stop an answer by hanging up, and go on showing what they got.
-        spec.on_disconnect, spec.keep_stopped = "abort", True
-        return spec
+        request.on_disconnect, request.keep_stopped = "abort", True
+        return request
 
     @property
     def _forces_a_call(self) -> bool:

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import httpx
 import pytest
-from sqlalchemy import Engine, event
 
 from tests.gateway.protocols.helpers import BREAK, all_hung_up, ended, history_of
 from tests.gateway.protocols.hook import hook_send, hook_stream, said
 from tests.support.scripted_model import Call, End, Refuse, Think
+from tests.support.statements import statements_of
 
 HI = said("user", "Hi", "m1")
 # Random, since Postgres compresses what it indexes.
@@ -186,23 +186,15 @@ async def test_where_a_list_leads_into_the_tree_the_tree_is_the_history(user, mo
     assert [text for _, text in history_of(model.requests[1])] == ["Hi", "echo: Hi", "two"]
 
 
-async def test_thousands_of_messages_take_no_more_statements_than_two(user, model, request):
-    def counted(_conn, _cursor, statement, *_):
-        inserts.extend(re.findall("INSERT INTO chat_messages", statement))
-
-    counts, inserts = [], []
-    event.listen(Engine, "before_cursor_execute", counted)
-    request.addfinalizer(lambda: event.remove(Engine, "before_cursor_execute", counted))
+async def test_thousands_of_messages_are_stored_by_one_statement(user, model):
     for size in (2, 3000):
-        inserts = []
         earlier = [
             said(("user", "assistant")[number % 2], str(number), f"id{number}") for number in range(size)
         ]
-        bubble = await hook_send(user, *earlier, HI, sessionId=size)
-        counts.append(len(inserts))
+        with statements_of(None, model) as statements:
+            bubble = await hook_send(user, *earlier, HI, sessionId=size)
+        assert statements.count("accept_turn") == 1 and len(statements) < 20
 
-    # The earlier messages and the answer. The root and the question go in straight on asyncpg.
-    assert counts == [2, 2]
     assert [text for _, text in history_of(model.requests[-1])] == [*map(str, range(3000)), "Hi"]
     await hook_send(user, said("user", "edited", "id2"), sessionId=3000)
     assert await user.texts(bubble.metadata["chat_id"]) == ["0", "1", "edited", "echo: edited"]

@@ -17,8 +17,8 @@ from gateway.protocols.openai.common import (
 from gateway.state import Gateway
 from gateway.turns.client_list import Items
 from gateway.turns.histories import History
+from gateway.turns.request import TurnRequest
 from shared.settings.limits import Limits
-from shared.turns.spec import TurnSpec
 
 _TokenCount = Annotated[int, Field(ge=1, le=10_000_000)]
 
@@ -99,7 +99,7 @@ class ChatCompletionRequest(OpenAiRequest):
     def streams_usage(self) -> bool:
         return bool(self.stream_options and self.stream_options.include_usage)
 
-    def read(self, gateway: Gateway, user: User) -> tuple[TurnSpec, History]:
+    def read(self, gateway: Gateway, user: User, request_digest: str) -> tuple[TurnRequest, History]:
         history = History(end_user=self.end_user(gateway))
         for message in self.messages:
             message.add_to(history, gateway.settings)
@@ -114,7 +114,9 @@ class ChatCompletionRequest(OpenAiRequest):
                 "max_tokens": self.max_completion_tokens or self.max_tokens,
                 "stop": [each for each in stop if each] or None,
             },
+            request_digest=request_digest,
+            echoes=[],
         )
-        spec = self.spec_for(gateway, user, asked)
-        spec.can_ask = False
-        return spec, history
+        request = self.turn_request(gateway, user, asked)
+        request.can_ask = False
+        return request, history

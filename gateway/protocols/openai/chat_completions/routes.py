@@ -7,9 +7,9 @@ from fastapi import Request, Response
 from gateway.protocols.openai.chat_completions.frames import ChunkWriter, completion
 from gateway.protocols.openai.chat_completions.request import ChatCompletionRequest
 from gateway.protocols.openai.common import WHOLE_OR_STREAMED, openai_router
-from gateway.routing import CurrentGateway, CurrentUser
+from gateway.routing import CurrentGateway, CurrentUser, starts_turns
 from gateway.streaming.segments import Segment
-from gateway.turns.history_targets import answer_history
+from gateway.turns.history_turns import answer_history
 from gateway.turns.replies import StreamedReply, WholeReply
 from gateway.turns.retries import start_once
 
@@ -17,15 +17,14 @@ router = openai_router()
 
 
 @router.post("/v1/chat/completions", response_class=Response, responses=WHOLE_OR_STREAMED)
+@starts_turns
 async def create_chat_completion(
     request: Request, gateway: CurrentGateway, user: CurrentUser, body: ChatCompletionRequest
 ) -> Response:
     """Answers a history, in the chat of our answer that it leads to. Hanging up aborts the turn."""
 
     async def start(request_digest: str) -> Segment:
-        spec, history = body.read(gateway, user)
-        spec.request_digest = request_digest
-        return await answer_history(gateway, user, spec, history, body.credentials)
+        return await answer_history(gateway, user, *body.read(gateway, user, request_digest))
 
     segment = await start_once(gateway, user, request, start)
     model = body.model or segment.spec.model

@@ -44,7 +44,7 @@ def compacted(stored: Segment) -> Response:
     """Gives the conversation's system messages as they were, and the summary for all the rest."""
     if stored.failure or stored.finish_reason != "stop":
         return failure_response(stored, stored.failure or _CUT_SHORT)
-    [asked] = stored.spec.echoes
+    [asked] = stored.spec.protocol.echoes
     kept = [
         {
             "id": item_id("sys", stored, number),

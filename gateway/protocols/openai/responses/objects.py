@@ -98,7 +98,7 @@ def opening_object(segment: Segment) -> Chunk:
 
 def _echo(segment: Segment) -> dict[str, Any]:
     """Gives what was kept of the segment's request."""
-    echoes = segment.spec.echoes
+    echoes = segment.spec.protocol.echoes
     # A turn that was started or resumed by another protocol has fewer of these than it has segments.
     return echoes[min(segment.number, len(echoes) - 1)] if echoes else {}
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Base64Str, BaseModel, BeforeValidator, Field
 
 from gateway.auth.authenticator import User
+from gateway.bodies import check_json_size
 from gateway.protocols.openai.common import (
     Asked,
     Content,
@@ -26,12 +27,11 @@ from gateway.protocols.openai.responses.tools import (
 from gateway.state import Gateway
 from gateway.turns.client_list import Items
 from gateway.turns.histories import History
-from gateway.turns.limits import check_json_size
+from gateway.turns.request import TurnRequest
 from shared.errors import Invalid
 from shared.settings.limits import Limits
 from shared.text import clean, to_json
 from shared.turns.calls import Decision
-from shared.turns.spec import TurnSpec
 
 # The fields that a response repeats from its request.
 _ECHOED = {
@@ -177,7 +177,9 @@ class ResponseRequest(OpenAiRequest):
         # A response in the background can be streamed later.
         return bool(self.stream or self.background)
 
-    def read(self, gateway: Gateway, user: User, history: History, user_agent: str) -> TurnSpec:
+    def read(
+        self, gateway: Gateway, user: User, history: History, user_agent: str, request_digest: str
+    ) -> TurnRequest:
         """Adds the input to the history of the previous response, or to an empty one."""
         if self.background and self.store is False:
             raise Invalid(
@@ -195,19 +197,7 @@ class ResponseRequest(OpenAiRequest):
         earlier = history.echo["standing"] if history.echo else []
         standing = list(dict.fromkeys([*earlier, *history.instructions]))
         tools, effort = self.tools or [], self.reasoning and self.reasoning.effort
-        asked = Asked(
-            instructions=[self.instructions or "", *standing],
-            functions=functions_of(tools),
-            chosen=self._chosen(),
-            output_schema=text_format.output_schema(),
-            params={"max_tokens": self.max_output_tokens, "reasoning_effort": effort},
-        )
-        spec = self.spec_for(gateway, user, asked)
         check_json_size("`tool_choice`", self.tool_choice, gateway.settings, "max_metadata_bytes")
-        if spec.max_own_calls is None:
-            spec.max_own_calls = self.max_tool_calls
-        spec.askable_servers = askable_servers(tools, user_agent)
-        spec.on_disconnect = "continue" if self.background else "abort"
         fields = self.model_dump(include=_ECHOED, exclude_none=True)
         fields |= {"created_at": int(time.time()), "text": {"format": text_format.echo()}}
         if effort:
@@ -216,8 +206,21 @@ class ResponseRequest(OpenAiRequest):
         if forms := call_forms(tools):
             fields["tools"] = declarations(tools)
             check_json_size("The tools", fields["tools"], gateway.settings, "max_schema_bytes")
-        spec.echoes = [{"fields": fields, "standing": standing, "call_forms": forms}]
-        return spec
+        asked = Asked(
+            instructions=[self.instructions or "", *standing],
+            functions=functions_of(tools),
+            chosen=self._chosen(),
+            output_schema=text_format.output_schema(),
+            params={"max_tokens": self.max_output_tokens, "reasoning_effort": effort},
+            request_digest=request_digest,
+            echoes=[{"fields": fields, "standing": standing, "call_forms": forms}],
+        )
+        request = self.turn_request(gateway, user, asked)
+        if request.max_own_calls is None:
+            request.max_own_calls = self.max_tool_calls
+        request.askable_servers = askable_servers(tools, user_agent)
+        request.on_disconnect = "continue" if self.background else "abort"
+        return request
 
     def _chosen(self) -> str | None:
         """Gives the function that `tool_choice` names."""

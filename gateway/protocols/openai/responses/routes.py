@@ -12,7 +12,7 @@ from gateway.protocols.openai.responses.objects import response_object
 from gateway.protocols.openai.responses.request import ResponseRequest
 from gateway.protocols.openai.responses.socket import serve_socket
 from gateway.protocols.openai.responses.starting import start_response, stored_response
-from gateway.routing import CurrentGateway, CurrentUser
+from gateway.routing import CurrentGateway, CurrentUser, starts_turns
 from gateway.streaming.segments import Segment
 from gateway.streaming.sse import SSE_HEADERS
 from gateway.turns.replies import StreamedReply, WholeReply
@@ -25,6 +25,7 @@ _COMPACTED = {"description": "As OpenAI's API has it.", "content": {"application
 
 
 @router.post("/v1/responses", response_class=Response, responses=WHOLE_OR_STREAMED)
+@starts_turns
 async def create_response(
     request: Request, gateway: CurrentGateway, user: CurrentUser, body: ResponseRequest
 ) -> Response:

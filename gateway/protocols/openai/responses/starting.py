@@ -7,7 +7,7 @@ from gateway.protocols.openai.responses.request import ResponseRequest
 from gateway.state import Gateway
 from gateway.streaming.segments import Segment, read_segment
 from gateway.turns.histories import History
-from gateway.turns.history_targets import answer_history, history_after
+from gateway.turns.history_turns import answer_history, history_after
 from shared.errors import Invalid, NotFound
 
 
@@ -23,9 +23,8 @@ async def start_response(
     """Answers the body's input, which follows the stored response that `previous` names, if any."""
     body.input = await resolve_references(gateway, user, body.input)
     history = await _history_after(gateway, user, previous) if previous else History()
-    spec = body.read(gateway, user, history, user_agent)
-    spec.request_digest = request_digest
-    return await answer_history(gateway, user, spec, history, body.credentials)
+    request = body.read(gateway, user, history, user_agent, request_digest)
+    return await answer_history(gateway, user, request, history)
 
 
 async def stored_response(gateway: Gateway, user: User, response_id: str) -> Segment:

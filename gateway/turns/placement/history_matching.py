@@ -12,17 +12,16 @@ from dataclasses import dataclass, replace
 from uuid import UUID
 
 import msgspec
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.auth.authenticator import User
 from gateway.chats.known_histories import KnownTurn, has_other_results, turns_for
+from gateway.state import Gateway
 from gateway.streaming.segments import Segment, read_segment
 from gateway.turns.histories import Exchange, History, Start, without_reasoning, without_spaces
+from gateway.turns.request import TurnRequest
 from shared.chats import Message
 from shared.chats.tree import read_session
-from shared.settings.limits import Limits
 from shared.text import cut
-from shared.turns.spec import TurnSpec
 
 # How many of a history's newest answers are looked for in the tree.
 _ANSWERS_COMPARED = 8
@@ -53,29 +52,29 @@ def digest_of_instructions(texts: Sequence[str]) -> str:
 class Matcher:
     """Looks up one request's history among its user's turns."""
 
-    conn: AsyncConnection
+    gateway: Gateway
     user: User
     history: History
-    spec: TurnSpec
-    limits: Limits
+    request: TurnRequest
 
     async def waiting_segment(self, exchange: Exchange, call_ids: set[str]) -> Segment | None:
         """Finds the turn that answers this exchange's question, and waits for one of these calls."""
-        known, _ = await turns_for(self.conn, self.user.id, exchange.question.client_id)
+        known = (await turns_for(self.gateway.db, self.user.id, exchange.question.client_id)).turns
         # Some providers number their calls, so several turns may have made a call with the same id.
         callers = [each for each in known if any(call_ids & wait.needs.keys() for wait in each.waits)]
         for each in self._in_one_chat(callers):
             if each.awaited & call_ids and await self._has_results(each.session_id, exchange):
-                segment = await read_segment(self.conn, self.user, each.id, None)
+                async with self.gateway.db.connection() as conn:
+                    segment = await read_segment(conn, self.user, each.id, None)
                 return segment if segment.is_waiting else None
         return None
 
     async def newest_known_answer(self) -> tuple[Start | None, list[Exchange]]:
         """Gives the stored message from which the history goes on, and the exchanges that follow it."""
         exchanges = self.history.exchanges
-        if self.spec.prefill:
+        if self.request.prefill:
             last = exchanges[-1]
-            begun = replace(last, answer=[*last.answer, Message.of("assistant", self.spec.prefill)])
+            begun = replace(last, answer=[*last.answer, Message.of("assistant", self.request.prefill)])
             if known := await self._answer_for(begun):
                 return Start(known.chat_id, known.above_question_id), [last]
         for place in range(len(exchanges) - 1)[::-1][:_ANSWERS_COMPARED]:
@@ -86,35 +85,39 @@ class Matcher:
 
     async def _answer_for(self, exchange: Exchange) -> KnownTurn | None:
         """Finds the turn that gave this answer, unless it may have given it to another end user."""
-        known, has_more = await turns_for(self.conn, self.user.id, exchange.question.client_id)
+        known = await turns_for(self.gateway.db, self.user.id, exchange.question.client_id)
         same = [
             each
-            for each in known
+            for each in known.turns
             if _says_the_same(each, exchange) and await self._has_results(each.session_id, exchange)
         ]
         found = next((each for each in self._in_one_chat(same) if each.is_remembered), None)
         if found is None or self.history.end_user:
             return found
-        if has_more:
+        if known.has_more:
             return None
-        if found.instructions_digest == self.spec.instructions_digest:
+        if found.instructions_digest == self.request.protocol.instructions_digest:
             return found
         sent = [call_id for each in self.history.exchanges for call_id in each.results]
-        return None if await has_other_results(self.conn, found.chat_id, sent) else found
+        async with self.gateway.db.connection() as conn:
+            return None if await has_other_results(conn, found.chat_id, sent) else found
 
     def _in_one_chat(self, known: list[KnownTurn]) -> list[KnownTurn]:
         """Prefers the turns with the request's system messages. Gives none if several chats are left."""
-        alike = [each for each in known if each.instructions_digest == self.spec.instructions_digest] or known
+        digest = self.request.protocol.instructions_digest
+        alike = [each for each in known if each.instructions_digest == digest] or known
         return alike if len({each.chat_id for each in alike}) == 1 else []
 
     async def _has_results(self, session_id: UUID, exchange: Exchange) -> bool:
         """Tells whether the results that the client's tools gave are still those that it sends."""
         if not (sent := exchange.results):
             return True
-        messages = [each for each, _ in await read_session(self.conn, session_id)]
+        async with self.gateway.db.connection() as conn:
+            messages = [each for each, _ in await read_session(conn, session_id)]
         stored = {each.result.call_id: each.text for each in messages if each.result}
         made = {call.id for each in messages for call in each.calls}
-        kept = {call_id: cut(text, self.limits.max_tool_result_bytes) for call_id, text in sent.items()}
+        most = self.gateway.settings.max_tool_result_bytes
+        kept = {call_id: cut(text, most) for call_id, text in sent.items()}
         return all(
             call_id in made and stored.get(call_id, text) in (text, sent[call_id])
             for call_id, text in kept.items()
@@ -122,9 +125,9 @@ class Matcher:
 
 
 def _says_the_same(known: KnownTurn, exchange: Exchange) -> bool:
-    if known.result is None:
+    if known.answer is None:
         return False
-    if known.result.output is not None:
+    if known.output is not None:
         with suppress(msgspec.DecodeError, RecursionError):
-            return bool(msgspec.json.decode(exchange.said) == known.result.output)
-    return without_spaces(without_reasoning(known.result.answer)) == without_spaces(exchange.said)
+            return bool(msgspec.json.decode(exchange.said) == known.output)
+    return without_spaces(without_reasoning(known.answer)) == without_spaces(exchange.said)

@@ -1,4 +1,4 @@
-"""A send to an idle chat is accepted by one statement, which must hold every rule that a transaction does."""
+"""The checks of a new turn hold when requests come at once, and a held lock delays only its own user."""
 
 import asyncio
 

@@ -1,0 +1,156 @@
+"""Answers a history: from the stored answer or the wait that it leads to, or else in a new chat."""
+
+from dataclasses import replace
+from uuid import UUID
+
+from prometheus_client import Counter
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from gateway.attachments.sent_files import attach_all
+from gateway.auth.authenticator import User
+from gateway.bodies import check_size
+from gateway.chats.ephemeral import erase_ephemeral
+from gateway.chats.known_histories import find_ended_turn, fresh_copy, parent_of
+from gateway.state import Gateway
+from gateway.streaming.segments import Segment, read_segment
+from gateway.turns.accept import accept
+from gateway.turns.histories import Exchange, History, Start
+from gateway.turns.placement.by_history import HistorySend, check_file_count
+from gateway.turns.placement.history_matching import Matcher
+from gateway.turns.request import TurnRequest
+from gateway.turns.resume import end_with_results
+from gateway.turns.segments import first_segment, go_on, not_waiting
+from shared.chats.columns import from_columns
+from shared.chats.tree import read_session
+from shared.db.engine import Database
+from shared.db.tables import chat_messages
+from shared.errors import Conflict, Invalid, NotFound
+from shared.turns.calls import Decision, Wait
+
+_HISTORIES = Counter(
+    "anabranch_histories", "Histories that OpenAI's clients sent, by where they led.", ["led_to"]
+)
+
+
+async def answer_history(gateway: Gateway, user: User, request: TurnRequest, history: History) -> Segment:
+    """Starts or resumes the turn that answers a history, and gives the segment that its client is to read."""
+    request.prefill = history.take_prefill()
+    if request.prefill and request.output_schema is not None:
+        message = "An answer that must fit a schema cannot be continued. End with a user's message."
+        raise Invalid("invalid_request", message)
+    check_size("A message", request.prefill, gateway.settings)
+    history.name_questions(user.id)
+    waiting, place = await _waiting_segment(gateway, user, history, request)
+    if (
+        waiting
+        and history.decisions
+        and place == len(history.exchanges) - 1
+        and _may_resume(waiting, request)
+    ):
+        _HISTORIES.labels("wait").inc()
+        decisions = await _with_files(gateway, user, history.exchanges[place], history.decisions)
+        return await go_on(gateway, user, waiting, decisions, request)
+    if any(decision.approve is not None for decision in history.decisions.values()):
+        raise not_waiting()
+    history.check()
+    # A request that is not to be stored leaves a stored turn as it is.
+    if waiting and (request.store or not waiting.spec.store):
+        await _end_waiting_turn(gateway, user, history, waiting, place)
+    request.if_busy = "interrupt"
+    accepted = await accept(gateway, user, request, HistorySend(gateway, user, request, history).resolve)
+    _HISTORIES.labels("answer" if history.start else "new_chat").inc()
+    return await first_segment(gateway, user, accepted)
+
+
+async def history_after(db: Database, user: User, turn_id: UUID, number: int) -> History:
+    """Gives the history to which a request adds when it names the segment that it follows."""
+    if ended := await find_ended_turn(db, user.id, turn_id, waits=number):
+        return History(start=Start(ended.chat_uid, ended.answer_id, ended.answer_uid), echo=ended.echo)
+    async with db.connection() as conn:
+        previous = await read_segment(conn, user, turn_id, number)
+        # A turn that has ended while it was held has no answer.
+        if not previous.spec.store or (previous.turn.result and not previous.turn.result.message_id):
+            raise NotFound("turn")
+        if previous.wait:
+            return await _history_up_to_a_wait(conn, previous, previous.wait)
+    raise Conflict("chat_busy", "That response is still being made. Wait for its end, or cancel it.")
+
+
+async def _history_up_to_a_wait(conn: AsyncConnection, previous: Segment, wait: Wait) -> History:
+    turn, message = previous.turn, chat_messages.c
+    # If the turn has gone on without this client, it is done again from this wait, as a branch.
+    found = await conn.execute(select(chat_messages).where(message.uid == turn.user_message_id))
+    asked, stored = found.mappings().one(), await read_session(conn, turn.session_id)
+    rounds = [*previous.before, *previous.rounds]
+    settled = {call.id for each in rounds for call in each.tool_calls or ()} - set(wait.needs)
+    shown = {each.id for each in rounds}
+    answer = [
+        fresh_copy(each)
+        for each, _ in stored
+        if (each.result.call_id in settled if each.result else each.id in shown)
+    ]
+    exchange = Exchange(fresh_copy(from_columns(asked)), answer=answer)
+    start, echo = Start(turn.chat_id, asked["parent_id"]), next(reversed(previous.spec.protocol.echoes), None)
+    return History([exchange], start=start, echo=echo, previous=previous)
+
+
+async def _waiting_segment(
+    gateway: Gateway, user: User, history: History, request: TurnRequest
+) -> tuple[Segment | None, int]:
+    """Finds the turn that waits for the history's newest results or approvals, and its exchange's place."""
+    if history.previous:
+        return history.previous if history.previous.is_waiting else None, 0
+    for place, exchange in reversed(list(enumerate(history.exchanges))):
+        if history.decisions or (exchange.answer and exchange.answer[-1].role == "tool"):
+            matcher = Matcher(gateway, user, history, request)
+            return await matcher.waiting_segment(exchange, set(history.decisions or exchange.results)), place
+        if exchange.answer:
+            break
+    return None, 0
+
+
+def _may_resume(waiting: Segment, request: TurnRequest) -> bool:
+    """Tells whether a request that settles a waiting turn's calls goes on in that turn."""
+    its = waiting.spec
+    is_same_agent = request.agent in ("", its.agent, its.named_agent)
+    is_same_model = request.model in ("", its.model, its.named_model)
+    # Another agent or model needs a turn of its own. An approval holds only for the turn that asked for it.
+    needs_approval = any(call.needs == "approval" for call in waiting.calls)
+    return its.store == request.store and ((is_same_agent and is_same_model) or needs_approval)
+
+
+async def _end_waiting_turn(
+    gateway: Gateway, user: User, history: History, waiting: Segment, place: int
+) -> None:
+    """Ends a turn whose results have come in a request that cannot resume it, and goes on in its chat."""
+    exchange, turn = history.exchanges[place], waiting.turn
+    results = {call_id: Decision(result=text) for call_id, text in exchange.results.items()}
+    awaited = {call.id: results[call.id] for call in turn.calls if call.id in results}
+    if not await end_with_results(
+        gateway, user, turn.id, await _with_files(gateway, user, exchange, awaited)
+    ):
+        return
+    if not waiting.spec.store:
+        await erase_ephemeral(gateway.backends, turn.id)
+    elif exchange is history.exchanges[-1]:
+        async with gateway.db.connection() as conn:
+            history.start = Start(turn.chat_id, await parent_of(conn, turn.user_message_id))
+        history.exchanges = [exchange]
+    elif exchange.answer[-1].role == "tool" and (
+        ended := await find_ended_turn(gateway.db, user.id, turn.id, waits=waiting.number + 1)
+    ):
+        history.start = Start(ended.chat_uid, ended.answer_id, ended.answer_uid)
+        history.exchanges = history.exchanges[place + 1 :]
+
+
+async def _with_files(
+    gateway: Gateway, user: User, exchange: Exchange, decisions: dict[str, Decision]
+) -> dict[str, Decision]:
+    """Stores the files of these results, and gives the decisions with them."""
+    files = {call_id: sent for call_id, sent in exchange.result_files.items() if call_id in decisions}
+    check_file_count(sum(map(len, files.values())))
+    return decisions | {
+        call_id: replace(decisions[call_id], attachments=tuple(await attach_all(gateway, user, sent)))
+        for call_id, sent in files.items()
+    }

@@ -1,0 +1,47 @@
+"""What a client asks of a turn, in the one form that every protocol translates its request into."""
+
+from typing import Any, Literal
+
+from gateway.auth.authenticator import User
+from gateway.bodies import check_json_size
+from gateway.state import Gateway
+from shared.errors import Invalid, TooLarge
+from shared.settings.limits import Limits
+from shared.turns.spec import TurnSettings
+from shared.turns.vault import Credentials
+
+
+class TurnRequest(TurnSettings, kw_only=True):
+    """`accept` decides what is left empty here, and stores the outcome as a `TurnSpec`."""
+
+    agent: str = ""
+    model: str = ""
+    # Whether the named agent takes the chat back even if the request before named it too, and it handed off.
+    switch_agent: bool = False
+    # With None, a regeneration keeps those of the answer that it replaces.
+    params: dict[str, Any] | None = None
+    timezone: str = ""
+    # Text from the client's application. It is stored with the question, which all its answers share.
+    context: str = ""
+    if_busy: Literal["reject", "interrupt", "queue"] = "reject"
+    credentials: Credentials | None = None
+
+    async def check(self, gateway: Gateway, user: User) -> None:
+        """Refuses what is wrong with the request whatever its chat."""
+        limits = gateway.settings
+        check_json_size("Metadata", self.custom_data, limits, "max_metadata_bytes")
+        check_context(self.context, limits)
+        if self.model and self.model not in gateway.models:
+            message = f"There is no such model. Choose from: {', '.join(gateway.models)}."
+            raise Invalid("unknown_model", message)
+        if self.tools:
+            check_json_size("The tools", self.tools, limits, "max_schema_bytes")
+        if self.output_schema is not None:
+            check_json_size("An output schema", self.output_schema, limits, "max_schema_bytes")
+            await gateway.backends.schemas.check_schema(user.id, self.output_schema)
+
+
+def check_context(context: str, limits: Limits) -> None:
+    if len(context.encode()) > limits.max_context_bytes:
+        message = f"A context may have at most {limits.max_context_bytes:,} bytes. Send less."
+        raise TooLarge("too_large", message, setting="ANABRANCH_MAX_CONTEXT_BYTES")
