@@ -68,6 +68,8 @@ def body_for(route, messages, last):
 @pytest.mark.parametrize("route", READS)
 async def test_one_statement_accepts_a_turn_in_a_new_chat_and_in_an_old_one(stack, model, route, has_key):
     user, messages, last = await member_with_key(stack) if has_key else stack.user(), [], {}
+    # The worker learns the size of the agent's prompt from its first turn.
+    await stack.user().post("/v1/turns", message="Hello", stream=False, wait=30)
 
     async def ask(text):
         messages.append({"id": str(uuid4()), "role": "user", "content": text})

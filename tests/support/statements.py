@@ -20,7 +20,8 @@ def statements_of(request_id, model):
     def record(statement):
         serves = structlog.contextvars.get_contextvars().get("request_id")
         is_ours = serves and request_id in (serves, None)
-        if is_ours and len(model.requests) == calls_before:
+        # A new connection asks whether it has reached a pooler.
+        if is_ours and "pg_backend_pid" not in statement and len(model.requests) == calls_before:
             function = re.match(r"SELECT (\w+)_v\d+\(", statement)
             statements.append(function[1] if function else statement)
 
