@@ -20,9 +20,9 @@ from anabranch.local.ports import free_port
 from anabranch.local.postgres import Postgres
 from anabranch.local.redis import Redis
 from benchmarks.rig import Ask, Rig
+from gateway.auth.keys import create_key
 from shared.db.engine import Database
 from shared.db.migrate import migrate
-from shared.keys import create_key
 from shared.settings import Settings
 from tests.support.client import JWT_SECRET, Client, token_for
 from tests.support.pgbouncer import PgBouncer

@@ -20,7 +20,7 @@ def create(
     ] = None,
 ) -> None:
     """Print a new key. Only its hash is stored, so it cannot be shown again."""
-    from shared.keys import create_key
+    from gateway.auth.keys import create_key
 
     terminal.show(_with_database(lambda conn: create_key(conn, user, admin, org)))
 
@@ -28,7 +28,7 @@ def create(
 @app.command("list")
 def list_() -> None:
     """Print each key's id, time of creation (UTC), role, user and organisation."""
-    from shared.keys import list_keys
+    from gateway.auth.keys import list_keys
     from shared.owners import name_of, org_of
 
     for key in _with_database(list_keys):
@@ -43,7 +43,7 @@ def revoke(
     key: Annotated[str, typer.Argument(metavar="KEY", help="The key, or its id from `list`.")],
 ) -> None:
     """Stop a key from working."""
-    from shared.keys import revoke_key
+    from gateway.auth.keys import revoke_key
 
     if not _with_database(lambda conn: revoke_key(conn, key.strip())):
         raise CommandError("There is no such key. `anabranch keys list` shows the ids.")

@@ -7,8 +7,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from anabranch.database import in_transaction
 from anabranch.local.folders import write_private
+from gateway.auth.keys import create_key, find_key
 from shared.db.migrate import migrate
-from shared.keys import create_key, find_key
 from shared.settings import Settings
 
 _USER = "dev"

@@ -10,10 +10,10 @@ from contextlib import asynccontextmanager
 import structlog
 from sqlalchemy import ColumnElement, delete, select, union, update
 
+from gateway import audit
 from gateway.accounts.tables import owned_tables
 from gateway.chats.erase import erase_chat
 from gateway.state import Gateway
-from shared import audit
 from shared.attachments import erase_attachments
 from shared.db import owner_check
 from shared.db.limit_tables import spending

@@ -12,11 +12,11 @@ from cachetools import LRUCache, TLRUCache
 from sqlalchemy import select
 
 from gateway.auth.key_set import KeySet
+from gateway.auth.keys import KEY_PREFIX, find_key
 from shared.db.engine import Database
 from shared.db.owner_check import note_request
 from shared.db.tables import api_keys
 from shared.errors import Unauthorized
-from shared.keys import KEY_PREFIX, find_key
 from shared.owners import MAX_NAME, is_name, is_org, name_of, org_of, owner_key
 from shared.settings import Settings
 

@@ -9,10 +9,10 @@ import jwt
 from sqlalchemy import select
 from sqlalchemy.dialects.postgresql import insert
 
+from gateway.auth.keys import revoked_among
 from shared.db import tables
 from shared.db.engine import Database
 from shared.errors import Unauthorized
-from shared.keys import revoked_among
 
 
 class TurnTokens:

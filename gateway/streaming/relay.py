@@ -9,13 +9,13 @@ from uuid import UUID
 
 from prometheus_client import Gauge
 
+from gateway.auth.keys import revoked_among
 from gateway.streaming.cursor import EventCursor
 from gateway.streaming.reader import Reader
 from gateway.turn_store import Turn
 from shared.backends import Backends
 from shared.background import every
 from shared.bus.turn_log import channel
-from shared.keys import revoked_among
 from shared.turns.state import live_among
 
 OPEN_STREAMS = Gauge("anabranch_open_streams", "Event streams that this gateway is serving.")

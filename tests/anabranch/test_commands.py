@@ -7,7 +7,7 @@ import pytest
 
 from anabranch.local.ports import free_port, gateway_port
 from anabranch.local.state import DevState, dev_folder, publish
-from shared.keys import find_key
+from gateway.auth.keys import find_key
 from tests.anabranch.running import Shell
 
 

@@ -6,8 +6,8 @@ from contextlib import AsyncExitStack
 import pytest
 from playwright.async_api import async_playwright
 
+from gateway.auth.keys import create_key
 from shared.backends import open_backends
-from shared.keys import create_key
 from tests.browser.page import PATIENCE_MS, Console, find_chromium
 from tests.browser.tasks import web_task
 from tests.support.client import Client

@@ -5,7 +5,7 @@ import asyncio
 import asyncpg
 import pytest
 
-from shared.keys import create_key
+from gateway.auth.keys import create_key
 from tests.support.client import Client
 from tests.support.stack import Stack, stack_settings
 from tests.support.waiting import eventually

@@ -8,7 +8,7 @@ from aiohttp.test_utils import TestServer as Server
 from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 
-from shared.keys import create_key, list_keys, revoke_key
+from gateway.auth.keys import create_key, list_keys, revoke_key
 from tests.support.client import token_for
 
 

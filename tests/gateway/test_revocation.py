@@ -6,7 +6,7 @@ from uuid import uuid4
 import httpx
 import pytest
 
-from shared.keys import create_key, revoke_key
+from gateway.auth.keys import create_key, revoke_key
 from tests.support.client import Client, Transcript
 from tests.support.scripted_model import Call
 

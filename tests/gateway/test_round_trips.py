@@ -7,7 +7,7 @@ from uuid import UUID, uuid4
 
 import pytest
 
-from shared.keys import create_key
+from gateway.auth.keys import create_key
 from tests.support.client import Client
 from tests.support.stack import Stack, stack_settings
 from tests.support.statements import statements_of

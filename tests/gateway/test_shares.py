@@ -1,6 +1,6 @@
 import pytest
 
-from shared.keys import create_key
+from gateway.auth.keys import create_key
 from tests.support.client import Client
 from tests.support.scripted_model import Call, Think
 

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from prometheus_client import REGISTRY
 
+from gateway.auth.keys import create_key
 from shared.bus.turn_log import channel
-from shared.keys import create_key
 from tests.support.client import Client
 from tests.support.scripted_model import Call, End, Refuse
 

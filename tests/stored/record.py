@@ -14,8 +14,8 @@ from pathlib import Path
 from anabranch.local import postgres
 from anabranch.local.conda import conda_prefix
 from anabranch.local.redis import Redis
+from gateway.auth.keys import create_key
 from shared.db.migrate import migrate
-from shared.keys import create_key
 from shared.settings import Settings
 from tests.gateway.notes.embeddings import Embeddings
 from tests.gateway.notes.helpers import add_indexer, put, settled

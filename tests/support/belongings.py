@@ -6,7 +6,7 @@ A new table with a `user_id` or an `owner` needs a row from `furnish`, or the te
 import asyncio
 from uuid import UUID
 
-from shared.keys import create_key
+from gateway.auth.keys import create_key
 from shared.owners import owner_key
 from tests.gateway.notes.helpers import put, revisions, settled
 

@@ -1,6 +1,6 @@
 import pytest
 
-from shared.keys import create_key
+from gateway.auth.keys import create_key
 from tests.gateway.notes.fixtures import embeddings_server  # noqa: F401
 from tests.gateway.notes.helpers import add_indexer
 from tests.support.client import Client

@@ -6,10 +6,10 @@ import asyncpg
 import pytest
 from sqlalchemy import literal, select
 
+from gateway.auth.keys import create_key
 from shared.db.migrate import migrate
 from shared.db.owner_columns import name_in
 from shared.db.tables import api_keys
-from shared.keys import create_key
 from shared.owners import name_of, org_key, org_of, owner_key
 from tests.gateway.test_auth import identity_service, who
 from tests.stored.test_releases import RELEASES, restore

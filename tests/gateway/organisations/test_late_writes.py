@@ -11,9 +11,9 @@ from gateway.accounts import erase
 from gateway.accounts.move import move_user
 from gateway.accounts.tables import owned_tables
 from gateway.auth.authenticator import Authenticator
+from gateway.auth.keys import create_key
 from indexer.embedding import remote
 from shared.errors import Conflict
-from shared.keys import create_key
 from tests.gateway.notes.helpers import put
 from tests.support.belongings import all_rows
 from tests.support.waiting import eventually

@@ -8,7 +8,7 @@ from datetime import datetime
 from sqlalchemy import ARRAY, Text, any_, bindparam, delete, insert, literal, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared import audit
+from gateway import audit
 from shared.db.owner_check import admit_owner
 from shared.db.rows import from_row
 from shared.db.tables import api_keys
