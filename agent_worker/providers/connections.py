@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import cast
 
 import aiohttp
 import httpx2
@@ -58,10 +57,9 @@ def start_batching(response: httpx2.Response) -> None:
 
 
 def body_of(response: httpx2.Response) -> AsyncIterator[bytes]:
-    # Undecoded where it can be, which spares each chunk two generators.
-    if "content-encoding" in response.headers:
-        return response.aiter_bytes()
-    return aiter(cast(httpx2.AsyncByteStream, response.stream))
+    """Returns the body's pieces, straight from aiohttp where possible: httpx adds three generators."""
+    body: _Body | None = response.extensions.get("body")
+    return aiter(body) if body and "content-encoding" not in response.headers else response.aiter_bytes()
 
 
 async def _raise_provider_error(response: httpx2.Response) -> None:

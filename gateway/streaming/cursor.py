@@ -16,8 +16,9 @@ class EventCursor(NamedTuple):
     # The CRC-32 of the answer as the reader has it, to be held against the stored one at the end.
     checksum: int = 0
 
-    def __str__(self) -> str:
-        return f"{self.position.epoch}-{self.position.sequence}-{self.checksum:x}"
+
+def format_cursor(position: Position, checksum: int) -> str:
+    return f"{position.epoch}-{position.sequence}-{checksum:x}"
 
 
 def parse_cursor(text: str) -> EventCursor:

@@ -8,15 +8,14 @@ import asyncio
 import time
 from collections import deque
 from contextlib import suppress
-from typing import NamedTuple
 from zlib import crc32
 
 import msgspec
 
-from gateway.streaming.cursor import END, EventCursor
+from gateway.streaming.cursor import END, EventCursor, format_cursor
 from gateway.turn_store import Turn, stored_ending, stored_wait
 from shared.backends import Backends
-from shared.bus.turn_log import ENDED, Position, after_wait, attempt_at, parse_published, read_log
+from shared.bus.turn_log import ENDED, START, Position, after_wait, attempt_at, parse_published, read_log
 from shared.errors import Unavailable
 from shared.events import Aborted, AnswerDelta, Event, LastEvent, Reset, TurnResumed, TurnStarted, TurnWaiting
 
@@ -29,7 +28,9 @@ _FROM_ROWS = Position(10**14, 0)
 _decode = msgspec.json.Decoder(Event).decode
 
 
-class Frame(NamedTuple):
+class Frame(msgspec.Struct):
+    """An event for a client, with its JSON as the worker encoded it and the cursor to resume after it."""
+
     cursor: str
     event: Event
     json: bytes
@@ -141,7 +142,7 @@ class Reader:
         started = TurnStarted(
             turn.id, turn.chat_id, turn.session_id, turn.user_message_id, turn.model, turn.agent
         )
-        return Frame(str(EventCursor()), started, msgspec.json.encode(started))
+        return Frame(format_cursor(START, 0), started, msgspec.json.encode(started))
 
     def _from_inbox(self) -> list[Frame]:
         entries = list(map(parse_published, self._inbox))
@@ -180,7 +181,7 @@ class Reader:
         if nothing_to_say and (self._position, self._checksum) == EventCursor():
             return [final]
         resumed = [] if isinstance(last, Aborted) else self._resumed()
-        return [*resumed, Frame(str(EventCursor(_FROM_ROWS)), reset, msgspec.json.encode(reset)), final]
+        return [*resumed, Frame(format_cursor(_FROM_ROWS, 0), reset, msgspec.json.encode(reset)), final]
 
     async def _wait_from_rows(self) -> list[Frame]:
         """Restates a waiting turn, whose log may be long gone. After an outage the relay asks again."""
@@ -201,7 +202,7 @@ class Reader:
 
     def _frame(self, position: Position, event: Event) -> Frame:
         self._position = position
-        return Frame(str(EventCursor(position, self._checksum)), event, msgspec.json.encode(event))
+        return Frame(format_cursor(position, self._checksum), event, msgspec.json.encode(event))
 
     def _follow(self, entries: list[tuple[Position, bytes]]) -> tuple[list[Frame], bool]:
         """The frames that follow on from where we are, and whether a gap came after them."""
@@ -229,5 +230,5 @@ class Reader:
                 self._ended = True
                 self.finished = self._checksum == crc32(event.result.answer.encode())
                 return [*frames, Frame(END, event, json)] if self.finished else frames, False
-            frames.append(Frame(str(EventCursor(self._position, self._checksum)), event, json))
+            frames.append(Frame(format_cursor(self._position, self._checksum), event, json))
         return frames, False

@@ -61,7 +61,8 @@ class EventStream(Response):
         with self._relay.reader(self._turn, self._after, scope["state"].get("key_id")) as reader:
             gone = asyncio.create_task(_stop_when_gone(receive, reader))
             try:
-                await self.relay_events(reader, send)
+                # In a task of its own, so that an event does not resume every middleware on its way here.
+                await asyncio.create_task(self.relay_events(reader, send))
                 return
             except Stopped:
                 hung_up = gone.done() and not scope["state"]["connection"].was_cut_off
