@@ -26,7 +26,7 @@ log = structlog.get_logger()
 
 C = TypeVar("C")
 
-_DRIVER_CONNECTIONS = 3
+_LEAST_DRIVER_CONNECTIONS = 3
 _POOL_SECONDS = 5
 _WORK_SECONDS = 10
 _BURST_SECONDS = 60
@@ -48,7 +48,7 @@ class Database:
         )
         self._driver_pool = asyncpg.create_pool(
             min_size=0,
-            max_size=_DRIVER_CONNECTIONS,
+            max_size=max(_LEAST_DRIVER_CONNECTIONS, self._pool_size // 2),
             max_inactive_connection_lifetime=0,
             connect=lambda *_, **__: connect(settings.database_url or ""),
             init=_decode_json,
@@ -104,7 +104,10 @@ class Database:
     async def call(self, statement: str, *arguments: Any) -> Any:
         """Runs one statement, such as the call of an SQL function, in one round trip. Returns its value."""
         async with self.driver_connection() as driver:
-            return await driver.fetchval(statement, *arguments)
+            while True:
+                # Only on a server whose default isolation level is stricter than Postgres's own.
+                with suppress(asyncpg.SerializationError):
+                    return await driver.fetchval(statement, *arguments)
 
     @asynccontextmanager
     async def driver_connection(self) -> AsyncIterator[asyncpg.Connection]:
