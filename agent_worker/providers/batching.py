@@ -6,8 +6,11 @@ one, and less for many replies at the same moment. So all of a worker's replies 
 
 import asyncio
 import math
-from collections import deque
+from collections import OrderedDict
 from itertools import islice
+from typing import cast
+
+import aiohttp
 
 # The interval between a reply's batches grows with the number of replies, but text still appears smoothly.
 _INTERVAL_PER_REPLY = 0.005
@@ -20,19 +23,27 @@ _LAST_CHUNK = b"0\r\n\r\n"
 
 
 class Batcher:
-    """Flushes each of its buffers once in each interval."""
+    """Holds the packets of each reply between `start` and `stop`, and passes them on at intervals."""
 
     def __init__(self) -> None:
-        self._buffers: deque[PacketBuffer] = deque()
+        # The reply whose batch is due next comes first.
+        self._buffers: OrderedDict[aiohttp.ClientResponse, _PacketBuffer] = OrderedDict()
         self._timer: asyncio.TimerHandle | None = None
 
-    def add(self, buffer: "PacketBuffer") -> None:
-        self._buffers.append(buffer)
+    def start(self, response: aiohttp.ClientResponse) -> None:
+        # A reply that has ended has given its connection back, and one of known length is no stream.
+        transport = response.connection and response.connection.transport
+        if not transport or transport.is_closing() or response.content_length is not None:
+            return
+        self._buffers[response] = _PacketBuffer(transport)
+        # From the body's end on, another request may use the connection.
+        response.content.on_eof(lambda: self.stop(response))
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_INTERVAL_PER_REPLY, self._flush_a_group)
 
-    def remove(self, buffer: "PacketBuffer") -> None:
-        self._buffers.remove(buffer)
+    def stop(self, response: aiohttp.ClientResponse) -> None:
+        if buffer := self._buffers.pop(response, None):
+            buffer.detach()
 
     def _flush_a_group(self) -> None:
         self._timer = None
@@ -40,35 +51,26 @@ class Batcher:
             groups = math.ceil(replies / _GROUP_SIZE)
             interval = min(replies * _INTERVAL_PER_REPLY, _LONGEST_INTERVAL)
             self._timer = asyncio.get_running_loop().call_later(interval / groups, self._flush_a_group)
-            group = list(islice(self._buffers, math.ceil(replies / groups)))
-            self._buffers.rotate(-len(group))
-            for buffer in group:
+            for response, buffer in list(islice(self._buffers.items(), math.ceil(replies / groups))):
+                self._buffers.move_to_end(response)
                 buffer.flush()
 
 
-class PacketBuffer(asyncio.Protocol):
-    """Stands between a connection and its HTTP client's protocol until `detach`, and holds what arrives.
+class _PacketBuffer(asyncio.Protocol):
+    """Stands between a connection and aiohttp's protocol until `detach`, and holds what arrives.
 
     The socket is read as usual. The end of the body, or of the connection, is passed on at once.
     """
 
-    def __init__(self, transport: asyncio.Transport, batcher: Batcher) -> None:
-        self._transport, self._batcher = transport, batcher
-        protocol = transport.get_protocol()
-        assert isinstance(protocol, asyncio.Protocol)
-        self._protocol = protocol
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._protocol = cast(asyncio.Protocol, transport.get_protocol())
         self._held = b""
-        self._is_attached = True
         transport.set_protocol(self)
-        batcher.add(self)
 
     def detach(self) -> None:
-        """Gives the connection back to the client, which may use it for another request."""
-        if self._is_attached:
-            self._is_attached = False
-            self._batcher.remove(self)
-            if not self._transport.is_closing():
-                self._transport.set_protocol(self._protocol)
+        if not self._transport.is_closing():
+            self._transport.set_protocol(self._protocol)
 
     def flush(self) -> None:
         if self._held:

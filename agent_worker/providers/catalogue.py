@@ -4,21 +4,23 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cache
 
-import httpx2
+import aiohttp
 
 from agent_worker import metrics
 from agent_worker.providers.batching import Batcher
-from agent_worker.providers.connections import http_client
+from agent_worker.providers.chat.client import ChatModel
+from agent_worker.providers.connections import open_session
 from agent_worker.providers.model import Model
 from agent_worker.providers.offline import OfflineModel
 from agent_worker.providers.remote import RemoteModel
+from agent_worker.providers.responses.client import ResponsesModel
 from shared.errors import StartupError
 from shared.settings import Settings
 from shared.settings.agent import OFFLINE, OPENAI_URL
 from shared.settings.models import Api, ModelSettings
 
 # What each API's client is made from. The last is the seconds for which a model may be silent.
-_Arguments = tuple[str, ModelSettings, httpx2.AsyncClient, float]
+_Arguments = tuple[str, ModelSettings, aiohttp.ClientSession, Batcher, float]
 
 
 @asynccontextmanager
@@ -28,8 +30,8 @@ async def open_models(settings: Settings) -> AsyncIterator[dict[str, Model]]:
         batcher = Batcher()
 
         @cache
-        def connect(base_url: str) -> httpx2.AsyncClient:
-            stack.push_async_callback((http := http_client(base_url, batcher)).aclose)
+        def connect(base_url: str) -> aiohttp.ClientSession:
+            stack.push_async_callback((http := open_session(base_url)).close)
             return http
 
         models: dict[str, Model] = {}
@@ -44,23 +46,19 @@ async def open_models(settings: Settings) -> AsyncIterator[dict[str, Model]]:
             # An Azure deployment's name does not tell which API its model needs.
             as_written = settings.models.get(name, ModelSettings())
             may_switch = model.provider == "openai" and as_written.api is None
-            arguments = name, model, http, settings.model_silence_seconds
+            arguments = name, model, http, batcher, settings.model_silence_seconds
             models[name] = _client(model.api, arguments, may_switch=may_switch)
         yield models
 
 
 def _client(api: Api, arguments: _Arguments, *, may_switch: bool = False) -> RemoteModel:
-    """Imports an API's client only now, since each SDK costs a worker time to start and memory."""
     match api:
         case "chat":
-            from agent_worker.providers.chat.client import ChatModel
-
             return ChatModel(*arguments, _client("responses", arguments) if may_switch else None)
         case "responses":
-            from agent_worker.providers.responses.client import ResponsesModel
-
             return ResponsesModel(*arguments)
         case "anthropic":
+            # Imported only when needed, since Anthropic's SDK costs a worker memory and time to start.
             from agent_worker.providers.anthropic.client import AnthropicModel
 
             return AnthropicModel(*arguments)

@@ -3,22 +3,23 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from typing import ClassVar
 
-import httpx2
+import aiohttp
 import structlog
 from pydantic import SecretStr
 
 from agent_worker.providers import failures
 from agent_worker.providers.adapting import plainer_requests
-from agent_worker.providers.connections import BROKEN, NEVER_SENT, body_of, start_batching
+from agent_worker.providers.batching import Batcher
+from agent_worker.providers.connections import BROKEN, NEVER_SENT, read_error
 from agent_worker.providers.failures import ProviderError
 from agent_worker.providers.model import ModelError, Reply, Request
 from agent_worker.providers.reading import Decoder
 from agent_worker.providers.stop_sequences import StopSequences
-from agent_worker.providers.streamed_body import Body, with_images
+from agent_worker.providers.streamed_body import Body, StreamedBody, with_images
 from agent_worker.providers.writing import origin_of
 from shared.events import Delta
 from shared.settings.credentials import keys_among, reveal_headers
@@ -30,32 +31,41 @@ log = structlog.get_logger()
 _TRAILING_SECONDS = 0.1
 # A connection that is lost this soon, with no reply begun, was dead before the request.
 _STALE_SECONDS = 1
+_HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "anabranch"}
 
 
 class RemoteModel(ABC):
-    """Each API's client says how a request is written and posted, and how its reply is read."""
+    """Each API's client says where a request goes and how it is written, and how its reply is read."""
 
     takes_reasoning = True
-    # What the API's SDK raises for a connection that failed.
-    connection_error: ClassVar[type[Exception]]
+    api_headers: ClassVar[Mapping[str, str]] = {}
 
-    def __init__(self, name: str, settings: ModelSettings, silence_seconds: float) -> None:
+    def __init__(
+        self,
+        name: str,
+        settings: ModelSettings,
+        http: aiohttp.ClientSession,
+        batcher: Batcher,
+        silence_seconds: float,
+    ) -> None:
         self.name = name
         self.settings = settings
         self._silence_seconds = silence_seconds
         self._origin = origin_of(settings)
-        self._broken = (self.connection_error, *BROKEN)
+        self._http, self._batcher = http, batcher
+        self._url = self._url_at(settings.base_url or "")
         key = settings.api_key and settings.api_key.get_secret_value().strip()
         bearer = {"authorization": SecretStr(f"Bearer {key}")} if key else {}
         own = {name.lower(): value for name, value in settings.headers.items()}
-        self._headers = reveal_headers(bearer | own, f"The model {name}")
-        self._keys = keys_among(self._headers)
+        configured = reveal_headers(bearer | own, f"The model {name}")
+        self._headers = {**_HEADERS, **self.api_headers, **configured}
+        self._keys = keys_among(configured)
+
+    @abstractmethod
+    def _url_at(self, base_url: str) -> str: ...
 
     @abstractmethod
     def _body(self, request: Request) -> bytes: ...
-
-    @abstractmethod
-    async def _post(self, body: Body) -> httpx2.Response: ...
 
     @abstractmethod
     def _decoder(self, reply: Reply, taken_ids: set[str], prompt_guess: int) -> Decoder: ...
@@ -96,7 +106,7 @@ class RemoteModel(ABC):
         watchdog = _Watchdog(response, self._silence_seconds)
         failure: ProviderError | ModelError | None
         try:
-            async for data in body_of(response):
+            async for data in response.content.iter_any():
                 decoder.feed(data)
                 if decoder.done:
                     watchdog.close_within(_TRAILING_SECONDS)
@@ -106,20 +116,22 @@ class RemoteModel(ABC):
                 # The first visible text is passed on at once, and the rest in batches.
                 if not has_spoken and any(delta.text.strip() for delta in deltas):
                     has_spoken = True
-                    start_batching(response)
+                    self._batcher.start(response)
                 for delta in stops.filter(deltas):
                     yield delta
                 deltas.clear()
                 if stops.found:
                     break
             failure = self._finish(decoder, watchdog, broken=False)
-        except self._broken:
+        except BROKEN:
             failure = self._finish(decoder, watchdog, broken=True)
         except (ProviderError, ModelError) as error:
             failure = error
         finally:
             watchdog.stop()
-            await response.aclose()
+            self._batcher.stop(response)
+            # This keeps the connection for the next request if the body has ended, and else closes it.
+            response.release()
         deltas = stops.filter(deltas, is_last=failure is None)
         if stops.found:
             failure, reply.finish_reason, reply.tool_calls, reply.sealed = None, "stop", [], None
@@ -146,7 +158,7 @@ class RemoteModel(ABC):
     def _finish(
         self, decoder: Decoder, watchdog: "_Watchdog", *, broken: bool
     ) -> ProviderError | ModelError | None:
-        if not decoder.done and watchdog.closing:
+        if not decoder.done and watchdog.fired:
             return failures.silent(self._silence_seconds)
         if not decoder.done and broken:
             return failures.interrupted()
@@ -156,16 +168,21 @@ class RemoteModel(ABC):
             return error
         return None
 
-    async def _send(self, body: Body, reply: Reply) -> httpx2.Response:
-        reply.billable, sent_at = True, time.monotonic()
+    async def _send(self, body: Body, reply: Reply) -> aiohttp.ClientResponse:
+        reply.billable, sent_at, headers = True, time.monotonic(), self._headers
+        if isinstance(body, StreamedBody):
+            # Some servers refuse a chunked request.
+            headers = headers | {"content-length": str(body.length)}
         try:
             async with asyncio.timeout(self._silence_seconds):
-                return await self._post(body)
-        except ProviderError:
-            reply.billable = False
-            raise
-        except self._broken as error:
-            if _never_sent(error):
+                # A redirect would take the operator's headers to another host.
+                response = await self._http.post(self._url, data=body, headers=headers, allow_redirects=False)
+                if response.status < 300:
+                    return response
+                reply.billable = False
+                raise await read_error(response)
+        except BROKEN as error:
+            if isinstance(error, NEVER_SENT):
                 reply.billable = False
                 raise failures.unreachable() from error
             if isinstance(error, TimeoutError):
@@ -175,21 +192,15 @@ class RemoteModel(ABC):
             raise failures.StaleConnection() if is_stale else failures.interrupted() from error
 
 
-def _never_sent(error: BaseException | None) -> bool:
-    # By its first cause, since an SDK's transport calls every lost connection a timeout.
-    return error is not None and (isinstance(error, NEVER_SENT) or _never_sent(error.__cause__))
-
-
 class _Watchdog:
     """Closes a response that has gone silent, which ends the read that waits on it.
 
     The reader only sets `fed_at`, which is cheaper than a timeout around each read.
     """
 
-    def __init__(self, response: httpx2.Response, seconds: float) -> None:
+    def __init__(self, response: aiohttp.ClientResponse, seconds: float) -> None:
         self.fed_at = time.monotonic()
-        # The task that closes the response, once the time has run out.
-        self.closing: asyncio.Task[None] | None = None
+        self.fired = False
         self._response = response
         self._seconds = seconds
         self._check()
@@ -208,4 +219,5 @@ class _Watchdog:
         self._timer = asyncio.get_running_loop().call_later(max(left, 0), self._check)
         if left <= 0:
             self.stop()
-            self.closing = asyncio.create_task(self._response.aclose())
+            self.fired = True
+            self._response.close()

@@ -10,12 +10,10 @@ from base64 import b64encode
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar, cast
+from typing import Protocol
 from uuid import UUID
 
 from shared.chats import Attachment, Message
-
-Options = TypeVar("Options")
 
 # Multiples of 3, so that their base64 has no padding and can be joined.
 _PIECE_BYTES = 3 * 2**16
@@ -86,11 +84,3 @@ async def with_images(json: bytes, messages: Sequence[Message]) -> AsyncIterator
             if body.read_error:
                 raise body.read_error from None
             raise
-
-
-def with_length(options: Options, body: Body) -> Options:
-    """Adds a streamed body's length to an SDK's request options, since some servers refuse chunked bodies."""
-    if isinstance(body, bytes):
-        return options
-    given = cast(dict[str, Any], options)
-    return cast(Options, given | {"headers": {**given["headers"], "Content-Length": str(body.length)}})

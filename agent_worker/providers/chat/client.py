@@ -1,34 +1,36 @@
 """A model behind an OpenAI-compatible endpoint."""
 
-import httpx2
+import aiohttp
 
 from agent_worker.providers.adapting import REASONING_WITH_TOOLS
+from agent_worker.providers.batching import Batcher
 from agent_worker.providers.chat.reply import ChatDecoder
 from agent_worker.providers.chat.request import request_body
 from agent_worker.providers.chat.rules import rules_for
 from agent_worker.providers.failures import ProviderError
 from agent_worker.providers.model import Reply, Request
-from agent_worker.providers.openai_sdk import OpenAiSdkModel
 from agent_worker.providers.remote import RemoteModel
 from shared.settings.models import ModelSettings
 
 
-class ChatModel(OpenAiSdkModel):
-    route = "/chat/completions"
-
+class ChatModel(RemoteModel):
     def __init__(
         self,
         name: str,
         settings: ModelSettings,
-        http: httpx2.AsyncClient,
+        http: aiohttp.ClientSession,
+        batcher: Batcher,
         silence_seconds: float,
         responses: RemoteModel | None = None,
     ) -> None:
         """`responses` is the same model on the Responses API, for one that says it takes tools only there."""
-        super().__init__(name, settings, http, silence_seconds)
+        super().__init__(name, settings, http, batcher, silence_seconds)
         self._responses = responses
         self._rules = rules_for(settings)
         self.takes_reasoning = self._rules.send_reasoning != "never"
+
+    def _url_at(self, base_url: str) -> str:
+        return f"{base_url}/chat/completions"
 
     def _body(self, request: Request) -> bytes:
         return request_body(request, self.settings, self._rules)

@@ -1,13 +1,14 @@
 """A model behind OpenAI's Responses API."""
 
 from agent_worker.providers.model import Reply, Request
-from agent_worker.providers.openai_sdk import OpenAiSdkModel
+from agent_worker.providers.remote import RemoteModel
 from agent_worker.providers.responses.reply import ResponsesDecoder
 from agent_worker.providers.responses.request import request_body
 
 
-class ResponsesModel(OpenAiSdkModel):
-    route = "/responses"
+class ResponsesModel(RemoteModel):
+    def _url_at(self, base_url: str) -> str:
+        return f"{base_url}/responses"
 
     def _body(self, request: Request) -> bytes:
         return request_body(request, self.settings)
