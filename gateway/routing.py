@@ -110,7 +110,9 @@ def _verifying_key(handle: _Handler) -> _Handler:
 
 def _calling_directly(endpoint: Callable[..., Awaitable[Response]], through_fastapi: _Handler) -> _Handler:
     hints = get_type_hints(endpoint, include_extras=True)
-    adapters = {name: TypeAdapter(hints[name]) for name in ("body", "idempotency_key") if name in hints}
+    adapters: dict[str, TypeAdapter[Any]] = {
+        name: TypeAdapter(hints[name]) for name in ("body", "idempotency_key") if name in hints
+    }
 
     async def call(request: Request) -> Response:
         given = {"body": await request.json(), "idempotency_key": request.headers.get("idempotency-key")}

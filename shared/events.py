@@ -6,7 +6,7 @@ from uuid import UUID
 
 from msgspec import Struct
 
-from shared.chats import CallResult, Failure, MessageView, Outcome, Source, ToolCall, TurnResult
+from shared.chats import Failure, MessageView, Outcome, Source, ToolCall, ToolResult, TurnResult
 from shared.chats.views import WaitingCall
 from shared.settings.named_agents import DEFAULT_AGENT
 
@@ -44,7 +44,7 @@ class ToolCallResult(Struct, tag="tool_call_result"):
     sources: list[Source]
 
     @classmethod
-    def of(cls, call: ToolCall, result: CallResult) -> Self:
+    def of(cls, call: ToolCall, result: ToolResult) -> Self:
         return cls(
             call.id, call.function, result.content, result.is_error, result.duration_ms, result.sources
         )

@@ -90,8 +90,8 @@ class ToolRunner:
         # A tool that is no longer on offer may have been of any kind.
         if state.started and (tool is None or tool.effect is Effect.OUTSIDE):
             return ToolResult(prompts.OUTCOME_UNKNOWN, is_error=True)
-        if (decision := state.decision) and decision.result is not None:
-            return ToolResult(decision.result, decision.is_error)
+        if (decision := state.decision) and decision.result:
+            return decision.result
         if decision and not decision.approve:
             return _not_run(prompts.denial(decision.reason))
         if is_handoff(call) and call.id != next(filter(is_handoff, self._request().calls)).id:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from shared.chats import Attachment, CallResult, Message, Reasoning, Text
+from shared.chats import Attachment, Message, Reasoning, Text, ToolResult
 from shared.text import estimate_tokens, to_json
 
 _TOKENS_AROUND_A_MESSAGE = 4
@@ -50,7 +50,7 @@ def count_tokens(messages: Iterable[Message]) -> int:
         for part in message.parts:
             if isinstance(part, (Text, Reasoning)):
                 tokens += estimate_tokens(part.text)
-            elif isinstance(part, CallResult):
+            elif isinstance(part, ToolResult):
                 tokens += estimate_tokens(part.content)
             elif isinstance(part, Attachment):
                 tokens += part.tokens

@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncGenerator
 
 from agent_worker.providers.model import Reply, Request, new_call_id
-from shared.chats import CallResult, ToolCall
+from shared.chats import ToolCall, ToolResult
 from shared.events import AnswerDelta, Delta
 from shared.settings.agent import OFFLINE, ModelSettings
 
@@ -48,7 +48,7 @@ class OfflineModel:
         reply.finish_reason = "stop"
 
 
-def _passages(result: CallResult) -> str:
+def _passages(result: ToolResult) -> str:
     # What comes before the first passage says that the matches are weak, or why there are none.
     remarks = result.content.partition("[source: ")[0].strip()[:_MAX_EXCERPT]
     if not result.sources:

@@ -7,7 +7,7 @@ result, and last something to answer. The messages that are given are never chan
 from collections.abc import Iterator
 from dataclasses import replace
 
-from shared.chats import Attachment, CallResult, Message, Part, Text
+from shared.chats import Attachment, Message, Part, Text, ToolResult
 from shared.text import to_json
 
 _NO_RESULT = "The call was interrupted. Its outcome is unknown."
@@ -46,12 +46,17 @@ def _with_results(messages: list[Message]) -> list[tuple[Message, list[Message]]
             if result := awaited.pop(given.call_id, None):
                 notes = [part.text.strip() for part in message.parts if isinstance(part, Text)]
                 content = "\n\n".join(filter(str.strip, [given.content, *notes])) or _NO_OUTPUT
-                result.parts = [CallResult(given.call_id, content, given.is_error), *message.attachments]
+                result.parts = [
+                    ToolResult(content, given.is_error, call_id=given.call_id),
+                    *message.attachments,
+                ]
         elif message.role != "system" and ((calls := message.calls) or message.text.strip()):
             results = []
             for call in calls:
                 # No request carries a message's id, and a new one would cost a system call.
-                unknown = Message("tool", [CallResult(call.id, _NO_RESULT, is_error=True)], id=message.id)
+                unknown = Message(
+                    "tool", [ToolResult(_NO_RESULT, is_error=True, call_id=call.id)], id=message.id
+                )
                 results.append(unknown)
                 awaited[call.id] = unknown
             spoken.append((message, results))

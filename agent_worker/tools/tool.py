@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
@@ -11,6 +11,7 @@ from uuid import UUID
 from pydantic import create_model
 
 from shared.chats import Source
+from shared.chats import ToolResult as ToolResult
 
 if TYPE_CHECKING:
     import httpx
@@ -47,14 +48,6 @@ class ToolContext:
     folders: list[str] | None = None
     # Whether the user has approved this call, or the operator lets its tool run unasked.
     is_allowed: bool = False
-
-
-@dataclass(slots=True)
-class ToolResult:
-    content: str
-    is_error: bool = False
-    sources: list[Source] = field(default_factory=list)
-    was_run: bool = True
 
 
 class NeedsApproval(Exception):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from uuid import UUID
 
-from sqlalchemy import BigInteger, Integer, LargeBinary, Uuid, column, func, select, values
+from sqlalchemy import Integer, LargeBinary, Uuid, column, func, select, values
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.agent.transcript import Transcript
@@ -13,6 +13,7 @@ from agent_worker.tools.read_attachment import TOOL_NAME, marked_as_data, reader
 from agent_worker.tools.tool import Tool
 from shared.chats import Attachment, Message, Part, Text
 from shared.chats.columns import attachments_from
+from shared.chats.tree import walk_up
 from shared.db.attachment_tables import attachments
 from shared.db.rows import Row
 from shared.db.tables import chat_messages, chats
@@ -93,14 +94,8 @@ async def _documents_on_path(conn: AsyncConnection, chat_id: int) -> list[Attach
     message = chat_messages.c
     has_some = (message.chat_id == chat_id) & message.attachments.is_not(None)
     oldest = select(func.min(message.id)).where(has_some).correlate(None).scalar_subquery()
-    path = (
-        select(chats.c.leaf_id.cast(BigInteger).label("id")).where(chats.c.id == chat_id).cte(recursive=True)
-    )
-    parent = select(message.parent_id).where(message.id == path.c.id).scalar_subquery()
-    path = path.union_all(select(parent).where(path.c.id > oldest))
-    query = (
-        select(message.attachments).where(has_some, message.id.in_(select(path.c.id))).order_by(message.id)
-    )
+    leaf = select(chats.c.leaf_id).where(chats.c.id == chat_id).scalar_subquery()
+    query = select(message.attachments).where(has_some, walk_up(leaf, oldest=oldest)).order_by(message.id)
     found = (each for listed in await conn.scalars(query) for each in attachments_from(listed))
     return list({each.id: each for each in found if not each.is_image}.values())
 

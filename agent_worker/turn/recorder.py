@@ -33,7 +33,6 @@ from shared import metrics as shared_metrics
 from shared.bus.turn_log import Verdict
 from shared.bus.wake import wake_one
 from shared.chats import (
-    CallResult,
     Failure,
     MemoryUse,
     Message,
@@ -388,14 +387,7 @@ class TurnRecorder:
         return result.message
 
     def _result_of(self, finished: FinishedCall, outcome: ToolResult) -> _Unsaved:
-        result = CallResult(
-            finished.call.id,
-            outcome.content,
-            outcome.is_error,
-            finished.duration_ms,
-            outcome.sources,
-            outcome.was_run,
-        )
+        result = replace(outcome, call_id=finished.call.id, duration_ms=finished.duration_ms)
         return self._unsaved_result(finished, Message("tool", [result], agent=self._agent))
 
     def _unsaved_result(self, finished: FinishedCall, message: Message) -> _Unsaved:

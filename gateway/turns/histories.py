@@ -11,8 +11,7 @@ import msgspec
 
 from gateway.chats.client_ids import HISTORY_PREFIX
 from gateway.streaming.segments import Segment
-from gateway.turns.segments import unanswered
-from shared.chats import CallResult, Message, Text, ToolCall
+from shared.chats import Message, Text, ToolCall, ToolResult
 from shared.errors import Invalid
 from shared.settings import Settings
 from shared.turns.calls import Decision
@@ -96,10 +95,10 @@ class History:
 
     def add_result(self, call_id: str, content: str, files: list[Any]) -> None:
         exchange = self._last_exchange()
-        exchange.answer.append(Message("tool", [CallResult(call_id, content)]))
+        exchange.answer.append(Message("tool", [ToolResult(content, call_id=call_id)]))
         if files:
             exchange.result_files[call_id] = files
-        self.decisions[call_id] = Decision(result=content)
+        self.decisions[call_id] = Decision(result=ToolResult(content))
 
     def take_prefill(self) -> str:
         """Removes and gives the assistant's text with which the history ends. The model continues it."""
@@ -162,6 +161,13 @@ def keyed_digest(settings: Settings, pieces: Sequence[bytes]) -> str:
         digest.update(len(piece).to_bytes(8))
         digest.update(piece)
     return digest.hexdigest()[:32]
+
+
+def unanswered(call_ids: list[str]) -> Invalid:
+    named = ", ".join(each[:100] for each in call_ids[:10])
+    return Invalid(
+        "unanswered_call", f"Each call needs its result or its approval. These have none: {named}."
+    )
 
 
 def _check_pairs(answer: list[Message]) -> None:

@@ -21,6 +21,7 @@ from gateway.turns.placement.history_matching import Matcher
 from gateway.turns.request import TurnRequest
 from gateway.turns.resume import end_with_results
 from gateway.turns.segments import first_segment, go_on, not_waiting
+from shared.chats import ToolResult
 from shared.chats.columns import from_columns
 from shared.chats.tree import read_session
 from shared.db.engine import Database
@@ -125,7 +126,7 @@ async def _end_waiting_turn(
 ) -> None:
     """Ends a turn whose results have come in a request that cannot resume it, and goes on in its chat."""
     exchange, turn = history.exchanges[place], waiting.turn
-    results = {call_id: Decision(result=text) for call_id, text in exchange.results.items()}
+    results = {call_id: Decision(result=ToolResult(text)) for call_id, text in exchange.results.items()}
     awaited = {call.id: results[call.id] for call in turn.calls if call.id in results}
     if not await end_with_results(
         gateway, user, turn.id, await _with_files(gateway, user, exchange, awaited)

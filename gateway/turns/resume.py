@@ -13,7 +13,7 @@ from gateway.state import Gateway
 from gateway.turn_store import Turn, own_turn
 from shared import metrics
 from shared.bus.wake import wake_one
-from shared.chats import CallResult, Message
+from shared.chats import Message
 from shared.chats.tree import append, read_session
 from shared.chats.views import WaitingCall
 from shared.db.engine import after_commit
@@ -122,7 +122,8 @@ async def _renew_credentials(conn: AsyncConnection, turn_id: UUID, sealed: Seale
 
 
 def _within_limit(decision: Decision, most_bytes: int) -> Decision:
-    return replace(decision, result=decision.result and cut(decision.result, most_bytes))
+    result = decision.result
+    return replace(decision, result=result and replace(result, content=cut(result.content, most_bytes)))
 
 
 async def _record(
@@ -146,6 +147,7 @@ async def _add_result_with_files(
 ) -> None:
     """Stores the tool message now. A worker loads attachments before it would store the result itself."""
     stored = [message for message, _ in await read_session(conn, turn.session_id)]
-    result = CallResult(call.id, decision.result or "", decision.is_error)
+    assert decision.result
+    result = replace(decision.result, call_id=call.id)
     message = Message("tool", [result, *decision.attachments], agent=stored[-1].agent)
     await append(conn, turn.chat_id, [message], session_id=turn.session_id, turn_id=turn.id)

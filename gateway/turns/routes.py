@@ -23,6 +23,7 @@ from gateway.turn_store import Turn, own_turn
 from gateway.turns.accept import Accepted
 from gateway.turns.credentials import GivenCredentials
 from gateway.turns.resume import resume
+from shared.chats import ToolResult
 from shared.events import TurnWaiting
 from shared.notes.changes import Undone, undo_changes
 from shared.notes.tasks import wake_indexer
@@ -68,10 +69,8 @@ class CallDecision(JsonObject):
     def decision(self) -> Decision:
         if self.approve is not None:
             return Decision(approve=self.approve, reason=None if self.approve else self.reason)
-        return Decision(
-            result=self.result if isinstance(self.result, str) else to_json(self.result),
-            is_error=self.is_error,
-        )
+        content = self.result if isinstance(self.result, str) else to_json(self.result)
+        return Decision(result=ToolResult(content, self.is_error))
 
 
 class TurnResume(JsonObject):

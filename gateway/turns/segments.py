@@ -6,9 +6,10 @@ from gateway.auth.authenticator import User
 from gateway.state import Gateway
 from gateway.streaming.segments import Segment, read_segment
 from gateway.turns.accept import Accepted
+from gateway.turns.histories import unanswered
 from gateway.turns.request import TurnRequest
 from gateway.turns.resume import resume
-from shared.errors import Conflict, Invalid
+from shared.errors import Conflict
 from shared.turns.calls import Decision
 
 
@@ -52,13 +53,6 @@ async def go_on(
     if not await resume(gateway, user, waiting.turn.id, decisions, asked.credentials, spec):
         raise not_waiting()
     return waiting.following(spec)
-
-
-def unanswered(call_ids: list[str]) -> Invalid:
-    named = ", ".join(each[:100] for each in call_ids[:10])
-    return Invalid(
-        "unanswered_call", f"Each call needs its result or its approval. These have none: {named}."
-    )
 
 
 def not_waiting() -> Conflict:

@@ -2,7 +2,6 @@
 
 from shared.chats.messages import (
     Attachment,
-    CallResult,
     Context,
     Message,
     Part,
@@ -12,12 +11,12 @@ from shared.chats.messages import (
     Source,
     Text,
     ToolCall,
+    ToolResult,
 )
 from shared.chats.views import Failure, MemoryUse, MessageView, Outcome, TurnResult, Usage, Version
 
 __all__ = [
     "Attachment",
-    "CallResult",
     "Context",
     "Failure",
     "MemoryUse",
@@ -31,6 +30,7 @@ __all__ = [
     "Source",
     "Text",
     "ToolCall",
+    "ToolResult",
     "TurnResult",
     "Usage",
     "Version",

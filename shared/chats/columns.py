@@ -7,7 +7,6 @@ import msgspec
 
 from shared.chats.messages import (
     Attachment,
-    CallResult,
     Message,
     Part,
     Reasoning,
@@ -16,6 +15,7 @@ from shared.chats.messages import (
     TaggedPart,
     Text,
     ToolCall,
+    ToolResult,
 )
 
 
@@ -65,21 +65,23 @@ def attachments_from(column: list[dict[str, Any]] | None) -> list[Attachment]:
     return msgspec.convert(column, list[Attachment]) if column else []
 
 
-def _result_metadata(result: CallResult) -> dict[str, Any]:
+def _result_metadata(result: ToolResult) -> dict[str, Any]:
     metadata = {"is_error": result.is_error, "performance": {"response_time_ms": result.duration_ms}}
     return metadata if result.was_run else metadata | {"was_run": False}
 
 
-def _result(row: Mapping[Any, Any]) -> CallResult:
-    metadata, sources = row["metadata"], msgspec.convert(row["sources"], list[Source])
+def stored_result(call_id: str, content: str, metadata: dict[str, Any], sources: list[Source]) -> ToolResult:
+    """Reads a tool message's result from its columns."""
     is_error, was_run = metadata["is_error"], metadata.get("was_run", True)
     duration_ms = metadata["performance"]["response_time_ms"]
-    return CallResult(row["tool_call_id"], row["content"], is_error, duration_ms, sources, was_run)
+    return ToolResult(content, is_error, sources, was_run, call_id=call_id, duration_ms=duration_ms)
 
 
 def _parts(row: Mapping[Any, Any]) -> list[Part]:
     if row["role"] == "tool":
-        return [_result(row), *attachments_from(row.get("attachments"))]
+        sources = msgspec.convert(row["sources"], list[Source])
+        result = stored_result(row["tool_call_id"], row["content"], row["metadata"], sources)
+        return [result, *attachments_from(row.get("attachments"))]
     parts: list[Part] = [Reasoning(row["reasoning"])] if row.get("reasoning") else []
     parts += msgspec.convert(row["parts"], list[TaggedPart]) if row.get("parts") else []
     parts += [Text(row["content"]), *attachments_from(row.get("attachments"))]

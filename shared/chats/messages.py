@@ -48,14 +48,18 @@ class ToolCall:
 
 
 @dataclass(slots=True)
-class CallResult:
-    call_id: str
+class ToolResult:
+    """The outcome of a tool call, as a tool or a client gives it and as a tool message stores it."""
+
     content: str
     is_error: bool = False
-    duration_ms: int = 0
     sources: list[Source] = field(default_factory=list)
     # False for a call that is known never to have started, such as one that was denied.
     was_run: bool = True
+    _: KW_ONLY
+    # These are filled in when the result becomes a message.
+    call_id: str = ""
+    duration_ms: int = 0
 
 
 @dataclass(slots=True, frozen=True)
@@ -87,7 +91,7 @@ class Attachment:
 
 # These have no column of their own. They go into `parts` with their tag, so a new one needs no migration.
 TaggedPart = Context
-Part = Text | Reasoning | Attachment | ToolCall | CallResult | TaggedPart
+Part = Text | Reasoning | Attachment | ToolCall | ToolResult | TaggedPart
 
 
 @dataclass(slots=True)
@@ -145,11 +149,11 @@ class Message:
         return [part for part in self.parts if isinstance(part, ToolCall)]
 
     @property
-    def result(self) -> CallResult | None:
-        return self.parts[0] if self.parts and isinstance(self.parts[0], CallResult) else None
+    def result(self) -> ToolResult | None:
+        return self.parts[0] if self.parts and isinstance(self.parts[0], ToolResult) else None
 
 
-def answered_calls(messages: list[Message]) -> list[tuple[ToolCall, CallResult]]:
+def answered_calls(messages: list[Message]) -> list[tuple[ToolCall, ToolResult]]:
     """Pairs each result among these messages with its call, in the order of the results."""
     calls: dict[str, ToolCall] = {}
     pairs = []

@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import Any, Literal
 from uuid import UUID
 
-from shared.chats.messages import Role, Source, ToolCall
+from shared.chats.columns import stored_result
+from shared.chats.messages import Role, Source, ToolCall, ToolResult
 
 Outcome = Literal["done", "aborted", "failed"]
 Rating = Literal["up", "down"]
@@ -98,6 +99,13 @@ class MessageView:
     metadata: dict[str, Any] = field(default_factory=dict)
     created_at: datetime
     deleted_at: datetime | None = None
+
+    @property
+    def result(self) -> ToolResult | None:
+        """The result of a tool message."""
+        if self.tool_call_id is None:
+            return None
+        return stored_result(self.tool_call_id, self.content, self.metadata, self.sources)
 
 
 @dataclass(slots=True, kw_only=True)

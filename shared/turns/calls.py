@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from shared.chats.messages import Attachment
+from shared.chats.messages import Attachment, ToolResult
 from shared.chats.views import Needs
 
 _OWN_PREFIX = "anabranch__"
@@ -22,8 +22,7 @@ class Decision:
 
     approve: bool | None = None
     reason: str | None = None
-    result: str | None = None
-    is_error: bool = False
+    result: ToolResult | None = None
     # The files of a result. They are stored on its tool message, and not with the decision.
     attachments: tuple[Attachment, ...] = ()
 

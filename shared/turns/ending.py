@@ -1,7 +1,7 @@
 """Ends a turn. Whoever does so, each tool call gets a result, and the answer a last message and a result."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 from uuid import UUID
 
@@ -10,7 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared import ledger, metrics
-from shared.chats import CallResult, Failure, MemoryUse, Message, Outcome, ToolCall, TurnResult
+from shared.chats import Failure, MemoryUse, Message, Outcome, ToolCall, ToolResult, TurnResult
 from shared.chats.columns import to_columns
 from shared.chats.messages import answered_calls, open_calls
 from shared.chats.tree import read_session
@@ -188,10 +188,10 @@ async def read_call_states(conn: AsyncConnection, turn_id: UUID) -> dict[str, Ca
 
 def _result_of_open_call(
     call: ToolCall, states: Mapping[str, CallState], waiting: Collection[str]
-) -> CallResult:
+) -> ToolResult:
     known = states.get(call.id)
-    if known and known.decision and known.decision.result is not None:
-        return CallResult(call.id, known.decision.result, known.decision.is_error)
+    if known and known.decision and known.decision.result:
+        return replace(known.decision.result, call_id=call.id)
     if call.id in waiting or (known and not known.started):
-        return CallResult(call.id, _NEVER_RUN, is_error=True, was_run=False)
-    return CallResult(call.id, _INTERRUPTED, is_error=True)
+        return ToolResult(_NEVER_RUN, is_error=True, was_run=False, call_id=call.id)
+    return ToolResult(_INTERRUPTED, is_error=True, call_id=call.id)

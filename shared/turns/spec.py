@@ -57,7 +57,7 @@ class TurnSettings(Struct, kw_only=True, omit_defaults=True):
     protocol: ProtocolState = ProtocolState()
 
 
-class TurnSpec(TurnSettings, frozen=True, kw_only=True):
+class TurnSpec(TurnSettings, frozen=True, kw_only=True):  # type: ignore[misc]
     """What a turn runs with. The worker decides none of this again."""
 
     agent: str = ""

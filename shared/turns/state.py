@@ -24,7 +24,6 @@ from sqlalchemy import (
     bindparam,
     case,
     func,
-    insert,
     literal,
     select,
     true,
@@ -141,12 +140,6 @@ async def end_held(conn: AsyncConnection, turn: LockedTurn) -> None:
         spec=TurnSpec(agent=turn.spec.agent, model=turn.spec.model, store=turn.spec.store),
     )
     await conn.execute(ended.where(turns.c.id == turn.id))
-
-
-async def hold(conn: AsyncConnection, **columns: Any) -> None:
-    """Adds a turn behind its chat's live ones."""
-    # Not the start of the transaction, which may be before that of a turn which was accepted earlier.
-    await conn.execute(insert(turns).values(**columns, status="held", created_at=func.clock_timestamp()))
 
 
 async def wait(conn: AsyncConnection, turn: LockedTurn, calls: list[WaitingCall]) -> datetime:

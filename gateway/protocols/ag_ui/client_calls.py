@@ -13,7 +13,7 @@ from uuid import uuid4
 
 from gateway.bodies import check_size, parse_json
 from gateway.protocols.ag_ui.messages import RunMessage, SentCall
-from shared.chats import CallResult, Message, Text, ToolCall
+from shared.chats import Message, Text, ToolCall, ToolResult
 from shared.errors import Malformed, TooLarge
 from shared.settings.limits import Limits
 from shared.text import cut, to_json
@@ -50,9 +50,9 @@ class ShownList:
                 if _TOOL_NAME.fullmatch(call.function.name) and (result := results.pop(call.id, None)):
                     # A new id, since providers refuse one that is malformed or that the chat has already.
                     call_id = f"call_{uuid4().hex}"
-                    content = cut(result.result or "", limits.max_tool_result_bytes)
+                    content = cut(result.content, limits.max_tool_result_bytes)
                     request.parts.append(ToolCall(call_id, call.function.name, _arguments(call, limits)))
-                    answers.append(Message("tool", [CallResult(call_id, content, result.is_error)]))
+                    answers.append(Message("tool", [ToolResult(content, result.is_error, call_id=call_id)]))
             if answers:
                 check_size("A message", request.text + to_json(request.calls), limits)
                 rounds += [request, *answers]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from gateway.turns.client_list import Items, Part, SentMessage
-from shared.turns.calls import Decision
+from shared.chats import ToolResult
 
 
 class PartSource(BaseModel):
@@ -64,6 +64,6 @@ class RunMessage(SentMessage):
     def pieces(self) -> list[Part]:
         return [*self._pieces]
 
-    def result(self) -> Decision:
+    def result(self) -> ToolResult:
         """Reads a `tool` message."""
-        return Decision(result=self.error or self.text(), is_error=bool(self.error))
+        return ToolResult(self.error or self.text(), is_error=bool(self.error))

@@ -153,7 +153,11 @@ class RunInput(BaseModel):
             lambda each: each.role not in ("assistant", "tool"), reversed(self.messages)
         )
         answer = takewhile(lambda each: each.role != "user", from_the_answer)
-        return {each.call_id: each.result() for each in answer if each.role == "tool" and each.call_id}
+        return {
+            each.call_id: Decision(result=each.result())
+            for each in answer
+            if each.role == "tool" and each.call_id
+        }
 
     def last_role(self, *roles: str) -> str | None:
         """Gives the role of the list's last message that has one of these."""

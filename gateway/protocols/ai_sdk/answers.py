@@ -7,6 +7,7 @@ from uuid import UUID
 from pydantic import BaseModel, Field, ValidationError
 
 from gateway.turns.client_list import Part
+from shared.chats import ToolResult
 from shared.errors import Invalid
 from shared.text import to_json
 from shared.turns.calls import Decision
@@ -43,7 +44,7 @@ class UiPart(Part):
             return None
         is_error = self.state == "output-error"
         value = self.error_text if is_error else self.output
-        return Decision(result=value if isinstance(value, str) else to_json(value), is_error=is_error)
+        return Decision(result=ToolResult(value if isinstance(value, str) else to_json(value), is_error))
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ from gateway.chats.access import ChatRow
 from gateway.chats.turn_records import TurnRecord
 from gateway.protocols.ai_sdk.frames import source_chunk
 from gateway.streaming.append_only import Chunk, closing, opening
-from shared.chats import MessageView, ToolCall
+from shared.chats import MessageView, ToolCall, ToolResult
 from shared.errors import Malformed, TooLarge
 from shared.events import TurnStarted, last_event
 from shared.settings.limits import Limits
@@ -70,7 +70,7 @@ def _question(question: MessageView, name: str | None) -> StoredUiMessage:
 
 
 def _answer_parts(session: list[MessageView], record: TurnRecord | None, limits: Limits) -> Iterator[Chunk]:
-    results = {each.tool_call_id: each for each in session if each.role == "tool"}
+    results = {each.tool_call_id: each.result for each in session if each.role == "tool"}
     cited = set()
     for message in session:
         if message.role == "tool":
@@ -94,14 +94,12 @@ def _answer_parts(session: list[MessageView], record: TurnRecord | None, limits:
 
 
 def _call_state(
-    call: ToolCall, result: MessageView | None, record: TurnRecord | None, limits: Limits
+    call: ToolCall, result: ToolResult | None, record: TurnRecord | None, limits: Limits
 ) -> Chunk | None:
     """Gives the fields of a tool part that tell how far its call has come, or None to leave the call out."""
     decision = record.decisions.get(call.id) if record else None
-    if decision and decision.result is not None:
-        return _outcome(
-            decision.result if decision.is_error else _as_sent(decision.result, limits), decision.is_error
-        )
+    if decision and (sent := decision.result):
+        return _outcome(sent.content if sent.is_error else _as_sent(sent.content, limits), sent.is_error)
     needs = {each.id: each.needs for each in record.waiting_for} if record else {}
     if record and not result and not decision and call.function in record.client_tools:
         # As in the stream, the client learns of such a call only once the round's approvals are settled.
@@ -113,8 +111,7 @@ def _call_state(
     if result and decision and not decision.approve:
         return state | {"state": "output-denied"}
     if result:
-        is_error = bool(result.metadata.get("is_error"))
-        return state | _outcome(result.content, is_error)
+        return state | _outcome(result.content, result.is_error)
     if call.id in needs and not decision:
         return state | {"state": "approval-requested", "approval": {"id": call.id}}
     return state | {"state": "approval-responded" if decision else "input-available"}

@@ -13,7 +13,7 @@ from agent_worker.providers.catalogue import open_models
 from agent_worker.providers.model import ModelError, Reply, Request
 from agent_worker.tools.current_time import current_time
 from anabranch.local.ports import free_port
-from shared.chats import Attachment, CallResult, Message, Reasoning, Text, ToolCall, Usage
+from shared.chats import Attachment, Message, Reasoning, Text, ToolCall, ToolResult, Usage
 from shared.events import AnswerDelta
 from shared.settings import Settings
 from tests.agent_worker.providers.scripted_apis import (
@@ -76,7 +76,7 @@ async def play(server, api, steps, *history, settings=None, **request):
 
 
 def results_of(message):
-    return [Message("tool", [CallResult(call.id, "noon")]) for call in message.calls]
+    return [Message("tool", [ToolResult("noon", call_id=call.id)]) for call in message.calls]
 
 
 def kinds_sent(body):

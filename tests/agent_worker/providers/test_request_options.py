@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from agent_worker.providers.stop_sequences import StopSequences
 from agent_worker.tools.current_time import current_time
-from shared.chats import Attachment, CallResult, Message, Text, ToolCall
+from shared.chats import Attachment, Message, Text, ToolCall, ToolResult
 from shared.events import AnswerDelta
 from tests.agent_worker.providers.scripted_apis import ScriptedApis
 from tests.agent_worker.providers.test_body import (
@@ -202,7 +202,7 @@ def test_a_prefill_is_sent_in_the_servers_own_form(url, prefill, on_message, on_
 
 def round_with_an_image():
     calls = Message("assistant", [ToolCall("a", "screenshot", {}), ToolCall("b", "current_time", {})])
-    results = [[CallResult("a", "Taken."), image(b"screen")], [CallResult("b", "noon")]]
+    results = [[ToolResult("Taken.", call_id="a"), image(b"screen")], [ToolResult("noon", call_id="b")]]
     return [calls, *(Message("tool", parts) for parts in results)]
 
 

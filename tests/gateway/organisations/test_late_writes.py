@@ -58,8 +58,8 @@ def slow_request(monkeypatch):
     """Holds back the body of a request whose caller has been identified, until the block ends."""
     identified, user_for = [], Authenticator.user_for
 
-    async def noting(authenticator, token):
-        user = await user_for(authenticator, token)
+    async def noting(authenticator, token, **options):
+        user = await user_for(authenticator, token, **options)
         identified.append(token)
         return user
 

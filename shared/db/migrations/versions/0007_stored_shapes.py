@@ -1,4 +1,4 @@
-"""Moves what a protocol keeps about a turn into a field of its own in the turn's spec."""
+"""Gives a protocol's state its own field in a turn's spec, and a client's result the form of any other."""
 
 from alembic import op
 
@@ -16,4 +16,10 @@ def upgrade() -> None:
             ))
         WHERE spec -> 'echoes' <> '[]'
             OR spec ->> 'instructions_digest' <> '' OR spec ->> 'request_digest' <> ''
+    """)
+    op.execute("""
+        UPDATE call_states SET decision = jsonb_build_object('result', jsonb_build_object(
+            'content', decision -> 'result', 'is_error', coalesce(decision -> 'is_error', 'false')
+        ))
+        WHERE jsonb_typeof(decision -> 'result') = 'string'
     """)
