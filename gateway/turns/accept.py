@@ -41,10 +41,9 @@ from shared.turns.vault import SealedCredentials
 
 _MAX_INTERRUPTS = 3
 _MAX_TRIES = 16
-_ACCEPT = "SELECT accept_turn_v1($1, $2, $3)"
-# What one request may take of the few connections that all users share.
+_ACCEPT = "SELECT accept_turn_v1($1, $2, $3, $4)"
+# A larger request would keep one of the few connections that all users share for too long.
 _SHARED_POOL_CHARACTERS = 64 * 1024
-_SHARED_POOL_LOCK_TIMEOUT = "10ms"
 
 _Row = dict[str, Any]
 
@@ -81,9 +80,6 @@ class _NewTurn(msgspec.Struct, kw_only=True, omit_defaults=True):
     # The caller.
     user_lock: int
     unverified_key: str | None = None
-    # Set only outside a transaction, which would have set these up itself.
-    owner_check: str | None = None
-    lock_timeout: str | None = None
 
     # From the `TurnRequest`.
     if_busy: str
@@ -232,17 +228,15 @@ def _spec_for(user: User, request: TurnRequest, given_rounds: int = 0) -> TurnSp
 async def _call(db: Database, user: User, new: _NewTurn, rules: str) -> dict[str, Any]:
     """Runs `accept_turn_v1` in one round trip or, if it is large or meets a lock, in a transaction."""
     result: dict[str, Any]
-    impatient = msgspec.structs.replace(
-        new, owner_check=owner_check.setting_value(), lock_timeout=_SHARED_POOL_LOCK_TIMEOUT
-    )
-    if len(given := to_json(impatient)) <= _SHARED_POOL_CHARACTERS:
+    if len(given := to_json(new)) <= _SHARED_POOL_CHARACTERS:
         async with db.driver_connection() as driver:
             with suppress(asyncpg.LockNotAvailableError):
-                result = await driver.fetchval(_ACCEPT, user.id, given, rules)
+                # The setting holds the request's age, so it is made only once there is a connection.
+                result = await driver.fetchval(_ACCEPT, user.id, given, rules, owner_check.setting_value())
                 if result.get("refusal") != "needs_transaction":
                     return result
     async with db.transaction() as conn:
-        [[result]] = await fetch(conn, _ACCEPT, user.id, to_json(new), rules)
+        [[result]] = await fetch(conn, _ACCEPT, user.id, given, rules, None)
     return result
 
 

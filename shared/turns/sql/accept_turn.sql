@@ -2,7 +2,8 @@
 --
 -- `given` is a `_NewTurn` of gateway/turns/accept.py. The result is a `_StoredTurn` there, or else an object whose
 -- `refusal` names the check that failed. Every check comes before the first write, so a refusal stores nothing.
-CREATE FUNCTION accept_turn_v1(owner_key text, given jsonb, limit_rules jsonb) RETURNS jsonb
+-- `owner_check` is the setting of shared/db/owner_check.py, or null in a transaction, which has set that itself.
+CREATE FUNCTION accept_turn_v1(owner_key text, given jsonb, limit_rules jsonb, owner_check text) RETURNS jsonb
 LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 #variable_conflict use_variable
 DECLARE
@@ -28,13 +29,12 @@ DECLARE
     question_uid uuid := question ->> 'uid';
     leaf bigint;
 BEGIN
-    -- On the connections that all users share, the caller retries elsewhere rather than wait for a lock.
-    IF given ? 'lock_timeout' THEN
+    -- Outside a transaction this runs on a connection that all users share, so it hardly waits for a lock.
+    IF owner_check IS NOT NULL THEN
         IF current_setting('transaction_isolation') <> 'read committed' THEN
             RETURN '{"refusal": "needs_transaction"}';
         END IF;
-        PERFORM set_config('lock_timeout', given ->> 'lock_timeout', true),
-            set_config('anabranch.request', given ->> 'owner_check', true);
+        PERFORM set_config('lock_timeout', '10ms', true), set_config('anabranch.request', owner_check, true);
     END IF;
     IF given ? 'unverified_key' THEN
         PERFORM FROM api_keys WHERE id = given ->> 'unverified_key' AND user_id = owner_key;
