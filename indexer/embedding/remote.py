@@ -3,16 +3,18 @@
 import asyncio
 import time
 from dataclasses import dataclass
+from typing import Any
 
 import httpx
 import msgspec
 import numpy as np
+import openai
 
 from indexer.embedding.budget import OverBudget, check_budget
 from indexer.embedding.embedder import EmbedderError, QueryVector, RequestBroke, TextRefused, Vector, unit
 from shared.chats import Outcome, Usage
 from shared.db.engine import Database
-from shared.http import NO_ANSWER, Transport
+from shared.http import Transport
 from shared.ledger import Call, close_call, open_call
 from shared.settings import Settings
 from shared.settings.agent import Prices
@@ -46,6 +48,13 @@ class _Reply:
     usage: _Tokens | None = None
 
 
+class _Client(openai.AsyncOpenAI):
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        """Replaces the SDK's own, which would take OpenAI's headers from the environment to any endpoint."""
+        return {"Content-Type": "application/json"}
+
+
 class RemoteEmbedder:
     lanes = 4
 
@@ -59,8 +68,11 @@ class RemoteEmbedder:
         # The multimodal endpoint fuses all the inputs of a request into one vector.
         self.batch = 1 if self._multimodal else settings.embedding_batch
         key = settings.embedding_api_key
-        headers = {"authorization": f"Bearer {key.get_secret_value()}"} if key else {}
-        self._http = httpx.AsyncClient(headers=headers, timeout=None, transport=Transport())
+        bearer = f"Bearer {key.get_secret_value()}" if key else openai.omit
+        self._options: openai.RequestOptions = {"headers": {"Authorization": bearer}}
+        http: Any = httpx.AsyncClient(transport=Transport())
+        # The key goes in the header above. Given none here, the SDK would read OPENAI_API_KEY.
+        self._client = _Client(api_key="unused", base_url=url, http_client=http, max_retries=0, timeout=None)
         self._paused_until = 0.0
 
     async def load(self) -> None:
@@ -88,7 +100,7 @@ class RemoteEmbedder:
         return QueryVector(vector)
 
     async def close(self) -> None:
-        await self._http.aclose()
+        await self._client.close()
 
     async def _check_budget(self, user_id: str | None, *, indexing: bool) -> None:
         # The notes in `common/` have no owner. They are the operator's, who has no budget for them.
@@ -112,43 +124,45 @@ class RemoteEmbedder:
         # Until the endpoint says otherwise, it may have done the work.
         usage = Usage(prompt_tokens=call.estimated_prompt_tokens, estimated=True)
         try:
-            response = await self._post(texts, seconds)
-            if not response.is_success:
-                usage = Usage()
-            reply = _read(response)
+            reply = _read(await self._post(texts, seconds))
             if tokens := reply.usage and (reply.usage.prompt_tokens or reply.usage.total_tokens):
                 usage = Usage(prompt_tokens=tokens)
             vectors = _vectors(reply, len(texts))
             status = "done"
             return vectors
-        except _NEVER_SENT as error:
+        except openai.APIStatusError as error:
             usage = Usage()
-            raise EmbedderError("The embeddings endpoint cannot be reached.") from error
-        except NO_ANSWER as error:
+            raise _error_for(error.status_code, error.response.reason_phrase) from None
+        except (openai.APIConnectionError, TimeoutError) as error:
+            if isinstance(error.__cause__, _NEVER_SENT):
+                usage = Usage()
+                raise EmbedderError("The embeddings endpoint cannot be reached.") from error
             raise RequestBroke("The embeddings endpoint does not answer.") from error
         finally:
             elapsed_ms = round((time.monotonic() - started) * 1000)
             async with self._db.connection() as conn:
                 await close_call(conn, call, status, usage, response_time_ms=elapsed_ms)
 
-    async def _post(self, texts: list[str], seconds: float) -> httpx.Response:
+    async def _post(self, texts: list[str], seconds: float) -> bytes:
         body = {
             "model": self._settings.embedding_model,
             "input": [{"type": "text", "text": text} for text in texts] if self._multimodal else texts,
             "encoding_format": "float",
         }
         async with asyncio.timeout(seconds):
-            return await self._http.post(self._url, json=body)
+            return await self._client.post(str(self._url), cast_to=bytes, body=body, options=self._options)
 
 
-def _read(response: httpx.Response) -> _Reply:
-    if not response.is_success:
-        message = f"The embeddings endpoint answered {response.status_code} {response.reason_phrase}."
-        if response.status_code in _ABOUT_THE_TEXT:
-            raise TextRefused(message)
-        raise RequestBroke(message) if response.status_code in _BROKE_DOWN else EmbedderError(message)
+def _error_for(status: int, reason: str) -> Exception:
+    message = f"The embeddings endpoint answered {status} {reason}."
+    if status in _ABOUT_THE_TEXT:
+        return TextRefused(message)
+    return RequestBroke(message) if status in _BROKE_DOWN else EmbedderError(message)
+
+
+def _read(body: bytes) -> _Reply:
     try:
-        return msgspec.json.decode(response.content, type=_Reply)
+        return msgspec.json.decode(body, type=_Reply)
     except msgspec.DecodeError as error:
         raise RequestBroke("The embeddings endpoint's answer holds no embeddings.") from error
 
