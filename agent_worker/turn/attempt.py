@@ -65,10 +65,13 @@ _WRONG_KEY = Failure(
 
 
 class Attempt:
-    def __init__(self, context: WorkerContext, turn_id: UUID, *, is_poison: bool) -> None:
+    def __init__(
+        self, context: WorkerContext, turn_id: UUID, claim: Claim | None, *, is_poison: bool
+    ) -> None:
+        """`claim` is given if the turn was claimed for this worker as it was accepted."""
         self.turn_id = turn_id
         self.is_poison = is_poison
-        self.claim: Claim | None = None
+        self.claim, self.claimed_at = claim, time.monotonic()
         self.stopper = Stopper()
         self._context = context
         self._settings = context.backends.settings
@@ -78,7 +81,9 @@ class Attempt:
 
     async def run(self) -> None:
         try:
-            self.claim = await self._context.claimer.claim(self.turn_id, is_poison=self.is_poison)
+            if self.claim is None:
+                self.claim = await self._context.claimer.claim(self.turn_id, is_poison=self.is_poison)
+                self.claimed_at = time.monotonic()
             if self.claim:
                 with metrics.LIVE_TURNS.track_inprogress(), _attempt_span(self.claim):
                     await self._run_claimed(self.claim)

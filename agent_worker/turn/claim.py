@@ -84,6 +84,9 @@ class Claim:
     ledger_row_tokens: int
 
 
+decode_claim = msgspec.json.Decoder(Claim).decode
+
+
 class Claimer:
     """Claims turns for one worker."""
 
@@ -91,7 +94,8 @@ class Claimer:
         self.worker_id = worker_id
         # By agent, the tokens that its prompt and tools added to its latest request.
         self.preamble_tokens: dict[str, int] = {}
-        self._db, self._terms, self._limit_rules = db, to_json(terms), limit_rules
+        self.terms = terms
+        self._db, self._limit_rules = db, limit_rules
 
     async def claim(self, turn_id: UUID, *, is_poison: bool) -> Claim | None:
         """Returns None if the turn is no longer queued, or if `is_poison` is wrong about it."""
@@ -99,9 +103,9 @@ class Claimer:
         claimed = await self._db.call(
             "SELECT claim_turn_v1($1, $2, $3, $4, $5, $6, $7)",
             *(turn_id, self.worker_id, *losses),
-            *(self._terms, to_json(self.preamble_tokens), self._limit_rules),
+            *(to_json(self.terms), to_json(self.preamble_tokens), self._limit_rules),
         )
-        return msgspec.json.decode(claimed, type=Claim) if claimed else None
+        return decode_claim(claimed) if claimed else None
 
 
 async def load_path(db: Database, claim: Claim, model: str, terms: ModelTerms) -> list[PathRow]:

@@ -10,37 +10,48 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from typing import NamedTuple
 from uuid import UUID
 
-from sqlalchemy import delete, func, select, tuple_, update
+from sqlalchemy import Interval, Select, bindparam, delete, func, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from agent_worker.turn.attempt import Attempt
-from agent_worker.turn.stopping import Stop
+from agent_worker.turn.claim import Claimer
 from shared.background import every, in_background
+from shared.db.columns import Json
 from shared.db.engine import Database
 from shared.db.tables import turns, workers
 from shared.settings import Settings
+from shared.turns.state import IS_LIVE
 
 # A worker whose event loop has stood still for this many leases is stuck, and its turns are let go.
 _STUCK_LEASES = 5
 
 
-class Lease:
-    """Each renewal also compares the turns that Postgres has for this worker with those that it runs."""
+class RunningTurn(NamedTuple):
+    """A turn that Postgres has as running on this worker."""
 
-    def __init__(self, settings: Settings, worker_id: UUID, attempts: Callable[[], list[Attempt]]) -> None:
+    id: UUID
+    attempt: int
+    abort_requested: bool
+    since_claim: timedelta
+
+
+# It is given the time at which the renewal began, by `time.monotonic`, and the worker's turns.
+OnRenewal = Callable[[float, list[RunningTurn]], None]
+
+
+class Lease:
+    def __init__(
+        self, settings: Settings, claimer: Claimer, has_room: Callable[[], bool], on_renewal: OnRenewal
+    ) -> None:
+        """`has_room` is called on the lease's thread, and `on_renewal` on the worker's event loop."""
         self._settings, self._seconds = settings, settings.lease_seconds
-        self._attempts = attempts
+        self._claimer, self._has_room, self._on_renewal = claimer, has_room, on_renewal
         self._worker_loop = asyncio.get_running_loop()
         self._loop_ran_at = time.monotonic()
-        until = {"lease_until": func.now() + timedelta(seconds=self._seconds)}
-        renewal = insert(workers).values(id=worker_id, **until)
-        renewal = renewal.on_conflict_do_update(index_elements=["id"], set_=until)
-        is_aborted = turns.c.abort_requested_at.is_not(None)
-        ours = select(turns.c.id, turns.c.attempt, is_aborted).where(turns.c.worker_id == worker_id)
-        self._renew_and_list_turns = ours.add_cte(renewal.cte())
+        self._renewal = _renewal(claimer, timedelta(seconds=self._seconds))
 
     @asynccontextmanager
     async def renewing(self) -> AsyncIterator[None]:
@@ -48,7 +59,7 @@ class Lease:
         with ThreadPoolExecutor(1, "lease") as thread:
             ended = self._worker_loop.run_in_executor(thread, asyncio.run, self._renew_until(stop))
             try:
-                async with in_background(every(self._seconds, self._note_that_the_loop_runs)):
+                async with in_background(every(self._seconds / 4, self._note_that_the_loop_runs)):
                     yield
             finally:
                 stop.set_result(None)
@@ -61,9 +72,18 @@ class Lease:
         db = Database(self._settings, pool_size=1)
 
         async def renew_lease() -> None:
-            if time.monotonic() - self._loop_ran_at < _STUCK_LEASES * self._seconds:
-                async with db.connection(seconds=self._seconds / 2) as conn:
-                    await self._renew(conn)
+            began = time.monotonic()
+            if (stalled := began - self._loop_ran_at) >= _STUCK_LEASES * self._seconds:
+                return
+            # A worker that misses one renewal is assigned no more turns, well before its lease ends.
+            takes_turns = self._has_room() and stalled < self._seconds / 2
+            values = {
+                "takes_turns_for": timedelta(seconds=self._seconds * 0.4 if takes_turns else 0),
+                "preambles": dict(self._claimer.preamble_tokens),
+            }
+            async with db.connection(seconds=self._seconds / 2) as conn:
+                running = [RunningTurn(*row) for row in await conn.execute(self._renewal, values)]
+            self._worker_loop.call_soon_threadsafe(self._on_renewal, began, running)
 
         try:
             async with in_background(every(self._seconds / 4, renew_lease)):
@@ -71,22 +91,20 @@ class Lease:
         finally:
             await db.close()
 
-    async def _renew(self, conn: AsyncConnection) -> None:
-        claimed = {(each.claim.id, each.claim.attempt): each for each in self._attempts() if each.claim}
-        rows = await conn.execute(self._renew_and_list_turns)
-        is_aborted = {(turn_id, attempt): aborted for turn_id, attempt, aborted in rows}
-        for key, attempt in claimed.items():
-            if key not in is_aborted:
-                self._worker_loop.call_soon_threadsafe(attempt.stopper.stop, Stop.FENCED)
-            elif is_aborted[key]:
-                self._worker_loop.call_soon_threadsafe(attempt.stopper.stop, Stop.ABORT)
-        # An attempt may have crashed, or never heard that its claim succeeded. The sweep then finds its turn.
-        running = {each.turn_id for each in self._attempts()}
-        if orphans := [key for key in is_aborted if key[0] not in running]:
-            is_orphan = tuple_(turns.c.id, turns.c.attempt).in_(orphans) & turns.c.worker_id.is_not(None)
-            free = select(turns.c.id).where(is_orphan).with_for_update(key_share=True, skip_locked=True)
-            await conn.execute(update(turns).where(turns.c.id.in_(free)).values(worker_id=None))
-
 
 async def forget_old_workers(conn: AsyncConnection) -> None:
     await conn.execute(delete(workers).where(workers.c.lease_until < func.now() - timedelta(hours=1)))
+
+
+def _renewal(claimer: Claimer, lease: timedelta) -> Select[UUID, int, bool, timedelta]:
+    """Makes the statement that writes the worker's row and lists its running turns."""
+    renewed = {
+        "lease_until": func.now() + lease,
+        "takes_turns_until": func.now() + bindparam("takes_turns_for", type_=Interval),
+        "preamble_tokens": bindparam("preambles", type_=Json),
+    }
+    row = insert(workers).values(id=claimer.worker_id, terms=claimer.terms, **renewed)
+    row = row.on_conflict_do_update(index_elements=["id"], set_=renewed)
+    is_aborted, since_claim = turns.c.abort_requested_at.is_not(None), func.now() - turns.c.status_since
+    running = select(turns.c.id, turns.c.attempt, is_aborted, since_claim)
+    return running.where(IS_LIVE, turns.c.worker_id == claimer.worker_id).add_cte(row.cte())

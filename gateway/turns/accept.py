@@ -36,6 +36,7 @@ from shared.errors import ApiError, Conflict, Invalid, NotFound, OverLimit
 from shared.limits.quotas import refusal_from, rules_json
 from shared.text import to_json
 from shared.turns.abort import abort_chat
+from shared.turns.assignment import Assignment, deliver
 from shared.turns.spec import TurnSettings, TurnSpec
 from shared.turns.vault import SealedCredentials
 
@@ -117,6 +118,7 @@ class _StoredTurn(msgspec.Struct):
     is_held: bool
     # The fields that were added to the spec.
     decided: dict[str, Any]
+    assigned: Assignment | None
 
 
 async def accept(
@@ -241,7 +243,9 @@ async def _call(db: Database, user: User, new: _NewTurn, rules: str) -> dict[str
 
 
 async def _start(gateway: Gateway, new: _NewTurn, stored: _StoredTurn) -> Accepted:
-    if not stored.is_held:
+    if stored.assigned:
+        await deliver(gateway.backends, new.id, stored.assigned)
+    elif not stored.is_held:
         await wake_one(gateway.backends.redis, "turns", str(new.id))
     structlog.contextvars.bind_contextvars(turn_id=new.id, chat_id=stored.chat_uid)
     spec = msgspec.structs.replace(new.spec, **stored.decided)

@@ -390,6 +390,10 @@ workers = Table(
     metadata,
     Column("id", Uuid, primary_key=True),
     Column("lease_until", Time, nullable=False),
+    # Until then new turns may be claimed for it as they are accepted, on the terms that follow.
+    Column("takes_turns_until", Time, nullable=False),
+    Column("terms", Json, nullable=False),
+    Column("preamble_tokens", Json, nullable=False),
     prefixes=["UNLOGGED"],
 )
 

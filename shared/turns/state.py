@@ -171,6 +171,12 @@ async def hand_over(conn: AsyncConnection, turn_id: UUID, attempt: int) -> None:
     await conn.execute(_stop_running("queued").where(turns.c.id == turn_id, turns.c.attempt == attempt))
 
 
+async def abandon(conn: AsyncConnection, turn_id: UUID, attempt: int, worker_id: UUID) -> None:
+    """Leaves a turn to the sweep, as if its worker had died, because its attempt has crashed."""
+    this_attempt = (turns.c.id == turn_id) & (turns.c.attempt == attempt) & (turns.c.worker_id == worker_id)
+    await conn.execute(update(turns).where(this_attempt).values(worker_id=None))
+
+
 async def requeue_lost(conn: AsyncConnection, turn_ids: list[UUID], lease_seconds: float) -> Sequence[UUID]:
     """Queues those of these turns that have lost their worker, and returns their ids."""
     lost = select(turns.c.id).where(turns.c.id.in_(turn_ids), _has_lost_its_worker(lease_seconds))

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
+from uuid import UUID
 
 from sqlalchemy import delete, func, insert, text
 
@@ -160,10 +161,11 @@ async def test_a_step_whose_reply_is_lost_is_stored_and_billed_once(new_stack, m
 
 async def test_a_turn_whose_claim_was_never_heard_of_is_taken_over_from_its_living_worker(new_stack, model):
     stack = await new_stack(workers=0, lease_seconds=1)
-    async with distant_worker(stack) as (postgres, _):
-        await stack.user().ask("so that the claim is prepared")
-        postgres.lose_the_reply_to(b"enough_bytes", then=b"enough_bytes")
-        turn = await stack.user().ask("hi")
+    async with Link(stack.settings.database_url) as postgres, stack.user().start("hi") as turn:
+        postgres.lose_the_reply_to(b"claim_turn_v1", then=UUID(turn.turn_id).bytes)
+        worker = await stack.add_worker(database_url=postgres.url)
+        await turn.finish()
+        await worker.stop()
     assert turn.answer == "echo: hi"
     assert await stack.sql.fetchval("SELECT lost_attempts FROM turns WHERE id = $1", turn.turn_id) == 1
 

@@ -1,6 +1,6 @@
 """Before the model is called, a request takes one statement to be accepted, and at most one read.
 
-The claim is the only other statement. It is not listed, since a worker learns whose turn it is only from it.
+That statement also claims the turn, so the worker needs none.
 """
 
 from uuid import UUID, uuid4
@@ -11,6 +11,7 @@ from gateway.auth.keys import create_key
 from tests.support.client import Client
 from tests.support.stack import Stack, stack_settings
 from tests.support.statements import statements_of
+from tests.support.waiting import eventually
 
 LIMITS = {"live_turns": 50, "turns_per_minute": 500, "tokens_per_day": 10**7, "models": ["scripted"]}
 # For each route, what it reads before the accept: for a new chat, and for one that goes on.
@@ -70,6 +71,7 @@ async def test_one_statement_accepts_a_turn_in_a_new_chat_and_in_an_old_one(stac
     user, messages, last = await member_with_key(stack) if has_key else stack.user(), [], {}
     # The worker learns the size of the agent's prompt from its first turn.
     await stack.user().post("/v1/turns", message="Hello", stream=False, wait=30)
+    await eventually(lambda: stack.sql.fetchval("SELECT preamble_tokens <> '{}' FROM workers"))
 
     async def ask(text):
         messages.append({"id": str(uuid4()), "role": "user", "content": text})

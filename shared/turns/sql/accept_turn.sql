@@ -28,6 +28,8 @@ DECLARE
     question_id bigint;
     question_uid uuid := question ->> 'uid';
     leaf bigint;
+    worker workers;
+    turn turns;
 BEGIN
     -- Outside a transaction this runs on a connection that all users share, so it hardly waits for a lock.
     IF owner_check IS NOT NULL THEN
@@ -181,16 +183,31 @@ BEGIN
         WHERE id = chat.id;
     END IF;
 
+    -- The turn is claimed at once for a worker that has room, so that only one commit precedes the model call.
+    -- A long history is left for a worker to load itself, and does not pass through the gateway and Redis.
+    IF NOT is_held AND NOT given ? 'rounds' AND coalesce((chat.memory -> 'used')::integer, 0) <= 32000 THEN
+        SELECT * INTO worker FROM workers WHERE takes_turns_until > now() ORDER BY random() LIMIT 1;
+    END IF;
+
     INSERT INTO turn_starts (user_id) VALUES (owner_key);
     -- Given rounds count as the first attempt, so the worker goes on as it does after a wait. Held turns start in
     -- the order of `created_at`, and `now()` may be earlier than that of a turn that got the lock first.
     INSERT INTO turns (
-        id, user_id, chat_id, session_id, question_id, held_question, status, attempt, spec, credentials,
-        idempotency_key, request_hash, created_at
+        id, user_id, chat_id, session_id, question_id, held_question, status, attempt, worker_id, spec,
+        credentials, idempotency_key, request_hash, created_at
     ) VALUES (
         turn_id, owner_key, chat.id, session_id, question_id, CASE WHEN is_held THEN question END,
-        CASE WHEN is_held THEN 'held' ELSE 'queued' END, (given ? 'rounds')::integer, spec || decided,
+        CASE WHEN is_held THEN 'held' WHEN worker.id IS NULL THEN 'queued' ELSE 'running' END,
+        (given ? 'rounds' OR worker.id IS NOT NULL)::integer, worker.id, spec || decided,
         given -> 'credentials', idempotency_key, request_hash, CASE WHEN is_held THEN clock_timestamp() ELSE now() END
+    ) RETURNING * INTO turn;
+    RETURN jsonb_build_object(
+        'chat_uid', chat.uid, 'question_uid', question_uid, 'is_held', is_held, 'decided', decided,
+        'assigned', CASE
+            WHEN worker.id IS NOT NULL THEN jsonb_build_object(
+                'worker_id', worker.id,
+                'claim', start_attempt_v1(turn, '0', worker.terms, worker.preamble_tokens, true)
+            )
+        END
     );
-    RETURN jsonb_build_object('chat_uid', chat.uid, 'question_uid', question_uid, 'is_held', is_held, 'decided', decided);
 END $$;

@@ -2,6 +2,7 @@
 
 import sqlalchemy as sa
 from alembic import op
+from sqlalchemy.dialects.postgresql import JSONB
 
 revision = "0005"
 down_revision = "0004"
@@ -12,6 +13,9 @@ def upgrade() -> None:
         "workers",
         sa.Column("id", sa.Uuid, primary_key=True),
         sa.Column("lease_until", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("takes_turns_until", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("terms", JSONB, nullable=False),
+        sa.Column("preamble_tokens", JSONB, nullable=False),
         prefixes=["UNLOGGED"],
     )
     op.drop_column("turns", "lease_until")

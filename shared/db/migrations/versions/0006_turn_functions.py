@@ -9,7 +9,7 @@ down_revision = "0005"
 def upgrade() -> None:
     create_functions("quota_usage.sql", "spent_budget.sql", "allowed_models.sql", "refuse_call.sql")
     create_functions("append_messages.sql", "close_call.sql", "load_path.sql")
-    create_functions("claim_turn.sql", "record_step.sql", "end_turn.sql")
+    create_functions("start_attempt.sql", "claim_turn.sql", "record_step.sql", "end_turn.sql")
     create_functions("create_chat.sql", "activate_path.sql", "measure_path.sql")
     create_functions("inherited_spec.sql", "choose_agent.sql", "accept_turn.sql")
     create_functions("find_message.sql", "match_list.sql", "turns_for_question.sql", "find_ended_turn.sql")
