@@ -9,12 +9,13 @@ from urllib.parse import urlsplit
 
 import hiredis
 import structlog
+from redis.asyncio.connection import AbstractConnection
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
-from redis.exceptions import ReadOnlyError, ResponseError
+from redis.exceptions import ConnectionError, ReadOnlyError, ResponseError
 
 from shared.background import wait_until_set
 from shared.bus.connections import connection_pool, using_redis
-from shared.errors import Unavailable
+from shared.errors import Unavailable, is_closed_socket
 
 log = structlog.get_logger()
 
@@ -29,30 +30,54 @@ _LEAST_PAUSE = 0.1
 class Node:
     def __init__(self, url: str | None, *, cluster_host: str | None = None) -> None:
         """A shard is given `cluster_host`, the host in the URL through which its cluster was found."""
-        self.pool = connection_pool(url, _CONNECTIONS, cluster_host)
+        self._pool = connection_pool(url, _CONNECTIONS, cluster_host)
+        self._idle: list[AbstractConnection] = []
+        self._slots = asyncio.Semaphore(_CONNECTIONS)
         self.host = urlsplit(url or "").hostname or ""
         self.is_shard = cluster_host is not None
         # A shard that has not answered is skipped until it does, so that it holds up no other.
         self.is_away = False
 
+    def new_connection(self) -> AbstractConnection:
+        """Returns a connection that opens when it is first used. The caller must close it."""
+        return self._pool.make_connection()  # type: ignore[no-any-return,no-untyped-call]
+
     async def exchange(self, commands: list[Words]) -> list[Any]:
-        """Sends the commands at once, and gives their replies. A refusal is given as its error."""
-        # The driver's own packing is written in Python, and a flush has a key for every turn.
-        packed = b"".join(map(hiredis.pack_command, commands))  # type: ignore[arg-type]
-        connection = await self.pool.get_connection()
+        """Sends the commands at once, and returns their replies. A refusal is returned as its error.
+
+        An idle connection may have been closed by the server. Checking for that first, as the driver's pool
+        does, costs more than the exchange. So the commands are sent again then, and must be safe to repeat.
+        """
+        async with self._slots:
+            if self._idle:
+                try:
+                    return await self._exchange_on(self._idle.pop(), commands)
+                except (ConnectionError, RuntimeError) as error:
+                    if isinstance(error, RuntimeError) and not is_closed_socket(error):
+                        raise
+            return await self._exchange_on(self.new_connection(), commands)
+
+    async def close_idle(self) -> None:
+        while self._idle:
+            await self._idle.pop().disconnect(nowait=True)
+
+    async def _exchange_on(self, connection: AbstractConnection, commands: list[Words]) -> list[Any]:
         replies: list[Any] = []
         try:
-            await connection.send_packed_command(packed)
+            # The driver's own packing is written in Python, and a flush has a key for every turn.
+            await connection.send_packed_command(b"".join(map(hiredis.pack_command, commands)))  # type: ignore[arg-type]
             for _ in commands:
                 try:
                     replies.append(await connection.read_response())
                 except ResponseError as error:
                     replies.append(error)
-        finally:
-            # After a failover the old primary keeps its connections. A new one leads to the new primary.
-            if len(replies) < len(commands) or any(isinstance(each, ReadOnlyError) for each in replies):
-                await connection.disconnect(nowait=True)
-            await self.pool.release(connection)
+        except BaseException:
+            await connection.disconnect(nowait=True)
+            raise
+        self._idle.append(connection)
+        # After a failover the old primary keeps its connections. A new one leads to the new primary.
+        if any(isinstance(each, ReadOnlyError) for each in replies):
+            await self.close_idle()
         return replies
 
 
@@ -109,7 +134,7 @@ class Nodes:
 
     async def close(self) -> None:
         for node in (self._entrance, *self._shards.values()):
-            await node.pool.disconnect()
+            await node.close_idle()
 
     async def _ask(self, node: Node) -> list[Any] | ResponseError | None:
         """Gives the slots as the node sees them, an error if it is in no cluster, or None if it is away."""
@@ -138,4 +163,4 @@ class Nodes:
             self._holders, self.primaries = holders, primaries
             self.on_change()
         for node in gone:
-            await node.pool.disconnect(inuse_connections=False)
+            await node.close_idle()

@@ -7,7 +7,6 @@ from typing import Protocol
 from uuid import uuid4
 
 import structlog
-from redis.asyncio import Redis
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import RedisError, ResponseError
 
@@ -108,7 +107,7 @@ class _Line:
 
     async def run(self) -> None:
         while True:
-            connection = self._node.pool.make_connection()  # type: ignore[no-untyped-call]
+            connection = self._node.new_connection()
             try:
                 await self._serve(connection)
             except* (RedisError, OSError, Unavailable):
@@ -142,15 +141,14 @@ class _Line:
 
     async def _send_echoes(self) -> None:
         """Publish to ourselves through the primary. A ping would also be answered by a former primary."""
-        redis = Redis(connection_pool=self._node.pool)
         while True:
             await asyncio.sleep(_ECHO_SECONDS)
             with suppress(Unavailable):
-                async with using_redis(), redis.pipeline(transaction=False) as pipe:
-                    # The deletion is a write, which takes the pool's connection to the primary.
-                    pipe.delete(self._echo_channel)
-                    pipe.publish(self._echo_channel, "")
-                    await pipe.execute()
+                async with using_redis():
+                    # The deletion is a write, whose refusal makes the node connect to the new primary.
+                    await self._node.exchange(
+                        [("DEL", self._echo_channel), ("PUBLISH", self._echo_channel, "")]
+                    )
 
     async def _read(self, connection: AbstractConnection) -> None:
         while True:
@@ -195,8 +193,8 @@ class _Line:
             ]
             # The driver would reconnect unasked, and without our subscriptions.
             if not connection.is_connected or time.monotonic() - self._heard_at > _SILENCE_SECONDS:
-                # The pool's idle connections may lead to the same server, where reads would find nothing new.
-                await self._node.pool.disconnect(inuse_connections=False)
+                # The node's idle connections may lead to the same server, where reads would find nothing new.
+                await self._node.close_idle()
                 raise ConnectionError
             if commands:
                 async with using_redis():

@@ -75,7 +75,7 @@ async def listen(
     try:
         await every(0.1, take_wake_ups)
     finally:
-        await node.pool.disconnect()
+        await node.close_idle()
 
 
 def _key(queue: Queue) -> str:
