@@ -4,7 +4,7 @@ import codecs
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Iterable
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -36,14 +36,16 @@ _NO_OBJECT = "The arguments are not a JSON object. Call again with valid JSON."
 class Decoder(ABC):
     """Appends to `deltas`, which the caller empties. Its methods raise `ModelError` or `ProviderError`."""
 
-    def __init__(self, reply: Reply, taken_ids: Collection[str] = ()) -> None:
+    def __init__(self, reply: Reply, taken_ids: Iterable[str] = ()) -> None:
         self.deltas: list[Delta] = []
         # Grows with all that the model says, and not with keep-alives.
         self.size = 0
         self.done = False
         self._size_after_text: int | None = None
         self._reply = reply
-        self._used_ids = set(taken_ids)
+        # Read only if the reply has a tool call.
+        self._taken_ids = iter(taken_ids)
+        self._used_ids: set[str] = set()
         self._finish_reason: str | None = None
         self._answer, self._thought = _WholeCharacters(), _WholeCharacters()
         self._has_answer = self._has_thought = False
@@ -154,6 +156,7 @@ class Decoder(ABC):
         reply = self._reply
         if len(reply.tool_calls) == MAX_CALLS:
             raise failures.too_large(f"{MAX_CALLS} tool calls")
+        self._used_ids.update(self._taken_ids)
         if call_id in self._used_ids or not PORTABLE_ID.fullmatch(call_id):
             call_id = new_call_id()
         self._used_ids.add(call_id)

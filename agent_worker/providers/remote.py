@@ -3,7 +3,7 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing
 from typing import ClassVar
 
@@ -68,7 +68,7 @@ class RemoteModel(ABC):
     def _body(self, request: Request) -> bytes: ...
 
     @abstractmethod
-    def _decoder(self, reply: Reply, taken_ids: set[str], prompt_guess: int) -> Decoder: ...
+    def _decoder(self, reply: Reply, taken_ids: Iterable[str], prompt_guess: int) -> Decoder: ...
 
     async def stream(self, request: Request, reply: Reply) -> AsyncGenerator[Delta, None]:
         """Makes the call, and sends it again without any optional feature that the provider refuses."""
@@ -99,7 +99,7 @@ class RemoteModel(ABC):
         body = self._body(request)
         async with with_images(body, request.messages) as content:
             response = await self._send(content, reply)
-        taken_ids = {call.id for message in request.messages for call in message.calls}
+        taken_ids = (call.id for message in request.messages for call in message.calls)
         decoder = self._decoder(reply, taken_ids, len(body) // 4)
         stops = StopSequences(request.params.get("stop") or ())
         deltas, heard, has_spoken = decoder.deltas, 0, False

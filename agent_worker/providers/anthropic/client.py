@@ -1,5 +1,6 @@
 """A model behind Anthropic's Messages API."""
 
+from collections.abc import Iterable
 from types import MappingProxyType
 
 from agent_worker.providers.anthropic.reply import AnthropicDecoder
@@ -17,5 +18,5 @@ class AnthropicModel(RemoteModel):
     def _body(self, request: Request) -> bytes:
         return request_body(request, self.settings)
 
-    def _decoder(self, reply: Reply, taken_ids: set[str], prompt_guess: int) -> AnthropicDecoder:
+    def _decoder(self, reply: Reply, taken_ids: Iterable[str], prompt_guess: int) -> AnthropicDecoder:
         return AnthropicDecoder(reply, taken_ids)

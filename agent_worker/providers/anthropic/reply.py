@@ -1,6 +1,6 @@
 """Reads the events of a message."""
 
-from collections.abc import Collection
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -88,7 +88,7 @@ class _Block:
 
 
 class AnthropicDecoder(Decoder):
-    def __init__(self, reply: Reply, taken_ids: Collection[str] = ()) -> None:
+    def __init__(self, reply: Reply, taken_ids: Iterable[str] = ()) -> None:
         super().__init__(reply, taken_ids)
         self._blocks: dict[int, _Block] = {}
         self._counts: dict[str, Any] = {}

@@ -1,5 +1,7 @@
 """A model behind an OpenAI-compatible endpoint."""
 
+from collections.abc import Iterable
+
 import aiohttp
 
 from agent_worker.providers.adapting import REASONING_WITH_TOOLS
@@ -35,7 +37,7 @@ class ChatModel(RemoteModel):
     def _body(self, request: Request) -> bytes:
         return request_body(request, self.settings, self._rules)
 
-    def _decoder(self, reply: Reply, taken_ids: set[str], prompt_guess: int) -> ChatDecoder:
+    def _decoder(self, reply: Reply, taken_ids: Iterable[str], prompt_guess: int) -> ChatDecoder:
         in_thought = self.settings.starts_in_thought
         return ChatDecoder(reply, taken_ids, prompt_guess=prompt_guess, starts_in_thought=in_thought)
 

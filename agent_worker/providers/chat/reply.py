@@ -1,6 +1,6 @@
 """Reads the chunks of a chat completion, from any provider."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from agent_worker.providers import failures
@@ -19,7 +19,7 @@ class ChatDecoder(Decoder):
     def __init__(
         self,
         reply: Reply,
-        taken_ids: Collection[str] = (),
+        taken_ids: Iterable[str] = (),
         *,
         prompt_guess: int = 0,
         starts_in_thought: bool = False,

@@ -1,5 +1,7 @@
 """A model behind OpenAI's Responses API."""
 
+from collections.abc import Iterable
+
 from agent_worker.providers.model import Reply, Request
 from agent_worker.providers.remote import RemoteModel
 from agent_worker.providers.responses.reply import ResponsesDecoder
@@ -13,5 +15,5 @@ class ResponsesModel(RemoteModel):
     def _body(self, request: Request) -> bytes:
         return request_body(request, self.settings)
 
-    def _decoder(self, reply: Reply, taken_ids: set[str], prompt_guess: int) -> ResponsesDecoder:
+    def _decoder(self, reply: Reply, taken_ids: Iterable[str], prompt_guess: int) -> ResponsesDecoder:
         return ResponsesDecoder(reply, taken_ids)

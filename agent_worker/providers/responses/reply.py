@@ -1,6 +1,6 @@
 """Reads the events of a response."""
 
-from collections.abc import Collection
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -64,7 +64,7 @@ _EVENT = msgspec.json.Decoder(Event)
 
 
 class ResponsesDecoder(Decoder):
-    def __init__(self, reply: Reply, taken_ids: Collection[str] = ()) -> None:
+    def __init__(self, reply: Reply, taken_ids: Iterable[str] = ()) -> None:
         super().__init__(reply, taken_ids)
         self._items: list[Item] = []
         # The item that has begun and is not done.
