@@ -26,7 +26,7 @@ dev: $(INSTALLED) ## Run the whole stack on this machine
 # There are more processes than cores, since a test often waits. The files run in the order of their names,
 # because xdist's own order leaves those with a few long tests for last.
 test: $(INSTALLED) ## Run the quick tests
-	$(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder --ignore tests/browser -m "not slow" $(ARGS)
+	$(BIN)/pytest -n 5 --dist loadfile --no-loadscope-reorder --ignore tests/browser -m "not slow" $(ARGS)
 
 test-all: $(INSTALLED) ## Run every test: the quick ones, the slow ones, the web client's and the browser's
 	$(BIN)/pytest -n 4 --dist loadfile --ignore tests/browser $(ARGS)

@@ -112,6 +112,7 @@ async def race(user, seed):
     await indexed(user, NOTES)
 
 
+@pytest.mark.slow
 async def test_racing_edits_then_a_wiped_store_then_another_model(new_notes_stack, embeddings, clean, capsys):
     stack = await new_notes_stack(user_rebuilds_per_day=100)
     running, user = await add_indexer(stack), stack.user()
@@ -198,6 +199,7 @@ def is_running(process):
         return False
 
 
+@pytest.mark.slow
 async def test_a_user_is_erased_while_the_indexer_is_down_and_a_store_is_stale(
     new_notes_stack, clean, monkeypatch
 ):
@@ -231,6 +233,7 @@ async def test_a_user_is_erased_while_the_indexer_is_down_and_a_store_is_stale(
     await assert_store_matches(stack)
 
 
+@pytest.mark.slow
 async def test_two_indexers_share_a_server(new_notes_stack, servers, clean, monkeypatch):
     if not servers.qdrant_url:
         client = AsyncQdrantClient(":memory:")

@@ -73,6 +73,7 @@ async def test_a_file_that_is_partly_read_says_so_until_it_is_replaced(user):
     assert (await user.get("/v1/notes/a.html"))["unread"] is None
 
 
+@pytest.mark.slow
 async def test_a_scanned_page_is_read_within_the_default_limits(user):
     await indexed(user, {"a.pdf": drawn_pdf(typed("Page one is typed."), scanned("The gate code is 48213"))})
     note = await user.get("/v1/notes/a.pdf")
@@ -120,6 +121,7 @@ async def test_a_damaged_file_does_not_bring_a_deleted_note_back_into_search(use
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux bounds a process's memory")
+@pytest.mark.slow
 async def test_a_file_that_swells_fails_alone(new_notes_stack):
     stack = await new_notes_stack(
         note_read_memory_bytes=256 * 2**20, max_note_text_bytes=20_000, user_note_bytes=10**6
@@ -138,6 +140,7 @@ async def test_a_file_that_swells_fails_alone(new_notes_stack):
     assert "USER_NOTE_BYTES" in (await full.get("/v1/notes/text.docx"))["error"]
 
 
+@pytest.mark.slow
 async def test_a_file_that_hangs_fails_alone(new_notes_stack):
     stack = await new_notes_stack(note_read_seconds=2)
     await add_indexer(stack)

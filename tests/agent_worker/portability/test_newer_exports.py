@@ -6,6 +6,8 @@ import io
 import json
 from zipfile import ZipFile
 
+import pytest
+
 from tests.agent_worker.agents.helpers import decide
 from tests.agent_worker.portability.helpers import (
     chats_by_title,
@@ -21,6 +23,8 @@ from tests.support.attachments import attach, text_in
 from tests.support.scripted_model import Call
 from tests.support.stack import sent
 from tests.support.tree_rules import broken_tree_rules
+
+pytestmark = pytest.mark.slow
 
 
 def gpt_line(name, *texts):

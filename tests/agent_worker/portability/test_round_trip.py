@@ -7,6 +7,8 @@ import os
 import random
 from zipfile import ZipFile
 
+import pytest
+
 from agent_worker.portability import layout
 from shared.db.tables import chat_messages, chats
 from tests.agent_worker.portability.helpers import exported, imported, reasons, zipped
@@ -14,6 +16,8 @@ from tests.gateway.notes.helpers import add_indexer, put, revisions, settled, ur
 from tests.support.attachments import attach, image, images_in, text_in
 from tests.support.scripted_model import Call, Refuse, Think
 from tests.support.tree_rules import broken_tree_rules
+
+pytestmark = pytest.mark.slow
 
 WORDS = ["river", "delta", "绿茶", "naïve", "🦆", "back\\slash", '"quoted"', "<b>", "line\nbreak", "=SUM(1)"]
 NEW_IDS = ("id", "parent_id", "session_id")
