@@ -9,7 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.owner_columns import tenant_in
 from shared.db.tables import turns
-from shared.turns.state import IS_LIVE, IS_POISON, WORKING
+from shared.turns.state import IS_POISON, IS_WORKING
 
 
 def _in_fair_order() -> Select[UUID]:
@@ -17,7 +17,7 @@ def _in_fair_order() -> Select[UUID]:
     has_slot = (turns.c.status == "running") | (turns.c.id == any_(bindparam("starting", type_=ARRAY(Uuid))))
     is_due = ~IS_POISON & (turns.c.status_since <= func.now() - bindparam("waited", type_=Interval))
     working = select(turns.c.id, turns.c.created_at, tenant, has_slot.label("has_slot"))
-    turn = working.where(IS_LIVE, turns.c.status.in_(WORKING), has_slot | is_due).subquery().c
+    turn = working.where(IS_WORKING, has_slot | is_due).subquery().c
     # The number of slots that the tenant would hold once this turn has one.
     slots = func.row_number().over(partition_by=turn.tenant, order_by=(turn.has_slot.desc(), turn.created_at))
     line = select(*turn, slots.label("slots")).subquery().c
@@ -27,7 +27,7 @@ def _in_fair_order() -> Select[UUID]:
 
 
 _NEXT_IN_LINE = _in_fair_order()
-_POISON_TURNS = select(turns.c.id).where(IS_LIVE, turns.c.status == "queued", IS_POISON)
+_POISON_TURNS = select(turns.c.id).where(IS_WORKING, turns.c.status == "queued", IS_POISON)
 _OLDEST_POISON_TURN = _POISON_TURNS.order_by(turns.c.created_at).limit(1)
 
 

@@ -184,8 +184,10 @@ summaries = Table(
 _LIVE = text("ended_at IS NULL")
 _IN_AN_ORG = text("org IS NOT NULL")
 
-# A turn with one of these statuses has a worker, or needs one.
-WORKING = ("queued", "running")
+# A live turn is working if it has a worker or needs one, and otherwise parked. These are SQL text, since a
+# query uses a partial index only if it has the condition as constants.
+WORKING = "status IN ('queued', 'running')"
+PARKED = "status IN ('held', 'waiting')"
 
 turns = Table(
     "turns",
@@ -250,8 +252,10 @@ turns = Table(
         "abort_requested_at",
         postgresql_where=text("ended_at IS NULL AND abort_requested_at IS NOT NULL"),
     ),
-    Index("live_turns_by_status", "status", "status_since", postgresql_where=_LIVE),
-    Index("live_turns_by_user", "user_id", postgresql_where=_LIVE),
+    Index("working_turns", "user_id", postgresql_where=text(WORKING)),
+    Index("working_turns_by_org", "org", postgresql_where=text(f"{WORKING} AND org IS NOT NULL")),
+    Index("parked_turns", "status_since", postgresql_where=text(PARKED)),
+    Index("turns_by_worker", "worker_id", postgresql_where=text("worker_id IS NOT NULL")),
     Index(
         "turns_by_idempotency_key",
         "idempotency_key",
@@ -260,9 +264,7 @@ turns = Table(
     ),
     Index("turns_by_user", "user_id", "created_at"),
     Index("turns_by_org", "org", "created_at", postgresql_where=_IN_AN_ORG),
-    Index("live_turns_by_org", "org", postgresql_where=_LIVE),
     Index("unstored_turns", "ended_at", postgresql_where=text("is_unstored")),
-    Index("turns_by_worker", "worker_id", postgresql_where=text("worker_id IS NOT NULL")),
     Index("turns_by_chat", "chat_id", "created_at"),
     Index("turns_by_question", "question_id"),
     Index("turns_by_answer", "answer_id", postgresql_where=text("answer_id IS NOT NULL")),

@@ -16,6 +16,7 @@ from uuid import UUID
 
 from sqlalchemy import (
     ARRAY,
+    Boolean,
     ColumnElement,
     Select,
     Update,
@@ -25,6 +26,7 @@ from sqlalchemy import (
     case,
     func,
     literal,
+    literal_column,
     select,
     true,
     update,
@@ -34,8 +36,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from shared.chats import Outcome, TurnResult, Usage
 from shared.chats.views import WaitingCall
 from shared.db.rows import Row, from_row
-from shared.db.tables import WORKING as WORKING
-from shared.db.tables import chats, turns, workers
+from shared.db.tables import PARKED, WORKING, chats, turns, workers
 from shared.settings import Settings
 from shared.turns.calls import Wait
 from shared.turns.spec import TurnSpec
@@ -46,6 +47,7 @@ IS_LIVE = turns.c.ended_at.is_(None)
 # A chat has at most one turn under way. Its other live turns are held, and their questions not in the tree.
 IS_UNDER_WAY = IS_LIVE & turns.c.question_id.is_not(None)
 IS_HELD = IS_LIVE & turns.c.question_id.is_(None)
+IS_WORKING, IS_PARKED = literal_column(WORKING, Boolean), literal_column(PARKED, Boolean)
 # How long a worker has to end a turn itself after an abort.
 ABORT_SECONDS = 2
 MAX_LOST_ATTEMPTS = 3
@@ -206,9 +208,7 @@ def select_overdue(settings: Settings) -> Select[*tuple[Any, ...]]:
     # A worker stops its own turn at the time limit, and is given a lease's time to do so.
     time_limit = timedelta(seconds=settings.turn_seconds + settings.lease_seconds)
     abort_is_overdue = turns.c.abort_requested_at < func.now() - timedelta(seconds=ABORT_SECONDS)
-    has_expired = turns.c.status.in_(["held", "waiting"]) & (
-        turns.c.status_since < func.now() - timedelta(seconds=settings.wait_seconds)
-    )
+    has_expired = IS_PARKED & (turns.c.status_since < func.now() - timedelta(seconds=settings.wait_seconds))
     # Not by `attempt`, which is 1 from the start for a turn that was sent with tool results.
     has_never_run = (turns.c.status == "queued") & (turns.c.time_run == timedelta(0))
     reason = case(
@@ -219,7 +219,7 @@ def select_overdue(settings: Settings) -> Select[*tuple[Any, ...]]:
         (is_lost, "expired"),
     )
     # Each of the three has an index, so the turns that merely wait cost the sweep nothing.
-    candidates = IS_LIVE & (turns.c.status.in_(WORKING) | abort_is_overdue | has_expired)
+    candidates = IS_WORKING | (IS_LIVE & abort_is_overdue) | has_expired
     found = select(*turns.c["id", "attempt", "status"], reason.label("reason")).where(
         candidates, reason.is_not(None)
     )
@@ -229,7 +229,7 @@ def select_overdue(settings: Settings) -> Select[*tuple[Any, ...]]:
 async def count_parked(conn: AsyncConnection) -> dict[str, int]:
     """Counts the turns that are held, and those that wait."""
     counts = {"held": 0, "waiting": 0}
-    query = select(turns.c.status, func.count()).where(IS_LIVE, turns.c.status.in_(counts))
+    query = select(turns.c.status, func.count()).where(IS_PARKED)
     return counts | dict((await conn.execute(query.group_by(turns.c.status))).all())
 
 

@@ -99,3 +99,22 @@ async def test_a_turn_that_calls_no_model_leaves_no_row_in_the_ledger(new_stack,
     await stack.add_worker()
     assert (await user.replay(turn["id"])).last["code"] == "unknown_agent"
     assert await stack.sql.fetchval("SELECT count(*) FROM ledger") == 0
+
+
+@pytest.mark.parametrize("chat_exists", [False, True])
+async def test_one_list_sent_many_times_at_once_is_one_turn(stack, user, chat_exists):
+    """All are placed from the same state of the chat, so all but the first find their placement stale."""
+    if chat_exists:
+        chat = await user.post("/v1/chats")
+        await stack.sql.execute("UPDATE chats SET key = 'thread' WHERE uid = $1", chat["id"])
+    body = {"sessionId": "thread", "messages": [{"id": "first", "role": "user", "content": "hi"}]}
+    headers = {"Authorization": f"Bearer {user.token}"}
+
+    async def send(gateway):
+        request = {"json": body | {"on_disconnect": "continue"}, "headers": headers}
+        async with stack.http.stream("POST", f"{gateway.url}/api/chat", **request) as response:
+            return response.status_code
+
+    assert await asyncio.gather(*map(send, stack.gateways * 6)) == [200] * 12
+    turns = await stack.sql.fetch("SELECT status FROM turns WHERE user_id = $1", user.id)
+    assert [turn["status"] for turn in turns] == ["queued"]

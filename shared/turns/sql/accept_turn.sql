@@ -58,8 +58,10 @@ BEGIN
 
     -- Lock the chat, and check that the placement still holds. `chat` stays null for a new chat.
     IF given ? 'chat_uid' THEN
+        -- With `=` the planner may choose to scan the index of all the user's chats.
         SELECT * INTO chat FROM chats
-        WHERE uid = (given ->> 'chat_uid')::uuid AND user_id = owner_key AND deleted_at IS NULL FOR NO KEY UPDATE;
+        WHERE uid = (given ->> 'chat_uid')::uuid AND user_id IS NOT DISTINCT FROM owner_key AND deleted_at IS NULL
+        FOR NO KEY UPDATE;
         IF NOT FOUND THEN
             RETURN '{"refusal": "no_chat"}';
         END IF;
@@ -87,13 +89,12 @@ BEGIN
         PERFORM pg_advisory_xact_lock(hashtextextended(org_key, 2)) FROM allowances
         WHERE owner = org_key AND by_operator ?| '{live_turns, turns_per_minute}';
     END IF;
-    quota := spent_budget_v1(owner_key, 1, limit_rules);
-    IF quota IS NULL THEN
-        SELECT to_jsonb(q) INTO quota FROM quota_usage_v1(owner_key, '{turns_per_minute, live_turns}', limit_rules) q
-        -- The turn that is about to be interrupted makes room.
-        WHERE used - (name = 'live_turns' AND if_busy = 'interrupt' AND live_turn IS NOT NULL)::integer >= "limit";
-    END IF;
-    IF quota IS NOT NULL THEN
+    -- A turn that is about to be interrupted makes room. Of several limits, the one that resets last is told.
+    SELECT to_jsonb(q) INTO quota
+    FROM quota_usage_v1(owner_key, '{tokens_per_day, cost_per_month, turns_per_minute, live_turns}', limit_rules) q
+    WHERE used - (name = 'live_turns' AND if_busy = 'interrupt' AND live_turn IS NOT NULL)::integer >= "limit"
+    ORDER BY resets_at DESC NULLS LAST, whole_org LIMIT 1;
+    IF FOUND THEN
         RETURN jsonb_build_object('refusal', 'limit', 'quota', quota);
     END IF;
 

@@ -49,11 +49,9 @@ BEGIN
                 resets_at := resets_at + interval '1 minute';
             WHEN 'live_turns' THEN
                 IF whole_org THEN
-                    SELECT count(*) FILTER (WHERE status IN ('queued', 'running')) INTO used FROM turns
-                    WHERE org = org_name AND ended_at IS NULL;
+                    SELECT count(*) INTO used FROM turns WHERE org = org_name AND status IN ('queued', 'running');
                 ELSE
-                    SELECT count(*) FILTER (WHERE status IN ('queued', 'running')) INTO used FROM turns
-                    WHERE user_id = owner_key AND ended_at IS NULL;
+                    SELECT count(*) INTO used FROM turns WHERE user_id = owner_key AND status IN ('queued', 'running');
                 END IF;
             WHEN 'note_bytes' THEN
                 IF whole_org THEN
