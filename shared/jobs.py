@@ -26,7 +26,7 @@ QUEUE = "anabranch:jobs"
 # Not pickle, which would let whoever can write to Redis run code.
 serialize = partial(msgspec.json.encode, enc_hook=repr)
 # Matches the chat of a turn with `store: false`. No export holds one, since it is about to be erased.
-IS_UNSTORED_CHAT = exists().where(turns.c.chat_id == chats.c.id, turns.c.is_unstored)
+IS_EPHEMERAL_CHAT = exists().where(turns.c.chat_id == chats.c.id, turns.c.is_unstored)
 
 _MOST_SKIPPED = 1000
 # So that a reason which many share does not crowd out a rare one.
@@ -101,7 +101,7 @@ async def read_file(conn: AsyncConnection, job_id: UUID, start: int, length: int
 async def discard_exports_of_chat(conn: AsyncConnection, chat_id: int) -> None:
     """Discards the exports that may hold a chat. Call it before the chat is erased."""
     root = select(chats.c.user_id, chat_messages.c.id).join_from(chats, chat_messages)
-    root = root.where(chats.c.id == chat_id, chat_messages.c.parent_id.is_(None), ~IS_UNSTORED_CHAT)
+    root = root.where(chats.c.id == chat_id, chat_messages.c.parent_id.is_(None), ~IS_EPHEMERAL_CHAT)
     for user_id, root_id in await conn.execute(root):
         await discard_exports_of_message(conn, user_id, root_id)
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from agent_worker.providers.model import ModelError
 
-_WITNESSES = 3
+_FAILURES_TO_WIDEN = 3
 _LONGEST_COOLDOWN_SECONDS = 3600
 _MAX_SCOPES = 10_000
 
@@ -25,13 +25,13 @@ class Outage:
     message: str
     retryable: bool
     # Until then the model is passed over, if another can answer.
-    rest_until: float
+    cooldown_until: float
     # Until then its provider has asked not to be called.
     retry_at: float
 
 
 @dataclass(slots=True)
-class Scope:
+class OutageScope:
     """What is known of one model for a chat, a user, an organisation or everyone."""
 
     outage: Outage | None = None
@@ -40,7 +40,7 @@ class Scope:
 
 
 # What a worker's turns have found out. A key is a model's name, followed by the start of a `Caller`.
-Outages = dict[tuple[str, ...], Scope]
+Outages = dict[tuple[str, ...], OutageScope]
 
 
 class Cooldowns:
@@ -54,7 +54,7 @@ class Cooldowns:
     def outage_of(self, model: str) -> Outage | None:
         """Gives the longest of the model's outages that hold for this caller."""
         known = [self._outages[key].outage for key in self._keys(model) if key in self._outages]
-        return max(filter(None, known), key=lambda outage: outage.rest_until, default=None)
+        return max(filter(None, known), key=lambda outage: outage.cooldown_until, default=None)
 
     def note_answer(self, model: str) -> None:
         for key in self._keys(model):
@@ -76,8 +76,8 @@ class Cooldowns:
             key, member = key[:-1], key[-1]
             scope = self._scope(key)
             others = [each for each in scope.failed.items() if each[0] != member]
-            scope.failed = dict([*others, (member, wait)][-_WITNESSES:])
-            if len(scope.failed) < _WITNESSES:
+            scope.failed = dict([*others, (member, wait)][-_FAILURES_TO_WIDEN:])
+            if len(scope.failed) < _FAILURES_TO_WIDEN:
                 return
             # The shortest, so that no single request decides how long the others wait.
             wait = min(scope.failed.values())
@@ -85,9 +85,9 @@ class Cooldowns:
     def _keys(self, model: str) -> list[tuple[str, ...]]:
         return [(model, *self._caller[:depth]) for depth in range(len(self._caller) + 1)]
 
-    def _scope(self, key: tuple[str, ...]) -> Scope:
+    def _scope(self, key: tuple[str, ...]) -> OutageScope:
         """Gives a scope to write to. Of too many, the one that was written to longest ago is forgotten."""
-        scope = self._outages[key] = self._outages.pop(key, Scope())
+        scope = self._outages[key] = self._outages.pop(key, OutageScope())
         if len(self._outages) > _MAX_SCOPES:
             del self._outages[next(iter(self._outages))]
         return scope

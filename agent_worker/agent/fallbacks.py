@@ -35,9 +35,9 @@ class FallbackChain:
         self._round = self._retries = 0
         self._failed: set[str] = set()
         self._pause_until = 0.0
-        self.model = self._first_up() or self._soonest_back()
+        self.model = self._first_available() or self._soonest_back()
 
-    def keep_those_fit_for(self, question: Message, system: str) -> None:
+    def drop_unfit_fallbacks(self, question: Message, system: str) -> None:
         """Drops the fallbacks that could not see the question's images, or hold its text."""
         if len(self._models) == 1:
             return
@@ -51,7 +51,7 @@ class FallbackChain:
             if (each.settings.vision or not has_images) and tokens <= budget_for(each.settings, None, system)
         ]
         if self.model not in self._models:
-            self.model = self._first_up() or self._soonest_back()
+            self.model = self._first_available() or self._soonest_back()
 
     def seconds_until_due(self) -> float:
         """Returns what is left of a retry's pause or of a `Retry-After`. Raises if that is too long."""
@@ -78,7 +78,7 @@ class FallbackChain:
             self._cooldowns.note_failure(self.model.name, error)
         if is_down or not may_retry:
             self._failed.add(self.model.name)
-            if fallback := self._first_up():
+            if fallback := self._first_available():
                 log.warning("model_fell_back", model=self.model.name, fallback=fallback.name)
                 self.model = fallback
                 return
@@ -92,15 +92,15 @@ class FallbackChain:
             self._pause_until = now + pause
         self._retries += 1
 
-    def _first_up(self) -> Model | None:
+    def _first_available(self) -> Model | None:
         """Gives the first model that is not resting, and has not failed in this round."""
         now = time.monotonic()
         for model in self._models:
             outage = self._cooldowns.outage_of(model.name)
-            if model.name not in self._failed and not (outage and outage.rest_until > now):
+            if model.name not in self._failed and not (outage and outage.cooldown_until > now):
                 if outage:
                     # This turn finds out whether the model is back, and the others keep away meanwhile.
-                    outage.rest_until = now + self._limits.model_rest_seconds
+                    outage.cooldown_until = now + self._limits.model_rest_seconds
                 return model
         return None
 

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from agent_worker.agent.context_window import ContextWindow, Summary
 from agent_worker.agent.continuation import PartialReply
 from agent_worker.agent.fallbacks import FallbackChain
-from agent_worker.agent.memory import Memory, Summary
 from agent_worker.agent.model_call import ModelCall
 from agent_worker.agent.prompts import ANSWER_NOW, Prompt, repair_request
 from agent_worker.agent.tool_round import ToolRunner
@@ -71,7 +71,7 @@ class Agent:
     prompt: Prompt
     # The name of the tool that searches the notes, if it is to be called before the first model call.
     first_search_tool: str | None
-    memory: Memory
+    window: ContextWindow
     runner: ToolRunner
     recorder: Recorder
     limits: Limits
@@ -83,7 +83,7 @@ class Agent:
 
         Raises `ModelError` or `FellBack`.
         """
-        current = self.memory.transcript.current
+        current = self.window.transcript.current
         while True:
             if calls := open_calls(current):
                 if waiting := await self.runner.settle(calls):
@@ -92,8 +92,8 @@ class Agent:
                 await self.recorder.commit()
                 return []
             elif search := self._first_search():
-                self.recorder.add_request(search, len(self.memory.transcript.rounds()) + 1)
-                self.memory.add(search)
+                self.recorder.add_request(search, len(self.window.transcript.rounds()) + 1)
+                self.window.add(search)
             elif (call := await self._ask()).ends_the_turn:
                 if self.spec.output_schema is not None:
                     await self._check_output(call, self.spec.output_schema)
@@ -102,14 +102,14 @@ class Agent:
                 request = call.message()
                 request.agent, request.results_shown = (
                     self.name,
-                    self.memory.results_shown(call.request.messages),
+                    self.window.results_shown(call.request.messages),
                 )
                 self.recorder.add_request(request, call.round)
-                self.memory.add(request)
+                self.window.add(request)
 
     def _first_search(self) -> Message | None:
         """Returns a call of `search_notes` for the question, if one is due. It is stored like any other."""
-        transcript = self.memory.transcript
+        transcript = self.window.transcript
         if not self.first_search_tool or self.recorder.partial_reply or not transcript.asked.strip():
             return None
         if any(each.agent == self.name for each in transcript.rounds()):
@@ -135,14 +135,14 @@ class Agent:
 
     async def _ask(self, repair: Sequence[Message] = ()) -> ModelCall:
         """Makes the next round's model call, and repeats it after a failure that may pass."""
-        round_ = len(self.memory.transcript.rounds()) + 1
+        round_ = len(self.window.transcript.rounds()) + 1
         tightened = False
         while True:
             if (seconds := self.chain.seconds_until_due()) > 0:
                 await self.recorder.commit()
                 await asyncio.sleep(seconds)
             try:
-                if compacted := await self.memory.compact(round_, self._call_model):
+                if compacted := await self.window.compact(round_, self._call_model):
                     # A summary that a provider forced waits for a call to work: the refusal may have had
                     # another cause, and once it is stored this model is not given its messages again.
                     if not tightened:
@@ -154,7 +154,7 @@ class Agent:
                 await self._call_model(call)
             except ModelError as error:
                 if error.code == CONTEXT_TOO_LONG and not tightened:
-                    self.memory.tighten()
+                    self.window.tighten()
                     tightened = True
                 else:
                     self.chain.note_failure(error, round_)
@@ -181,13 +181,13 @@ class Agent:
                 return
 
     async def _save_summary(self) -> None:
-        if summary := self.memory.take_new_summary():
+        if summary := self.window.take_new_summary():
             await self.recorder.save_summary(summary)
 
     def _request(self, round_: int, repair: Sequence[Message]) -> Request:
         last = round_ - self.spec.uncounted_rounds >= self.limits.max_rounds
-        history = self.memory.messages()
-        if left_out := self.memory.take_newly_left_out():
+        history = self.window.messages()
+        if left_out := self.window.take_newly_left_out():
             self.recorder.publish(HistoryTruncated(left_out))
         begun = self.recorder.partial_reply
         return Request(
@@ -204,5 +204,5 @@ class Agent:
 
     def _paragraph_break(self) -> str | None:
         """Gives the line ends that the turn's text lacks to end a paragraph, or None if it has none."""
-        said = "".join(message.text for message in self.memory.transcript.rounds())
+        said = "".join(message.text for message in self.window.transcript.rounds())
         return "\n" * (2 - (len(said) - len(said.rstrip("\n")))) if said else None

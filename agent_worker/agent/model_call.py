@@ -124,7 +124,7 @@ class ModelCall:
         """Gives what the model has said so far."""
         parts: list[Part] = [Reasoning(self.thought), Text(self.answer)]
         message = Message(
-            "assistant", parts, id=self.message_id, model=self.model.name, sealed=self.reply.sealed
+            "assistant", parts, id=self.message_id, model=self.model.name, provider_state=self.reply.sealed
         )
         if with_calls:
             message.parts += self.reply.tool_calls

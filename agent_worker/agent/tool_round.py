@@ -9,13 +9,13 @@ from fnmatch import fnmatchcase
 from typing import Protocol
 
 from agent_worker.agent import prompts
-from agent_worker.agent.memory import Memory
+from agent_worker.agent.context_window import ContextWindow
 from agent_worker.tools.calling import call_tool
 from agent_worker.tools.tool import Effect, NeedsApproval, Tool, ToolContext, ToolResult, Write
 from shared.chats import Message, ToolCall
 from shared.chats.views import Needs, WaitingCall
 from shared.settings.named_agents import AgentProfile
-from shared.turns.calls import CallState, usual_name
+from shared.turns.calls import CallState, unprefixed_name
 from shared.turns.handoffs import is_handoff
 from shared.turns.spec import TurnSpec
 
@@ -59,7 +59,7 @@ class CallRecorder(Protocol):
 class ToolRunner:
     profile: AgentProfile
     tools: dict[str, Tool]
-    memory: Memory
+    window: ContextWindow
     # Makes a `ToolContext` of what only the loop knows, and of whom the turn is for.
     make_context: Callable[..., ToolContext]
     recorder: CallRecorder
@@ -105,7 +105,7 @@ class ToolRunner:
             return False
         if self.spec.max_own_calls == 0:
             return self._effect(call) is not Effect.CLIENT
-        rounds = self.memory.transcript.rounds()[self.spec.uncounted_rounds :]
+        rounds = self.window.transcript.rounds()[self.spec.uncounted_rounds :]
         own = [each.id for said in rounds for each in said.calls if self._effect(each) is not Effect.CLIENT]
         return call.id in own[self.spec.max_own_calls :]
 
@@ -160,8 +160,8 @@ class ToolRunner:
     async def _run(self, call: ToolCall) -> FinishedCall:
         started, request = time.monotonic(), self._request()
         context = self.make_context(
-            result_tokens=self.memory.result_tokens(),
-            seen=self.memory.seen(request.results_shown),
+            result_tokens=self.window.result_tokens(),
+            seen=self.window.seen(request.results_shown),
             folders=self.profile.notes,
             is_allowed=self._is_allowed(call),
         )
@@ -170,7 +170,7 @@ class ToolRunner:
         return FinishedCall(call, outcome, round((time.monotonic() - started) * 1000), self._label(call))
 
     async def _save(self, finished: FinishedCall) -> None:
-        self.memory.add(await self.recorder.add_result(finished))
+        self.window.add(await self.recorder.add_result(finished))
         # Unlike a read, such a call cannot be made again if its result is lost.
         if self._effect(finished.call) is Effect.OUTSIDE:
             await self.recorder.commit()
@@ -180,7 +180,7 @@ class ToolRunner:
         return bool(decision and decision.approve) or _is_among(call, self.profile.run_unasked)
 
     def _request(self) -> Message:
-        return self.memory.transcript.rounds()[-1]
+        return self.window.transcript.rounds()[-1]
 
     def _state(self, call: ToolCall) -> CallState:
         return self.recorder.call_states.get(call.id, CallState())
@@ -195,7 +195,7 @@ class ToolRunner:
 
 
 def _is_among(call: ToolCall, patterns: list[str]) -> bool:
-    names = {call.function, usual_name(call.function)}
+    names = {call.function, unprefixed_name(call.function)}
     return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
 
 

@@ -9,7 +9,7 @@ import structlog
 
 from agent_worker.portability.exporting import export_everything
 from agent_worker.portability.importing.importer import import_file
-from agent_worker.portability.job import Claim, Job, JobLost
+from agent_worker.portability.job import Job, JobClaim, JobLost
 from shared.chats import Failure
 from shared.db.engine import Database
 from shared.errors import Invalid, TooLarge
@@ -22,7 +22,7 @@ log = structlog.get_logger()
 _LEASE_SECONDS = 60
 
 
-async def _work(settings: Settings, claim: Claim) -> None:
+async def _work(settings: Settings, claim: JobClaim) -> None:
     db = Database(settings.model_copy(update={"lease_seconds": _LEASE_SECONDS}), pool_size=2)
     job = Job(claim, db, settings)
     try:
@@ -39,7 +39,7 @@ def _die_with_the_worker(worker_pid: int) -> None:
     os._exit(1)
 
 
-def run_job(settings: Settings, claim: Claim, worker_pid: int) -> None:
+def run_job(settings: Settings, claim: JobClaim, worker_pid: int) -> None:
     """Does the job. Call it in a child of the worker."""
     Thread(target=_die_with_the_worker, args=[worker_pid], daemon=True).start()
     configure_logs(settings)

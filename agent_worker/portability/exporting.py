@@ -26,7 +26,7 @@ from shared.db.attachment_tables import attachments
 from shared.db.note_tables import note_revisions, notes
 from shared.db.rows import Row, from_row
 from shared.db.tables import chat_messages, chats, feedback, job_pieces
-from shared.jobs import IS_UNSTORED_CHAT, PIECE_BYTES, Cutoff, Progress
+from shared.jobs import IS_EPHEMERAL_CHAT, PIECE_BYTES, Cutoff, Progress
 from shared.notes.paths import Place
 from shared.notes.pieces import StoredBytes
 from shared.notes.reading import REVISIONS, Revision
@@ -95,7 +95,7 @@ class _Export:
         job, user_id, cutoff = self._job, self._job.user_id, self._cutoff
         root = exists().where(_message.chat_id == chats.c.id, _message.parent_id.is_(None))
         is_old = root.where(_message.id <= cutoff.message_id)
-        own_chats = select(chats).where(chats.c.user_id == user_id, is_old, ~IS_UNSTORED_CHAT)
+        own_chats = select(chats).where(chats.c.user_id == user_id, is_old, ~IS_EPHEMERAL_CHAT)
         own_notes = select(*notes.c["id", "path"]).where(
             notes.c.owner == user_id, notes.c.id <= cutoff.note_id
         )

@@ -26,7 +26,7 @@ class JobLost(Exception):
 
 
 @dataclass(slots=True)
-class Claim:
+class JobClaim:
     """A job as the worker that has taken it knows it."""
 
     id: UUID
@@ -46,7 +46,7 @@ class Claim:
 
 
 class Job:
-    def __init__(self, claim: Claim, db: Database, settings: Settings) -> None:
+    def __init__(self, claim: JobClaim, db: Database, settings: Settings) -> None:
         self.claim, self.db, self.settings = claim, db, settings
         self.id, self.user_id, self.progress = claim.id, claim.user_id, claim.progress
         self._reported_at = 0.0
@@ -91,7 +91,7 @@ class Job:
 
 async def end_job(
     conn: AsyncConnection,
-    claim: Claim,
+    claim: JobClaim,
     settings: Settings,
     *,
     failure: Failure | None = None,

@@ -10,7 +10,7 @@ from sqlalchemy import case, delete, exists, func, select, update
 
 from agent_worker import metrics
 from agent_worker.portability.child import run_job
-from agent_worker.portability.job import STEP_SECONDS, Claim, end_job
+from agent_worker.portability.job import STEP_SECONDS, JobClaim, end_job
 from shared.backends import Backends
 from shared.chats import Failure
 from shared.db.rows import from_row
@@ -78,7 +78,7 @@ class JobRunner:
                 if not (await conn.execute(remove_one)).rowcount:
                     return
 
-    async def _claim(self) -> Claim | None:
+    async def _claim(self) -> JobClaim | None:
         due = _NEXT.with_for_update(key_share=True, skip_locked=True).correlate(None).scalar_subquery()
         claim = update(jobs).where(jobs.c.id == due)
         claim = claim.values(
@@ -90,9 +90,9 @@ class JobRunner:
         async with self._db.transaction() as conn:
             await conn.execute(_ONE_CLAIM_AT_A_TIME)
             row = (await conn.execute(claim.returning(jobs))).first()
-        return from_row(row, Claim) if row else None
+        return from_row(row, JobClaim) if row else None
 
-    async def _run(self, claim: Claim) -> None:
+    async def _run(self, claim: JobClaim) -> None:
         failure = _GAVE_UP if claim.lost_attempts >= _MOST_LOST_ATTEMPTS else None
         if not failure:
             try:
@@ -114,7 +114,7 @@ class JobRunner:
         if claim.kind == "import":
             await wake_indexer(self._backends)
 
-    async def _work_in_child(self, claim: Claim) -> None:
+    async def _work_in_child(self, claim: JobClaim) -> None:
         settings = self._settings
         async with Child(Caps(seconds=settings.job_seconds), shares_stderr=True) as child:
             work = asyncio.create_task(child.call(run_job, settings, claim, os.getpid()))
@@ -128,7 +128,7 @@ class JobRunner:
             finally:
                 work.cancel()
 
-    async def _renew(self, claim: Claim) -> bool:
+    async def _renew(self, claim: JobClaim) -> bool:
         """Says whether the attempt may go on. In an outage it may, since its writes are fenced."""
         try:
             async with self._db.connection(seconds=STEP_SECONDS) as conn:
@@ -137,7 +137,7 @@ class JobRunner:
         except Unavailable:
             return True
 
-    async def _hand_back(self, claim: Claim) -> None:
+    async def _hand_back(self, claim: JobClaim) -> None:
         """Lets another worker go on at once. If this fails, it does when the lease has run out."""
         with suppress(Unavailable):
             async with self._db.connection(seconds=1) as conn:

@@ -61,7 +61,7 @@ def _without(feature: Feature, request: Request) -> Request:
     match feature:
         case "sealed":
             # A signature may be bound to earlier messages that were since compacted, or to another account.
-            request.messages = [replace(each, sealed=None) for each in request.messages]
+            request.messages = [replace(each, provider_state=None) for each in request.messages]
         case "tools":
             request.tools = ()
         case "output_schema":

@@ -119,7 +119,10 @@ def sealed_for(model: ModelSettings, history: list[Message]) -> list[dict[str, A
     A state that is marked `afresh` was made once the provider had refused those before it.
     """
     origin = origin_of(model)
-    states = [each.sealed if each.sealed and each.sealed.get("origin") == origin else {} for each in history]
+    states = [
+        each.provider_state if each.provider_state and each.provider_state.get("origin") == origin else {}
+        for each in history
+    ]
     start = max((place for place, state in enumerate(states) if state.get("afresh")), default=0)
     return [state if place >= start else {} for place, state in enumerate(states)]
 

@@ -30,7 +30,7 @@ _LABEL_TOKENS = 80
 _BYTES_PER_TOKEN = 4
 
 
-def with_room_given(message: Message, budget: int, whole_tokens: int, *, vision: bool) -> Message:
+def with_token_limits(message: Message, budget: int, whole_tokens: int, *, vision: bool) -> Message:
     """Sets the tokens that each attachment may take. Documents are whole while they fit half the budget."""
     if not message.attachments:
         return message

@@ -14,9 +14,9 @@ import structlog
 from opentelemetry.trace import get_current_span
 
 from agent_worker import metrics
+from agent_worker.agent.context_window import ContextWindow
 from agent_worker.agent.fallbacks import FallbackChain
 from agent_worker.agent.loop import Agent, FellBack
-from agent_worker.agent.memory import Memory
 from agent_worker.agent.prompts import prompt_for
 from agent_worker.agent.tool_round import ToolRunner
 from agent_worker.providers.model import ModelError
@@ -43,7 +43,7 @@ from shared.limits.quotas import allowed_among, choose_model
 from shared.owners import org_of
 from shared.settings.named_agents import AgentProfile
 from shared.turns import state
-from shared.turns.calls import name_beside_clients_tool
+from shared.turns.calls import prefixed_name
 from shared.turns.handoffs import agents_so_far
 from shared.turns.sweep import TIMED_OUT
 from shared.turns.vault import KEY_SETTING, WrongKey
@@ -53,7 +53,7 @@ log = structlog.get_logger()
 T = TypeVar("T")
 
 _LONGEST_TOOL_NAME = 64
-_OUR_FAULT = Failure(
+_INTERNAL_ERROR = Failure(
     "internal_error", "Something went wrong on our side. The worker's log has the cause.", True
 )
 _WRONG_KEY = Failure(
@@ -75,7 +75,7 @@ class Attempt:
         self.stopper = Stopper()
         self._context = context
         self._settings = context.backends.settings
-        self._memory: Memory | None = None
+        self._window: ContextWindow | None = None
         self._waiting_for: list[WaitingCall] = []
         self._own_servers = TurnServers(self._settings)
 
@@ -133,7 +133,7 @@ class Attempt:
             raise
         except Exception:
             log.exception("turn_crashed")
-            return _OUR_FAULT
+            return _INTERNAL_ERROR
         return None
 
     async def _conclude(
@@ -157,7 +157,7 @@ class Attempt:
         failure = TIMED_OUT if stop is Stop.TIMEOUT else failure
         if failure:
             tracing.mark_failed(get_current_span(), failure.code)
-        events = await recorder.end(failure, self._memory.use if self._memory else None)
+        events = await recorder.end(failure, self._window.use if self._window else None)
         log.info("turn_ended", last_event=events[-1].__struct_config__.tag, code=failure and failure.code)
         return events
 
@@ -176,7 +176,7 @@ class Attempt:
         if claim.credentials:
             with self.stopper.stoppable():
                 await self._own_servers.connect(
-                    context.vault.open(claim.id, claim.credentials), profile.tools
+                    context.vault.decrypt(claim.id, claim.credentials), profile.tools
                 )
         toolbox = self._own_servers.added_to(context.toolbox)
         instructions = toolbox.instructions(profile.tools) + self._own_servers.failures(profile.tools)
@@ -186,8 +186,8 @@ class Attempt:
         while model is not chain.model:
             model = chain.model
             transcript = await load_history(db, recorder.rows, claim, prompt.text, model, tools, settings)
-            chain.keep_those_fit_for(transcript.question(), prompt.text)
-        recorder.speak_as(profile.name, model.name, is_handoff=earlier is not None and not goes_on)
+            chain.drop_unfit_fallbacks(transcript.question(), prompt.text)
+        recorder.set_agent(profile.name, model.name, is_handoff=earlier is not None and not goes_on)
         if claim.chat_has_attachments:
             images = UserImages(context.image_queues, db, claim.user_id, settings.turn_seconds)
             reader = await recorder.rows.unfenced(
@@ -197,12 +197,12 @@ class Attempt:
             )
             if spec.max_own_calls != 0:
                 tools |= reader
-        self._memory = Memory(transcript, prompt.text, model, settings.memory_tokens)
+        self._window = ContextWindow(transcript, prompt.text, model, settings.memory_tokens)
         whose = claim.user_id, claim.chat_uid, claim.id
         runner = ToolRunner(
             profile=replace(profile, ask_before=toolbox.ask_before(profile.ask_before)),
             tools=tools,
-            memory=self._memory,
+            window=self._window,
             make_context=partial(ToolContext, *whose, context.backends, context.http, timezone=spec.timezone),
             recorder=recorder,
             spec=spec,
@@ -215,7 +215,7 @@ class Attempt:
             spec=spec,
             prompt=prompt,
             first_search_tool=search if profile.search_first else None,
-            memory=self._memory,
+            window=self._window,
             runner=runner,
             recorder=recorder,
             limits=settings,
@@ -241,7 +241,7 @@ class Attempt:
         room = MAX_TOOLS - len(own) - claim.chat_has_attachments
         taken = {tool.name for tool in claim.spec.tools}
         ours = [
-            replace(tool, name=name_beside_clients_tool(tool.name)) if tool.name in taken else tool
+            replace(tool, name=prefixed_name(tool.name)) if tool.name in taken else tool
             for tool in toolbox.tools(profile.tools, room).values()
         ]
         # Providers refuse a longer name. Only an MCP tool's can become so long.

@@ -9,13 +9,13 @@ from sqlalchemy import BigInteger, any_, func, literal, select
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from agent_worker.agent.memory import RECENT_SHARE, SUMMARY_REACH
+from agent_worker.agent.context_window import RECENT_SHARE, SUMMARY_REACH
 from agent_worker.agent.prompts import effects_line, recap, undo_line, with_context_as_text
 from agent_worker.agent.transcript import Exchange, Transcript, count_tokens
 from agent_worker.providers.model import Model
 from agent_worker.tools import read_attachment
 from agent_worker.tools.tool import Effect, Tool
-from agent_worker.turn.attachments import with_room_given
+from agent_worker.turn.attachments import with_token_limits
 from agent_worker.turn.claim import Claim, ModelTerms, PathRow, load_path
 from agent_worker.turn.steps import TurnRows
 from shared.chats import Message
@@ -68,7 +68,7 @@ async def load_history(
     def message_of(row: PathRow) -> Message:
         message, whole_tokens = from_columns(row), settings.whole_attachment_tokens
         newer_context = claim.spec.context if message.id == claim.question_uid else ""
-        return with_room_given(
+        return with_token_limits(
             with_context_as_text(message, newer_context or message.context),
             budget,
             whole_tokens,
@@ -124,17 +124,17 @@ def _read(
         elif current or row["role"] == "user":
             current.append(message_of(row))
             if row["role"] == "assistant" and not row["tool_calls"]:
-                past.append(Exchange([*_told_of(left_out, tools), *current], last_row=row["id"]))
+                past.append(Exchange([*_effects_notice(left_out, tools), *current], last_row=row["id"]))
                 current, left_out = [], []
         if row["forced"]:
             # This model's provider has refused anything longer.
             starts.clear()
         if row["summary"] or row["role"] == "system":
             starts.append(_Start(len(past), row["summary"], bool(row["forced"])))
-    return past, [*_told_of(left_out, tools), *current], starts
+    return past, [*_effects_notice(left_out, tools), *current], starts
 
 
-def _told_of(rows: list[PathRow], tools: Mapping[str, Tool]) -> list[Message]:
+def _effects_notice(rows: list[PathRow], tools: Mapping[str, Tool]) -> list[Message]:
     """Gives the line that tells of these messages' writes and outside calls, if they made any."""
     effects = []
     unfinished = {row["tool_call_id"] for row in rows if row["rolled_back"]}

@@ -57,10 +57,8 @@ def _last_reply(events: list[Event]) -> tuple[int, PartialReply]:
                 rounds, text, reasoning, breaks = event.round, [], [], ()
             case Reset(messages):
                 rounds = sum(bool(each.tool_calls) for each in messages)
-                unstored = [
-                    each for each in messages[-1:] if each.role == "assistant" and not each.tool_calls
-                ]
-                text = [each.content for each in unstored]
-                reasoning = [each.reasoning or "" for each in unstored]
-                breaks = tuple(at for each in unstored for at in each.metadata.get("joined_at", ()))
+                pending = [each for each in messages[-1:] if each.role == "assistant" and not each.tool_calls]
+                text = [each.content for each in pending]
+                reasoning = [each.reasoning or "" for each in pending]
+                breaks = tuple(at for each in pending for at in each.metadata.get("joined_at", ()))
     return rounds, PartialReply("".join(text), "".join(reasoning), breaks)

@@ -17,8 +17,8 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker import metrics
+from agent_worker.agent.context_window import Summary
 from agent_worker.agent.continuation import PartialReply
-from agent_worker.agent.memory import Summary
 from agent_worker.agent.model_call import ModelCall
 from agent_worker.agent.tool_round import FinishedCall
 from agent_worker.providers.model import ModelError
@@ -101,7 +101,7 @@ class TurnRecorder:
         # The model call that is under way, and its row in the ledger.
         self._open: tuple[ModelCall, OpeningCall] | None = None
         # The model call whose text is published and not stored yet.
-        self._speaking: ModelCall | None = None
+        self._streaming: ModelCall | None = None
         # Published text that is not stored yet, and that the next model call is to continue.
         self.partial_reply: PartialReply | None = None
         self._last = LastReply()
@@ -145,7 +145,7 @@ class TurnRecorder:
             self.partial_reply = PartialReply(spec.prefill).broken_off()
             self.stream.add(AnswerDelta(spec.prefill))
 
-    def speak_as(self, agent: str, model: str, *, is_handoff: bool) -> None:
+    def set_agent(self, agent: str, model: str, *, is_handoff: bool) -> None:
         self._agent, self._model = agent, model
         if is_handoff:
             metrics.HANDOFFS.labels(agent).inc()
@@ -173,8 +173,8 @@ class TurnRecorder:
             prompt_tokens=tokens,
             cost=ledger.cost_of(Usage(prompt_tokens=tokens), call.model.settings.prices),
         )
-        with self._stopper.held_off():
-            if self._spare_row and self._fits_the_spare_row(call, row):
+        with self._stopper.shielded():
+            if self._spare_row and self._matches_spare_row(call, row):
                 row.id, self._spare_row = self._spare_row, None
             else:
                 result = await self._commit(opening=row)
@@ -185,7 +185,7 @@ class TurnRecorder:
                         shared_metrics.BUDGET_STOPS.labels("turn").inc()
                     raise refusal_from(result.refusal)
             self._open = call, row
-            self._speaking = call if call.purpose == "answer" else None
+            self._streaming = call if call.purpose == "answer" else None
 
     async def end_call(self, call: ModelCall, error: ModelError | None) -> None:
         self._close_call("failed" if error else "done")
@@ -200,37 +200,37 @@ class TurnRecorder:
         self._last.finish_reason, self._last.output = call.reply.finish_reason, clean_json(output)
 
     def discard_call(self) -> None:
-        if call := self._speaking:
+        if call := self._streaming:
             metrics.MODEL_RETRIES.labels(call.model.name).inc()
             if call.first_token_at or call.continues:
                 self.stream.restart()
-        self._speaking = self.partial_reply = None
+        self._streaming = self.partial_reply = None
 
     def retry_call(self) -> None:
-        if not (call := self._speaking):
+        if not (call := self._streaming):
             return
         if not (call.continues or (self._claim.spec.append_only and call.answer)):
             self.discard_call()
             return
         metrics.MODEL_RETRIES.labels(call.model.name).inc()
         metrics.ANSWERS_CONTINUED.labels("model_error").inc()
-        self._speaking, self.partial_reply = None, call.so_far().broken_off()
+        self._streaming, self.partial_reply = None, call.so_far().broken_off()
         # The `reset` takes nothing back. It puts the break into the log, for an attempt that takes over.
         self.stream.restart()
 
     async def save_summary(self, summary: Summary) -> None:
         save = insert(summaries).values(**vars(summary)).on_conflict_do_nothing()
-        with self._stopper.held_off():
+        with self._stopper.shielded():
             await self.rows.fenced(lambda conn, _: conn.execute(save))
 
     def add_request(self, message: Message, round_: int) -> None:
-        metadata = self._answer.round_metadata(round_, self._unstored_reply().joined_at)
+        metadata = self._answer.round_metadata(round_, self._pending_reply().joined_at)
         events = [ToolCallStart(call.id, call.function, call.arguments, round_) for call in message.calls]
         self._unsaved.append(_Unsaved(message, self._answer.row_of(message, metadata=metadata), events))
-        self._speaking = self.partial_reply = None
+        self._streaming = self.partial_reply = None
 
     async def mark_started(self, call: ToolCall) -> None:
-        with self._stopper.held_off():
+        with self._stopper.shielded():
             if not (await self._commit(starting_call=call.id)).abort_requested:
                 known = self.call_states.get(call.id, CallState())
                 self._answer.call_states[call.id] = replace(known, started=True)
@@ -239,12 +239,12 @@ class TurnRecorder:
         if not isinstance(finished.outcome, Write):
             self._unsaved.append(self._result_of(finished, finished.outcome))
             return self._unsaved[-1].message
-        with self._stopper.held_off():
+        with self._stopper.shielded():
             return await self._apply_write(finished, finished.outcome)
 
     async def commit(self) -> None:
         if self.has_unsaved:
-            with self._stopper.held_off():
+            with self._stopper.shielded():
                 await self._commit()
 
     async def wait(self, calls: list[WaitingCall]) -> TurnWaiting | None:
@@ -272,9 +272,9 @@ class TurnRecorder:
         self._close_call("failed" if failure else "aborted")
         if self._unsaved or self._spare_row:
             await self._commit()
-        last, reply = self._last, self._unstored_reply()
-        if self._speaking:
-            last.message = self._speaking.message(with_calls=False)
+        last, reply = self._last, self._pending_reply()
+        if self._streaming:
+            last.message = self._streaming.message(with_calls=False)
         else:
             last.message = Message(
                 "assistant", [Reasoning(reply.reasoning), Text(reply.text)], model=self._model
@@ -306,7 +306,7 @@ class TurnRecorder:
         self._answer.model_calls = await ledger.close_lost_calls(conn, turn.id)
         self._answer.call_states = await read_call_states(conn, turn.id)
 
-    def _fits_the_spare_row(self, call: ModelCall, row: OpeningCall) -> bool:
+    def _matches_spare_row(self, call: ModelCall, row: OpeningCall) -> bool:
         """Tells whether the claim has opened its row for this very call, with a fair estimate."""
         claim, spec = self._claim, self._claim.spec
         if (row.round, row.purpose, row.model, row.agent) != (1, "answer", spec.model, spec.agent):
@@ -403,19 +403,19 @@ class TurnRecorder:
         if result := saved.message.result:
             metrics.TOOL_CALLS.labels(saved.tool_label, "error" if result.is_error else "ok").inc()
 
-    def _unstored_reply(self) -> PartialReply:
+    def _pending_reply(self) -> PartialReply:
         """Returns what readers have of the model's reply that is under way."""
-        return self._speaking.so_far() if self._speaking else self.partial_reply or PartialReply("")
+        return self._streaming.so_far() if self._streaming else self.partial_reply or PartialReply("")
 
     def _snapshot(self) -> Reset:
         """Returns the answer as readers should have it now: what is stored, and the text published since."""
-        reply = self._unstored_reply()
+        reply = self._pending_reply()
         for message in (each.message for each in self._unsaved if each.message.role == "assistant"):
             reply = PartialReply(message.text, message.reasoning)
         if not (reply.text or reply.reasoning):
             return Reset(list(self._views))
         message = Message("assistant", [Reasoning(reply.reasoning), Text(reply.text)], agent=self._agent)
-        message.id, message.model = self._speaking.message_id if self._speaking else message.id, self._model
+        message.id, message.model = self._streaming.message_id if self._streaming else message.id, self._model
         row = self._answer.row_of(message, metadata={"joined_at": reply.breaks} if reply.breaks else {})
         return Reset([*self._views, self._view_of(row, datetime.now(UTC))])
 

@@ -46,7 +46,7 @@ class Stopper:
             self._interruptible = None
 
     @contextmanager
-    def held_off(self) -> Iterator[None]:
+    def shielded(self) -> Iterator[None]:
         """Lets a part of the `stoppable` block finish, and stops after it if a stop has come."""
         task, self._interruptible = self._interruptible, None
         try:

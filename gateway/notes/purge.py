@@ -18,12 +18,12 @@ from shared.jobs import discard_exports_of_message
 from shared.notes.paths import Place
 from shared.notes.reading import is_at
 from shared.owners import name_of, org_of
-from shared.turns.calls import name_beside_clients_tool
+from shared.turns.calls import prefixed_name
 
 _PURGED = "[This was erased, because a note in it was purged.]"
 _NOTE_TOOLS = ("read_note", "write_note", "edit_note")
 # Ours is called by another name where a client has a tool of the same one.
-_TOOLS = (*_NOTE_TOOLS, *map(name_beside_clients_tool, _NOTE_TOOLS))
+_TOOLS = (*_NOTE_TOOLS, *map(prefixed_name, _NOTE_TOOLS))
 _SEARCH_SECONDS = 60
 
 

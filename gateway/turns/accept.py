@@ -38,7 +38,7 @@ from shared.text import to_json
 from shared.turns.abort import abort_chat
 from shared.turns.assignment import Assignment, deliver
 from shared.turns.spec import TurnSettings, TurnSpec
-from shared.turns.vault import SealedCredentials
+from shared.turns.vault import EncryptedCredentials
 
 _MAX_INTERRUPTS = 3
 _MAX_TRIES = 16
@@ -74,7 +74,7 @@ class _NewTurn(msgspec.Struct, kw_only=True, omit_defaults=True):
     id: UUID
     session_id: UUID
     spec: TurnSpec
-    credentials: SealedCredentials | None = None
+    credentials: EncryptedCredentials | None = None
     idempotency_key: bytes | None = None
     request_hash: bytes | None = None
 
@@ -179,7 +179,7 @@ async def _new_turn(
         id=turn_id,
         session_id=session_id,
         spec=_spec_for(user, request, sum(each.role == "assistant" for each in placement.rounds)),
-        credentials=gateway.vault.seal(turn_id, request.credentials),
+        credentials=gateway.vault.encrypt(turn_id, request.credentials),
         user_lock=user_lock(user.id),
         unverified_key=None if user.is_verified else user.key_id,
         if_busy=request.if_busy,

@@ -26,7 +26,7 @@ from shared.turns.calls import Decision
 from shared.turns.ending import end_by_force, read_call_states
 from shared.turns.spec import TurnSpec
 from shared.turns.state import LockedTurn
-from shared.turns.vault import Credentials, SealedCredentials
+from shared.turns.vault import Credentials, EncryptedCredentials
 
 
 async def resume(
@@ -43,7 +43,7 @@ async def resume(
     """
     await gateway.authenticator.verify(user)
     most = gateway.settings.max_tool_result_bytes
-    sealed = gateway.vault.seal(turn_id, credentials)
+    sealed = gateway.vault.encrypt(turn_id, credentials)
     async with gateway.db.transaction() as conn:
         await own_turn(conn, user.id, turn_id)
         turn = await state.lock_live_turn(conn, turn_id)
@@ -114,7 +114,7 @@ async def read_progress(gateway: Gateway, user: User, turn_id: UUID) -> tuple[Tu
     return turn, msgspec.convert(spec, TurnSpec), {id_ for id_, call in known.items() if call.decision}
 
 
-async def _renew_credentials(conn: AsyncConnection, turn_id: UUID, sealed: SealedCredentials) -> None:
+async def _renew_credentials(conn: AsyncConnection, turn_id: UUID, sealed: EncryptedCredentials) -> None:
     """Replaces the tokens of these servers, and keeps the turn's others."""
     kept = func.coalesce(turns.c.credentials, func.jsonb_build_object())
     renewed = kept.concat(literal(sealed, turns.c.credentials.type))

@@ -35,7 +35,7 @@ def to_columns(message: Message) -> dict[str, Any]:
         "tool_call_id": result and result.call_id,
         "sources": result.sources if result else [],
         "metadata": _result_metadata(result) if result else {},
-        "provider_state": message.sealed,
+        "provider_state": message.provider_state,
         "broken_calls": message.broken_calls or None,
         "results_shown": message.results_shown if message.results_shown.results else None,
     }
@@ -43,7 +43,7 @@ def to_columns(message: Message) -> dict[str, Any]:
 
 def from_columns(row: Mapping[Any, Any]) -> Message:
     """Reads what `to_columns` wrote. A column that the query left out counts as empty."""
-    message = Message(row["role"], _parts(row), id=row["uid"], sealed=row.get("provider_state"))
+    message = Message(row["role"], _parts(row), id=row["uid"], provider_state=row.get("provider_state"))
     message.client_id, message.agent, message.model = (
         row.get("client_id"),
         row.get("agent"),

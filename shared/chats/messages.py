@@ -115,7 +115,7 @@ class Message:
     agent: str | None = None
     model: str | None = None
     # Reasoning that a provider has sealed or signed, and wants back as it came.
-    sealed: dict[str, Any] | None = None
+    provider_state: dict[str, Any] | None = None
     # By call id, why a call must not be run: its arguments were cut short, or are no JSON object.
     broken_calls: dict[str, str] = field(default_factory=dict)
     # What the model had before it when it made these calls.

@@ -38,11 +38,11 @@ class CallState:
     started: bool = False
 
 
-def name_beside_clients_tool(name: str) -> str:
+def prefixed_name(name: str) -> str:
     """Gives the name under which one of the agent's tools is offered if a client's tool has its usual one."""
     return _OWN_PREFIX + name
 
 
-def usual_name(name: str) -> str:
-    """Undoes `name_beside_clients_tool`. Rules that go by a tool's name must use this one."""
+def unprefixed_name(name: str) -> str:
+    """Undoes `prefixed_name`. Rules that go by a tool's name must use this one."""
     return name.removeprefix(_OWN_PREFIX)

@@ -1,4 +1,4 @@
-"""Seals the tokens that a user gives a turn, with a key that the stores never see."""
+"""Encrypts the tokens that a user gives a turn, with a key that the stores never see."""
 
 import base64
 import os
@@ -16,14 +16,14 @@ from shared.settings import Settings
 
 # Tokens by the name of their MCP server: as a request gives them, and as a turn's row holds them.
 Credentials = Mapping[str, SecretStr]
-SealedCredentials = dict[str, str]
+EncryptedCredentials = dict[str, str]
 
 KEY_SETTING = "ANABRANCH_CREDENTIALS_KEY"
 _NONCE_BYTES = 12
 
 
 class WrongKey(Exception):
-    """A token was sealed with another key, or for another turn or server."""
+    """A token was encrypted with another key, or for another turn or server."""
 
 
 class Vault:
@@ -40,23 +40,23 @@ class Vault:
                 "Give gateways and workers the same random secret, such as that of `openssl rand -hex 24`."
             )
 
-    def seal(self, turn_id: UUID, credentials: Credentials | None) -> SealedCredentials | None:
-        sealed = {}
+    def encrypt(self, turn_id: UUID, credentials: Credentials | None) -> EncryptedCredentials | None:
+        encrypted = {}
         for server, token in (credentials or {}).items():
             if server not in self._servers:
                 # Neither name is told: one may be a token in the wrong place, the other another tenant's.
                 message = '`credentials` may name only MCP servers that have credentials = "turn".'
                 raise Invalid("unknown_server", message)
             nonce = os.urandom(_NONCE_BYTES)
-            encrypted = self._cipher(turn_id, server).encrypt(nonce, token.get_secret_value().encode(), None)
-            sealed[server] = base64.b64encode(nonce + encrypted).decode()
-        return sealed or None
+            data = self._cipher(turn_id, server).encrypt(nonce, token.get_secret_value().encode(), None)
+            encrypted[server] = base64.b64encode(nonce + data).decode()
+        return encrypted or None
 
-    def open(self, turn_id: UUID, sealed: SealedCredentials) -> Credentials:
+    def decrypt(self, turn_id: UUID, encrypted: EncryptedCredentials) -> Credentials:
         """Leaves out the token of a server that no longer takes one."""
         credentials = {}
-        for server in sealed.keys() & self._servers:
-            stored = base64.b64decode(sealed[server])
+        for server in encrypted.keys() & self._servers:
+            stored = base64.b64decode(encrypted[server])
             try:
                 token = self._cipher(turn_id, server).decrypt(
                     stored[:_NONCE_BYTES], stored[_NONCE_BYTES:], None

@@ -10,7 +10,7 @@ from sqlalchemy import (
     insert,
 )
 
-from agent_worker.portability.importing.source import Source
+from agent_worker.portability.importing.source import ImportFile
 from agent_worker.portability.job import Job
 from agent_worker.portability.layout import AttachmentRecord
 from shared.attachments import own_attachments
@@ -22,7 +22,7 @@ from shared.text import clean, estimate_tokens
 _NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f/\\]|^\.+$")
 
 
-def read_attachment(job: Job, source: Source, record: AttachmentRecord) -> tuple[bytes, bytes]:
+def read_attachment(job: Job, source: ImportFile, record: AttachmentRecord) -> tuple[bytes, bytes]:
     """Gives an attachment's file, and what a model is given of it."""
     if record.text is not None:
         return record.text.encode(), record.text.encode()

@@ -12,7 +12,7 @@ from agent_worker.portability.importing.vendor_tree import (
     ONLY_A_FILE,
     TOOLS_LEFT_OUT,
     UNKNOWN_LEFT_OUT,
-    Node,
+    VendorNode,
     VendorTime,
     chat_of,
     time_from,
@@ -81,7 +81,7 @@ def read_chat(fields: dict[str, Any]) -> tuple[ChatRecord, list[str]]:
     conversation = msgspec.convert(fields, _Conversation)
     nodes, left_out = [], set[str]()
     for node_id, given in conversation.mapping.items():
-        nodes.append(Node(id=node_id, parent_id=given.parent))
+        nodes.append(VendorNode(id=node_id, parent_id=given.parent))
         if given.message:
             _fill(nodes[-1], given.message, conversation.default_model_slug, left_out)
     return chat_of(
@@ -96,7 +96,7 @@ def read_chat(fields: dict[str, Any]) -> tuple[ChatRecord, list[str]]:
     )
 
 
-def _fill(node: Node, message: _Message, default_model: str | None, left_out: set[str]) -> None:
+def _fill(node: VendorNode, message: _Message, default_model: str | None, left_out: set[str]) -> None:
     content, metadata, role = (
         message.content or _Content(),
         message.metadata or _Metadata(),

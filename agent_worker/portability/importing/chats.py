@@ -35,7 +35,7 @@ from agent_worker.portability.importing.rows import (
     rows_of,
     rows_to_add,
 )
-from agent_worker.portability.importing.source import Source
+from agent_worker.portability.importing.source import ImportFile
 from agent_worker.portability.job import Job
 from agent_worker.portability.layout import ChatRecord
 from shared.chats import Attachment
@@ -66,7 +66,7 @@ class NewChat:
         return self.record.title or "Untitled"
 
 
-async def prepare_chat(job: Job, source: Source, chat: NewChat) -> None:
+async def prepare_chat(job: Job, source: ImportFile, chat: NewChat) -> None:
     """Checks a chat and stores its attachments, which expire by themselves unless the chat follows."""
     check_chat(chat.record, job.settings)
     if drop_open_calls(chat.record):

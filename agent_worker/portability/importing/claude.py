@@ -12,7 +12,7 @@ from agent_worker.portability.importing.vendor_tree import (
     ONLY_A_FILE,
     TOOLS_LEFT_OUT,
     UNKNOWN_LEFT_OUT,
-    Node,
+    VendorNode,
     VendorTime,
     chat_of,
     time_from,
@@ -70,12 +70,12 @@ def describe_manifest(data_files: list[Any]) -> str:
 def read_chat(fields: dict[str, Any]) -> tuple[ChatRecord, list[str]]:
     """Gives the chat, and why parts of it are left out."""
     conversation = msgspec.convert(fields, _Conversation)
-    nodes: list[Node] = []
+    nodes: list[VendorNode] = []
     left_out: set[str] = set()
     for number, message in enumerate(conversation.chat_messages):
         # An older export is a flat list, whose messages name no parent.
         parent_id = message.parent_message_uuid or (nodes[-1].id if nodes else None)
-        nodes.append(Node(id=message.uuid or str(number), parent_id=parent_id))
+        nodes.append(VendorNode(id=message.uuid or str(number), parent_id=parent_id))
         _fill(nodes[-1], message, left_out)
     return chat_of(
         nodes,
@@ -89,7 +89,7 @@ def read_chat(fields: dict[str, Any]) -> tuple[ChatRecord, list[str]]:
     )
 
 
-def _fill(node: Node, message: _Message, left_out: set[str]) -> None:
+def _fill(node: VendorNode, message: _Message, left_out: set[str]) -> None:
     blocks = message.content or []
     # The flat text also holds the thinking, and notices in the place of tools.
     spoken = [block.text for block in blocks if block.type == "text" and block.text]

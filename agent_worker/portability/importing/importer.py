@@ -7,7 +7,7 @@ from anyio import to_thread
 
 from agent_worker.portability.importing.chats import NewChat, prepare_chat, store_chats
 from agent_worker.portability.importing.notes import store_note
-from agent_worker.portability.importing.source import Entry, Source
+from agent_worker.portability.importing.source import Entry, ImportFile
 from agent_worker.portability.job import Job
 from agent_worker.portability.layout import ChatRecord, NoteRecord
 from shared.errors import ApiError, Conflict, Invalid, NotFound, TooLarge
@@ -21,7 +21,7 @@ _SKIPPABLE = (Conflict, Invalid, NotFound, TooLarge)
 
 
 async def import_file(job: Job) -> None:
-    source = await to_thread.run_sync(Source, job)
+    source = await to_thread.run_sync(ImportFile, job)
     job.progress.total, position = source.total, job.progress.position
     async for batch in _batches(islice(source.entries(), position, None)):
         job.progress.done = source.done
@@ -52,7 +52,7 @@ async def _batches(entries: Iterator[Entry]) -> AsyncIterator[list[Entry]]:
         yield batch
 
 
-async def _store(job: Job, source: Source, batch: list[Entry], start: int) -> None:
+async def _store(job: Job, source: ImportFile, batch: list[Entry], start: int) -> None:
     """Stores a batch in the file's order. Chats that follow one another share a transaction."""
     waiting: list[NewChat] = []
     for position, entry in enumerate(batch, start + 1):
@@ -75,7 +75,7 @@ async def _store(job: Job, source: Source, batch: list[Entry], start: int) -> No
         await store_chats(job, waiting, start + len(batch))
 
 
-async def _prepared(job: Job, source: Source, entry: Entry) -> NewChat | NoteRecord | Skipped:
+async def _prepared(job: Job, source: ImportFile, entry: Entry) -> NewChat | NoteRecord | Skipped:
     if not isinstance(entry.record, ChatRecord):
         return entry.record
     chat = NewChat(entry.record, entry.left_out)

@@ -4,7 +4,7 @@ from anyio import to_thread
 from sqlalchemy import update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from agent_worker.portability.importing.source import Source
+from agent_worker.portability.importing.source import ImportFile
 from agent_worker.portability.job import Job
 from agent_worker.portability.layout import NoteRecord, RevisionRecord
 from shared.db.note_tables import note_revisions, notes
@@ -16,7 +16,7 @@ from shared.notes.reading import REVISIONS, Revision, is_at
 from shared.notes.writing import delete_note, lock_note, put_note, restore_revision
 
 
-async def store_note(job: Job, source: Source, note: NoteRecord, position: int) -> None:
+async def store_note(job: Job, source: ImportFile, note: NoteRecord, position: int) -> None:
     """Adds the revisions that are not here yet. A note with another history is never overwritten."""
     place = place_to_read(job.user_id, note.path)
     if place.owner != job.user_id:
@@ -53,7 +53,7 @@ async def store_note(job: Job, source: Source, note: NoteRecord, position: int) 
                 job.progress.position = position
 
 
-def _read(job: Job, source: Source, place: Place, revision: RevisionRecord) -> Unpacked:
+def _read(job: Job, source: ImportFile, place: Place, revision: RevisionRecord) -> Unpacked:
     file = source.read(revision.file or "", job.settings.max_note_bytes, "ANABRANCH_MAX_NOTE_BYTES")
     return unpack(place.path, file, job.settings.max_note_text_bytes)
 

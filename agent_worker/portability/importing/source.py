@@ -42,7 +42,7 @@ class Entry:
     left_out: list[str] = field(default_factory=list)
 
 
-class Source:
+class ImportFile:
     def __init__(self, job: Job) -> None:
         self._settings, self._stored = job.settings, _StoredFile(job)
         self._zip: ZipFile | None = None

@@ -27,7 +27,7 @@ VendorTime = float | str | None
 
 
 @dataclass(slots=True, kw_only=True)
-class Node:
+class VendorNode:
     id: str
     parent_id: str | None
     # None for a node that is no question or answer. Its children then follow its parent.
@@ -55,7 +55,7 @@ def time_from(value: VendorTime) -> datetime | None:
 
 
 def chat_of(
-    nodes: list[Node],
+    nodes: list[VendorNode],
     *,
     vendor: str,
     chat_id: str | None,
@@ -97,10 +97,10 @@ def chat_of(
 
 
 def _messages_below(
-    root: MessageRecord, nodes: dict[str, Node]
+    root: MessageRecord, nodes: dict[str, VendorNode]
 ) -> tuple[list[MessageRecord], dict[str, MessageRecord]]:
     """Gives the messages with parents first and versions oldest first, and the one at or above each node."""
-    children: dict[str | None, list[Node]] = defaultdict(list)
+    children: dict[str | None, list[VendorNode]] = defaultdict(list)
     for node in nodes.values():
         children[node.parent_id if node.parent_id in nodes else None].append(node)
     messages, standing_for = [root], {}
@@ -163,7 +163,7 @@ def _join_rounds(messages: list[MessageRecord]) -> None:
             message.session_id, message.content = parent.session_id, f"\n\n{message.content}"
 
 
-def _fingerprint(nodes: list[Node]) -> str:
+def _fingerprint(nodes: list[VendorNode]) -> str:
     """Stands in for the id of a chat that has none, so that it too is known when it comes again."""
     digest = hashlib.sha256()
     for node in nodes:

@@ -121,7 +121,7 @@ class _Messages:
         """Binds thinking to its model and to all that came before it."""
         earlier = [self.body.get("system", []), *(each["content"] for each in self.body["messages"][:place])]
         unmarked = [[block | {"cache_control": None} for block in blocks] for blocks in earlier]
-        return self.server.seal(self.body["model"], unmarked, text)
+        return self.server.encrypt(self.body["model"], unmarked, text)
 
     def fault(self):
         messages, awaited, ids = self.body["messages"], [], []
@@ -140,7 +140,7 @@ class _Messages:
                 if block["type"] == "text" and not block["text"].strip():
                     return "text blocks must not be blank"
                 seal = block.get("signature", block.get("data"))
-                if seal is not None and seal != self.seal(block.get("thinking"), place):
+                if seal is not None and seal != self.encrypt(block.get("thinking"), place):
                     return f"messages.{place}: Invalid `signature` in `thinking` block"
         return "tool_use ids must be unique" if len(ids) != len(set(ids)) else None
 
@@ -176,9 +176,9 @@ class _Messages:
             case Think(text):
                 start = {"type": "thinking", "thinking": "", "signature": ""}
                 deltas = [{"type": "thinking_delta", "thinking": half} for half in _halves(text)]
-                deltas.append({"type": "signature_delta", "signature": self.seal(text, place)})
+                deltas.append({"type": "signature_delta", "signature": self.encrypt(text, place)})
             case Redacted():
-                start, deltas = {"type": "redacted_thinking", "data": self.seal(None, place)}, []
+                start, deltas = {"type": "redacted_thinking", "data": self.encrypt(None, place)}, []
             case Call():
                 call_id = step.id or f"toolu_{len(self.server.bodies)}_{index}"
                 start = {"type": "tool_use", "id": call_id, "name": step.name, "input": {}}
@@ -219,7 +219,7 @@ class _Responses:
             return "this account stores nothing"
         for item, following in zip(items, [*items[1:], {}], strict=True):
             if item.get("type") == "reasoning":
-                if item.get("encrypted_content") != self.server.seal(self.body["model"], item["id"]):
+                if item.get("encrypted_content") != self.server.encrypt(self.body["model"], item["id"]):
                     return f"The encrypted content for item {item['id']} could not be verified."
                 if "id" not in following:
                     return f"Item '{item['id']}' of type 'reasoning' was provided without its following item."
@@ -252,7 +252,7 @@ class _Responses:
             case Think() | Redacted():
                 summary = [{"type": "summary_text", "text": step.text}] if isinstance(step, Think) else []
                 item = {"type": "reasoning", "id": f"rs_{number}", "summary": summary}
-                item["encrypted_content"] = self.server.seal(self.body["model"], item["id"])
+                item["encrypted_content"] = self.server.encrypt(self.body["model"], item["id"])
                 added, at = (
                     item | {"summary": [], "encrypted_content": "unfinished"},
                     at | {"summary_index": 0},

@@ -66,7 +66,7 @@ async def ask(model, *history, tools=(current_time,), **request):
     except ModelError as failure:
         error = failure
     stored = json.loads(json.dumps(reply.sealed, sort_keys=True))
-    return Asked(Message("assistant", [*parts, *reply.tool_calls], sealed=stored), reply, error)
+    return Asked(Message("assistant", [*parts, *reply.tool_calls], provider_state=stored), reply, error)
 
 
 async def play(server, api, steps, *history, settings=None, **request):

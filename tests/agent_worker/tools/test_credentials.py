@@ -57,7 +57,7 @@ def crm_tools(request):
     return {name.removeprefix("crm__") for name in names if name.startswith("crm__")}
 
 
-async def sealed(stack, turn_id):
+async def encrypted(stack, turn_id):
     return await stack.sql.fetchval("SELECT credentials FROM turns WHERE id = $1", turn_id)
 
 
@@ -169,7 +169,7 @@ async def test_a_waiting_turn_holds_no_connection_and_resumes_with_a_new_token(s
     await user.post(f"/v1/turns/{turn.turn_id}/resume", calls=[{"id": call["id"], "approve": True}], **ADA)
 
     assert [token for *_, token in crm.calls] == [TOKENS["ada"], TOKENS["renewed"]]
-    assert await sealed(stack, turn.turn_id) is None
+    assert await encrypted(stack, turn.turn_id) is None
 
 
 @pytest.mark.parametrize("ending", ["failed", "aborted while it runs", "aborted while it waits"])
@@ -179,14 +179,14 @@ async def test_a_token_goes_with_its_turn_however_that_ends(stack, user, model, 
 
     async with user.start("Hi", **ADA) as turn:
         await (turn.until("turn_waiting") if waits else eventually(lambda: model.requests))
-        assert await sealed(stack, turn.turn_id)
+        assert await encrypted(stack, turn.turn_id)
         if ending == "failed":
             go_on.set()
         else:
             await user.abort(turn.turn_id)
         await turn.finish()
 
-    assert await sealed(stack, turn.turn_id) is None
+    assert await encrypted(stack, turn.turn_id) is None
     await eventually(lambda: crm.connections == 0)
 
 
@@ -265,12 +265,12 @@ async def test_a_worker_with_another_key_fails_the_turn_and_names_the_setting(ne
 def test_a_sealed_token_opens_only_for_its_own_turn_and_server():
     server = {"url": "http://127.0.0.1/mcp", "credentials": "turn"}
     vault, turn_id = Vault(Settings(mcp_servers={"a": server, "b": server}, credentials_key=KEY)), uuid4()
-    stored = vault.seal(turn_id, {"a": SecretStr("token")})
+    stored = vault.encrypt(turn_id, {"a": SecretStr("token")})
 
-    assert vault.open(turn_id, stored) == {"a": SecretStr("token")}
+    assert vault.decrypt(turn_id, stored) == {"a": SecretStr("token")}
     for elsewhere in ((uuid4(), stored), (turn_id, {"b": stored["a"]})):
         with pytest.raises(WrongKey):
-            vault.open(*elsewhere)
+            vault.decrypt(*elsewhere)
 
 
 def test_mistakes_in_the_settings_stop_the_start():

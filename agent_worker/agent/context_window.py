@@ -15,7 +15,7 @@ from shared.chats.messages import answered_calls
 from shared.events import MemoryCompacted
 from shared.memory_budget import budget_for
 from shared.text import estimate_tokens
-from shared.turns.calls import usual_name
+from shared.turns.calls import unprefixed_name
 
 log = structlog.get_logger()
 
@@ -41,7 +41,7 @@ class Summary:
     content: str
 
 
-class Memory:
+class ContextWindow:
     def __init__(self, transcript: Transcript, system: str, model: Model, memory_tokens: int | None) -> None:
         self.transcript = transcript
         self._model = model
@@ -73,7 +73,7 @@ class Memory:
         """Gives the successful results that were whole in the request which led to the newest calls."""
         answered = answered_calls(self.transcript.messages()[: -len(self._newest_round())])
         return [
-            SeenResult(usual_name(call.function), call.arguments, result.content, result.sources)
+            SeenResult(unprefixed_name(call.function), call.arguments, result.content, result.sources)
             for place, (call, result) in enumerate(answered, start=shown.results - len(answered))
             if place >= 0 and place not in shown.trimmed and not result.is_error
         ]
