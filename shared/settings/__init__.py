@@ -25,7 +25,7 @@ _UNPREFIXED = {"openai_base_url", "openai_api_key", "tavily_api_key"}
 
 
 class Settings(ServiceSettings, Limits, AgentSettings, NoteSettings, PortabilitySettings):
-    """A field's name is its key in the file, and `variable_for` gives its name in the environment."""
+    """All settings. A field's name is its key in the file; `variable_for` returns its variable's name."""
 
     @model_validator(mode="after")
     def _refuse_a_misspelt_default_model(self) -> Self:
@@ -44,7 +44,7 @@ def variable_for(field: str) -> str:
 
 
 class _LoadedSettings(Settings, BaseSettings):
-    """Reads its values from outside, where a plain `Settings` holds only what it is given."""
+    """Loads values from the environment and files. Plain `Settings` uses only its arguments."""
 
     model_config = SettingsConfigDict(
         alias_generator=variable_for,
@@ -100,7 +100,7 @@ def _read_file() -> dict[str, Any]:
 
 
 def _describe(problem: Any) -> str:
-    """Name the setting but never its value, which may be a secret."""
+    """Describes a validation error by the setting's name, never its value, which may be a secret."""
     path = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
         return f"`{path}` in the settings file is not a setting."

@@ -1,4 +1,4 @@
-"""The models, the prompt and the tools."""
+"""Settings for models, the system prompt, tools and agents."""
 
 from fnmatch import fnmatchcase
 from typing import Any
@@ -21,33 +21,33 @@ _OLLAMA_WINDOW = 4096
 
 class AgentSettings(SettingsGroup):
     openai_base_url: BaseUrl | None = None
-    """The default model's endpoint."""
+    """Base URL of the API for every model that has no `base_url` of its own. Defaults to OpenAI's."""
     openai_api_key: SecretStr | None = None
-    """That endpoint's key."""
+    """API key sent to `OPENAI_BASE_URL`."""
     model: str | None = None
-    """The default model."""
+    """Name of the model used when a turn names none. Defaults to the first entry in `models`."""
     models: dict[str, ModelSettings] = Field(default_factory=dict)
-    """More models, by name."""
+    """Models that a turn may choose, as one `[models.NAME]` table each."""
     system_prompt: str | None = None
-    """Leads every request, in old chats too. Once set, only an admin may give a chat a prompt of its own."""
+    """System prompt for all chats, existing ones too. When set, only admins may override it for a chat."""
     memory_tokens: PositiveInt | None = None
-    """History beyond this is summarised. By default it follows the model's window."""
+    """History longer than this many tokens is summarised. Defaults to a share of the context window."""
     tools: Names = Field(default_factory=lambda: ["*"])
-    """The tools on offer, built in or from MCP. `*` stands for any characters; `none` offers none."""
+    """Built-in and MCP tools offered to the model. `*` is a wildcard, and `none` offers no tools."""
     search_first: bool = False
-    """Search the notes for each question before the model is called. It helps a model that would not."""
+    """Whether to search the notes before a turn's first model call. Helps models that rarely search."""
     ask_before: Names = Field(default_factory=list)
-    """Tools that wait for the user's approval, beside those that do by default. It wins over the next."""
+    """Additional tools that need the user's approval to run. Takes precedence over `run_unasked`."""
     run_unasked: Names = Field(default_factory=list)
-    """Tools that need no approval, though they would by default."""
+    """Tools that run without the user's approval, although they need it by default."""
     agents: dict[AgentName, NamedAgentSettings] = Field(default_factory=dict)
-    """More agents, by name. The settings above make the agent `default`, and fill in what these leave out."""
+    """Named agents, as `[agents.NAME]` tables. They and the agent `default` inherit top-level settings."""
     mcp_servers: dict[ServerName, McpServerSettings] = Field(default_factory=dict)
-    """The operator's own tools, by server."""
+    """MCP servers whose tools are offered to the model, as one `[mcp_servers.NAME]` table each."""
     tavily_api_key: SecretStr | None = None
-    """Without it the model is not offered `web_search`."""
+    """API key for Tavily. The `web_search` tool is offered only when this is set."""
     tavily_url: HttpUrl = "https://api.tavily.com"
-    """Tavily's endpoint."""
+    """Base URL of the Tavily API, which `web_search` calls."""
 
     @field_validator("models", mode="before")
     @classmethod
@@ -75,7 +75,7 @@ class AgentSettings(SettingsGroup):
         }
 
     def agent_catalogue(self) -> dict[str, AgentProfile]:
-        """Gives every agent that a turn may name, `default` first."""
+        """Returns every agent that a turn may name, `default` first."""
         agents = {DEFAULT_AGENT: NamedAgentSettings()} | self.agents
         return {name: self._profile(name, agent) for name, agent in agents.items()}
 

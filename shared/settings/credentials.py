@@ -39,9 +39,9 @@ def reveal_headers(headers: Mapping[str, SecretStr], owner: str) -> dict[str, st
 
 
 def keys_among(values: Mapping[str, str]) -> list[str]:
-    """The keys in these headers or variables, told by their names.
+    """Returns the values of the headers or variables whose names suggest a secret, for redaction.
 
-    Each whole and then in its parts, since a server may repeat one cookie, or a token without its `Bearer`.
+    Their parts are included too, since a server may echo one cookie, or a token without its `Bearer`.
     """
     wholes = [value for name, value in values.items() if _NAMES_A_KEY.search(name)]
     return wholes + [part for whole in wholes for part in re.split(r"[\s;,=]+", whole)]

@@ -1,4 +1,4 @@
-"""Limits on requests, turns and users."""
+"""Settings that limit requests, turns and users."""
 
 from typing import Annotated
 
@@ -9,68 +9,68 @@ from shared.settings.base import KIB, MIB, SettingsGroup
 
 class Limits(SettingsGroup):
     max_message_bytes: PositiveInt = MIB
-    """A message, or a chat's system prompt."""
+    """Maximum size of a message, or of a chat's system prompt."""
     max_metadata_bytes: PositiveInt = 64 * KIB
-    """A turn's metadata, as JSON."""
+    """Maximum size of a turn's `metadata`, as JSON."""
     max_context_bytes: PositiveInt = 64 * KIB
-    """A question's context."""
+    """Maximum size of the `context` that a client sends with a user message."""
     max_schema_bytes: PositiveInt = 256 * KIB
-    """A turn's `output_schema`, and all its client's `tools`, as JSON."""
+    """Maximum size of a turn's `output_schema`, and of its client-defined `tools`, as JSON."""
     max_body_bytes: PositiveInt = 16 * MIB
-    """A JSON body."""
+    """Maximum size of a JSON request body."""
     max_json_depth: Annotated[int, Field(ge=4, le=200)] = 64
-    """The nesting of a JSON body."""
+    """Maximum nesting depth of a JSON request body."""
     max_json_values: PositiveInt = 500_000
-    """The values in a JSON body."""
+    """Maximum number of values in a JSON request body."""
     max_imported_messages: PositiveInt = 10_000
-    """The earlier messages that a dialect's new chat may start from. They go in with its first turn."""
+    """Maximum number of earlier messages that a compatible protocol's request may bring into a new chat."""
     max_attachments: PositiveInt = 10
-    """The attachments of one message."""
+    """Maximum number of attachments on one message."""
     max_attachment_bytes: PositiveInt = 20 * MIB
-    """An attachment's file."""
+    """Maximum size of one attached file."""
     max_image_pixels: PositiveInt = 64_000_000
-    """An attached image once it is decoded. A large JPEG is decoded at a half, a quarter or an eighth."""
+    """Maximum pixels in a decoded image attachment. Large JPEGs are decoded at 1/2, 1/4 or 1/8 scale."""
     image_memory_bytes: Annotated[int, Field(ge=128 * MIB)] = 160 * MIB
-    """The memory of a process that scales an attached image. A gateway runs up to two at once."""
+    """Memory limit of the process that scales an attached image. A gateway runs up to two at once."""
     whole_attachment_tokens: PositiveInt = 8000
-    """An attached document that the model is given whole. It reads a longer one by page."""
+    """Documents up to this many tokens are sent to the model whole. It reads longer attachments by page."""
     unused_attachment_seconds: PositiveFloat = 2 * 24 * 60 * 60
-    """How long an attachment is kept if no message has it."""
+    """How long an uploaded attachment is kept when no message refers to it."""
     max_tool_result_bytes: Annotated[int, Field(ge=64)] = 32 * KIB
-    """A tool result given to the model. The rest is cut, with a mark."""
+    """Maximum size of a tool result sent to the model. A longer one is truncated and marked as such."""
     max_rounds: PositiveInt = 12
-    """Rounds in a turn. The last is asked to answer without tools."""
+    """Maximum rounds (a model call and its tool calls) in a turn. The last must answer without tools."""
     max_handoffs: Annotated[int, Field(ge=0)] = 4
-    """Handoffs in a turn. The agent that has it then is offered no more."""
+    """Maximum handoffs between agents in one turn. After that, handoff tools are no longer offered."""
     unasked_note_changes: Annotated[int, Field(ge=0)] = 5
-    """The existing notes that a turn may overwrite or delete unasked. Any further one waits for approval."""
+    """How many existing notes a turn may overwrite or delete before further ones need the user's approval."""
     max_held_turns: PositiveInt = 8
-    """The sends that may stand behind a chat's live turn."""
+    """Maximum number of turns that may wait in a chat for its current turn to end."""
     web_search_seconds: PositiveFloat = 15
-    """A web search."""
+    """Timeout for one web search."""
     tool_seconds: PositiveFloat = 60
-    """Any other tool call."""
+    """Timeout for one tool call other than a web search."""
     model_silence_seconds: PositiveFloat = 180
-    """A model's silence, before or between its deltas."""
+    """A model call fails if the model sends nothing for this long, before or during its reply."""
     model_rest_seconds: PositiveFloat = 30
-    """How long a model that is down is passed over for its fallbacks, unless its provider names a time."""
+    """How long an unavailable model is skipped for its fallbacks, unless the provider sets a time."""
     model_retries: Annotated[int, Field(ge=0)] = 2
-    """Repeats of a model call that failed for a passing reason."""
+    """How many times a model call is retried after a transient error."""
     model_retry_seconds: PositiveFloat = 1
-    """The pause before the first repeat, unless the provider names one. It doubles each time."""
+    """Delay before a model call's first retry, unless the provider sets one. It doubles with each retry."""
     turn_seconds: PositiveFloat = 30 * 60
-    """The time that a turn runs, which leaves out its waits."""
+    """Maximum running time of a turn. Time spent waiting, such as for an approval, does not count."""
     wait_seconds: PositiveFloat = 24 * 60 * 60
-    """A turn's wait for an approval, for a client's tool or behind another turn. Then it is aborted."""
+    """A turn is aborted after waiting this long for an approval, a client's tool or an earlier turn."""
     long_poll_seconds: PositiveFloat = 300
-    """The most of a request's `wait` that is honoured."""
+    """Upper limit on a request's `wait` parameter. Larger values are reduced to this."""
     queue_seconds: PositiveFloat = 60
-    """A turn's wait for its first worker. Then it fails as `overloaded`."""
+    """A turn fails as `overloaded` if no worker has started it within this time."""
     user_live_turns: PositiveInt = 16
-    """One user's turns that are queued or running."""
+    """Maximum number of turns that one user may have queued or running at once."""
     user_turns_per_minute: PositiveInt = 120
-    """Turns that one user may start in any minute."""
+    """Maximum number of turns that one user may start in any minute."""
     user_tokens_per_day: PositiveInt = 5_000_000
-    """One user's tokens in a UTC day, of answers, summaries and paid embeddings. Checked before each call."""
+    """Token quota per user and UTC day for answers, summaries and paid embeddings, checked on each call."""
     worker_turns: PositiveInt = 1000
-    """One worker's live turns."""
+    """Maximum number of turns that one worker runs at once."""

@@ -1,4 +1,4 @@
-"""One of the operator's MCP servers."""
+"""Settings for one MCP server."""
 
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -8,27 +8,27 @@ from pydantic import Field, PositiveInt, model_validator
 from shared.settings.base import MIB, SettingsGroup, url_of
 from shared.settings.credentials import Credential
 
-# It leads the names of the server's tools, which providers hold to 64 such characters.
+# A server's name prefixes its tools' names, which providers limit to 64 characters of this kind.
 ServerName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9]*([_-][A-Za-z0-9]+)*$", max_length=32)]
 
 
 class McpServerSettings(SettingsGroup):
     url: Annotated[str, url_of("http", "https")] | None = Field(None, repr=False)
-    """A streamable HTTP endpoint."""
+    """URL of the MCP server's streamable HTTP endpoint. Set either this or `command`."""
     headers: dict[str, Credential] = Field(default_factory=dict)
-    """Sent with every request to it."""
+    """HTTP headers sent with every request to `url`."""
     credentials: Literal["shared", "turn"] = "shared"
-    """With `turn`, each turn connects by itself, with the bearer token that it was given for this server."""
+    """With `turn`, each turn opens its own connection, with the bearer token given for this server."""
     command: str | None = None
-    """A program that each worker starts, and speaks to over stdio."""
+    """Program that each worker starts as the MCP server and talks to over stdio."""
     args: list[str] = Field(default_factory=list, repr=False)
-    """Its arguments."""
+    """Command-line arguments for `command`."""
     env: dict[str, Credential] = Field(default_factory=dict)
-    """Its environment, beyond HOME, PATH and the like. It inherits none of the worker's keys."""
+    """Environment variables for `command`, besides basics such as HOME and PATH. No keys are inherited."""
     cwd: Path | None = None
-    """The folder that it runs in."""
+    """Working directory for `command`."""
     max_message_bytes: PositiveInt = 2 * MIB
-    """What is read of one message from it. A longer result is cut, and any other longer reply is an error."""
+    """Maximum size of a message from the server. Longer tool results are truncated; other replies fail."""
 
     @model_validator(mode="after")
     def _check_transport(self) -> Self:

@@ -1,4 +1,4 @@
-"""One model: where it is, what it costs, and where it departs from its provider's rules."""
+"""Settings for one model: its endpoint, prices, and differences from its provider's usual API."""
 
 import difflib
 import re
@@ -71,60 +71,60 @@ BaseUrl = Annotated[HttpUrl, AfterValidator(_check_base_url)]
 
 
 class Prices(SettingsGroup):
-    """For a million tokens, in the operator's currency."""
+    """A model's prices per million tokens, in the operator's currency."""
 
     prompt: float = Field(ge=0)
-    """Tokens sent to the model."""
+    """Price of a million tokens sent to the model."""
     completion: float = Field(ge=0)
-    """Tokens that it writes, reasoning included."""
+    """Price of a million tokens that the model generates, reasoning included."""
     cached: float | None = Field(None, ge=0)
-    """Prompt tokens that the provider had cached. By default they cost as much as the rest."""
+    """Price of a million prompt tokens read from the provider's cache. Defaults to `prompt`."""
     cache_write: float | None = Field(None, ge=0)
-    """Prompt tokens that the provider wrote to its cache. By default they cost as much as the rest."""
+    """Price of a million prompt tokens written to the provider's cache. Defaults to `prompt`."""
 
 
 class ModelSettings(SettingsGroup):
     id: str | None = None
-    """What the provider calls the model, if not by its name here."""
+    """Model id sent to the provider. Defaults to the model's name in the settings file."""
     base_url: BaseUrl | None = None
-    """Its endpoint, if not OPENAI_BASE_URL."""
+    """Base URL of the API that serves this model. Defaults to `OPENAI_BASE_URL`."""
     api: Api | None = None
-    """The API that it is called through. By default OpenAI's or Anthropic's own there, else `chat`."""
+    """API used for requests. Defaults to `responses` at OpenAI, `anthropic` at Anthropic, else `chat`."""
     api_key: Credential | None = None
-    """Its key. OPENAI_API_KEY serves only the endpoint that it belongs to."""
+    """API key for this model. Defaults to `OPENAI_API_KEY` only if the model is at `OPENAI_BASE_URL`."""
     headers: dict[str, Credential] = Field(default_factory=dict)
-    """Sent with every request."""
+    """Extra HTTP headers sent with every request to this model."""
     context_window: PositiveInt = 128_000
-    """Tokens that a request and its reply may hold together."""
+    """Maximum number of tokens in a request and its reply together."""
     max_output_tokens: PositiveInt | None = None
-    """The ceiling on a reply, whatever a turn asks for."""
+    """Maximum number of tokens in a reply, even if a turn asks for more."""
     vision: bool = False
-    """It takes images."""
+    """Whether the model accepts images."""
     max_images: PositiveInt | None = None
-    """The most images in one request; older ones are left out. By default 8 at Mistral and 5 at Groq."""
+    """Maximum images in one request; the oldest are left out. Defaults to 8 at Mistral and 5 at Groq."""
     fallbacks: list[str] = Field(default_factory=list)
-    """The models to try, in order, when it is down or rate-limited."""
+    """Models to try, in order, when this one is unavailable or rate-limited."""
     prices: Prices | None = None
-    """Without them usage has no cost."""
+    """Token prices used to compute costs. Without them, usage is reported with no cost."""
     extra_body: dict[str, Any] = Field(default_factory=dict)
-    """Added to every request. It wins over a turn's `params`."""
+    """Extra JSON fields added to every request to this model. They override a turn's `params`."""
     ignored_params: list[Param] = Field(default_factory=list)
-    """Those of a turn's `params` that this model refuses."""
+    """Names in a turn's `params` that are not sent to this model, because it rejects them."""
     starts_in_thought: bool = False
-    """Its template opens `<think>` for it, so all that comes before `</think>` is reasoning."""
+    """Treat all output before `</think>` as reasoning, for models whose chat template opens `<think>`."""
     prefill: Prefill | None = None
-    """How it is made to continue a reply: `assistant` for llama-server, `continue_final_message` for vLLM."""
+    """How a partial reply is continued: `assistant` for llama-server, `continue_final_message` for vLLM."""
 
     provider: Provider | None = None
-    """Whose rules apply, where the endpoint does not tell. The fields below override single rules."""
+    """Provider whose API conventions apply. Inferred from the URL by default. Fields below override them."""
     tools: bool | None = None
-    """False for a model that takes no tools."""
+    """Whether the model supports tool calls. If false, no tools are sent to it."""
     send_reasoning: SendReasoning | None = None
-    """Which of its earlier messages carry their `reasoning_content`."""
+    """Which earlier assistant messages are sent back to the model with their `reasoning_content`."""
     max_tokens_field: MaxTokensField | None = None
-    """The name under which the ceiling is sent."""
+    """Name of the request field that carries the limit on output tokens."""
     stream_usage: bool | None = None
-    """False for an endpoint that refuses `stream_options`."""
+    """Whether to request token usage with `stream_options`. Set to false if the endpoint rejects it."""
 
     def api_at(self, url: str, name: str) -> Api:
         """Returns the API to call the model through: `api` if it is set, or else its endpoint's default."""
@@ -157,7 +157,7 @@ class ModelSettings(SettingsGroup):
 
 
 def model_meant_by(name: str, models: dict[str, ModelSettings], default_url: str) -> str | None:
-    """Gives the configured model that a name, which is not one of them, was probably meant for."""
+    """Returns the configured model that the unknown `name` is probably a misspelling of, if any."""
     # A model's id counts too where taking it for a new model would send its requests to another endpoint.
     spellings = {
         model.id.casefold(): key

@@ -1,4 +1,4 @@
-"""One named agent: a prompt, a model, a set of tools and the rules for them."""
+"""Settings for one named agent: its prompt, models, tools and approval rules."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -9,39 +9,39 @@ from shared.settings.base import SettingsGroup
 
 DEFAULT_AGENT = "default"
 
-# It ends the name of the tool that hands over to the agent, which providers hold to 64 such characters.
+# An agent's name is part of its handoff tool's name, which providers limit to 64 characters of this kind.
 AgentName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=48)]
 _Folder = Annotated[str, Field(min_length=1), AfterValidator(lambda folder: folder.strip("/") + "/")]
 
 
 class NamedAgentSettings(SettingsGroup):
     description: str = ""
-    """What it is for. Users see it, and so do the agents that may hand over to it."""
+    """Describes the agent's purpose to users, and to agents that may hand off to it."""
     prompt: str | None = None
-    """Leads its requests, in place of `system_prompt`."""
+    """System prompt for this agent. Replaces the top-level `system_prompt`."""
     model: str | None = None
-    """Its default model."""
+    """Model that this agent uses when a turn names none."""
     models: Annotated[list[str], Field(min_length=1)] | None = None
-    """The models that a turn may choose. By default all."""
+    """Models that a turn may choose with this agent. Defaults to all models."""
     tools: list[str] | None = None
-    """Its tools, in place of the top-level `tools`."""
+    """Tools offered to this agent. Replaces the top-level `tools`."""
     notes: list[_Folder] | None = None
-    """The folders that its note tools reach. By default all that the user can."""
+    """Folders that this agent's note tools may access. Defaults to all that the user can access."""
     search_first: bool | None = None
-    """Whether it searches the notes before its first model call, in place of the top-level setting."""
+    """Whether this agent searches the notes before its first model call. Replaces the top-level setting."""
     ask_before: list[str] | None = None
-    """The tools that wait for approval, in place of the top-level list."""
+    """Additional tools that need the user's approval with this agent. Replaces the top-level list."""
     run_unasked: list[str] | None = None
-    """The tools that do not, in place of the top-level list."""
+    """Tools that this agent runs without the user's approval. Replaces the top-level list."""
     handoffs: list[str] = Field(default_factory=list)
-    """The agents that it may hand a turn over to."""
+    """Names of the agents to which this agent may hand off a turn."""
     orgs: list[str] | None = None
-    """The organisations that see it. By default everyone does."""
+    """Organisations whose users may see and use this agent. Defaults to everyone."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AgentProfile:
-    """An agent, with all that it leaves out filled in from the top-level settings."""
+    """An agent's effective configuration, with unset fields filled in from the top-level settings."""
 
     name: str
     description: str

@@ -1,4 +1,4 @@
-"""Notes, their embedder and their vector store."""
+"""Settings for notes: size limits, embedding, reranking and the vector store."""
 
 from typing import Annotated, Literal, Self
 
@@ -11,66 +11,66 @@ DEFAULT_EMBEDDER = "ibm-granite/granite-embedding-107m-multilingual"
 
 class NoteSettings(SettingsGroup):
     qdrant_url: HttpUrl | None = None
-    """A Qdrant server. Without it the store is embedded in one indexer."""
+    """URL of a Qdrant server for the notes' vectors. If unset, a single indexer stores them on disk."""
     qdrant_api_key: SecretStr | None = None
-    """That server's key."""
+    """API key for the Qdrant server."""
 
     embedding_model: str = DEFAULT_EMBEDDER
-    """A local model, by its name on Hugging Face or its folder. With a URL, that endpoint's model."""
+    """Local embedding model (Hugging Face name or folder), or the model requested from `embedding_url`."""
     embedding_url: HttpUrl | None = None
-    """An OpenAI-compatible base URL, or Ark's URL that ends in `/embeddings/multimodal`."""
+    """Remote embedding API: an OpenAI-compatible base URL, or Ark's `/embeddings/multimodal` URL."""
     embedding_api_key: SecretStr | None = None
-    """That endpoint's key."""
+    """API key sent to `embedding_url`."""
     embedding_batch: PositiveInt = 10
-    """Texts in one request to that endpoint."""
+    """Maximum number of texts in one request to `embedding_url`."""
     embedding_price: Annotated[float, Field(ge=0)] | None = None
-    """What that endpoint charges for a million tokens."""
+    """Price of a million tokens at `embedding_url`, used to compute costs."""
     embedding_threads: PositiveInt | None = None
-    """The cores that a local model may use. By default all, up to 8."""
+    """Number of CPU threads that a local model may use. Defaults to one per core, up to 8."""
     embedding_pooling: Literal["mean", "cls"] | None = None
-    """How a local model's tokens become one vector. By default as its files say, or else `mean`."""
+    """How a local model's token vectors are pooled into one. Defaults to the model's config, or `mean`."""
     embedding_query_prefix: str = ""
-    """Put before each query, for a model that was trained with one."""
+    """Text prepended to each search query before embedding, for models trained with such a prefix."""
     embedding_passage_prefix: str = ""
-    """Put before each chunk, likewise."""
+    """Text prepended to each chunk of a note before embedding, for models trained with such a prefix."""
     chunk_tokens: Annotated[int, Field(ge=32, le=2048)] = 256
-    """The size of a chunk, at four ASCII characters or one Chinese character to a token."""
+    """Size of the chunks that notes are split into. A token is four ASCII characters or one Chinese one."""
     weak_similarity: Annotated[float, Field(ge=0, le=1)] | None = None
-    """The cosine below which matches are called weak. By default 0.65 for the default model, else 0.35."""
+    """Matches below this cosine similarity are marked weak. Default: 0.65 with the default model, or 0.35."""
     stale_chunk_seconds: PositiveFloat = 30
-    """How long an edited note's old chunks serve while the new ones wait for the embedder."""
+    """How long searches keep using an edited note's old chunks while its new ones wait to be embedded."""
 
     rerank_model: str | None = None
-    """A local cross-encoder that reorders the best hits. With a URL, that endpoint's model."""
+    """Local cross-encoder that reorders the top search hits, or the model to request from `rerank_url`."""
     rerank_url: HttpUrl | None = None
-    """The base URL of a `/rerank` endpoint in Cohere's shape."""
+    """Base URL of a remote reranking API with a Cohere-compatible `/rerank` endpoint."""
     rerank_api_key: SecretStr | None = None
-    """That endpoint's key."""
+    """API key sent to `rerank_url`."""
     rerank_price: Annotated[float, Field(ge=0)] | None = None
-    """What it charges for a thousand searches. With a price, its calls are in the ledger and use budgets."""
+    """Price of a thousand searches at `rerank_url`. When set, reranking counts towards usage and budgets."""
     rerank_candidates: Annotated[int, Field(ge=2, le=100)] = 10
-    """How many of the best hits the reranker reads."""
+    """Number of top search hits that are passed to the reranker."""
     rerank_seconds: Annotated[float, Field(gt=0, le=6)] = 4
-    """How long a search waits for the reranker before it goes on without."""
+    """How long a search waits for the reranker before returning its hits in their original order."""
 
     max_note_bytes: PositiveInt = 32 * MIB
-    """A note's file."""
+    """Maximum size of a note's file."""
     max_note_text_bytes: PositiveInt = 16 * MIB
-    """A note's text once unpacked."""
+    """Maximum size of the text extracted from a note's file."""
     user_note_bytes: PositiveInt = 1024 * MIB
-    """One user's stored notes, with their revisions. `common/` counts as one more user."""
+    """Storage quota for one user's notes, revisions included. `common/` has a quota of the same size."""
     max_edited_note_bytes: PositiveInt = 2 * MIB
-    """A note that `edit_note` changes."""
+    """Maximum size of a note that the `edit_note` tool may change."""
     user_note_uploads: PositiveInt = 64
-    """One user's uploads of over 256 KiB that a gateway holds at once. Two are read, and the rest wait."""
+    """Maximum concurrent uploads over 256 KiB per user and gateway. Two are read at a time; the rest wait."""
     user_note_downloads: PositiveInt = 64
-    """One user's downloads of over 256 KiB that a gateway serves at once."""
+    """Maximum concurrent downloads over 256 KiB per user and gateway."""
     user_rebuilds_per_day: PositiveInt = 3
-    """Rebuilds of the index that one user may ask for in a UTC day."""
+    """Maximum number of search index rebuilds that one user may request per UTC day."""
     note_read_seconds: PositiveFloat = 120
-    """Reading one file."""
+    """Timeout for extracting the text of one file."""
     note_read_memory_bytes: Annotated[int, Field(ge=256 * MIB)] = 1024 * MIB
-    """The memory that reading one file may take (on Linux)."""
+    """Memory limit for extracting the text of one file. Enforced on Linux only."""
 
     @model_validator(mode="after")
     def _check_endpoint(self) -> Self:

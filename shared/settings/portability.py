@@ -1,4 +1,4 @@
-"""Sharing a chat, and the jobs that export and import a user's data."""
+"""Settings for share links, and for the jobs that export and import a user's data."""
 
 from pydantic import PositiveFloat, PositiveInt
 
@@ -7,25 +7,25 @@ from shared.settings.base import MIB, HttpUrl, SettingsGroup
 
 class PortabilitySettings(SettingsGroup):
     public_url: HttpUrl | None = None
-    """Where browsers reach the gateway, for a share's `url`. Unset: the request's host, over `http`."""
+    """The gateway's public URL, used in share links. Defaults to the request's host, over `http`."""
     shares_for_anyone: bool = True
-    """Whether a share may be open to people who are not signed in. Turning it off closes those that are."""
+    """Whether share links may be open to people who are not signed in. False closes existing ones too."""
     user_shares: PositiveInt = 1000
-    """One user's shares."""
+    """Maximum number of share links that one user may have."""
 
     max_import_bytes: PositiveInt = 2048 * MIB
-    """A file to import."""
+    """Maximum size of a file uploaded for import."""
     max_import_unpacked_bytes: PositiveInt = 4096 * MIB
-    """All the files in a ZIP to import, once unpacked."""
+    """Maximum total size of the files in an imported ZIP, once unpacked."""
     max_import_chat_bytes: PositiveInt = 64 * MIB
-    """One chat in a file to import, as it is held in memory. A larger one is skipped."""
+    """Maximum in-memory size of one chat in an imported file. Larger chats are skipped."""
     user_live_jobs: PositiveInt = 3
-    """One user's exports and imports that have not ended. They run one after another."""
+    """Maximum number of unfinished export and import jobs per user. A user's jobs run one at a time."""
     user_jobs: PositiveInt = 20
-    """One user's jobs that are kept, ended or not."""
+    """Maximum number of export and import jobs kept per user, finished or not."""
     worker_jobs: PositiveInt = 2
-    """The jobs that one worker runs at once, each in a process of its own."""
+    """Maximum number of export and import jobs that one worker runs at once, each in its own process."""
     job_seconds: PositiveFloat = 2 * 60 * 60
-    """One run of a job."""
+    """Timeout for one attempt at an export or import job."""
     job_keep_seconds: PositiveFloat = 24 * 60 * 60
-    """How long a job and an export's file are kept after the job has ended."""
+    """How long a finished export or import job is kept, along with any file that it exported."""

@@ -1,4 +1,4 @@
-"""Where the stores are, who may call, and how a service lives and stops."""
+"""Settings for Postgres and Redis connections, authentication, leases and shutdown."""
 
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -29,65 +29,65 @@ ClaimRules = Annotated[Names, AfterValidator(lambda rules: [_claim_and_value(rul
 
 class ServiceSettings(SettingsGroup):
     database_url: Annotated[str, url_of("postgres", "postgresql")] | None = Field(None, repr=False)
-    """Postgres, as hosts hand it out. `dev` starts its own where this is unset."""
+    """Postgres connection URL. If unset, `anabranch dev` starts its own Postgres."""
     database_pool_size: PositiveInt = 10
-    """Connections that one process may hold, besides the few that start turns and renew leases."""
+    """Maximum Postgres connections per process, besides a few reserved to start turns and renew leases."""
     redis_url: Annotated[str, url_of("redis", "rediss", "unix")] | None = Field(None, repr=False)
-    """One Redis or Valkey primary. `dev` starts its own where this is unset."""
+    """URL of a Redis or Valkey primary. If unset, `anabranch dev` starts its own."""
     events_url: Annotated[str, url_of("redis", "rediss", "unix")] | None = Field(None, repr=False)
-    """A Redis Cluster (any of its nodes) or another Redis for turns' events, if not the one above."""
+    """URL of a separate Redis, or any node of a Redis Cluster, for turns' events. Defaults to `redis_url`."""
     data_dir: Path | None = None
-    """The folder of the embedded vector store, and of everything that `dev` keeps."""
+    """Directory for the embedded vector store, and for all data that `anabranch dev` keeps."""
     indexer_url: HttpUrl = "http://127.0.0.1:8002"
-    """Where gateways and workers reach the indexer."""
+    """URL at which gateways and workers reach the indexer."""
     internal_token: SecretStr | None = None
-    """The secret that they show it."""
+    """Shared secret with which gateways and workers authenticate to the indexer."""
     credentials_key: Annotated[SecretStr, Field(min_length=32)] | None = None
-    """Encrypts a turn's `credentials` until it ends. Gateways and workers need the same one."""
+    """Key that encrypts a turn's `credentials` while they are stored. Must match on gateways and workers."""
 
     jwt_secret: SecretStr | None = None
-    """Accept JWTs signed with this secret (HS256, HS384 or HS512)."""
+    """Shared secret for verifying JWTs (HS256, HS384 or HS512). Setting it enables sign-in with such JWTs."""
     jwks_url: HttpUrl | None = None
-    """Accept JWTs signed by a key of this set. Needs the issuer, and the audience or required claims."""
+    """URL of a key set for verifying JWTs. Requires `jwt_issuer`, and `jwt_audience` or required claims."""
     jwt_issuer: str | None = None
-    """The `iss` that a JWT must have. `{org}` in it stands for the JWT's organisation."""
+    """Required value of a JWT's `iss` claim. `{org}` in the value stands for the JWT's organisation."""
     jwt_audience: str | None = None
-    """The `aud` that a JWT must have."""
+    """Required value of a JWT's `aud` claim."""
     jwt_required_claims: ClaimRules = Field(default_factory=list)
-    """`CLAIM=VALUE` pairs that a JWT must hold, such as `azp=my-app`. Of one claim's values, any will do."""
+    """`CLAIM=VALUE` pairs that a JWT must have, such as `azp=my-app`. Repeat a claim to allow several."""
     jwt_admin_claim: ClaimRule | None = None
-    """The `CLAIM=VALUE` that makes a JWT an admin's. Unset: `scope=admin` with the secret, none with keys."""
+    """`CLAIM=VALUE` that grants admin rights. Defaults to `scope=admin` with `jwt_secret`, none with JWKS."""
     jwt_org_claim: str | None = None
-    """The claim that names a JWT's organisation, such as `org_id` or `o.id`. Unset, a JWT has none."""
+    """JWT claim that names the user's organisation, such as `org_id` or `o.id`. If unset, JWTs carry none."""
     jwt_clock_skew_seconds: Annotated[float, Field(ge=0)] = 30
-    """How far the clock of a JWT's issuer may be from ours."""
+    """Clock difference tolerated when checking a JWT's expiry and start times."""
     cors_origins: Names = Field(default_factory=list)
-    """Origins whose pages may call the gateway."""
+    """Origins from which browsers may call the gateway (CORS)."""
     metrics_token: SecretStr | None = None
-    """The bearer token for `/metrics`, which is off without it."""
+    """Bearer token required to read `/metrics`. If unset, that endpoint is disabled."""
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], BeforeValidator(lambda level: str(level).lower())
     ] = "info"
-    """The least level that is logged."""
+    """Minimum severity of the messages that are logged."""
 
     lease_seconds: Annotated[float, Field(ge=1)] = 3.5
-    """How long a worker may be silent before its turns are taken over. Jobs and indexers get twice that."""
+    """A worker's turns are taken over after this long with no heartbeat. Jobs and indexers get double."""
     drain_seconds: Annotated[float, Field(ge=0)] = 20
-    """At shutdown, how long a worker waits for its turns, and a gateway for its streams."""
+    """How long a stopping worker waits for its turns to end, and a stopping gateway for its streams."""
     replay_seconds: Annotated[int, Field(ge=5)] = 600
-    """How long Redis keeps a turn's events. Later readers get the stored answer in one `reset`."""
+    """How long Redis keeps a turn's events for replay. Later readers get the stored answer in one `reset`."""
     keep_alive_seconds: PositiveFloat = 10
-    """The longest silence on a stream before a comment is sent."""
+    """A keep-alive comment is sent on an event stream that has been idle for this long."""
     slow_reader_seconds: PositiveFloat = 30
-    """How long a client may leave its connection full before it is cut off."""
+    """A client is disconnected if it reads nothing for this long while data is waiting to be sent to it."""
     search_wait_seconds: PositiveFloat = 30
-    """How long a chat search or a usage report waits for those that its user sent before it."""
+    """How long a chat search or usage report may wait for the same user's earlier ones to finish."""
     bin_days: PositiveFloat = 30
-    """How long deleted chats and messages can be restored."""
+    """How many days deleted chats and messages can still be restored."""
 
     @property
     def background_lease_seconds(self) -> float:
-        """The lease of work that nobody is watching, where a needless takeover costs more than a late one."""
+        """Lease duration for jobs and indexing, where a needless takeover costs more than a late one."""
         return 2 * self.lease_seconds
 
     @model_validator(mode="after")
