@@ -340,7 +340,7 @@ async def test_every_dialect_needs_a_token(stack, user):
 
 
 async def test_the_examples_of_the_docs(user):
-    docs = await asyncio.to_thread((Path(__file__).parents[3] / "docs" / "dialects.md").read_text)
+    docs = await asyncio.to_thread((Path(__file__).parents[3] / "docs" / "ai-sdk-and-hooks.md").read_text)
     environment = os.environ | {"ANABRANCH_URL": user.url, "ANABRANCH_API_KEY": user.token}
     events, chunks, chats = [
         await asyncio.to_thread(subprocess.check_output, example, shell=True, env=environment, text=True)
