@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from sqlalchemy import delete, func, select, true, union_all
 
-from shared.attachments import with_their_attachments
+from shared.attachments import removing_orphaned_attachments
 from shared.db.engine import Database
 from shared.db.tables import chat_messages, chats
 
@@ -28,7 +28,7 @@ async def purge_bin(db: Database, bin_days: float, batch: int = 500) -> None:
             # Newest first: a child is younger than its parent, and was hidden no later.
             doomed = doomed.order_by(chat_messages.c.id.desc()).limit(batch)
             is_doomed = chat_messages.c.id.in_(doomed)
-            async with with_their_attachments(conn, chat.id, is_doomed):
+            async with removing_orphaned_attachments(conn, chat.id, is_doomed):
                 deleted = await conn.execute(delete(chat_messages).where(is_doomed))
             if chat.whole and deleted.rowcount < batch:
                 await conn.execute(delete(chats).where(chats.c.id == chat.id))

@@ -38,7 +38,7 @@ async def own_attachments(
 
 
 @asynccontextmanager
-async def with_their_attachments(
+async def removing_orphaned_attachments(
     conn: AsyncConnection, chat_id: int, which: ColumnElement[bool] = _ALL
 ) -> AsyncIterator[None]:
     """Wraps the erasing of a locked chat's messages, and removes the attachments that only those had."""

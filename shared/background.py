@@ -43,7 +43,7 @@ async def every(
     """Repeat a step, at once if woken. A failed step is logged and tried again; an outage is logged once."""
     wake = wake or asyncio.Event()
     name = step.__qualname__
-    away = False
+    unavailable = False
     while True:
         wake.clear()
         try:
@@ -51,9 +51,9 @@ async def every(
         except SlowQuery:
             log.warning("step_too_slow", step=name)
         except Unavailable as error:
-            if not away:
+            if not unavailable:
                 log.warning("outage", step=name, part=error.part, exc_info=error.__cause__)
-            away = True
+            unavailable = True
         except asyncio.CancelledError:
             # The cancellation may be that of another task, which the step awaited.
             if (task := asyncio.current_task()) and task.cancelling():
@@ -62,9 +62,9 @@ async def every(
         except Exception:
             log.exception("step_failed", step=name)
         else:
-            if away:
+            if unavailable:
                 log.info("outage_over", step=name)
-            away = False
+            unavailable = False
         await wait_until_set(wake, seconds)
 
 
@@ -75,7 +75,7 @@ async def wait_until_set(event: asyncio.Event, seconds: float) -> bool:
     return event.is_set()
 
 
-async def outlasting_outages(step: Callable[[], Awaitable[T]], seconds: float) -> T:
+async def retry_while_unavailable(step: Callable[[], Awaitable[T]], seconds: float) -> T:
     """Repeat a step while a store is away. A failed try may have committed, so it must be safe to repeat.
 
     A step that is too slow for a store that answers is no outage: it gets a few tries, then `TimeoutError`.

@@ -8,7 +8,7 @@ from uuid import UUID
 from sqlalchemy import LargeBinary, bindparam, func, select
 
 from agent_worker.providers.model import ModelError
-from shared.background import outlasting_outages
+from shared.background import retry_while_unavailable
 from shared.db.attachment_tables import attachments
 from shared.db.engine import Database
 from shared.fair_queue import FairQueue
@@ -49,7 +49,7 @@ class UserImages:
                 return await conn.scalar(_READ_PIECE, {"id": image_id, "first": start + 1, "length": length})
 
         async with self.queues.reading.slot(self.user_id):
-            piece = await outlasting_outages(once, self.outage_seconds)
+            piece = await retry_while_unavailable(once, self.outage_seconds)
             await asyncio.sleep(_PAUSE_SECONDS)
         if piece is None:
             raise ModelError("attachment_gone", "An image was erased while it was sent.", retryable=False)

@@ -8,7 +8,7 @@ import structlog
 
 from agent_worker.agent.continuation import PartialReply
 from shared.backends import Backends
-from shared.background import outlasting_outages
+from shared.background import retry_while_unavailable
 from shared.bus.turn_log import take_over_log
 from shared.chats import Message
 from shared.errors import Unavailable
@@ -27,7 +27,7 @@ async def read_partial_reply(
 ) -> PartialReply | None:
     """Returns what readers have beyond the stored messages. None means nothing, or that the log is lost."""
     try:
-        entries = await outlasting_outages(
+        entries = await retry_while_unavailable(
             lambda: take_over_log(backends.bus, turn_id, attempt, backends.settings.replay_seconds),
             _OUTAGE_SECONDS,
         )

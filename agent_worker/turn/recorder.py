@@ -59,7 +59,7 @@ from shared.events import (
     ToolCallStart,
     TurnWaiting,
 )
-from shared.limits.quotas import refusal_from
+from shared.limits.quotas import quota_error_from
 from shared.text import clean_json
 from shared.turns import state
 from shared.turns.calls import CallState
@@ -183,7 +183,7 @@ class TurnRecorder:
                 if result.refusal:
                     if "quota" in result.refusal:
                         shared_metrics.BUDGET_STOPS.labels("turn").inc()
-                    raise refusal_from(result.refusal)
+                    raise quota_error_from(result.refusal)
             self._open = call, row
             self._streaming = call if call.purpose == "answer" else None
 

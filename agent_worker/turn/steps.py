@@ -14,7 +14,7 @@ import msgspec
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.turn.claim import Claim
-from shared.background import outlasting_outages
+from shared.background import retry_while_unavailable
 from shared.db.engine import Database, fetch
 from shared.ledger import ClosedCall, Purpose
 from shared.text import to_json
@@ -112,4 +112,4 @@ class TurnRows:
 
     def retrying(self, query: Callable[[], Awaitable[T]]) -> Awaitable[T]:
         """Repeats a query for as long as Postgres is unavailable, within the turn's time limit."""
-        return outlasting_outages(query, self._outage_seconds)
+        return retry_while_unavailable(query, self._outage_seconds)

@@ -40,7 +40,7 @@ async def erase_user(gateway: Gateway, actor: str, user_id: str) -> None:
         await _revoke_keys(gateway, api_keys.c.user_id == user_id)
         await _erase_owner(gateway, user_id)
         # The calls stay on the organisation's bill.
-        await _reassign_calls(gateway, ledger.c.user_id == user_id, org_key(org) if org else None)
+        await _reassign_ledger_rows(gateway, ledger.c.user_id == user_id, org_key(org) if org else None)
         await _erase_counters(gateway, spending.c.owner == user_id)
 
 
@@ -53,7 +53,7 @@ async def erase_org(gateway: Gateway, actor: str, org: str) -> None:
             owners = list(await conn.scalars(union(*in_each)))
         for owner in owners:
             await _erase_owner(gateway, owner)
-        await _reassign_calls(gateway, in_org(ledger, org), None)
+        await _reassign_ledger_rows(gateway, in_org(ledger, org), None)
         await _erase_counters(gateway, in_org(spending, org))
 
 
@@ -118,7 +118,7 @@ async def _some_chats(gateway: Gateway, owner: str) -> list[int]:
         return list(await conn.scalars(owned))
 
 
-async def _reassign_calls(gateway: Gateway, whose: ColumnElement[bool], owner: str | None) -> None:
+async def _reassign_ledger_rows(gateway: Gateway, whose: ColumnElement[bool], owner: str | None) -> None:
     async with gateway.db.connection(seconds=_STEP_SECONDS) as conn:
         await conn.execute(update(ledger).where(whose).values(user_id=owner))
 

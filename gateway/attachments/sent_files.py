@@ -17,7 +17,7 @@ from uuid import UUID
 import msgspec
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, ValidationError
 
-from gateway.attachments.asking import check_count
+from gateway.attachments.checks import check_count
 from gateway.attachments.names import checked_name, name_with_ending
 from gateway.attachments.storing import store
 from gateway.auth.authenticator import User

@@ -14,7 +14,7 @@ from sqlalchemy import select
 from gateway.auth.key_set import KeySet
 from gateway.auth.keys import KEY_PREFIX, find_key
 from shared.db.engine import Database
-from shared.db.owner_check import note_request
+from shared.db.owner_check import set_current_request
 from shared.db.tables import api_keys
 from shared.errors import Unauthorized
 from shared.owners import MAX_NAME, is_name, is_org, name_of, org_of, owner_key
@@ -77,7 +77,7 @@ class Authenticator:
         """
         began_at = time.monotonic()
         user = await self._identify(token, may_defer)
-        note_request(began_at, user.id, user.key_id)
+        set_current_request(began_at, user.id, user.key_id)
         return user
 
     async def verify(self, user: User) -> None:

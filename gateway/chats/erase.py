@@ -7,7 +7,7 @@ from datetime import timedelta
 from sqlalchemy import delete, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.attachments import with_their_attachments
+from shared.attachments import removing_orphaned_attachments
 from shared.backends import Backends
 from shared.bus.turn_log import erase_logs
 from shared.db.tables import chats, turns
@@ -19,7 +19,7 @@ _ERASE_SECONDS = 120
 
 
 async def erase_chat(backends: Backends, chat_id: int) -> None:
-    async with chat_at_rest(backends, chat_id) as conn, with_their_attachments(conn, chat_id):
+    async with chat_at_rest(backends, chat_id) as conn, removing_orphaned_attachments(conn, chat_id):
         await discard_exports_of_chat(conn, chat_id)
         await conn.execute(delete(chats).where(chats.c.id == chat_id))
 

@@ -15,7 +15,7 @@ import asyncpg
 import msgspec
 import structlog
 
-from gateway.attachments.asking import describe_attachments, model_without_vision
+from gateway.attachments.checks import describe_attachments, model_without_vision
 from gateway.auth.authenticator import StaleKey, User
 from gateway.bodies import check_size
 from gateway.chats.access import ChatBusy
@@ -33,7 +33,7 @@ from shared.chats.tree import to_rows
 from shared.db import owner_check
 from shared.db.engine import Database, fetch
 from shared.errors import ApiError, Conflict, Invalid, NotFound, OverLimit
-from shared.limits.quotas import refusal_from, rules_json
+from shared.limits.quotas import quota_error_from, rules_json
 from shared.text import to_json
 from shared.turns.abort import abort_chat
 from shared.turns.assignment import Assignment, deliver
@@ -290,7 +290,7 @@ def _error_for(gateway: Gateway, result: dict[str, Any]) -> ApiError:
             return OverLimit("held_turn_limit", message, retry_after=1, setting="ANABRANCH_MAX_HELD_TURNS")
         case "busy":
             return ChatBusy(UUID(result["turn_id"]))
-    return refusal_from(result)
+    return quota_error_from(result)
 
 
 def _digest(value: object) -> bytes:

@@ -17,7 +17,7 @@ from gateway.streaming.append_only import AppendOnly, Step, ThoughtDropped
 from gateway.streaming.reader import Frame, Reader, Stopped
 from gateway.streaming.segments import Segment, read_segment
 from gateway.streaming.sse import KEEP_ALIVE, EventStream
-from shared.background import outlasting_outages
+from shared.background import retry_while_unavailable
 from shared.chats import Failure
 from shared.errors import NotFound, Unavailable
 from shared.events import AnswerDelta, Event, LastEvent, Reset, ThoughtDelta, ToolCallStart, TurnWaiting
@@ -131,7 +131,7 @@ class _Reply(EventStream):
                 return await read_segment(conn, self._user, self._segment.turn.id, self._segment.number)
 
         try:
-            stored = await outlasting_outages(read, _OUTAGE_SECONDS)
+            stored = await retry_while_unavailable(read, _OUTAGE_SECONDS)
         except NotFound:
             raise CannotGoOn(_ERASED) from None
         except Unavailable:

@@ -52,7 +52,7 @@ class Database:
             max_inactive_connection_lifetime=0,
             connect=lambda *_, **__: connect(settings.database_url or ""),
             init=_decode_json,
-            reset=_leave_as_it_is,
+            reset=_skip_reset,
         )
         # They last for one transaction.
         self.local_settings = {
@@ -69,7 +69,7 @@ class Database:
         self._bursts = FairQueue(
             max(1, self._pool_size // 2), wait_seconds=_BURST_SECONDS, busy=lambda: Unavailable("Postgres")
         )
-        event.listen(self._engine.sync_engine, "checkout", _refuse_closed)
+        event.listen(self._engine.sync_engine, "checkout", _discard_if_closed)
         event.listen(self._engine.sync_engine, "handle_error", _leave_a_former_primary)
         metrics.POOL_SIZE.inc(self._pool_size)
 
@@ -86,7 +86,7 @@ class Database:
     async def connection(self, *, seconds: float = _WORK_SECONDS) -> AsyncIterator[AsyncConnection]:
         """Each statement commits by itself, which saves a read or a single write three round trips."""
         actions: list[Callable[[], object]] = []
-        async with self._watched(self._engine.connect(), seconds) as conn:
+        async with self._with_deadline(self._engine.connect(), seconds) as conn:
             conn.info["after_commit"] = actions
             with metrics.POOL_IN_USE.track_inprogress():
                 yield conn
@@ -113,7 +113,7 @@ class Database:
     async def driver_connection(self) -> AsyncIterator[asyncpg.Connection]:
         """Lends a connection from asyncpg's own pool, which is much quicker at that than SQLAlchemy's."""
         await self._driver_pool
-        async with self._watched(self._driver_pool.acquire(), _WORK_SECONDS) as driver:
+        async with self._with_deadline(self._driver_pool.acquire(), _WORK_SECONDS) as driver:
             try:
                 yield driver
             except BaseException as error:
@@ -129,15 +129,17 @@ class Database:
                 raise
 
     @asynccontextmanager
-    async def _watched(self, opening: AbstractAsyncContextManager[C], seconds: float) -> AsyncIterator[C]:
+    async def _with_deadline(
+        self, opening: AbstractAsyncContextManager[C], seconds: float
+    ) -> AsyncIterator[C]:
         """Gives the use of a connection its deadline, and tells an outage from any other failure."""
         deadline, conn = asyncio.timeout(seconds), None
         try:
             async with deadline, opening as conn:
                 yield conn
         except Exception as error:
-            if refusal := owner_check.refusal_for(_sql_state(error)):
-                raise refusal from error
+            if api_error := owner_check.api_error_for(_sql_state(error)):
+                raise api_error from error
             if _sql_state(error) == _DISK_FULL:
                 raise Full("Postgres") from error
             if conn and (deadline.expired() or _sql_state(error) == _CANCELLED) and await self._answers():
@@ -205,7 +207,7 @@ async def _decode_json(connection: asyncpg.Connection) -> None:
     await connection.set_type_codec("jsonb", encoder=str, decoder=msgspec.json.decode, schema="pg_catalog")
 
 
-async def _leave_as_it_is(_connection: asyncpg.Connection) -> None:
+async def _skip_reset(_connection: asyncpg.Connection) -> None:
     """Spares a connection the pool's reset, a round trip, since nothing is left on a session."""
 
 
@@ -233,7 +235,7 @@ def _leave_a_former_primary(context: ExceptionContext) -> None:
         context.is_disconnect = True
 
 
-def _refuse_closed(_connection: Any, record: Any, _proxy: Any) -> None:
+def _discard_if_closed(_connection: Any, record: Any, _proxy: Any) -> None:
     """Has the pool replace a connection that the server has closed. Unlike a ping, this costs nothing."""
     if record.driver_connection.is_closed():
         raise exc.DisconnectionError

@@ -52,7 +52,7 @@ class _Request:
 _current: ContextVar[_Request | Literal["unchecked"] | None] = ContextVar("request", default=None)
 
 
-def note_request(began_at: float, user_id: str, key_id: str | None) -> None:
+def set_current_request(began_at: float, user_id: str, key_id: str | None) -> None:
     """Says whose request the current task serves, and when it began by `time.monotonic`."""
     _current.set(_Request(began_at, user_id, key_id))
 
@@ -77,7 +77,7 @@ def setting_value() -> str:
     return to_json({"age": age, "key_id": request.key_id, "user_hash": _hash_of(request.user_id).hex()})
 
 
-def refusal_for(sql_state: str) -> ApiError | None:
+def api_error_for(sql_state: str) -> ApiError | None:
     """Gives the API error for an SQL state that the check has raised, or None for any other state."""
     if sql_state == _REMOVED:
         message = (

@@ -22,7 +22,7 @@ from shared.text import to_json
 Amount = Literal["tokens_per_day", "cost_per_month", "live_turns", "turns_per_minute", "note_bytes"]
 
 # For each limit: the error's code, and what it says. `who` is "You" or "Your organisation".
-_REFUSALS: dict[Amount, tuple[str, str]] = {
+_QUOTA_ERRORS: dict[Amount, tuple[str, str]] = {
     "tokens_per_day": ("token_limit", "{who} may use {limit:,} tokens a day. Try again after midnight UTC."),
     "cost_per_month": (
         "cost_limit",
@@ -59,8 +59,8 @@ class QuotaUsage:
     def left(self) -> float:
         return max(self.limit - self.used, 0)
 
-    def refusal(self) -> ApiError:
-        code, template = _REFUSALS[self.name]
+    def api_error(self) -> ApiError:
+        code, template = _QUOTA_ERRORS[self.name]
         resets_at = self.resets_at and self.resets_at.astimezone(UTC)
         wait = max(1, math.ceil(((resets_at or self.read_at) - self.read_at).total_seconds()))
         who = "Your organisation" if self.whole_org else "You"
@@ -113,10 +113,10 @@ async def read_allowed_models(conn: AsyncConnection, owner: str, rules: str) -> 
     return allowed
 
 
-def refusal_from(refused: dict[str, Any]) -> ApiError:
+def quota_error_from(refused: dict[str, Any]) -> ApiError:
     """Words a refusal that an SQL function has returned: a `quota` that is used up, or a `model`."""
     if "quota" in refused:
-        return msgspec.convert(refused["quota"], QuotaUsage).refusal()
+        return msgspec.convert(refused["quota"], QuotaUsage).api_error()
     model, allowed = refused["model"], refused["allowed"]
     choice = f"Choose from: {', '.join(allowed)}." if allowed else "Ask an admin for a model."
     if refused.get("is_unpriced"):
@@ -133,4 +133,4 @@ def choose_model(choices: list[str], allowed: list[str] | None) -> str:
     """Returns the first of the choices that is allowed, and refuses if none is."""
     if usable := allowed_among(choices, allowed):
         return usable[0]
-    raise refusal_from({"model": choices[0], "allowed": allowed})
+    raise quota_error_from({"model": choices[0], "allowed": allowed})

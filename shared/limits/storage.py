@@ -8,9 +8,9 @@ from shared.owners import tenant_of
 from shared.text import to_json
 
 
-async def check_stored_bytes(conn: AsyncConnection, owner: str, usual_quota: int) -> None:
+async def check_stored_bytes(conn: AsyncConnection, owner: str, default_quota: int) -> None:
     """Refuses if the owner or their organisation now stores too much. The caller holds the owner's lock."""
-    rules = to_json({"defaults": {"note_bytes": usual_quota}})
+    rules = to_json({"defaults": {"note_bytes": default_quota}})
     quotas = await read_quota_usage(conn, owner, rules, "note_bytes")
     if any(quota.whole_org for quota in quotas):
         # Otherwise two members could each take the last of the room.
@@ -18,4 +18,4 @@ async def check_stored_bytes(conn: AsyncConnection, owner: str, usual_quota: int
         quotas = await read_quota_usage(conn, owner, rules, "note_bytes")
     for quota in quotas:
         if quota.used > quota.limit:
-            raise quota.refusal()
+            raise quota.api_error()

@@ -90,8 +90,8 @@ class RequestLog:
         except asyncio.CancelledError:
             # A shutdown has stopped waiting for it. uvicorn would answer 500, which no client repeats.
             if not status:
-                refusal = await render_error(HTTPConnection(scope), Unavailable("This server"))
-                await refusal(scope, receive, send_with_id)
+                response = await render_error(HTTPConnection(scope), Unavailable("This server"))
+                await response(scope, receive, send_with_id)
             raise
         except Exception:
             if status:

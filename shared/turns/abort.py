@@ -7,7 +7,7 @@ from uuid import UUID
 from sqlalchemy import select
 
 from shared.backends import Backends
-from shared.background import outlasting_outages
+from shared.background import retry_while_unavailable
 from shared.bus.signals import signal_abort, signal_end
 from shared.bus.wake import wake_one
 from shared.db.tables import turns
@@ -51,7 +51,7 @@ async def announce_end(backends: Backends, turn_id: UUID, successor: UUID | None
 
 async def abort_on_hang_up(backends: Backends, turn_id: UUID, *, keep: bool) -> None:
     """Nobody is left to repeat this request, so it is repeated here."""
-    await outlasting_outages(lambda: abort_turn(backends, turn_id, keep=keep), _HANG_UP_SECONDS)
+    await retry_while_unavailable(lambda: abort_turn(backends, turn_id, keep=keep), _HANG_UP_SECONDS)
 
 
 async def is_aborted(backends: Backends, turn_id: UUID) -> bool:

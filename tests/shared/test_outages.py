@@ -13,7 +13,7 @@ from sqlalchemy import exc, text
 
 from agent_worker.tools.tool import Effect, Write
 from anabranch.local.redis import Redis as RedisServer
-from shared.background import outlasting_outages
+from shared.background import retry_while_unavailable
 from shared.bus.connections import using_redis
 from shared.db.engine import Database
 from shared.errors import Unavailable
@@ -67,7 +67,7 @@ async def test_a_slow_query_gets_three_tries_and_is_then_no_outage(backends):
             await conn.execute(text("SELECT pg_sleep(30)"))
 
     with pytest.raises(TimeoutError):
-        await outlasting_outages(step, seconds=8)
+        await retry_while_unavailable(step, seconds=8)
     assert len(tries) == 3
 
 

@@ -1,5 +1,5 @@
 -- Returns why a user may not call this model now, or null if they may.
--- `refusal_from` of shared/limits/quotas.py turns the result into an API error.
+-- `quota_error_from` of shared/limits/quotas.py turns the result into an API error.
 CREATE FUNCTION refuse_call_v1(owner_key text, model text, rules jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
