@@ -30,7 +30,7 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},"'))
 
 
 async def body_chunks(request: Request, max_bytes: int, what: str, setting: str) -> AsyncIterator[bytes]:
-    """Gives the body as it arrives, and refuses one that is too large or that stops coming."""
+    """Yields the body as it arrives, and refuses one that is too large or that stalls."""
     message = f"{what[0].upper()}{what[1:]} may have at most {max_bytes:,} bytes. Send less."
     too_large = TooLarge("too_large", message, setting=setting)
     if int(request.headers.get("content-length", 0)) > max_bytes:
@@ -81,7 +81,7 @@ class JsonRequest(Request):
     """A request whose body is JSON whatever its content type says, as after a plain `curl -d`."""
 
     async def load(self, limits: Limits) -> None:
-        """Reads the body ahead of FastAPI, which would turn each of our refusals into a bare 400."""
+        """Reads and parses the body ahead of FastAPI, which would turn our errors into a bare 400."""
         others = [header for header in self.scope["headers"] if header[0] != b"content-type"]
         self.scope["headers"] = [*others, (b"content-type", b"application/json")]
         received = BytesIO()
@@ -98,14 +98,14 @@ class JsonRequest(Request):
 
 
 async def read_json(body: bytes, limits: Limits) -> Any:
-    """Parses a body, and a large one off the event loop."""
+    """Parses a JSON body. A large one is parsed in a thread."""
     if len(body) > _PARSED_ON_THE_LOOP_BYTES:
         return await asyncio.to_thread(parse_json, body, limits)
     return parse_json(body, limits)
 
 
 def validated(model: type[Body], value: object) -> Body:
-    """Checks a value as FastAPI checks a route's body, with the same refusal."""
+    """Validates a value as FastAPI validates a route's body, and raises the same error."""
     try:
         return model.model_validate(value)
     except ValidationError as error:
@@ -136,7 +136,7 @@ def _with_storable_escapes(body: bytes, limits: Limits) -> bytes:
 
 
 def _check_structure(body: bytes, limits: Limits) -> None:
-    """Counts values and depth on the bytes, since a few megabytes of brackets would parse into gigabytes."""
+    """Refuses JSON with too many values or levels before it is parsed, which could take gigabytes."""
     marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
     # A value and its key have four quotes between them, so more than that is too many values anyway.
     pieces = marks.split(b'"', 4 * limits.max_json_values)

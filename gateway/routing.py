@@ -26,7 +26,7 @@ from shared.text import clean_json
 
 _ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": ErrorBody, "description": "The request was refused, and nothing was stored."},
-    "503": {"model": ErrorBody, "description": "A store is away. Try again shortly."},
+    "503": {"model": ErrorBody, "description": "A store is unavailable. Try again shortly."},
 }
 
 
@@ -36,10 +36,10 @@ _turn_starters: set[Callable[..., Any]] = set()
 
 
 def starts_turns(endpoint: _Endpoint) -> _Endpoint:
-    """Marks an endpoint on the way to a first token, which is spared a query and FastAPI's dependency solver.
+    """Marks an endpoint that starts turns, which skips the API key's query and FastAPI's dependency solver.
 
-    Its parameters are among `request`, `gateway`, `user`, `body` and `idempotency_key`. Its user may not be
-    verified yet, so it must call `accept` or `Authenticator.verify` before it changes anything.
+    Its parameters must be among `request`, `gateway`, `user`, `body` and `idempotency_key`. Its user's key
+    may not be verified yet, so it must call `accept` or `Authenticator.verify` before it changes anything.
     """
     _turn_starters.add(endpoint)
     return endpoint
@@ -88,7 +88,7 @@ async def _identify(request: Request, gateway: Gateway, *, may_defer: bool = Fal
 
 
 def _verifying_key(handle: _Handler) -> _Handler:
-    """Lets no response or refusal go to a caller whose cached key is no longer theirs."""
+    """Wraps a handler so that a cached API key is verified before any response or error is sent."""
 
     async def handle_and_verify(request: Request) -> Response:
         gateway = await _gateway(request)
@@ -151,9 +151,9 @@ def require_operator(user: User, action: str) -> None:
 
 
 def org_in_reach(user: User, named: str | None) -> str | None:
-    """Gives the organisation that a request is about: the caller's own, or any that an operator names.
+    """Returns the organisation that a request is about: the caller's own, or any that an operator names.
 
-    For an operator who names none it gives None. A report then covers everyone, and a user's name means the
+    For an operator who names none it returns None. A report then covers everyone, and a user's name means the
     user of that name who is in no organisation.
     """
     if named is None or named == user.org:

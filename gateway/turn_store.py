@@ -1,4 +1,4 @@
-"""Turns as a gateway reads them."""
+"""Reads a turn's row in the form that the gateway shows it to clients."""
 
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -18,7 +18,7 @@ from shared.errors import NotFound
 from shared.events import Aborted, LastEvent, Reset, TurnWaiting, last_event
 from shared.turns.state import Status, empty_result, is_live
 
-# It takes the turn's `id`.
+# Selects the fields of a `Turn`. Its one parameter is `id`.
 TURN = select(
     *turns.c["id", "session_id", "status", "result", "error", "user_id", "attempt", "status_since"],
     func.coalesce(turns.c.waiting_for, func.jsonb_build_array()).label("calls"),
@@ -56,19 +56,22 @@ class Turn:
 
     @property
     def is_at_rest(self) -> bool:
-        """Whether nothing more will happen unless the client acts."""
+        """Whether the turn has ended or waits for its client, so that nothing more happens by itself."""
         return self.status == "waiting" or not self.is_live
 
 
 async def own_turn(conn: AsyncConnection, user_id: str | None, turn_id: UUID) -> Turn:
-    """Finds a turn whose answer is not deleted. `user_id` is None for a caller with the turn's own token."""
+    """Returns the user's turn, or raises `NotFound` if it is another's or its answer or chat is deleted.
+
+    `user_id` is None for a caller who has the turn's own token.
+    """
     return from_row(await own_turn_row(conn, user_id, turn_id, TURN), Turn)
 
 
 async def own_turn_row(
     conn: AsyncConnection, user_id: str | None, turn_id: UUID, query: Select[*tuple[Any, ...]]
 ) -> Row:
-    """Does as `own_turn`, for a query that has added columns to `TURN`."""
+    """Like `own_turn`, but returns the row of a query that adds columns to `TURN`."""
     row = (await conn.execute(query, {"id": turn_id})).first()
     if row is None or row.deleted_at or user_id not in (None, row.user_id):
         raise NotFound("turn")
@@ -77,7 +80,7 @@ async def own_turn_row(
 
 
 async def stored_ending(conn: AsyncConnection, turn_id: UUID) -> tuple[Reset, LastEvent] | None:
-    """Gives an ended turn as a snapshot and its last event, or None if it has not ended.
+    """Returns an ended turn as a snapshot and its last event, or None if it has not ended.
 
     A turn that has been purged ends as aborted, with an empty answer, since nothing of it is stored.
     """
@@ -96,7 +99,7 @@ async def stored_ending(conn: AsyncConnection, turn_id: UUID) -> tuple[Reset, La
 async def stored_wait(
     conn: AsyncConnection, turn_id: UUID, wait_seconds: float
 ) -> tuple[int, Reset, TurnWaiting] | None:
-    """Gives a waiting turn as its last attempt's number, and the two events that say it all."""
+    """Returns a waiting turn's attempt number, a snapshot of its answer and its `turn_waiting` event."""
     row = (await conn.execute(TURN, {"id": turn_id})).first()
     if row is None or row.status != "waiting":
         return None

@@ -25,7 +25,7 @@ _PUBLIC_KEY = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "E
 # OAuth puts several values into these, with spaces between them. In any other claim a space is just a space.
 _SCOPE_CLAIMS = ("scope", "scp")
 _TOKENS_REMEMBERED = 10_000
-# Short beside the time for which a key that has left the key set is still used.
+# How long a checked JWT is cached. A key that has left the key set stays in use for much longer anyway.
 _REMEMBER_SECONDS = 60
 
 
@@ -41,8 +41,8 @@ class User:
     admin: bool
     # None for a caller with a JWT.
     key_id: str | None = None
-    # False while the key is known only from the cache. Nothing may be done or told for the caller until it
-    # is verified, which the accept of a turn does in passing, and `Authenticator.verify` with a query.
+    # False while the API key is known only from the cache. `accept` or `Authenticator.verify` must check it
+    # before anything is changed for the caller or sent to them.
     is_verified: bool = True
 
     @property
@@ -73,7 +73,7 @@ class Authenticator:
     async def user_for(self, token: str, *, may_defer: bool = False) -> User:
         """Identifies the caller, and has the current task's writes refused if they are removed after now.
 
-        With `may_defer`, a key that was seen before costs no query, and gives a user who is not yet verified.
+        With `may_defer`, an API key that was seen before costs no query, and its user is not yet verified.
         """
         began_at = time.monotonic()
         user = await self._identify(token, may_defer)
@@ -81,7 +81,7 @@ class Authenticator:
         return user
 
     async def verify(self, user: User) -> None:
-        """Makes the check that `may_defer` left out, unless it has been made."""
+        """Raises `StaleKey` if the user's cached API key is no longer theirs. It queries at most once."""
         if not user.is_verified:
             async with self._db.connection() as conn:
                 owner = await conn.scalar(select(api_keys.c.user_id).where(api_keys.c.id == user.key_id))
@@ -118,7 +118,7 @@ class Authenticator:
         return user
 
     async def _by_jwt(self, token: str) -> tuple[User, float]:
-        """Gives the token's user, and when it expires."""
+        """Returns the token's user, and when it expires."""
         settings = self._settings
         header = jwt.get_unverified_header(token)
         admin_claim = settings.jwt_admin_claim
@@ -161,7 +161,7 @@ class Authenticator:
 
 
 def _org_in(claims: dict[str, Any], path: str) -> str | None:
-    """Reads the organisation, which is text or a number, or the one item of a list or key of an object."""
+    """Returns the organisation in a claim: text, a number, or the only item of a list or key of an object."""
     value = _claim(claims, path)
     if value in (None, "", [], {}):
         return None
@@ -184,13 +184,13 @@ def _holds(claims: dict[str, Any], rule: str) -> bool:
 
 
 def _unmet_claim(claims: dict[str, Any], rules: list[str]) -> str | None:
-    """Names a claim that has none of the values which the rules allow for it, if there is one."""
+    """Returns the name of a claim that has none of the values that the rules allow for it, or None."""
     met = {rule.partition("=")[0] for rule in rules if _holds(claims, rule)}
     return min({rule.partition("=")[0] for rule in rules} - met, default=None)
 
 
 def _claim(claims: Any, path: str) -> Any:
-    """Follows a dotted path. A claim's own name may have dots too, as `https://example.com/roles` has."""
+    """Returns the claim at a dotted path. A name may have dots too, as `https://example.com/roles` has."""
     if not isinstance(claims, dict):
         return None
     if path in claims:

@@ -62,7 +62,7 @@ def _read_keys(key_set: Any) -> dict[str | None, dict[str, jwt.PyJWK]]:
 
 
 def _for_each_algorithm(key: Any) -> list[Any]:
-    """Repeats an RSA key that names no algorithm for each that it fits. PyJWT would allow RS256 alone."""
+    """Copies an RSA key that names no algorithm once for each RSA algorithm. PyJWT would allow only RS256."""
     if isinstance(key, dict) and key.get("kty") == "RSA" and not key.get("alg"):
         return [key | {"alg": algorithm} for algorithm in _RSA_ALGORITHMS]
     return [key]

@@ -1,4 +1,4 @@
-"""Finds a chat or a message by its id, if the caller owns it and it is not deleted, and locks the chat."""
+"""Finds a chat or a message that the caller owns and that is not deleted, and optionally locks the chat."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -30,7 +30,7 @@ class ChatRow:
 
 @dataclass(slots=True)
 class SessionHead:
-    """The first message of a question or an answer, which stands for all the messages of that session."""
+    """The first message of a session, which is a question or all the messages of one answer."""
 
     id: int
     parent_id: int | None
@@ -62,7 +62,7 @@ async def chat_by_key(conn: AsyncConnection, user_id: str, key: str) -> ChatRow 
 async def own_session(
     conn: AsyncConnection, user_id: str, message_uid: UUID, *, lock: bool = False, in_bin: bool = False
 ) -> tuple[ChatRow, SessionHead]:
-    """Finds the session that holds this message. It is read after the lock, so it is current."""
+    """Returns the chat of the user's message, and the first message of that message's session."""
     named = chat_messages.alias()
     chat_id = select(named.c.chat_id).where(named.c.uid == message_uid).scalar_subquery()
     session_id = select(named.c.session_id).where(named.c.uid == message_uid).scalar_subquery()

@@ -20,7 +20,7 @@ _CHANGE = update(chat_messages).values(updated_at=func.now())
 
 
 async def activate(conn: AsyncConnection, chat: ChatRow, message_id: int) -> None:
-    """Makes the path to this message active, and below it the branch that was active last."""
+    """Makes the path to this message active. Below it, the branch that was last active is used."""
     await conn.execute(select(func.activate_path_v1(message_id, chat.leaf_id)))
     await _move_leaf_below(conn, chat, message_id)
 

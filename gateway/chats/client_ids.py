@@ -1,4 +1,4 @@
-"""Turns the ids that a dialect's client gives to its chats and messages into the form that is stored."""
+"""Converts the ids that a client chooses for its chats and messages into the form that is stored."""
 
 import hashlib
 
@@ -7,12 +7,12 @@ _MAX_LENGTH = 200
 
 # The id of the one chat that a user has for requests that name none.
 STANDING_CHAT = f"{_RESERVED_PREFIX}standing"
-# What comes before the digest that names a question of a client which has no ids.
+# The prefix of the client ids that we make for the questions of a history.
 HISTORY_PREFIX = f"{_RESERVED_PREFIX}history:"
 
 
 def storable_id(name: str) -> str:
-    """Gives the name itself, or its hash if it is too long for an index or could pass for one of ours."""
+    """Returns the client's id, or its hash if it is too long for an index or has our reserved prefix."""
     if len(name) <= _MAX_LENGTH and not name.startswith(_RESERVED_PREFIX):
         return name
     return _RESERVED_PREFIX + hashlib.sha256(name.encode()).hexdigest()

@@ -20,7 +20,7 @@ async def erase_ephemeral(backends: Backends, turn_id: UUID) -> None:
 
 
 async def erase_abandoned(backends: Backends) -> None:
-    """Goes on erasing those that no reader saw to their end. A reader has a lease's time to finish."""
+    """Keeps erasing the ephemeral chats whose turns ended over a lease ago, and that no reader erased."""
     seconds = backends.settings.lease_seconds
     overdue = _ENDED.where(turns.c.ended_at < func.now() - timedelta(seconds=seconds))
 

@@ -26,7 +26,7 @@ async def erase_chat(backends: Backends, chat_id: int) -> None:
 
 @asynccontextmanager
 async def chat_at_rest(backends: Backends, chat_id: int) -> AsyncIterator[AsyncConnection]:
-    """Ends the chat's live turn, erases its logs, and locks it. Starts again if a new turn slips in."""
+    """Aborts the chat's live turns, erases their replay logs and locks it. Retries if a new turn starts."""
     recent = turns.c.ended_at > func.now() - timedelta(seconds=2 * backends.settings.replay_seconds)
     with_logs = select(turns.c.id, IS_LIVE.label("live")).where(turns.c.chat_id == chat_id, IS_LIVE | recent)
     while True:
@@ -34,7 +34,7 @@ async def chat_at_rest(backends: Backends, chat_id: int) -> AsyncIterator[AsyncC
             seen = (await conn.execute(with_logs)).all()
         if any(turn.live for turn in seen):
             await abort_chat(backends, chat_id)
-        # The logs first: if Redis is away the request fails, and can be repeated while the rows name them.
+        # The logs first: if Redis is down the request fails, and can be repeated while the rows name them.
         await erase_logs(backends.bus, [turn.id for turn in seen])
         async with backends.db.transaction(seconds=_ERASE_SECONDS) as conn:
             await conn.execute(select(chats.c.id).where(chats.c.id == chat_id).with_for_update())

@@ -9,14 +9,14 @@ from gateway.state import Gateway
 
 
 def checked_instructions(gateway: Gateway, user: User, texts: Iterable[str]) -> str:
-    """Joins a request's system messages. The worker gives a member's no more authority than their text."""
+    """Joins a request's system messages into one text, and refuses it if it is too large."""
     instructions = "\n\n".join(filter(None, texts))
     check_size("A system prompt", instructions, gateway.settings)
     return instructions
 
 
 def checked_chat_prompt(gateway: Gateway, user: User, text: str) -> str:
-    """Checks a prompt that is stored with a chat. Where the operator has set one, only an admin may."""
+    """Checks a chat's own system prompt. If any agent has a prompt, only an admin may set one."""
     check_size("A system prompt", text, gateway.settings)
     if text and any(agent.prompt for agent in gateway.agents.values()):
         require_admin(user, "give a chat a `system` of its own here", "ANABRANCH_SYSTEM_PROMPT")

@@ -1,4 +1,4 @@
-"""Finds in the tree the questions of a history, by their digests, and reads what the history refers to."""
+"""Reads the stored turns and messages that a client's history refers to. Questions are found by hash."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,7 +26,7 @@ _message = chat_messages.c
 
 @dataclass(slots=True, kw_only=True)
 class KnownTurn:
-    """A turn for one of a history's questions."""
+    """A stored turn that answered one of a history's questions."""
 
     id: UUID
     chat_id: UUID
@@ -45,7 +45,7 @@ class KnownTurn:
 
     @property
     def is_remembered(self) -> bool:
-        """Whether a history can go on from its answer."""
+        """Whether a history can continue from this turn's answer."""
         return self.has_kept_answer and not self.is_in_deleted_chat
 
     @property
@@ -83,7 +83,7 @@ async def find_ended_turn(db: Database, user_id: str, turn_id: UUID, waits: int)
 
 
 async def has_other_results(conn: AsyncConnection, chat_id: UUID, call_ids: list[str]) -> bool:
-    """Tells whether the chat has the result of any call but these."""
+    """Tells whether the chat holds the result of any tool call other than these."""
     chat = select(chats.c.id).where(chats.c.uid == chat_id).scalar_subquery()
     others = select(_message.id).where(
         _message.chat_id == chat,
@@ -109,7 +109,7 @@ async def question_in(conn: AsyncConnection, chat_id: int, digest: str | None) -
 async def rounds_of(
     conn: AsyncConnection, user_id: str, turn_ids: set[UUID], limits: Limits
 ) -> dict[UUID, list[Message]]:
-    """Gives the model's messages in those of these turns that are the user's, stored and not deleted."""
+    """Returns the assistant messages of the user's turns among these, except ephemeral and deleted ones."""
     rounds = (
         select(turns.c.id.label("of_turn"), *_message["uid", "role", "content", "tool_calls"])
         .join_from(turns, chats, chats.c.id == turns.c.chat_id)
@@ -131,7 +131,7 @@ async def rounds_of(
 
 
 async def copy_of_path(conn: AsyncConnection, message_id: int, most: int) -> list[Message]:
-    """Gives copies of what the model remembers from the root down to this message, or of the last so many."""
+    """Returns copies of this message and at most `most` ancestors, oldest first, without rolled-back ones."""
     rows = await conn.execute(
         select(chat_messages).where(walk_up(message_id, max_steps=most)).order_by(_message.id)
     )

@@ -1,4 +1,4 @@
-"""The routes that act on one message and its session, and by which a user rates an answer."""
+"""The routes that list, activate, delete, restore and rate a message."""
 
 from typing import Annotated
 from uuid import UUID
@@ -33,7 +33,7 @@ async def list_versions(
     limit: Limit = 1000,
     cursor: Cursor = None,
 ) -> Page[MessageView]:
-    """The first message of each version, oldest first."""
+    """Lists the versions of this question or answer, oldest first, each by its first message."""
     async with gateway.db.connection() as conn:
         chat, session = await own_session(conn, user.id, message_id, in_bin=deleted)
         return await reading.versions(conn, chat, session, deleted=deleted, limit=limit, cursor=cursor)

@@ -94,7 +94,7 @@ async def versions(
 async def deleted_messages(
     conn: AsyncConnection, chat: ChatRow, bin_days: float, *, limit: int, cursor: str | None
 ) -> Page[MessageView]:
-    """Reads the top message of each deletion that can be restored now."""
+    """Reads a page of the deleted subtrees that can be restored now, each by its top message."""
     parent = chat_messages.alias("parent").c
     parent_deleted_at = select(parent.deleted_at).where(parent.id == _message.parent_id).scalar_subquery()
     tops = (_message.chat_id == chat.id) & (_message.deleted_with == _message.id)
@@ -110,7 +110,7 @@ class HeldTurn:
 
 
 async def held_turns(conn: AsyncConnection, chat: ChatRow) -> list[HeldTurn]:
-    """Gives the queued sends, whose questions are not in the tree yet, in the order in which they start."""
+    """Returns the queued sends, whose questions are not in the tree yet, in the order in which they start."""
     held = select(turns.c.id, turns.c.held_question).where(turns.c.chat_id == chat.id, IS_HELD)
     return [
         HeldTurn(

@@ -1,4 +1,4 @@
-"""The routes of whole chats."""
+"""The routes that create, list, read, rename, delete and restore chats."""
 
 from typing import Annotated
 from uuid import UUID
@@ -61,7 +61,7 @@ async def list_chats(
     gateway: CurrentGateway,
     user: CurrentUser,
     q: Annotated[str | None, Query(max_length=500, description="Words that the chat must all hold.")] = None,
-    key: Annotated[str | None, Query(description="The id that a dialect's client gave the chat.")] = None,
+    key: Annotated[str | None, Query(description="The id that a protocol's client gave the chat.")] = None,
     deleted: bool = False,
     limit: Limit = 50,
     cursor: Cursor = None,
@@ -168,7 +168,7 @@ async def list_held_turns(
 async def get_memory(
     gateway: CurrentGateway, user: CurrentUser, chat_id: UUID, model: str | None = None
 ) -> MemoryUse:
-    """Tells how much of a model's memory the active path takes. Without `model` it is the default one's."""
+    """Tells how much of a model's context window the active path takes. By default, the default model's."""
     model = model or next(iter(gateway.models))
     if model not in gateway.models:
         raise Invalid("unknown_model", f"There is no such model. Choose from: {', '.join(gateway.models)}.")

@@ -137,7 +137,7 @@ async def revoke_share(conn: AsyncConnection, user_id: str, share_id: UUID) -> N
 async def revoke_shares_of(
     conn: AsyncConnection, chat: ChatRow, showing: Sequence[int] | None = None
 ) -> None:
-    """Revokes a chat's shares, or only those that show one of these messages. No restore brings them back."""
+    """Revokes for good all the shares of a chat, or only those that show one of these messages."""
     shows = true() if showing is None else shares.c.message_ids.op("&&")(literal(showing, ARRAY(BigInteger)))
     await _revoke(conn, (shares.c.chat_id == chat.id) & shows)
 
@@ -150,14 +150,14 @@ async def _revoke(conn: AsyncConnection, which: ColumnElement[bool]) -> bool:
 
 
 async def _spoken_on_active_path(conn: AsyncConnection, chat: ChatRow) -> list[int]:
-    """Gives the ids of the questions and of the model's messages that have text, oldest first."""
+    """Returns the ids of the questions and of the model's messages that have text, oldest first."""
     on_path = walk_up(chat.leaf_id)
     spoken = (_message.role == "user") | ((_message.role == "assistant") & (_message.content != ""))
     return list(await conn.scalars(select(_message.id).where(on_path, spoken).order_by(_message.id)))
 
 
 async def _title(conn: AsyncConnection, chat: ChatRow, first_id: int) -> str:
-    """Gives the title that the user chose. One that was made may quote a branch that is not shared."""
+    """Returns a share's title: the one that the user chose, or else one made of the first shared message."""
     given = await conn.scalar(select(chats.c.title).where(chats.c.id == chat.id, chats.c.title_is_given))
     first = select(_message.content).where(_message.id == first_id)
     return given or title_from((await conn.execute(first)).scalar_one())

@@ -43,7 +43,7 @@ class Chat:
 
 
 def title_for(question: Message) -> str | None:
-    """Makes a chat's title of its first question or, if that has no text, of an attachment's name."""
+    """Makes a chat's title from its first question's text or, if it has none, from its attachments' names."""
     return title_from(question.text.strip() or " ".join(each.name for each in question.attachments)) or None
 
 
@@ -87,7 +87,7 @@ async def give_title(conn: AsyncConnection, chat: ChatRow, title: str) -> None:
 
 
 async def remake_title(conn: AsyncConnection, chat: ChatRow, parent_id: int | None) -> None:
-    """Names the chat after its oldest question that is not deleted, if the first questions have changed."""
+    """Remakes a generated title if the versions of the first question changed (`parent_id` is the root)."""
     message = chat_messages.c
     root = select(message.id).where(message.chat_id == chat.id, message.parent_id.is_(None))
     if parent_id != await conn.scalar(root):

@@ -1,4 +1,4 @@
-"""Reads what the turns behind a page of messages know beyond those messages: results, waits and decisions."""
+"""Reads the results, waiting calls and decisions of the turns behind a page of messages."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -44,7 +44,7 @@ class TurnRecord:
 
 
 async def read_turn_records(conn: AsyncConnection, turn_ids: Collection[UUID]) -> dict[UUID, TurnRecord]:
-    """The caller has checked that these turns are the user's."""
+    """Returns a record for each of these turns. The caller has checked that they are the user's."""
     ids = {"ids": list(turn_ids)}
     records = {row.id: from_row(row, TurnRecord) for row in await conn.execute(_TURNS, ids)}
     for row in await conn.execute(_DECISIONS, ids):

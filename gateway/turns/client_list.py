@@ -1,4 +1,4 @@
-"""What is common to the protocols whose clients name their chats and keep their own list of messages."""
+"""Request parsing for the protocols whose clients choose their own chat ids and send a message list."""
 
 import re
 from collections.abc import Sequence
@@ -50,8 +50,8 @@ class DialectOptions(TurnOptions):
 
     params: LenientParams | None = None
     stream: bool = True
-    """Has no effect: a dialect always streams."""
-    # Their only Stop is to hang up, and the next message may come before we have noticed.
+    """Has no effect: this route always streams."""
+    # These clients stop an answer by disconnecting, and their next message may come before we notice.
     on_disconnect: Literal["continue", "abort"] = "abort"
     if_busy: Literal["reject", "interrupt"] = "interrupt"
     attachments: Any = None
@@ -60,7 +60,7 @@ class DialectOptions(TurnOptions):
     @model_validator(mode="before")
     @classmethod
     def _drop_foreign_fields(cls, body: Any) -> Any:
-        """Leaves out a field that has one of our names but another shape: it is the front end's own."""
+        """Drops a field that has an option's name but another type, since it is the front end's own."""
         if not isinstance(body, dict):
             return body
         tools = body.get("tools")
@@ -86,7 +86,7 @@ class ListOptions(DialectOptions):
     """Whether the client settles the calls of a turn that waits. If not, none that would wait is run."""
 
     def turn_request(self, question: "SentMessage | None" = None) -> TurnRequest:
-        """Without `metadata` of its own the request takes its question's."""
+        """Builds the `TurnRequest`. If the body has no `metadata`, the question's own is used."""
         request = super().turn_request()
         # Such a client goes on showing an answer that was stopped, so its user may well say "continue".
         request.keep_stopped = request.append_only = True
@@ -97,7 +97,7 @@ class ListOptions(DialectOptions):
         return request
 
     async def attach_files(self, gateway: Gateway, user: User, messages: Sequence["SentMessage"]) -> None:
-        """Stores the files of the list's questions. Those of the request itself go with the last."""
+        """Stores the files of the list's user messages. The body's own `attachments` go with the last one."""
         if not (questions := [place for place, each in enumerate(messages) if each.role == "user"]):
             return
         await messages[questions.pop()].attach(gateway, user, self.attachments)
@@ -107,7 +107,7 @@ class ListOptions(DialectOptions):
             if messages[place + 1].role == "assistant" and (files := messages[place].files()):
                 if (room := room - len(files)) < 0:
                     return
-                # A file in the list's past must not block the chat for ever.
+                # A bad file in an earlier message must not make every later request fail.
                 with suppress(Invalid, NotFound, TooLarge):
                     await messages[place].attach(gateway, user)
 
@@ -115,7 +115,7 @@ class ListOptions(DialectOptions):
 class Part(BaseModel):
     type: str
     text: str | None = None
-    # Those of a file, in the AI SDK's words and in OpenAI's.
+    # The fields of a file part, in the AI SDK's format and in OpenAI's.
     url: Any = None
     filename: Any = None
     media_type: Any = Field(None, alias="mediaType")
@@ -140,7 +140,7 @@ class SentMessage(BaseModel):
         return [*(part.model_dump(by_alias=True, exclude_none=True) for part in parts), *files_in(vars(self))]
 
     async def attach(self, gateway: Gateway, user: User, more: Sequence[Any] = ()) -> None:
-        """Stores this message's files, which `message` then has."""
+        """Stores this message's files as attachments, which `message()` then includes."""
         self._attached = await attach_all(gateway, user, [*self.files(), *more])
 
     def text(self) -> str:
@@ -154,7 +154,7 @@ class SentMessage(BaseModel):
 
 
 def split_off_question(messages: Sequence[SentMessage]) -> tuple[Sequence[SentMessage], SentMessage]:
-    """Gives what came before the last user message, and that message. Only a placeholder may follow it."""
+    """Returns the messages before the last user message, and that message. Any after it are ignored."""
     place = next((place for place in reversed(range(len(messages))) if messages[place].role == "user"), None)
     if place is None:
         raise Invalid("no_question", "There is nothing to answer. Send a message whose role is `user`.")
@@ -165,7 +165,7 @@ def split_off_question(messages: Sequence[SentMessage]) -> tuple[Sequence[SentMe
 
 
 def conversation(messages: Sequence[SentMessage]) -> list[Message]:
-    """Gives the questions and answers of a client's list, without the lines that told of refusals."""
+    """Returns the user and assistant messages of a client's list, without the error lines that we sent it."""
     return [
         each.message()
         for each in messages
@@ -176,14 +176,14 @@ def conversation(messages: Sequence[SentMessage]) -> list[Message]:
 async def keep_late_results(
     gateway: Gateway, user: User, live: Turn | None, results: dict[str, Decision]
 ) -> None:
-    """Ends the chat's waiting turn with the results that came in the same request as the next question."""
+    """Ends the chat's waiting turn with tool results that came in the same request as the next question."""
     # A repeated request has the results of the turn before, and must leave the live one alone.
     if live and any(call.needs == "result" and call.id in results for call in live.calls):
         await end_with_results(gateway, user, live.id, results)
 
 
 def error_line(message: str) -> str:
-    """Words an error for a client that shows nothing but text."""
+    """Formats an error as a line of text, for a client that can show nothing else."""
     return f"[Error: {' '.join(message.split())}]\n"
 
 

@@ -17,5 +17,5 @@ def _check_tokens(given: object) -> object:
     return given
 
 
-# `exclude` keeps it out of every dump of its request, and so out of the hash that tells a repeat.
+# `exclude` keeps it out of every dump of its request, and so out of the idempotency hash.
 GivenCredentials = Annotated[dict[str, SecretStr] | None, BeforeValidator(_check_tokens), Field(exclude=True)]

@@ -1,4 +1,4 @@
-"""The conversation that a client sends with each request, when it names neither a chat nor its messages."""
+"""A history: the whole conversation that an OpenAI client sends with each request, with no chat id."""
 
 import hashlib
 import hmac
@@ -17,13 +17,13 @@ from shared.settings import Settings
 from shared.turns.calls import Decision
 from shared.turns.handoffs import is_handoff
 
-# The tree has an answer only below a question, so a greeting is given this one.
+# The tree has an answer only below a question, so this one is put above an assistant's opening greeting.
 _NO_QUESTION = "[The conversation begins.]"
 
 
 @dataclass(slots=True)
 class Exchange:
-    """A question, and the rounds and results that follow it."""
+    """A user's message, with the assistant messages and tool results that follow it."""
 
     question: Message
     # The question's files, as `attach_all` takes them. They are stored only if the question is.
@@ -45,7 +45,7 @@ class Exchange:
 
 @dataclass(frozen=True, slots=True)
 class Start:
-    """The stored message from which a history goes on."""
+    """The stored message that a history continues from."""
 
     chat_id: UUID
     message_id: int
@@ -55,7 +55,7 @@ class Start:
 
 @dataclass(slots=True)
 class History:
-    """A protocol adds its request's messages to one, in their order."""
+    """The conversation of one request. A protocol builds it by adding the request's messages in order."""
 
     exchanges: list[Exchange] = field(default_factory=list)
     # The text of the system and developer messages.
@@ -75,7 +75,7 @@ class History:
         self.decisions = {}
 
     def add_answer(self, text: str, calls: list[ToolCall]) -> None:
-        """Adds what the model said. With no result between them, two of its messages are one round."""
+        """Adds an assistant message. It joins the one before, unless a tool result lies between them."""
         # A stored result of a handoff would give the turn to an agent of the client's choosing.
         assert not any(map(is_handoff, calls))
         answer = self._last_exchange().answer
@@ -101,7 +101,7 @@ class History:
         self.decisions[call_id] = Decision(result=ToolResult(content))
 
     def take_prefill(self) -> str:
-        """Removes and gives the assistant's text with which the history ends. The model continues it."""
+        """Removes and returns the assistant text that ends the history, if any. The model continues it."""
         last = self.exchanges[-1] if self.exchanges else None
         if last is None or last.is_made_up or self.decisions or not last.answer:
             return ""
@@ -112,7 +112,7 @@ class History:
         )
 
     def name_questions(self, user_id: str) -> None:
-        """Gives each question a digest of the conversation down to it, by which it is found again."""
+        """Sets each question's client id to a hash of the conversation up to it, to find it by later."""
         digest = hashlib.sha256(msgspec.json.encode([user_id, self.start]) + self.end_user.encode())
         for exchange in self.exchanges:
             digest.update(msgspec.json.encode([exchange.question.text.strip(), exchange.files]))
@@ -123,7 +123,7 @@ class History:
                 digest.update(msgspec.json.encode(exchange.result_files))
 
     def check(self) -> None:
-        """Refuses a history that leaves nothing to answer, or whose calls and results do not pair."""
+        """Refuses a history that has nothing to answer, or whose tool calls and results do not pair up."""
         for exchange in self.exchanges:
             _check_pairs(exchange.answer)
         last = self.exchanges[-1] if self.exchanges else None
@@ -141,7 +141,7 @@ class History:
 
 
 def without_spaces(text: str) -> str:
-    """Clients trim an answer, and join its rounds, each in their own way."""
+    """Removes all whitespace, since clients trim an answer and join its rounds in different ways."""
     return "".join(text.split())
 
 
@@ -154,7 +154,7 @@ def without_reasoning(text: str) -> str:
 
 
 def keyed_digest(settings: Settings, pieces: Sequence[bytes]) -> str:
-    """Hashes what may hold a user's credentials, so that the stored hash is of no use for guessing them."""
+    """Returns an HMAC of data that may hold credentials, so the stored hash cannot be used to guess them."""
     key = settings.credentials_key.get_secret_value() if settings.credentials_key else ""
     digest = hmac.new(key.encode(), digestmod="sha256")
     for piece in pieces:

@@ -1,4 +1,4 @@
-"""Answers a history: from the stored answer or the wait that it leads to, or else in a new chat."""
+"""Answers a history by resuming the turn that waits for its tool results, or by starting a new turn."""
 
 from dataclasses import replace
 from uuid import UUID
@@ -35,7 +35,7 @@ _HISTORIES = Counter(
 
 
 async def answer_history(gateway: Gateway, user: User, request: TurnRequest, history: History) -> Segment:
-    """Starts or resumes the turn that answers a history, and gives the segment that its client is to read."""
+    """Starts or resumes the turn that answers a history, and returns the segment to send to the client."""
     request.prefill = history.take_prefill()
     if request.prefill and request.output_schema is not None:
         message = "An answer that must fit a schema cannot be continued. End with a user's message."
@@ -55,7 +55,7 @@ async def answer_history(gateway: Gateway, user: User, request: TurnRequest, his
     if any(decision.approve is not None for decision in history.decisions.values()):
         raise not_waiting()
     history.check()
-    # A request that is not to be stored leaves a stored turn as it is.
+    # An ephemeral request must not end a turn that is stored.
     if waiting and (request.store or not waiting.spec.store):
         await _end_waiting_turn(gateway, user, history, waiting, place)
     request.if_busy = "interrupt"
@@ -65,7 +65,7 @@ async def answer_history(gateway: Gateway, user: User, request: TurnRequest, his
 
 
 async def history_after(db: Database, user: User, turn_id: UUID, number: int) -> History:
-    """Gives the history to which a request adds when it names the segment that it follows."""
+    """Returns the history that ends with a previous response, which is segment `number` of this turn."""
     if ended := await find_ended_turn(db, user.id, turn_id, waits=number):
         return History(start=Start(ended.chat_uid, ended.answer_id, ended.answer_uid), echo=ended.echo)
     async with db.connection() as conn:
@@ -99,7 +99,7 @@ async def _history_up_to_a_wait(conn: AsyncConnection, previous: Segment, wait: 
 async def _waiting_segment(
     gateway: Gateway, user: User, history: History, request: TurnRequest
 ) -> tuple[Segment | None, int]:
-    """Finds the turn that waits for the history's newest results or approvals, and its exchange's place."""
+    """Finds the turn that waits for the history's newest results or approvals, and that exchange's index."""
     if history.previous:
         return history.previous if history.previous.is_waiting else None, 0
     for place, exchange in reversed(list(enumerate(history.exchanges))):
@@ -112,7 +112,7 @@ async def _waiting_segment(
 
 
 def _may_resume(waiting: Segment, request: TurnRequest) -> bool:
-    """Tells whether a request that settles a waiting turn's calls goes on in that turn."""
+    """Tells whether a request that settles a waiting turn's calls can resume it, or needs a new turn."""
     its = waiting.spec
     is_same_agent = request.agent in ("", its.agent, its.named_agent)
     is_same_model = request.model in ("", its.model, its.named_model)
@@ -124,7 +124,7 @@ def _may_resume(waiting: Segment, request: TurnRequest) -> bool:
 async def _end_waiting_turn(
     gateway: Gateway, user: User, history: History, waiting: Segment, place: int
 ) -> None:
-    """Ends a turn whose results have come in a request that cannot resume it, and goes on in its chat."""
+    """Stores the results in a waiting turn that cannot be resumed, ends it, and has the history follow it."""
     exchange, turn = history.exchanges[place], waiting.turn
     results = {call_id: Decision(result=ToolResult(text)) for call_id, text in exchange.results.items()}
     awaited = {call.id: results[call.id] for call in turn.calls if call.id in results}
@@ -148,7 +148,7 @@ async def _end_waiting_turn(
 async def _with_files(
     gateway: Gateway, user: User, exchange: Exchange, decisions: dict[str, Decision]
 ) -> dict[str, Decision]:
-    """Stores the files of these results, and gives the decisions with them."""
+    """Stores the files that came with these tool results, and returns the decisions with them attached."""
     files = {call_id: sent for call_id, sent in exchange.result_files.items() if call_id in decisions}
     check_file_count(sum(map(len, files.values())))
     return decisions | {

@@ -35,7 +35,7 @@ IdempotencyKey = Annotated[
 
 
 class Params(JsonObject):
-    """Those that are given are sent to the model, as far as it supports them."""
+    """Generation parameters. Those that are set are sent to the model, as far as it supports them."""
 
     temperature: float | None = Field(None, ge=0, le=2)
     max_tokens: int | None = Field(None, ge=1, le=10_000_000)

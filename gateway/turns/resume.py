@@ -1,4 +1,4 @@
-"""Takes the decisions that a waiting turn needs. Each is written once, and the last one queues the turn."""
+"""Records the approvals and tool results that a waiting turn needs. The last one queues the turn again."""
 
 from dataclasses import replace
 from uuid import UUID
@@ -37,9 +37,9 @@ async def resume(
     credentials: Credentials | None = None,
     spec: TurnSpec | None = None,
 ) -> bool:
-    """Records the decisions, by call id: all of them, or none. Tells whether they have queued the turn.
+    """Records all the decisions, by call id, or none. Returns whether they have queued the turn.
 
-    With `spec`, the rest of the turn goes by that one.
+    If `spec` is given, it replaces the turn's spec.
     """
     await gateway.authenticator.verify(user)
     most = gateway.settings.max_tool_result_bytes
@@ -84,7 +84,7 @@ async def end_with_results(
 ) -> bool:
     """Stores the results that a turn waits for and ends it, for a client that sends its next question too.
 
-    The turn ends as aborted, and the model remembers it. Approvals are ignored, so no call starts. Gives
+    The turn ends as aborted, and the model remembers it. Approvals are ignored, so no call starts. Returns
     False, and changes nothing, if the turn is not waiting.
     """
     await gateway.authenticator.verify(user)
@@ -104,7 +104,7 @@ async def end_with_results(
 
 
 async def read_progress(gateway: Gateway, user: User, turn_id: UUID) -> tuple[Turn, TurnSpec, set[str]]:
-    """Gives a turn, its spec, and the ids of the calls that have been decided."""
+    """Returns a turn, its spec, and the ids of the calls that have been decided."""
     async with gateway.db.connection() as conn:
         turn = await own_turn(conn, user.id, turn_id)
         spec = await conn.scalar(select(turns.c.spec).where(turns.c.id == turn_id))
@@ -115,7 +115,7 @@ async def read_progress(gateway: Gateway, user: User, turn_id: UUID) -> tuple[Tu
 
 
 async def _renew_credentials(conn: AsyncConnection, turn_id: UUID, sealed: EncryptedCredentials) -> None:
-    """Replaces the tokens of these servers, and keeps the turn's others."""
+    """Replaces the turn's tokens for these MCP servers, and keeps its others."""
     kept = func.coalesce(turns.c.credentials, func.jsonb_build_object())
     renewed = kept.concat(literal(sealed, turns.c.credentials.type))
     await conn.execute(update(turns).where(turns.c.id == turn_id).values(credentials=renewed))
@@ -145,7 +145,7 @@ async def _record(
 async def _add_result_with_files(
     conn: AsyncConnection, turn: LockedTurn, call: WaitingCall, decision: Decision
 ) -> None:
-    """Stores the tool message now. A worker loads attachments before it would store the result itself."""
+    """Stores a result that has files as a tool message now, so the worker loads them with the history."""
     stored = [message for message, _ in await read_session(conn, turn.session_id)]
     assert decision.result
     result = replace(decision.result, call_id=call.id)

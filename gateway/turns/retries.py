@@ -36,7 +36,7 @@ class ToolsAlreadyRan(Conflict):
 async def start_once(
     gateway: Gateway, user: User, request: Request, start: Callable[[str], Awaitable[Segment]]
 ) -> Segment:
-    """Calls `start` with the request's digest, unless this is a retry that its first try's turn answers."""
+    """Calls `start` with the request's hash, unless it is a retry and its first try's turn can answer it."""
     digest, retries = await _digest(gateway, user, request), _retry_count(request)
     if retries and (earlier := await _first_try(gateway, user, digest, retries)):
         return earlier
@@ -48,7 +48,7 @@ async def start_once(
 
 
 async def _first_try(gateway: Gateway, user: User, digest: str, retries: int) -> Segment | None:
-    """Gives the segment whose answer was lost on its way, or None if it is safe to start again."""
+    """Returns the segment of an earlier try whose response was lost, or None if it is safe to start again."""
     await gateway.authenticator.verify(user)
     tries = await _equal_requests(gateway, user, digest)
     stopped = [each for each in tries if each.failure]
@@ -64,7 +64,7 @@ async def _first_try(gateway: Gateway, user: User, digest: str, retries: int) ->
 
 
 async def _equal_requests(gateway: Gateway, user: User, digest: str) -> list[Segment]:
-    """Gives the newest segment of each live or just ended turn whose newest request has this digest."""
+    """Returns the newest segment of each live or just ended turn whose latest request has this hash."""
     newest = select(turns.c.id).where(turns.c.user_id == user.id).order_by(turns.c.created_at.desc())
     query = (
         select(turns.c.id, (IS_LIVE & turns.c.abort_requested_at.is_not(None)).label("is_stopping"))

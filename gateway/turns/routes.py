@@ -117,7 +117,7 @@ async def resume_turn(
 async def abort(
     gateway: CurrentGateway, user: CurrentUser, turn_id: UUID, body: TurnAbort | None = None
 ) -> TurnState:
-    """Answers once the turn has ended. Harmless to repeat."""
+    """Aborts the turn, and responds once it has ended. Harmless to repeat."""
     async with gateway.db.burst_slot():
         turn = await get_turn(gateway, user, turn_id)
     if not turn.is_live:
@@ -166,7 +166,7 @@ async def read_events(
 
 
 async def wait_for_rest(gateway: Gateway, user: User, turn: Turn, seconds: float) -> Turn:
-    """Gives the turn once it has ended or waits, or as it is after so many seconds."""
+    """Returns the turn once it has ended or is waiting for its client, or as it is after `seconds`."""
 
     async def reload() -> Turn:
         async with gateway.db.connection() as conn:
@@ -177,7 +177,7 @@ async def wait_for_rest(gateway: Gateway, user: User, turn: Turn, seconds: float
     with gateway.relay.reader(turn, None, user.key_id) as reader, suppress(TimeoutError, Stopped):
         async with asyncio.timeout(min(seconds, gateway.settings.long_poll_seconds)):
             while not reader.finished:
-                # The log may still tell of a wait that is over.
+                # The replay log may still hold the event of a wait that is over.
                 frames = await reader.read()
                 if (
                     any(isinstance(frame.event, TurnWaiting) for frame in frames)
@@ -195,7 +195,7 @@ def stream_to_sender(
     *,
     until: Callable[[], bool] | None = None,
 ) -> EventStream:
-    """Streams a turn to the client that started it, whose hang-up may abort it."""
+    """Streams a turn to the client that started it. With `on_disconnect: abort`, a disconnect aborts it."""
     turn, spec = accepted.turn, accepted.spec
     stop = partial(abort_on_hang_up, gateway.backends, turn.id, keep=spec.keep_stopped)
     on_hang_up = stop if spec.on_disconnect == "abort" else None

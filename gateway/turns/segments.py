@@ -1,4 +1,4 @@
-"""Starts a turn's first segment, or settles a waiting one and starts the next."""
+"""Returns a new turn's first segment, or resumes a waiting turn and returns its next segment."""
 
 from msgspec.structs import replace
 
@@ -27,9 +27,9 @@ async def go_on(
     decisions: dict[str, Decision],
     asked: TurnRequest,
 ) -> Segment:
-    """Settles all the calls of a waiting segment, and gives the next one.
+    """Settles all the calls that a segment waits for, and returns the next segment.
 
-    Such a client sends its tools and settings with every request, and the turn goes on with the newest.
+    These clients send their tools and options with every request, so the turn continues with the newest.
     """
     if missing := [call.id for call in waiting.turn.calls if call.id not in decisions]:
         raise unanswered(missing)

@@ -38,7 +38,7 @@ class ShownList:
     ends_with_calls: bool
 
     def rounds(self, limits: Limits) -> list[Message]:
-        """Gives those calls as messages to store. One that has no result is left out."""
+        """Returns the client's calls and results as messages to store. Unanswered calls are left out."""
         if len(self.calls) > (most := limits.max_imported_messages):
             advice = f"A run may bring at most {most:,} messages with calls and results. Send fewer."
             raise TooLarge("too_large", advice, setting="ANABRANCH_MAX_IMPORTED_MESSAGES")
@@ -60,7 +60,7 @@ class ShownList:
 
 
 def with_client_calls(messages: Sequence[RunMessage], open_calls: Collection[str]) -> ShownList:
-    """Finds the client's own calls in its list. `open_calls` are ours, whatever id their message has."""
+    """Finds the tool calls in a list that the client made itself. `open_calls` are the model's."""
     own: set[str] = set()
 
     def kind_of(message: RunMessage) -> _Kind:
@@ -90,7 +90,7 @@ def with_client_calls(messages: Sequence[RunMessage], open_calls: Collection[str
 
 
 def _arguments(call: SentCall, limits: Limits) -> dict[str, Any]:
-    """Arguments that are no JSON object are kept as they came, under the name `arguments`."""
+    """Parses a call's arguments. Any that are no JSON object are kept under the key `arguments`."""
     arguments = call.function.arguments or {}
     if isinstance(arguments, str):
         with suppress(Malformed, TooLarge):

@@ -56,7 +56,7 @@ class RunOptions(ListOptions):
         return str(function["name"]) if isinstance(function, dict) and "name" in function else None
 
     def request_with_choice(self) -> TurnRequest:
-        """A choice is among the client's tools, so with one the agent's own are not offered."""
+        """Builds the `TurnRequest` and applies `toolChoice`. With a choice, only client tools are offered."""
         request, chosen = self.turn_request(), self.chosen_tool
         # Unlike other clients that keep a list, this one can take text back, with a snapshot.
         request.append_only = False
@@ -148,7 +148,7 @@ class RunInput(BaseModel):
         return context
 
     def results(self) -> dict[str, Decision]:
-        """Gives the results in the last answer of the client's list, whether or not a question follows it."""
+        """Returns the tool results in the last answer of the client's list, even if a question follows it."""
         from_the_answer = dropwhile(
             lambda each: each.role not in ("assistant", "tool"), reversed(self.messages)
         )
@@ -160,7 +160,7 @@ class RunInput(BaseModel):
         }
 
     def last_role(self, *roles: str) -> str | None:
-        """Gives the role of the list's last message that has one of these."""
+        """Returns the role of the list's last message that has one of these."""
         return next((each.role for each in reversed(self.messages) if each.role in roles), None)
 
     @property
@@ -168,7 +168,7 @@ class RunInput(BaseModel):
         return bool(self.resume) or self.last_role("assistant", "tool") == "tool"
 
     def goes_on(self, open_calls: Collection[str]) -> bool:
-        """Whether the run settles calls of ours, rather than starts a turn.
+        """Tells whether this run resumes the waiting turn, rather than starts a new one.
 
         A new question, or a call that the client has made itself, wins over cancelled interrupts.
         """

@@ -63,7 +63,7 @@ def _open_calls(turn: Turn | None) -> set[str]:
 
 
 class _SuggestionsReply(StreamedReply):
-    """Ends and erases its turn once that waits, since no result will come."""
+    """A reply to CopilotKit's request for suggestions. It ends and erases the turn as soon as that waits."""
 
     async def stored(self) -> Segment:
         stored = await super().stored()

@@ -39,7 +39,7 @@ class UiPart(Part):
         return self.result()
 
     def result(self) -> Decision | None:
-        """Gives the result, if this is a call that the client has run."""
+        """Returns this tool part's result, if the client has run the tool itself."""
         if self.provider_executed or self.state not in ("output-available", "output-error"):
             return None
         is_error = self.state == "output-error"
@@ -49,7 +49,7 @@ class UiPart(Part):
 
 @dataclass(frozen=True, slots=True)
 class ShownAnswer:
-    """An answer as its client has it, whose last step is a round of calls."""
+    """An assistant message that the client sends back, with its decisions on the last step's tool calls."""
 
     turn_id: UUID
     decisions: dict[str, Decision]
@@ -64,13 +64,13 @@ class _Metadata(BaseModel):
 
 
 def last_calls(parts: list[UiPart]) -> dict[str, UiPart]:
-    """Gives the tool parts of an answer's last step, by call id."""
+    """Returns the tool parts of an answer's last step, by call id."""
     steps = (place for place in reversed(range(len(parts))) if parts[place].type == "step-start")
     return {part.call_id: part for part in parts[next(steps, 0) :] if part.call_id}
 
 
 def shown_answer(parts: list[UiPart], metadata: Any) -> ShownAnswer | None:
-    """Gives None unless the last step settles a call."""
+    """Parses an assistant message that the client sent back, or returns None if it decides no call."""
     calls = last_calls(parts)
     try:
         if not (decisions := {id_: decision for id_, part in calls.items() if (decision := part.decision())}):

@@ -49,7 +49,7 @@ class AiSdkRequest(ListOptions):
         return None
 
     def late_results(self) -> dict[str, Decision]:
-        """Gives the results of the client's own tools with which the last answer in the list ends."""
+        """Returns the results of client-run tools in the last step of the list's last answer, by call id."""
         answer = next((each for each in reversed(self.messages or ()) if each.role == "assistant"), None)
         calls = last_calls(answer.parts) if answer else {}
         return {id_: result for id_, part in calls.items() if (result := part.result())}
@@ -63,7 +63,7 @@ class AiSdkRequest(ListOptions):
                 gateway, user, chat_key(self.id), named
             )
         if not regenerating and messages and messages[-1].role != "user":
-            # The client would add what we send to that message.
+            # The client would append our answer to its last message.
             raise Invalid("no_question", "The last message is not the user's. Send a new one, or regenerate.")
         await self.attach_files(gateway, user, messages)
         earlier, sent = split_off_question(messages)

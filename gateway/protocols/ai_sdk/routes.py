@@ -63,7 +63,7 @@ async def send_with_ai_sdk(gateway: CurrentGateway, user: CurrentUser, body: AiS
     responses={**STREAMS, 204: {"description": "The chat has no live turn."}},
 )
 async def resume_with_ai_sdk(gateway: CurrentGateway, user: CurrentUser, chat: str) -> Response:
-    """The live turn of the chat with this `id`, from its start."""
+    """Streams the live turn of the chat with this `id`, from its start."""
     if not (turn := await live_turn_in(gateway, user, chat_key(chat))):
         return Response(status_code=204)
     # From the start, since the client builds the message anew and replaces the one that has the same id.
@@ -110,7 +110,7 @@ async def list_ai_sdk_messages(
 async def _take_up(
     gateway: Gateway, user: User, turn_id: UUID, shown: ShownAnswer | None = None
 ) -> tuple[Accepted, AiSdkEncoder]:
-    """Prepares to replay a turn that is under way, whose events may tell of waits that are over."""
+    """Loads an existing turn, and makes an encoder that skips the waits that have been settled since."""
     turn, spec, decided = await read_progress(gateway, user, turn_id)
     tools = {tool.name for tool in spec.tools}
     encoder = AiSdkEncoder(tools, decided=decided, resumed=shown, may_wait=turn.is_live)

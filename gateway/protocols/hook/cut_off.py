@@ -1,4 +1,4 @@
-"""Remembers the turns of which a hook has part of the text, so that only their repeats begin with a break."""
+"""Records in Redis that a hook's stream broke off after some text, so a repeat can mark where it restarts."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +16,7 @@ _REDIS_SECONDS = 0.25
 
 
 class MarkedStream(Response):
-    """A stream whose turn bears a mark from its first text until its end. A stream that breaks leaves it."""
+    """A stream that sets a Redis key at its first text and deletes it at its end. A broken one leaves it."""
 
     def __init__(self, stream: Response, redis: Redis, turn_id: UUID, has_text: Callable[[], bool]) -> None:
         super().__init__()
@@ -43,7 +43,7 @@ class MarkedStream(Response):
 
 
 async def was_cut_off(redis: Redis, turn_id: UUID) -> bool:
-    """Tells whether a stream of this turn has sent text and has not ended. When in doubt, it has."""
+    """Tells whether a stream of this turn sent text and never ended. Without Redis it assumes so."""
     try:
         async with using_redis(_REDIS_SECONDS):
             return bool(await redis.exists(_mark(turn_id)))

@@ -63,7 +63,7 @@ class HookRequest(ListOptions):
         return self.turn_request(question), send.resolve
 
     def shows_an_answer(self) -> bool:
-        """Tells whether the client has text below its last question."""
+        """Tells whether the client's list already has assistant text after its last question."""
         earlier, _ = split_off_question(self.messages)
         return any(each.role == "assistant" and each.text() for each in self.messages[len(earlier) :])
 

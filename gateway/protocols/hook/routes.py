@@ -1,4 +1,4 @@
-"""The route that plain hooks post to."""
+"""`POST /api/chat`, the route for plain `useChat` hooks."""
 
 from typing import Annotated
 
@@ -27,7 +27,7 @@ async def send_with_hook(
     body: Annotated[ChatRequest, Body()],
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
-    """With `message`, the turn's events. With `messages`, the chunks that plain useChat hooks read."""
+    """Starts a turn. With `message` it streams native events, and with `messages` a plain hook's chunks."""
     if isinstance(body, OneMessageRequest):
         request, placement = await body.read(gateway, user)
         same = (

@@ -1,4 +1,4 @@
-"""The routes that start a turn: send, edit and regenerate. Their frames are the events as they are."""
+"""The native routes that start a turn: send, edit and regenerate. They stream the turn's events unchanged."""
 
 from typing import Any
 from uuid import UUID

@@ -69,7 +69,7 @@ class _Route(AuthenticatedRoute):
 
 
 async def refusal_response(request: HTTPConnection, error: ApiError | RequestValidationError) -> Response:
-    """Gives a refusal OpenAI's shape, in which a request that is not valid has the status 400."""
+    """Renders an API error in OpenAI's format, in which an invalid request has the status 400."""
     ours = await render_error(request, error)
     status = 400 if ours.status_code == Invalid.status else ours.status_code
     headers = {name: value for name, value in ours.headers.items() if name != "content-length"}
@@ -100,7 +100,7 @@ def failure_response(stored: Segment, failure: Failure) -> Response:
 
 
 def own_fields(segment: Segment) -> dict[str, Any]:
-    """Gives the field by which a client can go on with the native routes, and show what an answer cites."""
+    """Returns a response's `anabranch` field: the ids for the native routes, and the answer's sources."""
     turn = segment.turn
     sources = turn.result.sources if turn.result and not segment.wait else []
     fields: dict[str, Any] = {"chat_id": turn.chat_id, "turn_id": turn.id, "sources": sources}
@@ -161,7 +161,7 @@ def files_of(content: Sequence[ContentPart]) -> list[Any]:
 
 
 def inner_name(name: str) -> str:
-    """Gives a client's tool a name that is none of our handoffs. Agent frameworks name theirs as we do."""
+    """Prefixes a client tool's name if it looks like one of our handoff tools, as agent frameworks' do."""
     return f"_{name}" if name.lstrip("_").startswith(HANDOFF_PREFIX) else name
 
 
@@ -171,7 +171,7 @@ def clients_name(name: str) -> str:
 
 
 def call_of(call_id: str, name: str, arguments: str, limits: Limits) -> ToolCall:
-    """Reads a call of a history. Arguments that are no JSON object are kept as text."""
+    """Parses a tool call in a history. Arguments that are no JSON object are kept as text."""
     try:
         parsed = parse_json(arguments.encode() or b"{}", limits)
     except (Malformed, TooLarge):
@@ -189,7 +189,7 @@ class Function(BaseModel):
 
 @dataclass(slots=True, kw_only=True)
 class Asked:
-    """What the two APIs ask for in different words."""
+    """The options that Chat Completions and Responses both have, but under different fields."""
 
     instructions: list[str]
     functions: list[Function]
@@ -247,7 +247,7 @@ class OpenAiRequest(JsonObject):
         return bool(self.stream)
 
     def end_user(self, gateway: Gateway) -> str:
-        """Gives a digest of the fields that tell the end users of one API key apart, if it has any."""
+        """Returns a hash of the fields that tell apart the end users of one API key, or "" if none is set."""
         tokens = sorted(
             (server, token.get_secret_value()) for server, token in (self.credentials or {}).items()
         )
@@ -287,7 +287,7 @@ class OpenAiRequest(JsonObject):
         return isinstance(self.tool_choice, dict) or self.tool_choice == "required"
 
     def _offered(self, asked: Asked) -> list[Function]:
-        """Gives the client's tools that the model is offered."""
+        """Returns the client's tools that the model is offered."""
         functions = [] if self.tool_choice == "none" else asked.functions
         if isinstance(self.tool_choice, dict):
             functions = [each for each in functions if clients_name(each.name) == asked.chosen]

@@ -58,7 +58,7 @@ class Matcher:
     request: TurnRequest
 
     async def waiting_segment(self, exchange: Exchange, call_ids: set[str]) -> Segment | None:
-        """Finds the turn that answers this exchange's question, and waits for one of these calls."""
+        """Finds the turn for this exchange's question that is waiting for one of these tool calls."""
         known = (await turns_for(self.gateway.db, self.user.id, exchange.question.client_id)).turns
         # Some providers number their calls, so several turns may have made a call with the same id.
         callers = [each for each in known if any(call_ids & wait.needs.keys() for wait in each.waits)]
@@ -70,7 +70,7 @@ class Matcher:
         return None
 
     async def newest_known_answer(self) -> tuple[Start | None, list[Exchange]]:
-        """Gives the stored message from which the history goes on, and the exchanges that follow it."""
+        """Finds the history's newest answer that is stored. Returns it, and the exchanges that follow it."""
         exchanges = self.history.exchanges
         if self.request.prefill:
             last = exchanges[-1]
@@ -84,7 +84,7 @@ class Matcher:
         return None, exchanges
 
     async def _answer_for(self, exchange: Exchange) -> KnownTurn | None:
-        """Finds the turn that gave this answer, unless it may have given it to another end user."""
+        """Finds the turn that produced this exchange's answer, unless it may belong to another end user."""
         known = await turns_for(self.gateway.db, self.user.id, exchange.question.client_id)
         same = [
             each
@@ -103,13 +103,13 @@ class Matcher:
             return None if await has_other_results(conn, found.chat_id, sent) else found
 
     def _in_one_chat(self, known: list[KnownTurn]) -> list[KnownTurn]:
-        """Prefers the turns with the request's system messages. Gives none if several chats are left."""
+        """Prefers the turns with this request's system messages. Returns none if they are in several chats."""
         digest = self.request.protocol.instructions_digest
         alike = [each for each in known if each.instructions_digest == digest] or known
         return alike if len({each.chat_id for each in alike}) == 1 else []
 
     async def _has_results(self, session_id: UUID, exchange: Exchange) -> bool:
-        """Tells whether the results that the client's tools gave are still those that it sends."""
+        """Tells whether the tool results in the exchange agree with those stored for this answer."""
         if not (sent := exchange.results):
             return True
         async with self.gateway.db.connection() as conn:

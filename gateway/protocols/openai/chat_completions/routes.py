@@ -21,7 +21,7 @@ router = openai_router()
 async def create_chat_completion(
     request: Request, gateway: CurrentGateway, user: CurrentUser, body: ChatCompletionRequest
 ) -> Response:
-    """Answers a history, in the chat of our answer that it leads to. Hanging up aborts the turn."""
+    """Answers the messages, in the chat that they match or in a new one. Hanging up aborts the turn."""
 
     async def start(request_digest: str) -> Segment:
         return await answer_history(gateway, user, *body.read(gateway, user, request_digest))

@@ -41,7 +41,7 @@ class CompactRequest(JsonObject):
 
 
 def compacted(stored: Segment) -> Response:
-    """Gives the conversation's system messages as they were, and the summary for all the rest."""
+    """Builds the response of a compaction: the system messages unchanged, and one item with the summary."""
     if stored.failure or stored.finish_reason != "stop":
         return failure_response(stored, stored.failure or _CUT_SHORT)
     [asked] = stored.spec.protocol.echoes

@@ -1,4 +1,4 @@
-"""Puts the items that a request names by their ids in the place of those references."""
+"""Replaces each `item_reference` in a request's input with the stored item that it names."""
 
 from gateway.auth.authenticator import User
 from gateway.chats.known_histories import rounds_of

@@ -81,20 +81,20 @@ class ApprovalItem(BaseModel):
 
 
 class EchoedItem(BaseModel):
-    """An item of an earlier output that says nothing which the stored turn lacks."""
+    """An output item that the client sends back. The stored turn has all that it says."""
 
     type: Literal["reasoning", "mcp_approval_request", "web_search_call"]
 
 
 class Reference(BaseModel):
-    """Stands for an item of an earlier output."""
+    """An input item that refers to an item of an earlier output by its id."""
 
     type: Literal["item_reference"]
     id: str
 
 
 class CompactionItem(BaseModel):
-    """Stands for the conversation that it summarises. It is the client's own text, so it is only encoded."""
+    """A summary that replaces earlier conversation. It is only Base64, since the client may read it."""
 
     type: Literal["compaction"]
     summary: Base64Str = Field(alias="encrypted_content")
@@ -180,7 +180,7 @@ class ResponseRequest(OpenAiRequest):
     def read(
         self, gateway: Gateway, user: User, history: History, user_agent: str, request_digest: str
     ) -> TurnRequest:
-        """Adds the input to the history of the previous response, or to an empty one."""
+        """Adds the input to `history`, which is the previous response's or empty, and returns the request."""
         if self.background and self.store is False:
             raise Invalid(
                 "invalid_request", "`background` needs `store`, or the response could never be read."
@@ -223,7 +223,7 @@ class ResponseRequest(OpenAiRequest):
         return request
 
     def _chosen(self) -> str | None:
-        """Gives the function that `tool_choice` names."""
+        """Returns the function that `tool_choice` names."""
         choice = self.tool_choice if isinstance(self.tool_choice, dict) else {}
         name = choice.get("name")
         return flat_name(choice.get("namespace"), name) if isinstance(name, str) else None

@@ -52,7 +52,7 @@ async def create_responses_over_a_socket(websocket: WebSocket) -> None:
 
 @router.post("/v1/responses/compact", response_class=Response, responses={200: _COMPACTED})
 async def compact_conversation(gateway: CurrentGateway, user: CurrentUser, body: CompactRequest) -> Response:
-    """Has the model summarise a conversation, and gives the items that stand for it in a later `input`."""
+    """Has the model summarise a conversation, and returns the items that stand for it in a later `input`."""
     segment = await start_response(gateway, user, body.as_request_for_a_summary(), body.previous_response_id)
     return WholeReply(gateway, user, segment, compacted)
 
@@ -75,14 +75,14 @@ async def get_response(
     if segment.wait and not segment.is_waiting:
         return Response(writer.from_rows(), headers=SSE_HEADERS, media_type="text/event-stream")
     if segment.is_waiting:
-        # The reader of a waiting turn would begin with the rows, and the events' numbers are the log's.
+        # A waiting turn would be read as a snapshot, but the sequence numbers follow the replay log.
         segment = replace(segment, turn=replace(segment.turn, status="running"))
     return StreamedReply(gateway, user, segment, writer, is_sender=False)
 
 
 @router.post("/v1/responses/{response_id}/cancel", response_class=Response, responses=WHOLE_OR_STREAMED)
 async def cancel_response(gateway: CurrentGateway, user: CurrentUser, response_id: str) -> Response:
-    """Answers once the response has ended. One that had ended before stays as it is."""
+    """Cancels a response, and returns it once it has ended. One that had ended before stays as it is."""
     segment = await stored_response(gateway, user, response_id)
     if not segment.is_over:
         await abort_turn(gateway.backends, segment.turn.id, keep=True)
