@@ -134,7 +134,7 @@ async def memory_use(conn: AsyncConnection, chat: ChatRow, model: str, budget: i
     return MemoryUse(min(measured.used + top.bytes // _BYTES_PER_TOKEN, measured.budget), measured.budget)
 
 
-async def question_names(conn: AsyncConnection, uids: list[UUID]) -> dict[UUID, str]:
+async def question_client_ids(conn: AsyncConnection, uids: list[UUID]) -> dict[UUID, str]:
     """Returns the ids that a client gave to these questions, less any that two of them share."""
     query = select(_message.uid, _message.client_id).where(_message.uid == any_(literal(uids, ARRAY(Uuid))))
     names = {uid: name for uid, name in await conn.execute(query) if name and is_as_given(name)}

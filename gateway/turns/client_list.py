@@ -20,7 +20,7 @@ from shared.errors import Invalid, NotFound, TooLarge
 from shared.turns.calls import Decision
 
 # Some front ends take the time, or a count, for an id.
-Name = Annotated[str, Field(coerce_numbers_to_str=True)]
+ClientId = Annotated[str, Field(coerce_numbers_to_str=True)]
 
 T = TypeVar("T")
 # Validation runs on the event loop, so it stops at the first bad item and refuses a list beyond all need.
@@ -45,7 +45,7 @@ class LenientParams(Params):
     model_config = ConfigDict(extra="ignore")
 
 
-class DialectOptions(TurnOptions):
+class LenientOptions(TurnOptions):
     model_config = ConfigDict(extra="ignore")
 
     params: LenientParams | None = None
@@ -77,7 +77,7 @@ class DialectOptions(TurnOptions):
         return body | {"attachments": files_in(body)} if isinstance(body, dict) else body
 
 
-class ListOptions(DialectOptions):
+class ListOptions(LenientOptions):
     """The options of a client that keeps its own list of messages."""
 
     whole_list: bool | None = None
@@ -125,7 +125,7 @@ class Part(BaseModel):
 class SentMessage(BaseModel):
     """A message of the client's own list."""
 
-    id: Name | None = None
+    id: ClientId | None = None
     role: str
     metadata: Any = None
     experimental_attachments: Any = None

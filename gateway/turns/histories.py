@@ -44,7 +44,7 @@ class Exchange:
 
 
 @dataclass(frozen=True, slots=True)
-class Start:
+class HistoryStart:
     """The stored message that a history continues from."""
 
     chat_id: UUID
@@ -66,7 +66,7 @@ class History:
     decisions: dict[str, Decision] = field(default_factory=dict)
     # These are set if the client has named the response that it goes on from: the place, what the protocol
     # has kept of that response's request, and the response itself if it has ended at a wait.
-    start: Start | None = None
+    start: HistoryStart | None = None
     echo: dict[str, Any] | None = None
     previous: Segment | None = None
 
@@ -111,7 +111,7 @@ class History:
             else ""
         )
 
-    def name_questions(self, user_id: str) -> None:
+    def set_client_ids(self, user_id: str) -> None:
         """Sets each question's client id to a hash of the conversation up to it, to find it by later."""
         digest = hashlib.sha256(msgspec.json.encode([user_id, self.start]) + self.end_user.encode())
         for exchange in self.exchanges:

@@ -15,12 +15,12 @@ from gateway.chats.known_histories import find_ended_turn, fresh_copy, parent_of
 from gateway.state import Gateway
 from gateway.streaming.segments import Segment, read_segment
 from gateway.turns.accept import accept
-from gateway.turns.histories import Exchange, History, Start
+from gateway.turns.histories import Exchange, History, HistoryStart
 from gateway.turns.placement.by_history import HistorySend, check_file_count
 from gateway.turns.placement.history_matching import Matcher
 from gateway.turns.request import TurnRequest
 from gateway.turns.resume import end_with_results
-from gateway.turns.segments import first_segment, go_on, not_waiting
+from gateway.turns.segments import first_segment, not_waiting, resume_segment
 from shared.chats import ToolResult
 from shared.chats.columns import from_columns
 from shared.chats.tree import read_session
@@ -41,7 +41,7 @@ async def answer_history(gateway: Gateway, user: User, request: TurnRequest, his
         message = "An answer that must fit a schema cannot be continued. End with a user's message."
         raise Invalid("invalid_request", message)
     check_size("A message", request.prefill, gateway.settings)
-    history.name_questions(user.id)
+    history.set_client_ids(user.id)
     waiting, place = await _waiting_segment(gateway, user, history, request)
     if (
         waiting
@@ -51,7 +51,7 @@ async def answer_history(gateway: Gateway, user: User, request: TurnRequest, his
     ):
         _HISTORIES.labels("wait").inc()
         decisions = await _with_files(gateway, user, history.exchanges[place], history.decisions)
-        return await go_on(gateway, user, waiting, decisions, request)
+        return await resume_segment(gateway, user, waiting, decisions, request)
     if any(decision.approve is not None for decision in history.decisions.values()):
         raise not_waiting()
     history.check()
@@ -67,7 +67,7 @@ async def answer_history(gateway: Gateway, user: User, request: TurnRequest, his
 async def history_after(db: Database, user: User, turn_id: UUID, number: int) -> History:
     """Returns the history that ends with a previous response, which is segment `number` of this turn."""
     if ended := await find_ended_turn(db, user.id, turn_id, waits=number):
-        return History(start=Start(ended.chat_uid, ended.answer_id, ended.answer_uid), echo=ended.echo)
+        return History(start=HistoryStart(ended.chat_uid, ended.answer_id, ended.answer_uid), echo=ended.echo)
     async with db.connection() as conn:
         previous = await read_segment(conn, user, turn_id, number)
         # A turn that has ended while it was held has no answer.
@@ -92,7 +92,10 @@ async def _history_up_to_a_wait(conn: AsyncConnection, previous: Segment, wait: 
         if (each.result.call_id in settled if each.result else each.id in shown)
     ]
     exchange = Exchange(fresh_copy(from_columns(asked)), answer=answer)
-    start, echo = Start(turn.chat_id, asked["parent_id"]), next(reversed(previous.spec.protocol.echoes), None)
+    start, echo = (
+        HistoryStart(turn.chat_id, asked["parent_id"]),
+        next(reversed(previous.spec.protocol.echoes), None),
+    )
     return History([exchange], start=start, echo=echo, previous=previous)
 
 
@@ -136,12 +139,12 @@ async def _end_waiting_turn(
         await erase_ephemeral(gateway.backends, turn.id)
     elif exchange is history.exchanges[-1]:
         async with gateway.db.connection() as conn:
-            history.start = Start(turn.chat_id, await parent_of(conn, turn.user_message_id))
+            history.start = HistoryStart(turn.chat_id, await parent_of(conn, turn.user_message_id))
         history.exchanges = [exchange]
     elif exchange.answer[-1].role == "tool" and (
         ended := await find_ended_turn(gateway.db, user.id, turn.id, waits=waiting.number + 1)
     ):
-        history.start = Start(ended.chat_uid, ended.answer_id, ended.answer_uid)
+        history.start = HistoryStart(ended.chat_uid, ended.answer_id, ended.answer_uid)
         history.exchanges = history.exchanges[place + 1 :]
 
 

@@ -20,7 +20,7 @@ async def first_segment(gateway: Gateway, user: User, accepted: Accepted) -> Seg
         return await read_segment(conn, user, accepted.turn.id, 0)
 
 
-async def go_on(
+async def resume_segment(
     gateway: Gateway,
     user: User,
     waiting: Segment,

@@ -14,9 +14,9 @@ from gateway.protocols.ag_ui.messages import RunMessage
 from gateway.state import Gateway
 from gateway.streaming.segments import Segment
 from gateway.turns.client_list import (
+    ClientId,
     Items,
     ListOptions,
-    Name,
     chat_key,
     conversation,
     split_off_question,
@@ -102,9 +102,9 @@ class ResumeEntry(BaseModel):
 class RunInput(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
-    thread_id: Name = Field(alias="threadId")
+    thread_id: ClientId = Field(alias="threadId")
     """Any name for the chat."""
-    run_id: Name = Field(alias="runId")
+    run_id: ClientId = Field(alias="runId")
     messages: Items[RunMessage]
     tools: Annotated[list[dict[str, Any]], Field(fail_fast=True, max_length=100)] | None = None
     context: Items[ContextItem] | None = None

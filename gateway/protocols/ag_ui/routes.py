@@ -15,7 +15,7 @@ from gateway.turns.placement.by_client_ids import live_turn_in
 from gateway.turns.replies import StreamedReply
 from gateway.turns.request import TurnRequest
 from gateway.turns.routes import STREAMS
-from gateway.turns.segments import first_segment, go_on, not_waiting
+from gateway.turns.segments import first_segment, not_waiting, resume_segment
 
 router = api_router("dialects")
 
@@ -55,7 +55,7 @@ async def _resume(
         raise not_waiting()
     # The client's tool may have changed the page that the context describes.
     request.context = body.checked_context(gateway)
-    return await go_on(gateway, user, waiting, body.decisions(waiting), request)
+    return await resume_segment(gateway, user, waiting, body.decisions(waiting), request)
 
 
 def _open_calls(turn: Turn | None) -> set[str]:

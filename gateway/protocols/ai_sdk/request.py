@@ -9,9 +9,9 @@ from gateway.chats.client_ids import storable_id
 from gateway.protocols.ai_sdk.answers import ShownAnswer, UiPart, last_calls, shown_answer
 from gateway.state import Gateway
 from gateway.turns.client_list import (
+    ClientId,
     Items,
     ListOptions,
-    Name,
     Part,
     SentMessage,
     chat_key,
@@ -32,13 +32,13 @@ class UiMessage(SentMessage):
 
 
 class AiSdkRequest(ListOptions):
-    id: Name | None = None
+    id: ClientId | None = None
     """Any name for the chat. Without it, the user's standing chat."""
     messages: Items[UiMessage] | None = None
     message: UiMessage | None = None
     """In place of `messages`, for a transport that sends the last one alone."""
     trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
-    message_id: Name | None = Field(None, alias="messageId")
+    message_id: ClientId | None = Field(None, alias="messageId")
     can_resume: bool = True
     """With false, a call that needs approval is not run, and `tools` is ignored."""
 

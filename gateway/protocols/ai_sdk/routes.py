@@ -8,7 +8,7 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from gateway.auth.authenticator import User
 from gateway.chats.access import chat_by_key
-from gateway.chats.reading import active_path, question_names
+from gateway.chats.reading import active_path, question_client_ids
 from gateway.chats.turn_records import read_turn_records
 from gateway.paging import Cursor, Limit
 from gateway.protocols.ai_sdk.answers import ShownAnswer
@@ -43,7 +43,7 @@ async def send_with_ai_sdk(gateway: CurrentGateway, user: CurrentUser, body: AiS
     """Send, edit, regenerate or settle an answer's calls, and read the Vercel AI SDK's UI message stream."""
     if shown := body.answer_to_resume():
         await resume(gateway, user, shown.turn_id, shown.decisions, body.credentials)
-        accepted, encoder = await _take_up(gateway, user, shown.turn_id, shown)
+        accepted, encoder = await _rejoin(gateway, user, shown.turn_id, shown)
     else:
         request, target = await body.read(gateway, user)
         if request.if_busy == "interrupt" and (results := body.late_results()):
@@ -51,7 +51,7 @@ async def send_with_ai_sdk(gateway: CurrentGateway, user: CurrentUser, body: AiS
             await keep_late_results(gateway, user, live, results)
         accepted = await accept(gateway, user, request, target)
         if accepted.repeat:
-            accepted, encoder = await _take_up(gateway, user, accepted.turn.id)
+            accepted, encoder = await _rejoin(gateway, user, accepted.turn.id)
         else:
             encoder = AiSdkEncoder({tool.name for tool in accepted.spec.tools})
     return stream_to_sender(gateway, accepted, encoder.encode, _HEADERS, until=lambda: encoder.is_over)
@@ -67,7 +67,7 @@ async def resume_with_ai_sdk(gateway: CurrentGateway, user: CurrentUser, chat: s
     if not (turn := await live_turn_in(gateway, user, chat_key(chat))):
         return Response(status_code=204)
     # From the start, since the client builds the message anew and replaces the one that has the same id.
-    accepted, encoder = await _take_up(gateway, user, turn.id)
+    accepted, encoder = await _rejoin(gateway, user, turn.id)
     return EventStream(
         gateway.relay,
         accepted.turn,
@@ -99,7 +99,7 @@ async def list_ai_sdk_messages(
     async with gateway.db.connection() as conn:
         if found := await chat_by_key(conn, user.id, chat_key(chat)):
             page = await active_path(conn, found, limit, cursor)
-            names = await question_names(conn, [each.id for each in page.items if each.role == "user"])
+            names = await question_client_ids(conn, [each.id for each in page.items if each.role == "user"])
             records = await read_turn_records(conn, {each.turn_id for each in page.items if each.turn_id})
             messages = ui_messages(found, page.items, names, records, gateway.settings)
             next_cursor = page.next_cursor
@@ -107,7 +107,7 @@ async def list_ai_sdk_messages(
     return Response(msgspec.json.encode(messages), media_type="application/json", headers=headers)
 
 
-async def _take_up(
+async def _rejoin(
     gateway: Gateway, user: User, turn_id: UUID, shown: ShownAnswer | None = None
 ) -> tuple[Accepted, AiSdkEncoder]:
     """Loads an existing turn, and makes an encoder that skips the waits that have been settled since."""

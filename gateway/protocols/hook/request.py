@@ -8,10 +8,10 @@ from gateway.attachments.sent_files import attach_all
 from gateway.auth.authenticator import User
 from gateway.state import Gateway
 from gateway.turns.client_list import (
-    DialectOptions,
+    ClientId,
     Items,
+    LenientOptions,
     ListOptions,
-    Name,
     Part,
     SentMessage,
     chat_key,
@@ -38,7 +38,7 @@ class HookMessage(SentMessage):
 class HookRequest(ListOptions):
     messages: Items[HookMessage]
     """The last message, or the whole list."""
-    session_id: Name | None = Field(None, alias="sessionId")
+    session_id: ClientId | None = Field(None, alias="sessionId")
     """Any name for the chat. Without it, the user's standing chat."""
 
     @model_validator(mode="before")
@@ -68,9 +68,9 @@ class HookRequest(ListOptions):
         return any(each.role == "assistant" and each.text() for each in self.messages[len(earlier) :])
 
 
-class OneMessageRequest(DialectOptions):
+class OneMessageRequest(LenientOptions):
     message: MessageText
-    session_id: Name | None = Field(None, alias="sessionId")
+    session_id: ClientId | None = Field(None, alias="sessionId")
     """Any name for the chat. Without it, the user's standing chat."""
 
     async def read(self, gateway: Gateway, user: User) -> tuple[TurnRequest, Placement]:

@@ -188,7 +188,7 @@ class Function(BaseModel):
 
 
 @dataclass(slots=True, kw_only=True)
-class Asked:
+class CommonOptions:
     """The options that Chat Completions and Responses both have, but under different fields."""
 
     instructions: list[str]
@@ -254,7 +254,7 @@ class OpenAiRequest(JsonObject):
         names = [self.user or "", self.safety_identifier or "", tokens]
         return keyed_digest(gateway.settings, [msgspec.json.encode(names)]) if any(names) else ""
 
-    def turn_request(self, gateway: Gateway, user: User, asked: Asked) -> TurnRequest:
+    def turn_request(self, gateway: Gateway, user: User, asked: CommonOptions) -> TurnRequest:
         functions = self._offered(asked)
         params = self.model_dump(include=set(Params.model_fields)) | asked.params
         tools = [each.model_dump(include=set(Function.model_fields), exclude_none=True) for each in functions]
@@ -286,7 +286,7 @@ class OpenAiRequest(JsonObject):
     def _forces_a_call(self) -> bool:
         return isinstance(self.tool_choice, dict) or self.tool_choice == "required"
 
-    def _offered(self, asked: Asked) -> list[Function]:
+    def _offered(self, asked: CommonOptions) -> list[Function]:
         """Returns the client's tools that the model is offered."""
         functions = [] if self.tool_choice == "none" else asked.functions
         if isinstance(self.tool_choice, dict):

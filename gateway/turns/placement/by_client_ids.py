@@ -35,7 +35,7 @@ _QUESTIONS_COMPARED = 16
 _REPEAT_SECONDS = 10
 
 
-class _Name(msgspec.Struct, omit_defaults=True):
+class _Reference(msgspec.Struct, omit_defaults=True):
     """How a client refers to a message. The text goes by its hash, which keeps the query small."""
 
     client_id: str | None = None
@@ -46,16 +46,16 @@ class _Name(msgspec.Struct, omit_defaults=True):
 
 
 class _SentList(msgspec.Struct):
-    question: _Name
+    question: _Reference
     question_client_id: str | None
     # The questions before it, newest first.
-    earlier: list[_Name]
+    earlier: list[_Reference]
     turn_seconds: float
     repeat_seconds: float = _REPEAT_SECONDS
     max_questions: int = _QUESTIONS_COMPARED
 
 
-class _Found(msgspec.Struct):
+class _FoundMessage(msgspec.Struct):
     id: int
     uid: UUID
     parent_id: int
@@ -69,7 +69,7 @@ class _ListMatch(msgspec.Struct):
     updated_at: datetime
     list_had_history: bool
     # The stored question that has the new question's id, and its newest turn whose answer is not deleted.
-    named: _Found | None
+    named: _FoundMessage | None
     turn_of_named: UUID | None
     # A turn for this very question that is live, or that was stopped a moment ago.
     recent_equal_turn: UUID | None
@@ -128,9 +128,9 @@ class ListSend:
 
     async def _read_match(self, questions: list[Message]) -> _ListMatch | None:
         sent = _SentList(
-            question=_name(self.redone if self.is_redo else self.question.client_id, self.question),
+            question=_reference(self.redone if self.is_redo else self.question.client_id, self.question),
             question_client_id=self.question.client_id,
-            earlier=[_name(each.client_id, each) for each in questions],
+            earlier=[_reference(each.client_id, each) for each in questions],
             turn_seconds=self.gateway.settings.turn_seconds,
         )
         match = await self.gateway.db.call(
@@ -139,7 +139,7 @@ class ListSend:
         return msgspec.convert(match, _ListMatch) if match else None
 
     def _repeated_turn(
-        self, match: _ListMatch, named: _Found | None, questions: list[Message]
+        self, match: _ListMatch, named: _FoundMessage | None, questions: list[Message]
     ) -> UUID | None:
         """Finds the turn that an earlier sending of this same request started."""
         if named and named.is_same:
@@ -160,11 +160,12 @@ async def regenerate(gateway: Gateway, user: User, chat_key: str, client_id: str
         if not (chat := await chat_by_key(conn, user.id, chat_key)):
             raise NotFound("chat")
         if client_id:
-            name, roles = literal(_name(client_id), Json), literal(["user", "assistant"], ARRAY(Text))
-            find = func.find_message_v1(chat.id, chat.leaf_id, name, roles, False, type_=Json)
+            reference = literal(_reference(client_id), Json)
+            roles = literal(["user", "assistant"], ARRAY(Text))
+            find = func.find_message_v1(chat.id, chat.leaf_id, reference, roles, False, type_=Json)
             if not (found := await conn.scalar(select(find))):
                 raise NotFound("message")
-            message_id = msgspec.convert(found, _Found).uid
+            message_id = msgspec.convert(found, _FoundMessage).uid
         else:
             message_id = await leaf_uid(conn, chat)
     return await by_id.regenerate(gateway, user, message_id)
@@ -177,21 +178,21 @@ async def live_turn_in(gateway: Gateway, user: User, chat_key: str) -> Turn | No
         return await own_turn(conn, user.id, turn_id) if turn_id else None
 
 
-def _new_version(placement: Placement, stored: _Found) -> Placement:
+def _new_version(placement: Placement, stored: _FoundMessage) -> Placement:
     """Answers the stored question again if the client has not changed it, and else adds the edited one."""
     if stored.is_same:
         return replace(placement, question=None, below=stored.id, replaces=stored.id)
     return replace(placement, below=stored.parent_id, replaces=stored.id)
 
 
-def _name(client_id: str | None, message: Message | None = None) -> _Name:
-    name = _Name(client_id)
+def _reference(client_id: str | None, message: Message | None = None) -> _Reference:
+    reference = _Reference(client_id)
     with suppress(ValueError):
-        name.uid = UUID(client_id or "")
+        reference.uid = UUID(client_id or "")
     if message:
-        name.text_hash = hashlib.sha256(message.text.encode()).digest()
-        name.attachments = attachments_column(message)
-    return name
+        reference.text_hash = hashlib.sha256(message.text.encode()).digest()
+        reference.attachments = attachments_column(message)
+    return reference
 
 
 def _as_tree_path(messages: Sequence[Message], limits: Limits) -> list[Message]:

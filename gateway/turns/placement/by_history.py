@@ -11,7 +11,7 @@ from gateway.bodies import check_size
 from gateway.chats.access import own_chat
 from gateway.chats.known_histories import copy_of_path, question_in
 from gateway.state import Gateway
-from gateway.turns.histories import Exchange, History, Start
+from gateway.turns.histories import Exchange, History, HistoryStart
 from gateway.turns.placement import Placement, check_history_length
 from gateway.turns.placement.history_matching import Matcher
 from gateway.turns.request import TurnRequest
@@ -73,7 +73,9 @@ class HistorySend:
             if exchange.files:
                 exchange.question.parts += await attach_all(gateway, self.user, exchange.files)
 
-    async def _branch_or_copy(self, conn: AsyncConnection, start: Start, placement: Placement) -> Placement:
+    async def _branch_or_copy(
+        self, conn: AsyncConnection, start: HistoryStart, placement: Placement
+    ) -> Placement:
         chat, below = await own_chat(conn, self.user.id, start.chat_id), start.message_id
         is_kept = select(chat_messages.c.deleted_at.is_(None)).where(chat_messages.c.id == below)
         if not await conn.scalar(is_kept):

@@ -17,7 +17,7 @@ from gateway.auth.authenticator import User
 from gateway.chats.known_histories import KnownTurn, has_other_results, turns_for
 from gateway.state import Gateway
 from gateway.streaming.segments import Segment, read_segment
-from gateway.turns.histories import Exchange, History, Start, without_reasoning, without_spaces
+from gateway.turns.histories import Exchange, History, HistoryStart, without_reasoning, without_spaces
 from gateway.turns.request import TurnRequest
 from shared.chats import Message
 from shared.chats.tree import read_session
@@ -69,18 +69,18 @@ class Matcher:
                 return segment if segment.is_waiting else None
         return None
 
-    async def newest_known_answer(self) -> tuple[Start | None, list[Exchange]]:
+    async def newest_known_answer(self) -> tuple[HistoryStart | None, list[Exchange]]:
         """Finds the history's newest answer that is stored. Returns it, and the exchanges that follow it."""
         exchanges = self.history.exchanges
         if self.request.prefill:
             last = exchanges[-1]
             begun = replace(last, answer=[*last.answer, Message.of("assistant", self.request.prefill)])
             if known := await self._answer_for(begun):
-                return Start(known.chat_id, known.above_question_id), [last]
+                return HistoryStart(known.chat_id, known.above_question_id), [last]
         for place in range(len(exchanges) - 1)[::-1][:_ANSWERS_COMPARED]:
             if known := await self._answer_for(exchanges[place]):
                 assert known.answer_id
-                return Start(known.chat_id, known.answer_id), exchanges[place + 1 :]
+                return HistoryStart(known.chat_id, known.answer_id), exchanges[place + 1 :]
         return None, exchanges
 
     async def _answer_for(self, exchange: Exchange) -> KnownTurn | None:
@@ -103,7 +103,7 @@ class Matcher:
             return None if await has_other_results(conn, found.chat_id, sent) else found
 
     def _in_one_chat(self, known: list[KnownTurn]) -> list[KnownTurn]:
-        """Prefers the turns with this request's system messages. Returns none if they are in several chats."""
+        """Prefers the turns with this request's system messages. Returns none if several chats are left."""
         digest = self.request.protocol.instructions_digest
         alike = [each for each in known if each.instructions_digest == digest] or known
         return alike if len({each.chat_id for each in alike}) == 1 else []

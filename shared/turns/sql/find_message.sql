@@ -1,6 +1,6 @@
 -- Finds a chat's message by the id that its client gave it, or by our id of the message or of its session.
 --
--- `named` is a `_Name` of gateway/turns/placement/by_client_ids.py, and the result a `_Found` there, or null.
+-- `named` is a `_Reference` of gateway/turns/placement/by_client_ids.py, and the result a `_FoundMessage`, or null.
 -- The versions of a question share a client's id, so the one on the active path comes first, and then the newest.
 CREATE FUNCTION find_message_v1(chat bigint, leaf bigint, named jsonb, roles text[], must_match_text boolean)
 RETURNS jsonb LANGUAGE plpgsql STABLE AS $$

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from gateway.auth.authenticator import User
 from gateway.protocols.openai.common import (
-    Asked,
+    CommonOptions,
     Content,
     Function,
     OpenAiRequest,
@@ -105,7 +105,7 @@ class ChatCompletionRequest(OpenAiRequest):
             message.add_to(history, gateway.settings)
         chosen = self.tool_choice.get("function") if isinstance(self.tool_choice, dict) else None
         stop = [self.stop] if isinstance(self.stop, str) else self.stop or []
-        asked = Asked(
+        asked = CommonOptions(
             instructions=history.instructions,
             functions=[tool.function for tool in self.tools or ()],
             chosen=chosen.get("name") if isinstance(chosen, dict) else None,

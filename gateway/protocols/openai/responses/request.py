@@ -8,7 +8,7 @@ from pydantic import Base64Str, BaseModel, BeforeValidator, Field
 from gateway.auth.authenticator import User
 from gateway.bodies import check_json_size
 from gateway.protocols.openai.common import (
-    Asked,
+    CommonOptions,
     Content,
     OpenAiRequest,
     call_of,
@@ -206,7 +206,7 @@ class ResponseRequest(OpenAiRequest):
         if forms := call_forms(tools):
             fields["tools"] = declarations(tools)
             check_json_size("The tools", fields["tools"], gateway.settings, "max_schema_bytes")
-        asked = Asked(
+        asked = CommonOptions(
             instructions=[self.instructions or "", *standing],
             functions=functions_of(tools),
             chosen=self._chosen(),
