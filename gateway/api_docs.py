@@ -1,4 +1,4 @@
-"""Serves `/docs`, a page that describes the API and tries it out. It needs nothing but this gateway."""
+"""Serves `/docs`, the Swagger UI page for the API, from the gateway's own files."""
 
 from functools import cache
 from typing import Any

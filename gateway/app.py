@@ -88,7 +88,7 @@ def create_app(settings: Settings) -> Service:
                 fair_share=FairShare(settings, backends.db),
                 transfers=Transfers(settings, backends.db),
                 authenticator=Authenticator(settings, backends.db, http),
-                # An `EventSource` reconnects with the URL that it has, so that must last as long as a turn.
+                # An `EventSource` reconnects with the URL that it has, so its token must outlast a turn.
                 turn_tokens=await TurnTokens.load(backends.db, settings.turn_seconds + settings.wait_seconds),
                 vault=vault,
                 sockets=socket_limit(settings.user_live_turns),

@@ -22,7 +22,7 @@ class AgentInfo:
 
 @agents_router.get("/v1/agents")
 async def list_agents(gateway: CurrentGateway, user: CurrentUser) -> Page[AgentInfo]:
-    """The agent `default` comes first. One whose models the caller's limits all forbid is left out."""
+    """Lists the agents, `default` first. An agent is left out if the caller may use none of its models."""
     allowed, listed = await models_for(gateway, user.id), []
     for agent in gateway.agents.values():
         if agent.is_open_to(user.org) and (models := allowed_among(agent.models, allowed)):
@@ -58,7 +58,7 @@ class ModelList(Page[ModelInfo]):
 
 @models_router.get("/v1/models")
 async def list_models(gateway: CurrentGateway, user: CurrentUser) -> ModelList:
-    """Lists those that the caller's limits allow."""
+    """Lists the models that the caller's limits allow."""
     allowed = await models_for(gateway, user.id)
     models = [
         ModelInfo(name, place == 0, name == OFFLINE, gateway.models[name].context_window)

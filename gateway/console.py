@@ -1,4 +1,4 @@
-"""Serves the console's built files. They hold no secret, so they need no key."""
+"""Serves the web console's static files. They hold no secret, so they need no API key."""
 
 from pathlib import Path
 

@@ -18,7 +18,7 @@ _ON_ONE_CORE = select(func.set_config("max_parallel_workers_per_gather", "0", Tr
 
 
 class FairShare:
-    """Each user has one such query at a time on a gateway, and all users together half of its pool."""
+    """Limits costly queries in a gateway to one for each user, and to half of the connection pool in all."""
 
     def __init__(self, settings: Settings, db: Database) -> None:
         self._db = db
@@ -27,7 +27,7 @@ class FairShare:
 
     @asynccontextmanager
     async def connection(self, request: Request, user_id: str) -> AsyncIterator[AsyncConnection]:
-        """Waits for the user's share. If the request's client leaves, its query is cancelled."""
+        """Waits for a slot and opens a transaction. The query is cancelled if the client disconnects."""
         async with (
             _while_connected(request),
             self._queue.slot(user_id),

@@ -1,4 +1,4 @@
-"""The routes that start an export or an import, follow it, and give an export's file."""
+"""The routes that start an export or an import, report its progress, and download an export's file."""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ router = api_router("jobs")
 
 _FILE = {"schema": {"type": "string", "format": "binary"}}
 _DELETE_SECONDS = 120
-# An upload that its gateway has not added to for so long is removed.
+# An upload is removed after this long without new data.
 _UPLOAD_SILENCE = timedelta(minutes=5)
 
 
@@ -43,7 +43,7 @@ class Job:
     total: int
     counts: Counts
     skipped: list[Skipped]
-    # By reason, with those that the list has no room for.
+    # The number of skipped items by reason, including those beyond the length limit of `skipped`.
     skipped_counts: dict[str, int]
     error: Failure | None
     # The size of an export's file.
@@ -66,7 +66,7 @@ class _ExportedFile:
 
 @router.post("/v1/exports", status_code=202)
 async def start_export(gateway: CurrentGateway, user: CurrentUser) -> Job:
-    """Starts making a ZIP of all that you have. Follow the job, and then get its file."""
+    """Starts exporting all your data as a ZIP. Poll the job, and then download its file."""
     async with user_transaction(gateway.db, user.id) as conn:
         job = await _add_job(conn, user, gateway.settings, kind="export", status="queued")
         await audit.record(conn, user.id, "export.create", job.id)
@@ -106,7 +106,7 @@ async def start_import(request: Request, gateway: CurrentGateway, user: CurrentU
 
 @router.get("/v1/jobs")
 async def list_jobs(gateway: CurrentGateway, user: CurrentUser) -> Page[Job]:
-    """Lists all your jobs that are kept, newest first."""
+    """Lists your jobs that have not expired, newest first."""
     async with gateway.db.connection() as conn:
         rows = await conn.execute(_jobs_of(user).order_by(jobs.c.created_at.desc()))
     return Page([_show(row) for row in rows])
@@ -131,7 +131,7 @@ async def delete_job(gateway: CurrentGateway, user: CurrentUser, job_id: UUID) -
     responses={200: {"content": {"application/zip": _FILE}}},
 )
 async def get_job_file(gateway: CurrentGateway, user: CurrentUser, job_id: UUID) -> Response:
-    """Gives the ZIP of an export that is done."""
+    """Returns the ZIP of an export that is done."""
     job = await _own_job(gateway, user, job_id)
     if job.kind != "export":
         raise NotFound("file")
@@ -142,7 +142,7 @@ async def get_job_file(gateway: CurrentGateway, user: CurrentUser, job_id: UUID)
 
 
 async def _add_job(conn: AsyncConnection, user: User, settings: Settings, **columns: object) -> Row:
-    """Adds a job if the user has room for it. The caller holds the user's lock."""
+    """Inserts a job, or raises `OverLimit` if the user has too many. The caller holds the user's lock."""
     statuses = list(await conn.scalars(_jobs_of(user).with_only_columns(jobs.c.status)))
     if sum(status not in ("done", "failed") for status in statuses) >= settings.user_live_jobs:
         message = "You have too many exports and imports under way. Try again when one of them has ended."
@@ -155,7 +155,7 @@ async def _add_job(conn: AsyncConnection, user: User, settings: Settings, **colu
 
 
 async def _store_file(gateway: Gateway, job_id: UUID, start: bytes, chunks: AsyncIterator[bytes]) -> int:
-    """Sends the body on to Postgres as it arrives, and gives its size."""
+    """Sends the body on to Postgres as it arrives, and returns its size."""
     waiting, size = bytearray(start), 0
 
     async def store_piece() -> int:

@@ -22,7 +22,7 @@ def operation_id(route: APIRoute) -> str:
 
 
 def completed(document: Schema) -> Schema:
-    """Gives the document with a name of its own for each schema, and a schema for each event and body."""
+    """Returns the OpenAPI document with a unique title for each schema, and schemas for events and bodies."""
     schemas = document["components"]["schemas"]
     names = {name: f"{page[1]}Page" for name in schemas if (page := _GENERIC_PAGE.fullmatch(name))}
     union, event_schemas = _event_schemas()
@@ -48,7 +48,7 @@ def _event_schemas() -> tuple[Schema, dict[str, Schema]]:
 
 
 def _describe_bodies(response: Schema, operation: Schema) -> None:
-    """A generated client returns nothing for a body that has no schema, or whose type it does not know."""
+    """Adds schemas to a response's bodies, since a generated client returns nothing for one without."""
     content = response.get("content", {})
     if "application/json" in content and not content["application/json"].get("schema"):
         content["application/json"] = {"schema": {"type": "object"}}
@@ -68,7 +68,7 @@ def _name_in(reference: Schema) -> str:
 
 
 def _with_references(value: Any, new: dict[str, str]) -> Any:
-    """Copies a piece of JSON, with these references replaced."""
+    """Returns a copy of a JSON value in which each `$ref` target that is a key of `new` is replaced."""
     if isinstance(value, dict):
         return {name: _with_references(each, new) for name, each in value.items()}
     if isinstance(value, list):

@@ -24,7 +24,7 @@ class Page(Generic[T]):
 
 
 def page_of(found: list[T], limit: int, key: Callable[[T], object]) -> Page[T]:
-    """Makes a page of what a query for `limit + 1` items has found. The cursor holds the last one's key."""
+    """Builds a page from a query for `limit + 1` items. Its cursor is the sort key of its last item."""
     return Page(found[:limit], encode_cursor(key(found[limit - 1])) if len(found) > limit else None)
 
 

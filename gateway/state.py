@@ -1,4 +1,4 @@
-"""What the routes of one gateway share."""
+"""The settings, connections and services that all routes of a gateway process share."""
 
 from dataclasses import dataclass
 

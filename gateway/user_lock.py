@@ -1,4 +1,4 @@
-"""The lock that makes a user's limits, idempotency keys and chat keys hold across gateways."""
+"""A Postgres advisory lock for each user, which serialises checks of limits and keys across gateways."""
 
 import hashlib
 from collections.abc import AsyncIterator

@@ -1,4 +1,4 @@
-"""Finds attachments, and removes those that no message has."""
+"""Looks up attachments, and removes those that no message refers to."""
 
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
@@ -30,7 +30,7 @@ _IS_USED = exists().where(
 async def own_attachments(
     conn: AsyncConnection, user_id: str, ids: Collection[UUID]
 ) -> dict[UUID, Attachment]:
-    """Gives those of the attachments that are the user's, and keeps them until the transaction ends."""
+    """Returns those of the attachments that the user owns, locked against deletion until the commit."""
     query = select(*attachments.c["id", "name", "media_type", "size", "tokens"])
     query = query.where(_is_among(ids), attachments.c.user_id == user_id).order_by(attachments.c.id)
     rows = await conn.execute(query.with_for_update(read=True, key_share=True))
@@ -41,7 +41,7 @@ async def own_attachments(
 async def removing_orphaned_attachments(
     conn: AsyncConnection, chat_id: int, which: ColumnElement[bool] = _ALL
 ) -> AsyncIterator[None]:
-    """Wraps the erasing of a locked chat's messages, and removes the attachments that only those had."""
+    """Wraps the erasure of a locked chat's messages, then removes attachments that only they used."""
     message = chat_messages.c
     query = select(chats.c.user_id, message.attachments).join_from(chat_messages, chats)
     query = query.where(message.chat_id == chat_id, message.attachments.is_not(None), which)
@@ -55,7 +55,7 @@ async def removing_orphaned_attachments(
 
 
 async def _remove_unused(conn: AsyncConnection, user_id: str, ids: Collection[UUID]) -> None:
-    """Removes those of a user's attachments that no message has, and frees their room in the quota."""
+    """Deletes those of these attachments that no message uses, and frees their bytes in the quota."""
     await lock_owner(conn, user_id)
     # The lock waits for a turn that is being accepted, whose message the next statement then sees.
     these = _is_among(ids) & (attachments.c.user_id == user_id)
@@ -67,7 +67,7 @@ async def _remove_unused(conn: AsyncConnection, user_id: str, ids: Collection[UU
 
 
 async def remove_expired(db: Database) -> None:
-    """Removes the attachments that were never sent in time. One that was sent is not looked at again."""
+    """Removes expired attachments that no message uses, and clears the expiry of those that one does."""
     is_due = attachments.c.expires_at < func.now()
     while True:
         async with db.transaction(seconds=_REMOVE_SECONDS) as conn:

@@ -26,14 +26,14 @@ _REDIS_CONNECTIONS = 8
 class Backends:
     settings: Settings
     db: Database
-    # For jobs and wake-up calls. Turns' events go through the bus, which may be the same server.
+    # For jobs and wake-ups. Turns' events go through the bus, which may be the same server.
     redis: Redis
     bus: Nodes
     subscriber: Subscriber
     schemas: SchemaChecks
 
     async def check_postgres(self) -> None:
-        """Fail unless Postgres can write. Nothing is changed."""
+        """Raises unless Postgres accepts writes and has disk space. No data is changed."""
         async with self.db.transaction(seconds=2) as conn:
             await conn.execute(delete(secrets).where(false()))
             # With so little memory the series spills into a temporary file, which a full disk refuses.
@@ -41,7 +41,7 @@ class Backends:
             await conn.execute(select(func.count()).select_from(func.generate_series(1, 5000)))
 
     async def check_redis(self) -> None:
-        """Fail unless Redis takes a write. One that is full, or a replica, would still answer a ping."""
+        """Raises unless Redis accepts a write. One that is full, or a replica, would still answer a ping."""
         async with using_redis():
             await self.redis.set("anabranch:ready", "", px=1)
         if self.settings.events_url:

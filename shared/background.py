@@ -1,4 +1,4 @@
-"""Work that goes on for as long as a service runs."""
+"""Helpers for background tasks: running, repeating, cancelling and retrying them."""
 
 import asyncio
 import random
@@ -20,7 +20,7 @@ _SLOW_TRIES = 3
 
 @asynccontextmanager
 async def in_background(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """Run these until the block ends. If one crashes so does the service, which is no use without it."""
+    """Runs the coroutines as tasks until the block ends. If one raises, the block fails with it."""
     async with asyncio.TaskGroup() as group:
         tasks = [group.create_task(each) for each in work]
         try:
@@ -30,7 +30,7 @@ async def in_background(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]
 
 
 async def cancel_all(*tasks: asyncio.Task[Any]) -> None:
-    """Cancel tasks until they are gone. On Python 3.11 the drivers' `wait_for` can swallow a cancellation."""
+    """Cancels tasks repeatedly until they end, since `wait_for` in Python 3.11 can swallow a cancellation."""
     while pending := [task for task in tasks if not task.done()]:
         for task in pending:
             task.cancel()
@@ -40,7 +40,7 @@ async def cancel_all(*tasks: asyncio.Task[Any]) -> None:
 async def every(
     seconds: float, step: Callable[[], Awaitable[object]], wake: asyncio.Event | None = None
 ) -> None:
-    """Repeat a step, at once if woken. A failed step is logged and tried again; an outage is logged once."""
+    """Runs `step` every `seconds`, or when `wake` is set. Failures are logged, an outage only once."""
     wake = wake or asyncio.Event()
     name = step.__qualname__
     unavailable = False
@@ -76,9 +76,9 @@ async def wait_until_set(event: asyncio.Event, seconds: float) -> bool:
 
 
 async def retry_while_unavailable(step: Callable[[], Awaitable[T]], seconds: float) -> T:
-    """Repeat a step while a store is away. A failed try may have committed, so it must be safe to repeat.
+    """Retries `step` on `Unavailable` for up to `seconds`. A failed try may have committed: be idempotent.
 
-    A step that is too slow for a store that answers is no outage: it gets a few tries, then `TimeoutError`.
+    A `SlowQuery` is not an outage, so it is tried only a few times, and then raises `TimeoutError`.
     """
     deadline, slow_tries = time.monotonic() + seconds, 0
     while True:

@@ -1,4 +1,4 @@
-"""Errors, sorted by who can mend them: the operator at start-up, or the caller of a request."""
+"""The errors of start-up, which the operator must fix, and the API errors that a request can get."""
 
 from typing import Any, ClassVar
 
@@ -8,10 +8,10 @@ class StartupError(Exception):
 
 
 class ApiError(Exception):
-    """A request that is not served.
+    """An error that is sent to the client as JSON, with the HTTP status of its subclass.
 
     The message is for the end user: it says what happened, and what to do or when to try again. `setting`
-    is for the operator: it names the setting behind the refusal. `details` are more fields of the error.
+    is for the operator: it names the setting behind the error. `details` are more fields of the error.
     """
 
     status: ClassVar[int]
@@ -46,7 +46,7 @@ class Forbidden(ApiError):
 
 
 class NotFound(ApiError):
-    """Also for what belongs to another user, so that an id gives nothing away."""
+    """The resource does not exist, or belongs to another user. Both look alike, so ids leak nothing."""
 
     status = 404
 
@@ -89,7 +89,7 @@ class Unavailable(ApiError):
 
 
 class Full(Unavailable):
-    """A store has no room left. This passes, like an outage, once the operator makes room."""
+    """Postgres or Redis has no space left. Like an outage this is transient, so a retry may succeed."""
 
     trouble = "is full"
 
@@ -107,5 +107,5 @@ def files_busy() -> OverLimit:
 
 
 def is_closed_socket(error: BaseException) -> bool:
-    """Tells uvloop's refusal to write to a socket that was just reset. No driver takes it for an outage."""
+    """Returns whether this is uvloop's error for a write to a reset socket, which drivers do not catch."""
     return isinstance(error, RuntimeError) and "the handler is closed" in str(error)

@@ -1,4 +1,4 @@
-"""The one way to limit how much of some work a user or a tenant has under way in a process."""
+"""Limits how much work of one kind each user or organisation has in progress in a process."""
 
 import asyncio
 import math

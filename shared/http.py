@@ -15,12 +15,12 @@ NO_ANSWER = (httpx.HTTPError, TimeoutError)
 
 
 def http_client(settings: Settings) -> httpx.AsyncClient:
-    """Make a service's client. Proxies are for the outside, so calls to the indexer never take one."""
+    """Returns a service's HTTP client. It honours the proxy variables, except for calls to the indexer."""
     return httpx.AsyncClient(transport=Transport(), mounts={settings.indexer_url: Transport(direct=True)})
 
 
 def proxy_for(url: str) -> str | None:
-    """Return the proxy that HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY choose for a URL, if any.
+    """Returns the proxy that HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY choose for a URL, if any.
 
     httpx would choose by itself, but it ignores IPv4 ranges in NO_PROXY and fails on IPv6 ranges.
     """
@@ -44,12 +44,12 @@ def _exempts(entry: str, host: str, host_and_port: str) -> bool:
 
 @cache
 def _tls_context() -> ssl.SSLContext:
-    """Reading the authorities takes 30 ms, so all clients share one context."""
+    """Returns the TLS context that all clients share, since loading the CA certificates takes 30 ms."""
     return httpx.create_ssl_context()
 
 
 class Transport(httpx.AsyncBaseTransport):
-    """Sends each request through the proxy that `proxy_for` gives for it."""
+    """Sends each request through the proxy that `proxy_for` returns for it."""
 
     def __init__(self, *, direct: bool = False) -> None:
         self._direct = direct

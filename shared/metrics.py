@@ -39,7 +39,7 @@ _labelled_orgs: set[str] = set()
 
 
 def org_label(org: str | None) -> str:
-    """Names the first organisations that this process meets, and lumps the rest, which have no bound."""
+    """Returns an organisation's metric label. After `MAX_ORG_LABELS` different ones, the rest share one."""
     if org is None:
         return NO_LABEL
     if len(_labelled_orgs) < MAX_ORG_LABELS:

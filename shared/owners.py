@@ -1,4 +1,4 @@
-"""Owner keys, which say whose a row or a point is.
+"""Owner keys: strings that identify the user or organisation that owns a row or a search index entry.
 
 Every `user_id` and `owner` column holds one, so a query that filters by the caller's key stays inside their
 organisation without a second condition. A key is for storage alone: show `name_of(key)` and `org_of(key)`.
@@ -37,7 +37,7 @@ def check_org(org: str) -> str:
 
 
 def owner_key(name: str, org: str | None = None) -> str:
-    """Makes the key of a user. It refuses a name or an organisation that there cannot be."""
+    """Returns a user's owner key. Raises `Invalid` if the name or the organisation's id is malformed."""
     if not is_name(name):
         raise Invalid("invalid_user", f"A user's id is text of 1 to {MAX_NAME} characters.")
     if org is not None:
@@ -46,12 +46,12 @@ def owner_key(name: str, org: str | None = None) -> str:
 
 
 def org_key(org: str) -> str:
-    """Makes the key of an organisation itself, with which the keys of all its users begin."""
+    """Returns an organisation's own owner key, which is a prefix of the keys of all its users."""
     return check_org(org) + SEPARATOR
 
 
 def name_of(key: str) -> str:
-    """Gives the user's name, which is empty for the key of an organisation or of everyone."""
+    """Returns the user's name in an owner key. It is empty for the key of an organisation or of everyone."""
     return key.split(SEPARATOR, 1)[-1]
 
 
@@ -61,6 +61,6 @@ def org_of(key: str) -> str | None:
 
 
 def tenant_of(key: str) -> str:
-    """Gives the key under which work takes turns: the organisation's, or for a user in none their own."""
+    """Returns the key by which work is shared fairly: the organisation's, or the user's if they have none."""
     org, separator, _ = key.partition(SEPARATOR)
     return org + separator

@@ -166,7 +166,7 @@ class Child:
         return self._streams
 
     def _hang_up(self) -> None:
-        """Closes the socket, at which an idle child exits."""
+        """Closes the socket to the child process, which makes an idle child exit."""
         if self._streams:
             self._streams[1].transport.abort()
             self._streams = None
@@ -185,7 +185,7 @@ class Child:
 
 
 class ChildPool:
-    """Up to `size` children that are kept between calls. A tenant uses one of them at a time."""
+    """A pool of up to `size` reusable child processes. An organisation or lone user gets one at a time."""
 
     def __init__(self, caps: Caps, size: int) -> None:
         self._queue = FairQueue(size, per_tenant=1)

@@ -26,7 +26,7 @@ _ACCEPT_SECONDS = 60
 
 
 class SchemaChecks:
-    """Runs each check in a quick pool, and one that exceeds that pool's caps again in a slow pool.
+    """Runs schema checks in a pool of tightly capped processes, and retries costly ones in a slower pool.
 
     So an ordinary check never waits for a costly one to finish.
     """
@@ -38,7 +38,7 @@ class SchemaChecks:
         self._slow_users: TTLCache[str, bool] = TTLCache(_MAX_SLOW_USERS, _SLOW_USER_SECONDS)
 
     async def check_schema(self, user_id: str, schema: dict[str, Any] | None) -> None:
-        """Refuses an `output_schema` that is invalid, refers to another document or is too costly."""
+        """Rejects an `output_schema` that is malformed, refers to another document or is too costly."""
         if schema is None:
             return
         try:
@@ -54,7 +54,7 @@ class SchemaChecks:
             raise Invalid("invalid_schema", f"`output_schema` is no JSON Schema: {problem}")
 
     async def checked_output(self, user_id: str, schema: dict[str, Any], answer: str) -> Any:
-        """Gives the JSON value in the answer if it fits. Raises `ValueError`, which says what is wrong.
+        """Returns the JSON value in the answer if it fits the schema, or raises `ValueError` with the reason.
 
         The wait for a child is bounded by the turn's time limit.
         """

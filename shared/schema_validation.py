@@ -15,7 +15,7 @@ _CLOSING_FENCE = re.compile(r"\s*(?:```|\Z)")
 
 
 def schema_problem(schema: dict[str, Any]) -> str | None:
-    """Says why the schema cannot be used, or gives None if it can."""
+    """Returns why the JSON Schema cannot be used, or None if it can."""
     try:
         _validator_for(schema)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
@@ -24,7 +24,7 @@ def schema_problem(schema: dict[str, Any]) -> str | None:
 
 
 def find_output(schema: dict[str, Any], answer: str) -> tuple[str | None, str]:
-    """Gives the JSON in the answer that fits the schema, or None and what is wrong.
+    """Returns the JSON text in the answer that fits the schema and "", or None and what is wrong.
 
     The JSON is the whole answer, or else a fenced block in it, which may have prose around it.
     """
@@ -47,7 +47,7 @@ def find_output(schema: dict[str, Any], answer: str) -> tuple[str | None, str]:
 
 
 def _fenced_json(answer: str) -> Iterator[tuple[str, Any]]:
-    """Gives the text and the value of each fenced block that is JSON. Its strings may contain fences."""
+    """Yields the text and value of each Markdown code block that is JSON. Its strings may contain fences."""
     decoder, position = json.JSONDecoder(), 0
     while opening := _OPENING_FENCE.search(answer, position):
         start = position = opening.end()

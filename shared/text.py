@@ -1,4 +1,4 @@
-"""Text that Postgres and JSON can hold, and a count of its tokens where no provider gives one."""
+"""Text helpers: cleaning for Postgres and JSON, truncation, and estimates of token counts."""
 
 import re
 from typing import Any
@@ -32,13 +32,13 @@ def to_json(value: object) -> str:
 
 
 def estimate_tokens(text: str) -> int:
-    """Counts about four ASCII characters to a token, and a token for each Chinese character."""
+    """Estimates a text's tokens: one for every four ASCII characters, and one for each Chinese character."""
     extra_bytes = 0 if text.isascii() else len(text.encode()) - len(text)
     return (2 * len(text) + 3 * extra_bytes + 7) // 8
 
 
 def cut(text: str, max_bytes: int, mark: str = "\n[cut: the rest is left out]") -> str:
-    """Keeps at most `max_bytes` of UTF-8, the mark included."""
+    """Truncates the text to at most `max_bytes` of UTF-8, including the `mark` that is then appended."""
     head = text[: max_bytes + 1].encode()
     if len(head) <= max_bytes:
         return text
@@ -46,13 +46,13 @@ def cut(text: str, max_bytes: int, mark: str = "\n[cut: the rest is left out]") 
 
 
 def characters_that_begin_in(utf8: bytes, length: int) -> str:
-    """Decodes the characters whose first byte is among the first `length`, so none is on two pages."""
+    """Decodes the first `length` bytes of UTF-8, plus the rest of a character that the limit would split."""
     while length < len(utf8) and utf8[length] & 0b1100_0000 == 0b1000_0000:
         length += 1
     return utf8[:length].decode(errors="ignore")
 
 
 def title_from(message: str) -> str:
-    """Makes a chat's title of its first question."""
+    """Returns a chat title: the start of its first question, on one line."""
     words = " ".join(message.lstrip()[: 4 * _TITLE_LENGTH].split())
     return words if len(words) <= _TITLE_LENGTH else words[: _TITLE_LENGTH - 1].rstrip() + "…"

@@ -1,4 +1,4 @@
-"""OpenTelemetry traces. With no endpoint set, the SDK is not imported and a span is one comparison."""
+"""OpenTelemetry tracing. With no endpoint set, the SDK is not imported and spans cost almost nothing."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -57,7 +57,7 @@ def exporting(service: str) -> Iterator[None]:
 def span(
     name: str, kind: SpanKind = SpanKind.INTERNAL, *, parent: str | None = None, since_ns: int | None = None
 ) -> AbstractContextManager[Span]:
-    """Opens a span under the current one, or under a `traceparent`. An empty one starts a new trace."""
+    """Opens a span under the current one, or under the `traceparent` in `parent`. "" starts a new trace."""
     return _NO_SPAN if _tracer is None else _recorded(_tracer, name, kind, parent, since_ns)
 
 
@@ -66,13 +66,13 @@ def describe(span: Span, attributes: Attributes) -> None:
 
 
 def mark_failed(span: Span, code: str) -> None:
-    """Gives a failure's code and never its message, which may quote a user."""
+    """Marks the span as failed with an error code. The message is left out, since it may quote a user."""
     span.set_attribute("error.type", code)
     span.set_status(StatusCode.ERROR)
 
 
 def traceparent() -> str | None:
-    """Gives the header that makes the current span a parent in another process."""
+    """Returns the W3C `traceparent` header of the current span, or None if tracing is off."""
     headers: dict[str, str] = {}
     if _tracer:
         _W3C.inject(headers)

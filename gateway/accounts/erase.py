@@ -39,7 +39,7 @@ async def erase_user(gateway: Gateway, actor: str, user_id: str) -> None:
         await _abort_turns(gateway, turns.c.user_id == user_id)
         await _revoke_keys(gateway, api_keys.c.user_id == user_id)
         await _erase_owner(gateway, user_id)
-        # The calls stay on the organisation's bill.
+        # The model calls stay on the organisation's bill.
         await _reassign_ledger_rows(gateway, ledger.c.user_id == user_id, org_key(org) if org else None)
         await _erase_counters(gateway, spending.c.owner == user_id)
 
@@ -59,7 +59,7 @@ async def erase_org(gateway: Gateway, actor: str, org: str) -> None:
 
 @asynccontextmanager
 async def _erasure(gateway: Gateway, owner: str, actor: str, action: str) -> AsyncIterator[None]:
-    """Has new rows for the owner refused during the block and, if it fails, until a repeat succeeds."""
+    """Blocks new rows for the owner during the block. If it fails, they stay blocked until a retry ends."""
     async with gateway.db.transaction(seconds=_STEP_SECONDS) as conn:
         await owner_check.begin_removal(conn, owner)
         await audit.record(conn, actor, action, name_of(owner) or org_of(owner), org=org_of(owner))
@@ -75,7 +75,7 @@ async def _revoke_keys(gateway: Gateway, whose: ColumnElement[bool]) -> None:
 
 
 async def _abort_turns(gateway: Gateway, whose: ColumnElement[bool]) -> None:
-    """Runs before the keys are revoked, so that the streams end with `aborted` instead of breaking."""
+    """Aborts live turns. Call it before revoking keys, so that streams end with `aborted`, not an error."""
     async with gateway.db.connection() as conn:
         live = list(await conn.scalars(select(turns.c.id).where(whose, turns.c.ended_at.is_(None))))
     for turn_id in live:
@@ -86,7 +86,7 @@ async def _erase_owner(gateway: Gateway, owner: str) -> None:
     # An import would go on adding chats for as long as its job is there.
     async with gateway.db.connection(seconds=_STEP_SECONDS) as conn:
         await conn.execute(delete(jobs).where(jobs.c.user_id == owner))
-    # Chats reach into Redis and notes into the vector store. All other rows need only be deleted.
+    # Chats also have data in Redis, and notes in the vector store. Other rows need only be deleted.
     while chat_ids := await _some_chats(gateway, owner):
         for chat_id in chat_ids:
             await erase_chat(gateway.backends, chat_id)
@@ -98,7 +98,7 @@ async def _erase_owner(gateway: Gateway, owner: str) -> None:
 
 
 async def _erase_notes(gateway: Gateway, user_id: str) -> None:
-    """Erases the notes and their points, and is safe to repeat. An indexer that is down drops them later."""
+    """Erases a user's notes and their vectors. If the indexer is down, it drops the vectors later."""
     if user_id == COMMON:
         raise NotFound("user")
     while True:
@@ -124,6 +124,6 @@ async def _reassign_ledger_rows(gateway: Gateway, whose: ColumnElement[bool], ow
 
 
 async def _erase_counters(gateway: Gateway, whose: ColumnElement[bool]) -> None:
-    """Runs last, since a call that ends while it still has its owner's name makes a counter anew."""
+    """Deletes spending counters. Call it last: a model call that still has its owner would recreate one."""
     async with gateway.db.connection(seconds=_STEP_SECONDS) as conn:
         await conn.execute(delete(spending).where(whose))

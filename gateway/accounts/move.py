@@ -24,7 +24,7 @@ _NOTES_AT_ONCE = 1000
 
 
 async def move_user(conn: AsyncConnection, name: str, org: str, former_org: str | None) -> dict[str, str]:
-    """Moves all that the user has, and gives the new path of each note that could not keep its own."""
+    """Moves all the user's data. Returns the new path, by old path, of each note that was renamed."""
     old, new = owner_key(name, former_org), owner_key(name, org)
     if old == new:
         raise Invalid("invalid_org", "The user is in that organisation already.")
@@ -36,7 +36,7 @@ async def move_user(conn: AsyncConnection, name: str, org: str, former_org: str 
         await owner_check.admit_owner(conn, owner)
     await _refuse_while_busy(conn, old)
     await _release_taken_chat_keys(conn, old, new)
-    # These were meant for other readers than the new colleagues.
+    # Shares with the former organisation must not become readable in the new one.
     await conn.execute(delete(shares).filter_by(user_id=old, audience="org"))
     renamed = await _move_notes(conn, old, new)
     await _release_limits(conn, old, new)
@@ -45,7 +45,7 @@ async def move_user(conn: AsyncConnection, name: str, org: str, former_org: str 
         await conn.execute(update(table).where(keys == old).values({keys: new}))
     own_keys = update(api_keys).where(api_keys.c.user_id == old).values(user_id=new)
     if former_org:
-        # An admin of one customer is none of the next, and past calls stay on the bill that they are on.
+        # Admin rights do not carry over, and past model calls stay on the former organisation's bill.
         await conn.execute(own_keys.values(admin=False))
         await audit.record(conn, None, "user.move_out", name, org=former_org)
     else:
@@ -59,7 +59,7 @@ async def move_user(conn: AsyncConnection, name: str, org: str, former_org: str 
 
 
 async def _refuse_while_busy(conn: AsyncConnection, owner: str) -> None:
-    """Refuses while a worker would go on writing under the old key. The locks keep others from starting."""
+    """Raises `Conflict` if the user has a running turn or job, and locks rows so that no turn starts."""
     await conn.execute(select(chats.c.id).where(chats.c.user_id == owner).with_for_update())
     live = select(turns.c.status).where(turns.c.user_id == owner, turns.c.ended_at.is_(None))
     if "running" in list(await conn.scalars(live.with_for_update())):
@@ -69,13 +69,13 @@ async def _refuse_while_busy(conn: AsyncConnection, owner: str) -> None:
 
 
 async def _release_taken_chat_keys(conn: AsyncConnection, old: str, new: str) -> None:
-    """Where a client gave two chats one name, it goes on with the one that is in the organisation."""
+    """Clears the client id of each moving chat if a chat of the new owner already has that id."""
     taken = select(chats.c.key).where(chats.c.user_id == new, chats.c.deleted_at.is_(None)).correlate(None)
     await conn.execute(update(chats).where(chats.c.user_id == old, chats.c.key.in_(taken)).values(key=None))
 
 
 async def _release_limits(conn: AsyncConnection, old: str, new: str) -> None:
-    """Leaves only the operator's limits to move along, and none if the user has limits there already."""
+    """Drops the limits that an admin set for the old owner, or all its limits if the new owner has any."""
     own = allowances.c.owner == old
     if await conn.scalar(select(exists().where(allowances.c.owner == new))):
         await conn.execute(delete(allowances).where(own))
@@ -88,7 +88,7 @@ async def _move_notes(conn: AsyncConnection, old: str, new: str) -> dict[str, st
     renamed = await _rename_taken_paths(conn, old, new)
     some = select(notes.c.id).where(notes.c.owner == old).order_by(notes.c.id).limit(_NOTES_AT_ONCE)
     while note_ids := list(await conn.scalars(some.with_for_update())):
-        # A point carries its owner and never changes, so the notes get new ones.
+        # A point in the vector store names its owner and is immutable, so the notes are indexed again.
         await unindex(conn, note_ids)
         moved = update(notes).where(notes.c.id.in_(note_ids)).values(owner=new)
         rows = await conn.execute(moved.returning(notes.c.id, notes.c.deleted_at))
@@ -100,7 +100,7 @@ async def _move_notes(conn: AsyncConnection, old: str, new: str) -> dict[str, st
 
 
 async def _rename_taken_paths(conn: AsyncConnection, old: str, new: str) -> dict[str, str]:
-    """Renames the notes whose path is in use, and a private folder that the organisation's would hide."""
+    """Renames moving notes whose path the new owner already uses, or that `@org/` would hide."""
     moving = set(await conn.scalars(select(notes.c.path).where(notes.c.owner == old)))
     there = set(await conn.scalars(select(notes.c.path).where(notes.c.owner == new)))
     taken, renamed = moving | there, {}

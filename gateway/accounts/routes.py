@@ -37,7 +37,7 @@ async def get_me(gateway: CurrentGateway, user: CurrentUser) -> Me:
 
 @router.delete("/v1/users/{user_id:path}", status_code=204)
 async def erase_user(gateway: CurrentGateway, user: CurrentUser, user_id: str, org: NamedOrg = None) -> None:
-    """Erases all that is stored of a user. The ledger keeps their counts without the name. Safe to repeat."""
+    """Erases all of a user's data. Their usage stays in the ledger, anonymised. Safe to repeat."""
     require_admin(user, "erase a user")
     org = org_in_reach(user, org)
     if not is_name(user_id):
@@ -47,7 +47,7 @@ async def erase_user(gateway: CurrentGateway, user: CurrentUser, user_id: str, o
 
 @router.delete("/v1/orgs/{org:path}", status_code=204)
 async def erase_org(gateway: CurrentGateway, user: CurrentUser, org: str) -> None:
-    """Erases an organisation's users, notes and keys. The ledger keeps nameless counts. Safe to repeat."""
+    """Erases an organisation's users, notes and keys. Its usage stays, anonymised. Safe to repeat."""
     require_operator(user, "erase an organisation")
     if not is_org(org):
         raise NotFound("organisation")

@@ -1,1 +1,1 @@
-"""Files that are sent with a question. A protocol whose request has their bytes uses `sent_files`."""
+"""Files that are sent with a question: uploaded first (`routes`), or inline (`sent_files`)."""

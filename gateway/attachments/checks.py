@@ -13,7 +13,7 @@ from shared.settings.limits import Limits
 async def describe_attachments(gateway: Gateway, user: User, question: Message) -> Message:
     """Fills in the name, type and size of the attachments that came as bare ids, and drops any repeat.
 
-    One that is not the user's stays as it is. `accept_turn_v1` refuses it.
+    An id that is not the user's is left unchanged, and is rejected later, when the turn is accepted.
     """
     if not question.attachments:
         return question

@@ -1,4 +1,4 @@
-"""Has a child process check an image and scale it down, so that a gateway never decodes one itself."""
+"""Validates and scales down images in a child process, so that a gateway never decodes one itself."""
 
 from typing import IO
 
@@ -12,7 +12,7 @@ _ONE_THREAD = {"VIPS_CONCURRENCY": "1", "MALLOC_ARENA_MAX": "1"}
 
 
 async def scale_down(file: IO[bytes], limits: Limits) -> Scaled:
-    """Gives the image that is in a file on disk, upright and at a size that models take."""
+    """Returns the image in the file, rotated upright and scaled down to a size that models accept."""
     caps = Caps(limits.image_memory_bytes, cpu_seconds=30, seconds=60, niceness=10, environment=_ONE_THREAD)
     try:
         # Each image has a new process, so one that corrupts the decoder cannot reach another user's.

@@ -1,4 +1,4 @@
-"""An attachment's name, and what it says about the type of file."""
+"""Validates attachments' file names, and derives their media types from the extension."""
 
 import mimetypes
 import re
@@ -24,7 +24,7 @@ _ENDINGS = list(dict.fromkeys([*_IMAGE_ENDINGS, *FILE_TYPES]))
 
 
 def checked_name(name: str) -> str:
-    """Gives the name without the folders that some browsers send, or refuses one that we cannot take."""
+    """Returns the file name without any folders. Raises `Invalid` for a bad name or unsupported type."""
     name = re.split(r"[/\\]", normal(name))[-1].strip()
     if len(name.encode()) > _MAX_NAME_BYTES or _CONTROL.search(name):
         message = f"An attachment's name has at most {_MAX_NAME_BYTES} bytes, and no control character."
@@ -35,17 +35,17 @@ def checked_name(name: str) -> str:
 
 
 def name_with_ending(name: str | None, media_type: str | None) -> str:
-    """Names a file that came with a media type, and perhaps with no name or one that has no known ending."""
+    """Returns the file name, with an extension for its media type added if it has no supported one."""
     name, media_type = name or "attachment", (media_type or "").partition(";")[0].strip().lower()
     if ending_of(name) in _ENDINGS:
         return name
     known = (ending for ending in (".txt", *_ENDINGS) if _MEDIA_TYPES.get(ending) == media_type)
-    # An image is told by its bytes, so any image's ending will do.
+    # An image's type is detected from its bytes, so any image extension will do.
     return name + next(known, {"text": ".txt", "image": ".png"}.get(media_type.partition("/")[0], ""))
 
 
 def is_image(name: str) -> bool:
-    """Tells whether a model is shown the file. Other pictures, such as a TIFF scan, are read by OCR."""
+    """Returns whether the file is sent to a model as an image. Others, such as TIFF, are read by OCR."""
     return ending_of(name) in _IMAGE_ENDINGS
 
 

@@ -1,4 +1,4 @@
-"""The routes that take an attachment and give it back."""
+"""The routes that upload and download an attachment."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -55,7 +55,7 @@ async def add_attachment(
     user: CurrentUser,
     name: Annotated[str, Query(min_length=1, description="Its ending tells the type, as in `photo.png`.")],
 ) -> StoredAttachment:
-    """Store the file that is the body, for a turn's `attachments`. It is removed unless one names it."""
+    """Stores the body as a file for a turn's `attachments`. It expires unless a turn uses it."""
     name = checked_name(name_with_ending(name, request.headers.get("content-type")))
     most = gateway.settings.max_attachment_bytes
     chunks = body_chunks(request, most, "an attachment", "ANABRANCH_MAX_ATTACHMENT_BYTES")
@@ -66,11 +66,11 @@ async def add_attachment(
 
 @router.get("/v1/attachments/{attachment_id}", response_class=Response, responses={200: {"content": _FILE}})
 async def get_attachment(gateway: CurrentGateway, user: CurrentUser, attachment_id: UUID) -> Response:
-    """The file as it was sent. A browser saves it, and never runs it."""
+    """Returns the file as it was uploaded, with headers that make a browser save it and never run it."""
     async with gateway.db.connection() as conn:
         attachment = (await own_attachments(conn, user.id, [attachment_id])).get(attachment_id)
     if attachment is None:
         raise NotFound("attachment")
-    # Only an image's type is told, since its bytes were found to have it.
+    # Only an image's media type is sent, since only that was verified against the bytes.
     media_type = attachment.media_type if attachment.is_image else "application/octet-stream"
     return await gateway.transfers.file(user.id, _StoredFile(attachment.id), attachment.name, media_type)

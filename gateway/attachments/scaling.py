@@ -1,4 +1,4 @@
-"""Scales an image down for a model. This runs in a child process, since an image can swell or crash it.
+"""Scales an image down for a model. It runs in a child process, since decoding can crash or exhaust memory.
 
 libvips scales most images as it decodes them, and so never holds all their pixels.
 """
@@ -58,7 +58,7 @@ def scale_stdin(max_pixels: int) -> Scaled | Literal["too_many_pixels", "out_of_
 
 
 def _type_and_pixels(image: "pyvips.Image") -> tuple[str, int]:
-    """Gives the media type, and how many pixels will be decoded. It reads only the image's header."""
+    """Returns the media type, and how many pixels will be decoded, from the image's header alone."""
     kind, shrink = image.get("vips-loader").removesuffix("load_source"), 1
     if kind == "jpeg":
         # A JPEG can be decoded at a fraction of its size, and only that counts.
@@ -67,7 +67,7 @@ def _type_and_pixels(image: "pyvips.Image") -> tuple[str, int]:
 
 
 def _encode(image: "pyvips.Image", media_type: str) -> Scaled:
-    """Draws the image on white, and leaves out its metadata, such as where a photo was taken."""
+    """Encodes the image as PNG or JPEG on a white background, without metadata such as its location."""
     image = image.colourspace("srgb")
     if image.hasalpha():
         image = image.flatten(background=255)

@@ -1,4 +1,4 @@
-"""Makes attachments of the files that a dialect's client sends with a message, ahead of `accept`.
+"""Stores the files that a client sends inline with a message as attachments, before the turn is accepted.
 
 The same user, name and bytes give the same attachment, so a client that sends its whole history each time
 stores nothing twice.
@@ -43,7 +43,7 @@ class _SentFile(BaseModel):
 
 
 def files_in(fields: dict[str, Any]) -> list[Any]:
-    """Gives the files that a request or a message lists, unchecked."""
+    """Returns the unvalidated entries of the attachment fields of a request or a message."""
     places = [place for place in (fields, *map(fields.get, _WRAPPERS)) if isinstance(place, dict)]
     listed = [value for place in places for name in _FIELDS if (value := place.get(name))]
     return [file for value in listed for file in (value if isinstance(value, list) else [value])]
@@ -83,7 +83,7 @@ async def _attach_data_url(gateway: Gateway, user: User, sent: _SentFile) -> Att
 
 
 def _decode_to(file: IO[bytes], user: User, sent: _SentFile, limits: Limits) -> tuple[str, UUID]:
-    """Writes the bytes of a `data:` URL to the file, and gives the attachment's name and id."""
+    """Writes the bytes of a `data:` URL to the file, and returns the attachment's name and id."""
     declared_type, data = _read_data_url(sent.url)
     if len(data) > limits.max_attachment_bytes:
         message = f"An attachment may have at most {limits.max_attachment_bytes:,} bytes. Send less."

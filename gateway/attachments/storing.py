@@ -1,4 +1,4 @@
-"""Checks a file, makes of it what a model is given, and stores both."""
+"""Validates an attachment, converts it for the model (to text or a smaller image), and stores both."""
 
 import asyncio
 import io
@@ -41,7 +41,7 @@ class _Prepared:
 async def store(
     gateway: Gateway, user_id: str, attachment_id: UUID, name: str, file: IO[bytes]
 ) -> tuple[Attachment, str | None]:
-    """Stores a file on disk under a checked name. Also says which parts of it could not be read, if any."""
+    """Stores a file as an attachment. Returns it, and a description of any parts that were unreadable."""
     settings, size = gateway.settings, file.seek(0, io.SEEK_END)
     if not size:
         raise Invalid("unreadable", "The file is empty.")

@@ -1,4 +1,4 @@
-"""Moves files in and out of a gateway, so that those of one user take little of its resources."""
+"""Uploads and downloads of files, throttled so that one user cannot take up a gateway's resources."""
 
 import asyncio
 import codecs
@@ -32,7 +32,7 @@ _queue = partial(FairQueue, wait_seconds=60, busy=files_busy)
 
 
 class Stored(Protocol):
-    """Bytes in Postgres that can be read in pieces."""
+    """A file in Postgres that can be read one byte range at a time."""
 
     async def size(self, conn: AsyncConnection) -> int: ...
 
@@ -40,14 +40,14 @@ class Stored(Protocol):
 
 
 def _limit(what: str, most: int, setting: str) -> FairQueue:
-    """Returns a queue that refuses a user's transfer at once while `most` of theirs are under way."""
+    """Returns a queue that rejects a user's transfer at once while `most` of theirs are under way."""
     message = f"You have {most} large {what} under way. Try again when one of them has ended."
     busy = partial(OverLimit, "transfer_limit", message, retry_after=1, setting=setting)
     return FairQueue(per_user=most, wait_seconds=0, busy=busy)
 
 
 class Transfers:
-    """A note of one piece is moved whole. Larger ones are streamed, and count against a user's limits."""
+    """Throttles file transfers. Files over `PIECE_BYTES` are streamed, and count against user limits."""
 
     def __init__(self, settings: Settings, db: Database) -> None:
         self._settings, self._db = settings, db
@@ -65,7 +65,7 @@ class Transfers:
 
     @asynccontextmanager
     async def upload(self, user_id: str, path: str, request: Request) -> AsyncIterator[Unpacked]:
-        """Receives a file, a large one to disk, and yields it once the user's earlier changes are done."""
+        """Receives a note's file, and yields its content once the user's earlier note changes are done."""
         max_text_bytes = self._settings.max_note_text_bytes
         chunks = body_chunks(request, self._settings.max_note_bytes, "a note", "ANABRANCH_MAX_NOTE_BYTES")
         start = bytearray()
@@ -85,7 +85,7 @@ class Transfers:
     async def on_disk(
         self, user_id: str, chunks: AsyncIterator[bytes], start: bytes | bytearray = b""
     ) -> AsyncIterator[IO[bytes]]:
-        """Receives a body, or what follows its start, to a temporary file."""
+        """Writes `start` and then the rest of a request's body to a temporary file, and yields the file."""
         async with self._uploads.slot(user_id), self._receiving.slot(user_id):
             with TemporaryFile() as file:
                 await asyncio.to_thread(file.write, start)
@@ -106,7 +106,7 @@ class Transfers:
             yield
 
     async def json_with_text(self, user_id: str, text: StoredBytes) -> Response:
-        """Answers with the fields of the note or revision, and `text` as the last of them."""
+        """Returns a JSON response with the fields of a note or revision, and its `text` streamed last."""
         size = await self._size(text)
 
         async def json() -> AsyncIterator[bytes]:
@@ -121,7 +121,7 @@ class Transfers:
     async def file(
         self, user_id: str, file: Stored, path: str, media_type: str = "application/octet-stream"
     ) -> Response:
-        """Answers with the file, which a browser saves and never shows or runs."""
+        """Returns a download response for the file, which a browser saves and never shows or runs."""
         size, name = await self._size(file), PurePosixPath(path).name
         headers = {
             "Content-Type": media_type,
@@ -157,7 +157,7 @@ class Transfers:
 
 
 class _CountedStream(StreamingResponse):
-    """A stream that counts against its user's limit for as long as it is being sent."""
+    """A streaming response that holds one of its user's download slots while it is being sent."""
 
     def __init__(
         self, body: AsyncIterator[bytes], headers: dict[str, str], slot: AbstractAsyncContextManager[None]

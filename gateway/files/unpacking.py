@@ -1,6 +1,6 @@
-"""Turns an uploaded file into what is stored of it.
+"""Converts a note's uploaded file into what is stored: its hash, and its text or raw bytes.
 
-Decoding a large text would hold Python's lock for long and take many times its size, so a child process does
+Decoding a large text would hold the GIL for long and take many times its size, so a child process does
 that. It reads the file from its standard input, and writes the text to its standard output.
 """
 
@@ -16,7 +16,7 @@ from shared.process import Caps, Child
 
 
 async def unpack_on_disk(path: str, file: IO[bytes], text: IO[bytes], max_text_bytes: int) -> Unpacked:
-    """Unpacks a file that has just been written. `text` is an empty file to work in."""
+    """Returns the content of an upload in `file`. `text` is an empty file that receives decoded text."""
     size = file.tell()
     file.seek(0)
     if file_type(path) not in PLAIN_TYPES:
@@ -31,7 +31,7 @@ async def unpack_on_disk(path: str, file: IO[bytes], text: IO[bytes], max_text_b
 
 
 def _decode_stdin(path: str, max_text_bytes: int) -> tuple[Content, bool]:
-    """Returns the content less its text, and whether the original file must be stored beside the text."""
+    """Decodes stdin to stdout. Returns the metadata, and whether the original file must be stored too."""
     content, files = unpack(path, sys.stdin.buffer.read(), max_text_bytes)
     sys.stdout.buffer.write((content.text or "").encode())
     sys.stdout.buffer.flush()

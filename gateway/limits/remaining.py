@@ -24,14 +24,14 @@ class Remaining:
     limit: int | float
     used: int | float
     left: int | float
-    # Null for a limit that time alone does not give back.
+    # Null for a limit that does not reset with time.
     resets_at: datetime | None
     scope: Literal["user", "org"]
 
 
 @dataclass(slots=True)
 class LimitsInForce:
-    """Where a user and their organisation both have a limit, the one with less left. Null is no limit."""
+    """For each limit, the user's or the organisation's, whichever has less left. Null is no limit."""
 
     tokens_per_day: Remaining | None
     cost_per_month: Remaining | None
@@ -58,7 +58,7 @@ async def read_limits_in_force(conn: AsyncConnection, owner: str, settings: Sett
 
 
 async def models_for(gateway: Gateway, user_id: str) -> list[str]:
-    """Gives those of the deployment's models that the user may use."""
+    """Returns those of the deployment's models that the user may use."""
     async with gateway.db.connection() as conn:
         allowed = await read_allowed_models(conn, user_id, rules_json(gateway.settings))
     return allowed_among(gateway.models, allowed)

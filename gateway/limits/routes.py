@@ -57,7 +57,7 @@ class NewLimits(JsonObject):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SetLimits:
-    """The limits that the caller's PUT would replace, and those in force once all others are counted."""
+    """The limits that the caller's PUT would replace, and `in_force`, the result of all that apply."""
 
     tokens_per_day: int | None = None
     cost_per_month: float | None = None
@@ -70,7 +70,7 @@ class SetLimits:
 
 @router.get("/v1/orgs/{org:path}/limits")
 async def get_org_limits(gateway: CurrentGateway, user: CurrentUser, org: str) -> SetLimits:
-    """Gives the limits that an organisation's members share. For its admins and the operator."""
+    """Returns the limits that an organisation's members share. For its admins and the operator."""
     require_admin(user, "read an organisation's limits")
     org_in_reach(user, org)
     return await _read(gateway, user, org_key(org))
@@ -87,7 +87,7 @@ async def set_org_limits(gateway: CurrentGateway, user: CurrentUser, org: str, b
 async def get_user_limits(
     gateway: CurrentGateway, user: CurrentUser, user_id: str, org: NamedOrg = None
 ) -> SetLimits:
-    """Gives a user's limits. For admins."""
+    """Returns a user's limits. For admins."""
     require_admin(user, "read a user's limits")
     return await _read(gateway, user, owner_key(user_id, org_in_reach(user, org)))
 
@@ -98,7 +98,7 @@ async def set_user_limits(
 ) -> SetLimits:
     """Sets a user's limits. The operator's replace the deployment's settings, and an admin's only lower them.
 
-    The organisation's still hold.
+    The organisation's limits apply as well.
     """
     require_admin(user, "set a user's limits")
     return await _set(gateway, user, owner_key(user_id, org_in_reach(user, org)), body)
@@ -130,7 +130,7 @@ async def _set(gateway: Gateway, user: User, owner: str, body: NewLimits) -> Set
 
 
 def _check_prices(gateway: Gateway, listed: list[str] | None) -> None:
-    """Refuses a cost budget that comes with a model whose calls it cannot count, or that would leave none."""
+    """Rejects a cost budget if a listed model has no prices, or if no model at all has any."""
     unpriced = unpriced_models(gateway.settings)
     needed = listed or (gateway.models if unpriced.issuperset(gateway.models) else ())
     if names := [name for name in needed if name in unpriced]:

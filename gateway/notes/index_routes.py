@@ -34,13 +34,13 @@ async def search_notes(
     limit: Annotated[int, Query(ge=1, le=MAX_HITS)] = 10,
     mode: Annotated[Mode, Query(description="`keywords` or `vectors` for one half alone.")] = "hybrid",
 ) -> Found:
-    """Finds the best chunks of your notes and the shared ones."""
+    """Returns the chunks of your notes and the shared ones that best match the query."""
     return await IndexerClient(gateway.settings, gateway.http).search(Search(user.id, q, limit, tag, mode))
 
 
 @router.get("/v1/index")
 async def get_index(gateway: CurrentGateway, user: CurrentUser) -> IndexStatus:
-    """Counts the notes that you can search, by how far they are indexed."""
+    """Counts the notes that you can search, by indexing status."""
     async with gateway.db.connection() as conn:
         return await index_status(conn, user.id)
 
@@ -52,7 +52,7 @@ async def rebuild_index(
     everyone: Annotated[bool, Query(alias="all", description="Every user's notes. For admins.")] = False,
     org: NamedOrg = None,
 ) -> IndexStatus:
-    """Reads, cuts and embeds your notes anew, and for an admin the shared ones. Search works meanwhile."""
+    """Indexes your notes from scratch, and for an admin the shared ones too. Search works meanwhile."""
     batch = select(notes.c.id).where(NOT_DELETED).order_by(notes.c.id).limit(1000)
     if everyone or org is not None:
         require_admin(user, "rebuild everyone's index")
@@ -72,7 +72,7 @@ async def rebuild_index(
 
 
 async def _count_rebuild(gateway: Gateway, user_id: str) -> None:
-    """Refuses one rebuild too many, since each pays for all the embeddings again."""
+    """Counts a rebuild against the user's daily limit, since each pays for all the embeddings again."""
     now, most = datetime.now(UTC), gateway.settings.user_rebuilds_per_day
     earlier_today = case((note_owners.c.rebuild_day == now.date(), note_owners.c.rebuilds), else_=0)
     async with gateway.db.transaction() as conn:

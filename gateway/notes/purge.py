@@ -1,4 +1,4 @@
-"""Takes a purged note out of the chats in which the agent's tools had it.
+"""Erases a purged note's text from the tool calls, tool results and sources of every chat.
 
 What a user or the model said in its own words stays, since nothing marks which of that came from the note.
 """
@@ -22,18 +22,18 @@ from shared.turns.calls import prefixed_name
 
 _PURGED = "[This was erased, because a note in it was purged.]"
 _NOTE_TOOLS = ("read_note", "write_note", "edit_note")
-# Ours is called by another name where a client has a tool of the same one.
+# A built-in tool is renamed when the client defines a tool with the same name.
 _TOOLS = (*_NOTE_TOOLS, *map(prefixed_name, _NOTE_TOOLS))
 _SEARCH_SECONDS = 60
 
 
 async def keep_out_of_search_results(conn: AsyncConnection, place: Place) -> None:
-    """Waits for the results that `search_notes` is storing with the note. Later ones leave it out."""
+    """Locks the note's row, which waits for any `search_notes` result that is being stored with it."""
     await conn.execute(select(notes.c.id).where(is_at(place)).with_for_update())
 
 
 async def erase_from_chats(backends: Backends, place: Place) -> bool:
-    """Erases a deleted note from every chat, and says whether any had it. It is safe to repeat."""
+    """Erases a deleted note from every chat, and returns whether any had it. It is safe to repeat."""
     query = select(*chats.c["id", "user_id"]).join_from(chat_messages, chats)
     query = query.where(_holds_note(place.path)).distinct()
     if name_of(place.owner):
@@ -82,7 +82,7 @@ async def _erase_from_chat(conn: AsyncConnection, chat_id: int, user_id: str, pa
 
 
 def _holds_note(path: str) -> ColumnElement[bool]:
-    """Matches the messages that have the note as a source or call a tool on it. Each half has an index."""
+    """Matches the messages that have the note as a source or call a tool on it. Both tests use an index."""
     sources = chat_messages.c.sources
     calls = ({"function": tool, "arguments": {"path": each}} for tool in _TOOLS for each in _spellings(path))
     return or_(
@@ -92,5 +92,5 @@ def _holds_note(path: str) -> ColumnElement[bool]:
 
 
 def _spellings(path: str) -> list[str]:
-    """Gives the path with its accents joined and apart, since a model may have written either."""
+    """Returns the path with composed and decomposed (NFD) accents, since a model may have written either."""
     return sorted({path, unicodedata.normalize("NFD", path)})

@@ -56,7 +56,7 @@ class _Conditions:
     if_none_match: str | None
 
     def check(self, revision: int | None) -> None:
-        """Refuses the change unless the note's present revision, if it has one, is as the caller expects."""
+        """Raises `PreconditionFailed` unless the note's revision satisfies `If-Match` and `If-None-Match`."""
 
         def is_named(header: str) -> bool:
             # A proxy that compresses a response marks its ETag as weak.
@@ -135,7 +135,7 @@ async def put_note(
 
 @router.get("/v1/notes/{path:path}", response_model=Note)
 async def get_note(gateway: CurrentGateway, user: CurrentUser, path: str) -> Response:
-    """Gives the note with its text. That of a file such as a PDF is empty until the indexer has read it."""
+    """Returns the note with its text. The text of a PDF or the like is empty until it has been indexed."""
     place = place_to_read(user.id, path)
     async with gateway.db.connection() as conn:
         note = await reading.get_note(conn, place)
@@ -191,7 +191,7 @@ async def list_note_revisions(
 
 @router.get("/v1/note-revisions/{revision_id}", response_model=RevisionWithText)
 async def get_note_revision(gateway: CurrentGateway, user: CurrentUser, revision_id: UUID) -> Response:
-    """Gives a revision with its text."""
+    """Returns a revision with its text."""
     revision = await _find_revision(gateway, user, revision_id)
     if revision.deleted:
         return Response(msgspec.json.encode(asdict(revision) | {"text": ""}), media_type="application/json")
@@ -201,7 +201,7 @@ async def get_note_revision(gateway: CurrentGateway, user: CurrentUser, revision
 
 @router.get("/v1/note-revisions/{revision_id}/file", response_class=Response, responses={200: _FILE})
 async def get_note_revision_file(gateway: CurrentGateway, user: CurrentUser, revision_id: UUID) -> Response:
-    """Gives a revision's file as it was uploaded, as a download that a browser does not open."""
+    """Returns a revision's file as it was uploaded, as a download that a browser does not open."""
     revision = await _find_revision(gateway, user, revision_id)
     _refuse_deletion(revision)
     file = StoredBytes(place_to_read(user.id, revision.path), revision, "file")
@@ -226,7 +226,7 @@ async def restore_note_revision(
 
 @asynccontextmanager
 async def _changing(gateway: Gateway, user_id: str) -> AsyncIterator[AsyncConnection]:
-    """Opens the transaction of a change once the user's earlier changes are done, and announces it after."""
+    """Opens a transaction once the user's earlier note changes are done, and wakes the indexer after it."""
     async with (
         gateway.transfers.changes.slot(user_id),
         gateway.db.transaction(seconds=_CHANGE_SECONDS) as conn,
@@ -236,7 +236,7 @@ async def _changing(gateway: Gateway, user_id: str) -> AsyncIterator[AsyncConnec
 
 
 async def _audit(conn: AsyncConnection, user: CurrentUser, action: str, place: Place) -> None:
-    """Records a change to a note that others read. The entry has its id, since a path may be private text."""
+    """Audits a change to a shared note. The entry has the note's id, since a path may be private text."""
     if place.owner != user.id and (note_id := await conn.scalar(select(notes.c.id).where(is_at(place)))):
         await audit.record(conn, user.id, action, note_id)
 

@@ -73,7 +73,7 @@ async def list_audit(
 
 
 async def _note_paths(conn: AsyncConnection, rows: list[Row]) -> dict[int, str]:
-    """Gives the path for each entry about a note. The log has only the id, so a purge leaves no path."""
+    """Returns the note's path by entry id, for entries about notes. A purged note gets a placeholder."""
     note_ids = {row.id: int(row.target) for row in rows if row.action.startswith("note.")}
     found = await conn.execute(select(notes.c.id, notes.c.path).where(notes.c.id.in_(note_ids.values())))
     paths = {note.id: note.path for note in found}

@@ -1,4 +1,4 @@
-"""Shows admins how users rated answers. It has their comments, and nothing of the chats themselves."""
+"""Shows admins users' ratings of answers, with their comments but without any text of the chats."""
 
 from dataclasses import dataclass
 from datetime import datetime

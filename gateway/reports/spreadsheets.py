@@ -20,7 +20,7 @@ ALSO_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {"sch
 
 
 async def csv_file(name: str, columns: Sequence[str], rows: Sequence[Mapping[Any, Any]]) -> Response:
-    """Makes a download of the rows. Fetch one more than `MAX_ROWS`, so that a cut report is refused."""
+    """Returns the rows as a CSV download. Pass up to `MAX_ROWS + 1`: over `MAX_ROWS` raises `TooLarge`."""
     if len(rows) > MAX_ROWS:
         message = f"The report has over {MAX_ROWS:,} rows. Ask for a shorter time, with `since` and `until`."
         raise TooLarge("report_too_large", message)

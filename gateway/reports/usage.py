@@ -1,4 +1,4 @@
-"""Reports what the ledger holds: tokens, cost and times."""
+"""Reports the tokens, cost and response times of model calls, from the `ledger` table."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -133,7 +133,7 @@ async def get_usage(
 
 
 def _after(cursor: str, dimensions: list[Dimension]) -> ColumnElement[bool]:
-    """Matches the calls whose keys sort after the cursor's. A null sorts last."""
+    """Matches the ledger rows whose group keys sort after the cursor's. A null sorts last."""
     values = decode_cursor(cursor, list[str | None])
     if len(values) != len(dimensions):
         raise bad_cursor()
@@ -149,6 +149,6 @@ def _after(cursor: str, dimensions: list[Dimension]) -> ColumnElement[bool]:
 
 
 def _owns_chat(user_id: str, chat_id: UUID) -> ColumnElement[bool]:
-    """Looks in the ledger too, since it outlives a chat, whose owner may still ask what it cost."""
+    """Tests in SQL whether the user owns the chat, or did before it was erased, as the ledger shows."""
     stored = exists().where(chats.c.uid == chat_id, chats.c.user_id == user_id)
     return stored | exists().where(ledger.c.chat_uid == chat_id, ledger.c.user_id == user_id)

@@ -1,1 +1,1 @@
-"""Links that show a chat as it was to other people."""
+"""Share links, which show other people a snapshot of a chat."""

@@ -54,7 +54,7 @@ async def create_share(
     chat_id: UUID,
     body: ShareCreate | None = None,
 ) -> Share:
-    """Shares the questions and answers of the active path, as they are now."""
+    """Creates a link to a snapshot of the questions and answers on the chat's active branch."""
     body = body or ShareCreate()
     if body.audience == "anyone" and not gateway.settings.shares_for_anyone:
         message = "Here a chat can be shared only with people who are signed in. Choose the audience `org`."
@@ -91,7 +91,7 @@ async def revoke_share(gateway: CurrentGateway, user: CurrentUser, share_id: UUI
 async def read_share(
     request: Request, response: Response, gateway: CurrentGateway, token: str, cursor: Cursor = None
 ) -> shares.SharedChat:
-    """Gives a shared chat, oldest message first. A share for `anyone` needs no `Authorization`."""
+    """Returns a shared chat, oldest message first. A share for `anyone` needs no `Authorization`."""
     async with gateway.db.connection() as conn:
         share = await shares.find_share(conn, token)
     if share.audience == "org" or not gateway.settings.shares_for_anyone:

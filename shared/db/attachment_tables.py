@@ -1,4 +1,4 @@
-"""The table of attachments. A message names its own in `chat_messages.attachments`.
+"""The table of attachments. A message lists its attachments in `chat_messages.attachments`.
 
 Locks are taken in this order: a chat, the user's row in `note_owners`, then attachments by id.
 """
@@ -25,7 +25,7 @@ attachments = Table(
     # What this row adds to its user's `note_owners.stored_bytes`.
     Column("stored_bytes", Integer, nullable=False),
     stamp("created_at"),
-    # When it is removed unless a message has it. Null once one was found to have it.
+    # When the row is removed unless a message uses it. Null once a message was found to use it.
     Column("expires_at", Time),
     Index("attachments_by_expiry", "expires_at", postgresql_where=text("expires_at IS NOT NULL")),
 )

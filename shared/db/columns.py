@@ -1,4 +1,4 @@
-"""What the tables have in common."""
+"""The SQLAlchemy metadata, column types and column helpers that all tables share."""
 
 from datetime import datetime
 

@@ -1,6 +1,6 @@
 """The pool of connections to Postgres. Every use has a deadline, and an outage is always `Unavailable`.
 
-Nothing is left on a session, so a pooler in transaction mode may stand in between.
+No session state is used, so a pooler such as PgBouncer in transaction mode works.
 """
 
 import asyncio
@@ -54,7 +54,7 @@ class Database:
             init=_decode_json,
             reset=_skip_reset,
         )
-        # They last for one transaction.
+        # Postgres settings that are applied to each transaction.
         self.local_settings = {
             # A paused process keeps its row locks; they must go before its lease does.
             "idle_in_transaction_session_timeout": str(int(settings.lease_seconds * 750)),
@@ -75,7 +75,7 @@ class Database:
 
     @asynccontextmanager
     async def transaction(self, *, seconds: float = _WORK_SECONDS) -> AsyncIterator[AsyncConnection]:
-        """Commits at the end of the block. Wait for nothing but the database inside it."""
+        """Yields a connection in a transaction that commits after the block. Await only queries in it."""
         async with self.connection(seconds=seconds) as conn:
             await conn.execution_options(isolation_level="READ COMMITTED")
             async with conn.begin():
@@ -84,7 +84,7 @@ class Database:
 
     @asynccontextmanager
     async def connection(self, *, seconds: float = _WORK_SECONDS) -> AsyncIterator[AsyncConnection]:
-        """Each statement commits by itself, which saves a read or a single write three round trips."""
+        """Yields a connection in autocommit mode, which takes three round trips fewer than a transaction."""
         actions: list[Callable[[], object]] = []
         async with self._with_deadline(self._engine.connect(), seconds) as conn:
             conn.info["after_commit"] = actions
@@ -94,7 +94,7 @@ class Database:
             action()
 
     def burst_slot(self) -> AbstractAsyncContextManager[None]:
-        """Queues work that comes in bursts and should be late rather than refused, such as aborts.
+        """Queues database work that comes in bursts and should be delayed rather than fail, such as aborts.
 
         Such work takes at most half of the pool, so neither it nor other requests time out waiting for a
         connection. Use one connection inside the block, and do not nest it.
@@ -111,7 +111,7 @@ class Database:
 
     @asynccontextmanager
     async def driver_connection(self) -> AsyncIterator[asyncpg.Connection]:
-        """Lends a connection from asyncpg's own pool, which is much quicker at that than SQLAlchemy's."""
+        """Yields a connection from asyncpg's own pool, whose checkout is much faster than SQLAlchemy's."""
         await self._driver_pool
         async with self._with_deadline(self._driver_pool.acquire(), _WORK_SECONDS) as driver:
             try:
@@ -132,7 +132,7 @@ class Database:
     async def _with_deadline(
         self, opening: AbstractAsyncContextManager[C], seconds: float
     ) -> AsyncIterator[C]:
-        """Gives the use of a connection its deadline, and tells an outage from any other failure."""
+        """Opens a connection under a deadline, and converts outages and timeouts into API errors."""
         deadline, conn = asyncio.timeout(seconds), None
         try:
             async with deadline, opening as conn:
@@ -156,7 +156,7 @@ class Database:
         (await self._driver_pool).terminate()
 
     async def _answers(self) -> bool:
-        """Tells a slow query from a server that hangs, by asking on another connection."""
+        """Returns whether Postgres answers on another connection, to tell a slow query from a hung server."""
         with suppress(OSError, exc.SQLAlchemyError, asyncpg.PostgresError):
             async with asyncio.timeout(1), self._engine.connect() as conn:
                 return bool(await conn.scalar(select(1)))
@@ -203,20 +203,20 @@ def engine_for(url: str | None, **options: Any) -> AsyncEngine:
 
 
 async def _decode_json(connection: asyncpg.Connection) -> None:
-    """Has `jsonb` read as it is on SQLAlchemy's connections."""
+    """Makes an asyncpg connection decode `jsonb` values, as SQLAlchemy's connections do."""
     await connection.set_type_codec("jsonb", encoder=str, decoder=msgspec.json.decode, schema="pg_catalog")
 
 
 async def _skip_reset(_connection: asyncpg.Connection) -> None:
-    """Spares a connection the pool's reset, a round trip, since nothing is left on a session."""
+    """Replaces the pool's reset of a connection, saving a round trip. There is no session state to reset."""
 
 
 def _is_outage(error: BaseException | None) -> bool:
-    """Judges by the error and by its causes, since SQLAlchemy wraps the driver's."""
+    """Returns whether the error, or any of its causes, means that Postgres is unavailable."""
     if error is None or isinstance(error, ApiError):
         return False
     return (
-        # asyncpg raises the last if the server's farewell came between two statements.
+        # asyncpg raises the last if the server's shutdown notice came between two statements.
         isinstance(error, ConnectionError | exc.TimeoutError | asyncpg.InternalClientError)
         or (isinstance(error, exc.DBAPIError) and error.connection_invalidated)
         or is_closed_socket(error)
@@ -230,12 +230,12 @@ def _sql_state(error: BaseException) -> str:
 
 
 def _leave_a_former_primary(context: ExceptionContext) -> None:
-    """Has the pool connect anew after a failover, since the old primary may keep its connections open."""
+    """Makes the pool reconnect after a read-only error, since a failover may leave connections open."""
     if _sql_state(context.original_exception) == _READ_ONLY:
         context.is_disconnect = True
 
 
 def _discard_if_closed(_connection: Any, record: Any, _proxy: Any) -> None:
-    """Has the pool replace a connection that the server has closed. Unlike a ping, this costs nothing."""
+    """Makes the pool replace a connection that the server has closed, without the cost of a ping."""
     if record.driver_connection.is_closed():
         raise exc.DisconnectionError

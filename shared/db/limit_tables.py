@@ -1,4 +1,4 @@
-"""The tables of limits, and of the counters that they are held against."""
+"""The tables of users' and organisations' limits, and of the usage counters that they are checked against."""
 
 from sqlalchemy import BigInteger, Boolean, Column, Date, Index, Numeric, Table, Text, text
 
@@ -14,7 +14,7 @@ allowances = Table(
     Column("by_admin", Json, nullable=False, server_default="{}"),
 )
 
-# The sums of the ledger's closed rows, by the UTC day on which their calls began.
+# The tokens and cost of finished model calls, summed by the UTC day on which they began.
 spending = Table(
     "spending",
     metadata,
@@ -26,7 +26,7 @@ spending = Table(
     Column("cost", Numeric, nullable=False),
 )
 
-# The turns that each user began lately. Unlike a turn's own row, one of these outlives its chat.
+# Recent starts of turns, for the rate limit. Unlike rows of `turns`, these outlive an erased chat.
 turn_starts = Table(
     "turn_starts",
     metadata,

@@ -1,4 +1,4 @@
-"""Brings a database up to date."""
+"""Applies the Alembic migrations to a database."""
 
 from pathlib import Path
 

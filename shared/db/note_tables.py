@@ -1,4 +1,4 @@
-"""The tables of notes. The vector store is a copy of `note_chunks`, and `note_tasks` is what it still lacks.
+"""The tables of notes. The vector store mirrors `note_chunks`, and `note_tasks` is the indexer's queue.
 
 Locks are taken in this order: the owner, notes by id, then their chunks and tasks.
 """
@@ -47,7 +47,7 @@ notes = Table(
     Column("owner", ForeignKey("note_owners.owner"), nullable=False),
     Column("path", Text(collation="C"), nullable=False),
     Column("revision", Integer, nullable=False, server_default="0"),
-    # An edition is one cutting of the note into chunks. Search serves one while the next is on its way in.
+    # An edition is one chunking of the note. Search uses the served edition while the next is indexed.
     Column("edition", Integer, nullable=False, server_default="0"),
     Column("served_edition", Integer, nullable=False, server_default="0"),
     Column("served_chunks", Integer, nullable=False, server_default="0"),
@@ -111,7 +111,7 @@ note_changes = Table(
     Column("turn_id", ForeignKey(turns.c.id, ondelete="CASCADE"), nullable=False, index=True),
 )
 
-# The notes that an undo has restored, until a turn of that chat changes them again. Its model is told.
+# The notes that an undo has restored, until a turn of that chat changes them again. The model is told of it.
 undone_changes = Table(
     "undone_changes",
     metadata,
@@ -140,7 +140,7 @@ note_chunks = Table(
     Column("revision", Integer, nullable=False),
     Column("position", Integer, nullable=False),
     Column("text", Text, nullable=False),
-    # A model with no vector has refused this text.
+    # The embedding model. If it is set and `vector` is null, the model rejected this text.
     Column("model", Text),
     Column("vector", LargeBinary),
     UniqueConstraint("note_id", "edition", "position"),
@@ -156,7 +156,7 @@ note_tasks = Table(
     Column("note_id", ForeignKey("notes.id", ondelete="CASCADE")),
     Column("owner", Text, nullable=False),
     tenant_column(),
-    # A claim moves this ahead, so it is also the lease. One that is ahead with no claim waits for a budget.
+    # Also the lease's end, once claimed. A future time with no claim means that the task waits for budget.
     stamp("due_at"),
     Column("claim", Uuid),
     # How often the task has been begun since it was set. A try that met an outage is not counted.

@@ -53,13 +53,13 @@ _current: ContextVar[_Request | Literal["unchecked"] | None] = ContextVar("reque
 
 
 def set_current_request(began_at: float, user_id: str, key_id: str | None) -> None:
-    """Says whose request the current task serves, and when it began by `time.monotonic`."""
+    """Records the current task's caller, and when its request began by `time.monotonic`, for the check."""
     _current.set(_Request(began_at, user_id, key_id))
 
 
 @contextmanager
 def unchecked() -> Iterator[None]:
-    """Turns the check off for an erasure's own transactions, which write for the owner that they erase."""
+    """Turns off the check for removed owners, so that an erasure can write rows for the owner it erases."""
     token = _current.set("unchecked")
     try:
         yield
@@ -68,7 +68,7 @@ def unchecked() -> Iterator[None]:
 
 
 def setting_value() -> str:
-    """Describes the current request for `SETTING`. It is empty for work that serves no request."""
+    """Returns the current request as JSON for the `check_owner` trigger, or "" outside a request."""
     request = _current.get()
     if not isinstance(request, _Request):
         return request or ""
@@ -78,7 +78,7 @@ def setting_value() -> str:
 
 
 def api_error_for(sql_state: str) -> ApiError | None:
-    """Gives the API error for an SQL state that the check has raised, or None for any other state."""
+    """Returns the API error for an SQLSTATE that `admit_owner` raises, or None for any other."""
     if sql_state == _REMOVED:
         message = (
             "Nothing was stored: the account is being erased, or it was erased or moved or lost its key "
@@ -89,7 +89,7 @@ def api_error_for(sql_state: str) -> ApiError | None:
 
 
 async def admit_owner(conn: AsyncConnection, owner: str) -> None:
-    """Runs the check for a command, which may bring back a user who was removed a moment ago."""
+    """Checks and registers an owner for a CLI command, which may recreate a user who was just removed."""
     await conn.execute(select(func.admit_owner(owner, func.now(), True)))
 
 
@@ -99,13 +99,13 @@ async def lock_out_writers(conn: AsyncConnection, owner: str) -> None:
 
 
 async def begin_removal(conn: AsyncConnection, owner: str) -> None:
-    """Has all new rows for this owner refused until `end_removal`."""
+    """Marks the owner as being erased, so that Postgres rejects its new rows until `end_removal`."""
     await lock_out_writers(conn, owner)
     await _set_removed_at(conn, owner, null())
 
 
 async def end_removal(conn: AsyncConnection, owner: str) -> None:
-    """Has new rows for this owner refused for the requests that have begun by now, and for no later one."""
+    """Marks the owner as removed now. Requests that began earlier cannot add rows for it; later ones can."""
     await _set_removed_at(conn, owner, func.clock_timestamp())
 
 

@@ -6,34 +6,34 @@ from shared.owners import SEPARATOR, org_key
 
 
 def name_in(keys: ColumnElement[str]) -> ColumnElement[str]:
-    """Does in SQL what `name_of` does, but gives null for a key that names no user."""
+    """Returns SQL for the user's name in an owner key, which is null if the key names no user."""
     return func.nullif(func.substr(keys, func.strpos(keys, SEPARATOR) + 1), "", type_=Text)
 
 
 def org_in(keys: ColumnElement[str]) -> ColumnElement[str]:
-    """Does in SQL what `org_of` does."""
+    """Returns SQL for the organisation in an owner key, which is null if there is none."""
     return case((func.strpos(keys, SEPARATOR) > 1, func.split_part(keys, SEPARATOR, 1, type_=Text)))
 
 
 def tenant_in(keys: ColumnElement[str]) -> ColumnElement[str]:
-    """Does in SQL what `tenant_of` does."""
+    """Returns SQL for an owner key's tenant: its organisation's key, or the key itself if it has none."""
     return func.coalesce(func.nullif(func.left(keys, func.strpos(keys, SEPARATOR)), ""), keys, type_=Text)
 
 
 def tenant_column() -> Column[str]:
-    """Makes a column in which Postgres keeps the tenant of the row's `owner`, for an index."""
+    """Returns a generated column that holds the tenant of the row's `owner`, for use in an index."""
     tenant = """COALESCE(NULLIF("left"(owner, strpos(owner, chr(31))), ''::text), owner)"""
     return Column("tenant", Text, Computed(tenant, persisted=True))
 
 
 def org_column() -> Column[str]:
-    """Makes a column in which Postgres keeps the organisation of the row's `user_id`, for an index."""
+    """Returns a generated column that holds the organisation of the row's `user_id`, for use in an index."""
     org = "CASE WHEN strpos(user_id, chr(31)) > 1 THEN split_part(user_id, chr(31), 1) ELSE NULL::text END"
     return Column("org", Text, Computed(org, persisted=True))
 
 
 def key_column(table: Table) -> Column[str] | None:
-    """Finds the column that says whose a table's rows are, if it has one."""
+    """Returns the table's column of owner keys, `user_id` or `owner`, or None if it has neither."""
     return table.c.get("user_id", table.c.get("owner"))
 
 

@@ -11,6 +11,6 @@ Row = sqlalchemy.Row[*tuple[Any, ...]]
 
 
 def from_row(row: Row, shape: type[T]) -> T:
-    """Makes a dataclass of a row, with its JSON columns as their declared types."""
+    """Converts a row into the dataclass `shape`, with its JSON columns as their declared types."""
     # The names are of a subclass of `str`, which msgspec refuses.
     return msgspec.convert({str(name): value for name, value in row._asdict().items()}, shape)

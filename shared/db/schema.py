@@ -12,12 +12,12 @@ from shared.errors import StartupError, Unavailable
 SCHEMA_VERSION = "0008"
 
 _WAIT_SECONDS = 20
-# A release's migrations share their hundreds: this one's end by 0099, and the next one's begin at 0100.
+# Each release has a block of 100 migration numbers: this one's end by 0099, and the next begin at 0100.
 _NUMBERS_PER_RELEASE = 100
 
 
 async def check_schema(db: Database) -> None:
-    """Refuse a database that this release cannot use. Wait a little for one that is still starting."""
+    """Raises `StartupError` unless the schema suits this release. Waits a little for Postgres to start."""
     deadline = time.monotonic() + _WAIT_SECONDS
     while True:
         try:
@@ -38,7 +38,7 @@ def unreachable(error: BaseException) -> StartupError:
 
 
 def is_up_to_date(version: str | None) -> bool:
-    """Tell whether this release can run on a schema as it is, and refuse one that is too new.
+    """Returns whether this release can run on a schema version. Raises `StartupError` if it is too new.
 
     A release's migrations only add to what the release before it uses, so the next release's schema will do.
     """

@@ -10,6 +10,6 @@ from alembic import op
 
 
 def create_functions(*file_names: str) -> None:
-    """Runs these files in a migration. Each holds one statement."""
+    """Executes these files of `shared/turns/sql/` in an Alembic migration. Each holds one statement."""
     for name in file_names:
         op.get_bind().exec_driver_sql((files("shared.turns") / "sql" / name).read_text(encoding="utf-8"))

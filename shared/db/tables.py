@@ -1,4 +1,4 @@
-"""The tables of chats, turns, the ledger and keys. The database itself holds the tree's rules."""
+"""The tables of chats, turns, the ledger and keys. Constraints keep each chat's messages a valid tree."""
 
 from sqlalchemy import (
     ARRAY,
@@ -32,7 +32,7 @@ chats = Table(
     serial_id(),
     Column("uid", Uuid, nullable=False, unique=True),
     Column("user_id", Text, nullable=False),
-    # The name that a dialect's client gave the chat.
+    # The client id: what a client of AG-UI, the AI SDK or a hook calls the chat.
     Column("key", Text),
     # Whether that client's last list held earlier questions. If so, a list with none has been cleared.
     Column("list_had_history", Boolean, nullable=False, server_default=false()),
@@ -42,7 +42,7 @@ chats = Table(
     # The end of the active path, so that reads walk up from it and never down from the root.
     Column("leaf_id", BigInteger, nullable=False),
     Column("memory", Json),
-    # The agent of its first turn, if that names none.
+    # The agent for the chat's first turn, if that turn names none.
     Column("agent", Text),
     Column("timezone", Text, nullable=False, server_default="UTC"),
     # The id that an imported chat had where it began, so that it is not imported twice.
@@ -72,7 +72,7 @@ chat_messages = Table(
     Column("session_id", Uuid, nullable=False),
     # Set on answers only: a question is shared by the turns of all its answers.
     Column("turn_id", Uuid),
-    # The id that a dialect's client gave the message.
+    # The id that the client gave the message.
     Column("client_id", Text),
     Column("role", Text, nullable=False),
     Column("content", Text, nullable=False),
@@ -152,7 +152,7 @@ feedback = Table(
     Index("feedback_by_time", "rated_at", "message_id"),
 )
 
-# A share names the messages that it shows. Their text never changes, so it needs no copy of it.
+# A share lists the ids of the messages that it shows. Their text never changes, so it needs no copy of it.
 shares = Table(
     "shares",
     metadata,
@@ -173,9 +173,9 @@ summaries = Table(
     metadata,
     # It covers the path from the root down to this message.
     Column("message_id", ForeignKey("chat_messages.id", ondelete="CASCADE"), primary_key=True),
-    # The memory budget that it was made for, in tokens, or 0 if that is unknown.
+    # The context budget that the summary was made for, in tokens, or 0 if that is unknown.
     Column("budget", Integer, primary_key=True, server_default="0"),
-    # The model whose provider refused a request within that budget, and which alone is given it. Or empty.
+    # If set, a provider rejected a request within that budget, and only this model is sent the summary.
     Column("forced_by", Text, primary_key=True, server_default=""),
     Column("content", Text, nullable=False),
     stamp("created_at"),
@@ -199,7 +199,7 @@ turns = Table(
     # Null while the turn is held: its question waits in the next column, and joins the tree when it starts.
     Column("question_id", ForeignKey("chat_messages.id", ondelete="CASCADE")),
     Column("held_question", Json),
-    # The calls that a waiting turn needs a decision on.
+    # The tool calls that a waiting turn needs a decision on.
     Column("waiting_for", Json),
     # Each `Wait` that it has had, in order.
     Column("waits", Json, nullable=False, server_default="[]"),
@@ -209,7 +209,7 @@ turns = Table(
     # A `TurnSpec`.
     Column("spec", Json, nullable=False),
     Column("is_unstored", Boolean, Computed("""spec @> '{"store": false}'""", persisted=True)),
-    # The user's tokens for MCP servers, by server, each sealed by the `Vault`.
+    # The user's tokens for MCP servers, by server, each encrypted by the `Vault`.
     Column("credentials", Json),
     Column("idempotency_key", LargeBinary),
     Column("request_hash", LargeBinary),
@@ -270,7 +270,7 @@ turns = Table(
     Index("turns_by_answer", "answer_id", postgresql_where=text("answer_id IS NOT NULL")),
 )
 
-# A row for each call that was decided on, or that may have had an effect outside.
+# A row for each tool call that was decided on, or that may have had an effect outside.
 call_states = Table(
     "call_states",
     metadata,
@@ -280,7 +280,7 @@ call_states = Table(
     Column("started", Boolean, nullable=False, server_default=false()),
 )
 
-# One row a model call. It holds no text and no foreign key, so it outlives whatever is deleted.
+# One row for each model call. It holds no text and no foreign key, so it outlives whatever is deleted.
 ledger = Table(
     "ledger",
     metadata,
@@ -327,7 +327,7 @@ api_keys = Table(
     Index("api_keys_by_org", "org", postgresql_where=_IN_AN_ORG),
 )
 
-# Rows are only ever added, and outlive what they speak of. So they hold no user's text.
+# Rows are only ever added, and outlive what they refer to. So they hold no user's text.
 audit_log = Table(
     "audit_log",
     metadata,

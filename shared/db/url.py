@@ -1,4 +1,4 @@
-"""Connects to Postgres by a URL as hosts print it, which may hold options that asyncpg does not know."""
+"""Connects to Postgres by a URL from a hosting provider, which may hold options unknown to asyncpg."""
 
 import os
 import ssl
@@ -43,7 +43,7 @@ async def connect(url: str) -> asyncpg.Connection:
 
 
 async def _is_direct(connection: asyncpg.Connection, seconds: float) -> bool:
-    """A pooler greets its clients with a process id of its own making."""
+    """Returns whether the connection bypasses any pooler, which would report a made-up process id."""
     query = f"SELECT WHERE pg_backend_pid() = {connection.get_server_pid()}"
     try:
         return bool(await connection.execute(query, timeout=seconds) == "SELECT 1")

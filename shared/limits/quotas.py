@@ -1,4 +1,4 @@
-"""Reads the limits that hold for a user and their organisation, and words the refusal when one is reached.
+"""Reads the quotas of a user and their organisation, and builds the API error for one that is reached.
 
 Which limit is in force, and whether it is reached, is decided by `quota_usage_v1` and its callers in
 `shared/turns/sql/`. A member must be within both their own limits and their organisation's.
@@ -51,7 +51,7 @@ class QuotaUsage:
     used: int | float
     # Whether the limit comes from the deployment's settings, and was not set through the API.
     is_default: bool
-    # When time alone gives some of it back, if it does. Both times go by the database's clock.
+    # When some of the usage expires, if it ever does. Both times go by the database's clock.
     resets_at: datetime | None
     read_at: datetime
 
@@ -74,7 +74,7 @@ class QuotaUsage:
 
 
 def rules_json(settings: Settings) -> str:
-    """Returns what the SQL functions need of the settings: the default limits, and the models' prices."""
+    """Returns JSON for the SQL quota functions: the default limits, and which models have prices."""
     defaults = {
         "tokens_per_day": settings.user_tokens_per_day,
         "live_turns": settings.user_live_turns,
@@ -93,7 +93,7 @@ def unpriced_models(settings: Settings) -> set[str]:
 
 
 async def read_quota_usage(conn: AsyncConnection, owner: str, rules: str, *names: Amount) -> list[QuotaUsage]:
-    """Returns those of these limits that are in force: the owner's own, and then their organisation's."""
+    """Returns the usage of each named quota that is in force: the owner's own, then their organisation's."""
     rows = await fetch(
         conn, "SELECT to_jsonb(quota) FROM quota_usage_v1($1, $2, $3) quota", owner, names, rules
     )
@@ -101,7 +101,7 @@ async def read_quota_usage(conn: AsyncConnection, owner: str, rules: str, *names
 
 
 async def read_spent_budget(conn: AsyncConnection, owner: str, rules: str, share: float) -> QuotaUsage | None:
-    """Returns a budget of which this share is used, if there is one."""
+    """Returns a token or cost budget of which at least the fraction `share` is used, or None."""
     [[quota]] = await fetch(conn, "SELECT spent_budget_v1($1, $2::float8::numeric, $3)", owner, share, rules)
     return msgspec.convert(quota, QuotaUsage) if quota else None
 
@@ -114,7 +114,7 @@ async def read_allowed_models(conn: AsyncConnection, owner: str, rules: str) -> 
 
 
 def quota_error_from(refused: dict[str, Any]) -> ApiError:
-    """Words a refusal that an SQL function has returned: a `quota` that is used up, or a `model`."""
+    """Builds the API error for an SQL function's rejection: a used-up `quota`, or a forbidden `model`."""
     if "quota" in refused:
         return msgspec.convert(refused["quota"], QuotaUsage).api_error()
     model, allowed = refused["model"], refused["allowed"]
@@ -130,7 +130,7 @@ def allowed_among(models: Iterable[str], allowed: list[str] | None) -> list[str]
 
 
 def choose_model(choices: list[str], allowed: list[str] | None) -> str:
-    """Returns the first of the choices that is allowed, and refuses if none is."""
+    """Returns the first of the models in `choices` that is allowed. Raises `Forbidden` if none is."""
     if usable := allowed_among(choices, allowed):
         return usable[0]
     raise quota_error_from({"model": choices[0], "allowed": allowed})

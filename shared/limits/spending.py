@@ -1,4 +1,4 @@
-"""Moves the counters that budgets are held against."""
+"""Maintains the usage counters that budgets and rate limits are checked against."""
 
 from datetime import timedelta
 
@@ -12,7 +12,7 @@ from shared.owners import org_of, tenant_of
 
 
 async def move_spending(conn: AsyncConnection, old: str, new: str) -> None:
-    """Has a moved user's counters follow their calls, which change owner only if they had no organisation."""
+    """Deletes a moved user's old spending counters. If they had no organisation, the sums carry over."""
     if org_of(old) is None:
         days = spending.c["day", "tokens", "cost"]
         for owner, whole_org in ((new, False), (tenant_of(new), True)):

@@ -1,4 +1,4 @@
-"""Holds the bytes of notes and attachments to the limit `note_bytes`."""
+"""Enforces the `note_bytes` quota on the total size of notes and attachments."""
 
 from sqlalchemy import func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -9,7 +9,7 @@ from shared.text import to_json
 
 
 async def check_stored_bytes(conn: AsyncConnection, owner: str, default_quota: int) -> None:
-    """Refuses if the owner or their organisation now stores too much. The caller holds the owner's lock."""
+    """Raises `TooLarge` if the owner or their organisation is over quota. Needs the owner's lock held."""
     rules = to_json({"defaults": {"note_bytes": default_quota}})
     quotas = await read_quota_usage(conn, owner, rules, "note_bytes")
     if any(quota.whole_org for quota in quotas):

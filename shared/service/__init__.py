@@ -1,4 +1,4 @@
-"""What makes a process one of our services: its HTTP server, health, metrics, errors and logs."""
+"""The HTTP server, health checks, metrics, errors and logs that the gateway, worker and indexer share."""
 
 from shared.service.app import Service
 from shared.service.server import running, serve

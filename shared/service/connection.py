@@ -102,7 +102,7 @@ class HttpProtocol(HttpToolsProtocol):
             self._slow_reader_timer.cancel()
 
     def _should_upgrade(self) -> bool:
-        """Keeps uvicorn from serving any request that offers an upgrade, since `data_received` decides."""
+        """Makes uvicorn skip every request that offers an upgrade, so that `data_received` can handle it."""
         return True
 
     def _parse_head_without_upgrade(self) -> None:

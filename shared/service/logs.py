@@ -70,7 +70,7 @@ def configure_logs(settings: Settings) -> None:
 
 
 def _keys_in(value: object) -> Iterator[str]:
-    """Find every secret in the settings, with and without its `Bearer`, and every password in a URL."""
+    """Yields every secret in the settings, with and without its `Bearer`, and every password in a URL."""
     if isinstance(value, dict):
         for each in value.values():
             yield from _keys_in(each)
@@ -107,7 +107,7 @@ def _describe(error: BaseException, keys: list[str]) -> dict[str, object]:
 
 
 def _censored(message: str, keys: list[str], *, keep_quotes: bool = False) -> str:
-    """Keep a message's first line, less keys, quoted values and all of a URL but its host.
+    """Returns a message's first line without secrets, quoted values, or any part of a URL after its host.
 
     The later lines are where Postgres shows the failing row, and SQLAlchemy the statement.
     """

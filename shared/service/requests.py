@@ -137,7 +137,7 @@ async def render_error(_request: HTTPConnection, error: Exception) -> JSONRespon
 
 
 def _describe(problem: Any) -> str:
-    """Words one of pydantic's errors. Its place begins with `body`, `query` or `header`."""
+    """Formats a pydantic validation error as the field's name, less `body` or `query`, and the problem."""
     field = ".".join(map(str, problem["loc"][1:] or problem["loc"]))
     return f"`{field[:200]}`: {problem['msg'].removeprefix('Value error, ')}"
 

@@ -31,7 +31,7 @@ _IDLE_SECONDS = 75
 def serve(
     name: str, create_app: Callable[[Settings], Service], settings: Settings, host: str, port: int
 ) -> None:
-    """Run until SIGTERM or SIGINT, then drain. A second signal ends the process at once."""
+    """Runs a service until SIGTERM or SIGINT, then drains it. A second signal ends the process at once."""
     configure_logs(settings)
     _allow_many_sockets()
     app = create_app(settings)
@@ -62,7 +62,7 @@ def serve(
 
 @asynccontextmanager
 async def running(app: Service, host: str, port: int) -> AsyncIterator[int]:
-    """Serve the app for the length of the block, which is given the port."""
+    """Serves the app for the duration of the block, and yields the port that it listens on."""
     config = uvicorn.Config(
         app,
         interface="asgi3",
@@ -95,7 +95,7 @@ async def running(app: Service, host: str, port: int) -> AsyncIterator[int]:
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Leave the signals to `serve`, since the drain must come before uvicorn's shutdown."""
+        """Leaves signal handling to `serve`, since the service must drain before uvicorn shuts down."""
         yield
 
 
