@@ -43,7 +43,7 @@ class Indexer(Service):
             raise StartupError(
                 "ANABRANCH_INTERNAL_TOKEN is not set. Give all three services the same random secret."
             )
-        super().__init__(settings, title="indexer", lifespan=Indexer._live)
+        super().__init__(settings, title="indexer", lifespan=Indexer._lifespan)
         self._token = settings.internal_token
         self.add_api_route("/internal/ready", self._serving, status_code=204)
         self.add_api_route("/internal/search", self._search, methods=["POST"])
@@ -52,7 +52,7 @@ class Indexer(Service):
         self.add_api_route("/internal/drop", self._drop, methods=["POST"], status_code=204)
 
     @asynccontextmanager
-    async def _live(self) -> AsyncIterator[None]:
+    async def _lifespan(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             store, name = _open_store(self.settings)
             stack.push_async_callback(store.close)
@@ -94,11 +94,11 @@ class Indexer(Service):
         return PaidReranks(db, self.settings, reranker).rerank
 
     async def _serving(self, request: Request) -> None:
-        self._admit(request)
+        self._authenticate(request)
         await self._pipeline.check_store()
 
     async def _search(self, request: Request) -> Response:
-        self._admit(request)
+        self._authenticate(request)
         try:
             search = msgspec.json.decode(await request.body(), type=Search)
         except msgspec.DecodeError as error:
@@ -113,18 +113,18 @@ class Indexer(Service):
 
     async def _read(self, request: Request, name: str) -> Response:
         """Answers with an attachment's text, or with the code and message of why it has none."""
-        self._admit(request)
+        self._authenticate(request)
         try:
             reply = msgspec.json.encode((await self._attachments.read(name, request.stream()), None))
-        except Invalid as refusal:
-            reply = msgspec.json.encode((None, (refusal.code, refusal.message)))
+        except Invalid as error:
+            reply = msgspec.json.encode((None, (error.code, error.message)))
         return Response(reply, media_type="application/json")
 
     async def _drop(self, request: Request) -> None:
-        self._admit(request)
+        self._authenticate(request)
         await self._pipeline.drop_now()
 
-    def _admit(self, request: Request) -> None:
+    def _authenticate(self, request: Request) -> None:
         require_token(request, self._token, "ANABRANCH_INTERNAL_TOKEN")
 
 

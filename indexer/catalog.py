@@ -38,7 +38,7 @@ class Collection:
     audited_at: datetime | None = None
 
     @property
-    def is_made(self) -> bool:
+    def is_created(self) -> bool:
         """A collection of vectors is made only when the first vector shows their size."""
         return self.kind == "keywords" or self.size is not None
 
@@ -69,7 +69,7 @@ class Catalog:
             return collection
         raise Unavailable("The vector store")
 
-    async def mend(self) -> None:
+    async def repair(self) -> None:
         """Replaces a collection that is missing or of another model. The audit then refills it."""
         known = await self.refresh()
         wanted: dict[Kind, str] = {"keywords": KEYWORDS_VERSION, "vector": self.model}
@@ -77,7 +77,7 @@ class Catalog:
             old = known.get(kind)
             if old is None:
                 await self._replace(kind, old, model, None)
-            elif old.is_made and not await self._store.holds(old.name):
+            elif old.is_created and not await self._store.holds(old.name):
                 await self._replace(kind, old, model, old.size if old.model == model else None)
             elif old.model != model:
                 await self._change_model(old, model)
@@ -112,7 +112,7 @@ class Catalog:
                 # Old and new keywords can stand side by side, so the audit has them made again in place.
                 outdated = update(note_collections).where(note_collections.c.name == old.name)
                 await conn.execute(outdated.values(model=model, audited_at=None))
-            elif old.is_made:
+            elif old.is_created:
                 # If there is a previous collection already, it is complete and this one is not.
                 keep = insert(note_collections).values(asdict(replace(old, kind="previous")))
                 await conn.execute(keep.on_conflict_do_nothing())
@@ -127,12 +127,12 @@ class Catalog:
             index_elements=["kind"], set_=values, where=note_collections.c.name == (old.name if old else None)
         )
         async with self._changing:
-            if new.is_made:
+            if new.is_created:
                 await self._store.create(new.name, size)
             async with self._db.connection() as conn:
                 won = (await conn.execute(replacing.values(values))).rowcount
         if won:
             log.info("collection_started", collection=new.name)
-        elif new.is_made:
+        elif new.is_created:
             await self._store.remove(new.name)
         await self.refresh()

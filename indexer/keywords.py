@@ -76,7 +76,7 @@ def passage_keywords(texts: list[str]) -> list[Keywords]:
 
 def query_keywords(text: str) -> Keywords:
     # Keywords that were stored before there were versions hold these scripts' words unstemmed.
-    unstemmed = _reader("English", frozenset()).embed_query(" ".join(_HAS_OWN_STEMMER.findall(text)))
+    unstemmed = _analyzer("English", frozenset()).embed_query(" ".join(_HAS_OWN_STEMMER.findall(text)))
     return dict.fromkeys([*_terms(text, _LIKELY), *unstemmed.indices], 1.0)
 
 
@@ -101,22 +101,24 @@ def language_identifier() -> LanguageIdentifier:
 
 def _terms(text: str, least_chance: float) -> set[int]:
     words = (
-        term for reader, part in _readings(text, least_chance) for term in reader.embed_query(part).indices
+        term
+        for analyzer, part in _analyzers_for(text, least_chance)
+        for term in analyzer.embed_query(part).indices
     )
     return {*words, *_exact_terms(text)}
 
 
 def _passage(text: str) -> Keywords:
-    readings = [reader.embed_document(part) for reader, part in _readings(text, _LIKELY)]
-    length = max(len(words.indices) for words in readings) + sum(map(len, _HAN.findall(text))) / 2
+    embeddings = [analyzer.embed_document(part) for analyzer, part in _analyzers_for(text, _LIKELY)]
+    length = max(len(words.indices) for words in embeddings) + sum(map(len, _HAN.findall(text))) / 2
     damping = _K * (1 - _B + _B * length / _USUAL_WORDS)
     weights = {term: count * (_K + 1) / (count + damping) for term, count in _exact_terms(text).items()}
-    for words in readings:
+    for words in embeddings:
         weights.update(zip(words.indices, words.values, strict=True))
     return weights
 
 
-def _readings(text: str, least_chance: float) -> list[tuple[Bm25, str]]:
+def _analyzers_for(text: str, least_chance: float) -> list[tuple[Bm25, str]]:
     """Pairs each reader that suits the text with the part that it is to read."""
     text = unicodedata.normalize("NFC", _HALF_OR_FULL_WIDTH.sub(lambda run: _folded(run[0]), text))
     text = text.replace("ё", "е").replace("Ё", "Е")
@@ -125,12 +127,12 @@ def _readings(text: str, least_chance: float) -> list[tuple[Bm25, str]]:
     parts = {name: " ".join(word.findall(text)) for name, word in _WORDS_BY_LANGUAGE.items()}
     parts |= {name: latin for name, chance in chances.items() if chance >= least_chance and name != "English"}
     sure = frozenset(name for name, part in parts.items() if part and chances.get(name, 1) >= _SURE)
-    others = [(_reader(name, sure | {name}), part) for name, part in parts.items() if part]
-    return [(_reader("English", sure), _HAN.sub(" ", _HAS_OWN_STEMMER.sub(" ", text))), *others]
+    others = [(_analyzer(name, sure | {name}), part) for name, part in parts.items() if part]
+    return [(_analyzer("English", sure), _HAN.sub(" ", _HAS_OWN_STEMMER.sub(" ", text))), *others]
 
 
 @cache
-def _reader(language: str, stop_words_of: frozenset[str]) -> Bm25:
+def _analyzer(language: str, stop_words_of: frozenset[str]) -> Bm25:
     names = {"English", *stop_words_of}
     config = Bm25Config(
         k=_K,

@@ -20,7 +20,7 @@ def import_caps(seconds: float, memory_bytes: int = 0) -> Caps:
     return Caps(memory_bytes, seconds=seconds, idle_seconds=30, niceness=5)
 
 
-class Reader:
+class ReaderProcess:
     def __init__(self, memory_bytes: int, seconds: float, seconds_setting: str | None = None) -> None:
         self._child = Child(import_caps(seconds, memory_bytes))
         self.seconds = seconds
@@ -57,9 +57,11 @@ class AttachmentReaders:
     def __init__(self, settings: Settings) -> None:
         self._max_text_bytes = settings.max_note_text_bytes
         seconds = min(settings.note_read_seconds, READ_SECONDS)
-        self._readers = [Reader(settings.note_read_memory_bytes, seconds) for _ in range(_ATTACHMENT_READERS)]
+        self._readers = [
+            ReaderProcess(settings.note_read_memory_bytes, seconds) for _ in range(_ATTACHMENT_READERS)
+        ]
         # Last in, first out, so that the second process starts only when the first is busy.
-        self._idle = asyncio.LifoQueue[Reader]()
+        self._idle = asyncio.LifoQueue[ReaderProcess]()
         for reader in self._readers:
             self._idle.put_nowait(reader)
 

@@ -27,7 +27,7 @@ from shared.db.note_tables import note_revisions, notes
 from shared.db.rows import Row, from_row
 from shared.db.tables import chat_messages, chats, feedback, job_pieces
 from shared.jobs import IS_EPHEMERAL_CHAT, PIECE_BYTES, Cutoff, Progress
-from shared.notes.paths import Place
+from shared.notes.paths import NoteLocation
 from shared.notes.pieces import StoredBytes
 from shared.notes.reading import REVISIONS, Revision
 from shared.owners import name_of
@@ -206,7 +206,7 @@ class _Export:
         return layout.NoteRecord(note.path, revisions)
 
     async def _write_revision(self, name: str, revision: Revision) -> None:
-        stored, start = StoredBytes(Place(self._job.user_id, revision.path), revision, "file"), 0
+        stored, start = StoredBytes(NoteLocation(self._job.user_id, revision.path), revision, "file"), 0
         with self._open(name) as file:
             while True:
                 async with self._job.db.connection() as conn:

@@ -27,7 +27,7 @@ def describe_error(error: Json) -> str:
     return str(error["message"]) + (f" (Setting: {error['setting']})" if error.get("setting") else "")
 
 
-class Refused(CommandError):
+class ResponseError(CommandError):
     def __init__(self, response: httpx.Response) -> None:
         self.status = response.status_code
         try:
@@ -54,7 +54,7 @@ class Api:
             with self._http.stream(method, path, **options) as response:
                 if not response.is_success:
                     response.read()
-                    raise Refused(response)
+                    raise ResponseError(response)
                 yield response
         except httpx.RequestError as error:
             raise Unreachable(f"No answer from the gateway at {self._url}: {error}") from error

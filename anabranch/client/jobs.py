@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from anabranch import terminal
-from anabranch.client.api import Api, Json, Refused, Unreachable, describe_error
+from anabranch.client.api import Api, Json, ResponseError, Unreachable, describe_error
 from anabranch.errors import CommandError
 
 _POLL_SECONDS = 0.3
@@ -64,7 +64,7 @@ def _follow(api: Api, job: Json, bars: Progress, description: str) -> Json:
             time.sleep(_POLL_SECONDS)
             try:
                 job, answered_at = api.call("GET", path), time.monotonic()
-            except (Refused, Unreachable) as error:
+            except (ResponseError, Unreachable) as error:
                 is_outage = isinstance(error, Unreachable) or error.status >= 500
                 if not is_outage or time.monotonic() - answered_at > _OUTAGE_SECONDS:
                     raise

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from anabranch import terminal
-from anabranch.client.api import Api, Json, Refused
+from anabranch.client.api import Api, Json, ResponseError
 from anabranch.client.note_folder import NoteFolder
 from anabranch.errors import CommandError
 from shared.notes.paths import COMMON_FOLDER, ORG_FOLDER
@@ -53,10 +53,10 @@ class NoteSync:
                     self._counts["uploaded" if self._upload_if_changed(path, file) else "unchanged"] += 1
                 except OSError as error:
                     self.problems[path] = f"{error.strerror}."
-                except Refused as refusal:
-                    if refusal.status == HTTPStatus.UNAUTHORIZED:
+                except ResponseError as error:
+                    if error.status == HTTPStatus.UNAUTHORIZED:
                         raise
-                    self.problems[path] = str(refusal)
+                    self.problems[path] = str(error)
 
     def prune(self) -> None:
         if not self._folder.files:
@@ -72,10 +72,10 @@ class NoteSync:
                 self._api.call("DELETE", _note_url(path))
                 self._counts["deleted"] += 1
                 terminal.remark(f"Deleted {path}")
-            except Refused as refusal:
-                not_ours = path.startswith(shared) and refusal.status == HTTPStatus.FORBIDDEN
-                if not not_ours and refusal.status != HTTPStatus.NOT_FOUND:
-                    self.problems[path] = str(refusal)
+            except ResponseError as error:
+                not_ours = path.startswith(shared) and error.status == HTTPStatus.FORBIDDEN
+                if not not_ours and error.status != HTTPStatus.NOT_FOUND:
+                    self.problems[path] = str(error)
 
     def wait_for_keywords(self, total_seconds: float) -> None:
         """Waits until keywords find every note. Their vectors follow once the embedder is loaded."""

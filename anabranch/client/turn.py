@@ -8,7 +8,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 from anabranch import terminal
-from anabranch.client.api import Api, Json, Refused, Unreachable
+from anabranch.client.api import Api, Json, ResponseError, Unreachable
 from anabranch.errors import CommandError
 from shared.text import clean
 
@@ -31,14 +31,14 @@ def upload_attachment(api: Api, path: Path) -> str:
                 content=file,
                 timeout=_UPLOAD_SECONDS,
             )
-    except (OSError, Refused) as error:
+    except (OSError, ResponseError) as error:
         raise CommandError(f"Cannot attach {path}: {error}") from error
     if stored["unread"]:
         terminal.warn(f"{path} was only partly read. {stored['unread']}")
     return str(stored["id"])
 
 
-class Turn:
+class TurnClient:
     def __init__(self, api: Api, message: str, **options: object) -> None:
         """`options` are further fields of the request. Those that are None are left out."""
         self._api = api
@@ -57,15 +57,15 @@ class Turn:
         path = f"{self._send()}/events"
         deadline = None
         while True:
-            failure: Unreachable | Refused = Unreachable("The stream ended before the turn did.")
+            failure: Unreachable | ResponseError = Unreachable("The stream ended before the turn did.")
             try:
                 for event in self._read(path):
                     deadline = None
                     yield event
                     if event["type"] in LAST_EVENTS:
                         return
-            except (Unreachable, Refused) as error:
-                if isinstance(error, Refused) and error.status < 500:
+            except (Unreachable, ResponseError) as error:
+                if isinstance(error, ResponseError) and error.status < 500:
                     raise
                 failure = error
             deadline = deadline or time.monotonic() + RESUME_SECONDS
@@ -103,12 +103,12 @@ class Turn:
                     yield json.loads(line[5:])
 
 
-def decide_open_calls(turn: Turn) -> None:
+def decide_open_calls(turn: TurnClient) -> None:
     while calls := turn.open_calls():
         try:
             turn.decide(calls[0]["id"], **_decision(calls[0]))
-        except Refused as refusal:
-            if refusal.status != HTTPStatus.CONFLICT:
+        except ResponseError as error:
+            if error.status != HTTPStatus.CONFLICT:
                 raise
             terminal.warn("That came too late: the call was decided elsewhere, or its turn has ended.")
             return

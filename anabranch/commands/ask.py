@@ -27,12 +27,12 @@ def ask(
 ) -> None:
     """Send one message and stream the answer, asking for any approval. Ctrl-C aborts the turn."""
     from anabranch.client.api import connect
-    from anabranch.client.turn import Turn, decide_open_calls, upload_attachment
+    from anabranch.client.turn import TurnClient, decide_open_calls, upload_attachment
     from anabranch.client.turn_view import TurnView
 
     with closing(connect()) as api, terminal.stop_signals_interrupt():
         attachments = [upload_attachment(api, path) for path in attach or ()]
-        turn = Turn(
+        turn = TurnClient(
             api, " ".join(text), chat_id=chat, agent=agent, model=model, attachments=attachments or None
         )
         view = TurnView()

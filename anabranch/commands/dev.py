@@ -37,11 +37,11 @@ def dev(
 ) -> None:
     """Run the whole stack on this machine, with its own Postgres and Redis."""
     from anabranch.dev.first_notes import load_notes
-    from anabranch.dev.stack import Stack
+    from anabranch.dev.stack import DevStack
     from shared.settings import load_settings
     from shared.settings.agent import OFFLINE
 
-    stack = Stack(load_settings())
+    stack = DevStack(load_settings())
     with terminal.stop_signals_interrupt(), suppress(KeyboardInterrupt), stack.running(port) as running:
         has_run = stack.folder / "has-run"
         load_notes(running, notes, first_run=not has_run.exists())

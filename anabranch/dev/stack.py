@@ -20,7 +20,7 @@ from anabranch.local import conda, postgres, redis, state
 from anabranch.local.folders import kept_secret, make_private
 from anabranch.local.ports import free_port, gateway_port
 from anabranch.local.process import Process, identity
-from anabranch.local.service import Service
+from anabranch.local.service import ServiceProcess
 from anabranch.settings import data_dir
 from shared.settings import Settings
 from shared.settings.agent import OFFLINE
@@ -31,7 +31,7 @@ _RESTARTS_A_MINUTE = 5
 _TRIES_FOR_PORTS = 3
 
 
-class Stack:
+class DevStack:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.data_dir = data_dir(settings)
@@ -41,7 +41,7 @@ class Stack:
         self._postgres = postgres.Postgres(self.folder / "postgres")
         self._redis = redis.Redis(self.folder / "redis")
         self._database_url = settings.database_url or self._postgres.url
-        self._started: list[postgres.Postgres | redis.Redis | Service] = []
+        self._started: list[postgres.Postgres | redis.Redis | ServiceProcess] = []
 
     @contextmanager
     def running(self, port: int | None) -> Iterator[state.DevState]:
@@ -108,7 +108,7 @@ class Stack:
             try:
                 return self._start_services(port)
             except PortTaken:
-                while self._started and isinstance(self._started[-1], Service):
+                while self._started and isinstance(self._started[-1], ServiceProcess):
                     self._started[-1].stop()
                     self._started.pop()
         return self._start_services(port)
@@ -117,7 +117,7 @@ class Stack:
         """Gives the gateway's URL."""
         ports = {"gateway": gateway_port(port), "worker": free_port(), "indexer": free_port()}
         environment = self._environment(ports["indexer"])
-        services = [Service(name, self.folder, ports[name], environment) for name in _SERVICES]
+        services = [ServiceProcess(name, self.folder, ports[name], environment) for name in _SERVICES]
         for service in services:
             service.launch()
             self._started.append(service)
@@ -151,7 +151,9 @@ class Stack:
 
     def _stop(self) -> None:
         state.withdraw(self.data_dir)
-        launched: list[Process] = [process for process in self._started if isinstance(process, Service)]
+        launched: list[Process] = [
+            process for process in self._started if isinstance(process, ServiceProcess)
+        ]
         services = launched or [Process(name, self.folder) for name in _SERVICES]
         with ThreadPoolExecutor() as threads:
             for group in (services, [self._redis, self._postgres]):

@@ -12,7 +12,7 @@ from anabranch.local.ports import LOOPBACK
 from anabranch.local.process import Process
 
 
-class Service(Process):
+class ServiceProcess(Process):
     def __init__(self, name: str, folder: Path, port: int, environment: Mapping[str, str]) -> None:
         super().__init__(name, folder)
         self.port = port

@@ -15,7 +15,7 @@ from shared.db.note_tables import notes
 from shared.db.owner_columns import in_org
 from shared.db.tables import chat_messages, chats, summaries, turns
 from shared.jobs import discard_exports_of_message
-from shared.notes.paths import Place
+from shared.notes.paths import NoteLocation
 from shared.notes.reading import is_at
 from shared.owners import name_of, org_of
 from shared.turns.calls import prefixed_name
@@ -27,12 +27,12 @@ _TOOLS = (*_NOTE_TOOLS, *map(prefixed_name, _NOTE_TOOLS))
 _SEARCH_SECONDS = 60
 
 
-async def keep_out_of_search_results(conn: AsyncConnection, place: Place) -> None:
+async def keep_out_of_search_results(conn: AsyncConnection, place: NoteLocation) -> None:
     """Locks the note's row, which waits for any `search_notes` result that is being stored with it."""
     await conn.execute(select(notes.c.id).where(is_at(place)).with_for_update())
 
 
-async def erase_from_chats(backends: Backends, place: Place) -> bool:
+async def erase_from_chats(backends: Backends, place: NoteLocation) -> bool:
     """Erases a deleted note from every chat, and returns whether any had it. It is safe to repeat."""
     query = select(*chats.c["id", "user_id"]).join_from(chat_messages, chats)
     query = query.where(_holds_note(place.path)).distinct()

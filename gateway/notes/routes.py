@@ -20,12 +20,12 @@ from shared.db.note_tables import notes
 from shared.errors import Invalid, NotFound, PreconditionFailed
 from shared.notes import reading, writing
 from shared.notes.paths import (
-    Place,
+    NoteLocation,
     file_type,
+    locate_for_read,
+    locate_for_write,
     owners_changed_by,
     owners_seen_by,
-    place_to_read,
-    place_to_write,
 )
 from shared.notes.pieces import StoredBytes
 from shared.notes.reading import NoteSummary, Revision, Status, TagCount, is_at
@@ -114,7 +114,7 @@ async def put_note(
     ] = None,
 ) -> NoteSummary:
     """Stores the body as the note's file. The same file with the same tags again adds no revision."""
-    place = place_to_write(user.id, path, admin=user.admin)
+    place = locate_for_write(user.id, path, admin=user.admin)
     file_type(place.path)
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise Invalid("not_a_file", "Send the file's bytes as the body, as `curl -T` does, and not a form.")
@@ -136,7 +136,7 @@ async def put_note(
 @router.get("/v1/notes/{path:path}", response_model=Note)
 async def get_note(gateway: CurrentGateway, user: CurrentUser, path: str) -> Response:
     """Returns the note with its text. The text of a PDF or the like is empty until it has been indexed."""
-    place = place_to_read(user.id, path)
+    place = locate_for_read(user.id, path)
     async with gateway.db.connection() as conn:
         note = await reading.get_note(conn, place)
     response = await gateway.transfers.json_with_text(user.id, StoredBytes(place, note, "text"))
@@ -149,7 +149,7 @@ async def delete_note(
     gateway: CurrentGateway, user: CurrentUser, conditions: Conditions, path: str, purge: bool = False
 ) -> None:
     """Hides the note until a revision is restored. `purge` erases it for good, from chats too."""
-    place = place_to_write(user.id, path, admin=user.admin)
+    place = locate_for_write(user.id, path, admin=user.admin)
     async with _changing(gateway, user.id) as conn:
         note = await writing.lock_note(conn, place)
         conditions.check(note.revision)
@@ -183,7 +183,7 @@ async def list_note_revisions(
     gateway: CurrentGateway, user: CurrentUser, path: str, limit: Limit = 100, cursor: Cursor = None
 ) -> Page[Revision]:
     """Lists a note's revisions, the newest first."""
-    place, before = place_to_read(user.id, path), decode_cursor(cursor, int) if cursor else None
+    place, before = locate_for_read(user.id, path), decode_cursor(cursor, int) if cursor else None
     async with gateway.db.connection() as conn:
         found = await reading.list_revisions(conn, place, before=before, limit=limit + 1)
     return page_of(found, limit, lambda each: each.revision)
@@ -195,7 +195,7 @@ async def get_note_revision(gateway: CurrentGateway, user: CurrentUser, revision
     revision = await _find_revision(gateway, user, revision_id)
     if revision.deleted:
         return Response(msgspec.json.encode(asdict(revision) | {"text": ""}), media_type="application/json")
-    text = StoredBytes(place_to_read(user.id, revision.path), revision, "text")
+    text = StoredBytes(locate_for_read(user.id, revision.path), revision, "text")
     return await gateway.transfers.json_with_text(user.id, text)
 
 
@@ -204,7 +204,7 @@ async def get_note_revision_file(gateway: CurrentGateway, user: CurrentUser, rev
     """Returns a revision's file as it was uploaded, as a download that a browser does not open."""
     revision = await _find_revision(gateway, user, revision_id)
     _refuse_deletion(revision)
-    file = StoredBytes(place_to_read(user.id, revision.path), revision, "file")
+    file = StoredBytes(locate_for_read(user.id, revision.path), revision, "file")
     return await gateway.transfers.file(user.id, file, file.place.path)
 
 
@@ -214,7 +214,7 @@ async def restore_note_revision(
 ) -> NoteSummary:
     """Makes that revision's content and tags the newest revision. This takes none of your quota."""
     revision = await _find_revision(gateway, user, revision_id)
-    place = place_to_write(user.id, revision.path, admin=user.admin)
+    place = locate_for_write(user.id, revision.path, admin=user.admin)
     _refuse_deletion(revision)
     async with _changing(gateway, user.id) as conn:
         note = await writing.lock_note(conn, place)
@@ -235,7 +235,7 @@ async def _changing(gateway: Gateway, user_id: str) -> AsyncIterator[AsyncConnec
     await wake_indexer(gateway.backends)
 
 
-async def _audit(conn: AsyncConnection, user: CurrentUser, action: str, place: Place) -> None:
+async def _audit(conn: AsyncConnection, user: CurrentUser, action: str, place: NoteLocation) -> None:
     """Audits a change to a shared note. The entry has the note's id, since a path may be private text."""
     if place.owner != user.id and (note_id := await conn.scalar(select(notes.c.id).where(is_at(place)))):
         await audit.record(conn, user.id, action, note_id)

@@ -11,7 +11,7 @@ import numpy as np
 
 from indexer.embedding.embedder import EmbedderError, QueryVector, RequestBroke, TextRefused, Vector, unit
 from indexer.models.files import read_config
-from indexer.models.model import Model, ModelError, load_model, model_threads
+from indexer.models.model import ModelError, OnnxModel, load_model, model_threads
 from indexer.models.tokenizer import TokenizerProcess, Tokens, script_of
 from shared.process import ChildError
 from shared.settings import Settings
@@ -29,7 +29,7 @@ class LocalEmbedder:
         self._settings = settings
         self._loaded: tuple[EmbeddingModel, TokenizerProcess] | None = None
         self._scripts: set[str] = set()
-        self._imports = ThreadPoolExecutor(model_threads(settings), initializer=_give_way)
+        self._imports = ThreadPoolExecutor(model_threads(settings), initializer=_lower_priority)
         self._queries = ThreadPoolExecutor(model_threads(settings))
 
     async def load(self) -> None:
@@ -84,7 +84,7 @@ class LocalEmbedder:
 
 class EmbeddingModel:
     def __init__(self, folder: Path, weights: Path, pooling: str | None = None) -> None:
-        self._model = Model(folder, weights)
+        self._model = OnnxModel(folder, weights)
         outputs = self._model.outputs
         self._output = "sentence_embedding" if "sentence_embedding" in outputs and not pooling else outputs[0]
         says_cls = read_config(folder / "1_Pooling/config.json").get("pooling_mode_cls_token")
@@ -105,7 +105,7 @@ class EmbeddingModel:
         return unit(output[0] if self._pooling == "cls" else output.mean(axis=0))
 
 
-def _give_way() -> None:
+def _lower_priority() -> None:
     # Only on Linux is niceness a thread's own.
     if sys.platform == "linux":
         os.nice(_IMPORT_NICENESS)

@@ -25,8 +25,8 @@ _QUERY_SECONDS = 4
 # After a query has timed out, searches go by keywords for this long instead of each waiting again.
 _PAUSE_SECONDS = 10
 # llama-server answers 500 to a text that is too long.
-_ABOUT_THE_TEXT = (400, 413, 422, 500)
-_BROKE_DOWN = (408, 502, 504)
+_INPUT_ERROR_STATUSES = (400, 413, 422, 500)
+_TRANSIENT_STATUSES = (408, 502, 504)
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 
 
@@ -155,9 +155,9 @@ class RemoteEmbedder:
 
 def _error_for(status: int, reason: str) -> Exception:
     message = f"The embeddings endpoint answered {status} {reason}."
-    if status in _ABOUT_THE_TEXT:
+    if status in _INPUT_ERROR_STATUSES:
         return TextRefused(message)
-    return RequestBroke(message) if status in _BROKE_DOWN else EmbedderError(message)
+    return RequestBroke(message) if status in _TRANSIENT_STATUSES else EmbedderError(message)
 
 
 def _read(body: bytes) -> _Reply:

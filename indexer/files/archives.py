@@ -6,7 +6,7 @@ from zipfile import ZipFile
 
 from lxml import etree
 
-from indexer.files.reading import Reading, unreadable
+from indexer.files.reading import ReadContext, unreadable
 from shared.notes.content import text_too_large
 
 _OFFICE_BEFORE_2007 = b"\xd0\xcf\x11\xe0"
@@ -15,7 +15,7 @@ _MARKUP_PER_TEXT_BYTE, _STYLE_BYTES = 16, 4 * 2**20
 _PARSER = etree.XMLParser(resolve_entities=False)
 
 
-def open_archive(file: bytes, reading: Reading) -> ZipFile:
+def open_archive(file: bytes, reading: ReadContext) -> ZipFile:
     if file.startswith(_OFFICE_BEFORE_2007):
         raise unreadable(
             "The file is locked with a password, or is in a format from before 2007. "

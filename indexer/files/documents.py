@@ -12,12 +12,12 @@ import anydoc
 from indexer.files import markdown
 from indexer.files.archives import open_archive
 from indexer.files.document_markup import spelled_out, text_beside_the_body
-from indexer.files.reading import Reading, unreadable
+from indexer.files.reading import ReadContext, unreadable
 
 _ROMAN_NUMERALS = [(100, "c"), (90, "xc"), (50, "l"), (40, "xl"), (10, "x"), (9, "ix"), (5, "v"), (4, "iv")]
 
 
-def read_document(kind: Literal["docx", "pptx", "epub"], file: bytes, reading: Reading) -> str:
+def read_document(kind: Literal["docx", "pptx", "epub"], file: bytes, reading: ReadContext) -> str:
     archive = open_archive(file, reading)
     try:
         document = anydoc.to_document(spelled_out(archive), kind)
@@ -32,7 +32,7 @@ def read_document(kind: Literal["docx", "pptx", "epub"], file: bytes, reading: R
     return _paragraphs([writer.blocks(document.blocks), *footnotes, *text_beside_the_body(archive)])
 
 
-def _read_pictures(document: anydoc.Document, reading: Reading) -> dict[int, str]:
+def _read_pictures(document: anydoc.Document, reading: ReadContext) -> dict[int, str]:
     pictures = {each.id: each.data for each in document.assets if each.media_type.startswith("image/")}
     if embedded := len(document.assets) - len(pictures):
         reading.unread.append(f"Embedded files were left out ({embedded}).")

@@ -8,7 +8,7 @@ from typing import Any
 from PIL import Image, ImageOps, ImageSequence
 
 from indexer.files.layout import Word, lay_out, write_blocks
-from indexer.files.reading import Reading, numbered
+from indexer.files.reading import ReadContext, numbered
 
 # The longest side that OCR works at. Its memory grows with a picture's area, to about 800 MiB at this one.
 LONGEST_SIDE = 1600
@@ -25,7 +25,7 @@ _FORMATS = ["PNG", "JPEG", "TIFF", "WEBP", "GIF", "BMP"]
 class Scanner:
     """Runs OCR on the pages or pictures of one file, and notes those that it could not read whole."""
 
-    def __init__(self, reading: Reading, noun: str) -> None:
+    def __init__(self, reading: ReadContext, noun: str) -> None:
         self._reading = reading
         self._noun = noun
         self._late: list[int] = []
@@ -82,7 +82,7 @@ class Scanner:
             )
 
 
-def read_image(file: bytes, reading: Reading) -> str:
+def read_image(file: bytes, reading: ReadContext) -> str:
     """Reads an image file. A TIFF may have many pages; of an animation, only the first frame is read."""
     image, scanner = Image.open(io.BytesIO(file), formats=_FORMATS), Scanner(reading, "page")
     pages = ImageSequence.Iterator(image) if image.format == "TIFF" else [image]
@@ -91,7 +91,7 @@ def read_image(file: bytes, reading: Reading) -> str:
     return "\n\n".join(filter(None, texts))
 
 
-def read_pictures(files: Iterable[bytes], reading: Reading) -> list[str]:
+def read_pictures(files: Iterable[bytes], reading: ReadContext) -> list[str]:
     """Reads the pictures in a document. One that cannot be opened does not fail the document."""
     scanner, texts, unopened = Scanner(reading, "picture"), [], []
     for number, file in enumerate(files, 1):

@@ -10,7 +10,7 @@ import tablers
 from indexer.files.layout import Block, Box, Line, Table, Word, lay_out, outline, write_blocks
 from indexer.files.ocr import LONGEST_SIDE, Scanner
 from indexer.files.pdf_page import BREAK_HYPHEN, PdfPage
-from indexer.files.reading import Reading, numbered, unreadable
+from indexer.files.reading import ReadContext, numbered, unreadable
 from indexer.files.right_to_left import in_reading_order
 
 _LOCKED = (pypdfium2.raw.FPDF_ERR_PASSWORD, pypdfium2.raw.FPDF_ERR_SECURITY)
@@ -23,7 +23,7 @@ _STARTS_OF_COMPOUNDS = ("anti", "cross", "non", "self", "well")
 _BROKEN_WORD = re.compile(rf"(?<![\w-])([\w-]*+)[{BREAK_HYPHEN}\xad\u2010]\s(\w++)")
 
 
-def read_pdf(file: bytes, reading: Reading) -> str:
+def read_pdf(file: bytes, reading: ReadContext) -> str:
     document = _open(file)
     if attached := document.count_attachments():
         reading.unread.append(f"Embedded files were left out ({attached}).")
@@ -146,7 +146,7 @@ def _needs_ocr(page: pypdfium2.PdfPage, content: PdfPage, lines: list[Line]) -> 
 
 
 def _add_scans(
-    document: pypdfium2.PdfDocument, indexes: list[int], pages: dict[int, list[Block]], reading: Reading
+    document: pypdfium2.PdfDocument, indexes: list[int], pages: dict[int, list[Block]], reading: ReadContext
 ) -> None:
     scanner = Scanner(reading, "page")
     for index in indexes:

@@ -60,7 +60,7 @@ class PdfPage:
         """Gives the lines in the order in which they were drawn, which nearly always is that of reading."""
         lines: list[list[_Run]] = []
         for run in self._runs():
-            if lines and _goes_on(lines[-1][-1], run):
+            if lines and _continues_line(lines[-1][-1], run):
                 lines[-1].append(run)
             else:
                 lines.append([run])
@@ -145,7 +145,7 @@ class PdfPage:
             else:
                 words.append([run])
         for first, *rest in (word for word in words if len(word) > 1):
-            for write, shifted in groupby(rest, partial(self._way_to_write, first)):
+            for write, shifted in groupby(rest, partial(self._script_formatter, first)):
                 first.text += write("".join(run.text for run in shifted))
             first.right = max(run.right for run in [first, *rest])
         return [word[0] for word in words]
@@ -164,7 +164,7 @@ class PdfPage:
     def _character(self, index: int) -> str:
         return chr(min(raw.FPDFText_GetUnicode(self._text.raw, index), sys.maxunicode))
 
-    def _way_to_write(self, first: _Run, run: _Run) -> Callable[[str], str]:
+    def _script_formatter(self, first: _Run, run: _Run) -> Callable[[str], str]:
         """Tells by its size and baseline whether a run is raised or lowered beside the start of its word."""
         (size, baseline), (usual_size, usual_baseline) = map(
             self._size_and_baseline, (run.index, first.index)
@@ -188,7 +188,7 @@ class PdfPage:
             raw.FPDFPage_CloseAnnot(annotation)
 
 
-def _goes_on(before: _Run, run: _Run) -> bool:
+def _continues_line(before: _Run, run: _Run) -> bool:
     """Tells whether a run is on the line of the one before. PDFium sees line breaks around exponents."""
     is_level, is_further = before.is_level_with(run), run.left > before.right - 0.5 * before.height
     if run.separator != "\n":

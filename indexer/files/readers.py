@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from indexer.files.reading import Reading, unreadable
+from indexer.files.reading import ReadContext, unreadable
 from shared.notes.content import FileText, checked_text, decode
 from shared.notes.paths import PLAIN_TYPES, FileType, file_type
 
@@ -13,7 +13,7 @@ def read_file(name: str, file: bytes, max_text_bytes: int, seconds: float) -> Fi
 
     `seconds` is how long the caller will wait. OCR stops in time for that, and leaves the rest unread.
     """
-    kind, reading = file_type(name), Reading(max_text_bytes, seconds)
+    kind, reading = file_type(name), ReadContext(max_text_bytes, seconds)
     text = checked_text(_read(kind, file, reading), max_text_bytes)
     if kind not in PLAIN_TYPES and not re.search(r"\w", text):
         # A photograph without words is no fault, unlike a document without any.
@@ -28,7 +28,7 @@ def read_file_at(name: str, copy: Path, max_text_bytes: int, seconds: float) -> 
     return read_file(name, copy.read_bytes(), max_text_bytes, seconds)
 
 
-def _read(kind: FileType, file: bytes, reading: Reading) -> str:
+def _read(kind: FileType, file: bytes, reading: ReadContext) -> str:
     # Each import is here so that a process loads only the libraries that its files need.
     match kind:
         case "pdf":

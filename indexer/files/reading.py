@@ -12,7 +12,7 @@ _RANGES_NAMED = 20
 
 
 @dataclass(slots=True)
-class Reading:
+class ReadContext:
     """The reading of one file, while it goes on."""
 
     max_text_bytes: int

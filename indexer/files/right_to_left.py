@@ -9,8 +9,8 @@ RIGHT_TO_LEFT = re.compile(f"[{_LETTERS}]")
 _OTHER_LETTER = rf"[^\W\d_{_LETTERS}]"
 _OTHER_WORD = rf"[^\W{_LETTERS}]++(?:[-.,:/@'+]++[^\W{_LETTERS}]++)*+"
 # Within such text, a number or a stretch of Latin words still runs from left to right.
-_LEFT_TO_RIGHT_STRETCH = re.compile(rf"(?={_OTHER_LETTER}){_OTHER_WORD}(?:,? {_OTHER_WORD})*+|{_OTHER_WORD}")
-_RIGHT_TO_LEFT_STRETCH = re.compile(rf"[{_LETTERS}](?:[\W\d]*+[{_LETTERS}]|[{_LETTERS}])*+")
+_LEFT_TO_RIGHT_RUN = re.compile(rf"(?={_OTHER_LETTER}){_OTHER_WORD}(?:,? {_OTHER_WORD})*+|{_OTHER_WORD}")
+_RIGHT_TO_LEFT_RUN = re.compile(rf"[{_LETTERS}](?:[\W\d]*+[{_LETTERS}]|[{_LETTERS}])*+")
 _SHAPED_LETTERS = re.compile("[\ufb1d-\ufdff\ufe70-\ufefc]+")
 _MIRRORED = str.maketrans("()[]", ")(][")
 
@@ -22,12 +22,12 @@ def in_reading_order(drawn: str) -> str:
     if 2 * len(letters) >= len(re.findall(_OTHER_LETTER, drawn)):
         text = _reversed(drawn)
     else:
-        text = _RIGHT_TO_LEFT_STRETCH.sub(lambda stretch: _reversed(stretch[0]), drawn)
+        text = _RIGHT_TO_LEFT_RUN.sub(lambda run: _reversed(run[0]), drawn)
     return _SHAPED_LETTERS.sub(lambda shaped: unicodedata.normalize("NFKC", shaped[0]), text)
 
 
 def _reversed(drawn: str) -> str:
-    text = _LEFT_TO_RIGHT_STRETCH.sub(lambda stretch: stretch[0][::-1], drawn)[::-1]
+    text = _LEFT_TO_RIGHT_RUN.sub(lambda run: run[0][::-1], drawn)[::-1]
     # PDFium can put a space on the wrong side of a bracket.
     text = re.sub(r"(?<=\w)([(\[]) ", r" \1", text)
     # Some programs name a bracket by its shape and others by its meaning, so see which comes first.

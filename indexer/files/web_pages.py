@@ -13,7 +13,7 @@ from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
 
 from indexer.files import markdown
-from indexer.files.reading import Reading
+from indexer.files.reading import ReadContext
 from shared.notes.content import decode
 
 _NEVER_CONTENT = (
@@ -30,7 +30,7 @@ _CONDITIONAL_RULES = re.compile(r"@[^{};]*+\{(?:[^{}]*+\{[^{}]*+})*+[^{}]*+}")
 _MOST_COLUMNS_SPANNED = 1000
 
 
-def read_web_page(file: bytes, reading: Reading) -> str:
+def read_web_page(file: bytes, reading: ReadContext) -> str:
     page = BeautifulSoup(_decoded(file, reading), "lxml")
     title = page.title.get_text(" ", strip=True) if page.title else ""
     for formula in page.find_all("math"):
@@ -46,7 +46,7 @@ def read_web_page(file: bytes, reading: Reading) -> str:
     return f"# {title}\n\n{body}" if title and body and not page.h1 else body
 
 
-def _decoded(file: bytes, reading: Reading) -> str:
+def _decoded(file: bytes, reading: ReadContext) -> str:
     declared = webencodings.lookup(EncodingDetector.find_declared_encoding(file, is_html=True) or "")
     # A declaration that could be read as ASCII is not in UTF-16, whatever it says.
     if declared is None or declared.name.startswith("utf-16"):
@@ -158,7 +158,7 @@ def _span(cell: Tag, name: str) -> int:
 class _Converter(MarkdownConverter):
     """markdownify calls `convert_NAME` for each element, with the Markdown of what is inside it."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ReadContext) -> None:
         super().__init__(heading_style="atx", escape_underscores=False, escape_asterisks=False)
         self._reading = reading
         self._text_of_cells: dict[int, str] = {}

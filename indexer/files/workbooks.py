@@ -12,7 +12,7 @@ from openpyxl.utils import range_boundaries
 
 from indexer.files import markdown
 from indexer.files.archives import attribute, open_archive, parse_part, related_parts, text_of
-from indexer.files.reading import Reading
+from indexer.files.reading import ReadContext
 
 # openpyxl gives merged cells and comments only if it loads a whole sheet, at about 50 times its size.
 _MERGED_RANGE = re.compile(rb"""mergeCell ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
@@ -21,7 +21,7 @@ _CURRENCY = re.compile(r'\[\$([^]-]+)|(?<!\[)([$€£¥₹₩])|"\s*([^"\s-][^"]
 _NOT_DIGITS_OF_A_FORMAT = re.compile(r'"[^"]*"|\[[^]]*]|[\\_*].')
 
 
-def read_workbook(file: bytes, reading: Reading) -> str:
+def read_workbook(file: bytes, reading: ReadContext) -> str:
     archive = open_archive(file, reading)
     parts = _parts_of_sheets(archive)
     workbook = openpyxl.load_workbook(io.BytesIO(file), read_only=True, data_only=True, rich_text=True)
@@ -50,7 +50,7 @@ def _parts_of_sheets(archive: ZipFile) -> dict[str, str]:
     return {attribute(sheet, "name"): parts.get(attribute(sheet, "id"), "") for sheet in sheets}
 
 
-def _rows(sheet: Any, reading: Reading) -> list[list[str]]:
+def _rows(sheet: Any, reading: ReadContext) -> list[list[str]]:
     # The size that a sheet declares is often wrong, and would cut it short or pad it.
     sheet.reset_dimensions()
     rows = []
@@ -102,7 +102,7 @@ def _number_as_shown(number: float, number_format: str) -> str:
     return shown
 
 
-def _repeat_merged_cell(rows: list[list[str]], merged: str, reading: Reading) -> None:
+def _repeat_merged_cell(rows: list[list[str]], merged: str, reading: ReadContext) -> None:
     left, top, right, bottom = (bound or 1 for bound in range_boundaries(merged))
     if top > len(rows) or left > len(rows[top - 1]):
         return

@@ -18,9 +18,9 @@ class Bert:
         self._positions = weights["embeddings.position_embeddings.weight"][first_position:]
         self._types = weights["embeddings.token_type_embeddings.weight"]
 
-    def graph(self, *, rounded: bool) -> bytes:
+    def graph(self, *, quantised: bool) -> bytes:
         """Builds an ONNX model that gives each token's vector or, with a classifier, the text's score."""
-        weights, graph = self._weights, Graph(self._weights, rounded=rounded)
+        weights, graph = self._weights, Graph(self._weights, quantised=quantised)
         state = graph.normalize("embeddings", "embeddings.LayerNorm")
         for number in range(weights.config["num_hidden_layers"]):
             name = f"encoder.layer.{number}"

@@ -22,9 +22,9 @@ class Deberta:
         self._head_size: int = config["hidden_size"] // self._heads
         self._buckets = _buckets(config["max_position_embeddings"], config["position_buckets"])
 
-    def graph(self, *, rounded: bool) -> bytes:
+    def graph(self, *, quantised: bool) -> bytes:
         """Builds an ONNX model that gives the text's score."""
-        weights, graph = self._weights, Graph(self._weights, rounded=rounded)
+        weights, graph = self._weights, Graph(self._weights, quantised=quantised)
         state = graph.normalize("embeddings", "embeddings.LayerNorm")
         distances = graph.normalize(weights["encoder.rel_embeddings.weight"][np.newaxis], "encoder.LayerNorm")
         for number in range(weights.config["num_hidden_layers"]):

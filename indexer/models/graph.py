@@ -54,9 +54,9 @@ class Graph:
     With its matrices rounded to bytes a graph is about twice as fast, and a little less exact.
     """
 
-    def __init__(self, weights: Weights, *, rounded: bool) -> None:
+    def __init__(self, weights: Weights, *, quantised: bool) -> None:
         self._weights = weights
-        self._rounded = rounded
+        self._quantised = quantised
         self._nodes: list[NodeProto] = []
         self._constants: list[TensorProto] = []
 
@@ -65,9 +65,9 @@ class Graph:
         return self.node("MultiHeadAttention", *inputs, domain=_RUNTIME, num_heads=heads, **attributes)
 
     def finish_layer(self, state: str, attended: str, name: str) -> str:
-        state = self._add_back(state, attended, f"{name}.attention.output")
+        state = self._add_residual(state, attended, f"{name}.attention.output")
         widened = self.gelu(self.linear(state, f"{name}.intermediate.dense"))
-        return self._add_back(state, widened, f"{name}.output")
+        return self._add_residual(state, widened, f"{name}.output")
 
     def gelu(self, state: str) -> str:
         return self.node("Gelu", state, domain=_RUNTIME)
@@ -84,7 +84,7 @@ class Graph:
 
     def linear(self, state: str, name: str, *, exact: bool = False) -> str:
         matrix, bias = self._weights[f"{name}.weight"].T, self._weights[f"{name}.bias"]
-        if exact or not self._rounded:
+        if exact or not self._quantised:
             return self.node("Add", self.node("MatMul", state, matrix), bias)
         steps = np.maximum(np.abs(matrix).max(axis=0), 1e-12) / _LARGEST_WEIGHT
         whole = np.round(matrix / steps).astype(np.int8)
@@ -104,7 +104,7 @@ class Graph:
         operators = [helper.make_opsetid("", 17), helper.make_opsetid(_RUNTIME, 1)]
         return bytes(helper.make_model(graph, opset_imports=operators, ir_version=8).SerializeToString())
 
-    def _add_back(self, state: str, change: str, name: str) -> str:
+    def _add_residual(self, state: str, change: str, name: str) -> str:
         return self.normalize(
             self.node("Add", state, self.linear(change, f"{name}.dense")), f"{name}.LayerNorm"
         )

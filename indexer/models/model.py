@@ -27,10 +27,10 @@ class ModelError(Exception):
     """A model cannot be loaded. The message says what to check."""
 
 
-class Model:
+class OnnxModel:
     """Runs one text on one thread. That needs no padding, and a text's result never depends on its batch."""
 
-    def __init__(self, folder: Path, weights: Path, *, rounded: bool = False) -> None:
+    def __init__(self, folder: Path, weights: Path, *, quantised: bool = False) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 4
@@ -38,7 +38,7 @@ class Model:
         if weights.suffix != ".onnx":
             config = read_config(folder / "config.json")
             self._built = (Deberta if is_plain_deberta(config) else Bert)(weights, config)
-        graph = self._built.graph(rounded=rounded) if self._built else weights
+        graph = self._built.graph(quantised=quantised) if self._built else weights
         self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         self._inputs = [each.name for each in self._session.get_inputs()]
         self.outputs: list[str] = [each.name for each in self._session.get_outputs()]

@@ -10,7 +10,7 @@ from sqlalchemy import Executable, delete, exists, func, literal, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from indexer.catalog import Catalog, Collection
-from indexer.pipeline.points import drop_strays
+from indexer.pipeline.points import drop_orphans
 from indexer.pipeline.queue import GAVE_UP, lock_notes
 from indexer.store.interface import VectorStore
 from shared.db.engine import Database
@@ -35,7 +35,7 @@ class Leader:
         self._catalog = catalog
         self._holder = holder
         self._lease_seconds = lease_seconds
-        self._take_the_lead = _taking_the_lead(holder, timedelta(seconds=lease_seconds))
+        self._lease_upsert = _leader_lease_upsert(holder, timedelta(seconds=lease_seconds))
         self._leads_until = 0.0
         self._tidied_at: float | None = None
         self._pending = 0
@@ -48,10 +48,10 @@ class Leader:
     def backlog(self) -> int:
         return self._pending if self.leads else 0
 
-    async def run_for_lead(self) -> None:
+    async def renew_leadership(self) -> None:
         asked_at = time.monotonic()
         async with self._db.connection() as conn:
-            if not (await conn.execute(self._take_the_lead)).rowcount:
+            if not (await conn.execute(self._lease_upsert)).rowcount:
                 self._leads_until, self._tidied_at = 0, None
                 return
             if not self.leads:
@@ -82,7 +82,7 @@ class Leader:
             if collection.kind == "previous":
                 continue
             await self._audit(collection, on_tasks, is_new=False)
-            if collection.is_made:
+            if collection.is_created:
                 await self._store.compact(collection.name)
         await self._catalog.remove_replaced()
         self._tidied_at = time.monotonic()
@@ -112,7 +112,9 @@ class Leader:
         page = select(chunk.id, chunk.note_id, failed.label("failed")).join(notes).where(chunk.id > after)
         async with self._db.connection() as conn:
             chunks = {row.id: row for row in await conn.execute(page.order_by(chunk.id).limit(_AUDIT_PAGE))}
-        points = set(await self._store.ids(collection.name, after, _AUDIT_PAGE) if collection.is_made else [])
+        points = set(
+            await self._store.ids(collection.name, after, _AUDIT_PAGE) if collection.is_created else []
+        )
         # Beyond the end of a full page, its side is not known yet.
         end = min((max(side) for side in (chunks, points) if len(side) == _AUDIT_PAGE), default=None)
         if is_new and collection.kind == "keywords":
@@ -130,12 +132,12 @@ class Leader:
                 await conn.execute(
                     tasks.on_conflict_do_update(note_tasks.primary_key, set_=anew, where=again)
                 )
-            if strays := [each for each in unmatched if each in points]:
-                await conn.execute(drop_strays(strays))
+            if orphans := [each for each in unmatched if each in points]:
+                await conn.execute(drop_orphans(orphans))
         return end
 
 
-def _taking_the_lead(holder: str, length: timedelta) -> Executable:
+def _leader_lease_upsert(holder: str, length: timedelta) -> Executable:
     lease = {"holder": holder, "lease_until": func.now() + length}
     is_free = (index_leader.c.holder == holder) | (index_leader.c.lease_until < func.now())
     lead = insert(index_leader).values(id=True, **lease)

@@ -13,7 +13,7 @@ from indexer.pipeline.editions import serve_overdue
 from indexer.pipeline.leader import PENDING, Leader
 from indexer.pipeline.points import Points
 from indexer.pipeline.preparing import Preparer
-from indexer.pipeline.queue import Batch, TaskQueue, Work, wake_those_with_work
+from indexer.pipeline.queue import TaskBatch, TaskQueue, Work, wake_queues_with_work
 from indexer.pipeline.vectors import EmbedderHealth, Vectors
 from indexer.store.interface import VectorStore
 from shared.backends import Backends
@@ -66,7 +66,7 @@ class Pipeline:
             stack.push_async_callback(self._points.close)
             for preparer in self._readers + self._chunkers:
                 stack.push_async_callback(preparer.close)
-            await self._leader.run_for_lead()
+            await self._leader.renew_leadership()
             await stack.enter_async_context(in_background(*self._loops()))
             yield
 
@@ -95,8 +95,10 @@ class Pipeline:
         return [
             listen(self._backends.settings.redis_url, "notes", lambda _: self._look_for_tasks.set()),
             every(1, self._sweep, self._look_for_tasks),
-            every(min(2, self._backends.settings.background_lease_seconds / 3), self._leader.run_for_lead),
-            every(1, self._look_after_store, self._leader.elected),
+            every(
+                min(2, self._backends.settings.background_lease_seconds / 3), self._leader.renew_leadership
+            ),
+            every(1, self._maintain_store, self._leader.elected),
             every(5, self._tidy),
             *(self._lane("read", 1, each.read) for each in self._readers),
             *(self._lane("chunk", 1, each.chunk) for each in self._chunkers),
@@ -106,7 +108,7 @@ class Pipeline:
         ]
 
     async def _lane(self, kind: TaskKind, limit: int, work: Work) -> None:
-        async def work_and_look_again(batch: Batch) -> None:
+        async def work_and_look_again(batch: TaskBatch) -> None:
             await work(batch)
             self._look_for_tasks.set()
 
@@ -134,15 +136,15 @@ class Pipeline:
 
     async def _sweep(self) -> None:
         """Finds the tasks that a job or a finished batch has told of, and those whose job was lost."""
-        await wake_those_with_work(self._backends.db, self._queues)
+        await wake_queues_with_work(self._backends.db, self._queues)
         await asyncio.sleep(_SWEEP_PAUSE)
 
-    async def _look_after_store(self) -> None:
+    async def _maintain_store(self) -> None:
         try:
             if self._store_is_down or not self._may_work.is_set():
                 await self._store.check_version()
             if self._leader.leads:
-                await self._catalog.mend()
+                await self._catalog.repair()
                 self._may_search.set()
                 await self._leader.refill(self._look_for_tasks.set)
                 await serve_overdue(self._backends.db)

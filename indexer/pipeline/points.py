@@ -7,7 +7,7 @@ from sqlalchemy import ARRAY, BigInteger, Insert, exists, func, literal, null, s
 from indexer.catalog import Catalog, Collection
 from indexer.keywords import passage_keywords, searchable
 from indexer.pipeline.editions import serve_if_ready
-from indexer.pipeline.queue import Batch
+from indexer.pipeline.queue import TaskBatch
 from indexer.reader import import_caps
 from indexer.store.interface import Point, Values, VectorStore, label
 from shared.db.engine import Database
@@ -18,7 +18,7 @@ from shared.process import Child
 
 
 @dataclass(slots=True)
-class Chunk:
+class StoredChunk:
     id: int
     note_id: int
     text: str
@@ -35,23 +35,25 @@ class Points:
         self._catalog = catalog
         self._encoder = Child(import_caps(seconds=60))
 
-    async def add_keywords(self, batch: Batch) -> None:
+    async def add_keywords(self, batch: TaskBatch) -> None:
         collection = await self._catalog.current("keywords")
         chunks = await self.chunks_of(batch)
         texts = [searchable(chunk.path, chunk.tag_keys, chunk.text) for chunk in chunks]
         keywords = await self._encoder.call(passage_keywords, texts)
         await self.add(batch, collection, list(zip(chunks, keywords, strict=True)))
 
-    async def chunks_of(self, batch: Batch) -> list[Chunk]:
+    async def chunks_of(self, batch: TaskBatch) -> list[StoredChunk]:
         chunks = (
             select(note_chunks, notes.c.path, note_revisions.c.tag_keys)
             .select_from(note_chunks.join(notes).join(note_revisions))
             .where(note_chunks.c.id.in_(batch.ids), note_revisions.c.revision == note_chunks.c.revision)
         )
         async with self._db.connection() as conn:
-            return [from_row(row, Chunk) for row in await conn.execute(chunks)]
+            return [from_row(row, StoredChunk) for row in await conn.execute(chunks)]
 
-    async def add(self, batch: Batch, collection: Collection, encoded: list[tuple[Chunk, Values]]) -> None:
+    async def add(
+        self, batch: TaskBatch, collection: Collection, encoded: list[tuple[StoredChunk, Values]]
+    ) -> None:
         tenant = label(batch.owner)
         points = [
             Point(chunk.id, values, tenant, list(map(label, chunk.tag_keys))) for chunk, values in encoded
@@ -61,12 +63,12 @@ class Points:
         async with self._db.transaction(seconds=120) as conn:
             await batch.finish(conn)
             # A chunk that was deleted meanwhile may have been dropped before its point was written.
-            await conn.execute(drop_strays(batch.ids))
+            await conn.execute(drop_orphans(batch.ids))
             await serve_if_ready(conn, batch.note_ids)
 
-    async def drop(self, batch: Batch) -> None:
+    async def drop(self, batch: TaskBatch) -> None:
         for collection in (await self._catalog.refresh()).values():
-            if collection.is_made:
+            if collection.is_created:
                 await self._store.delete(collection.name, batch.ids)
         async with self._db.transaction() as conn:
             await batch.finish(conn)
@@ -75,7 +77,7 @@ class Points:
         await self._encoder.close()
 
 
-def drop_strays(ids: list[int]) -> Insert:
+def drop_orphans(ids: list[int]) -> Insert:
     """Makes the statement that sets a `drop` task for each of these points that has no chunk."""
     point = func.unnest(literal(ids, ARRAY(BigInteger))).column_valued("point")
     has_chunk = exists().where(note_chunks.c.id == point)

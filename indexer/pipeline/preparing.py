@@ -13,8 +13,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from indexer.files.chunking import cut_into_chunks
 from indexer.files.readers import read_file_at
 from indexer.pipeline.editions import add_edition
-from indexer.pipeline.queue import Batch
-from indexer.reader import Reader
+from indexer.pipeline.queue import TaskBatch
+from indexer.reader import ReaderProcess
 from shared.db.engine import Database
 from shared.db.note_tables import note_chunks, note_owners, note_revisions, notes
 from shared.errors import Invalid, TooLarge
@@ -39,11 +39,11 @@ class Preparer:
     def __init__(self, settings: Settings, db: Database) -> None:
         self._settings = settings
         self._db = db
-        self._reader = Reader(
+        self._reader = ReaderProcess(
             settings.note_read_memory_bytes, settings.note_read_seconds, "ANABRANCH_NOTE_READ_SECONDS"
         )
 
-    async def read(self, batch: Batch) -> None:
+    async def read(self, batch: TaskBatch) -> None:
         """Stores the text of the note's file, and sets the task to cut it."""
         (note_id,) = batch.ids
         text_bytes = (note_revisions.c.stored_bytes - note_revisions.c.size).label("text_bytes")
@@ -76,11 +76,11 @@ class Preparer:
                     )
                     task = select(literal("chunk"), literal(note_id), notes.c.id, notes.c.owner)
                     await conn.execute(set_tasks(task.where(notes.c.id == note_id)))
-        except (Invalid, TooLarge) as refusal:
-            setting = f" ({refusal.setting})" if refusal.setting else ""
-            await self._give_up(batch, revision.id, refusal.message + setting)
+        except (Invalid, TooLarge) as error:
+            setting = f" ({error.setting})" if error.setting else ""
+            await self._give_up(batch, revision.id, error.message + setting)
 
-    async def chunk(self, batch: Batch) -> None:
+    async def chunk(self, batch: TaskBatch) -> None:
         """Cuts the note's text into chunks, and stores them as its next edition."""
         (note_id,) = batch.ids
         current = _CURRENT_REVISION.where(notes.c.id == note_id)
@@ -93,8 +93,8 @@ class Preparer:
             chunks = await self._reader.call(
                 cut_into_chunks, file_type(revision.path), revision.text, self._settings.chunk_tokens
             )
-        except Invalid as refusal:
-            await self._give_up(batch, revision.id, refusal.message)
+        except Invalid as error:
+            await self._give_up(batch, revision.id, error.message)
             return
         async with self._db.transaction(seconds=_STORE_SECONDS) as conn:
             if not await batch.finish(conn):
@@ -120,12 +120,12 @@ class Preparer:
         await asyncio.to_thread(copy.flush)
         return True
 
-    async def _skip(self, batch: Batch) -> None:
+    async def _skip(self, batch: TaskBatch) -> None:
         """Ends a task whose note has been deleted or replaced since it was set."""
         async with self._db.transaction() as conn:
             await batch.finish(conn)
 
-    async def _give_up(self, batch: Batch, revision_id: UUID, cause: str) -> None:
+    async def _give_up(self, batch: TaskBatch, revision_id: UUID, cause: str) -> None:
         """Marks the note as failed. The chunks that it has stay in search, since they were read well."""
         (note_id,) = batch.ids
         newest_chunks = (

@@ -34,7 +34,7 @@ GAVE_UP = "Indexing this note failed"
 
 # The pause before a task's second try. It doubles with each further one.
 _FIRST_PAUSE = 0.5
-_GATHER_SECONDS = 0.25
+_BATCHING_SECONDS = 0.25
 # A budget may also grow by a change of the settings, which wakes nothing.
 _LONGEST_WAIT_FOR_BUDGET = timedelta(hours=1)
 # These are faults in our own code, which another try would only repeat.
@@ -52,7 +52,7 @@ class Task:
 
 
 @dataclass(frozen=True, slots=True)
-class Batch:
+class TaskBatch:
     """A batch holds tasks of one kind and one owner."""
 
     kind: TaskKind
@@ -82,7 +82,7 @@ class Batch:
         return (await conn.execute(delete(note_tasks).where(self.is_held))).rowcount > 0
 
 
-Work = Callable[[Batch], Awaitable[None]]
+Work = Callable[[TaskBatch], Awaitable[None]]
 
 
 class TaskQueue:
@@ -107,14 +107,14 @@ class TaskQueue:
             while may_work.is_set() and (batch := await self.step(limit, work)):
                 if batch.owner == last_owner and len(batch.ids) < limit:
                     # An import is trickling in. A full batch costs hardly more than a small one.
-                    await asyncio.sleep(_GATHER_SECONDS)
+                    await asyncio.sleep(_BATCHING_SECONDS)
                 last_owner = batch.owner
 
         self._lanes.append(wake := asyncio.Event())
         await may_work.wait()
         await every(60, drain, wake)
 
-    async def step(self, limit: int, work: Work) -> Batch | None:
+    async def step(self, limit: int, work: Work) -> TaskBatch | None:
         if (batch := await self._claim(limit)) is None:
             return None
         # Tasks that have failed before go one by one, so that the one at fault fails alone.
@@ -124,7 +124,7 @@ class TaskQueue:
             for part in parts:
                 await self._try(part, work)
         except Unavailable:
-            await self._put_off(batch, 0, claim=uuid4(), tries=_task.tries - 1)
+            await self._postpone(batch, 0, claim=uuid4(), tries=_task.tries - 1)
             raise
         finally:
             await cancel_all(renewal)
@@ -146,7 +146,7 @@ class TaskQueue:
         self._last_owners[tenant] = owner or ""
         return owner
 
-    async def _claim(self, limit: int) -> Batch | None:
+    async def _claim(self, limit: int) -> TaskBatch | None:
         if (owner := await self._next_owner()) is None:
             return None
         oldest = (
@@ -168,9 +168,9 @@ class TaskQueue:
         if not rows:
             return None
         tasks = [Task(row.subject_id, row.note_id, row.tries) for row in rows]
-        return Batch(self._kind, rows[0].owner, claim, tasks)
+        return TaskBatch(self._kind, rows[0].owner, claim, tasks)
 
-    async def _try(self, batch: Batch, work: Work) -> None:
+    async def _try(self, batch: TaskBatch, work: Work) -> None:
         if batch.tries > MOST_TRIES:
             await self._give_up(batch, "the indexer stopped at each try")
             return
@@ -187,9 +187,9 @@ class TaskQueue:
                 await self._give_up(batch, cause)
             else:
                 # Under another claim, the renewal of this batch leaves the pause alone.
-                await self._put_off(batch, _FIRST_PAUSE * 2 ** (batch.tries - 1), claim=uuid4())
+                await self._postpone(batch, _FIRST_PAUSE * 2 ** (batch.tries - 1), claim=uuid4())
 
-    async def _wait_for_budget(self, batch: Batch, until: datetime) -> None:
+    async def _wait_for_budget(self, batch: TaskBatch, until: datetime) -> None:
         """Puts off all of the owner's tasks that nobody is at, so that they are not handed out one by one."""
         theirs = select(_task.subject_id).where(
             _task.owner == batch.owner, _is_due(self._kind) | batch.is_held
@@ -200,18 +200,18 @@ class TaskQueue:
         async with self._db.connection(seconds=120) as conn:
             await conn.execute(waiting)
 
-    async def _give_up(self, batch: Batch, cause: str) -> None:
+    async def _give_up(self, batch: TaskBatch, cause: str) -> None:
         error = f"{GAVE_UP} ({cause}). Upload it again, or rebuild the index, to retry."
         async with self._db.transaction(seconds=120) as conn:
             if await batch.finish(conn):
                 await conn.execute(update(notes).where(notes.c.id.in_(batch.note_ids)).values(error=error))
                 await serve_if_ready(conn, batch.note_ids)
 
-    async def _keep_renewing(self, batch: Batch) -> None:
+    async def _keep_renewing(self, batch: TaskBatch) -> None:
         await asyncio.sleep(self._lease_seconds / 3)
-        await every(self._lease_seconds / 3, lambda: self._put_off(batch, self._lease_seconds))
+        await every(self._lease_seconds / 3, lambda: self._postpone(batch, self._lease_seconds))
 
-    async def _put_off(self, batch: Batch, seconds: float, **changes: object) -> None:
+    async def _postpone(self, batch: TaskBatch, seconds: float, **changes: object) -> None:
         held = select(_task.subject_id).where(batch.is_held)
         async with self._db.connection() as conn:
             await conn.execute(self._update_unlocked(held, seconds).values(**changes))
@@ -232,15 +232,15 @@ async def lock_notes(conn: AsyncConnection, note_ids: list[int]) -> None:
     await conn.execute(in_order.with_for_update(key_share=True))
 
 
-async def wake_those_with_work(db: Database, queues: dict[TaskKind, TaskQueue]) -> None:
+async def wake_queues_with_work(db: Database, queues: dict[TaskKind, TaskQueue]) -> None:
     async with db.connection() as conn:
-        have_work = (await conn.execute(_select_who_has_work(*queues))).one()
+        have_work = (await conn.execute(_select_has_due_tasks(*queues))).one()
     for queue in compress(queues.values(), have_work):
         queue.wake()
 
 
 @cache
-def _select_who_has_work(*kinds: TaskKind) -> Select[*tuple[bool, ...]]:
+def _select_has_due_tasks(*kinds: TaskKind) -> Select[*tuple[bool, ...]]:
     return select(*(exists().where(_is_due(kind)) for kind in kinds))
 
 

@@ -11,8 +11,8 @@ from sqlalchemy import bindparam, exists, select, update
 from indexer.catalog import Catalog
 from indexer.embedding.embedder import Embedder, EmbedderError, RequestBroke, TextRefused, Vector
 from indexer.pipeline.editions import IN_NEWEST_EDITION
-from indexer.pipeline.points import Chunk, Points
-from indexer.pipeline.queue import Batch, lock_notes
+from indexer.pipeline.points import Points, StoredChunk
+from indexer.pipeline.queue import TaskBatch, lock_notes
 from indexer.store.interface import Values
 from shared.background import wait_until_set
 from shared.db.engine import Database
@@ -84,7 +84,7 @@ class Vectors:
         self._points = points
         self._resizing = asyncio.Lock()
 
-    async def add(self, batch: Batch) -> None:
+    async def add(self, batch: TaskBatch) -> None:
         collection = await self._catalog.current("vector")
         if collection.model != self._catalog.model:
             # In a rolling change of the model, the leader's is the one that counts.
@@ -105,7 +105,7 @@ class Vectors:
                 collection = await self._catalog.sized(await self._catalog.current("vector"), sizes[-1])
         if not all(self._has_vector(chunk, collection.size) or chunk.vector is None for chunk in chunks):
             raise Unavailable("The collection of this indexer's model")
-        encoded: list[tuple[Chunk, Values]] = [
+        encoded: list[tuple[StoredChunk, Values]] = [
             (chunk, np.frombuffer(chunk.vector, "<f4").tolist()) for chunk in chunks if chunk.vector
         ]
         await self._points.add(batch, collection, encoded)
@@ -117,13 +117,13 @@ class Vectors:
             return False
         return True
 
-    def _has_vector(self, chunk: Chunk, size: int | None) -> bool:
+    def _has_vector(self, chunk: StoredChunk, size: int | None) -> bool:
         """Any size will do while the collection has none, so that a repeated batch is not paid for twice."""
         if chunk.model != self._catalog.model or chunk.vector is None:
             return False
         return size in (None, len(chunk.vector) // _FLOAT_BYTES)
 
-    async def _embed(self, batch: Batch, chunks: list[Chunk]) -> None:
+    async def _embed(self, batch: TaskBatch, chunks: list[StoredChunk]) -> None:
         vectors = await self._vectors_for([chunk.text for chunk in chunks], batch.owner or None)
         for chunk, vector in zip(chunks, vectors, strict=True):
             chunk.model = self._catalog.model

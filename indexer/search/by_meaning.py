@@ -17,7 +17,7 @@ _USUAL_WEAK_SIMILARITY = 0.35
 
 
 @dataclass(frozen=True, slots=True)
-class Meaning:
+class EmbeddedQuery:
     """A query's vector, with the collection that it can be compared with."""
 
     query: QueryVector
@@ -51,7 +51,7 @@ class SearchByMeaning:
         except EmbedderError as error:
             raise Unavailable("The previous embedder") from error
 
-    async def embed(self, text: str, user_id: str) -> Meaning | None:
+    async def embed(self, text: str, user_id: str) -> EmbeddedQuery | None:
         """Returns None if no model can be asked that has vectors in the store."""
         for collection in (self._catalog.known.get("previous"), self._catalog.known.get("vector")):
             if collection is None or collection.model not in self._embedders:
@@ -59,12 +59,12 @@ class SearchByMeaning:
             with suppress(EmbedderError):
                 query = await self._embedders[collection.model].query(text, user_id)
                 if collection.size in (None, len(query.vector)):
-                    return Meaning(query, collection, self._weak_similarity(collection.model))
+                    return EmbeddedQuery(query, collection, self._weak_similarity(collection.model))
         return None
 
-    async def nearest(self, meaning: Meaning, scope: Scope, limit: int) -> Scores | None:
+    async def nearest(self, meaning: EmbeddedQuery, scope: Scope, limit: int) -> Scores | None:
         """Returns None if the store does not answer."""
-        if not meaning.collection.is_made:
+        if not meaning.collection.is_created:
             return {}
         try:
             return await self._store.query(

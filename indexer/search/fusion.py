@@ -41,12 +41,12 @@ def fuse(keywords: Scores, vectors: Scores, evidence: Evidence) -> Scores:
     trust = (0.01 + evidence.understood**4) * (_VECTOR_WEIGHT_BESIDE_A_NAME if evidence.has_name else 1)
     # Luck must not reorder what vectors found. Where they are not trusted, it is the best that there is.
     luck = _LUCK * usual_by_words * trust
-    halves = (
+    rankings = (
         (keywords, [_BM25_WEIGHT * max(0, height - luck) + full_match * height for height in by_words]),
         (vectors, [trust * height / usual_by_meaning for height in by_meaning]),
     )
     scores = dict.fromkeys([*keywords, *vectors], 0.0)
-    for ranking, gains in halves:
+    for ranking, gains in rankings:
         best = max(ranking.values(), default=0)
         for (point, score), gain in zip(ranking.items(), gains, strict=False):
             scores[point] += gain + _TIE_BREAK / (1 + best - score)

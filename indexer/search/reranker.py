@@ -13,7 +13,7 @@ import structlog
 from prometheus_client import Counter
 
 from indexer.embedding.budget import OverBudget, check_budget
-from indexer.models.model import Model, ModelError, load_model, model_threads
+from indexer.models.model import ModelError, OnnxModel, load_model, model_threads
 from indexer.models.tokenizer import TokenizerProcess, Tokens
 from shared.chats import Outcome, Usage
 from shared.db.engine import Database
@@ -133,7 +133,7 @@ class PaidReranks:
 class _Local:
     def __init__(self, settings: Settings, name: str) -> None:
         self._name = name
-        self._loaded: tuple[Model, TokenizerProcess] | None = None
+        self._loaded: tuple[OnnxModel, TokenizerProcess] | None = None
         self._threads = ThreadPoolExecutor(model_threads(settings))
 
     async def load(self) -> None:
@@ -162,16 +162,16 @@ class _Local:
             await tokenizer.close()
 
 
-async def _open_cross_encoder(folder: Path, weights: Path, tokenizer: TokenizerProcess) -> Model:
+async def _open_cross_encoder(folder: Path, weights: Path, tokenizer: TokenizerProcess) -> OnnxModel:
     model, (pair,) = await asyncio.gather(
-        asyncio.to_thread(Model, folder, weights, rounded=True),
+        asyncio.to_thread(OnnxModel, folder, weights, quantised=True),
         tokenizer.tokenize_pairs("A model that gives no single score", ["should fail now."]),
     )
     await asyncio.to_thread(_score, model, pair)
     return model
 
 
-def _score(model: Model, pair: Tokens) -> float:
+def _score(model: OnnxModel, pair: Tokens) -> float:
     return float(model.run(pair, model.outputs[0]).item())
 
 

@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from indexer.catalog import Catalog
 from indexer.keywords import Keywords, coverage, names_in, query_keywords, searchable
-from indexer.search.by_meaning import Meaning, SearchByMeaning
+from indexer.search.by_meaning import EmbeddedQuery, SearchByMeaning
 from indexer.search.fusion import CANDIDATES, Evidence, fuse, is_weak
 from indexer.store.interface import Scope, Scores, VectorStore, label
 from shared.db.engine import Database
@@ -81,12 +81,12 @@ class Searcher:
             weak=is_weak(found.vectors or {}, evidence, meaning.weak_similarity if meaning else 0),
         )
 
-    async def _embed(self, search: Search) -> Meaning | None:
+    async def _embed(self, search: Search) -> EmbeddedQuery | None:
         return (
             None if search.mode == "keywords" else await self.by_meaning.embed(search.query, search.user_id)
         )
 
-    async def _candidates(self, search: Search, embedding: Awaitable[Meaning | None]) -> _Candidates:
+    async def _candidates(self, search: Search, embedding: Awaitable[EmbeddedQuery | None]) -> _Candidates:
         terms = await asyncio.to_thread(query_keywords, search.query) if search.mode != "vectors" else {}
         owners, tag = owners_seen_by(search.user_id), tag_key(search.tag or "")
         scope = Scope([label(owner) for owner in owners], label(tag) if tag else None)
@@ -97,17 +97,20 @@ class Searcher:
             keywords, vectors = await asyncio.gather(
                 self._by_keywords(terms, scope, depth), self._by_vectors(embedding, scope, depth)
             )
-            halves = [keywords, vectors or {}]
+            rankings = [keywords, vectors or {}]
             served = _SERVED.where(
-                note_chunks.c.id.in_(halves[0] | halves[1]), notes.c.owner.in_(owners), is_in(search.folders)
+                note_chunks.c.id.in_(rankings[0] | rankings[1]),
+                notes.c.owner.in_(owners),
+                is_in(search.folders),
             )
             async with self.db.connection() as conn:
                 rows = list(await conn.execute(served))
-            copies = _group_copies(rows, halves)
-            kept = [_best_of_each(half, copies, wanted) for half in halves]
+            copies = _group_copies(rows, rankings)
+            kept = [_best_of_each(ranking, copies, wanted) for ranking in rankings]
             # Copies, and the points of deleted chunks or of an edition that does not serve yet, take up room.
             crowded = any(
-                len(half) == depth and len(left) < wanted for half, left in zip(halves, kept, strict=True)
+                len(ranking) == depth and len(left) < wanted
+                for ranking, left in zip(rankings, kept, strict=True)
             )
             if not crowded or depth >= _MOST_CANDIDATES:
                 return _Candidates(copies, kept[0], vectors and kept[1])
@@ -119,17 +122,17 @@ class Searcher:
         )
 
     async def _by_vectors(
-        self, embedding: Awaitable[Meaning | None], scope: Scope, depth: int
+        self, embedding: Awaitable[EmbeddedQuery | None], scope: Scope, depth: int
     ) -> Scores | None:
         meaning = await embedding
         return await self.by_meaning.nearest(meaning, scope, depth) if meaning else None
 
 
-def _group_copies(rows: list[Row], halves: list[Scores]) -> dict[int, list[Row]]:
+def _group_copies(rows: list[Row], rankings: list[Scores]) -> dict[int, list[Row]]:
     """Groups the chunks whose text is the same but for headings and spacing, with the best match first."""
     groups: dict[str | int, list[Row]] = {}
     for row in sorted(
-        rows, key=lambda row: (*(-half.get(row.id, -1) for half in halves), row.path, row.position)
+        rows, key=lambda row: (*(-ranking.get(row.id, -1) for ranking in rankings), row.path, row.position)
     ):
         body = " ".join(_HEADINGS.sub("", row.text).split())
         groups.setdefault(body if estimate_tokens(body) >= _LEAST_TOKENS_OF_A_COPY else row.id, []).append(
@@ -138,9 +141,11 @@ def _group_copies(rows: list[Row], halves: list[Scores]) -> dict[int, list[Row]]
     return {group[0].id: group for group in groups.values()}
 
 
-def _best_of_each(half: Scores, copies: dict[int, list[Row]], count: int) -> Scores:
+def _best_of_each(ranking: Scores, copies: dict[int, list[Row]], count: int) -> Scores:
     """Gives each group of copies the best score of its chunks, and keeps the best groups, in order."""
-    found = {first: [half[row.id] for row in group if row.id in half] for first, group in copies.items()}
+    found = {
+        first: [ranking[row.id] for row in group if row.id in ranking] for first, group in copies.items()
+    }
     best = [(first, max(scores)) for first, scores in found.items() if scores]
     return dict(sorted(best, key=lambda pair: -pair[1])[:count])
 

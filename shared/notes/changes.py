@@ -11,7 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from shared.db.note_tables import note_changes, note_revisions, notes, undone_changes
 from shared.db.rows import Row, from_row
 from shared.db.tables import turns
-from shared.notes.paths import Place
+from shared.notes.paths import NoteLocation
 from shared.notes.reading import REVISIONS, Revision, is_at
 from shared.notes.writing import delete_note, lock_note, lock_owner, restore_revision
 
@@ -33,7 +33,7 @@ def changed_notes(turn_id: ColumnElement[Any]) -> Label[Any]:
     return func.array(paths.scalar_subquery(), type_=ARRAY(Text)).label("changed_notes")
 
 
-async def record_change(conn: AsyncConnection, turn_id: UUID, place: Place) -> None:
+async def record_change(conn: AsyncConnection, turn_id: UUID, place: NoteLocation) -> None:
     """Records that the turn has made the note's present revision. Call it in the same transaction."""
     made = select(literal(turn_id), notes.c.id, notes.c.revision).where(is_at(place))
     await conn.execute(insert(note_changes).from_select(["turn_id", "note_id", "revision"], made))
@@ -60,7 +60,7 @@ async def undo_changes(conn: AsyncConnection, user_id: str, turn_id: UUID) -> Un
     )
     undone = Undone()
     for note in (await conn.execute(changed)).all():
-        if await _undo(conn, Place(user_id, note.path), note):
+        if await _undo(conn, NoteLocation(user_id, note.path), note):
             await conn.execute(delete(note_changes).where(of_turn, note_changes.c.note_id == note.id))
             mark = insert(undone_changes).values(chat_id=_chat_of(turn_id), note_id=note.id)
             await conn.execute(mark.on_conflict_do_nothing())
@@ -74,7 +74,7 @@ def _chat_of(turn_id: UUID) -> ColumnElement[int]:
     return select(turns.c.chat_id).where(turns.c.id == turn_id).scalar_subquery()
 
 
-async def _undo(conn: AsyncConnection, place: Place, note: Row) -> bool:
+async def _undo(conn: AsyncConnection, place: NoteLocation, note: Row) -> bool:
     """Restores one note, unless that would lose a change that is not the turn's."""
     before = await _live_revision(conn, note.id, note.oldest - 1)
     left = await _live_revision(conn, note.id, note.newest)

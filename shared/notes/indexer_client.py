@@ -53,9 +53,9 @@ class IndexerClient:
 
         seconds = READ_WAIT_SECONDS + READ_SECONDS + 5
         reply = await self._call("POST", f"/internal/read/file{ending}", seconds=seconds, content=pieces())
-        text, refusal = msgspec.json.decode(reply, type=tuple[FileText | None, tuple[str, str] | None])
-        if refusal:
-            raise Invalid(*refusal)
+        text, error = msgspec.json.decode(reply, type=tuple[FileText | None, tuple[str, str] | None])
+        if error:
+            raise Invalid(*error)
         assert text
         return text
 

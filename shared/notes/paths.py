@@ -48,12 +48,12 @@ _FORBIDDEN = re.compile(r"[\x00-\x1f\x7f-\x9f\\]")
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class NoteLocation:
     owner: str
     path: str
 
 
-def place_to_read(user_id: str, path: str) -> Place:
+def locate_for_read(user_id: str, path: str) -> NoteLocation:
     path = normal(path)
     if len(path.encode()) > _MAX_PATH_BYTES:
         raise Invalid("invalid_path", f"A note's path is at most {_MAX_PATH_BYTES} bytes long.")
@@ -64,13 +64,13 @@ def place_to_read(user_id: str, path: str) -> Place:
             "It has no `.` or `..` part, no leading `/`, no backslash and no control character.",
         )
     if path.startswith(COMMON_FOLDER):
-        return Place(COMMON, path)
+        return NoteLocation(COMMON, path)
     org = org_of(user_id)
-    return Place(org_key(org) if org and path.startswith(ORG_FOLDER) else user_id, path)
+    return NoteLocation(org_key(org) if org and path.startswith(ORG_FOLDER) else user_id, path)
 
 
-def place_to_write(user_id: str, path: str, *, admin: bool) -> Place:
-    place = place_to_read(user_id, path)
+def locate_for_write(user_id: str, path: str, *, admin: bool) -> NoteLocation:
+    place = locate_for_read(user_id, path)
     if place.owner not in owners_changed_by(user_id, admin=admin):
         who, folder = ("the operator", COMMON_FOLDER) if place.owner == COMMON else ("an admin", ORG_FOLDER)
         raise Forbidden("forbidden", f"Only {who} may change the notes in {folder}.")

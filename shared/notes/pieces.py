@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.note_tables import note_revisions, notes, upload_pieces
 from shared.errors import NotFound
-from shared.notes.paths import Place
+from shared.notes.paths import NoteLocation
 from shared.notes.reading import NoteSummary, Revision, is_at
 
 PIECE_BYTES = 256 * 1024
@@ -23,7 +23,7 @@ _FORMS = {"text": _TEXT, "file": func.coalesce(note_revisions.c.file, note_revis
 class StoredBytes:
     """A revision's text as UTF-8, or its file."""
 
-    place: Place
+    place: NoteLocation
     revision: NoteSummary | Revision
     form: Literal["text", "file"]
 
@@ -55,7 +55,9 @@ async def send_in_pieces(conn: AsyncConnection, target: str, file: IO[bytes]) ->
     return func.convert_from(whole, "UTF8") if target == "text" else whole
 
 
-def select_content(place: Place, revision: NoteSummary | Revision, *columns: Any) -> Select[*tuple[Any, ...]]:
+def select_content(
+    place: NoteLocation, revision: NoteSummary | Revision, *columns: Any
+) -> Select[*tuple[Any, ...]]:
     """Selects from the row that holds a revision's content: its own, or that of the one that restored it."""
     return (
         select(*columns)

@@ -11,7 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from shared.db.note_tables import note_collections, note_revisions, note_tasks, notes
 from shared.db.rows import from_row
 from shared.errors import NotFound
-from shared.notes.paths import Place, normal, owners_changed_by, owners_seen_by
+from shared.notes.paths import NoteLocation, normal, owners_changed_by, owners_seen_by
 from shared.notes.tags import tag_key
 
 Author = Literal["user", "agent"]
@@ -87,11 +87,11 @@ REVISIONS = select(
 ).join_from(notes, note_revisions)
 
 
-def is_at(place: Place) -> ColumnElement[bool]:
+def is_at(place: NoteLocation) -> ColumnElement[bool]:
     return (notes.c.owner == place.owner) & (notes.c.path == place.path)
 
 
-async def get_note(conn: AsyncConnection, place: Place) -> NoteSummary:
+async def get_note(conn: AsyncConnection, place: NoteLocation) -> NoteSummary:
     row = (await conn.execute(_SUMMARIES.where(is_at(place), NOT_DELETED))).first()
     if row is None:
         raise NotFound("note")
@@ -165,7 +165,7 @@ async def get_revision(conn: AsyncConnection, user_id: str, revision_id: UUID, *
 
 
 async def list_revisions(
-    conn: AsyncConnection, place: Place, *, before: int | None, limit: int
+    conn: AsyncConnection, place: NoteLocation, *, before: int | None, limit: int
 ) -> list[Revision]:
     """Lists a note's revisions, the newest first."""
     query = REVISIONS.where(is_at(place)).order_by(note_revisions.c.revision.desc()).limit(limit)

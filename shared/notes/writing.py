@@ -17,7 +17,7 @@ from shared.errors import NotFound
 from shared.jobs import discard_exports_of_note
 from shared.limits.storage import check_stored_bytes
 from shared.notes.content import Content
-from shared.notes.paths import Place
+from shared.notes.paths import NoteLocation
 from shared.notes.pieces import select_content, send_in_pieces
 from shared.notes.reading import NOT_DELETED, WITH_CURRENT_REVISION, Author, Revision, is_at
 from shared.notes.tags import tag_keys
@@ -33,7 +33,7 @@ _DESCRIPTION = note_revisions.c[
 class LockedNote:
     """What is at a place, which no one else can change before the transaction ends."""
 
-    place: Place
+    place: NoteLocation
     # These are empty where there is no note, or a deleted one.
     revision: int | None = None
     sha256: str | None = None
@@ -50,7 +50,7 @@ async def lock_owner(conn: AsyncConnection, owner: str) -> None:
     await conn.execute(row.on_conflict_do_update(index_elements=["owner"], set_=unchanged))
 
 
-async def lock_note(conn: AsyncConnection, place: Place) -> LockedNote:
+async def lock_note(conn: AsyncConnection, place: NoteLocation) -> LockedNote:
     await lock_owner(conn, place.owner)
     found = await conn.execute(
         select(*notes.c["id", "revision", "error"], *note_revisions.c["sha256", "given_tags", "tags"])
@@ -114,7 +114,7 @@ async def delete_note(conn: AsyncConnection, note: LockedNote, author: Author) -
     await unindex(conn, [note.id])
 
 
-async def purge_notes(conn: AsyncConnection, owner: str, place: Place | None = None) -> int:
+async def purge_notes(conn: AsyncConnection, owner: str, place: NoteLocation | None = None) -> int:
     """Erases the note at the place, or else some of the owner's, with all revisions. Gives their number."""
     await lock_owner(conn, owner)
     chosen = select(notes.c.id).where(is_at(place) if place else notes.c.owner == owner)
@@ -148,7 +148,7 @@ async def _revision_if_unchanged(
 
 
 async def _next_revision(
-    conn: AsyncConnection, place: Place, author: Author, tags: list[str], *, deleted: bool = False
+    conn: AsyncConnection, place: NoteLocation, author: Author, tags: list[str], *, deleted: bool = False
 ) -> dict[str, Any]:
     """Creates the note or raises its revision, and gives the columns that describe the new revision."""
     changes = {

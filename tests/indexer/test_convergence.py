@@ -288,10 +288,10 @@ async def test_of_two_indexers_one_reports_the_backlog(new_notes_stack):
     db = stack.gateways[0].app.state.gateway.db
     first, second = leaders = [Leader(db, None, None, name, lease_seconds=60) for name in "ab"]
     for leader in leaders:
-        await leader.run_for_lead()
+        await leader.renew_leadership()
     assert (first.backlog(), second.backlog()) == (2, 0)
     await first.resign()
-    await second.run_for_lead()
+    await second.renew_leadership()
     assert (first.backlog(), second.backlog()) == (0, 2)
 
 

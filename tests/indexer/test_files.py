@@ -7,7 +7,7 @@ import pytest
 
 from anabranch.client.api import Api
 from anabranch.client.note_sync import NoteSync
-from indexer.reader import Reader
+from indexer.reader import ReaderProcess
 from shared.errors import Invalid
 from tests.gateway.notes.helpers import add_indexer, found, indexed, put, settled, url_of
 from tests.gateway.notes.samples import docx, paragraph, pdf
@@ -164,13 +164,13 @@ async def test_a_failed_rebuild_leaves_the_chunks_that_serve(user, monkeypatch):
         raise Invalid("unreadable", "Too slow.")
 
     await indexed(user, {"a.html": "<p>walrus"})
-    monkeypatch.setattr(Reader, "call", too_slow)
+    monkeypatch.setattr(ReaderProcess, "call", too_slow)
     await user.post("/v1/index/rebuild")
     assert ((await settled(user))["failed"], await found(user, "walrus")) == (1, ["a.html"])
 
 
 async def test_an_old_revision_s_failure_is_not_the_new_one_s(user, monkeypatch):
-    call, has_failed = Reader.call, asyncio.Event()
+    call, has_failed = ReaderProcess.call, asyncio.Event()
 
     async def replaced_meanwhile(self, function, kind, content, *limits):
         if content == "old":
@@ -181,7 +181,7 @@ async def test_an_old_revision_s_failure_is_not_the_new_one_s(user, monkeypatch)
             await has_failed.wait()
         return await call(self, function, kind, content, *limits)
 
-    monkeypatch.setattr(Reader, "call", replaced_meanwhile)
+    monkeypatch.setattr(ReaderProcess, "call", replaced_meanwhile)
     await put(user, "a.html", "<p>old")
     await asyncio.wait_for(has_failed.wait(), 20)
     assert ((await settled(user))["failed"], await found(user, "new", "text")) == (0, ["new"])

@@ -8,7 +8,7 @@ from aiohttp.test_utils import TestServer
 from prometheus_client import REGISTRY
 
 from indexer.models.files import find_model
-from indexer.models.model import Model
+from indexer.models.model import OnnxModel
 from indexer.models.tokenizer import tokenize_pairs
 from indexer.search.reranker import Reranker
 from shared.errors import Unavailable
@@ -74,11 +74,11 @@ async def test_a_local_model_reorders_if_it_loads(is_there, tmp_path):
             await reranker.check()
 
 
-@pytest.mark.parametrize(("rounded", "tolerance"), [(False, 0.001), (True, 0.3)])
+@pytest.mark.parametrize(("quantised", "tolerance"), [(False, 0.001), (True, 0.3)])
 @pytest.mark.slow
-def test_a_model_in_safetensors_gives_the_scores_on_its_card(rounded, tolerance):
+def test_a_model_in_safetensors_gives_the_scores_on_its_card(quantised, tolerance):
     folder, weights = find_model(SMALL_MODEL)
-    model = Model(folder, weights, rounded=rounded)
+    model = OnnxModel(folder, weights, quantised=quantised)
     scores = [model.run(pair, model.outputs[0]) for pair in tokenize_pairs(folder, QUESTION, [ANSWER, ASIDE])]
     assert [score.item() for score in scores] == pytest.approx([8.607138, -4.320078], abs=tolerance)
 
@@ -86,7 +86,7 @@ def test_a_model_in_safetensors_gives_the_scores_on_its_card(rounded, tolerance)
 @pytest.mark.slow
 def test_a_deberta_model_gives_the_scores_that_transformers_does():
     folder, weights = find_model("mixedbread-ai/mxbai-rerank-xsmall-v1")
-    model = Model(folder, weights)
+    model = OnnxModel(folder, weights)
     # In the last text, tokens are far enough apart to share the embeddings of their distances.
     pairs = tokenize_pairs(folder, QUESTION, [ANSWER, ASIDE, " ".join([ASIDE] * 40 + [ANSWER])])
     scores = [model.run(pair, model.outputs[0]).item() for pair in pairs]

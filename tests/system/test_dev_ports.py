@@ -72,7 +72,7 @@ async def test_dev_chooses_again_if_a_port_of_its_own_choice_is_taken(shell, mon
         return ports.free_port() if (shell.data / "dev/gateway.log").exists() else taken
 
     monkeypatch.setattr(dev_stack, "gateway_port", first_the_taken_one)
-    monkeypatch.setattr(dev_stack.Stack, "keep_alive", ask_the_gateway_and_stop)
+    monkeypatch.setattr(dev_stack.DevStack, "keep_alive", ask_the_gateway_and_stop)
     (shell.data / "dev").mkdir(parents=True)
     (shell.data / "dev/has-run").touch()
     async with another_service(taken) as keys:

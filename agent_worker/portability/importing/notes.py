@@ -11,14 +11,14 @@ from shared.db.note_tables import note_revisions, notes
 from shared.db.rows import from_row
 from shared.errors import Conflict, Invalid
 from shared.notes.content import Unpacked, unpack
-from shared.notes.paths import Place, place_to_read
+from shared.notes.paths import NoteLocation, locate_for_read
 from shared.notes.reading import REVISIONS, Revision, is_at
 from shared.notes.writing import delete_note, lock_note, put_note, restore_revision
 
 
 async def store_note(job: Job, source: ImportFile, note: NoteRecord, position: int) -> None:
     """Adds the revisions that are not here yet. A note with another history is never overwritten."""
-    place = place_to_read(job.user_id, note.path)
+    place = locate_for_read(job.user_id, note.path)
     if place.owner != job.user_id:
         raise Invalid("invalid_path", "It is in a folder that is not yours alone.")
     async with job.db.connection() as conn:
@@ -53,12 +53,14 @@ async def store_note(job: Job, source: ImportFile, note: NoteRecord, position: i
                 job.progress.position = position
 
 
-def _read(job: Job, source: ImportFile, place: Place, revision: RevisionRecord) -> Unpacked:
+def _read(job: Job, source: ImportFile, place: NoteLocation, revision: RevisionRecord) -> Unpacked:
     file = source.read(revision.file or "", job.settings.max_note_bytes, "ANABRANCH_MAX_NOTE_BYTES")
     return unpack(place.path, file, job.settings.max_note_text_bytes)
 
 
-async def _backdate(conn: AsyncConnection, place: Place, number: int, revision: RevisionRecord) -> None:
+async def _backdate(
+    conn: AsyncConnection, place: NoteLocation, number: int, revision: RevisionRecord
+) -> None:
     """Gives the revision that was just made the time and the author of its record."""
     time = revision.created_at
     note = update(notes).where(is_at(place), notes.c.revision == number)

@@ -5,7 +5,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.tools.tool import NeedsApproval, ToolContext
 from shared.db.note_tables import note_changes, note_revisions, notes
-from shared.notes.paths import Place
+from shared.notes.paths import NoteLocation
 
 # Each note that a turn has changed, with the first revision that the turn made of it.
 _FIRST_CHANGES = select(note_changes.c.note_id, func.min(note_changes.c.revision).label("revision")).group_by(
@@ -13,7 +13,7 @@ _FIRST_CHANGES = select(note_changes.c.note_id, func.min(note_changes.c.revision
 )
 
 
-async def check_overwrite(conn: AsyncConnection, context: ToolContext, place: Place) -> None:
+async def check_overwrite(conn: AsyncConnection, context: ToolContext, place: NoteLocation) -> None:
     """Raises `NeedsApproval` unless the turn created the note, or it is among the first that it changes.
 
     Notes are counted, and not changes, so that no earlier change such as an append frees one more note.

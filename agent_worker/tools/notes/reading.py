@@ -20,7 +20,7 @@ from shared.errors import Forbidden, files_busy
 from shared.fair_queue import FairQueue
 from shared.notes import reading
 from shared.notes.indexer_client import IndexerClient
-from shared.notes.paths import Place, normal, owners_seen_by, place_to_read
+from shared.notes.paths import NoteLocation, locate_for_read, normal, owners_seen_by
 from shared.notes.pieces import StoredBytes
 from shared.notes.search import MAX_QUERY_LENGTH, Search
 from shared.text import characters_that_begin_in, cut
@@ -117,12 +117,12 @@ async def read_note(
 ) -> ToolResult:
     """Read one of the user's notes. A long note comes in pages."""
     async with _PAGE_QUEUE.slot(context.user_id):
-        result = await _read_page(context, in_reach(context, place_to_read(context.user_id, path)), page)
+        result = await _read_page(context, in_reach(context, locate_for_read(context.user_id, path)), page)
         await asyncio.sleep(len(result.content.encode()) / _PAGE_BYTES_PER_SECOND)
     return result
 
 
-async def _read_page(context: ToolContext, place: Place, page: int) -> ToolResult:
+async def _read_page(context: ToolContext, place: NoteLocation, page: int) -> ToolResult:
     room = min(int(context.result_tokens * _BYTES_PER_TOKEN), context.backends.settings.max_tool_result_bytes)
     async with context.backends.db.connection() as conn:
         note = await reading.get_note(conn, place)
@@ -151,7 +151,7 @@ async def _read_page(context: ToolContext, place: Place, page: int) -> ToolResul
     return ToolResult(f"{head}\n{text}{unread}", sources=[source])
 
 
-def in_reach(context: ToolContext, place: Place) -> Place:
+def in_reach(context: ToolContext, place: NoteLocation) -> NoteLocation:
     """Refuses a note outside the agent's folders."""
     if context.folders is not None and not place.path.startswith(tuple(context.folders)):
         raise Forbidden(

@@ -16,7 +16,7 @@ from shared.errors import Conflict, Invalid, TooLarge
 from shared.notes import writing
 from shared.notes.changes import record_change
 from shared.notes.content import content_of
-from shared.notes.paths import PLAIN_TYPES, Place, file_type, place_to_write
+from shared.notes.paths import PLAIN_TYPES, NoteLocation, file_type, locate_for_write
 from shared.notes.pieces import StoredBytes
 from shared.notes.reading import get_note
 from shared.notes.tasks import wake_indexer
@@ -78,7 +78,7 @@ async def edit_note(
 @tool(Effect.WRITE)
 async def delete_note(context: ToolContext, path: str) -> Write:
     """Delete one of the user's notes, when they ask for that. The user can undo this."""
-    place = in_reach(context, place_to_write(context.user_id, path, admin=False))
+    place = in_reach(context, locate_for_write(context.user_id, path, admin=False))
 
     async def apply(conn: AsyncConnection) -> ToolResult:
         note = await writing.lock_note(conn, place)
@@ -91,8 +91,8 @@ async def delete_note(context: ToolContext, path: str) -> Write:
     return Write(apply, partial(wake_indexer, context.backends))
 
 
-def _text_note_at(context: ToolContext, path: str) -> Place:
-    place = in_reach(context, place_to_write(context.user_id, path, admin=False))
+def _text_note_at(context: ToolContext, path: str) -> NoteLocation:
+    place = in_reach(context, locate_for_write(context.user_id, path, admin=False))
     if file_type(place.path) not in PLAIN_TYPES:
         raise Invalid("unsupported_type", "Only a text note can be written, such as one in .md or .txt.")
     return place
