@@ -1,4 +1,4 @@
-"""The database, for the commands that use it directly."""
+"""Database access for the commands that connect to Postgres directly instead of through a gateway."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

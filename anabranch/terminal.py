@@ -1,4 +1,4 @@
-"""All that the commands print. Results go to stdout and remarks to stderr, so that results can be piped."""
+"""Terminal input and output for the commands. Results go to stdout and status messages to stderr."""
 
 import os
 import re
@@ -19,7 +19,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def plain(text: str) -> str:
-    """Replace control characters, so that a terminal shows the text and cannot be steered by it."""
+    """Replaces control characters, so that untrusted text cannot inject terminal escape sequences."""
     return _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text.replace("\r", ""))
 
 
@@ -60,7 +60,7 @@ def is_interactive() -> bool:
 
 
 def confirm(question: str) -> bool:
-    """Ask a question, to which anything but yes is no."""
+    """Asks a yes/no question on the terminal. Any answer other than yes counts as no."""
     # What was typed before the question was shown is no answer to it.
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
     typer.secho(f"{plain(question)} [y/N] ", nl=False, err=True, bold=True)

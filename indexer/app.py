@@ -1,4 +1,4 @@
-"""The indexer: it works off the notes' tasks, and answers the other services' searches."""
+"""The indexer service: indexes notes in the background, and serves searches to gateways and workers."""
 
 import asyncio
 import socket
@@ -29,7 +29,7 @@ from shared.service import Service
 from shared.service.app import require_token
 from shared.settings import Settings
 
-# The store refills from Postgres, so a cache will do.
+# The vector store can be rebuilt from Postgres, so a cache folder is good enough.
 _DEFAULT_DATA_DIR = Path("~/.cache/anabranch")
 _SEARCH_SECONDS = 12
 
@@ -57,7 +57,7 @@ class Indexer(Service):
             store, name = _open_store(self.settings)
             stack.push_async_callback(store.close)
             stack.push_async_callback(self._attachments.close)
-            # A store that is away may still come. The pipeline checks its version when it does.
+            # An unavailable store may come up later. The pipeline checks its version then.
             with suppress(Unavailable):
                 await store.check_version()
             backends = await stack.enter_async_context(open_backends(self.settings))
@@ -78,7 +78,7 @@ class Indexer(Service):
             yield
 
     async def _warm_up(self) -> None:
-        """Loads what the first search would otherwise wait for, once the embedder has left it the cores."""
+        """Preloads the language detector for the first search, after the embedder has finished loading."""
         await self._pipeline.wait_for_embedder()
         await asyncio.to_thread(language_identifier)
 
@@ -112,7 +112,7 @@ class Indexer(Service):
         return Response(msgspec.json.encode(found), media_type="application/json")
 
     async def _read(self, request: Request, name: str) -> Response:
-        """Answers with an attachment's text, or with the code and message of why it has none."""
+        """Responds with the text extracted from an attachment, or with an error code and message."""
         self._authenticate(request)
         try:
             reply = msgspec.json.encode((await self._attachments.read(name, request.stream()), None))
@@ -133,7 +133,10 @@ def create_app(settings: Settings) -> Service:
 
 
 def _open_store(settings: Settings) -> tuple[VectorStore, str]:
-    """Returns the store and the name to lead under. One that reopens its folder gets its lease back."""
+    """Opens the vector store. Also returns this indexer's name for the leader lease.
+
+    With an embedded store the name is stable, so a restarted indexer regains its lease at once.
+    """
     if settings.qdrant_url:
         # The import is on demand, since it takes a second and tens of megabytes.
         from indexer.store.server import ServerStore, connect

@@ -1,6 +1,6 @@
-"""Keeps track of the store's current collections: one of keywords, and one of the model's vectors.
+"""Tracks the vector store's current collections: one for keywords and one for embeddings.
 
-Postgres has their names, and each name is new. So a store that lacks one has been wiped.
+Their names are recorded in Postgres and never reused, so a missing collection means the store was wiped.
 """
 
 import asyncio
@@ -39,12 +39,12 @@ class Collection:
 
     @property
     def is_created(self) -> bool:
-        """A collection of vectors is made only when the first vector shows their size."""
+        """Whether the collection was created in the store, which for vectors needs their size."""
         return self.kind == "keywords" or self.size is not None
 
     @property
     def family(self) -> str:
-        """Returns the part of its name that the collections it replaced share, and no other deployment's."""
+        """The name prefix shared with this collection's predecessors, and unique to this deployment."""
         return self.name.rpartition("_")[0]
 
 
@@ -64,13 +64,16 @@ class Catalog:
         return self.known
 
     async def current(self, kind: Kind) -> Collection:
-        """Call this after claiming tasks, since only a later replacement has them done again."""
+        """Returns the current collection of this kind, read afresh from Postgres.
+
+        Call it after claiming tasks: replacing a collection requeues only tasks that are already claimed.
+        """
         if collection := (await self.refresh()).get(kind):
             return collection
         raise Unavailable("The vector store")
 
     async def repair(self) -> None:
-        """Replaces a collection that is missing or of another model. The audit then refills it."""
+        """Replaces collections that are missing or built by another model. The audit refills them."""
         known = await self.refresh()
         wanted: dict[Kind, str] = {"keywords": KEYWORDS_VERSION, "vector": self.model}
         for kind, model in wanted.items():
@@ -90,7 +93,7 @@ class Catalog:
         await self.remove_replaced()
 
     async def sized(self, collection: Collection, size: int) -> Collection:
-        """Returns the collection for vectors of this size, which the model has just given."""
+        """Returns the collection for vectors of `size` dimensions, replacing `collection` if needed."""
         if collection.size != size:
             await self._replace("vector", collection, self.model, size)
             collection = self.known["vector"]
@@ -109,7 +112,7 @@ class Catalog:
     async def _change_model(self, old: Collection, model: str) -> None:
         async with self._db.connection() as conn:
             if old.kind == "keywords":
-                # Old and new keywords can stand side by side, so the audit has them made again in place.
+                # Old and new keyword weights can coexist, so the audit recomputes them in place.
                 outdated = update(note_collections).where(note_collections.c.name == old.name)
                 await conn.execute(outdated.values(model=model, audited_at=None))
             elif old.is_created:

@@ -1,4 +1,4 @@
-"""Turns a text into BM25 weights for the store, which adds how rare each term is.
+"""Computes BM25 term weights for keyword search. The vector store applies the inverse document frequency.
 
 Latin script is always read as English, since names and borrowed words turn up in any language, and a query of
 two words does not show its own. To that are added the stems of the other languages that it seems to be in.
@@ -66,7 +66,7 @@ _HALF_OR_FULL_WIDTH = re.compile(r"[\uff00-\uffef]+")
 
 
 def searchable(path: str, tags: list[str], chunk: str) -> str:
-    """Keywords also find a chunk by its note's name and tags."""
+    """Returns the text to index for keyword search: the chunk, prefixed with its note's path and tags."""
     return f"{path.rpartition('.')[0]} {' '.join(tags)}\n{chunk}"
 
 
@@ -93,7 +93,7 @@ def names_in(text: str) -> set[str]:
 
 @cache
 def language_identifier() -> LanguageIdentifier:
-    """The first call takes half a second, so a service makes it on a thread."""
+    """Loads the language detector. The first call takes half a second, so services make it in a thread."""
     identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
     identifier.set_languages(list(_LATIN_LANGUAGES))
     return identifier
@@ -119,7 +119,7 @@ def _passage(text: str) -> Keywords:
 
 
 def _analyzers_for(text: str, least_chance: float) -> list[tuple[Bm25, str]]:
-    """Pairs each reader that suits the text with the part that it is to read."""
+    """Returns a BM25 analyzer for each likely language of the text, with the part of the text to give it."""
     text = unicodedata.normalize("NFC", _HALF_OR_FULL_WIDTH.sub(lambda run: _folded(run[0]), text))
     text = text.replace("ё", "е").replace("Ё", "Е")
     latin = " ".join(_LATIN_WORD.findall(text))

@@ -1,4 +1,4 @@
-"""Runs the readers of files in a child process, and words what went wrong there for the file's owner."""
+"""Runs text extraction in a child process, and turns its failures into messages for the file's owner."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -16,7 +16,7 @@ _ATTACHMENT_READERS = 2
 
 
 def import_caps(seconds: float, memory_bytes: int = 0) -> Caps:
-    """Returns the caps of a child that works on imports: it gives way to searches, and exits when idle."""
+    """Returns resource limits for an indexing child process, which has low priority and exits when idle."""
     return Caps(memory_bytes, seconds=seconds, idle_seconds=30, niceness=5)
 
 
@@ -52,7 +52,7 @@ class ReaderProcess:
 
 
 class AttachmentReaders:
-    """Reads the documents that are attached to questions. Their senders wait, so none queues behind notes."""
+    """Extracts attachments' text in its own processes, so that users never wait behind note indexing."""
 
     def __init__(self, settings: Settings) -> None:
         self._max_text_bytes = settings.max_note_text_bytes

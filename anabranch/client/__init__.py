@@ -1,1 +1,1 @@
-"""The terminal's side of the HTTP API, behind `ask` and `notes`."""
+"""The HTTP client used by the `ask`, `notes`, `export` and `import` commands."""

@@ -1,4 +1,4 @@
-"""A connection to a gateway, whose failures are messages for the user."""
+"""An HTTP client for the gateway that turns failures into messages for the command's user."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,11 +19,11 @@ _TIMEOUT = httpx.Timeout(45, connect=5)
 
 
 class Unreachable(CommandError):
-    """The gateway gave no whole answer."""
+    """The connection to the gateway failed, or broke before the response was complete."""
 
 
 def describe_error(error: Json) -> str:
-    """Gives an error's message and its setting, since whoever is at a terminal may well be the operator."""
+    """Returns an API error's message, with the setting that controls it, as the user may be the operator."""
     return str(error["message"]) + (f" (Setting: {error['setting']})" if error.get("setting") else "")
 
 

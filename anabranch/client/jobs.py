@@ -1,4 +1,4 @@
-"""Starts an export or an import, moves its file, and shows how far it is."""
+"""Runs an export or import job from the terminal: starts it, transfers its file and shows progress."""
 
 import time
 from collections import defaultdict
@@ -20,7 +20,7 @@ _NAMES_SHOWN = 10
 def export_to(api: Api, path: Path) -> None:
     if not path.parent.is_dir():
         raise CommandError(f"There is no folder {path.parent}.")
-    # Beside the target, so that an unwritable folder fails first, and a break leaves no half file.
+    # Download next to the target, so an unwritable folder fails early and no partial file is left.
     with TemporaryDirectory(dir=path.parent, prefix=".anabranch-") as folder, _progress_bars() as bars:
         job = _follow(api, api.call("POST", "/v1/exports"), bars, "Exporting")
         _raise_if_failed(job)
@@ -56,7 +56,7 @@ def import_from(api: Api, path: Path) -> None:
 
 
 def _follow(api: Api, job: Json, bars: Progress, description: str) -> Json:
-    """Waits for the job's end, through a short outage too. Ctrl-C stops the job."""
+    """Polls the job until it ends, tolerating short gateway outages. Ctrl-C cancels the job."""
     bar, path = bars.add_task(description, total=None), f"/v1/jobs/{job['id']}"
     answered_at = time.monotonic()
     try:

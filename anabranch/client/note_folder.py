@@ -1,4 +1,4 @@
-"""Finds the notes in a folder, what is left out of them, and where the folder could not be seen."""
+"""Scans a local folder for files to upload as notes, recording those that are skipped or unreadable."""
 
 import os
 import unicodedata
@@ -38,7 +38,7 @@ class NoteFolder:
                     self._unreadable(error)
 
     def lacks(self, note_path: str) -> bool:
-        """Tells whether this note is surely not in the folder, as opposed to hidden, ignored or unseen."""
+        """Returns whether the note is absent from the folder, not just hidden, ignored or unreadable."""
         path = PurePosixPath(note_path)
         return not (
             note_path in self.files
@@ -113,7 +113,7 @@ class _GitIgnores:
             self._rules[folder] = IgnoreFilter.from_path(folder / ".gitignore")
 
     def _matches(self, entry: Path, slash: str) -> bool:
-        """Asks the nearest .gitignore that has a rule for the entry."""
+        """Returns whether the entry is ignored, according to the nearest .gitignore with a matching rule."""
         for folder in filter(self._rules.__contains__, entry.parents):
             verdict = self._rules[folder].is_ignored(os.fsencode(f"{entry.relative_to(folder)}{slash}"))
             if verdict is not None:

@@ -1,4 +1,4 @@
-"""Brings a user's notes in line with a folder."""
+"""Syncs a local folder to a user's notes: uploads changed files, prunes, and waits for indexing."""
 
 import hashlib
 import math
@@ -62,7 +62,7 @@ class NoteSync:
         if not self._folder.files:
             # Most likely the wrong folder, or a disk that is not mounted.
             raise CommandError(f"{self._folder.root} holds no notes, so nothing was pruned.")
-        # The list holds the shared notes too. Only a folder that has common/ or @org/ speaks for those.
+        # The list includes shared notes. Prune those only if the folder has a common/ or @org/ of its own.
         shared = (COMMON_FOLDER, ORG_FOLDER) if self._api.call("GET", "/v1/me")["org"] else (COMMON_FOLDER,)
         left_alone = tuple(name for name in shared if not (self._folder.root / name).is_dir())
         for path in filter(self._folder.lacks, self._stored):
@@ -78,11 +78,11 @@ class NoteSync:
                     self.problems[path] = str(error)
 
     def wait_for_keywords(self, total_seconds: float) -> None:
-        """Waits until keywords find every note. Their vectors follow once the embedder is loaded."""
+        """Waits until keyword search finds every note, without waiting for embeddings."""
         self._watch_index(time.monotonic() + total_seconds, with_vectors=False)
 
     def wait_for_index(self, total_seconds: float = math.inf) -> None:
-        """Waits while the index makes progress, and then notes the files that it could not read whole."""
+        """Waits until indexing ends or stalls, then records files that failed or were only partly read."""
         index = self._watch_index(time.monotonic() + total_seconds)
         for note in self._api.items("/v1/notes"):
             if note["status"] == "failed" and note["path"] in self._folder.files:
@@ -138,7 +138,7 @@ class NoteSync:
         return index
 
     def _upload_if_changed(self, path: str, file: Path) -> bool:
-        """Uploads a file that is new or changed, or that failed, since a limit may have been raised."""
+        """Uploads the file if it is new, changed or failed to index. Returns whether it was uploaded."""
         good = path in self._stored and self._stored[path]["status"] != "failed"
         with file.open("rb") as content:
             if good and hashlib.file_digest(content, "sha256").hexdigest() == self._stored[path]["sha256"]:

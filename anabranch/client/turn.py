@@ -1,4 +1,4 @@
-"""Sends one message, reads its turn's events across broken connections, asks for approvals, and aborts."""
+"""The client side of one turn: sends the message, resumes the event stream, approves calls, aborts."""
 
 import json
 import time
@@ -21,7 +21,7 @@ _NOBODY_TO_ASK = "The user could not be asked, since the command ran without a t
 
 
 def upload_attachment(api: Api, path: Path) -> str:
-    """Uploads a file for a turn to name, and gives its id."""
+    """Uploads a file as an attachment, and returns the attachment's id."""
     try:
         with path.open("rb") as file:
             stored = api.call(
@@ -40,7 +40,7 @@ def upload_attachment(api: Api, path: Path) -> str:
 
 class TurnClient:
     def __init__(self, api: Api, message: str, **options: object) -> None:
-        """`options` are further fields of the request. Those that are None are left out."""
+        """`options` are extra fields of the `POST /v1/turns` body. Those that are None are omitted."""
         self._api = api
         fields = {"message": message, **options, "stream": False}
         self._body = json.dumps({name: value for name, value in fields.items() if value is not None})
@@ -74,7 +74,7 @@ class TurnClient:
             time.sleep(_RETRY_PAUSE_SECONDS)
 
     def open_calls(self) -> list[Json]:
-        """Fetch the calls that the turn waits for now. Those of an event may have been settled since."""
+        """Fetches the tool calls that the turn is waiting on now. Those in an event may be stale."""
         return list(self._api.call("GET", self._send())["calls"] or ())
 
     def decide(self, call_id: str, **decision: object) -> None:
@@ -85,7 +85,7 @@ class TurnClient:
         return str(self._api.call("POST", f"{self._send()}/abort", json={})["status"])
 
     def _send(self) -> str:
-        """Send the message once, and return the turn's path. After an interruption it finds the same turn."""
+        """Creates the turn if necessary and returns its URL path. An idempotency key makes retries safe."""
         if not self._accepted:
             headers = {"Content-Type": "application/json", "Idempotency-Key": self._idempotency_key}
             self._accepted = self._api.call("POST", "/v1/turns", content=self._body, headers=headers)
@@ -122,7 +122,7 @@ def _decision(call: Json) -> Json:
 
 
 def _spelt_out(arguments: Json) -> str:
-    """Gives all of the arguments, with escapes for the characters that hide or reorder text."""
+    """Returns a tool call's arguments as JSON, escaping characters that could hide or reorder text."""
     text = json.dumps(arguments, ensure_ascii=False)
     return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
 

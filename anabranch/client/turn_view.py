@@ -1,4 +1,4 @@
-"""A turn's events as terminal output: the answer and its sources on stdout, the work behind it on stderr."""
+"""Prints a turn's events: the answer and sources to stdout, reasoning and tool calls to stderr."""
 
 import json
 from collections.abc import Callable

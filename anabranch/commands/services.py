@@ -1,4 +1,4 @@
-"""The commands of a deployment: one service a process, and the migration."""
+"""The commands that run one service (gateway, worker or indexer), and the `migrate` command."""
 
 import gc
 from importlib import import_module
@@ -40,7 +40,7 @@ def indexer(host: Host = LOOPBACK, port: Port = 8002) -> None:
 
 
 def _serve(name: str, module: str, host: str, port: int) -> None:
-    # Imports leave no garbage, and looking for some would take a tenth of their time.
+    # Importing creates no garbage, and collecting during imports would add a tenth to their time.
     gc.disable()
     from shared.service import serve
     from shared.settings import load_settings

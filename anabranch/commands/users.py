@@ -1,4 +1,4 @@
-"""The commands that act on all that a user has."""
+"""The `users` commands."""
 
 from typing import Annotated
 

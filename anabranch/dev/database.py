@@ -1,4 +1,4 @@
-"""Makes the database of `dev` ready: migrated, and with a key for its user."""
+"""Prepares the database for `anabranch dev`: runs migrations and creates an API key."""
 
 import asyncio
 from pathlib import Path
@@ -15,7 +15,7 @@ _USER = "dev"
 
 
 def prepare(settings: Settings, key_file: Path) -> str:
-    """Return the same key in every run unless it was revoked, so that a browser stays signed in."""
+    """Migrates the database and returns an API key. The key is reused so that browsers stay signed in."""
     kept = key_file.read_text() if key_file.exists() else ""
 
     async def working_key(conn: AsyncConnection) -> str:

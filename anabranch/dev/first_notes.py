@@ -1,4 +1,4 @@
-"""The notes that `dev` starts with: the user's folder, or else a few samples."""
+"""Loads the initial notes for `anabranch dev`: the user's folder, or a few samples on the first run."""
 
 from contextlib import closing
 from pathlib import Path
@@ -9,7 +9,7 @@ from anabranch.client.note_sync import NoteSync, StillIndexing
 from anabranch.local.state import DevState
 
 SAMPLES = Path(__file__).parent.parent / "samples"
-# Chat does not wait longer than this for a large folder or a slow download of the embedder.
+# Startup waits at most this long for a large folder or a slow download of the embedding model.
 _INDEX_SECONDS = 30
 
 

@@ -55,7 +55,7 @@ class DevStack:
                 self._stop()
 
     def keep_alive(self) -> NoReturn:
-        """Start again whatever ends, as a deployment would, unless that keeps happening."""
+        """Restarts any child process that exits. Raises if there are too many restarts within a minute."""
         restarts: deque[float] = deque(maxlen=_RESTARTS_A_MINUTE)
         while True:
             time.sleep(_WATCH_SECONDS)
@@ -103,7 +103,7 @@ class DevStack:
         return dev
 
     def _start_on_free_ports(self, port: int | None) -> str:
-        """A service takes seconds to bind its port. If another process gets there first, this tries anew."""
+        """Starts the services, retrying with new ports if another process takes one before they bind it."""
         for _ in range(_TRIES_FOR_PORTS - 1):
             try:
                 return self._start_services(port)
@@ -114,7 +114,7 @@ class DevStack:
         return self._start_services(port)
 
     def _start_services(self, port: int | None) -> str:
-        """Gives the gateway's URL."""
+        """Starts the gateway, a worker and the indexer, and returns the gateway's URL."""
         ports = {"gateway": gateway_port(port), "worker": free_port(), "indexer": free_port()}
         environment = self._environment(ports["indexer"])
         services = [ServiceProcess(name, self.folder, ports[name], environment) for name in _SERVICES]
@@ -142,10 +142,10 @@ class DevStack:
         if not self._settings.internal_token:
             ours["ANABRANCH_INTERNAL_TOKEN"] = secrets.token_hex(24)
         if not self._settings.credentials_key:
-            # It is kept, since a turn may wait through a restart.
+            # The key is saved to disk, since a waiting turn's credentials must survive a restart.
             ours["ANABRANCH_CREDENTIALS_KEY"] = kept_secret(self.folder / "credentials-key")
         if "drain_seconds" not in self._settings.model_fields_set:
-            # Ctrl-C is prompt. A live turn is handed over, and goes on at the next start.
+            # Make Ctrl-C fast. Running turns are released and resume at the next start.
             ours["ANABRANCH_DRAIN_SECONDS"] = "0"
         return {**os.environ, **ours}
 

@@ -1,4 +1,4 @@
-"""Programs from conda-forge, installed once into the cache."""
+"""Installs programs such as Postgres from conda-forge into a local cache."""
 
 import asyncio
 import fcntl

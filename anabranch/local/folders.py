@@ -1,4 +1,4 @@
-"""Where the local stack keeps its programs and its secrets."""
+"""Helpers for the local stack's cache folder and its private files."""
 
 import os
 import secrets
@@ -24,7 +24,7 @@ def make_private(folder: Path) -> Path:
 
 
 def write_private(file: Path, text: str) -> None:
-    """Replace a file in one step, with one that only its owner can read."""
+    """Atomically writes a file that only its owner can read."""
     descriptor, draft = tempfile.mkstemp(dir=file.parent, prefix=f".{file.name}.")
     with os.fdopen(descriptor, "w", encoding="utf-8") as stream:
         stream.write(text)

@@ -1,4 +1,4 @@
-"""TCP ports on loopback."""
+"""Finds free TCP ports on the loopback interface."""
 
 import random
 import socket
@@ -9,7 +9,7 @@ LOOPBACK = "127.0.0.1"
 # Below the range that systems give to outgoing connections, so a port stays free while its server restarts.
 _QUIET_PORTS = range(15_000, 32_000)
 _GATEWAY_PORTS = range(8000, 8100)
-# Such a port looks free until its server has started.
+# Ports already returned by this module. They look free until their server has started.
 _handed_out: set[int] = set()
 
 

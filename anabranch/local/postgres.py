@@ -21,7 +21,7 @@ from anabranch.local.process import Process, is_alive
 
 # A cluster's files fit one major version only.
 PACKAGE = "postgresql 17.*"
-# Postgres refuses to run as root. Root lends it this id, which by convention belongs to no account.
+# Postgres refuses to run as root, so root runs it under this id, which by convention has no account.
 _SERVER_ID = 60_999
 _OLD_BACKENDS_SECONDS = 15
 _ENVIRONMENT = {"LC_ALL": "C"}
@@ -128,7 +128,7 @@ class Postgres(Process):
 
 
 def _account_for(folder: Path, uid_for_root: int) -> dict[str, Any]:
-    """Return Popen's options for the account that runs Postgres. Root first gives it the folder."""
+    """Returns Popen's user and group options for Postgres. When run as root, also chowns `folder`."""
     if os.geteuid() != 0:
         return {}
     if folder.stat().st_uid != uid_for_root:
@@ -138,6 +138,6 @@ def _account_for(folder: Path, uid_for_root: int) -> dict[str, Any]:
 
 
 def _seen_from_inside(folder: Path) -> Path:
-    """Return a path to a process's working folder that avoids the private folders above it."""
+    """Returns a path to `folder`, the child's working directory, that bypasses its private parents."""
     shortcut = Path("/proc/self/cwd")
     return shortcut if os.geteuid() == 0 and shortcut.exists() else folder

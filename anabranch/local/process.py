@@ -102,7 +102,7 @@ def is_alive(process: psutil.Process) -> bool:
 
 
 def identity(pid: int) -> str:
-    """Return a name for a process that, unlike its id, no later process will have."""
+    """Returns the pid plus start time, which identifies a process even after its pid is reused."""
     # The start is counted from boot, which setting the clock does not change.
     return f"{pid} {psutil.Process(pid).create_time() - psutil.boot_time():.2f}"
 

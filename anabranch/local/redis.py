@@ -1,4 +1,4 @@
-"""A Redis server on loopback. It stores nothing on disk: Postgres is the only truth."""
+"""A local Redis server. Persistence is off, because all durable state is in Postgres."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,7 +23,7 @@ class Redis(Process):
         self.url = f"redis://:{self._password}@{LOOPBACK}:{self.port}/0"
 
     def start(self) -> None:
-        # In a file, because every account can read a command line.
+        # The password goes in a config file, because every account can read a command line.
         config = self._folder / "redis.conf"
         lines = f"bind {LOOPBACK}", f"port {self.port}", f"requirepass {self._password}", 'save ""'
         write_private(config, "\n".join([*lines, *self._config, ""]))

@@ -29,7 +29,7 @@ class ServiceProcess(Process):
         self.spawn(command, env=self._environment)
 
     def wait_until_up(self) -> None:
-        """Raises `PortTaken` if another process has bound the port since it was chosen."""
+        """Waits until the service is healthy. Raises `PortTaken` if another process has bound its port."""
         self.wait_until(self._answers, seconds=120)
 
     def _answers(self) -> bool:

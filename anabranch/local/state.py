@@ -1,4 +1,4 @@
-"""How other commands find a running `dev`: a file in its data folder that only the owner can read."""
+"""Reads and writes the private state file through which other commands find a running `anabranch dev`."""
 
 import json
 from dataclasses import asdict, dataclass

@@ -1,1 +1,1 @@
-"""Text to vectors."""
+"""Local and remote embedders, which turn text into vectors."""

@@ -1,4 +1,4 @@
-"""Holds the requests to an embeddings endpoint to the budgets of those whom they are made for."""
+"""Checks a user's budget before a paid embedding or reranking request is made for them."""
 
 from datetime import datetime
 
@@ -8,12 +8,12 @@ from shared import metrics
 from shared.limits.quotas import read_spent_budget, rules_json
 from shared.settings import Settings
 
-# Indexing stops short of a budget. Otherwise a large import would take all of it each day, and leave no turn.
+# Indexing may use only this share of a budget, so that a large import leaves some for the user's turns.
 _INDEXING_SHARE = 0.8
 
 
 class OverBudget(Exception):
-    """The owner of a text may not pay for its embedding now."""
+    """The budget of the user who would pay for this request is used up until `until`."""
 
     def __init__(self, until: datetime) -> None:
         super().__init__()

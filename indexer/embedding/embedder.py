@@ -1,4 +1,4 @@
-"""Defines what the indexer needs of an embedder."""
+"""The interface that local and remote embedders implement, and the errors that they raise."""
 
 import hashlib
 from dataclasses import dataclass
@@ -17,11 +17,11 @@ class EmbedderError(Exception):
 
 
 class TextRefused(EmbedderError):
-    """The fault may lie with the texts that were sent."""
+    """The embedder rejected a request, possibly because of the texts in it."""
 
 
 class RequestBroke(EmbedderError):
-    """A request timed out or broke down. That is an outage, unless other texts get through."""
+    """An embedding request timed out or failed midway. It is an outage unless other texts succeed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,24 +32,24 @@ class QueryVector:
 
 
 class Embedder(Protocol):
-    # Texts in one call of `passages`, and such calls at a time.
+    # The maximum number of texts in one call of `passages`, and of concurrent calls.
     batch: int
     lanes: int
 
     async def load(self) -> None:
-        """Makes the model ready. It returns at once after it has succeeded."""
+        """Loads the model. Does nothing if it is already loaded."""
 
     async def passages(self, texts: list[str], user_id: str | None) -> list[Vector]:
-        """Raises `OverBudget` if the model is paid for, and the user may not pay now."""
+        """Embeds texts for indexing. Raises `OverBudget` if the model is paid and the budget is spent."""
 
     async def query(self, text: str, user_id: str) -> QueryVector:
-        """Answers or fails within seconds, whatever `passages` is doing."""
+        """Embeds a search query. Returns or fails within seconds, even while `passages` is busy."""
 
     async def close(self) -> None: ...
 
 
 def model_identity(settings: Settings) -> str:
-    """Vectors can be compared only while this stays the same."""
+    """Returns an id for the embedding model and its options. Only vectors with the same id are comparable."""
     variant = (settings.embedding_url, settings.embedding_pooling, settings.embedding_passage_prefix)
     return f"{settings.embedding_model}@{hashlib.sha256(repr(variant).encode()).hexdigest()[:8]}"
 

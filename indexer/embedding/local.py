@@ -22,7 +22,7 @@ _IMPORT_NICENESS = 10
 
 class LocalEmbedder:
     batch = 32
-    # While one lane talks to the stores, the other keeps the cores busy.
+    # Two concurrent batches: while one waits for the databases, the other keeps the CPU busy.
     lanes = 2
 
     def __init__(self, settings: Settings) -> None:
@@ -69,7 +69,7 @@ class LocalEmbedder:
             raise EmbedderError("The embedding model is loading.")
         model, tokenizer = self._loaded
         try:
-            # They go one at a time, so that a query never waits behind a batch.
+            # Texts are tokenized one at a time, so that a query never waits behind a batch.
             tokenized = [await tokenizer.tokenize(text) for text in texts]
         except ChildError as error:
             raise RequestBroke("The embedding model's tokenizer failed.") from error
@@ -91,7 +91,7 @@ class EmbeddingModel:
         self._pooling = pooling or ("cls" if says_cls else "mean")
 
     def embed(self, parts: list[Tokens]) -> Vector:
-        """A text that is longer than the model's window is the mean of its parts, so its end counts too."""
+        """Embeds one text as the length-weighted mean of its parts, each of which fits the model's window."""
         return unit(np.sum([len(part.ids) * self._embed_part(part) for part in parts], axis=0))
 
     def _embed_part(self, part: Tokens) -> Vector:
@@ -106,6 +106,6 @@ class EmbeddingModel:
 
 
 def _lower_priority() -> None:
-    # Only on Linux is niceness a thread's own.
+    # Niceness is per thread only on Linux.
     if sys.platform == "linux":
         os.nice(_IMPORT_NICENESS)

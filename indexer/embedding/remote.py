@@ -1,4 +1,4 @@
-"""An embeddings endpoint: OpenAI's shape, or Ark's multimodal one. Each request is a row of the ledger."""
+"""Embeds through a remote API (OpenAI-compatible, or Ark's multimodal), recording each request's usage."""
 
 import asyncio
 import time
@@ -51,7 +51,7 @@ class _Reply:
 class _Client(openai.AsyncOpenAI):
     @property
     def default_headers(self) -> dict[str, str | openai.Omit]:
-        """Replaces the SDK's own, which would take OpenAI's headers from the environment to any endpoint."""
+        """Overrides the SDK's defaults, which would send OPENAI_* variables as headers to any endpoint."""
         return {"Content-Type": "application/json"}
 
 

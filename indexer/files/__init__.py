@@ -1,4 +1,4 @@
 """Turns files into text, and text into chunks. All of it runs in child processes.
 
-`readers.read_file` is the way in. It imports the module for a type of file when it first meets one.
+The entry point is `readers.read_file`, which imports each file type's module on first use.
 """

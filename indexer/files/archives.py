@@ -1,4 +1,4 @@
-"""Opens the ZIP archives that DOCX, PPTX, XLSX and EPUB files are."""
+"""Helpers for reading DOCX, PPTX, XLSX and EPUB files, which are ZIP archives of XML parts."""
 
 import io
 import posixpath
@@ -46,7 +46,7 @@ def related_parts(archive: ZipFile, part: str, kind: str) -> dict[str, str]:
 
 
 def attribute(element: etree._Element | None, name: str) -> str:
-    """Gives an attribute in any namespace, since Office's strict and usual formats differ only in those."""
+    """Returns an XML attribute, ignoring its namespace, which differs between Office's format variants."""
     attributes = [] if element is None else element.items()
     return next((str(value) for key, value in attributes if str(key).rpartition("}")[2] == name), "")
 

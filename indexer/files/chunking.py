@@ -1,4 +1,4 @@
-"""Cuts a note into chunks. Each lies within one section and begins with the headings above it."""
+"""Splits a note into chunks for search. Each lies within one section and starts with its headings."""
 
 import json
 import re
@@ -72,7 +72,7 @@ def _chunks_by_section(kind: FileType, text: str, tokens: int) -> Iterator[str]:
 
 
 def _sections(lines: Lines, heading_tokens: int) -> Iterator[tuple[list[str], str]]:
-    """Gives the text under each heading. A heading with neither text nor subheading is a section too."""
+    """Yields each section's enclosing headings and body. An empty section without subsections is included."""
     trail: dict[int, str] = {}
     body: list[str] = []
     for level, line in lines:
@@ -88,7 +88,7 @@ def _sections(lines: Lines, heading_tokens: int) -> Iterator[tuple[list[str], st
 
 
 def _split_around_tables(splitter: Splitter, text: str, tokens: int) -> Iterator[str]:
-    """Cuts a table that is too long for one chunk between its rows, and the rest as text."""
+    """Splits text into chunks. Tables too long for one chunk are split between rows."""
     start = 0
     for table in _TABLE.finditer(text):
         if estimate_tokens(table[0]) > tokens:
@@ -99,7 +99,7 @@ def _split_around_tables(splitter: Splitter, text: str, tokens: int) -> Iterator
 
 
 def _split_table(header: str, rows: list[str], tokens: int) -> Iterator[str]:
-    """Begins each chunk with the header. A row too long for that has each value beside its column's name."""
+    """Splits a table into chunks that repeat its header. Oversized rows become `column: value` lines."""
     names = _cells(header.partition("\n")[0])
     # Padding that lines up a table's columns would take the room of its rows.
     header = f"| {' | '.join(names)} |\n|{' --- |' * len(names)}"
@@ -144,6 +144,6 @@ def _joined(lines: list[str]) -> str:
 
 
 def _flat(value: object) -> str:
-    """Writes a value one level deep, since through aliases a small YAML block can nest to any size."""
+    """Formats a front matter value, ignoring nested items, which YAML aliases could make very large."""
     items = value if isinstance(value, list) else [value]
     return ", ".join(dict.fromkeys(" ".join(item.split()) for item in items if isinstance(item, str)))

@@ -32,7 +32,7 @@ def read_delimited(text: str) -> str:
 
 
 def _rows_that_fit(text: str, separator: str) -> float:
-    """Counts the rows that have the usual number of values. `csv.Sniffer` is misled by a title."""
+    """Scores a separator by how many rows share one column count. `csv.Sniffer` is misled by title rows."""
     widths = [len(row) for row in islice(filter(any, _rows(text, separator)), _SAMPLE_ROWS)]
     usual = max(Counter(width for width in widths if width > 1).values(), default=0)
     # Under a header of one word, such as "price", a comma in "3,50" separates nothing.

@@ -1,6 +1,6 @@
-"""Spells out, in the markup of a DOCX, PPTX or EPUB file, what anydoc would otherwise drop.
+"""Preprocesses DOCX, PPTX and EPUB markup to keep content that the anydoc library would drop.
 
-That is raised and lowered text, comments, and the text of a page's header and footer.
+That content is superscripts, subscripts, comments, and page headers and footers.
 """
 
 import io
@@ -19,13 +19,13 @@ _WRITE = {"superscript": markdown.raised, "subscript": markdown.lowered}
 
 
 def spelled_out(archive: ZipFile) -> bytes:
-    """Gives a copy of the archive in which those things are plain text."""
+    """Returns a copy of the archive with superscripts, subscripts and comments rewritten as plain text."""
     copy = io.BytesIO()
     with ZipFile(copy, "w") as target:
         for part in dict.fromkeys(archive.namelist()):
             content = archive.read(part)
             if _OFFICE_TEXT.fullmatch(part):
-                # This also refuses damaged markup, of which anydoc would give a part without a word.
+                # This also rejects damaged markup, which anydoc would silently read only in part.
                 content = _spell_out_office_part(archive, part)
             elif part.endswith(("html", ".htm")):
                 content = _BOOK_SCRIPT.sub(_spell_out_book_script, content)
@@ -34,7 +34,7 @@ def spelled_out(archive: ZipFile) -> bytes:
 
 
 def text_beside_the_body(archive: ZipFile) -> list[str]:
-    """Gives the headers and footers of a document, and the comments on the slides of a presentation."""
+    """Returns the headers and footers of a document, and the comments on the slides of a presentation."""
     found = []
     for part in sorted(archive.namelist()):
         if re.fullmatch(r"word/(header|footer)\d*\.xml", part):
@@ -69,7 +69,7 @@ def _spell_out_office_part(archive: ZipFile, part: str) -> bytes:
 
 
 def _position(run: etree._Element) -> str:
-    """Word names a run's position, and PowerPoint gives the shift of its baseline."""
+    """Returns a text run's vertical position, from Word's `vertAlign` or PowerPoint's baseline shift."""
     if shift := attribute(run.find("{*}rPr"), "baseline").strip("0%"):
         return "subscript" if shift.startswith("-") else "superscript"
     return attribute(run.find("{*}rPr/{*}vertAlign"), "val")

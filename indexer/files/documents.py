@@ -1,6 +1,6 @@
 """Reads DOCX, PPTX and EPUB files with anydoc.
 
-Its model of a document is written as Markdown here, since its own writer leaves merged cells blank and
+This module renders anydoc's document tree as Markdown, since anydoc's writer leaves merged cells blank and
 escapes the punctuation of names such as `max_retry`.
 """
 

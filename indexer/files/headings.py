@@ -1,6 +1,6 @@
 """Finds the headings of Markdown, reStructuredText and AsciiDoc.
 
-Each function gives every line with its level as a heading, or 0. A heading comes in Markdown's `#` form.
+Each function yields (heading level or 0, line) for every line. Headings are rewritten in Markdown's `#` form.
 """
 
 import re
@@ -39,7 +39,7 @@ def markdown_lines(text: str, *, is_mdx: bool = False) -> Lines:
 
 
 def rst_lines(text: str) -> Lines:
-    """A title is underlined, and perhaps overlined. Each new way of doing so is the next level."""
+    """Yields reStructuredText lines with heading levels. Each new underline style is one level deeper."""
     lines = [*text.split("\n"), "", ""]
     levels: dict[tuple[str, bool], int] = {}
     number = 0

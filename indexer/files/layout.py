@@ -1,6 +1,6 @@
-"""Turns words with their places on a page into paragraphs and tables, for PDF files and for OCR.
+"""Groups positioned words on a page into paragraphs and tables, for PDF files and OCR.
 
-Places are measured from the top left. Distances are compared with the height of a word, so any unit will do.
+Coordinates start at the top left. Distances are relative to word height, so the unit does not matter.
 """
 
 from bisect import bisect_right
@@ -50,7 +50,7 @@ Block = str | Table
 
 
 def lay_out(lines: list[Line]) -> list[Block]:
-    """Keeps the lines in their order. Those whose gaps line up in columns become a table."""
+    """Groups lines, in order, into paragraphs and tables. Lines whose gaps align in columns form a table."""
     rows = [_cells(line) for line in lines]
     blocks: list[Block] = []
     start, paragraph = 0, list[Line]()
@@ -87,7 +87,7 @@ def _cells(line: Line) -> Line:
 
 
 def _extent_of_table(rows: list[Line], start: int) -> tuple[int, list[tuple[float, float]]]:
-    """Finds the row after the last that fits under the one at `start`, and the edges of the columns."""
+    """Returns the end index (exclusive) and column edges of the table that would begin at row `start`."""
     columns = [(cell.left, cell.right) for cell in rows[start]]
     found = start + 1, columns
     for number in range(start + 1, len(rows) if len(columns) > 1 else 0):
@@ -103,7 +103,7 @@ def _extent_of_table(rows: list[Line], start: int) -> tuple[int, list[tuple[floa
 
 
 def _with_row(columns: list[tuple[float, float]], row: Line) -> list[tuple[float, float]] | None:
-    """Widens the columns to hold a row, or gives None if one of its cells lies across two of them."""
+    """Widens the columns to hold a row, or returns None if one of its cells lies across two of them."""
     columns = list(columns)
     for cell in row:
         touched = [each for each in columns if each[0] < cell.right and cell.left < each[1]]

@@ -1,4 +1,4 @@
-"""Writes tables, and raised or lowered text, in the same way for every type of file."""
+"""Markdown formatting of tables, superscripts and subscripts, shared by all file readers."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -27,7 +27,7 @@ def table(rows: Iterable[Sequence[str]]) -> str:
 
 
 def raised(text: str) -> str:
-    """Writes an exponent or a footnote's mark as `^6`. Unicode's `⁶` would be a plain 6 to keyword search."""
+    """Formats a superscript as `^6`. Keyword search would treat Unicode's `⁶` as a plain 6."""
     mark = text.strip()
     if _RAISED_FOR_LOOKS.fullmatch(mark):
         return text
@@ -37,7 +37,7 @@ def raised(text: str) -> str:
 
 
 def lowered(text: str) -> str:
-    """Writes an index as `₂` or `_max`. A search for H2O then finds H₂O."""
+    """Formats a subscript as `₂` or `_max`, so that a search for H2O finds H₂O."""
     mark = text.strip()
     if mark.isdigit() or not mark:
         return text.translate(_LOWERED_DIGITS)
@@ -49,7 +49,7 @@ def checkbox(is_ticked: bool) -> str:
 
 
 def _count_title_rows(rows: list[list[str]]) -> int:
-    """A title starts at the left, and either fills at most half of the table's width or spans it."""
+    """Counts a table's leading title rows: left-aligned, and either spanning it or filling at most half."""
     sample = rows[:_ROWS_THAT_SHOW_THE_WIDTH]
     width = max((sum(map(bool, row)) for row in sample), default=0)
     starts = [next(column for column, cell in enumerate(row) if cell) for row in sample]

@@ -23,7 +23,7 @@ _FORMATS = ["PNG", "JPEG", "TIFF", "WEBP", "GIF", "BMP"]
 
 
 class Scanner:
-    """Runs OCR on the pages or pictures of one file, and notes those that it could not read whole."""
+    """Runs OCR on the pages or pictures of one file, and records those that it could not read fully."""
 
     def __init__(self, reading: ReadContext, noun: str) -> None:
         self._reading = reading
@@ -38,13 +38,13 @@ class Scanner:
         return has_time
 
     def scan(self, number: int, picture: Image.Image) -> list[list[Word]]:
-        """Gives the picture's lines from top to bottom, with their places as shares of its longest side."""
+        """Returns a picture's text lines, top first, with coordinates as fractions of its longest side."""
         picture = _prepared(picture)
         side = max(picture.size)
         try:
             found = _engine()(picture)
         except Exception:
-            # Each library under RapidOCR has its own error for a lack of memory. The rest of the file stands.
+            # RapidOCR's dependencies each raise their own out-of-memory error. Skip only this picture.
             self._failed.append(number)
             return []
         lines: list[list[Word]] = []

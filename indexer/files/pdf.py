@@ -1,4 +1,4 @@
-"""Reads PDF files. PDFium gives the words, tablers the cells of ruled tables, and OCR the scans."""
+"""Reads PDF files, using PDFium for text, tablers for tables with ruled lines, and OCR for scans."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from indexer.files.reading import ReadContext, numbered, unreadable
 from indexer.files.right_to_left import in_reading_order
 
 _LOCKED = (pypdfium2.raw.FPDF_ERR_PASSWORD, pypdfium2.raw.FPDF_ERR_SECURITY)
-# What a font gives whose glyphs are mapped to no characters.
+# Characters produced by fonts that have no Unicode mapping.
 _GARBLED = re.compile("[\x00\x01\x03-\x08\x0e-\x1f\x80-\x9f\ue000-\uf8ff\ufffd]")
 _MOST_GARBLED_SHARE = 0.25
 # Pictures are read if they cover this share of a page, unless this many words are written over them.
@@ -74,7 +74,7 @@ def _open(file: bytes) -> pypdfium2.PdfDocument:
 def _ruled_tables(
     rulings: tablers.Document, index: int, page: pypdfium2.PdfPage, content: PdfPage
 ) -> list[list[Box]]:
-    """Gives the boxes of each table's cells."""
+    """Returns the boxes of each table's cells."""
     _, low, _, high = page.get_bbox()
     height = high - low
     found = tablers.find_tables(rulings.get_page(index), extract_text=False, min_rows=2, min_columns=2)
@@ -86,7 +86,7 @@ def _ruled_tables(
 
 
 def _blocks(lines: list[Line], tables: list[list[Box]]) -> Iterator[Block]:
-    """Lays out a page. A ruled table stands where its first word was drawn."""
+    """Yields a page's paragraphs and tables. A ruled table is placed where its first word was drawn."""
     outlines = [outline(cells) for cells in tables]
 
     def table_of(word: Word) -> int | None:
@@ -119,12 +119,12 @@ def _fill_table(cells: list[Box], lines: list[Line]) -> list[Block]:
                     covered[column] = text
         placed = {id(word) for _, word in candidates if any(map(word.is_within, row))}
         words = [(line, word) for line, word in words if id(word) not in placed]
-    # Where the rules leave gaps, as those of a drawing do, they are no table.
+    # If some words fall in no cell, the ruled lines are a drawing and not a table.
     return lay_out(lines) if words else [table]
 
 
 def _continue_tables(pages: list[list[Block]]) -> None:
-    """Gives its header to a table that goes on from the page before and does not repeat it."""
+    """Copies the header row to each table that continues from the previous page without one."""
     for before, page in pairwise(pages):
         # The page's number may stand below the table.
         last = next((each for each in before[::-1] if not isinstance(each, str) or len(each) > 30), "")
@@ -168,7 +168,7 @@ def _letters(*texts: str) -> str:
 
 
 def _join_broken_words(text: str) -> str:
-    """Joins what a line's end has parted. The hyphen stays in names, and where the document spells it so."""
+    """Rejoins words hyphenated at line ends, keeping the hyphen in names and known compounds."""
     known = set(re.findall(r"\w+(?:-\w+)*", _BROKEN_WORD.sub(" ", text).casefold()))
 
     def join(broken: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""Gets from PDFium what one page of a PDF holds: its words, filled fields, comments and pictures."""
+"""Extracts one PDF page's words, filled form fields, comments and pictures with PDFium."""
 
 import ctypes
 import math
@@ -31,16 +31,16 @@ _NO_COMMENTS = (raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP, raw.FPDF_ANNOT_WIDGET
 
 @dataclass(slots=True)
 class _Run(Word):
-    """A stretch of one word whose characters have the same height and place on the line."""
+    """Consecutive characters of one word that share a height and vertical position."""
 
     index: int
-    """Where it starts among the page's characters."""
+    """Index of the run's first character on the page."""
     separator: str
-    """The space or line break that PDFium sees before it, if any."""
+    """The space or line break that PDFium reports before the run, if any."""
 
 
 class PdfPage:
-    """Its places are measured from the top left, with the page turned so that its text runs to the right."""
+    """One PDF page. Coordinates start at the top left, with the page rotated so that text runs rightwards."""
 
     def __init__(self, page: pypdfium2.PdfPage) -> None:
         self._page = page
@@ -51,13 +51,13 @@ class PdfPage:
         self._quarter_turns = max(turns, key=turns.count, default=0)
 
     def place(self, left: float, bottom: float, right: float, top: float) -> Box:
-        """Converts a box from the PDF's own coordinates."""
+        """Converts a box from PDF coordinates to this class's rotated, top-left coordinates."""
         for _ in range(self._quarter_turns):
             left, bottom, right, top = -top, left, -bottom, right
         return left, -top, right, -bottom
 
     def lines(self) -> list[Line]:
-        """Gives the lines in the order in which they were drawn, which nearly always is that of reading."""
+        """Returns the page's lines in drawing order, which is nearly always the reading order."""
         lines: list[list[_Run]] = []
         for run in self._runs():
             if lines and _continues_line(lines[-1][-1], run):
@@ -73,7 +73,7 @@ class PdfPage:
         ]
 
     def add_fields(self, lines: list[Line]) -> None:
-        """Puts each filled field into the line of its label, or under its name on a line of its own."""
+        """Inserts each filled form field into `lines`: beside its label, or else as a `name: value` line."""
         form, box = self._page.formenv, raw.FS_RECTF()
         for field in self._annotations() if form else ():
             kind = raw.FPDFAnnot_GetFormFieldType(form, field)
@@ -107,7 +107,7 @@ class PdfPage:
         ]
 
     def pictures(self) -> Iterator[tuple[float, float, float, float]]:
-        """Gives the boxes of the pictures in the PDF's own coordinates."""
+        """Returns the boxes of the pictures in the PDF's own coordinates."""
         for picture in self._page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]):
             box, outer = picture.get_bounds(), picture.container
             while outer:
@@ -165,7 +165,7 @@ class PdfPage:
         return chr(min(raw.FPDFText_GetUnicode(self._text.raw, index), sys.maxunicode))
 
     def _script_formatter(self, first: _Run, run: _Run) -> Callable[[str], str]:
-        """Tells by its size and baseline whether a run is raised or lowered beside the start of its word."""
+        """Returns the formatter for `run` (superscript, subscript or plain), by comparing it with `first`."""
         (size, baseline), (usual_size, usual_baseline) = map(
             self._size_and_baseline, (run.index, first.index)
         )
@@ -189,7 +189,7 @@ class PdfPage:
 
 
 def _continues_line(before: _Run, run: _Run) -> bool:
-    """Tells whether a run is on the line of the one before. PDFium sees line breaks around exponents."""
+    """Returns whether `run` continues the line of `before`. PDFium reports false breaks around exponents."""
     is_level, is_further = before.is_level_with(run), run.left > before.right - 0.5 * before.height
     if run.separator != "\n":
         return is_level or run.left > before.left - before.height
@@ -220,7 +220,7 @@ def _gap(one: Word, other: Word) -> float:
 
 
 def _string(getter: Callable[..., int], *arguments: object) -> str:
-    """Calls one of PDFium's getters twice, as it asks: for the length of a text, and then for the text."""
+    """Reads a string from a PDFium getter, which is called once for the length and once for the text."""
     length = getter(*arguments, None, 0)
     buffer = ctypes.create_string_buffer(length)
     getter(*arguments, ctypes.cast(buffer, ctypes.POINTER(raw.FPDF_WCHAR)), length)

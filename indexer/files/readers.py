@@ -9,7 +9,7 @@ from shared.notes.paths import PLAIN_TYPES, FileType, file_type
 
 
 def read_file(name: str, file: bytes, max_text_bytes: int, seconds: float) -> FileText:
-    """Reads a file by the type that its name gives, or raises a `ApiError` that says why it cannot.
+    """Extracts a file's text, choosing the reader by its extension. Raises `ApiError` if it is unreadable.
 
     `seconds` is how long the caller will wait. OCR stops in time for that, and leaves the rest unread.
     """
@@ -24,7 +24,7 @@ def read_file(name: str, file: bytes, max_text_bytes: int, seconds: float) -> Fi
 
 
 def read_file_at(name: str, copy: Path, max_text_bytes: int, seconds: float) -> FileText:
-    """Does as `read_file` does, for a copy of the file on disk."""
+    """Calls `read_file` on the contents of the file at `copy`."""
     return read_file(name, copy.read_bytes(), max_text_bytes, seconds)
 
 

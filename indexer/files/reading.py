@@ -1,4 +1,4 @@
-"""What every reader shares: the limits on reading one file, and a list of what was left unread."""
+"""State and helpers shared by all file readers: size and time limits, and warnings about skipped parts."""
 
 import time
 from dataclasses import dataclass, field
@@ -13,17 +13,17 @@ _RANGES_NAMED = 20
 
 @dataclass(slots=True)
 class ReadContext:
-    """The reading of one file, while it goes on."""
+    """Tracks the limits and the skipped content while one file's text is extracted."""
 
     max_text_bytes: int
     seconds: float
     started: float = field(default_factory=time.monotonic)
     unread: list[str] = field(default_factory=list)
-    """Sentences for the user, each about a part of the file that is not in its text."""
+    """Warnings for the user, each naming a part of the file that is missing from the extracted text."""
     _characters: int = 0
 
     def count(self, characters: int) -> None:
-        """Counts text as it is read, and refuses the file as soon as there is too much."""
+        """Adds to the count of extracted characters, and raises `TooLarge` once it exceeds the limit."""
         self._characters += characters
         if self._characters > self.max_text_bytes:
             raise text_too_large(self.max_text_bytes)
@@ -37,7 +37,7 @@ def unreadable(cause: str) -> Invalid:
 
 
 def numbered(noun: str, numbers: list[int]) -> str:
-    """Names ascending numbers briefly, as in `page 4` or `pages 1-3, 7`."""
+    """Formats ascending numbers as ranges, as in `page 4` or `pages 1-3, 7`."""
     ranges: list[list[int]] = []
     for number in numbers:
         if ranges and ranges[-1][-1] == number - 1:

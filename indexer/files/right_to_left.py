@@ -8,7 +8,7 @@ RIGHT_TO_LEFT = re.compile(f"[{_LETTERS}]")
 
 _OTHER_LETTER = rf"[^\W\d_{_LETTERS}]"
 _OTHER_WORD = rf"[^\W{_LETTERS}]++(?:[-.,:/@'+]++[^\W{_LETTERS}]++)*+"
-# Within such text, a number or a stretch of Latin words still runs from left to right.
+# Within right-to-left text, numbers and runs of Latin words still read from left to right.
 _LEFT_TO_RIGHT_RUN = re.compile(rf"(?={_OTHER_LETTER}){_OTHER_WORD}(?:,? {_OTHER_WORD})*+|{_OTHER_WORD}")
 _RIGHT_TO_LEFT_RUN = re.compile(rf"[{_LETTERS}](?:[\W\d]*+[{_LETTERS}]|[{_LETTERS}])*+")
 _SHAPED_LETTERS = re.compile("[\ufb1d-\ufdff\ufe70-\ufefc]+")
@@ -16,7 +16,7 @@ _MIRRORED = str.maketrans("()[]", ")(][")
 
 
 def in_reading_order(drawn: str) -> str:
-    """Takes a line's characters as they stand from left to right. Text of other scripts is left as it is."""
+    """Converts a line from visual (left-to-right) order to reading order. Only Arabic and Hebrew change."""
     if not (letters := RIGHT_TO_LEFT.findall(drawn)):
         return drawn
     if 2 * len(letters) >= len(re.findall(_OTHER_LETTER, drawn)):

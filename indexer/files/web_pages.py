@@ -58,7 +58,7 @@ def _decoded(file: bytes, reading: ReadContext) -> str:
 
 
 def _formula(node: Any) -> str:
-    """Gives the TeX source that MathML comes with, or else writes the formula on one line."""
+    """Returns a MathML formula as one line of text, preferring its TeX annotation if it has one."""
     if not isinstance(node, Tag):
         return str(node).strip()
     if source := node.find("annotation", encoding="application/x-tex"):
@@ -90,7 +90,7 @@ def _drop_hidden_text(page: BeautifulSoup) -> None:
             or _HIDING_STYLE.search(str(element.get("style", "")))
             or names & hidden_names
         )
-        # A tab is one click away, a script shows a hidden page, and MathML hides behind its own picture.
+        # Keep hidden tab panels, whole pages that a script reveals, and MathML hidden behind an image.
         if is_hidden and element.get("role") != "tabpanel" and not _holds_content(element, "math"):
             if element.name in ("td", "th"):
                 element.clear()
@@ -99,7 +99,7 @@ def _drop_hidden_text(page: BeautifulSoup) -> None:
 
 
 def _names_hidden_by_style_sheets(page: BeautifulSoup) -> set[str]:
-    """Gives the classes and ids that a plain rule hides, and that no other rule shows again."""
+    """Returns the classes and ids that a plain rule hides, and that no other rule shows again."""
     styles = _CONDITIONAL_RULES.sub("", "".join(each.get_text() for each in page.find_all("style")))
     hidden: set[str] = set()
     shown: set[str] = set()
@@ -156,7 +156,7 @@ def _span(cell: Tag, name: str) -> int:
 
 
 class _Converter(MarkdownConverter):
-    """markdownify calls `convert_NAME` for each element, with the Markdown of what is inside it."""
+    """Converts HTML to Markdown. markdownify calls `convert_TAG` with each element and its converted text."""
 
     def __init__(self, reading: ReadContext) -> None:
         super().__init__(heading_style="atx", escape_underscores=False, escape_asterisks=False)

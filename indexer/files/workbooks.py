@@ -84,7 +84,7 @@ def _run_as_shown(run: str | TextBlock) -> str:
 
 
 def _number_as_shown(number: float, number_format: str) -> str:
-    """Keeps what a format adds to a number's meaning: a percentage, a unit, and leading or trailing zeros."""
+    """Formats a number as its cell shows it, keeping percent signs, units, and leading or trailing zeros."""
     if number_format == "General":
         return f"{number:.15g}"
     positive = number_format.partition(";")[0]

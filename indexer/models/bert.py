@@ -1,4 +1,4 @@
-"""Runs a BERT or XLM-RoBERTa model from its safetensors file, which is all that many publishers give."""
+"""Builds an ONNX graph for a BERT or XLM-RoBERTa model that is published only as safetensors."""
 
 from pathlib import Path
 from typing import Any

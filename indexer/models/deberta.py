@@ -1,6 +1,6 @@
 """Runs a DeBERTa-v3 cross-encoder from its safetensors file.
 
-It differs from BERT in its attention, which knows how far apart two tokens are and not where they stand.
+It differs from BERT in that its attention uses relative token positions instead of absolute ones.
 """
 
 import math
@@ -46,7 +46,7 @@ class Deberta:
         }
 
     def _attend(self, graph: Graph, state: str, distances: str, name: str) -> str:
-        """Adds to the usual scores how each query and each key suit the distance between the two."""
+        """Adds DeBERTa's attention to the graph: content scores plus relative-position scores."""
         scale = 1 / math.sqrt(3 * self._head_size)
         query, key, value = (graph.linear(state, f"{name}.{part}_proj") for part in ("query", "key", "value"))
 
@@ -70,7 +70,7 @@ class Deberta:
 
 
 def _buckets(window: int, count: int) -> NDArray[np.int32]:
-    """Gives the embedding's row for each query and key. Near tokens have one each, and far ones share."""
+    """Returns the relative-position bucket of each (query, key) pair. Distant positions share buckets."""
     places, near = np.arange(window), count // 2
     distance = places[:, np.newaxis] - places
     stretch = np.log(np.maximum(abs(distance), near) / near) / np.log((window - 1) / near)

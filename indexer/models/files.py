@@ -74,12 +74,12 @@ def _from_hub(name: str) -> Path:
 
 
 def _is_whole(folder: Path) -> bool:
-    """Tells whether no download was broken off here."""
+    """Returns whether the cached model has its weights and no interrupted downloads."""
     return bool(_weights_in(folder)) and not any(folder.parent.parent.glob("blobs/*.incomplete"))
 
 
 def _can_be_built(folder: Path) -> bool:
-    """Tells whether the model is nothing but the layers that `bert.py` or `deberta.py` builds."""
+    """Returns whether the model is nothing but the layers that `bert.py` or `deberta.py` builds."""
     config = read_config(folder / "config.json")
     is_bert = config.get("model_type") in ("bert", "xlm-roberta")
     is_bert &= config.get("position_embedding_type", "absolute") == "absolute"

@@ -1,6 +1,6 @@
-"""Puts a transformer's ONNX graph together from ONNX Runtime's own operators.
+"""Builds a transformer's ONNX graph directly from ONNX Runtime operators.
 
-The usual export needs PyTorch.
+This avoids depending on PyTorch, which the standard ONNX export needs.
 """
 
 import re
@@ -44,14 +44,14 @@ class Weights:
 
 
 def _usual_name(name: str) -> str:
-    """A classifier puts its encoder's names under a prefix, and older files say gamma and beta."""
+    """Normalises a weight's name: drops the encoder prefix, and renames legacy gamma and beta."""
     return re.sub(r"^(ro|de)?berta?\.", "", name).replace(".gamma", ".weight").replace(".beta", ".bias")
 
 
 class Graph:
-    """Each method adds nodes, and returns the name of their result.
+    """An ONNX graph builder. Its methods add nodes and return the name of the output tensor.
 
-    With its matrices rounded to bytes a graph is about twice as fast, and a little less exact.
+    With weights quantised to int8, a graph is about twice as fast and slightly less accurate.
     """
 
     def __init__(self, weights: Weights, *, quantised: bool) -> None:
@@ -97,7 +97,7 @@ class Graph:
         return result
 
     def serialize(self, inputs: Mapping[str, int], result: str) -> bytes:
-        """Takes each input's name and type."""
+        """Returns the serialised ONNX model. `inputs` maps each input's name to its tensor type."""
         given = [helper.make_tensor_value_info(name, kind, None) for name, kind in inputs.items()]
         made = [helper.make_tensor_value_info(result, TensorProto.FLOAT, None)]
         graph = helper.make_graph(self._nodes, "transformer", given, made, self._constants)

@@ -28,7 +28,7 @@ class ModelError(Exception):
 
 
 class OnnxModel:
-    """Runs one text on one thread. That needs no padding, and a text's result never depends on its batch."""
+    """An ONNX model that runs one text per call on one thread, so results never depend on batch padding."""
 
     def __init__(self, folder: Path, weights: Path, *, quantised: bool = False) -> None:
         options = onnxruntime.SessionOptions()
@@ -60,7 +60,7 @@ class OnnxModel:
 async def load_model(
     name: str, setting: str, make: Callable[[Path, Path, TokenizerProcess], Awaitable[Loaded]]
 ) -> tuple[Loaded, TokenizerProcess]:
-    """Fetches the model that a setting names, and has `make` open it. The caller closes the tokenizer."""
+    """Downloads a model if needed, and returns `make`'s result and a tokenizer for the caller to close."""
     try:
         async with Child(Caps(seconds=_DOWNLOAD_SECONDS)) as downloader:
             folder, weights = await downloader.call(find_model, name)

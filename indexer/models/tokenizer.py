@@ -21,14 +21,14 @@ _KNOWN_WORDS, _KNOWN_LETTERS = 100, 1000
 
 @dataclass(frozen=True, slots=True)
 class Tokens:
-    """As much of a text as fits the model's window."""
+    """The token ids of a text, or of a part of it that fits the model's input window."""
 
     ids: list[int]
     type_ids: list[int]
 
 
 class TokenizerProcess:
-    """Its calls raise `ChildError` if they fail."""
+    """Runs a model's tokenizer in a child process. Its methods raise `ChildError` on failure."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -48,13 +48,13 @@ class TokenizerProcess:
 
 
 def tokenize(folder: Path, text: str) -> list[Tokens]:
-    """Gives all of the text, in as many parts as it takes."""
+    """Tokenizes the whole text, split into parts that each fit the model's input window."""
     first = _tokenizer(folder).encode(text)
     return [Tokens(part.ids, part.type_ids) for part in (first, *first.overflowing)]
 
 
 def tokenize_pairs(folder: Path, query: str, texts: list[str]) -> list[Tokens]:
-    """Joins the query to each text. What does not fit the window is left out."""
+    """Tokenizes each (query, text) pair for a cross-encoder, truncated to the model's input window."""
     pairs = (_tokenizer(folder).encode(query, text) for text in texts)
     return [Tokens(pair.ids, pair.type_ids) for pair in pairs]
 
@@ -74,7 +74,7 @@ def _tokenizer(folder: Path) -> Tokenizer:
 
 
 def _known_scripts(folder: Path) -> set[str]:
-    """An English model's vocabulary has a few hundred stray Chinese or Cyrillic letters, and no more."""
+    """Returns the writing systems that the model's vocabulary covers, ignoring stray tokens."""
     tokenizer = _tokenizer(folder)
     # Of a large vocabulary a sample will do.
     step = max(1, tokenizer.get_vocab_size() // 30_000)

@@ -1,1 +1,1 @@
-"""Works off `note_tasks`: read a file, cut it into chunks, store their points, drop old ones."""
+"""Processes the `note_tasks` queue: extracts text, splits it into chunks, and updates the vector store."""

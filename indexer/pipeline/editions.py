@@ -1,4 +1,7 @@
-"""Stores a note's new chunks beside the old, and has search change over once they are in the store."""
+"""Manages editions. An edition is the set of chunks from one indexing of a note.
+
+A new edition is stored beside the old one, and search switches to it once it is in the vector store.
+"""
 
 from datetime import timedelta
 
@@ -37,14 +40,17 @@ IN_NEWEST_EDITION = and_(_chunk.note_id == _note.id, _chunk.edition == _note.edi
 async def add_edition(
     conn: AsyncConnection, note_id: int, chunks: list[str], stale_seconds: float, *, is_first: bool
 ) -> None:
-    """The caller holds the note's lock. A chunk whose text is unchanged keeps its vector."""
+    """Stores `chunks` as the note's newest edition and queues their indexing. Requires the note's lock.
+
+    A chunk whose text is unchanged keeps its vector.
+    """
     this_note = _note.id == note_id
     reusable = select(note_chunks).join(notes).where(this_note, ~_note.rebuild, _chunk.vector.is_not(None))
     known = {} if is_first else {row.text: row for row in await conn.execute(reusable.order_by(_chunk.id))}
     served = and_(_chunk.note_id == _note.id, _chunk.edition == _note.served_edition, _chunk.position == 0)
     is_stale = exists().where(served, _chunk.revision < _note.revision)
     deadline = func.coalesce(_note.serve_by, func.now() + timedelta(seconds=stale_seconds))
-    # With nothing to serve meanwhile, keywords serve at once. Chunks of the same revision can serve for ever.
+    # Switch without waiting for vectors: at once if there are no old chunks, or by a deadline if stale.
     serve_by = case((_note.served_chunks == 0, func.now()), (is_stale, deadline))
     begin = update(notes).values(edition=_note.edition + 1, rebuild=False, error=None, serve_by=serve_by)
     await conn.execute(begin.where(this_note))
@@ -68,7 +74,7 @@ async def add_edition(
 
 
 async def serve_if_ready(conn: AsyncConnection, note_ids: list[int]) -> None:
-    """The caller holds the notes' locks."""
+    """Switches search to each note's newest edition, if that is ready. Requires the notes' locks."""
     count = select(func.count()).where(IN_NEWEST_EDITION).correlate(notes).scalar_subquery()
     serve = update(notes).values(served_edition=_note.edition, serve_by=None, served_chunks=count)
     served = await conn.execute(serve.where(_note.id.in_(note_ids), _IS_READY).returning(notes))

@@ -1,4 +1,4 @@
-"""Does the tasks of the one indexer that leads: it mends and audits the store, and reports the backlog."""
+"""Leader election among indexers. The leader audits the vector store and reports the indexing backlog."""
 
 import asyncio
 import time
@@ -65,7 +65,7 @@ class Leader:
             await conn.execute(delete(index_leader).where(index_leader.c.holder == self._holder))
 
     async def refill(self, on_tasks: Callable[[], None]) -> None:
-        """Sets the tasks that fill a new collection, and retires the previous one once they are done."""
+        """Queues the tasks that fill a new collection, and removes the previous one once they are done."""
         known = self._catalog.known
         if new := [each for each in known.values() if each.audited_at is None and each.kind != "previous"]:
             for collection in new:
@@ -75,7 +75,7 @@ class Leader:
             await self._catalog.retire_previous()
 
     async def tidy(self, on_tasks: Callable[[], None]) -> None:
-        """Finds what a crash or a restored backup left in either store, on taking the lead and hourly."""
+        """Reconciles the vector store with Postgres and compacts it, on becoming leader and then hourly."""
         if self._tidied_at is not None and time.monotonic() < self._tidied_at + _TIDY_SECONDS:
             return
         for collection in (await self._catalog.refresh()).values():
@@ -88,13 +88,16 @@ class Leader:
         self._tidied_at = time.monotonic()
 
     async def _is_embedding_again(self) -> bool:
-        """Chunks that no model has seen yet do not count, or a steady import would put off the change."""
+        """Returns whether any chunk still waits to be re-embedded after a change of model.
+
+        Chunks that were never embedded do not count, or a steady import would delay the switch for ever.
+        """
         waiting = exists().where(note_tasks.c.kind == "vector", note_tasks.c.subject_id == note_chunks.c.id)
         async with self._db.connection() as conn:
             return bool(await conn.scalar(select(waiting.where(note_chunks.c.model.is_not(None)))))
 
     async def _audit(self, collection: Collection, on_tasks: Callable[[], None], *, is_new: bool) -> None:
-        """Compares a collection with the chunks, and sets tasks for what is missing or left over."""
+        """Compares a collection with the chunks in Postgres, and queues fixes for missing or extra points."""
         after: int | None = 0
         while after is not None:
             after = await self._audit_page(collection, after, is_new)
@@ -115,7 +118,7 @@ class Leader:
         points = set(
             await self._store.ids(collection.name, after, _AUDIT_PAGE) if collection.is_created else []
         )
-        # Beyond the end of a full page, its side is not known yet.
+        # Compare only up to the last id of a full page, since that side may have more ids after it.
         end = min((max(side) for side in (chunks, points) if len(side) == _AUDIT_PAGE), default=None)
         if is_new and collection.kind == "keywords":
             # Any points that it has were made by older rules.
@@ -126,7 +129,7 @@ class Leader:
                 await lock_notes(conn, list({chunks[each].note_id for each in missing}))
                 rows = select(literal(collection.kind), chunk.id, notes.c.id, notes.c.owner).join(notes)
                 tasks = insert(note_tasks).from_select(_TASK_COLUMNS, rows.where(chunk.id.in_(missing)))
-                # Whoever is at such a task may be writing to the replaced collection, so it is done again.
+                # A claimed task may be writing to the replaced collection, so it is queued again.
                 again = note_tasks.c.claim.is_not(None) & is_new
                 anew = {"claim": None, "due_at": func.now()}
                 await conn.execute(

@@ -1,4 +1,4 @@
-"""Runs the lanes that work off the tasks, and the leader's background_tasks."""
+"""Runs the indexing tasks in concurrent loops called lanes, and the leader's background tasks."""
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
@@ -80,7 +80,7 @@ class Pipeline:
         self._health.check()
 
     async def wait_for_store(self) -> None:
-        """Lets the first searches of a starting indexer wait for it, under their own deadline."""
+        """Waits until the vector store is ready for searches. The caller sets the deadline."""
         await self._may_search.wait()
 
     async def wait_for_embedder(self) -> None:
@@ -135,7 +135,7 @@ class Pipeline:
             self._loaded.set()
 
     async def _sweep(self) -> None:
-        """Finds the tasks that a job or a finished batch has told of, and those whose job was lost."""
+        """Wakes each queue that has due tasks. Also runs on a timer, in case a wake-up was lost."""
         await wake_queues_with_work(self._backends.db, self._queues)
         await asyncio.sleep(_SWEEP_PAUSE)
 
@@ -173,7 +173,7 @@ class Pipeline:
             await self._health.forget_failure_if_idle()
 
     def _stand_by(self) -> None:
-        """Two embedded stores would each take the other's collections for a wipe."""
+        """Pauses search and indexing while another indexer leads, as two embedded stores would conflict."""
         if not self._standing_by:
             log.warning(
                 "standing_by", cause="Another indexer leads. To run several, set ANABRANCH_QDRANT_URL."

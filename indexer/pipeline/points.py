@@ -78,7 +78,7 @@ class Points:
 
 
 def drop_orphans(ids: list[int]) -> Insert:
-    """Makes the statement that sets a `drop` task for each of these points that has no chunk."""
+    """Builds the statement that queues a `drop` task for each of these point ids whose chunk is gone."""
     point = func.unnest(literal(ids, ARRAY(BigInteger))).column_valued("point")
     has_chunk = exists().where(note_chunks.c.id == point)
     return set_tasks(select(literal("drop"), point, null(), literal("")).where(~has_chunk))

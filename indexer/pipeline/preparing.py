@@ -1,4 +1,4 @@
-"""The `read` and `chunk` tasks. A file that hangs, swells or crashes its child process fails alone."""
+"""Runs the `read` and `chunk` tasks in child processes, so that a bad file fails only its own note."""
 
 import asyncio
 from pathlib import Path
@@ -44,7 +44,7 @@ class Preparer:
         )
 
     async def read(self, batch: TaskBatch) -> None:
-        """Stores the text of the note's file, and sets the task to cut it."""
+        """Extracts and stores the text of the note's file, and queues the note's `chunk` task."""
         (note_id,) = batch.ids
         text_bytes = (note_revisions.c.stored_bytes - note_revisions.c.size).label("text_bytes")
         file_bytes = func.octet_length(note_revisions.c.file).label("file_bytes")
@@ -100,7 +100,7 @@ class Preparer:
             if not await batch.finish(conn):
                 return
             now = (await conn.execute(current.add_columns(notes.c.edition))).one()
-            # A newer file sets `read` again, not this task, so the claim alone does not show it.
+            # A newer upload queues `read`, not `chunk`, so holding the claim does not prove this is current.
             if now.id == revision.id:
                 stale_seconds = self._settings.stale_chunk_seconds
                 await add_edition(conn, note_id, chunks, stale_seconds, is_first=now.edition == 0)
@@ -109,7 +109,7 @@ class Preparer:
         await self._reader.close()
 
     async def _copy_file(self, revision_id: UUID, size: int, copy: IO[bytes]) -> bool:
-        """Copies a file in pieces, so that only the child holds all of it. Gives False if it is gone."""
+        """Streams a revision's file from Postgres into `copy`. Returns False if the file no longer exists."""
         for start in range(0, size, _PIECE_BYTES):
             piece = func.substr(note_revisions.c.file, start + 1, _PIECE_BYTES, type_=LargeBinary)
             async with self._db.connection() as conn:
@@ -121,12 +121,12 @@ class Preparer:
         return True
 
     async def _skip(self, batch: TaskBatch) -> None:
-        """Ends a task whose note has been deleted or replaced since it was set."""
+        """Finishes, without doing it, a task whose note was deleted or replaced after the task was queued."""
         async with self._db.transaction() as conn:
             await batch.finish(conn)
 
     async def _give_up(self, batch: TaskBatch, revision_id: UUID, cause: str) -> None:
-        """Marks the note as failed. The chunks that it has stay in search, since they were read well."""
+        """Marks the note as failed. Its existing chunks, from an earlier successful read, stay searchable."""
         (note_id,) = batch.ids
         newest_chunks = (
             select(note_chunks.c.revision)
@@ -148,7 +148,7 @@ class Preparer:
 
 
 async def _lock_owner(conn: AsyncConnection, owner: str) -> None:
-    """Locks the owner's row. Unlike a writer's lock, this does not bring back an owner who was erased."""
+    """Locks the owner's `note_owners` row. Unlike `lock_owner`, this does not recreate an erased owner's."""
     await conn.execute(
         select(note_owners.c.owner).where(note_owners.c.owner == owner).with_for_update(key_share=True)
     )

@@ -1,7 +1,7 @@
-"""Hands out the tasks of one kind, taking organisations in turn, and within each its owners.
+"""A fair queue of indexing tasks: round-robin over organisations, then over the owners in each.
 
 So no import starves another user, and no organisation's many users starve another organisation.
-A task outlasts any outage. Whatever else makes it fail is tried a few times, and then fails its note.
+Tasks are retried without limit during an outage. After a few failures of other kinds, the note fails.
 """
 
 import asyncio
@@ -53,7 +53,7 @@ class Task:
 
 @dataclass(frozen=True, slots=True)
 class TaskBatch:
-    """A batch holds tasks of one kind and one owner."""
+    """Indexing tasks of one kind and one owner that were claimed together."""
 
     kind: TaskKind
     owner: str
@@ -77,7 +77,7 @@ class TaskBatch:
         return and_(_task.kind == self.kind, _task.subject_id.in_(self.ids), _task.claim == self.claim)
 
     async def finish(self, conn: AsyncConnection) -> bool:
-        """Locks the notes and ends the tasks. Returns False if they were set again or cancelled meanwhile."""
+        """Locks the notes and deletes the tasks. Returns False if they were requeued or cancelled."""
         await lock_notes(conn, self.note_ids)
         return (await conn.execute(delete(note_tasks).where(self.is_held))).rowcount > 0
 
@@ -100,7 +100,7 @@ class TaskQueue:
             lane.set()
 
     async def lane(self, limit: int, work: Work, may_work: asyncio.Event) -> None:
-        """Works off batches whenever it is woken, until it is cancelled."""
+        """Runs `work` on batches of up to `limit` tasks whenever the queue is woken, until cancelled."""
 
         async def drain() -> None:
             last_owner = None
@@ -156,7 +156,7 @@ class TaskQueue:
             .limit(limit)
         )
         claim = uuid4()
-        # A task that is set again loses its claim, and so starts counting anew.
+        # A requeued task loses its claim, so its count of tries restarts.
         tries = case((_task.claim.is_(None), 1), else_=_task.tries + 1)
         claiming = (
             self._update_unlocked(oldest, self._lease_seconds)
@@ -190,7 +190,7 @@ class TaskQueue:
                 await self._postpone(batch, _FIRST_PAUSE * 2 ** (batch.tries - 1), claim=uuid4())
 
     async def _wait_for_budget(self, batch: TaskBatch, until: datetime) -> None:
-        """Puts off all of the owner's tasks that nobody is at, so that they are not handed out one by one."""
+        """Postpones all of an over-budget owner's due tasks at once, to avoid trying them one by one."""
         theirs = select(_task.subject_id).where(
             _task.owner == batch.owner, _is_due(self._kind) | batch.is_held
         )
@@ -217,7 +217,7 @@ class TaskQueue:
             await conn.execute(self._update_unlocked(held, seconds).values(**changes))
 
     def _update_unlocked(self, ids: Select[Any], seconds: float) -> Update:
-        """Makes these tasks due in so many seconds, passing over those that a transaction has locked."""
+        """Builds an update that makes the tasks due in `seconds`, skipping rows that are locked."""
         # As an array the subquery runs once, whatever the plan, and so keeps to its limit.
         unlocked = func.array(ids.with_for_update(skip_locked=True).correlate(None).scalar_subquery())
         return (
@@ -245,7 +245,7 @@ def _select_has_due_tasks(*kinds: TaskKind) -> Select[*tuple[bool, ...]]:
 
 
 def _next_after(keys: ColumnElement[str], last: str, among: ColumnElement[bool]) -> Select[str | None]:
-    """Selects the key that follows the last one, or else the first."""
+    """Selects the smallest key greater than `last`, or else the first key, for round-robin order."""
     first = select(keys).where(among).order_by(keys).limit(1).correlate(None)
     return select(func.coalesce(first.where(keys > last).scalar_subquery(), first.scalar_subquery()))
 

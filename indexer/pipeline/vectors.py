@@ -28,7 +28,7 @@ _REFUSED = "The embedder refused a part of this note, so only keywords find that
 
 
 class EmbedderHealth:
-    """Knows whether the embedder works, for `/readyz`, `GET /v1/index` and the pauses of its lanes."""
+    """Tracks whether the embedder works, for `/readyz`, `GET /v1/index` and backoff after failures."""
 
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -59,7 +59,7 @@ class EmbedderHealth:
         await wait_until_set(self._works, self._paused_until - time.monotonic())
 
     async def forget_failure_if_idle(self) -> None:
-        """With no task left, no later success would take the report back."""
+        """Clears a reported failure if no embedding task remains, since no later success would clear it."""
         if self._failed:
             async with self._db.connection() as conn:
                 has_work = await conn.scalar(select(exists().where(note_tasks.c.kind == "vector")))
@@ -118,7 +118,7 @@ class Vectors:
         return True
 
     def _has_vector(self, chunk: StoredChunk, size: int | None) -> bool:
-        """Any size will do while the collection has none, so that a repeated batch is not paid for twice."""
+        """Returns whether the chunk has a vector from the current model, of `size` dimensions if given."""
         if chunk.model != self._catalog.model or chunk.vector is None:
             return False
         return size in (None, len(chunk.vector) // _FLOAT_BYTES)
@@ -142,14 +142,14 @@ class Vectors:
         await self._health.worked()
 
     async def _vectors_for(self, texts: list[str], user_id: str | None) -> list[Vector | None]:
-        """Gives None for a text that the endpoint refuses while it takes others."""
+        """Embeds the texts, bisecting a rejected batch. Returns None for each text that is rejected alone."""
         try:
             return list(await self._embedder.passages(texts, user_id))
         except TextRefused:
             if len(texts) > 1:
                 first, second = texts[: len(texts) // 2], texts[len(texts) // 2 :]
                 return await self._vectors_for(first, user_id) + await self._vectors_for(second, user_id)
-        # A wrong model name, or a passing fault, gets the same status as a wrong text.
+        # A wrong model name or a transient error gets the same status as a bad text, so test for those.
         await self._embedder.passages(["test"], None)
         with suppress(TextRefused):
             return list(await self._embedder.passages(texts, user_id))

@@ -1,4 +1,4 @@
-"""Searches by vectors. After a change of model, the previous one's serve until the new ones are complete."""
+"""Vector search. After a change of model, the old model's vectors are used until re-embedding completes."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -30,11 +30,11 @@ class SearchByMeaning:
         self._backends = backends
         self._store = store
         self._catalog = catalog
-        # These go by the identity of their model.
+        # Keyed by `model_identity`.
         self._embedders = {catalog.model: embedder}
 
     async def follow_catalog(self) -> None:
-        """Keeps the previous model loaded for as long as its collection stands."""
+        """Keeps the previous embedding model loaded while its collection exists, and closes it afterwards."""
         previous = self._catalog.known.get("previous")
         model = previous.model if previous else None
         await self._close_all_but(model)
@@ -52,7 +52,7 @@ class SearchByMeaning:
             raise Unavailable("The previous embedder") from error
 
     async def embed(self, text: str, user_id: str) -> EmbeddedQuery | None:
-        """Returns None if no model can be asked that has vectors in the store."""
+        """Embeds a query. Returns None if no model with vectors in the store is available."""
         for collection in (self._catalog.known.get("previous"), self._catalog.known.get("vector")):
             if collection is None or collection.model not in self._embedders:
                 continue
@@ -63,7 +63,7 @@ class SearchByMeaning:
         return None
 
     async def nearest(self, meaning: EmbeddedQuery, scope: Scope, limit: int) -> Scores | None:
-        """Returns None if the store does not answer."""
+        """Returns the scores of the chunks nearest to the query, or None if the vector store fails."""
         if not meaning.collection.is_created:
             return {}
         try:

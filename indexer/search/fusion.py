@@ -1,7 +1,7 @@
-"""Joins the keyword and the vector ranking, by adding up how far a chunk stands out in each.
+"""Fuses the keyword and vector rankings, by summing how far each chunk stands out in the two.
 
-A half that has found the answer has a chunk that stands far above the rest. A half that is guessing has a
-flat ranking, and so adds little. No model's own range of cosines matters.
+A ranking that found the answer has one chunk far above the rest. A ranking that is guessing is nearly
+flat, and so adds little. The result does not depend on a model's range of cosine similarities.
 """
 
 import statistics
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from indexer.store.interface import Scores
 
-# A chunk's height is measured from the score at this place of its ranking.
+# A chunk's "height" is its score minus the score at this rank.
 CANDIDATES = 30
 
 _BM25_WEIGHT = 0.3
@@ -33,7 +33,7 @@ class Evidence:
 
 
 def fuse(keywords: Scores, vectors: Scores, evidence: Evidence) -> Scores:
-    """Returns each chunk's score, which is above 0. Both rankings must have their best first."""
+    """Returns each chunk's fused score, always above 0. Both rankings must be ordered best first."""
     by_words, usual_by_words = _heights([*keywords.values(), *[0] * CANDIDATES])
     by_meaning, usual_by_meaning = _heights(list(vectors.values()))
     # The fourth powers count a share only when it is nearly whole.
@@ -54,7 +54,7 @@ def fuse(keywords: Scores, vectors: Scores, evidence: Evidence) -> Scores:
 
 
 def is_weak(vectors: Scores, evidence: Evidence, least_similarity: float) -> bool:
-    """Tells whether even the best chunk is unlikely to be about the query. Fused scores cannot say."""
+    """Returns whether even the best chunk is probably irrelevant, which relative fused scores cannot show."""
     if evidence.has_name:
         return False
     if vectors and evidence.understood > 0.5:

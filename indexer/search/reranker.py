@@ -1,4 +1,4 @@
-"""Reorders a search's best chunks with a model that reads each of them beside the query."""
+"""Reranks the top search hits with a local cross-encoder or a remote reranking API."""
 
 import asyncio
 import time
@@ -91,14 +91,14 @@ class Reranker:
 
 @dataclass(frozen=True, slots=True)
 class PaidReranks:
-    """Puts the calls to a rerank endpoint that has a price into the ledger, and holds them to budgets."""
+    """Wraps the reranker to check the user's budget and record usage, when reranking has a price."""
 
     db: Database
     settings: Settings
     reranker: Reranker
 
     async def rerank(self, search: Search, hits: list[Hit]) -> list[Hit]:
-        """Leaves the hits as they are if the user may not pay for their reordering."""
+        """Reranks the hits, or returns them unchanged if the user's budget is spent."""
         price, model = self.settings.rerank_price, self.settings.rerank_model
         if price is None or model is None or len(hits) < 2:
             return await self.reranker.reorder(search.query, hits)
@@ -120,7 +120,7 @@ class PaidReranks:
         status: Outcome = "aborted"
         try:
             reordered = await self.reranker.reorder(search.query, hits)
-            # It gives back the very list that it was given if it has failed.
+            # `reorder` returns the same list object when it fails.
             status = "failed" if reordered is hits else "done"
             return reordered
         finally:

@@ -1,4 +1,4 @@
-"""Answers a search. The store only proposes chunks; Postgres says which of them this user may be given."""
+"""Runs a search. The vector store finds candidates, and Postgres filters them to what the user may see."""
 
 import asyncio
 import re
@@ -129,7 +129,7 @@ class Searcher:
 
 
 def _group_copies(rows: list[Row], rankings: list[Scores]) -> dict[int, list[Row]]:
-    """Groups the chunks whose text is the same but for headings and spacing, with the best match first."""
+    """Groups duplicate chunks (same text apart from headings and spacing), with the best match first."""
     groups: dict[str | int, list[Row]] = {}
     for row in sorted(
         rows, key=lambda row: (*(-ranking.get(row.id, -1) for ranking in rankings), row.path, row.position)
@@ -142,7 +142,7 @@ def _group_copies(rows: list[Row], rankings: list[Scores]) -> dict[int, list[Row
 
 
 def _best_of_each(ranking: Scores, copies: dict[int, list[Row]], count: int) -> Scores:
-    """Gives each group of copies the best score of its chunks, and keeps the best groups, in order."""
+    """Scores each group of duplicates by its best chunk, and returns the top `count` groups in order."""
     found = {
         first: [ranking[row.id] for row in group if row.id in ranking] for first, group in copies.items()
     }

@@ -1,4 +1,4 @@
-"""Keeps Qdrant Edge in a folder, with a shard and a child process for each collection."""
+"""The embedded vector store: Qdrant Edge in a local folder, with one child process per collection."""
 
 import asyncio
 import fcntl
@@ -92,7 +92,7 @@ class EmbeddedStore:
     async def _call(
         self, name: str, function: Callable[[Path, *Arguments], Result], *arguments: *Arguments
     ) -> Result:
-        """Calls in the process of a collection that was created or found. One that is gone gets none."""
+        """Runs `function` in the collection's child process. Raises `Unavailable` if there is none."""
         if name not in self._children:
             raise Unavailable("The vector store")
         child = self._children[name]

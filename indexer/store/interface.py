@@ -1,4 +1,4 @@
-"""Defines what the indexer needs of a store. An outage, or a missing collection, is always `Unavailable`."""
+"""The vector store interface. An outage or a missing collection always raises `Unavailable`."""
 
 import hashlib
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ VECTOR = "v"
 
 
 class StoreRefused(Exception):
-    """The store is up, and does not take what it was sent."""
+    """The vector store is reachable but rejected the request as invalid."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class Point:
 
 @dataclass(frozen=True, slots=True)
 class Scope:
-    """Every query names its tenants. Keywords are weighed by how rare they are among those alone."""
+    """Restricts a query to some tenants and an optional tag. Keyword IDF counts only those tenants."""
 
     tenants: list[str]
     tag: str | None
@@ -55,11 +55,11 @@ class VectorStore(Protocol):
         """Returns the ids that follow `after`, in rising order."""
 
     async def compact(self, name: str) -> None:
-        """Frees the room of deleted points, where the store does not by itself. Queries may have to wait."""
+        """Reclaims the space of deleted points, if the store does not do so itself. May block queries."""
 
     async def close(self) -> None: ...
 
 
 def label(name: str) -> str:
-    """Hashes an owner or a tag, so that the store holds nobody's words."""
+    """Hashes an owner id or a tag, so that the vector store holds no user-supplied text."""
     return hashlib.sha256(name.encode()).hexdigest()[:32]

@@ -1,1 +1,1 @@
-"""Notes as the gateway, the workers and the indexer share them."""
+"""Storage and search code for notes, shared by the gateway, the workers and the indexer."""

@@ -1,4 +1,4 @@
-"""Records which revisions of notes a turn has made, and takes them back."""
+"""Records which note revisions a turn created, and undoes a turn's changes to notes."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,7 +25,7 @@ class Undone:
 
 
 def changed_notes(turn_id: ColumnElement[Any]) -> Label[Any]:
-    """Makes a column of the paths of the notes that a turn has changed, and that were not restored."""
+    """Builds a SQL column listing the paths of the notes that a turn changed and that are not yet undone."""
     ids = (
         select(note_changes.c.note_id).where(note_changes.c.turn_id == turn_id).correlate_except(note_changes)
     )
@@ -34,7 +34,7 @@ def changed_notes(turn_id: ColumnElement[Any]) -> Label[Any]:
 
 
 async def record_change(conn: AsyncConnection, turn_id: UUID, place: NoteLocation) -> None:
-    """Records that the turn has made the note's present revision. Call it in the same transaction."""
+    """Records that the turn created the note's current revision. Call it in the transaction that did so."""
     made = select(literal(turn_id), notes.c.id, notes.c.revision).where(is_at(place))
     await conn.execute(insert(note_changes).from_select(["turn_id", "note_id", "revision"], made))
     note_id = select(notes.c.id).where(is_at(place)).scalar_subquery()
@@ -46,7 +46,7 @@ async def record_change(conn: AsyncConnection, turn_id: UUID, place: NoteLocatio
 
 
 async def undo_changes(conn: AsyncConnection, user_id: str, turn_id: UUID) -> Undone:
-    """Gives each note back what it had before the turn, as a new revision that takes no room."""
+    """Reverts each note that the turn changed, by adding a revision that uses no extra storage quota."""
     # A turn changes only its own user's notes, so this holds them all.
     await lock_owner(conn, user_id)
     of_turn, revision = note_changes.c.turn_id == turn_id, note_changes.c.revision
@@ -91,7 +91,7 @@ async def _undo(conn: AsyncConnection, place: NoteLocation, note: Row) -> bool:
 
 
 async def _live_revision(conn: AsyncConnection, note_id: int, number: int) -> Row | None:
-    """Gives None if the note did not exist at that revision, or was deleted."""
+    """Returns revision `number` of the note, or None if it does not exist or is a deletion."""
     query = REVISIONS.add_columns(note_revisions.c.given_tags)
     query = query.where(notes.c.id == note_id, note_revisions.c.revision == number, ~note_revisions.c.deleted)
     return (await conn.execute(query)).first()

@@ -1,4 +1,4 @@
-"""What is stored of an uploaded file."""
+"""Decodes an uploaded file into the text, hash and tags that are stored for a note."""
 
 import hashlib
 import io
@@ -47,14 +47,14 @@ Unpacked = tuple[Content, dict[str, IO[bytes]]]
 
 
 def unpack(path: str, file: bytes, max_text_bytes: int) -> Unpacked:
-    """Unpacks a file in memory. A plain-text file is kept too if its text does not reproduce it."""
+    """Returns a file's `Content`, plus the original bytes if its decoded text does not reproduce them."""
     content = content_of(path, file, max_text_bytes)
     is_reproduced = content.text is None or content.text.encode() == file
     return content, {} if is_reproduced else {"original": io.BytesIO(file)}
 
 
 def content_of(path: str, file: bytes, max_text_bytes: int) -> Content:
-    """Gives what is stored of a file. This is slow for a large one, so call it in a thread."""
+    """Hashes a file and, if it is plain text, decodes it and finds its tags. Slow: call it in a thread."""
     kind = file_type(path)
     text = checked_text(decode(file), max_text_bytes) if kind in PLAIN_TYPES else None
     own_tags = tags_in(text) if text and kind in ("markdown", "mdx") else []
@@ -68,7 +68,7 @@ def content_of(path: str, file: bytes, max_text_bytes: int) -> Content:
 
 
 def decode(file: bytes) -> str:
-    """Gives the text of a file that does not declare its encoding."""
+    """Decodes a file to text, detecting its encoding."""
     found = chardet.detect(file, max_bytes=len(file) + 1, include_encodings=_ENCODINGS, compat_names=False)
     try:
         # It names no encoding for a file with control characters, which may still be UTF-8.

@@ -41,11 +41,11 @@ class IndexerClient:
         return found
 
     async def drop_now(self) -> None:
-        """Has the indexer drop the points of deleted chunks, and waits for it."""
+        """Asks the indexer to remove deleted chunks from the vector store, and waits until it has."""
         await self._call("POST", "/internal/drop", seconds=10)
 
     async def read_file(self, ending: str, file: IO[bytes]) -> FileText:
-        """Has the indexer read a file of the type with this ending. Raises `Invalid` if it cannot."""
+        """Asks the indexer for a file's text. `ending` is its extension. Raises `Invalid` if unreadable."""
 
         async def pieces() -> AsyncIterator[bytes]:
             while piece := await asyncio.to_thread(file.read, PIECE_BYTES):

@@ -1,4 +1,4 @@
-"""A note's path: whose note it names, and what type of file."""
+"""Validates note paths, and derives a note's owner and file type from its path."""
 
 import re
 import unicodedata
@@ -40,7 +40,7 @@ _ENDINGS: dict[FileType, str] = {
     "image": ".png .jpg .jpeg .tif .tiff .webp .gif .bmp",
 }
 FILE_TYPES = {ending: kind for kind, endings in _ENDINGS.items() for ending in endings.split()}
-# These are their own text. The indexer reads the others.
+# Plain-text types, which need only decoding. The indexer extracts the text of the others.
 PLAIN_TYPES = ("markdown", "mdx", "rst", "asciidoc", "text", "json", "code")
 
 _MAX_PATH_BYTES = 1024
@@ -83,7 +83,10 @@ def owners_seen_by(user_id: str) -> list[str]:
 
 
 def owners_changed_by(user_id: str, *, admin: bool) -> list[str]:
-    """Lists the user and, for an admin, their organisation. An admin in none has the common notes."""
+    """Lists the owners whose notes the user may change.
+
+    That is the user and, for an admin, their organisation, or the common notes if they have none.
+    """
     if not admin:
         return [user_id]
     org = org_of(user_id)
@@ -97,5 +100,5 @@ def file_type(path: str) -> FileType:
 
 
 def normal(name: str) -> str:
-    """Gives a name's one spelling, since macOS writes accents with other code points than a keyboard."""
+    """Normalises a name to Unicode NFC, since macOS stores accents in decomposed form."""
     return unicodedata.normalize("NFC", clean(name))

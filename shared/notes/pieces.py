@@ -28,7 +28,7 @@ class StoredBytes:
     form: Literal["text", "file"]
 
     async def size(self, conn: AsyncConnection) -> int:
-        """Gives 0 for the text of a file that the indexer has not read yet."""
+        """Returns the size in bytes, which is 0 for text that the indexer has not extracted yet."""
         return await self._value(conn, func.octet_length(_FORMS[self.form])) or 0
 
     async def read(self, conn: AsyncConnection, start: int, length: int) -> bytes:
@@ -43,7 +43,7 @@ class StoredBytes:
 
 
 async def send_in_pieces(conn: AsyncConnection, target: str, file: IO[bytes]) -> ColumnElement[Any]:
-    """Sends the rest of a file to `upload_pieces`, and gives the value for the revision's target column."""
+    """Uploads a file in pieces to `upload_pieces`. Returns SQL that joins them for the column `target`."""
     position = 0
     while piece := await asyncio.to_thread(file.read, PIECE_BYTES):
         await conn.execute(insert(upload_pieces), {"target": target, "position": position, "bytes": piece})
@@ -58,7 +58,7 @@ async def send_in_pieces(conn: AsyncConnection, target: str, file: IO[bytes]) ->
 def select_content(
     place: NoteLocation, revision: NoteSummary | Revision, *columns: Any
 ) -> Select[*tuple[Any, ...]]:
-    """Selects from the row that holds a revision's content: its own, or that of the one that restored it."""
+    """Selects from the row that stores a revision's content, which a restore moves to a later revision."""
     return (
         select(*columns)
         .join_from(notes, note_revisions)

@@ -1,4 +1,4 @@
-"""Reads what is known about notes, their revisions and their index. `pieces.py` reads their content."""
+"""Queries for the metadata of notes, revisions and indexing. `pieces.py` reads their content."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -199,7 +199,7 @@ async def index_status(conn: AsyncConnection, user_id: str) -> IndexStatus:
 
 
 def _pattern_in_any_case(text: str) -> str:
-    """Spells out each letter's cases, since Postgres knows only ASCII's in the collation of a path."""
+    """Builds a case-insensitive regex for `text`, since the paths' collation folds only ASCII case."""
     cases = ({letter, letter.lower(), letter.upper()} for letter in text)
     return "".join(
         "[" + "".join(f"\\U{ord(form):08x}" for form in forms if len(form) == 1) + "]" for forms in cases

@@ -1,4 +1,4 @@
-"""A search and its result, as they travel to and from the indexer."""
+"""The request and response types of the indexer's search API."""
 
 from dataclasses import dataclass, field
 from typing import Literal

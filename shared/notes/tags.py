@@ -1,4 +1,4 @@
-"""A note's tags, which its front matter and its text give as they do in Obsidian."""
+"""Parses a note's tags from its front matter and inline `#tags`, following Obsidian's rules."""
 
 import re
 from collections.abc import Iterable
@@ -49,7 +49,7 @@ class FrontMatter:
 
 
 def front_matter(markdown: str) -> FrontMatter:
-    """Reads the block at the top of a note. One that is not a YAML mapping is no front matter, but text."""
+    """Parses a note's YAML front matter. A block that is not a YAML mapping is treated as ordinary text."""
     if block := _FRONT_MATTER.match(markdown, endpos=_MAX_FRONT_MATTER):
         try:
             fields = yaml.load(block[1], _TextLoader)
@@ -61,7 +61,7 @@ def front_matter(markdown: str) -> FrontMatter:
 
 
 def tags_in(markdown: str) -> list[str]:
-    """Gives the tags of the front matter, and then as many of the text's `#tags` as a note may have."""
+    """Returns the tags of the front matter, and then as many of the text's `#tags` as a note may have."""
     front = front_matter(markdown)
     inline = (match["tag"] or "" for match in _INLINE_TAG_OR_CODE.finditer(markdown, front.length))
     usable = (
@@ -71,19 +71,19 @@ def tags_in(markdown: str) -> list[str]:
 
 
 def tag_key(tag: str) -> str:
-    """Gives the form in which tags are compared."""
+    """Returns the form in which tags are compared."""
     return _trimmed(tag).casefold()
 
 
 def tag_keys(tags: list[str]) -> list[str]:
-    """Gives the keys that find a note: those of its tags, and then `work` for a nested `work/plans`."""
+    """Returns the normalised tags to index a note under, including parents: `work` for `work/plans`."""
     keys = [tag_key(tag) for tag in tags]
     parents = [key[: slash.start()] for key in keys for slash in re.finditer("(?<=[^/])/", key)]
     return list(dict.fromkeys(keys + parents))
 
 
 def distinct_tags(tags: Iterable[str]) -> list[str]:
-    """Keeps the first spelling of each tag."""
+    """Removes empty tags and case-insensitive duplicates, keeping the first spelling of each."""
     by_key: dict[str, str] = {}
     for tag in filter(None, map(_trimmed, tags)):
         by_key.setdefault(tag_key(tag), tag)

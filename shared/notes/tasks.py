@@ -1,6 +1,6 @@
-"""Leaves work for the indexer, in the transaction that makes it necessary.
+"""Queues tasks for the indexer, in the same transaction as the change to the notes.
 
-The caller holds the locks of the notes that it names.
+Callers must hold the locks of the notes that they pass.
 """
 
 from typing import Literal
@@ -19,16 +19,16 @@ TaskKind = Literal["read", "chunk", "keywords", "vector", "drop"]
 
 
 def set_tasks(rows: SelectBase) -> Insert:
-    """Makes the statement that sets a task for each row of kind, subject, note and owner."""
+    """Builds the statement that queues a task for each row of (kind, subject id, note id, owner)."""
     tasks = insert(note_tasks).from_select(["kind", "subject_id", "note_id", "owner"], rows)
-    # Taking the claim away makes whoever is at the task do it again.
+    # Clearing the claim makes a task that is in progress run again.
     return tasks.on_conflict_do_update(
         constraint=note_tasks.primary_key, set_={"claim": None, "due_at": func.now()}
     )
 
 
 async def reindex(conn: AsyncConnection, note_ids: list[int], *, rebuild: bool = False) -> None:
-    """Has the notes read and cut again. A rebuild reuses none of their vectors."""
+    """Queues the notes for text extraction and chunking. With `rebuild`, existing vectors are not reused."""
     chosen = notes.c.id.in_(note_ids)
     await conn.execute(update(notes).where(chosen).values(error=None, rebuild=notes.c.rebuild | rebuild))
     kind = case((note_revisions.c.file.is_(None), "chunk"), else_="read")
@@ -37,7 +37,7 @@ async def reindex(conn: AsyncConnection, note_ids: list[int], *, rebuild: bool =
 
 
 async def unindex(conn: AsyncConnection, note_ids: list[int]) -> None:
-    """Takes the notes out of search at the commit. Their points go once an indexer gets to them."""
+    """Removes the notes from search on commit, and queues the deletion of their vector store points."""
     await conn.execute(delete(note_tasks).where(note_tasks.c.note_id.in_(note_ids)))
     await conn.execute(
         update(notes)
@@ -54,7 +54,7 @@ async def discard_outdated_chunks(conn: AsyncConnection, note_ids: list[int]) ->
 
 
 async def end_wait_for_budget(conn: AsyncConnection, owner: str) -> None:
-    """Makes the tasks due that wait for a budget, of this owner and of all others in their organisation."""
+    """Resumes the embedding tasks postponed for lack of budget, for the owner's whole organisation."""
     task = note_tasks.c
     theirs = task.kind == "vector", task.tenant == tenant_of(owner)
     waiting = select(task.subject_id).where(*theirs, WAITS_FOR_BUDGET).with_for_update(skip_locked=True)
@@ -63,7 +63,7 @@ async def end_wait_for_budget(conn: AsyncConnection, owner: str) -> None:
 
 
 async def wake_indexer(backends: Backends) -> None:
-    """Tells the indexers, after the commit, that there are tasks. They take them in a fair order."""
+    """Notifies an indexer that tasks were queued. Call it after the transaction commits."""
     await wake_one(backends.redis, "notes")
 
 

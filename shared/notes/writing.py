@@ -31,7 +31,7 @@ _DESCRIPTION = note_revisions.c[
 
 @dataclass(frozen=True, slots=True)
 class LockedNote:
-    """What is at a place, which no one else can change before the transaction ends."""
+    """The current state of a note path, locked against other writers until the transaction ends."""
 
     place: NoteLocation
     # These are empty where there is no note, or a deleted one.
@@ -71,7 +71,7 @@ async def put_note(
     tags: list[str] | None = None,
     files: Mapping[str, IO[bytes]] = {},
 ) -> int:
-    """Stores the content, and gives the note's revision.
+    """Stores the content, and returns the note's revision.
 
     Without `tags` it keeps those that were given before. `files` has the values of the columns `file`, `text`
     or `original` that are not in `content`.
@@ -91,7 +91,7 @@ async def put_note(
 
 
 async def restore_revision(conn: AsyncConnection, note: LockedNote, revision: Revision) -> None:
-    """Makes a revision's content the newest. The content is not copied, so this works at the quota too."""
+    """Restores an old revision as the newest. No content is copied, so this works with a full quota too."""
     holder = (await conn.execute(select_content(note.place, revision, *_DESCRIPTION))).first()
     given_tags = await conn.scalar(select(note_revisions.c.given_tags).filter_by(id=revision.id))
     if holder is None or given_tags is None:
@@ -115,7 +115,7 @@ async def delete_note(conn: AsyncConnection, note: LockedNote, author: Author) -
 
 
 async def purge_notes(conn: AsyncConnection, owner: str, place: NoteLocation | None = None) -> int:
-    """Erases the note at the place, or else some of the owner's, with all revisions. Gives their number."""
+    """Permanently deletes the note at `place`, or else up to 200 of the owner's notes. Returns the count."""
     await lock_owner(conn, owner)
     chosen = select(notes.c.id).where(is_at(place) if place else notes.c.owner == owner)
     note_ids = list(await conn.scalars(chosen.order_by(notes.c.id).limit(200).with_for_update()))
@@ -129,7 +129,7 @@ async def purge_notes(conn: AsyncConnection, owner: str, place: NoteLocation | N
 
 
 async def charge(conn: AsyncConnection, owner: str, size: int, quota: int) -> None:
-    """Counts bytes as stored, or with a negative size as freed. After a refusal the caller must roll back."""
+    """Adds `size` (possibly negative) to the owner's stored bytes. Raises over quota; then roll back."""
     own = update(note_owners).where(note_owners.c.owner == owner)
     await conn.execute(own.values(stored_bytes=note_owners.c.stored_bytes + size))
     if size > 0:
@@ -139,7 +139,7 @@ async def charge(conn: AsyncConnection, owner: str, size: int, quota: int) -> No
 async def _revision_if_unchanged(
     conn: AsyncConnection, note: LockedNote, sha256: str, given_tags: list[str]
 ) -> int | None:
-    """Gives the note's revision if it has this content already, and has a failed one indexed again."""
+    """Returns the current revision if the note already has this content, reindexing it if it had failed."""
     if note.id is None or (note.sha256, note.given_tags) != (sha256, given_tags):
         return None
     if note.error:
@@ -150,7 +150,7 @@ async def _revision_if_unchanged(
 async def _next_revision(
     conn: AsyncConnection, place: NoteLocation, author: Author, tags: list[str], *, deleted: bool = False
 ) -> dict[str, Any]:
-    """Creates the note or raises its revision, and gives the columns that describe the new revision."""
+    """Creates the note or increments its revision number, and returns column values for the new revision."""
     changes = {
         "revision": notes.c.revision + 1,
         "updated_at": func.now(),
