@@ -8,15 +8,7 @@ from typing import Literal
 from uuid import UUID, uuid4
 
 import msgspec
-from sqlalchemy import (
-    ColumnElement,
-    Double,
-    Numeric,
-    false,
-    func,
-    literal,
-    select,
-)
+from sqlalchemy import ColumnElement, Double, Numeric, false, func, literal, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -46,7 +38,6 @@ USAGE_COLUMNS = (
     func.coalesce(func.bool_or(ledger.c.estimated), false()).label("estimated"),
 )
 
-_IS_OPEN = ledger.c.status == "started"
 _IS_ABANDONED = ledger.c.turn_id.is_(None) & ledger.c.created_at.between(
     func.now() - timedelta(days=1), func.now() - timedelta(minutes=10)
 )
@@ -103,13 +94,8 @@ async def open_call(conn: AsyncConnection, call: Call) -> None:
     """Opens the row of a call outside a turn. It is safe to repeat, as is `close_call`."""
     estimate = Usage(prompt_tokens=call.estimated_prompt_tokens)
     row = insert(ledger).values(id=call.id, user_id=call.user_id, purpose=call.purpose, model=call.model)
-    row = row.values(
-        status="started",
-        prompt_tokens=estimate.prompt_tokens,
-        cost=call.cost(estimate),
-        estimated=True,
-    )
-    await conn.execute(row.on_conflict_do_nothing())
+    row = row.values(status="started", prompt_tokens=estimate.prompt_tokens, cost=call.cost(estimate))
+    await conn.execute(row.values(estimated=True).on_conflict_do_nothing())
 
 
 async def close_call(
@@ -134,7 +120,7 @@ async def close_lost_calls(conn: AsyncConnection, turn_id: UUID) -> list[ClosedC
 
 async def close_abandoned_calls(conn: AsyncConnection) -> None:
     """Closes the last day's rows of calls outside a turn that an indexer left open when it died."""
-    await _close_as_lost(conn, _IS_ABANDONED & _IS_OPEN)
+    await _close_as_lost(conn, _IS_ABANDONED & (ledger.c.status == "started"))
 
 
 def total_usage(calls: Sequence[ClosedCall]) -> Usage:

@@ -50,7 +50,7 @@ class ContextWindow:
         self._filing_budget = budget_for(model.settings, memory_tokens)
         self._current_tokens = count_tokens(transcript.current)
         self._summary_failed = False
-        self._new_summary: Summary | None = None
+        self.unsaved_summary: Summary | None = None
         # How many earlier messages the latest request lacked, and the most that were reported.
         self._left_out = self._reported_left_out = 0
 
@@ -120,12 +120,8 @@ class ContextWindow:
         self.transcript.summary = summary
         del self.transcript.past[: len(older)]
         forced_by = "" if self._budget == self._usual_budget else self._model.name
-        self._new_summary = Summary(older[-1].last_row, self._filing_budget, forced_by, summary)
+        self.unsaved_summary = Summary(older[-1].last_row, self._filing_budget, forced_by, summary)
         return MemoryCompacted(sum(len(each.messages) for each in older), before, self._tokens())
-
-    def take_new_summary(self) -> Summary | None:
-        summary, self._new_summary = self._new_summary, None
-        return summary
 
     def take_newly_left_out(self) -> int:
         """Returns how many earlier messages `messages` has left out unsummarised, if more than before."""

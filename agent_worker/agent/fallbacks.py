@@ -41,10 +41,8 @@ class FallbackChain:
         """Drops the fallbacks that could not see the question's images, or hold its text."""
         if len(self._models) == 1:
             return
-        has_images, tokens = (
-            any(each.is_image for each in question.attachments),
-            estimate_tokens(question.text),
-        )
+        has_images = any(each.is_image for each in question.attachments)
+        tokens = estimate_tokens(question.text)
         self._models[1:] = [
             each
             for each in self._models[1:]

@@ -100,10 +100,8 @@ class Agent:
                 return []
             else:
                 request = call.message()
-                request.agent, request.results_shown = (
-                    self.name,
-                    self.window.results_shown(call.request.messages),
-                )
+                request.agent = self.name
+                request.results_shown = self.window.results_shown(call.request.messages)
                 self.recorder.add_request(request, call.round)
                 self.window.add(request)
 
@@ -181,7 +179,8 @@ class Agent:
                 return
 
     async def _save_summary(self) -> None:
-        if summary := self.window.take_new_summary():
+        if summary := self.window.unsaved_summary:
+            self.window.unsaved_summary = None
             await self.recorder.save_summary(summary)
 
     def _request(self, round_: int, repair: Sequence[Message]) -> Request:

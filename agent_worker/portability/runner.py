@@ -30,10 +30,10 @@ _TOO_SLOW = Failure("timeout", "The job took too long.", retryable=True, setting
 
 _other = jobs.alias("other").c
 _WAS_LOST = (jobs.c.status == "running") & (jobs.c.lease_until < func.now())
-_HAS_ITS_TURN = (jobs.c.status == "queued") & ~exists().where(
+_IS_STARTABLE = (jobs.c.status == "queued") & ~exists().where(
     _other.user_id == jobs.c.user_id, _other.status == "running"
 )
-_NEXT = select(jobs.c.id).where(jobs.c.ended_at.is_(None), _WAS_LOST | _HAS_ITS_TURN)
+_NEXT = select(jobs.c.id).where(jobs.c.ended_at.is_(None), _WAS_LOST | _IS_STARTABLE)
 _NEXT = _NEXT.order_by(jobs.c.created_at).limit(1)
 # Without it two workers could each start one of the same user's jobs.
 _ONE_CLAIM_AT_A_TIME = select(func.pg_advisory_xact_lock(func.hashtextextended("claims of jobs", 0)))

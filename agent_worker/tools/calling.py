@@ -66,14 +66,11 @@ async def _run(tool: Tool, context: ToolContext, call: ToolCall) -> ToolResult |
             return _error(f"{tool.name} did not finish within {seconds:g} s.{caveat}")
         # The pydantic model of a tool's arguments has its name. Any other model's error is a bug.
         if isinstance(error, ValidationError) and error.title == tool.name:
-            return _error(f"Bad arguments for {tool.name}. {_describe_problems(error)}")
+            problems = " ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors()[:10])
+            return _error(f"Bad arguments for {tool.name}. {problems}")
         log.exception("tool_failed", tool=tool.name)
         # Only the type is told, since an exception's message may quote a key or a row.
         return _error(f"{tool.name} failed ({type(error).__name__}).{caveat}")
-
-
-def _describe_problems(error: ValidationError) -> str:
-    return " ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}." for each in error.errors()[:10])
 
 
 def _error(message: str) -> ToolResult:

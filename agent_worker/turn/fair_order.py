@@ -28,7 +28,7 @@ def _in_fair_order() -> Select[UUID]:
 
 _NEXT_IN_LINE = _in_fair_order()
 _POISON_TURNS = select(turns.c.id).where(IS_WORKING, turns.c.status == "queued", IS_POISON)
-_OLDEST_POISON_TURN = _POISON_TURNS.order_by(turns.c.created_at).limit(1)
+OLDEST_POISON_TURN = _POISON_TURNS.order_by(turns.c.created_at).limit(1)
 
 
 async def next_in_line(
@@ -41,8 +41,3 @@ async def next_in_line(
     """
     arguments = {"count": count, "waited": timedelta(seconds=waited_seconds)}
     return (await conn.scalars(_NEXT_IN_LINE, arguments | {"served": served, "starting": starting})).all()
-
-
-async def oldest_poison_turn(conn: AsyncConnection) -> UUID | None:
-    turn_id: UUID | None = await conn.scalar(_OLDEST_POISON_TURN)
-    return turn_id

@@ -68,12 +68,8 @@ async def load_history(
     def message_of(row: PathRow) -> Message:
         message, whole_tokens = from_columns(row), settings.whole_attachment_tokens
         newer_context = claim.spec.context if message.id == claim.question_uid else ""
-        return with_token_limits(
-            with_context_as_text(message, newer_context or message.context),
-            budget,
-            whole_tokens,
-            vision=model.settings.vision,
-        )
+        message = with_context_as_text(message, newer_context or message.context)
+        return with_token_limits(message, budget, whole_tokens, vision=model.settings.vision)
 
     terms = terms_for(model, settings)
     # The short walk nearly always finds a start.

@@ -7,7 +7,7 @@ committed together with the start of the next model call. Whoever is about to wa
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import uuid4
@@ -32,16 +32,7 @@ from shared import ledger
 from shared import metrics as shared_metrics
 from shared.bus.turn_log import Verdict
 from shared.bus.wake import wake_one
-from shared.chats import (
-    Failure,
-    MemoryUse,
-    Message,
-    MessageView,
-    Outcome,
-    ToolCall,
-    Usage,
-    Version,
-)
+from shared.chats import Failure, MemoryUse, Message, MessageView, Outcome, ToolCall, Usage, Version
 from shared.chats.messages import Reasoning, Text, open_calls
 from shared.chats.tree import read_session
 from shared.chats.views import WaitingCall
@@ -78,7 +69,7 @@ class _Unsaved:
 
     message: Message
     row: dict[str, Any]
-    events: Sequence[Event] = field(default_factory=list)
+    events: Sequence[Event] = ()
     # The name of its tool in the metrics, if it is a result.
     tool_label: str = ""
 

@@ -205,7 +205,7 @@ class Supervisor:
     async def _start_poison_turn(self) -> None:
         if self._room() > 0 and not any(attempt.is_poison for attempt in self._attempts.values()):
             async with self._backends.db.connection() as conn:
-                turn_id = await fair_order.oldest_poison_turn(conn)
+                turn_id = await conn.scalar(fair_order.OLDEST_POISON_TURN)
             if turn_id:
                 self._start(turn_id, is_poison=True)
 

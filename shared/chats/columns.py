@@ -44,11 +44,8 @@ def to_columns(message: Message) -> dict[str, Any]:
 def from_columns(row: Mapping[Any, Any]) -> Message:
     """Reads what `to_columns` wrote. A column that the query left out counts as empty."""
     message = Message(row["role"], _parts(row), id=row["uid"], provider_state=row.get("provider_state"))
-    message.client_id, message.agent, message.model = (
-        row.get("client_id"),
-        row.get("agent"),
-        row.get("model_id"),
-    )
+    message.client_id, message.agent = row.get("client_id"), row.get("agent")
+    message.model = row.get("model_id")
     if broken_calls := row.get("broken_calls"):
         message.broken_calls = broken_calls
     if results_shown := row.get("results_shown"):

@@ -9,7 +9,7 @@ A turn may end from any state. All times go by the database's clock.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from typing import Any, Literal, get_args
 from uuid import UUID
@@ -79,21 +79,9 @@ def _locking(*, skip_locked: bool) -> Select[*tuple[Any, ...]]:
     this_turn = turns.c.id == bindparam("turn_id")
     chat = select(chats.c.id).where(chats.c.id == select(turns.c.chat_id).where(this_turn).scalar_subquery())
     locked_chat = chat.with_for_update(key_share=True, skip_locked=skip_locked).cte()
+    stored = [turns.c[each.name] for each in fields(LockedTurn) if each.name != "abort_requested"]
     return (
-        select(
-            *turns.c[
-                "id",
-                "chat_id",
-                "session_id",
-                "spec",
-                "status",
-                "attempt",
-                "keep",
-                "waiting_for",
-                "held_question",
-            ]
-        )
-        .add_columns(_ABORT_REQUESTED.label("abort_requested"))
+        select(*stored, _ABORT_REQUESTED.label("abort_requested"))
         .where(this_turn, IS_LIVE, turns.c.chat_id == locked_chat.c.id)
         .with_for_update(key_share=True, of=turns, skip_locked=skip_locked)
     )
@@ -224,13 +212,6 @@ def select_overdue(settings: Settings) -> Select[*tuple[Any, ...]]:
         candidates, reason.is_not(None)
     )
     return found.limit(1000)
-
-
-async def count_parked(conn: AsyncConnection) -> dict[str, int]:
-    """Counts the turns that are held, and those that wait."""
-    counts = {"held": 0, "waiting": 0}
-    query = select(turns.c.status, func.count()).where(IS_PARKED)
-    return counts | dict((await conn.execute(query.group_by(turns.c.status))).all())
 
 
 async def live_among(conn: AsyncConnection, turn_ids: set[UUID]) -> dict[UUID, Row]:

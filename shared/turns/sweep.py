@@ -17,7 +17,7 @@ from shared.background import every
 from shared.bus.wake import wake_one
 from shared.chats import Failure
 from shared.db.rows import Row
-from shared.db.tables import last_sweep
+from shared.db.tables import last_sweep, turns
 from shared.turns import state
 from shared.turns.abort import announce_end
 from shared.turns.ending import end_by_force
@@ -54,9 +54,13 @@ class Sweep:
         await every(self._settings.lease_seconds / 8, self._sweep)
 
     async def count_parked(self) -> None:
+        """Sets the metric for the number of held turns and of waiting ones."""
+        counts = {"held": 0, "waiting": 0}
+        query = select(turns.c.status, func.count()).where(state.IS_PARKED)
         async with self._backends.db.connection() as conn:
-            for status, count in (await state.count_parked(conn)).items():
-                metrics.PARKED_TURNS.labels(status).set(count)
+            counts |= dict((await conn.execute(query.group_by(turns.c.status))).all())
+        for status, count in counts.items():
+            metrics.PARKED_TURNS.labels(status).set(count)
 
     async def _sweep(self) -> None:
         started = time.monotonic()

@@ -5,10 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 from uuid import uuid5
 
-from sqlalchemy import (
-    func,
-    insert,
-)
+from sqlalchemy import func, insert
 
 from agent_worker.portability.importing.source import ImportFile
 from agent_worker.portability.job import Job

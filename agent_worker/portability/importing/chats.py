@@ -7,20 +7,8 @@ from itertools import islice
 from uuid import UUID
 
 from anyio import to_thread
-from sqlalchemy import (
-    ARRAY,
-    BigInteger,
-    Table,
-    any_,
-    bindparam,
-    column,
-    exists,
-    func,
-    insert,
-    literal,
-    select,
-    update,
-)
+from sqlalchemy import BigInteger, Table, any_, bindparam, column, exists, func, insert, select, update
+from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -174,7 +162,7 @@ async def _add_messages(conn: AsyncConnection, job: Job, chat: NewChat, chat_id:
         if ids := [
             row["id"] for row in stored.rows if was_active[row["id"]] != row["is_active"] == is_active
         ]:
-            changed = chat_messages.c.id == any_(literal(ids, ARRAY(BigInteger)))
+            changed = chat_messages.c.id == any_(bindparam("ids", ids, type_=ARRAY(BigInteger)))
             await conn.execute(update(chat_messages).where(changed).values(is_active=is_active))
     await _insert_messages(conn, [rows])
     changes: Columns = {"updated_at": max(locked.updated_at, record.updated_at)}
