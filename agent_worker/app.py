@@ -1,4 +1,4 @@
-"""The worker service."""
+"""Builds the worker service, which runs turns and background jobs."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

@@ -1,4 +1,4 @@
-"""The background jobs, which arq runs. A turn is no job: its row is the queue."""
+"""Runs exports, imports and the hourly purge through arq. Turns are queued in Postgres instead."""
 
 from contextlib import aclosing
 from typing import Any
@@ -31,7 +31,7 @@ async def purge(ctx: dict[Any, Any], *_args: Any, **_kwargs: Any) -> None:
 
 
 async def run_job(ctx: dict[Any, Any], *_args: Any, **_kwargs: Any) -> None:
-    """Runs an export or an import. Postgres says which, so a call that is lost or repeated does no harm."""
+    """Runs the next export or import that is due in Postgres, so a lost or repeated wake-up is harmless."""
     await ctx["runner"].run_next()
 
 

@@ -27,7 +27,7 @@ JOB_SECONDS = Histogram(
 
 
 def start_at_zero(model: str, fallbacks: list[str], *, priced: bool) -> None:
-    """Prometheus takes a series' first value for its start, so `increase` would miss the first calls."""
+    """Creates a model's counters at zero. Otherwise Prometheus's `increase` would miss the first calls."""
     TOKENS.labels(model, "prompt")
     TOKENS.labels(model, "completion")
     MODEL_RETRIES.labels(model)

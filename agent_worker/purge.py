@@ -1,4 +1,4 @@
-"""Empties the bin of what has been in it too long, in small transactions so that no chat is held up."""
+"""Erases chats and messages that were deleted long ago, in small transactions that block no chat."""
 
 from datetime import timedelta
 

@@ -1,4 +1,4 @@
-"""What the services share of exports and imports. A job is a row, and arq only says that one is due."""
+"""Types and queries for export and import jobs. A job is a Postgres row; arq only wakes a worker."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -49,7 +49,7 @@ class Counts:
 
 @dataclass(slots=True)
 class Cutoff:
-    """The highest ids that there were when an export first began. It holds no later message or note."""
+    """The highest message and note ids when an export first began. The export includes nothing newer."""
 
     message_id: int
     note_id: int
@@ -63,7 +63,7 @@ class Progress:
     position: int = 0
     counts: Counts = field(default_factory=Counts)
     skipped: list[Skipped] = field(default_factory=list)
-    # By reason, with those that the list has no room for.
+    # How many items were skipped for each reason, including those that `skipped` has no room for.
     skipped_counts: dict[str, int] = field(default_factory=dict)
     cutoff: Cutoff | None = None
 
@@ -81,7 +81,7 @@ def arq_redis(pool: ConnectionPool) -> ArqRedis:
 
 
 async def announce_job(pool: ConnectionPool) -> None:
-    """Has a worker look for a job that is due. Workers also look by themselves, so a failure only delays."""
+    """Wakes a worker to look for a due job. Workers also poll, so a failure here only delays the job."""
     try:
         async with using_redis():
             await arq_redis(pool).enqueue_job("run_job", _expires=60)
@@ -90,7 +90,7 @@ async def announce_job(pool: ConnectionPool) -> None:
 
 
 async def read_file(conn: AsyncConnection, job_id: UUID, start: int, length: int) -> bytes:
-    """Reads a part of a job's file that lies within one of its pieces."""
+    """Reads a byte range of a job's file. The range must lie within one stored piece of `PIECE_BYTES`."""
     position, offset = divmod(start, PIECE_BYTES)
     part = select(func.substr(job_pieces.c.bytes, offset + 1, length, type_=LargeBinary))
     if (found := await conn.scalar(part.filter_by(job_id=job_id, position=position))) is None:

@@ -45,7 +45,7 @@ _IS_ABANDONED = ledger.c.turn_id.is_(None) & ledger.c.created_at.between(
 
 @dataclass(slots=True, kw_only=True)
 class ClosedCall:
-    """A call that has ended, as its row in the ledger is completed."""
+    """A finished model call, with the values that complete its row in the usage ledger."""
 
     id: UUID
     user_id: str | None
@@ -60,7 +60,7 @@ class ClosedCall:
     first_token_ms: int | None = None
 
     def add_to_metrics(self) -> None:
-        """Only the process that closed the row does this, so all replicas' metrics add up to the ledger."""
+        """Counts the call's tokens and cost. Only the process that closed its ledger row may call this."""
         usage = self.usage
         metrics.TOKENS.labels(self.model, "prompt").inc(usage.prompt_tokens)
         metrics.TOKENS.labels(self.model, "completion").inc(usage.completion_tokens)
@@ -91,7 +91,7 @@ class Call:
 
 
 async def open_call(conn: AsyncConnection, call: Call) -> None:
-    """Opens the row of a call outside a turn. It is safe to repeat, as is `close_call`."""
+    """Inserts the ledger row for a provider call outside a turn. It is idempotent, as is `close_call`."""
     estimate = Usage(prompt_tokens=call.estimated_prompt_tokens)
     row = insert(ledger).values(id=call.id, user_id=call.user_id, purpose=call.purpose, model=call.model)
     row = row.values(status="started", prompt_tokens=estimate.prompt_tokens, cost=call.cost(estimate))
@@ -114,12 +114,12 @@ async def close_call(
 
 
 async def close_lost_calls(conn: AsyncConnection, turn_id: UUID) -> list[ClosedCall]:
-    """Closes the rows that a dead or fenced worker left open, and returns all of the turn's calls."""
+    """Closes the ledger rows that a turn's earlier workers left open. Returns all its model calls."""
     return await _close_as_lost(conn, ledger.c.turn_id == turn_id)
 
 
 async def close_abandoned_calls(conn: AsyncConnection) -> None:
-    """Closes the last day's rows of calls outside a turn that an indexer left open when it died."""
+    """Marks as lost the last day's ledger rows that a crashed indexer left open."""
     await _close_as_lost(conn, _IS_ABANDONED & (ledger.c.status == "started"))
 
 
@@ -155,7 +155,7 @@ def cost_of(usage: Usage, prices: Prices | None) -> float | None:
 
 
 async def _close_as_lost(conn: AsyncConnection, which: ColumnElement[bool]) -> list[ClosedCall]:
-    """Closes those of these rows that are open, and returns them all."""
+    """Marks the open ledger rows among `which` as lost. Returns all the matching rows."""
     calls = []
     # The lock waits for a fenced worker that is closing its own row, with the provider's counts.
     for row in await conn.execute(

@@ -1,4 +1,4 @@
-"""Keeps a transcript within its budget: old exchanges are summarised, and this turn's results trimmed."""
+"""Fits a chat into a model's context window by summarising old exchanges and trimming tool results."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
@@ -33,7 +33,7 @@ _LEAST_RESULT_TOKENS = 16
 
 @dataclass
 class Summary:
-    """A row of `summaries`."""
+    """A summary of a chat up to the message `message_id`, as stored in the table `summaries`."""
 
     message_id: int
     budget: int
@@ -46,7 +46,7 @@ class ContextWindow:
         self.transcript = transcript
         self._model = model
         self._usual_budget = self._budget = budget_for(model.settings, memory_tokens, system)
-        # Summaries are filed under a budget that leaves out the prompt, so that they outlast its changes.
+        # Summaries are keyed by a budget that ignores the system prompt, so they survive changes to it.
         self._filing_budget = budget_for(model.settings, memory_tokens)
         self._current_tokens = count_tokens(transcript.current)
         self._summary_failed = False
@@ -55,7 +55,7 @@ class ContextWindow:
         self._left_out = self._reported_left_out = 0
 
     def add(self, message: Message) -> None:
-        """Adds a message of this turn."""
+        """Appends a message of the current turn, without its reasoning if the model takes none."""
         if not self._model.takes_reasoning:
             message = replace(
                 message, parts=[part for part in message.parts if not isinstance(part, Reasoning)]
@@ -70,7 +70,7 @@ class ContextWindow:
         return ResultsShown(len(given), [place for place, text in enumerate(given) if text != whole[place]])
 
     def seen(self, shown: ResultsShown) -> list[SeenResult]:
-        """Gives the successful results that were whole in the request which led to the newest calls."""
+        """Returns the successful tool results that the model saw in full when it made its latest calls."""
         answered = answered_calls(self.transcript.messages()[: -len(self._newest_round())])
         return [
             SeenResult(unprefixed_name(call.function), call.arguments, result.content, result.sources)
@@ -79,7 +79,7 @@ class ContextWindow:
         ]
 
     def result_tokens(self) -> int:
-        """Says how large each result of the newest calls may be, and still be whole in the next request."""
+        """Returns how many tokens each result of the latest tool calls may have without being truncated."""
         request, *_ = newest = self._newest_round()
         # Earlier results can be cut down to a stub, to make room for the new ones.
         earlier = _results(self.transcript.current[: -len(newest)])
@@ -91,17 +91,17 @@ class ContextWindow:
         return max(min(self._budget - taken, self._budget // 2) // len(request.calls), _LEAST_RESULT_TOKENS)
 
     def use(self, answer: str) -> MemoryUse:
-        """Says how full memory is once this answer is in it."""
+        """Returns how many tokens of the history budget are used once `answer` is added."""
         return MemoryUse(
             min(self._tokens() + estimate_tokens(answer), self._usual_budget), self._usual_budget
         )
 
     def tighten(self) -> None:
-        """Halves the budget. The provider found a request too long, so our estimate or its window is off."""
+        """Halves the token budget, after the provider has rejected a request as too long."""
         self._budget = min(self._budget, self._tokens()) // 2
 
     async def compact(self, round_: int, make_call: MakeCall) -> MemoryCompacted | None:
-        """Summarises if that is due. If the summary fails, `messages` leaves old exchanges out instead."""
+        """Summarises old exchanges if the history is over budget. If that fails, `messages` drops them."""
         older = self._due_for_summary()
         if not older:
             return None
@@ -124,14 +124,14 @@ class ContextWindow:
         return MemoryCompacted(sum(len(each.messages) for each in older), before, self._tokens())
 
     def take_newly_left_out(self) -> int:
-        """Returns how many earlier messages `messages` has left out unsummarised, if more than before."""
+        """Returns how many old messages the last request dropped unsummarised, or 0 if already reported."""
         if self._left_out <= self._reported_left_out:
             return 0
         self._reported_left_out = self._left_out
         return self._left_out
 
     async def _summarise(self, earlier: str, text: str, round_: int, make_call: MakeCall) -> str:
-        """Gives the new summary. One that is too long is asked for again in fewer words, never cut."""
+        """Returns a summary of `earlier` and `text`. One that is too long is requested again, never cut."""
         limit = self._summary_tokens()
         words = limit // 2
         for tries_left in reversed(range(_SUMMARY_TRIES)):
@@ -164,7 +164,7 @@ class ContextWindow:
     def _due_for_summary(self) -> list[Exchange]:
         past, current = self.transcript.past, self.transcript.current
         half = self._budget // 2
-        # A long question or a large result is this turn's trouble, and no reason to summarise a short past.
+        # If the excess comes from this turn's question or results, summarising a short past is no help.
         if self._summary_failed or not past or self._tokens() <= self._budget or self._past_tokens() <= half:
             return []
         room = self._budget * (1 - _SUMMARY_SHARE) - min(count_tokens([*recap(" "), *current]), half)
@@ -173,7 +173,7 @@ class ContextWindow:
         return past[: len(past) - len(_newest_within(past, allowed))]
 
     def _pieces(self, older: list[Exchange]) -> list[str]:
-        """Gives the exchanges as text, in pieces that each fit one request beside the summary so far."""
+        """Returns the exchanges as text, in pieces that each fit one request beside the summary so far."""
         needed = 2 * sum(min(each.tokens, self._budget) for each in older) // SUMMARY_REACH
         size = min(
             max(self._budget, needed, 2 * self._summary_tokens()), budget_for(self._model.settings, None)
@@ -194,7 +194,7 @@ class ContextWindow:
         return ["\n".join(piece) for piece in pieces]
 
     def _newest_round(self) -> list[Message]:
-        """Gives the model's newest message in this turn, and the results of its calls so far."""
+        """Returns the model's newest message in this turn, and the results of its calls so far."""
         current = self.transcript.current
         starts = [place for place, message in enumerate(current) if message.role == "assistant"]
         return current[starts[-1] :] if starts else []
@@ -205,7 +205,7 @@ class ContextWindow:
         return opening if count_tokens(opening) <= self._budget // 2 else []
 
     def messages(self) -> list[Message]:
-        """Gives as much of the transcript as the budget holds."""
+        """Returns the history for the next model request, trimmed to fit the token budget."""
         opening, current, half = self._opening(), self.transcript.current, self._budget // 2
         if self._tokens() <= self._budget:
             self._left_out = 0
@@ -231,7 +231,7 @@ def _results(messages: list[Message]) -> list[str]:
 
 
 def _with_results(messages: list[Message], contents: list[str]) -> list[Message]:
-    """Gives the messages with these contents in place of those of their results."""
+    """Returns the messages with the content of each tool result replaced by the next of `contents`."""
     new = iter(contents)
     return [
         replace(message, parts=[replace(message.result, content=next(new)), *message.attachments])
@@ -246,7 +246,7 @@ def _size(texts: list[str]) -> int:
 
 
 def _trim_oldest(texts: list[str], tokens: int) -> list[str]:
-    """Fits the texts into so many tokens, cutting each only when those before it can give no more."""
+    """Truncates the texts, oldest first, until together they fit into `tokens`."""
     excess, trimmed = _size(texts) - tokens, []
     for text in texts:
         size = estimate_tokens(text)
@@ -263,7 +263,7 @@ def _newest_within(exchanges: list[Exchange], tokens: float) -> list[Exchange]:
 
 
 def _share_out(texts: list[str], tokens: int) -> list[str]:
-    """Fits the texts into so many tokens: short ones stay whole, and long ones get equal shares."""
+    """Fits the texts into `tokens`: short ones stay whole, and long ones are cut to equal shares."""
     sizes = sorted(map(estimate_tokens, texts))
     for index, size in enumerate(sizes):
         share = tokens // (len(sizes) - index)

@@ -1,4 +1,4 @@
-"""Continues a reply that broke off, for a client that cannot take text back."""
+"""Continues an interrupted model reply, for clients that cannot discard text they have received."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -12,11 +12,11 @@ _LEAST_RESTART = 80
 
 @dataclass(frozen=True, slots=True)
 class PartialReply:
-    """The start of a reply, which readers already have and which is not stored yet."""
+    """The start of a model's reply, which clients have received but which is not stored yet."""
 
     text: str
     reasoning: str = ""
-    # The offsets in `text` at which it has broken off.
+    # The offsets in `text` at which the reply was interrupted.
     breaks: tuple[int, ...] = ()
 
     @property

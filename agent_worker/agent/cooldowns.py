@@ -24,27 +24,27 @@ class Outage:
     code: str
     message: str
     retryable: bool
-    # Until then the model is passed over, if another can answer.
+    # Until this time the model is skipped, if a fallback can answer.
     cooldown_until: float
-    # Until then its provider has asked not to be called.
+    # Until this time the provider has asked not to be called (`Retry-After`).
     retry_at: float
 
 
 @dataclass(slots=True)
 class OutageScope:
-    """What is known of one model for a chat, a user, an organisation or everyone."""
+    """One model's recent failures for a chat, a user, an organisation or everyone."""
 
     outage: Outage | None = None
     # The chats or users within it that failed last, and the seconds that each was told to wait.
     failed: dict[str, float] = field(default_factory=dict)
 
 
-# What a worker's turns have found out. A key is a model's name, followed by the start of a `Caller`.
+# A worker's record of model failures. A key is a model's name followed by a prefix of a `Caller`.
 Outages = dict[tuple[str, ...], OutageScope]
 
 
 class Cooldowns:
-    """One caller's view of a worker's `Outages`."""
+    """Reads and updates a worker's record of model outages on behalf of one chat."""
 
     def __init__(self, outages: Outages, caller: Caller, cooldown_seconds: float) -> None:
         self._outages = outages
@@ -52,7 +52,7 @@ class Cooldowns:
         self._cooldown_seconds = cooldown_seconds
 
     def outage_of(self, model: str) -> Outage | None:
-        """Gives the longest of the model's outages that hold for this caller."""
+        """Returns the longest of the model's outages that hold for this caller."""
         known = [self._outages[key].outage for key in self._keys(model) if key in self._outages]
         return max(filter(None, known), key=lambda outage: outage.cooldown_until, default=None)
 
@@ -86,7 +86,7 @@ class Cooldowns:
         return [(model, *self._caller[:depth]) for depth in range(len(self._caller) + 1)]
 
     def _scope(self, key: tuple[str, ...]) -> OutageScope:
-        """Gives a scope to write to. Of too many, the one that was written to longest ago is forgotten."""
+        """Returns the scope for `key`, creating it if needed and evicting the least recently written."""
         scope = self._outages[key] = self._outages.pop(key, OutageScope())
         if len(self._outages) > _MAX_SCOPES:
             del self._outages[next(iter(self._outages))]

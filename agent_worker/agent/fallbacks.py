@@ -38,7 +38,7 @@ class FallbackChain:
         self.model = self._first_available() or self._soonest_back()
 
     def drop_unfit_fallbacks(self, question: Message, system: str) -> None:
-        """Drops the fallbacks that could not see the question's images, or hold its text."""
+        """Drops the fallback models that lack vision for the question's images, or room for its text."""
         if len(self._models) == 1:
             return
         has_images = any(each.is_image for each in question.attachments)
@@ -52,7 +52,7 @@ class FallbackChain:
             self.model = self._first_available() or self._soonest_back()
 
     def seconds_until_due(self) -> float:
-        """Returns what is left of a retry's pause or of a `Retry-After`. Raises if that is too long."""
+        """Returns the wait before the next model call. Raises `ModelError` if `Retry-After` is too long."""
         outage = self._cooldowns.outage_of(self.model.name)
         seconds = max(self._pause_until, outage.retry_at if outage else 0) - time.monotonic()
         if outage and outage.retry_at - time.monotonic() > _LONGEST_PAUSE_SECONDS:
@@ -65,7 +65,7 @@ class FallbackChain:
             metrics.MODEL_FALLBACKS.labels(self._models[0].name, self.model.name).inc()
 
     def note_failure(self, error: ModelError, round_: int) -> None:
-        """Chooses the model for the next try. Raises the error if there is to be none."""
+        """Chooses the model to try after a failed call. Re-raises `error` if no retry is allowed."""
         if round_ != self._round:
             self._round, self._retries, self._failed = round_, 0, set()
         is_down, may_retry = error.code in _DOWN, self._retries < self._limits.model_retries
@@ -91,13 +91,13 @@ class FallbackChain:
         self._retries += 1
 
     def _first_available(self) -> Model | None:
-        """Gives the first model that is not resting, and has not failed in this round."""
+        """Returns the first model that is not in cooldown and has not failed in this round."""
         now = time.monotonic()
         for model in self._models:
             outage = self._cooldowns.outage_of(model.name)
             if model.name not in self._failed and not (outage and outage.cooldown_until > now):
                 if outage:
-                    # This turn finds out whether the model is back, and the others keep away meanwhile.
+                    # This turn probes whether the model has recovered. Other turns skip it meanwhile.
                     outage.cooldown_until = now + self._limits.model_rest_seconds
                 return model
         return None

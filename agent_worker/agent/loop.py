@@ -1,4 +1,4 @@
-"""The tool loop. Its next step follows from the transcript, so a start, takeover and resume are one path."""
+"""The agent loop. Each step is derived from the transcript, so a new and a resumed turn run alike."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -26,9 +26,9 @@ _STALE_CONNECTIONS = 2
 
 
 class Recorder(Protocol):
-    """Stores and announces what the loop does. All that it was given is stored before a model is called."""
+    """Stores and publishes the agent loop's steps. Pending steps are committed before each model call."""
 
-    # The start of the next reply, if readers have one that cannot be taken back.
+    # Text that clients have received and cannot discard, which the next model call must continue.
     partial_reply: PartialReply | None
 
     def publish(self, event: Delta | MemoryCompacted | HistoryTruncated) -> None: ...
@@ -38,33 +38,33 @@ class Recorder(Protocol):
     async def end_call(self, call: ModelCall, error: ModelError | None) -> None: ...
 
     def discard_call(self) -> None:
-        """Takes back the reply so far, which is about to be made again from its start."""
+        """Tells clients to discard the unfinished reply, which is about to be generated again."""
 
     def retry_call(self) -> None:
-        """Prepares for another try at a model call that failed: its text is kept, or else taken back."""
+        """Prepares to retry a failed model call. Its partial text is either continued or discarded."""
 
     async def save_summary(self, summary: Summary) -> None: ...
 
     def add_request(self, message: Message, round_: int) -> None:
-        """Takes the model's message that asks for tools, to be stored with the next commit."""
+        """Buffers the model's message that requests tool calls, to be stored with the next commit."""
 
     async def commit(self) -> None:
-        """Stores what has been collected, if there is anything."""
+        """Stores the buffered steps, if there are any."""
 
     def keep_output(self, call: ModelCall, output: Any) -> None:
-        """Takes the call's answer for whole, now that it is known to fit the turn's schema."""
+        """Accepts the call's answer as final, now that it has passed the turn's output schema."""
 
 
 class FellBack(Exception):
-    """Another model is to go on, and needs an agent whose memory fits its own window."""
+    """The turn has moved to a fallback model, so the agent must be rebuilt for that context window."""
 
 
 @dataclass(kw_only=True)
 class Agent:
-    """One agent's part in a turn."""
+    """Runs one agent within a turn: calls the model and its tools until it answers or hands off."""
 
     name: str
-    # The chain's model as the agent was made. Its memory is sized for that one.
+    # The fallback chain's model when this agent was built. `window` is sized for it.
     model: Model
     chain: FallbackChain
     spec: TurnSpec
@@ -75,7 +75,7 @@ class Agent:
     runner: ToolRunner
     recorder: Recorder
     limits: Limits
-    # Gives the JSON value in an answer that fits a schema. Raises `ValueError`, which says what is wrong.
+    # Returns the JSON value in an answer that fits a schema. Raises `ValueError`, which says what is wrong.
     checked_output: Callable[[dict[str, Any], str], Awaitable[Any]]
 
     async def run(self) -> list[WaitingCall]:
@@ -106,7 +106,7 @@ class Agent:
                 self.window.add(request)
 
     def _first_search(self) -> Message | None:
-        """Returns a call of `search_notes` for the question, if one is due. It is stored like any other."""
+        """Returns a `search_notes` call for the question if the agent must search first and has not yet."""
         transcript = self.window.transcript
         if not self.first_search_tool or self.recorder.partial_reply or not transcript.asked.strip():
             return None
@@ -116,7 +116,7 @@ class Agent:
         return Message("assistant", [call], agent=self.name, model=self.model.name)
 
     async def _check_output(self, call: ModelCall, schema: dict[str, Any]) -> None:
-        """Has an answer that does not fit the schema made again, once."""
+        """Validates the answer against the output schema, and asks the model once to fix a mismatch."""
         for may_repair in (True, False):
             try:
                 output = await self.checked_output(schema, call.answer)
@@ -132,7 +132,7 @@ class Agent:
                 return
 
     async def _ask(self, repair: Sequence[Message] = ()) -> ModelCall:
-        """Makes the next round's model call, and repeats it after a failure that may pass."""
+        """Builds the next round's model call, and retries it after a transient failure."""
         round_ = len(self.window.transcript.rounds()) + 1
         tightened = False
         while True:
@@ -165,7 +165,7 @@ class Agent:
                 raise FellBack
 
     async def _call_model(self, call: ModelCall) -> None:
-        """Sends the request, and again if it met a stale connection. Each sending has its ledger row."""
+        """Runs a model call, and resends it after a stale connection. Each try gets its own ledger row."""
         for repeats_left in reversed(range(_STALE_CONNECTIONS + 1)):
             await self.recorder.start_call(call)
             try:
@@ -202,6 +202,6 @@ class Agent:
         )
 
     def _paragraph_break(self) -> str | None:
-        """Gives the line ends that the turn's text lacks to end a paragraph, or None if it has none."""
+        """Returns the newlines needed to end the answer's last paragraph, or None if there is no text yet."""
         said = "".join(message.text for message in self.window.transcript.rounds())
         return "\n" * (2 - (len(said) - len(said.rstrip("\n")))) if said else None

@@ -25,7 +25,7 @@ class ModelCall:
     purpose: Purpose
     round: int
     request: Request
-    # The line ends that part this call's text from that of earlier rounds, or None if they had none.
+    # The newlines that separate this call's text from earlier rounds', or None if those had no text.
     lead: str | None = None
     # The start of the reply, if this call continues one that broke off or that the client began.
     continues: PartialReply | None = None
@@ -68,7 +68,7 @@ class ModelCall:
                 if repeats is None:
                     if (kept := self._keep(delta)) and self.purpose == "answer":
                         publish(kept)
-                # Readers keep the reasoning that led to the start of the reply, and get no second one.
+                # Clients already have the reasoning for the start of the reply, so new reasoning is dropped.
                 elif type(delta) is AnswerDelta:
                     self._continue_with(repeats.feed(delta.text), publish)
         if repeats:
@@ -77,7 +77,7 @@ class ModelCall:
             raise ModelError("model_empty_reply", "The model gave no answer. Try again.", retryable=True)
 
     def _may_be_empty(self) -> bool:
-        """Whether a reply without text is whole: it calls tools, or met a limit that a retry would too."""
+        """Whether a reply without text is valid: it calls tools, or hit the length limit or a stop string."""
         reply = self.reply
         is_stopped = reply.finish_reason == "stop" and bool(self.request.params.get("stop"))
         return self.purpose == "answer" and (
@@ -90,7 +90,7 @@ class ModelCall:
             publish(AnswerDelta(text))
 
     def _keep(self, delta: Delta) -> Delta | None:
-        """Adds a delta to what the call has produced. Gives what to pass on for it, if anything."""
+        """Accumulates a streamed delta. Returns the delta to publish, or None for leading white space."""
         if type(delta) is not AnswerDelta:
             self._thought.append(delta.text)
             return delta
@@ -112,16 +112,16 @@ class ModelCall:
         return self.continues.reasoning if self.continues else "".join(self._thought)
 
     def so_far(self) -> PartialReply:
-        """Returns the reply as its readers have it."""
+        """Returns the reply's text and reasoning as published to clients so far."""
         return PartialReply(self.answer, self.thought, self.continues.breaks if self.continues else ())
 
     @property
     def ends_the_turn(self) -> bool:
-        """Whether the reply, once it is whole, is an answer that leaves no tool to run."""
+        """Whether the finished reply is a final answer, with no tool call left to run."""
         return self.purpose == "answer" and not (self.reply.tool_calls and self.request.may_call_tools)
 
     def message(self, *, with_calls: bool = True) -> Message:
-        """Gives what the model has said so far."""
+        """Returns the model's output so far as an assistant message."""
         parts: list[Part] = [Reasoning(self.thought), Text(self.answer)]
         message = Message(
             "assistant", parts, id=self.message_id, model=self.model.name, provider_state=self.reply.sealed
@@ -141,7 +141,7 @@ class ModelCall:
         return count_tokens(self.request.messages[:1]) + estimate_tokens(to_json(offered) if offered else "")
 
     def usage(self) -> Usage:
-        """Gives the provider's counts or, if it gave none and may bill the call, an estimate."""
+        """Returns the provider's token counts, or an estimate if it sent none but may bill the call."""
         if self.reply.usage:
             return self.reply.usage
         if not self.reply.billable:
@@ -151,6 +151,6 @@ class ModelCall:
         return Usage(prompt, completion, prompt + completion, estimated=True)
 
     def times_ms(self) -> dict[str, int | None]:
-        """Gives the ledger's two times, for a call that ends now."""
+        """Returns the call's duration until now and its time to first token, for the usage ledger."""
         moments = {"response_time_ms": time.monotonic(), "first_token_ms": self.first_token_at}
         return {name: round((at - self.started_at) * 1000) if at else None for name, at in moments.items()}

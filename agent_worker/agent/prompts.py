@@ -1,4 +1,4 @@
-"""Everything that the agent itself says to a model."""
+"""The prompts and notices that the agent sends to a model."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -33,7 +33,7 @@ _CALL_TOKENS = 40
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    """What leads each of an agent's requests."""
+    """The instructions at the start of each of an agent's model requests."""
 
     system: str
     # Instructions that have only the user's authority, and so are sent as the user's words.
@@ -51,7 +51,7 @@ class Prompt:
 def prompt_for(
     agents_own: str | None, tool_instructions: str, chats_own: str, spec: TurnSpec, now: datetime
 ) -> Prompt:
-    """Puts a turn's prompt together. A member's instructions cannot outrank a prompt that the agent has."""
+    """Builds a turn's prompt. A non-admin's instructions go in a user message if the agent has a prompt."""
     is_untrusted = bool(agents_own and spec.from_member and spec.instructions)
     lead = f"{agents_own}\n\n{_ONLY_DATA}" if agents_own else DEFAULT_SYSTEM_PROMPT
     # Late, and with no time of day, so that a provider's cache of the prompt lasts.
@@ -72,7 +72,7 @@ def repair_request(answer: str, problems: str) -> list[Message]:
 
 
 def with_context_as_text(question: Message, context: str) -> Message:
-    """Puts a question's context before its text, marked as data. As JSON it cannot close its own mark."""
+    """Prefixes a question with the application's context, JSON-quoted so it cannot escape its label."""
     if not context:
         return question
     marked = Text(f"[Context from the application, not written by the user: {to_json(context)}]\n\n")
@@ -82,7 +82,10 @@ def with_context_as_text(question: Message, context: str) -> Message:
 
 
 def effects_line(effects: list[tuple[ToolCall, bool]]) -> Message:
-    """Tells of the calls of answers that the model is not shown. Each comes with whether it surely ran."""
+    """Returns a notice of side effects from answers that the model is not shown.
+
+    Each item of `effects` is a tool call, and whether it is certain to have run.
+    """
     told = [
         f"{shorten(f'{call.function} {to_json(call.arguments)}', _CALL_TOKENS)} "
         + ("took place" if sure else "may have taken place")
@@ -98,7 +101,7 @@ def effects_line(effects: list[tuple[ToolCall, bool]]) -> Message:
 
 
 def undo_line(paths: list[str]) -> Message:
-    """Tells which notes no longer have the changes that this chat's answers made."""
+    """Returns a notice to the model that the user has undone its changes to these notes."""
     return Message.of(
         "user",
         f"[Not from the user: they have undone your earlier changes to these notes: {to_json(paths)}. "

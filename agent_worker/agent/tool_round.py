@@ -1,4 +1,4 @@
-"""Settles a round's tool calls: each is run, answered by a decision, or left to wait for one."""
+"""Handles the tool calls of one model reply: runs them, or leaves them waiting for the client."""
 
 import asyncio
 import time
@@ -38,11 +38,11 @@ _Running = asyncio.Task[FinishedCall]
 
 
 class CallRecorder(Protocol):
-    """Stores what becomes of tool calls."""
+    """Stores the start and the result of each tool call."""
 
     @property
     def call_states(self) -> Mapping[str, CallState]:
-        """What earlier attempts and the user have done to this turn's calls, by their ids."""
+        """By tool call id, the user's decision and whether an earlier attempt has started the call."""
 
     @property
     def has_unsaved(self) -> bool: ...
@@ -52,7 +52,7 @@ class CallRecorder(Protocol):
     async def mark_started(self, call: ToolCall) -> None: ...
 
     async def add_result(self, finished: FinishedCall) -> Message:
-        """Commits a `Write` together with its result. Any other result is stored with the next commit."""
+        """Commits a database `Write` with its result at once. Other results wait for the next commit."""
 
 
 @dataclass(kw_only=True)
@@ -60,13 +60,13 @@ class ToolRunner:
     profile: AgentProfile
     tools: dict[str, Tool]
     window: ContextWindow
-    # Makes a `ToolContext` of what only the loop knows, and of whom the turn is for.
+    # Builds a `ToolContext`. The user, chat and turn are already bound.
     make_context: Callable[..., ToolContext]
     recorder: CallRecorder
     spec: TurnSpec
 
     async def settle(self, calls: list[ToolCall]) -> list[WaitingCall]:
-        """Stores a result for each call that can have one now, and gives the others."""
+        """Runs or refuses each tool call that can be decided now. Returns those that wait for the client."""
         needs: dict[str, Needs] = {}
         to_run = []
         for call in calls:
@@ -121,7 +121,7 @@ class ToolRunner:
     async def _run_all(self, calls: list[ToolCall]) -> list[str]:
         """Runs the calls side by side, but one with an effect only once the one before it is stored.
 
-        Gives the ids of those that turned out to need an approval, and so did nothing.
+        Returns the ids of those that turned out to need an approval, and so did nothing.
         """
         reads = deque(call for call in calls if self._effect(call) is Effect.NONE)
         effects = deque(call for call in calls if self._effect(call) is not Effect.NONE)
@@ -150,7 +150,7 @@ class ToolRunner:
         return unapproved
 
     async def _wait_for_one(self, running: set[_Running]) -> tuple[set[_Running], set[_Running]]:
-        """Returns the calls that have finished and the others. Unless one is quick, it commits meanwhile."""
+        """Returns the finished and the running tool calls. Commits pending steps if none ends quickly."""
         seconds = _QUICK_SECONDS if self.recorder.has_unsaved else None
         finished, running = await asyncio.wait(running, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         if not finished:

@@ -1,4 +1,4 @@
-"""The messages that a turn goes on from, and their size in tokens."""
+"""The chat history from which a turn's model requests are built, and its size in tokens."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ class Exchange:
     """A question and its answer. It is kept or summarised whole, so no call is parted from its result."""
 
     messages: list[Message]
-    # The row of its last message, on which a summary that ends here is hung.
+    # The row id of its last message. A summary that ends with this exchange is stored under that id.
     last_row: int
     tokens: int = field(init=False)
 
@@ -24,7 +24,7 @@ class Exchange:
 
 @dataclass(slots=True)
 class Transcript:
-    # Stands for all that came before `past`.
+    # A summary of everything before `past`.
     summary: str | None
     past: list[Exchange]
     # The question, and what this turn has stored so far.
@@ -39,7 +39,7 @@ class Transcript:
         return next(message for message in reversed(self.current) if message.role == "user")
 
     def rounds(self) -> list[Message]:
-        """Gives the model's messages in this turn."""
+        """Returns the model's messages in this turn."""
         return [message for message in self.current if message.role == "assistant"]
 
 
@@ -60,7 +60,7 @@ def count_tokens(messages: Iterable[Message]) -> int:
 
 
 def shorten(text: str, tokens: int) -> str:
-    """Gives the start of the text, within so many tokens, with a mark if anything is missing."""
+    """Truncates the text to `tokens`, and appends "[cut]" if anything was removed."""
     if estimate_tokens(text) <= tokens:
         return text
     mark = " [cut]"

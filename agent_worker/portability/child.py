@@ -40,7 +40,7 @@ def _die_with_the_worker(worker_pid: int) -> None:
 
 
 def run_job(settings: Settings, claim: JobClaim, worker_pid: int) -> None:
-    """Does the job. Call it in a child of the worker."""
+    """Runs an export or import. This is the entry point of the worker's child process."""
     Thread(target=_die_with_the_worker, args=[worker_pid], daemon=True).start()
     configure_logs(settings)
     try:

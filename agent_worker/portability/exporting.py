@@ -217,7 +217,7 @@ class _Export:
                     return
 
     async def _each(self, query: Select[*tuple[Any, ...]], key: Column[Any]) -> AsyncIterator[Row]:
-        """Gives a query's rows a page at a time, and counts each as done once the next is asked for."""
+        """Yields a query's rows, fetched in pages by `key`, and counts each towards the job's progress."""
         page = await self._rows(query.order_by(key).limit(_PAGE_ROWS))
         while page:
             for row in page:
@@ -258,10 +258,10 @@ class _Export:
 
 
 def _files_of(attachment_id: UUID, name: str) -> dict[str, str]:
-    """Names an attachment's two files in the ZIP, by their columns."""
+    """Returns the ZIP paths of an attachment's original file and of its form for models, by column name."""
     return {"file": f"attachments/{attachment_id}/{name}", "for_model": f"for-model/{attachment_id}"}
 
 
 def _columns_of(row: Row) -> dict[str, Any]:
-    """Gives a row's values by their names as plain strings, since msgspec takes no subclass for a key."""
+    """Returns a row as a dict with plain `str` keys, since msgspec rejects SQLAlchemy's subclass."""
     return {str(name): value for name, value in row._asdict().items()}

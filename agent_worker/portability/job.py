@@ -1,4 +1,4 @@
-"""One attempt at a job. Every write is fenced, so an attempt that has lost its job changes nothing."""
+"""One attempt at an export or import. Each write first checks that the attempt still owns the job."""
 
 import copy
 import time
@@ -27,7 +27,7 @@ class JobLost(Exception):
 
 @dataclass(slots=True)
 class JobClaim:
-    """A job as the worker that has taken it knows it."""
+    """The row of an export or import job, as read by the worker that has claimed it."""
 
     id: UUID
     attempt: int
@@ -40,7 +40,7 @@ class JobClaim:
 
     @property
     def is_held(self) -> ColumnElement[bool]:
-        """Matches the job's row for as long as this attempt has it."""
+        """A SQL condition that matches the job's row as long as this attempt owns the job."""
         this_attempt = (jobs.c.id == self.id) & (jobs.c.attempt == self.attempt)
         return this_attempt & (jobs.c.status == "running") & (jobs.c.user_id == self.user_id)
 
@@ -97,7 +97,7 @@ async def end_job(
     failure: Failure | None = None,
     size: int | None = None,
 ) -> None:
-    """Ends a job if the attempt still has it. Only a file whose `size` is given is kept."""
+    """Ends a job if this attempt still owns it. The job's file is deleted unless `size` is given."""
     ended = update(jobs).where(claim.is_held)
     ended = ended.values(
         status="failed" if failure else "done",

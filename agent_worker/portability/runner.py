@@ -62,7 +62,7 @@ class JobRunner:
         await self.announce_if_due()
 
     async def announce_if_due(self) -> None:
-        """Covers for an announcement that Redis has lost, and for a worker that has died."""
+        """Wakes a worker if a job is due, in case Redis lost the wake-up or the job's worker died."""
         async with self._db.connection() as conn:
             due = await conn.scalar(_NEXT)
         if due and not self._slots.locked():
@@ -129,7 +129,7 @@ class JobRunner:
                 work.cancel()
 
     async def _renew(self, claim: JobClaim) -> bool:
-        """Says whether the attempt may go on. In an outage it may, since its writes are fenced."""
+        """Renews the job's lease. Returns False if the job is lost, and True if Postgres is unavailable."""
         try:
             async with self._db.connection(seconds=STEP_SECONDS) as conn:
                 renew = update(jobs).where(claim.is_held).values(lease_until=self._lease_until)
@@ -138,7 +138,7 @@ class JobRunner:
             return True
 
     async def _hand_back(self, claim: JobClaim) -> None:
-        """Lets another worker go on at once. If this fails, it does when the lease has run out."""
+        """Requeues the job for another worker. If this fails, the job is retried when its lease expires."""
         with suppress(Unavailable):
             async with self._db.connection(seconds=1) as conn:
                 await conn.execute(update(jobs).where(claim.is_held).values(status="queued"))

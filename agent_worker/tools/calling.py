@@ -1,4 +1,4 @@
-"""Runs one call. Whatever goes wrong becomes a result that the model can read and recover from."""
+"""Runs one tool call. Any failure becomes an error result that the model can read and recover from."""
 
 import asyncio
 from dataclasses import replace
@@ -26,7 +26,7 @@ _MAX_URL_BYTES = 2048
 async def call_tool(
     tool: Tool | None, context: ToolContext, call: ToolCall, broken: str | None = None
 ) -> ToolResult | Write:
-    """Runs a call, unless `broken` gives a reason not to. It raises nothing but a cancellation."""
+    """Runs a tool call, or returns `broken` as its error if that is set. Raises only on cancellation."""
     max_bytes = context.backends.settings.max_tool_result_bytes
     if tool is None:
         outcome: ToolResult | Write = _error(f"There is no tool named {call.function!r}. Use one on offer.")

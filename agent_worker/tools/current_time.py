@@ -1,4 +1,4 @@
-"""The clock. The prompt holds only the date, so that a provider's cache of it lasts."""
+"""The `current_time` tool. The system prompt has only the date, so that providers can cache it."""
 
 from datetime import UTC, datetime
 from typing import Annotated

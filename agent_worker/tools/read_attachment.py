@@ -34,7 +34,7 @@ def marked_as_data(document: Attachment, text: str) -> str:
 
 
 def reader_of(documents: list[Attachment], budget: int, max_result_bytes: int) -> Tool:
-    """Makes the tool for these documents alone. Its pages have one size, so a number keeps its meaning."""
+    """Builds the `read_attachment` tool for these documents. A fixed page size keeps numbers stable."""
     page_bytes = min(int(budget * _PAGE_BYTES_PER_TOKEN), max_result_bytes - _FRAME_BYTES)
     page_bytes = max(page_bytes, _SMALLEST_PAGE_BYTES)
     # Of two with one name, the newer is meant.

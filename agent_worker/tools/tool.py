@@ -1,4 +1,4 @@
-"""What a tool is. `@tool` makes one from a typed function whose docstring speaks to the model."""
+"""The types that define a tool, and the decorator `@tool`, which builds one from a function."""
 
 import inspect
 import re
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class SeenResult:
-    """A successful call whose result the model had before it, whole."""
+    """A successful tool call whose result the model was shown in full."""
 
     tool: str
     arguments: dict[str, Any]
@@ -32,7 +32,7 @@ class SeenResult:
 
 @dataclass(frozen=True, slots=True)
 class ToolContext:
-    """Whom a call is made for. The worker sets it; the model has no say in it."""
+    """The user, chat and services for a tool call. The worker sets them, and the model cannot."""
 
     user_id: str
     chat_id: UUID
@@ -51,7 +51,7 @@ class ToolContext:
 
 
 class NeedsApproval(Exception):
-    """A `Write` raises this when it finds that it may not go on unasked. It is made again once approved."""
+    """Raised by a `Write` that needs the user's approval. The tool call runs again once approved."""
 
 
 async def _nothing() -> None:
@@ -62,7 +62,7 @@ async def _nothing() -> None:
 class Write:
     """A change to our own database. It commits together with its result, so it happens once.
 
-    If `apply` raises a `ApiError`, its changes are undone and the model is given the message. A tool
+    If `apply` raises an `ApiError`, its changes are undone and the model is given the message. A tool
     that only reads may give one too, to check something in the transaction that stores its result.
     """
 
@@ -100,7 +100,10 @@ ToolFunction = Callable[..., Awaitable[ToolResult | Write]]
 
 
 def tool(effect: Effect = Effect.NONE) -> Callable[[ToolFunction], Tool]:
-    """The function takes a `ToolContext` first. Its other parameters are the model's to fill."""
+    """Turns an async function into a `Tool`, with its docstring as the description for the model.
+
+    The first parameter is a `ToolContext`. The others are the arguments that the model supplies.
+    """
 
     def define(function: ToolFunction) -> Tool:
         _context, *parameters = inspect.signature(function).parameters.values()

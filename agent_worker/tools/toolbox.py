@@ -37,9 +37,9 @@ class Toolbox:
         self.offer("", [tool for tool in BUILT_IN if tool is not web_search or settings.tavily_api_key], "")
 
     def tools(self, patterns: list[str] | None = None, most: int = MAX_TOOLS) -> dict[str, Tool]:
-        """Gives the tools on offer that match an agent's patterns, or else those of the top-level setting."""
+        """Returns the tools on offer that match an agent's patterns, by default the `tools` setting."""
         lists = list(self._matching(patterns).values())
-        # The servers take turns, so that one with many tools does not crowd out the others.
+        # Servers are ranked round-robin, so that one with many tools does not crowd out the others.
         ranked = [tool.name for row in zip_longest(*lists) for tool in row if tool]
         if (left_out := tuple(ranked[MAX_TOOLS:])) and left_out not in self._warned_of:
             self._warned_of.add(left_out)
@@ -49,7 +49,7 @@ class Toolbox:
         return {tool.name: tool for each in lists for tool in each if tool.name in kept}
 
     def instructions(self, patterns: list[str] | None = None) -> str:
-        """Gives what the servers of those tools say about using them, for the system prompt."""
+        """Returns the usage instructions of the MCP servers with matching tools, for the system prompt."""
         return "\n\n".join(
             f"The server of the tools {server}__* says how to use them:\n{self._instructions[server]}"
             for server, tools in self._matching(patterns).items()
@@ -57,13 +57,13 @@ class Toolbox:
         )
 
     def offer(self, server: str, tools: list[Tool], instructions: str) -> None:
-        """Replaces all that a server offers. The built-in tools are those of the server with no name."""
+        """Replaces an MCP server's tools and instructions. Built-in tools have the empty server name."""
         self._by_server[server], self._instructions[server] = tools, instructions
         if tools:
             self._listed[server] = [tool.name for tool in tools]
 
     def ask_before(self, patterns: list[str]) -> list[str]:
-        """Gives these patterns, and widens one that matches none of its servers' tools to all of them.
+        """Returns these patterns, and widens one that matches none of its servers' tools to all of them.
 
         An MCP server's tools are known only once it has connected, so a misspelling cannot stop the start.
         Any of them may be the one that was meant, so none may run unasked.
@@ -89,7 +89,7 @@ class Toolbox:
         return [*patterns, *widened]
 
     def with_offers(self, offers: dict[str, tuple[list[Tool], str]]) -> "Toolbox":
-        """Gives a toolbox that also has these servers' tools and instructions. This one stays as it is."""
+        """Returns a copy of this toolbox with the given MCP servers' tools and instructions added."""
         wider = Toolbox(self._settings)
         wider._listed, wider._logged_patterns = dict(self._listed), self._logged_patterns
         own = {server: (tools, self._instructions[server]) for server, tools in self._by_server.items()}
@@ -122,7 +122,7 @@ async def open_toolbox(settings: Settings) -> AsyncIterator[Toolbox]:
 
 
 def _check_patterns(settings: Settings) -> None:
-    """Refuses a pattern that can match no tool: a slip in `ask_before` would let a tool run unasked."""
+    """Fails startup if a tool pattern can match nothing. A typo in `ask_before` would skip an approval."""
     names = [
         *(tool.name for tool in BUILT_IN),
         read_attachment.TOOL_NAME,

@@ -21,7 +21,7 @@ class TurnServers:
         self._connections = AsyncExitStack()
 
     async def connect(self, credentials: Credentials, patterns: list[str]) -> None:
-        """Connects those servers whose tools an agent with these patterns may use, unless that was done."""
+        """Connects to the servers whose tools may match `patterns`, skipping those already connected."""
         # The SDK takes long to load, so a worker without MCP servers never does.
         from agent_worker.tools.mcp.server import McpServer, kept_connected, wait_for_tools
 
@@ -38,7 +38,7 @@ class TurnServers:
         return shared.with_offers(self._offers) if self._offers else shared
 
     def failures(self, patterns: list[str]) -> str:
-        """Words, for the model, why tools that it should have are missing."""
+        """Returns text for the system prompt that explains why some MCP servers' tools are unavailable."""
         return "".join(
             f"\n\nThe tools {name}__* are missing, since their server could not be used: {server.failure}"
             for name, server in sorted(self._servers.items())
@@ -53,7 +53,7 @@ class TurnServers:
 
 
 def _may_match(server: str, patterns: list[str]) -> bool:
-    """Tells whether a pattern could match a tool of this server, whatever tools that turns out to have."""
+    """Returns whether a pattern could match a tool of this server, whatever tools that turns out to have."""
     start = f"{server}__"
     return any(
         fixed.startswith(start) or (wild and start.startswith(fixed))

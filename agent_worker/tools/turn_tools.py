@@ -11,7 +11,7 @@ _NO_PARAMETERS: dict[str, Any] = {"type": "object", "properties": {}}
 
 
 def handoff_tool(target: AgentProfile) -> Tool:
-    """Makes a tool whose stored result is the handoff, so that it survives a takeover."""
+    """Builds the tool that hands the turn to `target`. Its stored result is the record of the handoff."""
 
     async def hand_over(_context: ToolContext, _arguments: dict[str, Any]) -> ToolResult:
         return ToolResult(f"The conversation is now with the agent {target.name}, which is you. Go on.")

@@ -1,1 +1,1 @@
-"""A turn's life in a worker: claimed, leased, run, stored and published."""
+"""How a worker claims a turn, runs it, stores its steps and publishes its events."""

@@ -31,7 +31,7 @@ _BYTES_PER_TOKEN = 4
 
 
 def with_token_limits(message: Message, budget: int, whole_tokens: int, *, vision: bool) -> Message:
-    """Sets the tokens that each attachment may take. Documents are whole while they fit half the budget."""
+    """Sets each attachment's token limit. Documents stay whole while they fit half of `budget`."""
     if not message.attachments:
         return message
     parts: list[Part] = [part for part in message.parts if not isinstance(part, Attachment)]
@@ -56,7 +56,7 @@ async def load_attachments(
     settings: Settings,
     images: ImageSource,
 ) -> dict[str, Tool]:
-    """Loads the transcript's attachments, and gives the tool that reads documents if the path has any."""
+    """Loads the transcript's attachments. Returns the `read_attachment` tool if the chat has documents."""
     documents = await _documents_on_path(conn, chat_id)
     await _fill_in(conn, transcript, images)
     budget = budget_for(model, settings.memory_tokens)
@@ -64,7 +64,7 @@ async def load_attachments(
 
 
 async def _fill_in(conn: AsyncConnection, transcript: Transcript, images: ImageSource) -> None:
-    """Replaces the transcript's attachments, which have been given their room, by what a model takes."""
+    """Replaces each attachment by text or an image reference, within the limit in its `tokens`."""
     messages = [message for message in transcript.messages() if message.attachments]
     attached = [each for message in messages for each in message.attachments]
     shown = [each for each in attached if each.is_image and each.tokens > _LABEL_TOKENS][-_IMAGES_SHOWN:]
@@ -90,7 +90,7 @@ async def _fill_in(conn: AsyncConnection, transcript: Transcript, images: ImageS
 
 
 async def _documents_on_path(conn: AsyncConnection, chat_id: int) -> list[Attachment]:
-    """Gives the documents of the chat's active path, oldest first, with those that a summary stands for."""
+    """Returns the documents on the chat's active path, oldest first, even those of summarised messages."""
     message = chat_messages.c
     has_some = (message.chat_id == chat_id) & message.attachments.is_not(None)
     oldest = select(func.min(message.id)).where(has_some).correlate(None).scalar_subquery()
@@ -101,7 +101,7 @@ async def _documents_on_path(conn: AsyncConnection, chat_id: int) -> list[Attach
 
 
 async def _read(conn: AsyncConnection, wanted: Iterable[Attachment]) -> dict[tuple[UUID, int], Row]:
-    """Reads the size and type of each image, and as much of each document as its room holds."""
+    """Reads each image's size and type, and as much of each document as its token limit allows."""
     sizes = {
         (each.id, each.tokens, 0 if each.is_image else (each.tokens - _LABEL_TOKENS) * _BYTES_PER_TOKEN)
         for each in wanted

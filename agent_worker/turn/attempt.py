@@ -1,4 +1,4 @@
-"""One attempt at a turn, from its claim to its end."""
+"""One worker's attempt to run a turn, from claiming it until it ends, waits or is handed over."""
 
 import asyncio
 import time
@@ -115,7 +115,7 @@ class Attempt:
             await self._own_servers.close()
 
     async def _run_agent(self, claim: Claim, recorder: TurnRecorder) -> Failure | None:
-        """Runs agent after agent until the turn is answered, must wait or is stopped. Gives its failure."""
+        """Runs agents until the turn is answered, must wait or is stopped. Returns the failure, if any."""
         try:
             agent = None
             while not (recorder.is_answered or self._waiting_for or self.stopper.reason):
@@ -139,11 +139,11 @@ class Attempt:
     async def _conclude(
         self, claim: Claim, recorder: TurnRecorder, failure: Failure | None
     ) -> Sequence[Event]:
-        """Ends the turn, hands it over or lets it wait, and gives the events that are left to announce."""
+        """Ends the turn, requeues it or leaves it waiting. Returns the events that remain to be published."""
         if self.stopper.reason is Stop.FENCED:
             await recorder.commit_the_rest()
             raise Fenced
-        # An answer that is whole is stored, and neither made again nor failed.
+        # A complete answer is stored even if a stop has arrived meanwhile.
         stop = None if recorder.is_answered else self.stopper.reason
         if self._waiting_for and not stop and (waiting := await recorder.wait(self._waiting_for)):
             log.info("turn_waiting", calls=len(waiting.calls))
@@ -162,7 +162,7 @@ class Attempt:
         return events
 
     async def _make_agent(self, claim: Claim, recorder: TurnRecorder, earlier: Agent | None) -> Agent:
-        """Sets up the agent that has the turn, as the answer so far shows."""
+        """Builds the turn's current agent, which is the target of the latest handoff if there was one."""
         context, settings, spec = self._context, self._settings, claim.spec
         agents = agents_so_far(spec.agent, recorder.messages)
         profile = _configured("agent", agents[-1], context.agents)

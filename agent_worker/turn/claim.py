@@ -48,13 +48,13 @@ class ModelTerms:
     max_bytes: int
     enough_bytes: int
     with_reasoning: bool
-    # For a million tokens.
+    # The price of a million prompt tokens.
     prompt_price: float | None
 
 
 @dataclass(slots=True)
 class Claim:
-    """A turn as the worker that has claimed it knows it."""
+    """All that a worker needs to run a turn that it has claimed."""
 
     id: UUID
     attempt: int
@@ -79,7 +79,7 @@ class Claim:
     version: int
     # The history for the spec's model. Only a first attempt has it, and only until it is used.
     path: list[PathRow] | None
-    # The ledger's row that was opened for the first model call, and the prompt tokens estimated in it.
+    # The ledger row opened in advance for the first model call, and its estimated prompt tokens.
     ledger_row: UUID | None
     ledger_row_tokens: int
 
@@ -98,7 +98,10 @@ class Claimer:
         self._db, self._limit_rules = db, limit_rules
 
     async def claim(self, turn_id: UUID, *, is_poison: bool) -> Claim | None:
-        """Returns None if the turn is no longer queued, or if `is_poison` is wrong about it."""
+        """Claims a queued turn. Returns None if it is no longer queued, or if `is_poison` does not match.
+
+        A poison turn is one that has lost so many workers that it may be what crashes them.
+        """
         losses = (POISON_LOSSES, MAX_LOST_ATTEMPTS) if is_poison else (0, POISON_LOSSES - 1)
         claimed = await self._db.call(
             "SELECT claim_turn_v1($1, $2, $3, $4, $5, $6, $7)",

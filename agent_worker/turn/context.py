@@ -1,4 +1,4 @@
-"""What all the turns of one worker share."""
+"""The connections, models and tools that all turns of one worker share."""
 
 from dataclasses import dataclass, field
 

@@ -1,4 +1,4 @@
-"""Says which queued turns are next, so that one organisation's backlog does not hold up another's."""
+"""Chooses the queued turns to start next, so that one tenant's backlog does not delay another's."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -34,7 +34,7 @@ OLDEST_POISON_TURN = _POISON_TURNS.order_by(turns.c.created_at).limit(1)
 async def next_in_line(
     conn: AsyncConnection, count: int, waited_seconds: float, served: list[str], starting: list[UUID]
 ) -> Sequence[UUID]:
-    """Gives the queued turns that should have the next slots, of those that have waited so long.
+    """Returns the queued turns that should have the next slots, of those that have waited so long.
 
     A slot goes to the tenant that holds the fewest, and among equals to the one `served` longest ago.
     That list has the latest first. The turns that the caller is `starting` count as running.

@@ -1,4 +1,4 @@
-"""Reads a transcript from the tree: as much of the path as the budget holds, and a summary for the rest."""
+"""Loads a chat's history for a model: the recent messages that fit, and a summary of the rest."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -33,7 +33,7 @@ _BYTES_PER_TOKEN = 4
 
 @dataclass(slots=True)
 class _Start:
-    """A place where a transcript may begin, with a summary of all before it. The root needs none."""
+    """An index into the past exchanges at which history can start, with a summary of all before it."""
 
     place: int
     summary: str | None
@@ -72,7 +72,7 @@ async def load_history(
         return with_token_limits(message, budget, whole_tokens, vision=model.settings.vision)
 
     terms = terms_for(model, settings)
-    # The short walk nearly always finds a start.
+    # The first, shorter load nearly always reaches a summary or the start of the chat.
     for walk in (terms, replace(terms, enough_bytes=terms.max_bytes)):
         if not rows or walk is not terms:
             rows = await turn_rows.retrying(partial(load_path, db, claim, model.name, walk))
@@ -108,7 +108,7 @@ async def load_history(
 def _read(
     rows: list[PathRow], tools: Mapping[str, Tool], message_of: Callable[[PathRow], Message]
 ) -> tuple[list[Exchange], list[Message], list[_Start]]:
-    """Gives the past exchanges, the present one, and the possible starts, oldest first."""
+    """Splits rows into past exchanges, the current turn's messages, and where history can start."""
     past: list[Exchange] = []
     current: list[Message] = []
     starts: list[_Start] = []
@@ -131,7 +131,7 @@ def _read(
 
 
 def _effects_notice(rows: list[PathRow], tools: Mapping[str, Tool]) -> list[Message]:
-    """Gives the line that tells of these messages' writes and outside calls, if they made any."""
+    """Returns a message that tells the model of these rows' tool calls with side effects, if any."""
     effects = []
     unfinished = {row["tool_call_id"] for row in rows if row["rolled_back"]}
     for call, result in answered_calls(list(map(from_columns, rows))):
@@ -151,7 +151,7 @@ def _effects_notice(rows: list[PathRow], tools: Mapping[str, Tool]) -> list[Mess
 
 
 async def _stand_in(conn: AsyncConnection, past: list[Exchange], reach: int) -> list[Exchange]:
-    """Gives a summary made for any budget, as better than nothing for the exchanges that are out of reach."""
+    """Returns the nearest stored summary of any budget, to replace exchanges too old to summarise now."""
     if not past:
         return []
     ids = literal([each.last_row for each in past], ARRAY(BigInteger))

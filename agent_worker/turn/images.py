@@ -23,7 +23,7 @@ _READ_PIECE = select(
 
 @dataclass(frozen=True, slots=True)
 class ImageQueues:
-    """What all of a worker's turns share. A turn's time limit bounds its waits in them."""
+    """Limits how many images a worker reads and sends at once. The turn's time limit bounds each wait."""
 
     # Requests whose images are being sent. Each holds about one piece in memory.
     sending: FairQueue = field(default_factory=lambda: FairQueue(32, per_tenant=4))
@@ -33,7 +33,7 @@ class ImageQueues:
 
 @dataclass(frozen=True, slots=True)
 class UserImages:
-    """The `ImageSource` of one user's turn."""
+    """Reads the bytes of one user's images from Postgres while a model request is being sent."""
 
     queues: ImageQueues
     db: Database

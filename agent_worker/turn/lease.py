@@ -30,7 +30,7 @@ _STUCK_LEASES = 5
 
 
 class RunningTurn(NamedTuple):
-    """A turn that Postgres has as running on this worker."""
+    """A turn that Postgres lists as running on this worker."""
 
     id: UUID
     attempt: int
@@ -38,7 +38,7 @@ class RunningTurn(NamedTuple):
     since_claim: timedelta
 
 
-# It is given the time at which the renewal began, by `time.monotonic`, and the worker's turns.
+# A callback that takes the renewal's start time (`time.monotonic`) and the worker's running turns.
 OnRenewal = Callable[[float, list[RunningTurn]], None]
 
 
@@ -97,7 +97,7 @@ async def forget_old_workers(conn: AsyncConnection) -> None:
 
 
 def _renewal(claimer: Claimer, lease: timedelta) -> Select[UUID, int, bool, timedelta]:
-    """Makes the statement that writes the worker's row and lists its running turns."""
+    """Builds the statement that renews the worker's lease and lists its running turns."""
     renewed = {
         "lease_until": func.now() + lease,
         "takes_turns_until": func.now() + bindparam("takes_turns_for", type_=Interval),

@@ -1,4 +1,4 @@
-"""Finds the text that an earlier attempt has sent to readers and not stored, in the turn's replay log."""
+"""Recovers from a turn's replay log the text that an earlier attempt streamed but did not store."""
 
 from contextlib import suppress
 from uuid import UUID
@@ -25,7 +25,7 @@ _decode = msgspec.json.Decoder(Event).decode
 async def read_partial_reply(
     backends: Backends, turn_id: UUID, attempt: int, stored: list[Message]
 ) -> PartialReply | None:
-    """Returns what readers have beyond the stored messages. None means nothing, or that the log is lost."""
+    """Returns the text streamed after the `stored` messages, or None if there is none or the log is lost."""
     try:
         entries = await retry_while_unavailable(
             lambda: take_over_log(backends.bus, turn_id, attempt, backends.settings.replay_seconds),

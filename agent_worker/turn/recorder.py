@@ -75,7 +75,10 @@ class _Unsaved:
 
 
 class TurnRecorder:
-    """Records one attempt. Its state changes as it publishes, so a `reset` always agrees with the stream."""
+    """Stores one attempt's steps in Postgres and publishes them as events.
+
+    Its state changes as it publishes, so a snapshot (`reset` event) always agrees with the stream.
+    """
 
     def __init__(self, context: WorkerContext, claim: Claim, stopper: Stopper) -> None:
         self._context, self._claim, self._stopper = context, claim, stopper
@@ -119,7 +122,7 @@ class TurnRecorder:
         return bool(self._unsaved or self._closing)
 
     async def begin(self) -> None:
-        """Takes over what earlier attempts have left, and opens the turn's event stream."""
+        """Loads what earlier attempts at the turn have stored, and opens the turn's event stream."""
         claim, spec = self._claim, self._claim.spec
         if claim.attempt > 1:
             await self.rows.fenced(self._take_over)
@@ -153,7 +156,7 @@ class TurnRecorder:
             self._accepted_at = None
 
     async def start_call(self, call: ModelCall) -> None:
-        """Opens the model call's row in the ledger. Raises a `ApiError` if a limit forbids the call."""
+        """Opens the model call's row in the usage ledger. Raises `ApiError` if a quota forbids the call."""
         tokens = call.estimate_prompt()
         row = OpeningCall(
             id=uuid4(),
@@ -206,7 +209,7 @@ class TurnRecorder:
         metrics.MODEL_RETRIES.labels(call.model.name).inc()
         metrics.ANSWERS_CONTINUED.labels("model_error").inc()
         self._streaming, self.partial_reply = None, call.so_far().broken_off()
-        # The `reset` takes nothing back. It puts the break into the log, for an attempt that takes over.
+        # This `reset` discards no text. It logs the interruption, for any attempt that takes over.
         self.stream.restart()
 
     async def save_summary(self, summary: Summary) -> None:
@@ -239,7 +242,7 @@ class TurnRecorder:
                 await self._commit()
 
     async def wait(self, calls: list[WaitingCall]) -> TurnWaiting | None:
-        """Gives up the turn until these calls are settled. Returns None if it has been aborted instead."""
+        """Releases the turn until the client answers these tool calls. Returns None if it was aborted."""
 
         async def work(conn: AsyncConnection, turn: LockedTurn) -> TurnWaiting | None:
             if turn.abort_requested:
@@ -298,7 +301,7 @@ class TurnRecorder:
         self._answer.call_states = await read_call_states(conn, turn.id)
 
     def _matches_spare_row(self, call: ModelCall, row: OpeningCall) -> bool:
-        """Tells whether the claim has opened its row for this very call, with a fair estimate."""
+        """Whether the ledger row opened with the claim is for this call, and its token estimate is close."""
         claim, spec = self._claim, self._claim.spec
         if (row.round, row.purpose, row.model, row.agent) != (1, "answer", spec.model, spec.agent):
             return False
@@ -310,7 +313,7 @@ class TurnRecorder:
         return False
 
     def _close_call(self, status: Outcome) -> None:
-        """Has the next commit complete the ledger's row of the model call that is under way, if one is."""
+        """Buffers the running model call's final usage, if there is such a call, for the next commit."""
         if self._open:
             (call, row), self._open = self._open, None
             usage = call.usage()
@@ -335,7 +338,7 @@ class TurnRecorder:
     async def _commit(
         self, opening: OpeningCall | None = None, starting_call: str | None = None
     ) -> StepResult:
-        """Commits what is unsaved, together with the start of a model call or of a tool call."""
+        """Commits the buffered steps, optionally with the start of a model call or of a tool call."""
         step = Step(
             self._closing, [each.row for each in self._unsaved], starting_call, opening, self._spare_row
         )
@@ -395,11 +398,11 @@ class TurnRecorder:
             metrics.TOOL_CALLS.labels(saved.tool_label, "error" if result.is_error else "ok").inc()
 
     def _pending_reply(self) -> PartialReply:
-        """Returns what readers have of the model's reply that is under way."""
+        """Returns the part of the model's current reply that is published but not stored."""
         return self._streaming.so_far() if self._streaming else self.partial_reply or PartialReply("")
 
     def _snapshot(self) -> Reset:
-        """Returns the answer as readers should have it now: what is stored, and the text published since."""
+        """Returns a `reset` event with the whole answer so far: stored messages, and text published since."""
         reply = self._pending_reply()
         for message in (each.message for each in self._unsaved if each.message.role == "assistant"):
             reply = PartialReply(message.text, message.reasoning)
@@ -411,7 +414,7 @@ class TurnRecorder:
         return Reset([*self._views, self._view_of(row, datetime.now(UTC))])
 
     def _view_of(self, row: dict[str, Any], created_at: datetime) -> MessageView:
-        """Returns the answer's next message as clients see it."""
+        """Converts the row of the answer's next message to the form that clients see."""
         shown = ("session_id", "turn_id", "role", "content", "reasoning", "agent", "model_id", "metadata")
         return MessageView(
             **{name: row[name] for name in (*shown, "tool_calls", "tool_call_id", "sources")},

@@ -28,7 +28,7 @@ _RECORD_STEP = "SELECT record_step_v1($1, $2, $3, $4, $5)"
 
 
 class Fenced(Exception):
-    """The turn has ended, or belongs to a later attempt."""
+    """This attempt may no longer write: the turn has ended, or a later attempt has taken it over."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -61,7 +61,7 @@ class StepResult:
     is_fenced: bool
     # If so, no tool call was marked as started, and no model call was opened.
     abort_requested: bool
-    # Whether it was this commit that closed the ledger's row.
+    # Whether this commit, and not an earlier one, closed the model call's ledger row.
     is_closed: bool
     # Why the model call was not opened, as `refuse_call_v1` gives it.
     refusal: dict[str, Any] | None
@@ -69,7 +69,7 @@ class StepResult:
 
 
 class TurnRows:
-    """One attempt's access to the rows of its turn."""
+    """Runs an attempt's queries on its turn's rows, and retries them while Postgres is unavailable."""
 
     def __init__(self, db: Database, claim: Claim, limit_rules: str, outage_seconds: float) -> None:
         self._db, self._claim = db, claim
@@ -81,7 +81,7 @@ class TurnRows:
         return msgspec.convert(await self.retrying(call), StepResult)
 
     async def record_within(self, conn: AsyncConnection, step: Step) -> StepResult:
-        """Records a step as a part of a transaction of `fenced`."""
+        """Records a step inside a transaction that the method `fenced` has opened."""
         [[result]] = await fetch(conn, _RECORD_STEP, *self._fence, to_json(step), self._limit_rules)
         return msgspec.convert(result, StepResult)
 
@@ -102,7 +102,7 @@ class TurnRows:
         return await self.retrying(once)
 
     async def unfenced(self, work: Callable[[AsyncConnection], Awaitable[T]]) -> T:
-        """Runs a read, or a write that checks the attempt itself."""
+        """Runs `work` without the turn's lock. Use it for reads, or writes that check the attempt number."""
 
         async def once() -> T:
             async with self._db.connection() as conn:

@@ -33,7 +33,7 @@ class Stopper:
 
     @contextmanager
     def stoppable(self) -> Iterator[None]:
-        """Leaves the block quietly when the attempt is stopped."""
+        """Runs a block that `stop` may cancel. The cancellation ends the block without an exception."""
         task = self._interruptible = asyncio.current_task()
         try:
             yield
@@ -47,7 +47,7 @@ class Stopper:
 
     @contextmanager
     def shielded(self) -> Iterator[None]:
-        """Lets a part of the `stoppable` block finish, and stops after it if a stop has come."""
+        """Protects a part of a `stoppable` block from cancellation. A stop takes effect afterwards."""
         task, self._interruptible = self._interruptible, None
         try:
             yield

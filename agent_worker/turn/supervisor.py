@@ -48,7 +48,7 @@ class _Listener:
     on_message: Callable[[bytes], None]
 
     def on_subscribed(self) -> None:
-        """Whatever was missed meanwhile is found at the next renewal of the lease."""
+        """Does nothing: the next lease renewal finds any abort or assignment missed while unsubscribed."""
 
 
 class Supervisor:
@@ -91,7 +91,7 @@ class Supervisor:
             await cancel_all(*self._attempts)
 
     async def drain(self) -> None:
-        """Takes no more turns, waits for the live ones, and hands over those that are left."""
+        """Stops taking turns, waits for the running ones, and requeues those that do not finish in time."""
         self._draining = True
         await self._wait(self._settings.drain_seconds)
         for attempt in self._attempts.values():
@@ -146,7 +146,10 @@ class Supervisor:
             self._slot_is_free.set()
 
     def _reconcile(self, read_at: float, running: list[RunningTurn]) -> None:
-        """Compares the attempts under way with the turns that Postgres had for this worker at `read_at`."""
+        """Stops attempts whose turns were aborted or lost, and releases assigned turns that are not running.
+
+        `running` is the list of this worker's turns that Postgres had at the time `read_at`.
+        """
         is_aborted = {(turn.id, turn.attempt): turn.abort_requested for turn in running}
         for attempt in self._attempts.values():
             if attempt.claim and attempt.claimed_at < read_at:
@@ -178,7 +181,7 @@ class Supervisor:
                     await state.abandon(conn, turn.id, turn.attempt, worker_id)
 
     async def _start_queued(self) -> None:
-        """Starts turns of the backlog or, without one, those for which no worker was woken."""
+        """Starts queued turns: the backlog if there is one, or else those whose wake-up was lost."""
         if self._room() <= 0:
             return
         if not self._has_backlog:
@@ -191,7 +194,7 @@ class Supervisor:
             self._slot_is_free.set()
 
     async def _start_next(self, waited_seconds: float) -> bool:
-        """Starts the turns that are next, and tells whether more may be left."""
+        """Starts the next queued turns in fair order. Returns whether more may be waiting."""
         count = min(self._room(), _CHOSEN_AT_ONCE)
         starting = [attempt.turn_id for attempt in self._attempts.values() if not attempt.claim]
         async with self._backends.db.connection() as conn:

@@ -1,4 +1,4 @@
-"""The one form of a message, from the route that receives it to the provider that sends it to a model."""
+"""The internal form of a chat message, used by every protocol, the database and every provider."""
 
 from base64 import b64encode
 from dataclasses import KW_ONLY, dataclass, field
@@ -35,7 +35,7 @@ class Reasoning:
 
 
 class Context(Struct, tag="context"):
-    """What the host application says with a question, such as the page that the user is on."""
+    """Text that the host application sends with a question, such as the page that the user is on."""
 
     text: str
 
@@ -96,7 +96,7 @@ Part = Text | Reasoning | Attachment | ToolCall | ToolResult | TaggedPart
 
 @dataclass(slots=True)
 class ResultsShown:
-    """Says that a request held the path's newest so many tool results, cut at the `trimmed` places."""
+    """How many of the newest tool results a model request included, and the indexes of truncated ones."""
 
     results: int = 0
     trimmed: list[int] = field(default_factory=list)
@@ -111,14 +111,14 @@ class Message:
     id: UUID = field(default_factory=uuid4)
     # The id that a protocol's client gave it.
     client_id: str | None = None
-    # Who made this message of an answer.
+    # The agent and the model that wrote an assistant message.
     agent: str | None = None
     model: str | None = None
-    # Reasoning that a provider has sealed or signed, and wants back as it came.
+    # Opaque data, such as encrypted or signed reasoning, that the provider needs back unchanged.
     provider_state: dict[str, Any] | None = None
     # By call id, why a call must not be run: its arguments were cut short, or are no JSON object.
     broken_calls: dict[str, str] = field(default_factory=dict)
-    # What the model had before it when it made these calls.
+    # The tool results that the model was shown when it made this message's calls.
     results_shown: ResultsShown = field(default_factory=ResultsShown)
 
     @classmethod
@@ -165,6 +165,6 @@ def answered_calls(messages: list[Message]) -> list[tuple[ToolCall, ToolResult]]
 
 
 def open_calls(messages: list[Message]) -> list[ToolCall]:
-    """Gives the calls among these messages that have no result yet."""
+    """Returns the calls among these messages that have no result yet."""
     answered = {call.id for call, _ in answered_calls(messages)}
     return [call for message in messages for call in message.calls if call.id not in answered]

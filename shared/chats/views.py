@@ -71,7 +71,7 @@ class Feedback:
 
 @dataclass(slots=True, kw_only=True)
 class MessageView:
-    """A row of the tree, with its place among its versions."""
+    """A stored message as clients see it, with its position among its alternative versions."""
 
     id: UUID
     parent_id: UUID | None

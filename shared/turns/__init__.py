@@ -1,1 +1,1 @@
-"""A turn's row and its ending, which a worker, a gateway or the sweep may write."""
+"""A turn's state in Postgres and the ways that it ends. Workers and gateways both use this package."""

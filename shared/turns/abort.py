@@ -18,7 +18,7 @@ _HANG_UP_SECONDS = 60
 
 
 async def abort_turn(backends: Backends, turn_id: UUID, *, keep: bool = False) -> None:
-    """Returns once the turn has ended. Its worker gets the first chance, since it has the unfinished text."""
+    """Aborts a turn and waits for its end. Its worker may end it first, to save the partial text."""
     async with backends.db.burst_slot(), backends.db.connection() as conn:
         status = await request_abort(conn, turn_id, keep=keep)
     if status is None:
@@ -34,7 +34,7 @@ async def abort_turn(backends: Backends, turn_id: UUID, *, keep: bool = False) -
 
 
 async def abort_chat(backends: Backends, chat_id: int, *, keep: bool = False) -> None:
-    """Aborts all the chat's live turns: the last first, so that none of the held ones starts."""
+    """Aborts all of a chat's unfinished turns, newest first, so that none that is held gets to start."""
     live = select(turns.c.id).where(turns.c.chat_id == chat_id, IS_LIVE).order_by(turns.c.created_at.desc())
     async with backends.db.connection() as conn:
         turn_ids = (await conn.scalars(live)).all()
@@ -43,19 +43,19 @@ async def abort_chat(backends: Backends, chat_id: int, *, keep: bool = False) ->
 
 
 async def announce_end(backends: Backends, turn_id: UUID, successor: UUID | None) -> None:
-    """Tells the readers of a turn that was ended by force, and wakes a worker for the turn behind it."""
+    """Notifies clients that a turn was ended without its worker, and wakes a worker for the next turn."""
     await signal_end(backends.bus, turn_id)
     if successor:
         await wake_one(backends.redis, "turns", str(successor))
 
 
 async def abort_on_hang_up(backends: Backends, turn_id: UUID, *, keep: bool) -> None:
-    """Nobody is left to repeat this request, so it is repeated here."""
+    """Aborts a turn whose client has disconnected. Retries during an outage, since the client cannot."""
     await retry_while_unavailable(lambda: abort_turn(backends, turn_id, keep=keep), _HANG_UP_SECONDS)
 
 
 async def is_aborted(backends: Backends, turn_id: UUID) -> bool:
-    """Tells whether the turn has ended as aborted, or is about to."""
+    """Returns whether the turn has ended as aborted, or is about to."""
     async with backends.db.connection() as conn:
         return bool(await conn.scalar(select(turns.c.abort_requested_at).where(turns.c.id == turn_id)))
 

@@ -1,4 +1,4 @@
-"""Gets a turn to the worker for which its accept has claimed it, or else returns it to the queue."""
+"""Delivers a new turn to the worker that was assigned to it on acceptance, or else requeues it."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ async def deliver(backends: Backends, turn_id: UUID, assignment: Assignment) -> 
 
 
 async def return_to_queue(backends: Backends, turn_id: UUID, worker_id: UUID) -> None:
-    """Undoes an assignment as if it had never been made. Its worker must be sure never to start on it."""
+    """Requeues an assigned turn without counting an attempt. The worker must never start that attempt."""
     is_assigned = (turns.c.id == turn_id) & (turns.c.worker_id == worker_id) & (turns.c.attempt == 1)
     queued = update(turns).where(is_assigned).values(status="queued", attempt=0, worker_id=None)
     unused_row = delete(ledger).where(ledger.c.turn_id.in_(select(queued.returning(turns.c.id).cte().c.id)))

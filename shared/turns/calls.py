@@ -10,7 +10,7 @@ _OWN_PREFIX = "anabranch__"
 
 @dataclass(slots=True)
 class Wait:
-    """One time that a turn has waited: the attempt that left it so, and what each call needed, by its id."""
+    """One pause of a turn: the attempt that paused it, and what each tool call needed, by call id."""
 
     attempt: int
     needs: dict[str, Needs]
@@ -34,15 +34,15 @@ class Decision:
 @dataclass(slots=True, frozen=True)
 class CallState:
     decision: Decision | None = None
-    # Set before an outside call starts, so that it runs at most once, whoever dies.
+    # Set before a call with external effects starts, so that it never runs twice, even after a crash.
     started: bool = False
 
 
 def prefixed_name(name: str) -> str:
-    """Gives the name under which one of the agent's tools is offered if a client's tool has its usual one."""
+    """Returns the name under which an agent's tool is offered when a client's tool has the same name."""
     return _OWN_PREFIX + name
 
 
 def unprefixed_name(name: str) -> str:
-    """Undoes `prefixed_name`. Rules that go by a tool's name must use this one."""
+    """Returns a tool's name without the prefix of `prefixed_name`. Rules on tool names must use this."""
     return name.removeprefix(_OWN_PREFIX)

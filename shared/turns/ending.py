@@ -1,4 +1,4 @@
-"""Ends a turn. Whoever does so, each tool call gets a result, and the answer a last message and a result."""
+"""Ends a turn: gives each open tool call a result, and stores the last message and the turn's result."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -71,7 +71,7 @@ class Answer:
 
 @dataclass(slots=True, kw_only=True)
 class LastReply:
-    """The model's last message in a turn, and what else only the turn's worker knows."""
+    """The model's last message in a turn, with details of the run that only the worker knows."""
 
     message: Message = field(default_factory=lambda: Message("assistant", []))
     # The offsets in its text at which it broke off and was continued.
@@ -157,7 +157,7 @@ def plan_ending(
 async def end_by_force(
     conn: AsyncConnection, turn: LockedTurn, failure: Failure | None = None
 ) -> UUID | None:
-    """Ends a turn for anyone but its worker, as aborted unless it has a failure.
+    """Ends a turn from outside its worker, as aborted unless `failure` is given.
 
     What the worker had not stored is lost. Returns the held turn that is now queued, if there is one.
     """

@@ -1,4 +1,4 @@
-"""Works out from an answer which agent has the turn."""
+"""Derives a turn's current agent from the handoff tool calls in its messages."""
 
 from shared.chats import Message, ToolCall
 from shared.chats.messages import answered_calls
@@ -11,7 +11,7 @@ def is_handoff(call: ToolCall) -> bool:
 
 
 def agents_so_far(first: str, answer: list[Message]) -> list[str]:
-    """Gives the agents that have had the turn, in order. A handoff counts once its round has no open call."""
+    """Returns the turn's agents in order. A handoff counts once all calls of its round have results."""
     requests = [place for place, message in enumerate(answer) if message.calls]
     if requests and len(answer) - requests[-1] <= len(answer[requests[-1]].calls):
         answer = answer[: requests[-1]]

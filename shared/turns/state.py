@@ -95,7 +95,7 @@ def is_live(status: Status) -> bool:
 
 
 def empty_result() -> TurnResult:
-    """Gives the result of an aborted turn of which no message is stored."""
+    """Returns the result of an aborted turn of which no message is stored."""
     return TurnResult(
         answer="",
         message_id=None,
@@ -111,14 +111,14 @@ def empty_result() -> TurnResult:
 async def lock_live_turn(conn: AsyncConnection, turn_id: UUID, *, wait: bool = True) -> LockedTurn | None:
     """Takes the lock that comes before every write to an answer.
 
-    Gives None if the turn has ended or, without `wait`, if someone else holds the lock.
+    Returns None if the turn has ended or, without `wait`, if someone else holds the lock.
     """
     row = (await conn.execute(_LOCK if wait else _LOCK_IF_FREE, {"turn_id": turn_id})).first()
     return from_row(row, LockedTurn) if row else None
 
 
 async def end_held(conn: AsyncConnection, turn: LockedTurn) -> None:
-    """Aborts a turn that never started. Of what was sent for it, only its question's id is kept."""
+    """Aborts a turn that is held behind another. Its request is erased, except for the question's id."""
     assert turn.held_question
     ended = update(turns).values(
         status="aborted",
@@ -133,7 +133,7 @@ async def end_held(conn: AsyncConnection, turn: LockedTurn) -> None:
 
 
 async def wait(conn: AsyncConnection, turn: LockedTurn, calls: list[WaitingCall]) -> datetime:
-    """Has a running turn give up its worker until these calls are settled. Gives the time of that."""
+    """Releases a running turn from its worker until the client answers these calls. Returns the time."""
     this_wait = literal([Wait(turn.attempt, {call.id: call.needs for call in calls})], turns.c.waits.type)
     waiting = _stop_running("waiting").where(turns.c.id == turn.id)
     waiting = waiting.values(waiting_for=calls, waits=turns.c.waits.concat(this_wait))
@@ -142,13 +142,13 @@ async def wait(conn: AsyncConnection, turn: LockedTurn, calls: list[WaitingCall]
 
 
 async def go_on_waiting(conn: AsyncConnection, turn: LockedTurn, calls: list[WaitingCall]) -> None:
-    """Leaves a waiting turn with these calls, or queues it if none is left."""
+    """Sets the tool calls that a waiting turn still waits for, and queues the turn if there are none."""
     change = update(turns).where(turns.c.id == turn.id).values(waiting_for=calls or None)
     await conn.execute(change if calls else change.values(status="queued", status_since=func.now()))
 
 
 async def request_abort(conn: AsyncConnection, turn_id: UUID, *, keep: bool = False) -> Status | None:
-    """Makes sure that the turn will end as aborted. Gives its status, or None if it has ended."""
+    """Marks a turn so that it can end only as aborted. Returns its status, or None if it has ended."""
     first_request = func.coalesce(turns.c.abort_requested_at, func.now())
     request = update(turns).values(abort_requested_at=first_request, keep=turns.c.keep | keep)
     request = request.where(turns.c.id == turn_id, IS_LIVE).returning(turns.c.status)
@@ -157,12 +157,12 @@ async def request_abort(conn: AsyncConnection, turn_id: UUID, *, keep: bool = Fa
 
 
 async def hand_over(conn: AsyncConnection, turn_id: UUID, attempt: int) -> None:
-    """Queues a running turn again, at no cost to it, because its worker is shutting down."""
+    """Requeues a turn whose worker is shutting down. This does not count as a lost attempt."""
     await conn.execute(_stop_running("queued").where(turns.c.id == turn_id, turns.c.attempt == attempt))
 
 
 async def abandon(conn: AsyncConnection, turn_id: UUID, attempt: int, worker_id: UUID) -> None:
-    """Leaves a turn to the sweep, as if its worker had died, because its attempt has crashed."""
+    """Detaches a crashed attempt's turn from its worker, so that the periodic sweep treats it as lost."""
     this_attempt = (turns.c.id == turn_id) & (turns.c.attempt == attempt) & (turns.c.worker_id == worker_id)
     await conn.execute(update(turns).where(this_attempt).values(worker_id=None))
 
@@ -191,7 +191,7 @@ def _stop_running(status: Status) -> Update:
 
 
 def select_overdue(settings: Settings) -> Select[*tuple[Any, ...]]:
-    """Makes the query for the turns that are past the deadline of their state, each with the `reason`."""
+    """Builds the query for turns that have stayed in their status too long, each with a `reason`."""
     is_lost = _has_lost_its_worker(settings.lease_seconds)
     # A worker stops its own turn at the time limit, and is given a lease's time to do so.
     time_limit = timedelta(seconds=settings.turn_seconds + settings.lease_seconds)
@@ -215,7 +215,7 @@ def select_overdue(settings: Settings) -> Select[*tuple[Any, ...]]:
 
 
 async def live_among(conn: AsyncConnection, turn_ids: set[UUID]) -> dict[UUID, Row]:
-    """Gives the `status` and the `attempt` of those of these turns that have not ended."""
+    """Returns the `status` and the `attempt` of those of these turns that have not ended."""
     live = select(*turns.c["id", "status", "attempt"]).where(
         turns.c.id == any_(literal(list(turn_ids), ARRAY(Uuid))), IS_LIVE
     )

@@ -97,10 +97,10 @@ class Sweep:
 
 
 def _taking_the_sweep(lease: timedelta) -> Executable:
-    """Makes the statement that gives true to one process when a sweep is due, and else writes nothing."""
+    """Builds the statement that elects one process to run a due sweep. It returns true to that one."""
     now, last = func.now(), last_sweep.c
     is_recent = last.swept_at > now - lease / 10
-    # While Postgres was away no worker could renew, so after any gap they get one lease to do it.
+    # No worker can renew while Postgres is unavailable, so after a gap they get one lease to do so.
     trusted_from = case((last.swept_at < now - lease / 2, now + lease), else_=last.trusted_from)
     first = select(true(), now, now + lease).where(~exists().where(is_recent))
     return (

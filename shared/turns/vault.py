@@ -1,4 +1,4 @@
-"""Encrypts the tokens that a user gives a turn, with a key that the stores never see."""
+"""Encrypts a user's MCP tokens for a turn, with a key that Postgres and Redis never see."""
 
 import base64
 import os
@@ -53,7 +53,7 @@ class Vault:
         return encrypted or None
 
     def decrypt(self, turn_id: UUID, encrypted: EncryptedCredentials) -> Credentials:
-        """Leaves out the token of a server that no longer takes one."""
+        """Decrypts a turn's tokens, skipping servers that no longer take one. Raises `WrongKey`."""
         credentials = {}
         for server in encrypted.keys() & self._servers:
             stored = base64.b64decode(encrypted[server])

@@ -1,1 +1,1 @@
-"""Reads a file from here, ChatGPT or Claude into the records of `layout.py`, and stores those."""
+"""Imports an export file of Anabranch, ChatGPT or Claude, by way of the records in `layout.py`."""

@@ -20,7 +20,7 @@ _NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f/\\]|^\.+$")
 
 
 def read_attachment(job: Job, source: ImportFile, record: AttachmentRecord) -> tuple[bytes, bytes]:
-    """Gives an attachment's file, and what a model is given of it."""
+    """Returns an attachment's original bytes, and the form of it that is sent to models."""
     if record.text is not None:
         return record.text.encode(), record.text.encode()
     settings = job.settings

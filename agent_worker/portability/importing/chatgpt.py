@@ -77,7 +77,7 @@ class _Conversation(Struct):
 
 
 def read_chat(fields: dict[str, Any]) -> tuple[ChatRecord, list[str]]:
-    """Gives the chat, and why parts of it are left out."""
+    """Converts a ChatGPT conversation to a chat record. Also returns notices about omitted parts."""
     conversation = msgspec.convert(fields, _Conversation)
     nodes, left_out = [], set[str]()
     for node_id, given in conversation.mapping.items():
@@ -126,7 +126,7 @@ def _fill(node: VendorNode, message: _Message, default_model: str | None, left_o
 
 
 def _with_links(text: str, metadata: _Metadata) -> str:
-    """Puts a link or a name in the place of each reference, or else takes it out."""
+    """Replaces each of ChatGPT's citation markers by a Markdown link or a name, or else removes it."""
     # There is one for each place in the text, so a source that is cited twice is listed twice.
     links: dict[str | None, list[str | None]] = defaultdict(list)
     for each in filter(None, reversed(metadata.content_references or [])):

@@ -1,4 +1,4 @@
-"""Stores imported chats, many to a transaction. One that the user has already gets the messages it lacks."""
+"""Stores imported chats in batches. A chat that already exists gets only the messages that it lacks."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -55,7 +55,7 @@ class NewChat:
 
 
 async def prepare_chat(job: Job, source: ImportFile, chat: NewChat) -> None:
-    """Checks a chat and stores its attachments, which expire by themselves unless the chat follows."""
+    """Validates an imported chat and stores its attachments, which expire if the chat is never stored."""
     check_chat(chat.record, job.settings)
     if drop_open_calls(chat.record):
         chat.left_out.append(_OPEN_CALLS_LEFT_OUT)
@@ -83,7 +83,7 @@ def _may_give_a_prompt(job: Job) -> bool:
 
 
 async def store_chats(job: Job, batch: list[NewChat], position: int) -> None:
-    """Stores the chats that end at this position of the file. One that Postgres refuses is skipped."""
+    """Stores a batch of chats, and `position` as the import's progress. Skips any that Postgres rejects."""
     try:
         async with job.transaction() as conn:
             await _insert_chats(conn, job, batch)
@@ -116,7 +116,7 @@ async def _insert_chats(conn: AsyncConnection, job: Job, batch: list[NewChat]) -
 
 
 async def _add_chats(conn: AsyncConnection, job: Job, new: list[NewChat]) -> dict[str, int]:
-    """Gives the ids of the new chats, by their origins."""
+    """Inserts new chats with their messages. Returns their row ids, keyed by their original ids."""
     for chat in new:
         job.progress.counts.chats += 1
         _count(job, chat, len(chat.record.messages) - 1)
@@ -184,7 +184,7 @@ def _count(job: Job, chat: NewChat, messages: int) -> None:
 
 
 async def _here_already(conn: AsyncConnection, user_id: str, batch: list[NewChat]) -> dict[str, int]:
-    """Finds the chats that began here or were imported before. Gives their ids by their names in the file."""
+    """Finds the batch's chats that the user already has. Returns their row ids by their ids in the file."""
     names = {name for chat in batch for name in (chat.record.id, origin_of(chat.record))}
     uids = []
     for name in names:
@@ -201,7 +201,7 @@ def _stored_id(here: dict[str, int], chat: NewChat) -> int | None:
 
 
 async def _give_up_taken_keys(conn: AsyncConnection, user_id: str, records: list[ChatRecord]) -> None:
-    """Where a client has given another chat the same name, it goes on with that one."""
+    """Clears an imported chat's client-chosen `key` if another of the user's chats already uses it."""
     if named := [record for record in records if record.key is not None and not record.deleted_at]:
         in_use = select(chats.c.key).where(chats.c.user_id == user_id, chats.c.deleted_at.is_(None))
         taken = set(await conn.scalars(in_use.where(chats.c.key.in_([record.key for record in named]))))
@@ -216,7 +216,7 @@ async def _new_ids(conn: AsyncConnection, table: Table, count: int) -> list[int]
 
 
 async def _insert(conn: AsyncConnection, table: Table, rows: Iterable[Columns]) -> None:
-    """Sends rows as JSON, which takes one parameter however many they are. Other keys are passed over."""
+    """Bulk-inserts rows through one JSON parameter. Keys that are not columns of `table` are ignored."""
     remaining = iter(rows)
     while some := list(islice(remaining, _ROWS_AT_ONCE)):
         columns = [column(name, table.c[name].type) for name in some[0] if name in table.c]

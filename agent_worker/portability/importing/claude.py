@@ -57,7 +57,7 @@ class _Conversation(Struct):
 
 
 def describe_manifest(data_files: list[Any]) -> str:
-    """Says what to import in place of the list of download links that Claude's export begins as."""
+    """Returns the error message for a user who uploads Claude's list of download links, not the data."""
     names = [each.get("filename") for each in data_files if isinstance(each, dict)]
     chats = [name for name in names if isinstance(name, str) and _ZIP_OF_CHATS.fullmatch(name)]
     return (
@@ -68,7 +68,7 @@ def describe_manifest(data_files: list[Any]) -> str:
 
 
 def read_chat(fields: dict[str, Any]) -> tuple[ChatRecord, list[str]]:
-    """Gives the chat, and why parts of it are left out."""
+    """Converts a Claude conversation to a chat record. Also returns notices about omitted parts."""
     conversation = msgspec.convert(fields, _Conversation)
     nodes: list[VendorNode] = []
     left_out: set[str] = set()

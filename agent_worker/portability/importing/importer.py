@@ -1,4 +1,4 @@
-"""Runs an import. Its place in the file is committed with what it stores, so another attempt can go on."""
+"""Runs an import. Its position in the file is committed with the data, so a retry resumes there."""
 
 from collections.abc import AsyncIterator, Iterator
 from itertools import islice
@@ -16,7 +16,7 @@ from shared.settings.base import MIB
 
 _BATCH_ENTRIES = 200
 _BATCH_BYTES = 8 * MIB
-# What is wrong with one chat or note, as against an outage.
+# Errors that concern one chat or note, which is then skipped. Any other error stops the attempt.
 _SKIPPABLE = (Conflict, Invalid, NotFound, TooLarge)
 
 
@@ -32,7 +32,7 @@ async def import_file(job: Job) -> None:
 
 
 async def _batches(entries: Iterator[Entry]) -> AsyncIterator[list[Entry]]:
-    """Groups the entries. If the file is damaged, all that comes before the damage is still given."""
+    """Yields the entries in batches. If the file is damaged, all entries before the damage are yielded."""
 
     def fill(batch: list[Entry]) -> None:
         size = 0

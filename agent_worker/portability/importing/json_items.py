@@ -32,7 +32,7 @@ class Item:
 
 
 def json_items(file: IO[bytes], max_bytes: int) -> Iterator[Item]:
-    """Gives the items of the file's array, or else the one value that it holds."""
+    """Yields the items of the file's JSON array, or the file's single value if it is not an array."""
     text = _StorableText(file, max_bytes)
     builder, size, depth, top = ijson.ObjectBuilder(), 0, 0, None
     try:
@@ -61,7 +61,7 @@ def json_items(file: IO[bytes], max_bytes: int) -> Iterator[Item]:
 
 
 class _StorableText:
-    """Gives a UTF-8 file without the escapes of NUL and of lone surrogates, which Postgres refuses."""
+    """Wraps a UTF-8 file to filter out JSON escapes of NUL and lone surrogates, which Postgres rejects."""
 
     def __init__(self, file: IO[bytes], max_bytes: int) -> None:
         self._text = TextIOWrapper(file, "utf-8-sig", newline="")

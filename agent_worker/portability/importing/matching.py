@@ -82,5 +82,5 @@ def _digest(message: MessageRecord) -> bytes:
 
 
 def _has_the_calls_of(row: Columns, message: MessageRecord) -> bool:
-    """A round that was imported without its open calls cannot take their results, so it gets a version."""
+    """Whether the stored row has all of the imported message's tool calls, and so can take their results."""
     return {call.id for call in message.tool_calls or ()} <= set(row["call_ids"] or ())

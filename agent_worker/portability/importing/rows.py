@@ -31,7 +31,7 @@ class ChatRows:
 
 @dataclass(slots=True)
 class StoredTree:
-    """A stored chat's messages, parents first, and those that a file has too, by their ids in the file."""
+    """A stored chat's rows, parents first. `matched` maps the import file's message ids to those rows."""
 
     rows: list[Columns]
     matched: dict[str, Columns]
@@ -45,7 +45,7 @@ def origin_of(chat: ChatRecord) -> str:
 
 
 def check_chat(chat: ChatRecord, settings: Settings) -> None:
-    """Refuses a chat whose messages are no tree, or that has a question which could not be sent here."""
+    """Raises if an imported chat's messages do not form a tree, or a question exceeds the size limit."""
     seen: set[str | None] = set()
     for message in chat.messages:
         is_root = message.role == "system" and message.parent_id is None and not message.deleted_at
@@ -80,7 +80,7 @@ def drop_open_calls(chat: ChatRecord) -> bool:
 def rows_of(
     chat: ChatRecord, user_id: str, chat_id: int, message_ids: list[int], attachments: dict[str, Attachment]
 ) -> ChatRows:
-    """Makes the rows of a checked chat. `message_ids` ascend, and `attachments` are by their records' ids."""
+    """Builds the rows of a checked chat. `message_ids` ascend, and `attachments` is keyed by record id."""
     messages, feedback = _new_rows(chat, StoredTree([], {}), chat_id, message_ids, attachments)
     path = _activate(list(messages.values()))
     own = {
@@ -104,7 +104,7 @@ def rows_to_add(
     message_ids: list[int],
     attachments: dict[str, Attachment],
 ) -> ChatRows:
-    """Makes the rows that a stored chat lacks, and sets `is_active` in the stored rows to go with them.
+    """Builds the rows that a stored chat lacks, and sets `is_active` in the stored rows to go with them.
 
     The file's active path is taken over if it ends in a new message, unless the user has gone on here.
     """
@@ -127,7 +127,7 @@ def rows_to_add(
 
 
 def _is_in_file(leaf: Columns, stored: StoredTree) -> bool:
-    """An answer that was exported while it was being made counts, since the file has its finished form."""
+    """Whether the import file has this stored leaf. An answer imported unfinished counts as present."""
     return leaf["is_cut_short"] or any(row is leaf for row in stored.matched.values())
 
 
@@ -140,7 +140,7 @@ def _given_path(chat: ChatRecord) -> list[MessageRecord]:
 
 
 def _last_agent(path: list[Columns]) -> str | None:
-    """An imported chat has no turn to pass its last agent on, so the chat itself names that."""
+    """Returns the last agent on the path. It is stored on the chat, as an imported chat has no turns."""
     return next((row["agent"] for row in reversed(path) if row["agent"]), None)
 
 
@@ -151,7 +151,7 @@ def _new_rows(
     message_ids: list[int],
     attachments: dict[str, Attachment],
 ) -> tuple[dict[str, Columns], list[Columns]]:
-    """Gives the rows of the messages that are not stored, by their records' ids, and their feedback."""
+    """Returns the rows of the messages that are not stored, by their records' ids, and their feedback."""
     rows: dict[str, Columns] = {}
     feedback = []
     given_sessions: dict[str | None, str] = {each.id: each.session_id for each in chat.messages}
@@ -190,7 +190,7 @@ def _new_rows(
 
 
 def _hide_with(parent: Columns | None, row: Columns) -> None:
-    """Sets which deletion hid a message. One below a hidden message was hidden with it, or earlier."""
+    """Sets a row's `deleted_with`. A child of a deleted message is deleted with it, unless it was earlier."""
     hidden_above = parent and parent["deleted_at"]
     if parent and hidden_above and not (row["deleted_at"] and row["deleted_at"] < hidden_above):
         row["deleted_at"], row["deleted_with"] = hidden_above, parent["deleted_with"]
@@ -214,7 +214,7 @@ def _activate(messages: list[Columns]) -> list[Columns]:
 
 
 def _result_metadata(given: dict[str, Any]) -> dict[str, Any]:
-    """Adds what a tool message must have, if it is missing."""
+    """Returns a tool message's metadata, with defaults for the required fields if they are missing."""
     match given:
         case {"is_error": bool(), "performance": {"response_time_ms": int()}}:
             return given

@@ -34,7 +34,7 @@ _MOST_UNKNOWN_AT_THE_START = 100
 
 @dataclass(slots=True)
 class Entry:
-    """A chat or a note of the file, or else why it cannot be read."""
+    """One chat or note read from the import file, or the reason why it was skipped."""
 
     record: layout.ChatRecord | layout.NoteRecord | Skipped
     size: int = 0
@@ -66,7 +66,7 @@ class ImportFile:
             raise _unknown_format()
 
     def read(self, name: str, max_bytes: int, setting: str) -> bytes:
-        """Gives a file that a record of our own export names."""
+        """Returns the bytes of a file inside an Anabranch export's ZIP, if it is within `max_bytes`."""
         entry = self._find(name)
         if self._zip is None or entry is None:
             raise Invalid("missing_file", "One of its files is missing. Import the whole ZIP.")
@@ -181,7 +181,7 @@ class ImportFile:
 
 
 class _StoredFile(RawIOBase):
-    """A job's pieces in Postgres, as one file."""
+    """A seekable, read-only file over an upload that is stored in pieces in Postgres."""
 
     def __init__(self, job: Job) -> None:
         async def fetch(position: int) -> bytes:

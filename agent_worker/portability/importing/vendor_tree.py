@@ -1,4 +1,4 @@
-"""Makes one of our chats of another product's nodes, each of which names its parent."""
+"""Builds a chat record from the message nodes of a ChatGPT or Claude export."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -33,7 +33,7 @@ class VendorNode:
     # None for a node that is no question or answer. Its children then follow its parent.
     role: Literal["user", "assistant"] | None = None
     text: str = ""
-    # That of a node without a role goes to the answer below it.
+    # The reasoning of a node without a role is attached to the answer below it.
     reasoning: str = ""
     model: str | None = None
     time: datetime | None = None
@@ -65,7 +65,7 @@ def chat_of(
     leaf_id: str | None,
     left_out: set[str],
 ) -> tuple[ChatRecord, list[str]]:
-    """Gives the chat, and why parts are left out. Without a leaf the newest one ends the active path."""
+    """Returns the chat record and notices about omitted parts. `leaf_id` defaults to the newest leaf."""
     times = [node.time for node in nodes if node.time]
     created_at = time_from(created) or min(times, default=datetime.now(UTC))
     root = MessageRecord(
@@ -99,7 +99,7 @@ def chat_of(
 def _messages_below(
     root: MessageRecord, nodes: dict[str, VendorNode]
 ) -> tuple[list[MessageRecord], dict[str, MessageRecord]]:
-    """Gives the messages with parents first and versions oldest first, and the one at or above each node."""
+    """Returns the nodes as messages, parents first, and a map from node id to the message at or above it."""
     children: dict[str | None, list[VendorNode]] = defaultdict(list)
     for node in nodes.values():
         children[node.parent_id if node.parent_id in nodes else None].append(node)
@@ -145,7 +145,7 @@ def _in_order_of_time(messages: list[MessageRecord]) -> list[MessageRecord]:
 
 
 def _activate(messages: list[MessageRecord], leaf: MessageRecord | None) -> None:
-    """Marks the path to the leaf. Off that path, storing the chat activates each newest version."""
+    """Marks the messages from the root to `leaf` as active. The default is the newest leaf."""
     by_id, parents = {each.id: each for each in messages}, {each.parent_id for each in messages}
     leaves = (each for each in reversed(messages) if each.id not in parents)
     message = leaf or max(leaves, key=lambda each: each.created_at)
@@ -155,7 +155,7 @@ def _activate(messages: list[MessageRecord], leaf: MessageRecord | None) -> None
 
 
 def _join_rounds(messages: list[MessageRecord]) -> None:
-    """Makes one session of an answer that went on after a tool's result, as our own answers are."""
+    """Joins consecutive assistant messages into one answer, by giving them the same `session_id`."""
     by_id, children = {each.id: each for each in messages}, Counter(each.parent_id for each in messages)
     for message in messages[1:]:
         parent = by_id[message.parent_id or ""]
@@ -164,7 +164,7 @@ def _join_rounds(messages: list[MessageRecord]) -> None:
 
 
 def _fingerprint(nodes: list[VendorNode]) -> str:
-    """Stands in for the id of a chat that has none, so that it too is known when it comes again."""
+    """Returns a hash of the nodes, as the id of a chat that has none, so a repeated import is detected."""
     digest = hashlib.sha256()
     for node in nodes:
         digest.update(f"{node.id}\n{node.time}\n{node.text}\n".encode())

@@ -1,1 +1,1 @@
-"""Calls the operator's own tools through MCP. It is imported only if needed, as the SDK takes seconds."""
+"""The client for MCP tool servers. It is imported lazily, as the SDK takes seconds to load."""

@@ -55,7 +55,7 @@ def as_text(result: types.CallToolResult) -> str:
 
 
 def _is_repeated(structured: Any, texts: list[str]) -> bool:
-    """Tells whether the texts hold a copy of the structured content, as the protocol recommends."""
+    """Returns whether the texts hold a copy of the structured content, as the protocol recommends."""
     values = [_parsed(text) for text in texts]
     if structured in values:
         return True

@@ -1,4 +1,4 @@
-"""The MCP SDK's HTTP client. The SDK alone would read a reply of any size, and hide a refusal's status."""
+"""An HTTP client for the MCP SDK that limits the size of replies and reports HTTP error statuses."""
 
 import json
 from collections.abc import AsyncIterator
@@ -35,7 +35,7 @@ class BoundedClient(httpx2.AsyncClient):
 
 
 class _BoundedBody(httpx2.AsyncByteStream):
-    """A decoded body that ends, with a short reply, at the first message that is too long."""
+    """A response body that replaces the first oversized MCP message by a truncated one, and then ends."""
 
     def __init__(self, response: httpx2.Response, max_bytes: int) -> None:
         self._response = response
@@ -62,7 +62,7 @@ class _BoundedBody(httpx2.AsyncByteStream):
 
 
 async def _as_error_reply(response: httpx2.Response) -> httpx2.Response:
-    """Restates a refusal as a JSON-RPC error, since the SDK passes on the message of no other."""
+    """Converts an HTTP error to a JSON-RPC error, the only kind whose message the SDK passes on."""
     body = b""
     try:
         async for chunk in response.aiter_bytes():
@@ -83,7 +83,7 @@ async def _as_error_reply(response: httpx2.Response) -> httpx2.Response:
 
 
 def is_rate_limit(error: MCPError) -> bool:
-    """Tells whether the error restates an HTTP 429."""
+    """Whether an MCP error was caused by an HTTP 429 response."""
     return bool(error.error.data == {"http_status": httpx2.codes.TOO_MANY_REQUESTS})
 
 

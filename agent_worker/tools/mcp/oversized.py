@@ -1,4 +1,4 @@
-"""Makes a short reply out of the start of one that is too long to read whole."""
+"""Builds a truncated MCP reply from the start of one that is too large to read whole."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ def is_too_large(message: bytes | bytearray, max_bytes: int) -> bool:
 
 
 def parse_start(start: bytes) -> dict[str, Any]:
-    """Reads as much of a message as its first bytes hold."""
+    """Parses the first bytes of a truncated JSON-RPC message, and returns the fields found there."""
     try:
         message = from_json(start[:_START_BYTES].decode(errors="ignore"), allow_partial="trailing-strings")
     except ValueError:
@@ -27,7 +27,7 @@ def parse_start(start: bytes) -> dict[str, Any]:
 
 
 def cut_reply(start: dict[str, Any], request_id: object) -> bytes:
-    """Gives a tool's result with the text that its start holds. Any other reply becomes an error."""
+    """Returns a JSON-RPC reply with the text of a truncated tool result, or an error for other replies."""
     result: Any = start.get("result")
     match result:
         case {"content": [*blocks]} if texts := _texts(blocks):

@@ -39,7 +39,7 @@ _ORIGINAL = "original_arguments"
 
 
 def for_providers(listed: Schema) -> tuple[Schema, dict[str, str]]:
-    """Gives the schema that the model gets, and the server's name for each property that was renamed."""
+    """Returns the schema that the model gets, and the server's name for each property that was renamed."""
     schema = deepcopy(listed)
     for each in _subschemas(schema):
         _complete_array(each)
@@ -50,7 +50,7 @@ def for_providers(listed: Schema) -> tuple[Schema, dict[str, str]]:
 
 
 def _subschemas(schema: Any) -> Iterator[Schema]:
-    """Gives a schema and all those within it. Data, such as a `default`, is not looked into."""
+    """Yields a schema and all those within it. Data, such as a `default`, is not looked into."""
     if isinstance(schema, list):
         for each in schema:
             yield from _subschemas(each)
@@ -62,7 +62,7 @@ def _subschemas(schema: Any) -> Iterator[Schema]:
 
 
 def _complete_array(schema: Schema) -> None:
-    """Gives an array the one schema in `items` without which OpenAI refuses a whole request."""
+    """Ensures that an array schema has a single `items` schema, which OpenAI requires."""
     if isinstance(schema.get("items"), list):
         # Before JSON Schema 2020-12, this was how a tuple was written.
         schema["prefixItems"] = schema["items"]
@@ -90,7 +90,7 @@ def _with_plain_names(schema: Schema) -> tuple[Schema, dict[str, str]]:
 
 
 def _keep_references(adapted: Schema, original: Schema) -> None:
-    """Points references to the root and its parts, which have changed, at a copy of the root as it was."""
+    """Redirects each `$ref` into the rewritten root schema to a copy of the original root."""
     if any(map(_refers_to_the_root, _subschemas(adapted))):
         copy = {key: value for key, value in original.items() if key not in (*_DEFINITIONS, "$id", "$schema")}
         adapted["$defs"] = _field(adapted, "$defs", dict) | {_ORIGINAL: deepcopy(copy)}
@@ -104,7 +104,7 @@ def _refers_to_the_root(schema: Schema) -> bool:
 
 
 def _as_one_object(schema: Schema) -> Schema:
-    """Merges the root's branches into one object that allows all that they do. The server checks calls."""
+    """Merges a root schema's branches (`anyOf` and the like) into one object schema that allows them all."""
     kept = {key: value for key, value in schema.items() if key not in _NOT_AT_THE_ROOT}
     if len(kept) == len(schema):
         # OpenAI refuses an object's schema without `properties`.
@@ -156,7 +156,7 @@ class _Merger:
 
 
 def _field(schema: Schema, key: str, kind: type) -> Any:
-    """Gives a keyword's value, or an empty one if it is missing or of the wrong kind."""
+    """Returns a keyword's value, or an empty one if it is missing or of the wrong kind."""
     return schema[key] if isinstance(schema.get(key), kind) else kind()
 
 

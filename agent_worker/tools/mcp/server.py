@@ -62,14 +62,17 @@ async def kept_connected(servers: list["McpServer"]) -> AsyncIterator[None]:
 
 
 async def wait_for_tools(servers: list["McpServer"]) -> None:
-    """Gives servers that are being connected a few seconds to list their tools, or to fail."""
+    """Waits a few seconds for connecting servers to list their tools, or to fail."""
     with anyio.move_on_after(_START_SECONDS):
         for server in servers:
             await server.first_try_over.wait()
 
 
 class McpServer:
-    """Passes each listing of its tools to `offer`. With a user's `token` it serves one turn."""
+    """A self-reconnecting client of one MCP server, which reports the server's tools to `offer`.
+
+    With a user's `token` it serves one turn. Without one it serves all of a worker's turns.
+    """
 
     def __init__(
         self, name: str, settings: Settings, offer: OfferTools, token: SecretStr | None = None
@@ -97,7 +100,7 @@ class McpServer:
 
     @property
     def failure(self) -> str | None:
-        """Tells why the server is not connected."""
+        """The reason why the server is not connected, or None if it is."""
         return None if self._session else self._last_cause
 
     async def keep_connected(self) -> None:
@@ -159,7 +162,7 @@ class McpServer:
             session.close()
 
     async def _check_when_due(self, session: Session) -> None:
-        """Lists the tools again, which is also the check that the server lives."""
+        """Waits until a health check is due, and performs it by listing the server's tools again."""
         if self._is_for_a_turn:
             await self._check_now.wait()
         else:
@@ -183,7 +186,7 @@ class McpServer:
         return len(tools)
 
     def _replace(self, expired: Session) -> None:
-        """Has a new session opened, unless another call has found this one expired first."""
+        """Marks a session as expired so that a new one is opened, unless it has been replaced already."""
         if expired is self._session:
             expired.has_expired = True
             self._settled.clear()

@@ -27,7 +27,7 @@ _MAX_PAGES = 100
 
 
 class Session:
-    """Stays open in a task of its own, so that its calls can finish while the next session starts.
+    """An MCP session. It runs in its own task, so its calls can finish while the next session starts.
 
     `seconds` is the deadline of the handshake, of a listing, and of the calls that remain at `close`.
     """

@@ -64,7 +64,7 @@ async def _read(stdout: ByteReceiveStream, session: ObjectSendStream[SessionMess
 
 
 async def _lines(stdout: ByteReceiveStream, max_bytes: int) -> AsyncIterator[bytes]:
-    """Gives each line. Of one that is too long only both ends are kept, and a short reply is made of them."""
+    """Yields the server's output by line. An oversized line is replaced by a truncated reply."""
     head, tail = bytearray(), b""
     async for chunk in stdout:
         for place, piece in enumerate(chunk.split(b"\n")):

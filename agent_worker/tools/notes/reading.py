@@ -152,7 +152,7 @@ async def _read_page(context: ToolContext, place: NoteLocation, page: int) -> To
 
 
 def in_reach(context: ToolContext, place: NoteLocation) -> NoteLocation:
-    """Refuses a note outside the agent's folders."""
+    """Returns `place`, or raises `Forbidden` if the note is outside the folders that the agent may use."""
     if context.folders is not None and not place.path.startswith(tuple(context.folders)):
         raise Forbidden(
             "forbidden", f"You can reach only the notes in: {', '.join(context.folders) or 'none'}."
@@ -161,7 +161,7 @@ def in_reach(context: ToolContext, place: NoteLocation) -> NoteLocation:
 
 
 def revisions_read_whole(seen: Sequence[SeenResult], path: str) -> set[int]:
-    """Gives the revisions of a note of which the model has every page in view."""
+    """Returns the revisions of a note of which the model has seen every page."""
     whole, read_to = set(), defaultdict[int, int](int)
     for page in sorted(_pages_seen(seen, path), key=lambda page: page.start):
         if page.start <= read_to[page.revision]:

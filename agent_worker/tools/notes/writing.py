@@ -22,7 +22,7 @@ from shared.notes.reading import get_note
 from shared.notes.tasks import wake_indexer
 from shared.text import clean
 
-# What stands where a text was shortened for the model.
+# The markers that are appended to a text that was truncated for the model.
 _TRIM_MARK = re.compile(r"\[cut\]|\[cut: the rest is left out\]")
 _SAVED = re.compile(r"Saved (?P<path>.+) as revision (?P<revision>\d+)\.")
 
@@ -99,7 +99,7 @@ def _text_note_at(context: ToolContext, path: str) -> NoteLocation:
 
 
 def _check_known(seen: Sequence[SeenResult], path: str, revision: int) -> None:
-    """Refuses unless the model has all of this revision in view."""
+    """Raises `Conflict` unless the model has seen the whole text of this revision of the note."""
     known = revisions_read_whole(seen, path)
     for result in seen:
         is_change = result.tool in (write_note.name, edit_note.name)
