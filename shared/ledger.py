@@ -74,7 +74,7 @@ class ClosedCall:
 
 
 @dataclass(kw_only=True)
-class Call:
+class ProviderCall:
     """A call to a provider outside a turn, such as one for embeddings."""
 
     user_id: str | None
@@ -90,7 +90,7 @@ class Call:
         return cost_of(usage, self.prices) if self.fee is None else self.fee
 
 
-async def open_call(conn: AsyncConnection, call: Call) -> None:
+async def open_call(conn: AsyncConnection, call: ProviderCall) -> None:
     """Inserts the ledger row for a provider call outside a turn. It is idempotent, as is `close_call`."""
     estimate = Usage(prompt_tokens=call.estimated_prompt_tokens)
     row = insert(ledger).values(id=call.id, user_id=call.user_id, purpose=call.purpose, model=call.model)
@@ -99,7 +99,7 @@ async def open_call(conn: AsyncConnection, call: Call) -> None:
 
 
 async def close_call(
-    conn: AsyncConnection, call: Call, status: Outcome, usage: Usage, *, response_time_ms: int | None
+    conn: AsyncConnection, call: ProviderCall, status: Outcome, usage: Usage, *, response_time_ms: int | None
 ) -> None:
     closed = ClosedCall(
         id=call.id,

@@ -15,7 +15,7 @@ from indexer.embedding.embedder import EmbedderError, QueryVector, RequestBroke,
 from shared.chats import Outcome, Usage
 from shared.db.engine import Database
 from shared.http import Transport
-from shared.ledger import Call, close_call, open_call
+from shared.ledger import ProviderCall, close_call, open_call
 from shared.settings import Settings
 from shared.settings.agent import Prices
 from shared.text import estimate_tokens
@@ -110,7 +110,7 @@ class RemoteEmbedder:
 
     async def _embed(self, texts: list[str], user_id: str | None, seconds: float) -> list[Vector]:
         price = self._settings.embedding_price
-        call = Call(
+        call = ProviderCall(
             user_id=user_id,
             purpose="embedding",
             model=self._settings.embedding_model,

@@ -19,7 +19,7 @@ from shared.chats import Outcome, Usage
 from shared.db.engine import Database
 from shared.errors import Unavailable
 from shared.http import NO_ANSWER, Transport
-from shared.ledger import Call, close_call, open_call
+from shared.ledger import ProviderCall, close_call, open_call
 from shared.notes.search import Hit, Search
 from shared.settings import Settings
 
@@ -102,7 +102,7 @@ class PaidReranks:
         price, model = self.settings.rerank_price, self.settings.rerank_model
         if price is None or model is None or len(hits) < 2:
             return await self.reranker.reorder(search.query, hits)
-        call = Call(
+        call = ProviderCall(
             user_id=search.user_id,
             purpose="rerank",
             model=model,
