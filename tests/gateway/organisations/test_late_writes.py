@@ -221,3 +221,12 @@ async def test_every_owned_table_checks_the_owner_of_a_new_row(stack):
     # These are written by the check itself, or only together with a row of a table that has it.
     unchecked = {"users", "orgs", "spending", "turn_starts", "note_tasks"}
     assert {table for (table,) in checked} == {table.name for table, _ in owned_tables()} - unchecked
+
+
+async def test_a_key_that_the_gateway_knows_follows_its_user_into_an_organisation(stack):
+    user, org = await with_a_key(stack, new_name()), new_name()
+    await user.get("/v1/chats")
+    async with transaction(stack) as conn:
+        await move_user(conn, user.id, org, None)
+    turn = await user.post("/v1/turns", message="after the move", stream=False, wait=30)
+    assert await stack.sql.fetchval("SELECT org FROM turns WHERE id = $1", turn["id"]) == org
