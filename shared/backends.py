@@ -46,7 +46,7 @@ class Backends:
             await self.redis.set("anabranch:ready", "", px=1)
         if self.settings.events_url:
             await execute(self.bus, command("SET", b"anabranch:ready", "", "PX", 1))
-            if any(node.is_away for node in self.bus.primaries):
+            if any(node.is_unavailable for node in self.bus.primaries):
                 raise Unavailable("Redis")
 
 

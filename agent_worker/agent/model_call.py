@@ -124,7 +124,11 @@ class ModelCall:
         """Returns the model's output so far as an assistant message."""
         parts: list[Part] = [Reasoning(self.thought), Text(self.answer)]
         message = Message(
-            "assistant", parts, id=self.message_id, model=self.model.name, provider_state=self.reply.sealed
+            "assistant",
+            parts,
+            id=self.message_id,
+            model=self.model.name,
+            provider_state=self.reply.provider_state,
         )
         if with_calls:
             message.parts += self.reply.tool_calls

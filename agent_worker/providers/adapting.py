@@ -38,19 +38,19 @@ _NAMES: dict[Feature, str] = {
 }
 
 
-def plainer_requests(
-    complaint: ProviderError, request: Request, model: ModelSettings
+def simpler_requests(
+    refusal: ProviderError, request: Request, model: ModelSettings
 ) -> Iterator[tuple[Feature, Request]]:
-    """Gives each feature that the complaint may be about, with the request that does without it."""
-    if complaint.status not in (400, 404, 422, 500):
+    """Gives each feature that the refusal may be about, with the request that does without it."""
+    if refusal.status not in (400, 404, 422, 500):
         return
     features: list[Feature] = []
     # A model without tools gives a very different answer, so a quotation must not pass for this refusal.
     # llama.cpp gives it with status 500.
-    if not (model.tools or request.must_call_tool) and complaint.says(_NO_TOOLS, request):
+    if not (model.tools or request.must_call_tool) and refusal.says(_NO_TOOLS, request):
         features.append("tools")
-    if complaint.status != 500:
-        features += [name for name, words in _NAMES.items() if re.search(words, complaint.message, re.I)]
+    if refusal.status != 500:
+        features += [name for name, words in _NAMES.items() if re.search(words, refusal.message, re.I)]
     for feature in features:
         if feature not in request.refused:
             yield feature, _without(feature, request)

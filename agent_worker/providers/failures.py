@@ -118,13 +118,13 @@ class ProviderError(Exception):
                 "model_not_found", f"The endpoint has no such model (HTTP {status}). {advice}{quote}"
             )
         if status == 429:
-            return self._passing("model_rate_limited", "The model's provider is limiting requests.")
-        passing = status in (None, 408, 409) or (status or 0) >= 500 or "tool_use_failed" in self._codes
-        if passing and not self.says(_TEMPLATE, request):
-            return self._passing("model_unavailable", "The model's provider failed.", quote)
+            return self._transient("model_rate_limited", "The model's provider is limiting requests.")
+        is_transient = status in (None, 408, 409) or (status or 0) >= 500 or "tool_use_failed" in self._codes
+        if is_transient and not self.says(_TEMPLATE, request):
+            return self._transient("model_unavailable", "The model's provider failed.", quote)
         return _final("model_refused", f"The model's provider refused the request (HTTP {status}).{quote}")
 
-    def _passing(self, code: str, cause: str, quote: str = "") -> ModelError:
+    def _transient(self, code: str, cause: str, quote: str = "") -> ModelError:
         wait = self._retry_after()
         wait = max(wait, 0) if wait is not None and math.isfinite(wait) else None
         return ModelError(code, f"{cause} Try again shortly.{quote}", retryable=True, retry_after=wait)

@@ -50,7 +50,8 @@ class Reply:
     tool_calls: list[ToolCall] = field(default_factory=list)
     # By call id, why a call must not be run: its arguments were cut short, or are no JSON object.
     broken_calls: dict[str, str] = field(default_factory=dict)
-    sealed: dict[str, Any] | None = None
+    # Opaque reasoning state, such as signatures, which the provider wants back in later requests.
+    provider_state: dict[str, Any] | None = None
 
 
 class ModelError(Exception):

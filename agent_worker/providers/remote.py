@@ -12,7 +12,7 @@ import structlog
 from pydantic import SecretStr
 
 from agent_worker.providers import failures
-from agent_worker.providers.adapting import plainer_requests
+from agent_worker.providers.adapting import simpler_requests
 from agent_worker.providers.batching import Batcher
 from agent_worker.providers.connections import BROKEN, NEVER_SENT, read_error
 from agent_worker.providers.failures import ProviderError
@@ -80,18 +80,18 @@ class RemoteModel(ABC):
                         has_begun = True
                         yield delta
                 return
-            except ProviderError as complaint:
-                if has_begun or (next_try := client._next_try(complaint, request)) is None:
-                    raise complaint.as_error(self._keys, request) from None
+            except ProviderError as refusal:
+                if has_begun or (next_try := client._next_try(refusal, request)) is None:
+                    raise refusal.as_error(self._keys, request) from None
                 client, request = next_try
 
-    def _next_try(self, complaint: ProviderError, request: Request) -> "tuple[RemoteModel, Request] | None":
+    def _next_try(self, refusal: ProviderError, request: Request) -> "tuple[RemoteModel, Request] | None":
         """Gives the client and the request for another try, if the refusal's cause can be avoided."""
-        for feature, plainer in plainer_requests(complaint, request, self.settings):
+        for feature, simpler in simpler_requests(refusal, request, self.settings):
             # The body is the same if the feature was not in it, or if the operator's settings insist on it.
-            if self._body(plainer) != self._body(request):
+            if self._body(simpler) != self._body(request):
                 log.warning("model_refused_a_feature", model=self.name, feature=feature)
-                return self, plainer
+                return self, simpler
         return None
 
     async def _stream_once(self, request: Request, reply: Reply) -> AsyncGenerator[Delta, None]:
@@ -134,7 +134,7 @@ class RemoteModel(ABC):
             response.release()
         deltas = stops.filter(deltas, is_last=failure is None)
         if stops.found:
-            failure, reply.finish_reason, reply.tool_calls, reply.sealed = None, "stop", [], None
+            failure, reply.finish_reason, reply.tool_calls, reply.provider_state = None, "stop", [], None
         self._complete(request, reply)
         # What came before a failure is given too, whether or not the two shared a packet.
         for delta in deltas:
@@ -151,9 +151,9 @@ class RemoteModel(ABC):
         }
         # The sealed state says whose it is, and whether it voids the states before it.
         starts_afresh = "sealed" in request.refused
-        if reply.sealed or starts_afresh:
+        if reply.provider_state or starts_afresh:
             marks = {"origin": self._origin} | ({"afresh": True} if starts_afresh else {})
-            reply.sealed = (reply.sealed or {}) | marks
+            reply.provider_state = (reply.provider_state or {}) | marks
 
     def _finish(
         self, decoder: Decoder, watchdog: "_Watchdog", *, broken: bool

@@ -113,7 +113,7 @@ def origin_of(model: ModelSettings) -> str:
     return _digest(f"{model.base_url} {model.id}")
 
 
-def sealed_for(model: ModelSettings, history: list[Message]) -> list[dict[str, Any]]:
+def provider_states_for(model: ModelSettings, history: list[Message]) -> list[dict[str, Any]]:
     """Gives for each message the sealed state that goes back to this model, or else an empty one.
 
     A state that is marked `afresh` was made once the provider had refused those before it.

@@ -21,22 +21,22 @@ class TurnStream:
         publisher: "Publisher",
         turn_id: UUID,
         attempt: int,
-        restate: Callable[[], Reset],
+        snapshot: Callable[[], Reset],
         on_verdict: Callable[[Verdict], None],
     ) -> None:
         self._publisher = publisher
         self._channel = channel(turn_id)
-        self._restate = restate
+        self._snapshot = snapshot
         self._on_verdict = on_verdict
         self._epoch, self._sequence = first_epoch(attempt), 0
         self._pending: list[Event] = []
-        self._must_restate = self._epoch != START.epoch
+        self._needs_snapshot = self._epoch != START.epoch
         self._closed = False
         self._check_is_due = False
 
     def add(self, event: Event) -> None:
         """Queues an event for the next flush. A delta joins one of its kind that is still queued."""
-        if self._must_restate:
+        if self._needs_snapshot:
             return
         last = self._pending[-1] if self._pending else None
         if isinstance(last, AnswerDelta | ThoughtDelta) and type(event) is type(last):
@@ -46,7 +46,7 @@ class TurnStream:
             self._publisher.mark(self)
 
     def restart(self) -> None:
-        self._must_restate = True
+        self._needs_snapshot = True
         self._publisher.mark(self)
 
     def probe(self) -> None:
@@ -55,14 +55,14 @@ class TurnStream:
 
     def close(self, last_events: Sequence[Event]) -> None:
         """What is pending gets one try. Readers who miss it find the end in the rows."""
-        self._restate_if_due()
+        self._snapshot_if_due()
         self._pending += last_events
         self._closed = True
         self.probe()
         self._publisher.forget(self)
 
     def take_batch(self) -> Batch:
-        self._restate_if_due()
+        self._snapshot_if_due()
         events, self._pending = self._pending, []
         batch = Batch(
             self._channel, self._epoch, self._sequence, list(map(_encode, events)), self._check_is_due
@@ -78,14 +78,14 @@ class TurnStream:
             self.restart()
         elif verdict == "unreachable":
             # The next probe tries again. Every flush would restate the whole answer in vain.
-            self._must_restate = True
+            self._needs_snapshot = True
         else:
             self._on_verdict(verdict)
 
-    def _restate_if_due(self) -> None:
-        if self._must_restate:
-            self._epoch, self._sequence, self._must_restate = self._epoch + 1, 0, False
-            self._pending = [self._restate()]
+    def _snapshot_if_due(self) -> None:
+        if self._needs_snapshot:
+            self._epoch, self._sequence, self._needs_snapshot = self._epoch + 1, 0, False
+            self._pending = [self._snapshot()]
 
 
 class Publisher:
@@ -97,9 +97,13 @@ class Publisher:
         self._idle = asyncio.Event()
 
     def open(
-        self, turn_id: UUID, attempt: int, restate: Callable[[], Reset], on_verdict: Callable[[Verdict], None]
+        self,
+        turn_id: UUID,
+        attempt: int,
+        snapshot: Callable[[], Reset],
+        on_verdict: Callable[[Verdict], None],
     ) -> TurnStream:
-        stream = TurnStream(self, turn_id, attempt, restate, on_verdict)
+        stream = TurnStream(self, turn_id, attempt, snapshot, on_verdict)
         self._open.add(stream)
         if attempt > 1:
             self.mark(stream)

@@ -26,7 +26,7 @@ from agent_worker.turn.lease import Lease, RunningTurn
 from agent_worker.turn.stopping import Stop
 from shared.background import cancel_all, every, in_background
 from shared.bus.signals import ABORTS
-from shared.bus.wake import forget_calls, listen
+from shared.bus.wake import drop_wake_ups, listen
 from shared.owners import tenant_of
 from shared.turns import state
 from shared.turns.assignment import channel_of, return_to_queue
@@ -188,7 +188,7 @@ class Supervisor:
             await self._start_next(_OVERLOOKED_SECONDS)
         elif not await self._start_next(0):
             # The wake-ups for the backlog are stale by now, and would stand in front of new ones.
-            await forget_calls(self._backends.redis, "turns")
+            await drop_wake_ups(self._backends.redis, "turns")
             self._has_backlog = await self._start_next(0)
         if self._has_backlog and self._room() > 0:
             self._slot_is_free.set()

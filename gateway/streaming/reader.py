@@ -47,11 +47,11 @@ class Reader:
         self.heard_at = time.monotonic()
         self._backends = backends
         self._position, self._checksum = after or EventCursor()
-        self._greet = after is None
+        self._needs_start = after is None
         self._inbox: deque[bytes] = deque()
         self._inbox_bytes = 0
         self._ended = self._behind = not turn.is_live
-        self._wait_is_untold = turn.status == "waiting"
+        self._must_report_wait = turn.status == "waiting"
         self._waiting_out_an_outage = False
         self._log_is_unchecked = False
         self._sent_at = time.monotonic()
@@ -90,7 +90,7 @@ class Reader:
 
     def on_waiting(self, attempt: int) -> None:
         if self._position < after_wait(attempt):
-            self._wait_is_untold = True
+            self._must_report_wait = True
             self._wake.set()
 
     @property
@@ -117,15 +117,15 @@ class Reader:
             self._wake.clear()
             if self._stopped:
                 raise Stopped
-            if self._greet:
-                frames = [self._greeting()]
+            if self._needs_start:
+                frames = [self._start_frame()]
             elif self._behind:
                 frames = await self._from_log()
             elif self._inbox:
                 frames = self._from_inbox()
             elif self._ended and not self._waiting_out_an_outage:
                 frames = await self._from_rows()
-            elif self._wait_is_untold and not self._ended:
+            elif self._must_report_wait and not self._ended:
                 frames = await self._wait_from_rows()
             elif self._keep_alive_due():
                 break
@@ -137,8 +137,8 @@ class Reader:
     def _keep_alive_due(self) -> bool:
         return time.monotonic() - self._sent_at >= self._backends.settings.keep_alive_seconds
 
-    def _greeting(self) -> Frame:
-        self._greet, turn = False, self.turn
+    def _start_frame(self) -> Frame:
+        self._needs_start, turn = False, self.turn
         started = TurnStarted(
             turn.id, turn.chat_id, turn.session_id, turn.user_message_id, turn.model, turn.agent
         )
@@ -185,7 +185,7 @@ class Reader:
 
     async def _wait_from_rows(self) -> list[Frame]:
         """Restates a waiting turn, whose log may be long gone. After an outage the relay asks again."""
-        self._wait_is_untold, found = False, None
+        self._must_report_wait, found = False, None
         with suppress(Unavailable):
             async with self._backends.db.connection() as conn:
                 found = await stored_wait(conn, self.turn.id, self._backends.settings.wait_seconds)

@@ -34,7 +34,7 @@ _BROKEN_OFF = Counter(
 )
 
 
-class CannotGoOn(Exception):
+class CannotContinue(Exception):
     """Whatever a stream sent next would not fit what its client has."""
 
     def __init__(self, failure: Failure) -> None:
@@ -43,7 +43,7 @@ class CannotGoOn(Exception):
 
 
 class Writer(Protocol):
-    """Puts a segment into a protocol's frames. `encode` and `finish` may raise `CannotGoOn`."""
+    """Puts a segment into a protocol's frames. `encode` and `finish` may raise `CannotContinue`."""
 
     def begin(self) -> bytes: ...
 
@@ -54,7 +54,7 @@ class Writer(Protocol):
     def break_off(self, failure: Failure) -> bytes: ...
 
 
-class Seamless:
+class RepeatSkipper:
     """A segment's steps for a client that has no way to drop text.
 
     The worker continues a reply that broke off, so text is taken back only if the replay log was lost too.
@@ -89,7 +89,7 @@ class Seamless:
                     pass
                 case ToolCallStart():
                     if self._owed and self._sent:
-                        raise CannotGoOn(_RESTARTED)
+                        raise CannotContinue(_RESTARTED)
                     self._owed, self._thought_was_dropped = "", False
                     yield step
                 case _:
@@ -99,7 +99,7 @@ class Seamless:
         """Gives what the client lacks of a segment that has ended well."""
         text, sent = "".join(stored.texts), "".join(self._sent)
         if not text.startswith(sent):
-            raise CannotGoOn(_RESTARTED)
+            raise CannotContinue(_RESTARTED)
         return text[len(sent) :]
 
     def _unsent(self, text: str) -> str:
@@ -109,7 +109,7 @@ class Seamless:
         if self._owed:
             repeated, text = text[: len(self._owed)], text[len(self._owed) :]
             if not self._owed.startswith(repeated):
-                raise CannotGoOn(_RESTARTED)
+                raise CannotContinue(_RESTARTED)
             self._owed = self._owed[len(repeated) :]
         if text := text if self._sent else self._segment.opening(text):
             self._sent.append(text)
@@ -133,7 +133,7 @@ class _Reply(EventStream):
         try:
             stored = await retry_while_unavailable(read, _OUTAGE_SECONDS)
         except NotFound:
-            raise CannotGoOn(_ERASED) from None
+            raise CannotContinue(_ERASED) from None
         except Unavailable:
             raise Stopped from None
         await self._erase_if_ephemeral()
@@ -188,7 +188,7 @@ class StreamedReply(_Reply):
                 pieces = []
             stored = await self.stored()
             return self._writer.finish(stored), stored
-        except CannotGoOn as trouble:
+        except CannotContinue as trouble:
             _BROKEN_OFF.labels(trouble.failure.code).inc()
             await self.give_up()
             return b"".join([*pieces, self._writer.break_off(trouble.failure)]), None
@@ -208,7 +208,7 @@ class WholeReply(_Reply):
             pass
         try:
             response = self._render(await self.stored())
-        except CannotGoOn:
+        except CannotContinue:
             raise NotFound("chat") from None
         await send(
             {"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers}

@@ -10,7 +10,7 @@ from typing import Any
 from redis.exceptions import NoScriptError, ReadOnlyError, ResponseError
 
 from shared.bus.connections import REDIS_SECONDS, using_redis
-from shared.bus.nodes import Node, Nodes, Words
+from shared.bus.nodes import Arguments, Node, Nodes
 from shared.errors import Unavailable
 
 _TRIES = 5
@@ -20,7 +20,7 @@ _MOVE_PAUSE = 0.005
 @dataclass(slots=True)
 class Command:
     key: bytes
-    words: Words
+    arguments: Arguments
     script: "Script | None" = None
     # Where a redirection has sent it, and whether its slot is still on the way there.
     node: Node | None = None
@@ -66,7 +66,7 @@ async def send(nodes: Nodes, commands: list[Command], seconds: float) -> None:
     for tries in range(_TRIES):
         by_node: dict[Node, list[Command]] = defaultdict(list)
         for each in commands:
-            by_node[each.node or nodes.holder_of(each.key)].append(each)
+            by_node[each.node or nodes.node_for(each.key)].append(each)
         exchanges = [_exchange(nodes, node, its_own, deadline) for node, its_own in by_node.items()]
         await (exchanges[0] if len(exchanges) == 1 else asyncio.gather(*exchanges))
         commands = [
@@ -81,21 +81,21 @@ async def send(nodes: Nodes, commands: list[Command], seconds: float) -> None:
 
 
 async def _exchange(nodes: Nodes, node: Node, commands: list[Command], deadline: float) -> None:
-    lines: list[Words] = []
+    lines: list[Arguments] = []
     places = []
     for each in commands:
         if each.is_asking:
             lines.append(("ASKING",))
         places.append(len(lines))
-        lines.append(each.words)
+        lines.append(each.arguments)
     try:
-        if node.is_away:
+        if node.is_unavailable:
             raise Unavailable("Redis")
         async with using_redis(deadline - asyncio.get_running_loop().time()):
             replies = await node.exchange(lines)
     except Unavailable as error:
-        node.is_away = node.is_shard
-        nodes.doubt()
+        node.is_unavailable = node.is_shard
+        nodes.refresh_soon()
         replies = [error] * len(lines)
     for each, place in zip(commands, places, strict=True):
         each.outcome = replies[place]
@@ -104,12 +104,12 @@ async def _exchange(nodes: Nodes, node: Node, commands: list[Command], deadline:
 def _prepare_to_repeat(nodes: Nodes, node: Node, refused: Command) -> bool:
     """Tells whether another try may succeed. That is so only for refusals that come before any effect."""
     if isinstance(refused.outcome, NoScriptError) and refused.script:
-        refused.words = ("EVAL", refused.script.source, *refused.words[2:])
+        refused.arguments = ("EVAL", refused.script.source, *refused.arguments[2:])
         return True
     code, *details = str(refused.outcome).split()
     if code in ("MOVED", "ASK"):
         host, _, port = details[1].rpartition(":")
         refused.node, refused.is_asking = nodes.shard_at(host or node.host, int(port)), code == "ASK"
     if code in ("MOVED", "CLUSTERDOWN", "CROSSSLOT"):
-        nodes.doubt()
+        nodes.refresh_soon()
     return code in ("MOVED", "ASK", "TRYAGAIN") or isinstance(refused.outcome, ReadOnlyError)

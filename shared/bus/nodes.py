@@ -19,7 +19,7 @@ from shared.errors import Unavailable, is_closed_socket
 
 log = structlog.get_logger()
 
-Words = tuple[bytes | str | int, ...]
+Arguments = tuple[bytes | str | int, ...]
 
 _CONNECTIONS = 8
 _ASK_SECONDS = 1
@@ -36,13 +36,13 @@ class Node:
         self.host = urlsplit(url or "").hostname or ""
         self.is_shard = cluster_host is not None
         # A shard that has not answered is skipped until it does, so that it holds up no other.
-        self.is_away = False
+        self.is_unavailable = False
 
     def new_connection(self) -> AbstractConnection:
         """Returns a connection that opens when it is first used. The caller must close it."""
         return self._pool.make_connection()  # type: ignore[no-any-return,no-untyped-call]
 
-    async def exchange(self, commands: list[Words]) -> list[Any]:
+    async def exchange(self, commands: list[Arguments]) -> list[Any]:
         """Sends the commands at once, and returns their replies. A refusal is returned as its error.
 
         An idle connection may have been closed by the server. Checking for that first, as the driver's pool
@@ -61,7 +61,7 @@ class Node:
         while self._idle:
             await self._idle.pop().disconnect(nowait=True)
 
-    async def _exchange_on(self, connection: AbstractConnection, commands: list[Words]) -> list[Any]:
+    async def _exchange_on(self, connection: AbstractConnection, commands: list[Arguments]) -> list[Any]:
         replies: list[Any] = []
         try:
             # The driver's own packing is written in Python, and a flush has a key for every turn.
@@ -86,20 +86,20 @@ class Nodes:
 
     def __init__(self, url: str | None) -> None:
         self._url = url or ""
-        self._entrance = Node(url)
+        self._seed = Node(url)
         self._shards: dict[tuple[str, int], Node] = {}
         self._ranges: list[Any] = []
-        self._holders: list[Node] = []
-        self._in_doubt = asyncio.Event()
-        self.primaries = {self._entrance}
+        self._slot_nodes: list[Node] = []
+        self._needs_refresh = asyncio.Event()
+        self.primaries = {self._seed}
         self.on_change: Callable[[], None] = lambda: None
 
     @property
     def is_cluster(self) -> bool:
-        return bool(self._holders)
+        return bool(self._slot_nodes)
 
-    def holder_of(self, key: bytes) -> Node:
-        return self._holders[key_slot(key)] if self._holders else self._entrance
+    def node_for(self, key: bytes) -> Node:
+        return self._slot_nodes[key_slot(key)] if self._slot_nodes else self._seed
 
     def shard_at(self, host: str, port: int) -> Node:
         if (host, port) not in self._shards:
@@ -107,33 +107,33 @@ class Nodes:
             credentials, at, _ = parts.netloc.rpartition("@")
             address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
             url = parts._replace(netloc=f"{credentials}{at}{address}").geturl()
-            self._shards[host, port] = Node(url, cluster_host=self._entrance.host)
+            self._shards[host, port] = Node(url, cluster_host=self._seed.host)
         return self._shards[host, port]
 
-    def doubt(self) -> None:
+    def refresh_soon(self) -> None:
         """Has the slots read again soon."""
-        self._in_doubt.set()
+        self._needs_refresh.set()
 
     async def watch(self) -> None:
         """Follows reshardings and failovers. A failover moves slots without a word to any client."""
         while True:
             await asyncio.sleep(_LEAST_PAUSE)
-            await wait_until_set(self._in_doubt, _WATCH_SECONDS)
-            self._in_doubt.clear()
+            await wait_until_set(self._needs_refresh, _WATCH_SECONDS)
+            self._needs_refresh.clear()
             await asyncio.gather(
-                self.read_slots(), *(self._ask(node) for node in self.primaries if node.is_away)
+                self.read_slots(), *(self._ask(node) for node in self.primaries if node.is_unavailable)
             )
 
     async def read_slots(self) -> None:
-        shards = [node for node in self._shards.values() if not node.is_away]
-        for node in [*random.sample(shards, len(shards)), self._entrance]:
+        shards = [node for node in self._shards.values() if not node.is_unavailable]
+        for node in [*random.sample(shards, len(shards)), self._seed]:
             if (ranges := await self._ask(node)) is not None:
                 if isinstance(ranges, list) and ranges and ranges != self._ranges:
                     await self._adopt(ranges, node.host)
                 return
 
     async def close(self) -> None:
-        for node in (self._entrance, *self._shards.values()):
+        for node in (self._seed, *self._shards.values()):
             await node.close_idle()
 
     async def _ask(self, node: Node) -> list[Any] | ResponseError | None:
@@ -142,25 +142,25 @@ class Nodes:
         with suppress(Unavailable):
             async with using_redis(_ASK_SECONDS):
                 (ranges,) = await node.exchange([("CLUSTER", "SLOTS")])
-        node.is_away = node.is_shard and ranges is None
+        node.is_unavailable = node.is_shard and ranges is None
         return ranges
 
     async def _adopt(self, ranges: list[Any], asked_host: str) -> None:
-        holders, members = [self._entrance] * REDIS_CLUSTER_HASH_SLOTS, set()
+        slot_nodes, members = [self._seed] * REDIS_CLUSTER_HASH_SLOTS, set()
         for first, last, *servers in ranges:
             # The primary comes first. A server without a name is at the host that was asked.
             nodes = [self.shard_at(host.decode() if host else asked_host, port) for host, port, *_ in servers]
-            holders[first : last + 1] = [nodes[0]] * (last + 1 - first)
+            slot_nodes[first : last + 1] = [nodes[0]] * (last + 1 - first)
             members.update(nodes)
         gone = [
             self._shards.pop(address) for address, node in list(self._shards.items()) if node not in members
         ]
         self._ranges = ranges
-        if holders != self._holders:
-            primaries = set(holders)
+        if slot_nodes != self._slot_nodes:
+            primaries = set(slot_nodes)
             if primaries != self.primaries:
                 log.info("event_bus_primaries_changed", primaries=len(primaries))
-            self._holders, self.primaries = holders, primaries
+            self._slot_nodes, self.primaries = slot_nodes, primaries
             self.on_change()
         for node in gone:
             await node.close_idle()

@@ -37,50 +37,55 @@ class Subscriber:
 
     def __init__(self, nodes: Nodes) -> None:
         self._nodes = nodes
-        self._lines = {node: _Line(nodes, node) for node in nodes.primaries}
-        self._line_of: dict[bytes, _Line] = {}
+        self._by_node = {node: _NodeSubscriber(nodes, node) for node in nodes.primaries}
+        self._subscriber_of: dict[bytes, _NodeSubscriber] = {}
         self._slots_moved = asyncio.Event()
         nodes.on_change = self._follow_slots
 
     def subscribe(self, channel: bytes, listener: Listener) -> None:
-        if channel not in self._line_of:
-            self._line_of[channel] = self._lines[self._nodes.holder_of(channel)]
-            self._line_of[channel].add(channel, set())
-        line = self._line_of[channel]
-        line.listeners[channel].add(listener)
-        if channel in line.confirmed:
+        if channel not in self._subscriber_of:
+            self._subscriber_of[channel] = self._by_node[self._nodes.node_for(channel)]
+            self._subscriber_of[channel].add(channel, set())
+        subscriber = self._subscriber_of[channel]
+        subscriber.listeners[channel].add(listener)
+        if channel in subscriber.confirmed:
             listener.on_subscribed()
 
     def unsubscribe(self, channel: bytes, listener: Listener) -> None:
-        listeners = self._line_of[channel].listeners[channel]
+        listeners = self._subscriber_of[channel].listeners[channel]
         listeners.discard(listener)
         if not listeners:
-            self._line_of.pop(channel).remove(channel)
+            self._subscriber_of.pop(channel).remove(channel)
 
     async def run(self) -> None:
-        tasks: dict[_Line, asyncio.Task[None]] = {}
+        tasks: dict[_NodeSubscriber, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as group:
             try:
                 while True:
                     self._slots_moved.clear()
-                    wanted = set(self._lines.values())
-                    tasks |= {line: group.create_task(line.run()) for line in wanted - tasks.keys()}
-                    await cancel_all(*(tasks.pop(line) for line in tasks.keys() - wanted))
+                    wanted = set(self._by_node.values())
+                    tasks |= {
+                        subscriber: group.create_task(subscriber.run())
+                        for subscriber in wanted - tasks.keys()
+                    }
+                    await cancel_all(*(tasks.pop(subscriber) for subscriber in tasks.keys() - wanted))
                     await self._slots_moved.wait()
             finally:
                 await cancel_all(*tasks.values())
 
     def _follow_slots(self) -> None:
         nodes = self._nodes
-        self._lines = {node: self._lines.get(node) or _Line(nodes, node) for node in nodes.primaries}
-        for channel, old in self._line_of.items():
-            if (new := self._lines[nodes.holder_of(channel)]) is not old:
+        self._by_node = {
+            node: self._by_node.get(node) or _NodeSubscriber(nodes, node) for node in nodes.primaries
+        }
+        for channel, old in self._subscriber_of.items():
+            if (new := self._by_node[nodes.node_for(channel)]) is not old:
                 new.add(channel, old.remove(channel))
-                self._line_of[channel] = new
+                self._subscriber_of[channel] = new
         self._slots_moved.set()
 
 
-class _Line:
+class _NodeSubscriber:
     """The connection to one node, which comes back with its subscriptions whenever it has broken."""
 
     def __init__(self, nodes: Nodes, node: Node) -> None:
@@ -111,7 +116,7 @@ class _Line:
             try:
                 await self._serve(connection)
             except* (RedisError, OSError, Unavailable):
-                self._nodes.doubt()
+                self._nodes.refresh_soon()
                 if self._is_connected:
                     log.warning("subscriber_disconnected")
             finally:
@@ -158,7 +163,7 @@ class _Line:
                 if not self._node.is_shard:
                     raise
                 # A channel's slot has moved, or the cluster is down. The channel stays unconfirmed.
-                self._nodes.doubt()
+                self._nodes.refresh_soon()
                 continue
             kind, channel = reply[0], reply[1]
             if kind in (b"message", b"smessage"):
@@ -172,7 +177,7 @@ class _Line:
             elif kind == self._unsubscribe and channel in self.confirmed:
                 # A shard sends this unasked when the channel's slot has left it.
                 self.confirmed.discard(channel)
-                self._nodes.doubt()
+                self._nodes.refresh_soon()
             elif self._node.is_shard:
                 self._heard_at = time.monotonic()
 

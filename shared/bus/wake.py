@@ -10,14 +10,14 @@ from redis.asyncio import Redis
 
 from shared.background import every
 from shared.bus.connections import using_redis
-from shared.bus.nodes import Node, Words
+from shared.bus.nodes import Arguments, Node
 from shared.errors import Unavailable
 
 log = structlog.get_logger()
 
 Queue = Literal["turns", "notes"]
 
-_MOST_CALLS = 10_000
+_MAX_WAKE_UPS = 10_000
 _AT_ONCE = 8
 _LISTEN_SECONDS = 1
 
@@ -29,13 +29,13 @@ async def wake_one(redis: Redis, queue: Queue, row_id: str = "", *, is_urgent: b
             # The driver types its list commands as if they might not be awaitable.
             lists: Any = redis
             push = lists.lpush if is_urgent else lists.rpush
-            if await push(_key(queue), row_id) > _MOST_CALLS:
-                await lists.ltrim(_key(queue), -_MOST_CALLS // 2, -1)
+            if await push(_key(queue), row_id) > _MAX_WAKE_UPS:
+                await lists.ltrim(_key(queue), -_MAX_WAKE_UPS // 2, -1)
     except Unavailable:
         log.warning("wake_call_lost", queue=queue, id=row_id)
 
 
-async def forget_calls(redis: Redis, queue: Queue) -> None:
+async def drop_wake_ups(redis: Redis, queue: Queue) -> None:
     """Drops the calls that nobody has taken. Look at the rows afterwards, since a call may have been new."""
     with suppress(Unavailable):
         async with using_redis(1):
@@ -43,16 +43,16 @@ async def forget_calls(redis: Redis, queue: Queue) -> None:
 
 
 async def listen(
-    url: str | None, queue: Queue, on_call: Callable[[str], object], room: Callable[[], int] = lambda: 1
+    url: str | None, queue: Queue, on_wake_up: Callable[[str], object], room: Callable[[], int] = lambda: 1
 ) -> None:
-    """Passes each wake-up's row id to `on_call`, which must not wait, while `room` says that more fit.
+    """Passes each wake-up's row id to `on_wake_up`, which must not wait, while `room` says that more fit.
 
     Redis gives a wake-up to the listener that has waited longest, so the work is spread among them.
     """
     # A connection of its own, since it is blocked most of the time.
     node, key = Node(url), _key(queue)
 
-    async def exchange(commands: list[Words]) -> list[Any]:
+    async def exchange(commands: list[Arguments]) -> list[Any]:
         async with using_redis(_LISTEN_SECONDS + 2):
             replies = await node.exchange(commands)
             for reply in replies:
@@ -66,7 +66,7 @@ async def listen(
             first, *rest = await exchange([("BLPOP", key, _LISTEN_SECONDS), *[("LPOP", key)] * (count - 1)])
             row_ids = [row_id for row_id in (first and first[1], *rest) if row_id is not None]
             while row_ids and room() > 0:
-                on_call(row_ids.pop(0).decode())
+                on_wake_up(row_ids.pop(0).decode())
             if row_ids:
                 await exchange([("LPUSH", key, *reversed(row_ids))])
             # The work that was woken starts before the next wait is set up.

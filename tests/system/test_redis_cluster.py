@@ -82,11 +82,11 @@ async def test_a_primary_that_is_away_fails_only_its_own_turns(cluster):
     bus = Nodes(cluster.url)
     await bus.read_slots()
     batches = [Batch(channel(uuid4()), *START, [b"{}"], False) for _ in range(60)]
-    away = bus.holder_of(batches[0].channel)
-    away.is_away = True
+    away = bus.node_for(batches[0].channel)
+    away.is_unavailable = True
     verdicts = await LogWriter(bus, 60).append(batches)
     await bus.close()
-    its_own = [place for place, each in enumerate(batches) if bus.holder_of(each.channel) is away]
+    its_own = [place for place, each in enumerate(batches) if bus.node_for(each.channel) is away]
     assert verdicts == dict.fromkeys(its_own, "unreachable")
     assert len(its_own) < len(batches)
 

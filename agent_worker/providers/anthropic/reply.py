@@ -75,7 +75,7 @@ class _Block:
     pieces: list[str] = field(default_factory=list)
     signature: str = ""
 
-    def sealed(self) -> dict[str, Any] | None:
+    def state(self) -> dict[str, Any] | None:
         """Gives the block as a later request carries it. A call's name and input come from the message."""
         match kind := self.start.type:
             case "thinking":
@@ -170,6 +170,6 @@ class AnthropicDecoder(Decoder):
                 self._add_call(start.id, start.name, "".join(block.pieces), is_last=block is blocks[-1])
         thoughts = [block for block in blocks if block.start.type in _THINKING]
         if thoughts and all(block.signature or block.start.data for block in thoughts):
-            self._reply.sealed = storable(
-                {"blocks": [sealed for each in blocks if (sealed := each.sealed())]}
+            self._reply.provider_state = storable(
+                {"blocks": [state for each in blocks if (state := each.state())]}
             )

@@ -13,7 +13,7 @@ from agent_worker.providers.writing import (
     may_force,
     may_prefill,
     params_for,
-    sealed_for,
+    provider_states_for,
     still_says,
     tools_for,
     wire_name,
@@ -131,9 +131,11 @@ def _declaration(tool: Tool) -> Json:
 def _messages(history: list[Message], model: ModelSettings) -> list[Json]:
     messages: list[Json] = []
     ids = WireIds()
-    for message, sealed in zip(history, sealed_for(model, history), strict=True):
+    for message, state in zip(history, provider_states_for(model, history), strict=True):
         if message.role == "assistant":
-            messages.append({"role": "assistant", "content": _said(message, sealed.get("blocks", []), ids)})
+            messages.append(
+                {"role": "assistant", "content": _assistant_blocks(message, state.get("blocks", []), ids)}
+            )
         elif result := message.result:
             # The results of one message's calls go together, in a message of the user's.
             if messages[-1]["role"] == "assistant":
@@ -149,16 +151,16 @@ def _messages(history: list[Message], model: ModelSettings) -> list[Json]:
     return messages
 
 
-def _said(message: Message, sealed: list[Json], ids: WireIds) -> list[Json]:
+def _assistant_blocks(message: Message, state: list[Json], ids: WireIds) -> list[Json]:
     """Gives an answer's blocks. With thinking among them, they go back unchanged and in their order."""
     calls: list[Json] = [
         {"type": "tool_use", "id": ids.for_call(call), "name": wire_name(call), "input": call.arguments}
         for call in message.calls
     ]
-    text = "".join(block["text"] for block in sealed if block["type"] == "text")
-    if not sealed or not still_says(message, text, sum(block["type"] == "tool_use" for block in sealed)):
-        sealed = [_text(message.text), *calls]
-    blocks = [calls.pop(0) if block["type"] == "tool_use" else block for block in sealed]
+    text = "".join(block["text"] for block in state if block["type"] == "text")
+    if not state or not still_says(message, text, sum(block["type"] == "tool_use" for block in state)):
+        state = [_text(message.text), *calls]
+    blocks = [calls.pop(0) if block["type"] == "tool_use" else block for block in state]
     # The API refuses a blank block of text, even one that it sent.
     return [block for block in blocks if block["type"] != "text" or block["text"].strip()]
 

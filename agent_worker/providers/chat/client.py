@@ -41,7 +41,7 @@ class ChatModel(RemoteModel):
         in_thought = self.settings.starts_in_thought
         return ChatDecoder(reply, taken_ids, prompt_guess=prompt_guess, starts_in_thought=in_thought)
 
-    def _next_try(self, complaint: ProviderError, request: Request) -> tuple[RemoteModel, Request] | None:
-        if self._responses and complaint.says(REASONING_WITH_TOOLS, request):
+    def _next_try(self, refusal: ProviderError, request: Request) -> tuple[RemoteModel, Request] | None:
+        if self._responses and refusal.says(REASONING_WITH_TOOLS, request):
             return self._responses, request
-        return super()._next_try(complaint, request)
+        return super()._next_try(refusal, request)

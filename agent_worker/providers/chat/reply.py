@@ -5,7 +5,7 @@ from typing import Any
 
 from agent_worker.providers import failures
 from agent_worker.providers.chat.chunks import CHUNK, TEXT_CHUNK, Change, Chunk, read_usage
-from agent_worker.providers.chat.sealed import READABLE, SealedFields
+from agent_worker.providers.chat.provider_state import READABLE, ProviderStateFields
 from agent_worker.providers.chat.text import ThinkTags
 from agent_worker.providers.chat.tool_calls import Calls
 from agent_worker.providers.failures import ProviderError
@@ -28,17 +28,17 @@ class ChatDecoder(Decoder):
         self._prompt_guess = prompt_guess
         self._tags = ThinkTags(starts_in_thought)
         self._calls = Calls()
-        self._sealed = SealedFields()
+        self._state = ProviderStateFields()
 
     def _complete(self) -> None:
         self._tags.finish(self.deltas)
-        drafts, sealed_calls = self._calls.distinct(), {}
+        drafts, call_states = self._calls.distinct(), {}
         for draft in drafts:
             call_id = self._add_call(draft.id, draft.name, "".join(draft.pieces), is_last=draft is drafts[-1])
             if draft.extra_content:
-                sealed_calls[call_id] = {"extra_content": draft.extra_content}
-        if (sealed := self._sealed.fields()) or sealed_calls:
-            self._reply.sealed = storable({"message": sealed, "calls": sealed_calls})
+                call_states[call_id] = {"extra_content": draft.extra_content}
+        if (state := self._state.fields()) or call_states:
+            self._reply.provider_state = storable({"message": state, "calls": call_states})
 
     def _read_all_as_text(self, events: bytes) -> bool:
         try:
@@ -79,7 +79,7 @@ class ChatDecoder(Decoder):
     def _read_change(self, change: Change) -> None:
         thought = change.reasoning_content or change.reasoning
         if change.reasoning_details or change.encrypted_content or change.extra_content:
-            self._grow(self._sealed.add(change))
+            self._grow(self._state.add(change))
             thought = thought or "".join(_texts(change.reasoning_details, *READABLE))
         if thought:
             self._think(thought)

@@ -12,7 +12,7 @@ from agent_worker.providers.writing import (
     may_force,
     may_prefill,
     params_for,
-    sealed_for,
+    provider_states_for,
     tools_for,
     wire_name,
 )
@@ -86,7 +86,7 @@ def _declaration(tool: Tool) -> dict[str, Any]:
 def _messages(history: list[Message], model: ModelSettings, rules: Rules) -> list[dict[str, Any]]:
     messages = []
     ids = WireIds(nine_characters=rules.nine_character_ids)
-    for message, sealed in zip(history, sealed_for(model, history), strict=True):
+    for message, state in zip(history, provider_states_for(model, history), strict=True):
         fields: dict[str, Any] = {"role": message.role, "content": message.text}
         if images := message.attachments:
             shown = [{"type": "image_url", "image_url": {"url": image.data_url()}} for image in images]
@@ -94,7 +94,7 @@ def _messages(history: list[Message], model: ModelSettings, rules: Rules) -> lis
         elif message.role == "tool":
             fields["tool_call_id"] = ids.for_next_result()
         elif message.role == "assistant":
-            fields |= _assistant_fields(message, ids, sealed, rules)
+            fields |= _assistant_fields(message, ids, state, rules)
         messages.append(fields)
     return messages
 
@@ -102,8 +102,8 @@ def _messages(history: list[Message], model: ModelSettings, rules: Rules) -> lis
 def _assistant_fields(message: Message, ids: WireIds, state: dict[str, Any], rules: Rules) -> dict[str, Any]:
     fields = dict(state.get("message", ()))
     if calls := message.calls:
-        sealed = state.get("calls") or ({calls[0].id: _UNSIGNED} if rules.signed_calls else {})
-        fields["tool_calls"] = [_call(call, ids.for_call(call)) | sealed.get(call.id, {}) for call in calls]
+        by_call = state.get("calls") or ({calls[0].id: _UNSIGNED} if rules.signed_calls else {})
+        fields["tool_calls"] = [_call(call, ids.for_call(call)) | by_call.get(call.id, {}) for call in calls]
         if not message.text.strip():
             fields["content"] = None
         if rules.send_reasoning != "never":

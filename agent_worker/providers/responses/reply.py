@@ -123,7 +123,9 @@ class ResponsesDecoder(Decoder):
         if calls and reply.finish_reason == "stop":
             reply.finish_reason = "tool_calls"
         if not self._open_item and _can_go_back(items):
-            reply.sealed = storable({"items": [sealed for item in items if (sealed := _sealed(item))]})
+            reply.provider_state = storable(
+                {"items": [state for item in items if (state := _state_of(item))]}
+            )
 
 
 def _can_go_back(items: list[Item]) -> bool:
@@ -137,25 +139,25 @@ def _can_go_back(items: list[Item]) -> bool:
     )
 
 
-def _sealed(item: Item) -> dict[str, Any] | None:
+def _state_of(item: Item) -> dict[str, Any] | None:
     """Gives an item as a later request carries it. A call's name and arguments come from the message."""
-    sealed: dict[str, Any] = {"type": item.type, "id": item.id}
+    state: dict[str, Any] = {"type": item.type, "id": item.id}
     if item.type == "reasoning":
-        sealed["summary"] = [{"type": "summary_text", "text": part.text} for part in item.summary or ()]
+        state["summary"] = [{"type": "summary_text", "text": part.text} for part in item.summary or ()]
         if item.encrypted_content:
-            return sealed | {"encrypted_content": item.encrypted_content}
-        return sealed | {
+            return state | {"encrypted_content": item.encrypted_content}
+        return state | {
             "content": [{"type": "reasoning_text", "text": part.text} for part in item.content or ()]
         }
     if item.type == "message":
         texts = [part.text or part.refusal for part in item.content or ()]
-        sealed["content"] = [{"type": "output_text", "text": text, "annotations": []} for text in texts]
+        state["content"] = [{"type": "output_text", "text": text, "annotations": []} for text in texts]
         return (
-            sealed
+            state
             | {"role": "assistant", "status": "completed"}
             | ({"phase": item.phase} if item.phase else {})
         )
-    return sealed if item.type == "function_call" else None
+    return state if item.type == "function_call" else None
 
 
 def _usage(counts: dict[str, Any] | None) -> Usage | None:

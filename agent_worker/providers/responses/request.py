@@ -11,7 +11,7 @@ from agent_worker.providers.writing import (
     history_for,
     may_force,
     params_for,
-    sealed_for,
+    provider_states_for,
     still_says,
     tools_for,
     wire_name,
@@ -67,12 +67,12 @@ def _declaration(tool: Tool) -> Item:
 
 def _items(history: list[Message], model: ModelSettings) -> Iterator[Item]:
     ids = WireIds()
-    for message, sealed in zip(history, sealed_for(model, history), strict=True):
+    for message, state in zip(history, provider_states_for(model, history), strict=True):
         if message.role == "tool":
             call_id = ids.for_next_result()
             yield {"type": "function_call_output", "call_id": call_id, "output": _content(message)}
         elif message.role == "assistant":
-            yield from _said(message, sealed.get("items", []), ids)
+            yield from _assistant_items(message, state.get("items", []), ids)
         else:
             yield {"role": message.role, "content": _content(message)}
 
@@ -85,12 +85,12 @@ def _content(message: Message) -> str | list[Item]:
     return [*images, {"type": "input_text", "text": message.text}] if images else message.text
 
 
-def _said(message: Message, sealed: list[Item], ids: WireIds) -> list[Item]:
+def _assistant_items(message: Message, state: list[Item], ids: WireIds) -> list[Item]:
     """Gives an answer's items. The model's own go back in their order, with their ids and phases."""
     calls = [_call(call, ids) for call in message.calls]
-    text = "".join(part["text"] for item in sealed if item["type"] == "message" for part in item["content"])
-    if sealed and still_says(message, text, sum(item["type"] == "function_call" for item in sealed)):
-        return [item | calls.pop(0) if item["type"] == "function_call" else item for item in sealed]
+    text = "".join(part["text"] for item in state if item["type"] == "message" for part in item["content"])
+    if state and still_says(message, text, sum(item["type"] == "function_call" for item in state)):
+        return [item | calls.pop(0) if item["type"] == "function_call" else item for item in state]
     return [{"role": "assistant", "content": message.text}, *calls] if message.text.strip() else calls
 
 

@@ -116,7 +116,7 @@ def replayed(chunks, made_by, sent_to):
     decoder = ChatDecoder(reply)
     decoder.feed(b"".join(map(event, [*chunks, CALLS])))
     decoder.finish()
-    stored = json.loads(json.dumps(reply.sealed)) | {"origin": origin_of(made_by)}
+    stored = json.loads(json.dumps(reply.provider_state)) | {"origin": origin_of(made_by)}
     entry = said("assistant", "", tool_calls=reply.tool_calls, provider_state=stored)
     return body_for([QUESTION, entry], sent_to)["messages"][1]
 

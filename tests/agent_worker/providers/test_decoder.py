@@ -102,7 +102,7 @@ def test_the_wrapping_of_a_long_thought_does_not_count_towards_the_limit():
     piece = event({"choices": [{"delta": {"reasoning": "word ", "reasoning_details": [block]}}]})
     _, reply, error = decode([*[piece] * (MAX_REPLY_SIZE // 1000), event(STOP)])
     assert error is None
-    assert reply.sealed["message"]["reasoning_details"] == [block | {"text": "word " * 4000}]
+    assert reply.provider_state["message"]["reasoning_details"] == [block | {"text": "word " * 4000}]
 
 
 @pytest.mark.parametrize(

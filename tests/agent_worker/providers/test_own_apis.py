@@ -65,7 +65,7 @@ async def ask(model, *history, tools=(current_time,), **request):
             parts.append((Text if isinstance(delta, AnswerDelta) else Reasoning)(delta.text))
     except ModelError as failure:
         error = failure
-    stored = json.loads(json.dumps(reply.sealed, sort_keys=True))
+    stored = json.loads(json.dumps(reply.provider_state, sort_keys=True))
     return Asked(Message("assistant", [*parts, *reply.tool_calls], provider_state=stored), reply, error)
 
 
@@ -254,7 +254,7 @@ async def test_a_stream_that_is_cut_is_no_answer(server, api, ending):
         True,
         "Half",
     )
-    assert (asked.reply.tool_calls, asked.reply.sealed, asked.reply.billable) == ([], None, True)
+    assert (asked.reply.tool_calls, asked.reply.provider_state, asked.reply.billable) == ([], None, True)
 
 
 async def test_claudes_prompt_is_counted_though_its_reply_is_cut(server):

@@ -17,7 +17,7 @@ from gateway.streaming.append_only import DONE, Chunk, data_lines
 from gateway.streaming.reader import Frame
 from gateway.streaming.segments import Segment
 from gateway.streaming.sse import data_line
-from gateway.turns.replies import Seamless
+from gateway.turns.replies import RepeatSkipper
 from shared.chats import Failure, Usage
 from shared.events import AnswerDelta, ThoughtDelta
 from shared.text import to_json
@@ -40,7 +40,7 @@ def completion(model: str, stored: Segment) -> Response:
 class ChunkWriter:
     def __init__(self, model: str, segment: Segment, *, with_usage: bool) -> None:
         self._head = _head("chat.completion.chunk", model, segment)
-        self._seamless = Seamless(segment)
+        self._repeats = RepeatSkipper(segment)
         self._segment = segment
         self._with_usage = with_usage
 
@@ -49,10 +49,10 @@ class ChunkWriter:
 
     def encode(self, frame: Frame) -> bytes:
         if type(event := frame.event) is AnswerDelta:
-            text = self._seamless.unsent(event)
+            text = self._repeats.unsent(event)
             return data_line(encode(self._chunk({"content": text}))) if text else b""
         chunks = []
-        for step in self._seamless.steps(event):
+        for step in self._repeats.steps(event):
             if isinstance(step, AnswerDelta):
                 chunks.append(self._chunk({"content": step.text}))
             elif isinstance(step, ThoughtDelta):
@@ -62,7 +62,7 @@ class ChunkWriter:
     def finish(self, stored: Segment) -> bytes:
         if failure := stored.failure:
             return self.break_off(failure)
-        chunks = [self._chunk({"content": rest})] if (rest := self._seamless.rest(stored)) else []
+        chunks = [self._chunk({"content": rest})] if (rest := self._repeats.rest(stored)) else []
         for index, call in enumerate(_tool_calls(stored)):
             chunks.append(self._chunk({"tool_calls": [{"index": index, **call}]}))
         chunks.append(self._chunk({}, _finish_reason(stored)) | own_fields(stored))

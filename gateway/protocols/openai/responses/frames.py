@@ -16,7 +16,7 @@ from gateway.streaming.cursor import parse_cursor
 from gateway.streaming.reader import Frame
 from gateway.streaming.segments import Segment
 from gateway.streaming.sse import data_line
-from gateway.turns.replies import CannotGoOn, Seamless
+from gateway.turns.replies import CannotContinue, RepeatSkipper
 from shared.bus.turn_log import first_epoch
 from shared.chats import Failure
 from shared.events import AnswerDelta, Event, Reset, ThoughtDelta, ToolCallStart
@@ -46,7 +46,7 @@ class EventWriter:
 
     def __init__(self, segment: Segment, starting_after: int = -1) -> None:
         self._segment = segment
-        self._seamless = Seamless(segment)
+        self._repeats = RepeatSkipper(segment)
         self._starting_after = starting_after
         self._number = 0
         self._items = 0
@@ -61,17 +61,17 @@ class EventWriter:
 
     def encode(self, frame: Frame) -> bytes:
         if type(frame.event) is AnswerDelta:
-            text = self._seamless.unsent(frame.event)
+            text = self._repeats.unsent(frame.event)
             return self._lines(self._delta(text, is_message=True)) if text else b""
         if isinstance(frame.event, Reset) and not self._opens_the_segment(frame):
             self._check_resumable()
         return self._lines(
-            [event for step in self._seamless.steps(frame.event) for event in self._events(step)]
+            [event for step in self._repeats.steps(frame.event) for event in self._events(step)]
         )
 
     def finish(self, stored: Segment) -> bytes:
         response, events = objects.response_object(stored), list[Chunk]()
-        if not stored.failure and (rest := self._seamless.rest(stored)):
+        if not stored.failure and (rest := self._repeats.rest(stored)):
             events += self._delta(rest, is_message=True)
         events += self._close("completed" if response["status"] == "completed" else "incomplete")
         for call in stored.calls:
@@ -99,9 +99,9 @@ class EventWriter:
         segment, opening = self._segment, self.begin()
         try:
             self._check_resumable()
-        except CannotGoOn as trouble:
+        except CannotContinue as trouble:
             return self.break_off(trouble.failure)
-        steps = [step for event in _retold(segment) for step in self._seamless.steps(event)]
+        steps = [step for event in _retold(segment) for step in self._repeats.steps(event)]
         said = self._lines([event for step in steps for event in self._events(step)])
         return opening + said + self.finish(segment)
 
@@ -113,7 +113,7 @@ class EventWriter:
     def _check_resumable(self) -> None:
         """A `reset` stands for events that are gone, so it cannot tell which of them the client had."""
         if self._starting_after >= max(self._number, _OPENING_EVENTS):
-            raise CannotGoOn(_NOT_RESUMABLE)
+            raise CannotContinue(_NOT_RESUMABLE)
 
     def _events(self, step: Step) -> Iterator[Chunk]:
         match step:

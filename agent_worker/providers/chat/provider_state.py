@@ -8,7 +8,7 @@ from agent_worker.providers.chat.chunks import Change
 READABLE = ("text", "summary")
 
 
-class SealedFields:
+class ProviderStateFields:
     def __init__(self) -> None:
         self._encrypted: list[str] = []
         self._extra_content: Any = None
