@@ -20,7 +20,6 @@ from gateway.files.transfers import Transfers
 from gateway.limits import routes as limit_routes
 from gateway.notes import index_routes
 from gateway.notes import routes as note_routes
-from gateway.openapi import operation_id
 from gateway.protocols.ag_ui import routes as ag_ui_routes
 from gateway.protocols.ai_sdk import routes as ai_sdk_routes
 from gateway.protocols.hook import routes as hook_routes
@@ -108,7 +107,7 @@ def create_app(settings: Settings) -> Service:
         lifespan=lifespan,
         openapi_url="/openapi.json",
         docs_url=None,
-        generate_unique_id_function=operation_id,
+        generate_unique_id_function=lambda route: route.name,
     )
     if settings.cors_origins:
         app.add_middleware(

@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 import msgspec
-from fastapi.routing import APIRoute
 
 from shared.events import Event
 
@@ -15,10 +14,6 @@ _REFERENCE = "#/components/schemas/"
 _GENERIC_PAGE = re.compile(r"Page_(\w+)_")
 # The tag of the routes whose streams are made of our own events.
 _NATIVE_TAG = "turns"
-
-
-def operation_id(route: APIRoute) -> str:
-    return route.name
 
 
 def completed(document: Schema) -> Schema:

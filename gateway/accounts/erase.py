@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import structlog
-from sqlalchemy import ColumnElement, delete, select, union, update
+from sqlalchemy import ColumnElement, Executable, Table, delete, literal, select, union, update
 
 from gateway import audit
 from gateway.accounts.tables import owned_tables
@@ -18,7 +18,7 @@ from shared.attachments import erase_attachments
 from shared.db import owner_check
 from shared.db.limit_tables import spending
 from shared.db.note_tables import note_owners, note_tasks, notes
-from shared.db.owner_columns import in_org
+from shared.db.owner_columns import in_org, key_column
 from shared.db.tables import api_keys, chats, jobs, ledger, turns
 from shared.errors import NotFound, Unavailable
 from shared.notes.indexer_client import IndexerClient
@@ -34,58 +34,55 @@ _STEP_SECONDS = 120
 
 
 async def erase_user(gateway: Gateway, actor: str, user_id: str) -> None:
-    org = org_of(user_id)
     async with _erasure(gateway, user_id, actor, "user.erase"):
-        await _abort_turns(gateway, turns.c.user_id == user_id)
-        await _revoke_keys(gateway, api_keys.c.user_id == user_id)
         await _erase_owner(gateway, user_id)
-        # The model calls stay on the organisation's bill.
-        await _reassign_ledger_rows(gateway, ledger.c.user_id == user_id, org_key(org) if org else None)
-        await _erase_counters(gateway, spending.c.owner == user_id)
 
 
 async def erase_org(gateway: Gateway, actor: str, org: str) -> None:
     async with _erasure(gateway, org_key(org), actor, "org.erase"):
-        await _abort_turns(gateway, in_org(turns, org))
-        await _revoke_keys(gateway, in_org(api_keys, org))
         in_each = (select(keys).where(in_org(table, org)) for table, keys in owned_tables(without=(ledger,)))
         async with gateway.db.connection(seconds=_STEP_SECONDS) as conn:
             owners = list(await conn.scalars(union(*in_each)))
         for owner in owners:
             await _erase_owner(gateway, owner)
-        await _reassign_ledger_rows(gateway, in_org(ledger, org), None)
-        await _erase_counters(gateway, in_org(spending, org))
 
 
 @asynccontextmanager
 async def _erasure(gateway: Gateway, owner: str, actor: str, action: str) -> AsyncIterator[None]:
-    """Blocks new rows for the owner during the block. If it fails, they stay blocked until a retry ends."""
+    """Aborts an owner's turns and revokes their keys before the block, and anonymises their usage after it.
+
+    New rows for the owner are rejected throughout, and if the block fails, until a retry succeeds.
+    """
+    name, org = name_of(owner), org_of(owner)
+
+    def owned(table: Table) -> ColumnElement[bool]:
+        return in_org(table, org) if org and not name else literal(owner) == key_column(table)
+
     async with gateway.db.transaction(seconds=_STEP_SECONDS) as conn:
         await owner_check.begin_removal(conn, owner)
-        await audit.record(conn, actor, action, name_of(owner) or org_of(owner), org=org_of(owner))
+        await audit.record(conn, actor, action, name or org, org=org)
     with owner_check.unchecked():
+        async with gateway.db.connection() as conn:
+            live = list(
+                await conn.scalars(select(turns.c.id).where(owned(turns), turns.c.ended_at.is_(None)))
+            )
+        # Before the keys are revoked, so that the streams end with `aborted` instead of breaking.
+        for turn_id in live:
+            await abort_turn(gateway.backends, turn_id)
+        await _execute(gateway, delete(api_keys).where(owned(api_keys)))
         yield
+        # An erased member's model calls stay on the organisation's bill.
+        payer = org_key(org) if org and name else None
+        await _execute(gateway, update(ledger).where(owned(ledger)).values(user_id=payer))
+        # Last, since a model call that ends while its ledger row has an owner would recreate a counter.
+        await _execute(gateway, delete(spending).where(owned(spending)))
     async with gateway.db.connection() as conn:
         await owner_check.end_removal(conn, owner)
 
 
-async def _revoke_keys(gateway: Gateway, whose: ColumnElement[bool]) -> None:
-    async with gateway.db.connection() as conn:
-        await conn.execute(delete(api_keys).where(whose))
-
-
-async def _abort_turns(gateway: Gateway, whose: ColumnElement[bool]) -> None:
-    """Aborts live turns. Call it before revoking keys, so that streams end with `aborted`, not an error."""
-    async with gateway.db.connection() as conn:
-        live = list(await conn.scalars(select(turns.c.id).where(whose, turns.c.ended_at.is_(None))))
-    for turn_id in live:
-        await abort_turn(gateway.backends, turn_id)
-
-
 async def _erase_owner(gateway: Gateway, owner: str) -> None:
     # An import would go on adding chats for as long as its job is there.
-    async with gateway.db.connection(seconds=_STEP_SECONDS) as conn:
-        await conn.execute(delete(jobs).where(jobs.c.user_id == owner))
+    await _execute(gateway, delete(jobs).where(jobs.c.user_id == owner))
     # Chats also have data in Redis, and notes in the vector store. Other rows need only be deleted.
     while chat_ids := await _some_chats(gateway, owner):
         for chat_id in chat_ids:
@@ -118,12 +115,6 @@ async def _some_chats(gateway: Gateway, owner: str) -> list[int]:
         return list(await conn.scalars(owned))
 
 
-async def _reassign_ledger_rows(gateway: Gateway, whose: ColumnElement[bool], owner: str | None) -> None:
+async def _execute(gateway: Gateway, statement: Executable) -> None:
     async with gateway.db.connection(seconds=_STEP_SECONDS) as conn:
-        await conn.execute(update(ledger).where(whose).values(user_id=owner))
-
-
-async def _erase_counters(gateway: Gateway, whose: ColumnElement[bool]) -> None:
-    """Deletes spending counters. Call it last: a model call that still has its owner would recreate one."""
-    async with gateway.db.connection(seconds=_STEP_SECONDS) as conn:
-        await conn.execute(delete(spending).where(whose))
+        await conn.execute(statement)

@@ -35,7 +35,9 @@ async def move_user(conn: AsyncConnection, name: str, org: str, former_org: str 
     for owner in (old, new):
         await owner_check.admit_owner(conn, owner)
     await _refuse_while_busy(conn, old)
-    await _release_taken_chat_keys(conn, old, new)
+    # Where two chats have the same client id, the one that is already in the organisation keeps it.
+    taken = select(chats.c.key).where(chats.c.user_id == new, chats.c.deleted_at.is_(None)).correlate(None)
+    await conn.execute(update(chats).where(chats.c.user_id == old, chats.c.key.in_(taken)).values(key=None))
     # Shares with the former organisation must not become readable in the new one.
     await conn.execute(delete(shares).filter_by(user_id=old, audience="org"))
     renamed = await _move_notes(conn, old, new)
@@ -66,12 +68,6 @@ async def _refuse_while_busy(conn: AsyncConnection, owner: str) -> None:
         raise Conflict("user_busy", "The user has a turn running. Try again when it has ended.")
     if await conn.scalar(select(exists().where(jobs.c.user_id == owner, jobs.c.ended_at.is_(None)))):
         raise Conflict("user_busy", "The user has an export or an import under way. Try again after it.")
-
-
-async def _release_taken_chat_keys(conn: AsyncConnection, old: str, new: str) -> None:
-    """Clears the client id of each moving chat if a chat of the new owner already has that id."""
-    taken = select(chats.c.key).where(chats.c.user_id == new, chats.c.deleted_at.is_(None)).correlate(None)
-    await conn.execute(update(chats).where(chats.c.user_id == old, chats.c.key.in_(taken)).values(key=None))
 
 
 async def _release_limits(conn: AsyncConnection, old: str, new: str) -> None:

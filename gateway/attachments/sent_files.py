@@ -90,13 +90,9 @@ def _decode_to(file: IO[bytes], user: User, sent: _SentFile, limits: Limits) -> 
         raise TooLarge("too_large", message, setting="ANABRANCH_MAX_ATTACHMENT_BYTES")
     name = checked_name(name_with_ending(sent.name, sent.media_type or declared_type))
     file.write(data)
-    return name, _id_for(user, name, data)
-
-
-def _id_for(user: User, name: str, data: bytes) -> UUID:
     digest = hashlib.sha256(msgspec.json.encode([user.id, name]))
     digest.update(data)
-    return UUID(bytes=digest.digest()[:16], version=5)
+    return name, UUID(bytes=digest.digest()[:16], version=5)
 
 
 def _read_data_url(url: str) -> tuple[str, bytes]:

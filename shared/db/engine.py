@@ -168,25 +168,17 @@ def after_commit(conn: AsyncConnection, action: Callable[[], object]) -> None:
     conn.info["after_commit"].append(action)
 
 
-@asynccontextmanager
-async def on_asyncpg(conn: AsyncConnection) -> AsyncIterator[asyncpg.Connection]:
-    """Lends the driver's own connection. SQLAlchemy cannot see a failure on it, so it is then dropped."""
+async def fetch(conn: AsyncConnection, statement: str, *arguments: Any) -> list[asyncpg.Record]:
+    """Runs SQL directly on asyncpg. SQLAlchemy cannot see a failure there, so one discards the connection."""
     driver: asyncpg.Connection = (await conn.get_raw_connection()).driver_connection
     try:
-        yield driver
+        return list(await driver.fetch(statement, *arguments))
     except BaseException as error:
         was_lost = driver.is_closed() and isinstance(error, Exception)
         await conn.invalidate()
         if was_lost:
             raise ConnectionError from error
         raise
-
-
-async def fetch(conn: AsyncConnection, statement: str, *arguments: Any) -> list[asyncpg.Record]:
-    """Runs SQL straight on the driver."""
-    async with on_asyncpg(conn) as driver:
-        rows: list[asyncpg.Record] = await driver.fetch(statement, *arguments)
-        return rows
 
 
 def engine_for(url: str | None, **options: Any) -> AsyncEngine:
