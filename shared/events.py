@@ -57,7 +57,7 @@ class MemoryCompacted(Struct, tag="memory_compacted"):
 
 
 class HistoryTruncated(Struct, tag="history_truncated"):
-    """The model was not sent so many of the chat's oldest messages, and no summary stands for them."""
+    """This many of the chat's oldest messages were neither sent to the model nor summarised."""
 
     messages: int
 
@@ -68,7 +68,7 @@ class TurnWaiting(Struct, tag="turn_waiting"):
 
 
 class TurnResumed(Struct, tag="turn_resumed"):
-    """Every call is settled. The gateway makes this event, for each reader that it has told to wait."""
+    """The turn goes on after a wait. The gateway makes this event for each reader that saw `turn_waiting`."""
 
 
 class AgentChanged(Struct, tag="agent_changed"):
@@ -77,7 +77,7 @@ class AgentChanged(Struct, tag="agent_changed"):
 
 
 class Reset(Struct, tag="reset"):
-    """The answer so far, in place of all that came before. Deltas go on from its last message."""
+    """A snapshot of the answer so far, which replaces earlier events. Deltas continue its last message."""
 
     messages: list[MessageView]
 

@@ -1,4 +1,4 @@
-"""Finds what to leave out of a request that a provider has refused.
+"""Finds the optional feature that made a provider refuse a request, so that it can be sent again without it.
 
 What a model supports depends on its version and its server's flags, so some of it is known only from a
 refusal. A refusal can quote the caller, so it changes the one call that met it and is never remembered.
@@ -41,7 +41,7 @@ _NAMES: dict[Feature, str] = {
 def simpler_requests(
     refusal: ProviderError, request: Request, model: ModelSettings
 ) -> Iterator[tuple[Feature, Request]]:
-    """Gives each feature that the refusal may be about, with the request that does without it."""
+    """Yields each feature that the error may be about, with a copy of the request that lacks it."""
     if refusal.status not in (400, 404, 422, 500):
         return
     features: list[Feature] = []

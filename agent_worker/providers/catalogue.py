@@ -25,7 +25,7 @@ _Arguments = tuple[str, ModelSettings, aiohttp.ClientSession, Batcher, float]
 
 @asynccontextmanager
 async def open_models(settings: Settings) -> AsyncIterator[dict[str, Model]]:
-    """Opens the models, by name and with the default first. Those at one URL share their connections."""
+    """Opens each model's client, by name and default first. Models at one URL share connections."""
     async with AsyncExitStack() as stack:
         batcher = Batcher()
 

@@ -1,4 +1,4 @@
-"""What went wrong with a call, told so that whoever reads it knows the cause and the mend."""
+"""Turns a failed model call into a `ModelError` whose message names the cause and the fix."""
 
 import json
 import math
@@ -87,7 +87,7 @@ class ProviderError(Exception):
             self._retry_delay = next(_strings(detail, "retryDelay"), self._retry_delay)
 
     def says(self, words: re.Pattern[str], request: Request) -> bool:
-        """Tells whether these are the provider's own words, and not just quoted from the request."""
+        """Tells whether the provider's own text, and not its quote of the request, matches the pattern."""
         if words.match(self.message) or any(map(words.match, self._codes)):
             return True
         found = [match[0] for match in islice(words.finditer(self.message), _MAX_MATCHES)]
@@ -146,12 +146,12 @@ def _objects(value: Any) -> list[dict[str, Any]]:
 
 
 def _strings(value: Any, *names: str) -> Iterator[str]:
-    """Gives the strings under these names in an object, or in each object of a list."""
+    """Returns the strings under these names in an object, or in each object of a list."""
     return (text for each in _objects(value) for name in names if isinstance(text := each.get(name), str))
 
 
 def _text_of(request: Request) -> str:
-    """Gives all the text in a request that a caller may have written."""
+    """Returns all the text in a request that a caller may have written."""
     messages = [(each.text, each.reasoning, each.calls) for each in request.messages]
     tools = [(each.name, each.description, each.parameters) for each in request.tools]
     return to_json([messages, tools, request.prefill, request.params, request.output_schema])

@@ -40,7 +40,7 @@ class Request:
 
 @dataclass(slots=True)
 class Reply:
-    """All of a model call but its deltas. Filled in as it comes, so a broken call leaves what it had."""
+    """The outcome of a model call, apart from its text. It is filled in as the reply arrives."""
 
     # The provider took the request, or may have, and so may bill it.
     billable: bool = False
@@ -88,5 +88,5 @@ class Model(Protocol):
 
 
 def new_call_id() -> str:
-    """Gives nine letters and digits, which every provider takes."""
+    """Returns a new id for a tool call: nine letters and digits, the one form that every provider accepts."""
     return secrets.token_hex(5)[:9]

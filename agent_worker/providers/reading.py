@@ -1,4 +1,4 @@
-"""Reads a reply's bytes into deltas and a `Reply`, as far as all APIs agree. It does no input or output."""
+"""The base of each API's decoder, which parses a streamed reply into deltas and a `Reply`. It does no I/O."""
 
 import codecs
 import json
@@ -34,7 +34,7 @@ _NO_OBJECT = "The arguments are not a JSON object. Call again with valid JSON."
 
 
 class Decoder(ABC):
-    """Appends to `deltas`, which the caller empties. Its methods raise `ModelError` or `ProviderError`."""
+    """Parses the bytes given to `feed` into `deltas`, which the caller empties, or raises an error."""
 
     def __init__(self, reply: Reply, taken_ids: Iterable[str] = ()) -> None:
         self.deltas: list[Delta] = []
@@ -59,10 +59,10 @@ class Decoder(ABC):
 
     @abstractmethod
     def _complete(self) -> None:
-        """Puts the calls and the sealed state into a reply that has ended well."""
+        """Sets the tool calls and the provider state of a reply that has ended without an error."""
 
     def _read_all_as_text(self, events: bytes) -> bool:
-        """Reads whole lines in one go if all are pieces of the answer, as most are. Else it reads none."""
+        """Parses the events in one step if all are plain answer text, as most are. Returns whether it did."""
         return False
 
     @property
@@ -89,7 +89,7 @@ class Decoder(ABC):
                 raise failures.too_large(f"{MAX_REPLY_SIZE:,} characters")
 
     def finish(self) -> None:
-        """Takes the body as ended. Raises unless the reply is whole."""
+        """Handles the end of the response body. Raises an error if the reply is incomplete."""
         if self._open_line and not self.done:
             self._read_line(bytes(self._open_line), last=True)
         if self._plain_body and not self._streamed:
@@ -152,7 +152,7 @@ class Decoder(ABC):
             raise failures.too_large(f"{MAX_REPLY_SIZE:,} characters")
 
     def _add_call(self, call_id: str, name: str, text: str, *, is_last: bool) -> str:
-        """Adds a call to the reply, given its arguments as the model wrote them. Returns the id it got."""
+        """Adds a tool call to the reply, parsing its JSON arguments. Returns its id, which may be new."""
         reply = self._reply
         if len(reply.tool_calls) == MAX_CALLS:
             raise failures.too_large(f"{MAX_CALLS} tool calls")
@@ -194,7 +194,7 @@ def parse_event(data: bytes, decoder: msgspec.json.Decoder[T]) -> T:
 
 
 def read_arguments(text: str) -> dict[str, Any] | None:
-    """Gives a call's arguments, or None if they are no JSON object."""
+    """Parses a tool call's arguments. Returns None if they are not a JSON object."""
     try:
         # Not strict: models put raw line breaks into strings.
         value = json.loads(text.strip() or "{}", strict=False)
@@ -204,13 +204,13 @@ def read_arguments(text: str) -> dict[str, Any] | None:
 
 
 def read_count(counts: Any, name: str) -> int | None:
-    """Gives a count of tokens, or None if it is missing or cannot be believed."""
+    """Returns the named token count, or None if it is missing or implausible."""
     value = counts.get(name) if isinstance(counts, dict) else None
     return int(value) if isinstance(value, int | float) and 0 <= value <= _MAX_COUNT else None
 
 
 def storable(value: dict[str, Any]) -> dict[str, Any] | None:
-    """Gives the object as Postgres can hold it, with no NUL or NaN, or None if it is nested too deep."""
+    """Returns the object as Postgres can hold it, with no NUL or NaN, or None if it is nested too deep."""
     level: list[Any] = [value]
     for _ in range(_MAX_DEPTH):
         level = [

@@ -1,4 +1,4 @@
-"""A call to a model over HTTP, whatever its API: sending, silence, and what each failure means."""
+"""Calls a model over HTTP, whatever its API: sends the request, streams the reply and classifies failures."""
 
 import asyncio
 import time
@@ -27,15 +27,15 @@ from shared.settings.models import ModelSettings
 
 log = structlog.get_logger()
 
-# How long the end of a body may trail its last event. Only a body that has ended leaves its connection.
+# How long to wait for the body's end after its last event. Only then can the connection be reused.
 _TRAILING_SECONDS = 0.1
-# A connection that is lost this soon, with no reply begun, was dead before the request.
+# A connection that is lost this soon, before any reply, was already dead when it was reused.
 _STALE_SECONDS = 1
 _HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "anabranch"}
 
 
 class RemoteModel(ABC):
-    """Each API's client says where a request goes and how it is written, and how its reply is read."""
+    """The base of each API's client. A subclass supplies the URL, the request body and the decoder."""
 
     takes_reasoning = True
     api_headers: ClassVar[Mapping[str, str]] = {}
@@ -86,7 +86,7 @@ class RemoteModel(ABC):
                 client, request = next_try
 
     def _next_try(self, refusal: ProviderError, request: Request) -> "tuple[RemoteModel, Request] | None":
-        """Gives the client and the request for another try, if the refusal's cause can be avoided."""
+        """Returns the client and the request to retry with, or None if nothing would avoid the error."""
         for feature, simpler in simpler_requests(refusal, request, self.settings):
             # The body is the same if the feature was not in it, or if the operator's settings insist on it.
             if self._body(simpler) != self._body(request):
@@ -149,7 +149,7 @@ class RemoteModel(ABC):
         reply.broken_calls = {
             call.id: reply.broken_calls[call.id] for call in reply.tool_calls if call.id in reply.broken_calls
         }
-        # The sealed state says whose it is, and whether it voids the states before it.
+        # The state records which model made it, and whether the provider refused the earlier states.
         starts_afresh = "sealed" in request.refused
         if reply.provider_state or starts_afresh:
             marks = {"origin": self._origin} | ({"afresh": True} if starts_afresh else {})

@@ -6,7 +6,7 @@ from shared.events import AnswerDelta, Delta
 
 
 class StopSequences:
-    """Holds back the end of the answer for as long as it may be the start of a sequence."""
+    """Cuts a streamed answer at its first stop sequence. It holds back text that may be the start of one."""
 
     def __init__(self, sequences: Sequence[str]) -> None:
         self.found = False
@@ -16,7 +16,7 @@ class StopSequences:
         self._held = ""
 
     def filter(self, deltas: list[Delta], *, is_last: bool = False) -> list[Delta]:
-        """Gives what may be passed on of the next deltas, which is nothing once a sequence is `found`."""
+        """Returns the part of these deltas that is safe to pass on: nothing once a sequence is `found`."""
         if not self._sequences:
             return deltas
         passed: list[Delta] = []

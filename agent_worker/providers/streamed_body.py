@@ -69,7 +69,7 @@ Body = bytes | StreamedBody
 
 @asynccontextmanager
 async def with_images(json: bytes, messages: Sequence[Message]) -> AsyncIterator[Body]:
-    """Gives the body to send within the block. One that has images first waits for its user's slot."""
+    """Yields the request body with its images streamed in. If any, it first waits for the user's slot."""
     images = [part for message in messages for part in message.parts if isinstance(part, StoredImage)]
     if not images:
         yield json

@@ -20,7 +20,7 @@ _AWAITING_IMAGES = "(Waiting for the tools' images.)"
 def valid_history(
     messages: list[Message], *, with_tools: bool, images_in_results: bool = True
 ) -> list[Message]:
-    """Without `images_in_results`, the tools' images follow their round's results as a user message."""
+    """Returns a valid history. Without `images_in_results`, tools' images go into a user message."""
     system = "\n\n".join(each.text for each in messages if each.role == "system" and each.text.strip())
     history = [Message.of("system", system)] if system else []
     for message, results in _with_results(messages):
@@ -38,7 +38,7 @@ def valid_history(
 
 
 def _with_results(messages: list[Message]) -> list[tuple[Message, list[Message]]]:
-    """Gives each message that says something, with a tool message for each of its calls, in their order."""
+    """Pairs each non-empty message with one result for each tool call, making up missing ones."""
     spoken = []
     awaited: dict[str, Message] = {}
     for message in messages:
@@ -64,7 +64,7 @@ def _with_results(messages: list[Message]) -> list[tuple[Message, list[Message]]
 
 
 def _as_text(message: Message, results: list[Message]) -> Iterator[Message]:
-    """Words calls and their results for a request that offers no tools."""
+    """Rewrites tool calls and their results as plain text, for a request that offers no tools."""
     used = [f"[Used the tool {call.function} with {to_json(call.arguments)}]" for call in message.calls]
     yield Message.of("assistant", "\n".join([message.text, *used]).strip())
     for call, result in zip(message.calls, results, strict=True):

@@ -1,4 +1,4 @@
-"""What goes into a request in the same way, whatever the API."""
+"""Helpers for building a model request that all APIs share."""
 
 import hashlib
 from collections import deque
@@ -19,7 +19,7 @@ _OVERLAP_CHARACTERS = 40
 
 
 def params_for(model: ModelSettings, request: Request) -> dict[str, Any]:
-    """Gives the turn's parameters that the model takes, with `max_tokens` within the model's ceiling."""
+    """Returns the turn's parameters that the model takes, with `max_tokens` within the model's ceiling."""
     params = {
         name: value
         for name, value in request.params.items()
@@ -39,7 +39,7 @@ def history_for(
     can_prefill: bool = False,
     images_in_results: bool = True,
 ) -> list[Message]:
-    """Gives the messages to send. What the API has no parameter for, they ask for in words.
+    """Returns the messages to send, with instructions added for what the API has no parameter for.
 
     They end with an assistant message only if the request has a prefill and the API `can_prefill`.
     """
@@ -97,7 +97,7 @@ def may_force(request: Request) -> bool:
 
 
 def tools_for(request: Request, *, is_forced: bool) -> Sequence[Tool]:
-    """Gives the tools to offer. A required tool that cannot be forced is offered alone."""
+    """Returns the tools to offer. A required tool that cannot be forced is offered alone."""
     if must_call(request) and not is_forced:
         return [tool for tool in request.tools if tool.name == request.required_tool] or request.tools
     return request.tools
@@ -109,14 +109,14 @@ def may_prefill(request: Request) -> bool:
 
 
 def origin_of(model: ModelSettings) -> str:
-    """Marks sealed state. It is not the model's name, which the operator may point somewhere else."""
+    """Returns a hash of the model's URL and id, which marks provider state as made by this model."""
     return _digest(f"{model.base_url} {model.id}")
 
 
 def provider_states_for(model: ModelSettings, history: list[Message]) -> list[dict[str, Any]]:
-    """Gives for each message the sealed state that goes back to this model, or else an empty one.
+    """Returns each message's provider state if this model made it, and else an empty one.
 
-    A state that is marked `afresh` was made once the provider had refused those before it.
+    States before the last one marked `afresh` are left out, since the provider has refused them.
     """
     origin = origin_of(model)
     states = [
@@ -128,7 +128,7 @@ def provider_states_for(model: ModelSettings, history: list[Message]) -> list[di
 
 
 def still_says(message: Message, text: str, calls: int) -> bool:
-    """Tells whether a message has what its model sent, and was not since edited, cut or joined to another."""
+    """Tells whether a message still has this text and number of tool calls, as when its model sent it."""
     return message.text.strip() == text.strip() and len(message.calls) == calls
 
 
@@ -138,7 +138,7 @@ def wire_name(call: ToolCall) -> str:
 
 
 class WireIds:
-    """Gives the calls of one request ids that are distinct, and that their results then repeat."""
+    """Assigns each tool call in a request, and its result, a unique id that the provider accepts."""
 
     def __init__(self, *, nine_characters: bool = False) -> None:
         self._nine_characters = nine_characters

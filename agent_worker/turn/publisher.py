@@ -14,7 +14,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class TurnStream:
-    """One attempt's events. Whenever continuity is lost, what is pending gives way to a `reset`."""
+    """Queues one attempt's events. If readers may have missed any, a `reset` event replaces the queue."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class TurnStream:
         self._publisher.mark(self)
 
     def close(self, last_events: Sequence[Event]) -> None:
-        """What is pending gets one try. Readers who miss it find the end in the rows."""
+        """Queues the turn's last events. They are not retried, since Postgres has the end too."""
         self._snapshot_if_due()
         self._pending += last_events
         self._closed = True
@@ -77,7 +77,7 @@ class TurnStream:
         if verdict == "lost":
             self.restart()
         elif verdict == "unreachable":
-            # The next probe tries again. Every flush would restate the whole answer in vain.
+            # The next probe tries again. A snapshot with every flush would be wasted while Redis is down.
             self._needs_snapshot = True
         else:
             self._on_verdict(verdict)
@@ -118,7 +118,7 @@ class Publisher:
         self._open.discard(stream)
 
     async def probe(self) -> None:
-        """Has each turn's log checked in full, which also finds an abort flag and puts off its expiry."""
+        """Has the next flush verify each turn's replay log, read its abort flag and extend its expiry."""
         for stream in self._open:
             stream.probe()
 

@@ -1,4 +1,4 @@
-"""A turn's events for a client that cannot take anything back: a `reset` becomes what that client lacks."""
+"""Adapts a turn's events for a client that can only append: a `reset` becomes the events that it lacks."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ Chunk = dict[str, Any]
 
 @dataclass(slots=True)
 class ThoughtDropped:
-    """The last so many characters of thought are no part of the answer after all."""
+    """Tells that reasoning which the client has received, this many characters of it, was discarded."""
 
     length: int
 
@@ -49,10 +49,10 @@ Step = (
 
 
 class AppendOnly:
-    """Remembers what its client has been shown, and gives only what comes after it."""
+    """Tracks what a client has received of an answer, and turns each event into the steps it lacks."""
 
     def __init__(self, before: Sequence[Round] = ()) -> None:
-        """`before` are the rounds that the client has from an earlier response."""
+        """`before` holds the rounds that the client has received in an earlier response."""
         self._answer = [each.content for each in before]
         # Where in `_answer` the open round begins.
         self._open_from = len(before)
@@ -75,7 +75,7 @@ class AppendOnly:
         return not reset.answer.startswith("".join(self._answer))
 
     def forget_open_text(self) -> str:
-        """Takes the open round's text as not shown, and gives it. No `reset` contradicts what is left."""
+        """Forgets and returns the current round's text, so that a `reset` no longer contradicts it."""
         text = "".join(self._answer[self._open_from :])
         del self._answer[self._open_from :]
         return text
@@ -111,7 +111,7 @@ class AppendOnly:
             yield ThoughtDelta(rest)
 
     def note(self, step: Step) -> Step:
-        """Takes the step as shown."""
+        """Records that the client has received the step, and returns it."""
         match step:
             case AnswerDelta(text):
                 self._answer.append(text)
@@ -133,7 +133,7 @@ def _result_event(call_id: str, name: str, message: MessageView) -> ToolCallResu
 
 
 def opening(started: TurnStarted) -> Chunk:
-    """Gives a message's metadata at the start, by which its client can go on with the native routes."""
+    """Returns the metadata sent at the start of an answer: the ids needed for the native routes."""
     return {
         "turn_id": started.turn_id,
         "chat_id": started.chat_id,
@@ -146,7 +146,7 @@ def opening(started: TurnStarted) -> Chunk:
 
 
 def closing(last: LastEvent) -> Chunk:
-    """Gives what the metadata gains at the end."""
+    """Returns the metadata that is added to an answer when its turn ends."""
     result = last.result
     data: Chunk = {
         "status": "aborted" if isinstance(last, Aborted) else "done",

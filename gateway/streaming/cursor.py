@@ -1,4 +1,4 @@
-"""Where a reader is. It is the `id:` of each event, so any gateway can go on from it."""
+"""The cursor that is sent as each event's `id:`. A client can resume from it at any gateway."""
 
 import re
 from typing import NamedTuple

@@ -1,7 +1,7 @@
-"""One client's way through a turn's events.
+"""Reads one turn's events, in order, for one client.
 
-Live events are taken while they follow on. After a gap the reader goes to the log, and if the turn has
-ended and the log does not say so, to the rows.
+Live events are used while none is missing. After a gap the reader reads the replay log, and if the turn has
+ended and the log lacks its last event, the stored answer in Postgres.
 """
 
 import asyncio
@@ -111,7 +111,7 @@ class Reader:
         self._wake.set()
 
     async def read(self) -> list[Frame]:
-        """The next frames, or none when it is time for a keep-alive."""
+        """Waits for the next events and returns them. Returns an empty list when a keep-alive is due."""
         frames: list[Frame] = []
         while not frames:
             self._wake.clear()
@@ -184,7 +184,7 @@ class Reader:
         return [*resumed, Frame(format_cursor(_FROM_ROWS, 0), reset, msgspec.json.encode(reset)), final]
 
     async def _wait_from_rows(self) -> list[Frame]:
-        """Restates a waiting turn, whose log may be long gone. After an outage the relay asks again."""
+        """Returns a snapshot of a waiting turn from Postgres, since its replay log may have expired."""
         self._must_report_wait, found = False, None
         with suppress(Unavailable):
             async with self._backends.db.connection() as conn:
@@ -205,7 +205,7 @@ class Reader:
         return Frame(format_cursor(position, self._checksum), event, msgspec.json.encode(event))
 
     def _follow(self, entries: list[tuple[Position, bytes]]) -> tuple[list[Frame], bool]:
-        """The frames that follow on from where we are, and whether a gap came after them."""
+        """Advances through consecutive log entries. Returns their frames, and whether a gap stopped it."""
         frames: list[Frame] = []
         for position, json in entries:
             if position <= self._position:

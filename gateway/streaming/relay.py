@@ -1,4 +1,4 @@
-"""A gateway's open readers. They share one subscriber, one timer and the checks of turns and keys."""
+"""Tracks a gateway's open readers, and runs their keep-alives and the checks of their turns and API keys."""
 
 import asyncio
 import time
@@ -86,7 +86,7 @@ class Relay:
         ]
 
     async def drain(self) -> None:
-        """Streams get some time to finish. The rest then break, and their clients resume elsewhere."""
+        """Gives streams time to finish at shutdown, then breaks them so that clients resume elsewhere."""
         asyncio.get_running_loop().call_later(self._backends.settings.drain_seconds, self._leave)
 
     def _leave(self) -> None:
@@ -111,7 +111,7 @@ class Relay:
                     reader.stop()
 
     async def _check_rows(self) -> None:
-        """No later event would reveal that a turn's last one was lost, or the one that told of a wait."""
+        """Looks up quiet turns in Postgres, in case the event for their end or their wait was lost."""
         since = time.monotonic() - _QUIET_SECONDS
         if quiet := [reader for reader in self._readers if reader.heard_at < since]:
             async with self._backends.db.connection() as conn:

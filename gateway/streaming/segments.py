@@ -80,7 +80,7 @@ class Segment:
 
     @property
     def calls(self) -> list[WaitingCall]:
-        """The calls that it leaves to its client."""
+        """The tool calls that the client must settle before the turn goes on."""
         if self.wait is None:
             return []
         needs, made = self.wait.needs, [*self.before, *self.rounds][-1].tool_calls or []
@@ -88,7 +88,7 @@ class Segment:
 
     @property
     def has_called_tools(self) -> bool:
-        """Whether it made a call, once it is over. To make it again would then run tools a second time."""
+        """Whether the finished segment called a tool, in which case a retry would run that tool again."""
         return any(each.tool_calls for each in self.rounds)
 
     @property
@@ -128,11 +128,11 @@ class Segment:
         return EventCursor(after_wait(self.after_attempt)) if self.after_attempt else None
 
     def opening(self, text: str) -> str:
-        """Takes from the segment's first text the break that parts it from the text before the wait."""
+        """Strips from the segment's first text the paragraph break after the previous segment."""
         return text.lstrip("\n") if self.before else text
 
     def following(self, spec: TurnSpec) -> Self:
-        """Gives the segment that begins once this one's calls are settled."""
+        """Returns the segment that begins once this one's calls are settled."""
         assert self.wait
         return type(self)(
             turn=replace(self.turn, status="queued"),

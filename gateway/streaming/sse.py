@@ -31,7 +31,7 @@ def native_frame(frame: Frame) -> bytes:
 
 
 class EventStream(Response):
-    """Ends cleanly after the turn's last event, and only then. Any other end is a broken connection."""
+    """Streams a turn's events. It ends cleanly only after the last one, and else breaks the connection."""
 
     media_type = "text/event-stream"
 
@@ -77,7 +77,7 @@ class EventStream(Response):
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
         is_over = False
         while not is_over:
-            # A dialect may have nothing to say for a frame, and its connection must not fall silent for that.
+            # A protocol may have nothing to say for a frame, and its connection must not fall silent for that.
             body = b"".join(map(self._encode, await reader.read())) or KEEP_ALIVE
             is_over = reader.finished or bool(self._until and self._until())
             await send({"type": "http.response.body", "body": body, "more_body": not is_over})

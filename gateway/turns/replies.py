@@ -35,7 +35,7 @@ _BROKEN_OFF = Counter(
 
 
 class CannotContinue(Exception):
-    """Whatever a stream sent next would not fit what its client has."""
+    """The answer no longer agrees with the text that the client has received, so its stream must fail."""
 
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure.message)
@@ -43,7 +43,7 @@ class CannotContinue(Exception):
 
 
 class Writer(Protocol):
-    """Puts a segment into a protocol's frames. `encode` and `finish` may raise `CannotContinue`."""
+    """Encodes a segment in one protocol's format. `encode` and `finish` may raise `CannotContinue`."""
 
     def begin(self) -> bytes: ...
 
@@ -55,7 +55,7 @@ class Writer(Protocol):
 
 
 class RepeatSkipper:
-    """A segment's steps for a client that has no way to drop text.
+    """Filters a segment's events for a client that can only append text, so that none is sent twice.
 
     The worker continues a reply that broke off, so text is taken back only if the replay log was lost too.
     Then what the new reply repeats is left out, and if it says something else, that is an error.
@@ -71,7 +71,7 @@ class RepeatSkipper:
         self._thought_was_dropped = False
 
     def unsent(self, delta: AnswerDelta) -> str:
-        """Gives what the client lacks of a delta. It is a short cut past `steps`, for the commonest event."""
+        """Returns the text of a delta that the client has not received. It is a fast path past `steps`."""
         self._shown.note(delta)
         return self._unsent(delta.text)
 
@@ -96,7 +96,7 @@ class RepeatSkipper:
                     yield step
 
     def rest(self, stored: Segment) -> str:
-        """Gives what the client lacks of a segment that has ended well."""
+        """Returns the text of a finished segment that the client has not received."""
         text, sent = "".join(stored.texts), "".join(self._sent)
         if not text.startswith(sent):
             raise CannotContinue(_RESTARTED)
@@ -124,7 +124,7 @@ class _Reply(EventStream):
         super().__init__(gateway.relay, segment.turn, after=segment.cursor, on_hang_up=self._stop)
 
     async def stored(self) -> Segment:
-        """Reads the segment, now that it is over."""
+        """Reads the finished segment from Postgres, and then erases its chat if that is ephemeral."""
 
         async def read() -> Segment:
             async with self._gateway.db.connection() as conn:
@@ -153,7 +153,7 @@ class _Reply(EventStream):
 
 
 class StreamedReply(_Reply):
-    """Ends with what was stored, or with the protocol's error."""
+    """Streams a segment. It ends as a success only if the text sent is the text stored."""
 
     def __init__(
         self, gateway: Gateway, user: User, segment: Segment, writer: Writer, *, is_sender: bool = True
@@ -172,7 +172,7 @@ class StreamedReply(_Reply):
     async def write_frames(
         self, reader: Reader, write: Callable[[bytes], Awaitable[None]]
     ) -> tuple[bytes, Segment | None]:
-        """Writes all frames but the last ones. Gives those, and the segment unless it was broken off."""
+        """Streams the segment. Returns its unsent closing frames and, on success, the stored segment."""
         pieces = [self._writer.begin()]
         try:
             while True:
@@ -195,7 +195,7 @@ class StreamedReply(_Reply):
 
 
 class WholeReply(_Reply):
-    """Sends nothing until the segment is over, so a round that is made again never shows."""
+    """Sends a segment as one response once it has ended, so the client never sees a retried model call."""
 
     def __init__(
         self, gateway: Gateway, user: User, segment: Segment, render: Callable[[Segment], Response]

@@ -22,14 +22,14 @@ class Command:
     key: bytes
     arguments: Arguments
     script: "Script | None" = None
-    # Where a redirection has sent it, and whether its slot is still on the way there.
+    # The node that a redirection named, and whether the key's slot is still migrating there.
     node: Node | None = None
     is_asking: bool = False
     # What came of it: the reply, or an error.
     outcome: Any = None
 
     async def reply(self) -> Any:
-        """Gives the reply, or raises. A refusal that is about the server's state is `Unavailable`."""
+        """Returns the command's reply or raises its error, which is `Unavailable` if Redis is at fault."""
         if isinstance(self.outcome, Exception):
             async with using_redis():
                 raise self.outcome
@@ -50,18 +50,18 @@ def command(name: str, key: bytes, *arguments: bytes | str | int) -> Command:
 
 
 def publishing(nodes: Nodes) -> str:
-    """Gives the command that publishes. In a cluster the plain one would send each message to every node."""
+    """Returns PUBLISH, or SPUBLISH in a cluster, where PUBLISH would send each message to every node."""
     return "SPUBLISH" if nodes.is_cluster else "PUBLISH"
 
 
 async def execute(nodes: Nodes, *commands: Command, seconds: float = REDIS_SECONDS) -> list[Any]:
-    """Gives the commands' replies, or raises the first error among them."""
+    """Returns the commands' replies, or raises the first error among them."""
     await send(nodes, list(commands), seconds)
     return [await each.reply() for each in commands]
 
 
 async def send(nodes: Nodes, commands: list[Command], seconds: float) -> None:
-    """Gives each command its outcome, in one round trip a node. A node that fails, fails only its own."""
+    """Sends the commands in one round trip for each node, and sets each `outcome` to a reply or an error."""
     deadline = asyncio.get_running_loop().time() + seconds
     for tries in range(_TRIES):
         by_node: dict[Node, list[Command]] = defaultdict(list)
@@ -102,7 +102,7 @@ async def _exchange(nodes: Nodes, node: Node, commands: list[Command], deadline:
 
 
 def _prepare_to_repeat(nodes: Nodes, node: Node, refused: Command) -> bool:
-    """Tells whether another try may succeed. That is so only for refusals that come before any effect."""
+    """Adapts a command to a redirection or a missing script. Returns whether to send it again."""
     if isinstance(refused.outcome, NoScriptError) and refused.script:
         refused.arguments = ("EVAL", refused.script.source, *refused.arguments[2:])
         return True

@@ -1,4 +1,4 @@
-"""Connections to Redis. An outage is always `Unavailable`, and a mistake of ours never is."""
+"""Connection pools for Redis, and the translation of its outages to `Unavailable`."""
 
 import asyncio
 import ipaddress

@@ -1,4 +1,4 @@
-"""The servers of the event bus, and which of them holds a key. One primary is a bus of one node."""
+"""The Redis servers that carry turns' events, and which one holds a key. A lone Redis is one node."""
 
 import asyncio
 import random
@@ -29,7 +29,7 @@ _LEAST_PAUSE = 0.1
 
 class Node:
     def __init__(self, url: str | None, *, cluster_host: str | None = None) -> None:
-        """A shard is given `cluster_host`, the host in the URL through which its cluster was found."""
+        """`cluster_host` is set for a node of a cluster. It is the host that the operator configured."""
         self._pool = connection_pool(url, _CONNECTIONS, cluster_host)
         self._idle: list[AbstractConnection] = []
         self._slots = asyncio.Semaphore(_CONNECTIONS)
@@ -82,7 +82,7 @@ class Node:
 
 
 class Nodes:
-    """Until the server at the URL has told of a cluster's slots, it is taken for the only node."""
+    """Maps keys to Redis nodes. The server at the URL is the only node until it reports a cluster's slots."""
 
     def __init__(self, url: str | None) -> None:
         self._url = url or ""
@@ -111,11 +111,11 @@ class Nodes:
         return self._shards[host, port]
 
     def refresh_soon(self) -> None:
-        """Has the slots read again soon."""
+        """Asks `watch` to read the cluster's slots again soon."""
         self._needs_refresh.set()
 
     async def watch(self) -> None:
-        """Follows reshardings and failovers. A failover moves slots without a word to any client."""
+        """Reads the cluster's slots at intervals, since a failover moves them without notifying clients."""
         while True:
             await asyncio.sleep(_LEAST_PAUSE)
             await wait_until_set(self._needs_refresh, _WATCH_SECONDS)
@@ -137,7 +137,7 @@ class Nodes:
             await node.close_idle()
 
     async def _ask(self, node: Node) -> list[Any] | ResponseError | None:
-        """Gives the slots as the node sees them, an error if it is in no cluster, or None if it is away."""
+        """Returns the node's CLUSTER SLOTS reply, an error outside a cluster, or None if it is down."""
         ranges = None
         with suppress(Unavailable):
             async with using_redis(_ASK_SECONDS):

@@ -1,4 +1,4 @@
-"""Hints about a turn. Each is also on the turn's row, so one that is lost only costs time."""
+"""Signals a turn's abort or end through Redis. Postgres has both too, so a lost signal only costs time."""
 
 from uuid import UUID
 
@@ -17,7 +17,7 @@ _SIGNAL_SECONDS = 0.5
 
 
 async def signal_abort(bus: Nodes, turn_id: UUID) -> None:
-    """The message stops the turn at once. A worker that has missed it finds the flag within a second."""
+    """Tells the turn's worker to abort it, by a message and by a flag that the worker reads each second."""
     raise_flag = command("SET", flag(channel(turn_id)), "abort", "EX", _FLAG_SECONDS, "NX")
     try:
         await execute(
@@ -28,7 +28,7 @@ async def signal_abort(bus: Nodes, turn_id: UUID) -> None:
 
 
 async def signal_end(bus: Nodes, turn_id: UUID) -> None:
-    """For a turn that was ended by someone other than its worker: its readers go to the rows."""
+    """Tells a turn's readers to load its end from Postgres, when it was not its worker that ended it."""
     try:
         await execute(bus, command(publishing(bus), channel(turn_id), ENDED), seconds=_SIGNAL_SECONDS)
     except Unavailable:

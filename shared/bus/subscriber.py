@@ -24,10 +24,10 @@ _ASK_AGAIN_SECONDS = 1
 
 
 class Listener(Protocol):
-    """A connection's one reader calls these methods, so neither may wait."""
+    """Receives a channel's messages. The methods run in the read loop, so they must not block."""
 
     def on_subscribed(self) -> None:
-        """Messages come from now on; earlier ones may have been missed. A reconnect calls it again."""
+        """Called on subscribing, and after each reconnect. Earlier messages may have been missed."""
 
     def on_message(self, data: bytes) -> None: ...
 
@@ -86,7 +86,7 @@ class Subscriber:
 
 
 class _NodeSubscriber:
-    """The connection to one node, which comes back with its subscriptions whenever it has broken."""
+    """The pub/sub connection to one Redis node. It reconnects and subscribes again whenever it breaks."""
 
     def __init__(self, nodes: Nodes, node: Node) -> None:
         self._nodes, self._node = nodes, node
@@ -145,7 +145,7 @@ class _NodeSubscriber:
                 group.create_task(self._send_echoes())
 
     async def _send_echoes(self) -> None:
-        """Publish to ourselves through the primary. A ping would also be answered by a former primary."""
+        """Checks the connection by publishing to it through the primary. A demoted one answers pings too."""
         while True:
             await asyncio.sleep(_ECHO_SECONDS)
             with suppress(Unavailable):

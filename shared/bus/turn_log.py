@@ -19,7 +19,7 @@ from shared.errors import Unavailable
 
 # `lost`: the log does not end where the writer left it.
 # `fenced`: a later attempt writes it, or it is erased.
-# `unreachable`: its node is away, and the batch may or may not have arrived.
+# `unreachable`: its node is unavailable, and the batch may or may not have arrived.
 Verdict = Literal["abort", "lost", "fenced", "unreachable"]
 
 # Published in place of an event.
@@ -42,7 +42,7 @@ class Position(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Events to append after `sequence`."""
+    """Encoded events to append to one turn's log, whose last entry should have the number `sequence`."""
 
     channel: bytes
     epoch: int
@@ -60,7 +60,7 @@ START = Position(first_epoch(1), 0)
 
 
 def after_wait(attempt: int) -> Position:
-    """Gives the position of a reader that knows that this attempt has left the turn waiting.
+    """Returns the position of a reader that has been told that this attempt left the turn waiting.
 
     No log has that epoch, and the next attempt's `reset` follows it.
     """
@@ -72,12 +72,12 @@ def attempt_at(position: Position) -> int:
 
 
 def channel(turn_id: UUID) -> bytes:
-    """Names both the turn's channel and its log. The braces keep all of a turn's keys on one node."""
+    """Returns the name of both the turn's channel and its log. The braces keep a turn's keys on one node."""
     return f"anabranch:turn:{{{turn_id}}}:log".encode()
 
 
 def flag(turn_channel: bytes) -> bytes:
-    """The key that says `abort` or `erased`."""
+    """Returns the key that is set to `abort` or `erased` to stop the turn's worker."""
     return turn_channel + b":flag"
 
 
@@ -87,7 +87,7 @@ class LogWriter:
         self._lifetime_seconds = lifetime_seconds
 
     async def append(self, batches: list[Batch]) -> dict[int, Verdict]:
-        """One round trip a node for all of a worker's turns. Gives verdicts by place in the list."""
+        """Appends and publishes the batches. Returns a verdict, by index, for each whose turn must react."""
         # In a cluster a call's keys must share a slot, and a node that hangs keeps the others' turns waiting.
         size, seconds = (1, REDIS_SECONDS) if self._bus.is_cluster else (len(batches) or 1, _FLUSH_SECONDS)
         starts = range(0, len(batches), size)
@@ -142,7 +142,7 @@ def parse_published(message: bytes) -> tuple[Position, bytes]:
 
 
 async def erase_logs(bus: Nodes, turn_ids: Collection[UUID]) -> None:
-    """The flag keeps a worker that is late, or was paused, from writing the log anew."""
+    """Deletes the turns' replay logs, and sets flags that keep a late worker from writing them again."""
     logs = [channel(turn_id) for turn_id in turn_ids]
     # The flags first and by themselves, since a command that is redirected runs after those behind it.
     await execute(bus, *(command("SET", flag(log), "erased", "EX", _ERASED_SECONDS) for log in logs))

@@ -1,4 +1,4 @@
-"""Wakes one process for work that waits in Postgres. A call that is lost only makes the work late."""
+"""Wakes one process, through a Redis list, for work queued in Postgres. A lost wake-up only delays it."""
 
 import asyncio
 from collections.abc import Callable
@@ -23,7 +23,7 @@ _LISTEN_SECONDS = 1
 
 
 async def wake_one(redis: Redis, queue: Queue, row_id: str = "", *, is_urgent: bool = False) -> None:
-    """Call after the commit. It does not fail without Redis, since the services also look at the rows."""
+    """Wakes one listener for a committed row. If Redis is down it only logs, since services also poll."""
     try:
         async with using_redis(1):
             # The driver types its list commands as if they might not be awaitable.
@@ -36,7 +36,7 @@ async def wake_one(redis: Redis, queue: Queue, row_id: str = "", *, is_urgent: b
 
 
 async def drop_wake_ups(redis: Redis, queue: Queue) -> None:
-    """Drops the calls that nobody has taken. Look at the rows afterwards, since a call may have been new."""
+    """Drops the queue's pending wake-ups. Poll Postgres afterwards, since one of them may have been new."""
     with suppress(Unavailable):
         async with using_redis(1):
             await redis.unlink(_key(queue))

@@ -1,4 +1,4 @@
-"""Reads the events of a message."""
+"""Decodes a streamed reply of Anthropic's Messages API."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ _FINISH_REASONS = {
     "model_context_window_exceeded": "length",
     "refusal": "content_filter",
 }
-# Neither is an answer. A pause comes of the provider's own tools, of which we offer none.
+# Stop reasons that leave no answer. Only the provider's own tools cause a pause, and we offer none.
 _WORTH_ASKING_AGAIN = {"pause_turn", "schema_enforcement_failed"}
 # An error within a stream has no HTTP status, so it is given the one that it would have had.
 _STATUS_BY_ERROR = {
@@ -38,7 +38,7 @@ _BLOCK_SIZE = 16
 
 
 class Content(Struct):
-    """The start of a block, a piece of one, or the change to a message."""
+    """The payload of an event: the start of a content block, a delta of one, or an update of the message."""
 
     type: str = ""
     text: str = ""
@@ -76,7 +76,7 @@ class _Block:
     signature: str = ""
 
     def state(self) -> dict[str, Any] | None:
-        """Gives the block as a later request carries it. A call's name and input come from the message."""
+        """Returns the block as provider state for later requests, without a tool call's name and input."""
         match kind := self.start.type:
             case "thinking":
                 return {"type": kind, "thinking": "".join(self.pieces), "signature": self.signature}
@@ -134,7 +134,7 @@ class AnthropicDecoder(Decoder):
             block.pieces.append(text)
 
     def _count(self, counts: dict[str, Any] | None, *, is_final: bool) -> None:
-        """Takes in counts, each of which is the total so far. A reply that breaks off keeps the prompt's."""
+        """Updates the reply's usage from an event's token counts, which are running totals."""
         self._counts |= {name: value for name, value in (counts or {}).items() if value is not None}
         fresh, read, written, completion = (
             read_count(self._counts, f"{name}_tokens") or 0

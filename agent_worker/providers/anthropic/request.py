@@ -90,7 +90,7 @@ def _takes_prefill(model: ModelSettings) -> bool:
 
 
 def _sampling(model: ModelSettings, params: Json) -> Json:
-    """Gives `temperature`, which here ends at 1, or else `top_p`. Claude refuses the two together."""
+    """Returns `temperature`, capped at 1, or else `top_p`. Claude refuses the two together."""
     if (version := _version(model)) and version > _LAST_WITH_SAMPLING:
         return {}
     if "temperature" in params:
@@ -109,7 +109,7 @@ def _tool_choice(request: Request, params: Json) -> Json | None:
 
 
 def _max_tokens(request: Request, model: ModelSettings) -> int:
-    """Gives the ceiling, which this API requires. By default it is the room that memory leaves a reply."""
+    """Returns `max_tokens`, which this API requires. It defaults to the room kept for a reply."""
     default = min(model.context_window // 8, _LONGEST_DEFAULT_REPLY) + _thinking_budget(model)
     ceiling: int = params_for(model, request).get("max_tokens", default)
     return ceiling
@@ -152,7 +152,7 @@ def _messages(history: list[Message], model: ModelSettings) -> list[Json]:
 
 
 def _assistant_blocks(message: Message, state: list[Json], ids: WireIds) -> list[Json]:
-    """Gives an answer's blocks. With thinking among them, they go back unchanged and in their order."""
+    """Returns an assistant message's content blocks. If it has thinking, they are the original ones."""
     calls: list[Json] = [
         {"type": "tool_use", "id": ids.for_call(call), "name": wire_name(call), "input": call.arguments}
         for call in message.calls
@@ -177,7 +177,7 @@ def _image(image: Attachment) -> Json:
 
 
 def _mark_for_caching(system: list[Json], messages: list[Json], marker: Json) -> None:
-    """Sets three breakpoints: after the tools and the prompt, where the last request ended, and at the end.
+    """Sets three cache breakpoints: after the system prompt, at the last request's end, and at the end.
 
     The first serves every chat. The second is needed because the API looks back only a few blocks.
     """
@@ -199,7 +199,7 @@ def _began_unthinking(messages: list[Json]) -> bool:
 
 
 def _enforceable(schema: Json) -> Json | None:
-    """Gives the schema in the subset that the API enforces, or None if that subset cannot say it."""
+    """Returns the schema in the subset that the API enforces, or None if that subset cannot say it."""
     try:
         return anthropic.transform_schema(schema) if _names_every_key(schema) else None
     except (ValueError, TypeError, RecursionError):
@@ -207,7 +207,7 @@ def _enforceable(schema: Json) -> Json | None:
 
 
 def _names_every_key(node: Any) -> bool:
-    """Tells whether no object in a schema is a map. The subset would allow a map to be only empty."""
+    """Tells whether every object in a schema lists its keys. The API would force any other to be empty."""
     if isinstance(node, list):
         return all(map(_names_every_key, node))
     if not isinstance(node, dict):

@@ -60,7 +60,7 @@ CHUNK = msgspec.json.Decoder(Chunk)
 
 
 def _with_only(shape: type[Struct], name: str, kind: Any, *harmless: str) -> type[Struct]:
-    """Makes a struct that takes this field of the shape, and the shape's other fields only as null."""
+    """Derives a struct that requires the named field, and accepts its other fields only as null."""
     others = [(each, None, None) for each in shape.__struct_fields__ if each not in (name, *harmless)]
     return msgspec.defstruct(f"Only{shape.__name__}", [(name, kind), *others])
 
@@ -73,7 +73,7 @@ TEXT_CHUNK: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
 
 
 def read_usage(given: dict[str, Any], prompt_guess: int, completion_guess: int) -> Usage | None:
-    """Makes the counts add up, and guesses one that is missing. Gives None if none can be believed."""
+    """Reads a provider's token counts and estimates missing ones. Returns None if none is plausible."""
     prompt, completion, total = (
         read_count(given, f"{kind}_tokens") for kind in ("prompt", "completion", "total")
     )

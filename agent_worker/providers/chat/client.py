@@ -25,7 +25,7 @@ class ChatModel(RemoteModel):
         silence_seconds: float,
         responses: RemoteModel | None = None,
     ) -> None:
-        """`responses` is the same model on the Responses API, for one that says it takes tools only there."""
+        """`responses` is the same model on the Responses API. It is used if this API refuses tools."""
         super().__init__(name, settings, http, batcher, silence_seconds)
         self._responses = responses
         self._rules = rules_for(settings)

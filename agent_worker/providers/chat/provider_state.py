@@ -1,4 +1,4 @@
-"""Reasoning that a provider seals or signs, and wants back as it came."""
+"""Collects the encrypted or signed reasoning in a chat completion, which later requests must send back."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ class ProviderStateFields:
         self._blocks: list[tuple[dict[str, Any], dict[str, list[str]]]] = []
 
     def add(self, change: Change) -> int:
-        """Returns about how many characters more are kept."""
+        """Collects the state in one chunk. Returns roughly how many characters that added."""
         if change.encrypted_content:
             self._encrypted.append(change.encrypted_content)
         self._extra_content = change.extra_content or self._extra_content

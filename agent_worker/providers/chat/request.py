@@ -1,4 +1,4 @@
-"""The JSON of a request, under one model's rules."""
+"""Builds the JSON body of a chat-completions request, following the provider's rules."""
 
 from typing import Any
 

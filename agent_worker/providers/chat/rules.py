@@ -1,4 +1,4 @@
-"""Where providers disagree about a request. What they send back is all read by one decoder."""
+"""The ways in which providers' chat-completions requests differ."""
 
 from dataclasses import dataclass, replace
 

@@ -20,7 +20,7 @@ class Draft:
         return bool(self.pieces) and self.pieces[-1].rstrip().endswith("}") and self.arguments() is not None
 
     def restates(self, earlier: list["Draft"]) -> bool:
-        """Whether this only repeats the name, or all, of an earlier call, as some providers do."""
+        """Whether this call only repeats an earlier one, or its name. Some providers send such repeats."""
         is_blank = not any(map(str.strip, self.pieces))
         if not self.id:
             return is_blank and bool(earlier) and self.name == earlier[-1].name
@@ -44,7 +44,7 @@ class Calls:
         return len(self._drafts)
 
     def add(self, fragment: Fragment) -> int:
-        """Returns how many characters of arguments it brought, and one for itself."""
+        """Adds a fragment to its tool call. Returns its size: the characters of its arguments, plus one."""
         function = fragment.function or Function()
         draft = self._continued(fragment, function)
         if draft is None:
@@ -75,7 +75,7 @@ class Calls:
         return None if opens else newest
 
     def _continued_by_id(self, fragment: Fragment, function: Function) -> Draft | None:
-        """Some models give two calls one id, and some servers send one call under two indexes."""
+        """Returns the call that a fragment with a known id continues, or None if the id was reused."""
         at_index = self._by_index.get(fragment.index)
         draft = at_index if at_index and at_index.id == fragment.id else self._by_id[fragment.id or ""]
         if not function.name or not draft.name:
@@ -84,7 +84,7 @@ class Calls:
         return None if announces_a_call or function.name != draft.name or draft.is_complete() else draft
 
     def distinct(self) -> list[Draft]:
-        """Gives the calls without those that are empty or only repeat another."""
+        """Returns the calls without those that are empty or only repeat another."""
         drafts: list[Draft] = []
         for draft in self._drafts:
             if (draft.pieces or draft.name) and not draft.restates(drafts):

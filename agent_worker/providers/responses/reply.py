@@ -1,4 +1,4 @@
-"""Reads the events of a response."""
+"""Decodes a streamed reply of OpenAI's Responses API."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -129,7 +129,7 @@ class ResponsesDecoder(Decoder):
 
 
 def _can_go_back(items: list[Item]) -> bool:
-    """Tells whether the items hold more than text and calls, and all that the API needs to take them back."""
+    """Tells whether the output items are needed as provider state, and complete enough to send back."""
     thoughts = [item for item in items if item.type == "reasoning"]
     return (
         bool(thoughts or any(item.phase for item in items))
@@ -140,7 +140,7 @@ def _can_go_back(items: list[Item]) -> bool:
 
 
 def _state_of(item: Item) -> dict[str, Any] | None:
-    """Gives an item as a later request carries it. A call's name and arguments come from the message."""
+    """Returns an output item as provider state, without a tool call's name and arguments."""
     state: dict[str, Any] = {"type": item.type, "id": item.id}
     if item.type == "reasoning":
         state["summary"] = [{"type": "summary_text", "text": part.text} for part in item.summary or ()]

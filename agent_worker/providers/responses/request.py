@@ -86,7 +86,7 @@ def _content(message: Message) -> str | list[Item]:
 
 
 def _assistant_items(message: Message, state: list[Item], ids: WireIds) -> list[Item]:
-    """Gives an answer's items. The model's own go back in their order, with their ids and phases."""
+    """Returns an assistant message's input items: the model's original ones, if the message is unchanged."""
     calls = [_call(call, ids) for call in message.calls]
     text = "".join(part["text"] for item in state if item["type"] == "message" for part in item["content"])
     if state and still_says(message, text, sum(item["type"] == "function_call" for item in state)):

@@ -31,7 +31,7 @@ _APPROVAL_SCHEMA = {
 
 
 class RunWriter:
-    """Each round is a message of the assistant, which holds its calls."""
+    """Encodes a segment as AG-UI events. Each round becomes an assistant message with its tool calls."""
 
     def __init__(self, run: RunInput, segment: Segment) -> None:
         self._run, self._segment = run, segment

@@ -38,7 +38,7 @@ _FINISH_REASONS: dict[str | None, str] = {
 
 
 class AiSdkEncoder:
-    """A round is a step. A delta outside a part that is open would make the client throw.
+    """Encodes a turn's events as the AI SDK's UI message stream, with one step for each round.
 
     The client sends approvals and tool results only once a response has ended, so a response ends when the
     turn waits. The next one reads the turn from its start again, and leaves out what `resumed` already has.

@@ -1,4 +1,4 @@
-"""The chunks that a plain hook reads: it appends text and merges annotations."""
+"""Encodes a turn for a plain React hook, which appends text chunks and merges annotation chunks."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -110,7 +110,7 @@ class HookEncoder:
 
 
 def status_only(frame: Frame) -> bytes:
-    """Encodes a turn for a hook that repeats the request which its user has just stopped."""
+    """Encodes only a turn's status, for a hook that re-sends a request which its user has just stopped."""
     if isinstance(frame.event, TurnStarted):
         return data_lines([_annotation(opening(frame.event) | {"status": "aborted"})])
     if isinstance(frame.event, LastEvent):
@@ -119,7 +119,7 @@ def status_only(frame: Frame) -> bytes:
 
 
 def refusal_chunks(refusal: ApiError) -> bytes:
-    """Tells of a refusal within a stream, since a hook reads no error's body and would try again."""
+    """Encodes an API error as a stream, since a hook ignores the body of an HTTP error and would retry."""
     failure = Failure(refusal.code, refusal.message, isinstance(refusal, OverLimit), refusal.setting)
     error = asdict(failure) | {"retry_after": refusal.retry_after}
     chunks = [_text(error_line(refusal.message)), _annotation({"status": "failed", "error": error})]

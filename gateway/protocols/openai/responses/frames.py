@@ -40,7 +40,7 @@ class _OpenItem:
 
 
 class EventWriter:
-    """Gives each round a reasoning item and a message, if it has such text. Our own calls are not shown."""
+    """Encodes a segment as Responses API events. The agent's own tool calls are not shown."""
 
     _ending = DONE
 
@@ -95,7 +95,7 @@ class EventWriter:
         return self._lines(events)
 
     def from_rows(self) -> bytes:
-        """Gives the whole stream of a segment whose log has made way for that of a later one."""
+        """Rebuilds a segment's whole stream from Postgres, once a later one has replaced its log."""
         segment, opening = self._segment, self.begin()
         try:
             self._check_resumable()
@@ -111,7 +111,7 @@ class EventWriter:
         return attempt > 0 and epoch == first_epoch(attempt + 1) + 1
 
     def _check_resumable(self) -> None:
-        """A `reset` stands for events that are gone, so it cannot tell which of them the client had."""
+        """Refuses to resume a stream across a `reset`, which hides which events the client has received."""
         if self._starting_after >= max(self._number, _OPENING_EVENTS):
             raise CannotContinue(_NOT_RESUMABLE)
 
@@ -206,7 +206,7 @@ class EventWriter:
 
 
 class MessageWriter(EventWriter):
-    """Gives each event as one line of JSON, which is a WebSocket's message."""
+    """Encodes each Responses API event as plain JSON, to be sent as one WebSocket message."""
 
     _ending = b""
 
@@ -216,7 +216,7 @@ class MessageWriter(EventWriter):
 
 
 def _retold(segment: Segment) -> Iterator[Event]:
-    """Gives the events that would have told of a segment's stored rounds."""
+    """Yields a segment's stored rounds as the events that would have streamed them."""
     for number, each in enumerate(segment.rounds, len(segment.before) + 1):
         if each.reasoning:
             yield ThoughtDelta(each.reasoning)
