@@ -77,7 +77,7 @@ class EventStream(Response):
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
         is_over = False
         while not is_over:
-            # A protocol may have nothing to say for a frame, and its connection must not fall silent for that.
+            # A protocol may encode a frame as nothing, and the connection must not fall silent then.
             body = b"".join(map(self._encode, await reader.read())) or KEEP_ALIVE
             is_over = reader.finished or bool(self._until and self._until())
             await send({"type": "http.response.body", "body": body, "more_body": not is_over})
