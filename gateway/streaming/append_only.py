@@ -128,8 +128,9 @@ class AppendOnly:
 
 
 def _result_event(call_id: str, name: str, message: MessageView) -> ToolCallResult:
-    is_error, duration_ms = message.metadata["is_error"], message.metadata["performance"]["response_time_ms"]
-    return ToolCallResult(call_id, name, message.content, is_error, duration_ms, message.sources)
+    result = message.result
+    assert result
+    return ToolCallResult(call_id, name, result.content, result.is_error, result.duration_ms, result.sources)
 
 
 def opening(started: TurnStarted) -> Chunk:
