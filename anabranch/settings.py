@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 from shared.settings import Settings
-from shared.settings.base import environment
 
 
 def data_dir(settings: Settings) -> Path:
@@ -14,8 +13,3 @@ def data_dir(settings: Settings) -> Path:
         return settings.data_dir.expanduser().absolute()
     usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/share"
     return Path(os.environ.get("XDG_DATA_HOME") or usual).expanduser() / "anabranch"
-
-
-def client_setting(variable: str) -> str:
-    """Return a variable that only a gateway's clients read, from the environment or `.env`."""
-    return environment().get(variable, "").strip()

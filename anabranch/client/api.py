@@ -8,9 +8,10 @@ import httpx
 
 from anabranch.errors import CommandError
 from anabranch.local.state import running_dev
-from anabranch.settings import client_setting, data_dir
+from anabranch.settings import data_dir
 from shared.http import proxy_for
 from shared.settings import load_settings
+from shared.settings.base import environment
 
 Json = dict[str, Any]
 
@@ -81,7 +82,7 @@ class Api:
 
 def connect() -> Api:
     """Connect to the gateway that ANABRANCH_URL names, or else to a running `dev`."""
-    url, key = client_setting("ANABRANCH_URL"), client_setting("ANABRANCH_API_KEY")
+    url, key = (environment().get(name, "").strip() for name in ("ANABRANCH_URL", "ANABRANCH_API_KEY"))
     if not (key.isascii() and key.isprintable()):
         raise CommandError("ANABRANCH_API_KEY has a character that no key has. Copy it again.")
     if url:

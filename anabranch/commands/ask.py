@@ -1,5 +1,3 @@
-"""The `ask` command."""
-
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated

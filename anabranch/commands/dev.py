@@ -1,5 +1,3 @@
-"""The `dev` command."""
-
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated

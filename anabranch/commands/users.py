@@ -1,5 +1,3 @@
-"""The `users` commands."""
-
 from typing import Annotated
 
 import typer

@@ -28,12 +28,10 @@ class Bert:
                 graph.linear(state, f"{name}.attention.self.{part}") for part in ("query", "key", "value")
             ]
             state = graph.finish_layer(state, graph.attend(*parts), name)
-        if "classifier.weight" in weights:
-            state = graph.linear(graph.node("Tanh", graph.pool(state, "pooler.dense")), "classifier")
-        elif "classifier.out_proj.weight" in weights:
-            state = graph.linear(
-                graph.node("Tanh", graph.pool(state, "classifier.dense")), "classifier.out_proj"
-            )
+        for dense, head in (("pooler.dense", "classifier"), ("classifier.dense", "classifier.out_proj")):
+            if f"{head}.weight" in weights:
+                state = graph.linear(graph.node("Tanh", graph.pool(state, dense)), head)
+                break
         return graph.serialize({"embeddings": TensorProto.FLOAT}, state)
 
     def inputs(self, text: Tokens) -> dict[str, NDArray[Any]]:

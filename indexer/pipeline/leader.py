@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from prometheus_client import Gauge
-from sqlalchemy import Executable, delete, exists, func, literal, select, update
+from sqlalchemy import delete, exists, func, literal, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from indexer.catalog import Catalog, Collection
@@ -35,7 +35,10 @@ class Leader:
         self._catalog = catalog
         self._holder = holder
         self._lease_seconds = lease_seconds
-        self._lease_upsert = _leader_lease_upsert(holder, timedelta(seconds=lease_seconds))
+        lease = {"holder": holder, "lease_until": func.now() + timedelta(seconds=lease_seconds)}
+        is_free = (index_leader.c.holder == holder) | (index_leader.c.lease_until < func.now())
+        lead = insert(index_leader).values(id=True, **lease)
+        self._lease_upsert = lead.on_conflict_do_update(index_elements=["id"], set_=lease, where=is_free)
         self._leads_until = 0.0
         self._tidied_at: float | None = None
         self._pending = 0
@@ -138,10 +141,3 @@ class Leader:
             if orphans := [each for each in unmatched if each in points]:
                 await conn.execute(drop_orphans(orphans))
         return end
-
-
-def _leader_lease_upsert(holder: str, length: timedelta) -> Executable:
-    lease = {"holder": holder, "lease_until": func.now() + length}
-    is_free = (index_leader.c.holder == holder) | (index_leader.c.lease_until < func.now())
-    lead = insert(index_leader).values(id=True, **lease)
-    return lead.on_conflict_do_update(index_elements=["id"], set_=lease, where=is_free)

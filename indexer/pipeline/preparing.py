@@ -28,7 +28,6 @@ from shared.settings.base import MIB
 log = structlog.get_logger()
 
 _STORE_SECONDS = 120
-_PIECE_BYTES = MIB
 
 _CURRENT_REVISION = select(notes.c.path, note_revisions.c.id).select_from(WITH_CURRENT_REVISION)
 
@@ -110,8 +109,8 @@ class Preparer:
 
     async def _copy_file(self, revision_id: UUID, size: int, copy: IO[bytes]) -> bool:
         """Streams a revision's file from Postgres into `copy`. Returns False if the file no longer exists."""
-        for start in range(0, size, _PIECE_BYTES):
-            piece = func.substr(note_revisions.c.file, start + 1, _PIECE_BYTES, type_=LargeBinary)
+        for start in range(0, size, MIB):
+            piece = func.substr(note_revisions.c.file, start + 1, MIB, type_=LargeBinary)
             async with self._db.connection() as conn:
                 data = await conn.scalar(select(piece).where(note_revisions.c.id == revision_id))
             if data is None:

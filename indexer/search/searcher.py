@@ -82,9 +82,9 @@ class Searcher:
         )
 
     async def _embed(self, search: Search) -> EmbeddedQuery | None:
-        return (
-            None if search.mode == "keywords" else await self.by_meaning.embed(search.query, search.user_id)
-        )
+        if search.mode == "keywords":
+            return None
+        return await self.by_meaning.embed(search.query, search.user_id)
 
     async def _candidates(self, search: Search, embedding: Awaitable[EmbeddedQuery | None]) -> _Candidates:
         terms = await asyncio.to_thread(query_keywords, search.query) if search.mode != "vectors" else {}
@@ -135,9 +135,8 @@ def _group_copies(rows: list[Row], rankings: list[Scores]) -> dict[int, list[Row
         rows, key=lambda row: (*(-ranking.get(row.id, -1) for ranking in rankings), row.path, row.position)
     ):
         body = " ".join(_HEADINGS.sub("", row.text).split())
-        groups.setdefault(body if estimate_tokens(body) >= _LEAST_TOKENS_OF_A_COPY else row.id, []).append(
-            row
-        )
+        key = body if estimate_tokens(body) >= _LEAST_TOKENS_OF_A_COPY else row.id
+        groups.setdefault(key, []).append(row)
     return {group[0].id: group for group in groups.values()}
 
 

@@ -69,8 +69,7 @@ class EmbeddedStore:
 
     async def upsert(self, name: str, points: list[Point]) -> None:
         for start in range(0, len(points), _POINTS_IN_A_CALL):
-            few = points[start : start + _POINTS_IN_A_CALL]
-            await self._call(name, shard.upsert, few)
+            await self._call(name, shard.upsert, points[start : start + _POINTS_IN_A_CALL])
 
     async def delete(self, name: str, ids: list[int]) -> None:
         await self._call(name, shard.delete, ids)

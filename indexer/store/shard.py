@@ -53,12 +53,12 @@ def query(folder: Path, values: Values, scope: Scope, limit: int) -> Scores:
         filter=edge.Filter(must=tenants + tagged),
         params=rarity if isinstance(values, dict) else None,
     )
-    return {_number(point.id): point.score for point in _shard(folder).query(request)}
+    return {int(point.id): point.score for point in _shard(folder).query(request)}
 
 
 def ids(folder: Path, after: int, limit: int) -> list[int]:
     records, _ = _shard(folder).scroll(edge.ScrollRequest(offset=after + 1, limit=limit, with_payload=False))
-    return [_number(record.id) for record in records]
+    return [int(record.id) for record in records]
 
 
 def compact(folder: Path) -> None:
@@ -82,8 +82,3 @@ def _update(folder: Path, operation: edge.UpdateOperation, writes: int) -> None:
 
 def _vector(values: Values) -> edge.SparseVector | list[float]:
     return edge.SparseVector(list(values), list(values.values())) if isinstance(values, dict) else values
-
-
-def _number(point_id: object) -> int:
-    assert isinstance(point_id, int)
-    return point_id
