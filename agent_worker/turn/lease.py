@@ -13,7 +13,7 @@ from datetime import timedelta
 from typing import NamedTuple
 from uuid import UUID
 
-from sqlalchemy import Interval, Select, bindparam, delete, func, select
+from sqlalchemy import Interval, Select, bindparam, delete, func, select, type_coerce
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -105,6 +105,7 @@ def _renewal(claimer: Claimer, lease: timedelta) -> Select[UUID, int, bool, time
     }
     row = insert(workers).values(id=claimer.worker_id, terms=claimer.terms, **renewed)
     row = row.on_conflict_do_update(index_elements=["id"], set_=renewed)
-    is_aborted, since_claim = turns.c.abort_requested_at.is_not(None), func.now() - turns.c.status_since
+    is_aborted = turns.c.abort_requested_at.is_not(None)
+    since_claim = type_coerce(func.now() - turns.c.status_since, Interval)
     running = select(turns.c.id, turns.c.attempt, is_aborted, since_claim)
     return running.where(IS_LIVE, turns.c.worker_id == claimer.worker_id).add_cte(row.cte())
