@@ -53,7 +53,7 @@ class ScriptedApis:
     async def __aexit__(self, *_):
         await self._server.close()
 
-    def seal(self, *content):
+    def encrypt(self, *content):
         return hashlib.sha256(json.dumps([self.secret, content], sort_keys=True).encode()).hexdigest()
 
     async def handle(self, request):
@@ -117,7 +117,7 @@ class _Messages:
         self.server, self.body = server, body
         self.kinds = []
 
-    def seal(self, text, place):
+    def encrypt(self, text, place):
         """Binds thinking to its model and to all that came before it."""
         earlier = [self.body.get("system", []), *(each["content"] for each in self.body["messages"][:place])]
         unmarked = [[block | {"cache_control": None} for block in blocks] for blocks in earlier]
