@@ -70,7 +70,7 @@ def main() -> None:
     parser.add_argument("--agents", nargs="+", default=["default", "search-first"])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        llama = LlamaServer(Path(folder, "llama"))
+        llama = LlamaServer(Path(folder))
         try:
             llama.start()
             asyncio.run(measure(options.part, options.agents, Path(folder), llama))

@@ -1,13 +1,19 @@
 """Continues an interrupted model reply, for clients that cannot discard text they have received."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Self
+
+from agent_worker.providers.model import Reply
 
 # A repeated ending must have this many characters to be told from chance, or more if a space leads it.
 _LEAST_OVERLAP = 3
 _LEAST_SPACED_OVERLAP = 16
 # A model that repeats this much of the opening has started again, even if it then words things otherwise.
 _LEAST_RESTART = 80
+# A letter of a script that puts spaces between words: Latin, Greek, Cyrillic, Hebrew, Arabic or Hangul.
+_LETTER = r"[A-Za-z\u00c0-\u06ff\uac00-\ud7a3]"
+_LACKS_A_SPACE = re.compile(rf"(?:{_LETTER}|[,;!?]){_LETTER}|[.:][A-Z]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +41,8 @@ class RepeatFilter:
     The first deltas are held back for as long as they could be such a repeat.
     """
 
-    def __init__(self, earlier: str) -> None:
+    def __init__(self, earlier: str, reply: Reply) -> None:
+        self._reply = reply
         self._earlier = earlier.strip()
         self._trailing_space = earlier[len(earlier.rstrip()) :]
         self._held: str | None = ""
@@ -57,6 +64,10 @@ class RepeatFilter:
         self._held, text = None, held.lstrip()
         least = _LEAST_OVERLAP if text == held else _LEAST_SPACED_OVERLAP
         repeated = self._repeated_ending(text, least) or self._repeated_opening(text)
+        # A new message never begins with a space, even where its first word needs one.
+        is_unspaced = not (repeated or self._reply.is_prefilled or self._trailing_space)
+        if is_unspaced and _LACKS_A_SPACE.fullmatch(self._earlier[-1:] + held[0]):
+            return " " + held
         return (text[repeated:] if repeated else held).removeprefix(self._trailing_space)
 
     def _repeated_ending(self, text: str, least: int) -> int:

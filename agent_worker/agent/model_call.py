@@ -59,7 +59,7 @@ class ModelCall:
 
     async def _stream(self, publish: Callable[[Delta], None]) -> None:
         self.started_at = time.monotonic()
-        repeats = RepeatFilter(self.continues.text) if self.continues else None
+        repeats = RepeatFilter(self.continues.text, self.reply) if self.continues else None
         async with aclosing(self.model.stream(self.request, self.reply)) as deltas:
             async for delta in deltas:
                 if self.first_token_at is None:

@@ -44,6 +44,8 @@ class Reply:
 
     # The provider took the request, or may have, and so may bill it.
     billable: bool = False
+    # Whether the model goes on inside the request's prefill, and was not asked to continue in a new message.
+    is_prefilled: bool = False
     usage: Usage | None = None
     finish_reason: str | None = None
     # Set once the stream has ended well. Ids differ from one another and from those in the request.

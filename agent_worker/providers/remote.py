@@ -70,6 +70,9 @@ class RemoteModel(ABC):
     @abstractmethod
     def _decoder(self, reply: Reply, taken_ids: Iterable[str], prompt_guess: int) -> Decoder: ...
 
+    def _can_prefill(self, request: Request) -> bool:
+        return False
+
     async def stream(self, request: Request, reply: Reply) -> AsyncGenerator[Delta, None]:
         """Makes the call, and sends it again without any optional feature that the provider refuses."""
         client, has_begun = self, False
@@ -96,7 +99,7 @@ class RemoteModel(ABC):
 
     async def _stream_once(self, request: Request, reply: Reply) -> AsyncGenerator[Delta, None]:
         """Sends the request once. Raises `ProviderError` or `ModelError`."""
-        body = self._body(request)
+        body, reply.is_prefilled = self._body(request), bool(request.prefill) and self._can_prefill(request)
         async with with_images(body, request.messages) as content:
             response = await self._send(content, reply)
         taken_ids = (call.id for message in request.messages for call in message.calls)

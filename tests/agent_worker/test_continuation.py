@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_worker.agent.continuation import RepeatFilter
+from agent_worker.providers.model import Reply
 from shared.bus.turn_log import channel
 from tests.gateway.protocols.clients import read_in_python
 from tests.gateway.protocols.helpers import BREAK
@@ -44,9 +45,26 @@ LONG = "An anabranch is a stream that leaves a river, runs beside it for a while
 @settings(max_examples=20, derandomize=True, deadline=None)
 @given(cuts=st.lists(st.integers(0, 100), max_size=8))
 def test_what_the_model_repeats_is_dropped_however_it_is_split(earlier, new, whole, cuts):
-    repeats, bounds = RepeatFilter(earlier), [0, *sorted(cuts), len(new)]
+    repeats, bounds = RepeatFilter(earlier, Reply(is_prefilled=True)), [0, *sorted(cuts), len(new)]
     kept = [repeats.feed(new[start:end]) for start, end in pairwise(bounds)]
     assert earlier + "".join(kept) + repeats.finish() == whole
+
+
+@pytest.mark.parametrize(
+    ("begun", "rest", "whole"),
+    [
+        ("the creation of", "a delta.", "the creation of a delta."),
+        ("It bends.", "Then it ends.", "It bends. Then it ends."),
+        ("See example.", "com now.", "See example.com now."),
+        ("It costs 10", "0 euros.", "It costs 100 euros."),
+        ("河流", "回来了。", "河流回来了。"),
+    ],
+)
+async def test_a_model_that_was_told_to_continue_gets_the_space_that_it_left_out(
+    user, model, begun, rest, whole
+):
+    model.script([begun, Break()], rest)
+    assert (await hook_send(user, said("user", "Go", "m1"))).text == whole
 
 
 async def last_message(user, bubble):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from types import MappingProxyType
 
 from agent_worker.providers.anthropic.reply import AnthropicDecoder
-from agent_worker.providers.anthropic.request import request_body
+from agent_worker.providers.anthropic.request import can_prefill, request_body
 from agent_worker.providers.model import Reply, Request
 from agent_worker.providers.remote import RemoteModel
 
@@ -14,6 +14,9 @@ class AnthropicModel(RemoteModel):
 
     def _url_at(self, base_url: str) -> str:
         return f"{base_url.removesuffix('/v1')}/v1/messages"
+
+    def _can_prefill(self, request: Request) -> bool:
+        return can_prefill(request, self.settings)
 
     def _body(self, request: Request) -> bytes:
         return request_body(request, self.settings)

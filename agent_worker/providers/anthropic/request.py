@@ -35,8 +35,8 @@ _LAST_WITH_SAMPLING = (4, 6)
 def request_body(request: Request, model: ModelSettings) -> bytes:
     with_tools = bool(request.tools) and model.tools is not False
     params, is_forced = params_for(model, request), may_force(request)
-    can_prefill = may_prefill(request) and _takes_prefill(model)
-    history = history_for(model, request, with_tools=with_tools, is_forced=is_forced, can_prefill=can_prefill)
+    prefills = can_prefill(request, model)
+    history = history_for(model, request, with_tools=with_tools, is_forced=is_forced, can_prefill=prefills)
     if history[-1].role == "assistant":
         # The API refuses a prefill that ends in white space.
         history[-1] = Message.of("assistant", history[-1].text.rstrip())
@@ -80,8 +80,8 @@ def _thinks(body: Json) -> bool:
     return bool(body.get("thinking", {}).get("type", "disabled") != "disabled")
 
 
-def _takes_prefill(model: ModelSettings) -> bool:
-    if _thinks(model.extra_body):
+def can_prefill(request: Request, model: ModelSettings) -> bool:
+    if _thinks(model.extra_body) or not may_prefill(request):
         return False
     if model.prefill:
         return model.prefill != "instruction"

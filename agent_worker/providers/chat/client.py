@@ -7,7 +7,7 @@ import aiohttp
 from agent_worker.providers.adapting import REASONING_WITH_TOOLS
 from agent_worker.providers.batching import Batcher
 from agent_worker.providers.chat.reply import ChatDecoder
-from agent_worker.providers.chat.request import request_body
+from agent_worker.providers.chat.request import can_prefill, request_body
 from agent_worker.providers.chat.rules import rules_for
 from agent_worker.providers.failures import ProviderError
 from agent_worker.providers.model import Reply, Request
@@ -33,6 +33,9 @@ class ChatModel(RemoteModel):
 
     def _url_at(self, base_url: str) -> str:
         return f"{base_url}/chat/completions"
+
+    def _can_prefill(self, request: Request) -> bool:
+        return can_prefill(request, self.settings, self._rules)
 
     def _body(self, request: Request) -> bytes:
         return request_body(request, self.settings, self._rules)

@@ -26,17 +26,20 @@ _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_sig
 _MAX_STOP_SEQUENCES = 4
 
 
+def can_prefill(request: Request, model: ModelSettings, rules: Rules) -> bool:
+    # A template that opens `<think>` would put the prefill inside it.
+    return rules.prefill != "instruction" and may_prefill(request) and not model.starts_in_thought
+
+
 def request_body(request: Request, model: ModelSettings, rules: Rules) -> bytes:
     with_tools = bool(request.tools) and rules.tools and (request.may_call_tools or rules.tool_choice)
     is_forced = may_force(request) and rules.tool_choice
-    # A template that opens `<think>` would put the prefill inside it.
-    can_prefill = rules.prefill != "instruction" and may_prefill(request) and not model.starts_in_thought
     history = history_for(
         model,
         request,
         with_tools=with_tools,
         is_forced=is_forced,
-        can_prefill=can_prefill,
+        can_prefill=can_prefill(request, model, rules),
         images_in_results=False,
     )
     body = _params(request, model, rules, with_tools=with_tools)

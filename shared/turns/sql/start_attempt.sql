@@ -21,7 +21,7 @@ BEGIN
         EXISTS (SELECT FROM chat_messages WHERE chat_id = c.id AND attachments IS NOT NULL) AS has_attachments,
         ARRAY(
             SELECT (SELECT n.path FROM notes n WHERE n.id = note_id) FROM undone_changes
-            WHERE chat_id = c.id ORDER BY note_id DESC LIMIT 30
+            WHERE chat_id = c.id LIMIT 30
         ) AS undone_notes,
         1 + (
             SELECT count(*) FROM chat_messages m
