@@ -26,7 +26,7 @@ log = structlog.get_logger()
 
 C = TypeVar("C")
 
-_LEAST_DRIVER_CONNECTIONS = 3
+_DRIVER_CONNECTIONS = 3
 _POOL_SECONDS = 5
 _WORK_SECONDS = 10
 _BURST_SECONDS = 60
@@ -48,7 +48,7 @@ class Database:
         )
         self._driver_pool = asyncpg.create_pool(
             min_size=0,
-            max_size=max(_LEAST_DRIVER_CONNECTIONS, self._pool_size // 2),
+            max_size=_DRIVER_CONNECTIONS,
             max_inactive_connection_lifetime=0,
             connect=lambda *_, **__: connect(settings.database_url or ""),
             init=_decode_json,
