@@ -2,8 +2,8 @@
 
     .venv/bin/python -m benchmarks.docs_questions [--part tuning] [--agents default search-first]
 
-The questions and the patterns that a right answer must match are model-labelled. The default prompt was
-worded on the tuning part alone.
+The questions and the patterns that a right answer must match are model-labelled. Try a new prompt on
+the tuning part, and report the other.
 """
 
 import argparse

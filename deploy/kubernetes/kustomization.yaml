@@ -7,7 +7,7 @@ images:
   # Where you pushed the image of deploy/Dockerfile.
   - name: anabranch
     newName: registry.example.com/anabranch
-    newTag: 0.1.0
+    newTag: 0.2.0
 
 resources: [migrate.yaml, gateway.yaml, worker.yaml, indexer.yaml]
 

@@ -9,7 +9,7 @@ from sqlalchemy import column, exc, func, select, table
 from shared.db.engine import Database
 from shared.errors import StartupError, Unavailable
 
-SCHEMA_VERSION = "0008"
+SCHEMA_VERSION = "0099"
 
 _WAIT_SECONDS = 20
 # Each release has a block of 100 migration numbers: this one's end by 0099, and the next begin at 0100.

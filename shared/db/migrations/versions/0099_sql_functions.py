@@ -1,9 +1,12 @@
-"""Adds the SQL functions through which a turn is accepted, claimed, recorded and ended."""
+"""Adds the SQL functions through which a turn is accepted, claimed, recorded and ended.
+
+This is the release's last migration, since the functions use the tables of all the others.
+"""
 
 from shared.db.sql_functions import create_functions
 
-revision = "0006"
-down_revision = "0005"
+revision = "0099"
+down_revision = "0007"
 
 
 def upgrade() -> None:
