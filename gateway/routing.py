@@ -36,9 +36,9 @@ _turn_starters: set[Callable[..., Any]] = set()
 
 
 def starts_turns(endpoint: _Endpoint) -> _Endpoint:
-    """Marks an endpoint that starts turns, which skips the API key's query and FastAPI's dependency solver.
+    """Marks an endpoint that starts turns, which skips the caller's query and FastAPI's dependency solver.
 
-    Its parameters must be among `request`, `gateway`, `user`, `body` and `idempotency_key`. Its user's key
+    Its parameters must be among `request`, `gateway`, `user`, `body` and `idempotency_key`. Its user
     may not be verified yet, so it must call `accept` or `Authenticator.verify` before it changes anything.
     """
     _turn_starters.add(endpoint)
@@ -88,7 +88,7 @@ async def _identify(request: Request, gateway: Gateway, *, may_defer: bool = Fal
 
 
 def _verifying_key(handle: _Handler) -> _Handler:
-    """Wraps a handler so that a cached API key is verified before any response or error is sent."""
+    """Wraps a handler so that its caller is verified before any response or error is sent."""
 
     async def handle_and_verify(request: Request) -> Response:
         gateway = await _gateway(request)
@@ -160,6 +160,14 @@ def org_in_reach(user: User, named: str | None) -> str | None:
         return user.org
     require_operator(user, "name another organisation")
     return check_org(named)
+
+
+def administered_org(user: User, named: str | None, action: str) -> str:
+    """Returns the one organisation that an admin acts on: their own, or the one that the operator names."""
+    require_admin(user, action)
+    if org := org_in_reach(user, named):
+        return org
+    raise Invalid("org_required", f"To {action}, name the organisation with `?org=`.")
 
 
 def _refuse_unknown_parameters(query: bytes, known: list[str]) -> None:

@@ -3,19 +3,19 @@
 import hashlib
 import json
 import time
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import httpx
 import jwt
 from cachetools import LRUCache, TLRUCache
-from sqlalchemy import select
+from pydantic import SecretStr
 
 from gateway.auth.key_set import KeySet
 from gateway.auth.keys import KEY_PREFIX, find_key
 from shared.db.engine import Database
-from shared.db.owner_check import set_current_request
-from shared.db.tables import api_keys
+from shared.db.owner_check import UserDisabled, set_current_request
 from shared.errors import Unauthorized
 from shared.owners import MAX_NAME, is_name, is_org, name_of, org_of, owner_key
 from shared.settings import Settings
@@ -30,7 +30,7 @@ _REMEMBER_SECONDS = 60
 
 
 class StaleKey(Exception):
-    """A key from the cache has been revoked, or its user has moved. The caller must be identified again."""
+    """A cached key was revoked or has expired, or its user has moved. The caller must be identified again."""
 
 
 @dataclass(slots=True)
@@ -41,9 +41,17 @@ class User:
     admin: bool
     # None for a caller with a JWT.
     key_id: str | None = None
-    # False while the API key is known only from the cache. `accept` or `Authenticator.verify` must check it
-    # before anything is changed for the caller or sent to them.
+    # False until Postgres has said that the user is not disabled, and that their API key is still theirs.
+    # `accept` or `Authenticator.verify` must ask before anything is changed for the caller or sent to them.
     is_verified: bool = True
+    token_groups: frozenset[str] = frozenset()
+    # Read by `Authenticator.verify`. `accept` reads them itself, into the turn's spec.
+    stored_groups: frozenset[str] = frozenset()
+
+    @property
+    def groups(self) -> list[str]:
+        """The groups of a verified user as of this request: those that an admin set, and their JWT's."""
+        return sorted(self.stored_groups | self.token_groups)
 
     @property
     def name(self) -> str:
@@ -56,6 +64,14 @@ class User:
     @property
     def operator(self) -> bool:
         return self.admin and self.org is None
+
+
+def check_caller(refusal: str | None) -> None:
+    """Raises the error for a refusal of `see_user_v1`, and ignores any other."""
+    if refusal == "stale_key":
+        raise StaleKey
+    if refusal == "user_disabled":
+        raise UserDisabled
 
 
 class Authenticator:
@@ -73,21 +89,19 @@ class Authenticator:
     async def user_for(self, token: str, *, may_defer: bool = False) -> User:
         """Identifies the caller, and has the current task's writes refused if they are removed after now.
 
-        With `may_defer`, an API key that was seen before costs no query, and its user is not yet verified.
+        With `may_defer`, a JWT or an API key that was seen before costs no query, and is not yet verified.
         """
         began_at = time.monotonic()
         user = await self._identify(token, may_defer)
+        if not may_defer:
+            await self.verify(user)
         set_current_request(began_at, user.id, user.key_id)
         return user
 
     async def verify(self, user: User) -> None:
-        """Raises `StaleKey` if the user's cached API key is no longer theirs. It queries at most once."""
+        """Raises `UserDisabled`, or `StaleKey` if a cached key is no longer valid. Queries at most once."""
         if not user.is_verified:
-            async with self._db.connection() as conn:
-                owner = await conn.scalar(select(api_keys.c.user_id).where(api_keys.c.id == user.key_id))
-            if owner != user.id:
-                raise StaleKey
-            user.is_verified = True
+            _mark_verified(user, await self._db.call("SELECT see_user_v1($1, $2)", user.id, user.key_id))
 
     async def _identify(self, token: str, may_defer: bool) -> User:
         if not token:
@@ -100,7 +114,7 @@ class Authenticator:
         try:
             if not (found := self._checked.get(digest)):
                 found = self._checked[digest] = await self._by_jwt(token)
-            return found[0]
+            return replace(found[0], is_verified=False)
         except jwt.ExpiredSignatureError:
             raise Unauthorized("token_expired", "The token has expired. Get a new one.") from None
         except jwt.PyJWTError as error:
@@ -112,9 +126,13 @@ class Authenticator:
             key = await find_key(conn, token)
         if key is None:
             self._known_keys.pop(digest, None)
-            message = "The API key is unknown or was revoked. Get a new one, made by `anabranch keys create`."
+            message = (
+                "The API key is unknown, has expired or was revoked. "
+                "Get a new one from an admin, or with `anabranch keys create`."
+            )
             raise Unauthorized("invalid_key", message)
         user = self._known_keys[digest] = User(key.user_id, key.admin, key.id)
+        _mark_verified(user, key.seen)
         return user
 
     async def _by_jwt(self, token: str) -> tuple[User, float]:
@@ -125,7 +143,10 @@ class Authenticator:
         key: Any
         # Each key goes with its own algorithms, so a public key can never be taken for a secret.
         if settings.jwt_secret and header.get("alg") in _SHARED_SECRET:
-            key, algorithms = settings.jwt_secret.get_secret_value(), list(_SHARED_SECRET)
+            key, algorithms = (
+                _secret_for(token, settings.jwt_secret, settings.jwt_previous_secret),
+                list(_SHARED_SECRET),
+            )
             # Only here, since an identity service may grant any scope that is asked for.
             admin_claim = admin_claim or "scope=admin"
         elif self._key_set and header.get("alg") in _PUBLIC_KEY:
@@ -157,7 +178,31 @@ class Authenticator:
         # A customer's admin whose token leaves out the organisation must not become the operator.
         may_be_admin = org is not None or not settings.jwt_org_claim
         admin = may_be_admin and admin_claim is not None and _holds(claims, admin_claim)
-        return User(owner_key(claims["sub"], org), admin), int(claims["exp"])
+        groups = _groups_in(claims, settings.jwt_groups_claim) if settings.jwt_groups_claim else frozenset()
+        return User(owner_key(claims["sub"], org), admin, token_groups=groups), int(claims["exp"])
+
+
+def _mark_verified(user: User, seen: dict[str, Any]) -> None:
+    """Completes a user with the result of `see_user_v1`, or raises its refusal."""
+    check_caller(seen.get("refusal"))
+    user.is_verified, user.stored_groups = True, frozenset(seen["groups"])
+
+
+def _secret_for(token: str, current: SecretStr, previous: SecretStr | None) -> str:
+    """Returns the previous secret if it has signed the token, and otherwise the current one."""
+    if previous:
+        with suppress(jwt.InvalidSignatureError):
+            jwt.PyJWS().decode(token, previous.get_secret_value(), _SHARED_SECRET)
+            return previous.get_secret_value()
+    return current.get_secret_value()
+
+
+def _groups_in(claims: dict[str, Any], path: str) -> frozenset[str]:
+    """Returns the groups in a claim: text, a number, or the items of a list or keys of an object."""
+    value = _claim(claims, path)
+    values = value if isinstance(value, list | dict) else [value]
+    names = (str(each) for each in values if type(each) in (str, int))
+    return frozenset(filter(is_name, names))
 
 
 def _org_in(claims: dict[str, Any], path: str) -> str | None:

@@ -5,12 +5,13 @@ import secrets
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import ARRAY, Text, any_, bindparam, delete, insert, literal, select
+from sqlalchemy import ARRAY, Text, any_, bindparam, delete, func, insert, literal, null, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway import audit
+from shared.db.columns import Json
 from shared.db.owner_check import admit_owner
-from shared.db.rows import from_row
+from shared.db.rows import Row, from_row
 from shared.db.tables import api_keys
 from shared.owners import name_of, owner_key
 from shared.text import clean
@@ -19,7 +20,11 @@ KEY_PREFIX = "ana_"
 _ID_LENGTH = len(KEY_PREFIX) + 10
 
 _ALL = select(api_keys.c.id, api_keys.c.user_id, api_keys.c.admin, api_keys.c.created_at)
-_BY_HASH = _ALL.where(api_keys.c.hash == bindparam("hash"))
+_IS_LIVE = func.coalesce(api_keys.c.expires_at > func.now(), True)
+_BY_HASH = select(
+    *api_keys.c["id", "user_id", "admin"],
+    func.see_user_v1(api_keys.c.user_id, null(), type_=Json).label("seen"),
+).where(api_keys.c.hash == bindparam("hash"), _IS_LIVE)
 
 
 @dataclass(slots=True)
@@ -42,9 +47,9 @@ async def create_key(conn: AsyncConnection, name: str, admin: bool = False, org:
     return key
 
 
-async def find_key(conn: AsyncConnection, key: str) -> ApiKey | None:
-    row = (await conn.execute(_BY_HASH, {"hash": _hash(key)})).first()
-    return from_row(row, ApiKey) if row else None
+async def find_key(conn: AsyncConnection, key: str) -> Row | None:
+    """Returns a live key's `id`, `user_id` and `admin`, and as `seen` the result of `see_user_v1`."""
+    return (await conn.execute(_BY_HASH, {"hash": _hash(key)})).first()
 
 
 async def list_keys(conn: AsyncConnection) -> list[ApiKey]:
@@ -52,7 +57,7 @@ async def list_keys(conn: AsyncConnection) -> list[ApiKey]:
 
 
 async def revoked_among(conn: AsyncConnection, key_ids: set[str]) -> set[str]:
-    stored = select(api_keys.c.id).where(api_keys.c.id == any_(literal(list(key_ids), ARRAY(Text))))
+    stored = select(api_keys.c.id).where(api_keys.c.id == any_(literal(list(key_ids), ARRAY(Text))), _IS_LIVE)
     return key_ids.difference(await conn.scalars(stored))
 
 

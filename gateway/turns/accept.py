@@ -16,7 +16,7 @@ import msgspec
 import structlog
 
 from gateway.attachments.checks import describe_attachments, model_without_vision
-from gateway.auth.authenticator import StaleKey, User
+from gateway.auth.authenticator import User, check_caller
 from gateway.bodies import check_size
 from gateway.chats.access import ChatBusy
 from gateway.chats.store import title_for
@@ -81,6 +81,7 @@ class _NewTurn(msgspec.Struct, kw_only=True, omit_defaults=True):
     # The caller.
     user_lock: int
     unverified_key: str | None = None
+    token_groups: frozenset[str]
 
     # From the `TurnRequest`.
     if_busy: str
@@ -143,8 +144,7 @@ async def accept(
             # Our own interrupt has moved the leaf.
             new.expected_leaf = None
         result = await _call(gateway.db, user, new, rules_json(gateway.settings))
-        if (refusal := result.get("refusal")) == "stale_key":
-            raise StaleKey
+        check_caller(refusal := result.get("refusal"))
         user.is_verified = True
         if refusal is None:
             return await _start(gateway, new, msgspec.convert(result, _StoredTurn))
@@ -182,6 +182,7 @@ async def _new_turn(
         credentials=gateway.vault.encrypt(turn_id, request.credentials),
         user_lock=user_lock(user.id),
         unverified_key=None if user.is_verified else user.key_id,
+        token_groups=user.token_groups,
         if_busy=request.if_busy,
         switch_agent=request.switch_agent,
         inherits_params=request.params is None,

@@ -8,7 +8,7 @@ function `admit_owner` (both are in migration 0004). That function:
 - refuses the row if either is being erased, or was removed after the request began;
 - adds the rows of `users` and `orgs` that are missing.
 
-The trigger also refuses a caller who was removed, and so an erased admin's write for their organisation.
+The trigger also refuses a caller who was removed or disabled, even if they write for their organisation.
 Any other row belongs to such a row through a foreign key, and is erased or moved with it. So no route has a
 check of its own: each transaction only tells Postgres about the current request, in the setting `SETTING`.
 """
@@ -32,14 +32,19 @@ from shared.text import to_json
 
 SETTING = "anabranch.request"
 
-# The SQL states that `admit_owner` raises.
-_REMOVED, _LOCKED = "AN001", "AN002"
+# The SQL states that the trigger raises.
+_REMOVED, _LOCKED, _DISABLED = "AN001", "AN002", "AN003"
 # Far longer than a request can take to send its body.
 _REMOVALS_KEPT = timedelta(days=1)
 
 
 class AccountLocked(Unavailable):
     trouble = "is being moved or erased"
+
+
+class UserDisabled(Forbidden):
+    def __init__(self) -> None:
+        super().__init__("user_disabled", "Your account is disabled. Ask an admin to enable it.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,17 +79,19 @@ def setting_value() -> str:
         return request or ""
     # An age and not a time, since this machine's clock may differ from the database's.
     age = round(time.monotonic() - request.began_at, 6)
-    return to_json({"age": age, "key_id": request.key_id, "user_hash": _hash_of(request.user_id).hex()})
+    return to_json({"age": age, "key_id": request.key_id, "user_id": request.user_id})
 
 
 def api_error_for(sql_state: str) -> ApiError | None:
-    """Returns the API error for an SQLSTATE that `admit_owner` raises, or None for any other."""
+    """Returns the API error for an SQLSTATE that the trigger raises, or None for any other."""
     if sql_state == _REMOVED:
         message = (
             "Nothing was stored: the account is being erased, or it was erased or moved or lost its key "
             "after this request began."
         )
         return Forbidden("user_removed", message)
+    if sql_state == _DISABLED:
+        return UserDisabled()
     return AccountLocked("The account") if sql_state == _LOCKED else None
 
 

@@ -1,6 +1,6 @@
 """The tables of users and organisations. `owner_check.py` tells how they are filled and used."""
 
-from sqlalchemy import Column, Computed, Index, LargeBinary, Table, Text, text
+from sqlalchemy import ARRAY, Boolean, Column, Computed, Float, Index, LargeBinary, Table, Text, text
 
 from shared.db.columns import Time, metadata, stamp
 from shared.db.owner_columns import org_column
@@ -11,6 +11,11 @@ users = Table(
     Column("user_id", Text, primary_key=True),
     org_column(),
     stamp("created_at"),
+    Column("disabled", Boolean, nullable=False, server_default="false"),
+    # The groups that an admin has set. A JWT may name more.
+    Column("groups", ARRAY(Text), nullable=False, server_default="{}"),
+    # Set by `see_user_v1`, at most once in five minutes. Null until the user's first request.
+    Column("last_seen_at", Time),
     Index("users_by_org", "org", "user_id", postgresql_where=text("org IS NOT NULL")),
 )
 
@@ -21,6 +26,10 @@ orgs = Table(
     Column("owner", Text, primary_key=True),
     Column("org", Text, Computed("split_part(owner, chr(31), 1)", persisted=True), unique=True),
     stamp("created_at"),
+    # Null leaves it to `ANABRANCH_RETENTION_DAYS`.
+    Column("retention_days", Float),
+    Column("public_shares", Boolean, nullable=False, server_default="true"),
+    Column("support_access", Boolean, nullable=False, server_default="false"),
 )
 
 # The users and organisations that were erased or moved away in the last day.

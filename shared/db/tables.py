@@ -324,6 +324,8 @@ api_keys = Table(
     org_column(),
     Column("admin", Boolean, nullable=False),
     stamp("created_at"),
+    Column("name", Text),
+    Column("expires_at", Time),
     Index("api_keys_by_org", "org", postgresql_where=_IN_AN_ORG),
 )
 

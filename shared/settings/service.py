@@ -47,6 +47,8 @@ class ServiceSettings(SettingsGroup):
 
     jwt_secret: SecretStr | None = None
     """Shared secret for verifying JWTs (HS256, HS384 or HS512). Setting it enables sign-in with such JWTs."""
+    jwt_previous_secret: SecretStr | None = None
+    """A second secret that verifies JWTs, so that `jwt_secret` can be replaced without a sign-out."""
     jwks_url: HttpUrl | None = None
     """URL of a key set for verifying JWTs. Requires `jwt_issuer`, and `jwt_audience` or required claims."""
     jwt_issuer: str | None = None
@@ -59,6 +61,8 @@ class ServiceSettings(SettingsGroup):
     """`CLAIM=VALUE` that grants admin rights. Defaults to `scope=admin` with `jwt_secret`, none with JWKS."""
     jwt_org_claim: str | None = None
     """JWT claim that names the user's organisation, such as `org_id` or `o.id`. If unset, JWTs carry none."""
+    jwt_groups_claim: str | None = None
+    """JWT claim that lists the user's groups, such as `groups`. They add to those that an admin has set."""
     jwt_clock_skew_seconds: Annotated[float, Field(ge=0)] = 30
     """Clock difference tolerated when checking a JWT's expiry and start times."""
     cors_origins: Names = Field(default_factory=list)

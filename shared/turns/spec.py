@@ -76,6 +76,8 @@ class TurnSpec(TurnSettings, frozen=True, kw_only=True):  # type: ignore[misc]
     context: str = ""
     # Whether a user who is no admin sent the turn. Their instructions do not outrank the agent's prompt.
     from_member: bool = False
+    # The user's groups, both stored and from their JWT, as of the request that started or last resumed it.
+    groups: list[str] = field(default_factory=list)
     # Lets the turn be followed through the logs of all services.
     request_id: str | None = None
     # The span of the request that started the turn, if traces are on.

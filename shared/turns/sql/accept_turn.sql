@@ -17,6 +17,7 @@ DECLARE
     idempotency_key bytea := decode(given ->> 'idempotency_key', 'base64');
     request_hash bytea := decode(given ->> 'request_hash', 'base64');
     org_key text := CASE WHEN strpos(owner_key, chr(31)) > 1 THEN split_part(owner_key, chr(31), 1) || chr(31) END;
+    caller jsonb;
     chat chats;
     earlier record;
     live_turn uuid;
@@ -38,15 +39,13 @@ BEGIN
         END IF;
         PERFORM set_config('lock_timeout', '10ms', true), set_config('anabranch.request', owner_check, true);
     END IF;
-    IF given ? 'unverified_key' THEN
-        PERFORM FROM api_keys WHERE id = given ->> 'unverified_key' AND user_id = owner_key;
-        IF NOT FOUND THEN
-            RETURN '{"refusal": "stale_key"}';
-        END IF;
-    END IF;
 
     -- The user's lock makes their limits, idempotency keys and chat keys hold across gateways.
     PERFORM pg_advisory_xact_lock((given -> 'user_lock')::bigint);
+    caller := see_user_v1(owner_key, given ->> 'unverified_key');
+    IF caller ? 'refusal' THEN
+        RETURN caller;
+    END IF;
     IF idempotency_key IS NOT NULL THEN
         SELECT t.id, t.request_hash INTO earlier FROM turns t WHERE t.idempotency_key = idempotency_key;
         IF earlier.request_hash = request_hash THEN
@@ -151,7 +150,10 @@ BEGIN
     END IF;
     chat.timezone := coalesce(given ->> 'timezone', chat.timezone);
     decided := decided || jsonb_strip_nulls(jsonb_build_object(
-        'timezone', nullif(chat.timezone, 'UTC'), 'follows_handoffs', nullif(is_held AND NOT given ? 'switch_agent', false)
+        'timezone', nullif(chat.timezone, 'UTC'), 'follows_handoffs', nullif(is_held AND NOT given ? 'switch_agent', false),
+        'groups', (
+            SELECT jsonb_agg(DISTINCT value) FROM jsonb_array_elements((caller -> 'groups') || (given -> 'token_groups'))
+        )
     ));
 
     IF is_held THEN

@@ -84,18 +84,20 @@ _CHECK_OWNER = """
         END IF;
         request := setting;
         began := now() - make_interval(secs => CAST(request ->> 'age' AS float8));
-        caller_hash := decode(request ->> 'user_hash', 'hex');
+        caller_hash := sha256(convert_to(request ->> 'user_id', 'UTF8'));
         IF TG_ARGV[0] = 'owner' THEN
             owner_key := NEW.owner;
         ELSE
             owner_key := NEW.user_id;
         END IF;
         PERFORM admit_owner(owner_key, began, CAST(TG_ARGV[1] AS boolean));
+        IF EXISTS (SELECT FROM users WHERE user_id = request ->> 'user_id' AND disabled) THEN
+            RAISE 'The caller is disabled.' USING ERRCODE = 'AN003';
+        END IF;
         IF EXISTS (
             SELECT FROM removals WHERE owner_hash = caller_hash AND coalesce(removed_at, 'infinity') > began
         ) OR request ->> 'key_id' IS NOT NULL AND NOT EXISTS (
-            SELECT FROM api_keys
-            WHERE id = request ->> 'key_id' AND sha256(convert_to(user_id, 'UTF8')) = caller_hash
+            SELECT FROM api_keys WHERE id = request ->> 'key_id' AND user_id = request ->> 'user_id'
         ) THEN
             RAISE 'The caller was erased or moved, or their key was revoked.' USING ERRCODE = 'AN001';
         END IF;
@@ -139,6 +141,9 @@ def _add_tables() -> None:
         sa.Column("user_id", sa.Text, primary_key=True),
         sa.Column("org", sa.Text, sa.Computed(_ORG_OF_USER, persisted=True)),
         created_at(),
+        sa.Column("disabled", sa.Boolean, nullable=False, server_default="false"),
+        sa.Column("groups", sa.ARRAY(sa.Text), nullable=False, server_default="{}"),
+        sa.Column("last_seen_at", sa.DateTime(timezone=True)),
     )
     op.create_index("users_by_org", "users", ["org", "user_id"], postgresql_where="org IS NOT NULL")
     op.create_table(
@@ -146,6 +151,9 @@ def _add_tables() -> None:
         sa.Column("owner", sa.Text, primary_key=True),
         sa.Column("org", sa.Text, sa.Computed("split_part(owner, chr(31), 1)", persisted=True), unique=True),
         created_at(),
+        sa.Column("retention_days", sa.Float),
+        sa.Column("public_shares", sa.Boolean, nullable=False, server_default="true"),
+        sa.Column("support_access", sa.Boolean, nullable=False, server_default="false"),
     )
     op.create_table(
         "removals",
