@@ -13,7 +13,9 @@ from agent_worker.tools.web_search import web_search
 from shared import tracing
 from shared.chats import Source, ToolCall
 from shared.errors import ApiError
+from shared.plugins.running import PluginError
 from shared.text import clean, cut
+from shared.turns.calls import unprefixed_name
 
 log = structlog.get_logger()
 
@@ -54,18 +56,24 @@ async def _run_in_span(tool: Tool, context: ToolContext, call: ToolCall) -> Tool
 
 async def _run(tool: Tool, context: ToolContext, call: ToolCall) -> ToolResult | Write:
     settings = context.backends.settings
-    seconds = settings.web_search_seconds if tool is web_search else settings.tool_seconds
+    seconds = (
+        settings.web_search_seconds
+        if unprefixed_name(tool.name) == web_search.name
+        else settings.tool_seconds
+    )
     caveat = " It may have taken effect all the same." if tool.effect is Effect.OUTSIDE else ""
     try:
         async with asyncio.timeout(seconds) as deadline:
             return await tool.run(context, call.arguments)
     except ApiError as refusal:
         return _error(refusal.message)
+    except PluginError as error:
+        return _error(f"{tool.name} failed ({error}).{caveat}")
     except Exception as error:
         if deadline.expired():
             return _error(f"{tool.name} did not finish within {seconds:g} s.{caveat}")
         # The pydantic model of a tool's arguments has its name. Any other model's error is a bug.
-        if isinstance(error, ValidationError) and error.title == tool.name:
+        if isinstance(error, ValidationError) and error.title == unprefixed_name(tool.name):
             problems = " ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors()[:10])
             return _error(f"Bad arguments for {tool.name}. {problems}")
         log.exception("tool_failed", tool=tool.name)

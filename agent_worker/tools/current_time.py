@@ -6,10 +6,11 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import Field
 
-from agent_worker.tools.tool import ToolContext, ToolResult, tool
+from agent_worker.tools.tool import ToolContext, ToolResult
+from shared.plugins.api import tool
 
 
-@tool()
+@tool(read_only=True)
 async def current_time(
     context: ToolContext,
     timezone: Annotated[

@@ -7,10 +7,12 @@ from typing import Annotated
 from pydantic import Field
 from sqlalchemy import LargeBinary, func, select
 
-from agent_worker.tools.tool import Tool, ToolContext, ToolResult, tool
+from agent_worker.tools.functions import built_in_tool
+from agent_worker.tools.tool import Tool, ToolContext, ToolResult
 from shared.chats import Attachment
 from shared.db.attachment_tables import attachments
 from shared.errors import NotFound
+from shared.plugins.api import tool
 from shared.text import characters_that_begin_in, to_json
 
 TOOL_NAME = "read_attachment"
@@ -40,7 +42,7 @@ def reader_of(documents: list[Attachment], budget: int, max_result_bytes: int) -
     # Of two with one name, the newer is meant.
     known = {key: each for each in documents for key in (each.name, str(each.id))}
 
-    @tool()
+    @tool(read_only=True)
     async def read_attachment(
         context: ToolContext,
         attachment: Annotated[str, Field(description="The file's id or name.")],
@@ -62,4 +64,4 @@ def reader_of(documents: list[Attachment], budget: int, max_result_bytes: int) -
             text = characters_that_begin_in(await conn.scalar(select(piece).where(this)) or b"", page_bytes)
         return ToolResult(f"Page {page} of {pages}.\n{marked_as_data(document, text)}")
 
-    return read_attachment
+    return built_in_tool(read_attachment)

@@ -1,6 +1,5 @@
-"""The types that define a tool, and the decorator `@tool`, which builds one from a function."""
+"""The types that define a tool, whatever its source. `functions.py` makes one of a Python function."""
 
-import inspect
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -8,10 +7,10 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
-from pydantic import create_model
-
 from shared.chats import Source
 from shared.chats import ToolResult as ToolResult
+from shared.owners import name_of, org_of
+from shared.plugins.api import Context
 
 if TYPE_CHECKING:
     import httpx
@@ -34,6 +33,7 @@ class SeenResult:
 class ToolContext:
     """The user, chat and services for a tool call. The worker sets them, and the model cannot."""
 
+    # The owner key, which holds the organisation too.
     user_id: str
     chat_id: UUID
     turn_id: UUID
@@ -48,6 +48,18 @@ class ToolContext:
     folders: list[str] | None = None
     # Whether the user has approved this call, or the operator lets its tool run unasked.
     is_allowed: bool = False
+    agent: str | None = None
+    groups: tuple[str, ...] = ()
+
+    def for_plugins(self) -> Context:
+        return Context(
+            user_id=name_of(self.user_id),
+            org=org_of(self.user_id),
+            groups=self.groups,
+            agent=self.agent,
+            chat_id=self.chat_id,
+            turn_id=self.turn_id,
+        )
 
 
 class NeedsApproval(Exception):
@@ -94,34 +106,3 @@ class Tool:
     run: Callable[[ToolContext, dict[str, Any]], Awaitable[ToolResult | Write]]
     # Whether a call waits for approval unless the operator says otherwise.
     asks_first: bool = False
-
-
-ToolFunction = Callable[..., Awaitable[ToolResult | Write]]
-
-
-def tool(effect: Effect = Effect.NONE) -> Callable[[ToolFunction], Tool]:
-    """Turns an async function into a `Tool`, with its docstring as the description for the model.
-
-    The first parameter is a `ToolContext`. The others are the arguments that the model supplies.
-    """
-
-    def define(function: ToolFunction) -> Tool:
-        _context, *parameters = inspect.signature(function).parameters.values()
-        fields: dict[str, Any] = {
-            each.name: (each.annotation, ... if each.default is each.empty else each.default)
-            for each in parameters
-        }
-        arguments_model = create_model(function.__name__, **fields)
-
-        async def run(context: ToolContext, arguments: dict[str, Any]) -> ToolResult | Write:
-            return await function(context, **dict(arguments_model.model_validate(arguments)))
-
-        return Tool(
-            name=function.__name__,
-            description=inspect.getdoc(function) or "",
-            parameters=arguments_model.model_json_schema(),
-            effect=effect,
-            run=run,
-        )
-
-    return define

@@ -1,25 +1,30 @@
-"""Keeps the tools that are on offer: the built-in ones, and those of the MCP servers that are up."""
+"""Keeps the tools that are on offer: built-in ones, plugins', and those of the MCP servers that are up."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from itertools import zip_longest
+from typing import Any
 
 import structlog
 
 from agent_worker.tools import notes, read_attachment
 from agent_worker.tools.current_time import current_time
+from agent_worker.tools.functions import built_in_tool, plugin_tool
 from agent_worker.tools.tool import Tool
 from agent_worker.tools.web_search import web_search
 from shared.errors import StartupError
+from shared.plugins.api import ToolFunction
+from shared.plugins.loading import defined_by
 from shared.settings import Settings, variable_for
 from shared.settings.named_agents import DEFAULT_AGENT
 from shared.turns.handoffs import HANDOFF_PREFIX
 
 log = structlog.get_logger()
 
-BUILT_IN = [*notes.TOOLS, web_search, current_time]
+_FUNCTIONS: list[ToolFunction[..., Any]] = [*notes.TOOLS, web_search, current_time]
+BUILT_IN = [built_in_tool(each) for each in _FUNCTIONS]
 _NO_TOOLS = "none"
 # OpenAI refuses a request that has more.
 MAX_TOOLS = 128
@@ -34,7 +39,6 @@ class Toolbox:
         # The names in each server's last listing. They are kept while it is down.
         self._listed: dict[str, list[str]] = {}
         self._logged_patterns: set[str] = set()
-        self.offer("", [tool for tool in BUILT_IN if tool is not web_search or settings.tavily_api_key], "")
 
     def tools(self, patterns: list[str] | None = None, most: int = MAX_TOOLS) -> dict[str, Tool]:
         """Returns the tools on offer that match an agent's patterns, by default the `tools` setting."""
@@ -57,7 +61,7 @@ class Toolbox:
         )
 
     def offer(self, server: str, tools: list[Tool], instructions: str) -> None:
-        """Replaces an MCP server's tools and instructions. Built-in tools have the empty server name."""
+        """Replaces an MCP server's tools and instructions. Python functions have the empty server name."""
         self._by_server[server], self._instructions[server] = tools, instructions
         if tools:
             self._listed[server] = [tool.name for tool in tools]
@@ -108,8 +112,11 @@ class Toolbox:
 
 @asynccontextmanager
 async def open_toolbox(settings: Settings) -> AsyncIterator[Toolbox]:
-    _check_patterns(settings)
+    plugins = _plugin_tools(settings)
+    _check_patterns(settings, plugins)
     toolbox = Toolbox(settings)
+    built_in = [tool for tool in BUILT_IN if tool.name != web_search.name or settings.tavily_api_key]
+    toolbox.offer("", [*built_in, *plugins], "")
     async with AsyncExitStack() as stack:
         if settings.mcp_servers:
             from agent_worker.tools.mcp.server import connected_servers
@@ -121,10 +128,23 @@ async def open_toolbox(settings: Settings) -> AsyncIterator[Toolbox]:
         yield toolbox
 
 
-def _check_patterns(settings: Settings) -> None:
+def _plugin_tools(settings: Settings) -> list[Tool]:
+    tools = [plugin_tool(each, settings) for each in defined_by(settings.plugins, ToolFunction)]
+    taken = {read_attachment.TOOL_NAME, *(tool.name for tool in BUILT_IN)}
+    for tool in tools:
+        if tool.name in taken or tool.name.startswith(HANDOFF_PREFIX):
+            raise StartupError(
+                f"A plugin's tool is named {tool.name}, which is taken. Give it another with @tool(name=...)."
+            )
+        taken.add(tool.name)
+    return tools
+
+
+def _check_patterns(settings: Settings, plugins: list[Tool]) -> None:
     """Fails startup if a tool pattern can match nothing. A typo in `ask_before` would skip an approval."""
+    functions = [tool.name for tool in (*BUILT_IN, *plugins)]
     names = [
-        *(tool.name for tool in BUILT_IN),
+        *functions,
         read_attachment.TOOL_NAME,
         *(HANDOFF_PREFIX + name for name in (DEFAULT_AGENT, *settings.agents)),
     ]
@@ -138,7 +158,7 @@ def _check_patterns(settings: Settings) -> None:
             for pattern in (each for each in patterns if not _can_match(each, key, names, settings)):
                 raise StartupError(
                     f"{place}: {pattern} matches no tool. "
-                    f"Built in are {', '.join(tool.name for tool in BUILT_IN)}. "
+                    f"Built in or from plugins are {', '.join(functions)}. "
                     "An MCP server's are named SERVER__TOOL, so a pattern for them is such as `*__*refund*`."
                 )
 

@@ -7,8 +7,9 @@ import httpx
 import msgspec
 from pydantic import Field
 
-from agent_worker.tools.tool import ToolContext, ToolResult, tool
+from agent_worker.tools.tool import ToolContext, ToolResult
 from shared.chats import Source
+from shared.plugins.api import tool
 from shared.settings.credentials import without_keys
 from shared.text import clean, cut
 
@@ -37,7 +38,7 @@ class _SearchReply(msgspec.Struct):
     results: list[_Page]
 
 
-@tool()
+@tool(read_only=True)
 async def web_search(
     context: ToolContext, query: Annotated[str, Field(description="What to look for.", min_length=1)]
 ) -> ToolResult:

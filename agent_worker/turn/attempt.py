@@ -21,7 +21,7 @@ from agent_worker.agent.prompts import prompt_for
 from agent_worker.agent.tool_round import ToolRunner
 from agent_worker.providers.model import ModelError
 from agent_worker.tools.notes.reading import search_notes
-from agent_worker.tools.tool import Tool, ToolContext
+from agent_worker.tools.tool import Effect, Tool, ToolContext
 from agent_worker.tools.toolbox import MAX_TOOLS, Toolbox
 from agent_worker.tools.turn_servers import TurnServers
 from agent_worker.tools.turn_tools import client_tool, handoff_tool
@@ -43,7 +43,7 @@ from shared.limits.quotas import allowed_among, choose_model
 from shared.owners import org_of
 from shared.settings.named_agents import AgentProfile
 from shared.turns import state
-from shared.turns.calls import prefixed_name
+from shared.turns.calls import prefixed_name, unprefixed_name
 from shared.turns.handoffs import agents_so_far
 from shared.turns.sweep import TIMED_OUT
 from shared.turns.vault import KEY_SETTING, WrongKey
@@ -203,11 +203,19 @@ class Attempt:
             profile=replace(profile, ask_before=toolbox.ask_before(profile.ask_before)),
             tools=tools,
             window=self._window,
-            make_context=partial(ToolContext, *whose, context.backends, context.http, timezone=spec.timezone),
+            make_context=partial(
+                ToolContext,
+                *whose,
+                context.backends,
+                context.http,
+                timezone=spec.timezone,
+                agent=profile.name,
+            ),
             recorder=recorder,
             spec=spec,
         )
-        search = next((tool.name for tool in tools.values() if tool.run is search_notes.run), None)
+        own = (name for name, tool in tools.items() if tool.effect is not Effect.CLIENT)
+        search = next((name for name in own if unprefixed_name(name) == search_notes.name), None)
         return Agent(
             name=profile.name,
             model=model,

@@ -33,7 +33,9 @@ class AgentSettings(SettingsGroup):
     memory_tokens: PositiveInt | None = None
     """History longer than this many tokens is summarised. Defaults to a share of the context window."""
     tools: Names = Field(default_factory=lambda: ["*"])
-    """Built-in and MCP tools offered to the model. `*` is a wildcard, and `none` offers no tools."""
+    """Built-in, plugin and MCP tools offered to the model. `*` is a wildcard, and `none` offers no tools."""
+    plugins: Names = Field(default_factory=list)
+    """Python modules with your own tools and hooks. Gateways and workers import them as they start."""
     search_first: bool = False
     """Whether to search the notes before a turn's first model call. Helps models that rarely search."""
     ask_before: Names = Field(default_factory=list)

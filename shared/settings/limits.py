@@ -50,6 +50,14 @@ class Limits(SettingsGroup):
     """Timeout for one web search."""
     tool_seconds: PositiveFloat = 60
     """Timeout for one tool call other than a web search."""
+    hook_seconds: PositiveFloat = 10
+    """Timeout for one call of a plugin's hook. A hook that takes longer blocks what it was given."""
+    max_plugin_result_bytes: PositiveInt = 4 * MIB
+    """A plugin's tool fails if it returns more than this, and a hook if it adds more than this to a text."""
+    plugin_threads: PositiveInt = 128
+    """Maximum calls of one plain (not async) plugin function that a process runs at once, stuck ones too."""
+    user_plugin_threads: PositiveInt = 16
+    """How many of a function's `plugin_threads` one user may have."""
     model_silence_seconds: PositiveFloat = 180
     """A model call fails if the model sends nothing for this long, before or during its reply."""
     model_rest_seconds: PositiveFloat = 30

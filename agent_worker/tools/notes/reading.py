@@ -13,7 +13,7 @@ from pydantic import Field
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from agent_worker.tools.tool import SeenResult, ToolContext, ToolResult, Write, tool
+from agent_worker.tools.tool import SeenResult, ToolContext, ToolResult, Write
 from shared.chats import Source
 from shared.db.note_tables import notes
 from shared.errors import Forbidden, files_busy
@@ -23,6 +23,7 @@ from shared.notes.indexer_client import IndexerClient
 from shared.notes.paths import NoteLocation, locate_for_read, normal, owners_seen_by
 from shared.notes.pieces import StoredBytes
 from shared.notes.search import MAX_QUERY_LENGTH, Search
+from shared.plugins.api import tool
 from shared.text import characters_that_begin_in, cut
 
 _PASSAGES = 5
@@ -52,7 +53,7 @@ class _Page:
     end: int
 
 
-@tool()
+@tool(read_only=True)
 async def search_notes(
     context: ToolContext,
     query: Annotated[str, Field(min_length=1, description="A question, or the words to look for.")],
@@ -86,7 +87,7 @@ async def search_notes(
     return Write(without_purged_notes)
 
 
-@tool()
+@tool(read_only=True)
 async def list_notes(
     context: ToolContext,
     tag: Annotated[str | None, Field(description="List only the notes with this tag.")] = None,
@@ -109,7 +110,7 @@ async def list_notes(
     return ToolResult("\n".join(lines) or "There are no such notes.")
 
 
-@tool()
+@tool(read_only=True)
 async def read_note(
     context: ToolContext,
     path: Annotated[str, Field(description="As `search_notes` or `list_notes` gave it.")],

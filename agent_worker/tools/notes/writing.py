@@ -11,7 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.tools.notes.approval import check_overwrite
 from agent_worker.tools.notes.reading import in_reach, revisions_read_whole
-from agent_worker.tools.tool import Effect, SeenResult, ToolContext, ToolResult, Write, tool
+from agent_worker.tools.tool import SeenResult, ToolContext, ToolResult, Write
 from shared.errors import Conflict, Invalid, TooLarge
 from shared.notes import writing
 from shared.notes.changes import record_change
@@ -20,6 +20,7 @@ from shared.notes.paths import PLAIN_TYPES, NoteLocation, file_type, locate_for_
 from shared.notes.pieces import StoredBytes
 from shared.notes.reading import get_note
 from shared.notes.tasks import wake_indexer
+from shared.plugins.api import tool
 from shared.text import clean
 
 # The markers that are appended to a text that was truncated for the model.
@@ -27,7 +28,7 @@ _TRIM_MARK = re.compile(r"\[cut\]|\[cut: the rest is left out\]")
 _SAVED = re.compile(r"Saved (?P<path>.+) as revision (?P<revision>\d+)\.")
 
 
-@tool(Effect.WRITE)
+@tool()
 async def write_note(
     context: ToolContext,
     path: Annotated[str, Field(description="Ends in .md or .txt, such as `trips/kyoto.md`.")],
@@ -48,7 +49,7 @@ async def write_note(
     return Write(apply, partial(wake_indexer, context.backends))
 
 
-@tool(Effect.WRITE)
+@tool()
 async def edit_note(
     context: ToolContext,
     path: str,
@@ -75,7 +76,7 @@ async def edit_note(
     return Write(apply, partial(wake_indexer, context.backends))
 
 
-@tool(Effect.WRITE)
+@tool()
 async def delete_note(context: ToolContext, path: str) -> Write:
     """Delete one of the user's notes, when they ask for that. The user can undo this."""
     place = in_reach(context, locate_for_write(context.user_id, path, admin=False))

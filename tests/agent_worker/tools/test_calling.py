@@ -5,14 +5,15 @@ import pytest
 
 from agent_worker.tools.calling import call_tool
 from agent_worker.tools.current_time import current_time
-from agent_worker.tools.tool import Effect, ToolResult, Write, tool
+from agent_worker.tools.tool import ToolResult, Write
 from shared.chats import Source, ToolCall
 from shared.errors import NotFound
+from shared.plugins.api import tool
 from tests.agent_worker.tools.calls import call, context_for
 
 
 def giving(outcome):
-    @tool()
+    @tool(read_only=True)
     async def sample(context, count: int = 1):
         if isinstance(outcome, Exception):
             raise outcome
@@ -85,8 +86,8 @@ async def test_the_result_of_a_write_is_cut_too():
     async def apply(conn):
         return ToolResult("x" * 1000)
 
-    @tool(Effect.WRITE)
-    async def write(context):
+    @tool()
+    async def write(context) -> Write:
         return Write(apply, after_commit=None)
 
     outcome = await call(write, context_for(max_tool_result_bytes=100))

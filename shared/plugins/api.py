@@ -1,0 +1,107 @@
+"""The decorators and types that a plugin is written with. `anabranch.plugin` re-exports them."""
+
+import inspect
+import re
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+from uuid import UUID
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Providers take no other name, and two underscores in a row mark the tool of a server.
+_TOOL_NAME = re.compile(r"(?!.*__)[A-Za-z0-9_-]{1,64}")
+
+# While a plugin is imported, this collects all that it defines, in whichever of its modules.
+DEFINED: ContextVar[list[object]] = ContextVar("defined")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Context:
+    """Whom a tool or hook runs for. Anabranch sets it, and neither the model nor a client can."""
+
+    # The user's id within `org`. Users of two organisations may have the same one.
+    user_id: str
+    org: str | None = None
+    groups: tuple[str, ...] = ()
+    # These are None for text that belongs to no turn yet, such as an upload or an import.
+    agent: str | None = None
+    chat_id: UUID | None = None
+    turn_id: UUID | None = None
+
+
+class Block(Exception):
+    """Raised by a hook or a tool to refuse. Its message is shown to the user or the model."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolFunction(Generic[P, R]):
+    """A function that `@tool` has marked. Calling it calls the function."""
+
+    function: Callable[P, R]
+    name: str
+    description: str
+    read_only: bool
+    signature: inspect.Signature
+    # The parameter that gets the context, if there is one.
+    context_parameter: inspect.Parameter | None
+    # Validates the other parameters, which the model supplies.
+    arguments: "type[BaseModel]"
+    # The JSON Schema of `arguments`.
+    parameters: dict[str, Any]
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+
+def tool(
+    *, read_only: bool = False, name: str | None = None
+) -> Callable[[Callable[P, R]], ToolFunction[P, R]]:
+    """Offers a function, plain or async, to the model. Its docstring and signature describe it.
+
+    A parameter that is named `context` or typed as `Context` gets the context. Unless the tool is
+    `read_only`, each call waits for the user's approval and runs at most once.
+    """
+
+    def define(function: Callable[P, R]) -> ToolFunction[P, R]:
+        # Pydantic takes longer to import than all the rest, and a plugin with only hooks does not need it.
+        from pydantic import create_model
+
+        tool_name = name or function.__name__
+        if not _TOOL_NAME.fullmatch(tool_name):
+            raise ValueError(f"{tool_name}: a tool's name has 1 to 64 of A-Z, a-z, 0-9, - and _, and no __.")
+        signature = inspect.signature(function, eval_str=True)
+        context = next(filter(_is_context, signature.parameters.values()), None)
+        fields = dict(_field(each) for each in signature.parameters.values() if each is not context)
+        arguments = create_model(tool_name, **fields)
+        defined = ToolFunction(
+            function=function,
+            name=tool_name,
+            description=inspect.getdoc(function) or "",
+            read_only=read_only,
+            signature=signature,
+            context_parameter=context,
+            arguments=arguments,
+            parameters=arguments.model_json_schema(),
+        )
+        DEFINED.get([]).append(defined)
+        return defined
+
+    return define
+
+
+def _is_context(parameter: inspect.Parameter) -> bool:
+    return parameter.annotation is Context or parameter.name == "context"
+
+
+def _field(parameter: inspect.Parameter) -> tuple[str, Any]:
+    """Returns a parameter's name, and its type and default as `create_model` takes them."""
+    if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+        raise TypeError(f"{parameter}: a tool's arguments are passed by name, one to each parameter.")
+    annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
+    return parameter.name, (annotation, ... if parameter.default is parameter.empty else parameter.default)
