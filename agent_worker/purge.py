@@ -28,7 +28,7 @@ async def purge_bin(db: Database, bin_days: float, batch: int = 500) -> None:
             # Newest first: a child is younger than its parent, and was hidden no later.
             doomed = doomed.order_by(chat_messages.c.id.desc()).limit(batch)
             is_doomed = chat_messages.c.id.in_(doomed)
-            async with removing_orphaned_attachments(conn, chat.id, is_doomed):
+            async with removing_orphaned_attachments(conn, [chat.id], is_doomed):
                 deleted = await conn.execute(delete(chat_messages).where(is_doomed))
             if chat.whole and deleted.rowcount < batch:
                 await conn.execute(delete(chats).where(chats.c.id == chat.id))

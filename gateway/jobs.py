@@ -11,13 +11,13 @@ from fastapi import Request, Response
 from sqlalchemy import Select, delete, func, insert, literal, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway import audit
 from gateway.auth.authenticator import User
 from gateway.bodies import body_chunks
 from gateway.paging import Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.state import Gateway
 from gateway.user_lock import user_transaction
+from shared import audit
 from shared.chats import Failure
 from shared.db.rows import Row
 from shared.db.tables import job_pieces, jobs

@@ -39,12 +39,12 @@ async def own_attachments(
 
 @asynccontextmanager
 async def removing_orphaned_attachments(
-    conn: AsyncConnection, chat_id: int, which: ColumnElement[bool] = _ALL
+    conn: AsyncConnection, chat_ids: Collection[int], which: ColumnElement[bool] = _ALL
 ) -> AsyncIterator[None]:
-    """Wraps the erasure of a locked chat's messages, then removes attachments that only they used."""
+    """Wraps the erasure of messages in a user's locked chats, then removes attachments left unused."""
     message = chat_messages.c
     query = select(chats.c.user_id, message.attachments).join_from(chat_messages, chats)
-    query = query.where(message.chat_id == chat_id, message.attachments.is_not(None), which)
+    query = query.where(message.chat_id.in_(chat_ids), message.attachments.is_not(None), which)
     if rows := (await conn.execute(query)).all():
         # First, since erasing a turn erases its `note_changes`, which others reach through this lock.
         await lock_owner(conn, rows[0].user_id)

@@ -1,5 +1,6 @@
 """Types and queries for export and import jobs. A job is a Postgres row; arq only wakes a worker."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal
@@ -98,11 +99,11 @@ async def read_file(conn: AsyncConnection, job_id: UUID, start: int, length: int
     return found
 
 
-async def discard_exports_of_chat(conn: AsyncConnection, chat_id: int) -> None:
-    """Discards the exports that may hold a chat. Call it before the chat is erased."""
-    root = select(chats.c.user_id, chat_messages.c.id).join_from(chats, chat_messages)
-    root = root.where(chats.c.id == chat_id, chat_messages.c.parent_id.is_(None), ~IS_EPHEMERAL_CHAT)
-    for user_id, root_id in await conn.execute(root):
+async def discard_exports_of_chats(conn: AsyncConnection, chat_ids: Collection[int]) -> None:
+    """Discards the exports that may hold any of these chats. Call it before the chats are erased."""
+    oldest = select(chats.c.user_id, func.min(chat_messages.c.id)).join_from(chats, chat_messages)
+    oldest = oldest.where(chats.c.id.in_(chat_ids), chat_messages.c.parent_id.is_(None), ~IS_EPHEMERAL_CHAT)
+    for user_id, root_id in await conn.execute(oldest.group_by(chats.c.user_id)):
         await discard_exports_of_message(conn, user_id, root_id)
 
 

@@ -15,6 +15,29 @@ from shared.notes.reading import Author
 FORMAT, VERSION = "anabranch", 1
 MANIFEST, CHATS, NOTES = "manifest.json", "chats/", "notes.json"
 
+# Every table whose rows have an owner, directly or by a foreign key, is in one of these two.
+EXPORTED_TABLES = {"chats", "chat_messages", "feedback", "attachments", "notes", "note_revisions"}
+LEFT_OUT_TABLES = {
+    "allowances": "Limits belong to this deployment.",
+    "api_keys": "Only hashes are stored, and they sign in here alone.",
+    "call_states": "Only a live turn needs them.",
+    "job_pieces": "They are the files of other exports and imports.",
+    "jobs": "They are other exports and imports.",
+    "ledger": "It is this deployment's bill, which `GET /v1/usage` reports.",
+    "note_changes": "They serve to undo a turn, and turns are not exported.",
+    "note_chunks": "The indexer makes them again from the notes.",
+    "note_owners": "It counts bytes, which an import counts again.",
+    "note_tasks": "They are the indexer's queue.",
+    "orgs": "An export is one user's, and holds nothing of their organisation's.",
+    "shares": "A link leads to this deployment alone.",
+    "spending": "It sums the ledger.",
+    "summaries": "They are a cache, which the next turn fills again.",
+    "turn_starts": "They serve the rate limit.",
+    "turns": "Their questions and answers are messages.",
+    "undone_changes": "They serve to undo a turn, and turns are not exported.",
+    "users": "The manifest names the user. The rest is what this deployment knows of their account.",
+}
+
 # The columns that an export does not have, and why.
 LEFT_OUT_OF_MESSAGES = {
     "uid": "It is the record's `id`.",

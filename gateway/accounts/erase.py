@@ -10,11 +10,11 @@ from contextlib import asynccontextmanager
 import structlog
 from sqlalchemy import ColumnElement, Executable, Table, delete, literal, select, union, update
 
-from gateway import audit
 from gateway.accounts.tables import owned_tables
-from gateway.chats.erase import erase_chat
 from gateway.state import Gateway
+from shared import audit
 from shared.attachments import erase_attachments
+from shared.chats.erase import erase_chat
 from shared.db import owner_check
 from shared.db.limit_tables import spending
 from shared.db.note_tables import note_owners, note_tasks, notes

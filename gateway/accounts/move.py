@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 from sqlalchemy import delete, exists, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway import audit
 from gateway.accounts.tables import owned_tables
+from shared import audit
 from shared.db import owner_check
 from shared.db.limit_tables import allowances, spending
 from shared.db.note_tables import note_owners, note_tasks, notes

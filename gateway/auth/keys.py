@@ -8,7 +8,7 @@ from datetime import datetime
 from sqlalchemy import ARRAY, Text, any_, bindparam, delete, func, insert, literal, null, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway import audit
+from shared import audit
 from shared.db.columns import Json
 from shared.db.owner_check import admit_owner
 from shared.db.rows import Row, from_row

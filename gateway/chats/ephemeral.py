@@ -5,9 +5,9 @@ from uuid import UUID
 
 from sqlalchemy import Select, func, select
 
-from gateway.chats.erase import erase_chat
 from shared.backends import Backends
 from shared.background import every
+from shared.chats.erase import erase_chat
 from shared.db.tables import turns
 from shared.turns.state import IS_LIVE
 

@@ -10,13 +10,13 @@ from sqlalchemy import select
 from gateway.bodies import JsonObject
 from gateway.chats import reading, store
 from gateway.chats.access import own_chat
-from gateway.chats.erase import erase_chat
 from gateway.chats.instructions import checked_chat_prompt
 from gateway.chats.shares import revoke_shares_of
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.user_lock import user_transaction
 from shared.chats import MemoryUse, MessageView
+from shared.chats.erase import erase_chat
 from shared.db.tables import turns
 from shared.errors import Invalid
 from shared.memory_budget import budget_for

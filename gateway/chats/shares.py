@@ -24,9 +24,9 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway import audit
 from gateway.chats.access import ChatRow
 from gateway.paging import Page, decode_cursor, encode_cursor, page_of
+from shared import audit
 from shared.chats.tree import walk_up
 from shared.db.rows import Row
 from shared.db.tables import chat_messages, chats, shares

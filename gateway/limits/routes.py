@@ -8,7 +8,6 @@ from pydantic.json_schema import SkipJsonSchema
 from sqlalchemy import select
 from sqlalchemy.dialects.postgresql import insert
 
-from gateway import audit
 from gateway.auth.authenticator import User
 from gateway.bodies import JsonObject
 from gateway.limits.remaining import LimitsInForce, read_limits_in_force
@@ -22,6 +21,7 @@ from gateway.routing import (
     require_operator,
 )
 from gateway.state import Gateway
+from shared import audit
 from shared.db.limit_tables import allowances
 from shared.errors import Invalid
 from shared.limits.quotas import unpriced_models

@@ -8,8 +8,8 @@ import unicodedata
 from sqlalchemy import ColumnElement, delete, literal, literal_column, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway.chats.erase import chat_at_rest
 from shared.backends import Backends
+from shared.chats.erase import chats_at_rest
 from shared.db.columns import Json
 from shared.db.note_tables import notes
 from shared.db.owner_columns import in_org
@@ -44,7 +44,7 @@ async def erase_from_chats(backends: Backends, place: NoteLocation) -> bool:
         found = (await conn.execute(query)).all()
     for chat_id, user_id in found:
         # A live turn has the text in its worker's memory, and would send it and store it again.
-        async with chat_at_rest(backends, chat_id) as conn:
+        async with chats_at_rest(backends, chats.c.id == chat_id) as (conn, _):
             await _erase_from_chat(conn, chat_id, user_id, place.path)
     return bool(found)
 

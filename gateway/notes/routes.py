@@ -11,11 +11,11 @@ from fastapi import Depends, Header, Query, Request, Response
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway import audit
 from gateway.notes.purge import erase_from_chats, keep_out_of_search_results
 from gateway.paging import Cursor, Limit, Page, decode_cursor, page_of
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.state import Gateway
+from shared import audit
 from shared.db.note_tables import notes
 from shared.errors import Invalid, NotFound, PreconditionFailed
 from shared.notes import reading, writing

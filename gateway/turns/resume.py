@@ -7,11 +7,10 @@ import msgspec
 from sqlalchemy import func, insert, literal, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway import audit
 from gateway.auth.authenticator import User
 from gateway.state import Gateway
 from gateway.turn_store import Turn, own_turn
-from shared import metrics
+from shared import audit, metrics
 from shared.bus.wake import wake_one
 from shared.chats import Message
 from shared.chats.tree import append, read_session
