@@ -18,8 +18,8 @@ _OPTION = re.compile(r"\n\n((?:‘-[^\n]*’\n)+)\n?(?= {5})")
 @dataclass(frozen=True)
 class Question:
     text: str
-    # The names of the passages that answer it.
-    answers: tuple[str, ...]
+    # The names of the passages that answer it, each with its grade. A better answer has a higher grade.
+    answers: dict[str, int]
 
 
 @dataclass
@@ -52,12 +52,32 @@ def xquad(folder: Path) -> Iterator[Corpus]:
     for code, language in (("en", "English"), ("zh", "Chinese")):
         articles = json.loads((folder / f"xquad.{code}.json").read_bytes())["data"]
         paragraphs = dict(enumerate(each for article in articles for each in article["paragraphs"]))
-        asked = [Question(qa["question"], (str(n),)) for n, each in paragraphs.items() for qa in each["qas"]]
+        asked = [Question(qa["question"], {str(n): 1}) for n, each in paragraphs.items() for qa in each["qas"]]
         sets = {"": asked}
         if code == "en":
             chance = random.Random(0)
             sets["mistyped"] = [Question(_mistyped(each.text, chance), each.answers) for each in asked[::3]]
         yield Corpus(f"XQuAD, {language}", {str(n): each["context"] for n, each in paragraphs.items()}, sets)
+
+
+def capretrieval(folder: Path) -> Iterator[Corpus]:
+    """Short queries over image captions, with graded labels. Every second query is held out.
+
+    The set is by Liyan Xu, Zhenlin Su, Mo Yu, Jiangnan Li, Fandong Meng and Jie Zhou (Findings of EMNLP
+    2025), under Apache 2.0.
+    """
+    for code, language in (("zh", "Chinese"), ("en", "English")):
+        captions, queries = (
+            [json.loads(line) for line in (folder / f"{name}.{code}.jsonl").read_bytes().splitlines()]
+            for name in ("candidates", "queries")
+        )
+        asked = [
+            Question(query["query"], {each["id"]: each["score"] for each in query["positives"]})
+            for query in sorted(queries, key=lambda query: query["id"])
+            if query["positives"]
+        ]
+        passages = {caption["id"]: caption["text"] for caption in captions}
+        yield Corpus(f"CapRetrieval, {language}", passages, {"tuning": asked[::2], "held out": asked[1::2]})
 
 
 def debian_faq(folder: Path) -> Iterator[Corpus]:
@@ -66,7 +86,7 @@ def debian_faq(folder: Path) -> Iterator[Corpus]:
     for language, pages in languages.items():
         if sections := list(_sections(folder.glob(f"{pages}.html"))):
             passages = {number: text for number, _, text in sections}
-            asked = [Question(title, (number,)) for number, title, _ in sections]
+            asked = [Question(title, {number: 1}) for number, title, _ in sections]
             yield Corpus(f"Debian FAQ, {language}", passages, {"": asked})
 
 
@@ -85,7 +105,7 @@ def _with_questions(name: str, passages: dict[str, str], file: str) -> Corpus:
     with (_QUESTIONS / file).open(encoding="utf-8") as lines:
         for half, answers, text in csv.reader(lines, delimiter="\t"):
             assert passages.keys() >= set(answers.split()), f"This edition of the manual lacks {answers}."
-            sets[half].append(Question(text, tuple(answers.split())))
+            sets[half].append(Question(text, dict.fromkeys(answers.split(), 1)))
     return Corpus(name, passages, sets)
 
 

@@ -4,11 +4,18 @@ import asyncio
 import math
 import statistics
 import time
+from typing import NamedTuple
 
 from benchmarks.search.corpora import Corpus, Question
 from benchmarks.search.rig import import_notes, open_rig
 from tests.support.client import Client
 from tests.support.waiting import eventually
+
+
+class _Result(NamedTuple):
+    reciprocal_rank: float
+    ndcg: float
+    seconds: float
 
 
 async def measure(corpora: list[Corpus], settings: dict[str, str]) -> None:
@@ -31,19 +38,25 @@ async def measure(corpora: list[Corpus], settings: dict[str, str]) -> None:
                 cells = [", ".join(filter(None, [corpus.name, part])), f"{len(questions):,}"]
                 for mode in ("keywords", "vectors", "hybrid"):
                     results = [await _ask(user, question, paths, mode) for question in questions]
-                    mrr = statistics.mean(1 / rank if rank <= 5 else 0 for rank, _ in results)
-                    ndcg = statistics.mean(1 / math.log2(rank + 1) for rank, _ in results)
+                    mrr = statistics.mean(result.reciprocal_rank for result in results)
+                    ndcg = statistics.mean(result.ndcg for result in results)
                     cells.append(f"{mrr:.3f} / {ndcg:.3f}")
-                cells.append(f"{1000 * statistics.median(seconds for _, seconds in results):.0f} ms")
+                cells.append(f"{1000 * statistics.median(result.seconds for result in results):.0f} ms")
                 print(f"| {' | '.join(cells)} |", flush=True)
 
 
-async def _ask(user: Client, question: Question, paths: dict[str, str], mode: str) -> tuple[float, float]:
-    """Returns the rank of the first right hit, which is infinite if there is none, and the seconds taken."""
+async def _ask(user: Client, question: Question, paths: dict[str, str], mode: str) -> _Result:
     started = time.perf_counter()
     found = await user.get("/v1/search", q=question.text, limit=10, mode=mode)
     seconds = time.perf_counter() - started
     assert found["mode"] == mode
-    right = {paths[name] for name in question.answers}
-    ranks = (rank for rank, hit in enumerate(found["items"], 1) if hit["path"] in right)
-    return next(ranks, math.inf), seconds
+    unseen = {paths[name]: grade for name, grade in question.answers.items()}
+    ideal = sorted(unseen.values(), reverse=True)[:10]
+    # A passage counts once, however many of its chunks are hits.
+    grades = [unseen.pop(hit["path"], 0) for hit in found["items"]]
+    reciprocal_rank = next((1 / rank for rank, grade in enumerate(grades[:5], 1) if grade), 0)
+    return _Result(reciprocal_rank, _discounted_gain(grades) / _discounted_gain(ideal), seconds)
+
+
+def _discounted_gain(grades: list[int]) -> float:
+    return sum(grade / math.log2(rank + 1) for rank, grade in enumerate(grades, 1))
