@@ -52,7 +52,9 @@ def xquad(folder: Path) -> Iterator[Corpus]:
     for code, language in (("en", "English"), ("zh", "Chinese")):
         articles = json.loads((folder / f"xquad.{code}.json").read_bytes())["data"]
         paragraphs = dict(enumerate(each for article in articles for each in article["paragraphs"]))
-        asked = [Question(qa["question"], {str(n): 1}) for n, each in paragraphs.items() for qa in each["qas"]]
+        asked = [
+            Question(qa["question"], {str(n): 1}) for n, each in paragraphs.items() for qa in each["qas"]
+        ]
         sets = {"": asked}
         if code == "en":
             chance = random.Random(0)

@@ -50,17 +50,15 @@ def _unescaped(escapes: re.Match[str]) -> str:
 
 def _chunks_by_section(kind: FileType, text: str, tokens: int) -> Iterator[str]:
     front = front_matter(text)
-    fields = {key: _flat(value) for key, value in front.fields.items() if key not in ("tags", "tag")}
+    # Front matter is metadata. Only its title is searched, as the heading above all others.
+    name = _flat(front.fields.get("title"))
     room = tokens // 2
-    title = [f"# {fields.pop('title')}"] if 0 < estimate_tokens(fields.get("title", "")) < room - 1 else []
+    title = [f"# {name}"] if 0 < estimate_tokens(name) < room - 1 else []
     lines = {"rst": rst_lines, "asciidoc": asciidoc_lines}.get(
         kind, partial(markdown_lines, is_mdx=kind == "mdx")
     )
     sections = list(islice(_sections(lines(text[front.length :]), room), MAX_CHUNKS + 1))
-    properties = "\n".join(f"{key}: {value}" for key, value in fields.items() if value)
-    if properties or not sections:
-        sections.append(([], properties))
-    for headings, body in sections:
+    for headings, body in sections or [([], "")]:
         trail = list(dict.fromkeys(title + headings))
         while estimate_tokens("\n".join(trail)) > room:
             del trail[0]

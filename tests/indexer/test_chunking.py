@@ -30,11 +30,10 @@ def test_a_code_block_stays_whole_and_its_comments_are_no_headings():
     assert all(chunk.startswith("# Setup\n\n") for chunk in chunks)
 
 
-def test_front_matter_gives_a_title_and_broken_front_matter_is_text():
-    assert cut("---\ntitle: Trip\ntags: [a]\nwith: [Ann, Bo]\n---\nKyoto") == [
-        "# Trip\n\nKyoto",
-        "# Trip\n\nwith: Ann, Bo",
-    ]
+def test_front_matter_gives_only_a_title_and_broken_front_matter_is_text():
+    front = "---\ntitle: Trip\ntags: [a]\nurl: https://example.com/trips/kyoto\n---\n"
+    assert cut(f"{front}Kyoto") == ["# Trip\n\nKyoto"]
+    assert cut(front) == ["# Trip"]
     assert "tags: [a" in "".join(cut("---\ntags: [a\n---\nKyoto"))
 
 
