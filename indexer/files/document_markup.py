@@ -16,6 +16,11 @@ from indexer.files.archives import attribute, parse_part, related_parts, text_of
 _OFFICE_TEXT = re.compile(r"word/(document\d*|footnotes|endnotes)\.xml|ppt/(slides|notesSlides)/[^/]+\.xml")
 _BOOK_SCRIPT = re.compile(rb"(<(su[pb])\b[^>/]*>(?:<[^>]+>)*)([^<>]+)")
 _WRITE = {"superscript": markdown.raised, "subscript": markdown.lowered}
+# anydoc does not say where a slide begins, so a paragraph of this private-use character is put there.
+NEW_SLIDE = "\U0010fffd"
+_NEW_SLIDE_SHAPE = f"""<sp xmlns="http://schemas.openxmlformats.org/presentationml/2006/main"><txBody>
+<p xmlns="http://schemas.openxmlformats.org/drawingml/2006/main"><pPr><buNone/></pPr><r><t>{NEW_SLIDE}</t></r></p>
+</txBody></sp>"""
 
 
 def spelled_out(archive: ZipFile) -> bytes:
@@ -65,6 +70,9 @@ def _spell_out_office_part(archive: ZipFile, part: str) -> bytes:
         reference.text = comments.get(attribute(reference, "id"), "").replace(" by :", ":", 1)
         reference.tag = etree.QName(etree.QName(reference).namespace, "t").text
         reference.set("{http://www.w3.org/XML/1998/namespace}space", "preserve")
+    if part.startswith("ppt/slides/"):
+        for shapes in root.iterfind("{*}cSld/{*}spTree"):
+            shapes.insert(0, etree.fromstring(_NEW_SLIDE_SHAPE))
     return etree.tostring(root, encoding="utf-8")
 
 

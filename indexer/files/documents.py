@@ -11,8 +11,8 @@ import anydoc
 
 from indexer.files import markdown
 from indexer.files.archives import open_archive
-from indexer.files.document_markup import spelled_out, text_beside_the_body
-from indexer.files.reading import ReadContext, unreadable
+from indexer.files.document_markup import NEW_SLIDE, spelled_out, text_beside_the_body
+from indexer.files.reading import ReadContext, paged, unreadable
 
 _ROMAN_NUMERALS = [(100, "c"), (90, "xc"), (50, "l"), (40, "xl"), (10, "x"), (9, "ix"), (5, "v"), (4, "iv")]
 
@@ -29,7 +29,8 @@ def read_document(kind: Literal["docx", "pptx", "epub"], file: bytes, reading: R
         ) from None
     writer = _Writer(document, _read_pictures(document, reading))
     footnotes = [f"[^{writer.footnotes[note.id]}]: {writer.blocks(note.blocks)}" for note in document.notes]
-    return _paragraphs([writer.blocks(document.blocks), *footnotes, *text_beside_the_body(archive)])
+    body, *slides = writer.blocks(document.blocks).split(NEW_SLIDE)
+    return _paragraphs([body + paged(slides), *footnotes, *text_beside_the_body(archive)])
 
 
 def _read_pictures(document: anydoc.Document, reading: ReadContext) -> dict[int, str]:

@@ -10,7 +10,7 @@ import tablers
 from indexer.files.layout import Block, Box, Line, Table, Word, lay_out, outline, write_blocks
 from indexer.files.ocr import LONGEST_SIDE, Scanner
 from indexer.files.pdf_page import BREAK_HYPHEN, PdfPage
-from indexer.files.reading import ReadContext, numbered, unreadable
+from indexer.files.reading import ReadContext, numbered, paged, unreadable
 from indexer.files.right_to_left import in_reading_order
 
 _LOCKED = (pypdfium2.raw.FPDF_ERR_PASSWORD, pypdfium2.raw.FPDF_ERR_SECURITY)
@@ -37,6 +37,7 @@ def read_pdf(file: bytes, reading: ReadContext) -> str:
                 page = document[index]
             except pypdfium2.PdfiumError:
                 damaged.append(index + 1)
+                pages[index] = []
                 continue
             content = PdfPage(page)
             lines = content.lines()
@@ -57,7 +58,7 @@ def read_pdf(file: bytes, reading: ReadContext) -> str:
     if damaged:
         reading.unread.append(f"The file is damaged at {numbered('page', damaged)}.")
     _continue_tables(list(pages.values()))
-    return _join_broken_words("\n\n".join(map(write_blocks, pages.values())).strip())
+    return _join_broken_words(paged(map(write_blocks, pages.values())))
 
 
 def _open(file: bytes) -> pypdfium2.PdfDocument:

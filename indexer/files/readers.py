@@ -20,7 +20,7 @@ def read_file(name: str, file: bytes, max_text_bytes: int, seconds: float) -> Fi
         if kind != "image":
             raise unreadable(" ".join(["The file has no text.", *reading.unread]))
         reading.unread = reading.unread or ["OCR found no text in the picture."]
-    return FileText(text, " ".join(reading.unread) or None)
+    return FileText(text, " ".join(reading.unread) or None, reading.url, reading.title)
 
 
 def read_file_at(name: str, copy: Path, max_text_bytes: int, seconds: float) -> FileText:

@@ -1,6 +1,7 @@
 """State and helpers shared by all file readers: size and time limits, and warnings about skipped parts."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from shared.errors import Invalid
@@ -20,6 +21,8 @@ class ReadContext:
     started: float = field(default_factory=time.monotonic)
     unread: list[str] = field(default_factory=list)
     """Warnings for the user, each naming a part of the file that is missing from the extracted text."""
+    url: str | None = None
+    title: str | None = None
     _characters: int = 0
 
     def count(self, characters: int) -> None:
@@ -30,6 +33,11 @@ class ReadContext:
 
     def has_time_for_ocr(self) -> bool:
         return time.monotonic() - self.started < _SHARE_OF_TIME_FOR_OCR * self.seconds
+
+
+def paged(pages: Iterable[str]) -> str:
+    """Joins the texts of pages or slides. A form feed ends each, so that a passage's page can be counted."""
+    return "".join(page.replace("\f", " ").strip() + "\n\f\n" for page in pages)
 
 
 def unreadable(cause: str) -> Invalid:

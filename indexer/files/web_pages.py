@@ -32,7 +32,9 @@ _MOST_COLUMNS_SPANNED = 1000
 
 def read_web_page(file: bytes, reading: ReadContext) -> str:
     page = BeautifulSoup(_decoded(file, reading), "lxml")
-    title = page.title.get_text(" ", strip=True) if page.title else ""
+    title = " ".join(found.get_text().split()) if (found := page.select_one("title:not(svg title)")) else ""
+    canonical = page.select_one("link[rel~=canonical i][href]")
+    reading.url, reading.title = str(canonical["href"]).strip() if canonical else None, title or None
     for formula in page.find_all("math"):
         formula.string = f"${_formula(formula).strip()}$"
     _drop_hidden_text(page)

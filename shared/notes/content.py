@@ -40,6 +40,9 @@ class FileText:
     text: str
     unread: str | None
     """Which parts of the file are not in the text, and why, in sentences for the user."""
+    url: str | None = None
+    """A web page's canonical link, as the page gives it."""
+    title: str | None = None
 
 
 # The content, and the values that are in files instead, by their columns.

@@ -30,7 +30,7 @@ PAGE_TEXT = "# 精排\n\n我们最近配置的精排模型是 max_retry & **bge*
         ("a.html", b"<title>Tab</title><p>bge", "# Tab\n\nbge"),
         ("a.html", "<ul><li>" + "<li>".join(ITEMS), "* " + "\n* ".join(ITEMS)),
         ("a.html", b"<table><tr><th>a<th>b<tr><td>c<td>bge", "| a | b |\n| --- | --- |\n| c | bge |"),
-        ("a.PDF", pdf("First page.", "Then bge."), "First page.\n\nThen bge."),
+        ("a.PDF", pdf("First page.", "Then bge."), "First page.\n\f\nThen bge.\n\f\n"),
         ("a.docx", docx(paragraph("计划"), paragraph("Use bge.")), "计划\n\nUse bge."),
         ("a.csv", b"model;size\r\nbge;1,5\r\n", "| model | size |\n| --- | --- |\n| bge | 1,5 |"),
         ("a.py", b"# no heading\nload(bge)", "# no heading\nload(bge)"),

@@ -36,7 +36,7 @@ def read(name, file, seconds=600):
 def text(name, file):
     found = read(name, file)
     assert found.unread is None
-    return found.text
+    return found.text.removesuffix("\n\f\n")
 
 
 def workbook(rows):
@@ -105,6 +105,12 @@ class TestWebPages:
     def test_a_declared_charset_is_read_as_a_browser_reads_it(self, words, label, encoding):
         assert text("a.html", f"<meta charset={label}><p>{words}".encode(encoding)) == words
 
+    def test_a_page_gives_its_canonical_link_and_title(self):
+        found = read(
+            "a.html", "<title>Pump\n care</title><link rel=Canonical href=https://example.com/p>Oil."
+        )
+        assert (found.url, found.title) == ("https://example.com/p", "Pump care")
+
     def test_a_few_cells_cannot_span_without_end(self):
         with pytest.raises(TooLarge):
             read("a.html", "<table><tr><td colspan=999 rowspan=0>x" + "<tr><td>y" * 1000)
@@ -153,6 +159,12 @@ class TestDocuments:
         power.font._rPr.set("baseline", "30000")
         slide.notes_slide.notes_text_frame.text = "Use the side door"
         assert text("a.pptx", saved(deck)) == "## Launch\n\n- Seats: 10^3\n\n> Use the side door"
+
+    def test_a_form_feed_ends_each_slide(self):
+        deck = pptx.Presentation()
+        for title in ("One", "", "Three"):
+            deck.slides.add_slide(deck.slide_layouts[1]).shapes.title.text = title
+        assert read("a.pptx", saved(deck)).text.split("\n\f\n") == ["## One", "", "## Three", ""]
 
     def test_a_book_is_read_in_the_order_of_its_spine(self):
         book = epub("<h1>One</h1><p>First.</p>", f"<h1>Two</h1><p>{SCRIPTS}</p>")
@@ -238,7 +250,7 @@ class TestPdf:
 
     def test_a_table_has_its_header_on_each_page(self):
         rows = [["Part", "Bin", "Count"], *(["hinge", "B7", str(number)] for number in range(50))]
-        tables = text("a.pdf", flowed_pdf(Table(rows))).split("\n\n")
+        tables = text("a.pdf", flowed_pdf(Table(rows))).split("\n\f\n")
         assert [table.split("\n")[0] for table in tables] == ["| Part | Bin | Count |"] * 2
 
     @pytest.mark.parametrize(
@@ -268,7 +280,7 @@ class TestPdf:
     def test_a_lost_page_is_named_and_a_file_that_was_cut_short_fails(self):
         file = pdf("First.", "Second.").replace(b"6 0 R]", b"99 0 R]")
         found = read("a.pdf", file)
-        assert (found.text, found.unread) == ("First.", "The file is damaged at page 2.")
+        assert (found.text, found.unread) == ("First.\n\f\n\n\f\n", "The file is damaged at page 2.")
         with pytest.raises(Invalid, match="its end is missing"):
             read("a.pdf", file.partition(b"startxref")[0])
 
@@ -291,7 +303,8 @@ class TestOcr:
     def test_pages_that_there_is_no_time_for_are_named(self):
         file = drawn_pdf(scanned("a"), typed("Typed."), scanned("b"), scanned("c"))
         found = read("a.pdf", file, seconds=0)
-        assert found.text == "Typed." and "no time for OCR of pages 1, 3-4" in found.unread
+        assert found.text.split("\n\f\n") == ["", "Typed.", "", "", ""]
+        assert "no time for OCR of pages 1, 3-4" in found.unread
         with pytest.raises(Invalid, match=r"no text.*no time for OCR of page 1 "):
             read("a.pdf", drawn_pdf(scanned("a")), seconds=0)
 
