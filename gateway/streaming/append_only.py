@@ -156,6 +156,8 @@ def closing(last: LastEvent) -> Chunk:
         "usage": result.usage,
         "memory": result.memory,
     }
+    if result.citations:
+        data["citations"] = result.citations
     if result.messages_left_out:
         data["messages_left_out"] = result.messages_left_out
     if isinstance(last, Error):

@@ -9,7 +9,7 @@ from typing import Self
 from uuid import UUID
 
 import msgspec
-from sqlalchemy import func, select
+from sqlalchemy import case, func, literal_column, select
 from sqlalchemy.dialects.postgresql import aggregate_order_by
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -17,7 +17,7 @@ from gateway.auth.authenticator import User
 from gateway.streaming.cursor import EventCursor
 from gateway.turn_store import TURN, Turn, own_turn_row
 from shared.bus.turn_log import after_wait
-from shared.chats import Failure, ToolCall, Usage
+from shared.chats import Failure, Source, ToolCall, Usage
 from shared.chats.views import WaitingCall
 from shared.db.rows import from_row
 from shared.db.tables import chat_messages, turns
@@ -45,6 +45,8 @@ class Round:
     # None for a round that came with the request.
     usage: Usage | None
     created_at: datetime
+    # The sources that its calls returned.
+    found: list[Source] = field(default_factory=list)
 
 
 _message = chat_messages.c
@@ -53,9 +55,11 @@ _ROUND = func.jsonb_build_object(
     *("tool_calls", _message.tool_calls, "usage", _message.metadata["token_usage"]),
     *("created_at", _message.created_at),
 )
-_ROUNDS = select(func.jsonb_agg(aggregate_order_by(_ROUND, _message.id))).where(
-    _message.session_id == turns.c.session_id, _message.role == "assistant"
-)
+_IS_ROUND = _message.role == "assistant"
+# An object for each round, and after it a list of sources for each of its results that has any.
+_ROUNDS = select(
+    func.jsonb_agg(aggregate_order_by(case((_IS_ROUND, _ROUND), else_=_message.sources), _message.id))
+).where(_message.session_id == turns.c.session_id, _IS_ROUND | (_message.sources != literal_column("'[]'")))
 # One statement, since every stream ends with it, and a turn's waits must agree with its status.
 _WHOLE_TURN = TURN.add_columns(turns.c.spec, turns.c.waits, _ROUNDS.scalar_subquery().label("rounds"))
 
@@ -85,6 +89,11 @@ class Segment:
             return []
         needs, made = self.wait.needs, [*self.before, *self.rounds][-1].tool_calls or []
         return [WaitingCall(c.id, c.function, c.arguments, needs[c.id]) for c in made if c.id in needs]
+
+    @property
+    def earlier_sources(self) -> list[Source]:
+        """The sources that the turn's tools returned in the rounds before this segment."""
+        return [source for each in self.before for source in each.found]
 
     @property
     def has_called_tools(self) -> bool:
@@ -151,7 +160,12 @@ async def read_segment(conn: AsyncConnection, user: User, turn_id: UUID, number:
     newest = len(waits) - (turn.status == "waiting")
     if (number := newest if number is None else number) > newest:
         raise NotFound("turn")
-    rounds = msgspec.convert(row.rounds or [], list[Round])
+    rounds: list[Round] = []
+    for entry in msgspec.convert(row.rounds or [], list[Round | list[Source]]):
+        if isinstance(entry, Round):
+            rounds.append(entry)
+        else:
+            rounds[-1].found += entry
     round_of = {call.id: place for place, each in enumerate(rounds, 1) for call in each.tool_calls or ()}
     bounds = [spec.given_rounds, *(round_of[next(iter(wait.needs))] for wait in waits), len(rounds)]
     segment = Segment(

@@ -20,8 +20,15 @@ class Source:
     path: str | None = None
     revision: int | None = None
     url: str | None = None
+    # The page of a PDF, or the slide, on which the snippet begins.
+    page: int | None = None
     # Where a page of `read_note` starts and ends, in bytes of the note's text as UTF-8.
     span: tuple[int, int] | None = None
+
+    @property
+    def name(self) -> str:
+        """What a model calls the source when it cites it."""
+        return self.path or self.url or self.title
 
 
 @dataclass(slots=True)

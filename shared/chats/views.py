@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, Literal
 from uuid import UUID
 
+from shared.chats.citations import Citation
 from shared.chats.columns import stored_result
 from shared.chats.messages import Role, Source, ToolCall, ToolResult
 
@@ -118,6 +119,8 @@ class TurnResult:
     tool_calls: int
     usage: Usage
     sources: list[Source]
+    # Each place where `answer` cites one of `sources`.
+    citations: list[Citation] = field(default_factory=list)
     memory: MemoryUse | None
     # How many notes the turn created, changed or deleted, and an undo would restore as it ends.
     notes_changed: int = 0

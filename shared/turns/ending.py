@@ -11,6 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared import ledger, metrics
 from shared.chats import Failure, MemoryUse, Message, Outcome, ToolCall, ToolResult, TurnResult
+from shared.chats.citations import citations_in_answer
 from shared.chats.columns import to_columns
 from shared.chats.messages import answered_calls, open_calls
 from shared.chats.tree import read_session
@@ -132,6 +133,7 @@ def plan_ending(
         tool_calls=len(results),
         usage=ledger.total_usage(answer.model_calls),
         sources=list(dict.fromkeys(source for each in results for source in each.sources)),
+        citations=citations_in_answer([*answer.messages, last]),
         memory=reply.memory,
         messages_left_out=reply.messages_left_out,
         output=reply.output if outcome == "done" else None,

@@ -199,8 +199,10 @@ def _tool(kind: str, call_id: str, **fields: object) -> Chunk:
 
 
 def source_chunk(source: Source) -> Chunk:
-    details = {"anabranch": {"snippet": source.snippet, "revision": source.revision}}
-    chunk = {"sourceId": source.url or source.path, "title": source.title, "providerMetadata": details}
+    """Builds a source's part. Each page of a note has its own id, so that none is dropped as a repeat."""
+    details = {name: getattr(source, name) for name in ("snippet", "path", "revision", "page")}
+    id_ = source.name + (f"#page={source.page}" if source.page else "")
+    chunk = {"sourceId": id_, "title": source.title, "providerMetadata": {"anabranch": details}}
     if source.url:
         return {"type": "source-url", "url": source.url, **chunk}
     return {"type": "source-document", "mediaType": "text/plain", "filename": source.path, **chunk}

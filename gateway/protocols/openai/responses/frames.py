@@ -19,7 +19,7 @@ from gateway.streaming.sse import data_line
 from gateway.turns.replies import CannotContinue, RepeatSkipper
 from shared.bus.turn_log import first_epoch
 from shared.chats import Failure
-from shared.events import AnswerDelta, Event, Reset, ThoughtDelta, ToolCallStart
+from shared.events import AnswerDelta, Event, Reset, ThoughtDelta, ToolCallResult, ToolCallStart
 
 # `response.created` and `response.in_progress`, which are the same whatever the log holds.
 _OPENING_EVENTS = 2
@@ -52,6 +52,7 @@ class EventWriter:
         self._items = 0
         self._round = len(segment.before) + 1
         self._open: _OpenItem | None = None
+        self._sources = segment.earlier_sources
 
     def begin(self) -> bytes:
         response = objects.opening_object(self._segment)
@@ -125,6 +126,8 @@ class EventWriter:
             case ToolCallStart():
                 yield from self._close("completed")
                 self._round = step.round + 1
+            case ToolCallResult():
+                self._sources += step.sources
 
     def _delta(self, text: str, *, is_message: bool) -> Iterator[Chunk]:
         if not self._open or self._open.is_message != is_message:
@@ -157,7 +160,10 @@ class EventWriter:
             return
         self._open, place, text = None, item.place, "".join(item.pieces)
         if item.is_message:
-            part = objects.text_part(text)
+            part = objects.text_part(text, self._sources)
+            for index, annotation in enumerate(part["annotations"]):
+                added = {"annotation_index": index, "annotation": annotation}
+                yield {"type": "response.output_text.annotation.added", **place, **added}
             yield {"type": "response.output_text.done", **place, "text": text, "logprobs": []}
             yield {"type": "response.content_part.done", **place, "part": part}
             yield self._item_event("done", objects.message_item(place["item_id"], [part], status))
@@ -223,6 +229,8 @@ def _retold(segment: Segment) -> Iterator[Event]:
         yield AnswerDelta(each.content)
         for call in each.tool_calls or ():
             yield ToolCallStart(call.id, call.function, call.arguments, number)
+        # Of the results, a response shows only the sources, so one event stands for them all.
+        yield ToolCallResult(id="", name="", content="", is_error=False, duration_ms=0, sources=each.found)
 
 
 def _error(failure: Failure) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A segment as a response object, and the ids of responses and of their items."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -8,7 +9,8 @@ from gateway.protocols.openai.common import clients_name, own_fields
 from gateway.protocols.openai.responses.tools import CUSTOM_INPUT, OWN_LABEL
 from gateway.streaming.append_only import Chunk
 from gateway.streaming.segments import Segment
-from shared.chats import Usage
+from shared.chats import Source, Usage
+from shared.chats.citations import Citation, citations_in
 from shared.chats.views import WaitingCall
 from shared.errors import NotFound
 from shared.text import to_json
@@ -113,8 +115,20 @@ def parse_item_id(text: str) -> ItemPlace | None:
     return ItemPlace(match[1], UUID(match[2]), int(match[3]), int(match[4] or 0) if match[1] == "fc" else 0)
 
 
-def text_part(text: str) -> Chunk:
-    return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+def text_part(text: str, seen: Sequence[Source] = ()) -> Chunk:
+    """Builds a message's text, with an annotation for each citation of a source in `seen`."""
+    annotations = [_annotation(citation) for citation in citations_in(text, seen)]
+    return {"type": "output_text", "text": text, "annotations": annotations, "logprobs": []}
+
+
+def _annotation(citation: Citation) -> Chunk:
+    source = citation.source
+    # OpenAI's file citations have only an `index`, and neither kind has a page.
+    place = {"start_index": citation.start, "end_index": citation.end, "page": source.page}
+    if source.url:
+        return {"type": "url_citation", "url": source.url, "title": source.title, **place}
+    name = source.path or source.title
+    return {"type": "file_citation", "file_id": name, "filename": name, "index": citation.start, **place}
 
 
 def summary_part(text: str) -> Chunk:
@@ -155,7 +169,7 @@ def _status(segment: Segment) -> str:
 
 
 def _output(segment: Segment, last_status: str) -> list[Chunk]:
-    items = []
+    items, seen = [], segment.earlier_sources
     for round_, (said, text) in enumerate(
         zip(segment.rounds, segment.texts, strict=True), len(segment.before) + 1
     ):
@@ -163,7 +177,8 @@ def _output(segment: Segment, last_status: str) -> list[Chunk]:
             items.append(reasoning_item(item_id("rs", segment, round_), [summary_part(said.reasoning)]))
         if text:
             status = "completed" if said.tool_calls else last_status
-            items.append(message_item(item_id("msg", segment, round_), [text_part(text)], status))
+            items.append(message_item(item_id("msg", segment, round_), [text_part(text, seen)], status))
+        seen += said.found
     return [*items, *(call_item(segment, call) for call in segment.calls)]
 
 
