@@ -92,7 +92,7 @@ BEGIN
     SELECT to_jsonb(q) INTO quota
     FROM quota_usage_v1(owner_key, '{tokens_per_day, cost_per_month, turns_per_minute, live_turns}', limit_rules) q
     WHERE used - (name = 'live_turns' AND if_busy = 'interrupt' AND live_turn IS NOT NULL)::integer >= "limit"
-    ORDER BY resets_at DESC NULLS LAST, whole_org LIMIT 1;
+    ORDER BY "limit" = 0 DESC, resets_at DESC NULLS LAST, whole_org LIMIT 1;
     IF FOUND THEN
         RETURN jsonb_build_object('refusal', 'limit', 'quota', quota);
     END IF;
