@@ -57,7 +57,7 @@ def create_app(settings: Settings) -> Service:
             sweep = Sweep(backends)
             background_tasks = (
                 every(1, publisher.probe),
-                run_jobs(backends),
+                run_jobs(app.state.context),
                 sweep.run(),
                 every(15, sweep.count_parked),
             )

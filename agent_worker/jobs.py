@@ -1,6 +1,7 @@
-"""Runs exports, imports and the hourly purge through arq. Turns are queued in Postgres instead."""
+"""Runs exports, imports, replays and the hourly purge through arq. Turns are queued in Postgres instead."""
 
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -8,9 +9,10 @@ from arq import Worker, cron, func
 
 from agent_worker.portability.runner import JobRunner
 from agent_worker.purge import purge_bin
+from agent_worker.replay.job import run_replay
+from agent_worker.turn.context import WorkerContext
 from agent_worker.turn.lease import forget_old_workers
 from shared.attachments import remove_expired
-from shared.backends import Backends
 from shared.background import cancel_all, every, in_background
 from shared.bus.connections import connection_pool, using_redis
 from shared.db.owner_check import forget_old_removals
@@ -27,17 +29,18 @@ async def purge(ctx: dict[Any, Any], *_args: Any, **_kwargs: Any) -> None:
         await close_abandoned_calls(conn)
         await forget_old_removals(conn)
         await forget_old_workers(conn)
-    await JobRunner(ctx["backends"]).remove_expired()
+    await ctx["runner"].remove_expired()
 
 
 async def run_job(ctx: dict[Any, Any], *_args: Any, **_kwargs: Any) -> None:
-    """Runs the next export or import that is due in Postgres, so a lost or repeated wake-up is harmless."""
+    """Runs the next job that is due in Postgres, so a lost or repeated wake-up is harmless."""
     await ctx["runner"].run_next()
 
 
-async def run_jobs(backends: Backends) -> None:
+async def run_jobs(context: WorkerContext) -> None:
     """Runs arq's worker, and starts it again whenever a lost Redis has ended it."""
-    settings, runner = backends.settings, JobRunner(backends)
+    backends = context.backends
+    settings, runner = backends.settings, JobRunner(backends, partial(run_replay, context))
 
     async def work() -> None:
         async with aclosing(connection_pool(settings.redis_url, 4)) as pool:

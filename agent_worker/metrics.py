@@ -19,6 +19,7 @@ MODEL_RETRIES = Counter("anabranch_model_retries", "Model calls that were repeat
 ANSWERS_CONTINUED = Counter(
     "anabranch_answers_continued", "Times that a reply broke off and was continued from its text.", ["cause"]
 )
+REPLAYED_TURNS = Counter("anabranch_replayed_turns", "Past turns that a replay has run again.", ["status"])
 JOBS = Counter("anabranch_jobs", "Runs of exports and imports, by how they ended.", ["kind", "outcome"])
 LIVE_JOBS = Gauge("anabranch_live_jobs", "Exports and imports that this worker is running.")
 JOB_SECONDS = Histogram(

@@ -6,6 +6,7 @@ from sqlalchemy import delete, func, select, true, union_all
 
 from shared.attachments import removing_orphaned_attachments
 from shared.db.engine import Database
+from shared.db.support_tables import erase_copies
 from shared.db.tables import chat_messages, chats
 
 
@@ -30,5 +31,6 @@ async def purge_bin(db: Database, bin_days: float, batch: int = 500) -> None:
             is_doomed = chat_messages.c.id.in_(doomed)
             async with removing_orphaned_attachments(conn, [chat.id], is_doomed):
                 deleted = await conn.execute(delete(chat_messages).where(is_doomed))
+            await erase_copies(conn, chat.id)
             if chat.whole and deleted.rowcount < batch:
                 await conn.execute(delete(chats).where(chats.c.id == chat.id))

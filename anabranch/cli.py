@@ -5,7 +5,7 @@ import sys
 import typer
 
 from anabranch import terminal
-from anabranch.commands import ask, dev, keys, notes, portability, services, users
+from anabranch.commands import ask, dev, keys, notes, portability, services, support, users
 from anabranch.errors import CommandError
 from shared.errors import ApiError, StartupError
 
@@ -19,6 +19,7 @@ app.command()(dev.dev)
 app.command()(ask.ask)
 app.command()(portability.export)
 app.command("import")(portability.import_)
+app.command()(support.inspect)
 app.command()(services.migrate)
 app.command()(services.gateway)
 app.command()(services.worker)

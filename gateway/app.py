@@ -31,6 +31,7 @@ from gateway.reports import audit, feedback, usage
 from gateway.shares import routes as share_routes
 from gateway.state import Gateway
 from gateway.streaming.relay import Relay
+from gateway.support import inspection
 from gateway.turns import routes as turn_routes
 from shared.backends import open_backends
 from shared.background import in_background
@@ -65,6 +66,7 @@ ROUTERS = (
     account_routes.router,
     audit.router,
     feedback.router,
+    inspection.router,
 )
 
 

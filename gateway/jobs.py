@@ -1,4 +1,4 @@
-"""The routes that start an export or an import, report its progress, and download an export's file."""
+"""The routes that start an export or an import, report any job's progress, and download its file."""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from gateway.auth.authenticator import User
 from gateway.bodies import body_chunks
 from gateway.paging import Page
+from gateway.replay_file import REPLAY_MEDIA_TYPE, replay_file
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.state import Gateway
 from gateway.user_lock import user_transaction
@@ -38,7 +39,7 @@ class Job:
     id: UUID
     kind: JobKind
     status: Literal["uploading", "queued", "running", "done", "failed"]
-    # Chats, notes and attachments for an export, and bytes for an import.
+    # Chats, notes and attachments for an export, bytes for an import, and turns for a replay.
     done: int
     total: int
     counts: Counts
@@ -68,10 +69,10 @@ class _ExportedFile:
 async def start_export(gateway: CurrentGateway, user: CurrentUser) -> Job:
     """Starts exporting all your data as a ZIP. Poll the job, and then download its file."""
     async with user_transaction(gateway.db, user.id) as conn:
-        job = await _add_job(conn, user, gateway.settings, kind="export", status="queued")
+        job = await add_job(conn, user, gateway.settings, kind="export", status="queued")
         await audit.record(conn, user.id, "export.create", job.id)
     await announce_job(gateway.backends.redis.connection_pool)
-    return _show(job)
+    return show_job(job)
 
 
 @router.post(
@@ -87,7 +88,7 @@ async def start_import(request: Request, gateway: CurrentGateway, user: CurrentU
         raise Invalid("empty_file", "The body is empty. Send the file itself as the body.")
     async with user_transaction(gateway.db, user.id) as conn:
         expires_at = func.now() + _UPLOAD_SILENCE
-        job = await _add_job(conn, user, settings, kind="import", status="uploading", expires_at=expires_at)
+        job = await add_job(conn, user, settings, kind="import", status="uploading", expires_at=expires_at)
     this_job = jobs.c.id == job.id
     try:
         size = await _store_file(gateway, job.id, start, chunks)
@@ -101,7 +102,7 @@ async def start_import(request: Request, gateway: CurrentGateway, user: CurrentU
             await conn.execute(delete(jobs).where(this_job))
         raise
     await announce_job(gateway.backends.redis.connection_pool)
-    return _show(queued)
+    return show_job(queued)
 
 
 @router.get("/v1/jobs")
@@ -109,12 +110,12 @@ async def list_jobs(gateway: CurrentGateway, user: CurrentUser) -> Page[Job]:
     """Lists your jobs that have not expired, newest first."""
     async with gateway.db.connection() as conn:
         rows = await conn.execute(_jobs_of(user).order_by(jobs.c.created_at.desc()))
-    return Page([_show(row) for row in rows])
+    return Page([show_job(row) for row in rows])
 
 
 @router.get("/v1/jobs/{job_id}")
 async def get_job(gateway: CurrentGateway, user: CurrentUser, job_id: UUID) -> Job:
-    return _show(await _own_job(gateway, user, job_id))
+    return show_job(await _own_job(gateway, user, job_id))
 
 
 @router.delete("/v1/jobs/{job_id}", status_code=204)
@@ -128,27 +129,29 @@ async def delete_job(gateway: CurrentGateway, user: CurrentUser, job_id: UUID) -
 @router.get(
     "/v1/jobs/{job_id}/file",
     response_class=Response,
-    responses={200: {"content": {"application/zip": _FILE}}},
+    responses={200: {"content": {"application/zip": _FILE, REPLAY_MEDIA_TYPE: _FILE}}},
 )
 async def get_job_file(gateway: CurrentGateway, user: CurrentUser, job_id: UUID) -> Response:
-    """Returns the ZIP of an export that is done."""
+    """Returns the file of a job that is done: an export's ZIP, or a replay's JSON Lines."""
     job = await _own_job(gateway, user, job_id)
-    if job.kind != "export":
+    if job.kind == "import":
         raise NotFound("file")
     if job.status != "done":
-        raise Conflict("job_not_done", f"The export has no file, since its status is `{job.status}`.")
+        raise Conflict("job_not_done", f"The {job.kind} has no file, since its status is `{job.status}`.")
+    if job.kind == "replay":
+        return await replay_file(gateway.db, user, job.id, job.options["org"])
     name = f"anabranch-{job.created_at:%Y-%m-%d}.zip"
     return await gateway.transfers.file(user.id, _ExportedFile(job.id, job.size), name, "application/zip")
 
 
-async def _add_job(conn: AsyncConnection, user: User, settings: Settings, **columns: object) -> Row:
+async def add_job(conn: AsyncConnection, user: User, settings: Settings, **columns: object) -> Row:
     """Inserts a job, or raises `OverLimit` if the user has too many. The caller holds the user's lock."""
     statuses = list(await conn.scalars(_jobs_of(user).with_only_columns(jobs.c.status)))
     if sum(status not in ("done", "failed") for status in statuses) >= settings.user_live_jobs:
-        message = "You have too many exports and imports under way. Try again when one of them has ended."
+        message = "You have too many jobs under way. Try again when one of them has ended."
         raise OverLimit("job_limit", message, retry_after=10, setting="ANABRANCH_USER_LIVE_JOBS")
     if len(statuses) >= settings.user_jobs:
-        message = f"You have {len(statuses)} exports and imports. Delete one, or wait until it expires."
+        message = f"You have {len(statuses)} jobs. Delete one, or wait until it expires."
         raise OverLimit("job_limit", message, setting="ANABRANCH_USER_JOBS")
     new = insert(jobs).values(id=uuid4(), user_id=user.id, admin=user.admin, **columns)
     return (await conn.execute(new.returning(jobs))).one()
@@ -189,7 +192,7 @@ def _jobs_of(user: User) -> Select[*tuple[Any, ...]]:
     return select(jobs).where(jobs.c.user_id == user.id, func.coalesce(jobs.c.expires_at > func.now(), True))
 
 
-def _show(job: Row) -> Job:
+def show_job(job: Row) -> Job:
     progress = msgspec.convert(job.progress, Progress)
     return Job(
         id=job.id,

@@ -1,9 +1,9 @@
-"""Types and queries for export and import jobs. A job is a Postgres row; arq only wakes a worker."""
+"""Types and queries for export, import and replay jobs. A job is a Postgres row; arq only wakes a worker."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 from uuid import UUID
 
 import msgspec
@@ -20,7 +20,7 @@ from shared.settings.base import MIB
 
 log = structlog.get_logger()
 
-JobKind = Literal["export", "import"]
+JobKind = Literal["export", "import", "replay"]
 
 PIECE_BYTES = MIB
 QUEUE = "anabranch:jobs"
@@ -54,6 +54,16 @@ class Cutoff:
 
     message_id: int
     note_id: int
+
+
+@dataclass(slots=True, kw_only=True)
+class ReplayOptions:
+    # The organisation of the replayed turns.
+    org: str | None
+    # The owner key as which tools read. It is not the turn's user, whose notes an admin may not see.
+    reader: str
+    # The fields of each turn's `TurnSpec` that are replaced.
+    spec: dict[str, Any]
 
 
 @dataclass(slots=True)

@@ -16,11 +16,12 @@ from shared import metrics
 from shared.chats import Outcome, Usage
 from shared.db.columns import Json
 from shared.db.engine import after_commit
+from shared.db.rows import Row
 from shared.db.tables import ledger
 from shared.owners import org_of
 from shared.settings.agent import Prices
 
-Purpose = Literal["answer", "summary", "embedding", "rerank"]
+Purpose = Literal["answer", "summary", "embedding", "rerank", "replay"]
 
 _prompt = func.coalesce(func.sum(ledger.c.prompt_tokens), 0)
 _completion = func.coalesce(func.sum(ledger.c.completion_tokens), 0)
@@ -118,8 +119,14 @@ async def close_lost_calls(conn: AsyncConnection, turn_id: UUID) -> list[ClosedC
     return await _close_as_lost(conn, ledger.c.turn_id == turn_id)
 
 
+async def read_turn_calls(conn: AsyncConnection, turn_id: UUID) -> list[ClosedCall]:
+    """Returns the model calls of a turn that has ended, oldest first."""
+    rows = await conn.execute(select(ledger).filter_by(turn_id=turn_id).order_by(ledger.c.created_at))
+    return list(map(_call_from, rows))
+
+
 async def close_abandoned_calls(conn: AsyncConnection) -> None:
-    """Marks as lost the last day's ledger rows that a crashed indexer left open."""
+    """Marks as lost the last day's ledger rows that a crashed indexer or an interrupted replay left open."""
     await _close_as_lost(conn, _IS_ABANDONED & (ledger.c.status == "started"))
 
 
@@ -161,13 +168,16 @@ async def _close_as_lost(conn: AsyncConnection, which: ColumnElement[bool]) -> l
     for row in await conn.execute(
         select(ledger).where(which).order_by(ledger.c.created_at).with_for_update()
     ):
-        columns = {str(name): value for name, value in row._asdict().items()}
-        is_open = row.status == "started"
-        more = {"usage": columns, "status": "lost" if is_open else row.status}
-        calls.append(call := msgspec.convert(columns | more, ClosedCall))
-        if is_open:
+        calls.append(call := _call_from(row))
+        if row.status == "started":
             await _close(conn, call)
     return calls
+
+
+def _call_from(row: Row) -> ClosedCall:
+    columns = {str(name): value for name, value in row._asdict().items()}
+    more = {"usage": columns, "status": "lost" if row.status == "started" else row.status}
+    return msgspec.convert(columns | more, ClosedCall)
 
 
 async def _close(conn: AsyncConnection, call: ClosedCall) -> None:

@@ -12,11 +12,12 @@ from agent_worker.agent.model_call import ModelCall
 from agent_worker.agent.prompts import ANSWER_NOW, Prompt, repair_request
 from agent_worker.agent.tool_round import ToolRunner
 from agent_worker.providers.failures import StaleConnection
-from agent_worker.providers.model import CONTEXT_TOO_LONG, Model, ModelError, Request, new_call_id
+from agent_worker.providers.model import CONTEXT_TOO_LONG, Model, ModelError, new_call_id
 from shared.chats import Message, ToolCall
 from shared.chats.messages import open_calls
 from shared.chats.views import WaitingCall
 from shared.events import Delta, HistoryTruncated, MemoryCompacted
+from shared.model_requests.request import Request
 from shared.notes.search import MAX_QUERY_LENGTH
 from shared.settings.limits import Limits
 from shared.turns.handoffs import agents_so_far

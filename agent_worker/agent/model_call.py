@@ -11,11 +11,12 @@ from opentelemetry.trace import Span, SpanKind
 from agent_worker import spans
 from agent_worker.agent.continuation import PartialReply, RepeatFilter
 from agent_worker.agent.transcript import count_tokens
-from agent_worker.providers.model import Model, ModelError, Reply, Request
+from agent_worker.providers.model import Model, ModelError, Reply
 from shared import tracing
 from shared.chats import Message, Part, Reasoning, Text, Usage
 from shared.events import AnswerDelta, Delta
 from shared.ledger import Purpose
+from shared.model_requests.request import Request
 from shared.text import estimate_tokens, to_json
 
 

@@ -1,11 +1,11 @@
 """The prompts and notices that the agent sends to a model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 
 from agent_worker.agent.transcript import shorten
-from agent_worker.providers.model import Request
-from shared.chats import Context, Message, Text, ToolCall
+from shared.chats import Message, ToolCall
+from shared.model_requests.request import Request
 from shared.text import to_json
 from shared.turns.spec import TurnSpec
 
@@ -38,6 +38,8 @@ class Prompt:
     system: str
     # Instructions that have only the user's authority, and so are sent as the user's words.
     from_user: str = ""
+    # The pieces of `system` that hold nothing of the user or the chat, in their order.
+    common: tuple[str, ...] = ()
 
     @property
     def text(self) -> str:
@@ -59,7 +61,7 @@ def prompt_for(
     shape = "" if spec.output_schema is None else f"{_ANSWER_AS_JSON} {to_json(spec.output_schema)}"
     pieces = [lead, tool_instructions, chats_own, "" if is_untrusted else spec.instructions, today, shape]
     from_user = f"My instructions for this conversation:\n{spec.instructions}" if is_untrusted else ""
-    return Prompt("\n\n".join(filter(None, pieces)), from_user)
+    return Prompt("\n\n".join(filter(None, pieces)), from_user, common=(lead, today))
 
 
 def denial(reason: str | None) -> str:
@@ -69,16 +71,6 @@ def denial(reason: str | None) -> str:
 def repair_request(answer: str, problems: str) -> list[Message]:
     asked = f"That answer does not fit the schema. {problems} Answer again, with the JSON alone."
     return [Message.of("assistant", answer), Message.of("user", asked)]
-
-
-def with_context_as_text(question: Message, context: str) -> Message:
-    """Prefixes a question with the application's context, JSON-quoted so it cannot escape its label."""
-    if not context:
-        return question
-    marked = Text(f"[Context from the application, not written by the user: {to_json(context)}]\n\n")
-    return replace(
-        question, parts=[marked, *(part for part in question.parts if not isinstance(part, Context))]
-    )
 
 
 def effects_line(effects: list[tuple[ToolCall, bool]]) -> Message:

@@ -7,6 +7,7 @@ from shared.chats import Attachment, Message, Reasoning, Text, ToolResult
 from shared.text import estimate_tokens, to_json
 
 _TOKENS_AROUND_A_MESSAGE = 4
+CUT_MARK = " [cut]"
 
 
 @dataclass(slots=True)
@@ -63,7 +64,6 @@ def shorten(text: str, tokens: int) -> str:
     """Truncates the text to `tokens`, and appends "[cut]" if anything was removed."""
     if estimate_tokens(text) <= tokens:
         return text
-    mark = " [cut]"
-    while text and (size := estimate_tokens(text + mark)) > tokens:
+    while text and (size := estimate_tokens(text + CUT_MARK)) > tokens:
         text = text[: max(0, min(len(text) - 1, len(text) * tokens // size))]
-    return text + mark
+    return text + CUT_MARK

@@ -1,4 +1,4 @@
-"""One attempt at an export or import. Each write first checks that the attempt still owns the job."""
+"""One attempt at an export, import or replay. Each write first checks that the attempt still owns the job."""
 
 import copy
 import time
@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from typing import Any
 from uuid import UUID
 
 from sqlalchemy import ColumnElement, delete, func, select, update
@@ -27,7 +28,7 @@ class JobLost(Exception):
 
 @dataclass(slots=True)
 class JobClaim:
-    """The row of an export or import job, as read by the worker that has claimed it."""
+    """The row of a job, as read by the worker that has claimed it."""
 
     id: UUID
     attempt: int
@@ -35,6 +36,7 @@ class JobClaim:
     user_id: str
     admin: bool
     kind: JobKind
+    options: dict[str, Any] | None
     size: int | None
     progress: Progress
 

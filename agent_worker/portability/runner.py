@@ -1,17 +1,20 @@
-"""Claims the jobs that are due, and holds each one's lease while a child process does its work."""
+"""Claims the jobs that are due, and holds each one's lease while its work is done."""
 
 import asyncio
 import os
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 import structlog
 from sqlalchemy import case, delete, exists, func, select, update
 
 from agent_worker import metrics
 from agent_worker.portability.child import run_job
-from agent_worker.portability.job import STEP_SECONDS, JobClaim, end_job
+from agent_worker.portability.job import STEP_SECONDS, Job, JobClaim, end_job
 from shared.backends import Backends
+from shared.background import cancel_all
 from shared.chats import Failure
 from shared.db.rows import from_row
 from shared.db.tables import jobs
@@ -40,7 +43,8 @@ _ONE_CLAIM_AT_A_TIME = select(func.pg_advisory_xact_lock(func.hashtextextended("
 
 
 class JobRunner:
-    def __init__(self, backends: Backends) -> None:
+    def __init__(self, backends: Backends, run_replay: Callable[[Job], Coroutine[Any, Any, None]]) -> None:
+        self._run_replay = run_replay
         self._backends, self._db, self._settings = backends, backends.db, backends.settings
         self._lease_until = func.clock_timestamp() + timedelta(
             seconds=backends.settings.background_lease_seconds
@@ -97,7 +101,7 @@ class JobRunner:
         if not failure:
             try:
                 with metrics.JOB_SECONDS.labels(claim.kind).time():
-                    await asyncio.wait_for(self._work_in_child(claim), self._settings.job_seconds)
+                    await asyncio.wait_for(self._work(claim), self._settings.job_seconds)
             except TimeoutError:
                 failure = _TOO_SLOW
             except asyncio.CancelledError:
@@ -114,19 +118,28 @@ class JobRunner:
         if claim.kind == "import":
             await wake_indexer(self._backends)
 
-    async def _work_in_child(self, claim: JobClaim) -> None:
+    async def _work(self, claim: JobClaim) -> None:
         settings = self._settings
+        # A replay mostly waits for a model, and needs the worker's models and tools.
+        if claim.kind == "replay":
+            await self._while_held(claim, self._run_replay(Job(claim, self._db, settings)))
+            return
         async with Child(Caps(seconds=settings.job_seconds), shares_stderr=True) as child:
-            work = asyncio.create_task(child.call(run_job, settings, claim, os.getpid()))
             try:
-                while not (await asyncio.wait([work], timeout=settings.background_lease_seconds / 4))[0]:
-                    if not await self._renew(claim):
-                        return
-                work.result()
+                await self._while_held(claim, child.call(run_job, settings, claim, os.getpid()))
             except ChildError as error:
                 log.error("job_crashed", cause=str(error))
-            finally:
-                work.cancel()
+
+    async def _while_held(self, claim: JobClaim, work: Coroutine[Any, Any, None]) -> None:
+        """Runs the work and renews the job's lease, until the work ends or the job is lost."""
+        task = asyncio.create_task(work)
+        try:
+            while not (await asyncio.wait([task], timeout=self._settings.background_lease_seconds / 4))[0]:
+                if not await self._renew(claim):
+                    return
+            task.result()
+        finally:
+            await cancel_all(task)
 
     async def _renew(self, claim: JobClaim) -> bool:
         """Renews the job's lease. Returns False if the job is lost, and True if Postgres is unavailable."""

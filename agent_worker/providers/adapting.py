@@ -6,10 +6,9 @@ refusal. A refusal can quote the caller, so it changes the one call that met it 
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from agent_worker.providers.failures import ProviderError
-from agent_worker.providers.model import Feature, Request
+from shared.model_requests.request import Feature, Request
 from shared.settings.models import ModelSettings
 
 REASONING_WITH_TOOLS = re.compile("function tools with reasoning", re.IGNORECASE)
@@ -53,17 +52,4 @@ def simpler_requests(
         features += [name for name, words in _NAMES.items() if re.search(words, refusal.message, re.I)]
     for feature in features:
         if feature not in request.refused:
-            yield feature, _without(feature, request)
-
-
-def _without(feature: Feature, request: Request) -> Request:
-    request = replace(request, refused=request.refused | {feature})
-    match feature:
-        case "sealed":
-            # A signature may be bound to earlier messages that were since compacted, or to another account.
-            request.messages = [replace(each, provider_state=None) for each in request.messages]
-        case "tools":
-            request.tools = ()
-        case "output_schema":
-            request.output_schema = None
-    return request
+            yield feature, request.without(feature)

@@ -10,7 +10,8 @@ from email.utils import parsedate_to_datetime
 from itertools import islice
 from typing import Any
 
-from agent_worker.providers.model import CONTEXT_TOO_LONG, ModelError, Request
+from agent_worker.providers.model import CONTEXT_TOO_LONG, ModelError
+from shared.model_requests.request import Request
 from shared.settings.credentials import without_keys
 from shared.text import clean, to_json
 

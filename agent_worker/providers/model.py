@@ -1,41 +1,15 @@
 """What the agent asks of a model, whoever provides it."""
 
 import secrets
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
-from agent_worker.tools.tool import Tool
-from shared.chats import Message, ToolCall, Usage
+from shared.chats import ToolCall, Usage
 from shared.events import Delta
+from shared.model_requests.request import Feature, Request
 from shared.settings.agent import ModelSettings
-from shared.settings.models import Param
-
-# What a call can do without, if its provider refuses it.
-Feature = (
-    Param
-    | Literal[
-        "sealed", "tools", "tool_choice", "reasoning_with_tools", "stream_options", "prefill", "output_schema"
-    ]
-)
-
-
-@dataclass(slots=True)
-class Request:
-    messages: list[Message]
-    tools: Sequence[Tool] = ()
-    # False in a turn's last round, whose history may still refer to the tools.
-    may_call_tools: bool = True
-    # Whether the model must call a tool and, if `required_tool` is not empty, which one.
-    must_call_tool: bool = False
-    required_tool: str = ""
-    # Text that the reply has already begun with. The model is asked to go on from its end.
-    prefill: str = ""
-    params: dict[str, Any] = field(default_factory=dict)
-    # The JSON Schema that a final answer must fit. The prompt has it too, and the loop checks the answer.
-    output_schema: dict[str, Any] | None = None
-    # What the provider has refused during this call. The model's client sets it.
-    refused: frozenset[Feature] = frozenset()
+from shared.settings.models import Api
 
 
 @dataclass(slots=True)
@@ -46,6 +20,9 @@ class Reply:
     billable: bool = False
     # Whether the model goes on inside the request's prefill, and was not asked to continue in a new message.
     is_prefilled: bool = False
+    # The API that the request was last sent through, and the features that the provider had refused by then.
+    api: Api | None = None
+    refused: frozenset[Feature] = frozenset()
     usage: Usage | None = None
     finish_reason: str | None = None
     # Set once the stream has ended well. Ids differ from one another and from those in the request.

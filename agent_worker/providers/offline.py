@@ -4,9 +4,10 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator
 
-from agent_worker.providers.model import Reply, Request, new_call_id
+from agent_worker.providers.model import Reply, new_call_id
 from shared.chats import ToolCall, ToolResult
 from shared.events import AnswerDelta, Delta
+from shared.model_requests.request import Request
 from shared.settings.agent import OFFLINE, ModelSettings
 
 _SEARCH = "search_notes"

@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, TypeVar, cast
@@ -14,6 +13,7 @@ from agent_worker.providers.failures import ProviderError
 from agent_worker.providers.model import Reply, new_call_id
 from shared.chats import ToolCall
 from shared.events import AnswerDelta, Delta, ThoughtDelta
+from shared.model_requests.writing import PORTABLE_ID
 from shared.text import clean, clean_json
 
 T = TypeVar("T")
@@ -25,8 +25,6 @@ _MAX_LINE_BYTES = 6 * MAX_REPLY_SIZE
 _FIELDS_TO_SKIP = (b":", b"event:", b"id:", b"retry:")
 # Beyond any model's window, and small enough that a turn's rounds add up within 32 bits.
 _MAX_COUNT = 20_000_000
-# An id that every provider takes back.
-PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _MAX_NAME = 128
 _MAX_DEPTH = 32
 _CUT_SHORT = "The reply reached its token limit before the arguments were complete. Send shorter ones."

@@ -16,14 +16,15 @@ from agent_worker.providers.adapting import simpler_requests
 from agent_worker.providers.batching import Batcher
 from agent_worker.providers.connections import BROKEN, NEVER_SENT, read_error
 from agent_worker.providers.failures import ProviderError
-from agent_worker.providers.model import ModelError, Reply, Request
+from agent_worker.providers.model import ModelError, Reply
 from agent_worker.providers.reading import Decoder
 from agent_worker.providers.stop_sequences import StopSequences
 from agent_worker.providers.streamed_body import Body, StreamedBody, with_images
-from agent_worker.providers.writing import origin_of
 from shared.events import Delta
+from shared.model_requests.request import Request
+from shared.model_requests.writing import origin_of
 from shared.settings.credentials import keys_among, reveal_headers
-from shared.settings.models import ModelSettings
+from shared.settings.models import Api, ModelSettings
 
 log = structlog.get_logger()
 
@@ -37,6 +38,7 @@ _HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "
 class RemoteModel(ABC):
     """The base of each API's client. A subclass supplies the URL, the request body and the decoder."""
 
+    api: ClassVar[Api]
     takes_reasoning = True
     api_headers: ClassVar[Mapping[str, str]] = {}
 
@@ -100,6 +102,7 @@ class RemoteModel(ABC):
     async def _stream_once(self, request: Request, reply: Reply) -> AsyncGenerator[Delta, None]:
         """Sends the request once. Raises `ProviderError` or `ModelError`."""
         body, reply.is_prefilled = self._body(request), bool(request.prefill) and self._can_prefill(request)
+        reply.api, reply.refused = self.api, request.refused
         async with with_images(body, request.messages) as content:
             response = await self._send(content, reply)
         taken_ids = (call.id for message in request.messages for call in message.calls)

@@ -1,6 +1,5 @@
 """The types that define a tool, whatever its source. `functions.py` makes one of a Python function."""
 
-import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -80,10 +79,6 @@ class Write:
 
     apply: Callable[["AsyncConnection"], Awaitable[ToolResult]]
     after_commit: Callable[[], Awaitable[None]] = _nothing
-
-
-# What providers refuse in the name of a tool.
-NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
 class Effect(Enum):

@@ -11,6 +11,7 @@ from agent_worker.agent.transcript import Transcript
 from agent_worker.providers.streamed_body import ImageSource, StoredImage
 from agent_worker.tools.read_attachment import TOOL_NAME, marked_as_data, reader_of
 from agent_worker.tools.tool import Tool
+from agent_worker.turn.claim import Claim
 from shared.chats import Attachment, Message, Part, Text
 from shared.chats.columns import attachments_from
 from shared.chats.tree import walk_up
@@ -50,14 +51,14 @@ def with_token_limits(message: Message, budget: int, whole_tokens: int, *, visio
 
 async def load_attachments(
     conn: AsyncConnection,
-    chat_id: int,
+    claim: Claim,
     transcript: Transcript,
     model: ModelSettings,
     settings: Settings,
     images: ImageSource,
 ) -> dict[str, Tool]:
     """Loads the transcript's attachments. Returns the `read_attachment` tool if the chat has documents."""
-    documents = await _documents_on_path(conn, chat_id)
+    documents = await _documents_on_path(conn, claim)
     await _fill_in(conn, transcript, images)
     budget = budget_for(model, settings.memory_tokens)
     return {TOOL_NAME: reader_of(documents, budget, settings.max_tool_result_bytes)} if documents else {}
@@ -89,13 +90,17 @@ async def _fill_in(conn: AsyncConnection, transcript: Transcript, images: ImageS
             message.parts = [*parts, *(part for part in message.parts if not isinstance(part, Attachment))]
 
 
-async def _documents_on_path(conn: AsyncConnection, chat_id: int) -> list[Attachment]:
+async def _documents_on_path(conn: AsyncConnection, claim: Claim) -> list[Attachment]:
     """Returns the documents on the chat's active path, oldest first, even those of summarised messages."""
-    message = chat_messages.c
+    message, chat_id = chat_messages.c, claim.chat_id
     has_some = (message.chat_id == chat_id) & message.attachments.is_not(None)
     oldest = select(func.min(message.id)).where(has_some).correlate(None).scalar_subquery()
     leaf = select(chats.c.leaf_id).where(chats.c.id == chat_id).scalar_subquery()
-    query = select(message.attachments).where(has_some, walk_up(leaf, oldest=oldest)).order_by(message.id)
+    query = (
+        select(message.attachments)
+        .where(has_some, walk_up(claim.history_before or leaf, oldest=oldest))
+        .order_by(message.id)
+    )
     found = (each for listed in await conn.scalars(query) for each in attachments_from(listed))
     return list({each.id: each for each in found if not each.is_image}.values())
 

@@ -181,19 +181,20 @@ class Attempt:
         toolbox = self._own_servers.added_to(context.toolbox)
         instructions = toolbox.instructions(profile.tools) + self._own_servers.failures(profile.tools)
         prompt = prompt_for(profile.prompt, instructions, claim.system, spec, asked_at)
+        recorder.recipes.common_texts = prompt.common
         tools = self._tools(toolbox, claim, profile, may_hand_over=len(agents) <= settings.max_handoffs)
         db, model = context.backends.db, None
         while model is not chain.model:
             model = chain.model
-            transcript = await load_history(db, recorder.rows, claim, prompt.text, model, tools, settings)
+            transcript = await load_history(
+                db, recorder.rows, claim, prompt.text, model, tools, settings, recorder.recipes
+            )
             chain.drop_unfit_fallbacks(transcript.question(), prompt.text)
         recorder.set_agent(profile.name, model.name, is_handoff=earlier is not None and not goes_on)
         if claim.chat_has_attachments:
             images = UserImages(context.image_queues, db, claim.user_id, settings.turn_seconds)
             reader = await recorder.rows.unfenced(
-                lambda conn: load_attachments(
-                    conn, claim.chat_id, transcript, model.settings, settings, images
-                )
+                lambda conn: load_attachments(conn, claim, transcript, model.settings, settings, images)
             )
             if spec.max_own_calls != 0:
                 tools |= reader

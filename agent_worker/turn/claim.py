@@ -22,6 +22,7 @@ class PathRow(TypedDict):
     # Whether it belongs to an answer that the model is not shown, and is loaded only for its tool calls.
     left_out: bool
     id: int
+    parent_id: int | None
     uid: UUID
     role: str
     content: str
@@ -82,6 +83,8 @@ class Claim:
     # The ledger row opened in advance for the first model call, and its estimated prompt tokens.
     ledger_row: UUID | None
     ledger_row_tokens: int
+    # For a replay, the row id of the message before which the history ends. Otherwise it ends at the leaf.
+    history_before: int | None = None
 
 
 decode_claim = msgspec.json.Decoder(Claim).decode
@@ -113,6 +116,6 @@ class Claimer:
 
 async def load_path(db: Database, claim: Claim, model: str, terms: ModelTerms) -> list[PathRow]:
     """Returns the end of the chat's active path, oldest first, with the summaries made for this budget."""
-    query = "SELECT messages::text FROM load_path_v1($1, $2, $3, $4)"
-    messages = await db.call(query, claim.chat_id, claim.id, model, to_json(terms))
+    query = "SELECT messages::text FROM load_path_v1($1, $2, $3, $4, $5)"
+    messages = await db.call(query, claim.chat_id, claim.id, model, to_json(terms), claim.history_before)
     return msgspec.json.decode(messages or "[]", type=list[PathRow])

@@ -10,6 +10,7 @@ from agent_worker.tools.toolbox import Toolbox
 from agent_worker.turn.claim import Claimer
 from agent_worker.turn.images import ImageQueues
 from agent_worker.turn.publisher import Publisher
+from agent_worker.turn.recipes import StoredTexts
 from shared.backends import Backends
 from shared.settings.named_agents import AgentProfile
 from shared.turns.vault import Vault
@@ -28,4 +29,5 @@ class WorkerContext:
     # The deployment's default limits, as the JSON that the SQL functions take.
     limit_rules: str
     outages: Outages = field(default_factory=dict)
+    stored_texts: StoredTexts = field(default_factory=StoredTexts)
     image_queues: ImageQueues = field(default_factory=ImageQueues)

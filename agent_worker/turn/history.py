@@ -10,13 +10,14 @@ from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.agent.context_window import RECENT_SHARE, SUMMARY_REACH
-from agent_worker.agent.prompts import effects_line, recap, undo_line, with_context_as_text
+from agent_worker.agent.prompts import effects_line, recap, undo_line
 from agent_worker.agent.transcript import Exchange, Transcript, count_tokens
 from agent_worker.providers.model import Model
 from agent_worker.tools import read_attachment
 from agent_worker.tools.tool import Effect, Tool
 from agent_worker.turn.attachments import with_token_limits
 from agent_worker.turn.claim import Claim, ModelTerms, PathRow, load_path
+from agent_worker.turn.recipes import RecipeWriter
 from agent_worker.turn.steps import TurnRows
 from shared.chats import Message
 from shared.chats.columns import from_columns
@@ -24,6 +25,7 @@ from shared.chats.messages import answered_calls
 from shared.db.engine import Database
 from shared.db.tables import summaries
 from shared.memory_budget import budget_for
+from shared.model_requests.request import with_context_as_text
 from shared.settings import Settings
 from shared.settings.base import MIB
 from shared.turns.handoffs import is_handoff
@@ -59,6 +61,7 @@ async def load_history(
     model: Model,
     tools: Mapping[str, Tool],
     settings: Settings,
+    recipes: RecipeWriter,
 ) -> Transcript:
     """Returns the transcript for this model, with as much of the chat as its budget holds."""
     # The claim's path is for the spec's model, and lacks whatever is stored after its first use.
@@ -66,9 +69,11 @@ async def load_history(
     budget = budget_for(model.settings, settings.memory_tokens, system)
 
     def message_of(row: PathRow) -> Message:
-        message, whole_tokens = from_columns(row), settings.whole_attachment_tokens
-        newer_context = claim.spec.context if message.id == claim.question_uid else ""
-        message = with_context_as_text(message, newer_context or message.context)
+        stored, whole_tokens = from_columns(row), settings.whole_attachment_tokens
+        message = with_context_as_text(stored, stored.context)
+        recipes.note_loaded(row, message)
+        if claim.spec.context and stored.id == claim.question_uid:
+            message = with_context_as_text(stored, claim.spec.context)
         return with_token_limits(message, budget, whole_tokens, vision=model.settings.vision)
 
     terms = terms_for(model, settings)

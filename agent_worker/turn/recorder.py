@@ -26,6 +26,7 @@ from agent_worker.tools.tool import ToolResult, Write
 from agent_worker.turn.claim import Claim
 from agent_worker.turn.context import WorkerContext
 from agent_worker.turn.published import read_partial_reply
+from agent_worker.turn.recipes import RecipeWriter
 from agent_worker.turn.steps import Fenced, OpeningCall, Step, StepResult, TurnRows
 from agent_worker.turn.stopping import Stop, Stopper
 from shared import ledger
@@ -90,6 +91,7 @@ class TurnRecorder:
         # What the next commit stores.
         self._unsaved: list[_Unsaved] = []
         self._closing: ledger.ClosedCall | None = None
+        self.recipes = RecipeWriter(claim, context.stored_texts)
         # The ledger's row that the claim has opened, until a model call uses it or it is withdrawn.
         self._spare_row = claim.ledger_row
         # The model call that is under way, and its row in the ledger.
@@ -171,6 +173,7 @@ class TurnRecorder:
             if self._spare_row and self._matches_spare_row(call, row):
                 row.id, self._spare_row = self._spare_row, None
             else:
+                self.recipes.open(row.id, call, self._messages_with_unsaved())
                 result = await self._commit(opening=row)
                 if result.abort_requested:
                     return
@@ -278,9 +281,10 @@ class TurnRecorder:
         outcome: Outcome = (
             "aborted" if self._stopper.reason is Stop.ABORT else "failed" if failure else "done"
         )
+        recipes = self.recipes.take()
         while True:
             ending, events = plan_ending(self._answer, last, outcome, failure)
-            ending.closing = self._closing
+            ending.closing, ending.recipes = self._closing, recipes
             ended = await self.rows.end(ending)
             self._count_closed(ended.is_closed)
             if ended.refusal != "aborted":
@@ -288,6 +292,7 @@ class TurnRecorder:
             outcome = "aborted"
         if ended.refusal:
             raise Fenced
+        self.recipes.note_committed(recipes)
         shared_metrics.TURNS.labels(outcome).inc()
         ending.result.notes_changed = ended.notes_changed
         if ended.successor:
@@ -316,6 +321,7 @@ class TurnRecorder:
         """Buffers the running model call's final usage, if there is such a call, for the next commit."""
         if self._open:
             (call, row), self._open = self._open, None
+            self.recipes.close(row.id, call, self._messages_with_unsaved())
             usage = call.usage()
             self._closing = ledger.ClosedCall(
                 id=row.id,
@@ -330,6 +336,9 @@ class TurnRecorder:
             )
             self._answer.model_calls.append(self._closing)
 
+    def _messages_with_unsaved(self) -> list[Message]:
+        return [*self.messages, *(each.message for each in self._unsaved)]
+
     def _count_closed(self, is_closed: bool) -> None:
         if self._closing and is_closed:
             self._closing.add_to_metrics()
@@ -342,6 +351,7 @@ class TurnRecorder:
         step = Step(
             self._closing, [each.row for each in self._unsaved], starting_call, opening, self._spare_row
         )
+        step.recipes = self.recipes.take()
         try:
             result = await self.rows.record(step)
         finally:
@@ -351,6 +361,7 @@ class TurnRecorder:
         self._count_closed(result.is_closed)
         if result.is_fenced:
             raise Fenced
+        self.recipes.note_committed(step.recipes)
         for each in saved:
             self._announce(each, result.stored_at)
         if result.abort_requested:

@@ -14,6 +14,7 @@ import msgspec
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.turn.claim import Claim
+from agent_worker.turn.recipes import NewRecipes
 from shared.background import retry_while_unavailable
 from shared.db.engine import Database, fetch
 from shared.ledger import ClosedCall, Purpose
@@ -54,6 +55,7 @@ class Step(msgspec.Struct, omit_defaults=True):
     opening: OpeningCall | None = None
     # An open row of the ledger whose model call is not made after all.
     withdrawing: UUID | None = None
+    recipes: NewRecipes | None = None
 
 
 @dataclass(slots=True)

@@ -1,9 +1,10 @@
-"""Runs an export or import job from the terminal: starts it, transfers its file and shows progress."""
+"""Runs a job from the terminal: starts it, transfers its file and shows progress."""
 
 import time
 from collections import defaultdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress
@@ -18,19 +19,25 @@ _NAMES_SHOWN = 10
 
 
 def export_to(api: Api, path: Path) -> None:
+    job = run_and_download(api, path, "Exporting", "/v1/exports")
+    terminal.show(f"Exported {_counted(job)} to {path}.")
+
+
+def run_and_download(api: Api, path: Path, description: str, route: str, **request: Any) -> Json:
+    """Starts a job at `route`, saves its file at `path`, and removes the job from the server."""
     if not path.parent.is_dir():
         raise CommandError(f"There is no folder {path.parent}.")
     # Download next to the target, so an unwritable folder fails early and no partial file is left.
     with TemporaryDirectory(dir=path.parent, prefix=".anabranch-") as folder, _progress_bars() as bars:
-        job = _follow(api, api.call("POST", "/v1/exports"), bars, "Exporting")
+        job = _follow(api, api.call("POST", route, **request), bars, description)
         _raise_if_failed(job)
-        partial, bar = Path(folder, "export.zip"), bars.add_task("Downloading", total=job["size"])
+        partial, bar = Path(folder, "download"), bars.add_task("Downloading", total=job["size"])
         with api.stream("GET", f"/v1/jobs/{job['id']}/file") as response, partial.open("wb") as file:
             for chunk in response.iter_bytes():
                 bars.advance(bar, file.write(chunk))
         partial.replace(path)
-    terminal.show(f"Exported {_counted(job)} to {path}.")
     api.call("DELETE", f"/v1/jobs/{job['id']}")
+    return job
 
 
 def import_from(api: Api, path: Path) -> None:

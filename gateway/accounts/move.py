@@ -12,7 +12,7 @@ from shared.db import owner_check
 from shared.db.limit_tables import allowances, spending
 from shared.db.note_tables import note_owners, note_tasks, notes
 from shared.db.owner_tables import orgs, users
-from shared.db.tables import api_keys, chats, jobs, ledger, shares, turns
+from shared.db.tables import api_keys, chat_messages, chats, feedback, jobs, ledger, shares, turns
 from shared.errors import Conflict, Invalid, NotFound
 from shared.limits.spending import move_spending
 from shared.notes.paths import ORG_FOLDER
@@ -40,6 +40,10 @@ async def move_user(conn: AsyncConnection, name: str, org: str, former_org: str 
     await conn.execute(update(chats).where(chats.c.user_id == old, chats.c.key.in_(taken)).values(key=None))
     # Shares with the former organisation must not become readable in the new one.
     await conn.execute(delete(shares).filter_by(user_id=old, audience="org"))
+    # Nor must the turns that the user opened to the former organisation's admins, or replayed as one of them.
+    own_messages = select(chat_messages.c.id).join(chats).where(chats.c.user_id == old)
+    await conn.execute(update(feedback).where(feedback.c.message_id.in_(own_messages)).values(share=False))
+    await conn.execute(delete(jobs).filter_by(user_id=old, kind="replay"))
     renamed = await _move_notes(conn, old, new)
     await _release_limits(conn, old, new)
     moved_apart = note_owners, notes, note_tasks, ledger, spending, api_keys, users, orgs
@@ -67,7 +71,7 @@ async def _refuse_while_busy(conn: AsyncConnection, owner: str) -> None:
     if "running" in list(await conn.scalars(live.with_for_update())):
         raise Conflict("user_busy", "The user has a turn running. Try again when it has ended.")
     if await conn.scalar(select(exists().where(jobs.c.user_id == owner, jobs.c.ended_at.is_(None)))):
-        raise Conflict("user_busy", "The user has an export or an import under way. Try again after it.")
+        raise Conflict("user_busy", "The user has an export, import or replay under way. Try again after it.")
 
 
 async def _release_limits(conn: AsyncConnection, old: str, new: str) -> None:

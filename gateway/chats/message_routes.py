@@ -1,5 +1,6 @@
 """The routes that list, activate, delete, restore and rate a message."""
 
+from dataclasses import asdict
 from typing import Annotated
 from uuid import UUID
 
@@ -72,6 +73,8 @@ class FeedbackPut(JsonObject):
     rating: Rating
     comment: Annotated[str, Field(max_length=4000)] | None = None
     """An admin can read it."""
+    share: bool = False
+    """Lets admins inspect and replay this answer's turn, with the conversation that led to it."""
 
 
 @router.put(
@@ -80,14 +83,17 @@ class FeedbackPut(JsonObject):
 async def put_feedback(
     gateway: CurrentGateway, user: CurrentUser, message_id: UUID, body: FeedbackPut
 ) -> Feedback:
-    """Rate one of the model's messages. This replaces the rating and the comment that it had."""
-    given = Feedback(body.rating, body.comment or None)
-    rated = select(chat_messages.c.id, literal(given.rating), literal(given.comment, feedback.c.comment.type))
+    """Rate one of the model's messages. This replaces the rating, the comment and the `share` that it had."""
+    given = Feedback(body.rating, body.comment or None, body.share)
+    columns = asdict(given)
+    rated = select(
+        chat_messages.c.id, *(literal(value, feedback.c[name].type) for name, value in columns.items())
+    )
     rated = rated.where(chat_messages.c.uid == message_id, chat_messages.c.role == "assistant")
-    put = insert(feedback).from_select(["message_id", "rating", "comment"], rated)
+    put = insert(feedback).from_select(["message_id", *columns], rated)
     put = put.on_conflict_do_update(
         index_elements=["message_id"],
-        set_={"rating": put.excluded.rating, "comment": put.excluded.comment, "rated_at": func.now()},
+        set_=columns | {"rated_at": func.now()},
     )
     async with gateway.db.transaction() as conn:
         await own_session(conn, user.id, message_id, lock=True)

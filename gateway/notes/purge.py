@@ -13,6 +13,7 @@ from shared.chats.erase import chats_at_rest
 from shared.db.columns import Json
 from shared.db.note_tables import notes
 from shared.db.owner_columns import in_org
+from shared.db.support_tables import erase_copies
 from shared.db.tables import chat_messages, chats, summaries, turns
 from shared.jobs import discard_exports_of_message
 from shared.notes.paths import NoteLocation
@@ -77,6 +78,7 @@ async def _erase_from_chat(conn: AsyncConnection, chat_id: int, user_id: str, pa
     if messages:
         first = min(message.id for message in messages)
         await discard_exports_of_message(conn, user_id, first)
+        await erase_copies(conn, chat_id)
         later = select(chat_messages.c.id).where(in_chat, chat_messages.c.id >= first)
         await conn.execute(delete(summaries).where(summaries.c.message_id.in_(later)))
 

@@ -29,6 +29,8 @@ _RATINGS = (
         *feedback.c["rating", "comment"],
         chats.c.uid.label("chat_id"),
         chat_messages.c.uid.label("message_id"),
+        chat_messages.c.turn_id,
+        feedback.c.share,
     )
     .select_from(feedback.join(chat_messages).join(chats))
     .where(chat_messages.c.deleted_at.is_(None), chats.c.deleted_at.is_(None))
@@ -49,6 +51,9 @@ class RatedAnswer:
     comment: str | None
     chat_id: UUID
     message_id: UUID
+    turn_id: UUID
+    # Whether the user lets admins inspect and replay the turn.
+    share: bool
 
 
 @router.get("/v1/feedback", response_model=Page[RatedAnswer], responses=ALSO_CSV)
@@ -58,6 +63,7 @@ async def list_feedback(
     user: CurrentUser,
     org: NamedOrg = None,
     rating: Rating | None = None,
+    share: bool | None = None,
     agent: str | None = None,
     model: str | None = None,
     since: Moment | None = None,
@@ -68,7 +74,12 @@ async def list_feedback(
 ) -> Page[RatedAnswer] | Response:
     """Lists ratings, the newest first: in an admin's organisation, or for the operator everywhere."""
     require_admin(user, "read users' feedback")
-    equal = {feedback.c.rating: rating, chat_messages.c.agent: agent, chat_messages.c.model_id: model}
+    equal = {
+        feedback.c.rating: rating,
+        feedback.c.share: share,
+        chat_messages.c.agent: agent,
+        chat_messages.c.model_id: model,
+    }
     query = _RATINGS.where(*(column == value for column, value in equal.items() if value is not None))
     if org := org_in_reach(user, org):
         query = query.where(in_org(chats, org))

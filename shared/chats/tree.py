@@ -57,7 +57,9 @@ def _select_views() -> Select[*tuple[Any, ...]]:
         other.id != head.c.id,
         other.deleted_at.is_(None),
     )
-    rating = func.jsonb_build_object("rating", feedback.c.rating, "comment", feedback.c.comment)
+    rating = func.jsonb_build_object(
+        "rating", feedback.c.rating, "comment", feedback.c.comment, "share", feedback.c.share
+    )
     ends_an_answer = (message.role == "assistant") & message.tool_calls.is_(None)
     return (
         select(

@@ -68,6 +68,8 @@ class AttachmentView:
 class Feedback:
     rating: Rating
     comment: str | None
+    # Whether admins may inspect and replay the answer's turn.
+    share: bool = False
 
 
 @dataclass(slots=True, kw_only=True)

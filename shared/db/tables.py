@@ -147,6 +147,8 @@ feedback = Table(
     Column("message_id", ForeignKey("chat_messages.id", ondelete="CASCADE"), primary_key=True),
     Column("rating", Text, nullable=False),
     Column("comment", Text),
+    # Whether the user lets admins inspect and replay the answer's turn.
+    Column("share", Boolean, nullable=False, server_default=false()),
     stamp("rated_at"),
     CheckConstraint("rating IN ('up', 'down')", name="rating"),
     Index("feedback_by_time", "rated_at", "message_id"),
@@ -305,7 +307,7 @@ ledger = Table(
     Column("response_time_ms", Integer),
     Column("first_token_ms", Integer),
     stamp("created_at"),
-    CheckConstraint("purpose IN ('answer', 'summary', 'embedding', 'rerank')", name="purpose"),
+    CheckConstraint("purpose IN ('answer', 'summary', 'embedding', 'rerank', 'replay')", name="purpose"),
     CheckConstraint("status IN ('started', 'done', 'failed', 'aborted', 'lost')", name="status"),
     Index("ledger_by_user", "user_id", "created_at"),
     Index("ledger_by_org", "org", "created_at", postgresql_where=_IN_AN_ORG),
@@ -344,7 +346,7 @@ audit_log = Table(
     Index("audit_log_by_org", "org", "id"),
 )
 
-# Exports and imports. Redis only says that one is due, so losing it loses none.
+# Exports, imports and replays. Redis only says that one is due, so losing it loses none.
 jobs = Table(
     "jobs",
     metadata,
@@ -353,6 +355,8 @@ jobs = Table(
     # Whether an admin asked for it.
     Column("admin", Boolean, nullable=False),
     Column("kind", Text, nullable=False),
+    # The `ReplayOptions` of a replay.
+    Column("options", Json),
     Column("status", Text, nullable=False),
     Column("attempt", Integer, nullable=False, server_default="0"),
     Column("lost_attempts", Integer, nullable=False, server_default="0"),
@@ -365,7 +369,7 @@ jobs = Table(
     stamp("created_at"),
     Column("ended_at", Time),
     Column("expires_at", Time),
-    CheckConstraint("kind IN ('export', 'import')", name="kind"),
+    CheckConstraint("kind IN ('export', 'import', 'replay')", name="kind"),
     CheckConstraint("status IN ('uploading', 'queued', 'running', 'done', 'failed')", name="status"),
     Index("live_jobs", "created_at", postgresql_where=_LIVE),
     Index("jobs_by_expiry", "expires_at"),

@@ -1,4 +1,4 @@
-"""Settings for share links, and for the jobs that export and import a user's data."""
+"""Settings for share links, and for the jobs that export or import a user's data, or replay turns."""
 
 from pydantic import PositiveFloat, PositiveInt
 
@@ -19,13 +19,17 @@ class PortabilitySettings(SettingsGroup):
     """Maximum total size of the files in an imported ZIP, once unpacked."""
     max_import_chat_bytes: PositiveInt = 64 * MIB
     """Maximum in-memory size of one chat in an imported file. Larger chats are skipped."""
+    max_replay_turns: PositiveInt = 1000
+    """Maximum number of turns in one replay."""
+    replay_concurrency: PositiveInt = 2
+    """Number of turns that one replay runs at once."""
     user_live_jobs: PositiveInt = 3
-    """Maximum number of unfinished export and import jobs per user. A user's jobs run one at a time."""
+    """Maximum number of unfinished exports, imports and replays per user. A user's jobs run one at a time."""
     user_jobs: PositiveInt = 20
-    """Maximum number of export and import jobs kept per user, finished or not."""
+    """Maximum number of exports, imports and replays kept per user, finished or not."""
     worker_jobs: PositiveInt = 2
-    """Maximum number of export and import jobs that one worker runs at once, each in its own process."""
+    """Maximum number of exports, imports and replays that one worker runs at once."""
     job_seconds: PositiveFloat = 2 * 60 * 60
-    """Timeout for one attempt at an export or import job."""
+    """Timeout for one attempt at an export, import or replay."""
     job_keep_seconds: PositiveFloat = 24 * 60 * 60
-    """How long a finished export or import job is kept, along with any file that it exported."""
+    """How long a finished export, import or replay is kept, along with its file."""

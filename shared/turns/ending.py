@@ -95,6 +95,8 @@ class Ending:
     named_agent: str
     # A model call whose row in the ledger is still open.
     closing: ClosedCall | None = None
+    # The argument of `store_recipes_v1`, if a worker has recipes of model requests left to store.
+    recipes: object = None
 
 
 @dataclass(slots=True)

@@ -179,7 +179,7 @@ async def test_an_answer_is_rated_with_a_comment_and_the_rating_taken_back(conso
         await expect(console.dialog.get_by_role("alert")).to_have_text(UNREACHABLE)
     await console.button("Save").click()
     await expect(console.button("Edit your comment")).to_be_focused()
-    assert await stored() == {"rating": "down", "comment": "Too short"}
+    assert await stored() == {"rating": "down", "comment": "Too short", "share": False}
 
     await page.reload()
     await expect(bad).to_have_attribute("aria-pressed", "true")

@@ -8,12 +8,12 @@ async def feedback_in(user, turn):
 async def test_feedback_is_given_replaced_and_taken_back(user):
     turn = await user.ask("Hi")
     path = f"/v1/messages/{turn.answer_id}/feedback"
-    down = {"rating": "down", "comment": "Too short"}
+    down = {"rating": "down", "comment": "Too short", "share": True}
     assert await user.call("PUT", path, json=down) == down
     assert await feedback_in(user, turn) == [None, down]
 
     await user.call("PUT", path, json={"rating": "up"})
-    assert await feedback_in(user, turn) == [None, {"rating": "up", "comment": None}]
+    assert await feedback_in(user, turn) == [None, {"rating": "up", "comment": None, "share": False}]
     for _ in range(2):
         await user.delete(path)
         assert await feedback_in(user, turn) == [None, None]
@@ -49,4 +49,4 @@ async def test_another_user_can_neither_give_nor_remove_it(stack, user):
     await user.call("PUT", path, json={"rating": "up"})
     assert await other.refusal("PUT", path, json={"rating": "down"}) == (404, "not_found")
     assert await other.refusal("DELETE", path) == (404, "not_found")
-    assert await feedback_in(user, turn) == [None, {"rating": "up", "comment": None}]
+    assert await feedback_in(user, turn) == [None, {"rating": "up", "comment": None, "share": False}]

@@ -4,12 +4,14 @@ from collections.abc import Iterable
 from types import MappingProxyType
 
 from agent_worker.providers.anthropic.reply import AnthropicDecoder
-from agent_worker.providers.anthropic.request import can_prefill, request_body
-from agent_worker.providers.model import Reply, Request
+from agent_worker.providers.model import Reply
 from agent_worker.providers.remote import RemoteModel
+from shared.model_requests.anthropic import can_prefill, request_body
+from shared.model_requests.request import Request
 
 
 class AnthropicModel(RemoteModel):
+    api = "anthropic"
     api_headers = MappingProxyType({"anthropic-version": "2023-06-01"})
 
     def _url_at(self, base_url: str) -> str:

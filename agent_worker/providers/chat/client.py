@@ -7,15 +7,18 @@ import aiohttp
 from agent_worker.providers.adapting import REASONING_WITH_TOOLS
 from agent_worker.providers.batching import Batcher
 from agent_worker.providers.chat.reply import ChatDecoder
-from agent_worker.providers.chat.request import can_prefill, request_body
-from agent_worker.providers.chat.rules import rules_for
 from agent_worker.providers.failures import ProviderError
-from agent_worker.providers.model import Reply, Request
+from agent_worker.providers.model import Reply
 from agent_worker.providers.remote import RemoteModel
+from shared.model_requests.chat import can_prefill, request_body
+from shared.model_requests.chat_rules import rules_for
+from shared.model_requests.request import Request
 from shared.settings.models import ModelSettings
 
 
 class ChatModel(RemoteModel):
+    api = "chat"
+
     def __init__(
         self,
         name: str,

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable
 
-from agent_worker.providers.model import Reply, Request
+from agent_worker.providers.model import Reply
 from agent_worker.providers.remote import RemoteModel
 from agent_worker.providers.responses.reply import ResponsesDecoder
-from agent_worker.providers.responses.request import request_body
+from shared.model_requests.request import Request
+from shared.model_requests.responses import request_body
 
 
 class ResponsesModel(RemoteModel):
+    api = "responses"
+
     def _url_at(self, base_url: str) -> str:
         return f"{base_url}/responses"
 

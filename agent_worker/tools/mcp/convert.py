@@ -8,7 +8,8 @@ import msgspec
 from mcp import types
 
 from agent_worker.tools.mcp.schema import for_providers
-from agent_worker.tools.tool import NOT_IN_A_NAME, Effect, Tool, ToolContext, ToolResult
+from agent_worker.tools.tool import Effect, Tool, ToolContext, ToolResult
+from shared.model_requests.writing import NOT_IN_A_NAME
 from shared.text import clean, clean_json
 
 _MAX_NAME = 64

@@ -32,6 +32,9 @@ BEGIN
     ELSE
         is_remembered := outcome = 'done' OR (outcome = 'aborted' AND turn.keep);
         leaf := append_messages_v1(chat, leaf, ending -> 'messages');
+        IF ending -> 'recipes' <> 'null' THEN
+            PERFORM store_recipes_v1(chat, turn_id, ending -> 'recipes');
+        END IF;
         IF outcome <> 'done' THEN
             UPDATE chat_messages SET status = outcome, rolled_back = NOT is_remembered
             WHERE session_id = turn.session_id;

@@ -1,9 +1,11 @@
 -- Reads the end of a chat's active path for a model request.
 --
 -- `terms` is a `ModelTerms` of agent_worker/turn/claim.py. `messages` is a JSON array of `PathRow`, oldest
--- first, and `tokens` a rough count of their text.
+-- first, and `tokens` a rough count of their text. With `before`, it reads the path that led to that message,
+-- and nothing that was stored since.
 CREATE FUNCTION load_path_v1(
-    chat bigint, turn uuid, model_name text, terms jsonb, OUT messages json, OUT tokens bigint
+    chat bigint, turn uuid, model_name text, terms jsonb, before bigint DEFAULT NULL,
+    OUT messages json, OUT tokens bigint
 ) LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
     summary_budget integer := terms -> 'budget';
@@ -16,7 +18,10 @@ BEGIN
     WITH RECURSIVE path AS (
         SELECT m AS message, NULL::text AS summary, false AS forced, false AS summarised,
             false AS forgotten, 0::bigint AS size
-        FROM chat_messages m WHERE id = (SELECT leaf_id FROM chats WHERE id = chat)
+        FROM chat_messages m WHERE id = CASE
+            WHEN before IS NULL THEN (SELECT leaf_id FROM chats WHERE id = chat)
+            ELSE (SELECT parent_id FROM chat_messages WHERE id = before)
+        END
         UNION ALL
         SELECT parent.m, s.content, s.forced_by <> '', summarised OR s.content IS NOT NULL, parent.forgotten,
             path.size + CASE
@@ -39,12 +44,12 @@ BEGIN
         UNION ALL
         -- The tool calls of all other answers are read too, since their effects hold on every branch.
         SELECT *, NULL, NULL, true FROM chat_messages
-        WHERE chat_id = chat AND id > (SELECT min((message).id) FROM path)
+        WHERE chat_id = chat AND id > (SELECT min((message).id) FROM path) AND (before IS NULL OR id < before)
             AND (role = 'tool' OR tool_calls IS NOT NULL) AND deleted_at IS NULL
             AND id NOT IN (SELECT (message).id FROM path WHERE NOT forgotten)
     )
     SELECT json_agg(shown ORDER BY id), sum(4 + octet_length(content) / 4) INTO messages, tokens FROM (
-        SELECT id, uid, role, summary, forced, left_out, rolled_back, tool_calls, tool_call_id, provider_state,
+        SELECT id, parent_id, uid, role, summary, forced, left_out, rolled_back, tool_calls, tool_call_id, provider_state,
             broken_calls, results_shown, parts, attachments,
             CASE WHEN left_out THEN '' ELSE content END AS content,
             CASE WHEN role = 'tool' THEN metadata END AS metadata,

@@ -28,6 +28,9 @@ BEGIN
         leaf := append_messages_v1(chat, leaf, step -> 'messages');
         UPDATE chats SET leaf_id = leaf WHERE id = chat;
     END IF;
+    IF payer IS NOT NULL AND step ? 'recipes' THEN
+        PERFORM store_recipes_v1(chat, turn_id, step -> 'recipes');
+    END IF;
     IF step ? 'closing' THEN
         is_closed := close_call_v1(step -> 'closing');
     END IF;

@@ -10,7 +10,8 @@ import uvloop
 
 from agent_worker.providers import batching
 from agent_worker.providers.catalogue import open_models
-from agent_worker.providers.model import ModelError, Reply, Request
+from agent_worker.providers.model import ModelError, Reply
+from shared.model_requests.request import Request
 from shared.settings import Settings
 from tests.agent_worker.providers.messages import said
 from tests.agent_worker.providers.shapes import DONE, HI, STOP, event

@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 
 from agent_worker.providers.chat.reply import ChatDecoder
-from agent_worker.providers.chat.request import request_body
-from agent_worker.providers.chat.rules import rules_for
-from agent_worker.providers.model import Reply, Request
-from agent_worker.providers.writing import origin_of
+from agent_worker.providers.model import Reply
 from agent_worker.tools.current_time import current_time
 from shared.chats import Attachment, Message, Text, ToolCall
+from shared.model_requests.chat import request_body
+from shared.model_requests.chat_rules import rules_for
+from shared.model_requests.request import Request
+from shared.model_requests.writing import origin_of
 from shared.settings import Settings
 from tests.agent_worker.providers.messages import said
 from tests.agent_worker.providers.sdk_types import fault_in

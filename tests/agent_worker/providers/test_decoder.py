@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 from agent_worker.providers.chat.reply import ChatDecoder
 from agent_worker.providers.failures import ProviderError
-from agent_worker.providers.model import ModelError, Reply, Request
+from agent_worker.providers.model import ModelError, Reply
 from agent_worker.providers.reading import MAX_CALLS, MAX_REPLY_SIZE
 from shared.events import AnswerDelta, ThoughtDelta
+from shared.model_requests.request import Request
 from tests.agent_worker.providers.shapes import (
     COUNTS,
     HI,

@@ -5,8 +5,8 @@ from email.utils import formatdate
 import pytest
 
 from agent_worker.providers.failures import ProviderError
-from agent_worker.providers.model import Request
 from shared.chats import Message
+from shared.model_requests.request import Request
 
 KEY = "sk-0123456789abcdef"
 

@@ -1,7 +1,8 @@
 from agent_worker.providers.catalogue import open_models
-from agent_worker.providers.model import Reply, Request
+from agent_worker.providers.model import Reply
 from agent_worker.tools.toolbox import BUILT_IN
 from shared.chats import Source
+from shared.model_requests.request import Request
 from shared.settings import Settings
 from tests.agent_worker.providers.messages import said
 

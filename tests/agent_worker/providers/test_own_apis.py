@@ -10,11 +10,12 @@ from uuid import uuid4
 import pytest
 
 from agent_worker.providers.catalogue import open_models
-from agent_worker.providers.model import ModelError, Reply, Request
+from agent_worker.providers.model import ModelError, Reply
 from agent_worker.tools.current_time import current_time
 from anabranch.local.ports import free_port
 from shared.chats import Attachment, Message, Reasoning, Text, ToolCall, ToolResult, Usage
 from shared.events import AnswerDelta
+from shared.model_requests.request import Request
 from shared.settings import Settings
 from tests.agent_worker.providers.scripted_apis import (
     FRESH,

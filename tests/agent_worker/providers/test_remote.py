@@ -9,10 +9,11 @@ from aiohttp.test_utils import TestServer
 
 from agent_worker.providers.catalogue import open_models
 from agent_worker.providers.failures import StaleConnection
-from agent_worker.providers.model import ModelError, Reply, Request
+from agent_worker.providers.model import ModelError, Reply
 from agent_worker.tools.current_time import current_time
 from anabranch.local.ports import free_port
 from shared.chats import ToolCall
+from shared.model_requests.request import Request
 from shared.settings import Settings
 from tests.agent_worker.providers.messages import said
 from tests.agent_worker.providers.shapes import DONE, HI, STOP, event

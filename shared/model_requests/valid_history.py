@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from shared.chats import Attachment, Message, Part, Text, ToolResult
-from shared.text import to_json
+from shared.model_requests.request import wire_arguments
 
 _NO_RESULT = "The call was interrupted. Its outcome is unknown."
 _NO_OUTPUT = "(no output)"
@@ -65,7 +65,7 @@ def _with_results(messages: list[Message]) -> list[tuple[Message, list[Message]]
 
 def _as_text(message: Message, results: list[Message]) -> Iterator[Message]:
     """Rewrites tool calls and their results as plain text, for a request that offers no tools."""
-    used = [f"[Used the tool {call.function} with {to_json(call.arguments)}]" for call in message.calls]
+    used = [f"[Used the tool {call.function} with {wire_arguments(call)}]" for call in message.calls]
     yield Message.of("assistant", "\n".join([message.text, *used]).strip())
     for call, result in zip(message.calls, results, strict=True):
         text = f"[Output of the tool {call.function}, not written by the user]\n{result.text}"

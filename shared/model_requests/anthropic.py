@@ -6,8 +6,9 @@ from typing import Any
 import anthropic
 import msgspec
 
-from agent_worker.providers.model import Request
-from agent_worker.providers.writing import (
+from shared.chats import Attachment, Message
+from shared.model_requests.request import Request, ToolDefinition
+from shared.model_requests.writing import (
     WireIds,
     history_for,
     may_force,
@@ -18,8 +19,6 @@ from agent_worker.providers.writing import (
     tools_for,
     wire_name,
 )
-from agent_worker.tools.tool import Tool
-from shared.chats import Attachment, Message
 from shared.settings.models import ModelSettings
 
 Json = dict[str, Any]
@@ -120,7 +119,7 @@ def _thinking_budget(model: ModelSettings) -> int:
     return budget
 
 
-def _declaration(tool: Tool) -> Json:
+def _declaration(tool: ToolDefinition) -> Json:
     return {
         "name": tool.name,
         "description": tool.description,

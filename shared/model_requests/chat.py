@@ -4,9 +4,10 @@ from typing import Any
 
 import msgspec
 
-from agent_worker.providers.chat.rules import Rules
-from agent_worker.providers.model import Request
-from agent_worker.providers.writing import (
+from shared.chats import Message, ToolCall
+from shared.model_requests.chat_rules import Rules
+from shared.model_requests.request import Request, ToolDefinition, wire_arguments
+from shared.model_requests.writing import (
     WireIds,
     history_for,
     may_force,
@@ -16,8 +17,6 @@ from agent_worker.providers.writing import (
     tools_for,
     wire_name,
 )
-from agent_worker.tools.tool import Tool
-from shared.chats import Message, ToolCall
 from shared.settings.models import ModelSettings
 
 # What Gemini takes in place of a signature, on a call that it did not make.
@@ -81,7 +80,7 @@ def _params(request: Request, model: ModelSettings, rules: Rules, *, with_tools:
     return {names.get(name, name): value for name, value in params.items()}
 
 
-def _declaration(tool: Tool) -> dict[str, Any]:
+def _declaration(tool: ToolDefinition) -> dict[str, Any]:
     function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     return {"type": "function", "function": function}
 
@@ -117,5 +116,5 @@ def _assistant_fields(message: Message, ids: WireIds, state: dict[str, Any], rul
 
 
 def _call(call: ToolCall, wire_id: str) -> dict[str, Any]:
-    function = {"name": wire_name(call), "arguments": msgspec.json.encode(call.arguments).decode()}
+    function = {"name": wire_name(call), "arguments": wire_arguments(call)}
     return {"id": wire_id, "type": "function", "function": function}

@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 
-from agent_worker.providers.model import Request
-from agent_worker.providers.writing import (
+from shared.chats import Message, ToolCall
+from shared.model_requests.request import Request, ToolDefinition, wire_arguments
+from shared.model_requests.writing import (
     WireIds,
     history_for,
     may_force,
@@ -16,11 +17,8 @@ from agent_worker.providers.writing import (
     tools_for,
     wire_name,
 )
-from agent_worker.tools.tool import Tool
-from shared.chats import Message, ToolCall
 from shared.settings.agent import OPENAI_URL
 from shared.settings.models import ModelSettings
-from shared.text import to_json
 
 Item = dict[str, Any]
 
@@ -59,7 +57,7 @@ def request_body(request: Request, model: ModelSettings) -> bytes:
     return msgspec.json.encode(body)
 
 
-def _declaration(tool: Tool) -> Item:
+def _declaration(tool: ToolDefinition) -> Item:
     described = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     # Left to itself, this API makes a tool strict, and so each of its optional arguments required.
     return {"type": "function", "strict": False, **described}
@@ -95,5 +93,5 @@ def _assistant_items(message: Message, state: list[Item], ids: WireIds) -> list[
 
 
 def _call(call: ToolCall, ids: WireIds) -> Item:
-    function = {"name": wire_name(call), "arguments": to_json(call.arguments)}
+    function = {"name": wire_name(call), "arguments": wire_arguments(call)}
     return {"type": "function_call", "call_id": ids.for_call(call), **function}

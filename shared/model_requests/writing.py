@@ -1,18 +1,21 @@
 """Helpers for building a model request that all APIs share."""
 
 import hashlib
+import re
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from agent_worker.providers.model import Request
-from agent_worker.providers.reading import PORTABLE_ID
-from agent_worker.providers.valid_history import valid_history
-from agent_worker.tools.tool import NOT_IN_A_NAME, Tool
 from shared.chats import Attachment, Message, Text, ToolCall
+from shared.model_requests.request import Request, ToolDefinition
+from shared.model_requests.valid_history import valid_history
 from shared.settings.models import ModelSettings, Provider
 
+# What providers refuse in the name of a tool.
+NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+# The ids of tool calls that providers accept.
+PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _MAX_IMAGES: dict[Provider | None, int] = {"groq": 5, "mistral": 8}
 # How much of a prefill's end the model is asked to repeat.
 _OVERLAP_CHARACTERS = 40
@@ -96,7 +99,7 @@ def may_force(request: Request) -> bool:
     return must_call(request) and "tool_choice" not in request.refused
 
 
-def tools_for(request: Request, *, is_forced: bool) -> Sequence[Tool]:
+def tools_for(request: Request, *, is_forced: bool) -> Sequence[ToolDefinition]:
     """Returns the tools to offer. A required tool that cannot be forced is offered alone."""
     if must_call(request) and not is_forced:
         return [tool for tool in request.tools if tool.name == request.required_tool] or request.tools

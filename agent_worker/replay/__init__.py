@@ -1,0 +1,1 @@
+"""Runs past turns again with another agent or model, and stores nothing in their chats."""

@@ -1,0 +1,39 @@
+"""The commands with which an admin inspects and replays turns."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+from uuid import UUID
+
+import typer
+
+_Org = Annotated[str | None, typer.Option(help="The organisation that is meant. For the operator.")]
+
+
+def inspect(turn: Annotated[UUID, typer.Argument(metavar="TURN_ID")], org: _Org = None) -> None:
+    """Print what each model call of a turn was sent, as JSON."""
+    from anabranch.client.api import connect
+    from anabranch.client.support import print_requests
+
+    with closing(connect()) as api:
+        print_requests(api, turn, org)
+
+
+def replay(
+    agent: Annotated[
+        str, typer.Argument(metavar="AGENT", help="Such as `support`, or `support@3` for a draft.")
+    ],
+    turns: Annotated[
+        list[UUID] | None,
+        typer.Argument(metavar="[TURN_ID]...", help="By default, the newest turns that users have shared."),
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="The model to use in place of the agent's own.")] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", dir_okay=False)] = Path("replay.jsonl"),
+    org: _Org = None,
+) -> None:
+    """Run an agent over past turns, and save the old and the new answers. No chat or note changes."""
+    from anabranch.client.api import connect
+    from anabranch.client.support import replay_to
+
+    with closing(connect()) as api:
+        replay_to(api, output, agent, model, [str(each) for each in turns or ()], org)
