@@ -1,10 +1,12 @@
-"""Looks up attachments, and removes those that no message refers to."""
+"""Stores and looks up attachments, and removes those that no message refers to."""
 
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
+from datetime import timedelta
+from typing import Any
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, Uuid, any_, delete, exists, func, literal, select, true, update
+from sqlalchemy import ColumnElement, Uuid, any_, delete, exists, func, insert, literal, select, true, update
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -14,6 +16,7 @@ from shared.db.attachment_tables import attachments
 from shared.db.engine import Database
 from shared.db.tables import chat_messages, chats
 from shared.notes.writing import charge, lock_owner
+from shared.settings import Settings
 
 _BATCH = 50
 _REMOVE_SECONDS = 60
@@ -35,6 +38,26 @@ async def own_attachments(
     query = query.where(_is_among(ids), attachments.c.user_id == user_id).order_by(attachments.c.id)
     rows = await conn.execute(query.with_for_update(read=True, key_share=True))
     return {row.id: Attachment(**row._asdict()) for row in rows}
+
+
+async def insert_attachment(
+    conn: AsyncConnection,
+    user_id: str,
+    attachment: Attachment,
+    settings: Settings,
+    *,
+    stored_bytes: int,
+    **contents: Any,
+) -> None:
+    """Charges an attachment to its user, who must be locked, and stores it. It expires unless it is used.
+
+    `contents` has the columns `file`, `for_model` and `for_model_type`, and may have `unread`.
+    """
+    await charge(conn, user_id, stored_bytes, settings.user_note_bytes)
+    described = {name: getattr(attachment, name) for name in ("id", "name", "media_type", "size", "tokens")}
+    expires_at = func.now() + timedelta(seconds=settings.unused_attachment_seconds)
+    row = {"user_id": user_id, "stored_bytes": stored_bytes, "expires_at": expires_at}
+    await conn.execute(insert(attachments).values(row | described | contents))
 
 
 @asynccontextmanager

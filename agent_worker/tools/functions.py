@@ -1,20 +1,15 @@
 """Makes a `Tool` of a function that `@tool` has marked, whether it is built in or a plugin's."""
 
-from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
 import msgspec
-from pydantic import BaseModel
 from pydantic_core import to_json
 
 from agent_worker.tools.tool import Effect, Tool, ToolContext, ToolResult, Write
-from shared.chats import Source
 from shared.plugins.api import Block, ToolFunction
-from shared.plugins.running import PluginError, Runner
+from shared.plugins.running import Runner, check_size
 from shared.settings.limits import Limits
-
-_BYTES_OF_A_SMALL_VALUE = 4
 
 
 def built_in_tool(defined: ToolFunction[..., Any]) -> Tool:
@@ -34,12 +29,13 @@ def built_in_tool(defined: ToolFunction[..., Any]) -> Tool:
 
 def plugin_tool(defined: ToolFunction[..., Any], limits: Limits) -> Tool:
     """A plugin's tool runs on another thread, and gets only the public `Context`."""
-    runner = Runner(defined.function, partial(_as_result, max_bytes=limits.max_plugin_result_bytes), limits)
+    runner = Runner(defined.function, limits)
+    convert = partial(_as_result, max_bytes=limits.max_plugin_result_bytes)
 
     async def run(context: ToolContext, arguments: dict[str, Any]) -> ToolResult:
         try:
             return await runner.call(
-                context.user_id, **_parameters(defined, context.for_plugins(), arguments)
+                context.user_id, convert, **_parameters(defined, context.for_plugins(), arguments)
             )
         except Block as block:
             return ToolResult(str(block), is_error=True)
@@ -69,8 +65,7 @@ def _parameters(
 
 
 def _as_result(value: Any, max_bytes: int) -> ToolResult:
-    if _is_larger(value, max_bytes):
-        raise PluginError(f"its result is over {max_bytes:,} bytes")
+    check_size(value, max_bytes)
     if isinstance(value, ToolResult):
         # Dataclasses check no types, and a wrong one must not get as far as the database.
         checked = msgspec.convert(msgspec.to_builtins(value), ToolResult)
@@ -78,25 +73,3 @@ def _as_result(value: Any, max_bytes: int) -> ToolResult:
     if value is None:
         return ToolResult("Done.")
     return ToolResult(value if isinstance(value, str) else to_json(value).decode())
-
-
-def _is_larger(value: Any, max_bytes: int) -> bool:
-    """Estimates a value's size as JSON, and stops at the limit. Encoding a huge one would hold the GIL."""
-    pending, size = [value], 0
-    while pending:
-        match each := pending.pop():
-            case str() | bytes():
-                size += len(each)
-            case BaseModel():
-                pending.append(vars(each))
-            case ToolResult():
-                pending += [each.content, each.sources]
-            case Source():
-                pending += [each.title, each.snippet, each.url]
-            case Collection():
-                size += len(each) * _BYTES_OF_A_SMALL_VALUE
-                if size <= max_bytes:
-                    pending += each.items() if isinstance(each, Mapping) else each
-        if size > max_bytes:
-            return True
-    return False

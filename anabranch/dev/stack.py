@@ -5,7 +5,7 @@ import os
 import secrets
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib import import_module
@@ -15,6 +15,7 @@ from typing import NoReturn
 import redis as redis_client
 
 from anabranch import terminal
+from anabranch.dev.watcher import Watcher
 from anabranch.errors import PortTaken, StackError
 from anabranch.local import conda, postgres, redis, state
 from anabranch.local.folders import kept_secret, make_private
@@ -22,11 +23,11 @@ from anabranch.local.ports import free_port, gateway_port
 from anabranch.local.process import Process, identity
 from anabranch.local.service import ServiceProcess
 from anabranch.settings import data_dir
-from shared.settings import Settings
+from shared.errors import StartupError
+from shared.settings import Settings, load_settings
 from shared.settings.agent import OFFLINE
 
 _SERVICES = ("gateway", "worker", "indexer")
-_WATCH_SECONDS = 0.25
 _RESTARTS_A_MINUTE = 5
 _TRIES_FOR_PORTS = 3
 
@@ -37,11 +38,15 @@ class DevStack:
         self.data_dir = data_dir(settings)
         self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder = make_private(state.dev_folder(self.data_dir))
-        self.model = settings.model or next(iter(settings.models), OFFLINE)
         self._postgres = postgres.Postgres(self.folder / "postgres")
         self._redis = redis.Redis(self.folder / "redis")
         self._database_url = settings.database_url or self._postgres.url
+        self._watcher = Watcher()
         self._started: list[postgres.Postgres | redis.Redis | ServiceProcess] = []
+
+    @property
+    def model(self) -> str:
+        return self._settings.model or next(iter(self._settings.models), OFFLINE)
 
     @contextmanager
     def running(self, port: int | None) -> Iterator[state.DevState]:
@@ -49,24 +54,45 @@ class DevStack:
             try:
                 self._stop()  # what a killed run left, which may hold the port
                 gateway_port(port)  # so that a taken one is refused before anything is installed or started
+                self._watcher.changes(self._settings.plugins)  # so that no early edit is missed
                 yield self._start(port)
             finally:
                 terminal.ignore_stop_signals()
                 self._stop()
 
     def keep_alive(self) -> NoReturn:
-        """Restarts any child process that exits. Raises if there are too many restarts within a minute."""
+        """Restarts the services when a plugin or the settings change, and any child process that exits.
+
+        Raises if processes exit too often within a minute.
+        """
         restarts: deque[float] = deque(maxlen=_RESTARTS_A_MINUTE)
+        is_broken = False
         while True:
-            time.sleep(_WATCH_SECONDS)
+            if changed := self._watcher.changes(self._settings.plugins):
+                terminal.remark(f"{', '.join(changed)} changed; restarting the services")
+                is_broken = not self._reload()
             for process in self._started:
-                if process.running:
+                if process.running or (is_broken and isinstance(process, ServiceProcess)):
                     continue
                 if len(restarts) == restarts.maxlen and time.monotonic() - restarts[0] < 60:
                     process.check()
                 restarts.append(time.monotonic())
                 terminal.warn(f"{process.name} ended; starting it again. See {process.previous_log}")
                 process.start()
+
+    def _reload(self) -> bool:
+        """Restarts the services on their ports, with the settings as they are now. Tells if all came up."""
+        services = [each for each in self._started if isinstance(each, ServiceProcess)]
+        try:
+            self._settings = load_settings()
+            _stop_all(services)
+            self._started = [each for each in self._started if each not in services]
+            self._launch({each.name: each.port for each in services})
+        except (StartupError, StackError) as error:
+            terminal.warn(f"{error}\nSave a fix, and the services start again.")
+            return False
+        terminal.remark("The services are ready again")
+        return True
 
     @contextmanager
     def _lock_data_dir(self) -> Iterator[None]:
@@ -115,7 +141,9 @@ class DevStack:
 
     def _start_services(self, port: int | None) -> str:
         """Starts the gateway, a worker and the indexer, and returns the gateway's URL."""
-        ports = {"gateway": gateway_port(port), "worker": free_port(), "indexer": free_port()}
+        return self._launch({"gateway": gateway_port(port), "worker": free_port(), "indexer": free_port()})
+
+    def _launch(self, ports: dict[str, int]) -> str:
         environment = self._environment(ports["indexer"])
         services = [ServiceProcess(name, self.folder, ports[name], environment) for name in _SERVICES]
         for service in services:
@@ -154,10 +182,13 @@ class DevStack:
         launched: list[Process] = [
             process for process in self._started if isinstance(process, ServiceProcess)
         ]
-        services = launched or [Process(name, self.folder) for name in _SERVICES]
-        with ThreadPoolExecutor() as threads:
-            for group in (services, [self._redis, self._postgres]):
-                list(threads.map(Process.stop, group))
+        _stop_all(launched or [Process(name, self.folder) for name in _SERVICES])
+        _stop_all([self._redis, self._postgres])
+
+
+def _stop_all(processes: Sequence[Process]) -> None:
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(Process.stop, processes))
 
 
 def _check_redis(url: str) -> None:

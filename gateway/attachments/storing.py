@@ -3,25 +3,23 @@
 import asyncio
 import io
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import IO
 from uuid import UUID
 
 from prometheus_client import Counter
-from sqlalchemy import delete, func, insert
+from sqlalchemy import delete
 
 from gateway.attachments import names
-from gateway.attachments.images import scale_down
 from gateway.state import Gateway
-from shared.attachments import own_attachments
+from shared.attachments import insert_attachment, own_attachments
 from shared.chats import Attachment
-from shared.db.attachment_tables import attachments
 from shared.db.note_tables import upload_pieces
 from shared.errors import Invalid
+from shared.images.process import scale_down
 from shared.notes.content import FileText, checked_text, decode
 from shared.notes.indexer_client import IndexerClient
 from shared.notes.pieces import PIECE_BYTES, send_in_pieces
-from shared.notes.writing import charge, lock_owner
+from shared.notes.writing import lock_owner
 from shared.text import estimate_tokens
 
 _STORE_SECONDS = 60
@@ -51,7 +49,6 @@ async def store(
             _image(gateway, user_id, file) if names.is_image(name) else _document(gateway, name, file)
         )
         attachment = Attachment(attachment_id, name, prepared.media_type, size, prepared.tokens)
-        stored_bytes = size + len(prepared.for_model)
         file.seek(0)
         async with (
             gateway.transfers.storing(user_id, size),
@@ -61,22 +58,17 @@ async def store(
             # Two requests may bring the same inline file at once.
             if await own_attachments(conn, user_id, [attachment_id]):
                 return attachment, prepared.unread
-            await charge(conn, user_id, stored_bytes, settings.user_note_bytes)
-            row = insert(attachments).values(
-                id=attachment_id,
-                user_id=user_id,
-                name=name,
-                media_type=prepared.media_type,
-                size=size,
+            await insert_attachment(
+                conn,
+                user_id,
+                attachment,
+                settings,
+                stored_bytes=size + len(prepared.for_model),
                 file=await send_in_pieces(conn, "file", file),
                 for_model=await send_in_pieces(conn, "for_model", io.BytesIO(prepared.for_model)),
                 for_model_type=prepared.for_model_type,
-                tokens=prepared.tokens,
                 unread=prepared.unread,
-                stored_bytes=stored_bytes,
-                expires_at=func.now() + timedelta(seconds=settings.unused_attachment_seconds),
             )
-            await conn.execute(row)
             await conn.execute(delete(upload_pieces))
     _STORED.labels("image" if attachment.is_image else "document").inc()
     return attachment, prepared.unread

@@ -21,6 +21,7 @@ from shared.chats.messages import (
 
 def to_columns(message: Message) -> dict[str, Any]:
     result = message.result
+    digest = (result or message).sent_digest
     return {
         "uid": message.id,
         "client_id": message.client_id,
@@ -34,7 +35,8 @@ def to_columns(message: Message) -> dict[str, Any]:
         "tool_calls": message.calls or None,
         "tool_call_id": result and result.call_id,
         "sources": result.sources if result else [],
-        "metadata": _result_metadata(result) if result else {},
+        "metadata": (_result_metadata(result) if result else {})
+        | ({"sent_digest": digest} if digest else {}),
         "provider_state": message.provider_state,
         "broken_calls": message.broken_calls or None,
         "results_shown": message.results_shown if message.results_shown.results else None,
@@ -71,7 +73,10 @@ def stored_result(call_id: str, content: str, metadata: dict[str, Any], sources:
     """Reads a tool message's result from its columns."""
     is_error, was_run = metadata["is_error"], metadata.get("was_run", True)
     duration_ms = metadata["performance"]["response_time_ms"]
-    return ToolResult(content, is_error, sources, was_run, call_id=call_id, duration_ms=duration_ms)
+    digest = metadata.get("sent_digest", "")
+    return ToolResult(
+        content, is_error, sources, was_run, call_id=call_id, duration_ms=duration_ms, sent_digest=digest
+    )
 
 
 def _parts(row: Mapping[Any, Any]) -> list[Part]:

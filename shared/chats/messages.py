@@ -54,6 +54,14 @@ class ToolCall:
     arguments: dict[str, Any]
 
 
+class CallVerdict(Struct, tag="call_verdict"):
+    """A hook's decision on one of its message's tool calls. It is stored, so that a takeover need not ask."""
+
+    call_id: str
+    outcome: Literal["ask", "block"]
+    reason: str = ""
+
+
 @dataclass(slots=True)
 class ToolResult:
     """The outcome of a tool call, as a tool or a client gives it and as a tool message stores it."""
@@ -67,6 +75,8 @@ class ToolResult:
     # These are filled in when the result becomes a message.
     call_id: str = ""
     duration_ms: int = 0
+    # Set if a hook has rewritten the content that a client sent, to recognise that when it is sent again.
+    sent_digest: str = ""
 
 
 @dataclass(slots=True, frozen=True)
@@ -97,7 +107,7 @@ class Attachment:
 
 
 # These have no column of their own. They go into `parts` with their tag, so a new one needs no migration.
-TaggedPart = Context
+TaggedPart = Context | CallVerdict
 Part = Text | Reasoning | Attachment | ToolCall | ToolResult | TaggedPart
 
 
@@ -118,6 +128,8 @@ class Message:
     id: UUID = field(default_factory=uuid4)
     # The id that a protocol's client gave it.
     client_id: str | None = None
+    # Set if a hook has rewritten the text that a client sent, to recognise that when it is sent again.
+    sent_digest: str = ""
     # The agent and the model that wrote an assistant message.
     agent: str | None = None
     model: str | None = None
@@ -154,6 +166,10 @@ class Message:
     @property
     def calls(self) -> list[ToolCall]:
         return [part for part in self.parts if isinstance(part, ToolCall)]
+
+    @property
+    def verdicts(self) -> dict[str, CallVerdict]:
+        return {part.call_id: part for part in self.parts if isinstance(part, CallVerdict)}
 
     @property
     def result(self) -> ToolResult | None:

@@ -2,10 +2,10 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, get_args, overload
 from uuid import UUID
 
 if TYPE_CHECKING:
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+HookKind = Literal["input", "tool_call", "tool_result", "output"]
 
 # Providers take no other name, and two underscores in a row mark the tool of a server.
 _TOOL_NAME = re.compile(r"(?!.*__)[A-Za-z0-9_-]{1,64}")
@@ -37,6 +39,19 @@ class Context:
 
 class Block(Exception):
     """Raised by a hook or a tool to refuse. Its message is shown to the user or the model."""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A tool call that the model has made, as a `tool_call` hook gets it."""
+
+    name: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """Returned by a `tool_call` hook, to make the call wait for the user's approval."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +106,53 @@ def tool(
         )
         DEFINED.get([]).append(defined)
         return defined
+
+    return define
+
+
+@dataclass(frozen=True, slots=True)
+class Hook:
+    """What `@hook` records about a function, in its attribute `anabranch_hooks`."""
+
+    kind: HookKind
+    function: Callable[..., Any]
+    agents: frozenset[str] | None
+
+
+TextHook = TypeVar("TextHook", bound=Callable[[Context, str], str | Awaitable[str | None] | None])
+CallHook = TypeVar(
+    "CallHook", bound=Callable[[Context, Call], Call | Ask | Awaitable[Call | Ask | None] | None]
+)
+
+
+@overload
+def hook(
+    kind: Literal["tool_call"], *, agents: Iterable[str] | None = None
+) -> Callable[[CallHook], CallHook]: ...
+@overload
+def hook(
+    kind: Literal["input", "tool_result", "output"], *, agents: Iterable[str] | None = None
+) -> Callable[[TextHook], TextHook]: ...
+def hook(kind: HookKind, *, agents: Iterable[str] | None = None) -> Callable[[Any], Any]:
+    """Has a function, plain or async, check each text or tool call of this kind.
+
+    It gets the context and the text or call. It returns a new one, returns None to keep it, or raises
+    `Block`. With `agents` it runs only for those agents, and for the ones that are based on them.
+    """
+    if kind not in get_args(HookKind):
+        raise ValueError(f"{kind!r} is no kind of hook. Choose from: {', '.join(get_args(HookKind))}.")
+    if isinstance(agents, str):
+        raise TypeError(f"`agents` is a list of names, such as [{agents!r}].")
+
+    def define(function: Any) -> Any:
+        try:
+            inspect.signature(function).bind("context", "text")
+        except TypeError:
+            raise TypeError("A hook takes two arguments: the context, and the text or call.") from None
+        defined = Hook(kind, function, None if agents is None else frozenset(agents))
+        function.anabranch_hooks = [*getattr(function, "anabranch_hooks", ()), defined]
+        DEFINED.get([]).append(defined)
+        return function
 
     return define
 

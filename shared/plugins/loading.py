@@ -4,6 +4,7 @@ import sys
 import traceback
 from functools import cache
 from importlib import import_module
+from inspect import isfunction
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,12 +20,16 @@ def defined_by(plugins: list[str], kind: type[T]) -> list[T]:
     return list(found.values())
 
 
+def search_the_current_folder() -> None:
+    # It comes last, so that a `shared` or `gateway` in it is not taken for ours.
+    if (folder := str(Path.cwd())) not in sys.path:
+        sys.path.append(folder)
+
+
 @cache
 def _load(plugin: str) -> list[object]:
     """Returns what importing the plugin defined, and what it took from modules that were loaded before."""
-    # The current folder comes last, so that a `shared` or `gateway` in it is not taken for ours.
-    if (folder := str(Path.cwd())) not in sys.path:
-        sys.path.append(folder)
+    search_the_current_folder()
     defined: list[object] = []
     collecting = DEFINED.set(defined)
     try:
@@ -35,4 +40,6 @@ def _load(plugin: str) -> list[object]:
         ) from None
     finally:
         DEFINED.reset(collecting)
-    return [*defined, *vars(module).values()]
+    named = list(vars(module).values())
+    hooks = [hook for each in named if isfunction(each) for hook in getattr(each, "anabranch_hooks", ())]
+    return [*defined, *named, *hooks]

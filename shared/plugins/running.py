@@ -7,17 +7,20 @@ thread, so they can share an HTTP client or a connection pool.
 import asyncio
 import inspect
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from contextlib import AsyncExitStack
 from contextvars import copy_context
-from functools import cache
+from functools import cache, partial
 from threading import Thread
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import structlog
 import uvloop
+from prometheus_client import Gauge
+from pydantic import BaseModel
 
+from shared.chats import Source, ToolResult
 from shared.fair_queue import FairQueue
 from shared.plugins.api import Block
 from shared.settings.limits import Limits
@@ -26,31 +29,39 @@ log = structlog.get_logger()
 
 T = TypeVar("T")
 
+_BYTES_OF_A_SMALL_VALUE = 4
+
+_STUCK = Gauge("anabranch_plugin_stuck_threads", "Threads of plugins whose calls were given up.")
+
 
 class PluginError(Exception):
     """A plugin's function has failed. The message has none of the text that the function was given."""
 
 
-class Runner(Generic[T]):
-    """Calls one function of a plugin. `convert` checks each return value, on the function's thread."""
+class Runner:
+    """Calls one function of a plugin."""
 
-    def __init__(self, function: Callable[..., Any], convert: Callable[[Any], T], limits: Limits) -> None:
-        self._function, self._convert = function, convert
-        self._is_async = inspect.iscoroutinefunction(function)
+    def __init__(self, function: Callable[..., Any], limits: Limits) -> None:
+        self._function = function
+        self._is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
         # Each function has its own threads, and each user a share of them, so stuck calls starve no others.
         self._threads = FairQueue(limits.plugin_threads, per_user=limits.user_plugin_threads)
         self._stuck: set[asyncio.Task[None]] = set()
 
-    async def call(self, owner: str, /, *args: Any, **kwargs: Any) -> T:
-        """Raises `Block` or `PluginError`. The caller sets the deadline."""
+    async def call(self, owner: str, convert: Callable[[Any], T], /, *args: Any, **kwargs: Any) -> T:
+        """Calls the function for this user, and `convert` on its result, both on the function's thread.
+
+        Raises `Block` or `PluginError`. The caller sets the deadline.
+        """
+        call = partial(self._function, *args, **kwargs)
         if self._is_async:
-            running = asyncio.run_coroutine_threadsafe(self._await(args, kwargs), _plugin_loop())
+            running = asyncio.run_coroutine_threadsafe(_await(call, convert), _plugin_loop())
             return await asyncio.wrap_future(running)
         async with AsyncExitStack() as slot:
             await slot.enter_async_context(self._threads.slot(owner))
             outcome: Future[T] = Future()
             # A daemon thread, unlike an executor's, does not keep the process from exiting.
-            Thread(target=copy_context().run, args=(self._run, outcome, args, kwargs), daemon=True).start()
+            Thread(target=copy_context().run, args=(_run, outcome, call, convert), daemon=True).start()
             try:
                 return await asyncio.wrap_future(outcome)
             except asyncio.CancelledError:
@@ -60,38 +71,63 @@ class Runner(Generic[T]):
                 waiting.add_done_callback(self._stuck.discard)
                 raise
 
-    def _run(self, outcome: Future[T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(self._convert(self._function(*args, **kwargs)))
-            except BaseException as error:
-                outcome.set_exception(self._reported(error))
 
-    async def _await(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> T:
+def _run(outcome: Future[T], call: Callable[[], Any], convert: Callable[[Any], T]) -> None:
+    if outcome.set_running_or_notify_cancel():
         try:
-            return self._convert(await self._function(*args, **kwargs))
+            outcome.set_result(convert(call()))
         except BaseException as error:
-            task = asyncio.current_task()
-            if task and task.cancelling():
-                raise
-            raise self._reported(error) from None
+            outcome.set_exception(_reported(error))
 
-    def _reported(self, error: BaseException) -> Exception:
-        """Logs where a function failed. The error's message is left out: it may quote unredacted text."""
-        if isinstance(error, Block | PluginError):
-            return error
-        frames = traceback.extract_tb(error.__traceback__)[1:][-12:]
-        log.error(
-            "plugin_raised",
-            type=type(error).__name__,
-            at=[f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames],
-        )
-        return PluginError(type(error).__name__)
+
+async def _await(call: Callable[[], Any], convert: Callable[[Any], T]) -> T:
+    try:
+        return convert(await call())
+    except BaseException as error:
+        task = asyncio.current_task()
+        if task and task.cancelling():
+            raise
+        raise _reported(error) from None
+
+
+def _reported(error: BaseException) -> Exception:
+    """Logs where a function failed. The error's message is left out: it may quote unredacted text."""
+    if isinstance(error, Block | PluginError):
+        return error
+    frames = traceback.extract_tb(error.__traceback__)[1:][-12:]
+    log.error(
+        "plugin_raised",
+        type=type(error).__name__,
+        at=[f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames],
+    )
+    return PluginError(type(error).__name__)
+
+
+def check_size(value: Any, max_bytes: int) -> None:
+    """Raises `PluginError` if a value is too large. Encoding it to find out could hold the GIL for long."""
+    pending, size = [value], 0
+    while pending:
+        match each := pending.pop():
+            case str() | bytes():
+                size += len(each)
+            case BaseModel():
+                pending.append(vars(each))
+            case ToolResult():
+                pending += [each.content, each.sources]
+            case Source():
+                pending += [each.title, each.snippet, each.url]
+            case Collection():
+                size += len(each) * _BYTES_OF_A_SMALL_VALUE
+                if size <= max_bytes:
+                    pending += each.items() if isinstance(each, Mapping) else each
+        if size > max_bytes:
+            raise PluginError(f"its result is over {max_bytes:,} bytes")
 
 
 async def _close_after(outcome: Future[Any], slot: AsyncExitStack) -> None:
     async with slot:
-        await asyncio.gather(asyncio.wrap_future(outcome), return_exceptions=True)
+        with _STUCK.track_inprogress():
+            await asyncio.gather(asyncio.wrap_future(outcome), return_exceptions=True)
 
 
 @cache

@@ -17,7 +17,7 @@ from shared.settings.notes import NoteSettings
 from shared.settings.portability import PortabilitySettings
 from shared.settings.service import ServiceSettings
 
-__all__ = ["Settings", "load_settings", "variable_for"]
+__all__ = ["Settings", "load_settings", "settings_file", "variable_for"]
 
 _PREFIX = "ANABRANCH_"
 # These variables keep the names that their vendors gave them.
@@ -87,11 +87,14 @@ def _refuse_misspelt_variables() -> None:
             raise StartupError(f"{variable} is not a setting. Did you mean {known[match]}?")
 
 
+def settings_file() -> Path:
+    return Path(environment().get("ANABRANCH_CONFIG") or "anabranch.toml")
+
+
 def _read_file() -> dict[str, Any]:
     # The library's own TOML source refuses a file that was saved with a byte order mark.
-    named = environment().get("ANABRANCH_CONFIG")
-    path = Path(named or "anabranch.toml")
-    if not named and not path.exists():
+    path = settings_file()
+    if "ANABRANCH_CONFIG" not in environment() and not path.exists():
         return {}
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))

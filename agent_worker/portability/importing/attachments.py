@@ -2,18 +2,14 @@
 
 import re
 from dataclasses import replace
-from datetime import timedelta
 from uuid import uuid5
-
-from sqlalchemy import func, insert
 
 from agent_worker.portability.importing.source import ImportFile
 from agent_worker.portability.job import Job
 from agent_worker.portability.layout import AttachmentRecord
-from shared.attachments import own_attachments
+from shared.attachments import insert_attachment, own_attachments
 from shared.chats import Attachment
-from shared.db.attachment_tables import attachments
-from shared.notes.writing import charge, lock_owner
+from shared.notes.writing import lock_owner
 from shared.text import clean, estimate_tokens
 
 _NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f/\\]|^\.+$")
@@ -40,22 +36,16 @@ async def store_attachment(job: Job, record: AttachmentRecord, file: bytes, for_
         await lock_owner(conn, job.user_id)
         if stored := await own_attachments(conn, job.user_id, [attachment_id]):
             return stored[attachment_id]
-        await charge(conn, job.user_id, len(file) + len(for_model), job.settings.user_note_bytes)
-        await conn.execute(
-            insert(attachments).values(
-                id=attachment_id,
-                user_id=job.user_id,
-                name=name,
-                media_type=record.media_type,
-                size=len(file),
-                file=file,
-                for_model=for_model,
-                for_model_type=record.for_model_type,
-                tokens=attachment.tokens,
-                unread=record.unread,
-                stored_bytes=len(file) + len(for_model),
-                expires_at=func.now() + timedelta(seconds=job.settings.unused_attachment_seconds),
-            )
+        await insert_attachment(
+            conn,
+            job.user_id,
+            attachment,
+            job.settings,
+            stored_bytes=len(file) + len(for_model),
+            file=file,
+            for_model=for_model,
+            for_model_type=record.for_model_type,
+            unread=record.unread,
         )
         job.progress.counts.attachments += 1
     return attachment

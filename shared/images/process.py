@@ -1,9 +1,9 @@
-"""Validates and scales down images in a child process, so that a gateway never decodes one itself."""
+"""Validates and scales down images in a child process, so that a service never decodes one itself."""
 
 from typing import IO
 
-from gateway.attachments.scaling import Scaled, scale_stdin
 from shared.errors import Invalid, TooLarge
+from shared.images.scaling import Scaled, scale_stdin
 from shared.process import Caps, Child, ChildDied, ChildTimedOut
 from shared.settings.limits import Limits
 

@@ -1,0 +1,59 @@
+"""Watches the settings files and the plugins' source for `dev`."""
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+import watchfiles
+from watchfiles.main import FileChange
+
+from shared.plugins.loading import search_the_current_folder
+from shared.settings import settings_file
+
+_WAIT_MS = 100
+
+
+class Watcher:
+    def __init__(self) -> None:
+        self._settings_files = {each.resolve() for each in (settings_file(), Path(".env"))}
+        self._code_folders: set[Path] = set()
+        # The plugins for which the folders were found. None has them looked for again.
+        self._plugins: list[str] | None = None
+        self._batches: Iterator[set[FileChange]] | None = None
+
+    def changes(self, plugins: list[str]) -> list[str]:
+        """Returns the names of the files that have changed since the last call. Waits briefly for one."""
+        if plugins != self._plugins:
+            self._plugins, folders = plugins, _code_folders(plugins)
+            # A new watch would miss what was saved during a restart, so the old one is kept if it fits.
+            if self._batches is None or folders != self._code_folders:
+                self._code_folders, self._batches = folders, self._watch(folders)
+        assert self._batches
+        if changed := sorted({Path(path).name for _, path in next(self._batches)}):
+            self._plugins = None
+        return changed
+
+    def _watch(self, code_folders: set[Path]) -> Iterator[set[FileChange]]:
+        def matters(_change: watchfiles.Change, name: str) -> bool:
+            path = Path(name)
+            return path in self._settings_files or (path.suffix == ".py" and path.parent in code_folders)
+
+        # Folders and not files, since many editors save by replacing the file.
+        folders = code_folders | {each.parent for each in self._settings_files}
+        return watchfiles.watch(
+            *folders, watch_filter=matters, recursive=False, rust_timeout=_WAIT_MS, yield_on_timeout=True
+        )
+
+
+def _code_folders(plugins: list[str]) -> set[Path]:
+    """Returns the folders of each plugin's top-level package, or the folder of a plugin that is one file."""
+    search_the_current_folder()
+    folders = set()
+    for spec in (find_spec(plugin.partition(".")[0]) for plugin in plugins):
+        if spec and spec.submodule_search_locations:
+            packages = map(Path, spec.submodule_search_locations)
+            folders |= {file.parent.resolve() for package in packages for file in package.rglob("*.py")}
+        else:
+            # A plugin that is not there yet is most likely to be written in the current folder.
+            folders.add(Path(spec.origin).parent.resolve() if spec and spec.origin else Path.cwd())
+    return folders

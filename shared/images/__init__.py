@@ -1,0 +1,1 @@
+"""Validates images and scales them down for models."""
