@@ -83,8 +83,7 @@ class AuthenticatedRoute(_Route):
 
 
 async def _identify(request: Request, gateway: Gateway, *, may_defer: bool = False) -> None:
-    user = await gateway.authenticator.user_for(bearer_token(request), may_defer=may_defer)
-    request.state.user, request.state.key_id = user, user.key_id
+    request.state.user = await gateway.authenticator.user_for(bearer_token(request), may_defer=may_defer)
 
 
 def _verifying_key(handle: _Handler) -> _Handler:

@@ -60,18 +60,18 @@ class Turn:
         return self.status == "waiting" or not self.is_live
 
 
-async def own_turn(conn: AsyncConnection, user_id: str | None, turn_id: UUID) -> Turn:
-    """Returns the user's turn, or raises `NotFound` if it is another's or its answer or chat is deleted.
-
-    `user_id` is None for a caller who has the turn's own token.
-    """
+async def own_turn(conn: AsyncConnection, user_id: str, turn_id: UUID) -> Turn:
+    """Returns the user's turn, or raises `NotFound` if it is another's or its answer or chat is deleted."""
     return from_row(await own_turn_row(conn, user_id, turn_id, TURN), Turn)
 
 
 async def own_turn_row(
     conn: AsyncConnection, user_id: str | None, turn_id: UUID, query: Select[*tuple[Any, ...]]
 ) -> Row:
-    """Like `own_turn`, but returns the row of a query that adds columns to `TURN`."""
+    """Like `own_turn`, but returns the row of a query that adds columns to `TURN`.
+
+    `user_id` is None for a caller who has the turn's own token.
+    """
     row = (await conn.execute(query, {"id": turn_id})).first()
     if row is None or row.deleted_at or user_id not in (None, row.user_id):
         raise NotFound("turn")

@@ -1,12 +1,10 @@
-from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
 import typer
 
 from anabranch import terminal
+from anabranch.commands.common import OnlyOrg, all_items, user_in_org, with_database
 from anabranch.errors import CommandError
-
-T = TypeVar("T")
 
 app = typer.Typer(help="Manage API keys.", no_args_is_help=True)
 
@@ -18,24 +16,34 @@ def create(
     org: Annotated[
         str | None, typer.Option(help="The user's organisation. An admin in none is an operator.")
     ] = None,
+    name: Annotated[str | None, typer.Option(help="A label for the list of keys.")] = None,
+    expires_in: Annotated[int | None, typer.Option(metavar="SECONDS", help="How long it works.")] = None,
 ) -> None:
     """Print a new key. Only its hash is stored, so it cannot be shown again."""
-    from gateway.auth.keys import create_key
+    from gateway.auth.keys import LONGEST_SECONDS, create_key
 
-    terminal.show(_with_database(lambda conn: create_key(conn, user, admin, org)))
+    if expires_in is not None and not 1 <= expires_in <= LONGEST_SECONDS:
+        raise CommandError(f"--expires-in takes 1 to {LONGEST_SECONDS} seconds.")
+    terminal.show(
+        with_database(lambda conn: create_key(conn, user, admin, org, label=name, seconds=expires_in))
+    )
 
 
 @app.command("list")
-def list_() -> None:
-    """Print each key's id, time of creation (UTC), role, user and organisation."""
+def list_(
+    org: OnlyOrg = None, user: Annotated[str | None, typer.Option(help="Only this user's.")] = None
+) -> None:
+    """Print each key's id, time of creation (UTC), role, user and organisation, and any label and expiry."""
     from gateway.auth.keys import list_keys
-    from shared.owners import name_of, org_of
 
-    for key in _with_database(list_keys):
+    for key in all_items(list_keys, org, user):
         role = "admin" if key.admin else "user"
-        name, org = terminal.one_line(name_of(key.user_id), 255), org_of(key.user_id)
-        line = f"{key.id}  {key.created_at:%Y-%m-%d %H:%M}  {role:5}  {name}"
-        terminal.show(f"{line}  in {org}" if org else line)
+        line = f"{key.id}  {key.created_at:%Y-%m-%d %H:%M}  {role:5}  {user_in_org(key.user, key.org)}"
+        if key.name:
+            line += f"  ({terminal.one_line(key.name)})"
+        if key.expires_at:
+            line += f"  until {key.expires_at:%Y-%m-%d %H:%M}"
+        terminal.show(line)
 
 
 @app.command()
@@ -45,12 +53,6 @@ def revoke(
     """Stop a key from working."""
     from gateway.auth.keys import revoke_key
 
-    if not _with_database(lambda conn: revoke_key(conn, key.strip())):
+    if not with_database(lambda conn: revoke_key(conn, key.strip())):
         raise CommandError("There is no such key. `anabranch keys list` shows the ids.")
     terminal.remark("Revoked.")
-
-
-def _with_database(work: Callable[[Any], Awaitable[T]]) -> T:
-    from anabranch.database import in_transaction, settings_with_database
-
-    return in_transaction(settings_with_database(), work)

@@ -1,12 +1,46 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from anabranch import terminal
+from anabranch.commands.common import OnlyOrg, UserName, UsersOrg, all_items, user_in_org, with_database
 
 app = typer.Typer(help="Manage users.", no_args_is_help=True)
 
 _MOVE_SECONDS = 600
+
+
+@app.command("list")
+def list_(org: OnlyOrg = None) -> None:
+    """Print when each user was last seen (UTC), whether they are disabled, their id and their groups."""
+    from gateway.accounts.users import list_users
+
+    for member in all_items(list_users, org, None):
+        _show(member)
+
+
+@app.command()
+def disable(user: UserName, org: UsersOrg = None) -> None:
+    """Refuse a user's keys and JWTs, abort their turns, and close their shared links."""
+    _change(user, org, disabled=True)
+
+
+@app.command()
+def enable(user: UserName, org: UsersOrg = None) -> None:
+    """Let a disabled user in again."""
+    _change(user, org, disabled=False)
+
+
+@app.command()
+def groups(
+    user: UserName,
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[GROUP]...", help="With none, they leave all groups.")
+    ] = None,
+    org: UsersOrg = None,
+) -> None:
+    """Replace a user's groups. Those that their JWT names count as well."""
+    _change(user, org, groups=names or [])
 
 
 @app.command()
@@ -27,3 +61,23 @@ def move(
     for old, new in renamed.items():
         terminal.show(f"{old} is now {new}")
     terminal.remark("Moved. Search finds their notes again once the indexer has caught up.")
+
+
+def _change(user: str, org: str | None, **change: Any) -> None:
+    from gateway.accounts.users import change_user
+    from shared.owners import owner_key
+
+    member = with_database(lambda conn: change_user(conn, None, owner_key(user, org), **change))
+    _show(member)
+    if member.last_seen_at is None:
+        terminal.remark("No request of this user is on record. Check the id, and --org.")
+
+
+def _show(member: Any) -> None:
+    seen = f"{member.last_seen_at:%Y-%m-%d %H:%M}" if member.last_seen_at else "never"
+    line = (
+        f"{seen:16}  {'disabled' if member.disabled else 'enabled':8}  {user_in_org(member.id, member.org)}"
+    )
+    if member.groups:
+        line += f"  groups: {terminal.one_line(', '.join(member.groups), 1000)}"
+    terminal.show(line)

@@ -11,6 +11,7 @@ import structlog
 from sqlalchemy import ColumnElement, Executable, Table, delete, literal, select, union, update
 
 from gateway.accounts.tables import owned_tables
+from gateway.accounts.users import forget_user, is_known
 from gateway.state import Gateway
 from shared import audit
 from shared.attachments import erase_attachments
@@ -19,6 +20,7 @@ from shared.db import owner_check
 from shared.db.limit_tables import spending
 from shared.db.note_tables import note_owners, note_tasks, notes
 from shared.db.owner_columns import in_org, key_column
+from shared.db.owner_tables import users
 from shared.db.tables import api_keys, chats, jobs, ledger, turns
 from shared.errors import NotFound, Unavailable
 from shared.notes.indexer_client import IndexerClient
@@ -36,6 +38,8 @@ _STEP_SECONDS = 120
 async def erase_user(gateway: Gateway, actor: str, user_id: str) -> None:
     async with _erasure(gateway, user_id, actor, "user.erase"):
         await _erase_owner(gateway, user_id)
+        async with gateway.db.transaction() as conn:
+            await forget_user(conn, user_id)
 
 
 async def erase_org(gateway: Gateway, actor: str, org: str) -> None:
@@ -45,6 +49,7 @@ async def erase_org(gateway: Gateway, actor: str, org: str) -> None:
             owners = list(await conn.scalars(union(*in_each)))
         for owner in owners:
             await _erase_owner(gateway, owner)
+        await _execute(gateway, delete(users).where(users.c.org == org))
 
 
 @asynccontextmanager
@@ -59,6 +64,8 @@ async def _erasure(gateway: Gateway, owner: str, actor: str, action: str) -> Asy
         return in_org(table, org) if org and not name else literal(owner) == key_column(table)
 
     async with gateway.db.transaction(seconds=_STEP_SECONDS) as conn:
+        if not (await is_known(conn, owner) or await owner_check.was_removed(conn, owner)):
+            raise NotFound("user" if name else "organisation")
         await owner_check.begin_removal(conn, owner)
         await audit.record(conn, actor, action, name or org, org=org)
     with owner_check.unchecked():
@@ -90,7 +97,9 @@ async def _erase_owner(gateway: Gateway, owner: str) -> None:
     await erase_attachments(gateway.db, owner)
     await _erase_notes(gateway, owner)
     async with gateway.db.transaction(seconds=_STEP_SECONDS) as conn:
-        for table, keys in owned_tables(without=(ledger, chats, turns, note_owners, notes, note_tasks)):
+        for table, keys in owned_tables(
+            without=(ledger, chats, turns, note_owners, notes, note_tasks, users)
+        ):
             await conn.execute(delete(table).where(keys == owner))
 
 

@@ -7,6 +7,7 @@ from sqlalchemy import delete, exists, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.accounts.tables import owned_tables
+from gateway.accounts.users import change_user, forget_user
 from shared import audit
 from shared.db import owner_check
 from shared.db.limit_tables import allowances, spending
@@ -59,7 +60,10 @@ async def move_user(conn: AsyncConnection, name: str, org: str, former_org: str 
         await conn.execute(update(ledger).where(ledger.c.user_id == old).values(user_id=new))
     await move_spending(conn, old, new)
     await audit.record(conn, None, "user.move_in", name, org=org)
-    await conn.execute(delete(users).where(users.c.user_id == old))
+    # Groups stay behind, since their names mean something else in another organisation.
+    if await conn.scalar(select(users.c.disabled).where(users.c.user_id == old)):
+        await change_user(conn, None, new, disabled=True)
+    await forget_user(conn, old)
     await owner_check.end_removal(conn, old)
     return renamed
 

@@ -1,9 +1,16 @@
-"""The routes that tell a caller who they are and what they may still use, and that erase an account."""
+"""The routes that tell a caller who they are, and by which admins list, change and erase users."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
-from gateway.accounts import erase
+from fastapi import Query
+from pydantic import Field, StrictBool
+from sqlalchemy import select
+
+from gateway.accounts import erase, key_routes, org_routes, users
+from gateway.bodies import JsonObject
 from gateway.limits.remaining import LimitsInForce, read_limits_in_force
+from gateway.paging import Cursor, Limit, Page
 from gateway.routing import (
     CurrentGateway,
     CurrentUser,
@@ -11,12 +18,14 @@ from gateway.routing import (
     api_router,
     org_in_reach,
     require_admin,
-    require_operator,
 )
+from shared.db.owner_tables import orgs
 from shared.errors import NotFound
-from shared.owners import is_name, is_org, owner_key
+from shared.owners import is_name, owner_key
 
 router = api_router("users")
+router.include_router(org_routes.router)
+router.include_router(key_routes.router)
 
 
 @dataclass(slots=True)
@@ -26,13 +35,52 @@ class Me:
     org: str | None
     operator: bool
     limits: LimitsInForce
+    groups: list[str]
+    # Whether the organisation's admins may inspect the caller's turns.
+    support_access: bool
+
+
+class UserChange(JsonObject):
+    """A field that is null or left out stays as it is."""
+
+    disabled: StrictBool | None = None
+    """Refuse the user's keys and JWTs, abort their turns, and close their streams and shared links."""
+    groups: Annotated[list[str], Field(max_length=1000)] | None = None
+    """Replaces the groups that were set before. Those that the user's JWT names count as well."""
 
 
 @router.get("/v1/me")
 async def get_me(gateway: CurrentGateway, user: CurrentUser) -> Me:
     async with gateway.db.connection() as conn:
         limits = await read_limits_in_force(conn, user.id, gateway.settings)
-    return Me(user.name, user.admin, user.org, user.operator, limits)
+        support_access = bool(await conn.scalar(select(orgs.c.support_access).where(orgs.c.org == user.org)))
+    return Me(user.name, user.admin, user.org, user.operator, limits, user.groups, support_access)
+
+
+@router.get("/v1/users")
+async def list_users(
+    gateway: CurrentGateway,
+    user: CurrentUser,
+    org: NamedOrg = None,
+    q: Annotated[str | None, Query(description="Only users whose id contains this, in any case.")] = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> Page[users.Member]:
+    """Lists users in the order of their ids: in an admin's organisation, or for the operator everywhere."""
+    require_admin(user, "list users")
+    async with gateway.db.connection() as conn:
+        return await users.list_users(conn, org_in_reach(user, org), q, limit, cursor)
+
+
+@router.patch("/v1/users/{user_id:path}")
+async def change_user(
+    gateway: CurrentGateway, user: CurrentUser, user_id: str, body: UserChange, org: NamedOrg = None
+) -> users.Member:
+    """Disables or enables a user, or sets their groups. It can be done before they are first seen."""
+    require_admin(user, "change a user")
+    owner = owner_key(user_id, org_in_reach(user, org))
+    async with gateway.db.transaction() as conn:
+        return await users.change_user(conn, user.id, owner, disabled=body.disabled, groups=body.groups)
 
 
 @router.delete("/v1/users/{user_id:path}", status_code=204)
@@ -43,12 +91,3 @@ async def erase_user(gateway: CurrentGateway, user: CurrentUser, user_id: str, o
     if not is_name(user_id):
         raise NotFound("user")
     await erase.erase_user(gateway, user.id, owner_key(user_id, org))
-
-
-@router.delete("/v1/orgs/{org:path}", status_code=204)
-async def erase_org(gateway: CurrentGateway, user: CurrentUser, org: str) -> None:
-    """Erases an organisation's users, notes and keys. Its usage stays, anonymised. Safe to repeat."""
-    require_operator(user, "erase an organisation")
-    if not is_org(org):
-        raise NotFound("organisation")
-    await erase.erase_org(gateway, user.id, org)

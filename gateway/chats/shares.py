@@ -14,6 +14,7 @@ from sqlalchemy import (
     Select,
     any_,
     delete,
+    exists,
     func,
     insert,
     literal,
@@ -28,9 +29,11 @@ from gateway.chats.access import ChatRow
 from gateway.paging import Page, decode_cursor, encode_cursor, page_of
 from shared import audit
 from shared.chats.tree import walk_up
+from shared.db.owner_tables import orgs, users
 from shared.db.rows import Row
 from shared.db.tables import chat_messages, chats, shares
 from shared.errors import Conflict, NotFound, OverLimit
+from shared.owners import org_of
 from shared.settings.base import MIB
 from shared.text import title_from
 
@@ -43,7 +46,8 @@ _message = chat_messages.c
 _HAS_EXPIRED = func.coalesce(shares.c.expires_at <= func.now(), False)
 _SHARES = select(shares).join_from(shares, chats).where(~_HAS_EXPIRED)
 _WITHOUT_MESSAGES = _SHARES.with_only_columns(
-    *shares.c["id", "token", "audience", "title", "created_at", "expires_at"], chats.c.uid.label("chat_id")
+    *shares.c["id", "token", "audience", "title", "created_at", "expires_at", "user_id"],
+    chats.c.uid.label("chat_id"),
 )
 
 
@@ -91,10 +95,24 @@ async def create_share(
     return (await conn.execute(_WITHOUT_MESSAGES.where(shares.c.id == share_id))).one()
 
 
+def made_by(user_id: str) -> ColumnElement[bool]:
+    return shares.c.user_id == user_id
+
+
+def made_in(org: str | None) -> ColumnElement[bool]:
+    """Matches the shares of an organisation's users, or everyone's if `org` is None."""
+    return shares.c.user_id.in_(select(users.c.user_id).where(users.c.org == org)) if org else true()
+
+
+async def allows_anyone(conn: AsyncConnection, org: str | None) -> bool:
+    """Tells whether an organisation's `public_shares` is on. It is for a user who is in none."""
+    return not org or await conn.scalar(select(orgs.c.public_shares).where(orgs.c.org == org)) is not False
+
+
 async def list_shares(
-    conn: AsyncConnection, user_id: str, chat_uid: UUID | None, limit: int, cursor: str | None
+    conn: AsyncConnection, whose: ColumnElement[bool], chat_uid: UUID | None, limit: int, cursor: str | None
 ) -> Page[Row]:
-    query = _WITHOUT_MESSAGES.where(shares.c.user_id == user_id)
+    query = _WITHOUT_MESSAGES.where(whose)
     if chat_uid:
         query = query.where(chats.c.uid == chat_uid)
     if cursor:
@@ -106,7 +124,9 @@ async def list_shares(
 
 
 async def find_share(conn: AsyncConnection, token: str) -> Row:
-    if share := (await conn.execute(_SHARES.where(shares.c.token == token))).first():
+    """Returns the share that a token opens. A disabled user's shares stay closed until they are enabled."""
+    is_closed = exists().where(users.c.user_id == shares.c.user_id, users.c.disabled)
+    if share := (await conn.execute(_SHARES.where(shares.c.token == token, ~is_closed))).first():
         return share
     raise NotFound("share")
 
@@ -129,9 +149,13 @@ async def read_share(conn: AsyncConnection, share: Row, cursor: str | None) -> S
     return SharedChat(share.title, share.created_at, share.expires_at, messages, next_cursor)
 
 
-async def revoke_share(conn: AsyncConnection, user_id: str, share_id: UUID) -> None:
-    if not await _revoke(conn, (shares.c.id == share_id) & (shares.c.user_id == user_id)):
+async def revoke_share(
+    conn: AsyncConnection, actor: str | None, whose: ColumnElement[bool], share_id: UUID
+) -> None:
+    revoked = delete(shares).where(shares.c.id == share_id, whose).returning(shares.c.user_id)
+    if (owner := await conn.scalar(revoked)) is None:
         raise NotFound("share")
+    await audit.record(conn, actor, "share.revoke", share_id, org=org_of(owner))
 
 
 async def revoke_shares_of(
@@ -139,14 +163,9 @@ async def revoke_shares_of(
 ) -> None:
     """Revokes for good all the shares of a chat, or only those that show one of these messages."""
     shows = true() if showing is None else shares.c.message_ids.op("&&")(literal(showing, ARRAY(BigInteger)))
-    await _revoke(conn, (shares.c.chat_id == chat.id) & shows)
-
-
-async def _revoke(conn: AsyncConnection, which: ColumnElement[bool]) -> bool:
-    revoked = (await conn.execute(delete(shares).where(which).returning(shares.c.id, shares.c.user_id))).all()
-    for share in revoked:
+    revoked = delete(shares).where(shares.c.chat_id == chat.id, shows)
+    for share in (await conn.execute(revoked.returning(shares.c.id, shares.c.user_id))).all():
         await audit.record(conn, share.user_id, "share.revoke", share.id)
-    return bool(revoked)
 
 
 async def _spoken_on_active_path(conn: AsyncConnection, chat: ChatRow) -> list[int]:

@@ -10,6 +10,7 @@ from gateway.state import Gateway
 from shared.limits.quotas import (
     Amount,
     QuotaUsage,
+    SetBy,
     allowed_among,
     read_allowed_models,
     read_quota_usage,
@@ -27,6 +28,7 @@ class Remaining:
     # Null for a limit that does not reset with time.
     resets_at: datetime | None
     scope: Literal["user", "org"]
+    set_by: SetBy
 
 
 @dataclass(slots=True)
@@ -67,4 +69,7 @@ async def models_for(gateway: Gateway, user_id: str) -> list[str]:
 def _remaining(quota: QuotaUsage) -> Remaining:
     # The difference of two costs has noise in its last digits.
     left = round(quota.left, 10)
-    return Remaining(quota.limit, quota.used, left, quota.resets_at, "org" if quota.whole_org else "user")
+    resets_at = quota.resets_at if quota.limit else None
+    return Remaining(
+        quota.limit, quota.used, left, resets_at, "org" if quota.whole_org else "user", quota.set_by
+    )

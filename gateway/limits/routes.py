@@ -8,6 +8,7 @@ from pydantic.json_schema import SkipJsonSchema
 from sqlalchemy import select
 from sqlalchemy.dialects.postgresql import insert
 
+from gateway.accounts.users import is_known
 from gateway.auth.authenticator import User
 from gateway.bodies import JsonObject
 from gateway.limits.remaining import LimitsInForce, read_limits_in_force
@@ -53,6 +54,7 @@ class NewLimits(JsonObject):
     """The models that may be called."""
     # Ignored, so that what was read can be changed and sent back.
     in_force: SkipJsonSchema[Any] = Field(None, exclude=True)
+    known: SkipJsonSchema[Any] = Field(None, exclude=True)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -66,6 +68,8 @@ class SetLimits:
     note_bytes: int | None = None
     models: list[str] | None = None
     in_force: LimitsInForce
+    # False for a user or an organisation that was never seen, whose id may be misspelt.
+    known: bool
 
 
 @router.get("/v1/orgs/{org:path}/limits")
@@ -108,7 +112,8 @@ async def _read(gateway: Gateway, user: User, owner: str) -> SetLimits:
     column = allowances.c.by_operator if user.operator or not name_of(owner) else allowances.c.by_admin
     async with gateway.db.connection() as conn:
         chosen = await conn.scalar(select(column).where(allowances.c.owner == owner))
-        return SetLimits(**chosen or {}, in_force=await read_limits_in_force(conn, owner, gateway.settings))
+        in_force = await read_limits_in_force(conn, owner, gateway.settings)
+        return SetLimits(**chosen or {}, in_force=in_force, known=await is_known(conn, owner))
 
 
 async def _set(gateway: Gateway, user: User, owner: str, body: NewLimits) -> SetLimits:

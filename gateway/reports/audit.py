@@ -1,23 +1,38 @@
 """Shows the audit log to admins."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Annotated
 
-from fastapi import Query
-from sqlalchemy import func, select
-from sqlalchemy.ext.asyncio import AsyncConnection
+from fastapi import Query, Request, Response
+from sqlalchemy import BigInteger, case, cast, func, select
 
-from gateway.paging import Cursor, Limit, Page, decode_cursor, encode_cursor
+from gateway.paging import Cursor, Limit, Page, decode_cursor, page_of
+from gateway.reports.spreadsheets import ALSO_CSV, MAX_ROWS, Format, csv_file
+from gateway.reports.usage import Moment
 from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, org_in_reach, require_admin
 from shared.db.note_tables import notes
-from shared.db.rows import Row
+from shared.db.owner_columns import name_in, org_in
+from shared.db.rows import from_row
 from shared.db.tables import audit_log
-from shared.owners import name_of, org_of
 
 router = api_router("audit")
 
 _entry = audit_log.c
+# An entry about a note holds the note's id, and is shown with its path.
+_NOTE_ID = case((_entry.action.startswith("note."), cast(_entry.target, BigInteger)))
+_NOTE_PATH = select(notes.c.path).where(notes.c.id == _NOTE_ID).scalar_subquery()
+_ENTRIES = select(
+    _entry.id,
+    _entry.at,
+    name_in(_entry.actor).label("actor"),
+    org_in(_entry.actor).label("actor_org"),
+    _entry.action,
+    case(
+        (_NOTE_ID.is_(None), _entry.target), else_=func.coalesce(_NOTE_PATH, "purged note " + _entry.target)
+    ).label("target"),
+    _entry.org,
+).order_by(_entry.id.desc())
 
 
 @dataclass(slots=True)
@@ -33,18 +48,22 @@ class AuditEntry:
     org: str | None
 
 
-@router.get("/v1/audit")
+@router.get("/v1/audit", response_model=Page[AuditEntry], responses=ALSO_CSV)
 async def list_audit(
+    request: Request,
     gateway: CurrentGateway,
     user: CurrentUser,
     org: NamedOrg = None,
     action: Annotated[str | None, Query(description="Only this action, such as `user.erase`.")] = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    format: Format = "json",
     limit: Limit = 100,
     cursor: Cursor = None,
-) -> Page[AuditEntry]:
+) -> Page[AuditEntry] | Response:
     """Lists who did what, the newest first: in an admin's organisation, or for the operator everywhere."""
     require_admin(user, "read the audit log")
-    query = select(audit_log).order_by(_entry.id.desc()).limit(limit + 1)
+    query = _ENTRIES.limit(1 + (MAX_ROWS if format == "csv" else limit))
     if org := org_in_reach(user, org):
         query = query.where(_entry.org == org)
     if not user.operator:
@@ -53,28 +72,15 @@ async def list_audit(
         query = query.where(_entry.id > func.coalesce(erased.correlate(None).scalar_subquery(), 0))
     if action:
         query = query.where(_entry.action == action)
+    if since:
+        query = query.where(_entry.at >= since)
+    if until:
+        query = query.where(_entry.at < until)
     if cursor:
         query = query.where(_entry.id < decode_cursor(cursor, int))
-    async with gateway.db.connection() as conn:
-        rows = list(await conn.execute(query))
-        paths = await _note_paths(conn, rows)
-    entries = [
-        AuditEntry(
-            at=row.at,
-            actor=row.actor and name_of(row.actor),
-            actor_org=row.actor and org_of(row.actor),
-            action=row.action,
-            target=paths.get(row.id, row.target),
-            org=row.org,
-        )
-        for row in rows[:limit]
-    ]
-    return Page(entries, encode_cursor(rows[limit - 1].id) if len(rows) > limit else None)
-
-
-async def _note_paths(conn: AsyncConnection, rows: list[Row]) -> dict[int, str]:
-    """Returns the note's path by entry id, for entries about notes. A purged note gets a placeholder."""
-    note_ids = {row.id: int(row.target) for row in rows if row.action.startswith("note.")}
-    found = await conn.execute(select(notes.c.id, notes.c.path).where(notes.c.id.in_(note_ids.values())))
-    paths = {note.id: note.path for note in found}
-    return {entry: paths.get(note_id, f"purged note {note_id}") for entry, note_id in note_ids.items()}
+    async with gateway.fair_share.connection(request, user.id) as conn:
+        found = await conn.execute(query)
+    if format == "csv":
+        return await csv_file("audit", [field.name for field in fields(AuditEntry)], found.mappings().all())
+    page = page_of(list(found), limit, lambda row: row.id)
+    return Page([from_row(row, AuditEntry) for row in page.items], page.next_cursor)

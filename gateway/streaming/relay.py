@@ -1,4 +1,4 @@
-"""Tracks a gateway's open readers, and runs their keep-alives and the checks of their turns and API keys."""
+"""Tracks a gateway's open readers, and runs their keep-alives and the checks of their turns and callers."""
 
 import asyncio
 import time
@@ -9,7 +9,8 @@ from uuid import UUID
 
 from prometheus_client import Gauge
 
-from gateway.auth.keys import revoked_among
+from gateway.auth.authenticator import User
+from gateway.auth.revocations import Revocations
 from gateway.streaming.cursor import EventCursor
 from gateway.streaming.reader import Reader
 from gateway.turn_store import Turn
@@ -21,7 +22,6 @@ from shared.turns.state import live_among
 OPEN_STREAMS = Gauge("anabranch_open_streams", "Event streams that this gateway is serving.")
 
 _QUIET_SECONDS = 1
-_KEY_CHECK_SECONDS = 1
 _EXPECTED_SECONDS = 1
 
 
@@ -44,8 +44,8 @@ class _EarlySubscription:
 class Relay:
     def __init__(self, backends: Backends) -> None:
         self._backends = backends
-        # Each with the id of the API key that opened it, if one did.
-        self._readers: dict[Reader, str | None] = {}
+        self.revocations = Revocations(backends.db)
+        self._readers: set[Reader] = set()
         self._expected: dict[UUID, _EarlySubscription] = {}
         self._leaving = False
 
@@ -59,22 +59,22 @@ class Relay:
             self._backends.subscriber.subscribe(channel(turn_id), early)
 
     @contextmanager
-    def reader(self, turn: Turn, after: EventCursor | None, key_id: str | None) -> Iterator[Reader]:
+    def reader(self, turn: Turn, after: EventCursor | None, user: User) -> Iterator[Reader]:
         reader, name = Reader(self._backends, turn, after), channel(turn.id)
         if self._leaving:
             reader.stop()
-        self._readers[reader] = key_id
+        self._readers.add(reader)
         self._backends.subscriber.subscribe(name, reader)
         if early := self._expected.pop(turn.id, None):
             self._backends.subscriber.unsubscribe(name, early)
             if early.is_confirmed and not early.has_missed_events:
                 reader.assume_empty_log()
         try:
-            with OPEN_STREAMS.track_inprogress():
+            with OPEN_STREAMS.track_inprogress(), self.revocations.watch(user, reader.stop):
                 yield reader
         finally:
             self._backends.subscriber.unsubscribe(name, reader)
-            del self._readers[reader]
+            self._readers.remove(reader)
 
     def background_tasks(self) -> list[Coroutine[Any, Any, None]]:
         # Separate loops, so that keep-alives go out while Postgres is slow.
@@ -82,7 +82,7 @@ class Relay:
         return [
             every(tick_seconds, self._tick),
             every(_QUIET_SECONDS, self._check_rows),
-            every(_KEY_CHECK_SECONDS, self._check_keys),
+            self.revocations.run(),
         ]
 
     async def drain(self) -> None:
@@ -100,15 +100,6 @@ class Relay:
         since = time.monotonic() - _EXPECTED_SECONDS
         for turn_id in [turn_id for turn_id, early in self._expected.items() if early.made_at < since]:
             self._backends.subscriber.unsubscribe(channel(turn_id), self._expected.pop(turn_id))
-
-    async def _check_keys(self) -> None:
-        """Breaks the streams of revoked keys, with one query for all of them."""
-        if key_ids := set(filter(None, self._readers.values())):
-            async with self._backends.db.connection() as conn:
-                revoked = await revoked_among(conn, key_ids)
-            for reader, key_id in self._readers.items():
-                if key_id in revoked:
-                    reader.stop()
 
     async def _check_rows(self) -> None:
         """Looks up quiet turns in Postgres, in case the event for their end or their wait was lost."""

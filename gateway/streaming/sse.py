@@ -58,7 +58,7 @@ class EventStream(Response):
         self.init_headers({**SSE_HEADERS, **(headers or {})})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._relay.reader(self._turn, self._after, scope["state"].get("key_id")) as reader:
+        with self._relay.reader(self._turn, self._after, scope["state"]["user"]) as reader:
             gone = asyncio.create_task(_stop_when_gone(receive, reader))
             try:
                 # In a task of its own, so that an event does not resume every middleware on its way here.

@@ -67,10 +67,10 @@ async def resume(
         if turn and sealed:
             await _renew_credentials(conn, turn_id, sealed)
         if turn and is_any_new:
-            if spec is None and turn.spec.must_call_tool:
-                # The model has made the call that was required of it, and must now be free to answer.
-                spec = msgspec.structs.replace(turn.spec, must_call_tool=False, required_tool="")
-            if spec:
+            # The model has made any call that was required of it, and must now be free to answer.
+            spec = spec or msgspec.structs.replace(turn.spec, must_call_tool=False, required_tool="")
+            spec = msgspec.structs.replace(spec, groups=user.groups)
+            if spec != turn.spec:
                 await conn.execute(update(turns).where(turns.c.id == turn_id).values(spec=spec))
             await state.go_on_waiting(conn, turn, list(waiting.values()))
     if is_queued := is_any_new and not waiting:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Annotated, Any, Self
 from uuid import UUID
@@ -19,7 +19,7 @@ from gateway.state import Gateway
 from gateway.streaming.cursor import END, parse_cursor
 from gateway.streaming.reader import Frame, Stopped
 from gateway.streaming.sse import EventStream, native_frame
-from gateway.turn_store import Turn, own_turn
+from gateway.turn_store import TURN, Turn, own_turn, own_turn_row
 from gateway.turns.accept import Accepted
 from gateway.turns.credentials import GivenCredentials
 from gateway.turns.resume import resume
@@ -153,16 +153,26 @@ async def read_events(
     last_event_id: Annotated[str | None, Header(description="Like `after`, and wins over it.")] = None,
 ) -> Response:
     if token:
-        user_id, request.state.key_id = None, await gateway.turn_tokens.check(token, turn_id)
+        user = await _holder_of(gateway, token, turn_id)
     else:
         user = await gateway.authenticator.user_for(bearer_token(request))
-        user_id, request.state.key_id = user.id, user.key_id
+    request.state.user = user
     async with gateway.db.connection() as conn:
-        turn = await own_turn(conn, user_id, turn_id)
+        turn = await own_turn(conn, user.id, turn_id)
     cursor = last_event_id or after
     if cursor == END and not turn.is_live:
         return Response(status_code=204)
     return EventStream(gateway.relay, turn, after=parse_cursor(cursor) if cursor else None)
+
+
+async def _holder_of(gateway: Gateway, token: str, turn_id: UUID) -> User:
+    """Returns the user whom a turn's token stands for, with the API key that asked for it."""
+    key_id = await gateway.turn_tokens.check(token, turn_id)
+    async with gateway.db.connection() as conn:
+        owner = (await own_turn_row(conn, None, turn_id, TURN)).user_id
+    user = User(owner, admin=False, is_verified=False)
+    await gateway.authenticator.verify(user)
+    return replace(user, key_id=key_id)
 
 
 async def wait_for_rest(gateway: Gateway, user: User, turn: Turn, seconds: float) -> Turn:
@@ -174,7 +184,7 @@ async def wait_for_rest(gateway: Gateway, user: User, turn: Turn, seconds: float
 
     if turn.is_at_rest:
         return turn
-    with gateway.relay.reader(turn, None, user.key_id) as reader, suppress(TimeoutError, Stopped):
+    with gateway.relay.reader(turn, None, user) as reader, suppress(TimeoutError, Stopped):
         async with asyncio.timeout(min(seconds, gateway.settings.long_poll_seconds)):
             while not reader.finished:
                 # The replay log may still hold the event of a wait that is over.

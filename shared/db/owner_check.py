@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, delete, func, null, select
+from sqlalchemy import ColumnElement, delete, exists, func, null, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -114,6 +114,11 @@ async def begin_removal(conn: AsyncConnection, owner: str) -> None:
 async def end_removal(conn: AsyncConnection, owner: str) -> None:
     """Marks the owner as removed now. Requests that began earlier cannot add rows for it; later ones can."""
     await _set_removed_at(conn, owner, func.clock_timestamp())
+
+
+async def was_removed(conn: AsyncConnection, owner: str) -> bool:
+    """Tells whether the owner is being erased, or was erased or moved away in the last day."""
+    return bool(await conn.scalar(select(exists().where(removals.c.owner_hash == _hash_of(owner)))))
 
 
 async def forget_old_removals(conn: AsyncConnection) -> None:

@@ -21,12 +21,20 @@ from shared.text import to_json
 
 Amount = Literal["tokens_per_day", "cost_per_month", "live_turns", "turns_per_minute", "note_bytes"]
 
+# Who set a limit: the deployment's settings, or the operator or an admin through the API.
+SetBy = Literal["default", "operator", "admin"]
+
 # For each limit: the error's code, and what it says. `who` is "You" or "Your organisation".
 _QUOTA_ERRORS: dict[Amount, tuple[str, str]] = {
-    "tokens_per_day": ("token_limit", "{who} may use {limit:,} tokens a day. Try again after midnight UTC."),
+    "tokens_per_day": (
+        "token_limit",
+        "{whose} token budget for today is spent: {used:,} of {limit:,} tokens are used. "
+        "It resets at midnight UTC. For more, ask {whom}.",
+    ),
     "cost_per_month": (
         "cost_limit",
-        "{who} may spend {limit:,.10g} a month. Try again on {resets_at:%Y-%m-%d} (UTC).",
+        "{whose} budget for this month is spent: {used:,.10g} of {limit:,.10g} is used. "
+        "It resets on {resets_at:%Y-%m-%d} (UTC). For more, ask {whom}.",
     ),
     "live_turns": (
         "live_turn_limit",
@@ -39,6 +47,7 @@ _QUOTA_ERRORS: dict[Amount, tuple[str, str]] = {
         "Purge some notes or chats to make room, and try again. A deleted note keeps its space.",
     ),
 }
+_ZERO_LIMIT = "{whose} limit `{name}` is 0, so waiting will not help. Ask {whom} to raise it."
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,8 +58,7 @@ class QuotaUsage:
     whole_org: bool
     limit: int | float
     used: int | float
-    # Whether the limit comes from the deployment's settings, and was not set through the API.
-    is_default: bool
+    set_by: SetBy
     # When some of the usage expires, if it ever does. Both times go by the database's clock.
     resets_at: datetime | None
     read_at: datetime
@@ -63,14 +71,30 @@ class QuotaUsage:
         code, template = _QUOTA_ERRORS[self.name]
         resets_at = self.resets_at and self.resets_at.astimezone(UTC)
         wait = max(1, math.ceil(((resets_at or self.read_at) - self.read_at).total_seconds()))
-        who = "Your organisation" if self.whole_org else "You"
-        message = template.format(who=who, limit=self.limit, resets_at=resets_at, wait=wait)
+        message = (template if self.limit else _ZERO_LIMIT).format(
+            who="Your organisation" if self.whole_org else "You",
+            whose="Your organisation's" if self.whole_org else "Your",
+            whom="your admin" if self.set_by == "admin" else "the operator of this service",
+            name=self.name,
+            limit=self.limit,
+            used=self.used,
+            resets_at=resets_at,
+            wait=wait,
+        )
         scope = "org" if self.whole_org else "user"
-        setting = f"ANABRANCH_USER_{self.name.upper()}" if self.is_default else None
+        setting = f"ANABRANCH_USER_{self.name.upper()}" if self.set_by == "default" else None
+        details: dict[str, Any] = {
+            "scope": scope,
+            "limit": self.limit,
+            "used": self.used,
+            "set_by": self.set_by,
+        }
         if self.name == "note_bytes":
-            return TooLarge(code, message, setting=setting, scope=scope)
+            return TooLarge(code, message, setting=setting, **details)
+        if not self.limit:
+            return OverLimit(code, message, setting=setting, resets_at=None, **details)
         shown_time = resets_at and resets_at.isoformat().replace("+00:00", "Z")
-        return OverLimit(code, message, retry_after=wait, setting=setting, scope=scope, resets_at=shown_time)
+        return OverLimit(code, message, retry_after=wait, setting=setting, resets_at=shown_time, **details)
 
 
 def rules_json(settings: Settings) -> str:

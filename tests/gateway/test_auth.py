@@ -18,7 +18,7 @@ async def who(stack, token):
     )
     if response.is_error:
         return response.status_code, response.json()["error"]["code"]
-    return {name: value for name, value in response.json().items() if name != "limits"}
+    return {name: response.json()[name] for name in ("user_id", "admin", "org", "operator")}
 
 
 async def test_a_key_works_until_it_is_revoked_and_is_never_stored(stack):
@@ -29,7 +29,7 @@ async def test_a_key_works_until_it_is_revoked_and_is_never_stored(stack):
     assert key not in str(await stack.sql.fetch("SELECT * FROM api_keys"))
 
     async with db.transaction() as conn:
-        (listed,) = await list_keys(conn)
+        (listed,) = (await list_keys(conn, None, "ada", 10, None)).items
     assert await who(stack, listed.id) == (401, "invalid_key")
     async with db.transaction() as conn:
         assert [await revoke_key(conn, listed.id) for _ in range(2)] == [True, False]

@@ -6,7 +6,7 @@ A new table with a `user_id` or an `owner` needs a row from `furnish`, or the te
 import asyncio
 from uuid import UUID
 
-from gateway.auth.keys import create_key
+from gateway.auth.keys import create_key, describe_key
 from shared.owners import owner_key
 from tests.gateway.notes.helpers import put, revisions, settled
 
@@ -34,7 +34,7 @@ async def furnish(stack, model, user):
     org = (await user.get("/v1/me"))["org"]
     admin = stack.user("boss", admin=True, org=org)
     async with stack.gateways[0].app.state.gateway.db.transaction() as conn:
-        await create_key(conn, user.id, org=org)
+        key = await describe_key(conn, await create_key(conn, user.id, org=org, label=SECRET))
     await stack.sql.execute("INSERT INTO allowances (owner) VALUES ($1)", owner_key(user.id, org))
 
     for text in (SECRET, f"{SECRET} again"):
@@ -69,6 +69,7 @@ async def furnish(stack, model, user):
     in_all = {
         "attachment_id": sent["id"],
         "job_id": job_id,
+        "key_id": key.id,
         "share_id": share["id"],
         "token": share["token"],
         "org": org,

@@ -120,7 +120,8 @@ def status_only(frame: Frame) -> bytes:
 
 def refusal_chunks(refusal: ApiError) -> bytes:
     """Encodes an API error as a stream, since a hook ignores the body of an HTTP error and would retry."""
-    failure = Failure(refusal.code, refusal.message, isinstance(refusal, OverLimit), refusal.setting)
+    is_retryable = isinstance(refusal, OverLimit) and refusal.retry_after is not None
+    failure = Failure(refusal.code, refusal.message, is_retryable, refusal.setting)
     error = asdict(failure) | {"retry_after": refusal.retry_after}
     chunks = [_text(error_line(refusal.message)), _annotation({"status": "failed", "error": error})]
     return data_lines(chunks) + DONE

@@ -25,7 +25,7 @@ from gateway.turns.placement.history_matching import digest_of_instructions
 from gateway.turns.request import TurnRequest
 from gateway.turns.retries import ToolsAlreadyRan
 from shared.chats import Failure, ToolCall
-from shared.errors import ApiError, Invalid, Malformed, TooLarge
+from shared.errors import ApiError, Invalid, Malformed, OverLimit, TooLarge
 from shared.service.requests import render_error
 from shared.settings.limits import Limits
 from shared.settings.named_agents import DEFAULT_AGENT
@@ -73,7 +73,7 @@ async def refusal_response(request: HTTPConnection, error: ApiError | RequestVal
     ours = await render_error(request, error)
     status = 400 if ours.status_code == Invalid.status else ours.status_code
     headers = {name: value for name, value in ours.headers.items() if name != "content-length"}
-    if isinstance(error, ToolsAlreadyRan):
+    if isinstance(error, ToolsAlreadyRan) or (isinstance(error, OverLimit) and not error.retry_after):
         headers["X-Should-Retry"] = "false"
     fields = msgspec.json.decode(ours.body)["error"]
     named = _NAMED_FIELD.match(fields["message"])

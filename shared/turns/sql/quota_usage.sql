@@ -3,7 +3,7 @@
 --
 -- The operator's limit for a user replaces the deployment's default, and an admin's can only lower it.
 CREATE FUNCTION quota_usage_v1(owner_key text, names text[], rules jsonb) RETURNS TABLE (
-    name text, whole_org boolean, "limit" numeric, used numeric, is_default boolean, resets_at timestamptz,
+    name text, whole_org boolean, "limit" numeric, used numeric, set_by text, resets_at timestamptz,
     read_at timestamptz
 ) LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 #variable_conflict use_variable
@@ -27,7 +27,9 @@ BEGIN
             END;
             "limit" := least(default_limit, (operators ->> name)::numeric, (admins ->> name)::numeric);
             CONTINUE WHEN "limit" IS NULL;
-            is_default := ("limit" = default_limit) IS TRUE;
+            set_by := CASE "limit"
+                WHEN default_limit THEN 'default' WHEN (operators ->> name)::numeric THEN 'operator' ELSE 'admin'
+            END;
             resets_at := NULL;
             CASE name
             WHEN 'tokens_per_day' THEN

@@ -97,7 +97,7 @@ async def test_a_spent_budget_refuses_all_members_until_it_resets(stack, operato
     assert abs(int(response.headers["retry-after"]) - (reset - datetime.now(UTC)).total_seconds()) < 10
     used = model.requests[0].usage["total_tokens"]
     expected = {"limit": 10, "used": used, "left": 0, "resets_at": error["resets_at"], "scope": "org"}
-    assert (await limits_of(bob))[budget] == expected
+    assert (await limits_of(bob))[budget] == expected | {"set_by": "operator"}
     assert (await stack.user(bob.id, org="another").ask("hi")).last["type"] == "turn_done"
     assert not await stack.sql.fetch(COUNTERS_THAT_DIFFER)
     assert await stack.sql.fetchval("SELECT count(*) FROM ledger WHERE org = $1", org) == 1

@@ -123,6 +123,7 @@ async def test_the_log_has_keys_and_erasures(stack, admin, operator, org, tmp_pa
     assert listed.endswith(f"ada  in {org}")
     await shell.call("keys", "revoke", key)
     await admin.delete("/v1/users/ada")
+    await stack.user("eve", org=org).get("/v1/me")
     await operator.delete("/v1/users/eve", org=org)
 
     named = f"{listed.split()[0]} for ada"

@@ -87,12 +87,14 @@ async def serve_socket(gateway: Gateway, websocket: WebSocket) -> None:
             return
         with _OPEN_SOCKETS.track_inprogress():
             await websocket.accept()
-            await _Socket(gateway, websocket).serve()
+            socket = _Socket(gateway, websocket, has_jwt=user.key_id is None)
+            with gateway.relay.revocations.watch(user, socket.revoke):
+                await socket.serve()
 
 
 class _Socket:
-    def __init__(self, gateway: Gateway, websocket: WebSocket) -> None:
-        self._gateway, self._websocket = gateway, websocket
+    def __init__(self, gateway: Gateway, websocket: WebSocket, *, has_jwt: bool) -> None:
+        self._gateway, self._websocket, self._has_jwt = gateway, websocket, has_jwt
         self._connection = websocket.state.connection
         # Each message that waits for its turn, or the refusal of one that is no JSON, with its size.
         self._queued: list[tuple[Any, int]] = []
@@ -102,7 +104,14 @@ class _Socket:
         self._has_work = asyncio.Event()
         self._newest: _Newest | None = None
         self._reader: Reader | None = None
-        self._is_closed = self._has_hung_up = False
+        self._is_closed = self._has_hung_up = self._is_revoked = False
+
+    def revoke(self) -> None:
+        """Closes the connection, since its user was disabled or its API key is no longer valid."""
+        self._is_revoked = True
+        self._has_work.set()
+        if self._reader:
+            self._reader.stop()
 
     async def serve(self) -> None:
         listening = asyncio.create_task(self._listen())
@@ -112,7 +121,9 @@ class _Socket:
                 await self._work()
             await self._close(status.WS_1000_NORMAL_CLOSURE)
         except Stopped:
-            await self._close(status.WS_1012_SERVICE_RESTART)
+            await self._close(
+                status.WS_1008_POLICY_VIOLATION if self._is_revoked else status.WS_1012_SERVICE_RESTART
+            )
         finally:
             await cancel_all(listening)
         if not listening.cancelled():
@@ -152,6 +163,8 @@ class _Socket:
 
     async def _work(self) -> None:
         while not self._is_closed:
+            if self._is_revoked:
+                raise Stopped
             if successor := await self._steered_request():
                 await self._respond(successor)
             elif self._queued:
@@ -178,7 +191,9 @@ class _Socket:
         async with self._starting:
             try:
                 # A token may have expired or been revoked since the connection was opened.
-                user = await self._gateway.authenticator.user_for(bearer_token(self._websocket))
+                # A JWT's user is left for `accept` to verify, which saves a round trip.
+                token = bearer_token(self._websocket)
+                user = await self._gateway.authenticator.user_for(token, may_defer=self._has_jwt)
                 segment = await self._start(user, validated(_CreateEvent, asked))
             except (ApiError, RequestValidationError) as refusal:
                 await self._refuse(refusal)
@@ -226,7 +241,7 @@ class _Socket:
 
     async def _relay(self, user: User, segment: Segment) -> Segment | None:
         reply = StreamedReply(self._gateway, user, segment, MessageWriter(segment))
-        with self._gateway.relay.reader(segment.turn, segment.cursor, user.key_id) as self._reader:
+        with self._gateway.relay.reader(segment.turn, segment.cursor, user) as self._reader:
             if self._is_closed:
                 self._reader.stop()
             try:
