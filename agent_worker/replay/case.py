@@ -11,6 +11,7 @@ from sqlalchemy import exists, select
 
 from agent_worker.agent.loop import Agent
 from agent_worker.replay.recorder import NO_RECORD, ReplayRecorder, ResultOrigin
+from agent_worker.replay.turn_servers import never_run, recorded_offers
 from agent_worker.tools.tool import Effect, ToolContext, ToolResult
 from agent_worker.turn.attempt import Attempt
 from agent_worker.turn.claim import Claim
@@ -88,6 +89,7 @@ async def replay_turn(
         spec = msgspec.convert(turn.spec | options.spec, TurnSpec)
         old = [message for message, _ in await read_session(conn, turn.session_id)]
         old_calls = await read_turn_calls(conn, turn_id)
+        offers = await recorded_offers(conn, turn_id, context.backends.settings)
         # The rounds that came with the request are a part of the history.
         rounds = select(_message.id).where(
             _message.session_id == turn.session_id, _message.role == "assistant"
@@ -96,6 +98,7 @@ async def replay_turn(
     if first_own is None:
         return None
     claim = _claim_of(turn, spec, options.reader, first_own)
+    context = replace(context, toolbox=context.toolbox.with_offers(offers))
     attempt = _ReplayAttempt(context, claim, payer, answered_calls(old))
     failure, recorder = await attempt.replay(), attempt.recorder
     status = "done" if failure is None else "stopped" if failure.code == NO_RECORD else "failed"
@@ -132,14 +135,10 @@ class _ReplayAttempt(Attempt):
     async def _make_agent(self, claim: Claim, recorder: TurnRecorder, earlier: Agent | None) -> Agent:
         agent = await super()._make_agent(claim, recorder, earlier)
         self.recorder.tools = agent.runner.tools = {
-            name: tool if tool.effect is Effect.NONE else replace(tool, run=_never_run)
+            name: tool if tool.effect is Effect.NONE else replace(tool, run=never_run)
             for name, tool in agent.runner.tools.items()
         }
         return agent
-
-
-async def _never_run(_context: ToolContext, _arguments: dict[str, Any]) -> ToolResult:
-    return ToolResult("A replay runs no tool that has an effect.", is_error=True, was_run=False)
 
 
 def _claim_of(turn: Row, spec: TurnSpec, reader: str, first_own: int) -> Claim:
