@@ -12,7 +12,7 @@ from sqlalchemy import exists, select
 from agent_worker.agent.loop import Agent
 from agent_worker.replay.recorder import NO_RECORD, ReplayRecorder, ResultOrigin
 from agent_worker.replay.turn_servers import never_run, recorded_offers
-from agent_worker.tools.tool import Effect, ToolContext, ToolResult
+from agent_worker.tools.tool import Effect, ToolResult
 from agent_worker.turn.attempt import Attempt
 from agent_worker.turn.claim import Claim
 from agent_worker.turn.context import WorkerContext

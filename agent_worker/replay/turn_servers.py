@@ -17,7 +17,9 @@ async def never_run(_context: ToolContext, _arguments: dict[str, Any]) -> ToolRe
     return ToolResult("A replay runs no tool that has an effect.", is_error=True, was_run=False)
 
 
-async def recorded_offers(conn: AsyncConnection, turn_id: UUID, settings: Settings) -> dict[str, tuple[list[Tool], str]]:
+async def recorded_offers(
+    conn: AsyncConnection, turn_id: UUID, settings: Settings
+) -> dict[str, tuple[list[Tool], str]]:
     """Returns such tools by server, for `Toolbox.with_offers`. They give only recorded results."""
     servers = [name for name, server in settings.mcp_servers.items() if server.credentials == "turn"]
     if not servers:
@@ -31,5 +33,6 @@ async def recorded_offers(conn: AsyncConnection, turn_id: UUID, settings: Settin
         for definition in msgspec.json.decode(each)
     }
     return {
-        server: ([tool for name, tool in tools.items() if name.startswith(f"{server}__")], "") for server in servers
+        server: ([tool for name, tool in tools.items() if name.startswith(f"{server}__")], "")
+        for server in servers
     }

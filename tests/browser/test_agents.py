@@ -174,12 +174,13 @@ async def test_an_answer_is_rated_with_a_comment_and_the_rating_taken_back(conso
     await console.button("Add a comment").press("Enter")
     await expect(page.get_by_label("Comment", exact=True)).to_be_focused()
     await page.keyboard.type("Too short")
+    await page.get_by_label("Let admins read this chat").check()
     async with console.failing("PUT", "**/feedback"):
         await console.button("Save").click()
         await expect(console.dialog.get_by_role("alert")).to_have_text(UNREACHABLE)
     await console.button("Save").click()
     await expect(console.button("Edit your comment")).to_be_focused()
-    assert await stored() == {"rating": "down", "comment": "Too short", "share": False}
+    assert await stored() == {"rating": "down", "comment": "Too short", "share": True}
 
     await page.reload()
     await expect(bad).to_have_attribute("aria-pressed", "true")

@@ -60,6 +60,8 @@ export interface Attachment {
 export interface Feedback {
   rating: "up" | "down";
   comment?: string | null;
+  /** Lets admins inspect and replay the answer's turn, with the conversation that led to it. */
+  share?: boolean;
 }
 
 /** The paths of the notes that an undo has restored, and of those that something else has changed since. */

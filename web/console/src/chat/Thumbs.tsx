@@ -49,12 +49,13 @@ interface CommentProps {
 
 function Comment({ given, onSave, onClose }: CommentProps) {
   const [comment, setComment] = useState(given.comment ?? "");
-  const save = () => onSave({ rating: given.rating, comment: comment.trim() }).then(onClose);
+  const [share, setShare] = useState(given.share ?? false);
+  const save = () => onSave({ rating: given.rating, comment: comment.trim(), share }).then(onClose);
   return (
     <Dialog
       shape="prompt"
       title={given.rating === "up" ? "What was good?" : "What was wrong?"}
-      detail="Admins see your name, rating and comment, but not the chat."
+      detail="Admins see your name, rating and comment."
       onClose={onClose}
     >
       <Form action="Save" onSubmit={save}>
@@ -67,6 +68,10 @@ function Comment({ given, onSave, onClose }: CommentProps) {
           value={comment}
           onChange={(event) => setComment(event.target.value)}
         />
+        <label>
+          <input type="checkbox" checked={share} onChange={({ target }) => setShare(target.checked)} /> Let
+          admins read this chat up to this answer
+        </label>
       </Form>
     </Dialog>
   );

@@ -22,6 +22,7 @@ export default function PortabilityPage() {
   const isUploading = lastUpload?.status === "pending";
   const jobs = useQuery({
     ...resource<Page<Job>>("jobs", "/v1/jobs"),
+    select: (page) => ({ ...page, items: page.items.filter((job) => job.kind !== "replay") }),
     refetchInterval: ({ state }) =>
       isUploading || state.data?.items.some(isUnderWay) ? BUSY_POLL_MS : POLL_MS,
   });

@@ -7,7 +7,7 @@ import { changed } from "../lib/queries.ts";
 
 export interface Job {
   id: string;
-  kind: "export" | "import";
+  kind: "export" | "import" | "replay";
   status: "uploading" | "queued" | "running" | "done" | "failed";
   done: number;
   total: number;
