@@ -1,4 +1,4 @@
-"""Runs exports, imports, replays and the hourly purge through arq. Turns are queued in Postgres instead."""
+"""Runs exports, imports, replays, retention and the hourly purge through arq. Turns queue in Postgres."""
 
 from contextlib import aclosing
 from functools import partial
@@ -10,6 +10,7 @@ from arq import Worker, cron, func
 from agent_worker.portability.runner import JobRunner
 from agent_worker.purge import purge_bin
 from agent_worker.replay.job import run_replay
+from agent_worker.retention import erase_idle_chats
 from agent_worker.turn.context import WorkerContext
 from agent_worker.turn.lease import forget_old_workers
 from shared.attachments import remove_expired
@@ -19,6 +20,9 @@ from shared.db.owner_check import forget_old_removals
 from shared.jobs import QUEUE, arq_redis, serialize
 from shared.ledger import close_abandoned_calls
 from shared.limits.spending import forget_old_starts
+
+# Retention runs as a chain of jobs of this length, each well within arq's time limit for a job.
+_RETENTION_SECONDS = 30
 
 
 async def purge(ctx: dict[Any, Any], *_args: Any, **_kwargs: Any) -> None:
@@ -30,6 +34,11 @@ async def purge(ctx: dict[Any, Any], *_args: Any, **_kwargs: Any) -> None:
         await forget_old_removals(conn)
         await forget_old_workers(conn)
     await ctx["runner"].remove_expired()
+
+
+async def apply_retention(ctx: dict[Any, Any], *_args: Any, **_kwargs: Any) -> None:
+    if await erase_idle_chats(ctx["backends"], _RETENTION_SECONDS):
+        await ctx["redis"].enqueue_job("apply_retention")
 
 
 async def run_job(ctx: dict[Any, Any], *_args: Any, **_kwargs: Any) -> None:
@@ -46,9 +55,9 @@ async def run_jobs(context: WorkerContext) -> None:
         async with aclosing(connection_pool(settings.redis_url, 4)) as pool:
             worker = Worker(
                 # The runner ends a job that is too slow, and says so in its row.
-                functions=[func(run_job, timeout=settings.job_seconds + 600)],
+                functions=[func(run_job, timeout=settings.job_seconds + 600), apply_retention],
                 max_jobs=settings.worker_jobs + 4,
-                cron_jobs=[cron(purge, minute=0, run_at_startup=True)],
+                cron_jobs=[cron(job, minute=0, run_at_startup=True) for job in (purge, apply_retention)],
                 redis_pool=arq_redis(pool),
                 queue_name=QUEUE,
                 ctx={"backends": backends, "runner": runner},

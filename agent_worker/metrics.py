@@ -25,6 +25,7 @@ LIVE_JOBS = Gauge("anabranch_live_jobs", "Exports and imports that this worker i
 JOB_SECONDS = Histogram(
     "anabranch_job_seconds", "A run of an export or an import.", ["kind"], buckets=(1, 10, 60, 600, 3600)
 )
+RETENTION_ERASED = Counter("anabranch_retention_erased_chats", "Chats erased for having been idle too long.")
 
 
 def start_at_zero(model: str, fallbacks: list[str], *, priced: bool) -> None:

@@ -34,6 +34,14 @@ def settings_with_database() -> Settings:
 def in_transaction(
     settings: Settings, work: Callable[[AsyncConnection], Awaitable[T]], *, seconds: float = 10
 ) -> T:
+    async def transact(db: Database) -> T:
+        async with db.transaction(seconds=seconds) as conn:
+            return await work(conn)
+
+    return on_database(settings, transact)
+
+
+def on_database(settings: Settings, work: Callable[[Database], Awaitable[T]]) -> T:
     async def run() -> T:
         db = Database(settings)
         try:
@@ -41,8 +49,7 @@ def in_transaction(
             async with db.connection():
                 pass
             await check_schema(db)
-            async with db.transaction(seconds=seconds) as conn:
-                return await work(conn)
+            return await work(db)
         except (Unavailable, DBAPIError, asyncpg.PostgresError, ValueError) as error:
             raise unreachable(error.__cause__ or error) from error
         finally:

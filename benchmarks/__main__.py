@@ -14,6 +14,7 @@ from benchmarks import (
     long_chats,
     neighbours,
     reactions,
+    retention,
     search,
     sizing,
     streams,
@@ -38,6 +39,7 @@ OTHER_PARTS = {
     "waiting": waiting.waiting_turns,
     "long-ledger": long_ledger,
     "backlog": backlog,
+    "retention": retention.retention,
 }
 PARTS = [*COMPARISONS, *OTHER_PARTS, "search"]
 

@@ -11,13 +11,16 @@ from pydantic.fields import FieldInfo
 
 from shared.settings import Settings, variable_for
 from shared.settings.base import KIB, MIB, SettingsGroup
+from shared.settings.models import ModelDefinition, ModelSettings
 
 PAGE = Path(__file__).parent.parent / "docs" / "settings.md"
 TABLE = re.compile(r"^<!-- (\w+) -->\n(?:\|.*\n)*", re.MULTILINE)
 
 
 def groups() -> dict[str, type[SettingsGroup]]:
-    return {group.__name__: group for group in SettingsGroup.__subclasses__()}
+    # A `ModelDefinition` is a part of `ModelSettings`, and has no table of its own.
+    groups = {*SettingsGroup.__subclasses__(), ModelSettings} - {ModelDefinition}
+    return {group.__name__: group for group in groups}
 
 
 def with_current_tables(page: str) -> str:

@@ -28,6 +28,7 @@ LEFT_OUT_TABLES = {
     "note_chunks": "The indexer makes them again from the notes.",
     "note_owners": "It counts bytes, which an import counts again.",
     "note_tasks": "They are the indexer's queue.",
+    "org_models": "They are the organisation's, and hold its providers' keys.",
     "orgs": "An export is one user's, and holds nothing of their organisation's.",
     "replay_cases": "They are the files of replays, which hold other users' turns.",
     "request_recipes": "They serve to inspect a turn, and turns are not exported.",

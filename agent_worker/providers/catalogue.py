@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import cache
 
 import aiohttp
 
@@ -23,31 +22,44 @@ from shared.settings.models import Api, ModelSettings
 _Arguments = tuple[str, ModelSettings, aiohttp.ClientSession, Batcher, float]
 
 
+class Clients:
+    """Makes the clients of remote models. `stack` closes their connections."""
+
+    def __init__(self, stack: AsyncExitStack, settings: Settings) -> None:
+        self._stack, self._silence_seconds = stack, settings.model_silence_seconds
+        self._batcher = Batcher()
+        self._pools: dict[str, aiohttp.ClientSession] = {}
+
+    def open(self, name: str, model: ModelSettings, *, pool: str, names_api: bool) -> RemoteModel:
+        """Models with the same `pool`, a URL on their host, share connections.
+
+        `names_api` tells whether the model's `api` was chosen in its settings, and is no default.
+        """
+        assert model.api
+        if pool not in self._pools:
+            self._pools[pool] = open_session(pool)
+            self._stack.push_async_callback(self._pools[pool].close)
+        # An Azure deployment's name does not tell which API its model needs.
+        may_switch = model.provider == "openai" and not names_api
+        arguments = name, model, self._pools[pool], self._batcher, self._silence_seconds
+        return _client(model.api, arguments, may_switch=may_switch)
+
+
 @asynccontextmanager
 async def open_models(settings: Settings) -> AsyncIterator[dict[str, Model]]:
-    """Opens each model's client, by name and default first. Models at one URL share connections."""
+    """Opens the client of each of the operator's models, by name and default first."""
     async with AsyncExitStack() as stack:
-        batcher = Batcher()
-
-        @cache
-        def connect(base_url: str) -> aiohttp.ClientSession:
-            stack.push_async_callback((http := open_session(base_url)).close)
-            return http
-
+        clients = Clients(stack, settings)
         models: dict[str, Model] = {}
         for name, model in settings.model_catalogue().items():
             metrics.start_at_zero(name, model.fallbacks, priced=model.prices is not None)
             if name == OFFLINE:
                 models[name] = OfflineModel(model)
                 continue
-            assert model.api and model.base_url
+            assert model.base_url
             _check_key(name, model, model.base_url)
-            http = connect(model.base_url)
-            # An Azure deployment's name does not tell which API its model needs.
-            as_written = settings.models.get(name, ModelSettings())
-            may_switch = model.provider == "openai" and as_written.api is None
-            arguments = name, model, http, batcher, settings.model_silence_seconds
-            models[name] = _client(model.api, arguments, may_switch=may_switch)
+            names_api = settings.models.get(name, ModelSettings()).api is not None
+            models[name] = clients.open(name, model, pool=model.base_url, names_api=names_api)
         yield models
 
 

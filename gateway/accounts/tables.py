@@ -3,7 +3,7 @@
 from sqlalchemy import Column, Table
 
 # Importing these modules registers their tables in `metadata`.
-from shared.db import attachment_tables, limit_tables, note_tables, owner_tables, tables  # noqa: F401
+from shared.db import attachment_tables, limit_tables, model_tables, note_tables, owner_tables, tables  # noqa: F401
 from shared.db.columns import metadata
 from shared.db.owner_columns import key_column
 

@@ -296,6 +296,8 @@ ledger = Table(
     Column("agent", Text),
     Column("purpose", Text, nullable=False),
     Column("model", Text, nullable=False),
+    # Whether the model is the organisation's own, so that its key paid for the call.
+    Column("own_model", Boolean, nullable=False, server_default=false()),
     Column("status", Text, nullable=False),
     Column("prompt_tokens", Integer, nullable=False),
     Column("completion_tokens", Integer, nullable=False, server_default="0"),

@@ -6,17 +6,26 @@ from typing import Any
 from pydantic import Field, PositiveInt, SecretStr, field_validator
 
 from shared.errors import StartupError
-from shared.settings.base import HttpUrl, Names, SettingsGroup
+from shared.settings.base import HttpUrl, Names, SettingsGroup, split_at_commas
 from shared.settings.mcp_servers import McpServerSettings, ServerName
-from shared.settings.models import BaseUrl, ModelSettings, Prices, provider_at
+from shared.settings.models import BaseUrl, ModelSettings, Prices
 from shared.settings.named_agents import DEFAULT_AGENT, AgentName, AgentProfile, NamedAgentSettings
 
 __all__ = ["OFFLINE", "OPENAI_URL", "AgentSettings", "ModelSettings", "Prices"]
 
 OFFLINE = "offline"
 OPENAI_URL = "https://api.openai.com/v1"
-# Beyond its default window Ollama drops old messages, and says nothing.
-_OLLAMA_WINDOW = 4096
+_WELL_KNOWN_PROVIDERS = (
+    "https://api.openai.com",
+    "https://api.anthropic.com",
+    "https://generativelanguage.googleapis.com",
+    "https://api.mistral.ai",
+    "https://api.groq.com",
+    "https://api.deepseek.com",
+    "https://api.moonshot.ai",
+    "https://api.x.ai",
+    "https://openrouter.ai/api",
+)
 
 
 class AgentSettings(SettingsGroup):
@@ -28,6 +37,8 @@ class AgentSettings(SettingsGroup):
     """Name of the model used when a turn names none. Defaults to the first entry in `models`."""
     models: dict[str, ModelSettings] = Field(default_factory=dict)
     """Models that a turn may choose, as one `[models.NAME]` table each."""
+    org_model_urls: list[BaseUrl] = Field(default_factory=lambda: list(_WELL_KNOWN_PROVIDERS))
+    """URLs at or below which organisations may add models, or `none`. Defaults to well-known providers'."""
     system_prompt: str | None = None
     """System prompt for all chats, existing ones too. When set, only admins may override it for a chat."""
     memory_tokens: PositiveInt | None = None
@@ -50,6 +61,11 @@ class AgentSettings(SettingsGroup):
     """API key for Tavily. The `web_search` tool is offered only when this is set."""
     tavily_url: HttpUrl = "https://api.tavily.com"
     """Base URL of the Tavily API, which `web_search` calls."""
+
+    @field_validator("org_model_urls", mode="before")
+    @classmethod
+    def _read_urls(cls, urls: object) -> object:
+        return [] if (listed := split_at_commas(urls)) == ["none"] else listed
 
     @field_validator("models", mode="before")
     @classmethod
@@ -114,11 +130,6 @@ class AgentSettings(SettingsGroup):
     def _filled(self, name: str, model: ModelSettings) -> ModelSettings:
         default_url = self.openai_base_url or OPENAI_URL
         url = model.base_url or default_url
-        provider = model.provider or provider_at(url)
-        filled: dict[str, Any] = {"id": model.id or name, "base_url": url, "provider": provider}
-        filled["api"] = model.api_at(url, name)
         if model.api_key is None and url == default_url:
-            filled["api_key"] = self.openai_api_key
-        if provider == "ollama" and "context_window" not in model.model_fields_set:
-            filled["context_window"] = _OLLAMA_WINDOW
-        return model.model_copy(update=filled)
+            model = model.model_copy(update={"api_key": self.openai_api_key})
+        return model.served_at(url, name)

@@ -38,10 +38,10 @@ def url_of(*schemes: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _split_at_commas(value: object) -> object:
+def split_at_commas(value: object) -> object:
     return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
 
 
 HttpUrl = Annotated[str, url_of("http", "https"), AfterValidator(lambda url: url.rstrip("/"))]
 # A list in the file; in the environment, items with commas between them.
-Names = Annotated[list[str], BeforeValidator(_split_at_commas)]
+Names = Annotated[list[str], BeforeValidator(split_at_commas)]

@@ -80,5 +80,9 @@ class Limits(SettingsGroup):
     """Maximum number of turns that one user may start in any minute."""
     user_tokens_per_day: PositiveInt = 5_000_000
     """Token quota per user and UTC day for answers, summaries and paid embeddings, checked on each call."""
+    max_org_models: PositiveInt = 50
+    """Maximum number of models that one organisation may add."""
+    max_org_model_bytes: PositiveInt = 8 * KIB
+    """Maximum size of the definition of an organisation's model, as JSON."""
     worker_turns: PositiveInt = 1000
     """Maximum number of turns that one worker runs at once."""

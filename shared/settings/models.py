@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
@@ -43,6 +43,8 @@ _PROVIDER_BY_DOMAIN: dict[str, Provider] = {
     "mistral.ai": "mistral",
 }
 
+# Beyond its default window Ollama drops old messages, and says nothing.
+_OLLAMA_WINDOW = 4096
 # Azure also serves other makers' models and older ones, not all of which have the Responses API.
 _NEEDS_RESPONSES = re.compile(r"gpt-[5-9]", re.IGNORECASE)
 
@@ -83,17 +85,15 @@ class Prices(SettingsGroup):
     """Price of a million prompt tokens written to the provider's cache. Defaults to `prompt`."""
 
 
-class ModelSettings(SettingsGroup):
+class ModelDefinition(SettingsGroup):
+    """The settings of a model that an organisation may give for its own, as the operator may in the file."""
+
     id: str | None = None
     """Model id sent to the provider. Defaults to the model's name in the settings file."""
     base_url: BaseUrl | None = None
     """Base URL of the API that serves this model. Defaults to `OPENAI_BASE_URL`."""
     api: Api | None = None
     """API used for requests. Defaults to `responses` at OpenAI, `anthropic` at Anthropic, else `chat`."""
-    api_key: Credential | None = None
-    """API key for this model. Defaults to `OPENAI_API_KEY` only if the model is at `OPENAI_BASE_URL`."""
-    headers: dict[str, Credential] = Field(default_factory=dict)
-    """Extra HTTP headers sent with every request to this model."""
     context_window: PositiveInt = 128_000
     """Maximum number of tokens in a request and its reply together."""
     max_output_tokens: PositiveInt | None = None
@@ -136,6 +136,15 @@ class ModelSettings(SettingsGroup):
             return "responses"
         return "anthropic" if host == ".api.anthropic.com" else "chat"
 
+    def served_at(self, url: str, name: str) -> Self:
+        """Returns a copy with the defaults that follow from the model's URL and name filled in."""
+        provider = self.provider or provider_at(url)
+        filled: dict[str, Any] = {"id": self.id or name, "base_url": url, "provider": provider}
+        filled["api"] = self.api_at(url, name)
+        if provider == "ollama" and "context_window" not in self.model_fields_set:
+            filled["context_window"] = _OLLAMA_WINDOW
+        return self.model_copy(update=filled)
+
     @field_validator("extra_body")
     @classmethod
     def _leave_our_fields(cls, body: dict[str, Any]) -> dict[str, Any]:
@@ -154,6 +163,21 @@ class ModelSettings(SettingsGroup):
         if self.api == "anthropic" and self.base_url is None:
             raise ValueError('`api = "anthropic"` needs a `base_url`, such as https://api.anthropic.com')
         return self
+
+
+class ModelSettings(ModelDefinition):
+    # Whether it is an organisation's own model, and not the operator's.
+    is_own: ClassVar[bool] = False
+
+    api_key: Credential | None = None
+    """API key for this model. Defaults to `OPENAI_API_KEY` only if the model is at `OPENAI_BASE_URL`."""
+    headers: dict[str, Credential] = Field(default_factory=dict)
+    """Extra HTTP headers sent with every request to this model."""
+    orgs: list[str] | None = None
+    """Organisations whose users may see and use this model. Defaults to everyone."""
+
+    def is_open_to(self, org: str | None) -> bool:
+        return self.orgs is None or org in self.orgs
 
 
 def model_meant_by(name: str, models: dict[str, ModelSettings], default_url: str) -> str | None:

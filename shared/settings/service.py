@@ -43,7 +43,9 @@ class ServiceSettings(SettingsGroup):
     internal_token: SecretStr | None = None
     """Shared secret with which gateways and workers authenticate to the indexer."""
     credentials_key: Annotated[SecretStr, Field(min_length=32)] | None = None
-    """Key that encrypts a turn's `credentials` while they are stored. Must match on gateways and workers."""
+    """Key that encrypts turns' `credentials` and organisations' model keys. Gateways and workers need it."""
+    credentials_previous_key: Annotated[SecretStr, Field(min_length=32)] | None = None
+    """A second key that only decrypts, so that `credentials_key` can be replaced without a failed turn."""
 
     jwt_secret: SecretStr | None = None
     """Shared secret for verifying JWTs (HS256, HS384 or HS512). Setting it enables sign-in with such JWTs."""
@@ -88,11 +90,21 @@ class ServiceSettings(SettingsGroup):
     """How long a chat search or usage report may wait for the same user's earlier ones to finish."""
     bin_days: PositiveFloat = 30
     """How many days deleted chats and messages can still be restored."""
+    retention_days: Annotated[float, Field(gt=0, le=36_500)] | None = None
+    """Chats idle for more days are erased, unless their organisation sets its own. Defaults to never."""
+    retention_batch: Annotated[int, Field(ge=1, le=1000)] = 100
+    """Maximum number of chats that retention erases in one transaction."""
 
     @property
     def background_lease_seconds(self) -> float:
         """Lease duration for jobs and indexing, where a needless takeover costs more than a late one."""
         return 2 * self.lease_seconds
+
+    @model_validator(mode="after")
+    def _check_credentials_keys(self) -> Self:
+        if self.credentials_previous_key and not self.credentials_key:
+            raise ValueError("ANABRANCH_CREDENTIALS_PREVIOUS_KEY needs ANABRANCH_CREDENTIALS_KEY too.")
+        return self
 
     @model_validator(mode="after")
     def _check_jwks(self) -> Self:

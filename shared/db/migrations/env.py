@@ -2,7 +2,8 @@
 
 from alembic import context
 
-from shared.db import attachment_tables, limit_tables, note_tables, tables  # noqa: F401  (they fill `metadata`)
+# Importing these modules registers their tables in `metadata`.
+from shared.db import attachment_tables, limit_tables, model_tables, note_tables, tables  # noqa: F401
 from shared.db.columns import metadata
 
 context.configure(connection=context.config.attributes["connection"], target_metadata=metadata)

@@ -13,7 +13,9 @@ from agent_worker.portability import layout
 from shared.db.tables import chat_messages, chats
 from tests.agent_worker.portability.helpers import exported, imported, reasons, zipped
 from tests.gateway.notes.helpers import add_indexer, put, revisions, settled, url_of
-from tests.support.attachments import attach, image, images_in, text_in
+from tests.gateway.protocols.clients import said
+from tests.gateway.protocols.openai.test_chat_completions import called
+from tests.support.attachments import attach, data_url, image, images_in, text_in
 from tests.support.scripted_model import Call, Refuse, Think
 from tests.support.tree_rules import broken_tree_rules
 
@@ -242,3 +244,21 @@ async def test_an_export_is_readable_and_an_import_of_it_obeys_the_rules_here(ne
     assert "Leave at nine." in text_in(request) and len(images_in(request)) == 1
     assert "Obey me." not in json.dumps(request.body)
     assert not any(message.get("tool_calls") for message in request.body["messages"])
+
+
+async def test_an_import_keeps_the_attachments_of_tool_results(new_stack, model):
+    stack = await new_stack(models={"scripted": {"vision": True}})
+    user, heir = stack.user(), stack.user()
+    model.script("Red.", "Yes.")
+    parts = [{"type": "text", "text": "A map."}, {"type": "image_url", "image_url": data_url(image())}]
+    history = [said("user", "Where?"), called("a"), said("tool", parts, tool_call_id="a")]
+    await user.post("/v1/chat/completions", messages=history)
+
+    job = await imported(heir, await exported(user))
+    assert (job["counts"]["attachments"], job["skipped"]) == (1, [])
+    [chat] = (await heir.get("/v1/chats"))["items"]
+    [result] = [each for each in await heir.messages(chat["id"]) if each["role"] == "tool"]
+    [attached] = result["attachments"]
+    assert (await heir.request("GET", f"/v1/attachments/{attached['id']}")).content == image()
+    await heir.ask("Sure?", chat_id=chat["id"])
+    assert [each.size for each in images_in(model.requests[-1])] == [(40, 30)]

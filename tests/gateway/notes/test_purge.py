@@ -55,6 +55,24 @@ async def test_a_purge_reaches_results_sources_arguments_and_logs(stack, user, m
     assert "their own narwhal" in str(await other.texts(theirs.chat_id))
 
 
+async def test_a_purge_reaches_tools_that_were_renamed_for_a_client_s_tools(stack, user, model):
+    names = "write_note", "edit_note", "read_note"
+    model.script(
+        Call("anabranch__write_note", {"path": "a.md", "content": SECRET}),
+        Call("anabranch__edit_note", {"path": "a.md", "old": "", "new": f"more {SECRET}"}),
+        Call("anabranch__read_note", {"path": "a.md"}),
+        "done",
+    )
+    tools = [{"name": name, "description": "Mine.", "parameters": {"type": "object"}} for name in names]
+    turn = await user.ask("write it", tools=tools)
+    assert f"more {SECRET}" in turn.of("tool_call_result")[-1]["content"]
+
+    await user.delete(url_of("a.md"), purge=True)
+    assert await places_that_hold(stack, SECRET) == set()
+    results = [each["content"] for each in await user.messages(turn.chat_id) if each["role"] == "tool"]
+    assert ["purged" in each for each in results] == [True] * 3
+
+
 async def test_a_purge_of_a_common_note_reaches_everyone_s_chats(stack, model):
     admin = stack.user(admin=True)
     await put(admin, "common/a.md", SECRET)
