@@ -96,6 +96,7 @@ def refusal_in(request):
 async def test_a_body_that_ends_after_an_erasure_is_not_stored(stack, operator, slow_request, write, erased):
     user = stack.user(new_name(), org=(org := new_name()))
     paths = {"user": f"/v1/users/{user.id}?org={org}", "org": f"/v1/orgs/{org}"}
+    await user.get("/v1/me")
     async with slow_request(user, *WRITES[write]) as request:
         await operator.call("DELETE", paths[erased])
     assert refusal_in(request) == (403, "user_removed")
@@ -104,6 +105,7 @@ async def test_a_body_that_ends_after_an_erasure_is_not_stored(stack, operator, 
 
 async def test_an_erased_user_may_start_afresh_but_not_with_an_earlier_request(stack, operator, slow_request):
     user = stack.user(new_name())
+    await user.get("/v1/me")
     async with slow_request(user, *WRITES["hook"]) as request:
         await operator.delete(f"/v1/users/{user.id}")
         afresh = await user.request("POST", "/api/chat", json={"message": "anew", "sessionId": "thread"})
