@@ -23,8 +23,9 @@ LONGEST_SECONDS = 10 * 366 * 24 * 60 * 60
 _ID_LENGTH = len(KEY_PREFIX) + 10
 
 _key = api_keys.c
-_USER_NAME = name_in(_key.user_id)
-_KEYS = select(_key.id, _USER_NAME.label("user"), *_key["org", "admin", "name", "created_at", "expires_at"])
+_KEYS = select(
+    _key.id, name_in(_key.user_id).label("user"), *_key["org", "admin", "name", "created_at", "expires_at"]
+)
 _IS_LIVE = func.coalesce(_key.expires_at > func.now(), True)
 _BY_HASH = select(
     *_key["id", "user_id", "admin"], func.see_user_v1(_key.user_id, null(), type_=Json).label("seen")
@@ -88,7 +89,7 @@ async def list_keys(
     if org:
         query = query.where(_key.org == org)
     if user_name:
-        query = query.where(clean(user_name) == _USER_NAME)
+        query = query.where(name_in(_key.user_id) == clean(user_name))
     if cursor:
         query = query.where(tuple_(_key.created_at, _key.id) > decode_cursor(cursor, tuple[datetime, str]))
     found = [from_row(row, ApiKey) for row in await conn.execute(query)]
