@@ -14,7 +14,7 @@ from pydantic import SecretStr
 
 from gateway.auth.key_set import KeySet
 from gateway.auth.keys import KEY_PREFIX, find_key
-from shared.db.engine import Database
+from shared.db.engine import Database, fetch
 from shared.db.owner_check import UserDisabled, set_current_request
 from shared.errors import Unauthorized
 from shared.owners import MAX_NAME, is_name, is_org, name_of, org_of, owner_key
@@ -101,7 +101,9 @@ class Authenticator:
     async def verify(self, user: User) -> None:
         """Raises `UserDisabled`, or `StaleKey` if a cached key is no longer valid. Queries at most once."""
         if not user.is_verified:
-            _mark_verified(user, await self._db.call("SELECT see_user_v1($1, $2)", user.id, user.key_id))
+            async with self._db.connection() as conn:
+                [[seen]] = await fetch(conn, "SELECT see_user_v1($1, $2)", user.id, user.key_id)
+            _mark_verified(user, seen)
 
     async def _identify(self, token: str, may_defer: bool) -> User:
         if not token:
@@ -143,10 +145,8 @@ class Authenticator:
         key: Any
         # Each key goes with its own algorithms, so a public key can never be taken for a secret.
         if settings.jwt_secret and header.get("alg") in _SHARED_SECRET:
-            key, algorithms = (
-                _secret_for(token, settings.jwt_secret, settings.jwt_previous_secret),
-                list(_SHARED_SECRET),
-            )
+            key = _secret_for(token, settings.jwt_secret, settings.jwt_previous_secret)
+            algorithms = list(_SHARED_SECRET)
             # Only here, since an identity service may grant any scope that is asked for.
             admin_claim = admin_claim or "scope=admin"
         elif self._key_set and header.get("alg") in _PUBLIC_KEY:

@@ -16,11 +16,16 @@ BEGIN
         RETURN '{"refusal": "user_disabled"}';
     END IF;
     IF coalesce(person.last_seen_at < now() - interval '5 minutes', true) THEN
+        DECLARE
+            usual_timeout text := current_setting('lock_timeout');
         BEGIN
+            -- A long transaction, such as a move, may be adding the same row.
+            PERFORM set_config('lock_timeout', '10ms', true);
             PERFORM admit_owner(owner_key, NULL, true);
             UPDATE users SET last_seen_at = now()
             WHERE user_id = (SELECT user_id FROM users WHERE user_id = owner_key FOR NO KEY UPDATE SKIP LOCKED);
-        EXCEPTION WHEN SQLSTATE 'AN001' OR SQLSTATE 'AN002' OR disk_full THEN
+            PERFORM set_config('lock_timeout', usual_timeout, true);
+        EXCEPTION WHEN SQLSTATE 'AN001' OR SQLSTATE 'AN002' OR lock_not_available OR disk_full THEN
             -- The user is being erased or moved, or just was, or there is no room. Their request may be a read.
             NULL;
         END;

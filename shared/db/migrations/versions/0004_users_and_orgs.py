@@ -204,3 +204,8 @@ def _fill_tables() -> None:
         SELECT split_part(owner_key, chr(31), 1) || chr(31), min(at) FROM seen
         WHERE strpos(owner_key, chr(31)) > 1 GROUP BY 1
     """)
+    op.execute("""
+        UPDATE users SET last_seen_at = newest.at
+        FROM (SELECT user_id, max(created_at) AS at FROM turns GROUP BY user_id) newest
+        WHERE newest.user_id = users.user_id
+    """)
