@@ -29,6 +29,8 @@ class QueryVector:
     vector: Vector
     # From 0 to 1: how much of the query is in a script that the model knows, as far as can be told.
     understood: float = 1.0
+    # How far the vector's scores lie below the query's true cosine similarities, as it may have been centred.
+    cosine_offset: float = 0.0
 
 
 class Embedder(Protocol):

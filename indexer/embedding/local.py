@@ -13,11 +13,19 @@ from indexer.embedding.embedder import EmbedderError, QueryVector, RequestBroke,
 from indexer.models.files import read_config
 from indexer.models.model import ModelError, OnnxModel, load_model, model_threads
 from indexer.models.tokenizer import TokenizerProcess, Tokens, script_of
+from indexer.words import count_words
 from shared.process import ChildError
 from shared.settings import Settings
 
 _QUERY_SECONDS = 5
 _IMPORT_NICENESS = 10
+# Much of a short query's vector says only that the text is short, so the same few chunks are nearest to every
+# such query. The mean vector of unrelated words is that part, and subtracting it ("centring") removes it.
+_MOST_WORDS_TO_CENTRE = 4
+_UNRELATED_WORDS = (
+    "桌子 河流 música Arzt деньги vacances エンジン 꽃 قانون "
+    "football cucina зима 软件 caballo history aéroport"
+)
 
 
 class LocalEmbedder:
@@ -29,6 +37,8 @@ class LocalEmbedder:
         self._settings = settings
         self._loaded: tuple[EmbeddingModel, TokenizerProcess] | None = None
         self._scripts: set[str] = set()
+        self._centre: Vector = np.zeros(0, np.float32)
+        self._cosine_offset = 0.0
         self._imports = ThreadPoolExecutor(model_threads(settings), initializer=_lower_priority)
         self._queries = ThreadPoolExecutor(model_threads(settings))
 
@@ -49,7 +59,9 @@ class LocalEmbedder:
                 (vector,) = await self._embed([self._settings.embedding_query_prefix + text], self._queries)
         except TimeoutError:
             raise EmbedderError("The embedding model is too busy.") from None
-        return QueryVector(vector, self._understood(text))
+        if count_words(text) > _MOST_WORDS_TO_CENTRE:
+            return QueryVector(vector, self._understood(text))
+        return QueryVector(vector - self._centre, self._understood(text), self._cosine_offset)
 
     async def close(self) -> None:
         for threads in (self._imports, self._queries):
@@ -61,7 +73,14 @@ class LocalEmbedder:
     async def _open(self, folder: Path, weights: Path, tokenizer: TokenizerProcess) -> "EmbeddingModel":
         opening = asyncio.to_thread(EmbeddingModel, folder, weights, self._settings.embedding_pooling)
         model, self._scripts = await asyncio.gather(opening, tokenizer.known_scripts())
-        await asyncio.to_thread(model.embed, await tokenizer.tokenize("A broken model should fail now."))
+        words = [self._settings.embedding_query_prefix + word for word in _UNRELATED_WORDS.split()]
+        passage = self._settings.embedding_passage_prefix + "A broken model should fail now."
+        *of_words, of_passage = [
+            await asyncio.to_thread(model.embed, await tokenizer.tokenize(text)) for text in (*words, passage)
+        ]
+        self._centre = np.mean(of_words, axis=0)
+        # Centring lowers the score of any passage by about as much as that of this one.
+        self._cosine_offset = float(self._centre @ of_passage)
         return model
 
     async def _embed(self, texts: list[str], threads: ThreadPoolExecutor) -> list[Vector]:

@@ -59,7 +59,8 @@ class SearchByMeaning:
             with suppress(EmbedderError):
                 query = await self._embedders[collection.model].query(text, user_id)
                 if collection.size in (None, len(query.vector)):
-                    return EmbeddedQuery(query, collection, self._weak_similarity(collection.model))
+                    weak_similarity = self._weak_similarity(collection.model) - query.cosine_offset
+                    return EmbeddedQuery(query, collection, weak_similarity)
         return None
 
     async def nearest(self, meaning: EmbeddedQuery, scope: Scope, limit: int) -> Scores | None:

@@ -12,6 +12,7 @@ from indexer.keywords import Keywords, coverage, names_in, query_keywords, searc
 from indexer.search.by_meaning import EmbeddedQuery, SearchByMeaning
 from indexer.search.fusion import CANDIDATES, Evidence, fuse, is_weak
 from indexer.store.interface import Scope, Scores, VectorStore, label
+from indexer.words import count_words
 from shared.db.engine import Database
 from shared.db.note_tables import note_chunks, notes
 from shared.db.rows import Row
@@ -62,6 +63,7 @@ class Searcher:
         first = next((found.copies[point][0] for point in found.keywords), None)
         best = searchable(first.path, [], first.text) if first else ""
         evidence = Evidence(
+            words=count_words(search.query),
             understood=meaning.query.understood if meaning else 0,
             coverage=coverage(search.query, best) if best else 0,
             has_name=bool(names_in(search.query) & names_in(best)),

@@ -67,3 +67,13 @@ async def test_copies_of_a_paragraph_are_one_hit(user, embeddings, mode):
 async def test_short_texts_are_not_taken_for_copies(user, embeddings):
     await indexed(user, {"a.md": "# Ann\nOn leave.\n# Bo\nOn leave."})
     assert len(await found(user, "leave")) == 2
+
+
+async def test_front_matter_is_not_searched(user, embeddings):
+    front = "---\ntitle: Billing\nurl: https://help.example.com/refunds\nauthor: Quill\n---\n"
+    await indexed(user, {"a.md": f"{front}Refunds reach your card within five working days."})
+    for query in ("refunds", "billing"):
+        assert await found(user, query, "text") == [
+            "# Billing\n\nRefunds reach your card within five working days."
+        ]
+    assert await found(user, "Quill", mode="keywords") == []

@@ -61,6 +61,8 @@ async def test_the_right_note_comes_first(reader, query, path):
     [
         ("What does the kitten do?", False),
         ("精排模型是什么", False),
+        ("quarterly sales report", False),
+        ("world cup winner", True),
         ("Who won the world cup in 1998?", True),
         ("明天北京的天气怎么样", True),
     ],
@@ -75,11 +77,7 @@ async def test_matches_are_called_weak_when_the_notes_have_nothing(reader, query
         ("What does the kitten do?", "pets.md"),
         ("vehicle repairs", "car.md"),
         ("sales report", "ru.md"),
-        pytest.param(
-            "kitten",
-            "pets.md",
-            marks=pytest.mark.xfail(strict=True, reason="The default model is unsure of a lone, rare word."),
-        ),
+        ("kitten", "pets.md"),
     ],
 )
 async def test_vectors_find_a_note_that_shares_no_word_with_the_query(reader, query, path):
