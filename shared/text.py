@@ -52,6 +52,12 @@ def characters_that_begin_in(utf8: bytes, length: int) -> str:
     return utf8[:length].decode(errors="ignore")
 
 
+def fenced(code: str) -> str:
+    """Returns a Markdown block of code that no backticks in the code can end, or nothing for blank code."""
+    fence = max(["``", *re.findall("`+", code)], key=len) + "`"
+    return f"{fence}\n{code.rstrip()}\n{fence}" if code.strip() else ""
+
+
 def title_from(message: str) -> str:
     """Returns a chat title: the start of its first question, on one line."""
     words = " ".join(message.lstrip()[: 4 * _TITLE_LENGTH].split())

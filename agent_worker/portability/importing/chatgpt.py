@@ -1,12 +1,15 @@
 """Reads a conversation of ChatGPT's export. It has no published schema, so every field may be missing."""
 
 import re
+from bisect import bisect
 from collections import defaultdict
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct, field
 
+from agent_worker.portability.importing.vendor_documents import document_text
 from agent_worker.portability.importing.vendor_tree import (
     FILES_LEFT_OUT,
     ONLY_A_FILE,
@@ -18,6 +21,7 @@ from agent_worker.portability.importing.vendor_tree import (
     time_from,
 )
 from agent_worker.portability.layout import ChatRecord
+from shared.text import clean
 
 # Private-use characters enclose a citation or a name, and mark the sentence that a citation is for.
 _REFERENCE = re.compile("\ue200[^\ue200\ue201]*\ue201|【\\d+(?::\\d+)?†[^【】]*】|[\ue200-\ue206]")
@@ -30,11 +34,35 @@ class _Reference(Struct):
     alt: str | None = None
 
 
+class _Page(Struct):
+    title: str | None = None
+    url: str | None = None
+
+
+class _Citation(Struct):
+    """A citation as older exports have it, by the place of its marker in the text."""
+
+    start_ix: int | None = None
+    metadata: _Page | None = None
+
+
+class _Update(Struct):
+    replacement: str | None = None
+
+
+class _Canvas(Struct):
+    name: str | None = None
+    type: str | None = None
+    content: str | None = None
+    updates: list[_Update] = []
+
+
 class _Metadata(Struct):
     is_visually_hidden_from_conversation: bool | None = None
     model_slug: str | None = None
     default_model_slug: str | None = None
     content_references: list[_Reference | None] | None = None
+    citations: list[_Citation | None] | None = None
     attachments: list[Any] | None = None
 
 
@@ -110,7 +138,13 @@ def _fill(node: VendorNode, message: _Message, default_model: str | None, left_o
     if has_files := bool(metadata.attachments) or not all(isinstance(part, str) for part in parts):
         left_out.add(FILES_LEFT_OUT)
     text = "\n\n".join(part for part in [*parts, content.text] if part and isinstance(part, str))
-    if role == "tool" or message.recipient not in (None, "all"):
+    if (
+        role == "assistant"
+        and (message.recipient or "").startswith("canmore.")
+        and (written := _canvas(text))
+    ):
+        node.role, node.text = "assistant", written
+    elif role == "tool" or message.recipient not in (None, "all"):
         left_out.add(TOOLS_LEFT_OUT)
     elif role not in ("system", "user", "assistant"):
         left_out.add(UNKNOWN_LEFT_OUT)
@@ -125,16 +159,35 @@ def _fill(node: VendorNode, message: _Message, default_model: str | None, left_o
             node.model = next((name for name in named if name and name != "auto"), None)
 
 
+def _canvas(call: str) -> str:
+    """Returns the document that a call wrote in the canvas, or the new passages if it changed one."""
+    try:
+        canvas = msgspec.json.decode(call, type=_Canvas)
+    except msgspec.DecodeError:
+        return ""
+    changes = (document_text("Changed passage", None, each.replacement) for each in canvas.updates)
+    return clean(
+        "\n\n".join(filter(None, [document_text(canvas.name, canvas.type, canvas.content), *changes]))
+    )
+
+
 def _with_links(text: str, metadata: _Metadata) -> str:
     """Replaces each of ChatGPT's citation markers by a Markdown link or a name, or else removes it."""
     # There is one for each place in the text, so a source that is cited twice is listed twice.
     links: dict[str | None, list[str | None]] = defaultdict(list)
     for each in filter(None, reversed(metadata.content_references or [])):
         links[each.matched_text].append(each.alt)
+    pages = {each.start_ix: each.metadata for each in metadata.citations or () if each}
+    emoji = [each.start() for each in re.finditer("[\U00010000-\U0010ffff]", text)] if pages else []
 
     def readable(reference: re.Match[str]) -> str:
         if links[reference[0]] and (link := links[reference[0]].pop()):
             return link
+        # Some exports count places as JavaScript does, where an emoji takes two.
+        page = pages.get(reference.start()) or pages.get(reference.start() + bisect(emoji, reference.start()))
+        if page and page.url and page.url.startswith(("http://", "https://")):
+            title = re.sub(r"[][\s]+", " ", page.title or page.url).strip()
+            return f" ([{title}]({quote(page.url, safe=':/?#@!$&*+,;=%')}))"
         return entity[1] if (entity := _ENTITY.match(reference[0])) else ""
 
     return _REFERENCE.sub(readable, text)

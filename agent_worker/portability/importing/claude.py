@@ -7,6 +7,7 @@ from uuid import uuid4
 import msgspec
 from msgspec import Struct
 
+from agent_worker.portability.importing.vendor_documents import document_text
 from agent_worker.portability.importing.vendor_tree import (
     FILES_LEFT_OUT,
     ONLY_A_FILE,
@@ -29,6 +30,8 @@ class _Block(Struct):
     type: str = "text"
     text: str | None = None
     thinking: str | None = None
+    name: Any = None
+    input: Any = None
 
 
 class _Attachment(Struct):
@@ -92,7 +95,7 @@ def read_chat(fields: dict[str, Any]) -> tuple[ChatRecord, list[str]]:
 def _fill(node: VendorNode, message: _Message, left_out: set[str]) -> None:
     blocks = message.content or []
     # The flat text also holds the thinking, and notices in the place of tools.
-    spoken = [block.text for block in blocks if block.type == "text" and block.text]
+    spoken = filter(None, (block.text if block.type == "text" else _artifact(block) for block in blocks))
     node.text = "\n\n".join(spoken) if blocks else message.text or ""
     node.reasoning = "\n\n".join(block.thinking for block in blocks if block.thinking)
     node.time = time_from(message.created_at)
@@ -113,6 +116,19 @@ def _fill(node: VendorNode, message: _Message, left_out: set[str]) -> None:
         node.role = "user" if node.text.strip() or node.attachments else None
     elif message.sender == "assistant" and (node.text.strip() or has_tools):
         node.role, node.text = "assistant", node.text if node.text.strip() else _ONLY_TOOLS
+
+
+def _artifact(block: _Block) -> str:
+    """Returns the document that a tool call wrote, or the new passage if it changed one."""
+    if block.type != "tool_use" or not isinstance(given := block.input, dict):
+        return ""
+    if block.name == "create_file":
+        return document_text(given.get("path"), None, given.get("file_text"))
+    if block.name != "artifacts":
+        return ""
+    if given.get("command") == "update":
+        return document_text("Changed passage", None, given.get("new_str"))
+    return document_text(given.get("title"), given.get("type"), given.get("content"))
 
 
 def _as_text_file(attachment: _Attachment) -> AttachmentRecord:

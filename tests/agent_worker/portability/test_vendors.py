@@ -234,3 +234,30 @@ def test_no_item_takes_more_memory_than_the_limit():
 def test_a_file_that_is_not_utf_8_is_refused_and_not_misread(encoding):
     with pytest.raises(Invalid, match="UTF-8"):
         list(json_items(io.BytesIO('["café"]'.encode(encoding)), 1000))
+
+
+def answers(vendor, fields):
+    return [each.content for each in vendor.read_chat(fields)[0].messages if each.role == "assistant"]
+
+
+@pytest.mark.parametrize("start", [6, 7])
+def test_an_older_citation_of_chatgpt_becomes_a_link(start):
+    cited = {"start_ix": start, "metadata": {"title": "Tide [table]", "url": "https://example.com/tides"}}
+    answer = gpt_node("q", "assistant", "🌊 Noon【1†source】.", metadata={"citations": [cited]})
+    chat = gpt_chat("Tides", {"q": gpt_node(None, "user", "When?"), "a": answer})
+    assert answers(chatgpt, chat) == ["🌊 Noon ([Tide table](https://example.com/tides))."]
+
+
+@pytest.mark.parametrize(
+    ("kind", "written"),
+    [("text/markdown", "Bring two tents."), ("code/python", "```\nBring two tents.\n```")],
+)
+def test_a_canvas_and_an_artifact_are_part_of_the_answer(kind, written):
+    document = {"name": "List", "title": "List", "type": kind, "content": "Bring two tents."}
+    call = gpt_node("q", "assistant", json.dumps(document), recipient="canmore.create_textdoc")
+    chat = gpt_chat("Packing", {"q": gpt_node(None, "user", "A list?"), "a": call})
+    blocks = [{"type": "tool_use", "name": "artifacts", "input": document}]
+    messages = [claude_message("q", "human", "A list?"), claude_message("a", "assistant", "", content=blocks)]
+    assert (
+        answers(chatgpt, chat) == answers(claude, {"chat_messages": messages}) == [f"**List**\n\n{written}"]
+    )
