@@ -10,16 +10,24 @@ from shared.notes.paths import FILE_TYPES, PLAIN_TYPES, normal
 _MAX_NAME_BYTES = 255
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _OFFICE = "application/vnd.openxmlformats-officedocument"
+_OPEN_DOCUMENT = "application/vnd.oasis.opendocument"
 # A new table holds only Python's own types, so that every machine gives the same answer.
 _MEDIA_TYPES = mimetypes.MimeTypes().types_map[True] | {
     ".md": "text/markdown",
     ".webp": "image/webp",
+    ".ndjson": "application/x-ndjson",
+    ".ipynb": "application/x-ipynb+json",
+    ".rtf": "application/rtf",
+    ".msg": "application/vnd.ms-outlook",
+    ".odt": f"{_OPEN_DOCUMENT}.text",
+    ".ods": f"{_OPEN_DOCUMENT}.spreadsheet",
+    ".odp": f"{_OPEN_DOCUMENT}.presentation",
     ".epub": "application/epub+zip",
     ".docx": f"{_OFFICE}.wordprocessingml.document",
     ".pptx": f"{_OFFICE}.presentationml.presentation",
     ".xlsx": f"{_OFFICE}.spreadsheetml.sheet",
 }
-_IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".webp", ".gif")
+_IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".heic", ".heif")
 _ENDINGS = list(dict.fromkeys([*_IMAGE_ENDINGS, *FILE_TYPES]))
 
 

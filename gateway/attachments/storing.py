@@ -16,7 +16,8 @@ from shared.chats import Attachment
 from shared.db.note_tables import upload_pieces
 from shared.errors import Invalid
 from shared.images.process import scale_down
-from shared.notes.content import FileText, checked_text, decode
+from shared.notes.content import FileText, checked_text
+from shared.notes.encodings import decode
 from shared.notes.indexer_client import IndexerClient
 from shared.notes.pieces import PIECE_BYTES, send_in_pieces
 from shared.notes.writing import lock_owner
@@ -83,8 +84,8 @@ async def _image(gateway: Gateway, user_id: str, file: IO[bytes]) -> _Prepared:
 async def _document(gateway: Gateway, name: str, file: IO[bytes]) -> _Prepared:
     settings, start = gateway.settings, await asyncio.to_thread(file.read, PIECE_BYTES + 1)
     if names.is_plain_text(name) and len(start) <= PIECE_BYTES:
-        text = await asyncio.to_thread(decode, start)
-        read = FileText(checked_text(text, settings.max_note_text_bytes), None)
+        text, unread = await asyncio.to_thread(decode, start)
+        read = FileText(checked_text(text, settings.max_note_text_bytes), unread)
     else:
         file.seek(0)
         read = await IndexerClient(settings, gateway.http).read_file(names.ending_of(name), file)

@@ -1,4 +1,4 @@
-"""Helpers for reading DOCX, PPTX, XLSX and EPUB files, which are ZIP archives of XML parts."""
+"""Helpers for reading Office, OpenDocument and EPUB files, which are ZIP archives of XML parts."""
 
 import io
 import posixpath
@@ -32,16 +32,24 @@ def parse_part(archive: ZipFile, part: str) -> etree._Element:
     return etree.fromstring(archive.read(part), _PARSER)
 
 
-def related_parts(archive: ZipFile, part: str, kind: str) -> dict[str, str]:
-    """Finds the parts of one kind, such as `comments`, that a part of an Office file links to, by link id."""
+def related_links(archive: ZipFile, part: str, kind: str) -> dict[str, str]:
+    """Returns the targets of one kind, such as `hyperlink`, that a part of an Office file links to, by id."""
     folder, name = posixpath.split(part)
     links = posixpath.join(folder, "_rels", f"{name}.rels")
     if links not in archive.namelist():
         return {}
     return {
-        link.get("Id", ""): posixpath.normpath(posixpath.join(folder, link.get("Target", ""))).lstrip("/")
+        link.get("Id", ""): link.get("Target", "")
         for link in parse_part(archive, links)
         if link.get("Type", "").endswith(f"/{kind}")
+    }
+
+
+def related_parts(archive: ZipFile, part: str, kind: str) -> dict[str, str]:
+    """Finds the parts of one kind, such as `comments`, that a part of an Office file links to, by link id."""
+    return {
+        link: posixpath.normpath(posixpath.join(posixpath.dirname(part), target)).lstrip("/")
+        for link, target in related_links(archive, part, kind).items()
     }
 
 

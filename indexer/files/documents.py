@@ -1,11 +1,10 @@
-"""Reads DOCX, PPTX and EPUB files with anydoc.
+"""Reads EPUB, RTF, OpenDocument and Office files, other than XLSX, with anydoc.
 
 This module renders anydoc's document tree as Markdown, since anydoc's writer leaves merged cells blank and
 escapes the punctuation of names such as `max_retry`.
 """
 
 from collections.abc import Iterable
-from typing import Literal
 
 import anydoc
 
@@ -17,10 +16,13 @@ from indexer.files.reading import ReadContext, paged, unreadable
 _ROMAN_NUMERALS = [(100, "c"), (90, "xc"), (50, "l"), (40, "xl"), (10, "x"), (9, "ix"), (5, "v"), (4, "iv")]
 
 
-def read_document(kind: Literal["docx", "pptx", "epub"], file: bytes, reading: ReadContext) -> str:
-    archive = open_archive(file, reading)
+def read_document(file: bytes, reading: ReadContext) -> str:
+    """Reads a file by what it holds, since an RTF or a DOCX is often named `.doc`."""
+    archive = open_archive(file, reading) if file.startswith(b"PK") else None
     try:
-        document = anydoc.to_document(spelled_out(archive), kind)
+        document = anydoc.to_document(spelled_out(archive) if archive else file)
+    except anydoc.UnsupportedError:
+        raise unreadable("The file is damaged, is locked with a password, or is of another type.") from None
     except anydoc.EncryptedError:
         raise unreadable("The file is locked with a password or by DRM. Upload a copy without.") from None
     except anydoc.ResourceLimitError as error:
@@ -30,7 +32,9 @@ def read_document(kind: Literal["docx", "pptx", "epub"], file: bytes, reading: R
     writer = _Writer(document, _read_pictures(document, reading))
     footnotes = [f"[^{writer.footnotes[note.id]}]: {writer.blocks(note.blocks)}" for note in document.notes]
     body, *slides = writer.blocks(document.blocks).split(NEW_SLIDE)
-    return _paragraphs([body + paged(slides), *footnotes, *text_beside_the_body(archive)])
+    return _paragraphs(
+        [body + paged(slides), *footnotes, *(text_beside_the_body(archive) if archive else ())]
+    )
 
 
 def _read_pictures(document: anydoc.Document, reading: ReadContext) -> dict[int, str]:

@@ -51,7 +51,7 @@ Block = str | Table
 
 def lay_out(lines: list[Line]) -> list[Block]:
     """Groups lines, in order, into paragraphs and tables. Lines whose gaps align in columns form a table."""
-    rows = [_cells(line) for line in lines]
+    rows = [cells_of(line) for line in lines]
     blocks: list[Block] = []
     start, paragraph = 0, list[Line]()
     while start < len(rows):
@@ -74,7 +74,11 @@ def outline(boxes: list[Box]) -> Box:
     return min(lefts), min(tops), max(rights), max(bottoms)
 
 
-def _cells(line: Line) -> Line:
+def text_of(line: Line) -> str:
+    return in_reading_order(" ".join(word.text for word in line))
+
+
+def cells_of(line: Line) -> Line:
     """Joins the words of a line, except across wide gaps."""
     cells: Line = []
     for word in line:
@@ -136,6 +140,6 @@ def _paragraphs(rows: list[Line]) -> Iterator[str]:
         if above and row[0].top - above[0].bottom > _GAP_BETWEEN_PARAGRAPHS * above[0].height:
             yield "\n".join(lines)
             lines = []
-        lines.append(in_reading_order(" ".join(cell.text for cell in row)))
+        lines.append(text_of(row))
     if lines:
         yield "\n".join(lines)

@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
+from pi_heif import register_heif_opener
 from PIL import Image, ImageOps, ImageSequence
 
 from indexer.files.layout import Word, lay_out, write_blocks
+from indexer.files.page_order import Page, PageOrder
 from indexer.files.reading import ReadContext, numbered
 
 # The longest side that OCR works at. Its memory grows with a picture's area, to about 800 MiB at this one.
@@ -19,7 +21,9 @@ _LEAST_CHARACTERS_PER_HEIGHT = 0.6
 _MOST_ILLEGIBLE_SHARE = 0.15
 # A smaller picture in a document is an icon or a logo.
 _LEAST_PIXELS = 60_000
-_FORMATS = ["PNG", "JPEG", "TIFF", "WEBP", "GIF", "BMP"]
+_FORMATS = ["PNG", "JPEG", "TIFF", "WEBP", "GIF", "BMP", "HEIF"]
+
+register_heif_opener()
 
 
 class Scanner:
@@ -37,20 +41,20 @@ class Scanner:
             self._late.append(number)
         return has_time
 
-    def scan(self, number: int, picture: Image.Image) -> list[list[Word]]:
+    def scan(self, number: int, picture: Image.Image) -> Page:
         """Returns a picture's text lines, top first, with coordinates as fractions of its longest side."""
         picture = _prepared(picture)
-        side = max(picture.size)
         try:
-            found = _engine()(picture)
+            picture, found = _recognised(picture)
         except Exception:
             # RapidOCR's dependencies each raise their own out-of-memory error. Skip only this picture.
             self._failed.append(number)
-            return []
+            return Page([], (0, 0, 1, 1))
+        side = max(picture.size)
         lines: list[list[Word]] = []
         illegible = 0
         for corners, text, score in zip(found.boxes, found.txts, found.scores, strict=True) if found else ():
-            (left, top), (right, bottom) = corners.min(axis=0) / side, corners.max(axis=0) / side
+            (left, top), (right, bottom) = (corners.min(0) / side).tolist(), (corners.max(0) / side).tolist()
             length = (right - left) / (bottom - top)
             if score < _LEAST_SCORE or len(text.replace(" ", "")) + 1 < _LEAST_CHARACTERS_PER_HEIGHT * length:
                 illegible += 1
@@ -62,7 +66,7 @@ class Scanner:
                 lines.append([word])
         if illegible > _MOST_ILLEGIBLE_SHARE * len(found):
             self._illegible.append(number)
-        return lines
+        return Page(lines, (0, 0, picture.width / side, picture.height / side))
 
     def report(self) -> None:
         if self._illegible:
@@ -109,7 +113,24 @@ def read_pictures(files: Iterable[bytes], reading: ReadContext) -> list[str]:
 
 
 def _text(scanner: Scanner, number: int, picture: Image.Image) -> str:
-    return write_blocks(lay_out(scanner.scan(number, picture))) if scanner.has_time_for(number) else ""
+    if not scanner.has_time_for(number):
+        return ""
+    page = scanner.scan(number, picture)
+    PageOrder().arrange([page])
+    return write_blocks(lay_out(page.lines))
+
+
+def _recognised(picture: Image.Image) -> tuple[Image.Image, Any]:
+    """Returns the picture and what OCR finds in it, turned upright if its Latin text runs sideways."""
+    found = _engine()(picture, use_cls=True)
+    sizes = [corners.max(0) - corners.min(0) for corners in found.boxes] if found else []
+    sideways = sum(height > 2 * width for width, height in sizes)
+    if sideways <= len(sizes) / 2 or sum(map(str.isascii, found.txts)) < len(sizes) / 2:
+        return picture, found
+    # Without the classifier that turns each line over, only the right way up scores well.
+    turned = (picture.rotate(angle, expand=True) for angle in (90, 270))
+    tries = [(each, _engine()(each, use_cls=False)) for each in turned]
+    return max(tries, key=lambda each: sum(each[1].scores or ()))
 
 
 def _prepared(picture: Image.Image) -> Image.Image:

@@ -1,17 +1,19 @@
-"""Reads PDF files, using PDFium for text, tablers for tables with ruled lines, and OCR for scans."""
+"""Reads PDF files, using PDFium for text, tablers for ruled tables, LiteParse for columns, and OCR."""
 
 import re
 from collections.abc import Iterator
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
+from operator import ne
 
 import pypdfium2
 import tablers
 
-from indexer.files.layout import Block, Box, Line, Table, Word, lay_out, outline, write_blocks
+from indexer.files.layout import Block, Box, Line, Word, lay_out, outline, write_blocks
 from indexer.files.ocr import LONGEST_SIDE, Scanner
+from indexer.files.page_order import PAGES_AT_ONCE, Page, PageOrder
 from indexer.files.pdf_page import BREAK_HYPHEN, PdfPage
 from indexer.files.reading import ReadContext, numbered, paged, unreadable
-from indexer.files.right_to_left import in_reading_order
+from indexer.files.ruled_tables import fill_table, with_header_above, without_title
 
 _LOCKED = (pypdfium2.raw.FPDF_ERR_PASSWORD, pypdfium2.raw.FPDF_ERR_SECURITY)
 # Characters produced by fonts that have no Unicode mapping.
@@ -19,6 +21,8 @@ _GARBLED = re.compile("[\x00\x01\x03-\x08\x0e-\x1f\x80-\x9f\ue000-\uf8ff\ufffd]"
 _MOST_GARBLED_SHARE = 0.25
 # Pictures are read if they cover this share of a page, unless this many words are written over them.
 _LEAST_SCANNED_SHARE, _WORDS_OF_A_TEXT_LAYER = 0.1, 20
+_OPEN_SENTENCE = re.compile(rf"(?:\S+ ){{4}}\S*(?:[^\W\d]|[,{BREAK_HYPHEN}-])\Z")
+_REST_OF_SENTENCE = re.compile(r"(?!\d+[.)] )\w.{0,300}?[^\W\d][.!?](?!\S)", re.DOTALL)
 _STARTS_OF_COMPOUNDS = ("anti", "cross", "non", "self", "well")
 _BROKEN_WORD = re.compile(rf"(?<![\w-])([\w-]*+)[{BREAK_HYPHEN}\xad\u2010]\s(\w++)")
 
@@ -30,35 +34,47 @@ def read_pdf(file: bytes, reading: ReadContext) -> str:
     if document.get_formtype() == pypdfium2.raw.FORMTYPE_XFA_FULL:
         reading.unread.append("Its XFA form was left out. Print the form to a new PDF.")
     pages: dict[int, list[Block]] = {}
-    damaged, scans = [], []
+    headers: dict[int, list[str]] = {}
+    damaged, scans, order = [], [], PageOrder()
     with document, tablers.Document(bytes=file) as rulings:
-        for index in range(len(document)):
-            try:
-                page = document[index]
-            except pypdfium2.PdfiumError:
-                damaged.append(index + 1)
+        for start in range(0, len(document), PAGES_AT_ONCE):
+            batch: dict[int, Page] = {}
+            for index in range(start, min(start + PAGES_AT_ONCE, len(document))):
                 pages[index] = []
-                continue
-            content = PdfPage(page)
-            lines = content.lines()
-            text = "".join(word.text for line in lines for word in line)
-            reading.count(len(text))
-            if len(_GARBLED.findall(text)) > _MOST_GARBLED_SHARE * len(text):
-                lines = []
-            if _needs_ocr(page, content, lines):
-                scans.append(index)
-            content.add_fields(lines)
-            tables = _ruled_tables(rulings, index, page, content) if lines else []
-            pages[index] = [*_blocks(lines, tables), *content.comments()]
-            page.close()
-        if b"%%EOF" not in file[-2048:] and (damaged or not all(pages[n] or n in scans for n in pages)):
+                try:
+                    page = document[index]
+                except pypdfium2.PdfiumError:
+                    damaged.append(index + 1)
+                    continue
+                content = PdfPage(page)
+                lines = _legible_lines(content, reading)
+                if _needs_ocr(page, content, lines):
+                    scans.append(index)
+                content.add_fields(lines)
+                tables = _ruled_tables(rulings, index, page, content) if lines else []
+                batch[index] = Page(lines, content.place(*page.get_bbox()), tables)
+                pages[index] += content.comments()
+                page.close()
+            order.arrange(list(batch.values()))
+            for index, each in batch.items():
+                pages[index][:0], headers[index] = _blocks(each), each.headers
+        if b"%%EOF" not in file[-2048:] and not all(pages[n] or n in scans for n in pages):
             raise unreadable("The PDF is damaged: its end is missing.")
         # OCR comes last, so that it is what is cut short if time runs out.
-        _add_scans(document, scans, pages, reading)
+        _add_scans(document, scans, pages, headers, reading)
     if damaged:
         reading.unread.append(f"The file is damaged at {numbered('page', damaged)}.")
-    _continue_tables(list(pages.values()))
-    return _join_broken_words(paged(map(write_blocks, pages.values())))
+    for before, after in pairwise(pages.values()):
+        _continue_table(before, after)
+        _finish_sentence(before, after)
+    return _join_broken_words(paged(write_blocks([*headers.get(n, ()), *pages[n]]) for n in pages))
+
+
+def _legible_lines(content: PdfPage, reading: ReadContext) -> list[Line]:
+    lines = content.lines()
+    text = "".join(word.text for line in lines for word in line)
+    reading.count(len(text))
+    return [] if len(_GARBLED.findall(text)) > _MOST_GARBLED_SHARE * len(text) else lines
 
 
 def _open(file: bytes) -> pypdfium2.PdfDocument:
@@ -76,6 +92,8 @@ def _ruled_tables(
     rulings: tablers.Document, index: int, page: pypdfium2.PdfPage, content: PdfPage
 ) -> list[list[Box]]:
     """Returns the boxes of each table's cells."""
+    if not any(page.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_PATH])):
+        return []
     _, low, _, high = page.get_bbox()
     height = high - low
     found = tablers.find_tables(rulings.get_page(index), extract_text=False, min_rows=2, min_columns=2)
@@ -86,8 +104,13 @@ def _ruled_tables(
     ]
 
 
-def _blocks(lines: list[Line], tables: list[list[Box]]) -> Iterator[Block]:
+def _blocks(page: Page) -> Iterator[Block]:
     """Yields a page's paragraphs and tables. A ruled table is placed where its first word was drawn."""
+    lines = page.lines
+    tables = [without_title(cells) for cells in page.tables]
+    outlines = [outline(cells) for cells in tables]
+    loose = [line for line in lines if not any(map(line[0].is_within, outlines))]
+    tables = [with_header_above(cells, loose) for cells in tables]
     outlines = [outline(cells) for cells in tables]
 
     def table_of(word: Word) -> int | None:
@@ -100,40 +123,30 @@ def _blocks(lines: list[Line], tables: list[list[Box]]) -> Iterator[Block]:
             yield from lay_out([line for _, line in group])
         elif number not in done:
             done.add(number)
-            yield from _fill_table(tables[number], [line for each, line in parts if each == number])
+            yield from fill_table(tables[number], [line for each, line in parts if each == number])
 
 
-def _fill_table(cells: list[Box], lines: list[Line]) -> list[Block]:
-    lefts, tops = (sorted({cell[side] for cell in cells}) for side in (0, 1))
-    table: Table = [[""] * len(lefts) for _ in tops]
-    words = [(number, word) for number, line in enumerate(lines) for word in line]
-    for top, level in groupby(sorted(cells, key=lambda cell: cell[1]), lambda cell: cell[1]):
-        row = list(level)
-        box = outline(row)
-        candidates = [(line, word) for line, word in words if word.is_within(box)]
-        for cell in row:
-            within = groupby((each for each in candidates if each[1].is_within(cell)), lambda each: each[0])
-            text = " ".join(in_reading_order(" ".join(word.text for _, word in line)) for _, line in within)
-            columns = [number for number, left in enumerate(lefts) if cell[0] <= left < cell[2]]
-            for covered in (texts for texts, edge in zip(table, tops, strict=True) if top <= edge < cell[3]):
-                for column in columns:
-                    covered[column] = text
-        placed = {id(word) for _, word in candidates if any(map(word.is_within, row))}
-        words = [(line, word) for line, word in words if id(word) not in placed]
-    # If some words fall in no cell, the ruled lines are a drawing and not a table.
-    return lay_out(lines) if words else [table]
+def _continue_table(before: list[Block], page: list[Block]) -> None:
+    """Copies the header row to a table that continues from the previous page without one."""
+    # A footnote, or text that was drawn late, may come after the table.
+    last = next((each for each in before[::-1] if not isinstance(each, str)), "")
+    first = page[0] if page else ""
+    if isinstance(last, str) or isinstance(first, str) or len(last[0]) != len(first[0]):
+        return
+    # A row of data has numbers in the same columns as the row before it, which a new header seldom has.
+    numbers, before_it = ([bool(re.search(r"\d", cell)) for cell in row] for row in (first[0], last[-1]))
+    if first[0] != last[0] and any(numbers) and sum(map(ne, numbers, before_it)) <= len(numbers) / 3:
+        first.insert(0, last[0])
 
 
-def _continue_tables(pages: list[list[Block]]) -> None:
-    """Copies the header row to each table that continues from the previous page without one."""
-    for before, page in pairwise(pages):
-        # The page's number may stand below the table.
-        last = next((each for each in before[::-1] if not isinstance(each, str) or len(each) > 30), "")
-        first = page[0] if page else ""
-        if isinstance(last, str) or isinstance(first, str) or len(last[0]) != len(first[0]):
-            continue
-        if first[0] != last[0] and any(re.search(r"\d", cell) for cell in first[0]):
-            first.insert(0, last[0])
+def _finish_sentence(before: list[Block], page: list[Block]) -> None:
+    """Moves the end of a sentence back to the page where it begins, so that one chunk can hold all of it."""
+    if not (before and page and isinstance(last := before[-1], str) and isinstance(first := page[0], str)):
+        return
+    rest = _REST_OF_SENTENCE.match(first)
+    if rest and not first[0].isupper() and _OPEN_SENTENCE.search(last[-200:]):
+        before[-1] = f"{last} {rest[0]}"
+        page[:1] = filter(None, [first[rest.end() :].lstrip()])
 
 
 def _needs_ocr(page: pypdfium2.PdfPage, content: PdfPage, lines: list[Line]) -> bool:
@@ -147,18 +160,29 @@ def _needs_ocr(page: pypdfium2.PdfPage, content: PdfPage, lines: list[Line]) -> 
 
 
 def _add_scans(
-    document: pypdfium2.PdfDocument, indexes: list[int], pages: dict[int, list[Block]], reading: ReadContext
+    document: pypdfium2.PdfDocument,
+    indexes: list[int],
+    pages: dict[int, list[Block]],
+    headers: dict[int, list[str]],
+    reading: ReadContext,
 ) -> None:
-    scanner = Scanner(reading, "page")
-    for index in indexes:
-        if not scanner.has_time_for(index + 1):
-            continue
-        page = document[index]
-        lines = scanner.scan(index + 1, page.render(scale=LONGEST_SIDE / max(page.get_size())).to_pil())
-        page.close()
-        # OCR also sees the text that the page has as text.
-        known = _letters(write_blocks(pages[index]))
-        pages[index] += lay_out([line for line in lines if _letters(*(w.text for w in line)) not in known])
+    scanner, order = Scanner(reading, "page"), PageOrder()
+    for start in range(0, len(indexes), PAGES_AT_ONCE):
+        batch: dict[int, Page] = {}
+        for index in (
+            each for each in indexes[start : start + PAGES_AT_ONCE] if scanner.has_time_for(each + 1)
+        ):
+            page = document[index]
+            scan = scanner.scan(index + 1, page.render(scale=LONGEST_SIDE / max(page.get_size())).to_pil())
+            page.close()
+            # OCR also sees the text that the page has as text.
+            known = _letters(write_blocks([*chain(*headers.values()), *pages[index]]))
+            scan.lines = [line for line in scan.lines if _letters(*(w.text for w in line)) not in known]
+            batch[index] = scan
+        order.arrange(list(batch.values()))
+        for index, scan in batch.items():
+            pages[index] += lay_out(scan.lines)
+            headers[index] += scan.headers
     scanner.report()
     if indexes and not any(pages.values()) and not reading.unread:
         reading.unread.append("OCR found none either.")

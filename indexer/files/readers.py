@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from indexer.files.reading import ReadContext, unreadable
-from shared.notes.content import FileText, checked_text, decode
+from shared.notes.content import FileText, checked_text
 from shared.notes.paths import PLAIN_TYPES, FileType, file_type
 
 
@@ -13,7 +13,7 @@ def read_file(name: str, file: bytes, max_text_bytes: int, seconds: float) -> Fi
 
     `seconds` is how long the caller will wait. OCR stops in time for that, and leaves the rest unread.
     """
-    kind, reading = file_type(name), ReadContext(max_text_bytes, seconds)
+    kind, reading = _real_type(name, file), ReadContext(max_text_bytes, seconds)
     text = checked_text(_read(kind, file, reading), max_text_bytes)
     if kind not in PLAIN_TYPES and not re.search(r"\w", text):
         # A photograph without words is no fault, unlike a document without any.
@@ -28,6 +28,18 @@ def read_file_at(name: str, copy: Path, max_text_bytes: int, seconds: float) -> 
     return read_file(name, copy.read_bytes(), max_text_bytes, seconds)
 
 
+def _real_type(name: str, file: bytes) -> FileType:
+    """Many programs' "export to Word" or "to Excel" writes a web page or a CSV under that ending."""
+    if name.lower().endswith((".doc", ".xls")) and not file.startswith((b"\xd0\xcf", b"PK", b"{\\rtf")):
+        if re.search(rb"(?im)^MIME-Version:", file[:1000]):
+            return "eml"
+        if re.search(rb"(?i)<(html|table)\b", file[:4000]):
+            return "html"
+        if name.lower().endswith(".xls") and re.match(rb"[^<\n]*[\t,;]", file[:1000]):
+            return "csv"
+    return file_type(name)
+
+
 def _read(kind: FileType, file: bytes, reading: ReadContext) -> str:
     # Each import is here so that a process loads only the libraries that its files need.
     match kind:
@@ -35,10 +47,22 @@ def _read(kind: FileType, file: bytes, reading: ReadContext) -> str:
             from indexer.files.pdf import read_pdf
 
             return read_pdf(file, reading)
-        case "docx" | "pptx" | "epub":
+        case "docx" | "pptx" | "epub" | "office":
             from indexer.files.documents import read_document
 
-            return read_document(kind, file, reading)
+            return read_document(file, reading)
+        case "eml" | "msg":
+            from indexer.files.mail import read_eml, read_msg
+
+            return (read_eml if kind == "eml" else read_msg)(file, reading)
+        case "notebook":
+            from indexer.files.notebooks import read_notebook
+
+            return read_notebook(reading.decode(file), reading)
+        case "subtitles":
+            from indexer.files.subtitles import read_subtitles
+
+            return read_subtitles(reading.decode(file))
         case "xlsx":
             from indexer.files.workbooks import read_workbook
 
@@ -46,7 +70,7 @@ def _read(kind: FileType, file: bytes, reading: ReadContext) -> str:
         case "csv":
             from indexer.files.delimited import read_delimited
 
-            return read_delimited(decode(file))
+            return read_delimited(reading.decode(file))
         case "html":
             from indexer.files.web_pages import read_web_page
 
@@ -56,4 +80,4 @@ def _read(kind: FileType, file: bytes, reading: ReadContext) -> str:
 
             return read_image(file, reading)
         case _:
-            return decode(file)
+            return reading.decode(file)

@@ -4,8 +4,11 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+import webencodings
+
 from shared.errors import Invalid
 from shared.notes.content import text_too_large
+from shared.notes.encodings import decode
 
 # OCR stops this far into the time limit, so that what has been read by then is not lost.
 _SHARE_OF_TIME_FOR_OCR = 0.75
@@ -30,6 +33,18 @@ class ReadContext:
         self._characters += characters
         if self._characters > self.max_text_bytes:
             raise text_too_large(self.max_text_bytes)
+
+    def decode(self, file: bytes, declared: webencodings.Encoding | None = None) -> str:
+        """Decodes text in its declared encoding, or else in a guessed one, and warns of any doubt."""
+        if declared is None:
+            text, warning = decode(file)
+        else:
+            text, warning = webencodings.decode(file, declared)[0], None
+            if text.count("\ufffd") > file.count("\ufffd".encode()):
+                warning = f"Some characters are not in {declared.name}, which the file declares."
+        if warning and warning not in self.unread:
+            self.unread.append(warning)
+        return text
 
     def has_time_for_ocr(self) -> bool:
         return time.monotonic() - self.started < _SHARE_OF_TIME_FOR_OCR * self.seconds

@@ -14,10 +14,9 @@ from markdownify import MarkdownConverter
 
 from indexer.files import markdown
 from indexer.files.reading import ReadContext
-from shared.notes.content import decode
 
 _NEVER_CONTENT = (
-    "title, script, style, template, svg, noscript, nav, dialog:not([open]), a.headerlink, "
+    "template, svg, noscript, nav, dialog:not([open]), a.headerlink, "
     "[role=navigation], [role=banner], [role=contentinfo], [role=search], [role=dialog], [role=alertdialog]"
 )
 _MAIN = "main, [role=main]"
@@ -31,32 +30,37 @@ _MOST_COLUMNS_SPANNED = 1000
 
 
 def read_web_page(file: bytes, reading: ReadContext) -> str:
-    page = BeautifulSoup(_decoded(file, reading), "lxml")
+    declared = webencodings.lookup(EncodingDetector.find_declared_encoding(file, is_html=True) or "")
+    # A declaration that could be read as ASCII is not in UTF-16, whatever it says.
+    is_declared = declared and not declared.name.startswith("utf-16")
+    page = BeautifulSoup(reading.decode(file, declared if is_declared else None), "lxml")
     title = " ".join(found.get_text().split()) if (found := page.select_one("title:not(svg title)")) else ""
     canonical = page.select_one("link[rel~=canonical i][href]")
     reading.url, reading.title = str(canonical["href"]).strip() if canonical else None, title or None
-    for formula in page.find_all("math"):
-        formula.string = f"${_formula(formula).strip()}$"
     _drop_hidden_text(page)
     _drop_menus(page)
+    body = _as_markdown(page, reading)
+    return f"# {title}\n\n{body}" if title and body and not page.h1 else body
+
+
+def html_as_markdown(html: str, reading: ReadContext) -> str:
+    """Converts HTML that is no web page, such as an email's body. Its header and footer are content."""
+    page = BeautifulSoup(html, "lxml")
+    _drop_hidden_text(page)
+    return _as_markdown(page, reading)
+
+
+def _as_markdown(page: BeautifulSoup, reading: ReadContext) -> str:
+    for element in page.select("title, script, style"):
+        element.extract()
+    for formula in page.find_all("math"):
+        formula.string = f"${_formula(formula).strip()}$"
     for table in page.find_all("table"):
         if table.get("role") == "presentation" or table.find(["table", "h1", "h2", "pre"]):
             # It lays out the page, and holds no data.
             for part in [table, *(each for row in _rows(table) for each in [row, *_cells(row)])]:
                 part.name = "div"
-    body = _Converter(reading).convert_soup(page).strip()
-    return f"# {title}\n\n{body}" if title and body and not page.h1 else body
-
-
-def _decoded(file: bytes, reading: ReadContext) -> str:
-    declared = webencodings.lookup(EncodingDetector.find_declared_encoding(file, is_html=True) or "")
-    # A declaration that could be read as ASCII is not in UTF-16, whatever it says.
-    if declared is None or declared.name.startswith("utf-16"):
-        return decode(file)
-    text: str = webencodings.decode(file, declared)[0]
-    if text.count("\ufffd") > file.count("\ufffd".encode()):
-        reading.unread.append(f"Some characters are not in {declared.name}, which the page declares.")
-    return text
+    return _Converter(reading).convert_soup(page).strip()
 
 
 def _formula(node: Any) -> str:
@@ -190,6 +194,11 @@ class _Converter(MarkdownConverter):
         return f" {text} "
 
     convert_th = convert_td
+
+    def convert_footer(self, el: Tag, text: str, parent_tags: set[str]) -> str:
+        return f"\n\n{text.strip()}\n\n"
+
+    convert_header = convert_aside = convert_address = convert_main = convert_footer
 
     def convert_tr(self, el: Tag, text: str, parent_tags: set[str]) -> str:
         return f"{text}\n"

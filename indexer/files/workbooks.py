@@ -11,18 +11,22 @@ from openpyxl.cell.rich_text import CellRichText, TextBlock
 from openpyxl.utils import range_boundaries
 
 from indexer.files import markdown
-from indexer.files.archives import attribute, open_archive, parse_part, related_parts, text_of
+from indexer.files.archives import attribute, open_archive, parse_part, related_links, related_parts, text_of
 from indexer.files.reading import ReadContext
 
 # openpyxl gives merged cells and comments only if it loads a whole sheet, at about 50 times its size.
 _MERGED_RANGE = re.compile(rb"""mergeCell ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 _FORMULA_WITHOUT_VALUE = re.compile(rb'<c (?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+_STRICT = b"purl.oclc.org/ooxml"
+_LINK = re.compile(rb"<(?:\w+:)?hyperlink [^>]*>")
 _CURRENCY = re.compile(r'\[\$([^]-]+)|(?<!\[)([$€£¥₹₩])|"\s*([^"\s-][^"]*)"')
 _NOT_DIGITS_OF_A_FORMAT = re.compile(r'"[^"]*"|\[[^]]*]|[\\_*].')
 
 
 def read_workbook(file: bytes, reading: ReadContext) -> str:
     archive = open_archive(file, reading)
+    if _STRICT in archive.read("_rels/.rels"):
+        file = _as_transitional(archive)
     parts = _parts_of_sheets(archive)
     workbook = openpyxl.load_workbook(io.BytesIO(file), read_only=True, data_only=True, rich_text=True)
     sections = []
@@ -31,6 +35,7 @@ def read_workbook(file: bytes, reading: ReadContext) -> str:
             reading.unread.append(f"The hidden sheet “{sheet.title}” was left out.")
             continue
         rows, markup = _rows(sheet, reading), archive.read(parts[sheet.title])
+        _add_links(rows, markup, related_links(archive, parts[sheet.title], "hyperlink"), reading)
         for merged in _MERGED_RANGE.findall(markup):
             _repeat_merged_cell(rows, merged.decode(), reading)
         _add_comments(rows, archive, parts[sheet.title])
@@ -41,6 +46,20 @@ def read_workbook(file: bytes, reading: ReadContext) -> str:
         if table := markdown.table(rows):
             sections.append(f"## {sheet.title}\n\n{table}")
     return "\n\n".join(sections)
+
+
+def _as_transitional(archive: ZipFile) -> bytes:
+    """Gives a Strict Open XML workbook the namespaces of the usual kind, which alone openpyxl knows."""
+    copy = io.BytesIO()
+    with ZipFile(copy, "w") as target:
+        for part in dict.fromkeys(archive.namelist()):
+            content = re.sub(
+                rb"http://purl\.oclc\.org/ooxml/(\w+)/",
+                rb"http://schemas.openxmlformats.org/\1/2006/",
+                archive.read(part),
+            )
+            target.writestr(part, content)
+    return copy.getvalue()
 
 
 def _parts_of_sheets(archive: ZipFile) -> dict[str, str]:
@@ -72,8 +91,9 @@ def _as_shown(cell: Any) -> str:
         case datetime() if value.time() == time():
             return value.date().isoformat()
         case CellRichText():
-            return "".join(map(_run_as_shown, value))
-    return str(value)
+            value = "".join(map(_run_as_shown, value))
+    # Excel writes a control character, such as a carriage return, as `_x000D_`.
+    return re.sub(r"_x00[01][\dA-Fa-f]_", " ", str(value))
 
 
 def _run_as_shown(run: str | TextBlock) -> str:
@@ -111,6 +131,17 @@ def _repeat_merged_cell(rows: list[list[str]], merged: str, reading: ReadContext
         reading.count((len(value) + 1) * (right - left + (row is not rows[top - 1])))
         row.extend([""] * (right - len(row)))
         row[left - 1 : right] = [value] * (right - left + 1)
+
+
+def _add_links(rows: list[list[str]], markup: bytes, addresses: dict[str, str], reading: ReadContext) -> None:
+    for link in _LINK.findall(markup) if addresses else ():
+        given = dict(re.findall(r"""(\w+)=["']([^"']*)""", link.decode()))
+        column, row = (bound or 1 for bound in range_boundaries(given["ref"])[:2])
+        address = addresses.get(given.get("id", ""))
+        if address and row <= len(rows) and column <= len(rows[row - 1]):
+            reading.count(len(address))
+            if (shown := rows[row - 1][column - 1]) != address.removeprefix("mailto:"):
+                rows[row - 1][column - 1] = f"[{shown}]({address})"
 
 
 def _add_comments(rows: list[list[str]], archive: ZipFile, sheet_part: str) -> None:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 Role = Literal["system", "user", "assistant", "tool"]
 
-IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif")
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif", "image/heic")
 
 
 @dataclass(slots=True, frozen=True, kw_only=True)

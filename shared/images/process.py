@@ -31,5 +31,5 @@ async def scale_down(file: IO[bytes], limits: Limits) -> Scaled:
         message = f"The image takes too much memory to read. {advice}"
         raise TooLarge("too_large", message, setting="ANABRANCH_IMAGE_MEMORY_BYTES")
     if outcome == "unreadable":
-        raise Invalid("unreadable", "The image is damaged, or is not a PNG, JPEG, WebP or GIF.")
+        raise Invalid("unreadable", "The image is damaged, or is not a PNG, JPEG, WebP, GIF or HEIC.")
     return outcome

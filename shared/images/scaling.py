@@ -18,7 +18,7 @@ _LONGEST_SIDE = 1568
 _PIXELS_PER_TOKEN = 750
 _LEAST_TOKENS = 85
 _LARGEST_PNG_BYTES = 512 * 1024
-_OUT_OF_MEMORY = re.compile("out of memory|insufficient memory", re.IGNORECASE)
+_OUT_OF_MEMORY = re.compile("out of memory|insufficient memory|memory allocation", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -30,12 +30,17 @@ class Scaled:
     tokens: int
 
 
-def scale_stdin(max_pixels: int) -> Scaled | Literal["too_many_pixels", "out_of_memory", "unreadable"]:
+Outcome = Scaled | Literal["too_many_pixels", "out_of_memory", "unreadable"]
+
+
+def scale_stdin(max_pixels: int) -> Outcome:
     """Scales the image in the file that is the process's standard input."""
     # The gateway imports this module too, and has no use for the library.
     import pyvips
 
     pyvips.cache_set_max(0)
+    if os.pread(_STDIN, 4, 4) == b"ftyp":
+        return _scale_heic(max_pixels)
     pyvips.operation_block_set("VipsForeignLoad", True)
     for loader in _LOADERS:
         pyvips.operation_block_set(f"VipsForeignLoad{loader}", False)
@@ -54,6 +59,30 @@ def scale_stdin(max_pixels: int) -> Scaled | Literal["too_many_pixels", "out_of_
         )
         return _encode(small.copy_memory(), media_type)
     except pyvips.Error as error:
+        return "out_of_memory" if _OUT_OF_MEMORY.search(str(error)) else "unreadable"
+
+
+def _scale_heic(max_pixels: int) -> Outcome:
+    """Scales a photograph in the format of iPhones, for which libvips's wheel has no decoder."""
+    import pi_heif
+    import pyvips
+
+    os.lseek(_STDIN, 0, os.SEEK_SET)
+    # Each thread's stack would count against the cap on memory.
+    pi_heif.options.DECODE_THREADS = 1
+    try:
+        with os.fdopen(_STDIN, "rb", closefd=False) as file:
+            photo = pi_heif.open_heif(file)
+        width, height = photo.size
+        if width * height > max_pixels:
+            return "too_many_pixels"
+        pixels, bands = photo.data, len(photo.mode.partition(";")[0])
+        image = pyvips.Image.new_from_memory(pixels, *photo.size, bands, "uchar")
+        image = image.copy(interpretation="srgb" if bands > 2 else "b-w")
+        return _encode(image.thumbnail_image(_LONGEST_SIDE, size="down").copy_memory(), "image/heic")
+    except MemoryError:
+        return "out_of_memory"
+    except (ValueError, EOFError, SyntaxError, RuntimeError, pyvips.Error) as error:
         return "out_of_memory" if _OUT_OF_MEMORY.search(str(error)) else "unreadable"
 
 

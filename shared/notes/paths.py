@@ -19,14 +19,15 @@ ORG_FOLDER = "@org/"
 FileType = Literal[
     "markdown", "mdx", "rst", "asciidoc", "text", "json", "code",
     "html", "pdf", "docx", "pptx", "epub", "xlsx", "csv", "image",
+    "office", "eml", "msg", "notebook", "subtitles",
 ]  # fmt: skip
 _ENDINGS: dict[FileType, str] = {
     "markdown": ".md .markdown",
     "mdx": ".mdx",
     "rst": ".rst",
     "asciidoc": ".adoc .asciidoc",
-    "text": ".txt .text",
-    "json": ".json .jsonl",
+    "text": ".txt .text .log",
+    "json": ".json .jsonl .ndjson",
     "code": ".yaml .yml .toml .ini .cfg .xml .sql .graphql .proto .tf .sh .bash .zsh .ps1 .bat .py .pyi .js "
     ".mjs .cjs .jsx .ts .tsx .vue .svelte .css .scss .go .rs .java .kt .scala .swift .c .h .cc .cpp .hpp .cs "
     ".rb .php .pl .lua .r .dart .ex .exs .erl .hs .clj .zig .tex",
@@ -37,7 +38,12 @@ _ENDINGS: dict[FileType, str] = {
     "epub": ".epub",
     "xlsx": ".xlsx .xlsm",
     "csv": ".csv .tsv",
-    "image": ".png .jpg .jpeg .tif .tiff .webp .gif .bmp",
+    "image": ".png .jpg .jpeg .tif .tiff .webp .gif .bmp .heic .heif",
+    "office": ".doc .xls .ppt .rtf .odt .ods .odp",
+    "eml": ".eml",
+    "msg": ".msg",
+    "notebook": ".ipynb",
+    "subtitles": ".vtt .srt",
 }
 FILE_TYPES = {ending: kind for kind, endings in _ENDINGS.items() for ending in endings.split()}
 # Plain-text types, which need only decoding. The indexer extracts the text of the others.

@@ -81,7 +81,9 @@ async def put_note(
         return revision
     await charge(conn, note.place.owner, content.size, quota)
     new = await _next_revision(conn, note.place, author, content.tags)
-    stored = {name: getattr(content, name) for name in ("sha256", "size", "file", "text", "given_tags")}
+    stored = {
+        name: getattr(content, name) for name in ("sha256", "size", "file", "text", "unread", "given_tags")
+    }
     stored |= {name: await send_in_pieces(conn, name, file) for name, file in files.items()}
     await conn.execute(insert(note_revisions).values(**stored, **new, stored_bytes=content.size))
     if files:

@@ -1,12 +1,30 @@
-"""Makes PDF, Office and EPUB files with the libraries that other programs make them with."""
+"""Makes PDF, Office and EPUB files with the libraries that other programs make them with,
+and reads them.
+"""
 
 import io
 import zipfile
+from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 from reportlab.lib.utils import ImageReader
 from reportlab.pdfgen.canvas import Canvas
 from reportlab.platypus import SimpleDocTemplate
+
+from indexer.files.readers import read_file
+
+SAMPLES = Path(__file__).with_name("samples")
+
+
+def read(name, file, seconds=600):
+    return read_file(name, file.encode() if isinstance(file, str) else file, 10**6, seconds)
+
+
+def text(name, file):
+    """The text of a file that must be read whole, without the mark that ends its last page."""
+    found = read(name, file)
+    assert found.unread is None
+    return found.text.removesuffix("\n\f\n")
 
 
 def saved(document, *arguments):

@@ -67,17 +67,25 @@ async def test_a_file_that_is_partly_read_says_so_until_it_is_replaced(user):
     await indexed(user, {"a.html": b'<meta charset="utf-8"><p>quince caf\xe9'})
     (note,) = (await user.get("/v1/notes"))["items"]
     assert (note["status"], await found(user, "quince")) == ("indexed", ["a.html"])
-    assert note["unread"] == "Some characters are not in utf-8, which the page declares."
+    assert note["unread"] == "Some characters are not in utf-8, which the file declares."
 
     await indexed(user, {"a.html": "<p>quince café"})
     assert (await user.get("/v1/notes/a.html"))["unread"] is None
+
+
+async def test_a_guessed_encoding_is_named_for_a_note_and_an_attachment(user):
+    await indexed(user, {"a.txt": b"Price: \xa35"})
+    note = await user.get("/v1/notes/a.txt")
+    assert note["text"] == "Price: £5" and "guessed to be Windows-1252" in note["unread"]
+    attached = await user.call("POST", "/v1/attachments", params={"name": "a.txt"}, content=b"Price: \xa35")
+    assert attached["unread"] == note["unread"]
 
 
 @pytest.mark.slow
 async def test_a_scanned_page_is_read_within_the_default_limits(user):
     await indexed(user, {"a.pdf": drawn_pdf(typed("Page one is typed."), scanned("The gate code is 48213"))})
     note = await user.get("/v1/notes/a.pdf")
-    assert (note["text"], note["unread"]) == ("Page one is typed.\n\nThe gate code is 48213", None)
+    assert (note["text"], note["unread"]) == ("Page one is typed.\n\f\nThe gate code is 48213\n\f\n", None)
 
 
 async def test_a_nested_tag_is_found_by_its_parent(user):
@@ -221,7 +229,7 @@ async def test_a_sync_says_what_was_left_out_partly_read_and_failed(user, tmp_pa
     ]
     assert shown.err.splitlines() == [
         "1 file only partly read:",
-        "  partly.html: Some characters are not in utf-8, which the page declares.",
+        "  partly.html: Some characters are not in utf-8, which the file declares.",
         "1 problem:",
         "  broken.pdf: The file is not a PDF, or is damaged.",
     ]

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import zipfile
 from datetime import date
 
 import docx
@@ -13,11 +14,10 @@ from lxml.etree import XMLSyntaxError
 from openpyxl.comments import Comment
 from reportlab.platypus import Paragraph, Table
 
-from indexer.files.readers import read_file
 from shared.errors import Invalid, TooLarge
 from tests.gateway.notes.samples import docx as bare_docx
 from tests.gateway.notes.samples import paragraph, pdf
-from tests.indexer.documents import drawn_pdf, epub, flowed_pdf, picture, saved, scanned, typed
+from tests.indexer.documents import drawn_pdf, epub, flowed_pdf, picture, read, saved, scanned, text, typed
 
 PLANS = [["Plan", "Term", "Price"], ["Basic", "month", "8"], ["", "year", "80"], ["Trial", "", "0"]]
 PLANS_TEXT = """| Plan | Term | Price |
@@ -27,16 +27,6 @@ PLANS_TEXT = """| Plan | Term | Price |
 | Trial |  | 0 |"""
 SCRIPTS = "10<sup>6</sup> or 2<sup>n+1</sup> of H<sub>2</sub>O, at $40<sup>1</sup> on the 1<sup>st</sup>"
 SCRIPTS_TEXT = "10^6 or 2^(n+1) of H₂O, at $40^1 on the 1st"
-
-
-def read(name, file, seconds=600):
-    return read_file(name, file.encode() if isinstance(file, str) else file, 10**6, seconds)
-
-
-def text(name, file):
-    found = read(name, file)
-    assert found.unread is None
-    return found.text.removesuffix("\n\f\n")
 
 
 def workbook(rows):
@@ -145,6 +135,14 @@ class TestDocuments:
                 cell.text += value
         assert text("a.docx", saved(document)) == PLANS_TEXT
 
+    @pytest.mark.parametrize(
+        "mark", ['<w:framePr w:dropCap="drop"/>', "<w:rPr><w:del/></w:rPr>", "<w:rPr><w:moveFrom/></w:rPr>"]
+    )
+    def test_paragraphs_that_are_shown_as_one_are_one(self, mark):
+        starts = (f"<w:p><w:pPr>{mark}</w:pPr><w:r><w:t>{letter}</w:t></w:r></w:p>" for letter in "Ha")
+        file = bare_docx(*starts, paragraph("rbour dues."), paragraph("Next."))
+        assert text("a.docx", file) == "Harbour dues.\n\nNext."
+
     def test_damaged_markup_fails_the_file_instead_of_giving_a_part(self):
         with pytest.raises(XMLSyntaxError):
             read("a.docx", bare_docx(paragraph("First."), "<w:p><w:r><w:t>Sec</w:p"))
@@ -183,7 +181,9 @@ class TestTables:
         file = io.StringIO()
         header, first, second = self.ROWS
         csv.writer(file, delimiter=separator).writerows([[title], [], header, first, [""] * 4, [*second, ""]])
-        assert text("a.csv", file.getvalue().encode(encoding)) == f"{title}\n\n{self.TEXT}".strip()
+        found = read("a.csv", file.getvalue().encode(encoding))
+        assert found.text == f"{title}\n\n{self.TEXT}".strip()
+        assert ("guessed to be Windows-1252" in (found.unread or "")) == (encoding == "cp1252")
 
     @pytest.mark.parametrize(
         ("file", "last_row"),
@@ -224,6 +224,23 @@ class TestTables:
         book = workbook([["value"], [value]])
         book.active["A2"].number_format = number_format
         assert text("a.xlsx", saved(book)).endswith(f"\n| {shown} |")
+
+    @pytest.mark.parametrize("is_strict", [False, True])
+    def test_a_cell_keeps_its_link_and_loses_its_escapes(self, is_strict):
+        book = workbook([["address", "terms"], ["Unit 4_x000D_\nMill Lane", "policy"]])
+        book.active["B2"].hyperlink = "https://example.com/?a=1&b=2"
+        file, usual = io.BytesIO(), zipfile.ZipFile(io.BytesIO(saved(book)))
+        with zipfile.ZipFile(file, "w") as copy:
+            for part in usual.namelist():
+                markup = usual.read(part).decode()
+                for name in ("spreadsheetml", "officeDocument") if is_strict else ():
+                    markup = markup.replace(
+                        f"schemas.openxmlformats.org/{name}/2006", f"purl.oclc.org/ooxml/{name}"
+                    )
+                copy.writestr(part, markup)
+        assert text("a.xlsx", file.getvalue()).endswith(
+            "| Unit 4 Mill Lane | [policy](https://example.com/?a=1&b=2) |"
+        )
 
     def test_a_workbook_says_what_was_left_out(self):
         book = workbook([["total", "=1+1"]])

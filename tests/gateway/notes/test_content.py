@@ -7,7 +7,7 @@ from shared.notes.content import content_of
 WESTERN = "---\ntags: [café, plan]\n---\n# Zoë’s plan\n\nIt’s £5 – a “naïve” price.\n"
 CHINESE = "---\ntags: [模型, 笔记]\n---\n# 精排\n\n我们最近配置的精排模型是bge。\n"
 MISJUDGED = pytest.mark.xfail(
-    strict=True, reason="chardet gets this right only if it may not choose Polish or Korean code pages."
+    strict=True, reason="chardet gets this right only if it may not choose Korean code pages."
 )
 
 
@@ -40,7 +40,7 @@ def test_a_file_as_it_is_saved_reads_like_a_clean_one(text, encoding, line_end):
         ),
         *((text, "cp1252") for text in ("don’t", "The fee is £40 a month.", "20 °C")),
         *((text, "gb18030") for text in ("你好", "meeting notes: 精排模型")),
-        pytest.param("Price: £5", "cp1252", marks=MISJUDGED),
+        *((text, "cp1252") for text in ("Price: £5", "5€", "§ 4", "½ cup", "© 2024", "3 × 4")),
         pytest.param("meeting notes: 精排", "gb18030", marks=MISJUDGED),
     ],
     ids=lambda value: ascii(value[:20]),
