@@ -15,6 +15,7 @@ from agent_worker.turn.supervisor import Supervisor
 from shared.backends import open_backends
 from shared.background import every, in_background
 from shared.bus.turn_log import LogWriter
+from shared.catalogue import Catalogues
 from shared.http import http_client
 from shared.limits.quotas import rules_json
 from shared.notes.indexer_client import IndexerClient
@@ -25,7 +26,7 @@ from shared.turns.vault import Vault
 
 
 def create_app(settings: Settings) -> Service:
-    agents, vault = settings.agent_catalogue(), Vault(settings)
+    vault = Vault(settings)
 
     @asynccontextmanager
     async def lifespan(app: Service) -> AsyncIterator[None]:
@@ -43,7 +44,7 @@ def create_app(settings: Settings) -> Service:
                 claimer=Claimer(backends.db, uuid4(), terms, limit_rules),
                 publisher=publisher,
                 models=models,
-                agents=agents,
+                catalogues=await Catalogues.open(backends.db, settings),
                 toolbox=toolbox,
                 http=http,
                 vault=vault,

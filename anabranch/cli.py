@@ -5,7 +5,7 @@ import sys
 import typer
 
 from anabranch import terminal
-from anabranch.commands import ask, dev, keys, notes, portability, services, support, users
+from anabranch.commands import agents, ask, dev, keys, notes, portability, services, support, users
 from anabranch.errors import CommandError
 from shared.errors import ApiError, StartupError
 
@@ -24,6 +24,7 @@ app.command()(services.migrate)
 app.command()(services.gateway)
 app.command()(services.worker)
 app.command()(services.indexer)
+app.add_typer(agents.app, name="agents")
 app.add_typer(notes.app, name="notes")
 app.add_typer(keys.app, name="keys")
 app.add_typer(users.app, name="users")

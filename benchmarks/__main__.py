@@ -20,6 +20,7 @@ from benchmarks import (
     streams,
     waiting,
 )
+from benchmarks.org_agents import org_agents
 from benchmarks.rig import open_rig
 from benchmarks.tenants import backlog, long_ledger
 
@@ -39,6 +40,7 @@ OTHER_PARTS = {
     "waiting": waiting.waiting_turns,
     "long-ledger": long_ledger,
     "backlog": backlog,
+    "org-agents": org_agents,
     "retention": retention.retention,
 }
 PARTS = [*COMPARISONS, *OTHER_PARTS, "search"]

@@ -54,7 +54,7 @@ async def long_ledger(rig: Rig) -> None:
         await full.sql.execute("CHECKPOINT")
         for ours in (empty, full):
             await (await ours.operator()).call("PUT", "/v1/orgs/acme/limits", json=HIGH_LIMITS)
-        askers = [_asker(ours, "user0", "acme") for ours in (empty, full)]
+        askers = [asker(ours, "user0", "acme") for ours in (empty, full)]
         pairs = [
             [(await rig.turn(ask, rig.order(3, 0.001), delay=0.03)).first_token for ask in askers]
             for _ in range(_PAIRS + 10)
@@ -110,13 +110,13 @@ def _member(ours: Ours, name: str, org: str) -> Client:
     return member
 
 
-def _asker(ours: Ours, name: str, org: str) -> Ask:
+def asker(ours: Ours, name: str, org: str, **options: str) -> Ask:
     url, headers = (
         ours.cluster.of("gateway")[0].url,
         {"Authorization": f"Bearer {token_for(name, org_id=org)}"},
     )
 
     async def ask(http: aiohttp.ClientSession, message: str) -> aiohttp.ClientResponse:
-        return await http.post(f"{url}/v1/turns", json={"message": message}, headers=headers)
+        return await http.post(f"{url}/v1/turns", json={"message": message, **options}, headers=headers)
 
     return ask

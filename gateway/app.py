@@ -7,6 +7,7 @@ from starlette.middleware.cors import CORSMiddleware
 
 from gateway import catalogue, jobs
 from gateway.accounts import routes as account_routes
+from gateway.agents import routes as agent_routes
 from gateway.api_docs import mount_api_docs
 from gateway.attachments import routes as attachment_routes
 from gateway.auth.authenticator import Authenticator
@@ -35,6 +36,7 @@ from gateway.support import inspection
 from gateway.turns import routes as turn_routes
 from shared.backends import open_backends
 from shared.background import in_background
+from shared.catalogue import Catalogues
 from shared.http import http_client
 from shared.notes.indexer_client import IndexerClient
 from shared.service import Service
@@ -60,6 +62,7 @@ ROUTERS = (
     note_routes.router,
     index_routes.router,
     catalogue.agents_router,
+    agent_routes.router,
     catalogue.models_router,
     usage.router,
     limit_routes.router,
@@ -71,7 +74,7 @@ ROUTERS = (
 
 
 def create_app(settings: Settings) -> Service:
-    model_settings, profiles = settings.model_catalogue(), settings.agent_catalogue()
+    model_settings = settings.model_catalogue()
     vault = Vault(settings)
 
     @asynccontextmanager
@@ -81,7 +84,7 @@ def create_app(settings: Settings) -> Service:
             app.state.gateway = Gateway(
                 settings=settings,
                 models=model_settings,
-                agents=profiles,
+                catalogues=await Catalogues.open(backends.db, settings),
                 backends=backends,
                 db=backends.db,
                 http=http,

@@ -1,12 +1,19 @@
 """Lists the agents and the models that a caller may name in a turn."""
 
 from dataclasses import dataclass, field
+from typing import Annotated
 
-from gateway.limits.remaining import models_for
+from fastapi import Query
+
+from gateway.auth.authenticator import User
 from gateway.paging import Page
-from gateway.routing import CurrentGateway, CurrentUser, api_router
-from shared.limits.quotas import allowed_among, choose_model
+from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, org_in_reach, require_admin
+from gateway.state import Gateway
+from shared.catalogue import Catalogue
+from shared.catalogue.store import read_draft_numbers
+from shared.limits.quotas import allowed_among, read_allowed_models, rules_json
 from shared.settings.agent import OFFLINE
+from shared.settings.named_agents import AgentSource
 
 agents_router = api_router("agents")
 models_router = api_router("models")
@@ -18,17 +25,42 @@ class AgentInfo:
     description: str
     model: str
     models: list[str]
+    # The published version.
+    version: int | None
+    source: AgentSource
+    base: str | None
+    # Only with `all`: the newest version, if it is not published.
+    draft: int | None = None
 
 
 @agents_router.get("/v1/agents")
-async def list_agents(gateway: CurrentGateway, user: CurrentUser) -> Page[AgentInfo]:
+async def list_agents(
+    gateway: CurrentGateway,
+    user: CurrentUser,
+    everything: Annotated[
+        bool, Query(alias="all", description="Also drafts, and agents that cannot be used. For admins.")
+    ] = False,
+    org: NamedOrg = None,
+) -> Page[AgentInfo]:
     """Lists the agents, `default` first. An agent is left out if the caller may use none of its models."""
-    allowed, listed = await models_for(gateway, user.id), []
-    for agent in gateway.agents.values():
-        if agent.is_open_to(user.org) and (models := allowed_among(agent.models, allowed)):
-            model = choose_model([agent.model, *models], allowed)
-            listed.append(AgentInfo(agent.name, agent.description, model, models))
-    return Page(listed)
+    if everything:
+        require_admin(user, "see every agent")
+    catalogue = await gateway.catalogues.current(org_in_reach(user, org))
+    allowed = list(catalogue.models) if everything or org else await _models_for(gateway, user, catalogue)
+    listed = {}
+    for name, agent in catalogue.agents.items():
+        if (models := allowed_among(agent.models, allowed)) or everything:
+            model = agent.model if agent.model in models else next(iter(models), "")
+            base = agent.base.name if agent.base else None
+            listed[name] = AgentInfo(
+                name, agent.description, model, models, agent.version, agent.pin.source, base
+            )
+    if everything:
+        async with gateway.db.connection() as conn:
+            drafts = await read_draft_numbers(conn, catalogue.org)
+        for name in sorted({*drafts, *catalogue.published}):
+            listed.setdefault(name, AgentInfo(name, "", "", [], None, "org", None)).draft = drafts.get(name)
+    return Page(list(listed.values()))
 
 
 @dataclass(slots=True)
@@ -59,11 +91,18 @@ class ModelList(Page[ModelInfo]):
 @models_router.get("/v1/models")
 async def list_models(gateway: CurrentGateway, user: CurrentUser) -> ModelList:
     """Lists the models that the caller's limits allow."""
-    allowed = await models_for(gateway, user.id)
+    catalogue = await gateway.catalogues.current(user.org)
+    allowed = await _models_for(gateway, user, catalogue)
     models = [
-        ModelInfo(name, place == 0, name == OFFLINE, gateway.models[name].context_window)
+        ModelInfo(name, place == 0, name == OFFLINE, catalogue.models[name].context_window)
         for place, name in enumerate(allowed)
     ]
-    seen = (agent for agent in gateway.agents.values() if agent.is_open_to(user.org))
-    agents = [agent.name for agent in seen if allowed_among(agent.models, allowed)]
+    agents = [agent.name for agent in catalogue.agents.values() if allowed_among(agent.models, allowed)]
     return ModelList(models, data=[OpenAiModel(name) for name in dict.fromkeys([*allowed, *agents])])
+
+
+async def _models_for(gateway: Gateway, user: User, catalogue: Catalogue) -> list[str]:
+    """Returns those of the catalogue's models that the user's limits allow."""
+    async with gateway.db.connection() as conn:
+        allowed = await read_allowed_models(conn, user.id, rules_json(gateway.settings))
+    return allowed_among(catalogue.models, allowed)

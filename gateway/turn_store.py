@@ -23,6 +23,7 @@ TURN = select(
     *turns.c["id", "session_id", "status", "result", "error", "user_id", "attempt", "status_since"],
     func.coalesce(turns.c.waiting_for, func.jsonb_build_array()).label("calls"),
     turns.c.spec["agent"].astext.label("agent"),
+    turns.c.spec["pins"][0]["version"].as_integer().label("agent_version"),
     turns.c.spec["model"].astext.label("model"),
     chats.c.uid.label("chat_id"),
     func.coalesce(
@@ -43,6 +44,8 @@ class Turn:
     session_id: UUID
     user_message_id: UUID
     agent: str
+    # The version of the turn's first agent.
+    agent_version: int | None = None
     model: str
     status: Status = "queued"
     result: TurnResult | None = None

@@ -20,6 +20,7 @@ from shared.db.rows import Row
 from shared.db.tables import ledger
 from shared.owners import org_of
 from shared.settings.agent import Prices
+from shared.settings.named_agents import AgentSource
 
 Purpose = Literal["answer", "summary", "embedding", "rerank", "replay"]
 
@@ -53,6 +54,7 @@ class ClosedCall:
     purpose: Purpose
     model: str
     agent: str | None = None
+    agent_source: AgentSource | None = None
     round: int | None = None
     # `lost` is for a call whose process died. It keeps the estimate that its row was opened with.
     status: Outcome | Literal["lost"]
@@ -65,7 +67,8 @@ class ClosedCall:
         usage = self.usage
         metrics.TOKENS.labels(self.model, "prompt").inc(usage.prompt_tokens)
         metrics.TOKENS.labels(self.model, "completion").inc(usage.completion_tokens)
-        org, agent = metrics.org_label(org_of(self.user_id or "")), self.agent or metrics.NO_LABEL
+        org = metrics.org_label(org_of(self.user_id or ""))
+        agent = metrics.agent_label(self.agent, self.agent_source)
         metrics.ORG_TOKENS.labels(org).inc(usage.prompt_tokens + usage.completion_tokens)
         metrics.AGENT_TOKENS.labels(agent).inc(usage.prompt_tokens + usage.completion_tokens)
         if usage.cost is not None:

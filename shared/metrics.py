@@ -38,6 +38,11 @@ for _work in ("turn", "indexing", "search"):
 _labelled_orgs: set[str] = set()
 
 
+def agent_label(agent: str | None, source: str | None) -> str:
+    """Returns an agent's metric label. Organisations' own agents share one, as their names have no bound."""
+    return OTHER_LABELS if source == "org" else agent or NO_LABEL
+
+
 def org_label(org: str | None) -> str:
     """Returns an organisation's metric label. After `MAX_ORG_LABELS` different ones, the rest share one."""
     if org is None:

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from shared.chats import Failure, Outcome, Role, Source, ToolCall
 from shared.chats.messages import TaggedPart
 from shared.notes.reading import Author
+from shared.settings.named_agents import AgentSource
 
 FORMAT, VERSION = "anabranch", 1
 MANIFEST, CHATS, NOTES = "manifest.json", "chats/", "notes.json"
@@ -18,9 +19,11 @@ MANIFEST, CHATS, NOTES = "manifest.json", "chats/", "notes.json"
 # Every table whose rows have an owner, directly or by a foreign key, is in one of these two.
 EXPORTED_TABLES = {"chats", "chat_messages", "feedback", "attachments", "notes", "note_revisions"}
 LEFT_OUT_TABLES = {
+    "agent_versions": "They are the organisation's. `GET /v1/agents/{name}/versions` has their definitions.",
     "allowances": "Limits belong to this deployment.",
     "api_keys": "Only hashes are stored, and they sign in here alone.",
     "call_states": "Only a live turn needs them.",
+    "catalogue_revisions": "They serve the services' caches.",
     "job_pieces": "They are the files of other exports and imports.",
     "jobs": "They are other exports and imports.",
     "ledger": "It is this deployment's bill, which `GET /v1/usage` reports.",
@@ -28,6 +31,7 @@ LEFT_OUT_TABLES = {
     "note_chunks": "The indexer makes them again from the notes.",
     "note_owners": "It counts bytes, which an import counts again.",
     "note_tasks": "They are the indexer's queue.",
+    "org_agents": "They are the organisation's.",
     "org_models": "They are the organisation's, and hold its providers' keys.",
     "orgs": "An export is one user's, and holds nothing of their organisation's.",
     "replay_cases": "They are the files of replays, which hold other users' turns.",
@@ -114,6 +118,8 @@ class MessageRecord(Struct, kw_only=True):
     reasoning: str | None = None
     parts: list[TaggedPart] | None = None
     agent: Name | None = None
+    agent_version: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
+    agent_source: AgentSource | None = None
     model_id: Name | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None

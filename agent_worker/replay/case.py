@@ -86,7 +86,7 @@ async def replay_turn(
         if_still_open = _TURN.where(turns.c.id == turn_id, is_open_to(payer, options.org))
         if (turn := (await conn.execute(if_still_open)).first()) is None:
             return None
-        spec = msgspec.convert(turn.spec | options.spec, TurnSpec)
+        spec = msgspec.convert(turn.spec | {"pins": []} | options.spec, TurnSpec)
         old = [message for message, _ in await read_session(conn, turn.session_id)]
         old_calls = await read_turn_calls(conn, turn_id)
         offers = await recorded_offers(conn, turn_id, context.backends.settings)

@@ -25,6 +25,7 @@ from shared.db.tables import ledger
 from shared.errors import ApiError
 from shared.events import Event
 from shared.ledger import ClosedCall
+from shared.settings.named_agents import AgentPin
 from shared.turns.calls import CallState, Decision
 from shared.turns.handoffs import is_handoff
 
@@ -89,6 +90,9 @@ class ReplayRecorder(TurnRecorder):
             elif tool.effect is not Effect.NONE:
                 why = f"A replay may not run {call.function}, and the old turn has no result for this call."
                 raise ModelError(NO_RECORD, why, retryable=False)
+
+    async def _save_pins(self, pins: list[AgentPin]) -> None:
+        pass
 
     async def save_summary(self, summary: Summary) -> None:
         pass

@@ -25,6 +25,7 @@ from agent_worker.tools.tool import Effect, Tool, ToolContext
 from agent_worker.tools.toolbox import MAX_TOOLS, Toolbox
 from agent_worker.tools.turn_servers import TurnServers
 from agent_worker.tools.turn_tools import client_tool, handoff_tool
+from agent_worker.turn.agents import approvals_of, current_agent
 from agent_worker.turn.attachments import load_attachments
 from agent_worker.turn.claim import Claim
 from agent_worker.turn.context import WorkerContext
@@ -165,12 +166,14 @@ class Attempt:
         """Builds the turn's current agent, which is the target of the latest handoff if there was one."""
         context, settings, spec = self._context, self._settings, claim.spec
         agents = agents_so_far(spec.agent, recorder.messages)
-        profile = _configured("agent", agents[-1], context.agents)
+        catalogue, profile = await current_agent(context.catalogues, claim, recorder, agents)
         goes_on = earlier is not None and earlier.name == profile.name
         if earlier and goes_on:
             chain = earlier.chain
         else:
-            choices = [profile.model, *profile.models] if len(agents) > 1 else [spec.model]
+            # The operator may have taken the turn's model from the agent since it was accepted.
+            keeps_model = spec.model in profile.models or spec.model not in catalogue.models
+            choices = [spec.model] if len(agents) == 1 and keeps_model else [profile.model, *profile.models]
             chain = self._fallback_chain(choices, claim)
         asked_at = claim.created_at.astimezone(ZoneInfo(spec.timezone))
         if claim.credentials:
@@ -182,7 +185,8 @@ class Attempt:
         instructions = toolbox.instructions(profile.tools) + self._own_servers.failures(profile.tools)
         prompt = prompt_for(profile.prompt, instructions, claim.system, spec, asked_at)
         recorder.recipes.common_texts = prompt.common
-        tools = self._tools(toolbox, claim, profile, may_hand_over=len(agents) <= settings.max_handoffs)
+        targets = catalogue.handoff_targets(profile) if len(agents) <= settings.max_handoffs else []
+        tools = self._tools(toolbox, claim, profile, targets)
         db, model = context.backends.db, None
         while model is not chain.model:
             model = chain.model
@@ -190,7 +194,7 @@ class Attempt:
                 db, recorder.rows, claim, prompt.text, model, tools, settings, recorder.recipes
             )
             chain.drop_unfit_fallbacks(transcript.question(), prompt.text)
-        recorder.set_agent(profile.name, model.name, is_handoff=earlier is not None and not goes_on)
+        recorder.set_agent(profile.pin, model.name, is_handoff=earlier is not None and not goes_on)
         if claim.chat_has_attachments:
             images = UserImages(context.image_queues, db, claim.user_id, settings.turn_seconds)
             reader = await recorder.rows.unfenced(
@@ -201,7 +205,7 @@ class Attempt:
         self._window = ContextWindow(transcript, prompt.text, model, settings.memory_tokens)
         whose = claim.user_id, claim.chat_uid, claim.id
         runner = ToolRunner(
-            profile=replace(profile, ask_before=toolbox.ask_before(profile.ask_before)),
+            profile=replace(profile, ask_before=toolbox.ask_before(approvals_of(profile, targets))),
             tools=tools,
             window=self._window,
             make_context=partial(
@@ -239,13 +243,13 @@ class Attempt:
         return FallbackChain([asked, *fallbacks], self._context.outages, self._settings, caller)
 
     def _tools(
-        self, toolbox: Toolbox, claim: Claim, profile: AgentProfile, *, may_hand_over: bool
+        self, toolbox: Toolbox, claim: Claim, profile: AgentProfile, targets: list[AgentProfile]
     ) -> dict[str, Tool]:
         if claim.spec.max_own_calls == 0:
             return {tool.name: client_tool(tool) for tool in claim.spec.tools}
-        targets = [self._context.agents[name] for name in profile.handoffs if may_hand_over]
-        targets = [each for each in targets if allowed_among(each.models, claim.spec.allowed_models)]
-        own = [handoff_tool(target) for target in targets if target.is_open_to(org_of(claim.user_id))]
+        own = [
+            handoff_tool(each) for each in targets if allowed_among(each.models, claim.spec.allowed_models)
+        ]
         own += map(client_tool, claim.spec.tools)
         room = MAX_TOOLS - len(own) - claim.chat_has_attachments
         taken = {tool.name for tool in claim.spec.tools}

@@ -6,11 +6,14 @@ from typing import Any, TypedDict
 from uuid import UUID
 
 import msgspec
+from cachetools import FIFOCache
 
 from shared.db.engine import Database
 from shared.text import to_json
 from shared.turns.spec import TurnSpec
 from shared.turns.state import MAX_LOST_ATTEMPTS, POISON_LOSSES
+
+_PREAMBLES_KEPT = 256
 
 
 class PathRow(TypedDict):
@@ -95,8 +98,8 @@ class Claimer:
 
     def __init__(self, db: Database, worker_id: UUID, terms: dict[str, ModelTerms], limit_rules: str) -> None:
         self.worker_id = worker_id
-        # By agent, the tokens that its prompt and tools added to its latest request.
-        self.preamble_tokens: dict[str, int] = {}
+        # By an `AgentPin.preamble_key`, the tokens that the prompt and tools added to the latest request.
+        self.preamble_tokens: FIFOCache[str, int] = FIFOCache(_PREAMBLES_KEPT)
         self.terms = terms
         self._db, self._limit_rules = db, limit_rules
 
@@ -109,7 +112,7 @@ class Claimer:
         claimed = await self._db.call(
             "SELECT claim_turn_v1($1, $2, $3, $4, $5, $6, $7)",
             *(turn_id, self.worker_id, *losses),
-            *(to_json(self.terms), to_json(self.preamble_tokens), self._limit_rules),
+            *(to_json(self.terms), to_json(dict(self.preamble_tokens)), self._limit_rules),
         )
         return decode_claim(claimed) if claimed else None
 

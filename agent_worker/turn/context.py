@@ -12,7 +12,7 @@ from agent_worker.turn.images import ImageQueues
 from agent_worker.turn.publisher import Publisher
 from agent_worker.turn.recipes import StoredTexts
 from shared.backends import Backends
-from shared.settings.named_agents import AgentProfile
+from shared.catalogue import Catalogues
 from shared.turns.vault import Vault
 
 
@@ -22,7 +22,7 @@ class WorkerContext:
     claimer: Claimer
     publisher: Publisher
     models: dict[str, Model]
-    agents: dict[str, AgentProfile]
+    catalogues: Catalogues
     toolbox: Toolbox
     http: httpx.AsyncClient
     vault: Vault

@@ -12,7 +12,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import uuid4
 
+import msgspec
 import structlog
+from sqlalchemy import literal, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -37,7 +39,8 @@ from shared.chats import Failure, MemoryUse, Message, MessageView, Outcome, Tool
 from shared.chats.messages import Reasoning, Text, open_calls
 from shared.chats.tree import read_session
 from shared.chats.views import WaitingCall
-from shared.db.tables import summaries
+from shared.db.columns import Json
+from shared.db.tables import summaries, turns
 from shared.errors import ApiError
 from shared.events import (
     AgentChanged,
@@ -52,6 +55,7 @@ from shared.events import (
     TurnWaiting,
 )
 from shared.limits.quotas import quota_error_from
+from shared.settings.named_agents import AgentPin
 from shared.text import clean_json
 from shared.turns import state
 from shared.turns.calls import CallState
@@ -116,6 +120,11 @@ class TurnRecorder:
         return self._answer.messages
 
     @property
+    def pins(self) -> list[AgentPin]:
+        """The versions of the agents that the turn has had so far."""
+        return self._answer.spec.pins
+
+    @property
     def call_states(self) -> Mapping[str, CallState]:
         return self._answer.call_states
 
@@ -141,11 +150,17 @@ class TurnRecorder:
             self.partial_reply = PartialReply(spec.prefill).broken_off()
             self.stream.add(AnswerDelta(spec.prefill))
 
-    def set_agent(self, agent: str, model: str, *, is_handoff: bool) -> None:
-        self._agent, self._model = agent, model
+    async def add_pin(self, pin: AgentPin) -> None:
+        """Stores the version of the turn's next agent, so that any later attempt runs the same one."""
+        pins = [*self.pins, pin]
+        await self._save_pins(pins)
+        self._answer.spec = msgspec.structs.replace(self._answer.spec, pins=pins)
+
+    def set_agent(self, pin: AgentPin, model: str, *, is_handoff: bool) -> None:
+        self._agent, self._model = pin.agent, model
         if is_handoff:
-            metrics.HANDOFFS.labels(agent).inc()
-            self.stream.add(AgentChanged(agent, model))
+            metrics.HANDOFFS.labels(shared_metrics.agent_label(pin.agent, pin.source)).inc()
+            self.stream.add(AgentChanged(pin.agent, model))
 
     def publish(self, event: Delta | MemoryCompacted | HistoryTruncated) -> None:
         self.stream.add(event)
@@ -166,6 +181,7 @@ class TurnRecorder:
             purpose=call.purpose,
             model=call.model.name,
             agent=self._agent,
+            **self._answer.spec.version_columns(self._agent),
             prompt_tokens=tokens,
             cost=ledger.cost_of(Usage(prompt_tokens=tokens), call.model.settings.prices),
         )
@@ -299,6 +315,11 @@ class TurnRecorder:
             await wake_one(self._context.backends.redis, "turns", str(ended.successor))
         return events
 
+    async def _save_pins(self, pins: list[AgentPin]) -> None:
+        spec = turns.c.spec.concat(literal({"pins": pins}, Json))
+        save = update(turns).where(turns.c.id == self._claim.id).values(spec=spec)
+        await self.rows.fenced(lambda conn, _: conn.execute(save))
+
     async def _take_over(self, conn: AsyncConnection, turn: LockedTurn) -> None:
         stored = await read_session(conn, turn.session_id)
         self._answer.messages, self._views = [each for each, _ in stored], [view for _, view in stored]
@@ -314,7 +335,10 @@ class TurnRecorder:
             return True
         # What a caller has added is no guide to the next caller's turn.
         if not (spec.tools or spec.instructions or spec.output_schema or claim.system):
-            self._context.claimer.preamble_tokens[spec.agent] = call.estimate_preamble()
+            pin = self.pins[0]
+            self._context.claimer.preamble_tokens[pin.preamble_key] = (
+                call.estimate_preamble() - pin.added_tokens
+            )
         return False
 
     def _close_call(self, status: Outcome) -> None:
@@ -327,6 +351,7 @@ class TurnRecorder:
                 id=row.id,
                 user_id=self._claim.user_id,
                 agent=row.agent,
+                agent_source=row.agent_source,
                 model=row.model,
                 round=row.round,
                 purpose=row.purpose,
@@ -429,6 +454,8 @@ class TurnRecorder:
         shown = ("session_id", "turn_id", "role", "content", "reasoning", "agent", "model_id", "metadata")
         return MessageView(
             **{name: row[name] for name in (*shown, "tool_calls", "tool_call_id", "sources")},
+            agent_version=row["agent_version"],
+            agent_source=row["agent_source"],
             id=row["uid"],
             parent_id=self._views[-1].id if self._views else self._claim.question_uid,
             version=Version(self._claim.version, self._claim.version),

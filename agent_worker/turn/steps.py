@@ -18,6 +18,7 @@ from agent_worker.turn.recipes import NewRecipes
 from shared.background import retry_while_unavailable
 from shared.db.engine import Database, fetch
 from shared.ledger import ClosedCall, Purpose
+from shared.settings.named_agents import AgentSource
 from shared.text import to_json
 from shared.turns import state
 from shared.turns.ending import END_TURN, Ending, EndResult
@@ -41,6 +42,8 @@ class OpeningCall:
     purpose: Purpose
     model: str
     agent: str
+    agent_version: int | None
+    agent_source: AgentSource | None
     prompt_tokens: int
     cost: float | None
 

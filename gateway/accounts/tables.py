@@ -3,7 +3,15 @@
 from sqlalchemy import Column, Table
 
 # Importing these modules registers their tables in `metadata`.
-from shared.db import attachment_tables, limit_tables, model_tables, note_tables, owner_tables, tables  # noqa: F401
+from shared.db import (  # noqa: F401
+    agent_tables,
+    attachment_tables,
+    limit_tables,
+    model_tables,
+    note_tables,
+    owner_tables,
+    tables,
+)
 from shared.db.columns import metadata
 from shared.db.owner_columns import key_column
 

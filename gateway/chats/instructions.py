@@ -15,9 +15,9 @@ def checked_instructions(gateway: Gateway, user: User, texts: Iterable[str]) -> 
     return instructions
 
 
-def checked_chat_prompt(gateway: Gateway, user: User, text: str) -> str:
+async def checked_chat_prompt(gateway: Gateway, user: User, text: str) -> str:
     """Checks a chat's own system prompt. If any agent has a prompt, only an admin may set one."""
     check_size("A system prompt", text, gateway.settings)
-    if text and any(agent.prompt for agent in gateway.agents.values()):
+    if text and any(agent.prompt for agent in (await gateway.catalogues.current(user.org)).agents.values()):
         require_admin(user, "give a chat a `system` of its own here", "ANABRANCH_SYSTEM_PROMPT")
     return text

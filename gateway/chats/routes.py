@@ -46,8 +46,8 @@ async def create_chat(
     gateway: CurrentGateway, user: CurrentUser, body: ChatCreate | None = None
 ) -> store.Chat:
     body = body or ChatCreate()
-    system = checked_chat_prompt(gateway, user, body.system or "")
-    agent = gateway.agent_for(user, body.agent).name if body.agent else None
+    system = await checked_chat_prompt(gateway, user, body.system or "")
+    agent = (await gateway.catalogues.current(user.org)).agent(body.agent).name if body.agent else None
     async with gateway.db.transaction() as conn:
         chat = await store.create_chat(conn, user.id, system, agent)
         if body.title:

@@ -6,12 +6,10 @@ from typing import Literal, get_args
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway.state import Gateway
 from shared.limits.quotas import (
     Amount,
     QuotaUsage,
     SetBy,
-    allowed_among,
     read_allowed_models,
     read_quota_usage,
     rules_json,
@@ -57,13 +55,6 @@ async def read_limits_in_force(conn: AsyncConnection, owner: str, settings: Sett
     }
     remaining = {name: _remaining(quota) if quota else None for name, quota in tightest.items()}
     return LimitsInForce(**remaining, models=await read_allowed_models(conn, owner, rules))
-
-
-async def models_for(gateway: Gateway, user_id: str) -> list[str]:
-    """Returns those of the deployment's models that the user may use."""
-    async with gateway.db.connection() as conn:
-        allowed = await read_allowed_models(conn, user_id, rules_json(gateway.settings))
-    return allowed_among(gateway.models, allowed)
 
 
 def _remaining(quota: QuotaUsage) -> Remaining:

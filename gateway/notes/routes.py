@@ -11,6 +11,7 @@ from fastapi import Depends, Header, Query, Request, Response
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from gateway.etags import names_version
 from gateway.notes.purge import erase_from_chats, keep_out_of_search_results
 from gateway.paging import Cursor, Limit, Page, decode_cursor, page_of
 from gateway.routing import CurrentGateway, CurrentUser, api_router
@@ -57,13 +58,8 @@ class _Conditions:
 
     def check(self, revision: int | None) -> None:
         """Raises `PreconditionFailed` unless the note's revision satisfies `If-Match` and `If-None-Match`."""
-
-        def is_named(header: str) -> bool:
-            # A proxy that compresses a response marks its ETag as weak.
-            names = {name.strip().removeprefix("W/").strip('"') for name in header.split(",")}
-            return revision is not None and bool(names & {"*", str(revision)})
-
-        if (self.if_match is not None and not is_named(self.if_match)) or is_named(self.if_none_match or ""):
+        is_missed = self.if_match is not None and not names_version(self.if_match, revision)
+        if is_missed or names_version(self.if_none_match or "", revision):
             state = f"The note is at revision {revision}" if revision else "There is no such note"
             message = f"{state}, which is not what this change expected. Load it again, and redo the change."
             raise PreconditionFailed("precondition_failed", message, revision=revision)

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any, Literal
 from uuid import UUID
 
 from fastapi import Request, Response
-from sqlalchemy import select, tuple_
+from sqlalchemy import Select, func, select, tuple_
 
+from gateway.agents.choice import VersionNumber
 from gateway.paging import Cursor, Limit, Page, decode_cursor, page_of
+from gateway.reports.grouping import GroupBy, Key, after_group, dimensions_for
 from gateway.reports.spreadsheets import ALSO_CSV, MAX_ROWS, Format, csv_file
 from gateway.reports.usage import Moment
 from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, org_in_reach, require_admin
@@ -15,8 +18,11 @@ from shared.chats.views import Rating
 from shared.db.owner_columns import in_org, name_in, org_in
 from shared.db.rows import from_row
 from shared.db.tables import chat_messages, chats, feedback
+from shared.settings.named_agents import AgentSource
 
 router = api_router("usage")
+
+Dimension = Literal["org", "agent", "agent_version", "agent_source", "model"]
 
 _ORDER = (feedback.c.rated_at, feedback.c.message_id)
 _RATINGS = (
@@ -24,7 +30,7 @@ _RATINGS = (
         feedback.c.rated_at.label("at"),
         org_in(chats.c.user_id).label("org"),
         name_in(chats.c.user_id).label("user"),
-        chat_messages.c.agent,
+        *chat_messages.c["agent", "agent_version", "agent_source"],
         chat_messages.c.model_id.label("model"),
         *feedback.c["rating", "comment"],
         chats.c.uid.label("chat_id"),
@@ -46,6 +52,8 @@ class RatedAnswer:
     org: str | None
     user: str
     agent: str | None
+    agent_version: int | None
+    agent_source: AgentSource | None
     model: str | None
     rating: Rating
     comment: str | None
@@ -56,7 +64,16 @@ class RatedAnswer:
     share: bool
 
 
-@router.get("/v1/feedback", response_model=Page[RatedAnswer], responses=ALSO_CSV)
+@dataclass(slots=True)
+class RatingGroup:
+    keys: dict[str, Key]
+    # The first of `keys`.
+    key: Key
+    up: int
+    down: int
+
+
+@router.get("/v1/feedback", response_model=Page[RatedAnswer | RatingGroup], responses=ALSO_CSV)
 async def list_feedback(
     request: Request,
     gateway: CurrentGateway,
@@ -65,19 +82,25 @@ async def list_feedback(
     rating: Rating | None = None,
     share: bool | None = None,
     agent: str | None = None,
+    agent_version: VersionNumber | None = None,
     model: str | None = None,
     since: Moment | None = None,
     until: Moment | None = None,
+    group_by: GroupBy[Dimension] = [],  # noqa: B006  (FastAPI copies it)
     format: Format = "json",
     limit: Limit = 100,
     cursor: Cursor = None,
-) -> Page[RatedAnswer] | Response:
-    """Lists ratings, the newest first: in an admin's organisation, or for the operator everywhere."""
+) -> Page[RatedAnswer] | Page[RatingGroup] | Response:
+    """Lists ratings, the newest first: in an admin's organisation, or for the operator everywhere.
+
+    With `group_by` it counts them instead.
+    """
     require_admin(user, "read users' feedback")
     equal = {
         feedback.c.rating: rating,
         feedback.c.share: share,
         chat_messages.c.agent: agent,
+        chat_messages.c.agent_version: agent_version,
         chat_messages.c.model_id: model,
     }
     query = _RATINGS.where(*(column == value for column, value in equal.items() if value is not None))
@@ -87,6 +110,18 @@ async def list_feedback(
         query = query.where(feedback.c.rated_at >= since)
     if until:
         query = query.where(feedback.c.rated_at < until)
+    if group_by:
+        dimensions = dimensions_for(group_by, across_orgs=org is None)
+        async with gateway.fair_share.connection(request, user.id) as conn:
+            counts = _counts(query, dimensions, cursor)
+            found = await conn.execute(counts.limit(1 + (MAX_ROWS if format == "csv" else limit)))
+        if format == "csv":
+            return await csv_file("feedback", list(found.keys()), found.mappings().all())
+        groups = [
+            RatingGroup(dict(zip(dimensions, keys, strict=True)), keys[0], up, down)
+            for *keys, up, down in found
+        ]
+        return page_of(groups, limit, lambda group: list(group.keys.values()))
     if cursor:
         query = query.where(tuple_(*_ORDER) < decode_cursor(cursor, tuple[datetime, int]))
     query = query.add_columns(feedback.c.message_id.label("row_id"))
@@ -96,3 +131,14 @@ async def list_feedback(
         return await csv_file("feedback", _RATINGS.selected_columns.keys(), found.mappings().all())
     page = page_of(list(found), limit, lambda row: (row.at, row.row_id))
     return Page([from_row(row, RatedAnswer) for row in page.items], page.next_cursor)
+
+
+def _counts(
+    ratings: Select[*tuple[Any, ...]], dimensions: list[str], cursor: str | None
+) -> Select[*tuple[Any, ...]]:
+    """Returns a query for each group's keys, followed by its numbers of ratings up and down."""
+    rated = ratings.order_by(None).subquery().c
+    keys = [rated[name] for name in dimensions]
+    counts = (func.count().filter(rated.rating == each).label(each) for each in ("up", "down"))
+    query = select(*keys, *counts).group_by(*keys).order_by(*keys)
+    return query.where(after_group(cursor, keys)) if cursor else query

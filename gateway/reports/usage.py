@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from uuid import UUID
 
 from fastapi import Query, Request, Response
-from pydantic import AfterValidator, BeforeValidator
-from sqlalchemy import ColumnElement, Double, Text, exists, false, func, select
+from pydantic import AfterValidator
+from sqlalchemy import ColumnElement, Double, Text, exists, func, select
 
-from gateway.paging import Cursor, Limit, Page, bad_cursor, decode_cursor, encode_cursor
+from gateway.agents.choice import VersionNumber
+from gateway.paging import Cursor, Limit, Page, encode_cursor
+from gateway.reports.grouping import GroupBy, Key, after_group, dimensions_for
 from gateway.reports.spreadsheets import ALSO_CSV, MAX_ROWS, Format, csv_file
 from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, org_in_reach, require_admin
 from shared.chats import Usage
@@ -20,10 +22,10 @@ from shared.ledger import USAGE_COLUMNS
 
 router = api_router("usage")
 
-Dimension = Literal["day", "hour", "org", "user", "agent", "model", "chat"]
+Dimension = Literal["day", "hour", "org", "user", "agent", "agent_version", "agent_source", "model", "chat"]
 
 _TIME_IN_UTC = func.timezone("UTC", ledger.c.created_at)
-_KEYS: dict[Dimension, ColumnElement[str]] = {
+_KEYS: dict[str, ColumnElement[Any]] = {
     "day": func.to_char(_TIME_IN_UTC, "YYYY-MM-DD", type_=Text),
     "hour": func.to_char(_TIME_IN_UTC, 'YYYY-MM-DD"T"HH24":00:00Z"', type_=Text),
     "model": ledger.c.model,
@@ -31,6 +33,8 @@ _KEYS: dict[Dimension, ColumnElement[str]] = {
     "user": name_in(ledger.c.user_id),
     "org": ledger.c.org,
     "agent": ledger.c.agent,
+    "agent_version": ledger.c.agent_version,
+    "agent_source": ledger.c.agent_source,
 }
 _mean_first_token = func.avg(ledger.c.first_token_ms).filter(ledger.c.status != "failed")
 _FIGURES = (
@@ -50,23 +54,12 @@ def _in_utc(moment: datetime) -> datetime:
 Moment = Annotated[datetime, AfterValidator(_in_utc)]
 
 
-def _split_at_commas(values: list[str]) -> list[str]:
-    return [name.strip() for value in values for name in value.split(",")]
-
-
-GroupBy = Annotated[
-    list[Dimension],
-    BeforeValidator(_split_at_commas),
-    Query(description="One or more, with commas between them or repeated."),
-]
-
-
 @dataclass(slots=True, kw_only=True)
 class UsageGroup(Usage):
     # A value is None where the calls have none, such as `chat` outside a chat or `user` after an erasure.
-    keys: dict[str, str | None]
+    keys: dict[str, Key]
     # The first of `keys`.
-    key: str | None
+    key: Key
     calls: int
     mean_response_time_ms: float | None
     mean_first_token_ms: float | None
@@ -77,11 +70,12 @@ async def get_usage(
     request: Request,
     gateway: CurrentGateway,
     user: CurrentUser,
-    group_by: GroupBy = ["day"],  # noqa: B006  (FastAPI copies it)
+    group_by: GroupBy[Dimension] = ["day"],  # noqa: B006  (FastAPI copies it)
     since: Moment | None = None,
     until: Moment | None = None,
     chat_id: UUID | None = None,
     agent: str | None = None,
+    agent_version: VersionNumber | None = None,
     model: str | None = None,
     everyone: Annotated[bool, Query(alias="all", description="Every user's calls. For admins.")] = False,
     org: NamedOrg = None,
@@ -93,16 +87,14 @@ async def get_usage(
     if everyone := everyone or org is not None:
         require_admin(user, "see every user's usage")
         org = org_in_reach(user, org)
-    if everyone and org is None and "user" in group_by:
-        # One name in two organisations is two users.
-        group_by = [*group_by, "org"]
-    dimensions = list(dict.fromkeys(group_by))
+    dimensions = dimensions_for(group_by, across_orgs=everyone and org is None)
 
     equal = {
         "user_id": None if everyone else user.id,
         "org": org,
         "chat_uid": chat_id,
         "agent": agent,
+        "agent_version": agent_version,
         "model": model,
     }
     chosen = [ledger.c[name] == value for name, value in equal.items() if value is not None]
@@ -111,7 +103,7 @@ async def get_usage(
     if until:
         chosen.append(ledger.c.created_at < until)
     if cursor:
-        chosen.append(_after(cursor, dimensions))
+        chosen.append(after_group(cursor, [_KEYS[name] for name in dimensions]))
     keys = [_KEYS[name].label(name) for name in dimensions]
     query = select(*keys, *_FIGURES).where(*chosen).group_by(*keys).order_by(*keys)
     async with gateway.fair_share.connection(request, user.id) as conn:
@@ -130,22 +122,6 @@ async def get_usage(
         for row in rows[:limit]
     ]
     return Page(groups, encode_cursor(list(groups[-1].keys.values())) if len(rows) > limit else None)
-
-
-def _after(cursor: str, dimensions: list[Dimension]) -> ColumnElement[bool]:
-    """Matches the ledger rows whose group keys sort after the cursor's. A null sorts last."""
-    values = decode_cursor(cursor, list[str | None])
-    if len(values) != len(dimensions):
-        raise bad_cursor()
-    later: ColumnElement[bool] = false()
-    for name, value in reversed(list(zip(dimensions, values, strict=True))):
-        key = _KEYS[name]
-        later = (
-            key.is_(None) & later
-            if value is None
-            else key.is_(None) | (key > value) | ((key == value) & later)
-        )
-    return later
 
 
 def _owns_chat(user_id: str, chat_id: UUID) -> ColumnElement[bool]:

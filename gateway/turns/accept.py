@@ -15,6 +15,7 @@ import asyncpg
 import msgspec
 import structlog
 
+from gateway.agents.choice import agents_for_turn
 from gateway.attachments.checks import describe_attachments, model_without_vision
 from gateway.auth.authenticator import User, check_caller
 from gateway.bodies import check_size
@@ -27,6 +28,7 @@ from gateway.turns.request import TurnRequest
 from gateway.user_lock import user_lock
 from shared import tracing
 from shared.bus.wake import wake_one
+from shared.catalogue import Catalogue
 from shared.chats import Context
 from shared.chats.messages import IMAGE_TYPES
 from shared.chats.tree import to_rows
@@ -34,6 +36,7 @@ from shared.db import owner_check
 from shared.db.engine import Database, fetch
 from shared.errors import ApiError, Conflict, Invalid, NotFound, OverLimit
 from shared.limits.quotas import quota_error_from, rules_json
+from shared.settings.named_agents import AgentPin, AgentProfile
 from shared.text import to_json
 from shared.turns.abort import abort_chat
 from shared.turns.assignment import Assignment, deliver
@@ -105,8 +108,9 @@ class _NewTurn(msgspec.Struct, kw_only=True, omit_defaults=True):
     expected_updated_at: datetime | None = None
     expected_leaf_id: int | None = None
 
-    # From the settings.
+    # From the organisation's catalogue, and from the settings.
     agents: dict[str, list[str]]
+    pins: dict[str, AgentPin]
     models_without_vision: list[str]
     image_types: tuple[str, ...]
     max_held_turns: int
@@ -137,7 +141,8 @@ async def accept(
         placement = target if isinstance(target, Placement) else await target()
         if isinstance(placement, UUID):
             return await _repeat(gateway, user, request, placement)
-        new = await _new_turn(gateway, user, request, placement, turn_id)
+        catalogue, agents = await agents_for_turn(gateway.catalogues, user, request.agent)
+        new = await _new_turn(gateway, user, request, placement, turn_id, catalogue, agents)
         if idempotency:
             new.idempotency_key, new.request_hash = idempotency.key, idempotency.request_hash
         if interrupts:
@@ -150,16 +155,24 @@ async def accept(
             return await _start(gateway, new, msgspec.convert(result, _StoredTurn))
         if refusal == "repeat":
             return await _repeat(gateway, user, request, UUID(result["turn_id"]))
-        if refusal == "busy" and request.if_busy == "interrupt" and interrupts < _MAX_INTERRUPTS:
+        if refusal == "stale_catalogue":
+            await gateway.catalogues.current(user.org)
+        elif refusal == "busy" and request.if_busy == "interrupt" and interrupts < _MAX_INTERRUPTS:
             interrupts += 1
             await abort_chat(gateway.backends, result["chat_id"], keep=request.keep_stopped)
         elif isinstance(target, Placement) or refusal not in ("stale", "no_chat", "no_message"):
-            raise _error_for(gateway, result)
+            raise _error_for(gateway, result, agents)
     raise Conflict("chat_busy", "Other requests keep changing this chat. Try again.")
 
 
 async def _new_turn(
-    gateway: Gateway, user: User, request: TurnRequest, placement: Placement, turn_id: UUID
+    gateway: Gateway,
+    user: User,
+    request: TurnRequest,
+    placement: Placement,
+    turn_id: UUID,
+    catalogue: Catalogue,
+    agents: dict[str, AgentProfile],
 ) -> _NewTurn:
     settings, session_id = gateway.settings, uuid4()
     question, question_row = placement.question, None
@@ -178,7 +191,9 @@ async def _new_turn(
     return _NewTurn(
         id=turn_id,
         session_id=session_id,
-        spec=_spec_for(user, request, sum(each.role == "assistant" for each in placement.rounds)),
+        spec=_spec_for(
+            user, request, sum(each.role == "assistant" for each in placement.rounds), catalogue.revision
+        ),
         credentials=gateway.vault.encrypt(turn_id, request.credentials),
         user_lock=user_lock(user.id),
         unverified_key=None if user.is_verified else user.key_id,
@@ -201,23 +216,23 @@ async def _new_turn(
         expects_new_chat=placement.expects_new_chat,
         expected_updated_at=placement.expected_updated_at,
         expected_leaf_id=placement.expected_leaf_id,
-        agents={
-            name: [agent.model, *agent.models]
-            for name, agent in gateway.agents.items()
-            if agent.is_open_to(user.org)
-        },
-        models_without_vision=[name for name, model in gateway.models.items() if not model.vision],
+        agents={name: agent.models and [agent.model, *agent.models] for name, agent in agents.items()},
+        pins={name: agent.pin for name, agent in agents.items()},
+        models_without_vision=[name for name, model in catalogue.models.items() if not model.vision],
         image_types=IMAGE_TYPES,
         max_held_turns=settings.max_held_turns,
         wait_seconds=settings.wait_seconds,
     )
 
 
-def _spec_for(user: User, request: TurnRequest, given_rounds: int = 0) -> TurnSpec:
+def _spec_for(
+    user: User, request: TurnRequest, given_rounds: int = 0, revision: UUID | None = None
+) -> TurnSpec:
     """Makes the spec as far as it does not depend on the chat or on the user's limits."""
     return TurnSpec(
         **{name: getattr(request, name) for name in TurnSettings.__struct_fields__},
-        named_agent=request.agent,
+        catalogue_revision=revision,
+        named_agent=request.agent_name,
         named_model=request.model,
         params=request.params or {},
         from_member=not user.admin,
@@ -249,13 +264,15 @@ async def _start(gateway: Gateway, new: _NewTurn, stored: _StoredTurn) -> Accept
     elif not stored.is_held:
         await wake_one(gateway.backends.redis, "turns", str(new.id))
     structlog.contextvars.bind_contextvars(turn_id=new.id, chat_id=stored.chat_uid)
-    spec = msgspec.structs.replace(new.spec, **stored.decided)
+    pin = new.pins[stored.decided["agent"]]
+    spec = msgspec.structs.replace(new.spec, **stored.decided | {"pins": [pin]})
     turn = Turn(
         id=new.id,
         chat_id=stored.chat_uid,
         session_id=new.session_id,
         user_message_id=stored.question_uid,
         agent=spec.agent,
+        agent_version=pin.version,
         model=spec.model,
         status="held" if stored.is_held else "queued",
     )
@@ -267,7 +284,7 @@ async def _repeat(gateway: Gateway, user: User, request: TurnRequest, turn_id: U
         return Accepted(await own_turn(conn, user.id, turn_id), _spec_for(user, request), repeat=True)
 
 
-def _error_for(gateway: Gateway, result: dict[str, Any]) -> ApiError:
+def _error_for(gateway: Gateway, result: dict[str, Any], agents: dict[str, AgentProfile]) -> ApiError:
     """Words a refusal of `accept_turn_v1`."""
     match result["refusal"]:
         case "no_chat" | "no_message" | "no_agent" | "no_attachment" as missing:
@@ -278,11 +295,16 @@ def _error_for(gateway: Gateway, result: dict[str, Any]) -> ApiError:
             message = "`parent_id` is not the chat's newest message. Load the messages again."
             return Conflict("stale_parent", message)
         case "not_agents_model":
-            agent = gateway.agents[result["agent"]]
+            agent = agents[result["agent"]]
             message = (
                 f"The agent {agent.name} does not use this model. Choose from: {', '.join(agent.models)}."
             )
             return Invalid("unknown_model", message)
+        case "agent_without_model":
+            message = (
+                f"None of the models of the agent {result['agent']} is left. Ask an admin to give it one."
+            )
+            return Conflict("agent_without_model", message)
         case "no_vision":
             return model_without_vision(gateway, result["model"])
         case "held_turn_limit":

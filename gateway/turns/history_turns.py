@@ -117,7 +117,7 @@ async def _waiting_segment(
 def _may_resume(waiting: Segment, request: TurnRequest) -> bool:
     """Tells whether a request that settles a waiting turn's calls can resume it, or needs a new turn."""
     its = waiting.spec
-    is_same_agent = request.agent in ("", its.agent, its.named_agent)
+    is_same_agent = request.agent_name in ("", its.agent, its.named_agent)
     is_same_model = request.model in ("", its.model, its.named_model)
     # Another agent or model needs a turn of its own. An approval holds only for the turn that asked for it.
     needs_approval = any(call.needs == "approval" for call in waiting.calls)

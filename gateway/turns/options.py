@@ -66,7 +66,7 @@ def _distinct(tools: list[ToolDeclaration]) -> list[ToolDeclaration]:
 
 class TurnOptions(JsonObject):
     agent: str | None = None
-    """A name from `GET /v1/agents`. By default, that of the last answer or of the one that is replaced."""
+    """A name from `GET /v1/agents`, or NAME@VERSION. By default, that of the last or the replaced answer."""
     switch_agent: bool = False
     """Return to `agent` after it has handed off. Without this, naming it again changes nothing."""
     model: str | None = None

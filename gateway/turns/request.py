@@ -26,13 +26,19 @@ class TurnRequest(TurnSettings, kw_only=True):
     if_busy: Literal["reject", "interrupt", "queue"] = "reject"
     credentials: Credentials | None = None
 
+    @property
+    def agent_name(self) -> str:
+        """The named agent without its version, which follows an `@`."""
+        return self.agent.partition("@")[0]
+
     async def check(self, gateway: Gateway, user: User) -> None:
         """Refuses what is wrong with the request whatever its chat."""
         limits = gateway.settings
         check_json_size("Metadata", self.custom_data, limits, "max_metadata_bytes")
         check_context(self.context, limits)
-        if self.model and self.model not in gateway.models:
-            message = f"There is no such model. Choose from: {', '.join(gateway.models)}."
+        models = (await gateway.catalogues.knowing(user.org, self.model)).models
+        if self.model and self.model not in models:
+            message = f"There is no such model. Choose from: {', '.join(models)}."
             raise Invalid("unknown_model", message)
         if self.tools:
             check_json_size("The tools", self.tools, limits, "max_schema_bytes")

@@ -67,7 +67,7 @@ def _select_views() -> Select[*tuple[Any, ...]]:
             select(other.uid).where(other.id == message.parent_id).label("parent_id"),
             *message["session_id", "turn_id", "role", "content", "reasoning", "model_id", "tool_calls"],
             *message["tool_call_id", "sources", "status", "error", "editor_id", "metadata"],
-            *message["created_at", "deleted_at"],
+            *message["agent_version", "agent_source", "created_at", "deleted_at"],
             _CONTEXT,
             # The answers of the first release name no agent.
             func.coalesce(message.agent, case((message.turn_id.is_not(None), DEFAULT_AGENT))).label("agent"),

@@ -8,6 +8,7 @@ from uuid import UUID
 from shared.chats.citations import Citation
 from shared.chats.columns import stored_result
 from shared.chats.messages import Role, Source, ToolCall, ToolResult
+from shared.settings.named_agents import AgentSource
 
 Outcome = Literal["done", "aborted", "failed"]
 Rating = Literal["up", "down"]
@@ -86,6 +87,8 @@ class MessageView:
     context: str | None = None
     reasoning: str | None = None
     agent: str | None = None
+    agent_version: int | None = None
+    agent_source: AgentSource | None = None
     model_id: str | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
@@ -116,6 +119,10 @@ class TurnResult:
     answer: str
     # None for a turn that ended while it was held, and so stored no message.
     message_id: UUID | None
+    # The agent that finished the answer.
+    agent: str | None = None
+    agent_version: int | None = None
+    agent_source: AgentSource | None = None
     finish_reason: str | None
     rounds: int
     tool_calls: int

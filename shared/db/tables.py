@@ -80,6 +80,9 @@ chat_messages = Table(
     Column("parts", Json),
     Column("reasoning", Text),
     Column("agent", Text),
+    Column("agent_version", Integer),
+    # An `AgentSource`: whether the version is one of the settings file's or of the organisation's.
+    Column("agent_source", Text),
     Column("model_id", Text),
     Column("tool_calls", Json),
     Column("tool_call_id", Text),
@@ -294,6 +297,8 @@ ledger = Table(
     Column("turn_id", Uuid),
     Column("round", Integer),
     Column("agent", Text),
+    Column("agent_version", Integer),
+    Column("agent_source", Text),
     Column("purpose", Text, nullable=False),
     Column("model", Text, nullable=False),
     # Whether the model is the organisation's own, so that its key paid for the call.

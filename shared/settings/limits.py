@@ -42,6 +42,14 @@ class Limits(SettingsGroup):
     """Maximum rounds (a model call and its tool calls) in a turn. The last must answer without tools."""
     max_handoffs: Annotated[int, Field(ge=0)] = 4
     """Maximum handoffs between agents in one turn. After that, handoff tools are no longer offered."""
+    max_org_agents: PositiveInt = 100
+    """Maximum number of agents that one organisation may have through the API."""
+    max_agent_versions: PositiveInt = 10_000
+    """Maximum number of versions that all of one organisation's agents may have together."""
+    max_agent_bytes: PositiveInt = 128 * KIB
+    """Maximum size of the definition of an organisation's agent, as JSON."""
+    max_agent_bases: Annotated[int, Field(ge=1, le=8)] = 4
+    """Maximum length of the chain of bases below an organisation's agent."""
     unasked_note_changes: Annotated[int, Field(ge=0)] = 5
     """How many existing notes a turn may overwrite or delete before further ones need the user's approval."""
     max_held_turns: PositiveInt = 8

@@ -1,7 +1,7 @@
 """Settings for one named agent: its prompt, models, tools and approval rules."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -11,6 +11,7 @@ DEFAULT_AGENT = "default"
 
 # An agent's name is part of its handoff tool's name, which providers limit to 64 characters of this kind.
 AgentName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=48)]
+AgentSource = Literal["file", "org"]
 _Folder = Annotated[str, Field(min_length=1), AfterValidator(lambda folder: folder.strip("/") + "/")]
 
 
@@ -40,8 +41,24 @@ class NamedAgentSettings(SettingsGroup):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class AgentPin:
+    """Names the version of an agent that a turn runs as, whatever is published later."""
+
+    agent: str = ""
+    # The settings file and an organisation each number their versions of a name from 1.
+    version: int = 0
+    source: AgentSource = "file"
+    # The rows of `agent_versions`: the agent's own, then those of its bases.
+    ids: tuple[int, ...] = ()
+    # For the estimate of a turn's first prompt. Agents with one key send the same tools and the same prompt
+    # from the file, to which this one adds so many tokens.
+    preamble_key: str = ""
+    added_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class AgentProfile:
-    """An agent's effective configuration, with unset fields filled in from the top-level settings."""
+    """An agent's effective configuration, with unset fields filled in from its base or the settings."""
 
     name: str
     description: str
@@ -55,6 +72,23 @@ class AgentProfile:
     run_unasked: list[str]
     handoffs: list[str]
     orgs: list[str] | None
+    # A `Catalogue` fills these in. An agent from the settings file has no base.
+    base: "AgentProfile | None" = None
+    pin: AgentPin = AgentPin()
+
+    @property
+    def version(self) -> int:
+        return self.pin.version
+
+    @property
+    def lineage(self) -> list["AgentProfile"]:
+        """This agent, its base, that one's base, and so on. The last is from the settings file."""
+        return [self, *(self.base.lineage if self.base else ())]
+
+    @property
+    def chain(self) -> list[str]:
+        """The names in `lineage`."""
+        return [each.name for each in self.lineage]
 
     def is_open_to(self, org: str | None) -> bool:
         return self.orgs is None or org in self.orgs

@@ -20,6 +20,7 @@ from shared.db.rows import from_row
 from shared.db.tables import call_states
 from shared.events import LastEvent, MemoryCompacted, ToolCallResult, last_event
 from shared.ledger import ClosedCall
+from shared.settings.named_agents import AgentPin
 from shared.text import to_json
 from shared.turns import state
 from shared.turns.calls import CallState
@@ -51,7 +52,9 @@ class Answer:
 
     def row_of(self, message: Message, **columns: Any) -> dict[str, Any]:
         """Returns the columns with which a message is stored as a part of this answer."""
-        return to_columns(message) | {"session_id": self.session_id, "turn_id": self.turn_id} | columns
+        ids = {"session_id": self.session_id, "turn_id": self.turn_id}
+        author = message.agent if message.role == "assistant" else None
+        return to_columns(message) | ids | self.spec.version_columns(author) | columns
 
     def round_metadata(self, round_: int, joined_at: Sequence[int]) -> dict[str, Any]:
         """Returns the `metadata` of the model's message in this round."""
@@ -93,6 +96,8 @@ class Ending:
     messages: list[dict[str, Any]]
     result: TurnResult
     named_agent: str
+    # The `pins` for a held turn that goes on with this turn's last agent.
+    last_pins: list[AgentPin]
     # A model call whose row in the ledger is still open.
     closing: ClosedCall | None = None
     # The argument of `store_recipes_v1`, if a worker has recipes of model requests left to store.
@@ -130,6 +135,8 @@ def plan_ending(
     result = TurnResult(
         answer="".join(message.text for message in [*rounds, last]),
         message_id=last.id,
+        agent=last.agent,
+        **answer.spec.version_columns(last.agent),
         finish_reason=reply.finish_reason if outcome == "done" else "error" if failure else "aborted",
         rounds=len(rounds) + was_asked,
         tool_calls=len(results),
@@ -154,7 +161,14 @@ def plan_ending(
         metadata["messages_left_out"] = reply.messages_left_out
     rows = [answer.row_of(Message("tool", [each], agent=last.agent)) for _, each in interrupted]
     rows.append(answer.row_of(last, metadata=metadata, sources=result.sources, error=failure))
-    ending = Ending(outcome=outcome, messages=rows, result=result, named_agent=answer.spec.named_agent)
+    pin = answer.spec.pin_of(last.agent)
+    ending = Ending(
+        outcome=outcome,
+        messages=rows,
+        result=result,
+        named_agent=answer.spec.named_agent,
+        last_pins=[pin] if pin else [],
+    )
     return ending, [*(ToolCallResult.of(*pair) for pair in interrupted), last_event(outcome, result, failure)]
 
 

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 from typing import Any, Literal
+from uuid import UUID
 
 from msgspec import Struct, field
+
+from shared.settings.named_agents import AgentPin
 
 
 @dataclass(slots=True, frozen=True)
@@ -62,6 +65,10 @@ class TurnSpec(TurnSettings, frozen=True, kw_only=True):  # type: ignore[misc]
 
     agent: str = ""
     model: str = ""
+    # The version of its first agent, and then that of each agent that it was handed to.
+    pins: list[AgentPin] = field(default_factory=list)
+    # The revision of the organisation's catalogue as the turn was accepted.
+    catalogue_revision: UUID | None = None
     # The agent and the model that the request named, if any.
     named_agent: str = ""
     named_model: str = ""
@@ -86,6 +93,15 @@ class TurnSpec(TurnSettings, frozen=True, kw_only=True):  # type: ignore[misc]
     given_rounds: int = 0
     # How many rounds the limit on rounds leaves out, for a client whose every request gets the whole limit.
     uncounted_rounds: int = 0
+
+    def pin_of(self, agent: str | None) -> AgentPin | None:
+        """Returns the version that this agent last ran as. A turn from release 0.2.0 has none."""
+        return next((pin for pin in reversed(self.pins) if pin.agent == agent), None)
+
+    def version_columns(self, agent: str | None) -> dict[str, Any]:
+        """Returns the columns that say which version of this agent wrote a message or called a model."""
+        pin = self.pin_of(agent)
+        return {"agent_version": pin and pin.version, "agent_source": pin and pin.source}
 
     def can_ask_about(self, tool_name: str) -> bool:
         """Tells whether the client can be asked to approve a call of this tool."""

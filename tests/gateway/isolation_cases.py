@@ -13,6 +13,10 @@ ROUTES = {
     "GET /v1/me": NO_BODY,
     "GET /v1/models": NO_BODY,
     "GET /v1/agents": NO_BODY,
+    "PUT /v1/agents/{name}": [{"prompt": "mine now"}, {"base": "{name}"}],
+    "DELETE /v1/agents/{name}": NO_BODY,
+    "GET /v1/agents/{name}/versions": NO_BODY,
+    "POST /v1/agents/{name}/publish": [{"version": 1}],
     "GET /v1/usage": NO_BODY,
     "GET /v1/feedback": NO_BODY,
     "GET /v1/audit": NO_BODY,
@@ -142,6 +146,7 @@ IN_TURN = [
     {"all": True, "group_by": "user"},
     {"all": True, "chat_id": "{chat_id}"},
     {"org": "{org}"},
+    {"group_by": "agent_version"},
     {"chat_id": "{chat_id}"},
     {"key": "{chat}"},
     # In capitals, so that a route which only repeats it is not taken for a leak.

@@ -31,7 +31,7 @@ async def test_every_json_body_has_an_example_that_works(stack):
     user = stack.user(admin=True)
     turn = await user.ask("something to act on")
     ids = {"chat_id": turn.chat_id, "message_id": turn.question_id, "turn_id": turn.turn_id}
-    ids |= {"org": "some-org", "user_id": "someone"}
+    ids |= {"org": "some-org", "user_id": "someone", "name": "rivers"}
     bodies = [
         (method, path, content["application/json"])
         for path, methods in (await user.get("/openapi.json"))["paths"].items()

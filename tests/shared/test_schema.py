@@ -8,7 +8,15 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from shared.backends import open_backends
-from shared.db import attachment_tables, limit_tables, model_tables, note_tables, owner_tables, tables  # noqa: F401
+from shared.db import (  # noqa: F401
+    agent_tables,
+    attachment_tables,
+    limit_tables,
+    model_tables,
+    note_tables,
+    owner_tables,
+    tables,
+)
 from shared.db.columns import metadata
 from shared.db.engine import engine_for
 from shared.db.migrate import MIGRATIONS, alembic_config, migrate

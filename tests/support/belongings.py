@@ -43,6 +43,7 @@ async def furnish(stack, model, user):
     await user.delete(f"/v1/notes/{SECRET}.md")
     if org:
         await put(admin, f"@org/{SHARED}.md", f"{SHARED} handbook", tag=SHARED)
+        await admin.call("PUT", "/v1/agents/helper", json={"description": SHARED, "prompt": SHARED})
     await settled(user)
 
     sent, _unused = [
@@ -73,6 +74,7 @@ async def furnish(stack, model, user):
         "share_id": share["id"],
         "token": share["token"],
         "org": org,
+        "name": "helper",
         "user_id": user.id,
         "chat": "standup",
         "path": "diary.md",

@@ -26,10 +26,12 @@ from agent_worker.portability.importing.rows import (
 from agent_worker.portability.importing.source import ImportFile
 from agent_worker.portability.job import Job
 from agent_worker.portability.layout import ChatRecord
+from shared.catalogue.store import has_published_prompt
 from shared.chats import Attachment
 from shared.db.columns import Json
 from shared.db.tables import chat_messages, chats, feedback, turns
 from shared.errors import Invalid, TooLarge
+from shared.owners import org_of
 from shared.turns.state import IS_LIVE
 
 _ROWS_AT_ONCE = 2000
@@ -60,7 +62,7 @@ async def prepare_chat(job: Job, source: ImportFile, chat: NewChat) -> None:
     if drop_open_calls(chat.record):
         chat.left_out.append(_OPEN_CALLS_LEFT_OUT)
     root = chat.record.messages[0]
-    if root.content and not _may_give_a_prompt(job):
+    if root.content and not await _may_give_a_prompt(job):
         root.content = ""
         chat.left_out.append(_PROMPT_LEFT_OUT)
     with_files = [message for message in chat.record.messages if message.attachments]
@@ -78,8 +80,12 @@ async def prepare_chat(job: Job, source: ImportFile, chat: NewChat) -> None:
             chat.attachments[record.id] = await store_attachment(job, record, file, for_model)
 
 
-def _may_give_a_prompt(job: Job) -> bool:
-    return job.claim.admin or not any(agent.prompt for agent in job.settings.agent_catalogue().values())
+async def _may_give_a_prompt(job: Job) -> bool:
+    if job.claim.admin:
+        return True
+    in_the_file = any(agent.prompt for agent in job.settings.agent_catalogue().values())
+    async with job.db.connection() as conn:
+        return not (in_the_file or await has_published_prompt(conn, org_of(job.user_id)))
 
 
 async def store_chats(job: Job, batch: list[NewChat], position: int) -> None:

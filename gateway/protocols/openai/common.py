@@ -11,6 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.requests import HTTPConnection
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from gateway.agents.choice import VERSIONED_NAME
 from gateway.auth.authenticator import User
 from gateway.bodies import JsonObject, parse_json, validated
 from gateway.chats.instructions import checked_instructions
@@ -298,10 +299,13 @@ class OpenAiRequest(JsonObject):
     def _agent_and_model(self, gateway: Gateway, user: User) -> tuple[str, str]:
         if self.agent:
             return self.agent, "" if self.model == self.agent else self.model or ""
-        agents = [name for name, agent in gateway.agents.items() if agent.is_open_to(user.org)]
-        if not self.model or self.model in agents:
+        # The route has called `Catalogues.knowing`.
+        catalogue = gateway.catalogues.cached(user.org)
+        if not self.model or self.model in catalogue.agents:
             return self.model or "", ""
-        if self.model in gateway.models:
+        if self.model in catalogue.models:
             return DEFAULT_AGENT, self.model
-        names = ", ".join(dict.fromkeys([*agents, *gateway.models]))
+        if VERSIONED_NAME.fullmatch(self.model):
+            return self.model, ""
+        names = ", ".join(dict.fromkeys([*catalogue.agents, *catalogue.models]))
         raise ModelNotFound("model_not_found", f"`model` must be an agent or a model. Choose from: {names}.")

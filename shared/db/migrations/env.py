@@ -3,7 +3,14 @@
 from alembic import context
 
 # Importing these modules registers their tables in `metadata`.
-from shared.db import attachment_tables, limit_tables, model_tables, note_tables, tables  # noqa: F401
+from shared.db import (  # noqa: F401
+    agent_tables,
+    attachment_tables,
+    limit_tables,
+    model_tables,
+    note_tables,
+    tables,
+)
 from shared.db.columns import metadata
 
 context.configure(connection=context.config.attributes["connection"], target_metadata=metadata)

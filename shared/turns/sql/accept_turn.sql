@@ -105,6 +105,12 @@ BEGIN
         END IF;
     END IF;
 
+    -- The agents and models in `given` are from the gateway's cache.
+    IF (SELECT revision FROM catalogue_revisions WHERE owner = coalesce(org_key, ''))
+        IS DISTINCT FROM (spec ->> 'catalogue_revision')::uuid
+    THEN
+        RETURN '{"refusal": "stale_catalogue"}';
+    END IF;
     decided := choose_agent_v1(
         owner_key, given, limit_rules, chat.agent,
         inherited_spec_v1(chat.id, coalesce(replaces, below, chat.leaf_id), is_held, replaces IS NOT NULL, question IS NULL)

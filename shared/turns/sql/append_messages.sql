@@ -12,11 +12,12 @@ BEGIN
         INSERT INTO chat_messages (
             chat_id, parent_id, uid, session_id, turn_id, client_id, editor_id, role, content, parts, reasoning,
             agent, model_id, tool_calls, tool_call_id, attachments, provider_state, broken_calls, results_shown,
-            error, sources, metadata
+            error, sources, metadata, agent_version, agent_source
         ) VALUES (
             chat, parent, m.uid, m.session_id, m.turn_id, m.client_id, m.editor_id, m.role, m.content, m.parts,
             m.reasoning, m.agent, m.model_id, m.tool_calls, m.tool_call_id, m.attachments, m.provider_state,
-            m.broken_calls, m.results_shown, m.error, coalesce(m.sources, '[]'), coalesce(m.metadata, '{}')
+            m.broken_calls, m.results_shown, m.error, coalesce(m.sources, '[]'), coalesce(m.metadata, '{}'),
+            m.agent_version, m.agent_source
         ) RETURNING id INTO parent;
     END LOOP;
     RETURN parent;

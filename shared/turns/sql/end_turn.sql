@@ -57,7 +57,9 @@ BEGIN
             IF held.spec @> '{"follows_handoffs": true}' AND last -> 'agent' <> held.spec -> 'agent'
                 AND coalesce(held.spec ->> 'named_agent', '') IN ('', ending ->> 'named_agent')
             THEN
-                held.spec := held.spec || jsonb_build_object('agent', last -> 'agent', 'model', last -> 'model_id');
+                held.spec := held.spec || jsonb_build_object(
+                    'agent', last -> 'agent', 'model', last -> 'model_id', 'pins', ending -> 'last_pins'
+                );
             END IF;
             leaf := append_messages_v1(chat, leaf, jsonb_build_array(held.held_question || jsonb_build_object(
                 'session_id', gen_random_uuid(),

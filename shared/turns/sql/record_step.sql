@@ -43,11 +43,13 @@ BEGIN
         refusal := refuse_call_v1(payer, opening ->> 'model', limit_rules);
         IF refusal IS NULL THEN
             INSERT INTO ledger (
-                id, user_id, turn_id, chat_uid, round, purpose, model, agent, status, estimated, prompt_tokens, cost
+                id, user_id, turn_id, chat_uid, round, purpose, model, agent, status, estimated, prompt_tokens, cost,
+                agent_version, agent_source
             ) VALUES (
                 (opening ->> 'id')::uuid, payer, turn_id, chat_uid, (opening -> 'round')::integer,
                 opening ->> 'purpose', opening ->> 'model', opening ->> 'agent', 'started', true,
-                (opening -> 'prompt_tokens')::integer, (opening ->> 'cost')::float8
+                (opening -> 'prompt_tokens')::integer, (opening ->> 'cost')::float8,
+                (opening ->> 'agent_version')::integer, opening ->> 'agent_source'
             ) ON CONFLICT DO NOTHING;
         END IF;
     END IF;

@@ -3,7 +3,7 @@
 --
 -- For a first attempt it also loads the path, and opens the ledger's row for the first model call, so that the
 -- worker can call the model with no further round trip. `terms` has a `ModelTerms` for each model, and
--- `preamble_tokens` what each agent's prompt and tools add to a request.
+-- `preamble_tokens` what a prompt and tools add to a request, by the `preamble_key` of an `AgentPin`.
 CREATE FUNCTION start_attempt_v1(
     turn turns, time_queued interval, terms jsonb, preamble_tokens jsonb, may_call_model boolean
 ) RETURNS text LANGUAGE plpgsql AS $$
@@ -11,6 +11,7 @@ CREATE FUNCTION start_attempt_v1(
 DECLARE
     chat record;
     model text;
+    pin jsonb := turn.spec -> 'pins' -> 0;
     path json;
     tokens integer;
     ledger_row uuid;
@@ -33,14 +34,17 @@ BEGIN
     IF turn.attempt = 1 AND turn.abort_requested_at IS NULL AND terms ? model THEN
         SELECT loaded.messages, least(loaded.tokens, (terms -> model -> 'budget')::integer) INTO path, tokens
         FROM load_path_v1(turn.chat_id, turn.id, model, terms -> model) loaded;
-        tokens := tokens + coalesce((preamble_tokens -> (turn.spec ->> 'agent'))::integer, 0);
+        tokens := tokens + coalesce((preamble_tokens -> (pin ->> 'preamble_key'))::integer, 0)
+            + coalesce((pin -> 'added_tokens')::integer, 0);
         -- A turn with credentials first connects to its tool servers, which may take seconds.
         IF may_call_model AND turn.credentials IS NULL THEN
             INSERT INTO ledger (
-                id, user_id, turn_id, chat_uid, round, purpose, model, agent, status, estimated, prompt_tokens, cost
+                id, user_id, turn_id, chat_uid, round, purpose, model, agent, status, estimated, prompt_tokens, cost,
+                agent_version, agent_source
             ) VALUES (
                 gen_random_uuid(), turn.user_id, turn.id, chat.uid, 1, 'answer', model, turn.spec ->> 'agent',
-                'started', true, tokens, tokens * (terms -> model ->> 'prompt_price')::float8 / 1e6
+                'started', true, tokens, tokens * (terms -> model ->> 'prompt_price')::float8 / 1e6,
+                (pin ->> 'version')::integer, pin ->> 'source'
             ) RETURNING id INTO ledger_row;
         END IF;
     END IF;

@@ -55,6 +55,10 @@ async def test_a_user_sees_their_agents_and_no_prompt(user):
         "description": "Orders",
         "model": "mini",
         "models": ["mini", "large"],
+        "version": 1,
+        "source": "file",
+        "base": None,
+        "draft": None,
     }
     for name in ("secret", "nobody"):
         assert await user.refusal("POST", "/v1/turns", json={"message": "hi", "agent": name}) == (

@@ -24,6 +24,7 @@ async def create_chat_completion(
     """Answers the messages, in the chat that they match or in a new one. Hanging up aborts the turn."""
 
     async def start(request_digest: str) -> Segment:
+        await gateway.catalogues.knowing(user.org, body.model)
         return await answer_history(gateway, user, *body.read(gateway, user, request_digest))
 
     segment = await start_once(gateway, user, request, start)

@@ -23,6 +23,7 @@ async def start_response(
     """Answers the body's input, which follows the stored response that `previous` names, if any."""
     body.input = await resolve_references(gateway, user, body.input)
     history = await _history_after(gateway, user, previous) if previous else History()
+    await gateway.catalogues.knowing(user.org, body.model)
     request = body.read(gateway, user, history, user_agent, request_digest)
     return await answer_history(gateway, user, request, history)
 

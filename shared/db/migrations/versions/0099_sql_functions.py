@@ -6,7 +6,7 @@ This is the release's last migration, since the functions use the tables of all 
 from shared.db.sql_functions import create_functions
 
 revision = "0099"
-down_revision = "0010"
+down_revision = "0011"
 
 
 def upgrade() -> None:
@@ -14,5 +14,7 @@ def upgrade() -> None:
     create_functions("append_messages.sql", "close_call.sql", "load_path.sql", "store_recipes.sql")
     create_functions("start_attempt.sql", "claim_turn.sql", "record_step.sql", "end_turn.sql")
     create_functions("create_chat.sql", "activate_path.sql", "measure_path.sql")
-    create_functions("see_user.sql", "inherited_spec.sql", "choose_agent.sql", "accept_turn.sql")
+    create_functions(
+        "see_user.sql", "inherited_spec.sql", "usable_agent.sql", "choose_agent.sql", "accept_turn.sql"
+    )
     create_functions("find_message.sql", "match_list.sql", "turns_for_question.sql", "find_ended_turn.sql")

@@ -1,0 +1,89 @@
+"""Reads a TOML file of `[agents.NAME]` tables, and publishes them through the API."""
+
+import tomllib
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from urllib.parse import quote
+
+from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
+
+from anabranch.client.api import Api, Json, ResponseError
+from anabranch.errors import CommandError
+from shared.settings.named_agents import DEFAULT_AGENT
+
+
+class FileAgent(BaseModel):
+    """The keys that decide the order of publishing. The gateway checks the rest."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, JsonValue]
+
+    base: str = DEFAULT_AGENT
+    handoffs: list[str] = []
+
+
+class _File(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    agents: dict[str, FileAgent]
+
+
+def read_agents(path: Path) -> dict[str, FileAgent]:
+    try:
+        return _File.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig"))).agents
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"]))
+        raise CommandError(
+            f"{path} must hold only [agents.NAME] tables. `{place}`: {problem['msg']}"
+        ) from None
+    except ValueError as error:
+        raise CommandError(f"{path} is not TOML: {error}") from None
+
+
+def apply_agents(api: Api, agents: dict[str, FileAgent], *, draft: bool, scope: Json) -> Iterator[Json]:
+    """Stores each agent after those that it needs, and yields the replies. `scope` may name an `org`."""
+
+    def put(name: str, definition: Json) -> Json:
+        try:
+            return api.call("PUT", agent_path(name), params=scope | {"draft": draft}, json=definition)
+        except ResponseError as error:
+            raise CommandError(f"{name}: {error}") from error
+
+    listed = api.call("GET", "/v1/agents", params=scope | {"all": True})["items"]
+    missing = agents.keys() - {each["name"] for each in listed if each["version"]}
+    unfinished = {}
+    for name in _in_order(agents):
+        definition = agents[name].model_dump(exclude_unset=True)
+        missing.discard(name)
+        if missing.intersection(handoffs := agents[name].handoffs) and not draft:
+            # New agents that hand off to each other: one has to be there before it can name the other.
+            put(name, definition | {"handoffs": [each for each in handoffs if each not in missing]})
+            unfinished[name] = definition
+        else:
+            yield put(name, definition)
+    for name, definition in unfinished.items():
+        yield put(name, definition)
+
+
+def agent_path(name: str) -> str:
+    return f"/v1/agents/{quote(name, safe='')}"
+
+
+def _in_order(agents: dict[str, FileAgent]) -> list[str]:
+    """Sorts each agent after its base and, unless handoffs form a cycle, after those that it hands off to."""
+
+    def after(needs: dict[str, set[str]]) -> list[str]:
+        graph = {name: sorted(needed & agents.keys() - {name}) for name, needed in needs.items()}
+        return list(TopologicalSorter(graph).static_order())
+
+    try:
+        return after({name: {each.base, *each.handoffs} for name, each in agents.items()})
+    except CycleError:
+        try:
+            return after({name: {each.base} for name, each in agents.items()})
+        except CycleError as error:
+            raise CommandError(
+                f"These agents are based on each other: {', '.join(error.args[1][1:])}."
+            ) from None
