@@ -5,7 +5,19 @@ import sys
 import typer
 
 from anabranch import terminal
-from anabranch.commands import agents, ask, dev, keys, notes, portability, services, support, users
+from anabranch.commands import (
+    agents,
+    ask,
+    dev,
+    keys,
+    notes,
+    orgs,
+    portability,
+    services,
+    shares,
+    support,
+    users,
+)
 from anabranch.errors import CommandError
 from shared.errors import ApiError, StartupError
 
@@ -28,6 +40,8 @@ app.add_typer(agents.app, name="agents")
 app.add_typer(notes.app, name="notes")
 app.add_typer(keys.app, name="keys")
 app.add_typer(users.app, name="users")
+app.add_typer(orgs.app, name="orgs")
+app.add_typer(shares.app, name="shares")
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from starlette.middleware.cors import CORSMiddleware
 
 from gateway import catalogue, jobs
+from gateway.accounts import key_routes, org_routes
 from gateway.accounts import routes as account_routes
 from gateway.agents import routes as agent_routes
 from gateway.api_docs import mount_api_docs
@@ -67,6 +68,8 @@ ROUTERS = (
     usage.router,
     limit_routes.router,
     account_routes.router,
+    org_routes.router,
+    key_routes.router,
     audit.router,
     feedback.router,
     inspection.router,

@@ -11,7 +11,7 @@ import structlog
 from sqlalchemy import ColumnElement, Executable, Table, delete, literal, select, union, update
 
 from gateway.accounts.tables import owned_tables
-from gateway.accounts.users import forget_user, is_known
+from gateway.accounts.users import forget_user
 from gateway.state import Gateway
 from shared import audit
 from shared.attachments import erase_attachments
@@ -64,7 +64,7 @@ async def _erasure(gateway: Gateway, owner: str, actor: str, action: str) -> Asy
         return in_org(table, org) if org and not name else literal(owner) == key_column(table)
 
     async with gateway.db.transaction(seconds=_STEP_SECONDS) as conn:
-        if not (await is_known(conn, owner) or await owner_check.was_removed(conn, owner)):
+        if not (await owner_check.is_known(conn, owner) or await owner_check.was_removed(conn, owner)):
             raise NotFound("user" if name else "organisation")
         await owner_check.begin_removal(conn, owner)
         await audit.record(conn, actor, action, name or org, org=org)

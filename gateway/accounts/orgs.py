@@ -9,11 +9,10 @@ from pydantic.json_schema import SkipJsonSchema
 from sqlalchemy import select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway.accounts.users import is_known
 from gateway.bodies import JsonObject
 from gateway.paging import Page, decode_cursor, page_of
 from shared import audit
-from shared.db.owner_check import admit_owner
+from shared.db.owner_check import admit_owner, is_known
 from shared.db.owner_tables import orgs
 from shared.db.rows import from_row
 from shared.errors import NotFound

@@ -7,7 +7,7 @@ from fastapi import Query
 from pydantic import Field, StrictBool
 from sqlalchemy import select
 
-from gateway.accounts import erase, key_routes, org_routes, users
+from gateway.accounts import erase, users
 from gateway.bodies import JsonObject
 from gateway.limits.remaining import LimitsInForce, read_limits_in_force
 from gateway.paging import Cursor, Limit, Page
@@ -24,8 +24,6 @@ from shared.errors import NotFound
 from shared.owners import is_name, owner_key
 
 router = api_router("users")
-router.include_router(org_routes.router)
-router.include_router(key_routes.router)
 
 
 @dataclass(slots=True)

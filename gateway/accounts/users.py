@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import delete, exists, func, select, update
+from sqlalchemy import delete, func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.paging import Page, decode_cursor, page_of
 from shared import audit
 from shared.db.owner_check import admit_owner
 from shared.db.owner_columns import name_in
-from shared.db.owner_tables import orgs, users
+from shared.db.owner_tables import users
 from shared.db.rows import from_row
 from shared.db.tables import turns
 from shared.errors import Conflict, Invalid
-from shared.owners import MAX_NAME, is_name, name_of, org_of, owner_key
+from shared.owners import MAX_NAME, is_name, owner_key
 from shared.text import to_json
 from shared.turns.state import IS_LIVE, request_abort
 
@@ -85,12 +85,6 @@ async def forget_user(conn: AsyncConnection, user_id: str) -> None:
     own = users.c.user_id == user_id
     await conn.execute(delete(users).where(own, ~users.c.disabled))
     await conn.execute(update(users).where(own).values(groups=[], last_seen_at=None))
-
-
-async def is_known(conn: AsyncConnection, owner: str) -> bool:
-    """Tells whether the user or organisation with this owner key was seen or made, and not erased since."""
-    has_row = users.c.user_id == owner if name_of(owner) else orgs.c.org == org_of(owner)
-    return bool(await conn.scalar(select(exists().where(has_row))))
 
 
 async def _abort_turns(conn: AsyncConnection, user_id: str) -> None:

@@ -8,7 +8,6 @@ from pydantic.json_schema import SkipJsonSchema
 from sqlalchemy import select
 from sqlalchemy.dialects.postgresql import insert
 
-from gateway.accounts.users import is_known
 from gateway.auth.authenticator import User
 from gateway.bodies import JsonObject
 from gateway.limits.remaining import LimitsInForce, read_limits_in_force
@@ -24,6 +23,7 @@ from gateway.routing import (
 from gateway.state import Gateway
 from shared import audit
 from shared.db.limit_tables import allowances
+from shared.db.owner_check import is_known
 from shared.errors import Invalid
 from shared.limits.quotas import unpriced_models
 from shared.notes.tasks import end_wait_for_budget, wake_indexer

@@ -26,8 +26,9 @@ from sqlalchemy import ColumnElement, delete, exists, func, null, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.db.owner_tables import removals
+from shared.db.owner_tables import orgs, removals, users
 from shared.errors import ApiError, Forbidden, Unavailable
+from shared.owners import name_of, org_of
 from shared.text import to_json
 
 SETTING = "anabranch.request"
@@ -114,6 +115,12 @@ async def begin_removal(conn: AsyncConnection, owner: str) -> None:
 async def end_removal(conn: AsyncConnection, owner: str) -> None:
     """Marks the owner as removed now. Requests that began earlier cannot add rows for it; later ones can."""
     await _set_removed_at(conn, owner, func.clock_timestamp())
+
+
+async def is_known(conn: AsyncConnection, owner: str) -> bool:
+    """Tells whether the user or organisation with this owner key was seen or made, and not erased since."""
+    has_row = users.c.user_id == owner if name_of(owner) else orgs.c.org == org_of(owner)
+    return bool(await conn.scalar(select(exists().where(has_row))))
 
 
 async def was_removed(conn: AsyncConnection, owner: str) -> bool:

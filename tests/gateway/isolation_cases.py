@@ -20,7 +20,15 @@ ROUTES = {
     "GET /v1/usage": NO_BODY,
     "GET /v1/feedback": NO_BODY,
     "GET /v1/audit": NO_BODY,
+    "GET /v1/users": NO_BODY,
+    "PATCH /v1/users/{user_id}": [{"disabled": True}, {"groups": ["hr"]}],
     "DELETE /v1/users/{user_id}": NO_BODY,
+    "POST /v1/keys": [{"user": "{user_id}", "admin": True}],
+    "GET /v1/keys": NO_BODY,
+    "DELETE /v1/keys/{key_id}": NO_BODY,
+    "GET /v1/orgs": NO_BODY,
+    "GET /v1/orgs/{org}": NO_BODY,
+    "PUT /v1/orgs/{org}": [{"support_access": True}],
     "DELETE /v1/orgs/{org}": NO_BODY,
     "GET /v1/users/{user_id}/limits": NO_BODY,
     "PUT /v1/users/{user_id}/limits": [{"tokens_per_day": 0}],
@@ -135,6 +143,11 @@ ROUTES = {
     ],
 }
 
+# The routes by which an admin does reach the things of their own organisation's members.
+FOR_ADMINS = {"DELETE /v1/keys/{key_id}", "DELETE /v1/shares/{share_id}"}
+# The reads that not even an organisation's admin may make.
+FOR_THE_OPERATOR = {"GET /v1/orgs"}
+
 # A route that has such a query parameter is always sent it.
 ALWAYS = {"path": "{path}", "q": SECRET, "name": "a.txt"}
 # And each set of these that it has, one set at a time.
@@ -146,6 +159,7 @@ IN_TURN = [
     {"all": True, "group_by": "user"},
     {"all": True, "chat_id": "{chat_id}"},
     {"org": "{org}"},
+    {"user": "{user_id}"},
     {"group_by": "agent_version"},
     {"chat_id": "{chat_id}"},
     {"key": "{chat}"},

@@ -125,7 +125,7 @@ async def test_a_route_shows_counts_and_changes_nothing_of_another_organisation(
                 continue
             tried.add(str(request))
             callers = world.namesakes()
-            if route.takes_an_id:
+            if route.takes_an_id and str(route) not in cases.FOR_ADMINS:
                 # No admin reads another user's chats or notes, even in their own organisation.
                 callers.append(world.stack.user("boss", admin=True, org=ORG))
             for caller in callers:
@@ -138,7 +138,7 @@ async def test_a_route_shows_counts_and_changes_nothing_of_another_organisation(
                     expected = await caller.at(world.empty.gateways[0].url).request(**in_vain)
                     assert (response.status_code, response.text) == (expected.status_code, expected.text)
                 if route.takes_an_id:
-                    assert response.status_code == 404
+                    assert response.status_code in ({403, 404} if str(route) in cases.FOR_ADMINS else {404})
     assert await world.owners_rows() == before
 
 
@@ -150,7 +150,7 @@ async def test_the_same_reads_work_for_the_owner_and_show_no_owner_key(world, ro
         response = await owner.request(**request)
         statuses.add(response.status_code)
         assert not OWNER_KEY.search(response.text)
-    assert statuses & {200, 204}
+    assert statuses == {403} if str(route) in cases.FOR_THE_OPERATOR else statuses & {200, 204}
 
 
 @pytest.mark.parametrize("name", [tool.name for tool in BUILT_IN])
