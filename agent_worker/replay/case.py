@@ -28,6 +28,8 @@ from shared.turns.spec import TurnSpec
 from shared.turns.support_access import is_open_to
 from shared.turns.sweep import TIMED_OUT
 
+Status = Literal["done", "aborted", "failed", "stopped"]
+
 _NEEDS_APPROVAL = Failure(NO_RECORD, "The old turn has no result for a call that needs approval.", False)
 
 _message = chat_messages.c
@@ -54,9 +56,10 @@ class CallMade:
 class Side:
     """The old or the new answer to a question."""
 
-    status: Literal["done", "aborted", "failed", "stopped"]
+    status: Status
     # Those that wrote the answer's last message.
     agent: str | None
+    agent_version: int | None
     model: str | None
     answer: str
     tool_calls: list[CallMade]
@@ -86,7 +89,7 @@ async def replay_turn(
         if_still_open = _TURN.where(turns.c.id == turn_id, is_open_to(payer, options.org))
         if (turn := (await conn.execute(if_still_open)).first()) is None:
             return None
-        spec = msgspec.convert(turn.spec | {"pins": []} | options.spec, TurnSpec)
+        spec = msgspec.convert(turn.spec | options.spec, TurnSpec)
         old = [message for message, _ in await read_session(conn, turn.session_id)]
         old_calls = await read_turn_calls(conn, turn_id)
         offers = await recorded_offers(conn, turn_id, context.backends.settings)
@@ -101,13 +104,17 @@ async def replay_turn(
     context = replace(context, toolbox=context.toolbox.with_offers(offers))
     attempt = _ReplayAttempt(context, claim, payer, answered_calls(old))
     failure, recorder = await attempt.replay(), attempt.recorder
-    status = "done" if failure is None else "stopped" if failure.code == NO_RECORD else "failed"
+    status: Status = "done" if failure is None else "stopped" if failure.code == NO_RECORD else "failed"
     return Comparison(
         turn_id=turn_id,
         question=turn.question,
-        old=_side(turn.status, old, old_calls, lambda _: "recorded"),
+        old=_side(turn.status, msgspec.convert(turn.spec, TurnSpec), old, old_calls, lambda _: "recorded"),
         new=_side(
-            status, [*recorder.messages, recorder.last_message()], recorder.model_calls, recorder.origin_of
+            status,
+            recorder.spec,
+            [*recorder.messages, recorder.last_message()],
+            recorder.model_calls,
+            recorder.origin_of,
         ),
         error=failure,
     )
@@ -134,6 +141,9 @@ class _ReplayAttempt(Attempt):
 
     async def _make_agent(self, claim: Claim, recorder: TurnRecorder, earlier: Agent | None) -> Agent:
         agent = await super()._make_agent(claim, recorder, earlier)
+        # After a handoff or a fallback the history is read again, and what a replay has said is not stored.
+        for message in recorder.messages:
+            agent.window.add(message)
         self.recorder.tools = agent.runner.tools = {
             name: tool if tool.effect is Effect.NONE else replace(tool, run=never_run)
             for name, tool in agent.runner.tools.items()
@@ -169,7 +179,8 @@ def _claim_of(turn: Row, spec: TurnSpec, reader: str, first_own: int) -> Claim:
 
 
 def _side(
-    status: Any,
+    status: Status,
+    spec: TurnSpec,
     messages: Sequence[Message],
     model_calls: Sequence[ClosedCall],
     origin_of: Callable[[ToolCall], ResultOrigin],
@@ -178,6 +189,7 @@ def _side(
     return Side(
         status=status,
         agent=said[-1].agent,
+        agent_version=spec.version_columns(said[-1].agent)["agent_version"],
         model=said[-1].model,
         answer="".join(each.text for each in said),
         tool_calls=[

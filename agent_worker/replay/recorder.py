@@ -28,6 +28,7 @@ from shared.ledger import ClosedCall
 from shared.settings.named_agents import AgentPin
 from shared.turns.calls import CallState, Decision
 from shared.turns.handoffs import is_handoff
+from shared.turns.spec import TurnSpec
 
 NO_RECORD = "no_recorded_result"
 
@@ -63,6 +64,10 @@ class ReplayRecorder(TurnRecorder):
         # The tools of the agent that has the turn.
         self.tools: Mapping[str, Tool] = {}
         self._payer, self._records, self._unused = payer, records, list(records)
+
+    @property
+    def spec(self) -> TurnSpec:
+        return self._answer.spec
 
     @property
     def model_calls(self) -> list[ClosedCall]:

@@ -53,6 +53,7 @@ class ModelRequest:
     status: Literal["started", "done", "failed", "aborted", "lost"]
     model: str
     agent: str | None
+    agent_version: int | None
     # `partly_erased` after a purge. `inferred` for a call that was lost with its worker before it was
     # recorded, and is shown as the next worker repeated it. `missing` if there is nothing to show.
     record: Literal["exact", "partly_erased", "inferred", "missing"] = "missing"
@@ -122,7 +123,7 @@ def _recipe_of(place: int, calls: Sequence[Row]) -> Recipe | None:
 def _show(
     call: Row, recipe: Recipe | None, materials: Materials, replies: dict[UUID, Message]
 ) -> ModelRequest:
-    copied = ("round", "purpose", "status", "model", "agent")
+    copied = ("round", "purpose", "status", "model", "agent", "agent_version")
     shown = ModelRequest(at=call.created_at, **{name: getattr(call, name) for name in copied})
     if recipe is None:
         return shown

@@ -43,7 +43,5 @@ def admin(stack, org):
 
 
 @pytest.fixture
-async def support_access(stack, admin, org):
-    # An organisation exists once something has been stored for it.
-    await admin.post("/v1/chats")
-    await stack.sql.execute("UPDATE orgs SET support_access = true WHERE org = $1", org)
+async def support_access(admin, org):
+    await admin.call("PUT", f"/v1/orgs/{org}", json={"support_access": True})

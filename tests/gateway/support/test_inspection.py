@@ -7,11 +7,15 @@ import re
 import pytest
 
 from agent_worker.tools.tool import ToolResult
+from gateway.accounts.move import move_user
+from tests.agent_worker.providers.scripted_apis import ScriptedApis
 from tests.agent_worker.test_recovery import LEASE, distant_worker
 from tests.anabranch.running import Shell
-from tests.gateway.support.helpers import inspected, share
+from tests.gateway.notes.helpers import put
+from tests.gateway.support.helpers import inspected, replayed, share
+from tests.gateway.test_round_trips import user_with_key
 from tests.support.attachments import attach, image
-from tests.support.belongings import SECRET
+from tests.support.belongings import SECRET, all_rows
 from tests.support.scripted_model import Call, Refuse, Think
 from tests.support.tools import Probe
 from tests.support.waiting import eventually
@@ -69,6 +73,20 @@ async def test_after_a_compaction_and_with_trimmed_results(stack, user, admin, m
     assert_as_received(calls, model.requests)
     assert {call["reply"]["content"] for call in calls if call["purpose"] == "summary"} == {"They talked."}
     assert any(call["messages"][-1]["content"].endswith("[cut]") for call in calls)
+
+
+async def test_after_a_handoff_and_a_change_of_the_prompt(user, admin, model, support_access):
+    turns = []
+    for prompt in ("Say ahoy.", "Say hello."):
+        await admin.call("PUT", "/v1/agents/desk", json={"prompt": prompt})
+        model.script(Call("transfer_to_billing"), Call("current_time"), "Paid.")
+        turns.append(await user.ask("My bill", agent="desk"))
+
+    calls = await inspected(admin, *turns)
+    assert_as_received(calls, model.requests)
+    assert [call["agent"] for call in calls] == ["desk", "billing", "billing"] * 2
+    assert calls[3]["agent_version"] == calls[0]["agent_version"] + 1
+    assert "Say ahoy." in calls[0]["messages"][0]["content"]
 
 
 async def test_retries_refused_features_repairs_and_a_clients_tools(user, admin, model, support_access):
@@ -151,9 +169,65 @@ async def test_only_a_shared_turn_is_open_and_each_look_is_audited(stack, user, 
     assert await admin.refusal("GET", path) == not_found
 
 
+@pytest.mark.parametrize("erased", ["note", "chat", "user"])
+async def test_a_purge_or_an_erasure_reaches_inspections_and_replays(
+    stack, user, admin, model, support_access, erased
+):
+    secret = f"{SECRET}-{erased}"
+    await put(user, "other.md", "text")
+    model.script(Call("write_note", {"path": "a.md", "content": secret}), "Written.", "Written again.")
+    first = await user.ask("Write")
+    # The notice of the old answer's effects is a copy of the call, and so is a replay's line.
+    again = await user.regenerate(first.answer_id)
+    assert secret in str(await inspected(admin, again))
+    assert secret in str(await replayed(admin, [first]))
+
+    path = {"note": "/v1/notes/a.md", "chat": f"/v1/chats/{first.chat_id}", "user": f"/v1/users/{user.id}"}
+    await (admin.delete(path["user"]) if erased == "user" else user.delete(path[erased], purge=True))
+
+    holders = {table for table, row in await all_rows(stack) if secret in row}
+    assert holders == ({"note_revisions"} if erased == "chat" else set())
+    [job] = (await admin.get("/v1/jobs"))["items"]
+    assert (await admin.request("GET", f"/v1/jobs/{job['id']}/file")).content == b""
+    if erased == "note":
+        assert [call["record"] for call in await inspected(admin, again)] == ["partly_erased"]
+
+
 async def test_the_command_prints_the_calls(tmp_path, user, admin, model):
     await share(user, turn := await user.ask("Hello"))
     shell = Shell(tmp_path, ANABRANCH_URL=admin.url, ANABRANCH_API_KEY=admin.token)
     # The services of this process log to the same output.
     output = (await shell.call("inspect", turn.turn_id)).stdout
     assert_as_received(json.JSONDecoder().raw_decode(output, output.index("[\n"))[0], model.requests)
+
+
+async def test_each_api_is_shown_in_its_own_form(new_stack, model):
+    async with ScriptedApis() as apis:
+        models = {api: {"base_url": apis.url, "api": api} for api in ("anthropic", "responses")}
+        user, turns = (await new_stack(models=models)).user(admin=True), []
+        for api in ["anthropic", "responses", "anthropic"]:
+            apis.script([Think("Hm."), Call("current_time", {"timezone": "UTC"})], "Noon.")
+            turns.append(await user.ask("When?", model=api, chat_id=turns[0].chat_id if turns else None))
+
+    for call, body in zip(await inspected(user, *turns), apis.bodies, strict=True):
+        first, *rest = call["messages"]
+        history = {"system": first["content"], "messages": rest}
+        shown = history if call["api"] == "anthropic" else {"input": call["messages"]}
+        assert body == shown | call["params"] | {"tools": call["tools"], "model": call["api"], "stream": True}
+
+
+async def test_erasing_an_organisation_erases_its_prompts(stack, user, admin, org):
+    await admin.call("PUT", "/v1/agents/default", json={"prompt": f"Work for {org}."})
+    await user.ask("Hello")
+    copies = "SELECT count(*) FROM request_texts WHERE strpos(content, $1) > 0"
+    assert await stack.sql.fetchval(copies, org) == 1
+    await (await user_with_key(stack, "root", admin=True)).delete(f"/v1/orgs/{org}")
+    assert await stack.sql.fetchval(copies, org) == 0
+
+
+async def test_a_user_who_moves_has_shared_nothing_with_the_new_organisation(stack, user, org):
+    await share(user, turn := await user.ask("Hello"))
+    async with stack.gateways[0].app.state.gateway.db.transaction() as conn:
+        await move_user(conn, user.id, f"new{org}", org)
+    new_admin = stack.user("boss", admin=True, org=f"new{org}")
+    assert await new_admin.refusal("GET", f"/v1/turns/{turn.turn_id}/requests") == (404, "not_found")
