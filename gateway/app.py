@@ -33,7 +33,7 @@ from gateway.reports import audit, feedback, usage
 from gateway.shares import routes as share_routes
 from gateway.state import Gateway
 from gateway.streaming.relay import Relay
-from gateway.support import inspection
+from gateway.support import inspection, replays
 from gateway.turns import routes as turn_routes
 from shared.backends import open_backends
 from shared.background import in_background
@@ -73,6 +73,7 @@ ROUTERS = (
     audit.router,
     feedback.router,
     inspection.router,
+    replays.router,
 )
 
 

@@ -45,6 +45,7 @@ ROUTES = {
     "POST /v1/turns/{turn_id}/resume": [{"calls": [{"id": "call", "approve": True}]}],
     "POST /v1/turns/{turn_id}/undo": NO_BODY,
     "GET /v1/turns/{turn_id}/requests": NO_BODY,
+    "POST /v1/replays": [{"agent": "default", "turns": ["{turn_id}"]}],
     "POST /v1/attachments": [{}],
     "GET /v1/attachments/{attachment_id}": NO_BODY,
     # Chats

@@ -42,7 +42,10 @@ class Route:
 
     @property
     def takes_an_id(self):
-        return bool(re.search(r"\{(?!user_id)\w+_id}", self.path)) or str(self) == "POST /v1/turns"
+        return bool(re.search(r"\{(?!user_id)\w+_id}", self.path)) or str(self) in (
+            "POST /v1/turns",
+            "POST /v1/replays",
+        )
 
     def requests(self, things):
         """Gives the arguments of each request that tries this route on the things."""
