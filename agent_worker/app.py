@@ -19,6 +19,7 @@ from shared.catalogue import Catalogues
 from shared.http import http_client
 from shared.limits.quotas import rules_json
 from shared.notes.indexer_client import IndexerClient
+from shared.plugins.hooks import Hooks
 from shared.service import Service
 from shared.settings import Settings
 from shared.turns.sweep import Sweep
@@ -27,6 +28,7 @@ from shared.turns.vault import Vault
 
 def create_app(settings: Settings) -> Service:
     vault = Vault(settings)
+    hooks = Hooks(settings)
 
     @asynccontextmanager
     async def lifespan(app: Service) -> AsyncIterator[None]:
@@ -46,6 +48,7 @@ def create_app(settings: Settings) -> Service:
                 models=models,
                 catalogues=await Catalogues.open(backends.db, settings),
                 toolbox=toolbox,
+                hooks=hooks,
                 http=http,
                 vault=vault,
                 limit_rules=limit_rules,

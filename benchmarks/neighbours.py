@@ -8,6 +8,7 @@ a gateway or a worker includes that of its child processes.
 import argparse
 import asyncio
 import random
+import shutil
 import sys
 import tempfile
 import time
@@ -39,6 +40,7 @@ MIB = 2**20
 _MOST_SLOWDOWN = 3
 _MOST_GROWTH_MB = 200
 _PLAIN_SCHEMA = {"type": "object"}
+_PLUGIN = Path(__file__).with_name("unruly_plugin.py")
 _MCP_SERVER = Path(__file__).parents[1] / "tests/agent_worker/tools/mcp_server.py"
 
 _FILL_CHATS = """
@@ -142,6 +144,24 @@ class HeavyUser:
         self.drain.answer, schema = heavy_loads.DEEP_ANSWER, heavy_loads.RECURSIVE_SCHEMA
         return [partial(self._drained_turn, token, output_schema=schema) for token in _colleagues(16)]
 
+    async def plugins(self) -> list[Work]:
+        """Hooks and tools raise, hang, or block their threads. The ordinary turns have hooks too."""
+        failing = [Call("misbehave", {"how": how}) for how in ("raises", "blocks")]
+        self._call_each_turn([*failing, Call("hang")] * 4)
+        return [self._turn] * 8 + [self._refused_turn(how) for how in ("raises", "hangs", "blocks")] * 24
+
+    async def floods(self) -> list[Work]:
+        """A hook and a tool build and return 100 MB, each once a second."""
+        self._call_each_turn([Call("misbehave", {"how": "floods"})])
+
+        async def turn() -> None:
+            await asyncio.gather(self._turn(), asyncio.sleep(1))
+
+        return [turn, self._refused_turn("floods")]
+
+    def _refused_turn(self, how: str) -> Work:
+        return partial(self._request, "POST", "/v1/turns", json={"message": f"hook {how}"})
+
     async def _drained_turn(self, token: str | None = None, **fields: object) -> None:
         body = {"message": "Go on.", "model": "drain", **fields}
         await self._request("POST", "/v1/turns", token=token, json=body)
@@ -204,6 +224,8 @@ CASES = (
     "images",
     "pixels",
     "schemas",
+    "plugins",
+    "floods",
 )
 
 
@@ -312,7 +334,11 @@ async def _heavy_user(rig: Rig, case: str, scale: float) -> AsyncIterator[HeavyU
                 f'[models.scripted]\nbase_url = "{model.url}"\n'
                 f'[models.drain]\nbase_url = "{drain.url}"\nvision = true\ncontext_window = 200000\n'
             )
-            await asyncio.to_thread(config.write_text, models + servers)
+            plugins = ""
+            if case in ("plugins", "floods"):
+                await asyncio.to_thread(shutil.copy, _PLUGIN, folder)
+                plugins = f'plugins = ["{_PLUGIN.stem}"]\nhook_seconds = 3\ntool_seconds = 3\n'
+            await asyncio.to_thread(config.write_text, plugins + models + servers)
             async with run_ours(rig, *kinds, config=config, jwt_org_claim="org_id") as ours:
                 yield HeavyUser(ours.cluster.user("heavy"), ours, rig.http, model, drain, scale)
 

@@ -40,6 +40,7 @@ from shared.background import in_background
 from shared.catalogue import Catalogues
 from shared.http import http_client
 from shared.notes.indexer_client import IndexerClient
+from shared.plugins.hooks import Hooks
 from shared.service import Service
 from shared.settings import Settings
 from shared.turns.sweep import Sweep
@@ -80,6 +81,7 @@ ROUTERS = (
 def create_app(settings: Settings) -> Service:
     model_settings = settings.model_catalogue()
     vault = Vault(settings)
+    hooks = Hooks(settings)
 
     @asynccontextmanager
     async def lifespan(app: Service) -> AsyncIterator[None]:
@@ -99,6 +101,7 @@ def create_app(settings: Settings) -> Service:
                 # An `EventSource` reconnects with the URL that it has, so its token must outlast a turn.
                 turn_tokens=await TurnTokens.load(backends.db, settings.turn_seconds + settings.wait_seconds),
                 vault=vault,
+                hooks=hooks,
                 sockets=socket_limit(settings.user_live_turns),
             )
             app.needs = {"postgres": backends.check_postgres}

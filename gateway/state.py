@@ -1,10 +1,11 @@
 """The settings, connections and services that all routes of a gateway process share."""
 
 from dataclasses import dataclass
+from uuid import UUID
 
 import httpx
 
-from gateway.auth.authenticator import Authenticator
+from gateway.auth.authenticator import Authenticator, User
 from gateway.auth.turn_tokens import TurnTokens
 from gateway.fair_share import FairShare
 from gateway.files.transfers import Transfers
@@ -13,8 +14,11 @@ from shared.backends import Backends
 from shared.catalogue import Catalogues
 from shared.db.engine import Database
 from shared.fair_queue import FairQueue
+from shared.plugins.hooks import Hooks, Screen
+from shared.plugins.running import context_for
 from shared.settings import Settings
 from shared.settings.agent import ModelSettings
+from shared.settings.named_agents import AgentProfile
 from shared.turns.vault import Vault
 
 
@@ -32,5 +36,17 @@ class Gateway:
     authenticator: Authenticator
     turn_tokens: TurnTokens
     vault: Vault
+    hooks: Hooks
     # Each open WebSocket holds a slot.
     sockets: FairQueue
+
+    def screen_for(
+        self,
+        user: User,
+        agent: AgentProfile | None = None,
+        chat_id: UUID | None = None,
+        turn_id: UUID | None = None,
+    ) -> Screen:
+        """Returns the plugins' hooks for this agent. With no agent that is all of them."""
+        context = context_for(user.id, user.groups, agent.name if agent else None, chat_id, turn_id)
+        return self.hooks.screen(user.id, context, agent.chain if agent else None)

@@ -80,7 +80,7 @@ class Agent:
     checked_output: Callable[[dict[str, Any], str], Awaitable[Any]]
 
     async def run(self) -> list[WaitingCall]:
-        """Returns once the model has answered or handed over, or with the calls that the turn must wait for.
+        """Returns once the model has answered or the agent must be rebuilt, or with the calls to wait for.
 
         Raises `ModelError` or `FellBack`.
         """
@@ -89,10 +89,15 @@ class Agent:
             if calls := open_calls(current):
                 if waiting := await self.runner.settle(calls):
                     return waiting
+                if any(message.attachments for message in current[-len(calls) :]):
+                    # A tool has returned an image, which is loaded with the history when the agent is built.
+                    await self.recorder.commit()
+                    return []
             elif agents_so_far(self.spec.agent, current)[-1] != self.name:
                 await self.recorder.commit()
                 return []
             elif search := self._first_search():
+                search = await self.runner.screened(search)
                 self.recorder.add_request(search, len(self.window.transcript.rounds()) + 1)
                 self.window.add(search)
             elif (call := await self._ask()).ends_the_turn:
@@ -100,7 +105,7 @@ class Agent:
                     await self._check_output(call, self.spec.output_schema)
                 return []
             else:
-                request = call.message()
+                request = await self.runner.screened(call.message())
                 request.agent = self.name
                 request.results_shown = self.window.results_shown(call.request.messages)
                 self.recorder.add_request(request, call.round)
@@ -150,6 +155,7 @@ class Agent:
                 request = self._request(round_, repair)
                 lead, begun = self._paragraph_break(), self.recorder.partial_reply
                 call = ModelCall(self.model, "answer", round_, request, lead=lead, continues=begun)
+                call.screen = self.runner.screen if self.runner.screen.has("output") else None
                 await self._call_model(call)
             except ModelError as error:
                 if error.code == CONTEXT_TOO_LONG and not tightened:

@@ -1,8 +1,8 @@
 """One call to a model, and what it has produced so far."""
 
 import time
-from collections.abc import Callable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from uuid import UUID, uuid4
 
@@ -14,9 +14,10 @@ from agent_worker.agent.transcript import count_tokens
 from agent_worker.providers.model import Model, ModelError, Reply
 from shared import tracing
 from shared.chats import Message, Part, Reasoning, Text, Usage
-from shared.events import AnswerDelta, Delta
+from shared.events import AnswerDelta, Delta, ThoughtDelta
 from shared.ledger import Purpose
 from shared.model_requests.request import Request
+from shared.plugins.hooks import Blocked, Screen
 from shared.text import estimate_tokens, to_json
 
 
@@ -30,6 +31,8 @@ class ModelCall:
     lead: str | None = None
     # The start of the reply, if this call continues one that broke off or that the client began.
     continues: PartialReply | None = None
+    # The `output` hooks, if there are any. The reply is then held back until they have seen all of it.
+    screen: Screen | None = None
     message_id: UUID = field(default_factory=uuid4)
     reply: Reply = field(default_factory=Reply)
     started_at: float = field(default_factory=time.monotonic)
@@ -42,7 +45,7 @@ class ModelCall:
     _generated: list[str] = field(default_factory=list)
 
     async def run(self, publish: Callable[[Delta], None]) -> None:
-        """Sends the request, and publishes the deltas of an answer as they come. Raises `ModelError`."""
+        """Sends the request, and publishes an answer's deltas. Raises `ModelError` or `Blocked`."""
         with tracing.span(f"chat {self.model.settings.id or self.model.name}", SpanKind.CLIENT) as span:
             try:
                 await self._stream(publish)
@@ -61,11 +64,11 @@ class ModelCall:
     async def _stream(self, publish: Callable[[Delta], None]) -> None:
         self.started_at = time.monotonic()
         repeats = RepeatFilter(self.continues.text, self.reply) if self.continues else None
-        async with aclosing(self.model.stream(self.request, self.reply)) as deltas:
+        source = self._screened(self.screen) if self.screen else self.model.stream(self.request, self.reply)
+        async with aclosing(source) as deltas:
             async for delta in deltas:
-                if self.first_token_at is None:
-                    self.first_token_at = time.monotonic()
-                self._generated.append(delta.text)
+                if self.screen is None:
+                    self._count(delta)
                 if repeats is None:
                     if (kept := self._keep(delta)) and self.purpose == "answer":
                         publish(kept)
@@ -76,6 +79,33 @@ class ModelCall:
             self._continue_with(repeats.finish(), publish)
         elif not self._answer and not self._may_be_empty():
             raise ModelError("model_empty_reply", "The model gave no answer. Try again.", retryable=True)
+
+    def _count(self, delta: Delta) -> None:
+        if self.first_token_at is None:
+            self.first_token_at = time.monotonic()
+        self._generated.append(delta.text)
+
+    async def _screened(self, screen: Screen) -> AsyncGenerator[Delta, None]:
+        """Reads the whole reply, and yields its reasoning and its text as the hooks leave them."""
+        said: dict[type[Delta], list[str]] = {ThoughtDelta: [], AnswerDelta: []}
+        try:
+            async with aclosing(self.model.stream(self.request, self.reply)) as deltas:
+                async for delta in deltas:
+                    self._count(delta)
+                    said[type(delta)].append(delta.text)
+        finally:
+            # It may hold a copy of the reply, so it is kept only if the hooks change nothing.
+            state, self.reply.provider_state = self.reply.provider_state, None
+        given = ["".join(pieces) for pieces in said.values()]
+        thought, answer = "", await screen.text("output", given[1])
+        # A model may well think about what it must not say, so blocked reasoning is only left out.
+        with suppress(Blocked):
+            thought = await screen.text("output", given[0])
+        if [thought, answer] == given:
+            self.reply.provider_state = state
+        for delta in (ThoughtDelta(thought), AnswerDelta(answer)):
+            if delta.text:
+                yield delta
 
     def _may_be_empty(self) -> bool:
         """Whether a reply without text is valid: it calls tools, or hit the length limit or a stop string."""

@@ -4,16 +4,17 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Protocol
 
 from agent_worker.agent import prompts
 from agent_worker.agent.context_window import ContextWindow
-from agent_worker.tools.calling import call_tool
+from agent_worker.tools.calling import NeedsScreening, call_tool
 from agent_worker.tools.tool import Effect, NeedsApproval, Tool, ToolContext, ToolResult, Write
-from shared.chats import Message, ToolCall
+from shared.chats import Message, Part, ToolCall
 from shared.chats.views import Needs, WaitingCall
+from shared.plugins.hooks import Screen
 from shared.settings.named_agents import AgentProfile
 from shared.turns.calls import CallState, unprefixed_name
 from shared.turns.handoffs import is_handoff
@@ -64,6 +65,19 @@ class ToolRunner:
     make_context: Callable[..., ToolContext]
     recorder: CallRecorder
     spec: TurnSpec
+    screen: Screen
+
+    async def screened(self, request: Message) -> Message:
+        """Runs the `tool_call` hooks. Returns the model's message with their arguments and verdicts."""
+        if not self.screen.has("tool_call"):
+            return request
+        parts: list[Part] = []
+        for part in request.parts:
+            if isinstance(part, ToolCall) and part.id not in request.broken_calls:
+                parts += filter(None, await self.screen.call(part))
+            else:
+                parts.append(part)
+        return replace(request, parts=parts)
 
     async def settle(self, calls: list[ToolCall]) -> list[WaitingCall]:
         """Runs or refuses each tool call that can be decided now. Returns those that wait for the client."""
@@ -90,6 +104,8 @@ class ToolRunner:
         # A tool that is no longer on offer may have been of any kind.
         if state.started and (tool is None or tool.effect is Effect.OUTSIDE):
             return ToolResult(prompts.OUTCOME_UNKNOWN, is_error=True)
+        if (verdict := self._request().verdicts.get(call.id)) and verdict.outcome == "block":
+            return _not_run(f"This call was blocked. {verdict.reason}")
         if (decision := state.decision) and decision.result:
             return decision.result
         if decision and not decision.approve:
@@ -115,6 +131,8 @@ class ToolRunner:
             return None
         if tool.effect is Effect.CLIENT:
             return "result"
+        if call.id in self._request().verdicts:
+            return "approval"
         asks = _is_among(call, self.profile.ask_before) or (tool.asks_first and not self._is_allowed(call))
         return "approval" if asks else None
 
@@ -166,11 +184,17 @@ class ToolRunner:
             is_allowed=self._is_allowed(call),
         )
         tool, broken = self.tools.get(call.function), request.broken_calls.get(call.id)
-        outcome = await call_tool(tool, context, call, broken)
+        # A handoff's result is only our record of it, and an error in its place would undo the handoff.
+        screen = self.screen if self.screen.has("tool_result") and not is_handoff(call) else None
+        outcome = await call_tool(tool, context, call, broken, screen)
         return FinishedCall(call, outcome, round((time.monotonic() - started) * 1000), self._label(call))
 
     async def _save(self, finished: FinishedCall) -> None:
-        self.window.add(await self.recorder.add_result(finished))
+        try:
+            self.window.add(await self.recorder.add_result(finished))
+        except NeedsScreening as pending:
+            await pending.screen()
+            await self._save(finished)
         # Unlike a read, such a call cannot be made again if its result is lost.
         if self._effect(finished.call) is Effect.OUTSIDE:
             await self.recorder.commit()

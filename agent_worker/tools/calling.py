@@ -1,7 +1,9 @@
 """Runs one tool call. Any failure becomes an error result that the model can read and recover from."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 
 import structlog
 from pydantic import ValidationError
@@ -12,34 +14,76 @@ from agent_worker.tools.tool import Effect, Tool, ToolContext, ToolResult, Write
 from agent_worker.tools.web_search import web_search
 from shared import tracing
 from shared.chats import Source, ToolCall
-from shared.errors import ApiError
+from shared.errors import ApiError, Conflict
+from shared.plugins.hooks import Screen
 from shared.plugins.running import PluginError
 from shared.text import clean, cut
 from shared.turns.calls import unprefixed_name
 
 log = structlog.get_logger()
 
+_MAX_SCREENINGS = 3
 _MAX_SOURCES = 20
 _MAX_TITLE_BYTES = 400
 _MAX_SNIPPET_BYTES = 2000
 _MAX_URL_BYTES = 2048
 
 
+class NeedsScreening(Exception):
+    """Raised by a `Write` whose result the hooks have not seen, since they may not run while it holds locks.
+
+    The caller rolls the write back, awaits `screen`, and applies the write again.
+    """
+
+    def __init__(self, screen: Callable[[], Awaitable[None]]) -> None:
+        self.screen = screen
+
+
 async def call_tool(
-    tool: Tool | None, context: ToolContext, call: ToolCall, broken: str | None = None
+    tool: Tool | None,
+    context: ToolContext,
+    call: ToolCall,
+    broken: str | None = None,
+    screen: Screen | None = None,
 ) -> ToolResult | Write:
-    """Runs a tool call, or returns `broken` as its error if that is set. Raises only on cancellation."""
+    """Runs a tool call, or returns `broken` as its error if that is set. Raises only on cancellation.
+
+    `screen` has the `tool_result` hooks, which see a result before it is cut to size.
+    """
     max_bytes = context.backends.settings.max_tool_result_bytes
     if tool is None:
         outcome: ToolResult | Write = _error(f"There is no tool named {call.function!r}. Use one on offer.")
     else:
         outcome = _error(broken) if broken else await _run_in_span(tool, context, call)
     if isinstance(outcome, ToolResult):
-        return _bounded(outcome, max_bytes)
-    write = outcome
+        return _bounded(await _screened(outcome, screen) if screen else outcome, max_bytes)
+    write = _screened_write(outcome, screen) if screen else outcome
 
     async def apply(conn: AsyncConnection) -> ToolResult:
         return _bounded(await write.apply(conn), max_bytes)
+
+    return replace(write, apply=apply)
+
+
+async def _screened(result: ToolResult, screen: Screen) -> ToolResult:
+    return await screen.result(replace(result, sources=result.sources[:_MAX_SOURCES]))
+
+
+def _screened_write(write: Write, screen: Screen) -> Write:
+    # Each result that the write has given, with what the hooks made of it.
+    judged: list[tuple[ToolResult, ToolResult]] = []
+
+    async def judge(result: ToolResult) -> None:
+        judged.append((result, await _screened(result, screen)))
+
+    async def apply(conn: AsyncConnection) -> ToolResult:
+        result = await write.apply(conn)
+        for given, screened in judged:
+            if given == result:
+                return screened
+        if len(judged) == _MAX_SCREENINGS:
+            raise Conflict("result_changed", "Nothing was done, since other changes kept coming between.")
+        raise NeedsScreening(partial(judge, result))
 
     return replace(write, apply=apply)
 

@@ -6,8 +6,9 @@ from typing import Any
 import msgspec
 from pydantic_core import to_json
 
+from agent_worker.tools.images import store_image
 from agent_worker.tools.tool import Effect, Tool, ToolContext, ToolResult, Write
-from shared.plugins.api import Block, ToolFunction
+from shared.plugins.api import Block, Image, ToolFunction
 from shared.plugins.running import Runner, check_size
 from shared.settings.limits import Limits
 
@@ -34,11 +35,11 @@ def plugin_tool(defined: ToolFunction[..., Any], limits: Limits) -> Tool:
 
     async def run(context: ToolContext, arguments: dict[str, Any]) -> ToolResult:
         try:
-            return await runner.call(
-                context.user_id, convert, **_parameters(defined, context.for_plugins(), arguments)
-            )
+            given = _parameters(defined, context.for_plugins(), arguments)
+            outcome = await runner.call(context.user_id, convert, **given)
         except Block as block:
             return ToolResult(str(block), is_error=True)
+        return await store_image(context, outcome) if isinstance(outcome, Image) else outcome
 
     return _tool(defined, run, Effect.OUTSIDE)
 
@@ -64,12 +65,14 @@ def _parameters(
     return parameters
 
 
-def _as_result(value: Any, max_bytes: int) -> ToolResult:
+def _as_result(value: Any, max_bytes: int) -> ToolResult | Image:
     check_size(value, max_bytes)
     if isinstance(value, ToolResult):
         # Dataclasses check no types, and a wrong one must not get as far as the database.
         checked = msgspec.convert(msgspec.to_builtins(value), ToolResult)
         return ToolResult(checked.content, checked.is_error, checked.sources)
+    if isinstance(value, Image):
+        return Image(bytes(value.data), str(value.text))
     if value is None:
         return ToolResult("Done.")
     return ToolResult(value if isinstance(value, str) else to_json(value).decode())

@@ -8,8 +8,8 @@ from uuid import UUID
 
 from shared.chats import Source
 from shared.chats import ToolResult as ToolResult
-from shared.owners import name_of, org_of
 from shared.plugins.api import Context
+from shared.plugins.running import context_for
 
 if TYPE_CHECKING:
     import httpx
@@ -51,14 +51,7 @@ class ToolContext:
     groups: tuple[str, ...] = ()
 
     def for_plugins(self) -> Context:
-        return Context(
-            user_id=name_of(self.user_id),
-            org=org_of(self.user_id),
-            groups=self.groups,
-            agent=self.agent,
-            chat_id=self.chat_id,
-            turn_id=self.turn_id,
-        )
+        return context_for(self.user_id, self.groups, self.agent, self.chat_id, self.turn_id)
 
 
 class NeedsApproval(Exception):
@@ -75,6 +68,7 @@ class Write:
 
     If `apply` raises an `ApiError`, its changes are undone and the model is given the message. A tool
     that only reads may give one too, to check something in the transaction that stores its result.
+    With a `tool_result` hook it is applied, rolled back and applied again, and must give the same result.
     """
 
     apply: Callable[["AsyncConnection"], Awaitable[ToolResult]]

@@ -42,6 +42,8 @@ from shared.errors import Forbidden, OverLimit, Unavailable
 from shared.events import Event
 from shared.limits.quotas import allowed_among, choose_model
 from shared.owners import org_of
+from shared.plugins.hooks import Blocked
+from shared.plugins.running import context_for
 from shared.settings.named_agents import AgentProfile
 from shared.turns import state
 from shared.turns.calls import prefixed_name, unprefixed_name
@@ -126,7 +128,7 @@ class Attempt:
                         self._waiting_for = await agent.run()
         except ModelError as error:
             return Failure(error.code, error.message, error.retryable, error.setting)
-        except (OverLimit, Forbidden) as refusal:
+        except (OverLimit, Forbidden, Blocked) as refusal:
             return Failure(refusal.code, refusal.message, retryable=False, setting=refusal.setting)
         except WrongKey:
             return _WRONG_KEY
@@ -195,7 +197,7 @@ class Attempt:
             )
             chain.drop_unfit_fallbacks(transcript.question(), prompt.text)
         recorder.set_agent(profile.pin, model.name, is_handoff=earlier is not None and not goes_on)
-        if claim.chat_has_attachments:
+        if claim.chat_has_attachments or any(each.attachments for each in recorder.messages):
             images = UserImages(context.image_queues, db, claim.user_id, settings.turn_seconds)
             reader = await recorder.rows.unfenced(
                 lambda conn: load_attachments(conn, claim, transcript, model.settings, settings, images)
@@ -204,7 +206,9 @@ class Attempt:
                 tools |= reader
         self._window = ContextWindow(transcript, prompt.text, model, settings.memory_tokens)
         whose = claim.user_id, claim.chat_uid, claim.id
+        for_hooks = context_for(claim.user_id, spec.groups, profile.name, claim.chat_uid, claim.id)
         runner = ToolRunner(
+            screen=context.hooks.screen(claim.user_id, for_hooks, profile.chain),
             profile=replace(profile, ask_before=toolbox.ask_before(approvals_of(profile, targets))),
             tools=tools,
             window=self._window,
@@ -214,6 +218,7 @@ class Attempt:
                 context.backends,
                 context.http,
                 timezone=spec.timezone,
+                groups=tuple(spec.groups),
                 agent=profile.name,
             ),
             recorder=recorder,

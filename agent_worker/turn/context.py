@@ -13,6 +13,7 @@ from agent_worker.turn.publisher import Publisher
 from agent_worker.turn.recipes import StoredTexts
 from shared.backends import Backends
 from shared.catalogue import Catalogues
+from shared.plugins.hooks import Hooks
 from shared.turns.vault import Vault
 
 
@@ -24,6 +25,7 @@ class WorkerContext:
     models: dict[str, Model]
     catalogues: Catalogues
     toolbox: Toolbox
+    hooks: Hooks
     http: httpx.AsyncClient
     vault: Vault
     # The deployment's default limits, as the JSON that the SQL functions take.

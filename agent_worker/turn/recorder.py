@@ -24,6 +24,7 @@ from agent_worker.agent.continuation import PartialReply
 from agent_worker.agent.model_call import ModelCall
 from agent_worker.agent.tool_round import FinishedCall
 from agent_worker.providers.model import ModelError
+from agent_worker.tools.images import ImageResult
 from agent_worker.tools.tool import ToolResult, Write
 from agent_worker.turn.claim import Claim
 from agent_worker.turn.context import WorkerContext
@@ -418,7 +419,8 @@ class TurnRecorder:
 
     def _result_of(self, finished: FinishedCall, outcome: ToolResult) -> _Unsaved:
         result = replace(outcome, call_id=finished.call.id, duration_ms=finished.duration_ms)
-        return self._unsaved_result(finished, Message("tool", [result], agent=self._agent))
+        images = [result.image] if isinstance(result, ImageResult) else []
+        return self._unsaved_result(finished, Message("tool", [result, *images], agent=self._agent))
 
     def _unsaved_result(self, finished: FinishedCall, message: Message) -> _Unsaved:
         assert message.result

@@ -60,7 +60,7 @@ async def add_attachment(
     most = gateway.settings.max_attachment_bytes
     chunks = body_chunks(request, most, "an attachment", "ANABRANCH_MAX_ATTACHMENT_BYTES")
     async with gateway.transfers.on_disk(user.id, chunks) as file:
-        stored, unread = await store(gateway, user.id, uuid4(), name, file)
+        stored, unread = await store(gateway, user, uuid4(), name, file)
     return StoredAttachment(stored.id, stored.name, stored.media_type, stored.size, unread)
 
 

@@ -78,7 +78,7 @@ async def _attach_data_url(gateway: Gateway, user: User, sent: _SentFile) -> Att
         async with gateway.db.connection() as conn:
             if known := await own_attachments(conn, user.id, [attachment_id]):
                 return known[attachment_id]
-        attachment, _ = await store(gateway, user.id, attachment_id, name, file)
+        attachment, _ = await store(gateway, user, attachment_id, name, file)
     return attachment
 
 

@@ -10,6 +10,7 @@ from prometheus_client import Counter
 from sqlalchemy import delete
 
 from gateway.attachments import names
+from gateway.auth.authenticator import User
 from gateway.state import Gateway
 from shared.attachments import insert_attachment, own_attachments
 from shared.chats import Attachment
@@ -21,6 +22,7 @@ from shared.notes.encodings import decode
 from shared.notes.indexer_client import IndexerClient
 from shared.notes.pieces import PIECE_BYTES, send_in_pieces
 from shared.notes.writing import lock_owner
+from shared.plugins.attachments import screen_attachment
 from shared.text import estimate_tokens
 
 _STORE_SECONDS = 60
@@ -38,10 +40,10 @@ class _Prepared:
 
 
 async def store(
-    gateway: Gateway, user_id: str, attachment_id: UUID, name: str, file: IO[bytes]
+    gateway: Gateway, user: User, attachment_id: UUID, name: str, file: IO[bytes]
 ) -> tuple[Attachment, str | None]:
     """Stores a file as an attachment. Returns it, and a description of any parts that were unreadable."""
-    settings, size = gateway.settings, file.seek(0, io.SEEK_END)
+    settings, user_id, size = gateway.settings, user.id, file.seek(0, io.SEEK_END)
     if not size:
         raise Invalid("unreadable", "The file is empty.")
     async with gateway.transfers.preparing.slot(user_id):
@@ -50,6 +52,11 @@ async def store(
             _image(gateway, user_id, file) if names.is_image(name) else _document(gateway, name, file)
         )
         attachment = Attachment(attachment_id, name, prepared.media_type, size, prepared.tokens)
+        attachment, rewritten = await screen_attachment(
+            gateway.screen_for(user), attachment, prepared.for_model
+        )
+        if rewritten is not None:
+            file, size, prepared.for_model = io.BytesIO(rewritten), len(rewritten), rewritten
         file.seek(0)
         async with (
             gateway.transfers.storing(user_id, size),

@@ -48,10 +48,12 @@ async def create_chat(
     body = body or ChatCreate()
     system = await checked_chat_prompt(gateway, user, body.system or "")
     agent = (await gateway.catalogues.current(user.org)).agent(body.agent).name if body.agent else None
+    screen = gateway.screen_for(user)
+    system, title = await screen.text("input", system), await screen.text("input", body.title or "")
     async with gateway.db.transaction() as conn:
         chat = await store.create_chat(conn, user.id, system, agent)
-        if body.title:
-            await store.give_title(conn, chat, body.title)
+        if title:
+            await store.give_title(conn, chat, title)
         return await store.show_chat(conn, chat)
 
 
@@ -84,9 +86,10 @@ async def get_chat(gateway: CurrentGateway, user: CurrentUser, chat_id: UUID) ->
 async def rename_chat(
     gateway: CurrentGateway, user: CurrentUser, chat_id: UUID, body: ChatUpdate
 ) -> store.Chat:
+    title = await gateway.screen_for(user, chat_id=chat_id).text("input", body.title)
     async with gateway.db.transaction() as conn:
         chat = await own_chat(conn, user.id, chat_id, lock=True)
-        await store.give_title(conn, chat, body.title)
+        await store.give_title(conn, chat, title)
         return await store.show_chat(conn, chat)
 
 

@@ -25,6 +25,7 @@ from gateway.state import Gateway
 from gateway.turn_store import Turn, own_turn
 from gateway.turns.placement import Placement, Resolver
 from gateway.turns.request import TurnRequest
+from gateway.turns.screening import TurnScreening
 from gateway.user_lock import user_lock
 from shared import tracing
 from shared.bus.wake import wake_one
@@ -91,6 +92,8 @@ class _NewTurn(msgspec.Struct, kw_only=True, omit_defaults=True):
     switch_agent: bool = False
     inherits_params: bool = False
     timezone: str = ""
+    # If there are hooks, the agent whose hooks have seen the request. Any other agent is refused.
+    screened_for: str | None = None
 
     # From the `Placement`, with its messages as rows.
     chat_uid: UUID | None = None
@@ -137,12 +140,15 @@ async def accept(
     await request.check(gateway, user)
     turn_id, interrupts = uuid4(), 0
     gateway.relay.expect(turn_id)
+    screening = TurnScreening(gateway, user, turn_id)
     for _ in range(_MAX_TRIES):
         placement = target if isinstance(target, Placement) else await target()
         if isinstance(placement, UUID):
             return await _repeat(gateway, user, request, placement)
         catalogue, agents = await agents_for_turn(gateway.catalogues, user, request.agent)
-        new = await _new_turn(gateway, user, request, placement, turn_id, catalogue, agents)
+        screened, placement, screened_for = await screening.apply(request, placement, agents)
+        new = await _new_turn(gateway, user, screened, placement, turn_id, catalogue, agents)
+        new.screened_for = screened_for
         if idempotency:
             new.idempotency_key, new.request_hash = idempotency.key, idempotency.request_hash
         if interrupts:
@@ -157,6 +163,8 @@ async def accept(
             return await _repeat(gateway, user, request, UUID(result["turn_id"]))
         if refusal == "stale_catalogue":
             await gateway.catalogues.current(user.org)
+        elif refusal == "not_screened":
+            screening.tell(result)
         elif refusal == "busy" and request.if_busy == "interrupt" and interrupts < _MAX_INTERRUPTS:
             interrupts += 1
             await abort_chat(gateway.backends, result["chat_id"], keep=request.keep_stopped)
@@ -182,9 +190,8 @@ async def _new_turn(
         if request.context:
             question = replace(question, parts=[Context(request.context), *question.parts])
         editor_id = user.name if placement.replaces else None
-        [question_row] = to_rows(
-            [question], editor_id=editor_id, metadata={"custom_data": request.custom_data}
-        )
+        [question_row] = to_rows([question], editor_id=editor_id)
+        question_row["metadata"]["custom_data"] = request.custom_data
     elif request.context:
         raise Invalid("invalid_request", "A `context` goes with a question. Edit the question to change it.")
     first_question = placement.history[0] if placement.history else question

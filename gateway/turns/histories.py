@@ -163,6 +163,11 @@ def keyed_digest(settings: Settings, pieces: Sequence[bytes]) -> str:
     return digest.hexdigest()[:32]
 
 
+def sent_digest(settings: Settings, text: str) -> str:
+    """Stands in for a text that a hook has rewritten, so that it is recognised when a client resends it."""
+    return keyed_digest(settings, [text.encode()])
+
+
 def unanswered(call_ids: list[str]) -> Invalid:
     named = ", ".join(each[:100] for each in call_ids[:10])
     return Invalid(

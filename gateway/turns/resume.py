@@ -10,6 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from gateway.auth.authenticator import User
 from gateway.state import Gateway
 from gateway.turn_store import Turn, own_turn
+from gateway.turns.screening import screened_decisions
 from shared import audit, metrics
 from shared.bus.wake import wake_one
 from shared.chats import Message
@@ -41,6 +42,7 @@ async def resume(
     If `spec` is given, it replaces the turn's spec.
     """
     await gateway.authenticator.verify(user)
+    decisions = await screened_decisions(gateway, user, turn_id, decisions)
     most = gateway.settings.max_tool_result_bytes
     sealed = gateway.vault.encrypt(turn_id, credentials)
     async with gateway.db.transaction() as conn:
@@ -87,6 +89,7 @@ async def end_with_results(
     False, and changes nothing, if the turn is not waiting.
     """
     await gateway.authenticator.verify(user)
+    decisions = await screened_decisions(gateway, user, turn_id, decisions)
     most = gateway.settings.max_tool_result_bytes
     async with gateway.db.transaction() as conn:
         await own_turn(conn, user.id, turn_id)

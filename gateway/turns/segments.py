@@ -9,6 +9,7 @@ from gateway.turns.accept import Accepted
 from gateway.turns.histories import unanswered
 from gateway.turns.request import TurnRequest
 from gateway.turns.resume import resume
+from gateway.turns.screening import screened_request
 from shared.errors import Conflict
 from shared.turns.calls import Decision
 
@@ -34,6 +35,7 @@ async def resume_segment(
     if missing := [call.id for call in waiting.turn.calls if call.id not in decisions]:
         raise unanswered(missing)
     await asked.check(gateway, user)
+    asked = await screened_request(gateway, user, waiting.turn.id, asked)
     spec = replace(
         waiting.spec,
         instructions=asked.instructions,

@@ -7,8 +7,7 @@ from uuid import UUID
 
 from shared.chats.citations import Citation
 from shared.chats.columns import stored_result
-from shared.chats.messages import Role, Source, ToolCall, ToolResult
-from shared.settings.named_agents import AgentSource
+from shared.chats.messages import AgentSource, Role, Source, ToolCall, ToolResult
 
 Outcome = Literal["done", "aborted", "failed"]
 Rating = Literal["up", "down"]

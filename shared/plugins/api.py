@@ -42,6 +42,14 @@ class Block(Exception):
 
 
 @dataclass(frozen=True, slots=True)
+class Image:
+    """A PNG, JPEG, WebP or GIF that a tool returns, with the text that goes with it."""
+
+    data: bytes
+    text: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Call:
     """A tool call that the model has made, as a `tool_call` hook gets it."""
 

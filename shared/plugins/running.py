@@ -7,22 +7,25 @@ thread, so they can share an HTTP client or a connection pool.
 import asyncio
 import inspect
 import traceback
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import AsyncExitStack
 from contextvars import copy_context
+from dataclasses import fields, is_dataclass
 from functools import cache, partial
+from queue import SimpleQueue
 from threading import Thread
 from typing import Any, TypeVar
+from uuid import UUID
 
 import structlog
 import uvloop
 from prometheus_client import Gauge
 from pydantic import BaseModel
 
-from shared.chats import Source, ToolResult
 from shared.fair_queue import FairQueue
-from shared.plugins.api import Block
+from shared.owners import name_of, org_of
+from shared.plugins.api import Block, Context
 from shared.settings.limits import Limits
 
 log = structlog.get_logger()
@@ -31,11 +34,32 @@ T = TypeVar("T")
 
 _BYTES_OF_A_SMALL_VALUE = 4
 
+# The inbox of each thread that waits for a call.
+_IDLE_THREADS: list[SimpleQueue[Callable[[], None]]] = []
+
 _STUCK = Gauge("anabranch_plugin_stuck_threads", "Threads of plugins whose calls were given up.")
 
 
 class PluginError(Exception):
     """A plugin's function has failed. The message has none of the text that the function was given."""
+
+
+def context_for(
+    owner: str,
+    groups: Iterable[str] = (),
+    agent: str | None = None,
+    chat_id: UUID | None = None,
+    turn_id: UUID | None = None,
+) -> Context:
+    """Builds a plugin's context for the user with this owner key."""
+    return Context(
+        user_id=name_of(owner),
+        org=org_of(owner),
+        groups=tuple(groups),
+        agent=agent,
+        chat_id=chat_id,
+        turn_id=turn_id,
+    )
 
 
 class Runner:
@@ -60,8 +84,7 @@ class Runner:
         async with AsyncExitStack() as slot:
             await slot.enter_async_context(self._threads.slot(owner))
             outcome: Future[T] = Future()
-            # A daemon thread, unlike an executor's, does not keep the process from exiting.
-            Thread(target=copy_context().run, args=(_run, outcome, call, convert), daemon=True).start()
+            _start_on_a_thread(partial(copy_context().run, _run, outcome, call, convert))
             try:
                 return await asyncio.wrap_future(outcome)
             except asyncio.CancelledError:
@@ -70,6 +93,22 @@ class Runner:
                 self._stuck.add(waiting)
                 waiting.add_done_callback(self._stuck.discard)
                 raise
+
+
+def _start_on_a_thread(job: Callable[[], None]) -> None:
+    """Uses an idle thread or adds one. An executor would do, but its stuck threads keep a process alive."""
+    try:
+        inbox = _IDLE_THREADS.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        Thread(target=_work_off, args=[inbox], name="plugin", daemon=True).start()
+    inbox.put(job)
+
+
+def _work_off(inbox: SimpleQueue[Callable[[], None]]) -> None:
+    while True:
+        inbox.get()()
+        _IDLE_THREADS.append(inbox)
 
 
 def _run(outcome: Future[T], call: Callable[[], Any], convert: Callable[[Any], T]) -> None:
@@ -111,11 +150,9 @@ def check_size(value: Any, max_bytes: int) -> None:
             case str() | bytes():
                 size += len(each)
             case BaseModel():
-                pending.append(vars(each))
-            case ToolResult():
-                pending += [each.content, each.sources]
-            case Source():
-                pending += [each.title, each.snippet, each.url]
+                pending += vars(each).values()
+            case _ if is_dataclass(each):
+                pending += (getattr(each, field.name, None) for field in fields(each))
             case Collection():
                 size += len(each) * _BYTES_OF_A_SMALL_VALUE
                 if size <= max_bytes:

@@ -1,17 +1,17 @@
 """Settings for one named agent: its prompt, models, tools and approval rules."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from shared.chats.messages import AgentSource as AgentSource
 from shared.settings.base import SettingsGroup
 
 DEFAULT_AGENT = "default"
 
 # An agent's name is part of its handoff tool's name, which providers limit to 64 characters of this kind.
 AgentName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=48)]
-AgentSource = Literal["file", "org"]
 _Folder = Annotated[str, Field(min_length=1), AfterValidator(lambda folder: folder.strip("/") + "/")]
 
 

@@ -10,6 +10,8 @@ from agent_worker.portability.layout import AttachmentRecord
 from shared.attachments import insert_attachment, own_attachments
 from shared.chats import Attachment
 from shared.notes.writing import lock_owner
+from shared.plugins.attachments import screen_attachment
+from shared.plugins.hooks import Screen
 from shared.text import clean, estimate_tokens
 
 _NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f/\\]|^\.+$")
@@ -25,13 +27,18 @@ def read_attachment(job: Job, source: ImportFile, record: AttachmentRecord) -> t
     return file, source.read(record.for_model or "", most, "ANABRANCH_MAX_NOTE_TEXT_BYTES")
 
 
-async def store_attachment(job: Job, record: AttachmentRecord, file: bytes, for_model: bytes) -> Attachment:
+async def store_attachment(
+    job: Job, screen: Screen, record: AttachmentRecord, file: bytes, for_model: bytes
+) -> Attachment:
     # The id is the same for each message that has the file, and for each attempt of the job.
     attachment_id, name = uuid5(job.id, record.id), _NOT_IN_A_NAME.sub("_", record.name)
     attachment = Attachment(attachment_id, name, record.media_type, len(file), record.tokens)
     if not attachment.is_image:
         text = clean(for_model.decode(errors="replace"))
         attachment, for_model = replace(attachment, tokens=estimate_tokens(text)), text.encode()
+    attachment, rewritten = await screen_attachment(screen, attachment, for_model)
+    if rewritten is not None:
+        file = for_model = rewritten
     async with job.transaction() as conn:
         await lock_owner(conn, job.user_id)
         if stored := await own_attachments(conn, job.user_id, [attachment_id]):

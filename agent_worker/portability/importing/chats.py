@@ -32,6 +32,7 @@ from shared.db.columns import Json
 from shared.db.tables import chat_messages, chats, feedback, turns
 from shared.errors import Invalid, TooLarge
 from shared.owners import org_of
+from shared.plugins.hooks import Screen
 from shared.turns.state import IS_LIVE
 
 _ROWS_AT_ONCE = 2000
@@ -56,7 +57,7 @@ class NewChat:
         return self.record.title or "Untitled"
 
 
-async def prepare_chat(job: Job, source: ImportFile, chat: NewChat) -> None:
+async def prepare_chat(job: Job, source: ImportFile, screen: Screen, chat: NewChat) -> None:
     """Validates an imported chat and stores its attachments, which expire if the chat is never stored."""
     check_chat(chat.record, job.settings)
     if drop_open_calls(chat.record):
@@ -77,7 +78,7 @@ async def prepare_chat(job: Job, source: ImportFile, chat: NewChat) -> None:
         except (Invalid, TooLarge) as error:
             chat.left_out.append(f"The chat was imported without an attachment. {error.message}")
         else:
-            chat.attachments[record.id] = await store_attachment(job, record, file, for_model)
+            chat.attachments[record.id] = await store_attachment(job, screen, record, file, for_model)
 
 
 async def _may_give_a_prompt(job: Job) -> bool:

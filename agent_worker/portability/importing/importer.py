@@ -7,11 +7,14 @@ from anyio import to_thread
 
 from agent_worker.portability.importing.chats import NewChat, prepare_chat, store_chats
 from agent_worker.portability.importing.notes import store_note
+from agent_worker.portability.importing.screening import screen_chat, screened_name
 from agent_worker.portability.importing.source import Entry, ImportFile
 from agent_worker.portability.job import Job
 from agent_worker.portability.layout import ChatRecord, NoteRecord
 from shared.errors import ApiError, Conflict, Invalid, NotFound, TooLarge
 from shared.jobs import Skipped
+from shared.plugins.hooks import Hooks, Screen
+from shared.plugins.running import context_for
 from shared.settings.base import MIB
 
 _BATCH_ENTRIES = 200
@@ -22,10 +25,11 @@ _SKIPPABLE = (Conflict, Invalid, NotFound, TooLarge)
 
 async def import_file(job: Job) -> None:
     source = await to_thread.run_sync(ImportFile, job)
+    screen = Hooks(job.settings).screen(job.user_id, context_for(job.user_id))
     job.progress.total, position = source.total, job.progress.position
     async for batch in _batches(islice(source.entries(), position, None)):
         job.progress.done = source.done
-        await _store(job, source, batch, position)
+        await _store(job, source, screen, batch, position)
         position += len(batch)
         await job.report()
     await job.finish()
@@ -52,11 +56,11 @@ async def _batches(entries: Iterator[Entry]) -> AsyncIterator[list[Entry]]:
         yield batch
 
 
-async def _store(job: Job, source: ImportFile, batch: list[Entry], start: int) -> None:
+async def _store(job: Job, source: ImportFile, screen: Screen, batch: list[Entry], start: int) -> None:
     """Stores a batch in the file's order. Chats that follow one another share a transaction."""
     waiting: list[NewChat] = []
     for position, entry in enumerate(batch, start + 1):
-        record = await _prepared(job, source, entry)
+        record = await _prepared(job, source, screen, entry)
         if isinstance(record, NewChat):
             waiting.append(record)
             continue
@@ -75,12 +79,17 @@ async def _store(job: Job, source: ImportFile, batch: list[Entry], start: int) -
         await store_chats(job, waiting, start + len(batch))
 
 
-async def _prepared(job: Job, source: ImportFile, entry: Entry) -> NewChat | NoteRecord | Skipped:
+async def _prepared(
+    job: Job, source: ImportFile, screen: Screen, entry: Entry
+) -> NewChat | NoteRecord | Skipped:
+    if isinstance(entry.record, Skipped):
+        return Skipped(await screened_name(screen, entry.record.name), entry.record.why)
     if not isinstance(entry.record, ChatRecord):
         return entry.record
     chat = NewChat(entry.record, entry.left_out)
     try:
-        await prepare_chat(job, source, chat)
+        await screen_chat(screen, chat.record)
+        await prepare_chat(job, source, screen, chat)
     except _SKIPPABLE as refusal:
         return Skipped(chat.name, _why(refusal))
     return chat

@@ -27,6 +27,7 @@ from gateway.turns.request import TurnRequest
 from gateway.turns.retries import ToolsAlreadyRan
 from shared.chats import Failure, ToolCall
 from shared.errors import ApiError, Invalid, Malformed, OverLimit, TooLarge
+from shared.plugins.hooks import Blocked
 from shared.service.requests import render_error
 from shared.settings.limits import Limits
 from shared.settings.named_agents import DEFAULT_AGENT
@@ -43,6 +44,7 @@ WHOLE_OR_STREAMED: dict[int | str, dict[str, Any]] = {
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _FAILURE_STATUSES = {
     "aborted": 409,
+    "blocked": Blocked.status,
     "context_too_long": 400,
     "token_limit": 429,
     "overloaded": 503,
@@ -70,9 +72,11 @@ class _Route(AuthenticatedRoute):
 
 
 async def refusal_response(request: HTTPConnection, error: ApiError | RequestValidationError) -> Response:
-    """Renders an API error in OpenAI's format, in which an invalid request has the status 400."""
+    """Renders an API error in OpenAI's format, in which an invalid request has 400, but a blocked one 422."""
     ours = await render_error(request, error)
-    status = 400 if ours.status_code == Invalid.status else ours.status_code
+    status = (
+        400 if ours.status_code == Invalid.status and not isinstance(error, Blocked) else ours.status_code
+    )
     headers = {name: value for name, value in ours.headers.items() if name != "content-length"}
     if isinstance(error, ToolsAlreadyRan) or (isinstance(error, OverLimit) and not error.retry_after):
         headers["X-Should-Retry"] = "false"

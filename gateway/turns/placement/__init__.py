@@ -28,6 +28,8 @@ class Placement:
 
     # The earlier messages that the chat lacks, which are stored above the question.
     history: Sequence[Message] = ()
+    # How many of the first of them are copies of stored messages, which hooks have seen already.
+    copied: int = 0
     # None to answer the question `below` once more.
     question: Message | None
     # The start of the answer, if the client has sent tool calls and their results with the question.
@@ -41,6 +43,10 @@ class Placement:
     expects_new_chat: bool = False
     expected_updated_at: datetime | None = None
     expected_leaf_id: int | None = None
+
+    def sent_messages(self) -> list[Message]:
+        """Returns the messages that the request adds to what was stored."""
+        return [*self.history[self.copied :], *filter(None, [self.question]), *self.rounds]
 
 
 # Resolves a request to its placement or, if the request is a repeat, to the id of the turn that it started.

@@ -21,6 +21,7 @@ from gateway.bodies import check_size
 from gateway.chats.access import chat_by_key, leaf_uid, live_turn_id
 from gateway.state import Gateway
 from gateway.turn_store import Turn, own_turn
+from gateway.turns.histories import sent_digest
 from gateway.turns.placement import Placement, by_id, check_history_length
 from shared.chats import Message
 from shared.chats.columns import attachments_column
@@ -42,6 +43,8 @@ class _Reference(msgspec.Struct, omit_defaults=True):
     # The same id, if it may be one of ours.
     uid: UUID | None = None
     text_hash: bytes | None = None
+    # Finds a message whose text a hook has rewritten.
+    sent_digest: str | None = None
     attachments: list[dict[str, Any]] | None = None
 
 
@@ -128,15 +131,25 @@ class ListSend:
 
     async def _read_match(self, questions: list[Message]) -> _ListMatch | None:
         sent = _SentList(
-            question=_reference(self.redone if self.is_redo else self.question.client_id, self.question),
+            question=self._reference_to(
+                self.redone if self.is_redo else self.question.client_id, self.question
+            ),
             question_client_id=self.question.client_id,
-            earlier=[_reference(each.client_id, each) for each in questions],
+            earlier=[self._reference_to(each.client_id, each) for each in questions],
             turn_seconds=self.gateway.settings.turn_seconds,
         )
         match = await self.gateway.db.call(
             "SELECT match_list_v1($1, $2, $3)", self.user.id, self.chat_key, to_json(sent)
         )
         return msgspec.convert(match, _ListMatch) if match else None
+
+    def _reference_to(self, client_id: str | None, message: Message) -> _Reference:
+        reference = _reference(client_id)
+        reference.text_hash = hashlib.sha256(message.text.encode()).digest()
+        reference.attachments = attachments_column(message)
+        if "input" in self.gateway.hooks.kinds:
+            reference.sent_digest = sent_digest(self.gateway.settings, message.text)
+        return reference
 
     def _repeated_turn(
         self, match: _ListMatch, named: _FoundMessage | None, questions: list[Message]
@@ -185,13 +198,10 @@ def _new_version(placement: Placement, stored: _FoundMessage) -> Placement:
     return replace(placement, below=stored.parent_id, replaces=stored.id)
 
 
-def _reference(client_id: str | None, message: Message | None = None) -> _Reference:
+def _reference(client_id: str | None) -> _Reference:
     reference = _Reference(client_id)
     with suppress(ValueError):
         reference.uid = UUID(client_id or "")
-    if message:
-        reference.text_hash = hashlib.sha256(message.text.encode()).digest()
-        reference.attachments = attachments_column(message)
     return reference
 
 

@@ -17,9 +17,16 @@ from gateway.auth.authenticator import User
 from gateway.chats.known_histories import KnownTurn, has_other_results, turns_for
 from gateway.state import Gateway
 from gateway.streaming.segments import Segment, read_segment
-from gateway.turns.histories import Exchange, History, HistoryStart, without_reasoning, without_spaces
+from gateway.turns.histories import (
+    Exchange,
+    History,
+    HistoryStart,
+    sent_digest,
+    without_reasoning,
+    without_spaces,
+)
 from gateway.turns.request import TurnRequest
-from shared.chats import Message
+from shared.chats import Message, ToolResult
 from shared.chats.tree import read_session
 from shared.text import cut
 
@@ -114,14 +121,18 @@ class Matcher:
             return True
         async with self.gateway.db.connection() as conn:
             messages = [each for each, _ in await read_session(conn, session_id)]
-        stored = {each.result.call_id: each.text for each in messages if each.result}
+        stored = {each.result.call_id: each.result for each in messages if each.result}
         made = {call.id for each in messages for call in each.calls}
-        most = self.gateway.settings.max_tool_result_bytes
-        kept = {call_id: cut(text, most) for call_id, text in sent.items()}
         return all(
-            call_id in made and stored.get(call_id, text) in (text, sent[call_id])
-            for call_id, text in kept.items()
+            call_id in made and (call_id not in stored or self._is_same(stored[call_id], text))
+            for call_id, text in sent.items()
         )
+
+    def _is_same(self, stored: ToolResult, sent: str) -> bool:
+        texts = sent, cut(sent, self.gateway.settings.max_tool_result_bytes)
+        if stored.sent_digest:
+            return stored.sent_digest in [sent_digest(self.gateway.settings, text) for text in texts]
+        return stored.content in texts
 
 
 def _says_the_same(known: KnownTurn, exchange: Exchange) -> bool:

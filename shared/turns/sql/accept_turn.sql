@@ -117,6 +117,8 @@ BEGIN
     );
     IF decided ? 'refusal' THEN
         RETURN decided;
+    ELSIF decided ->> 'agent' <> given ->> 'screened_for' THEN
+        RETURN jsonb_build_object('refusal', 'not_screened', 'agent', decided -> 'agent', 'chat_uid', chat.uid);
     END IF;
 
     IF question IS NULL THEN

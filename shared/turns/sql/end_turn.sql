@@ -64,6 +64,7 @@ BEGIN
             leaf := append_messages_v1(chat, leaf, jsonb_build_array(held.held_question || jsonb_build_object(
                 'session_id', gen_random_uuid(),
                 'metadata', jsonb_build_object('custom_data', held.spec -> 'custom_data')
+                    || coalesce(held.held_question -> 'metadata', '{}')
             )));
             UPDATE turns SET status = 'queued', status_since = now(), spec = held.spec, question_id = leaf,
                 held_question = NULL

@@ -6,7 +6,6 @@ CREATE FUNCTION find_message_v1(chat bigint, leaf bigint, named jsonb, roles tex
 RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     our_id uuid := named ->> 'uid';
-    text_hash bytea := decode(named ->> 'text_hash', 'base64');
     ids bigint[] := ARRAY(SELECT id FROM chat_messages WHERE client_id = named ->> 'client_id' AND chat_id = chat);
 BEGIN
     IF our_id IS NOT NULL THEN
@@ -21,7 +20,7 @@ BEGIN
         ids := ARRAY(
             SELECT id FROM chat_messages
             WHERE id = ANY (ids) AND chat_id = chat AND deleted_at IS NULL AND role = ANY (roles)
-                AND (NOT must_match_text OR sha256(convert_to(content, 'UTF8')) = text_hash)
+                AND (NOT must_match_text OR has_text_v1(content, metadata, named))
             ORDER BY id
         );
     END IF;
@@ -35,7 +34,7 @@ BEGIN
         SELECT jsonb_build_object(
             'id', id, 'uid', uid, 'parent_id', parent_id, 'is_on_path', id = leaf,
             'is_same', (
-                sha256(convert_to(content, 'UTF8')) = text_hash
+                has_text_v1(content, metadata, named)
                 AND attachments IS NOT DISTINCT FROM nullif(named -> 'attachments', 'null')
             ) IS TRUE
         ) FROM chat_messages WHERE id = CASE WHEN leaf = ANY (ids) THEN leaf ELSE ids[cardinality(ids)] END

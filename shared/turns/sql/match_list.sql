@@ -14,7 +14,6 @@ DECLARE
     previous bigint;
     step bigint;
     path_ids bigint[] := '{}';
-    path_hashes text[] := '{}';
 BEGIN
     SELECT id, uid, leaf_id, updated_at, list_had_history INTO chat FROM chats
     WHERE user_id = owner_key AND key = chat_key AND deleted_at IS NULL;
@@ -33,18 +32,19 @@ BEGIN
     IF previous IS NULL AND earlier_count > 0 THEN
         step := chat.leaf_id;
         WHILE step IS NOT NULL AND cardinality(path_ids) < (sent -> 'max_questions')::integer LOOP
-            SELECT parent_id, CASE WHEN role = 'user' THEN sha256(convert_to(content, 'UTF8')) END AS hash
-            INTO message FROM chat_messages WHERE id = step;
-            IF message.hash IS NOT NULL THEN
+            SELECT parent_id, role INTO message FROM chat_messages WHERE id = step;
+            IF message.role = 'user' THEN
                 path_ids := path_ids || step;
-                path_hashes := path_hashes || encode(message.hash, 'base64');
             END IF;
             step := message.parent_id;
         END LOOP;
         SELECT path_ids[first] INTO previous FROM generate_series(1, cardinality(path_ids)) first
         WHERE NOT EXISTS (
             SELECT FROM generate_series(0, earlier_count - 1) place
-            WHERE earlier -> place ->> 'text_hash' <> path_hashes[first + place]
+            WHERE NOT (
+                SELECT has_text_v1(content, metadata, earlier -> place) FROM chat_messages
+                WHERE id = path_ids[first + place]
+            )
         ) LIMIT 1;
     END IF;
 
@@ -71,7 +71,7 @@ BEGIN
                 AND created_at > stopped_since - make_interval(secs => (sent -> 'turn_seconds')::float8)
                 AND (ended_at IS NULL OR abort_requested_at > stopped_since) AND (
                     SELECT deleted_at IS NULL AND client_id IS NOT DISTINCT FROM sent ->> 'question_client_id'
-                        AND sha256(convert_to(content, 'UTF8')) = decode(question ->> 'text_hash', 'base64')
+                        AND has_text_v1(content, metadata, question)
                         AND attachments IS NOT DISTINCT FROM nullif(question -> 'attachments', 'null')
                     FROM chat_messages WHERE id = question_id
                 )

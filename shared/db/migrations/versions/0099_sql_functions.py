@@ -17,4 +17,5 @@ def upgrade() -> None:
     create_functions(
         "see_user.sql", "inherited_spec.sql", "usable_agent.sql", "choose_agent.sql", "accept_turn.sql"
     )
-    create_functions("find_message.sql", "match_list.sql", "turns_for_question.sql", "find_ended_turn.sql")
+    create_functions("has_text.sql", "find_message.sql", "match_list.sql")
+    create_functions("turns_for_question.sql", "find_ended_turn.sql")
