@@ -19,13 +19,13 @@ from shared.plugins.api import ToolFunction
 from shared.plugins.loading import defined_by
 from shared.settings import Settings, variable_for
 from shared.settings.named_agents import DEFAULT_AGENT
+from shared.tool_patterns import PATTERN_KEYS, unmatched
 from shared.turns.handoffs import HANDOFF_PREFIX
 
 log = structlog.get_logger()
 
 _FUNCTIONS: list[ToolFunction[..., Any]] = [*notes.TOOLS, web_search, current_time]
 BUILT_IN = [built_in_tool(each) for each in _FUNCTIONS]
-_NO_TOOLS = "none"
 # OpenAI refuses a request that has more.
 MAX_TOOLS = 128
 
@@ -113,7 +113,7 @@ class Toolbox:
 @asynccontextmanager
 async def open_toolbox(settings: Settings) -> AsyncIterator[Toolbox]:
     plugins = _plugin_tools(settings)
-    _check_patterns(settings, plugins)
+    _check_patterns(settings)
     toolbox = Toolbox(settings)
     built_in = [tool for tool in BUILT_IN if tool.name != web_search.name or settings.tavily_api_key]
     toolbox.offer("", [*built_in, *plugins], "")
@@ -140,32 +140,14 @@ def _plugin_tools(settings: Settings) -> list[Tool]:
     return tools
 
 
-def _check_patterns(settings: Settings, plugins: list[Tool]) -> None:
-    """Fails startup if a tool pattern can match nothing. A typo in `ask_before` would skip an approval."""
-    functions = [tool.name for tool in (*BUILT_IN, *plugins)]
-    names = [
-        *functions,
-        read_attachment.TOOL_NAME,
-        *(HANDOFF_PREFIX + name for name in (DEFAULT_AGENT, *settings.agents)),
-    ]
-    for key in ("tools", "ask_before", "run_unasked"):
+def _check_patterns(settings: Settings) -> None:
+    """Fails startup if a tool pattern can match nothing."""
+    for key in PATTERN_KEYS:
         lists = {f"{variable_for(key)} (`{key}` in the settings file)": getattr(settings, key)}
         lists |= {
             f"`agents.{name}.{key}` in the settings file": getattr(agent, key) or []
             for name, agent in settings.agents.items()
         }
         for place, patterns in lists.items():
-            for pattern in (each for each in patterns if not _can_match(each, key, names, settings)):
-                raise StartupError(
-                    f"{place}: {pattern} matches no tool. "
-                    f"Built in or from plugins are {', '.join(functions)}. "
-                    "An MCP server's are named SERVER__TOOL, so a pattern for them is such as `*__*refund*`."
-                )
-
-
-def _can_match(pattern: str, key: str, built_in: list[str], settings: Settings) -> bool:
-    server, is_mcp, _ = pattern.partition("__")
-    known = settings.mcp_servers if is_mcp else built_in
-    # In `ask_before` a pattern for MCP tools must have `__`, or `*_nots` would pass as one.
-    could_be_mcp = key != "ask_before" and bool(settings.mcp_servers) and "*" in server
-    return pattern == _NO_TOOLS or could_be_mcp or any(fnmatchcase(name, server) for name in known)
+            if problem := unmatched(key, patterns, (DEFAULT_AGENT, *settings.agents), settings):
+                raise StartupError(f"{place}: {problem}")

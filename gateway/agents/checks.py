@@ -10,6 +10,7 @@ from shared.catalogue.store import StoredVersion
 from shared.errors import Invalid, TooLarge
 from shared.settings import Settings
 from shared.settings.named_agents import AgentProfile
+from shared.tool_patterns import PATTERN_KEYS, unmatched
 
 # Every service compares an agent's lists with its base's, so one organisation must not make that slow.
 _MAX_ITEMS, _MAX_WILDCARDS, _MAX_ITEM_LENGTH = 128, 16, 256
@@ -53,6 +54,9 @@ def check_version(catalogue: Catalogue, stored: StoredVersion, settings: Setting
         *_wide_handoffs(catalogue, agent, stored),
     ]:
         raise Invalid("beyond_base", " ".join(beyond[:5]))
+    for key in PATTERN_KEYS:
+        if problem := unmatched(key, definition.get(key, ()), catalogue.agents, settings):
+            raise Invalid("invalid_request", f"`{key}`: {problem}")
     if (model := definition.get("model")) and model not in agent.models:
         raise Invalid("invalid_request", f"`model`: {model} is not one of `models`.")
     if definition.get("search_first") and not any(fnmatchcase("search_notes", each) for each in agent.tools):

@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+from pydantic import SecretStr
 
 from tests.support.scripted_model import Break, Call, End, Refuse, Think
 from tests.support.stack import sent
@@ -214,13 +215,13 @@ async def test_the_operators_prompt_leads_in_old_chats_too(new_stack, model):
 async def test_workers_share_the_load(new_stack, model):
     stack = await new_stack(workers=0, user_live_turns=200, user_turns_per_minute=200)
     for name in "ab":
-        await stack.add_worker(system_prompt=name, worker_turns=70)
+        await stack.add_worker(openai_api_key=SecretStr(name), worker_turns=70)
     model.respond = lambda body: [asyncio.Event()]
     user = stack.user()
     for number in range(120):
         await user.post("/v1/turns", message="wait", stream=False)
         if number == 19:
             await eventually(lambda: len(model.requests) == 20)
-            assert {each.body["messages"][0]["content"][0] for each in model.requests} == {"a", "b"}
+            assert {each.headers["Authorization"][-1] for each in model.requests} == {"a", "b"}
     await eventually(lambda: len(model.requests) == 120)
-    assert 50 <= sum(each.body["messages"][0]["content"][0] == "a" for each in model.requests) <= 70
+    assert 50 <= sum(each.headers["Authorization"][-1] == "a" for each in model.requests) <= 70

@@ -6,7 +6,10 @@ from uuid import uuid4
 import pytest
 from structlog.testing import capture_logs
 
+from agent_worker.tools.read_attachment import TOOL_NAME
+from agent_worker.tools.toolbox import BUILT_IN
 from gateway.auth.keys import create_key
+from shared.tool_patterns import ATTACHMENT_TOOL, BUILT_IN_NAMES
 from tests.anabranch.running import Shell
 from tests.gateway.agents.helpers import SETTINGS, prompts, put_agent
 from tests.support.client import Client
@@ -137,6 +140,7 @@ async def test_a_deleted_agents_chats_go_on_with_its_base(admin, user, model):
         ({"models": ["mini"], "model": "large"}, (422, "invalid_request")),
         ({"search_first": True}, (422, "invalid_request")),
         ({"orgs": ["elsewhere"]}, (422, "invalid_request")),
+        ({"ask_before": ["delete_nots"]}, (422, "invalid_request")),
         ({"promt": "typo"}, (422, "invalid_request")),
         ({"prompt": "x" * 200_000}, (413, "too_large")),
         ({"ask_before": [f"{number}*" for number in range(17)]}, (413, "too_large")),
@@ -148,6 +152,10 @@ async def test_a_definition_that_is_wrong_or_wider_than_its_base_stores_nothing(
         options = {"json": definition, "params": {"draft": draft}}
         assert await admin.refusal("PUT", "/v1/agents/support", **options) == refusal
     assert await admin.refusal("GET", "/v1/agents/support/versions") == (404, "not_found")
+
+
+def test_a_gateway_knows_the_names_of_the_built_in_tools():
+    assert {*BUILT_IN_NAMES, ATTACHMENT_TOOL} == {*(tool.name for tool in BUILT_IN), TOOL_NAME}
 
 
 async def test_bases_form_no_cycle_and_the_limits_hold(new_stack):

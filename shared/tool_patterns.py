@@ -1,0 +1,49 @@
+"""Tells whether a pattern in `tools`, `ask_before` or `run_unasked` can match any tool.
+
+A misspelt entry of `ask_before` would skip an approval, so workers check the settings file's patterns as they
+start, and gateways check those of an organisation's agent.
+"""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from shared.plugins.api import ToolFunction
+from shared.plugins.loading import defined_by
+from shared.settings import Settings
+from shared.turns.handoffs import HANDOFF_PREFIX
+
+PATTERN_KEYS = ("tools", "ask_before", "run_unasked")
+# Their code is the worker's, which a gateway cannot import.
+BUILT_IN_NAMES = (
+    "search_notes",
+    "list_notes",
+    "read_note",
+    "write_note",
+    "edit_note",
+    "delete_note",
+    "web_search",
+    "current_time",
+)
+ATTACHMENT_TOOL = "read_attachment"
+_NO_TOOLS = "none"
+
+
+def unmatched(key: str, patterns: Iterable[str], agents: Iterable[str], settings: Settings) -> str | None:
+    """Returns a message about the first pattern of this key that can match no tool, or None if all can."""
+    functions = [*BUILT_IN_NAMES, *(each.name for each in defined_by(settings.plugins, ToolFunction))]
+    names = [*functions, ATTACHMENT_TOOL, *(HANDOFF_PREFIX + name for name in agents)]
+    for pattern in patterns:
+        if not _can_match(pattern, key, names, settings):
+            return (
+                f"{pattern} matches no tool. Built in or from plugins are {', '.join(functions)}. "
+                "An MCP server's are named SERVER__TOOL, so a pattern for them is such as `*__*refund*`."
+            )
+    return None
+
+
+def _can_match(pattern: str, key: str, built_in: list[str], settings: Settings) -> bool:
+    server, is_mcp, _ = pattern.partition("__")
+    known = settings.mcp_servers if is_mcp else built_in
+    # In `ask_before` a pattern for MCP tools must have `__`, or `*_nots` would pass as one.
+    could_be_mcp = key != "ask_before" and bool(settings.mcp_servers) and "*" in server
+    return pattern == _NO_TOOLS or could_be_mcp or any(fnmatchcase(name, server) for name in known)
