@@ -6,6 +6,7 @@ from uuid import uuid4
 
 from agent_worker.jobs import run_jobs
 from agent_worker.providers.catalogue import open_models
+from agent_worker.providers.own_models import open_own_models
 from agent_worker.tools.toolbox import open_toolbox
 from agent_worker.turn.claim import Claimer
 from agent_worker.turn.context import WorkerContext
@@ -35,6 +36,7 @@ def create_app(settings: Settings) -> Service:
         async with (
             open_backends(settings) as backends,
             open_models(settings) as models,
+            open_own_models(backends, vault) as own_models,
             open_toolbox(settings) as toolbox,
             http_client(settings) as http,
         ):
@@ -46,6 +48,7 @@ def create_app(settings: Settings) -> Service:
                 claimer=Claimer(backends.db, uuid4(), terms, limit_rules),
                 publisher=publisher,
                 models=models,
+                own_models=own_models,
                 catalogues=await Catalogues.open(backends.db, settings),
                 toolbox=toolbox,
                 hooks=hooks,

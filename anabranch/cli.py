@@ -8,8 +8,10 @@ from anabranch import terminal
 from anabranch.commands import (
     agents,
     ask,
+    credentials,
     dev,
     keys,
+    models,
     notes,
     orgs,
     portability,
@@ -40,6 +42,8 @@ app.command()(services.indexer)
 app.add_typer(agents.app, name="agents")
 app.add_typer(notes.app, name="notes")
 app.add_typer(keys.app, name="keys")
+app.add_typer(models.app, name="models")
+app.add_typer(credentials.app, name="credentials")
 app.add_typer(users.app, name="users")
 app.add_typer(orgs.app, name="orgs")
 app.add_typer(shares.app, name="shares")

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from starlette.middleware.cors import CORSMiddleware
 
-from gateway import catalogue, jobs
+from gateway import catalogue, jobs, own_models
 from gateway.accounts import key_routes, org_routes
 from gateway.accounts import routes as account_routes
 from gateway.agents import routes as agent_routes
@@ -19,6 +19,7 @@ from gateway.chats.ephemeral import erase_abandoned
 from gateway.console import mount_console
 from gateway.fair_share import FairShare
 from gateway.files.transfers import Transfers
+from gateway.key_rotation import load_digest_key
 from gateway.limits import routes as limit_routes
 from gateway.notes import index_routes
 from gateway.notes import routes as note_routes
@@ -66,6 +67,7 @@ ROUTERS = (
     catalogue.agents_router,
     agent_routes.router,
     catalogue.models_router,
+    own_models.router,
     usage.router,
     limit_routes.router,
     account_routes.router,
@@ -79,7 +81,8 @@ ROUTERS = (
 
 
 def create_app(settings: Settings) -> Service:
-    model_settings = settings.model_catalogue()
+    # A mistake in the models or the agents stops the start before any store is tried.
+    settings.agent_catalogue()
     vault = Vault(settings)
     hooks = Hooks(settings)
 
@@ -89,7 +92,6 @@ def create_app(settings: Settings) -> Service:
             relay = Relay(backends)
             app.state.gateway = Gateway(
                 settings=settings,
-                models=model_settings,
                 catalogues=await Catalogues.open(backends.db, settings),
                 backends=backends,
                 db=backends.db,
@@ -102,6 +104,7 @@ def create_app(settings: Settings) -> Service:
                 turn_tokens=await TurnTokens.load(backends.db, settings.turn_seconds + settings.wait_seconds),
                 vault=vault,
                 hooks=hooks,
+                digest_key=await load_digest_key(backends.db, settings),
                 sockets=socket_limit(settings.user_live_turns),
             )
             app.needs = {"postgres": backends.check_postgres}

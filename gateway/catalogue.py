@@ -68,6 +68,8 @@ class ModelInfo:
     id: str
     default: bool
     offline: bool
+    # Whether the organisation has added it, with a key of its own.
+    own: bool
     context_window: int
 
 
@@ -94,7 +96,13 @@ async def list_models(gateway: CurrentGateway, user: CurrentUser) -> ModelList:
     catalogue = await gateway.catalogues.current(user.org)
     allowed = await _models_for(gateway, user, catalogue)
     models = [
-        ModelInfo(name, place == 0, name == OFFLINE, catalogue.models[name].context_window)
+        ModelInfo(
+            name,
+            place == 0,
+            name == OFFLINE,
+            name in catalogue.own_models,
+            catalogue.models[name].context_window,
+        )
         for place, name in enumerate(allowed)
     ]
     agents = [agent.name for agent in catalogue.agents.values() if allowed_among(agent.models, allowed)]

@@ -17,7 +17,6 @@ from shared.fair_queue import FairQueue
 from shared.plugins.hooks import Hooks, Screen
 from shared.plugins.running import context_for
 from shared.settings import Settings
-from shared.settings.agent import ModelSettings
 from shared.settings.named_agents import AgentProfile
 from shared.turns.vault import Vault
 
@@ -25,7 +24,6 @@ from shared.turns.vault import Vault
 @dataclass(frozen=True, slots=True)
 class Gateway:
     settings: Settings
-    models: dict[str, ModelSettings]
     catalogues: Catalogues
     backends: Backends
     db: Database
@@ -37,6 +35,8 @@ class Gateway:
     turn_tokens: TurnTokens
     vault: Vault
     hooks: Hooks
+    # The key for `keyed_digest`.
+    digest_key: bytes
     # Each open WebSocket holds a slot.
     sockets: FairQueue
 

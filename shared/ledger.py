@@ -53,6 +53,7 @@ class ClosedCall:
     user_id: str | None
     purpose: Purpose
     model: str
+    own_model: bool = False
     agent: str | None = None
     agent_source: AgentSource | None = None
     round: int | None = None
@@ -64,14 +65,15 @@ class ClosedCall:
 
     def add_to_metrics(self) -> None:
         """Counts the call's tokens and cost. Only the process that closed its ledger row may call this."""
-        usage = self.usage
-        metrics.TOKENS.labels(self.model, "prompt").inc(usage.prompt_tokens)
-        metrics.TOKENS.labels(self.model, "completion").inc(usage.completion_tokens)
+        usage, model = self.usage, metrics.OWN_MODELS if self.own_model else self.model
+        metrics.TOKENS.labels(model, "prompt").inc(usage.prompt_tokens)
+        metrics.TOKENS.labels(model, "completion").inc(usage.completion_tokens)
         org = metrics.org_label(org_of(self.user_id or ""))
         agent = metrics.agent_label(self.agent, self.agent_source)
         metrics.ORG_TOKENS.labels(org).inc(usage.prompt_tokens + usage.completion_tokens)
         metrics.AGENT_TOKENS.labels(agent).inc(usage.prompt_tokens + usage.completion_tokens)
-        if usage.cost is not None:
+        # An organisation's own model costs the operator nothing, and its prices are the tenant's word.
+        if usage.cost is not None and not self.own_model:
             metrics.COST.labels(self.model).inc(usage.cost)
             metrics.ORG_COST.labels(org).inc(usage.cost)
             metrics.AGENT_COST.labels(agent).inc(usage.cost)

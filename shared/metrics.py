@@ -8,6 +8,8 @@ WAIT_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60,
 
 MAX_ORG_LABELS = 100
 NO_LABEL, OTHER_LABELS = "(none)", "(others)"
+# The label of every model that an organisation has added, since tenants choose their names.
+OWN_MODELS = "(own)"
 
 TOKENS = Counter("anabranch_tokens", "Tokens of model calls, as in the ledger.", ["model", "kind"])
 COST = Counter("anabranch_cost", "Cost of model calls, by the prices in the settings.", ["model"])

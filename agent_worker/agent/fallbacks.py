@@ -7,9 +7,10 @@ import structlog
 
 from agent_worker import metrics
 from agent_worker.agent.cooldowns import Caller, Cooldowns, Outage, Outages
-from agent_worker.providers.model import Model, ModelError
+from agent_worker.providers.model import Model, ModelError, metric_label
 from shared.chats import Message
 from shared.memory_budget import budget_for
+from shared.owners import org_key
 from shared.settings.limits import Limits
 from shared.text import estimate_tokens
 
@@ -31,7 +32,7 @@ class FallbackChain:
         self._models = models
         # A model with no fallback is always tried, since nothing else could answer.
         self._cooldowns = Cooldowns(outages if len(models) > 1 else {}, caller, limits.model_rest_seconds)
-        self._limits = limits
+        self._limits, self._org = limits, caller[0]
         self._round = self._retries = 0
         self._failed: set[str] = set()
         self._pause_until = 0.0
@@ -53,16 +54,16 @@ class FallbackChain:
 
     def seconds_until_due(self) -> float:
         """Returns the wait before the next model call. Raises `ModelError` if `Retry-After` is too long."""
-        outage = self._cooldowns.outage_of(self.model.name)
+        outage = self._cooldowns.outage_of(self._key(self.model))
         seconds = max(self._pause_until, outage.retry_at if outage else 0) - time.monotonic()
         if outage and outage.retry_at - time.monotonic() > _LONGEST_PAUSE_SECONDS:
             raise ModelError(outage.code, outage.message, retryable=True)
         return seconds
 
     def note_answer(self) -> None:
-        self._cooldowns.note_answer(self.model.name)
+        self._cooldowns.note_answer(self._key(self.model))
         if self.model is not self._models[0]:
-            metrics.MODEL_FALLBACKS.labels(self._models[0].name, self.model.name).inc()
+            metrics.MODEL_FALLBACKS.labels(*map(metric_label, (self._models[0], self.model))).inc()
 
     def note_failure(self, error: ModelError, round_: int) -> None:
         """Chooses the model to try after a failed call. Re-raises `error` if no retry is allowed."""
@@ -73,7 +74,7 @@ class FallbackChain:
             raise error
         now = time.monotonic()
         if is_down:
-            self._cooldowns.note_failure(self.model.name, error)
+            self._cooldowns.note_failure(self._key(self.model), error)
         if is_down or not may_retry:
             self._failed.add(self.model.name)
             if fallback := self._first_available():
@@ -81,7 +82,7 @@ class FallbackChain:
                 self.model = fallback
                 return
             self.model = self._soonest_back()
-        outage = self._cooldowns.outage_of(self.model.name) if is_down else None
+        outage = self._cooldowns.outage_of(self._key(self.model)) if is_down else None
         if not may_retry or (outage and not _is_worth_waiting_for(outage)):
             raise error
         if not (outage and outage.retry_at > now):
@@ -90,11 +91,15 @@ class FallbackChain:
             self._pause_until = now + pause
         self._retries += 1
 
+    def _key(self, model: Model) -> str:
+        """Names a model for its cooldowns. Two organisations' own models may have the same name."""
+        return org_key(self._org) + model.name if model.settings.is_own else model.name
+
     def _first_available(self) -> Model | None:
         """Returns the first model that is not in cooldown and has not failed in this round."""
         now = time.monotonic()
         for model in self._models:
-            outage = self._cooldowns.outage_of(model.name)
+            outage = self._cooldowns.outage_of(self._key(model))
             if model.name not in self._failed and not (outage and outage.cooldown_until > now):
                 if outage:
                     # This turn probes whether the model has recovered. Other turns skip it meanwhile.
@@ -106,7 +111,7 @@ class FallbackChain:
         now = time.monotonic()
 
         def wait_for(model: Model) -> tuple[bool, float]:
-            outage = self._cooldowns.outage_of(model.name)
+            outage = self._cooldowns.outage_of(self._key(model))
             return (not outage.retryable, max(outage.retry_at, now)) if outage else (False, now)
 
         return min(self._models, key=wait_for)

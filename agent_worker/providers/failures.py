@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from itertools import islice
 from typing import Any
@@ -38,6 +39,19 @@ _SPENT = re.compile(
 _BAD_KEY = re.compile("invalid_api_key|API_KEY_INVALID|API key not valid")
 # llama.cpp answers 500 when a chat template refuses a history, which no retry will change.
 _TEMPLATE = re.compile("(conversation )?roles must alternate|jinja", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Keeper:
+    """Who can fix a model's key and URL, and in which settings."""
+
+    who: str
+    key_setting: str | None = None
+    url_setting: str | None = None
+
+
+OPERATOR = Keeper("the operator", "OPENAI_API_KEY", "OPENAI_BASE_URL")
+ADMIN = Keeper("your organisation's admin")
 
 
 class ProviderError(Exception):
@@ -95,26 +109,24 @@ class ProviderError(Exception):
         sent = _text_of(request) if found else ""
         return any(each not in sent for each in found)
 
-    def as_error(self, keys: Iterable[str], request: Request) -> ModelError:
+    def as_error(self, keys: Iterable[str], request: Request, keeper: Keeper = OPERATOR) -> ModelError:
         said = " ".join(clean(without_keys(self.message, keys)).split())[:_MAX_QUOTE]
         quote = f" It said: {said}" if said else ""
-        status = self.status
+        status, who = self.status, keeper.who
         if self.says(_TOO_LONG, request) or status == 413:
             message = "The conversation is too long for the model. Send less, or start a new chat."
             return _final(CONTEXT_TOO_LONG, message, "context_window")
         if status == 401 or self.says(_BAD_KEY, request):
             # Not quoted, since providers repeat a part of the key.
-            message = "The model's provider refused this service's key. Tell the operator."
-            return _final("model_auth", message, "OPENAI_API_KEY")
+            message = f"The model's provider refused this service's key. Tell {who}."
+            return _final("model_auth", message, keeper.key_setting)
         if status == 403:
-            return _final(
-                "model_auth", f"The provider does not let the operator's key use this model.{quote}"
-            )
+            return _final("model_auth", f"The provider does not let {who}'s key use this model.{quote}")
         if status == 402 or self.says(_SPENT, request):
-            advice = "The operator must add credit or raise the quota."
+            advice = f"{who.capitalize()} must add credit or raise the quota."
             return _final("model_quota", f"The account with the model's provider has run out. {advice}")
         if status == 404 or 300 <= (status or 0) < 400:
-            advice = "The operator must check the model's name and its base URL, which often ends in /v1."
+            advice = f"{who.capitalize()} must check the model's name and base URL, which often ends in /v1."
             return _final(
                 "model_not_found", f"The endpoint has no such model (HTTP {status}). {advice}{quote}"
             )
@@ -162,9 +174,9 @@ def _final(code: str, message: str, setting: str | None = None) -> ModelError:
     return ModelError(code, message, retryable=False, setting=setting)
 
 
-def unreachable() -> ModelError:
-    message = "The model cannot be reached. Try again shortly, and tell the operator if it lasts."
-    return ModelError("model_unreachable", message, retryable=True, setting="OPENAI_BASE_URL")
+def unreachable(keeper: Keeper) -> ModelError:
+    message = f"The model cannot be reached. Try again shortly, and tell {keeper.who} if it lasts."
+    return ModelError("model_unreachable", message, retryable=True, setting=keeper.url_setting)
 
 
 def silent(seconds: float) -> ModelError:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from shared.chats import ToolCall, Usage
 from shared.events import Delta
+from shared.metrics import OWN_MODELS
 from shared.model_requests.request import Feature, Request
 from shared.settings.agent import ModelSettings
 from shared.settings.models import Api
@@ -64,6 +65,10 @@ class Model(Protocol):
 
     def stream(self, request: Request, reply: Reply) -> AsyncGenerator[Delta, None]:
         """Makes one call, with no retry. Closing or cancelling the generator closes the connection."""
+
+
+def metric_label(model: Model) -> str:
+    return OWN_MODELS if model.settings.is_own else model.name
 
 
 def new_call_id() -> str:

@@ -61,6 +61,7 @@ class RemoteModel(ABC):
         own = {name.lower(): value for name, value in settings.headers.items()}
         configured = reveal_headers(bearer | own, f"The model {name}")
         self._headers = {**_HEADERS, **self.api_headers, **configured}
+        self._keeper = failures.ADMIN if settings.is_own else failures.OPERATOR
         self._keys = keys_among(configured)
 
     @abstractmethod
@@ -87,7 +88,7 @@ class RemoteModel(ABC):
                 return
             except ProviderError as refusal:
                 if has_begun or (next_try := client._next_try(refusal, request)) is None:
-                    raise refusal.as_error(self._keys, request) from None
+                    raise refusal.as_error(self._keys, request, self._keeper) from None
                 client, request = next_try
 
     def _next_try(self, refusal: ProviderError, request: Request) -> "tuple[RemoteModel, Request] | None":
@@ -190,7 +191,7 @@ class RemoteModel(ABC):
         except BROKEN as error:
             if isinstance(error, NEVER_SENT):
                 reply.billable = False
-                raise failures.unreachable() from error
+                raise failures.unreachable(self._keeper) from error
             if isinstance(error, TimeoutError):
                 raise failures.silent(self._silence_seconds) from None
             # A kept connection may be closing just as we take it: llama-server closes each after its stream.

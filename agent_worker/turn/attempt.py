@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -36,6 +35,7 @@ from agent_worker.turn.steps import Fenced
 from agent_worker.turn.stopping import Stop, Stopper
 from shared import tracing
 from shared.bus.wake import wake_one
+from shared.catalogue import Catalogue
 from shared.chats import Failure
 from shared.chats.views import WaitingCall
 from shared.errors import Forbidden, OverLimit, Unavailable
@@ -52,8 +52,6 @@ from shared.turns.sweep import TIMED_OUT
 from shared.turns.vault import KEY_SETTING, WrongKey
 
 log = structlog.get_logger()
-
-T = TypeVar("T")
 
 _LONGEST_TOOL_NAME = 64
 _INTERNAL_ERROR = Failure(
@@ -176,7 +174,7 @@ class Attempt:
             # The operator may have taken the turn's model from the agent since it was accepted.
             keeps_model = spec.model in profile.models or spec.model not in catalogue.models
             choices = [spec.model] if len(agents) == 1 and keeps_model else [profile.model, *profile.models]
-            chain = self._fallback_chain(choices, claim)
+            chain = await self._fallback_chain(choices, claim, catalogue)
         asked_at = claim.created_at.astimezone(ZoneInfo(spec.timezone))
         if claim.credentials:
             with self.stopper.stoppable():
@@ -240,10 +238,18 @@ class Attempt:
             checked_output=partial(context.backends.schemas.checked_output, claim.user_id),
         )
 
-    def _fallback_chain(self, choices: list[str], claim: Claim) -> FallbackChain:
+    async def _fallback_chain(self, choices: list[str], claim: Claim, catalogue: Catalogue) -> FallbackChain:
         models, allowed = self._context.models, claim.spec.allowed_models
-        asked = _configured("model", choose_model(choices, allowed), models)
-        fallbacks = [models[each] for each in allowed_among(asked.settings.fallbacks, allowed)]
+        name = choose_model(choices, allowed)
+        if name in catalogue.own_models:
+            asked, *others = await self._context.own_models.with_fallbacks(catalogue.org, name)
+        elif name in catalogue.models:
+            asked = models[name]
+            others = [models[each] for each in catalogue.operators_among(asked.settings.fallbacks)]
+        else:
+            message = f"The model {name} was removed, or this worker lacks the gateway's settings."
+            raise ModelError("unknown_model", message, retryable=False)
+        fallbacks = [each for each in others if allowed_among([each.name], allowed)]
         caller = (org_of(claim.user_id) or "", claim.user_id, str(claim.chat_uid))
         return FallbackChain([asked, *fallbacks], self._context.outages, self._settings, caller)
 
@@ -264,13 +270,6 @@ class Attempt:
         ]
         # Providers refuse a longer name. Only an MCP tool's can become so long.
         return {tool.name: tool for tool in [*ours, *own] if len(tool.name) <= _LONGEST_TOOL_NAME}
-
-
-def _configured(kind: str, name: str, known: dict[str, T]) -> T:
-    if name not in known:
-        message = f"This worker has no {kind} named {name}. Give it the gateway's settings."
-        raise ModelError(f"unknown_{kind}", message, retryable=False)
-    return known[name]
 
 
 @contextmanager

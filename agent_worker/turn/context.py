@@ -6,6 +6,7 @@ import httpx
 
 from agent_worker.agent.cooldowns import Outages
 from agent_worker.providers.model import Model
+from agent_worker.providers.own_models import OwnModels
 from agent_worker.tools.toolbox import Toolbox
 from agent_worker.turn.claim import Claimer
 from agent_worker.turn.images import ImageQueues
@@ -22,7 +23,9 @@ class WorkerContext:
     backends: Backends
     claimer: Claimer
     publisher: Publisher
+    # The operator's models.
     models: dict[str, Model]
+    own_models: OwnModels
     catalogues: Catalogues
     toolbox: Toolbox
     hooks: Hooks

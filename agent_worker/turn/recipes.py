@@ -81,7 +81,7 @@ class RecipeWriter:
             parent = message.id
         request, claim = call.request, self._claim
         tools = [ClientTool(tool.name, tool.description, tool.parameters) for tool in request.tools]
-        model = call.model.settings.model_dump(exclude={"api_key", "headers"}, exclude_defaults=True)
+        model = call.model.settings.model_dump(exclude={"api_key", "headers", "orgs"}, exclude_defaults=True)
         options = ((name, getattr(request, name)) for name in _OPTIONS)
         recipe = Recipe(
             messages=self._ingredients(request.messages, call.model.takes_reasoning),

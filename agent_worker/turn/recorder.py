@@ -23,7 +23,7 @@ from agent_worker.agent.context_window import Summary
 from agent_worker.agent.continuation import PartialReply
 from agent_worker.agent.model_call import ModelCall
 from agent_worker.agent.tool_round import FinishedCall
-from agent_worker.providers.model import ModelError
+from agent_worker.providers.model import ModelError, metric_label
 from agent_worker.tools.images import ImageResult
 from agent_worker.tools.tool import ToolResult, Write
 from agent_worker.turn.claim import Claim
@@ -181,6 +181,7 @@ class TurnRecorder:
             round=call.round,
             purpose=call.purpose,
             model=call.model.name,
+            own_model=call.model.settings.is_own,
             agent=self._agent,
             **self._answer.spec.version_columns(self._agent),
             prompt_tokens=tokens,
@@ -204,7 +205,7 @@ class TurnRecorder:
     async def end_call(self, call: ModelCall, error: ModelError | None) -> None:
         self._close_call("failed" if error else "done")
         if error:
-            metrics.MODEL_ERRORS.labels(call.model.name, error.code).inc()
+            metrics.MODEL_ERRORS.labels(metric_label(call.model), error.code).inc()
             log.warning("model_call_failed", model=call.model.name, code=error.code)
             await self.commit()
         elif call.ends_the_turn and self._claim.spec.output_schema is None:
@@ -215,7 +216,7 @@ class TurnRecorder:
 
     def discard_call(self) -> None:
         if call := self._streaming:
-            metrics.MODEL_RETRIES.labels(call.model.name).inc()
+            metrics.MODEL_RETRIES.labels(metric_label(call.model)).inc()
             if call.first_token_at or call.continues:
                 self.stream.restart()
         self._streaming = self.partial_reply = None
@@ -226,7 +227,7 @@ class TurnRecorder:
         if not (call.continues or (self._claim.spec.append_only and call.answer)):
             self.discard_call()
             return
-        metrics.MODEL_RETRIES.labels(call.model.name).inc()
+        metrics.MODEL_RETRIES.labels(metric_label(call.model)).inc()
         metrics.ANSWERS_CONTINUED.labels("model_error").inc()
         self._streaming, self.partial_reply = None, call.so_far().broken_off()
         # This `reset` discards no text. It logs the interruption, for any attempt that takes over.
@@ -354,6 +355,7 @@ class TurnRecorder:
                 agent=row.agent,
                 agent_source=row.agent_source,
                 model=row.model,
+                own_model=row.own_model,
                 round=row.round,
                 purpose=row.purpose,
                 status=status,

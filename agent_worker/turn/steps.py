@@ -41,6 +41,7 @@ class OpeningCall:
     round: int
     purpose: Purpose
     model: str
+    own_model: bool
     agent: str
     agent_version: int | None
     agent_source: AgentSource | None

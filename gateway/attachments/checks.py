@@ -5,6 +5,7 @@ from dataclasses import replace
 from gateway.auth.authenticator import User
 from gateway.state import Gateway
 from shared.attachments import own_attachments
+from shared.catalogue import Catalogue
 from shared.chats import Attachment, Message
 from shared.errors import Invalid
 from shared.settings.limits import Limits
@@ -32,8 +33,9 @@ def check_count(count: int, limits: Limits) -> None:
         raise Invalid("too_many_attachments", message, setting="ANABRANCH_MAX_ATTACHMENTS")
 
 
-def model_without_vision(gateway: Gateway, model: str) -> Invalid:
-    others = ", ".join(name for name, each in gateway.models.items() if each.vision)
+def model_without_vision(catalogue: Catalogue, model: str) -> Invalid:
+    others = ", ".join(name for name, each in catalogue.models.items() if each.vision)
     advice = f"Choose one that does ({others}), or send" if others else "Send"
     message = f"The model {model} takes no images. {advice} the message without them."
-    return Invalid("model_without_vision", message, setting=f"models.{model}.vision")
+    setting = None if model in catalogue.own_models else f"models.{model}.vision"
+    return Invalid("model_without_vision", message, setting=setting)

@@ -172,9 +172,9 @@ async def get_memory(
     gateway: CurrentGateway, user: CurrentUser, chat_id: UUID, model: str | None = None
 ) -> MemoryUse:
     """Tells how much of a model's context window the active path takes. By default, the default model's."""
-    model = model or next(iter(gateway.models))
-    if model not in gateway.models:
-        raise Invalid("unknown_model", f"There is no such model. Choose from: {', '.join(gateway.models)}.")
-    budget = budget_for(gateway.models[model], gateway.settings.memory_tokens)
+    models = (await gateway.catalogues.current(user.org)).models
+    if (model := model or next(iter(models), "")) not in models:
+        raise Invalid("unknown_model", f"There is no such model. Choose from: {', '.join(models)}.")
+    budget = budget_for(models[model], gateway.settings.memory_tokens)
     async with gateway.db.connection() as conn:
         return await reading.memory_use(conn, await own_chat(conn, user.id, chat_id), model, budget)

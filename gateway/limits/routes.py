@@ -25,9 +25,10 @@ from shared import audit
 from shared.db.limit_tables import allowances
 from shared.db.owner_check import is_known
 from shared.errors import Invalid
-from shared.limits.quotas import unpriced_models
+from shared.limits.quotas import has_prices
 from shared.notes.tasks import end_wait_for_budget, wake_indexer
 from shared.owners import name_of, org_key, org_of, owner_key
+from shared.settings.models import ModelSettings
 from shared.text import to_json
 
 router = api_router("limits")
@@ -117,11 +118,12 @@ async def _read(gateway: Gateway, user: User, owner: str) -> SetLimits:
 
 
 async def _set(gateway: Gateway, user: User, owner: str, body: NewLimits) -> SetLimits:
-    if unknown := [name for name in body.models or () if name not in gateway.models]:
-        message = f"There is no model {unknown[0][:200]}. Choose from: {', '.join(gateway.models)}."
+    models = (await gateway.catalogues.current(org_of(owner))).models
+    if unknown := [name for name in body.models or () if name not in models]:
+        message = f"There is no model {unknown[0][:200]}. Choose from: {', '.join(models)}."
         raise Invalid("unknown_model", message)
     if body.cost_per_month is not None:
-        _check_prices(gateway, body.models)
+        _check_prices(models, body.models)
     limits, name, org = body.model_dump(exclude_none=True), name_of(owner), org_of(owner)
     layer = {"by_operator" if user.operator else "by_admin": limits}
     async with gateway.db.transaction() as conn:
@@ -134,10 +136,10 @@ async def _set(gateway: Gateway, user: User, owner: str, body: NewLimits) -> Set
     return await _read(gateway, user, owner)
 
 
-def _check_prices(gateway: Gateway, listed: list[str] | None) -> None:
+def _check_prices(models: dict[str, ModelSettings], listed: list[str] | None) -> None:
     """Rejects a cost budget if a listed model has no prices, or if no model at all has any."""
-    unpriced = unpriced_models(gateway.settings)
-    needed = listed or (gateway.models if unpriced.issuperset(gateway.models) else ())
+    unpriced = {name for name, model in models.items() if not has_prices(name, model)}
+    needed = listed or (models if unpriced.issuperset(models) else ())
     if names := [name for name in needed if name in unpriced]:
         message = (
             f"A cost budget cannot count calls to {', '.join(names)}. Set `prices` for each model first."

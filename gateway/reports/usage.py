@@ -7,7 +7,7 @@ from uuid import UUID
 
 from fastapi import Query, Request, Response
 from pydantic import AfterValidator
-from sqlalchemy import ColumnElement, Double, Text, exists, func, select
+from sqlalchemy import ColumnElement, Double, Text, case, exists, func, literal_column, select
 
 from gateway.agents.choice import VersionNumber
 from gateway.paging import Cursor, Limit, Page, encode_cursor
@@ -22,13 +22,16 @@ from shared.ledger import USAGE_COLUMNS
 
 router = api_router("usage")
 
-Dimension = Literal["day", "hour", "org", "user", "agent", "agent_version", "agent_source", "model", "chat"]
+Dimension = Literal[
+    "day", "hour", "org", "user", "agent", "agent_version", "agent_source", "model", "model_source", "chat"
+]
 
 _TIME_IN_UTC = func.timezone("UTC", ledger.c.created_at)
 _KEYS: dict[str, ColumnElement[Any]] = {
     "day": func.to_char(_TIME_IN_UTC, "YYYY-MM-DD", type_=Text),
     "hour": func.to_char(_TIME_IN_UTC, 'YYYY-MM-DD"T"HH24":00:00Z"', type_=Text),
     "model": ledger.c.model,
+    "model_source": case((ledger.c.own_model, literal_column("'org'")), else_=literal_column("'file'")),
     "chat": ledger.c.chat_uid.cast(Text),
     "user": name_in(ledger.c.user_id),
     "org": ledger.c.org,

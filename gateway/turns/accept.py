@@ -169,7 +169,7 @@ async def accept(
             interrupts += 1
             await abort_chat(gateway.backends, result["chat_id"], keep=request.keep_stopped)
         elif isinstance(target, Placement) or refusal not in ("stale", "no_chat", "no_message"):
-            raise _error_for(gateway, result, agents)
+            raise _error_for(gateway, result, catalogue, agents)
     raise Conflict("chat_busy", "Other requests keep changing this chat. Try again.")
 
 
@@ -291,7 +291,9 @@ async def _repeat(gateway: Gateway, user: User, request: TurnRequest, turn_id: U
         return Accepted(await own_turn(conn, user.id, turn_id), _spec_for(user, request), repeat=True)
 
 
-def _error_for(gateway: Gateway, result: dict[str, Any], agents: dict[str, AgentProfile]) -> ApiError:
+def _error_for(
+    gateway: Gateway, result: dict[str, Any], catalogue: Catalogue, agents: dict[str, AgentProfile]
+) -> ApiError:
     """Words a refusal of `accept_turn_v1`."""
     match result["refusal"]:
         case "no_chat" | "no_message" | "no_agent" | "no_attachment" as missing:
@@ -313,7 +315,7 @@ def _error_for(gateway: Gateway, result: dict[str, Any], agents: dict[str, Agent
             )
             return Conflict("agent_without_model", message)
         case "no_vision":
-            return model_without_vision(gateway, result["model"])
+            return model_without_vision(catalogue, result["model"])
         case "held_turn_limit":
             most = gateway.settings.max_held_turns
             message = f"{most} messages are queued in this chat. Try again when one has started."

@@ -13,7 +13,6 @@ from gateway.chats.client_ids import HISTORY_PREFIX
 from gateway.streaming.segments import Segment
 from shared.chats import Message, Text, ToolCall, ToolResult
 from shared.errors import Invalid
-from shared.settings import Settings
 from shared.turns.calls import Decision
 from shared.turns.handoffs import is_handoff
 
@@ -153,19 +152,18 @@ def without_reasoning(text: str) -> str:
     )
 
 
-def keyed_digest(settings: Settings, pieces: Sequence[bytes]) -> str:
+def keyed_digest(key: bytes, pieces: Sequence[bytes]) -> str:
     """Returns an HMAC of data that may hold credentials, so the stored hash cannot be used to guess them."""
-    key = settings.credentials_key.get_secret_value() if settings.credentials_key else ""
-    digest = hmac.new(key.encode(), digestmod="sha256")
+    digest = hmac.new(key, digestmod="sha256")
     for piece in pieces:
         digest.update(len(piece).to_bytes(8))
         digest.update(piece)
     return digest.hexdigest()[:32]
 
 
-def sent_digest(settings: Settings, text: str) -> str:
+def sent_digest(key: bytes, text: str) -> str:
     """Stands in for a text that a hook has rewritten, so that it is recognised when a client resends it."""
-    return keyed_digest(settings, [text.encode()])
+    return keyed_digest(key, [text.encode()])
 
 
 def unanswered(call_ids: list[str]) -> Invalid:

@@ -114,5 +114,5 @@ def _retry_count(request: Request) -> int:
 async def _digest(gateway: Gateway, user: User, request: Request) -> str:
     pieces = [user.id.encode(), request.scope["path"].encode(), await request.body()]
     if len(pieces[-1]) > _HASHED_ON_THE_LOOP_BYTES:
-        return await asyncio.to_thread(keyed_digest, gateway.settings, pieces)
-    return keyed_digest(gateway.settings, pieces)
+        return await asyncio.to_thread(keyed_digest, gateway.digest_key, pieces)
+    return keyed_digest(gateway.digest_key, pieces)

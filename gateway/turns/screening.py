@@ -60,7 +60,7 @@ class TurnScreening:
             if before.result and message.result:
                 message.parts[0] = _marked(gateway, before.result, await screen.result(message.result))
             elif message.text != before.text:
-                message.sent_digest = sent_digest(gateway.settings, before.text)
+                message.sent_digest = sent_digest(gateway.digest_key, before.text)
         return request, placement, name
 
 
@@ -115,7 +115,7 @@ async def screened_decisions(
         elif (
             earlier
             and earlier.result
-            and earlier.result.sent_digest == sent_digest(gateway.settings, sent.content)
+            and earlier.result.sent_digest == sent_digest(gateway.digest_key, sent.content)
         ):
             screened[call_id] = earlier
         else:
@@ -135,7 +135,9 @@ async def _screen_of_turn(gateway: Gateway, user: User, turn_id: UUID) -> Screen
 
 def _marked(gateway: Gateway, sent: ToolResult, screened: ToolResult) -> ToolResult:
     is_same = screened.content == sent.content
-    return screened if is_same else replace(screened, sent_digest=sent_digest(gateway.settings, sent.content))
+    return (
+        screened if is_same else replace(screened, sent_digest=sent_digest(gateway.digest_key, sent.content))
+    )
 
 
 def _rewritten_request(request: TurnRequest, rewrite: Rewrite) -> TurnRequest:

@@ -16,6 +16,7 @@ from shared.catalogue import store
 from shared.catalogue.catalogue import Catalogue, joined_prompt
 from shared.catalogue.store import StoredVersion
 from shared.db.engine import Database
+from shared.org_models import StoredModel, read_org_models
 from shared.settings import Settings
 from shared.settings.named_agents import AgentPin, AgentProfile
 
@@ -42,7 +43,7 @@ class Catalogues:
     def cached(self, org: str | None) -> Catalogue:
         """Returns the catalogue without a query, so it may be stale. At first it has the operator's alone."""
         if (catalogue := self._catalogues.get(org)) is None:
-            catalogue = self._catalogues[org] = self._build(org, None, {})
+            catalogue = self._catalogues[org] = self._build(org, None, {}, {})
         return catalogue
 
     async def current(self, org: str | None) -> Catalogue:
@@ -68,7 +69,8 @@ class Catalogues:
     async def load(self, conn: AsyncConnection, org: str | None, revision: UUID | None = None) -> Catalogue:
         """Reads the catalogue as this connection sees it, and does not cache it."""
         published = await store.read_published(conn, org)
-        return await to_thread.run_sync(self._build, org, revision, published)
+        own_models = await read_org_models(conn, org)
+        return await to_thread.run_sync(self._build, org, revision, published, own_models)
 
     async def pinned(self, catalogue: Catalogue, pin: AgentPin) -> AgentProfile | None:
         """Returns a pinned version's profile, or None if the operator has withdrawn the agent at its root."""
@@ -99,13 +101,18 @@ class Catalogues:
         return [found[id_] for id_ in ids] if len(found) == len(ids) else []
 
     def _build(
-        self, org: str | None, revision: UUID | None, published: dict[str, StoredVersion]
+        self,
+        org: str | None,
+        revision: UUID | None,
+        published: dict[str, StoredVersion],
+        own_models: dict[str, StoredModel],
     ) -> Catalogue:
+        operators = {name: model for name, model in self._models.items() if model.is_open_to(org)}
         return Catalogue(
             org,
             revision,
             file_agents=self._file_agents,
             published=published,
-            models=self._models,
-            own_models=(),
+            models=operators | {name: model.settings() for name, model in own_models.items()},
+            own_models=list(own_models),
         )

@@ -50,6 +50,10 @@ class Catalogue:
             raise NotFound("agent")
         return self.agents[name]
 
+    def operators_among(self, names: Iterable[str]) -> list[str]:
+        """Returns the operator's models that the organisation may use. An own model of that name is none."""
+        return [name for name in names if name in self.models and name not in self.own_models]
+
     def has_file_agent(self, name: str) -> bool:
         return name in self._file
 
@@ -95,8 +99,9 @@ class Catalogue:
         return replace(profile, pin=_pin_for(profile, chain))
 
     def _with_models(self, profile: AgentProfile, stored: StoredVersion) -> AgentProfile:
-        listed = stored.definition["models"] or self.models
-        return replace(profile, models=[name for name in listed if name in self.models])
+        if (listed := stored.definition["models"]) is None:
+            return replace(profile, models=list(self.models))
+        return replace(profile, models=self.operators_among(listed))
 
 
 def joined_prompt(chain: Sequence[StoredVersion]) -> str | None:

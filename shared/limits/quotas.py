@@ -16,8 +16,11 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from shared.db.engine import fetch
 from shared.errors import ApiError, Forbidden, OverLimit, TooLarge
 from shared.settings import Settings
-from shared.settings.agent import OFFLINE
+from shared.settings.agent import OFFLINE, ModelSettings
 from shared.text import to_json
+
+# The settings of a default model that has no table in the file.
+_UNLISTED_MODEL = ModelSettings()
 
 Amount = Literal["tokens_per_day", "cost_per_month", "live_turns", "turns_per_minute", "note_bytes"]
 
@@ -98,22 +101,24 @@ class QuotaUsage:
 
 
 def rules_json(settings: Settings) -> str:
-    """Returns JSON for the SQL quota functions: the default limits, and which models have prices."""
+    """Returns the SQL quota functions' JSON: the default limits, and each model's `has_prices` and `orgs`."""
     defaults = {
         "tokens_per_day": settings.user_tokens_per_day,
         "live_turns": settings.user_live_turns,
         "turns_per_minute": settings.user_turns_per_minute,
         "note_bytes": settings.user_note_bytes,
     }
-    unpriced = unpriced_models(settings)
-    priced = {settings.model or "", *settings.models} - {"", *unpriced}
-    return to_json({"defaults": defaults, "priced": priced, "unpriced": unpriced})
+    configured = ({settings.model: _UNLISTED_MODEL} if settings.model else {}) | settings.models
+    models = {
+        name: {"has_prices": has_prices(name, model), "orgs": model.orgs}
+        for name, model in configured.items()
+    }
+    return to_json({"defaults": defaults, "models": models})
 
 
-def unpriced_models(settings: Settings) -> set[str]:
-    """Returns the models whose cost is unknown. The offline model costs nothing."""
-    priced = {name for name, model in settings.models.items() if model.prices}
-    return {settings.model or OFFLINE, *settings.models} - priced - {OFFLINE}
+def has_prices(name: str, model: ModelSettings) -> bool:
+    """Tells whether a model's cost is known. The offline model costs nothing."""
+    return model.prices is not None or name == OFFLINE
 
 
 async def read_quota_usage(conn: AsyncConnection, owner: str, rules: str, *names: Amount) -> list[QuotaUsage]:

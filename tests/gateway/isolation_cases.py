@@ -12,6 +12,11 @@ NO_BODY = [None]
 ROUTES = {
     "GET /v1/me": NO_BODY,
     "GET /v1/models": NO_BODY,
+    "PUT /v1/models/{name}": [
+        {"base_url": "{model_url}"},
+        {"base_url": "{model_url}", "api_key": "mine-now"},
+    ],
+    "DELETE /v1/models/{name}": NO_BODY,
     "GET /v1/agents": NO_BODY,
     "PUT /v1/agents/{name}": [{"prompt": "mine now"}, {"base": "{name}"}],
     "DELETE /v1/agents/{name}": NO_BODY,

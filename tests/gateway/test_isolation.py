@@ -102,6 +102,7 @@ async def world(new_settings, embeddings_server, tmp_path_factory):  # noqa: F81
         model, stacks = await held.enter_async_context(ScriptedModel()), []
         for _ in range(2):
             settings = stack_settings(model) | embeddings_server.settings | {"jwt_org_claim": "org_id"}
+            settings |= {"credentials_key": "k" * 32, "org_model_urls": [model.url]}
             settings = await new_settings(**settings, data_dir=tmp_path_factory.mktemp("data"))
             stacks.append(stack := await held.enter_async_context(Stack(settings)))
             await stack.add_gateway()

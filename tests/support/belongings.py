@@ -4,10 +4,11 @@ A new table with a `user_id` or an `owner` needs a row from `furnish`, or the te
 """
 
 import asyncio
+import json
 from uuid import UUID
 
 from gateway.auth.keys import create_key, describe_key
-from shared.owners import owner_key
+from shared.owners import org_key, owner_key
 from tests.gateway.notes.helpers import put, revisions, settled
 
 SECRET = "zanzibar"
@@ -43,6 +44,9 @@ async def furnish(stack, model, user):
     await user.delete(f"/v1/notes/{SECRET}.md")
     if org:
         await put(admin, f"@org/{SHARED}.md", f"{SHARED} handbook", tag=SHARED)
+        # By SQL, since the route needs settings that few stacks have.
+        own_model = org_key(org), json.dumps({"id": SHARED, "base_url": model.url})
+        await stack.sql.execute("INSERT INTO org_models VALUES ($1, 'helper', $2, '')", *own_model)
         await admin.call("PUT", "/v1/agents/helper", json={"description": SHARED, "prompt": SHARED})
     await settled(user)
 
@@ -75,6 +79,7 @@ async def furnish(stack, model, user):
         "token": share["token"],
         "org": org,
         "name": "helper",
+        "model_url": model.url,
         "user_id": user.id,
         "chat": "standup",
         "path": "diary.md",

@@ -257,7 +257,7 @@ class OpenAiRequest(JsonObject):
             (server, token.get_secret_value()) for server, token in (self.credentials or {}).items()
         )
         names = [self.user or "", self.safety_identifier or "", tokens]
-        return keyed_digest(gateway.settings, [msgspec.json.encode(names)]) if any(names) else ""
+        return keyed_digest(gateway.digest_key, [msgspec.json.encode(names)]) if any(names) else ""
 
     def turn_request(self, gateway: Gateway, user: User, asked: CommonOptions) -> TurnRequest:
         functions = self._offered(asked)

@@ -148,7 +148,7 @@ class ListSend:
         reference.text_hash = hashlib.sha256(message.text.encode()).digest()
         reference.attachments = attachments_column(message)
         if "input" in self.gateway.hooks.kinds:
-            reference.sent_digest = sent_digest(self.gateway.settings, message.text)
+            reference.sent_digest = sent_digest(self.gateway.digest_key, message.text)
         return reference
 
     def _repeated_turn(

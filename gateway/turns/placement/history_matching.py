@@ -131,7 +131,7 @@ class Matcher:
     def _is_same(self, stored: ToolResult, sent: str) -> bool:
         texts = sent, cut(sent, self.gateway.settings.max_tool_result_bytes)
         if stored.sent_digest:
-            return stored.sent_digest in [sent_digest(self.gateway.settings, text) for text in texts]
+            return stored.sent_digest in [sent_digest(self.gateway.digest_key, text) for text in texts]
         return stored.content in texts
 
 

@@ -44,12 +44,12 @@ BEGIN
         IF refusal IS NULL THEN
             INSERT INTO ledger (
                 id, user_id, turn_id, chat_uid, round, purpose, model, agent, status, estimated, prompt_tokens, cost,
-                agent_version, agent_source
+                agent_version, agent_source, own_model
             ) VALUES (
                 (opening ->> 'id')::uuid, payer, turn_id, chat_uid, (opening -> 'round')::integer,
                 opening ->> 'purpose', opening ->> 'model', opening ->> 'agent', 'started', true,
                 (opening -> 'prompt_tokens')::integer, (opening ->> 'cost')::float8,
-                (opening ->> 'agent_version')::integer, opening ->> 'agent_source'
+                (opening ->> 'agent_version')::integer, opening ->> 'agent_source', (opening -> 'own_model')::boolean
             ) ON CONFLICT DO NOTHING;
         END IF;
     END IF;

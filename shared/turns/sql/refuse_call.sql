@@ -13,7 +13,7 @@ BEGIN
     IF NOT model = ANY (models.allowed) THEN
         RETURN jsonb_build_object(
             'model', model, 'allowed', models.allowed,
-            'is_unpriced', models.has_cost_budget AND rules -> 'unpriced' ? model
+            'is_unpriced', models.unpriced ? model
         );
     END IF;
     RETURN NULL;

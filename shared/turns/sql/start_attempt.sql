@@ -31,7 +31,10 @@ BEGIN
     INTO chat FROM chats c WHERE c.id = turn.chat_id;
 
     model := turn.spec ->> 'model';
-    IF turn.attempt = 1 AND turn.abort_requested_at IS NULL AND terms ? model THEN
+    -- `terms` has the operator's models alone, and an organisation's own may have the name of one that it cannot use.
+    IF turn.attempt = 1 AND turn.abort_requested_at IS NULL AND terms ? model
+        AND NOT EXISTS (SELECT FROM org_models own WHERE own.owner = turn.org || chr(31) AND own.name = model)
+    THEN
         SELECT loaded.messages, least(loaded.tokens, (terms -> model -> 'budget')::integer) INTO path, tokens
         FROM load_path_v1(turn.chat_id, turn.id, model, terms -> model) loaded;
         tokens := tokens + coalesce((preamble_tokens -> (pin ->> 'preamble_key'))::integer, 0)

@@ -14,7 +14,6 @@ from tests.support.belongings import SECRET, SHARED, all_rows, furnish
 PASSING = {"note_tasks"}
 # As a row's JSON shows it in a column that holds a file.
 SECRET_IN_BYTES = SECRET.encode().hex()
-OWN_MODEL = '{"base_url": "http://127.0.0.1/v1"}'
 
 
 @pytest.fixture
@@ -50,7 +49,6 @@ async def test_erasing_an_organisation_leaves_nothing_of_it_and_all_of_another(s
     kept_rows, kept_points = await all_rows(stack), await points(stack)
 
     await furnish(stack, model, stack.user("ada", org="ac_e"))
-    await stack.sql.execute("INSERT INTO org_models VALUES ('ac_e' || chr(31), 'own', $1, '')", OWN_MODEL)
     columns = await stack.sql.fetch("""
         SELECT table_name FROM information_schema.columns
         WHERE table_schema = 'public' AND column_name IN ('user_id', 'owner')
