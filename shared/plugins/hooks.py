@@ -122,9 +122,13 @@ class Screen:
         pending = [text for text in reversed(texts) if text]
 
         async def work() -> None:
-            while pending:
-                text = pending.pop()
-                texts[text] = await self.text(kind, text)
+            try:
+                while pending:
+                    text = pending.pop()
+                    texts[text] = await self.text(kind, text)
+            finally:
+                # Once one text is blocked, the rest need no verdict.
+                pending.clear()
 
         others = [asyncio.create_task(work()) for _ in range(min(len(pending), _TEXTS_AT_ONCE) - 1)]
         try:

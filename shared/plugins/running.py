@@ -1,6 +1,6 @@
 """Runs a plugin's functions away from the service's event loop, so that one that blocks stalls no turn.
 
-Each call of a plain function has a thread of its own. All async functions share one event loop on another
+Each call of a plain function has a thread to itself. All async functions share one event loop on another
 thread, so they can share an HTTP client or a connection pool.
 """
 
