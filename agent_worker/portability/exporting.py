@@ -96,7 +96,7 @@ class _Export:
         root = exists().where(_message.chat_id == chats.c.id, _message.parent_id.is_(None))
         is_old = root.where(_message.id <= cutoff.message_id)
         own_chats = select(chats).where(chats.c.user_id == user_id, is_old, ~IS_EPHEMERAL_CHAT)
-        own_notes = select(*notes.c["id", "path"]).where(
+        own_notes = select(*notes.c["id", "path", "given_url", "given_title"]).where(
             notes.c.owner == user_id, notes.c.id <= cutoff.note_id
         )
         for query in (own_chats, own_notes):
@@ -203,7 +203,7 @@ class _Export:
             )
             for row in reversed(newest_first)
         ]
-        return layout.NoteRecord(note.path, revisions)
+        return layout.NoteRecord(note.path, revisions, note.given_url, note.given_title)
 
     async def _write_revision(self, name: str, revision: Revision) -> None:
         stored, start = StoredBytes(NoteLocation(self._job.user_id, revision.path), revision, "file"), 0

@@ -176,3 +176,5 @@ class NoteRecord(Struct):
     path: str
     # Oldest first.
     revisions: Annotated[list[RevisionRecord], Meta(min_length=1)]
+    given_url: str | None = None
+    given_title: str | None = None

@@ -8,6 +8,7 @@ from uuid import UUID
 
 from shared.chats import Source
 from shared.chats import ToolResult as ToolResult
+from shared.notes.access import Reader
 from shared.plugins.api import Context
 from shared.plugins.running import context_for
 
@@ -49,6 +50,11 @@ class ToolContext:
     is_allowed: bool = False
     agent: str | None = None
     groups: tuple[str, ...] = ()
+    admin: bool = False
+
+    @property
+    def reader(self) -> Reader:
+        return Reader(self.user_id, self.groups, self.admin)
 
     def for_plugins(self) -> Context:
         return context_for(self.user_id, self.groups, self.agent, self.chat_id, self.turn_id)

@@ -218,6 +218,7 @@ class Attempt:
                 timezone=spec.timezone,
                 groups=tuple(spec.groups),
                 agent=profile.name,
+                admin=not spec.from_member,
             ),
             recorder=recorder,
             spec=spec,

@@ -15,7 +15,8 @@ from anabranch import terminal
 from anabranch.client.api import Api, Json, ResponseError
 from anabranch.client.note_folder import NoteFolder
 from anabranch.errors import CommandError
-from shared.notes.paths import COMMON_FOLDER, ORG_FOLDER
+from shared.notes.links import usable_url
+from shared.notes.paths import COMMON_FOLDER, ORG_FOLDER, normal
 
 _STALL_SECONDS = 600
 _EMBEDDER_SECONDS = 2
@@ -34,10 +35,25 @@ class StillIndexing(CommandError):
 
 
 class NoteSync:
-    def __init__(self, api: Api, folder: Path) -> None:
+    """A file's path in the folder follows `prefix` in the note's path, and `url_base` in its URL."""
+
+    def __init__(
+        self,
+        api: Api,
+        folder: Path,
+        *,
+        prefix: str = "",
+        url_base: str | None = None,
+        readers: list[str] | None = None,
+    ) -> None:
         self._api = api
+        self._prefix = f"{normal(prefix).strip('/')}/".lstrip("/")
+        self._url_base = url_base and usable_url(f"{url_base.rstrip('/')}/")
+        if url_base and not self._url_base:
+            raise CommandError("--url-base must begin with http:// or https://.")
+        self._readers = None if readers is None else sorted(set(filter(None, readers)))
         self._folder = NoteFolder(folder)
-        self._stored = {note["path"]: note for note in api.items("/v1/notes")}
+        self._stored = self._notes()
         self._counts = Counter({"uploaded": 0, "unchanged": 0})
         self.problems = dict(self._folder.problems)
         self._partly_read: dict[str, str] = {}
@@ -64,14 +80,16 @@ class NoteSync:
             raise CommandError(f"{self._folder.root} holds no notes, so nothing was pruned.")
         # The list includes shared notes. Prune those only if the folder has a common/ or @org/ of its own.
         shared = (COMMON_FOLDER, ORG_FOLDER) if self._api.call("GET", "/v1/me")["org"] else (COMMON_FOLDER,)
-        left_alone = tuple(name for name in shared if not (self._folder.root / name).is_dir())
+        left_alone = tuple(
+            name for name in shared if not (self._prefix or (self._folder.root / name).is_dir())
+        )
         for path in filter(self._folder.lacks, self._stored):
             if path.startswith(left_alone):
                 continue
             try:
-                self._api.call("DELETE", _note_url(path))
+                self._api.call("DELETE", self._route(path))
                 self._counts["deleted"] += 1
-                terminal.remark(f"Deleted {path}")
+                terminal.remark(f"Deleted {self._prefix}{path}")
             except ResponseError as error:
                 not_ours = path.startswith(shared) and error.status == HTTPStatus.FORBIDDEN
                 if not not_ours and error.status != HTTPStatus.NOT_FOUND:
@@ -84,11 +102,11 @@ class NoteSync:
     def wait_for_index(self, total_seconds: float = math.inf) -> None:
         """Waits until indexing ends or stalls, then records files that failed or were only partly read."""
         index = self._watch_index(time.monotonic() + total_seconds)
-        for note in self._api.items("/v1/notes"):
-            if note["status"] == "failed" and note["path"] in self._folder.files:
-                self.problems.setdefault(note["path"], note["error"])
-            elif note.get("unread") and note["path"] in self._folder.files:
-                self._partly_read[note["path"]] = note["unread"]
+        for path, note in self._notes().items():
+            if note["status"] == "failed" and path in self._folder.files:
+                self.problems.setdefault(path, note["error"])
+            elif note.get("unread") and path in self._folder.files:
+                self._partly_read[path] = note["unread"]
         if index["pending"]:
             raise StillIndexing(index)
 
@@ -138,22 +156,34 @@ class NoteSync:
         return index
 
     def _upload_if_changed(self, path: str, file: Path) -> bool:
-        """Uploads the file if it is new, changed or failed to index. Returns whether it was uploaded."""
-        good = path in self._stored and self._stored[path]["status"] != "failed"
+        """Uploads the file if it, its URL or its readers differ, or it failed. Returns whether it did."""
+        wanted: Json = {}
+        if self._url_base:
+            wanted["url"] = self._url_base + quote(path)
+        if self._readers is not None:
+            wanted["readers"] = self._readers
+        stored = self._stored.get(path)
+        good = stored and stored["status"] != "failed" and wanted.items() <= stored.items()
         with file.open("rb") as content:
             if good and hashlib.file_digest(content, "sha256").hexdigest() == self._stored[path]["sha256"]:
                 return False
             content.seek(0)
-            self._api.call("PUT", _note_url(path), content=content)
+            # An empty value removes the readers, where an empty list would send nothing.
+            params = {name: value or "" for name, value in wanted.items()}
+            self._api.call("PUT", self._route(path), content=content, params=params)
         return True
+
+    def _notes(self) -> dict[str, Json]:
+        """Returns the stored notes under the prefix, by their paths without it."""
+        under = (note for note in self._api.items("/v1/notes") if note["path"].startswith(self._prefix))
+        return {note["path"].removeprefix(self._prefix): note for note in under}
+
+    def _route(self, path: str) -> str:
+        return f"/v1/notes/{quote(self._prefix + path)}"
 
 
 def _only_the_embedder_is_missing(index: Json) -> bool:
     return bool(index["embedder_error"]) and index["keywords_only"] == index["pending"]
-
-
-def _note_url(path: str) -> str:
-    return f"/v1/notes/{quote(path)}"
 
 
 def _progress_bar() -> Progress:

@@ -22,9 +22,9 @@ from indexer.keywords import query_keywords
 from indexer.models.files import find_model
 from indexer.models.tokenizer import tokenize
 from indexer.search.fusion import CANDIDATES
+from indexer.search.searcher import scope_of
 from indexer.store import shard
-from indexer.store.interface import Scope, label
-from shared.notes.paths import owners_seen_by
+from shared.notes.access import Reader
 from shared.settings import Settings
 from tests.support.client import Client
 from tests.support.waiting import eventually
@@ -84,7 +84,7 @@ async def import_rate(user: Client, embed: Embed, notes: dict[str, str], section
     started = time.perf_counter()
     await import_notes(user, notes)
     ours = len(texts) / (time.perf_counter() - started)
-    _row(
+    show_row(
         f"Import, chunks a note: {sections}",
         f"{ours:.1f} chunks/s",
         f"bare embedder, {bare:.1f}",
@@ -94,13 +94,15 @@ async def import_rate(user: Client, embed: Embed, notes: dict[str, str], section
 
 async def search_during_import(user: Client, prose: Prose, queries: list[str]) -> None:
     await import_notes(user, {"first.md": "\n\n".join(prose.words(150) for _ in range(50))})
-    idle = _p95([await _search_ms(user, query) for query in queries])
+    idle = p95([await search_ms(user, query) for query in queries])
     importing, times = asyncio.create_task(import_notes(user, prose.notes(10))), []
     while not importing.done():
-        times.append(await _search_ms(user, queries[len(times) % len(queries)]))
+        times.append(await search_ms(user, queries[len(times) % len(queries)]))
         await asyncio.sleep(0.05)
     await importing
-    _row("Search during an import, p95", f"{_p95(times):.0f} ms", f"idle, {idle:.0f} ms", _p95(times) / idle)
+    show_row(
+        "Search during an import, p95", f"{p95(times):.0f} ms", f"idle, {idle:.0f} ms", p95(times) / idle
+    )
 
 
 async def large_index(rig: Rig, embed: Embed, prose: Prose, queries: list[str], chunks: int) -> None:
@@ -116,7 +118,7 @@ async def large_index(rig: Rig, embed: Embed, prose: Prose, queries: list[str], 
     print(f"| Refill of {chunks:,} chunks | {time.perf_counter() - started:.0f} s | | |", flush=True)
     # A small index is refilled before the embedder has loaded.
     await eventually(lambda: _finds_by_meaning(user), seconds=120)
-    ours = statistics.median([await _search_ms(user, query) for query in queries])
+    ours = statistics.median([await search_ms(user, query) for query in queries])
     stop.set()
     print(f"| Indexer and its child processes, peak memory | {await memory / 2**20:,.0f} MiB | | |")
     await rig.indexer.stop()
@@ -125,7 +127,7 @@ async def large_index(rig: Rig, embed: Embed, prose: Prose, queries: list[str], 
         row["kind"]: rig.data_dir / "vectors" / row["name"]
         for row in await rig.sql.fetch("SELECT kind, name FROM note_collections")
     }
-    scope = Scope([label(owner) for owner in owners_seen_by(user.id)], None)
+    scope = scope_of(Reader(user.id))
 
     # The indexer asks for keywords in another process while it embeds the query, so the bare store does too.
     with ProcessPoolExecutor(1, get_context("spawn")) as other_process:
@@ -137,7 +139,7 @@ async def large_index(rig: Rig, embed: Embed, prose: Prose, queries: list[str], 
             by_keywords.result()
 
         bare = 1000 * statistics.median(_seconds(bare_search, query) for query in queries)
-    _row(
+    show_row(
         f"Search in {chunks:,} chunks, median",
         f"{ours:.0f} ms",
         f"store and embedding, {bare:.0f} ms",
@@ -195,7 +197,7 @@ def _resident(process: psutil.Process) -> int:
         return 0
 
 
-async def _search_ms(user: Client, query: str) -> float:
+async def search_ms(user: Client, query: str) -> float:
     started = time.perf_counter()
     found = await user.get("/v1/search", q=query)
     assert (found["mode"], len(found["items"])) == ("hybrid", 10), found
@@ -208,9 +210,9 @@ def _seconds(work: Callable[..., object], *arguments: object) -> float:
     return time.perf_counter() - started
 
 
-def _p95(times: list[float]) -> float:
+def p95(times: list[float]) -> float:
     return statistics.quantiles(times, n=20)[-1]
 
 
-def _row(case: str, measured: str, beside: str, ratio: float) -> None:
+def show_row(case: str, measured: str, beside: str, ratio: float) -> None:
     print(f"| {case} | {measured} | {beside} | {ratio:.2f} |", flush=True)

@@ -12,12 +12,13 @@ from gateway.chats import reading, store
 from gateway.chats.access import own_chat
 from gateway.chats.instructions import checked_chat_prompt
 from gateway.chats.shares import revoke_shares_of
+from gateway.deletion import IfDeleted, NotDeleted
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.user_lock import user_transaction
 from shared.chats import MemoryUse, MessageView
-from shared.chats.erase import erase_chat
-from shared.db.tables import turns
+from shared.chats.erase import chats_at_rest, erase_locked_chats
+from shared.db.tables import chats, turns
 from shared.errors import Invalid
 from shared.memory_budget import budget_for
 from shared.turns.abort import abort_chat
@@ -94,10 +95,18 @@ async def rename_chat(
 
 
 @router.delete("/v1/chats/{chat_id}", status_code=204)
-async def delete_chat(gateway: CurrentGateway, user: CurrentUser, chat_id: UUID, purge: bool = False) -> None:
+async def delete_chat(
+    gateway: CurrentGateway,
+    user: CurrentUser,
+    chat_id: UUID,
+    purge: bool = False,
+    if_deleted: IfDeleted = False,
+) -> None:
     """Move the chat to the bin, or with `purge` erase it now. Its live turns are aborted."""
     async with gateway.db.transaction() as conn:
         chat = await own_chat(conn, user.id, chat_id, lock=True, in_bin=purge)
+        if if_deleted and not chat.deleted:
+            raise NotDeleted("chat")
         live = (await conn.scalars(select(turns.c.id).where(turns.c.chat_id == chat.id, IS_LIVE))).all()
         for turn_id in live:
             await request_abort(conn, turn_id)
@@ -105,7 +114,11 @@ async def delete_chat(gateway: CurrentGateway, user: CurrentUser, chat_id: UUID,
         if not purge:
             await store.delete_chat(conn, chat)
     if purge:
-        await erase_chat(gateway.backends, chat.id)
+        async with chats_at_rest(gateway.backends, chats.c.id == chat.id) as (conn, chat_ids):
+            # It was not locked since the check above.
+            if if_deleted and not (await own_chat(conn, user.id, chat_id, in_bin=True)).deleted:
+                raise NotDeleted("chat")
+            await erase_locked_chats(conn, chat_ids)
     elif live:
         await abort_chat(gateway.backends, chat.id)
 

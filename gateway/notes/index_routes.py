@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import Query
 from sqlalchemy import case, select, update
 
-from gateway.notes.routes import Tag
+from gateway.notes.routes import Tag, reader_of
 from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, org_in_reach, require_admin
 from gateway.state import Gateway
 from shared.db.note_tables import note_owners, notes
@@ -35,14 +35,15 @@ async def search_notes(
     mode: Annotated[Mode, Query(description="`keywords` or `vectors` for one half alone.")] = "hybrid",
 ) -> Found:
     """Returns the chunks of your notes and the shared ones that best match the query."""
-    return await IndexerClient(gateway.settings, gateway.http).search(Search(user.id, q, limit, tag, mode))
+    search = Search(user.id, q, limit, tag, mode, groups=user.groups, admin=user.admin)
+    return await IndexerClient(gateway.settings, gateway.http).search(search)
 
 
 @router.get("/v1/index")
 async def get_index(gateway: CurrentGateway, user: CurrentUser) -> IndexStatus:
     """Counts the notes that you can search, by indexing status."""
     async with gateway.db.connection() as conn:
-        return await index_status(conn, user.id)
+        return await index_status(conn, reader_of(user))
 
 
 @router.post("/v1/index/rebuild", status_code=202)

@@ -5,7 +5,7 @@ What a user or the model said in its own words stays, since nothing marks which 
 
 import unicodedata
 
-from sqlalchemy import ColumnElement, delete, literal, literal_column, or_, select, update
+from sqlalchemy import ColumnElement, Text, delete, func, literal, literal_column, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.backends import Backends
@@ -26,6 +26,7 @@ _NOTE_TOOLS = ("read_note", "write_note", "edit_note")
 # A built-in tool is renamed when the client defines a tool with the same name.
 _TOOLS = (*_NOTE_TOOLS, *map(prefixed_name, _NOTE_TOOLS))
 _SEARCH_SECONDS = 60
+_OTHER_CITATIONS = literal_column("'$.citations[*] ? (@.source.path != $path)'", Text)
 
 
 async def keep_out_of_search_results(conn: AsyncConnection, place: NoteLocation) -> None:
@@ -73,7 +74,12 @@ async def _erase_from_chat(conn: AsyncConnection, chat_id: int, user_id: str, pa
             await conn.execute(results.filter_by(session_id=message.session_id).values(content=_PURGED))
         else:
             await conn.execute(this.values(sources=sources))
-            result = turns.c.result.concat(literal({"sources": sources}, Json))
+            citations = func.jsonb_path_query_array(
+                turns.c.result, _OTHER_CITATIONS, literal({"path": path}, Json)
+            )
+            result = turns.c.result.concat(
+                func.jsonb_build_object("sources", literal(sources, Json), "citations", citations)
+            )
             await conn.execute(update(turns).where(turns.c.answer_id == message.id).values(result=result))
     if messages:
         first = min(message.id for message in messages)

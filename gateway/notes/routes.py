@@ -11,6 +11,7 @@ from fastapi import Depends, Header, Query, Request, Response
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from gateway.deletion import IfDeleted, NotDeleted
 from gateway.etags import names_version
 from gateway.notes.purge import erase_from_chats, keep_out_of_search_results
 from gateway.paging import Cursor, Limit, Page, decode_cursor, page_of
@@ -20,13 +21,13 @@ from shared import audit
 from shared.db.note_tables import notes
 from shared.errors import Invalid, NotFound, PreconditionFailed
 from shared.notes import reading, writing
+from shared.notes.access import Reader, checked_readers
+from shared.notes.links import MAX_TITLE, checked_url, usable_title
 from shared.notes.paths import (
     NoteLocation,
     file_type,
     locate_for_read,
     locate_for_write,
-    owners_changed_by,
-    owners_seen_by,
 )
 from shared.notes.pieces import StoredBytes
 from shared.notes.reading import NoteSummary, Revision, Status, TagCount, is_at
@@ -75,6 +76,10 @@ async def _conditions(
 Conditions = Annotated[_Conditions, Depends(_conditions)]
 
 
+def reader_of(user: CurrentUser) -> Reader:
+    return Reader(user.id, user.groups, user.admin)
+
+
 @router.get("/v1/notes")
 async def list_notes(
     gateway: CurrentGateway,
@@ -88,10 +93,10 @@ async def list_notes(
 ) -> Page[NoteSummary]:
     """Lists your notes and the shared ones, in the order of their paths."""
     after = decode_cursor(cursor, str) if cursor else ""
-    owners = owners_changed_by(user.id, admin=user.admin) if deleted else owners_seen_by(user.id)
+    reader = reader_of(user)
     async with gateway.db.connection() as conn:
         found = await reading.list_notes(
-            conn, owners, after=after, limit=limit + 1, deleted=deleted, tag=tag, path_part=q, status=status
+            conn, reader, after=after, limit=limit + 1, deleted=deleted, tag=tag, path_part=q, status=status
         )
     return page_of(found, limit, lambda note: note.path)
 
@@ -108,10 +113,25 @@ async def put_note(
         list[str] | None,
         Query(description="Replaces the tags given before; an empty one removes them. May be repeated."),
     ] = None,
+    readers: Annotated[
+        list[str] | None, Query(description="In `@org/`, a group that may read the note. May be repeated.")
+    ] = None,
+    url: Annotated[str | None, Query(description="Where a citation of the note links to.")] = None,
+    title: Annotated[str | None, Query(max_length=MAX_TITLE)] = None,
 ) -> NoteSummary:
-    """Stores the body as the note's file. The same file with the same tags again adds no revision."""
+    """Stores the body as the note's file. The same file with the same tags again adds no revision.
+
+    `readers`, `url` and `title` stay until they are given again, and an empty one removes them.
+    """
     place = locate_for_write(user.id, path, admin=user.admin)
     file_type(place.path)
+    properties = writing.Properties()
+    if readers is not None:
+        properties["readers"] = checked_readers(place, readers)
+    if url is not None:
+        properties["given_url"] = checked_url(url)
+    if title is not None:
+        properties["given_title"] = usable_title(title)
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise Invalid("not_a_file", "Send the file's bytes as the body, as `curl -T` does, and not a form.")
     quota = gateway.settings.user_note_bytes
@@ -122,9 +142,12 @@ async def put_note(
         note = await writing.lock_note(conn, place)
         conditions.check(note.revision)
         await writing.put_note(conn, note, content, "user", quota, tags=tag, files=files)
-        stored = await reading.get_note(conn, place)
-        if stored.revision != note.revision:
+        changed = await writing.set_properties(conn, place, properties)
+        stored = await reading.get_note(conn, reader_of(user), place)
+        if stored.revision != note.revision or changed - {"readers"}:
             await _audit(conn, user, "note.write", place)
+        if "readers" in changed:
+            await _audit(conn, user, "note.readers", place)
     await wake_indexer(gateway.backends)
     return _with_etag(response, stored)
 
@@ -134,7 +157,7 @@ async def get_note(gateway: CurrentGateway, user: CurrentUser, path: str) -> Res
     """Returns the note with its text. The text of a PDF or the like is empty until it has been indexed."""
     place = locate_for_read(user.id, path)
     async with gateway.db.connection() as conn:
-        note = await reading.get_note(conn, place)
+        note = await reading.get_note(conn, reader_of(user), place)
     response = await gateway.transfers.json_with_text(user.id, StoredBytes(place, note, "text"))
     _with_etag(response, note)
     return response
@@ -142,13 +165,20 @@ async def get_note(gateway: CurrentGateway, user: CurrentUser, path: str) -> Res
 
 @router.delete("/v1/notes/{path:path}", status_code=204)
 async def delete_note(
-    gateway: CurrentGateway, user: CurrentUser, conditions: Conditions, path: str, purge: bool = False
+    gateway: CurrentGateway,
+    user: CurrentUser,
+    conditions: Conditions,
+    path: str,
+    purge: bool = False,
+    if_deleted: IfDeleted = False,
 ) -> None:
     """Hides the note until a revision is restored. `purge` erases it for good, from chats too."""
     place = locate_for_write(user.id, path, admin=user.admin)
     async with _changing(gateway, user.id) as conn:
         note = await writing.lock_note(conn, place)
         conditions.check(note.revision)
+        if if_deleted and note.revision:
+            raise NotDeleted("note")
         if purge:
             await keep_out_of_search_results(conn, place)
         if note.revision or not purge:
@@ -158,6 +188,8 @@ async def delete_note(
         # The note goes last, so that a purge that breaks off shows in the bin, and can be repeated.
         was_in_chats = await erase_from_chats(gateway.backends, place)
         async with _changing(gateway, user.id) as conn:
+            if if_deleted and (await writing.lock_note(conn, place)).revision:
+                raise NotDeleted("note")
             await _audit(conn, user, "note.purge", place)
             if not await writing.purge_notes(conn, place.owner, place) and not was_in_chats:
                 raise NotFound("note")
@@ -170,7 +202,7 @@ async def list_note_tags(
     """Lists the tags of your notes and the shared ones, each with its number of notes."""
     after = decode_cursor(cursor, str) if cursor else ""
     async with gateway.db.connection() as conn:
-        tags = await reading.count_tags(conn, user.id, after=after, limit=limit + 1)
+        tags = await reading.count_tags(conn, reader_of(user), after=after, limit=limit + 1)
     return page_of(tags, limit, lambda each: each.tag)
 
 
@@ -181,7 +213,7 @@ async def list_note_revisions(
     """Lists a note's revisions, the newest first."""
     place, before = locate_for_read(user.id, path), decode_cursor(cursor, int) if cursor else None
     async with gateway.db.connection() as conn:
-        found = await reading.list_revisions(conn, place, before=before, limit=limit + 1)
+        found = await reading.list_revisions(conn, reader_of(user), place, before=before, limit=limit + 1)
     return page_of(found, limit, lambda each: each.revision)
 
 
@@ -217,7 +249,7 @@ async def restore_note_revision(
         conditions.check(note.revision)
         await writing.restore_revision(conn, note, revision)
         await _audit(conn, user, "note.restore", place)
-        return _with_etag(response, await reading.get_note(conn, place))
+        return _with_etag(response, await reading.get_note(conn, reader_of(user), place))
 
 
 @asynccontextmanager
@@ -239,7 +271,7 @@ async def _audit(conn: AsyncConnection, user: CurrentUser, action: str, place: N
 
 async def _find_revision(gateway: Gateway, user: CurrentUser, revision_id: UUID) -> Revision:
     async with gateway.db.connection() as conn:
-        return await reading.get_revision(conn, user.id, revision_id, admin=user.admin)
+        return await reading.get_revision(conn, reader_of(user), revision_id)
 
 
 def _refuse_deletion(revision: Revision) -> None:

@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice, zip_longest
+from typing import NamedTuple, TypeVar
 
 from semantic_text_splitter import MarkdownSplitter, TextSplitter
 
 from indexer.files.headings import Lines, asciidoc_lines, markdown_lines, rst_lines
 from shared.errors import TooLarge
-from shared.notes.paths import FileType
+from shared.notes.paths import PAGED_TYPES, FileType
 from shared.notes.tags import front_matter
 from shared.text import clean, estimate_tokens
 
@@ -25,6 +26,21 @@ _TABLE = re.compile(
 )
 
 Splitter = type[TextSplitter | MarkdownSplitter]
+T = TypeVar("T")
+
+
+class Chunk(NamedTuple):
+    text: str
+    page: int | None
+
+
+def paged_chunks(kind: FileType, text: str, tokens: int) -> list[Chunk]:
+    """Cuts a note into chunks. If its text has pages, each chunk lies within one and has its number."""
+    has_pages = kind in PAGED_TYPES and "\f" in text
+    pages = enumerate(text.split("\f"), 1) if has_pages else [(None, text)]
+    return _at_most_max(
+        Chunk(piece, number) for number, page in pages for piece in cut_into_chunks(kind, page, tokens)
+    )
 
 
 def cut_into_chunks(kind: FileType, text: str, tokens: int) -> list[str]:
@@ -38,6 +54,10 @@ def cut_into_chunks(kind: FileType, text: str, tokens: int) -> list[str]:
         pieces = _split_around_tables(TextSplitter, text, tokens)
     else:
         pieces = _chunks_by_section(kind, text, tokens)
+    return _at_most_max(pieces)
+
+
+def _at_most_max(pieces: Iterator[T]) -> list[T]:
     chunks = list(islice(pieces, MAX_CHUNKS + 1))
     if len(chunks) > MAX_CHUNKS:
         raise TooLarge("too_large", f"The note has over {MAX_CHUNKS:,} sections and chunks. Split the file.")

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from sqlalchemy import (
     ARRAY,
+    Integer,
     LargeBinary,
     Text,
     and_,
@@ -21,6 +22,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from indexer.files.chunking import Chunk
 from shared.db.engine import Database
 from shared.db.note_tables import note_chunks, note_tasks, notes
 from shared.notes.tasks import discard_outdated_chunks, set_tasks
@@ -38,7 +40,7 @@ IN_NEWEST_EDITION = and_(_chunk.note_id == _note.id, _chunk.edition == _note.edi
 
 
 async def add_edition(
-    conn: AsyncConnection, note_id: int, chunks: list[str], stale_seconds: float, *, is_first: bool
+    conn: AsyncConnection, note_id: int, chunks: list[Chunk], stale_seconds: float, *, is_first: bool
 ) -> None:
     """Stores `chunks` as the note's newest edition and queues their indexing. Requires the note's lock.
 
@@ -51,18 +53,19 @@ async def add_edition(
     is_stale = exists().where(served, _chunk.revision < _note.revision)
     deadline = func.coalesce(_note.serve_by, func.now() + timedelta(seconds=stale_seconds))
     # Switch without waiting for vectors: at once if there are no old chunks, or by a deadline if stale.
-    serve_by = case((_note.served_chunks == 0, func.now()), (is_stale, deadline))
+    serve_by = case((_note.served_chunks == 0, func.now()), (is_stale, deadline), else_=_note.serve_by)
     begin = update(notes).values(edition=_note.edition + 1, rebuild=False, error=None, serve_by=serve_by)
     await conn.execute(begin.where(this_note))
 
     arrays = func.unnest(
-        literal(chunks, ARRAY(Text)),
-        literal([known[text].model if text in known else None for text in chunks], ARRAY(Text)),
-        literal([known[text].vector if text in known else None for text in chunks], ARRAY(LargeBinary)),
+        literal([text for text, _ in chunks], ARRAY(Text)),
+        literal([page for _, page in chunks], ARRAY(Integer)),
+        literal([known[text].model if text in known else None for text, _ in chunks], ARRAY(Text)),
+        literal([known[text].vector if text in known else None for text, _ in chunks], ARRAY(LargeBinary)),
     )
-    new = arrays.table_valued("text", "model", "vector", with_ordinality="number").render_derived()
-    rows = select(_note.id, _note.edition, _note.revision, new.c.number - 1, *new.c[:3]).join(new, true())
-    columns = ["note_id", "edition", "revision", "position", "text", "model", "vector"]
+    new = arrays.table_valued("text", "page", "model", "vector", with_ordinality="number").render_derived()
+    rows = select(_note.id, _note.edition, _note.revision, new.c.number - 1, *new.c[:4]).join(new, true())
+    columns = ["note_id", "edition", "revision", "position", "text", "page", "model", "vector"]
     await conn.execute(insert(note_chunks).from_select(columns, rows.where(this_note)))
     kind = func.unnest(literal(["keywords", "vector"], ARRAY(Text)))
     tasks = select(kind, _chunk.id, _note.id, _note.owner).where(this_note, IN_NEWEST_EDITION)

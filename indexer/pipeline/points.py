@@ -9,10 +9,11 @@ from indexer.keywords import passage_keywords, searchable
 from indexer.pipeline.editions import serve_if_ready
 from indexer.pipeline.queue import TaskBatch
 from indexer.reader import import_caps
-from indexer.store.interface import Point, Values, VectorStore, label
+from indexer.store.interface import Point, Values, VectorStore, labels
 from shared.db.engine import Database
 from shared.db.note_tables import note_chunks, note_revisions, notes
 from shared.db.rows import from_row
+from shared.notes.access import audiences_of_note
 from shared.notes.tasks import set_tasks
 from shared.process import Child
 
@@ -25,6 +26,7 @@ class StoredChunk:
     model: str | None
     vector: bytes | None
     path: str
+    readers: list[str]
     tag_keys: list[str]
 
 
@@ -44,7 +46,7 @@ class Points:
 
     async def chunks_of(self, batch: TaskBatch) -> list[StoredChunk]:
         chunks = (
-            select(note_chunks, notes.c.path, note_revisions.c.tag_keys)
+            select(note_chunks, notes.c.path, notes.c.readers, note_revisions.c.tag_keys)
             .select_from(note_chunks.join(notes).join(note_revisions))
             .where(note_chunks.c.id.in_(batch.ids), note_revisions.c.revision == note_chunks.c.revision)
         )
@@ -54,9 +56,14 @@ class Points:
     async def add(
         self, batch: TaskBatch, collection: Collection, encoded: list[tuple[StoredChunk, Values]]
     ) -> None:
-        tenant = label(batch.owner)
         points = [
-            Point(chunk.id, values, tenant, list(map(label, chunk.tag_keys))) for chunk, values in encoded
+            Point(
+                chunk.id,
+                values,
+                labels(audiences_of_note(batch.owner, chunk.readers)),
+                labels(chunk.tag_keys),
+            )
+            for chunk, values in encoded
         ]
         if points:
             await self._store.upsert(collection.name, points)

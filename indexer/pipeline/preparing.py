@@ -10,7 +10,7 @@ import structlog
 from sqlalchemy import LargeBinary, func, literal, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from indexer.files.chunking import cut_into_chunks
+from indexer.files.chunking import paged_chunks
 from indexer.files.readers import read_file_at
 from indexer.pipeline.editions import add_edition
 from indexer.pipeline.queue import TaskBatch
@@ -18,7 +18,8 @@ from indexer.reader import ReaderProcess
 from shared.db.engine import Database
 from shared.db.note_tables import note_chunks, note_owners, note_revisions, notes
 from shared.errors import Invalid, TooLarge
-from shared.notes.paths import file_type
+from shared.notes.links import link_in, usable_title, usable_url
+from shared.notes.paths import MARKDOWN_TYPES, file_type
 from shared.notes.reading import WITH_CURRENT_REVISION
 from shared.notes.tasks import set_tasks
 from shared.notes.writing import charge
@@ -70,7 +71,11 @@ class Preparer:
                         update(note_revisions)
                         .where(note_revisions.c.id == revision.id)
                         .values(
-                            text=found.text, unread=found.unread, stored_bytes=note_revisions.c.size + size
+                            text=found.text,
+                            unread=found.unread,
+                            url=usable_url(found.url),
+                            title=usable_title(found.title),
+                            stored_bytes=note_revisions.c.size + size,
                         )
                     )
                     task = select(literal("chunk"), literal(note_id), notes.c.id, notes.c.owner)
@@ -84,17 +89,21 @@ class Preparer:
         (note_id,) = batch.ids
         current = _CURRENT_REVISION.where(notes.c.id == note_id)
         async with self._db.connection() as conn:
-            revision = (await conn.execute(current.add_columns(note_revisions.c.text))).first()
+            revision = (
+                await conn.execute(current.add_columns(note_revisions.c.text, notes.c.rebuild))
+            ).first()
         if revision is None or revision.text is None:
             await self._skip(batch)
             return
         try:
             chunks = await self._reader.call(
-                cut_into_chunks, file_type(revision.path), revision.text, self._settings.chunk_tokens
+                paged_chunks, file_type(revision.path), revision.text, self._settings.chunk_tokens
             )
         except Invalid as error:
             await self._give_up(batch, revision.id, error.message)
             return
+        if revision.rebuild and file_type(revision.path) in MARKDOWN_TYPES:
+            await self._store_link(revision.id, revision.text)
         async with self._db.transaction(seconds=_STORE_SECONDS) as conn:
             if not await batch.finish(conn):
                 return
@@ -106,6 +115,12 @@ class Preparer:
 
     async def close(self) -> None:
         await self._reader.close()
+
+    async def _store_link(self, revision_id: UUID, markdown: str) -> None:
+        """Stores the `url` and `title` of the front matter, which release 0.2.0 and earlier left unread."""
+        url, title = await asyncio.to_thread(link_in, markdown)
+        async with self._db.connection(seconds=_STORE_SECONDS) as conn:
+            await conn.execute(update(note_revisions).filter_by(id=revision_id).values(url=url, title=title))
 
     async def _copy_file(self, revision_id: UUID, size: int, copy: IO[bytes]) -> bool:
         """Streams a revision's file from Postgres into `copy`. Returns False if the file no longer exists."""

@@ -1,4 +1,4 @@
-"""Runs a search. The vector store finds candidates, and Postgres filters them to what the user may see."""
+"""Runs a search. The vector store finds candidates that the user may read, and Postgres gives their text."""
 
 import asyncio
 import re
@@ -11,13 +11,14 @@ from indexer.catalog import Catalog
 from indexer.keywords import Keywords, coverage, names_in, query_keywords, searchable
 from indexer.search.by_meaning import EmbeddedQuery, SearchByMeaning
 from indexer.search.fusion import CANDIDATES, Evidence, fuse, is_weak
-from indexer.store.interface import Scope, Scores, VectorStore, label
+from indexer.store.interface import Scope, Scores, VectorStore, label, labels
 from indexer.words import count_words
 from shared.db.engine import Database
-from shared.db.note_tables import note_chunks, notes
+from shared.db.note_tables import note_chunks, note_revisions, notes
 from shared.db.rows import Row
+from shared.notes.access import Reader, group_audiences, may_read
 from shared.notes.paths import owners_seen_by
-from shared.notes.reading import is_in
+from shared.notes.reading import LINK, is_in
 from shared.notes.search import Found, Hit, Search
 from shared.notes.tags import tag_key
 from shared.text import estimate_tokens
@@ -29,9 +30,13 @@ _MOST_COPIES_NAMED = 10
 # A shorter text, such as "Default: none", takes its meaning from its headings and its note.
 _LEAST_TOKENS_OF_A_COPY = 10
 _HEADINGS = re.compile(r"\A(?:#{1,6}\s.*\n)+\n")
-_SERVED = select(
-    note_chunks.c.id, notes.c.path, note_chunks.c.revision, note_chunks.c.position, note_chunks.c.text
-).where(notes.c.id == note_chunks.c.note_id, note_chunks.c.edition == notes.c.served_edition)
+_SERVED = (
+    select(*note_chunks.c["id", "revision", "position", "text", "page"], notes.c.path, *LINK)
+    .select_from(note_chunks.join(notes).join(note_revisions))
+    .where(
+        note_chunks.c.edition == notes.c.served_edition, note_revisions.c.revision == note_chunks.c.revision
+    )
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,8 +95,7 @@ class Searcher:
 
     async def _candidates(self, search: Search, embedding: Awaitable[EmbeddedQuery | None]) -> _Candidates:
         terms = await asyncio.to_thread(query_keywords, search.query) if search.mode != "vectors" else {}
-        owners, tag = owners_seen_by(search.user_id), tag_key(search.tag or "")
-        scope = Scope([label(owner) for owner in owners], label(tag) if tag else None)
+        scope = scope_of(search.reader, search.tag)
         wanted = depth = max(CANDIDATES, search.limit)
         # Room for a few copies saves most searches a second round.
         depth += 10
@@ -102,7 +106,8 @@ class Searcher:
             rankings = [keywords, vectors or {}]
             served = _SERVED.where(
                 note_chunks.c.id.in_(rankings[0] | rankings[1]),
-                notes.c.owner.in_(owners),
+                # The store's points may be older than a change of the note's readers.
+                may_read(search.reader),
                 is_in(search.folders),
             )
             async with self.db.connection() as conn:
@@ -130,6 +135,14 @@ class Searcher:
         return await self.by_meaning.nearest(meaning, scope, depth) if meaning else None
 
 
+def scope_of(reader: Reader, tag: str | None = None) -> Scope:
+    """Returns the vector store's filter for the notes that this reader may read."""
+    key = tag_key(tag or "")
+    return Scope(
+        labels(owners_seen_by(reader.user_id)), label(key) if key else None, labels(group_audiences(reader))
+    )
+
+
 def _group_copies(rows: list[Row], rankings: list[Scores]) -> dict[int, list[Row]]:
     """Groups duplicate chunks (same text apart from headings and spacing), with the best match first."""
     groups: dict[str | int, list[Row]] = {}
@@ -154,4 +167,14 @@ def _best_of_each(ranking: Scores, copies: dict[int, list[Row]], count: int) -> 
 def _hit(copies: list[Row], score: float) -> Hit:
     row = copies[0]
     also_in = sorted({each.path for each in copies} - {row.path})[:_MOST_COPIES_NAMED]
-    return Hit(f"{row.path}#{row.position}", row.path, row.revision, row.text, score, also_in)
+    return Hit(
+        f"{row.path}#{row.position}",
+        row.path,
+        row.revision,
+        row.text,
+        score,
+        also_in,
+        row.url,
+        row.title,
+        row.page,
+    )

@@ -1,7 +1,7 @@
 """The vector store interface. An outage or a missing collection always raises `Unavailable`."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 # Keyword weights by term, or a dense vector.
@@ -19,7 +19,8 @@ class StoreRefused(Exception):
 class Point:
     id: int
     values: Values
-    tenant: str
+    # Its owner or, if its note is restricted, each group that may read it.
+    tenants: list[str]
     tags: list[str]
 
 
@@ -27,8 +28,13 @@ class Point:
 class Scope:
     """Restricts a query to some tenants and an optional tag. Keyword IDF counts only those tenants."""
 
-    tenants: list[str]
+    owners: list[str]
     tag: str | None
+    groups: list[str] = field(default_factory=list)
+
+    @property
+    def tenants(self) -> list[str]:
+        return self.owners + self.groups
 
 
 class VectorStore(Protocol):
@@ -63,3 +69,7 @@ class VectorStore(Protocol):
 def label(name: str) -> str:
     """Hashes an owner id or a tag, so that the vector store holds no user-supplied text."""
     return hashlib.sha256(name.encode()).hexdigest()[:32]
+
+
+def labels(names: list[str]) -> list[str]:
+    return [label(name) for name in names]

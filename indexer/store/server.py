@@ -1,6 +1,7 @@
 """A Qdrant server, which any number of indexers can share."""
 
 import asyncio
+import heapq
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -79,7 +80,7 @@ class ServerStore:
             models.PointStruct(
                 id=each.id,
                 vector={VECTOR: _vector(each.values)},
-                payload={"tenant": each.tenant, "tags": each.tags},
+                payload={"tenant": each.tenants, "tags": each.tags},
             )
             for each in points
         ]
@@ -91,22 +92,21 @@ class ServerStore:
             await self._client.delete(name, models.PointIdsList(points=list(ids)))
 
     async def query(self, name: str, values: Values, scope: Scope, limit: int) -> Scores:
-        tenants = models.FieldCondition(key="tenant", match=models.MatchAny(any=scope.tenants))
-        wanted: list[models.Condition] = [tenants]
-        if scope.tag:
-            wanted.append(models.FieldCondition(key="tags", match=models.MatchValue(value=scope.tag)))
-        rarity = models.SearchParams(idf=models.IdfCorpusParams(corpus=models.Filter(must=[tenants])))
-        async with _using_qdrant():
-            found = await self._client.query_points(
-                name,
-                _vector(values),
+        requests = [
+            models.QueryRequest(
+                query=_vector(values),
                 using=VECTOR,
-                query_filter=models.Filter(must=wanted),
-                search_params=rarity if isinstance(values, dict) else None,
+                filter=_filter(tenants, scope.tag),
+                params=params,
                 limit=limit,
                 with_payload=False,
             )
-        return {int(point.id): point.score for point in found.points}
+            for tenants, params in _parts(values, scope)
+        ]
+        async with _using_qdrant():
+            replies = await self._client.query_batch_points(name, requests)
+        best = heapq.nlargest(limit, (each for reply in replies for each in reply.points), lambda p: p.score)
+        return {int(point.id): point.score for point in best}
 
     async def ids(self, name: str, after: int, limit: int) -> list[int]:
         async with _using_qdrant():
@@ -131,6 +131,26 @@ async def _using_qdrant(seconds: float = _SECONDS) -> AsyncIterator[None]:
             if error.status_code in _BAD_REQUEST:
                 raise StoreRefused(f"Qdrant answered {error.status_code}.") from error
         raise Unavailable("Qdrant") from error
+
+
+def _parts(values: Values, scope: Scope) -> list[tuple[list[str], models.SearchParams | None]]:
+    """Splits a query into parts, each with its tenants and parameters, whose results are then merged."""
+    if isinstance(values, dict):
+        return [
+            (scope.tenants, models.SearchParams(idf=models.IdfCorpusParams(corpus=_filter(scope.tenants))))
+        ]
+    # Once a filter matches many points, Qdrant walks its HNSW graph, and the walk may never reach a small
+    # tenant's points beside a large one's. So each owner is asked apart. A user can have too many groups for
+    # that, so theirs are scanned without the graph.
+    groups = [(scope.groups, models.SearchParams(exact=True))] if scope.groups else []
+    return [*(([owner], None) for owner in scope.owners), *groups]
+
+
+def _filter(tenants: list[str], tag: str | None = None) -> models.Filter:
+    wanted: list[models.Condition] = [models.FieldCondition(key="tenant", match=models.MatchAny(any=tenants))]
+    if tag:
+        wanted.append(models.FieldCondition(key="tags", match=models.MatchValue(value=tag)))
+    return models.Filter(must=wanted)
 
 
 def _vector(values: Values) -> models.SparseVector | list[float]:

@@ -33,7 +33,7 @@ def load(folder: Path) -> None:
 
 def upsert(folder: Path, points: list[Point]) -> None:
     converted = [
-        edge.Point(each.id, {VECTOR: _vector(each.values)}, {"tenant": each.tenant, "tags": each.tags})
+        edge.Point(each.id, {VECTOR: _vector(each.values)}, {"tenant": each.tenants, "tags": each.tags})
         for each in points
     ]
     _update(folder, edge.UpdateOperation.upsert_points(converted), len(points))

@@ -47,6 +47,11 @@ notes = Table(
     Column("owner", ForeignKey("note_owners.owner"), nullable=False),
     Column("path", Text(collation="C"), nullable=False),
     Column("revision", Integer, nullable=False, server_default="0"),
+    # These three stay with the path, whatever its revision, until they are given again or the note is purged.
+    # The groups that may read the note. If there are none, all who see its owner's notes may.
+    Column("readers", ARRAY(Text), nullable=False, server_default="{}"),
+    Column("given_url", Text),
+    Column("given_title", Text),
     # An edition is one chunking of the note. Search uses the served edition while the next is indexed.
     Column("edition", Integer, nullable=False, server_default="0"),
     Column("served_edition", Integer, nullable=False, server_default="0"),
@@ -93,6 +98,9 @@ note_revisions = Table(
     ),
     # Which parts of the file are not in its text, and why.
     Column("unread", Text),
+    # As the file itself has them. The note's given ones come first.
+    Column("url", Text),
+    Column("title", Text),
     Column("given_tags", ARRAY(Text), nullable=False),
     # The given ones and the note's own, as written and as compared. The keys end with nested tags' parents.
     Column("tags", ARRAY(Text), nullable=False),
@@ -140,6 +148,8 @@ note_chunks = Table(
     Column("revision", Integer, nullable=False),
     Column("position", Integer, nullable=False),
     Column("text", Text, nullable=False),
+    # The page of a PDF, or the slide, that holds the text.
+    Column("page", Integer),
     # The embedding model. If it is set and `vector` is null, the model rejected this text.
     Column("model", Text),
     Column("vector", LargeBinary),

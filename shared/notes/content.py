@@ -7,7 +7,8 @@ from typing import IO, Self
 
 from shared.errors import TooLarge
 from shared.notes.encodings import decode
-from shared.notes.paths import PLAIN_TYPES, file_type
+from shared.notes.links import link_in
+from shared.notes.paths import MARKDOWN_TYPES, PLAIN_TYPES, file_type
 from shared.notes.tags import checked_tags, distinct_tags, tags_in
 from shared.text import clean
 
@@ -21,6 +22,8 @@ class Content:
     unread: str | None = None
     tags: list[str]
     given_tags: list[str] = field(default_factory=list)
+    url: str | None = None
+    title: str | None = None
 
     def with_given_tags(self, given: list[str]) -> Self:
         return replace(self, given_tags=checked_tags(given), tags=distinct_tags([*self.tags, *given]))
@@ -52,14 +55,17 @@ def content_of(path: str, file: bytes, max_text_bytes: int) -> Content:
     kind = file_type(path)
     text, unread = decode(file) if kind in PLAIN_TYPES else (None, None)
     text = text and checked_text(text, max_text_bytes)
-    own_tags = tags_in(text) if text and kind in ("markdown", "mdx") else []
+    markdown = text if text and kind in MARKDOWN_TYPES else ""
+    url, title = link_in(markdown)
     return Content(
         sha256=hashlib.sha256(file).hexdigest(),
         size=len(file),
         file=file if text is None else None,
         text=text,
         unread=unread,
-        tags=own_tags,
+        tags=tags_in(markdown),
+        url=url,
+        title=title,
     )
 
 

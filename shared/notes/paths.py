@@ -48,6 +48,9 @@ _ENDINGS: dict[FileType, str] = {
 FILE_TYPES = {ending: kind for kind, endings in _ENDINGS.items() for ending in endings.split()}
 # Plain-text types, which need only decoding. The indexer extracts the text of the others.
 PLAIN_TYPES = ("markdown", "mdx", "rst", "asciidoc", "text", "json", "code")
+MARKDOWN_TYPES = ("markdown", "mdx")
+# In the text of these, each page or slide ends with a form feed, unless release 0.2.0 or earlier read it.
+PAGED_TYPES = ("pdf", "pptx", "odp")
 
 _MAX_PATH_BYTES = 1024
 _FORBIDDEN = re.compile(r"[\x00-\x1f\x7f-\x9f\\]")

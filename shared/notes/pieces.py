@@ -4,13 +4,13 @@ import asyncio
 from dataclasses import dataclass
 from typing import IO, Any, Literal
 
-from sqlalchemy import ColumnElement, LargeBinary, Select, func, insert, literal, select
+from sqlalchemy import ColumnElement, LargeBinary, Select, case, func, insert, literal, select
 from sqlalchemy.dialects.postgresql import aggregate_order_by
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.note_tables import note_revisions, notes, upload_pieces
 from shared.errors import NotFound
-from shared.notes.paths import NoteLocation
+from shared.notes.paths import PAGED_TYPES, NoteLocation, file_type
 from shared.notes.reading import NoteSummary, Revision, is_at
 
 PIECE_BYTES = 256 * 1024
@@ -34,6 +34,15 @@ class StoredBytes:
     async def read(self, conn: AsyncConnection, start: int, length: int) -> bytes:
         piece = func.substr(_FORMS[self.form], start + 1, length, type_=LargeBinary)
         return await self._value(conn, piece) or b""
+
+    async def page_at(self, conn: AsyncConnection, start: int) -> int | None:
+        """Returns the number of the page or slide that holds this byte of the text, if the text has pages."""
+        if file_type(self.place.path) not in PAGED_TYPES:
+            return None
+        # This form is text, even where `start` cuts a character, and leaves a form feed as it is.
+        before = func.encode(func.substr(_TEXT, 1, start), "escape")
+        page = func.length(before) - func.length(func.replace(before, "\f", "")) + 1
+        return await self._value(conn, case((note_revisions.c.text.contains("\f"), page))) or None
 
     async def _value(self, conn: AsyncConnection, column: ColumnElement[Any]) -> Any:
         row = (await conn.execute(select_content(self.place, self.revision, column))).first()

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, Text, case, exists, false, func, or_, select, true, union_all
+from sqlalchemy import ColumnElement, Select, Text, case, exists, false, func, or_, select, true, union_all
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.note_tables import note_collections, note_revisions, note_tasks, notes
 from shared.db.rows import from_row
 from shared.errors import NotFound
+from shared.notes.access import Reader, may_read
 from shared.notes.paths import NoteLocation, normal, owners_changed_by, owners_seen_by
 from shared.notes.tags import tag_key
 
@@ -21,6 +22,10 @@ Status = Literal["pending", "indexed", "failed"]
 @dataclass(slots=True)
 class NoteSummary:
     path: str
+    url: str | None
+    title: str | None
+    # The groups that may read it. With none, it is not restricted.
+    readers: list[str]
     tags: list[str]
     revision: int
     sha256: str
@@ -67,6 +72,10 @@ WITH_CURRENT_REVISION = notes.join(
     note_revisions, (note_revisions.c.note_id == notes.c.id) & (note_revisions.c.revision == notes.c.revision)
 )
 NOT_DELETED = notes.c.deleted_at.is_(None)
+LINK = (
+    func.coalesce(notes.c.given_url, note_revisions.c.url).label("url"),
+    func.coalesce(notes.c.given_title, note_revisions.c.title).label("title"),
+)
 WAITS_FOR_BUDGET = note_tasks.c.claim.is_(None) & (note_tasks.c.due_at > func.now())
 _OVER_BUDGET = "Most of a budget is spent, so new notes are found by keywords alone until it resets or grows."
 
@@ -76,7 +85,8 @@ _STATUS = case(
     else_="failed",
 )
 _SUMMARIES = select(
-    *notes.c["path", "revision", "error", "updated_at", "deleted_at"],
+    *notes.c["path", "readers", "revision", "error", "updated_at", "deleted_at"],
+    *LINK,
     *note_revisions.c["tags", "sha256", "size", "unread"],
     _STATUS.label("status"),
 ).select_from(WITH_CURRENT_REVISION)
@@ -91,8 +101,8 @@ def is_at(place: NoteLocation) -> ColumnElement[bool]:
     return (notes.c.owner == place.owner) & (notes.c.path == place.path)
 
 
-async def get_note(conn: AsyncConnection, place: NoteLocation) -> NoteSummary:
-    row = (await conn.execute(_SUMMARIES.where(is_at(place), NOT_DELETED))).first()
+async def get_note(conn: AsyncConnection, reader: Reader, place: NoteLocation) -> NoteSummary:
+    row = (await conn.execute(_SUMMARIES.where(is_at(place), NOT_DELETED, may_read(reader)))).first()
     if row is None:
         raise NotFound("note")
     return from_row(row, NoteSummary)
@@ -109,7 +119,7 @@ def is_in(folders: list[str] | None) -> ColumnElement[bool]:
 
 async def list_notes(
     conn: AsyncConnection,
-    owners: list[str],
+    reader: Reader,
     *,
     after: str,
     limit: int,
@@ -119,9 +129,11 @@ async def list_notes(
     status: Status | None = None,
     folders: list[str] | None = None,
 ) -> list[NoteSummary]:
-    """Lists the notes whose paths come after `after`."""
+    """Lists the notes whose paths come after `after`. Deleted ones are for whoever could restore them."""
+    user_id = reader.user_id
+    owners = owners_changed_by(user_id, admin=reader.admin) if deleted else owners_seen_by(user_id)
     query = _SUMMARIES.where(notes.c.path > after, ~NOT_DELETED if deleted else NOT_DELETED)
-    query = query.where(is_in(folders))
+    query = query.where(may_read(reader), is_in(folders))
     if key := tag_key(tag or ""):
         query = query.where(note_revisions.c.tag_keys.contains([key]))
     if path_part:
@@ -135,7 +147,7 @@ async def list_notes(
     return [from_row(row, NoteSummary) for row in rows]
 
 
-async def count_tags(conn: AsyncConnection, user_id: str, *, after: str, limit: int) -> list[TagCount]:
+async def count_tags(conn: AsyncConnection, reader: Reader, *, after: str, limit: int) -> list[TagCount]:
     """Counts the notes of each tag that comes after `after`. Spellings that differ in case are one tag."""
     tags = func.unnest(note_revisions.c.tags, note_revisions.c.tag_keys).table_valued("tag", "key")
     tags = tags.render_derived()
@@ -143,7 +155,7 @@ async def count_tags(conn: AsyncConnection, user_id: str, *, after: str, limit: 
     rows = await conn.execute(
         select(func.min(spelling), func.count())
         .select_from(WITH_CURRENT_REVISION.join(tags, true()))
-        .where(notes.c.owner.in_(owners_seen_by(user_id)), NOT_DELETED, key > tag_key(after))
+        .where(may_read(reader), NOT_DELETED, key > tag_key(after))
         .group_by(key)
         # The parent of a nested tag has a key, but no spelling unless a note has that very tag.
         .having(func.count(spelling) > 0)
@@ -153,22 +165,18 @@ async def count_tags(conn: AsyncConnection, user_id: str, *, after: str, limit: 
     return [TagCount(*row) for row in rows]
 
 
-async def get_revision(conn: AsyncConnection, user_id: str, revision_id: UUID, *, admin: bool) -> Revision:
-    """Finds a revision for a user. Those of a deleted note are only for whoever could restore it."""
-    may_read = notes.c.owner.in_(owners_changed_by(user_id, admin=admin)) | (
-        notes.c.owner.in_(owners_seen_by(user_id)) & NOT_DELETED
-    )
-    row = (await conn.execute(REVISIONS.where(note_revisions.c.id == revision_id, may_read))).first()
+async def get_revision(conn: AsyncConnection, reader: Reader, revision_id: UUID) -> Revision:
+    row = (await conn.execute(_revisions_for(reader).where(note_revisions.c.id == revision_id))).first()
     if row is None:
         raise NotFound("revision")
     return from_row(row, Revision)
 
 
 async def list_revisions(
-    conn: AsyncConnection, place: NoteLocation, *, before: int | None, limit: int
+    conn: AsyncConnection, reader: Reader, place: NoteLocation, *, before: int | None, limit: int
 ) -> list[Revision]:
     """Lists a note's revisions, the newest first."""
-    query = REVISIONS.where(is_at(place)).order_by(note_revisions.c.revision.desc()).limit(limit)
+    query = _revisions_for(reader).where(is_at(place)).order_by(note_revisions.c.revision.desc()).limit(limit)
     if before is not None:
         query = query.where(note_revisions.c.revision < before)
     revisions = [from_row(row, Revision) for row in await conn.execute(query)]
@@ -177,7 +185,7 @@ async def list_revisions(
     return revisions
 
 
-async def index_status(conn: AsyncConnection, user_id: str) -> IndexStatus:
+async def index_status(conn: AsyncConnection, reader: Reader) -> IndexStatus:
     # `vector` sorts last, so it comes up only if no other task is left.
     tasks = select(note_tasks.c.kind, WAITS_FOR_BUDGET.label("waits")).where(
         note_tasks.c.note_id == notes.c.id
@@ -194,8 +202,14 @@ async def index_status(conn: AsyncConnection, user_id: str) -> IndexStatus:
         func.count().filter(lacks_only_vectors).label("keywords_only"),
         func.coalesce(embedder_error.scalar_subquery(), over_budget).label("embedder_error"),
     ).select_from(notes.outerjoin(task, true()))
-    result = await conn.execute(counts.where(notes.c.owner.in_(owners_seen_by(user_id)), NOT_DELETED))
+    result = await conn.execute(counts.where(may_read(reader), NOT_DELETED))
     return from_row(result.one(), IndexStatus)
+
+
+def _revisions_for(reader: Reader) -> Select[*tuple[Any, ...]]:
+    """Selects the revisions that a reader may see: of a deleted note, only if they could restore it."""
+    may_restore = notes.c.owner.in_(owners_changed_by(reader.user_id, admin=reader.admin))
+    return REVISIONS.where(may_read(reader), NOT_DELETED | may_restore)
 
 
 def _pattern_in_any_case(text: str) -> str:

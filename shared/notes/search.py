@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from shared.notes.access import Reader
+
 MAX_QUERY_LENGTH = 2000
 MAX_HITS = 100
 
@@ -18,6 +20,12 @@ class Search:
     mode: Mode = "hybrid"
     # Only the notes in these folders, each ending in a slash.
     folders: list[str] | None = None
+    groups: list[str] = field(default_factory=list)
+    admin: bool = False
+
+    @property
+    def reader(self) -> Reader:
+        return Reader(self.user_id, self.groups, self.admin)
 
 
 @dataclass(slots=True)
@@ -30,6 +38,10 @@ class Hit:
     score: float
     # Some of the other notes that hold the same text. They are no hits of their own.
     also_in: list[str] = field(default_factory=list)
+    url: str | None = None
+    title: str | None = None
+    # The page of a PDF, or the slide, that holds the text.
+    page: int | None = None
 
 
 @dataclass(slots=True)

@@ -36,6 +36,17 @@ async def reindex(conn: AsyncConnection, note_ids: list[int], *, rebuild: bool =
     await conn.execute(set_tasks(tasks.select_from(WITH_CURRENT_REVISION).where(chosen)))
 
 
+async def index_for_new_readers(conn: AsyncConnection, note_id: int) -> None:
+    """Queues a new edition of the note, since its points name its readers and are never changed.
+
+    The file is not read or embedded again, and search does not wait for vectors that the note lacks.
+    """
+    this_note = notes.c.id == note_id
+    await conn.execute(update(notes).where(this_note).values(serve_by=func.now()))
+    task = select(literal("chunk"), literal(note_id), notes.c.id, notes.c.owner)
+    await conn.execute(set_tasks(task.where(this_note)))
+
+
 async def unindex(conn: AsyncConnection, note_ids: list[int]) -> None:
     """Removes the notes from search on commit, and queues the deletion of their vector store points."""
     await conn.execute(delete(note_tasks).where(note_tasks.c.note_id.in_(note_ids)))

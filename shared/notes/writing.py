@@ -5,7 +5,7 @@ Each function runs in its caller's transaction. Call `lock_note` first, and `wak
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import IO, Any, TypedDict
 from uuid import uuid4
 
 from sqlalchemy import delete, func, select, update
@@ -21,11 +21,12 @@ from shared.notes.paths import NoteLocation
 from shared.notes.pieces import select_content, send_in_pieces
 from shared.notes.reading import NOT_DELETED, WITH_CURRENT_REVISION, Author, Revision, is_at
 from shared.notes.tags import tag_keys
-from shared.notes.tasks import reindex, unindex
+from shared.notes.tasks import index_for_new_readers, reindex, unindex
 
 # What a revision says about its content, as against the content itself.
 _DESCRIPTION = note_revisions.c[
-    "id", "note_id", "revision", "author", "sha256", "size", "given_tags", "tags", "tag_keys", "created_at"
+    *("id", "note_id", "revision", "author", "sha256", "size", "created_at"),
+    *("url", "title", "given_tags", "tags", "tag_keys"),
 ]
 
 
@@ -41,6 +42,14 @@ class LockedNote:
     given_tags: list[str] = field(default_factory=list)
     tags: list[str] = field(default_factory=list)
     id: int | None = None
+
+
+class Properties(TypedDict, total=False):
+    """What is set for a note's path and belongs to no revision, so that a restore does not change it."""
+
+    readers: list[str]
+    given_url: str | None
+    given_title: str | None
 
 
 async def lock_owner(conn: AsyncConnection, owner: str) -> None:
@@ -81,15 +90,26 @@ async def put_note(
         return revision
     await charge(conn, note.place.owner, content.size, quota)
     new = await _next_revision(conn, note.place, author, content.tags)
-    stored = {
-        name: getattr(content, name) for name in ("sha256", "size", "file", "text", "unread", "given_tags")
-    }
+    columns = "sha256", "size", "file", "text", "unread", "given_tags", "url", "title"
+    stored = {name: getattr(content, name) for name in columns}
     stored |= {name: await send_in_pieces(conn, name, file) for name, file in files.items()}
     await conn.execute(insert(note_revisions).values(**stored, **new, stored_bytes=content.size))
     if files:
         await conn.execute(delete(upload_pieces))
     await reindex(conn, [new["note_id"]])
     return int(new["revision"])
+
+
+async def set_properties(conn: AsyncConnection, place: NoteLocation, given: Properties) -> set[str]:
+    """Stores the properties that are given for an existing note. Returns the names of those that changed."""
+    if not given:
+        return set()
+    before = (await conn.execute(select(notes).where(is_at(place)))).mappings().one()
+    if changes := {name: value for name, value in given.items() if value != before[name]}:
+        await conn.execute(update(notes).where(is_at(place)).values(**changes, updated_at=func.now()))
+    if "readers" in changes:
+        await index_for_new_readers(conn, before["id"])
+    return set(changes)
 
 
 async def restore_revision(conn: AsyncConnection, note: LockedNote, revision: Revision) -> None:

@@ -220,7 +220,7 @@ async def test_a_user_is_erased_while_the_indexer_is_down_and_a_store_is_stale(
     )
     assert await store.holds(name)
     await store.delete(name, list(range(30, 45)))
-    await store.upsert(name, [Point(9999, {1: 1.0}, "nobody", [])])
+    await store.upsert(name, [Point(9999, {1: 1.0}, ["nobody"], [])])
     await store.close()
 
     await stack.sql.execute("UPDATE note_collections SET audited_at = 'epoch'")

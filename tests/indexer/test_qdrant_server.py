@@ -79,7 +79,7 @@ async def test_points_that_are_refused_are_no_outage(qdrant, status, error):
     qdrant.status = status
     store = ServerStore(connect(Settings(qdrant_url=qdrant.url)))
     with pytest.raises(error):
-        await store.upsert("name", [Point(1, [1.0], "ann", [])])
+        await store.upsert("name", [Point(1, [1.0], ["ann"], [])])
     await store.close()
 
 

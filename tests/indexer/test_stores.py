@@ -39,33 +39,43 @@ async def test_vectors_are_found_within_their_scope(store, name):
     await store.upsert(
         name,
         [
-            Point(1, [0.6, 0.8], "ann", ["x"]),
-            Point(2, [1.0, 0.0], "common", []),
-            Point(3, [1.0, 0.0], "bo", ["x"]),
+            Point(1, [0.6, 0.8], ["ann"], ["x"]),
+            Point(2, [1.0, 0.0], ["common"], []),
+            Point(3, [1.0, 0.0], ["bo"], ["x"]),
         ],
     )
     scores = await store.query(name, [1.0, 0.0], ANN, 10)
     assert list(scores) == [2, 1] and scores == pytest.approx({2: 1, 1: 0.6})
-    assert list(await store.query(name, [1.0, 0.0], Scope(ANN.tenants, "x"), 10)) == [1]
+    assert list(await store.query(name, [1.0, 0.0], Scope(ANN.owners, "x"), 10)) == [1]
     assert list(await store.query(name, [1.0, 0.0], ANN, 1)) == [2]
 
 
 async def test_keywords_weigh_by_their_rarity_among_the_tenants_alone(store, name):
     usual, rare = 7, 2**32 - 1
     await store.create(name, None)
-    await store.upsert(name, [Point(1, {usual: 1.0}, "ann", []), Point(2, {usual: 1.0}, "ann", [])])
-    await store.upsert(name, [Point(3, {rare: 1.0}, "ann", []), Point(4, {}, "ann", [])])
+    await store.upsert(name, [Point(1, {usual: 1.0}, ["ann"], []), Point(2, {usual: 1.0}, ["ann"], [])])
+    await store.upsert(name, [Point(3, {rare: 1.0}, ["ann"], []), Point(4, {}, ["ann"], [])])
     before = await store.query(name, {usual: 1.0, rare: 1.0}, ANN, 10)
     assert next(iter(before)) == 3 and set(before) == {1, 2, 3}
-    await store.upsert(name, [Point(number, {rare: 1.0}, "bo", []) for number in range(10, 20)])
+    await store.upsert(name, [Point(number, {rare: 1.0}, ["bo"], []) for number in range(10, 20)])
     assert await store.query(name, {usual: 1.0, rare: 1.0}, ANN, 10) == pytest.approx(before)
+
+
+@pytest.mark.parametrize(("size", "values"), [(1, [1.0]), (None, {7: 1.0})])
+async def test_a_point_is_found_once_by_any_of_its_groups(store, name, size, values):
+    await store.create(name, size)
+    await store.upsert(
+        name, [Point(n, values, each, []) for n, each in enumerate([["ann"], ["a", "b"], ["c"]])]
+    )
+    for groups, found in (([], {0}), (["b"], {0, 1}), (["a", "b", "c"], {0, 1, 2})):
+        assert set(await store.query(name, values, Scope(["ann"], None, groups), 3)) == found
 
 
 async def test_writes_can_be_repeated_and_listed(store, name):
     assert not await store.holds(name)
     await store.create(name, 1)
     for _ in range(2):
-        await store.upsert(name, [Point(number, [1.0], "ann", []) for number in (30, 1, 200, 4, 5)])
+        await store.upsert(name, [Point(number, [1.0], ["ann"], []) for number in (30, 1, 200, 4, 5)])
         await store.delete(name, [4, 99])
     await store.compact(name)
     assert (await store.ids(name, 0, 2), await store.ids(name, 5, 9)) == ([1, 5], [30, 200])

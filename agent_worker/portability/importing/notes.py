@@ -11,9 +11,17 @@ from shared.db.note_tables import note_revisions, notes
 from shared.db.rows import from_row
 from shared.errors import Conflict, Invalid
 from shared.notes.content import Unpacked, unpack
+from shared.notes.links import usable_title, usable_url
 from shared.notes.paths import NoteLocation, locate_for_read
 from shared.notes.reading import REVISIONS, Revision, is_at
-from shared.notes.writing import delete_note, lock_note, put_note, restore_revision
+from shared.notes.writing import (
+    Properties,
+    delete_note,
+    lock_note,
+    put_note,
+    restore_revision,
+    set_properties,
+)
 
 
 async def store_note(job: Job, source: ImportFile, note: NoteRecord, position: int) -> None:
@@ -21,6 +29,7 @@ async def store_note(job: Job, source: ImportFile, note: NoteRecord, position: i
     place = locate_for_read(job.user_id, note.path)
     if place.owner != job.user_id:
         raise Invalid("invalid_path", "It is in a folder that is not yours alone.")
+    properties = Properties(given_url=usable_url(note.given_url), given_title=usable_title(note.given_title))
     async with job.db.connection() as conn:
         here = list(await conn.execute(REVISIONS.where(is_at(place)).order_by(note_revisions.c.revision)))
     if any(row.created_at != given.created_at for row, given in zip(here, note.revisions, strict=False)):
@@ -47,6 +56,8 @@ async def store_note(job: Job, source: ImportFile, note: NoteRecord, position: i
                 await restore_revision(conn, locked, from_row((await conn.execute(restored)).one(), Revision))
             else:
                 await delete_note(conn, locked, revision.author)
+            if number == 1:
+                await set_properties(conn, place, properties)
             await _backdate(conn, place, number, revision)
             if number == len(note.revisions):
                 job.progress.counts.notes += 1

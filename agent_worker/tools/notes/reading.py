@@ -15,14 +15,16 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.tools.tool import SeenResult, ToolContext, ToolResult, Write
 from shared.chats import Source
+from shared.chats.citations import citation_of
 from shared.db.note_tables import notes
 from shared.errors import Forbidden, files_busy
 from shared.fair_queue import FairQueue
 from shared.notes import reading
+from shared.notes.access import may_read
 from shared.notes.indexer_client import IndexerClient
-from shared.notes.paths import NoteLocation, locate_for_read, normal, owners_seen_by
+from shared.notes.paths import NoteLocation, locate_for_read, normal
 from shared.notes.pieces import StoredBytes
-from shared.notes.search import MAX_QUERY_LENGTH, Search
+from shared.notes.search import MAX_QUERY_LENGTH, Hit, Search
 from shared.plugins.api import tool
 from shared.text import characters_that_begin_in, cut
 
@@ -62,13 +64,21 @@ async def search_notes(
     """Search the user's notes by meaning and by keywords. Gives the best passages, each with its source."""
     indexer = IndexerClient(context.backends.settings, context.http)
     found = await indexer.search(
-        Search(context.user_id, query[:MAX_QUERY_LENGTH], _PASSAGES, tag, folders=context.folders)
+        Search(
+            context.user_id,
+            query[:MAX_QUERY_LENGTH],
+            _PASSAGES,
+            tag,
+            folders=context.folders,
+            groups=list(context.groups),
+            admin=context.admin,
+        )
     )
 
     async def without_purged_notes(conn: AsyncConnection) -> ToolResult:
         # The locks last until the result is stored, so a purge either comes first or finds the result.
         still_there = select(notes.c.path).where(
-            notes.c.owner.in_(owners_seen_by(context.user_id)),
+            may_read(context.reader),
             notes.c.path.in_([hit.path for hit in found.items]),
             reading.NOT_DELETED,
         )
@@ -79,10 +89,9 @@ async def search_notes(
         remarks = [_NOTHING] if not hits else [_WEAK] if found.weak else []
         if found.mode == "keywords":
             remarks.append(_KEYWORDS_ONLY)
-        return ToolResult(
-            "\n\n".join(remarks + [f"[source: {hit.path}]\n{hit.text}" for hit in hits]),
-            sources=[_source(hit.path, hit.revision, hit.text) for hit in hits],
-        )
+        sources = [_source(hit, hit.text, hit.page) for hit in hits]
+        passages = [f"{citation_of(source)}\n{hit.text}" for source, hit in zip(sources, hits, strict=True)]
+        return ToolResult("\n\n".join(remarks + passages), sources=sources)
 
     return Write(without_purged_notes)
 
@@ -97,7 +106,7 @@ async def list_notes(
     async with context.backends.db.connection() as conn:
         found = await reading.list_notes(
             conn,
-            owners_seen_by(context.user_id),
+            context.reader,
             tag=tag,
             folders=context.folders,
             after=normal(after or ""),
@@ -126,7 +135,7 @@ async def read_note(
 async def _read_page(context: ToolContext, place: NoteLocation, page: int) -> ToolResult:
     room = min(int(context.result_tokens * _BYTES_PER_TOKEN), context.backends.settings.max_tool_result_bytes)
     async with context.backends.db.connection() as conn:
-        note = await reading.get_note(conn, place)
+        note = await reading.get_note(conn, context.reader, place)
         unread = f"\n[The file was only partly read. {note.unread}]" if note.unread else ""
         page_bytes = max(room - _FRAME_BYTES - len(f"{place.path}{unread}".encode()), _SMALLEST_PAGE_BYTES)
         stored = StoredBytes(place, note, "text")
@@ -147,8 +156,9 @@ async def _read_page(context: ToolContext, place: NoteLocation, page: int) -> To
         start = before.end + (page - before.number - 1) * page_bytes
         end = min(start + page_bytes, size)
         text = characters_that_begin_in(await stored.read(conn, start, end - start + 3), end - start)
+        page_of_file = await stored.page_at(conn, start)
     head = f"[source: {note.path}]" + (f" page {page} of {pages}" if pages > 1 else "")
-    source = _source(note.path, note.revision, text, (start, end))
+    source = _source(note, text, page_of_file, (start, end))
     return ToolResult(f"{head}\n{text}{unread}", sources=[source])
 
 
@@ -181,6 +191,16 @@ def _pages_seen(seen: Sequence[SeenResult], path: str) -> Iterator[_Page]:
                 yield _Page(source.revision, number, number == pages, *source.span)
 
 
-def _source(path: str, revision: int, text: str, span: tuple[int, int] | None = None) -> Source:
-    title, snippet = PurePosixPath(path).name, cut(text, _SNIPPET_BYTES, "…")
-    return Source(kind="note", title=title, snippet=snippet, path=path, revision=revision, span=span)
+def _source(
+    note: Hit | reading.NoteSummary, text: str, page: int | None, span: tuple[int, int] | None = None
+) -> Source:
+    return Source(
+        kind="note",
+        title=note.title or PurePosixPath(note.path).name,
+        snippet=cut(text, _SNIPPET_BYTES, "…"),
+        path=note.path,
+        revision=note.revision,
+        url=note.url,
+        page=page,
+        span=span,
+    )

@@ -42,7 +42,7 @@ async def write_note(
         if note.revision:
             _check_known(context.seen, place.path, note.revision)
             await check_overwrite(conn, context, place)
-            stored = StoredBytes(place, await get_note(conn, place), "text")
+            stored = StoredBytes(place, await get_note(conn, context.reader, place), "text")
             present = (await stored.read(conn, 0, await stored.size(conn))).decode()
         return await _save(conn, context, note, present, content)
 
@@ -61,7 +61,7 @@ async def edit_note(
 
     async def apply(conn: AsyncConnection) -> ToolResult:
         note = await writing.lock_note(conn, place)
-        stored = StoredBytes(place, await get_note(conn, place), "text")
+        stored = StoredBytes(place, await get_note(conn, context.reader, place), "text")
         if await stored.size(conn) > most:
             message = (
                 f"The note is too long to edit: the limit is {most:,} bytes. Write another note instead."

@@ -138,3 +138,14 @@ async def test_a_purge_that_redis_broke_off_can_be_repeated(stack, user, model):
     await without_redis.stop()
     await user.call("DELETE", route)
     assert await places_that_hold(stack, SECRET) == set()
+
+
+async def test_if_deleted_purges_only_what_is_in_the_bin(user):
+    await put(user, "a.md", "text")
+    for url in (url_of("a.md"), f"/v1/chats/{(await user.ask('hi')).chat_id}"):
+        purge = f"{url}?purge=true&if_deleted=true"
+        assert await user.refusal("DELETE", purge) == (412, "precondition_failed")
+        await user.get(url)
+        await user.call("DELETE", url)
+        await user.call("DELETE", purge)
+        assert await user.refusal("DELETE", purge) == (404, "not_found")

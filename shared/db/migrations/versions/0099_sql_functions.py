@@ -6,7 +6,7 @@ This is the release's last migration, since the functions use the tables of all 
 from shared.db.sql_functions import create_functions
 
 revision = "0099"
-down_revision = "0011"
+down_revision = "0012"
 
 
 def upgrade() -> None:
