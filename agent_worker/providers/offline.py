@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator
 
 from agent_worker.providers.model import Reply, new_call_id
 from shared.chats import ToolCall, ToolResult
+from shared.chats.citations import citation_of
 from shared.events import AnswerDelta, Delta
 from shared.model_requests.request import Request
 from shared.settings.agent import OFFLINE, ModelSettings
@@ -54,7 +55,7 @@ def _passages(result: ToolResult) -> str:
     remarks = result.content.partition("[source: ")[0].strip()[:_MAX_EXCERPT]
     if not result.sources:
         return remarks
-    quotes = (f"{_quoted(each.snippet)}\n\n[source: {each.path}]" for each in result.sources[:_PASSAGES])
+    quotes = (f"{_quoted(each.snippet)}\n\n{citation_of(each)}" for each in result.sources[:_PASSAGES])
     return "\n\n".join([remarks or "The closest passages in your notes:", *quotes])
 
 

@@ -7,7 +7,7 @@ A user reads their own notes, their organisation's and the common ones. If one o
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, func
+from sqlalchemy import ColumnElement, and_, func
 
 from shared.db.note_tables import notes
 from shared.errors import Invalid
@@ -32,7 +32,7 @@ def may_read(reader: Reader) -> ColumnElement[bool]:
     in_reach = notes.c.owner.in_(owners_seen_by(reader.user_id))
     if reader.admin:
         return in_reach
-    return in_reach & ((func.cardinality(notes.c.readers) == 0) | notes.c.readers.overlap(reader.groups))
+    return and_(in_reach, (func.cardinality(notes.c.readers) == 0) | notes.c.readers.overlap(reader.groups))
 
 
 def audiences_of_note(owner: str, readers: Sequence[str]) -> list[str]:

@@ -14,7 +14,16 @@ export interface Source {
   path?: string | null;
   url?: string | null;
   revision?: number | null;
+  /** The page of a PDF, or the slide. */
+  page?: number | null;
   snippet: string;
+}
+
+/** `start` and `end` count code points of the answer, so slice `[...answer]`. */
+export interface Citation {
+  start: number;
+  end: number;
+  source: Source;
 }
 
 export interface Memory {
@@ -36,6 +45,7 @@ export interface TurnResult {
   tool_calls: number;
   usage: Usage;
   sources: Source[];
+  citations?: Citation[];
   memory: Memory | null;
   /** How many old messages the model was not given, not even as a summary. */
   messages_left_out?: number;

@@ -97,6 +97,7 @@ function Passages({ name, sources, onClose }: { name: string; sources: Source[];
   const address = safeAddress(name);
   const { title, path, revision } = sources[0] ?? { path: address ? null : name };
   const [whole, setWhole] = useState(!sources.length);
+  const link = address ?? safeAddress(sources[0]?.url);
   const detail = address ?? (revision ? `Revision ${revision}, as the model read it` : undefined);
   return (
     <Dialog title={path ?? (title || name)} detail={detail} onClose={onClose}>
@@ -105,8 +106,8 @@ function Passages({ name, sources, onClose }: { name: string; sources: Source[];
           <Verbatim text={snippet} />
         </blockquote>
       ))}
-      {address && (
-        <a className="button" href={address} target="_blank" rel="noopener noreferrer">
+      {link && (
+        <a className="button" href={link} target="_blank" rel="noopener noreferrer">
           Open the page
         </a>
       )}

@@ -8,6 +8,7 @@ export const ACTIONS: Record<string, string> = {
   "key.create_admin": "Made an admin's key",
   "key.revoke": "Revoked a key",
   "note.write": "Wrote a shared note",
+  "note.readers": "Changed who may read a shared note",
   "note.delete": "Deleted a shared note",
   "note.restore": "Restored a shared note",
   "note.purge": "Erased a shared note",
