@@ -33,7 +33,7 @@ export async function restoreChat(chat: Chat): Promise<void> {
 
 export async function eraseChats(chats: Chat[]): Promise<void> {
   try {
-    for (const chat of chats) await send("DELETE", `/v1/chats/${chat.id}?purge=true`);
+    for (const chat of chats) await send("DELETE", `/v1/chats/${chat.id}?purge=true&if_deleted=true`);
   } finally {
     await changed("chats");
   }

@@ -59,7 +59,7 @@ export async function eraseNote(path: string): Promise<void> {
     !(await confirmed(`Erase ${path}?`, "All its revisions go too. This cannot be undone.", "Erase for good"))
   )
     return;
-  await send("DELETE", `${notePath(path)}?purge=true`);
+  await send("DELETE", `${notePath(path)}?purge=true&if_deleted=true`);
   await changed("notes");
 }
 
