@@ -13,7 +13,7 @@ from sqlalchemy import Float, exists, func, literal, select
 from agent_worker import metrics
 from shared import audit
 from shared.backends import Backends
-from shared.chats.erase import chats_at_rest, erase_locked_chats
+from shared.chat_erasure import chats_at_rest, erase_locked_chats
 from shared.db.owner_tables import orgs, users
 from shared.db.tables import chats, turns
 from shared.owners import name_of, org_of

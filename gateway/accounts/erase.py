@@ -15,7 +15,7 @@ from gateway.accounts.users import forget_user
 from gateway.state import Gateway
 from shared import audit
 from shared.attachments import erase_attachments
-from shared.chats.erase import erase_chat
+from shared.chat_erasure import erase_chat
 from shared.db import owner_check
 from shared.db.limit_tables import spending
 from shared.db.note_tables import note_owners, note_tasks, notes

@@ -7,7 +7,7 @@ from sqlalchemy import Select, func, select
 
 from shared.backends import Backends
 from shared.background import every
-from shared.chats.erase import erase_chat
+from shared.chat_erasure import erase_chat
 from shared.db.tables import turns
 from shared.turns.state import IS_LIVE
 

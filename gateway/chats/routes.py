@@ -16,8 +16,8 @@ from gateway.deletion import IfDeleted, NotDeleted
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.user_lock import user_transaction
+from shared.chat_erasure import chats_at_rest, erase_locked_chats
 from shared.chats import MemoryUse, MessageView
-from shared.chats.erase import chats_at_rest, erase_locked_chats
 from shared.db.tables import chats, turns
 from shared.errors import Invalid
 from shared.memory_budget import budget_for

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Text, delete, func, literal, literal_colum
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.backends import Backends
-from shared.chats.erase import chats_at_rest
+from shared.chat_erasure import chats_at_rest
 from shared.db.columns import Json
 from shared.db.note_tables import notes
 from shared.db.owner_columns import in_org
