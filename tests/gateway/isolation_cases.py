@@ -150,7 +150,12 @@ ROUTES = {
 }
 
 # The routes by which an admin does reach the things of their own organisation's members.
-FOR_ADMINS = {"DELETE /v1/keys/{key_id}", "DELETE /v1/shares/{share_id}"}
+FOR_ADMINS = {
+    "DELETE /v1/keys/{key_id}",
+    "DELETE /v1/shares/{share_id}",
+    "GET /v1/turns/{turn_id}/requests",
+    "POST /v1/replays",
+}
 # The reads that not even an organisation's admin may make.
 FOR_THE_OPERATOR = {"GET /v1/orgs"}
 
