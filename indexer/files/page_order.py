@@ -25,7 +25,7 @@ _LONGEST_SIDE_POINTS = 842
 _MARGIN_SHARE = 0.15
 # A line of prose is this many times as wide as high.
 _LEAST_PROSE_WIDTH = 10
-# Lines run across columns if they go back to an earlier block this often.
+# Lines run across columns if they go back to the next line of a block on their left this often.
 _LEAST_STEPS_BACK = 2
 _OF_ALL = r"\d+(\s*(/|of|von|de|sur)\s*\d+)?"
 _PAGE_NUMBER = re.compile(
@@ -152,7 +152,7 @@ def _by_column(page: Page, blocks: list[tuple[Box, str]]) -> list[Line]:
     ruled = [outline(cells) for cells in page.tables]
     placed = [[(_block_of(cell, blocks), cell) for cell in cells_of(line)] for line in page.lines]
     visits = [
-        number
+        (number, cell)
         for line in placed
         for number, cell in line
         if number is not None
@@ -160,9 +160,13 @@ def _by_column(page: Page, blocks: list[tuple[Box, str]]) -> list[Line]:
         and cell.right - cell.left >= _LEAST_PROSE_WIDTH * cell.height
         and not any(map(cell.is_within, ruled))
     ]
-    if sum(after < before for before, after in pairwise(visits)) < _LEAST_STEPS_BACK:
+    steps_back = sum(
+        block < block_before and cell.right < before.left and abs(cell.top - before.top) < 3 * cell.height
+        for (block_before, before), (block, cell) in pairwise(visits)
+    )
+    if steps_back < _LEAST_STEPS_BACK:
         return page.lines
-    prose, parts, place = set(visits), [], 0
+    prose, parts, place = {number for number, _ in visits}, [], 0
     for line, cells in zip(page.lines, placed, strict=True):
         split = [(cells[0][0], line)]
         if any(number in prose for number, _ in cells):

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, repeat
 from typing import Any
 
 import pypdfium2
@@ -46,6 +46,8 @@ class PdfPage:
         self._page = page
         self._text = page.get_textpage()
         count = self._text.count_chars()
+        codes = map(raw.FPDFText_GetUnicode, repeat(self._text.raw), range(count))
+        self._characters = [chr(code) if code <= sys.maxunicode else "\ufffd" for code in codes]
         angles = [raw.FPDFText_GetCharAngle(self._text, index) for index in range(0, count, count // 15 + 1)]
         turns = [round(angle / (math.pi / 2)) % 4 for angle in angles]
         self._quarter_turns = max(turns, key=turns.count, default=0)
@@ -115,22 +117,29 @@ class PdfPage:
             yield box
 
     def _runs(self) -> Iterator[_Run]:
+        # This loop runs for each character, and takes most of a PDF's time.
         text, box = self._text.raw, raw.FS_RECTF()
-        run, separator = None, ""
-        for index in range(self._text.count_chars()):
-            character = self._character(index)
+        pointer, edges = ctypes.byref(box), memoryview(box).cast("B").cast("f")
+        run, separator, tolerance = None, "", 0.0
+        for index, character in enumerate(self._characters):
             if character.isspace():
                 separator = "\n" if separator == "\n" or character in "\r\n" else " "
                 continue
-            raw.FPDFText_GetLooseCharBox(text, index, box)
-            left, top, right, bottom = self.place(box.left, box.bottom, box.right, box.top)
-            if run and not separator and abs(run.bottom - bottom) + abs(run.top - top) < 0.05 * run.height:
+            raw.FPDFText_GetLooseCharBox(text, index, pointer)
+            left, top, right, bottom = edges
+            if self._quarter_turns:
+                left, top, right, bottom = self.place(left, bottom, right, top)
+            else:
+                top, bottom = -top, -bottom
+            if run and not separator and abs(run.bottom - bottom) + abs(run.top - top) < tolerance:
                 run.text += character
-                run.right = max(run.right, right)
+                if right > run.right:
+                    run.right = right
             else:
                 if run:
                     yield run
                 run = _Run(character, left, top, right, bottom, index, separator)
+                tolerance = 0.05 * (bottom - top)
             separator = "\n" if character == BREAK_HYPHEN else ""
         if run:
             yield run
@@ -153,16 +162,13 @@ class PdfPage:
     def _as_drawn(self, indexes: range) -> Line:
         """Orders a line's words and glyphs from left to right. PDFium reverses only some Arabic words."""
         glyphs = (
-            Word(self._character(index), *self.place(*self._text.get_charbox(index, loose=True)))
+            Word(self._characters[index], *self.place(*self._text.get_charbox(index, loose=True)))
             for index in indexes
         )
         words = groupby(glyphs, lambda glyph: glyph.text.isspace())
         return sorted(
             (_word_as_drawn(list(word)) for is_gap, word in words if not is_gap), key=lambda w: w.left
         )
-
-    def _character(self, index: int) -> str:
-        return chr(min(raw.FPDFText_GetUnicode(self._text.raw, index), sys.maxunicode))
 
     def _script_formatter(self, first: _Run, run: _Run) -> Callable[[str], str]:
         """Returns the formatter for `run` (superscript, subscript or plain), by comparing it with `first`."""
