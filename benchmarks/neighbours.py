@@ -8,7 +8,6 @@ a gateway or a worker includes that of its child processes.
 import argparse
 import asyncio
 import random
-import shutil
 import sys
 import tempfile
 import time
@@ -40,8 +39,8 @@ MIB = 2**20
 _MOST_SLOWDOWN = 3
 _MOST_GROWTH_MB = 200
 _PLAIN_SCHEMA = {"type": "object"}
-_PLUGIN = Path(__file__).with_name("unruly_plugin.py")
-_MCP_SERVER = Path(__file__).parents[1] / "tests/agent_worker/tools/mcp_server.py"
+_ROOT = Path(__file__).parents[1]
+_MCP_SERVER = _ROOT / "tests/agent_worker/tools/mcp_server.py"
 
 _FILL_CHATS = """
     WITH chat AS (
@@ -145,19 +144,26 @@ class HeavyUser:
         return [partial(self._drained_turn, token, output_schema=schema) for token in _colleagues(16)]
 
     async def plugins(self) -> list[Work]:
-        """Hooks and tools raise, hang, or block their threads. The ordinary turns have hooks too."""
-        failing = [Call("misbehave", {"how": how}) for how in ("raises", "blocks")]
+        """Hooks and tools raise, hang, block their threads or return 100 MB. Ordinary turns have hooks too."""
+        failing = [Call("misbehave", {"how": how}) for how in ("raises", "blocks", "floods")]
         self._call_each_turn([*failing, Call("hang")] * 4)
-        return [self._turn] * 8 + [self._refused_turn(how) for how in ("raises", "hangs", "blocks")] * 24
+        refused = [self._refused_turn(how) for how in ("raises", "hangs", "blocks", "floods")]
+        pauses = random.Random(1)
+
+        async def out_of_step(work: Work) -> None:
+            await asyncio.sleep(3 * pauses.random())
+            await work()
+
+        return [partial(out_of_step, work) for work in [self._turn] * 4 + refused * 20]
 
     async def floods(self) -> list[Work]:
-        """A hook and a tool build and return 100 MB, each once a second."""
-        self._call_each_turn([Call("misbehave", {"how": "floods"})])
+        """A hook and a tool build 100 MB anew, each once a second, which holds the GIL meanwhile."""
+        self._call_each_turn([Call("misbehave", {"how": "builds"})])
 
         async def turn() -> None:
             await asyncio.gather(self._turn(), asyncio.sleep(1))
 
-        return [turn, self._refused_turn("floods")]
+        return [turn, self._refused_turn("builds")]
 
     def _refused_turn(self, how: str) -> Work:
         return partial(self._request, "POST", "/v1/turns", json={"message": f"hook {how}"})
@@ -336,8 +342,8 @@ async def _heavy_user(rig: Rig, case: str, scale: float) -> AsyncIterator[HeavyU
             )
             plugins = ""
             if case in ("plugins", "floods"):
-                await asyncio.to_thread(shutil.copy, _PLUGIN, folder)
-                plugins = f'plugins = ["{_PLUGIN.stem}"]\nhook_seconds = 3\ntool_seconds = 3\n'
+                rig.environment["PYTHONPATH"] = str(_ROOT)
+                plugins = 'plugins = ["benchmarks.unruly_plugin"]\nhook_seconds = 3\ntool_seconds = 3\n'
             await asyncio.to_thread(config.write_text, plugins + models + servers)
             async with run_ours(rig, *kinds, config=config, jwt_org_claim="org_id") as ours:
                 yield HeavyUser(ours.cluster.user("heavy"), ours, rig.http, model, drain, scale)

@@ -7,6 +7,7 @@ from anabranch.plugin import Context, hook, tool
 
 # Longer than a run, so that the threads stay stuck.
 _STUCK_SECONDS = 90
+_HUGE = "x" * 100_000_000
 
 
 @hook("input")
@@ -26,7 +27,9 @@ def misbehave(how: str) -> str | None:
         raise RuntimeError
     if how == "blocks":
         time.sleep(_STUCK_SECONDS)
-    return "x" * 100_000_000 if how == "floods" else None
+    if how == "builds":
+        return "y" * len(_HUGE)
+    return _HUGE if how == "floods" else None
 
 
 @tool(read_only=True)

@@ -126,13 +126,18 @@ async def _await(call: Callable[[], Any], convert: Callable[[Any], T]) -> T:
         task = asyncio.current_task()
         if task and task.cancelling():
             raise
-        raise _reported(error) from None
+        failure = _reported(error)
+    raise failure
 
 
 def _reported(error: BaseException) -> Exception:
-    """Logs where a function failed. The error's message is left out: it may quote unredacted text."""
-    if isinstance(error, Block | PluginError):
-        return error
+    """Logs where a function failed, without the error's message, which may quote unredacted text.
+
+    Returns a new error for the caller, since the old one's traceback would keep a huge result alive.
+    """
+    for kind in (Block, PluginError):
+        if isinstance(error, kind):
+            return kind(*error.args)
     frames = traceback.extract_tb(error.__traceback__)[1:][-12:]
     log.error(
         "plugin_raised",

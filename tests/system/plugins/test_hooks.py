@@ -161,6 +161,18 @@ async def test_a_call_is_rewritten_or_asked_about_once(user, model, seen):
     assert len(seen("tool_call")) == 2
 
 
+async def test_inspection_shows_a_turn_as_the_hooks_left_it(stack, model):
+    admin = stack.user(admin=True, org="inspected")
+    await admin.call("PUT", "/v1/orgs/inspected", json={"support_access": True})
+    model.script([f"Try {CARD}", Call("look_up", {"who": "tool_call blocks"})], "No.")
+    turn = await admin.ask(f"Mine is {CARD}", agent="checked")
+
+    calls = (await admin.get(f"/v1/turns/{turn.turn_id}/requests"))["items"]
+
+    assert [call["messages"] for call in calls] == [request.body["messages"] for request in model.requests]
+    assert CARD not in json.dumps(calls)
+
+
 async def test_a_clients_result_and_a_reason_are_screened_once(stack, user, model, seen):
     model.script([Call("wallet"), Call("look_up", {"who": "the boss"})], "Done.")
     async with user.start("Go.", tools=[CLIENT_TOOL]) as turn:
