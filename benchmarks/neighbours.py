@@ -144,7 +144,7 @@ class HeavyUser:
         return [partial(self._drained_turn, token, output_schema=schema) for token in _colleagues(16)]
 
     async def plugins(self) -> list[Work]:
-        """Hooks and tools raise, hang, block their threads or return 100 MB. Ordinary turns have hooks too."""
+        """Hooks and tools raise, hang, block their threads or return 100 MB. All turns have hooks."""
         failing = [Call("misbehave", {"how": how}) for how in ("raises", "blocks", "floods")]
         self._call_each_turn([*failing, Call("hang")] * 4)
         refused = [self._refused_turn(how) for how in ("raises", "hangs", "blocks", "floods")]
