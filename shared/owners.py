@@ -11,9 +11,13 @@ organisation without a second condition. A key is for storage alone: show `name_
 """
 
 import re
+from typing import Literal
 
 from shared.errors import Invalid
 from shared.text import clean
+
+# Whose an agent is: the operator's, from the settings file, or an organisation's.
+AgentSource = Literal["file", "org"]
 
 MAX_NAME = 255
 MAX_ORG = 128

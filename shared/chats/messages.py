@@ -9,7 +9,6 @@ from msgspec import Struct
 
 Role = Literal["system", "user", "assistant", "tool"]
 # Where an agent is defined: in the settings file, or by an organisation.
-AgentSource = Literal["file", "org"]
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif", "image/heic")
 

@@ -7,7 +7,8 @@ from uuid import UUID
 
 from shared.chats.citations import Citation
 from shared.chats.columns import stored_result
-from shared.chats.messages import AgentSource, Role, Source, ToolCall, ToolResult
+from shared.chats.messages import Role, Source, ToolCall, ToolResult
+from shared.owners import AgentSource
 
 Outcome = Literal["done", "aborted", "failed"]
 Rating = Literal["up", "down"]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from shared.chats.messages import AgentSource as AgentSource
+from shared.owners import AgentSource as AgentSource
 from shared.settings.base import SettingsGroup
 
 DEFAULT_AGENT = "default"
