@@ -8,7 +8,6 @@ from uuid import UUID, uuid4
 from msgspec import Struct
 
 Role = Literal["system", "user", "assistant", "tool"]
-# Where an agent is defined: in the settings file, or by an organisation.
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif", "image/heic")
 
