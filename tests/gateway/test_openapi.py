@@ -41,6 +41,8 @@ async def test_every_json_body_has_an_example_that_works(stack):
     assert len(bodies) >= 8
     for method, path, body in bodies:
         answer = {"message_id": turn.answer_id} if path.endswith("/feedback") else {}
+        if path == "/v1/replays":
+            body["example"]["turns"] = [turn.turn_id]
         response = await user.request(method, path.format(**ids | answer), json=body["example"])
         if path.endswith("/resume"):
             # The example is valid, but this turn waits for nothing.
