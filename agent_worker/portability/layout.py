@@ -24,6 +24,7 @@ LEFT_OUT_TABLES = {
     "api_keys": "Only hashes are stored, and they sign in here alone.",
     "call_states": "Only a live turn needs them.",
     "catalogue_revisions": "They serve the services' caches.",
+    "feeds": "They are open connections.",
     "job_pieces": "They are the files of other exports and imports.",
     "jobs": "They are other exports and imports.",
     "ledger": "It is this deployment's bill, which `GET /v1/usage` reports.",
@@ -44,6 +45,7 @@ LEFT_OUT_TABLES = {
     "turns": "Their questions and answers are messages.",
     "undone_changes": "They serve to undo a turn, and turns are not exported.",
     "users": "The manifest names the user. The rest is what this deployment knows of their account.",
+    "webhook_deliveries": "They are messages to this deployment's host application, and hold only ids.",
 }
 
 # The columns that an export does not have, and why.

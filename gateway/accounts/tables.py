@@ -6,6 +6,7 @@ from sqlalchemy import Column, Table
 from shared.db import (  # noqa: F401
     agent_tables,
     attachment_tables,
+    event_tables,
     limit_tables,
     model_tables,
     note_tables,

@@ -11,6 +11,7 @@ from shared.backends import open_backends
 from shared.db import (  # noqa: F401
     agent_tables,
     attachment_tables,
+    event_tables,
     limit_tables,
     model_tables,
     note_tables,
@@ -27,7 +28,7 @@ from shared.errors import StartupError
 DEFINITIONS = """
     SELECT indexdef FROM pg_indexes WHERE schemaname = 'public' AND tablename <> 'alembic_version'
     UNION SELECT conname || ' ' || pg_get_constraintdef(oid) FROM pg_constraint
-    WHERE connamespace = 'public'::regnamespace AND conname NOT LIKE 'alembic%'
+    WHERE connamespace = 'public'::regnamespace AND conname NOT LIKE 'alembic%' AND contype <> 't'
 """
 
 

@@ -25,6 +25,10 @@ _ENDED_EXPORT = f"""
     )
     INSERT INTO job_pieces (job_id, position, bytes) SELECT id, 0, '{SECRET}' FROM job RETURNING job_id
 """
+_FAILED_DELIVERY = """
+    INSERT INTO webhook_deliveries (id, webhook, type, user_id, ids, status)
+    VALUES (gen_random_uuid(), 'app', 'turn.done', $1, '{}', 'failed') RETURNING id
+"""
 
 
 async def furnish(stack, model, user):
@@ -37,6 +41,7 @@ async def furnish(stack, model, user):
     async with stack.gateways[0].app.state.gateway.db.transaction() as conn:
         key = await describe_key(conn, await create_key(conn, user.id, org=org, label=SECRET))
     await stack.sql.execute("INSERT INTO allowances (owner) VALUES ($1)", owner_key(user.id, org))
+    delivery_id = await stack.sql.fetchval(_FAILED_DELIVERY, owner_key(user.id, org))
 
     for text in (SECRET, f"{SECRET} again"):
         await put(user, "diary.md", text, tag=SECRET)
@@ -73,6 +78,7 @@ async def furnish(stack, model, user):
 
     in_all = {
         "attachment_id": sent["id"],
+        "delivery_id": delivery_id,
         "job_id": job_id,
         "key_id": key.id,
         "share_id": share["id"],

@@ -222,6 +222,8 @@ async def test_every_owned_table_checks_the_owner_of_a_new_row(stack):
     )
     # These are written by the check itself, or only together with a row of a table that has it.
     unchecked = {"users", "orgs", "spending", "turn_starts", "note_tasks"}
+    # `emit_event_v1` leaves out an owner who is being erased, whose turns must still be able to end.
+    unchecked.add("webhook_deliveries")
     assert {table for (table,) in checked} == {table.name for table, _ in owned_tables()} - unchecked
 
 

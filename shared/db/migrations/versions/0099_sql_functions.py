@@ -3,10 +3,12 @@
 This is the release's last migration, since the functions use the tables of all the others.
 """
 
+from alembic import op
+
 from shared.db.sql_functions import create_functions
 
 revision = "0099"
-down_revision = "0012"
+down_revision = "0013"
 
 
 def upgrade() -> None:
@@ -19,3 +21,24 @@ def upgrade() -> None:
     )
     create_functions("has_text.sql", "find_message.sql", "match_list.sql")
     create_functions("turns_for_question.sql", "find_ended_turn.sql")
+    create_functions("is_event_wanted.sql", "emit_event.sql", "announce_budgets.sql")
+    create_functions("announce_turn.sql", "announce_chat.sql", "announce_spending.sql")
+    _emit_events_by_triggers()
+
+
+def _emit_events_by_triggers() -> None:
+    turn_has_news = (
+        "OLD.ended_at IS NULL AND (NEW.ended_at, NEW.waiting_for, NEW.question_id) "
+        "IS DISTINCT FROM (OLD.ended_at, OLD.waiting_for, OLD.question_id)"
+    )
+    for name, changes, condition, function in (
+        ("announce_new_turn", "INSERT ON turns", "true", "announce_turn_v1"),
+        ("announce_turn", "UPDATE ON turns", turn_has_news, "announce_turn_v1"),
+        ("announce_chat", "INSERT OR UPDATE OR DELETE ON chats", "true", "announce_chat_v1"),
+        ("announce_spending", "INSERT OR UPDATE ON spending", "NOT NEW.whole_org", "announce_spending_v1"),
+    ):
+        # They run at the commit, so that a feed which opens during a long transaction gets its events.
+        op.execute(
+            f"CREATE CONSTRAINT TRIGGER {name} AFTER {changes} INITIALLY DEFERRED "
+            f"FOR EACH ROW WHEN ({condition}) EXECUTE FUNCTION {function}()"
+        )
