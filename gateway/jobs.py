@@ -17,11 +17,11 @@ from gateway.paging import Page
 from gateway.replay_file import REPLAY_MEDIA_TYPE, replay_file
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from gateway.state import Gateway
-from gateway.user_lock import user_transaction
 from shared import audit
 from shared.chats import Failure
 from shared.db.rows import Row
 from shared.db.tables import job_pieces, jobs
+from shared.db.user_lock import user_transaction
 from shared.errors import Conflict, Invalid, NotFound, OverLimit
 from shared.jobs import PIECE_BYTES, Counts, JobKind, Progress, Skipped, announce_job, read_file
 from shared.settings import Settings

@@ -15,7 +15,7 @@ from fastapi.security import HTTPBearer
 from pydantic import TypeAdapter, ValidationError
 from starlette.datastructures import QueryParams
 
-from gateway.auth.authenticator import StaleKey, User
+from gateway.auth.authenticator import User
 from gateway.bodies import JsonRequest
 from gateway.state import Gateway
 from shared.errors import ApiError, Forbidden, Invalid, Unavailable
@@ -23,6 +23,7 @@ from shared.owners import check_org
 from shared.service.app import bearer_token
 from shared.service.requests import ErrorBody
 from shared.text import clean_json
+from shared.users import StaleKey
 
 _ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": ErrorBody, "description": "The request was refused, and nothing was stored."},

@@ -1,15 +1,18 @@
 """The settings, connections and services that all routes of a gateway process share."""
 
 from dataclasses import dataclass
+from functools import partial
 from uuid import UUID
 
 import httpx
 
 from gateway.auth.authenticator import Authenticator, User
 from gateway.auth.turn_tokens import TurnTokens
+from gateway.digests import sent_digest
 from gateway.fair_share import FairShare
 from gateway.files.transfers import Transfers
 from gateway.streaming.relay import Relay
+from shared.accepting import Acceptor
 from shared.backends import Backends
 from shared.catalogue import Catalogues
 from shared.db.engine import Database
@@ -39,6 +42,11 @@ class Gateway:
     digest_key: bytes
     # Each open WebSocket holds a slot.
     sockets: FairQueue
+
+    @property
+    def acceptor(self) -> Acceptor:
+        digest = partial(sent_digest, self.digest_key)
+        return Acceptor(self.backends, self.catalogues, self.hooks, self.vault, digest)
 
     def screen_for(
         self,

@@ -1,6 +1,7 @@
 """The errors of start-up, which the operator must fix, and the API errors that a request can get."""
 
 from typing import Any, ClassVar
+from uuid import UUID
 
 
 class StartupError(Exception):
@@ -109,3 +110,10 @@ def files_busy() -> OverLimit:
 def is_closed_socket(error: BaseException) -> bool:
     """Returns whether this is uvloop's error for a write to a reset socket, which drivers do not catch."""
     return isinstance(error, RuntimeError) and "the handler is closed" in str(error)
+
+
+class ChatBusy(Conflict):
+    def __init__(self, turn_id: UUID) -> None:
+        message = "This chat is still answering. Wait for that turn to end, or abort it."
+        super().__init__("chat_busy", message, turn_id=str(turn_id))
+        self.turn_id = turn_id

@@ -12,6 +12,7 @@ from agent_worker.turn.claim import Claimer
 from agent_worker.turn.images import ImageQueues
 from agent_worker.turn.publisher import Publisher
 from agent_worker.turn.recipes import StoredTexts
+from shared.accepting import Acceptor
 from shared.backends import Backends
 from shared.catalogue import Catalogues
 from shared.plugins.hooks import Hooks
@@ -36,3 +37,7 @@ class WorkerContext:
     outages: Outages = field(default_factory=dict)
     stored_texts: StoredTexts = field(default_factory=StoredTexts)
     image_queues: ImageQueues = field(default_factory=ImageQueues)
+
+    @property
+    def acceptor(self) -> Acceptor:
+        return Acceptor(self.backends, self.catalogues, self.hooks, self.vault)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from gateway.bodies import check_json_size
 from shared.catalogue import Catalogue
 from shared.catalogue.bounds import Definition, excesses, has_wildcard, may_hand_off
 from shared.catalogue.store import StoredVersion
 from shared.errors import Invalid, TooLarge
 from shared.settings import Settings
 from shared.settings.named_agents import AgentProfile
+from shared.sizes import check_json_size
 from shared.tool_patterns import PATTERN_KEYS, unmatched
 
 # Every service compares an agent's lists with its base's, so one organisation must not make that slow.

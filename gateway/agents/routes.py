@@ -10,10 +10,10 @@ from sqlalchemy import exists, select
 
 from gateway.agents.changes import SavedAgent, changing_agent
 from gateway.agents.checks import check_definition
-from gateway.agents.choice import VersionNumber
 from gateway.bodies import JsonObject
 from gateway.paging import Cursor, Limit, Page, decode_cursor, page_of
 from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, org_in_reach, require_admin
+from shared.accepting.agents import VersionNumber
 from shared.catalogue.store import catalogue_owner, versions_of
 from shared.db.agent_tables import agent_versions, org_agents
 from shared.db.rows import from_row

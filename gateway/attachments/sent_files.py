@@ -17,11 +17,11 @@ from uuid import UUID
 import msgspec
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, ValidationError
 
-from gateway.attachments.checks import check_count
 from gateway.attachments.names import checked_name, name_with_ending
 from gateway.attachments.storing import store
 from gateway.auth.authenticator import User
 from gateway.state import Gateway
+from shared.accepting.attachments import check_count
 from shared.attachments import own_attachments
 from shared.chats import Attachment
 from shared.errors import Invalid, NotFound, TooLarge

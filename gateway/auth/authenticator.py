@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import httpx
@@ -15,10 +15,12 @@ from pydantic import SecretStr
 from gateway.auth.key_set import KeySet
 from gateway.auth.keys import KEY_PREFIX, find_key
 from shared.db.engine import Database, fetch
-from shared.db.owner_check import UserDisabled, set_current_request
+from shared.db.owner_check import set_current_request
 from shared.errors import Unauthorized
-from shared.owners import MAX_NAME, is_name, is_org, name_of, org_of, owner_key
+from shared.owners import MAX_NAME, is_name, is_org, owner_key
 from shared.settings import Settings
+from shared.users import User as User
+from shared.users import check_caller
 
 _SHARED_SECRET = ("HS256", "HS384", "HS512")
 _PUBLIC_KEY = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
@@ -27,51 +29,6 @@ _SCOPE_CLAIMS = ("scope", "scp")
 _TOKENS_REMEMBERED = 10_000
 # How long a checked JWT is cached. A key that has left the key set stays in use for much longer anyway.
 _REMEMBER_SECONDS = 60
-
-
-class StaleKey(Exception):
-    """A cached key was revoked or has expired, or its user has moved. The caller must be identified again."""
-
-
-@dataclass(slots=True)
-class User:
-    # The owner key, which every query filters by. It is never shown: the name and the organisation are.
-    id: str
-    # An admin reaches their own organisation alone. Ask `operator` before reaching further.
-    admin: bool
-    # None for a caller with a JWT.
-    key_id: str | None = None
-    # False until Postgres has said that the user is not disabled, and that their API key is still theirs.
-    # `accept` or `Authenticator.verify` must ask before anything is changed for the caller or sent to them.
-    is_verified: bool = True
-    token_groups: frozenset[str] = frozenset()
-    # Read by `Authenticator.verify`. `accept` reads them itself, into the turn's spec.
-    stored_groups: frozenset[str] = frozenset()
-
-    @property
-    def groups(self) -> list[str]:
-        """The groups of a verified user as of this request: those that an admin set, and their JWT's."""
-        return sorted(self.stored_groups | self.token_groups)
-
-    @property
-    def name(self) -> str:
-        return name_of(self.id)
-
-    @property
-    def org(self) -> str | None:
-        return org_of(self.id)
-
-    @property
-    def operator(self) -> bool:
-        return self.admin and self.org is None
-
-
-def check_caller(refusal: str | None) -> None:
-    """Raises the error for a refusal of `see_user_v1`, and ignores any other."""
-    if refusal == "stale_key":
-        raise StaleKey
-    if refusal == "user_disabled":
-        raise UserDisabled
 
 
 class Authenticator:

@@ -11,7 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from shared.chats import Attachment, Role
 from shared.db.rows import from_row
 from shared.db.tables import chat_messages, chats, turns
-from shared.errors import Conflict, NotFound
+from shared.errors import ChatBusy, NotFound
 from shared.turns.state import IS_UNDER_WAY
 
 # A subquery for a statement that selects from `chats`.
@@ -38,13 +38,6 @@ class SessionHead:
     is_active: bool
     deleted_with: int | None
     attachments: list[Attachment] | None
-
-
-class ChatBusy(Conflict):
-    def __init__(self, turn_id: UUID) -> None:
-        message = "This chat is still answering. Wait for that turn to end, or abort it."
-        super().__init__("chat_busy", message, turn_id=str(turn_id))
-        self.turn_id = turn_id
 
 
 async def own_chat(

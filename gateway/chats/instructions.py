@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from gateway.auth.authenticator import User
-from gateway.bodies import check_size
 from gateway.routing import require_admin
 from gateway.state import Gateway
+from shared.sizes import check_size
 
 
 def checked_instructions(gateway: Gateway, user: User, texts: Iterable[str]) -> str:

@@ -15,10 +15,10 @@ from gateway.chats.shares import revoke_shares_of
 from gateway.deletion import IfDeleted, NotDeleted
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router
-from gateway.user_lock import user_transaction
 from shared.chat_erasure import chats_at_rest, erase_locked_chats
 from shared.chats import MemoryUse, MessageView
 from shared.db.tables import chats, turns
+from shared.db.user_lock import user_transaction
 from shared.errors import Invalid
 from shared.memory_budget import budget_for
 from shared.turns.abort import abort_chat

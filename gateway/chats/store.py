@@ -11,14 +11,14 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from gateway.chats.access import LIVE_TURN_ID, ChatRow, own_chat
 from gateway.chats.client_ids import storable_id
 from gateway.paging import Page, decode_cursor, page_of
-from shared.chats import MemoryUse, Message, Usage
+from shared.chats import MemoryUse, Usage
 from shared.chats.columns import from_columns
+from shared.chats.messages import title_for
 from shared.db.columns import Json, Time
 from shared.db.rows import from_row
 from shared.db.tables import chat_messages, chats, ledger
 from shared.errors import Conflict, NotFound
 from shared.ledger import USAGE_COLUMNS
-from shared.text import title_from
 
 _usage = select(*USAGE_COLUMNS).where(ledger.c.chat_uid == chats.c.uid).correlate(chats).subquery("usage")
 _SHOW = select(
@@ -40,11 +40,6 @@ class Chat:
     created_at: datetime
     updated_at: datetime
     deleted_at: datetime | None
-
-
-def title_for(question: Message) -> str | None:
-    """Makes a chat's title from its first question's text or, if it has none, from its attachments' names."""
-    return title_from(question.text.strip() or " ".join(each.name for each in question.attachments)) or None
 
 
 async def create_chat(conn: AsyncConnection, user_id: str, system: str, agent: str | None) -> ChatRow:

@@ -8,12 +8,12 @@ from uuid import UUID
 from fastapi import Request, Response
 from sqlalchemy import Select, func, select, tuple_
 
-from gateway.agents.choice import VersionNumber
 from gateway.paging import Cursor, Limit, Page, decode_cursor, page_of
 from gateway.reports.grouping import GroupBy, Key, after_group, dimensions_for
 from gateway.reports.spreadsheets import ALSO_CSV, MAX_ROWS, Format, csv_file
 from gateway.reports.usage import Moment
 from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, org_in_reach, require_admin
+from shared.accepting.agents import VersionNumber
 from shared.chats.views import Rating
 from shared.db.owner_columns import in_org, name_in, org_in
 from shared.db.rows import from_row

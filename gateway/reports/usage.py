@@ -9,11 +9,11 @@ from fastapi import Query, Request, Response
 from pydantic import AfterValidator
 from sqlalchemy import ColumnElement, Double, Text, case, exists, func, literal_column, select
 
-from gateway.agents.choice import VersionNumber
 from gateway.paging import Cursor, Limit, Page, encode_cursor
 from gateway.reports.grouping import GroupBy, Key, after_group, dimensions_for
 from gateway.reports.spreadsheets import ALSO_CSV, MAX_ROWS, Format, csv_file
 from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, org_in_reach, require_admin
+from shared.accepting.agents import VersionNumber
 from shared.chats import Usage
 from shared.db.owner_columns import name_in
 from shared.db.tables import chats, ledger

@@ -16,8 +16,8 @@ from gateway.chats.access import own_chat
 from gateway.paging import Cursor, Limit
 from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, org_in_reach, require_admin
 from gateway.state import Gateway
-from gateway.user_lock import user_transaction
 from shared.db.rows import Row
+from shared.db.user_lock import user_transaction
 from shared.errors import Forbidden, NotFound
 from shared.owners import name_of, org_of
 from shared.service.app import bearer_token

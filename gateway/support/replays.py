@@ -6,14 +6,14 @@ from uuid import UUID
 from pydantic import Field
 from sqlalchemy import insert, select
 
-from gateway.agents.choice import named_agent
 from gateway.bodies import JsonObject
 from gateway.jobs import Job, add_job, show_job
 from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, org_in_reach, require_admin
-from gateway.user_lock import user_transaction
 from shared import audit
+from shared.accepting.agents import named_agent
 from shared.db.support_tables import replay_cases
 from shared.db.tables import turns
+from shared.db.user_lock import user_transaction
 from shared.errors import Invalid, NotFound, TooLarge
 from shared.jobs import Progress, ReplayOptions, announce_job
 from shared.limits.quotas import choose_model, read_allowed_models, rules_json

@@ -13,8 +13,8 @@ from gateway.chats.client_ids import STANDING_CHAT, storable_id
 from gateway.state import Gateway
 from gateway.turn_store import Turn
 from gateway.turns.options import Params, ToolDeclaration, TurnOptions
-from gateway.turns.request import TurnRequest
 from gateway.turns.resume import end_with_results
+from shared.accepting import TurnRequest
 from shared.chats import Attachment, Message, Text
 from shared.errors import Invalid, NotFound, TooLarge
 from shared.turns.calls import Decision

@@ -1,8 +1,6 @@
 """A history: the whole conversation that an OpenAI client sends with each request, with no chat id."""
 
 import hashlib
-import hmac
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
@@ -150,20 +148,6 @@ def without_reasoning(text: str) -> str:
     return first + "".join(
         block.partition("</think>")[2] if "</think>" in block else f"<think>{block}" for block in blocks
     )
-
-
-def keyed_digest(key: bytes, pieces: Sequence[bytes]) -> str:
-    """Returns an HMAC of data that may hold credentials, so the stored hash cannot be used to guess them."""
-    digest = hmac.new(key, digestmod="sha256")
-    for piece in pieces:
-        digest.update(len(piece).to_bytes(8))
-        digest.update(piece)
-    return digest.hexdigest()[:32]
-
-
-def sent_digest(key: bytes, text: str) -> str:
-    """Stands in for a text that a hook has rewritten, so that it is recognised when a client resends it."""
-    return keyed_digest(key, [text.encode()])
 
 
 def unanswered(call_ids: list[str]) -> Invalid:

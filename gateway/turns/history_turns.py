@@ -9,7 +9,6 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.attachments.sent_files import attach_all
 from gateway.auth.authenticator import User
-from gateway.bodies import check_size
 from gateway.chats.ephemeral import erase_ephemeral
 from gateway.chats.known_histories import find_ended_turn, fresh_copy, parent_of
 from gateway.state import Gateway
@@ -18,15 +17,16 @@ from gateway.turns.accept import accept
 from gateway.turns.histories import Exchange, History, HistoryStart
 from gateway.turns.placement.by_history import HistorySend, check_file_count
 from gateway.turns.placement.history_matching import Matcher
-from gateway.turns.request import TurnRequest
 from gateway.turns.resume import end_with_results
 from gateway.turns.segments import first_segment, not_waiting, resume_segment
+from shared.accepting import TurnRequest
 from shared.chats import ToolResult
 from shared.chats.columns import from_columns
 from shared.chats.tree import read_session
 from shared.db.engine import Database
 from shared.db.tables import chat_messages
 from shared.errors import Conflict, Invalid, NotFound
+from shared.sizes import check_size
 from shared.turns.calls import Decision, Wait
 
 _HISTORIES = Counter(

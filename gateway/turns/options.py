@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 
 from gateway.bodies import JsonObject
 from gateway.turns.credentials import GivenCredentials
-from gateway.turns.request import TurnRequest
+from shared.accepting import TurnRequest
 from shared.turns.handoffs import HANDOFF_PREFIX
 from shared.turns.spec import ClientTool
 

@@ -13,9 +13,9 @@ from fastapi import Request
 from sqlalchemy import func, select
 
 from gateway.auth.authenticator import User
+from gateway.digests import keyed_digest
 from gateway.state import Gateway
 from gateway.streaming.segments import Segment, read_segment
-from gateway.turns.histories import keyed_digest
 from shared.bus.connections import using_redis
 from shared.db.tables import turns
 from shared.errors import Conflict, NotFound, OverLimit, Unavailable

@@ -7,9 +7,9 @@ from gateway.state import Gateway
 from gateway.streaming.segments import Segment, read_segment
 from gateway.turns.accept import Accepted
 from gateway.turns.histories import unanswered
-from gateway.turns.request import TurnRequest
 from gateway.turns.resume import resume
 from gateway.turns.screening import screened_request
+from shared.accepting import TurnRequest
 from shared.errors import Conflict
 from shared.turns.calls import Decision
 
@@ -34,7 +34,7 @@ async def resume_segment(
     """
     if missing := [call.id for call in waiting.turn.calls if call.id not in decisions]:
         raise unanswered(missing)
-    await asked.check(gateway, user)
+    await asked.check(gateway.acceptor, user)
     asked = await screened_request(gateway, user, waiting.turn.id, asked)
     spec = replace(
         waiting.spec,

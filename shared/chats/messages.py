@@ -7,6 +7,8 @@ from uuid import UUID, uuid4
 
 from msgspec import Struct
 
+from shared.text import title_from
+
 Role = Literal["system", "user", "assistant", "tool"]
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif", "image/heic")
@@ -191,3 +193,8 @@ def open_calls(messages: list[Message]) -> list[ToolCall]:
     """Returns the calls among these messages that have no result yet."""
     answered = {call.id for call, _ in answered_calls(messages)}
     return [call for message in messages for call in message.calls if call.id not in answered]
+
+
+def title_for(question: Message) -> str | None:
+    """Makes a chat's title from its first question's text or, if it has none, from its attachments' names."""
+    return title_from(question.text.strip() or " ".join(each.name for each in question.attachments)) or None

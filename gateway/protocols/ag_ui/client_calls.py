@@ -11,11 +11,12 @@ from itertools import groupby
 from typing import Any, Literal
 from uuid import uuid4
 
-from gateway.bodies import check_size, parse_json
+from gateway.bodies import parse_json
 from gateway.protocols.ag_ui.messages import RunMessage, SentCall
 from shared.chats import Message, Text, ToolCall, ToolResult
 from shared.errors import Malformed, TooLarge
 from shared.settings.limits import Limits
+from shared.sizes import check_size
 from shared.text import cut, to_json
 from shared.turns.handoffs import HANDOFF_PREFIX
 

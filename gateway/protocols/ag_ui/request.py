@@ -22,7 +22,8 @@ from gateway.turns.client_list import (
     split_off_question,
 )
 from gateway.turns.placement.by_client_ids import ListSend
-from gateway.turns.request import TurnRequest, check_context
+from shared.accepting import TurnRequest
+from shared.accepting.request import check_context
 from shared.chats import Context
 from shared.errors import Invalid
 from shared.text import to_json

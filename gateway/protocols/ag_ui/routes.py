@@ -13,9 +13,9 @@ from gateway.turns.accept import accept
 from gateway.turns.client_list import keep_late_results
 from gateway.turns.placement.by_client_ids import live_turn_in
 from gateway.turns.replies import StreamedReply
-from gateway.turns.request import TurnRequest
 from gateway.turns.routes import STREAMS
 from gateway.turns.segments import first_segment, not_waiting, resume_segment
+from shared.accepting import TurnRequest
 
 router = api_router("dialects")
 

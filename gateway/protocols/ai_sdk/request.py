@@ -18,8 +18,8 @@ from gateway.turns.client_list import (
     conversation,
     split_off_question,
 )
-from gateway.turns.placement import Placement, Resolver, by_client_ids
-from gateway.turns.request import TurnRequest
+from gateway.turns.placement import by_client_ids
+from shared.accepting import Placement, Resolver, TurnRequest
 from shared.errors import Invalid
 from shared.turns.calls import Decision
 

@@ -19,9 +19,8 @@ from gateway.turns.client_list import (
     split_off_question,
 )
 from gateway.turns.options import MessageText
-from gateway.turns.placement import Placement, Resolver
 from gateway.turns.placement.by_client_ids import ListSend
-from gateway.turns.request import TurnRequest
+from shared.accepting import Placement, Resolver, TurnRequest
 from shared.chats import Message, Text
 
 

@@ -9,10 +9,11 @@ from gateway.protocols.hook.frames import HookEncoder, refusal_chunks, status_on
 from gateway.protocols.hook.request import ChatRequest, OneMessageRequest
 from gateway.routing import CurrentGateway, CurrentUser, api_router, starts_turns
 from gateway.streaming.sse import SSE_HEADERS
-from gateway.turns.accept import Idempotency, accept
+from gateway.turns.accept import accept
 from gateway.turns.options import IdempotencyKey
 from gateway.turns.routes import STREAMS, stream_to_sender
 from shared import metrics
+from shared.accepting import Idempotency
 from shared.errors import OverLimit, TooLarge
 from shared.turns.abort import is_aborted
 

@@ -10,10 +10,11 @@ from gateway.auth.authenticator import User
 from gateway.protocols.native.request import MessageEdit, TurnCreate
 from gateway.routing import CurrentGateway, CurrentUser, api_router, starts_turns
 from gateway.state import Gateway
-from gateway.turns.accept import Idempotency, accept
+from gateway.turns.accept import accept
 from gateway.turns.options import IdempotencyKey, TurnOptions
-from gateway.turns.placement import Placement, by_id
+from gateway.turns.placement import by_id
 from gateway.turns.routes import STREAMS, TurnState, state_of, stream_to_sender, wait_for_rest
+from shared.accepting import Idempotency, Placement
 
 router = api_router("turns")
 

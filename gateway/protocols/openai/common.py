@@ -11,20 +11,20 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.requests import HTTPConnection
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from gateway.agents.choice import VERSIONED_NAME
 from gateway.auth.authenticator import User
 from gateway.bodies import JsonObject, parse_json, validated
 from gateway.chats.instructions import checked_instructions
+from gateway.digests import keyed_digest
 from gateway.routing import AuthenticatedRoute, api_router
 from gateway.state import Gateway
 from gateway.streaming.segments import Segment
 from gateway.turns.client_list import Items
 from gateway.turns.credentials import GivenCredentials
-from gateway.turns.histories import keyed_digest
 from gateway.turns.options import Params, TurnOptions
 from gateway.turns.placement.history_matching import digest_of_instructions
-from gateway.turns.request import TurnRequest
 from gateway.turns.retries import ToolsAlreadyRan
+from shared.accepting import TurnRequest
+from shared.accepting.agents import VERSIONED_NAME
 from shared.chats import Failure, ToolCall
 from shared.errors import ApiError, Invalid, Malformed, OverLimit, TooLarge
 from shared.plugins.hooks import Blocked

@@ -17,17 +17,18 @@ import msgspec
 from sqlalchemy import ARRAY, Text, func, literal, select
 
 from gateway.auth.authenticator import User
-from gateway.bodies import check_size
 from gateway.chats.access import chat_by_key, leaf_uid, live_turn_id
+from gateway.digests import sent_digest
 from gateway.state import Gateway
 from gateway.turn_store import Turn, own_turn
-from gateway.turns.histories import sent_digest
-from gateway.turns.placement import Placement, by_id, check_history_length
+from gateway.turns.placement import by_id, check_history_length
+from shared.accepting import Placement
 from shared.chats import Message
 from shared.chats.columns import attachments_column
 from shared.db.columns import Json
 from shared.errors import NotFound
 from shared.settings.limits import Limits
+from shared.sizes import check_size
 from shared.text import to_json
 
 # How many of a list's newest questions are compared with the tree.

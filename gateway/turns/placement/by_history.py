@@ -7,17 +7,17 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.attachments.sent_files import attach_all
 from gateway.auth.authenticator import User
-from gateway.bodies import check_size
 from gateway.chats.access import own_chat
 from gateway.chats.known_histories import copy_of_path, question_in
 from gateway.state import Gateway
 from gateway.turns.histories import Exchange, History, HistoryStart
-from gateway.turns.placement import Placement, check_history_length
+from gateway.turns.placement import check_history_length
 from gateway.turns.placement.history_matching import Matcher
-from gateway.turns.request import TurnRequest
+from shared.accepting import Placement, TurnRequest
 from shared.chats import Message
 from shared.db.tables import chat_messages, turns
 from shared.errors import NotFound, TooLarge
+from shared.sizes import check_size
 from shared.text import cut
 from shared.turns.state import IS_UNDER_WAY
 

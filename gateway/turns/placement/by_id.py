@@ -7,7 +7,7 @@ from gateway.auth.authenticator import User
 from gateway.chats.access import ChatRow, SessionHead, own_session
 from gateway.chats.branches import root_is_fixed
 from gateway.state import Gateway
-from gateway.turns.placement import Placement
+from shared.accepting import Placement
 from shared.chats import Message
 from shared.errors import Invalid
 

@@ -15,17 +15,11 @@ import msgspec
 
 from gateway.auth.authenticator import User
 from gateway.chats.known_histories import KnownTurn, has_other_results, turns_for
+from gateway.digests import sent_digest
 from gateway.state import Gateway
 from gateway.streaming.segments import Segment, read_segment
-from gateway.turns.histories import (
-    Exchange,
-    History,
-    HistoryStart,
-    sent_digest,
-    without_reasoning,
-    without_spaces,
-)
-from gateway.turns.request import TurnRequest
+from gateway.turns.histories import Exchange, History, HistoryStart, without_reasoning, without_spaces
+from shared.accepting import TurnRequest
 from shared.chats import Message, ToolResult
 from shared.chats.tree import read_session
 from shared.text import cut

@@ -1,6 +1,6 @@
 -- Accepts a turn from any protocol: it locks, checks, and stores the question and the queued or held turn.
 --
--- `given` is a `_NewTurn` of gateway/turns/accept.py. The result is a `_StoredTurn` there, or else an object whose
+-- `given` is a `_NewTurn` of shared/accepting/accept.py. The result is a `_StoredTurn` there, or else an object whose
 -- `refusal` names the check that failed. Every check comes before the first write, so a refusal stores nothing.
 -- `owner_check` is the setting of shared/db/owner_check.py, or null in a transaction, which has set that itself.
 CREATE FUNCTION accept_turn_v1(owner_key text, given jsonb, limit_rules jsonb, owner_check text) RETURNS jsonb

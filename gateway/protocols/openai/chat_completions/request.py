@@ -17,7 +17,7 @@ from gateway.protocols.openai.common import (
 from gateway.state import Gateway
 from gateway.turns.client_list import Items
 from gateway.turns.histories import History
-from gateway.turns.request import TurnRequest
+from shared.accepting import TurnRequest
 from shared.settings.limits import Limits
 
 _TokenCount = Annotated[int, Field(ge=1, le=10_000_000)]

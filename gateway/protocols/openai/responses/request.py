@@ -6,7 +6,6 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Base64Str, BaseModel, BeforeValidator, Field
 
 from gateway.auth.authenticator import User
-from gateway.bodies import check_json_size
 from gateway.protocols.openai.common import (
     CommonOptions,
     Content,
@@ -27,9 +26,10 @@ from gateway.protocols.openai.responses.tools import (
 from gateway.state import Gateway
 from gateway.turns.client_list import Items
 from gateway.turns.histories import History
-from gateway.turns.request import TurnRequest
+from shared.accepting import TurnRequest
 from shared.errors import Invalid
 from shared.settings.limits import Limits
+from shared.sizes import check_json_size
 from shared.text import clean, to_json
 from shared.turns.calls import Decision
 

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gateway.auth.authenticator import User
 from shared.catalogue import Catalogue, Catalogues
 from shared.errors import Forbidden, NotFound
 from shared.settings.named_agents import AgentProfile
+from shared.users import User
 
 VersionNumber = Annotated[int, Field(ge=1, lt=2**31)]
 VERSIONED_NAME = re.compile(r"([A-Za-z0-9_-]+)@([0-9]{1,9})")

@@ -2,26 +2,26 @@
 
 from dataclasses import replace
 
-from gateway.auth.authenticator import User
-from gateway.state import Gateway
+from shared.accepting.acceptor import Acceptor
 from shared.attachments import own_attachments
 from shared.catalogue import Catalogue
 from shared.chats import Attachment, Message
 from shared.errors import Invalid
 from shared.settings.limits import Limits
+from shared.users import User
 
 
-async def describe_attachments(gateway: Gateway, user: User, question: Message) -> Message:
+async def describe_attachments(acceptor: Acceptor, user: User, question: Message) -> Message:
     """Fills in the name, type and size of the attachments that came as bare ids, and drops any repeat.
 
     An id that is not the user's is left unchanged, and is rejected later, when the turn is accepted.
     """
     if not question.attachments:
         return question
-    check_count(len(question.attachments), gateway.settings)
+    check_count(len(question.attachments), acceptor.settings)
     attached = {each.id: each for each in question.attachments}
     if bare_ids := [each.id for each in attached.values() if not each.media_type]:
-        async with gateway.db.connection() as conn:
+        async with acceptor.backends.db.connection() as conn:
             attached |= await own_attachments(conn, user.id, bare_ids)
     others = [part for part in question.parts if not isinstance(part, Attachment)]
     return replace(question, parts=[*others, *attached.values()])

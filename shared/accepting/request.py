@@ -2,13 +2,13 @@
 
 from typing import Any, Literal
 
-from gateway.auth.authenticator import User
-from gateway.bodies import check_json_size
-from gateway.state import Gateway
+from shared.accepting.acceptor import Acceptor
 from shared.errors import Invalid, TooLarge
 from shared.settings.limits import Limits
+from shared.sizes import check_json_size
 from shared.turns.spec import TurnSettings
 from shared.turns.vault import Credentials
+from shared.users import User
 
 
 class TurnRequest(TurnSettings, kw_only=True):
@@ -31,12 +31,12 @@ class TurnRequest(TurnSettings, kw_only=True):
         """The named agent without its version, which follows an `@`."""
         return self.agent.partition("@")[0]
 
-    async def check(self, gateway: Gateway, user: User) -> None:
+    async def check(self, acceptor: Acceptor, user: User) -> None:
         """Refuses what is wrong with the request whatever its chat."""
-        limits = gateway.settings
+        limits = acceptor.settings
         check_json_size("Metadata", self.custom_data, limits, "max_metadata_bytes")
         check_context(self.context, limits)
-        models = (await gateway.catalogues.knowing(user.org, self.model)).models
+        models = (await acceptor.catalogues.knowing(user.org, self.model)).models
         if self.model and self.model not in models:
             message = f"There is no such model. Choose from: {', '.join(models)}."
             raise Invalid("unknown_model", message)
@@ -44,7 +44,7 @@ class TurnRequest(TurnSettings, kw_only=True):
             check_json_size("The tools", self.tools, limits, "max_schema_bytes")
         if self.output_schema is not None:
             check_json_size("An output schema", self.output_schema, limits, "max_schema_bytes")
-            await gateway.backends.schemas.check_schema(user.id, self.output_schema)
+            await acceptor.backends.schemas.check_schema(user.id, self.output_schema)
 
 
 def check_context(context: str, limits: Limits) -> None:
