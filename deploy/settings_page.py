@@ -12,14 +12,16 @@ from pydantic.fields import FieldInfo
 from shared.settings import Settings, variable_for
 from shared.settings.base import KIB, MIB, SettingsGroup
 from shared.settings.models import ModelDefinition, ModelSettings
+from shared.settings.tool_servers import ToolServerSettings
 
 PAGE = Path(__file__).parent.parent / "docs" / "settings.md"
 TABLE = re.compile(r"^<!-- (\w+) -->\n(?:\|.*\n)*", re.MULTILINE)
 
 
 def groups() -> dict[str, type[SettingsGroup]]:
-    # A `ModelDefinition` is a part of `ModelSettings`, and has no table of its own.
-    groups = {*SettingsGroup.__subclasses__(), ModelSettings} - {ModelDefinition}
+    # These are parts of other groups, and have no table of their own.
+    bases = {ModelDefinition, ToolServerSettings}
+    groups = {*SettingsGroup.__subclasses__(), *ToolServerSettings.__subclasses__(), ModelSettings} - bases
     return {group.__name__: group for group in groups}
 
 

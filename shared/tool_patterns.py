@@ -25,25 +25,26 @@ BUILT_IN_NAMES = (
     "current_time",
 )
 ATTACHMENT_TOOL = "read_attachment"
+SEARCH_TOOL = "search_tools"
 _NO_TOOLS = "none"
 
 
 def unmatched(key: str, patterns: Iterable[str], agents: Iterable[str], settings: Settings) -> str | None:
     """Returns a message about the first pattern of this key that can match no tool, or None if all can."""
     functions = [*BUILT_IN_NAMES, *(each.name for each in defined_by(settings.plugins, ToolFunction))]
-    names = [*functions, ATTACHMENT_TOOL, *(HANDOFF_PREFIX + name for name in agents)]
+    names = [*functions, ATTACHMENT_TOOL, SEARCH_TOOL, *(HANDOFF_PREFIX + name for name in agents)]
     for pattern in patterns:
         if not _can_match(pattern, key, names, settings):
             return (
                 f"{pattern} matches no tool. Built in or from plugins are {', '.join(functions)}. "
-                "An MCP server's are named SERVER__TOOL, so a pattern for them is such as `*__*refund*`."
+                "A server's are named SERVER__TOOL, so a pattern for them is such as `*__*refund*`."
             )
     return None
 
 
 def _can_match(pattern: str, key: str, built_in: list[str], settings: Settings) -> bool:
-    server, is_mcp, _ = pattern.partition("__")
-    known = settings.mcp_servers if is_mcp else built_in
-    # In `ask_before` a pattern for MCP tools must have `__`, or `*_nots` would pass as one.
-    could_be_mcp = key != "ask_before" and bool(settings.mcp_servers) and "*" in server
-    return pattern == _NO_TOOLS or could_be_mcp or any(fnmatchcase(name, server) for name in known)
+    server, has_server, _ = pattern.partition("__")
+    known = settings.tool_servers() if has_server else built_in
+    # In `ask_before` a pattern for servers' tools must have `__`, or `*_nots` would pass as one.
+    could_be_a_servers = key != "ask_before" and bool(settings.tool_servers()) and "*" in server
+    return pattern == _NO_TOOLS or could_be_a_servers or any(fnmatchcase(name, server) for name in known)

@@ -198,7 +198,7 @@ class Agent:
         begun = self.recorder.partial_reply
         return Request(
             [*self.prompt.messages(ANSWER_NOW if last else ""), *history, *repair],
-            list(self.runner.tools.values()),
+            self.runner.offered(),
             may_call_tools=not (last or repair),
             must_call_tool=self.spec.must_call_tool and not (last or repair),
             required_tool=self.spec.required_tool,

@@ -11,6 +11,7 @@ from typing import Protocol
 from agent_worker.agent import prompts
 from agent_worker.agent.context_window import ContextWindow
 from agent_worker.tools.calling import NeedsScreening, call_tool
+from agent_worker.tools.search import ToolSearch
 from agent_worker.tools.tool import Effect, NeedsApproval, Tool, ToolContext, ToolResult, Write
 from shared.chats import Message, Part, ToolCall
 from shared.chats.views import Needs, WaitingCall
@@ -59,13 +60,21 @@ class CallRecorder(Protocol):
 @dataclass(kw_only=True)
 class ToolRunner:
     profile: AgentProfile
+    # All that the agent may call. With a `search`, a request holds only some of them.
     tools: dict[str, Tool]
+    search: ToolSearch | None
     window: ContextWindow
     # Builds a `ToolContext`. The user, chat and turn are already bound.
     make_context: Callable[..., ToolContext]
     recorder: CallRecorder
     spec: TurnSpec
     screen: Screen
+
+    def offered(self) -> list[Tool]:
+        """Returns the tools for the next model request."""
+        if self.search is None:
+            return list(self.tools.values())
+        return self.search.offered(self.tools, self.window.transcript.messages())
 
     async def screened(self, request: Message) -> Message:
         """Runs the `tool_call` hooks. Returns the model's message with their arguments and verdicts."""
@@ -133,8 +142,7 @@ class ToolRunner:
             return "result"
         if call.id in self._request().verdicts:
             return "approval"
-        asks = _is_among(call, self.profile.ask_before) or (tool.asks_first and not self._is_allowed(call))
-        return "approval" if asks else None
+        return "approval" if needs_approval(tool, self.profile) else None
 
     async def _run_all(self, calls: list[ToolCall]) -> list[str]:
         """Runs the calls side by side, but one with an effect only once the one before it is stored.
@@ -201,7 +209,7 @@ class ToolRunner:
 
     def _is_allowed(self, call: ToolCall) -> bool:
         decision = self._state(call).decision
-        return bool(decision and decision.approve) or _is_among(call, self.profile.run_unasked)
+        return bool(decision and decision.approve) or _is_among(call.function, self.profile.run_unasked)
 
     def _request(self) -> Message:
         return self.window.transcript.rounds()[-1]
@@ -218,8 +226,15 @@ class ToolRunner:
         return "client" if self._effect(call) is Effect.CLIENT else call.function
 
 
-def _is_among(call: ToolCall, patterns: list[str]) -> bool:
-    names = {call.function, unprefixed_name(call.function)}
+def needs_approval(tool: Tool, profile: AgentProfile) -> bool:
+    """Returns whether every call of this tool waits. A hook or a note tool may make single calls wait too."""
+    return _is_among(tool.name, profile.ask_before) or (
+        tool.asks_first and not _is_among(tool.name, profile.run_unasked)
+    )
+
+
+def _is_among(tool: str, patterns: list[str]) -> bool:
+    names = {tool, unprefixed_name(tool)}
     return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
 
 

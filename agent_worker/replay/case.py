@@ -24,6 +24,8 @@ from shared.db.rows import Row
 from shared.db.tables import chat_messages, chats, turns
 from shared.jobs import ReplayOptions
 from shared.ledger import ClosedCall, read_turn_calls, total_usage
+from shared.plugins.api import Context
+from shared.settings.named_agents import AgentProfile
 from shared.turns.spec import TurnSpec
 from shared.turns.support_access import is_open_to
 from shared.turns.sweep import TIMED_OUT
@@ -138,6 +140,9 @@ class _ReplayAttempt(Attempt):
             failure = TIMED_OUT
         await self.recorder.commit_the_rest()
         return _NEEDS_APPROVAL if self._waiting_for else failure
+
+    async def _connect_servers(self, claim: Claim, user: Context, profile: AgentProfile) -> None:
+        """Signs no token in the user's name. `recorded_offers` has the tools of such servers."""
 
     async def _make_agent(self, claim: Claim, recorder: TurnRecorder, earlier: Agent | None) -> Agent:
         agent = await super()._make_agent(claim, recorder, earlier)

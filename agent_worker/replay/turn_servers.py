@@ -1,4 +1,4 @@
-"""Offers a replay the tools that the old turn reached with its user's credentials, which are not kept."""
+"""Offers a replay the tools that the old turn reached as its user, which a replay may not do."""
 
 from typing import Any
 from uuid import UUID
@@ -21,7 +21,7 @@ async def recorded_offers(
     conn: AsyncConnection, turn_id: UUID, settings: Settings
 ) -> dict[str, tuple[list[Tool], str]]:
     """Returns such tools by server, for `Toolbox.with_offers`. They give only recorded results."""
-    servers = [name for name, server in settings.mcp_servers.items() if server.credentials == "turn"]
+    servers = [name for name, server in settings.tool_servers().items() if server.is_per_user]
     if not servers:
         return {}
     recipes = await conn.scalars(select(request_recipes.c.recipe).filter_by(turn_id=turn_id))

@@ -1,8 +1,9 @@
 """The types that define a tool, whatever its source. `functions.py` makes one of a Python function."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
@@ -11,6 +12,7 @@ from shared.chats import ToolResult as ToolResult
 from shared.notes.access import Reader
 from shared.plugins.api import Context
 from shared.plugins.running import context_for
+from shared.text import estimate_tokens, to_json
 
 if TYPE_CHECKING:
     import httpx
@@ -51,6 +53,8 @@ class ToolContext:
     agent: str | None = None
     groups: tuple[str, ...] = ()
     admin: bool = False
+    # By server, what gives the bearer token that names this user to it.
+    tokens: Mapping[str, Callable[[], str]] = field(default_factory=dict)
 
     @property
     def reader(self) -> Reader:
@@ -92,7 +96,7 @@ class Effect(Enum):
     CLIENT = auto()
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Tool:
     name: str
     description: str
@@ -101,3 +105,8 @@ class Tool:
     run: Callable[[ToolContext, dict[str, Any]], Awaitable[ToolResult | Write]]
     # Whether a call waits for approval unless the operator says otherwise.
     asks_first: bool = False
+
+    @cached_property
+    def tokens(self) -> int:
+        """The estimated size of its definition in a request."""
+        return estimate_tokens(to_json([self.name, self.description, self.parameters]))

@@ -1,17 +1,17 @@
-"""Keeps the tools that are on offer: built-in ones, plugins', and those of the MCP servers that are up."""
+"""Keeps the tools that are on offer: built-in ones, plugins', and those of the servers that are up."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
-from itertools import zip_longest
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import structlog
 
 from agent_worker.tools import notes, read_attachment
 from agent_worker.tools.current_time import current_time
 from agent_worker.tools.functions import built_in_tool, plugin_tool
+from agent_worker.tools.signing import Signer
 from agent_worker.tools.tool import Tool
 from agent_worker.tools.web_search import web_search
 from shared.errors import StartupError
@@ -19,15 +19,17 @@ from shared.plugins.api import ToolFunction
 from shared.plugins.loading import defined_by
 from shared.settings import Settings, variable_for
 from shared.settings.named_agents import DEFAULT_AGENT
-from shared.tool_patterns import PATTERN_KEYS, unmatched
+from shared.tool_patterns import PATTERN_KEYS, SEARCH_TOOL, unmatched
 from shared.turns.handoffs import HANDOFF_PREFIX
+
+if TYPE_CHECKING:
+    from agent_worker.tools.mcp.server import McpServer
+    from agent_worker.tools.openapi.server import OpenApiServer
 
 log = structlog.get_logger()
 
 _FUNCTIONS: list[ToolFunction[..., Any]] = [*notes.TOOLS, web_search, current_time]
 BUILT_IN = [built_in_tool(each) for each in _FUNCTIONS]
-# OpenAI refuses a request that has more.
-MAX_TOOLS = 128
 
 
 class Toolbox:
@@ -35,22 +37,17 @@ class Toolbox:
         self._settings = settings
         self._by_server: dict[str, list[Tool]] = {}
         self._instructions: dict[str, str] = {}
-        self._warned_of: set[tuple[str, ...]] = set()
         # The names in each server's last listing. They are kept while it is down.
         self._listed: dict[str, list[str]] = {}
         self._logged_patterns: set[str] = set()
+        # The MCP servers that all turns share, and every OpenAPI server.
+        self.mcp_servers: list[McpServer] = []
+        self.openapi_servers: dict[str, OpenApiServer] = {}
+        self.signers: dict[str, Signer] = {}
 
-    def tools(self, patterns: list[str] | None = None, most: int = MAX_TOOLS) -> dict[str, Tool]:
+    def tools(self, patterns: list[str] | None = None) -> dict[str, Tool]:
         """Returns the tools on offer that match an agent's patterns, by default the `tools` setting."""
-        lists = list(self._matching(patterns).values())
-        # Servers are ranked round-robin, so that one with many tools does not crowd out the others.
-        ranked = [tool.name for row in zip_longest(*lists) for tool in row if tool]
-        if (left_out := tuple(ranked[MAX_TOOLS:])) and left_out not in self._warned_of:
-            self._warned_of.add(left_out)
-            advice = f"A model takes {MAX_TOOLS} tools. Choose among them with ANABRANCH_TOOLS."
-            log.warning("too_many_tools", left_out=len(left_out), such_as=left_out[:10], advice=advice)
-        kept = set(ranked[: max(most, 0)])
-        return {tool.name: tool for each in lists for tool in each if tool.name in kept}
+        return {tool.name: tool for tools in self._matching(patterns).values() for tool in tools}
 
     def instructions(self, patterns: list[str] | None = None) -> str:
         """Returns the usage instructions of the MCP servers with matching tools, for the system prompt."""
@@ -61,7 +58,7 @@ class Toolbox:
         )
 
     def offer(self, server: str, tools: list[Tool], instructions: str) -> None:
-        """Replaces an MCP server's tools and instructions. Python functions have the empty server name."""
+        """Replaces a server's tools and instructions. Python functions have the empty server name."""
         self._by_server[server], self._instructions[server] = tools, instructions
         if tools:
             self._listed[server] = [tool.name for tool in tools]
@@ -69,13 +66,15 @@ class Toolbox:
     def ask_before(self, patterns: list[str]) -> list[str]:
         """Returns these patterns, and widens one that matches none of its servers' tools to all of them.
 
-        An MCP server's tools are known only once it has connected, so a misspelling cannot stop the start.
+        A server's tools are known only once it has connected, so a misspelling cannot stop the start.
         Any of them may be the one that was meant, so none may run unasked.
         """
         widened = []
         for pattern in patterns:
-            server_pattern, is_mcp, _ = pattern.partition("__")
-            servers = [each for each in self._listed if each and is_mcp and fnmatchcase(each, server_pattern)]
+            server_pattern, has_server, _ = pattern.partition("__")
+            servers = [
+                each for each in self._listed if each and has_server and fnmatchcase(each, server_pattern)
+            ]
             names = [name for server in servers for name in self._listed[server]]
             if names and not any(fnmatchcase(name, pattern) for name in names):
                 widened += [f"{server}__*" for server in servers]
@@ -93,7 +92,7 @@ class Toolbox:
         return [*patterns, *widened]
 
     def with_offers(self, offers: dict[str, tuple[list[Tool], str]]) -> "Toolbox":
-        """Returns a copy of this toolbox with the given MCP servers' tools and instructions added."""
+        """Returns a copy of this toolbox with the given servers' tools and instructions added."""
         wider = Toolbox(self._settings)
         wider._listed, wider._logged_patterns = dict(self._listed), self._logged_patterns
         own = {server: (tools, self._instructions[server]) for server, tools in self._by_server.items()}
@@ -115,22 +114,30 @@ async def open_toolbox(settings: Settings) -> AsyncIterator[Toolbox]:
     plugins = _plugin_tools(settings)
     _check_patterns(settings)
     toolbox = Toolbox(settings)
+    toolbox.signers = {
+        name: Signer(name, each) for name, each in settings.tool_servers().items() if each.secret is not None
+    }
     built_in = [tool for tool in BUILT_IN if tool.name != web_search.name or settings.tavily_api_key]
     toolbox.offer("", [*built_in, *plugins], "")
     async with AsyncExitStack() as stack:
         if settings.mcp_servers:
             from agent_worker.tools.mcp.server import connected_servers
 
-            await stack.enter_async_context(connected_servers(settings, toolbox.offer))
-            # This logs a misspelling now, and not only at the first turn.
-            for patterns in (settings.ask_before, *(each.ask_before for each in settings.agents.values())):
-                toolbox.ask_before(patterns or [])
+            toolbox.mcp_servers = await stack.enter_async_context(connected_servers(settings, toolbox.offer))
+        if settings.openapi:
+            # Its libraries take long to load, so a worker without such servers never does.
+            from agent_worker.tools.openapi.server import loaded_servers
+
+            toolbox.openapi_servers = await stack.enter_async_context(loaded_servers(settings, toolbox.offer))
+        # This logs a misspelling now, and not only at the first turn.
+        for patterns in (settings.ask_before, *(each.ask_before for each in settings.agents.values())):
+            toolbox.ask_before(patterns or [])
         yield toolbox
 
 
 def _plugin_tools(settings: Settings) -> list[Tool]:
     tools = [plugin_tool(each, settings) for each in defined_by(settings.plugins, ToolFunction)]
-    taken = {read_attachment.TOOL_NAME, *(tool.name for tool in BUILT_IN)}
+    taken = {read_attachment.TOOL_NAME, SEARCH_TOOL, *(tool.name for tool in BUILT_IN)}
     for tool in tools:
         if tool.name in taken or tool.name.startswith(HANDOFF_PREFIX):
             raise StartupError(

@@ -18,10 +18,11 @@ from agent_worker.agent.fallbacks import FallbackChain
 from agent_worker.agent.loop import Agent, FellBack
 from agent_worker.agent.prompts import prompt_for
 from agent_worker.agent.tool_round import ToolRunner
-from agent_worker.providers.model import ModelError
+from agent_worker.providers.model import Model, ModelError
 from agent_worker.tools.notes.reading import search_notes
+from agent_worker.tools.search import MAX_TOOLS, ToolSearch, search_for
 from agent_worker.tools.tool import Effect, Tool, ToolContext
-from agent_worker.tools.toolbox import MAX_TOOLS, Toolbox
+from agent_worker.tools.toolbox import Toolbox
 from agent_worker.tools.turn_servers import TurnServers
 from agent_worker.tools.turn_tools import client_tool, handoff_tool
 from agent_worker.turn.agents import approvals_of, current_agent
@@ -42,6 +43,7 @@ from shared.errors import Forbidden, OverLimit, Unavailable
 from shared.events import Event
 from shared.limits.quotas import allowed_among, choose_model
 from shared.owners import org_of
+from shared.plugins.api import Context
 from shared.plugins.hooks import Blocked
 from shared.plugins.running import context_for
 from shared.settings.named_agents import AgentProfile
@@ -78,7 +80,7 @@ class Attempt:
         self._settings = context.backends.settings
         self._window: ContextWindow | None = None
         self._waiting_for: list[WaitingCall] = []
-        self._own_servers = TurnServers(self._settings)
+        self._own_servers = TurnServers(self._settings, context.toolbox)
 
     async def run(self) -> None:
         try:
@@ -176,20 +178,18 @@ class Attempt:
             choices = [spec.model] if len(agents) == 1 and keeps_model else [profile.model, *profile.models]
             chain = await self._fallback_chain(choices, claim, catalogue)
         asked_at = claim.created_at.astimezone(ZoneInfo(spec.timezone))
-        if claim.credentials:
-            with self.stopper.stoppable():
-                await self._own_servers.connect(
-                    context.vault.decrypt(claim.id, claim.credentials), profile.tools
-                )
-        toolbox = self._own_servers.added_to(context.toolbox)
-        instructions = toolbox.instructions(profile.tools) + self._own_servers.failures(profile.tools)
+        user = context_for(claim.user_id, spec.groups, profile.name, claim.chat_uid, claim.id)
+        await self._connect_servers(claim, user, profile)
+        toolbox = self._own_servers.toolbox()
+        failures = self._own_servers.failures_for_prompt(profile.tools)
+        instructions = toolbox.instructions(profile.tools) + failures
         prompt = prompt_for(profile.prompt, instructions, claim.system, spec, asked_at)
         recorder.recipes.common_texts = prompt.common
         targets = catalogue.handoff_targets(profile) if len(agents) <= settings.max_handoffs else []
-        tools = self._tools(toolbox, claim, profile, targets)
         db, model = context.backends.db, None
         while model is not chain.model:
             model = chain.model
+            tools, tool_search = self._tools(toolbox, claim, profile, targets, model)
             transcript = await load_history(
                 db, recorder.rows, claim, prompt.text, model, tools, settings, recorder.recipes
             )
@@ -204,11 +204,11 @@ class Attempt:
                 tools |= reader
         self._window = ContextWindow(transcript, prompt.text, model, settings.memory_tokens)
         whose = claim.user_id, claim.chat_uid, claim.id
-        for_hooks = context_for(claim.user_id, spec.groups, profile.name, claim.chat_uid, claim.id)
         runner = ToolRunner(
-            screen=context.hooks.screen(claim.user_id, for_hooks, profile.chain),
+            screen=context.hooks.screen(claim.user_id, user, profile.chain),
             profile=replace(profile, ask_before=toolbox.ask_before(approvals_of(profile, targets))),
             tools=tools,
+            search=tool_search,
             window=self._window,
             make_context=partial(
                 ToolContext,
@@ -219,6 +219,7 @@ class Attempt:
                 groups=tuple(spec.groups),
                 agent=profile.name,
                 admin=not spec.from_member,
+                tokens=self._own_servers.tokens,
             ),
             recorder=recorder,
             spec=spec,
@@ -239,6 +240,12 @@ class Attempt:
             checked_output=partial(context.backends.schemas.checked_output, claim.user_id),
         )
 
+    async def _connect_servers(self, claim: Claim, user: Context, profile: AgentProfile) -> None:
+        if claim.credentials or self._context.toolbox.signers:
+            credentials = self._context.vault.decrypt(claim.id, claim.credentials or {})
+            with self.stopper.stoppable():
+                await self._own_servers.connect(credentials, user, profile.tools)
+
     async def _fallback_chain(self, choices: list[str], claim: Claim, catalogue: Catalogue) -> FallbackChain:
         models, allowed = self._context.models, claim.spec.allowed_models
         name = choose_model(choices, allowed)
@@ -255,22 +262,27 @@ class Attempt:
         return FallbackChain([asked, *fallbacks], self._context.outages, self._settings, caller)
 
     def _tools(
-        self, toolbox: Toolbox, claim: Claim, profile: AgentProfile, targets: list[AgentProfile]
-    ) -> dict[str, Tool]:
+        self, toolbox: Toolbox, claim: Claim, profile: AgentProfile, targets: list[AgentProfile], model: Model
+    ) -> tuple[dict[str, Tool], ToolSearch | None]:
+        """Returns all that the agent may call, and the search if that is too much for one request."""
         if claim.spec.max_own_calls == 0:
-            return {tool.name: client_tool(tool) for tool in claim.spec.tools}
+            return {tool.name: client_tool(tool) for tool in claim.spec.tools}, None
         own = [
             handoff_tool(each) for each in targets if allowed_among(each.models, claim.spec.allowed_models)
         ]
         own += map(client_tool, claim.spec.tools)
         room = MAX_TOOLS - len(own) - claim.chat_has_attachments
         taken = {tool.name for tool in claim.spec.tools}
-        ours = [
-            replace(tool, name=prefixed_name(tool.name)) if tool.name in taken else tool
-            for tool in toolbox.tools(profile.tools, room).values()
-        ]
-        # Providers refuse a longer name. Only an MCP tool's can become so long.
-        return {tool.name: tool for tool in [*ours, *own] if len(tool.name) <= _LONGEST_TOOL_NAME}
+
+        def renamed(tool: Tool) -> Tool:
+            return replace(tool, name=prefixed_name(tool.name)) if tool.name in taken else tool
+
+        matching = map(renamed, toolbox.tools(profile.tools).values() if room > 0 else ())
+        # Providers refuse a longer name. Only the name of a server's tool can become so long.
+        ours = {tool.name: tool for tool in matching if len(tool.name) <= _LONGEST_TOOL_NAME}
+        if search := search_for(ours, room, model.settings.context_window, self._settings):
+            own.append(renamed(search.tool))
+        return ours | {tool.name: tool for tool in own}, search
 
 
 @contextmanager

@@ -1,15 +1,16 @@
 """Settings for models, the system prompt, tools and agents."""
 
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field, PositiveInt, SecretStr, field_validator
+from pydantic import Field, PositiveInt, SecretStr, field_validator, model_validator
 
 from shared.errors import StartupError
 from shared.settings.base import HttpUrl, Names, SettingsGroup, split_at_commas
-from shared.settings.mcp_servers import McpServerSettings, ServerName
+from shared.settings.mcp_servers import McpServerSettings
 from shared.settings.models import BaseUrl, ModelSettings, Prices
 from shared.settings.named_agents import DEFAULT_AGENT, AgentName, AgentProfile, NamedAgentSettings
+from shared.settings.tool_servers import OpenApiSettings, ServerName, ToolServerSettings
 
 __all__ = ["OFFLINE", "OPENAI_URL", "AgentSettings", "ModelSettings", "Prices"]
 
@@ -44,7 +45,7 @@ class AgentSettings(SettingsGroup):
     memory_tokens: PositiveInt | None = None
     """History longer than this many tokens is summarised. Defaults to a share of the context window."""
     tools: Names = Field(default_factory=lambda: ["*"])
-    """Built-in, plugin and MCP tools offered to the model. `*` is a wildcard, and `none` offers no tools."""
+    """Tools offered to the model, from any source. `*` is a wildcard, and `none` offers no tools."""
     plugins: Names = Field(default_factory=list)
     """Python modules with your own tools and hooks. Gateways and workers import them as they start."""
     search_first: bool = False
@@ -57,6 +58,8 @@ class AgentSettings(SettingsGroup):
     """Named agents, as `[agents.NAME]` tables. They and the agent `default` inherit top-level settings."""
     mcp_servers: dict[ServerName, McpServerSettings] = Field(default_factory=dict)
     """MCP servers whose tools are offered to the model, as one `[mcp_servers.NAME]` table each."""
+    openapi: dict[ServerName, OpenApiSettings] = Field(default_factory=dict)
+    """REST APIs whose operations are offered to the model as tools, as one `[openapi.NAME]` table each."""
     tavily_api_key: SecretStr | None = None
     """API key for Tavily. The `web_search` tool is offered only when this is set."""
     tavily_url: HttpUrl = "https://api.tavily.com"
@@ -76,6 +79,16 @@ class AgentSettings(SettingsGroup):
                 if key[:1].isdigit():
                     raise ValueError(f'a name with a dot needs quotes: [models."{name}.{key}"]')
         return models
+
+    @model_validator(mode="after")
+    def _refuse_a_shared_server_name(self) -> Self:
+        if shared := self.mcp_servers.keys() & self.openapi.keys():
+            raise ValueError(f"`mcp_servers` and `openapi` in the settings file both name {min(shared)}.")
+        return self
+
+    def tool_servers(self) -> dict[str, ToolServerSettings]:
+        """Returns the MCP and the OpenAPI servers, by name."""
+        return {**self.mcp_servers, **self.openapi}
 
     def model_catalogue(self) -> dict[str, ModelSettings]:
         """Every model that a turn may name, with its defaults filled in. The default model comes first."""

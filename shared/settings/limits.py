@@ -58,6 +58,12 @@ class Limits(SettingsGroup):
     """Timeout for one web search."""
     tool_seconds: PositiveFloat = 60
     """Timeout for one tool call other than a web search."""
+    tool_window_share: Annotated[float, Field(gt=0, le=1)] = 0.2
+    """Share of a model's context window that plugins' and servers' tools may take. Past it, it searches."""
+    tool_search_results: PositiveInt = 5
+    """Maximum number of tools that one search for tools finds."""
+    max_loaded_tools: PositiveInt = 15
+    """Maximum number of found tools in one model request. Those found or called last are kept."""
     hook_seconds: PositiveFloat = 10
     """Timeout for one call of a plugin's hook. A hook that takes longer blocks what it was given."""
     max_plugin_result_bytes: PositiveInt = 4 * MIB

@@ -1,24 +1,18 @@
 """Settings for one MCP server."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from shared.settings.base import MIB, SettingsGroup, url_of
+from shared.settings.base import MIB, url_of
 from shared.settings.credentials import Credential
-
-# A server's name prefixes its tools' names, which providers limit to 64 characters of this kind.
-ServerName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9]*([_-][A-Za-z0-9]+)*$", max_length=32)]
+from shared.settings.tool_servers import ToolServerSettings
 
 
-class McpServerSettings(SettingsGroup):
+class McpServerSettings(ToolServerSettings):
     url: Annotated[str, url_of("http", "https")] | None = Field(None, repr=False)
     """URL of the MCP server's streamable HTTP endpoint. Set either this or `command`."""
-    headers: dict[str, Credential] = Field(default_factory=dict)
-    """HTTP headers sent with every request to `url`."""
-    credentials: Literal["shared", "turn"] = "shared"
-    """With `turn`, each turn opens its own connection, with the bearer token given for this server."""
     command: str | None = None
     """Program that each worker starts as the MCP server and talks to over stdio."""
     args: list[str] = Field(default_factory=list, repr=False)
@@ -36,6 +30,6 @@ class McpServerSettings(SettingsGroup):
             raise ValueError("needs either `url` or `command`")
         if (self.url and (self.args or self.env or self.cwd)) or (self.command and self.headers):
             raise ValueError("`headers` go with `url`; `args`, `env` and `cwd` go with `command`")
-        if self.credentials == "turn" and (self.command or "authorization" in map(str.lower, self.headers)):
-            raise ValueError('credentials = "turn" goes with `url`, and without an Authorization header')
+        if self.is_per_user and self.command:
+            raise ValueError(f'credentials = "{self.credentials}" goes with `url`')
         return self

@@ -1,6 +1,6 @@
 """Encrypts the secrets that are stored, with a key that Postgres and Redis never see.
 
-They are a user's MCP tokens for a turn, and an organisation's keys for its own models.
+They are a user's tokens for a turn, and an organisation's keys for its own models.
 """
 
 import base64
@@ -18,7 +18,7 @@ from pydantic import SecretStr
 from shared.errors import Conflict, Invalid, StartupError
 from shared.settings import Settings
 
-# Tokens by the name of their MCP server: as a request gives them, and as a turn's row holds them.
+# Tokens by the name of their server: as a request gives them, and as a turn's row holds them.
 Credentials = Mapping[str, SecretStr]
 EncryptedCredentials = dict[str, str]
 
@@ -35,13 +35,13 @@ class Vault:
 
     def __init__(self, settings: Settings) -> None:
         self._servers = [
-            name for name, server in settings.mcp_servers.items() if server.credentials == "turn"
+            name for name, server in settings.tool_servers().items() if server.credentials == "turn"
         ]
         keys = settings.credentials_key, settings.credentials_previous_key
         self._keys = [key.get_secret_value().encode() for key in keys if key]
         if self._servers and not self._keys:
             raise StartupError(
-                f'The MCP server {self._servers[0]} has credentials = "turn", which needs {KEY_SETTING}. '
+                f'The server {self._servers[0]} has credentials = "turn", which needs {KEY_SETTING}. '
                 "Give gateways and workers the same random secret, such as that of `openssl rand -hex 24`."
             )
 
@@ -72,7 +72,7 @@ class Vault:
         for server, token in (credentials or {}).items():
             if server not in self._servers:
                 # Neither name is told: one may be a token in the wrong place, the other another tenant's.
-                message = '`credentials` may name only MCP servers that have credentials = "turn".'
+                message = '`credentials` may name only servers that have credentials = "turn".'
                 raise Invalid("unknown_server", message)
             encrypted[server] = self.encrypt_secret(token, token_context(turn_id, server))
         return encrypted or None

@@ -1,18 +1,14 @@
 """Converts an MCP server's tools into ours, and its results into text for a model."""
 
-import hashlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
 from mcp import types
 
-from agent_worker.tools.mcp.schema import for_providers
+from agent_worker.tools.schema import for_providers, name_for_providers
 from agent_worker.tools.tool import Effect, Tool, ToolContext, ToolResult
-from shared.model_requests.writing import NOT_IN_A_NAME
 from shared.text import clean, clean_json
-
-_MAX_NAME = 64
 
 CallTool = Callable[[types.Tool, ToolContext, dict[str, Any]], Awaitable[ToolResult]]
 
@@ -25,7 +21,7 @@ def as_tool(server: str, listed: types.Tool, call: CallTool) -> Tool:
         return await call(listed, context, restored)
 
     return Tool(
-        name=_name_for_providers(server, listed.name),
+        name=name_for_providers(server, listed.name),
         description=clean(listed.description or listed.title or ""),
         parameters=parameters,
         effect=Effect.NONE if is_read_only(listed) else Effect.OUTSIDE,
@@ -37,15 +33,6 @@ def as_tool(server: str, listed: types.Tool, call: CallTool) -> Tool:
 
 def is_read_only(listed: types.Tool) -> bool:
     return bool(listed.annotations and listed.annotations.read_only_hint)
-
-
-def _name_for_providers(server: str, tool: str) -> str:
-    name = f"{server}__{tool}"
-    if len(name) <= _MAX_NAME and not NOT_IN_A_NAME.search(name):
-        return name
-    # The digest keeps apart the names that would otherwise become the same.
-    digest = hashlib.sha256(tool.encode()).hexdigest()[:6]
-    return f"{NOT_IN_A_NAME.sub('_', name)[: _MAX_NAME - 7]}_{digest}"
 
 
 def as_text(result: types.CallToolResult) -> str:

@@ -6,11 +6,11 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
 import anyio
+import httpx2
 import structlog
 from anyio.abc import TaskGroup
 from mcp import Client, types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
-from pydantic import SecretStr
 
 from agent_worker.tools.mcp.convert import as_text, as_tool, is_read_only
 from agent_worker.tools.mcp.http import is_rate_limit
@@ -37,17 +37,17 @@ OfferTools = Callable[[str, list[Tool], str], None]
 
 
 @asynccontextmanager
-async def connected_servers(settings: Settings, offer: OfferTools) -> AsyncIterator[None]:
+async def connected_servers(settings: Settings, offer: OfferTools) -> AsyncIterator[list["McpServer"]]:
     """Keeps the servers that all turns share connected until the block ends."""
     servers = [
         McpServer(name, settings, offer)
         for name, each in settings.mcp_servers.items()
-        if each.credentials == "shared"
+        if not each.is_per_user
     ]
     async with kept_connected(servers):
         # The wait lets the first turns have the tools of the servers that are up.
         await wait_for_tools(servers)
-        yield
+        yield servers
 
 
 @asynccontextmanager
@@ -71,11 +71,11 @@ async def wait_for_tools(servers: list["McpServer"]) -> None:
 class McpServer:
     """A self-reconnecting client of one MCP server, which reports the server's tools to `offer`.
 
-    With a user's `token` it serves one turn. Without one it serves all of a worker's turns.
+    With `token`, which gives a user's bearer token, it serves one turn. Without, all of a worker's turns.
     """
 
     def __init__(
-        self, name: str, settings: Settings, offer: OfferTools, token: SecretStr | None = None
+        self, name: str, settings: Settings, offer: OfferTools, token: Callable[[], str] | None = None
     ) -> None:
         self.name = name
         self.first_try_over = asyncio.Event()
@@ -86,8 +86,7 @@ class McpServer:
         self._offer = offer
         owner = f"The MCP server {name}"
         self._headers = reveal_headers(self._settings.headers, owner)
-        if token:
-            self._headers["Authorization"] = f"Bearer {token.get_secret_value()}"
+        self._token = token
         self._env = {variable: reveal(value, owner) for variable, value in self._settings.env.items()}
         self._keys = keys_among(self._headers | self._env)
         self._session: Session | None = None
@@ -194,8 +193,17 @@ class McpServer:
 
     def _connect(self) -> AbstractAsyncContextManager[Client]:
         if url := self._settings.url:
-            return connect_over_http(url, self._headers, self._settings.max_message_bytes)
+            authorise = self._authorise if self._is_for_a_turn else None
+            return connect_over_http(url, self._headers, self._settings.max_message_bytes, authorise)
         return connect_over_stdio(self._settings, self._env)
+
+    def _authorise(self, request: httpx2.Request) -> httpx2.Request:
+        """Adds the user's token to a request. A signed one is new each time, since a turn may outlast it."""
+        assert self._token
+        header = {"Authorization": f"Bearer {self._token()}"}
+        self._keys += [key for key in keys_among(header) if key not in self._keys]
+        request.headers.update(header)
+        return request
 
     async def _call(self, tool: types.Tool, context: ToolContext, arguments: dict[str, Any]) -> ToolResult:
         # A server runs no call in a session that it does not know, so a second try cannot repeat an effect.

@@ -93,11 +93,17 @@ class Session:
 
 
 @asynccontextmanager
-async def connect_over_http(url: str, headers: dict[str, str], max_bytes: int) -> AsyncIterator[Client]:
+async def connect_over_http(
+    url: str,
+    headers: dict[str, str],
+    max_bytes: int,
+    authorise: Callable[[httpx2.Request], httpx2.Request] | None,
+) -> AsyncIterator[Client]:
     limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
     async with BoundedClient(
         max_bytes,
         headers=headers,
+        auth=authorise,
         timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
         transport=httpx2.AsyncHTTPTransport(verify=_ssl_context(), proxy=proxy_for(url), limits=limits),
     ) as http:

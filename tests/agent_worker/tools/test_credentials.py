@@ -279,5 +279,5 @@ def test_mistakes_in_the_settings_stop_the_start():
         with pytest.raises(StartupError, match="ANABRANCH_CREDENTIALS_KEY"):
             service.create_app(Settings(model="offline", mcp_servers={"crm": url}))
     for server in (url | {"headers": {"authorization": "x"}}, {"command": "x", "credentials": "turn"}):
-        with pytest.raises(ValidationError, match="goes with `url`"):
+        with pytest.raises(ValidationError, match="goes with"):
             Settings(mcp_servers={"crm": server})

@@ -122,17 +122,15 @@ async def test_a_schema_has_no_alternatives_at_its_root(user, model):
     assert all_of["required"] == ["a", "b"]
 
 
-async def test_a_server_with_too_many_tools_loses_its_last(new_stack, remote, model):
+async def test_a_server_with_too_many_tools_is_searched(new_stack, remote, model):
     servers = {"big": remote.at("many"), "small": remote.at("json"), "unused": remote.at("json")}
-    with capture_logs() as logs:
-        stack = await new_stack(
-            mcp_servers=servers, tools=["current_time", "big__*", "small__*"], run_unasked=["*__*"]
-        )
-        await stack.user().ask("Hi")
+    stack = await new_stack(mcp_servers=servers, tools=["current_time", "big__*", "small__*"])
+    model.script(Call("search_tools", {"query": "echo"}), "Found.")
+    await stack.user().ask("Hi")
 
-    tools = offered(model.requests[0])
-    assert len(tools) == 128 and {"current_time", "big__echo", "small__all"} <= tools.keys()
-    assert [each["left_out"] for each in logs if each["event"] == "too_many_tools"][-1] == 83
+    before, after = map(offered, model.requests)
+    assert list(before) == ["current_time", "search_tools"]
+    assert {"big__echo", "small__echo"} <= after.keys() and "unused__echo" not in after
     assert "unused__" not in model.requests[0].body["messages"][0]["content"]
 
 
