@@ -163,8 +163,9 @@ async def test_a_file_that_hangs_fails_alone(new_notes_stack):
 
 
 async def test_escapes_in_front_matter_are_stored_as_text(user):
-    await indexed(user, {"a.md": '---\ntitle: "Trip \\ud83d\\ude00"\nfrom: "D:\\01"\n---\n'})
-    assert await found(user, "trip", "text") == ["# Trip 😀\n\nfrom: D:\ufffd1"]
+    await indexed(user, {"a.md": '---\ntitle: "Trip \\ud83d\\ude00 D:\\01"\n---\n'})
+    assert await found(user, "trip", "text") == ["# Trip 😀 D:\ufffd1"]
+    assert await found(user, "trip", "title") == ["Trip 😀 D:\ufffd1"]
 
 
 async def test_a_failed_rebuild_leaves_the_chunks_that_serve(user, monkeypatch):
