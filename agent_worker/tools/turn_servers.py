@@ -56,7 +56,7 @@ class TurnServers:
             if _may_match(name, patterns)
         )
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._connections.aclose()
 
     async def _connect_mcp(self, names: list[str]) -> None:

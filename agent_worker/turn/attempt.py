@@ -115,7 +115,7 @@ class Attempt:
         finally:
             deadline.cancel()
             recorder.stream.close(last_events)
-            await self._own_servers.close()
+            await self._own_servers.aclose()
 
     async def _run_agent(self, claim: Claim, recorder: TurnRecorder) -> Failure | None:
         """Runs agents until the turn is answered, must wait or is stopped. Returns the failure, if any."""

@@ -126,6 +126,10 @@ class Hook:
     function: Callable[..., Any]
     agents: frozenset[str] | None
 
+    @property
+    def name(self) -> str:
+        return getattr(self.function, "__name__", type(self.function).__name__)
+
 
 TextHook = TypeVar("TextHook", bound=Callable[[Context, str], str | Awaitable[str | None] | None])
 CallHook = TypeVar(

@@ -48,7 +48,7 @@ class Blocked(Invalid):
 class _LoadedHook:
     def __init__(self, hook: Hook, settings: Settings) -> None:
         self.kind, self.agents = hook.kind, hook.agents
-        self._name = getattr(hook.function, "__name__", type(hook.function).__name__)
+        self._name = hook.name
         self._runner = Runner(hook.function, settings)
         self._seconds, self._max_bytes = settings.hook_seconds, settings.max_plugin_result_bytes
 
