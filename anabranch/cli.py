@@ -8,6 +8,7 @@ from anabranch import terminal
 from anabranch.commands import (
     agents,
     ask,
+    check,
     credentials,
     dev,
     keys,
@@ -31,6 +32,7 @@ app = typer.Typer(
 )
 app.command()(dev.dev)
 app.command()(ask.ask)
+app.command()(check.check)
 app.command()(portability.export)
 app.command("import")(portability.import_)
 app.command()(support.inspect)

@@ -8,7 +8,7 @@ import asyncio
 import re
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -57,7 +57,7 @@ class ToolSearch:
             run=self._search,
         )
 
-    def offered(self, tools: Mapping[str, Tool], history: Sequence[Message]) -> list[Tool]:
+    def offered(self, tools: Mapping[str, Tool], history: list[Message]) -> list[Tool]:
         """Returns the tools for a request: those that are not deferred, then the latest found or called.
 
         They follow from the history alone, so a worker that takes over a turn offers the same ones.
@@ -105,7 +105,7 @@ def search_for(tools: Mapping[str, Tool], room: int, window_tokens: int, limits:
     """
     max_tokens = int(window_tokens * limits.tool_window_share)
     added = [tool for tool in tools.values() if unprefixed_name(tool.name) not in BUILT_IN_NAMES]
-    if len(tools) <= room and sum(tool.tokens for tool in added) <= max_tokens:
+    if len(tools) <= max(room, 0) and sum(tool.tokens for tool in added) <= max_tokens:
         return None
     of_servers = [tool for tool in added if "__" in unprefixed_name(tool.name)]
     of_plugins_tokens = sum(tool.tokens for tool in added) - sum(tool.tokens for tool in of_servers)
