@@ -1,12 +1,14 @@
 """Builds the console and runs npm, on a Node that it finds or installs.
 
     python web/tasks.py console     build the console if its sources changed
+    python web/tasks.py types       generate the client's types from the gateway's OpenAPI document
     python web/tasks.py npm ARGS    run npm in web/, with the lint and test tools installed
 
 It also runs inside a wheel's build, which has none of the project's dependencies but py-rattler.
 """
 
 import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -17,6 +19,8 @@ from pathlib import Path
 WEB = Path(__file__).resolve().parent
 BUILT_FILES = WEB.parent / "gateway" / "static"
 LOCK_FILE = WEB / "package-lock.json"
+OPENAPI_FILE = WEB / "schema" / "openapi.json"
+TYPES_FILE = WEB / "client" / "src" / "schema.ts"
 SOURCE_FOLDERS = (WEB / "client" / "src", WEB / "console")
 
 
@@ -69,7 +73,7 @@ def build_console() -> None:
         file
         for folder in SOURCE_FOLDERS
         for file in folder.rglob("*")
-        if file.is_file() and "node_modules" not in file.relative_to(WEB).parts
+        if file.is_file() and file != TYPES_FILE and "node_modules" not in file.relative_to(WEB).parts
     ]
     built = BUILT_FILES / f".built-{fingerprint([LOCK_FILE, *sources])}"
     if not built.exists():
@@ -79,10 +83,22 @@ def build_console() -> None:
         built.touch()
 
 
+def generate_types() -> None:
+    """The result is not committed, so it cannot fall behind the gateway. The console's build does not need it."""
+    from gateway.app import create_app
+    from shared.settings import Settings
+
+    OPENAPI_FILE.write_text(json.dumps(create_app(Settings(model="offline")).openapi()))
+    install_packages(with_tools=True)
+    npm("run", "--silent", "generate", "--workspace", "schema")
+
+
 def main(arguments: list[str]) -> None:
     match arguments:
         case ["console"]:
             build_console()
+        case ["types"]:
+            generate_types()
         case ["npm", *rest]:
             install_packages(with_tools=True)
             npm(*rest)

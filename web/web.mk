@@ -1,6 +1,6 @@
 WEB := $(BIN)/python web/tasks.py
 
-.PHONY: console client-package check-web format-web test-web
+.PHONY: console web-types client-package check-web format-web test-web
 
 dev: console
 check: check-web
@@ -10,12 +10,15 @@ test-all: test-web console
 console: $(INSTALLED) ## Build the console, if its sources changed
 	@$(WEB) console
 
-client-package: $(INSTALLED) ## Pack the stream client and the useChat hook into dist/
+web-types: $(INSTALLED) ## Generate the TypeScript types of the API from /openapi.json
+	@$(WEB) types
+
+client-package: web-types ## Pack the stream client and the useChat hook into dist/
 	@mkdir -p dist
 	@$(WEB) npm run --silent build --workspace client
 	@$(WEB) npm pack --silent --workspace client --pack-destination ../dist
 
-check-web: $(INSTALLED)
+check-web: web-types
 	$(WEB) npm run --silent check
 
 format-web: $(INSTALLED)

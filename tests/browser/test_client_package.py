@@ -68,6 +68,7 @@ console.log(JSON.stringify({ texts: messages.map((message) => message.content), 
 
 @pytest.fixture(scope="module")
 async def shared_stack(new_settings, scripted_model):
+    await web_task("types")
     await web_task("npm", "run", "build", "--workspace", "client")
     agents = {"careful": {"ask_before": ["write_note"]}}
     async with Stack(await new_settings(**stack_settings(scripted_model), agents=agents)) as stack:

@@ -95,7 +95,7 @@ export function applyChunk(answer: Answer, chunk: Chunk): Answer {
       return {
         ...answer,
         status,
-        messageId,
+        messageId: messageId ?? undefined,
         usage,
         memory: memory ?? undefined,
         finishReason: finish_reason ?? undefined,
@@ -185,7 +185,7 @@ function roundsOf(messages: StoredMessage[]): Round[] {
       rounds = withResult(rounds, message.tool_call_id, {
         content: message.content,
         is_error: message.metadata.is_error ?? false,
-        duration_ms: message.metadata.performance?.response_time_ms,
+        duration_ms: message.metadata.performance?.response_time_ms ?? 0,
         sources: message.sources ?? [],
       });
     } else {
@@ -202,6 +202,9 @@ function addUsage(a: Usage, b: Usage): Usage {
     prompt_tokens: a.prompt_tokens + b.prompt_tokens,
     completion_tokens: a.completion_tokens + b.completion_tokens,
     total_tokens: a.total_tokens + b.total_tokens,
+    cached_tokens: a.cached_tokens + b.cached_tokens,
+    cache_write_tokens: a.cache_write_tokens + b.cache_write_tokens,
+    reasoning_tokens: a.reasoning_tokens + b.reasoning_tokens,
     cost: a.cost == null && b.cost == null ? null : (a.cost ?? 0) + (b.cost ?? 0),
     estimated: a.estimated || b.estimated,
   };

@@ -10,7 +10,7 @@ import {
   request,
   requestWithRetries,
 } from "./http.ts";
-import type { Agent, Attachment, Decision, Feedback, TurnState, Undone } from "./types.ts";
+import type { Agent, Decision, Feedback, Reply, TurnState, Undone } from "./types.ts";
 
 export interface TurnConnection extends Connection {
   /** The user's tokens for MCP servers, by server. They go with each start and each resume of a turn. */
@@ -80,7 +80,7 @@ export function uploadAttachment(
   connection: Connection,
   file: File,
   signal?: AbortSignal,
-): Promise<Attachment & { unread?: string | null }> {
+): Promise<Reply<"StoredAttachment">> {
   const path = `/v1/attachments?name=${encodeURIComponent(file.name)}`;
   // The gateway reads a document before it answers, for up to a minute.
   return request(connection, { method: "POST", path, body: file, waitSeconds: 60 }, signal);

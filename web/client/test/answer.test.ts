@@ -7,12 +7,13 @@ import {
   parseChunk,
   type StoredMessage,
   storedAnswer,
+  type Usage,
 } from "../src/index.ts";
 
 const stored = (fields: Partial<StoredMessage>) =>
   ({ role: "assistant", content: "", status: "done", metadata: {}, ...fields }) as StoredMessage;
 const usage = (total: number) => ({
-  token_usage: { prompt_tokens: total - 1, completion_tokens: 1, total_tokens: total },
+  token_usage: { prompt_tokens: total - 1, completion_tokens: 1, total_tokens: total } as Usage,
 });
 const call = (round: number): Chunk => ({
   type: "tool_call_start",
@@ -27,6 +28,7 @@ const result = (round: number, content: string): Chunk => ({
   name: "search",
   content,
   is_error: false,
+  duration_ms: 0,
   sources: [],
 });
 const fold = (...chunks: Chunk[]) => chunks.reduce(applyChunk, NO_ANSWER_YET);
