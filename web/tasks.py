@@ -84,7 +84,7 @@ def build_console() -> None:
 
 
 def generate_types() -> None:
-    """The result is not committed, so it cannot fall behind the gateway. The console's build does not need it."""
+    """The result is not committed, so it cannot fall behind the gateway. The console builds without it."""
     from gateway.app import create_app
     from shared.settings import Settings
 
