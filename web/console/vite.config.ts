@@ -10,8 +10,6 @@ export default defineConfig({
     emptyOutDir: true,
     // The page's policy allows no font at a data: address.
     assetsInlineLimit: 0,
-    // The layout engine for diagrams is the largest part, and loads only when an answer has one.
-    chunkSizeWarningLimit: 1700,
     rolldownOptions: { checks: { bundlerTimings: false, moduleLevelDirective: false } },
     license: { fileName: "licenses.md" },
   },

@@ -1,4 +1,5 @@
-import { memo, useMemo, useState } from "react";
+import { skipToken, useQuery } from "@tanstack/react-query";
+import { memo, useState } from "react";
 import { useOnDemand } from "../lib/onDemand.ts";
 import { Button } from "../ui/Button.tsx";
 import { CodeBlock } from "./CodeBlock.tsx";
@@ -6,10 +7,15 @@ import { CodeBlock } from "./CodeBlock.tsx";
 /** A Mermaid diagram as an image, in which nothing can run or be fetched whatever the model wrote. */
 export const Diagram = memo(function Diagram({ code }: { code: string }) {
   const { data: drawing } = useOnDemand("drawing", () => import("./drawing.ts"));
-  const image = useMemo(() => drawing?.draw(code), [drawing, code]);
+  const { data: image, isPending } = useQuery({
+    queryKey: ["diagram", code],
+    queryFn: drawing ? () => drawing.draw(code) : skipToken,
+    staleTime: "static",
+    refetchInterval: false,
+  });
   const [brokenImage, setBrokenImage] = useState<string>();
   const [showsText, setShowsText] = useState(false);
-  const drawn = image !== undefined && image !== brokenImage;
+  const drawn = image && image !== brokenImage;
   return (
     <figure className="diagram">
       {drawn && (
@@ -23,7 +29,7 @@ export const Diagram = memo(function Diagram({ code }: { code: string }) {
         </>
       )}
       {(showsText || !drawn) && <CodeBlock code={code} language="mermaid" growing={false} />}
-      {drawing && !drawn && <figcaption className="muted">This diagram cannot be drawn here.</figcaption>}
+      {!isPending && !drawn && <figcaption className="muted">This diagram cannot be drawn here.</figcaption>}
     </figure>
   );
 });

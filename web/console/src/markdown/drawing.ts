@@ -1,20 +1,19 @@
-import { renderMermaidSVG } from "beautiful-mermaid";
+import mermaid from "mermaid";
 
 /** Laying out a longer diagram would hold up the page. */
-const MOST_CHARACTERS = 4000;
-/** The theme's `--raised` and `--text`. An image is told the page's colour scheme, but not its variables. */
-const COLOURS = { bg: "light-dark(#ffffff, #232626)", fg: "light-dark(#1d2322, #e7e9e7)" };
+const MOST_CHARACTERS = 8000;
+/** An image is told the page's colour scheme, so it holds a drawing for each and shows one. */
+const STYLE =
+  ".dark { display: none } @media (prefers-color-scheme: dark) { .dark { display: inline } .light { display: none } }";
 
-/** An image's address for a Mermaid diagram, or nothing if it cannot be drawn. */
-export function draw(code: string): string | undefined {
-  if (code.length > MOST_CHARACTERS) return undefined;
-  try {
-    const svg = renderMermaidSVG(code, { ...COLOURS, padding: 16, transparent: true })
-      // An image can load no font, so it need not ask for one.
-      .replace(/@import url\(.*?\);/g, "")
-      .replace("<style>", "<style>svg { color-scheme: light dark }");
-    return `data:image/svg+xml,${encodeURIComponent(svg)}`;
-  } catch {
-    return undefined;
-  }
+/** An image's address for a Mermaid diagram, or null if Mermaid cannot read it. */
+export async function draw(code: string): Promise<string | null> {
+  if (code.length > MOST_CHARACTERS || !(await mermaid.parse(code, { suppressErrors: true }))) return null;
+  const light = await mermaid.render("light", code, { config: { theme: "redux-color" } });
+  const dark = await mermaid.render("dark", code, { config: { theme: "redux-dark-color" } });
+  const { width, height } = light;
+  const svg =
+    `<svg xmlns="http://www.w3.org/2000/svg" width="${width}" height="${height}" viewBox="0 0 ${width} ${height}">` +
+    `<style>${STYLE}</style><g class="light">${light.svg}</g><g class="dark">${dark.svg}</g></svg>`;
+  return `data:image/svg+xml,${encodeURIComponent(svg.toWellFormed())}`;
 }
