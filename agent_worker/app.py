@@ -13,6 +13,7 @@ from agent_worker.turn.context import WorkerContext
 from agent_worker.turn.history import terms_for
 from agent_worker.turn.publisher import Publisher
 from agent_worker.turn.supervisor import Supervisor
+from agent_worker.webhooks.delivery import deliver_webhooks, senders_for
 from shared.backends import open_backends
 from shared.background import every, in_background
 from shared.bus.turn_log import LogWriter
@@ -20,6 +21,7 @@ from shared.catalogue import Catalogues
 from shared.http import http_client
 from shared.limits.quotas import rules_json
 from shared.notes.indexer_client import IndexerClient
+from shared.outbox import subscribe_webhooks
 from shared.plugins.hooks import Hooks
 from shared.service import Service
 from shared.settings import Settings
@@ -30,6 +32,7 @@ from shared.turns.vault import Vault
 def create_app(settings: Settings) -> Service:
     vault = Vault(settings)
     hooks = Hooks(settings)
+    senders = senders_for(settings)
 
     @asynccontextmanager
     async def lifespan(app: Service) -> AsyncIterator[None]:
@@ -40,6 +43,7 @@ def create_app(settings: Settings) -> Service:
             open_toolbox(settings) as toolbox,
             http_client(settings) as http,
         ):
+            await subscribe_webhooks(backends.db, settings, drop_others=True)
             publisher = Publisher(LogWriter(backends.bus, settings.replay_seconds))
             terms = {name: terms_for(model, settings) for name, model in models.items()}
             limit_rules = rules_json(settings)
@@ -65,6 +69,7 @@ def create_app(settings: Settings) -> Service:
             background_tasks = (
                 every(1, publisher.probe),
                 run_jobs(app.state.context),
+                deliver_webhooks(backends, senders),
                 sweep.run(),
                 every(15, sweep.count_parked),
             )

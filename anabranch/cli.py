@@ -20,6 +20,7 @@ from anabranch.commands import (
     shares,
     support,
     users,
+    webhooks,
 )
 from anabranch.errors import CommandError
 from shared.errors import ApiError, StartupError
@@ -49,6 +50,7 @@ app.add_typer(credentials.app, name="credentials")
 app.add_typer(users.app, name="users")
 app.add_typer(orgs.app, name="orgs")
 app.add_typer(shares.app, name="shares")
+app.add_typer(webhooks.app, name="webhooks")
 
 
 def main() -> None:

@@ -17,6 +17,8 @@ from gateway.chats import message_routes
 from gateway.chats import routes as chat_routes
 from gateway.chats.ephemeral import erase_abandoned
 from gateway.console import mount_console
+from gateway.events import routes as event_routes
+from gateway.events.feeds import Feeds
 from gateway.fair_share import FairShare
 from gateway.files.transfers import Transfers
 from gateway.key_rotation import load_digest_key
@@ -35,12 +37,14 @@ from gateway.shares import routes as share_routes
 from gateway.state import Gateway
 from gateway.streaming.relay import Relay
 from gateway.support import inspection, replays
+from gateway.turns import listing as turn_listing
 from gateway.turns import routes as turn_routes
 from shared.backends import open_backends
 from shared.background import in_background
 from shared.catalogue import Catalogues
 from shared.http import http_client
 from shared.notes.indexer_client import IndexerClient
+from shared.outbox import subscribe_webhooks
 from shared.plugins.hooks import Hooks
 from shared.service import Service
 from shared.settings import Settings
@@ -51,6 +55,8 @@ ROUTERS = (
     native_routes.router,
     turn_routes.router,
     turn_routes.events_router,
+    turn_listing.router,
+    event_routes.router,
     attachment_routes.router,
     chat_routes.router,
     message_routes.router,
@@ -89,7 +95,9 @@ def create_app(settings: Settings) -> Service:
     @asynccontextmanager
     async def lifespan(app: Service) -> AsyncIterator[None]:
         async with open_backends(settings) as backends, http_client(settings) as http:
+            await subscribe_webhooks(backends.db, settings)
             relay = Relay(backends)
+            feeds = Feeds(backends.db, settings, relay.revocations)
             app.state.gateway = Gateway(
                 settings=settings,
                 catalogues=await Catalogues.open(backends.db, settings),
@@ -97,6 +105,7 @@ def create_app(settings: Settings) -> Service:
                 db=backends.db,
                 http=http,
                 relay=relay,
+                feeds=feeds,
                 fair_share=FairShare(settings, backends.db),
                 transfers=Transfers(settings, backends.db),
                 authenticator=Authenticator(settings, backends.db, http),
@@ -110,9 +119,17 @@ def create_app(settings: Settings) -> Service:
             app.needs = {"postgres": backends.check_postgres}
             # Without Redis turns still run, slowly. Taking every gateway out of service would be worse.
             app.uses = {"redis": backends.check_redis, "indexer": IndexerClient(settings, http).check}
-            app.drain = relay.drain
+
+            async def drain() -> None:
+                feeds.close_all()
+                await relay.drain()
+
+            app.drain = drain
             async with in_background(
-                *relay.background_tasks(), Sweep(backends).run(), erase_abandoned(backends)
+                *relay.background_tasks(),
+                *feeds.background_tasks(),
+                Sweep(backends).run(),
+                erase_abandoned(backends),
             ):
                 yield
 

@@ -9,6 +9,7 @@ import httpx
 from gateway.auth.authenticator import Authenticator, User
 from gateway.auth.turn_tokens import TurnTokens
 from gateway.digests import sent_digest
+from gateway.events.feeds import Feeds
 from gateway.fair_share import FairShare
 from gateway.files.transfers import Transfers
 from gateway.streaming.relay import Relay
@@ -32,6 +33,7 @@ class Gateway:
     db: Database
     http: httpx.AsyncClient
     relay: Relay
+    feeds: Feeds
     fair_share: FairShare
     transfers: Transfers
     authenticator: Authenticator

@@ -18,8 +18,8 @@ from shared.errors import NotFound
 from shared.events import Aborted, LastEvent, Reset, TurnWaiting, last_event
 from shared.turns.state import Status, empty_result, is_live
 
-# Selects the fields of a `Turn`. Its one parameter is `id`.
-TURN = select(
+# Selects the fields of a `Turn`.
+TURNS = select(
     *turns.c["id", "session_id", "status", "result", "error", "user_id", "attempt", "status_since"],
     func.coalesce(turns.c.waiting_for, func.jsonb_build_array()).label("calls"),
     turns.c.spec["agent"].astext.label("agent"),
@@ -34,7 +34,8 @@ TURN = select(
         chats.c.deleted_at,
         select(chat_messages.c.deleted_at).where(chat_messages.c.id == turns.c.answer_id).scalar_subquery(),
     ).label("deleted_at"),
-).where(turns.c.id == bindparam("id"), chats.c.id == turns.c.chat_id)
+).where(chats.c.id == turns.c.chat_id)
+TURN = TURNS.where(turns.c.id == bindparam("id"))
 
 
 @dataclass(slots=True, kw_only=True)

@@ -1,10 +1,15 @@
 """Emits events for webhooks and feeds. Those of turns, chats and budgets come from triggers instead."""
 
-from sqlalchemy import func, literal, select
+from sqlalchemy import delete, func, literal, select, text, true
+from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.columns import Json
+from shared.db.engine import Database
+from shared.db.event_tables import webhook_subscriptions
+from shared.db.tables import chats
 from shared.event_types import EventType
+from shared.settings import Settings
 
 
 async def emit(conn: AsyncConnection, type_: EventType, owner: str, **ids: object) -> None:
@@ -13,3 +18,28 @@ async def emit(conn: AsyncConnection, type_: EventType, owner: str, **ids: objec
     `owner` is an owner key. `ids` join the event's `data`, and must hold no user's text.
     """
     await conn.execute(select(func.emit_event_v1(type_, owner, literal(ids, Json))))
+
+
+async def emit_chat_changed(conn: AsyncConnection, chat_id: int) -> None:
+    """Emits `chat.changed` for a change that leaves the chat's own row as it is, and so fires no trigger."""
+    ids = func.jsonb_build_object("chat_id", chats.c.uid)
+    await conn.execute(
+        select(func.emit_event_v1("chat.changed", chats.c.user_id, ids)).where(chats.c.id == chat_id)
+    )
+
+
+async def subscribe_webhooks(db: Database, settings: Settings, *, drop_others: bool = False) -> None:
+    """Tells Postgres which events the configured webhooks want, so that it stores those and no others.
+
+    Workers, which deliver them, pass `drop_others` to end the subscriptions of webhooks that were removed.
+    """
+    is_replaced = true() if drop_others else webhook_subscriptions.c.webhook.in_(settings.webhooks)
+    rows = [
+        {"type": type_, "webhook": name} for name, each in settings.webhooks.items() for type_ in each.types
+    ]
+    async with db.transaction() as conn:
+        # Services start side by side. This lock makes them take turns, and holds up no reader.
+        await conn.execute(text("LOCK webhook_subscriptions IN EXCLUSIVE MODE"))
+        await conn.execute(delete(webhook_subscriptions).where(is_replaced))
+        if rows:
+            await conn.execute(insert(webhook_subscriptions), rows)

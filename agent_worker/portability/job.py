@@ -16,6 +16,7 @@ from shared.chats import Failure
 from shared.db.engine import Database
 from shared.db.tables import job_pieces, jobs
 from shared.jobs import JobKind, Progress
+from shared.outbox import emit
 from shared.settings import Settings
 
 STEP_SECONDS = 300
@@ -108,5 +109,8 @@ async def end_job(
         ended_at=func.now(),
         expires_at=func.now() + timedelta(seconds=settings.job_keep_seconds),
     )
-    if (await conn.execute(ended)).rowcount and size is None:
+    if not (await conn.execute(ended)).rowcount:
+        return
+    await emit(conn, "job.failed" if failure else "job.done", claim.user_id, job_id=claim.id, kind=claim.kind)
+    if size is None:
         await conn.execute(delete(job_pieces).filter_by(job_id=claim.id))

@@ -12,6 +12,7 @@ from gateway.chats.store import remake_title, still_in_bin, too_late
 from shared.chats.tree import walk_down
 from shared.db.tables import chat_messages, chats
 from shared.errors import Conflict, Invalid
+from shared.outbox import emit_chat_changed
 
 _message = chat_messages.c
 # The same table, for a subquery within a statement on it.
@@ -76,3 +77,4 @@ async def _settle_versions(
     if on_active_path:
         await _move_leaf_below(conn, chat, session.parent_id)
     await remake_title(conn, chat, session.parent_id)
+    await emit_chat_changed(conn, chat.id)

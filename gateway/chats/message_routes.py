@@ -18,6 +18,7 @@ from shared.chats import MessageView
 from shared.chats.views import Feedback, Rating
 from shared.db.tables import chat_messages, feedback
 from shared.errors import Invalid
+from shared.outbox import emit, emit_chat_changed
 
 router = api_router("messages")
 
@@ -96,9 +97,13 @@ async def put_feedback(
         set_=columns | {"rated_at": func.now()},
     )
     async with gateway.db.transaction() as conn:
-        await own_session(conn, user.id, message_id, lock=True)
+        chat, _ = await own_session(conn, user.id, message_id, lock=True)
         if not await conn.scalar(put.returning(feedback.c.message_id)):
             raise Invalid("not_an_answer", "Only a message whose role is `assistant` can be rated.")
+        turn_id = await conn.scalar(select(chat_messages.c.turn_id).where(chat_messages.c.uid == message_id))
+        ids = {"chat_id": chat.uid, "turn_id": turn_id, "message_id": message_id}
+        await emit(conn, "feedback.created", user.id, **ids, rating=given.rating)
+        await emit_chat_changed(conn, chat.id)
     _RATINGS_GIVEN.labels(given.rating).inc()
     return given
 
@@ -107,6 +112,7 @@ async def put_feedback(
 async def delete_feedback(gateway: CurrentGateway, user: CurrentUser, message_id: UUID) -> None:
     """Take back a message's rating and comment. Harmless to repeat."""
     row_id = select(chat_messages.c.id).where(chat_messages.c.uid == message_id).scalar_subquery()
-    async with gateway.db.connection() as conn:
-        await own_session(conn, user.id, message_id)
+    async with gateway.db.transaction() as conn:
+        chat, _ = await own_session(conn, user.id, message_id)
         await conn.execute(delete(feedback).where(feedback.c.message_id == row_id))
+        await emit_chat_changed(conn, chat.id)

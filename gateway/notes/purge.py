@@ -18,6 +18,7 @@ from shared.db.tables import chat_messages, chats, summaries, turns
 from shared.jobs import discard_exports_of_message
 from shared.notes.paths import NoteLocation
 from shared.notes.reading import is_at
+from shared.outbox import emit_chat_changed
 from shared.owners import name_of, org_of
 from shared.turns.calls import prefixed_name
 
@@ -85,6 +86,7 @@ async def _erase_from_chat(conn: AsyncConnection, chat_id: int, user_id: str, pa
         first = min(message.id for message in messages)
         await discard_exports_of_message(conn, user_id, first)
         await erase_copies(conn, chat_id)
+        await emit_chat_changed(conn, chat_id)
         later = select(chat_messages.c.id).where(in_chat, chat_messages.c.id >= first)
         await conn.execute(delete(summaries).where(summaries.c.message_id.in_(later)))
 

@@ -6,6 +6,7 @@ from sqlalchemy import ARRAY, BigInteger, Insert, exists, func, literal, null, s
 
 from indexer.catalog import Catalog, Collection
 from indexer.keywords import passage_keywords, searchable
+from indexer.pipeline.announcing import announce_settled
 from indexer.pipeline.editions import serve_if_ready
 from indexer.pipeline.queue import TaskBatch
 from indexer.reader import import_caps
@@ -68,10 +69,12 @@ class Points:
         if points:
             await self._store.upsert(collection.name, points)
         async with self._db.transaction(seconds=120) as conn:
-            await batch.finish(conn)
+            is_finished = await batch.finish(conn)
             # A chunk that was deleted meanwhile may have been dropped before its point was written.
             await conn.execute(drop_orphans(batch.ids))
             await serve_if_ready(conn, batch.note_ids)
+            if is_finished:
+                await announce_settled(conn, batch.note_ids)
 
     async def drop(self, batch: TaskBatch) -> None:
         for collection in (await self._catalog.refresh()).values():

@@ -12,6 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from indexer.files.chunking import paged_chunks
 from indexer.files.readers import read_file_at
+from indexer.pipeline.announcing import announce_settled
 from indexer.pipeline.editions import add_edition
 from indexer.pipeline.queue import TaskBatch
 from indexer.reader import ReaderProcess
@@ -112,6 +113,7 @@ class Preparer:
             if now.id == revision.id:
                 stale_seconds = self._settings.stale_chunk_seconds
                 await add_edition(conn, note_id, chunks, stale_seconds, is_first=now.edition == 0)
+            await announce_settled(conn, [note_id])
 
     async def close(self) -> None:
         await self._reader.close()
@@ -137,7 +139,8 @@ class Preparer:
     async def _skip(self, batch: TaskBatch) -> None:
         """Finishes, without doing it, a task whose note was deleted or replaced after the task was queued."""
         async with self._db.transaction() as conn:
-            await batch.finish(conn)
+            if await batch.finish(conn):
+                await announce_settled(conn, batch.note_ids)
 
     async def _give_up(self, batch: TaskBatch, revision_id: UUID, cause: str) -> None:
         """Marks the note as failed. Its existing chunks, from an earlier successful read, stay searchable."""
@@ -158,6 +161,7 @@ class Preparer:
             if now.indexed_revision not in (None, now.revision):
                 cause += f" Search still finds revision {now.indexed_revision}."
             await conn.execute(update(notes).where(notes.c.id == note_id).values(error=cause))
+            await announce_settled(conn, [note_id])
         log.info("note_failed", note_id=note_id)
 
 

@@ -19,6 +19,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from indexer.embedding.budget import OverBudget
 from indexer.embedding.embedder import EmbedderError
+from indexer.pipeline.announcing import announce_settled
 from indexer.pipeline.editions import serve_if_ready
 from shared.background import cancel_all, every
 from shared.db.engine import Database
@@ -206,6 +207,7 @@ class TaskQueue:
             if await batch.finish(conn):
                 await conn.execute(update(notes).where(notes.c.id.in_(batch.note_ids)).values(error=error))
                 await serve_if_ready(conn, batch.note_ids)
+                await announce_settled(conn, batch.note_ids)
 
     async def _keep_renewing(self, batch: TaskBatch) -> None:
         await asyncio.sleep(self._lease_seconds / 3)

@@ -39,7 +39,11 @@ ROUTES = {
     "PUT /v1/users/{user_id}/limits": [{"tokens_per_day": 0}],
     "GET /v1/orgs/{org}/limits": NO_BODY,
     "PUT /v1/orgs/{org}/limits": [{"tokens_per_day": 0}],
+    "GET /v1/events": NO_BODY,
+    "GET /v1/webhook-deliveries": NO_BODY,
+    "POST /v1/webhook-deliveries/{delivery_id}/retry": NO_BODY,
     # Turns
+    "GET /v1/turns": NO_BODY,
     "POST /v1/turns": [
         {"message": "hi", "chat_id": "{chat_id}"},
         {"message": "hi", "attachments": ["{attachment_id}"]},
@@ -155,12 +159,15 @@ FOR_ADMINS = {
     "DELETE /v1/shares/{share_id}",
     "GET /v1/turns/{turn_id}/requests",
     "POST /v1/replays",
+    "POST /v1/webhook-deliveries/{delivery_id}/retry",
 }
 # The reads that not even an organisation's admin may make.
-FOR_THE_OPERATOR = {"GET /v1/orgs"}
+FOR_THE_OPERATOR = {"GET /v1/orgs", "GET /v1/webhook-deliveries"}
 
 # A route that has such a query parameter is always sent it.
 ALWAYS = {"path": "{path}", "q": SECRET, "name": "a.txt"}
+# As is each of these routes, its own.
+REQUIRED = {"GET /v1/turns": {"status": "waiting"}}
 # And each set of these that it has, one set at a time.
 IN_TURN = [
     {"deleted": True},

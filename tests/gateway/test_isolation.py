@@ -50,6 +50,7 @@ class Route:
     def requests(self, things):
         """Gives the arguments of each request that tries this route on the things."""
         always = {name: value for name, value in cases.ALWAYS.items() if name in self.parameters}
+        always |= cases.REQUIRED.get(str(self), {})
         queries = [always | each for each in [{}, *cases.IN_TURN] if each.keys() <= self.parameters]
         paths = dict.fromkeys([self.path, self.path.replace("{path}", f"@org/{SHARED}.md")])
         return [
@@ -102,7 +103,7 @@ async def world(new_settings, embeddings_server, tmp_path_factory):  # noqa: F81
         model, stacks = await held.enter_async_context(ScriptedModel()), []
         for _ in range(2):
             settings = stack_settings(model) | embeddings_server.settings | {"jwt_org_claim": "org_id"}
-            settings |= {"credentials_key": "k" * 32, "org_model_urls": [model.url]}
+            settings |= {"credentials_key": "k" * 32, "org_model_urls": [model.url], "feed_seconds": 0.01}
             settings = await new_settings(**settings, data_dir=tmp_path_factory.mktemp("data"))
             stacks.append(stack := await held.enter_async_context(Stack(settings)))
             await stack.add_gateway()

@@ -6,7 +6,7 @@ import pytest
 
 @pytest.mark.slow
 async def test_schemathesis_finds_no_server_error(new_stack, model, tmp_path):
-    stack = await new_stack(user_turns_per_minute=10_000)
+    stack = await new_stack(user_turns_per_minute=10_000, feed_seconds=0.01)
     model.respond = lambda body: "ok"
     user = stack.user(admin=True)
     await user.ask("something to find")

@@ -105,7 +105,7 @@ async def all_rows(stack):
     """Gives every row of the database as its table and its JSON, less what changes by itself."""
     rows, changing = set(), "'lease_until' - 'last_seen_at'"
     for (table,) in await stack.sql.fetch("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"):
-        if table not in ("index_leader", "last_sweep", "note_collections", "workers"):
+        if table not in ("feeds", "index_leader", "last_sweep", "note_collections", "workers"):
             found = await stack.sql.fetch(f"SELECT (to_jsonb(t) - {changing})::text FROM {table} t")
             rows |= {(table, row) for (row,) in found}
     return rows

@@ -1,7 +1,8 @@
 -- Accepts a turn from any protocol: it locks, checks, and stores the question and the queued or held turn.
 --
 -- `given` is a `_NewTurn` of shared/accepting/accept.py. The result is a `_StoredTurn` there, or else an object whose
--- `refusal` names the check that failed. Every check comes before the first write, so a refusal stores nothing.
+-- `refusal` names the check that failed. Every check comes before the first write, so a refusal stores nothing
+-- but the event `budget.reached`.
 -- `owner_check` is the setting of shared/db/owner_check.py, or null in a transaction, which has set that itself.
 CREATE FUNCTION accept_turn_v1(owner_key text, given jsonb, limit_rules jsonb, owner_check text) RETURNS jsonb
 LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
@@ -94,6 +95,7 @@ BEGIN
     WHERE used - (name = 'live_turns' AND if_busy = 'interrupt' AND live_turn IS NOT NULL)::integer >= "limit"
     ORDER BY "limit" = 0 DESC, resets_at DESC NULLS LAST, whole_org LIMIT 1;
     IF FOUND THEN
+        PERFORM announce_budgets_v1(owner_key, limit_rules);
         RETURN jsonb_build_object('refusal', 'limit', 'quota', quota);
     END IF;
 

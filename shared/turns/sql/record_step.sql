@@ -51,6 +51,8 @@ BEGIN
                 (opening -> 'prompt_tokens')::integer, (opening ->> 'cost')::float8,
                 (opening ->> 'agent_version')::integer, opening ->> 'agent_source', (opening -> 'own_model')::boolean
             ) ON CONFLICT DO NOTHING;
+        ELSE
+            PERFORM announce_budgets_v1(payer, limit_rules);
         END IF;
     END IF;
     IF step ? 'withdrawing' THEN

@@ -1,0 +1,1 @@
+"""Delivers the outbox of events to webhooks."""

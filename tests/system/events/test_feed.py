@@ -1,0 +1,112 @@
+from uuid import uuid4
+
+from tests.agent_worker.agents.helpers import approval, decide
+from tests.support.proxy import Link
+from tests.support.waiting import eventually
+from tests.system.events.helpers import feed_of, operator_of, waiting_turn
+
+
+async def test_a_feed_on_another_gateway_has_its_own_users_events_in_order(stack, model):
+    user, namesake = stack.user("ada", org=uuid4().hex), stack.user("ada", org=uuid4().hex)
+    async with feed_of(user.at(stack.gateways[1].url)) as feed, feed_of(namesake) as other_feed:
+        turn = await waiting_turn(user, model)
+        await decide(user, turn["id"], approval(turn["calls"][0]))
+        await eventually(lambda: any(event["type"] == "turn.done" for event in feed.events))
+        of_turn = [event for event in feed.events if event["data"].get("turn_id") == turn["id"]]
+        assert [event["type"] for event in of_turn] == ["turn.started", "turn.waiting", "turn.done"]
+        assert {event["data"]["chat_id"] for event in feed.events} == {turn["chat_id"]}
+
+        own = await namesake.post("/v1/chats")
+        await eventually(lambda: other_feed.events)
+        assert [event["data"]["chat_id"] for event in other_feed.events] == [own["id"]]
+
+
+async def test_every_change_to_a_chat_is_announced(user, model):
+    first = await user.ask("one")
+    await user.edit(first.question_id, "two")
+    chat, question = f"/v1/chats/{first.chat_id}", f"/v1/messages/{first.question_id}"
+    rating = f"/v1/messages/{first.answer_id}/feedback"
+    waiting = await waiting_turn(user, model)
+    async with feed_of(user) as feed:
+        for method, path, body in (
+            ("PATCH", chat, {"title": "Mine"}),
+            # This message is not on the active path.
+            ("DELETE", question, None),
+            ("POST", f"{question}/restore", None),
+            ("POST", f"{question}/activate", None),
+            ("PUT", rating, {"rating": "up"}),
+            ("DELETE", rating, None),
+            ("DELETE", chat, None),
+            ("POST", f"{chat}/restore", None),
+            ("DELETE", f"{chat}?purge=true", None),
+        ):
+            await user.call(method, path, json=body)
+            await feed.next("chat.changed", chat_id=first.chat_id)
+
+        held = await user.post(
+            "/v1/turns", message="x", chat_id=waiting["chat_id"], if_busy="queue", stream=False
+        )
+        await eventually(lambda: feed.events)
+        assert [event["type"] for event in feed.events] == ["chat.changed"]
+        await user.abort(waiting["id"])
+        await feed.next("turn.started", turn_id=held["id"])
+
+
+async def test_a_user_has_few_feeds_across_gateways_and_nothing_is_stored_without_one(stack, user):
+    async with feed_of(user), feed_of(user.at(stack.gateways[1].url)):
+        assert await user.refusal("GET", "/v1/events") == (429, "feed_limit")
+    await eventually(lambda: stack.sql.fetchval("SELECT NOT EXISTS (SELECT FROM feeds)"))
+    count = "SELECT last_value, is_called FROM feed_events_id_seq"
+    before = await stack.sql.fetchrow(count)
+    await user.ask("hi")
+    assert await stack.sql.fetchrow(count) == before
+
+
+async def test_a_feed_closes_when_its_user_is_disabled(stack, user):
+    async with feed_of(user) as feed:
+        await (await operator_of(stack)).call("PATCH", f"/v1/users/{user.id}", json={"disabled": True})
+        await feed.closed()
+    assert await user.refusal("GET", "/v1/events") == (403, "user_disabled")
+
+
+async def test_a_feed_closes_when_its_backlog_is_full_and_when_its_gateway_stops(stack, user):
+    gateway = await stack.add_gateway(feed_backlog=2)
+    stack.gateways.remove(gateway)
+    async with feed_of(user.at(gateway.url)) as feed:
+        three_chats = "SELECT create_chat_v1($1, NULL, NULL, '', NULL) FROM generate_series(1, 3)"
+        await stack.sql.execute(three_chats, user.id)
+        await feed.closed()
+    async with feed_of(user.at(gateway.url)) as feed:
+        await gateway.stop()
+        await feed.closed()
+
+
+async def test_a_feed_closes_when_postgres_is_lost(stack, user):
+    async with Link(stack.settings.database_url) as link:
+        gateway = await stack.add_gateway(database_url=link.url)
+        stack.gateways.remove(gateway)
+        async with feed_of(user.at(gateway.url)) as feed:
+            link.cut()
+            await feed.closed()
+        await gateway.stop()
+
+
+async def test_waiting_turns_are_listed_for_their_user_and_by_ids_for_an_admin(stack, model):
+    org = uuid4().hex
+    user, admin, outsider = stack.user(org=org), stack.user(admin=True, org=org), stack.user(org=uuid4().hex)
+    await user.ask("this one has ended")
+    first, second, _ = [await waiting_turn(each, model) for each in (user, user, outsider)]
+
+    async def waiting(caller, **params):
+        return await caller.get("/v1/turns", status="waiting", **params)
+
+    page = await waiting(user, limit=1)
+    found = page["items"] + (await waiting(user, cursor=page["next_cursor"]))["items"]
+    assert [(each["id"], each["calls"]) for each in found] == [(t["id"], t["calls"]) for t in (first, second)]
+    assert (await waiting(admin))["items"] == []
+    assert await user.refusal("GET", "/v1/turns?status=waiting&all=true") == (403, "admin_only")
+
+    await user.abort(first["id"])
+    ids = [{"id": second["id"], "chat_id": second["chat_id"], "user_id": user.id, "org": org}]
+    assert (await waiting(admin, all=True))["items"] == ids
+    assert (await waiting(await operator_of(stack), all=True, org=org))["items"] == ids
