@@ -148,3 +148,17 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "300 notes wait for the index, and the backlog is not shrinking."}
+
+  - name: one webhook that fails now and then, and one that stays down
+    interval: 1m
+    input_series:
+      - {series: 'anabranch_webhook_oldest_pending_seconds{webhook="flaky", instance="a"}', values: 0+60x10 0+60x10}
+      - {series: 'anabranch_webhook_oldest_pending_seconds{webhook="down", instance="a"}', values: 0+60x21}
+      - {series: 'anabranch_webhook_oldest_pending_seconds{webhook="down", instance="b"}', values: 0+60x21}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: AnabranchWebhookBehind}
+      - eval_time: 20m
+        alertname: AnabranchWebhookBehind
+        exp_alerts:
+          - exp_labels: {severity: warning, webhook: down}
+            exp_annotations: {summary: The webhook down has a delivery that is over 15 minutes late.}

@@ -101,6 +101,14 @@ groups:
         annotations:
           summary: "{{ $value }} notes wait for the index, and the backlog is not shrinking."
 
+      - alert: AnabranchWebhookBehind
+        # Every worker reports the whole deployment's figure.
+        expr: max by (webhook) (anabranch_webhook_oldest_pending_seconds) > 900
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The webhook {{ $labels.webhook }} has a delivery that is over 15 minutes late.
+
       - alert: AnabranchTokenSurge
         expr: |
           sum by (model) (increase(anabranch_tokens_total[1h])) > 1e6

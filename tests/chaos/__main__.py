@@ -35,6 +35,7 @@ from tests.chaos.faults import Faults
 from tests.chaos.load import AGENTS, Load
 from tests.chaos.payments import Bank
 from tests.chaos.takeovers import record_takeovers, report_takeovers
+from tests.chaos.webhooks import WEBHOOK_TIMES, FlakyReceiver
 from tests.support.processes import Cluster
 from tests.support.scripted_model import ScriptedModel
 from tests.support.stack import stack_settings
@@ -85,12 +86,13 @@ async def run(options, folder):
         await record_takeovers(postgres.url)
         model = await stack.enter_async_context(ScriptedModel())
         bank = await stack.enter_async_context(Bank().running())
-        settings = stack_settings(model) | stores
+        receiver = await stack.enter_async_context(FlakyReceiver(options.seed))
+        settings = stack_settings(model) | WEBHOOK_TIMES | stores
         settings |= {"keep_alive_seconds": 1, "user_turns_per_minute": 10_000}
         settings |= {"jwt_org_claim": "org_id", "metrics_token": METRICS_TOKEN}
         settings |= {} if options.planned else HURRIED
         command = ("tests.chaos.sabotaged", options.without) if options.without else ("anabranch",)
-        (folder / "anabranch.toml").write_text(PRICES + AGENTS + bank.settings)
+        (folder / "anabranch.toml").write_text(PRICES + AGENTS + bank.settings + receiver.toml("app"))
         cluster = await stack.enter_async_context(Cluster(folder, command, **settings))
         await cluster.start("gateway", "gateway", "worker", "worker", "indexer")
 
@@ -118,7 +120,7 @@ async def run(options, folder):
         # A turn whose gateway was killed has no client left to wait for its end.
         await eventually(partial(sql.fetchval, NONE_IS_LIVE), seconds=60)
         violations = await check_metrics(cluster, load, faults, sql)
-        violations += load.violations + faults.violations
+        violations += load.violations + faults.violations + await receiver.find_violations(sql)
         redis_servers = [redis, *(await events.primaries() if options.cluster else ())]
         others = await stored_turns(sql)
         violations += await find_violations(
