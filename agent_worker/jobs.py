@@ -9,7 +9,7 @@ from agent_worker.arq_worker import run_arq_worker
 from agent_worker.portability.runner import JobRunner
 from agent_worker.purge import purge_bin
 from agent_worker.replay.job import run_replay
-from agent_worker.retention import erase_idle_chats
+from agent_worker.retention import Place, erase_idle_chats
 from agent_worker.turn.context import WorkerContext
 from agent_worker.turn.lease import forget_old_workers
 from agent_worker.webhooks.queue import forget_old_events
@@ -36,9 +36,10 @@ async def purge(ctx: dict[Any, Any], *_args: Any, **_kwargs: Any) -> None:
     await ctx["runner"].remove_expired()
 
 
-async def apply_retention(ctx: dict[Any, Any], *_args: Any, **_kwargs: Any) -> None:
-    if await erase_idle_chats(ctx["backends"], _RETENTION_SECONDS):
-        await ctx["redis"].enqueue_job("apply_retention")
+async def apply_retention(ctx: dict[Any, Any], *start: Any, **_kwargs: Any) -> None:
+    """Erases idle chats for a while, and queues a job that goes on from where this one stopped."""
+    if place := await erase_idle_chats(ctx["backends"], _RETENTION_SECONDS, Place(*start)):
+        await ctx["redis"].enqueue_job("apply_retention", *place)
 
 
 async def run_job(ctx: dict[Any, Any], *_args: Any, **_kwargs: Any) -> None:

@@ -26,6 +26,9 @@ JOB_SECONDS = Histogram(
     "anabranch_job_seconds", "A run of an export or an import.", ["kind"], buckets=(1, 10, 60, 600, 3600)
 )
 RETENTION_ERASED = Counter("anabranch_retention_erased_chats", "Chats erased for having been idle too long.")
+ERASURES_FAILED = Counter(
+    "anabranch_erasures_failed", "Chats that were due to be erased and were left after an error.", ["cause"]
+)
 
 
 def start_at_zero(model: str, fallbacks: list[str], *, priced: bool) -> None:

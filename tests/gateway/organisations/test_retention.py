@@ -3,10 +3,13 @@
 import asyncio
 from contextlib import asynccontextmanager
 
+import pytest
 from prometheus_client import REGISTRY
 
 from agent_worker import jobs, retention
+from agent_worker.purge import purge_bin
 from agent_worker.retention import erase_idle_chats
+from tests.gateway.support.helpers import lines_of, share, start_replay
 from tests.support.belongings import SECRET, all_rows, furnish
 from tests.support.waiting import eventually
 
@@ -126,3 +129,47 @@ async def test_a_chat_whose_user_comes_back_during_its_batch_is_kept(stack, monk
     monkeypatch.setattr(retention, "chats_at_rest", overtaken)
     await erase_idle_chats(backends_of(stack), 60)
     assert await chats_of(user) == {kept}
+
+
+async def test_retention_reaches_inspections_and_the_files_of_replays(stack):
+    user, admin = stack.user(org="replaying"), stack.user(admin=True, org="replaying")
+    old, recent = await user.ask("long forgotten"), await user.ask("recent")
+    for turn in (old, recent):
+        await share(user, turn)
+    job = await start_replay(admin, [old, recent])
+    assert len(await lines_of(admin, job)) == 2
+
+    await keep_for(stack, "replaying", 1)
+    await idle_for(stack, 2, old.chat_id)
+    await erase_idle_chats(backends_of(stack), 60)
+
+    assert [line["question"] for line in await lines_of(admin, job)] == ["recent"]
+    assert (await admin.refusal("GET", f"/v1/turns/{old.turn_id}/requests"))[0] == 404
+    assert [table for table, row in await all_rows(stack) if "long forgotten" in row] == []
+
+
+@pytest.mark.parametrize("cause", ["retention", "bin"])
+async def test_a_chat_that_cannot_be_erased_holds_up_no_other(stack, cause):
+    ada, bob = (stack.user(name, org=f"stuck-{cause}") for name in ("ada", "bob"))
+    made = [(ada, await idle_chat(stack, ada, days)) for days in (5, 4, 3)]
+    made.append((bob, await idle_chat(stack, bob, 3)))
+    stuck, chat_ids = made[0][1], [chat_id for _, chat_id in made]
+    failures = ("anabranch_erasures_failed_total", {"cause": cause})
+    counted = REGISTRY.get_sample_value(*failures) or 0
+    await stack.sql.execute("CREATE TABLE obstacle (chat bigint REFERENCES chats)")
+    try:
+        await stack.sql.execute("INSERT INTO obstacle SELECT id FROM chats WHERE uid = $1", stuck)
+        if cause == "bin":
+            for user, chat_id in made:
+                await user.delete(f"/v1/chats/{chat_id}")
+            await purge_bin(backends_of(stack).db, bin_days=0)
+        else:
+            await keep_for(stack, f"stuck-{cause}", 1)
+            # As in a chain of jobs, each of which has time for one batch.
+            place = None
+            while place := await erase_idle_chats(backends_of(stack), 0, place):
+                pass
+    finally:
+        await stack.sql.execute("DROP TABLE obstacle")
+    left = await stack.sql.fetch("SELECT uid::text FROM chats WHERE uid = ANY ($1)", chat_ids)
+    assert ([row["uid"] for row in left], REGISTRY.get_sample_value(*failures)) == ([stuck], counted + 1)
