@@ -10,7 +10,9 @@ from gateway.auth import keys
 from gateway.bodies import JsonObject
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, org_in_reach, require_admin
+from shared.db.user_lock import user_transaction
 from shared.errors import NotFound
+from shared.owners import owner_key
 
 router = api_router("keys")
 
@@ -38,7 +40,9 @@ async def create_key(
     """Makes an API key for a user in the admin's organisation. No later reply shows the key."""
     require_admin(user, "make an API key")
     org = org_in_reach(user, org)
-    async with gateway.db.transaction() as conn:
+    owner = owner_key(body.user, org)
+    async with user_transaction(gateway.db, owner) as conn:
+        await keys.make_room_for_key(conn, owner, gateway.settings.user_keys)
         key = await keys.create_key(
             conn, body.user, body.admin, org, actor=user.id, label=body.name, seconds=body.expires_in
         )

@@ -15,6 +15,7 @@ from shared.db.owner_check import admit_owner
 from shared.db.owner_columns import name_in
 from shared.db.rows import Row, from_row
 from shared.db.tables import api_keys
+from shared.errors import Conflict
 from shared.owners import name_of, owner_key
 from shared.text import clean
 
@@ -70,6 +71,19 @@ async def create_key(
         conn, actor, "key.create_admin" if admin else "key.create", f"{key[:_ID_LENGTH]} for {name}", org=org
     )
     return key
+
+
+async def make_room_for_key(conn: AsyncConnection, user_id: str, most: int) -> None:
+    """Deletes the expired keys of a user who has `most` keys, and raises `Conflict` if that frees no place.
+
+    The caller holds the user's lock.
+    """
+    count = select(func.count()).where(_key.user_id == user_id)
+    if (held := (await conn.execute(count)).scalar_one()) >= most:
+        held -= (await conn.execute(delete(api_keys).where(_key.user_id == user_id, ~_IS_LIVE))).rowcount
+    if held >= most:
+        message = f"A user may have {most:,} keys. Revoke one first."
+        raise Conflict("too_many_keys", message, setting="ANABRANCH_USER_KEYS")
 
 
 async def find_key(conn: AsyncConnection, key: str) -> Row | None:

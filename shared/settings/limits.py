@@ -94,6 +94,8 @@ class Limits(SettingsGroup):
     """Maximum number of turns that one user may start in any minute."""
     user_tokens_per_day: PositiveInt = 5_000_000
     """Token quota per user and UTC day for answers, summaries and paid embeddings, checked on each call."""
+    user_keys: PositiveInt = 100
+    """Maximum number of unexpired API keys that one user may be given through the API."""
     max_org_models: PositiveInt = 50
     """Maximum number of models that one organisation may add."""
     max_org_model_bytes: PositiveInt = 8 * KIB

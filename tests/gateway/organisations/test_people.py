@@ -163,6 +163,20 @@ async def test_an_admin_manages_the_keys_of_their_own_organisation_alone(stack, 
     assert {("boss", "key.create", target), ("dee", "key.revoke", target)} <= set(await audited(boss))
 
 
+async def test_a_user_has_a_limited_number_of_keys_of_which_expired_ones_make_room(new_stack):
+    stack = await new_stack(workers=0, jwt_org_claim="org_id", user_keys=2)
+    boss, body = stack.user("boss", admin=True, org="acme"), {"user": "ada"}
+    replies = await asyncio.gather(*(boss.request("POST", "/v1/keys", json=body) for _ in range(5)))
+    assert sorted(reply.status_code for reply in replies) == [201, 201, 409, 409, 409]
+    assert await boss.refusal("POST", "/v1/keys", json=body) == (409, "too_many_keys")
+    await keyed(boss, "bob")
+
+    expired, kept = await listed(boss, "/v1/keys", "id", user="ada")
+    await stack.sql.execute("UPDATE api_keys SET expires_at = now() WHERE id = $1", expired)
+    new = await boss.post("/v1/keys", **body)
+    assert await listed(boss, "/v1/keys", "id", user="ada") == [kept, new["id"]]
+
+
 async def test_a_key_stops_working_when_it_expires(stack, org, boss, model):
     ada = await keyed(boss, "ada", expires_in=3600)
     model.script(["before", asyncio.Event()])
