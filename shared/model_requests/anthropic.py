@@ -7,7 +7,7 @@ import anthropic
 import msgspec
 
 from shared.chats import Attachment, Message
-from shared.model_requests.request import Request, ToolDefinition
+from shared.model_requests.request import Request, ToolDefinition, wire_arguments
 from shared.model_requests.writing import (
     WireIds,
     history_for,
@@ -153,7 +153,12 @@ def _messages(history: list[Message], model: ModelSettings) -> list[Json]:
 def _assistant_blocks(message: Message, state: list[Json], ids: WireIds) -> list[Json]:
     """Returns an assistant message's content blocks. If it has thinking, they are the original ones."""
     calls: list[Json] = [
-        {"type": "tool_use", "id": ids.for_call(call), "name": wire_name(call), "input": call.arguments}
+        {
+            "type": "tool_use",
+            "id": ids.for_call(call),
+            "name": wire_name(call),
+            "input": msgspec.Raw(wire_arguments(call)),
+        }
         for call in message.calls
     ]
     text = "".join(block["text"] for block in state if block["type"] == "text")

@@ -65,7 +65,7 @@ class Request:
 
 def wire_arguments(call: ToolCall) -> str:
     """Returns a tool call's arguments as the JSON text that a request holds."""
-    # Postgres reorders keys. Sorted, a call has the same bytes before and after it is stored.
+    # Postgres reorders keys. Sorted, a call is the same before and after it is stored, as prompt caches need.
     return msgspec.json.encode(call.arguments, order="sorted").decode()
 
 

@@ -97,6 +97,15 @@ def test_the_judge_refuses_what_the_sdk_does_not_name():
 
 
 @both
+async def test_a_call_is_sent_alike_whatever_order_its_keys_were_stored_in(server, api):
+    for arguments in ({"bb": {"y": 1, "x": 2}, "c": 3}, {"c": 3, "bb": {"x": 2, "y": 1}}):
+        said = Message("assistant", [ToolCall("c1", "current_time", arguments)])
+        await play(server, api, ["Noon."], said, *results_of(said))
+    before, after = map(json.dumps, server.bodies)
+    assert before == after
+
+
+@both
 async def test_a_reply_arrives_whole(server, api):
     steps = [Think("first"), Think("second"), "One \ud83d\ude00 go", Call("current_time", {"a": 1}, id="c1")]
     asked = await play(server, api, steps)
