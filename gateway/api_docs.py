@@ -22,6 +22,12 @@ _EXAMPLE_BODIES: dict[tuple[str, str], dict[str, Any]] = {
     ("post", "/v1/chats/{chat_id}/shares"): {"audience": "org", "expires_in": 86400},
     ("put", "/v1/agents/{name}"): {"description": "Knows rivers", "prompt": "You are a hydrologist."},
     ("post", "/v1/agents/{name}/publish"): {"version": 1},
+    ("put", "/v1/models/{name}"): {
+        "id": "mistral-large-latest",
+        "base_url": "https://api.mistral.ai/v1",
+        "api_key": "THE-PROVIDERS-KEY",
+    },
+    ("post", "/v1/replays"): {"agent": "default", "turns": ["00000000-0000-0000-0000-000000000000"]},
     ("put", "/v1/orgs/{org}"): {"retention_days": 365, "public_shares": False},
     ("patch", "/v1/users/{user_id}"): {"groups": ["sales"]},
     ("post", "/v1/keys"): {"user": "ada", "name": "laptop", "expires_in": 86400},

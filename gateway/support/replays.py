@@ -22,8 +22,6 @@ from shared.turns.support_access import is_open_to
 
 router = api_router("support")
 
-_EXAMPLE = {"application/json": {"example": {"agent": "default", "turns": [str(UUID(int=0))]}}}
-
 
 class ReplayPost(JsonObject):
     agent: str
@@ -34,7 +32,7 @@ class ReplayPost(JsonObject):
     """The ids of turns that have ended, and that you may inspect."""
 
 
-@router.post("/v1/replays", status_code=202, openapi_extra={"requestBody": {"content": _EXAMPLE}})
+@router.post("/v1/replays", status_code=202)
 async def start_replay(
     gateway: CurrentGateway, user: CurrentUser, body: ReplayPost, org: NamedOrg = None
 ) -> Job:

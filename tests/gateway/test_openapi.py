@@ -27,8 +27,8 @@ async def test_schemathesis_finds_no_server_error(new_stack, model, tmp_path):
     assert await stack.sql.fetchval("SELECT count(*) FROM ledger") > 1
 
 
-async def test_every_json_body_has_an_example_that_works(stack):
-    user = stack.user(admin=True)
+async def test_every_json_body_has_an_example_that_works(new_stack):
+    user = (await new_stack(credentials_key="k" * 32)).user(admin=True)
     turn = await user.ask("something to act on")
     ids = {"chat_id": turn.chat_id, "message_id": turn.question_id, "turn_id": turn.turn_id}
     ids |= {"org": "some-org", "user_id": "someone", "name": "rivers"}
@@ -43,7 +43,10 @@ async def test_every_json_body_has_an_example_that_works(stack):
         answer = {"message_id": turn.answer_id} if path.endswith("/feedback") else {}
         if path == "/v1/replays":
             body["example"]["turns"] = [turn.turn_id]
-        response = await user.request(method, path.format(**ids | answer), json=body["example"])
+        # No turn is sent in that organisation, so its model is stored and never called.
+        params = {"org": "some-org"} if path == "/v1/models/{name}" else {}
+        url = path.format(**ids | answer)
+        response = await user.request(method, url, params=params, json=body["example"])
         if path.endswith("/resume"):
             # The example is valid, but this turn waits for nothing.
             assert response.json()["error"]["code"] == "not_waiting"
