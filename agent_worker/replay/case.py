@@ -13,9 +13,11 @@ from agent_worker.agent.loop import Agent
 from agent_worker.replay.recorder import NO_RECORD, ReplayRecorder, ResultOrigin
 from agent_worker.replay.turn_servers import never_run, recorded_offers
 from agent_worker.tools.tool import Effect, ToolResult
+from agent_worker.turn.attachments import with_images_loaded
 from agent_worker.turn.attempt import Attempt
 from agent_worker.turn.claim import Claim
 from agent_worker.turn.context import WorkerContext
+from agent_worker.turn.images import UserImages
 from agent_worker.turn.recorder import TurnRecorder
 from shared.chats import Failure, Message, ToolCall, Usage
 from shared.chats.messages import answered_calls
@@ -146,8 +148,12 @@ class _ReplayAttempt(Attempt):
 
     async def _make_agent(self, claim: Claim, recorder: TurnRecorder, earlier: Agent | None) -> Agent:
         agent = await super()._make_agent(claim, recorder, earlier)
-        # After a handoff or a fallback the history is read again, and what a replay has said is not stored.
-        for message in recorder.messages:
+        # After a handoff, a fallback or an image the history is read again, without the replay's messages.
+        db, seconds = self._context.backends.db, self._settings.turn_seconds
+        images = UserImages(self._context.image_queues, db, claim.user_id, seconds)
+        for message in await recorder.rows.unfenced(
+            lambda conn: with_images_loaded(conn, recorder.messages, agent.model.settings, images)
+        ):
             agent.window.add(message)
         self.recorder.tools = agent.runner.tools = {
             name: tool if tool.effect is Effect.NONE else replace(tool, run=never_run)

@@ -64,6 +64,15 @@ async def load_attachments(
     return {TOOL_NAME: reader_of(documents, budget, settings.max_tool_result_bytes)} if documents else {}
 
 
+async def with_images_loaded(
+    conn: AsyncConnection, messages: Iterable[Message], model: ModelSettings, images: ImageSource
+) -> list[Message]:
+    """Returns messages that hold no document, such as tool results, with their images ready to be sent."""
+    copies = [with_token_limits(each, 0, 0, vision=model.vision) for each in messages]
+    await _fill_in(conn, Transcript(None, [], copies, ""), images)
+    return copies
+
+
 async def _fill_in(conn: AsyncConnection, transcript: Transcript, images: ImageSource) -> None:
     """Replaces each attachment by text or an image reference, within the limit in its `tokens`."""
     messages = [message for message in transcript.messages() if message.attachments]

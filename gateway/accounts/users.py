@@ -12,7 +12,7 @@ from shared.db.owner_check import admit_owner
 from shared.db.owner_columns import name_in
 from shared.db.owner_tables import users
 from shared.db.rows import from_row
-from shared.db.tables import turns
+from shared.db.tables import jobs, turns
 from shared.errors import Conflict, Invalid
 from shared.owners import MAX_NAME, is_name, owner_key
 from shared.text import to_json
@@ -73,6 +73,8 @@ async def change_user(
         await audit.record(conn, actor, action, member.id, org=member.org)
         if disabled:
             await _abort_turns(conn, user_id)
+            # A replay would go on calling models and tools in their name.
+            await conn.execute(delete(jobs).filter_by(user_id=user_id, kind="replay", ended_at=None))
         elif member.last_seen_at is None:
             # The row may have outlived an erasure, and the owner check refuses work that is older than that.
             await conn.execute(update(users).where(own).values(created_at=func.now()))

@@ -9,6 +9,7 @@ from pydantic import SecretStr
 
 from shared.org_models import listed_prefix
 from tests.anabranch.running import Shell
+from tests.gateway.support.helpers import replayed
 from tests.support.scripted_model import Call, Refuse, ScriptedModel
 from tests.support.stack import Stack, stack_settings
 
@@ -118,6 +119,16 @@ async def test_a_model_is_added_used_given_a_new_key_and_removed(stack, admin, p
     assert called(model) == ["scripted"]
     actions = [each["action"] for each in (await admin.get("/v1/audit"))["items"]]
     assert actions == ["model.delete", *["model.set"] * 3]
+
+
+async def test_a_replay_runs_on_the_model_with_its_key(admin, provider, model):
+    turn = await admin.ask("Hi")
+    await add(admin, provider, prices=PRICES)
+    [line] = await replayed(admin, [turn], model="own")
+    assert (line["new"]["status"], line["new"]["model"], called(model)) == ("done", "own", ["scripted"])
+    assert [each.headers["authorization"] for each in provider.requests] == [f"Bearer {KEY}"]
+    usage = (await admin.get("/v1/usage", group_by="model_source"))["items"]
+    assert {each["key"]: each["cost"] for each in usage}["org"] == pytest.approx(line["new"]["cost"])
 
 
 async def test_an_agent_runs_on_the_model_and_keeps_it_from_being_removed(stack, admin, provider):

@@ -139,6 +139,18 @@ async def test_a_spent_budget_stops_the_model_calls(stack, user, admin, model, s
     assert 0 < len(model.requests) - len(turns) <= stack.settings.replay_concurrency
 
 
+async def test_disabling_an_admin_stops_their_replay(stack, user, admin, org, model):
+    await share(user, turn := await user.ask("Hello"))
+    model.script(["Wait.", go_on := asyncio.Event()])
+    job = await start_replay(admin, [turn])
+    await eventually(lambda: len(model.requests) == 2)
+    deputy = stack.user("deputy", admin=True, org=org)
+    for disabled in (True, False):
+        await deputy.call("PATCH", f"/v1/users/{admin.id}", json={"disabled": disabled})
+    go_on.set()
+    assert await admin.refusal("GET", f"/v1/jobs/{job['id']}") == (404, "not_found")
+
+
 async def test_the_command_replays_the_shared_turns(tmp_path, user, admin, model):
     await share(user, await user.ask("Hello"))
     await user.ask("Private")
