@@ -3,13 +3,14 @@
 from itertools import count
 from pathlib import PurePosixPath
 
-from sqlalchemy import delete, exists, or_, select, update
+from sqlalchemy import delete, exists, literal, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.accounts.tables import owned_tables
 from gateway.accounts.users import change_user, forget_user
 from shared import audit
 from shared.db import owner_check
+from shared.db.columns import Json
 from shared.db.limit_tables import allowances, spending
 from shared.db.note_tables import note_owners, note_tasks, notes
 from shared.db.owner_tables import orgs, users
@@ -20,6 +21,7 @@ from shared.notes.paths import ORG_FOLDER
 from shared.notes.tasks import reindex, unindex
 from shared.notes.writing import lock_owner
 from shared.owners import owner_key
+from shared.turns.state import IS_LIVE
 
 _NOTES_AT_ONCE = 1000
 
@@ -45,6 +47,10 @@ async def move_user(conn: AsyncConnection, name: str, org: str, former_org: str 
     own_messages = select(chat_messages.c.id).join(chats).where(chats.c.user_id == old)
     await conn.execute(update(feedback).where(feedback.c.message_id.in_(own_messages)).values(share=False))
     await conn.execute(delete(jobs).filter_by(user_id=old, kind="replay"))
+    # A turn that waits must not read the new organisation's notes with the former one's groups or role.
+    rights = {"groups": [], "from_member": True} if former_org else {"groups": []}
+    live = update(turns).where(turns.c.user_id == old, IS_LIVE)
+    await conn.execute(live.values(spec=turns.c.spec.concat(literal(rights, Json))))
     renamed = await _move_notes(conn, old, new)
     await _release_limits(conn, old, new)
     moved_apart = note_owners, notes, note_tasks, ledger, spending, api_keys, users, orgs

@@ -42,6 +42,9 @@ async def named_agent(catalogues: Catalogues, catalogue: Catalogue, user: User, 
         raise Forbidden("admin_only", f"Only an admin may name another version of {name} than {published}.")
     if (agent := await catalogues.version(catalogue, name, number)) is None:
         raise NotFound("agent")
+    # An earlier prompt may hold what the operator has since taken out, or wrote for another organisation.
+    if agent.pin.source == "file" and not user.operator and number != catalogue.agent(name).version:
+        raise NotFound("agent")
     return agent
 
 

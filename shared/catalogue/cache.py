@@ -13,14 +13,15 @@ from cachetools import LRUCache
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.catalogue import store
-from shared.catalogue.catalogue import Catalogue, joined_prompt
-from shared.catalogue.store import StoredVersion
+from shared.catalogue.catalogue import Catalogue
+from shared.catalogue.store import StoredCatalogue, StoredVersion
 from shared.db.engine import Database
-from shared.org_models import StoredModel, read_org_models
 from shared.settings import Settings
 from shared.settings.named_agents import AgentPin, AgentProfile
 
 _CATALOGUES_KEPT = 10_000
+# A catalogue with long prompts counts as several, which bounds the memory that the cache takes.
+_CHARACTERS_PER_PLACE = 16 * 1024
 _VERSIONS_KEPT = 1_000
 
 
@@ -31,7 +32,7 @@ class Catalogues:
         self._db = db
         self._models = settings.model_catalogue()
         self._file_agents = [(each, file_versions[name]) for name, each in settings.agent_catalogue().items()]
-        self._catalogues: LRUCache[str | None, Catalogue] = LRUCache(_CATALOGUES_KEPT)
+        self._catalogues: LRUCache[str | None, Catalogue] = LRUCache(_CATALOGUES_KEPT, _places_taken)
         self._versions: LRUCache[int, StoredVersion] = LRUCache(_VERSIONS_KEPT)
 
     @classmethod
@@ -43,22 +44,24 @@ class Catalogues:
     def cached(self, org: str | None) -> Catalogue:
         """Returns the catalogue without a query, so it may be stale. At first it has the operator's alone."""
         if (catalogue := self._catalogues.get(org)) is None:
-            catalogue = self._catalogues[org] = self._build(org, None, {}, {})
+            catalogue = self._catalogues[org] = self._build(org, StoredCatalogue())
         return catalogue
 
     async def current(self, org: str | None) -> Catalogue:
-        """Returns the catalogue as it is now. If the cached one is up to date, that takes one query."""
+        """Returns the catalogue as it is now, which takes one query."""
+        known = self._catalogues.get(org)
         async with self._db.connection() as conn:
-            # The revision is read first, so a change during the load makes the catalogue stale and not wrong.
-            revision = await store.read_revision(conn, org)
-            if (catalogue := self.cached(org)).revision != revision:
-                catalogue = self._catalogues[org] = await self.load(conn, org, revision)
+            changed = await store.read_catalogue(conn, org, known.revision if known else None)
+        if changed is None:
+            return known or self.cached(org)
+        catalogue = self._catalogues[org] = await to_thread.run_sync(self._build, org, changed)
         return catalogue
 
     async def at(self, org: str | None, revision: UUID | None) -> Catalogue:
         """Returns the cached catalogue if it has this revision, and otherwise the current one."""
-        catalogue = self.cached(org)
-        return catalogue if catalogue.revision == revision else await self.current(org)
+        known = self._catalogues.get(org)
+        is_cached = revision == (known.revision if known else None)
+        return self.cached(org) if is_cached else await self.current(org)
 
     async def knowing(self, org: str | None, name: str | None) -> Catalogue:
         """Returns the cached catalogue, or the current one if that has no agent or model of this name."""
@@ -66,18 +69,23 @@ class Catalogues:
         is_known = not name or name in catalogue.agents or name in catalogue.models
         return catalogue if is_known else await self.current(org)
 
-    async def load(self, conn: AsyncConnection, org: str | None, revision: UUID | None = None) -> Catalogue:
+    async def load(self, conn: AsyncConnection, org: str | None) -> Catalogue:
         """Reads the catalogue as this connection sees it, and does not cache it."""
-        published = await store.read_published(conn, org)
-        own_models = await read_org_models(conn, org)
-        return await to_thread.run_sync(self._build, org, revision, published, own_models)
+        stored = await store.read_catalogue(conn, org, None)
+        return await to_thread.run_sync(self._build, org, stored or StoredCatalogue())
 
     async def pinned(self, catalogue: Catalogue, pin: AgentPin) -> AgentProfile | None:
-        """Returns a pinned version's profile, or None if the operator has withdrawn the agent at its root."""
+        """Returns a pinned version's profile, or None if the organisation may no longer use it.
+
+        That is so if the operator has withdrawn the agent at its root, or if the version is another
+        organisation's, from which the turn's user was moved.
+        """
         if (published := catalogue.agents.get(pin.agent)) and published.pin.ids == pin.ids:
             return published
         chain = await self._read_chain(pin.ids)
-        return catalogue.profile_from(chain) if chain else None
+        if not chain or any(each.owner not in (None, store.catalogue_owner(catalogue.org)) for each in chain):
+            return None
+        return catalogue.profile_from(chain)
 
     async def version(self, catalogue: Catalogue, name: str, number: int) -> AgentProfile | None:
         """Returns the profile of any version, such as a draft: the organisation's own, or else the file's."""
@@ -86,10 +94,6 @@ class Catalogues:
             if stored is None and name not in catalogue.published:
                 stored = await store.read_version(conn, None, name, number)
         return catalogue.profile_of(stored) if stored else None
-
-    async def prompt_of(self, pin: AgentPin) -> str | None:
-        """Returns the prompt that a pinned version had, even if its agent no longer exists."""
-        return joined_prompt(await self._read_chain(pin.ids))
 
     async def _read_chain(self, ids: Sequence[int]) -> list[StoredVersion]:
         """Returns these versions in order, or none of them if one was erased."""
@@ -100,19 +104,19 @@ class Catalogues:
             self._versions.update(found)
         return [found[id_] for id_ in ids] if len(found) == len(ids) else []
 
-    def _build(
-        self,
-        org: str | None,
-        revision: UUID | None,
-        published: dict[str, StoredVersion],
-        own_models: dict[str, StoredModel],
-    ) -> Catalogue:
+    def _build(self, org: str | None, stored: StoredCatalogue) -> Catalogue:
         operators = {name: model for name, model in self._models.items() if model.is_open_to(org)}
+        own = {model.name: model.settings() for model in stored.own_models}
         return Catalogue(
             org,
-            revision,
+            stored.revision,
             file_agents=self._file_agents,
-            published=published,
-            models=operators | {name: model.settings() for name, model in own_models.items()},
-            own_models=list(own_models),
+            published={each.name: each for each in stored.published},
+            models=operators | own,
+            own_models=list(own),
         )
+
+
+def _places_taken(catalogue: Catalogue) -> int:
+    characters = sum(len(agent.prompt or "") for agent in catalogue.agents.values() if agent.base)
+    return min(1 + characters // _CHARACTERS_PER_PLACE, _CATALOGUES_KEPT)

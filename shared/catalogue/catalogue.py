@@ -95,7 +95,7 @@ class Catalogue:
             profile = narrowed(now, stored.definition, ())
         else:
             return None
-        profile = replace(profile, name=stored.name, prompt=joined_prompt(chain), handoffs=handoffs)
+        profile = replace(profile, name=stored.name, prompt=_joined_prompt(chain), handoffs=handoffs)
         return replace(profile, pin=_pin_for(profile, chain))
 
     def _with_models(self, profile: AgentProfile, stored: StoredVersion) -> AgentProfile:
@@ -104,7 +104,7 @@ class Catalogue:
         return replace(profile, models=self.operators_among(listed))
 
 
-def joined_prompt(chain: Sequence[StoredVersion]) -> str | None:
+def _joined_prompt(chain: Sequence[StoredVersion]) -> str | None:
     """Returns the whole prompt of the first version in `chain`: each agent's follows that of its base."""
     return "\n\n".join(filter(None, (each.definition.get("prompt") for each in reversed(chain)))) or None
 
@@ -118,5 +118,5 @@ def _pin_for(profile: AgentProfile, chain: Sequence[StoredVersion]) -> AgentPin:
         source="org" if own else "file",
         ids=tuple(each.id for each in chain),
         preamble_key=f"{root.name}:{offered:x}" if own else root.name,
-        added_tokens=estimate_tokens(joined_prompt(own) or ""),
+        added_tokens=estimate_tokens(_joined_prompt(own) or ""),
     )

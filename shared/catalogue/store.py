@@ -1,16 +1,19 @@
 """Reads agents' stored versions, stores those of the settings file, and keeps each catalogue's revision."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 from uuid import UUID, uuid4
 
-from sqlalchemy import ColumnElement, func, select
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy import ColumnElement, Select, Text, Uuid, bindparam, func, select
+from sqlalchemy.dialects.postgresql import aggregate_order_by, insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.agent_tables import agent_versions, catalogue_revisions, org_agents
+from shared.db.columns import Json
+from shared.db.model_tables import org_models
 from shared.db.rows import from_row
+from shared.org_models import StoredModel
 from shared.owners import org_key
 from shared.settings import Settings
 from shared.settings.named_agents import AgentProfile, NamedAgentSettings
@@ -33,6 +36,35 @@ class StoredVersion:
     definition: dict[str, Any]
 
 
+@dataclass(frozen=True, slots=True)
+class StoredCatalogue:
+    """An organisation's published agents and its own models, each in the order of their names."""
+
+    revision: UUID | None = None
+    published: Sequence[StoredVersion] = ()
+    own_models: Sequence[StoredModel] = ()
+
+
+def _as_json_list(query: Select[*tuple[Any, ...]]) -> ColumnElement[Any]:
+    rows = query.subquery()
+    listed = select(func.jsonb_agg(aggregate_order_by(rows.table_valued(), rows.c.name)))
+    return func.coalesce(listed.scalar_subquery(), func.jsonb_build_array(), type_=Json)
+
+
+_OWNER = bindparam("owner", type_=Text)
+_PUBLISHED = _VERSIONS.where(
+    agent_versions.c.id.in_(select(org_agents.c.published_id).where(org_agents.c.owner == _OWNER))
+)
+_REVISION = (
+    select(catalogue_revisions.c.revision).where(catalogue_revisions.c.owner == _OWNER).scalar_subquery()
+)
+_CATALOGUE_IF_CHANGED = select(
+    _REVISION.label("revision"),
+    _as_json_list(_PUBLISHED).label("published"),
+    _as_json_list(select(org_models).where(org_models.c.owner == _OWNER)).label("own_models"),
+).where(_REVISION.is_distinct_from(bindparam("known", type_=Uuid)))
+
+
 def catalogue_owner(org: str | None) -> str:
     """Returns the owner key under which an organisation's agents are stored."""
     return "" if org is None else org_key(org)
@@ -48,15 +80,17 @@ async def mark_changed(conn: AsyncConnection, org: str | None) -> None:
     await conn.execute(row.on_conflict_do_update(index_elements=["owner"], set_={"revision": revision}))
 
 
-async def read_revision(conn: AsyncConnection, org: str | None) -> UUID | None:
-    owned = catalogue_revisions.c.owner == catalogue_owner(org)
-    revision: UUID | None = await conn.scalar(select(catalogue_revisions.c.revision).where(owned))
-    return revision
+async def read_catalogue(
+    conn: AsyncConnection, org: str | None, known: UUID | None
+) -> StoredCatalogue | None:
+    """Reads an organisation's agents and models in one query. Returns None if their revision is `known`."""
+    row = (await conn.execute(_CATALOGUE_IF_CHANGED, {"owner": catalogue_owner(org), "known": known})).first()
+    return from_row(row, StoredCatalogue) if row else None
 
 
 async def read_published(conn: AsyncConnection, org: str | None) -> dict[str, StoredVersion]:
-    published = select(org_agents.c.published_id).where(org_agents.c.owner == catalogue_owner(org))
-    return {each.name: each for each in await _read(conn, agent_versions.c.id.in_(published))}
+    rows = await conn.execute(_PUBLISHED, {"owner": catalogue_owner(org)})
+    return {row.name: from_row(row, StoredVersion) for row in rows}
 
 
 async def read_draft_numbers(conn: AsyncConnection, org: str | None) -> dict[str, int]:

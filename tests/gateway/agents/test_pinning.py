@@ -2,9 +2,17 @@
 
 import asyncio
 
+import pytest
+
+from gateway.accounts.move import move_user
+from gateway.auth.keys import create_key
 from tests.agent_worker.agents.helpers import approval, decide, offered
 from tests.gateway.agents.helpers import SETTINGS, prompts, put_agent, with_support
+from tests.gateway.notes.helpers import put
+from tests.support.client import Client
+from tests.support.processes import Cluster
 from tests.support.scripted_model import Call
+from tests.support.stack import stack_settings
 
 
 async def finished(user, turn):
@@ -110,3 +118,66 @@ async def test_the_files_agent_gets_a_version_for_each_definition(new_stack, mod
         )
     assert versions == [1, 2, 1]
     assert [*map(prompts, model.requests)] == [["support"], ["changed"], ["support"]]
+
+
+async def test_only_the_operator_may_name_an_earlier_version_from_the_file(new_stack, model):
+    stack = await new_stack(**SETTINGS)
+    gateway = await stack.add_gateway(agents=with_support(prompt="[changed]"))
+    admin = stack.user(admin=True, org="acme").at(gateway.url)
+    body = {"message": "hi", "agent": "support@1"}
+    assert await admin.refusal("POST", "/v1/turns", json=body) == (404, "not_found")
+    await admin.ask("hi", agent="support@2")
+    async with gateway.app.state.gateway.db.transaction() as conn:
+        operator = Client(stack.http, gateway.url, "root", await create_key(conn, "root", admin=True))
+    await operator.ask("hi", agent="support@1")
+    assert [*map(prompts, model.requests)] == [["changed"], ["support"]]
+
+
+async def moved_while_waiting(stack, user, org, **body):
+    """Moves a user whose turn waits, and approves its call. Gives the turn once it has ended."""
+    async with user.start("hi", **body) as turn:
+        [call] = (await turn.until("turn_waiting"))["calls"]
+    async with stack.gateways[0].app.state.gateway.db.transaction() as conn:
+        await move_user(conn, user.id, f"new{org}", org)
+    moved = stack.user(user.id, org=f"new{org}")
+    await decide(moved, turn.turn_id, approval(call))
+    return await moved.get(f"/v1/turns/{turn.turn_id}", wait=20)
+
+
+async def test_a_moved_users_turn_does_not_take_the_former_organisations_agent_along(
+    stack, admin, user, org, model
+):
+    await put_agent(admin, "support", prompt="[private]", ask_before=["current_time"])
+    model.script(Call("current_time"))
+    turn = await moved_while_waiting(stack, user, org, agent="support")
+    assert (turn["status"], len(model.requests)) == ("failed", 1)
+    assert turn["error"]["code"] == "unknown_agent"
+
+
+async def test_a_moved_admins_turn_reads_the_new_organisations_notes_as_a_member(new_stack, model):
+    stack = await new_stack(jwt_org_claim="org_id", ask_before=["read_note"])
+    await put(stack.user(admin=True, org="newacme"), "@org/pay.md", "the salaries", readers="hr")
+    admin = stack.user("boss", admin=True, org="acme")
+    await admin.call("PATCH", "/v1/users/boss", json={"groups": ["hr"]})
+    model.script(Call("read_note", {"path": "@org/pay.md"}))
+    assert (await moved_while_waiting(stack, admin, "acme"))["status"] == "done"
+    assert "the salaries" not in str(model.requests[-1].body)
+
+
+@pytest.mark.slow
+async def test_a_turn_keeps_its_version_when_its_worker_is_killed(settings, model, tmp_path):
+    stores = {"database_url": settings.database_url, "redis_url": settings.redis_url}
+    async with Cluster(
+        tmp_path, **stores, **stack_settings(model), jwt_org_claim="org_id", lease_seconds=2
+    ) as cluster:
+        _, worker = await cluster.start("gateway", "worker")
+        admin = cluster.user(admin=True, org="acme")
+        await put_agent(admin, "desk", prompt="[one]")
+        model.script(["Wait.", asyncio.Event()])
+        async with admin.start("hi", agent="desk") as turn:
+            await turn.until_answer("Wait.")
+            await put_agent(admin, "desk", prompt="[two]")
+            await cluster.start("worker")
+            await worker.kill()
+            await turn.finish()
+    assert ([*map(prompts, model.requests)], turn.result["agent_version"]) == ([["one"], ["one"]], 1)
