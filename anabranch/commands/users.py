@@ -39,7 +39,7 @@ def groups(
     ] = None,
     org: UsersOrg = None,
 ) -> None:
-    """Replace a user's groups. Those that their JWT names count as well."""
+    """Replace a user's stored groups. They are also in any group that is named in their JWT."""
     _change(user, org, groups=names or [])
 
 

@@ -44,7 +44,7 @@ class UserChange(JsonObject):
     disabled: StrictBool | None = None
     """Refuse the user's keys and JWTs, abort their turns, and close their streams and shared links."""
     groups: Annotated[list[str], Field(max_length=1000)] | None = None
-    """Replaces the groups that were set before. Those that the user's JWT names count as well."""
+    """Replaces the user's stored groups. They are also in any group that is named in their JWT."""
 
 
 @router.get("/v1/me")

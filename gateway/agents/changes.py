@@ -118,7 +118,11 @@ class AgentChange:
 async def changing_agent(
     gateway: Gateway, actor: User, org: str | None, name: str, if_match: str | None
 ) -> AsyncIterator[AgentChange]:
-    """Opens a change to an agent. `if_match` must name its published version or its draft, or 0 for none."""
+    """Begins a transaction that locks the organisation's catalogue, and yields the agent to change in it.
+
+    If `if_match` is given, it must be the number of the published version or of the draft, or 0 for an agent
+    that has neither. Otherwise this raises `PreconditionFailed`.
+    """
     owner = store.catalogue_owner(org)
     async with gateway.db.transaction() as conn:
         await store.mark_changed(conn, org)

@@ -43,10 +43,10 @@ class Node:
         return self._pool.make_connection()  # type: ignore[no-any-return,no-untyped-call]
 
     async def exchange(self, commands: list[Arguments]) -> list[Any]:
-        """Sends the commands at once, and returns their replies. A refusal is returned as its error.
+        """Sends the commands in one round trip, and returns their replies. Error replies are not raised.
 
-        An idle connection may have been closed by the server. Checking for that first, as the driver's pool
-        does, costs more than the exchange. So the commands are sent again then, and must be safe to repeat.
+        The commands must be safe to repeat: if the server has closed an idle connection, they are sent again
+        on a new one. Checking the connection first, as the driver's pool does, costs more than the exchange.
         """
         async with self._slots:
             if self._idle:
