@@ -71,6 +71,8 @@ class ModelInfo:
     # Whether the organisation has added it, with a key of its own.
     own: bool
     context_window: int
+    # Whether it takes images.
+    vision: bool
 
 
 @dataclass(slots=True)
@@ -102,6 +104,7 @@ async def list_models(gateway: CurrentGateway, user: CurrentUser) -> ModelList:
             name == OFFLINE,
             name in catalogue.own_models,
             catalogue.models[name].context_window,
+            catalogue.models[name].vision,
         )
         for place, name in enumerate(allowed)
     ]

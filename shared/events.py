@@ -42,12 +42,13 @@ class ToolCallResult(Struct, tag="tool_call_result"):
     is_error: bool
     duration_ms: int
     sources: list[Source]
+    # False for a call that is known never to have started, such as one that was denied.
+    was_run: bool = True
 
     @classmethod
     def of(cls, call: ToolCall, result: ToolResult) -> Self:
-        return cls(
-            call.id, call.function, result.content, result.is_error, result.duration_ms, result.sources
-        )
+        outcome = (result.content, result.is_error, result.duration_ms, result.sources, result.was_run)
+        return cls(call.id, call.function, *outcome)
 
 
 class MemoryCompacted(Struct, tag="memory_compacted"):

@@ -130,7 +130,9 @@ class AppendOnly:
 def _result_event(call_id: str, name: str, message: MessageView) -> ToolCallResult:
     result = message.result
     assert result
-    return ToolCallResult(call_id, name, result.content, result.is_error, result.duration_ms, result.sources)
+    return ToolCallResult(
+        call_id, name, result.content, result.is_error, result.duration_ms, result.sources, result.was_run
+    )
 
 
 def opening(started: TurnStarted) -> Chunk:

@@ -22,6 +22,8 @@ class Undone:
     restored: list[str] = field(default_factory=list)
     # Those of the notes that something else has changed since, and which stay as they are.
     skipped: list[str] = field(default_factory=list)
+    # Those of `restored` that did not exist before the turn, and so are now deleted.
+    deleted: list[str] = field(default_factory=list)
 
 
 def changed_notes(turn_id: ColumnElement[Any]) -> Label[Any]:
@@ -60,23 +62,25 @@ async def undo_changes(conn: AsyncConnection, user_id: str, turn_id: UUID) -> Un
     )
     undone = Undone()
     for note in (await conn.execute(changed)).all():
-        if await _undo(conn, NoteLocation(user_id, note.path), note):
+        before = await _live_revision(conn, note.id, note.oldest - 1)
+        if await _undo(conn, NoteLocation(user_id, note.path), note, before):
             await conn.execute(delete(note_changes).where(of_turn, note_changes.c.note_id == note.id))
             mark = insert(undone_changes).values(chat_id=_chat_of(turn_id), note_id=note.id)
             await conn.execute(mark.on_conflict_do_nothing())
             undone.restored.append(note.path)
+            if not before:
+                undone.deleted.append(note.path)
         else:
             undone.skipped.append(note.path)
-    return Undone(sorted(undone.restored), sorted(undone.skipped))
+    return Undone(sorted(undone.restored), sorted(undone.skipped), sorted(undone.deleted))
 
 
 def _chat_of(turn_id: UUID) -> ColumnElement[int]:
     return select(turns.c.chat_id).where(turns.c.id == turn_id).scalar_subquery()
 
 
-async def _undo(conn: AsyncConnection, place: NoteLocation, note: Row) -> bool:
-    """Restores one note, unless that would lose a change that is not the turn's."""
-    before = await _live_revision(conn, note.id, note.oldest - 1)
+async def _undo(conn: AsyncConnection, place: NoteLocation, note: Row, before: Row | None) -> bool:
+    """Restores one note to `before`, unless that would lose a change that is not the turn's."""
     left = await _live_revision(conn, note.id, note.newest)
     now = await _live_revision(conn, note.id, note.revision)
     was_interleaved = note.newest - note.oldest >= note.changes

@@ -45,6 +45,7 @@ async def test_one_call_restores_what_was_created_changed_and_deleted(user, mode
     # Of two at once, one does it all.
     both = await asyncio.gather(undo(user, turn), undo(user, turn))
     assert sorted((each["restored"], each["skipped"]) for each in both) == [([], []), (paths, [])]
+    assert sorted(each["deleted"] for each in both) == [[], ["created.md"]]
     assert await texts(user) == before
     assert (await user.get(url_of("deleted.md")))["tags"] == ["sea"]
     assert len(await revisions(user, "changed.md")) == 4
@@ -67,7 +68,11 @@ async def test_a_note_that_was_changed_since_or_in_between_is_skipped(user, mode
     turn = await user.ask("Go")
     await put(user, "since.md", "mine")
 
-    assert await undo(user, turn) == {"restored": ["untouched.md"], "skipped": ["between.md", "since.md"]}
+    assert await undo(user, turn) == {
+        "restored": ["untouched.md"],
+        "skipped": ["between.md", "since.md"],
+        "deleted": [],
+    }
     assert await texts(user) == {"between.md": "mine\nagain", "since.md": "mine", "untouched.md": "first"}
 
 
