@@ -18,7 +18,6 @@ from gateway.chats import routes as chat_routes
 from gateway.chats.ephemeral import erase_abandoned
 from gateway.console import mount_console
 from gateway.events import routes as event_routes
-from gateway.events.feeds import Feeds
 from gateway.fair_share import FairShare
 from gateway.files.transfers import Transfers
 from gateway.key_rotation import load_digest_key
@@ -35,6 +34,7 @@ from gateway.protocols.openai.responses.socket import socket_limit
 from gateway.reports import audit, feedback, usage
 from gateway.shares import routes as share_routes
 from gateway.state import Gateway
+from gateway.streaming.feeds import Feeds
 from gateway.streaming.relay import Relay
 from gateway.support import inspection, replays
 from gateway.turns import listing as turn_listing

@@ -9,9 +9,9 @@ import httpx
 from gateway.auth.authenticator import Authenticator, User
 from gateway.auth.turn_tokens import TurnTokens
 from gateway.digests import sent_digest
-from gateway.events.feeds import Feeds
 from gateway.fair_share import FairShare
 from gateway.files.transfers import Transfers
+from gateway.streaming.feeds import Feeds
 from gateway.streaming.relay import Relay
 from shared.accepting import Acceptor
 from shared.backends import Backends

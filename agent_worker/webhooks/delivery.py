@@ -54,12 +54,6 @@ async def deliver_webhooks(backends: Backends, senders: dict[str, Sender]) -> No
     if not senders:
         return
     couriers: dict[str, _Courier] = {}
-
-    async def deliver(_ctx: dict[Any, Any], *args: Any, **_kwargs: Any) -> None:
-        # While the settings are being changed, another worker may know a webhook that this one does not.
-        if courier := couriers.get(args[0]):
-            await courier.deliver_due()
-
     async with AsyncExitStack() as stack:
         for name, sender in senders.items():
             http = await stack.enter_async_context(httpx.AsyncClient(transport=Transport()))
@@ -68,11 +62,18 @@ async def deliver_webhooks(backends: Backends, senders: dict[str, Sender]) -> No
             await stack.enter_async_context(in_background(*loops))
         await run_arq_worker(
             backends.settings.redis_url,
-            functions=[func(deliver, name="deliver", timeout=2 * _JOB_SECONDS + 60)],
+            functions=[func(_deliver, name="deliver", timeout=2 * _JOB_SECONDS + 60)],
             queue_name=_QUEUE,
+            ctx={"couriers": couriers},
             max_jobs=len(couriers) + 4,
             poll_delay=_POLL_SECONDS,
         )
+
+
+async def _deliver(ctx: dict[Any, Any], *args: Any, **_kwargs: Any) -> None:
+    # While the settings are being changed, another worker may know a webhook that this one does not.
+    if courier := ctx["couriers"].get(args[0]):
+        await courier.deliver_due()
 
 
 class _Courier:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Literal
 
-from sqlalchemy import ColumnElement, any_, case, delete, exists, func, literal_column, select, update
+from sqlalchemy import any_, case, delete, exists, func, literal_column, select, update
 
 from shared.db.engine import Database
 from shared.db.event_tables import announced_budgets, feed_events, feeds, webhook_deliveries
@@ -75,7 +75,7 @@ class DeliveryQueue:
 
 async def forget_old_events(db: Database, keep_days: float) -> None:
     """Deletes old deliveries, what dead gateways left of their feeds, and the marks of past budgets."""
-    too_old: ColumnElement[object] = func.now() - timedelta(days=keep_days)
+    too_old = func.now() - timedelta(days=keep_days)
     old = select(_delivery.id).where(_delivery.created_at < too_old, _delivery.queued_at < too_old)
     some_old = delete(webhook_deliveries).where(_delivery.id.in_(old.limit(_DELETED_AT_ONCE).correlate(None)))
     while True:

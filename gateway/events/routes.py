@@ -9,9 +9,9 @@ from fastapi.responses import StreamingResponse
 
 from gateway.events import deliveries
 from gateway.events.deliveries import Delivery, DeliveryStatus
-from gateway.events.feeds import Feed
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, require_operator
+from gateway.streaming.feeds import Feed
 from gateway.streaming.sse import SSE_HEADERS
 
 router = api_router("events")

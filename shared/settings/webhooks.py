@@ -48,7 +48,7 @@ class EventSettings(SettingsGroup):
     """Receivers of events, by name."""
     webhook_timeout_seconds: Annotated[float, Field(gt=0, le=300)] = 10
     """How long a receiver has to answer a delivery."""
-    webhook_concurrency: PositiveInt = 16
+    webhook_concurrency: Annotated[int, Field(ge=1, le=100)] = 16
     """Maximum number of requests that each worker has open to one webhook."""
     webhook_retry_seconds: PositiveFloat = 1
     """Pause after a delivery's first failed attempt. It doubles with each further one, up to an hour."""

@@ -13,6 +13,7 @@ from shared.bus.turn_log import START, Batch, LogWriter, channel
 from tests.support.redis_cluster import RedisCluster
 from tests.support.stack import Stack, stack_settings
 from tests.support.waiting import eventually
+from tests.system.events.helpers import feed_of
 
 pytestmark = pytest.mark.slow
 
@@ -51,6 +52,11 @@ async def test_a_turns_events_go_through_one_shard_and_are_erased_there(stack, u
     await user.delete(f"/v1/chats/{turn.chat_id}", purge=True)
     assert not await primary.client.exists(name)
     assert (await stack.http.get(f"{user.url}/readyz")).json()["checks"]["redis"] == "ok"
+
+
+async def test_the_feed_tells_of_a_turns_end(user):
+    async with feed_of(user) as feed:
+        await feed.next("turn.done", turn_id=(await user.ask("hi")).turn_id)
 
 
 async def test_a_stream_goes_on_while_its_slot_moves(user, model, cluster):

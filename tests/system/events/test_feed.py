@@ -1,5 +1,7 @@
 from uuid import uuid4
 
+import pytest
+
 from tests.agent_worker.agents.helpers import approval, decide
 from tests.support.proxy import Link
 from tests.support.waiting import eventually
@@ -67,6 +69,13 @@ async def test_a_feed_closes_when_its_user_is_disabled(stack, user):
         await (await operator_of(stack)).call("PATCH", f"/v1/users/{user.id}", json={"disabled": True})
         await feed.closed()
     assert await user.refusal("GET", "/v1/events") == (403, "user_disabled")
+
+
+@pytest.mark.slow
+async def test_a_feed_closes_when_its_user_is_erased(stack, user):
+    async with feed_of(user) as feed:
+        await (await operator_of(stack)).delete(f"/v1/users/{user.id}")
+        await feed.closed()
 
 
 async def test_a_feed_closes_when_its_backlog_is_full_and_when_its_gateway_stops(stack, user):
