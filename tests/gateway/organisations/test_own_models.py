@@ -92,7 +92,6 @@ async def test_a_model_is_added_used_given_a_new_key_and_removed(stack, admin, p
         "base_url": provider.url,
         "api": "chat",
         "context_window": 128_000,
-        "vision": False,
     }
     assert (await member.get("/v1/models"))["items"][-1]["own"] is True
 
