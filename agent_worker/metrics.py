@@ -29,6 +29,8 @@ RETENTION_ERASED = Counter("anabranch_retention_erased_chats", "Chats erased for
 ERASURES_FAILED = Counter(
     "anabranch_erasures_failed", "Chats that were due to be erased and were left after an error.", ["cause"]
 )
+for _cause in ("retention", "bin"):
+    ERASURES_FAILED.labels(_cause)
 
 
 def start_at_zero(model: str, fallbacks: list[str], *, priced: bool) -> None:
