@@ -64,6 +64,7 @@ async def shared_stack(new_settings, scripted_model, running_api):
                 "crm": {"tools": ["crm__*"]},
                 "few": {"tools": ["few__*", "*_note*"]},
                 "big": {"tools": ["big__*", "*_note*"]},
+                "thirty": {"tools": ["few__*", "pm__*", "*_note*"]},
                 "reader": {"tools": ["big__list*"]},
             },
         )
@@ -188,3 +189,11 @@ def own_tool(): ...
     assert offered(model.requests[2]) == offered(model.requests[1]) and "own_tool" in offered(
         model.requests[0]
     )
+
+
+async def test_a_clients_tools_count_toward_the_providers_limit(user, model):
+    tools = [{"name": f"own{n}", "description": "Runs here.", "parameters": {}} for n in range(100)]
+    model.script(search("list things"), "Done.")
+    await user.ask("Hi", agent="thirty", tools=tools)
+    assert [len(found_in(each)) for each in model.requests] == [0, 5]
+    assert {each["name"] for each in tools} <= set(offered(model.requests[1]))
