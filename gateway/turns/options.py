@@ -82,7 +82,7 @@ class TurnOptions(JsonObject):
     ) = None
     """Tools that your client runs. A call to one makes the turn wait for its result."""
     credentials: GivenCredentials = None
-    """The user's bearer tokens, by the name of the MCP server. They serve this turn alone."""
+    """The user's bearer tokens, by the name of the tool server. They serve this turn alone."""
     output_schema: dict[str, Any] | None = None
     """A JSON Schema that the answer must fit. The checked value is `result.output`."""
     metadata: dict[str, Any] | None = None

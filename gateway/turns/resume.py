@@ -117,7 +117,7 @@ async def read_progress(gateway: Gateway, user: User, turn_id: UUID) -> tuple[Tu
 
 
 async def _renew_credentials(conn: AsyncConnection, turn_id: UUID, sealed: EncryptedCredentials) -> None:
-    """Replaces the turn's tokens for these MCP servers, and keeps its others."""
+    """Replaces the turn's tokens for these tool servers, and keeps its others."""
     kept = func.coalesce(turns.c.credentials, func.jsonb_build_object())
     renewed = kept.concat(literal(sealed, turns.c.credentials.type))
     await conn.execute(update(turns).where(turns.c.id == turn_id).values(credentials=renewed))

@@ -76,7 +76,7 @@ class CallDecision(JsonObject):
 class TurnResume(JsonObject):
     calls: Annotated[list[CallDecision], Field(fail_fast=True, min_length=1, max_length=128)]
     credentials: GivenCredentials = None
-    """Tokens for MCP servers, in place of those that the turn has for them."""
+    """Tokens for tool servers, in place of those that the turn has for them."""
 
     @model_validator(mode="after")
     def _names_each_call_once(self) -> Self:
