@@ -158,5 +158,5 @@ def create_app(settings: Settings) -> Service:
     for router in ROUTERS:
         app.include_router(router)
     mount_api_docs(app)
-    mount_console(app)
+    mount_console(app, settings)
     return app

@@ -1,7 +1,7 @@
 """Lists the agents and the models that a caller may name in a turn."""
 
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Query
 
@@ -12,11 +12,24 @@ from gateway.state import Gateway
 from shared.catalogue import Catalogue
 from shared.catalogue.store import read_draft_numbers
 from shared.limits.quotas import allowed_among, read_allowed_models, rules_json
+from shared.org_models import read_org_models
+from shared.settings import Settings
 from shared.settings.agent import OFFLINE
-from shared.settings.named_agents import AgentSource
+from shared.settings.named_agents import AgentProfile, AgentSource
+from shared.tool_patterns import tool_choices
 
 agents_router = api_router("agents")
 models_router = api_router("models")
+
+
+@dataclass(slots=True)
+class AgentBounds:
+    """What an agent that is based on another can choose from."""
+
+    tools: list[str]
+    # None allows every folder.
+    notes: list[str] | None
+    models: list[str]
 
 
 @dataclass(slots=True)
@@ -31,6 +44,9 @@ class AgentInfo:
     base: str | None
     # Only with `all`: the newest version, if it is not published.
     draft: int | None = None
+    # Only with `all`: the bounds that it sets, and those of its base, which it may hide from this list.
+    bounds: AgentBounds | None = None
+    base_bounds: AgentBounds | None = None
 
 
 @agents_router.get("/v1/agents")
@@ -56,11 +72,18 @@ async def list_agents(
                 name, agent.description, model, models, agent.version, agent.pin.source, base
             )
     if everything:
+        for name, agent in catalogue.agents.items():
+            listed[name].bounds = _bounds_of(agent, gateway.settings)
+            listed[name].base_bounds = _bounds_of(agent.base, gateway.settings) if agent.base else None
         async with gateway.db.connection() as conn:
             drafts = await read_draft_numbers(conn, catalogue.org)
         for name in sorted({*drafts, *catalogue.published}):
             listed.setdefault(name, AgentInfo(name, "", "", [], None, "org", None)).draft = drafts.get(name)
     return Page(list(listed.values()))
+
+
+def _bounds_of(agent: AgentProfile, settings: Settings) -> AgentBounds:
+    return AgentBounds(tool_choices(agent.tools, settings), agent.notes, agent.models)
 
 
 @dataclass(slots=True)
@@ -73,6 +96,8 @@ class ModelInfo:
     context_window: int
     # Whether it takes images.
     vision: bool
+    # Only with `all`: the body that an own model was stored with, without its key.
+    definition: dict[str, Any] | None = None
 
 
 @dataclass(slots=True)
@@ -93,10 +118,19 @@ class ModelList(Page[ModelInfo]):
 
 
 @models_router.get("/v1/models")
-async def list_models(gateway: CurrentGateway, user: CurrentUser) -> ModelList:
+async def list_models(
+    gateway: CurrentGateway,
+    user: CurrentUser,
+    everything: Annotated[
+        bool, Query(alias="all", description="Every model, and the definitions of own ones. For admins.")
+    ] = False,
+    org: NamedOrg = None,
+) -> ModelList:
     """Lists the models that the caller's limits allow."""
-    catalogue = await gateway.catalogues.current(user.org)
-    allowed = await _models_for(gateway, user, catalogue)
+    if everything:
+        require_admin(user, "see every model")
+    catalogue = await gateway.catalogues.current(org_in_reach(user, org))
+    allowed = list(catalogue.models) if everything or org else await _models_for(gateway, user, catalogue)
     models = [
         ModelInfo(
             name,
@@ -108,6 +142,11 @@ async def list_models(gateway: CurrentGateway, user: CurrentUser) -> ModelList:
         )
         for place, name in enumerate(allowed)
     ]
+    if everything:
+        async with gateway.db.connection() as conn:
+            stored = await read_org_models(conn, catalogue.org)
+        for model in models:
+            model.definition = stored[model.id].definition if model.id in stored else None
     agents = [agent.name for agent in catalogue.agents.values() if allowed_among(agent.models, allowed)]
     return ModelList(models, data=[OpenAiModel(name) for name in dict.fromkeys([*allowed, *agents])])
 

@@ -31,7 +31,7 @@ _NO_TOOLS = "none"
 
 def unmatched(key: str, patterns: Iterable[str], agents: Iterable[str], settings: Settings) -> str | None:
     """Returns a message about the first pattern of this key that can match no tool, or None if all can."""
-    functions = [*BUILT_IN_NAMES, *(each.name for each in defined_by(settings.plugins, ToolFunction))]
+    functions = _function_names(settings)
     names = [*functions, ATTACHMENT_TOOL, SEARCH_TOOL, *(HANDOFF_PREFIX + name for name in agents)]
     for pattern in patterns:
         if not _can_match(pattern, key, names, settings):
@@ -40,6 +40,17 @@ def unmatched(key: str, patterns: Iterable[str], agents: Iterable[str], settings
                 "A server's are named SERVER__TOOL, so a pattern for them is such as `*__*refund*`."
             )
     return None
+
+
+def tool_choices(patterns: list[str], settings: Settings) -> list[str]:
+    """Spells patterns out for a list to pick from: the tools that they match, and `SERVER__*` patterns."""
+    known = [*_function_names(settings), *(f"{server}__*" for server in settings.tool_servers())]
+    matched = [name for name in known if any(fnmatchcase(name, pattern) for pattern in patterns)]
+    return list(dict.fromkeys([*matched, *(each for each in patterns if each not in ("*", _NO_TOOLS))]))
+
+
+def _function_names(settings: Settings) -> list[str]:
+    return [*BUILT_IN_NAMES, *(each.name for each in defined_by(settings.plugins, ToolFunction))]
 
 
 def _can_match(pattern: str, key: str, built_in: list[str], settings: Settings) -> bool:

@@ -26,7 +26,8 @@ async def csv_file(name: str, columns: Sequence[str], rows: Sequence[Mapping[Any
         raise TooLarge("report_too_large", message)
     text = await asyncio.to_thread(_as_csv, columns, rows)
     headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
-    return Response(text, media_type="text/csv", headers=headers)
+    # Without a byte-order mark, Excel reads the file in the computer's legacy encoding.
+    return Response(text.encode("utf-8-sig"), media_type="text/csv", headers=headers)
 
 
 def _as_csv(columns: Sequence[str], rows: Iterable[Mapping[Any, Any]]) -> str:

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from shared.settings.base import HttpUrl, Names, SettingsGroup, url_of
+from shared.settings.base import HttpUrl, Names, SettingsGroup, split_at_commas, url_of
 
 
 def _claim_and_value(rule: str) -> str:
@@ -67,6 +67,14 @@ class ServiceSettings(SettingsGroup):
     """JWT claim that lists the user's groups, such as `groups`. They add to those that an admin has set."""
     jwt_clock_skew_seconds: Annotated[float, Field(ge=0)] = 30
     """Clock difference tolerated when checking a JWT's expiry and start times."""
+    oidc_client_id: str | None = None
+    """The console's public client at the identity service. Setting it offers that sign-in, beside keys."""
+    oidc_issuer: HttpUrl | None = None
+    """URL at which the console finds the identity service. Defaults to `jwt_issuer`."""
+    oidc_scope: str = "openid offline_access"
+    """Scopes that the console asks for, with spaces between them."""
+    oidc_origins: Annotated[list[HttpUrl], BeforeValidator(split_at_commas)] = Field(default_factory=list)
+    """Other origins that the console may call, if the token endpoint is not on the issuer's."""
     cors_origins: Names = Field(default_factory=list)
     """Origins from which browsers may call the gateway (CORS)."""
     metrics_token: SecretStr | None = None
@@ -104,6 +112,17 @@ class ServiceSettings(SettingsGroup):
     def _check_credentials_keys(self) -> Self:
         if self.credentials_previous_key and not self.credentials_key:
             raise ValueError("ANABRANCH_CREDENTIALS_PREVIOUS_KEY needs ANABRANCH_CREDENTIALS_KEY too.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_oidc(self) -> Self:
+        if self.oidc_client_id and not self.jwks_url:
+            raise ValueError("ANABRANCH_OIDC_CLIENT_ID needs ANABRANCH_JWKS_URL too, to verify the tokens.")
+        issuer = self.oidc_issuer or self.jwt_issuer or ""
+        if self.oidc_client_id and ("{org}" in issuer or not issuer.startswith(("https://", "http://"))):
+            raise ValueError(
+                "ANABRANCH_OIDC_CLIENT_ID needs ANABRANCH_OIDC_ISSUER too, if the issuer is not one URL."
+            )
         return self
 
     @model_validator(mode="after")

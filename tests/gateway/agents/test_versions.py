@@ -49,6 +49,14 @@ async def test_a_version_is_published_rolled_back_and_seen_by_its_organisation_a
     assert entries == [("agent.publish", f"support@{number}") for number in (1, 2, 1)]
 
 
+async def test_the_whole_list_says_what_can_be_chosen_on_each_base(admin, user):
+    await put_agent(admin, "default", tools=["read_*"], notes=["faq"])
+    default = (await admin.get("/v1/agents", all=True))["items"][0]
+    assert (default["bounds"]["tools"], default["bounds"]["notes"]) == (["read_note", "read_*"], ["faq/"])
+    assert {*BUILT_IN_NAMES} <= {*default["base_bounds"]["tools"]} and default["base_bounds"]["notes"] is None
+    assert (await user.get("/v1/agents"))["items"][0]["bounds"] is None
+
+
 async def test_only_an_admin_changes_agents_or_names_a_draft(admin, user, model):
     await put_agent(admin, "support", prompt="[one]")
     assert await put_agent(admin, "support", prompt="[two]", draft=True) == 2

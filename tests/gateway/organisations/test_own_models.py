@@ -83,6 +83,16 @@ def called(server):
     return [request.body["model"] for request in server.requests]
 
 
+async def test_admins_alone_read_an_own_models_definition_and_never_its_key(stack, admin, provider):
+    await add(admin, provider, id="large-1")
+    listed = await admin.get("/v1/models", all=True)
+    assert listed["items"][-1]["definition"] == {"id": "large-1", "base_url": provider.url}
+    member, outsider = stack.user(org=admin.org), new_admin(stack)
+    assert (await member.get("/v1/models"))["items"][-1]["definition"] is None
+    assert await member.refusal("GET", "/v1/models?all=true") == (403, "admin_only")
+    assert await outsider.refusal("GET", f"/v1/models?all=true&org={admin.org}") == (403, "operator_only")
+
+
 async def test_a_model_is_added_used_given_a_new_key_and_removed(stack, admin, provider, model):
     member, outsider = stack.user(org=admin.org), new_admin(stack)
     added = await add(admin, provider, id="large-1", api_key=f" {KEY}\n")

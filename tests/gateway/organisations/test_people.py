@@ -371,7 +371,7 @@ async def test_the_audit_log_is_also_a_csv_file_whose_text_stays_text(org, boss)
     for name in ("=1+1", "ada"):
         await change(boss, name, disabled=True)
     response = await boss.request("GET", "/v1/audit", params={"format": "csv", "limit": 1})
-    header, *rows = csv.reader(io.StringIO(response.text))
+    header, *rows = csv.reader(io.StringIO(response.content.decode("utf-8-sig")))
     assert header == ["at", "actor", "actor_org", "action", "target", "org"]
     assert [row[1:] for row in rows] == [
         ["boss", org, "user.disable", name, org] for name in ("ada", "'=1+1")

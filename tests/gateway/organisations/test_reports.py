@@ -1,5 +1,6 @@
 """Usage and feedback across users and organisations, as JSON and as CSV."""
 
+import codecs
 import csv
 import io
 
@@ -24,7 +25,8 @@ async def groups(user, **params):
 async def as_csv(user, path, **params):
     response = await user.request("GET", path, params=params | {"format": "csv"})
     assert response.headers["content-type"] == "text/csv; charset=utf-8", response.text
-    return list(csv.DictReader(io.StringIO(response.text, newline="")))
+    assert response.content.startswith(codecs.BOM_UTF8)
+    return list(csv.DictReader(io.StringIO(response.content.decode("utf-8-sig"), newline="")))
 
 
 async def test_usage_is_grouped_by_any_mix_within_the_callers_reach(stack, operator):
