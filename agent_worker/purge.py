@@ -8,6 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker import metrics
 from shared.attachments import removing_orphaned_attachments
+from shared.chat_search import erase_quotes, unindex_messages
 from shared.db.engine import Database
 from shared.db.support_tables import erase_copies
 from shared.db.tables import chat_messages, chats
@@ -50,7 +51,10 @@ async def purge_bin(db: Database, bin_days: float, batch: int = 500) -> None:
 async def _erase_messages(conn: AsyncConnection, chat_id: int, which: ColumnElement[bool], most: int) -> int:
     doomed = select(chat_messages.c.id).where(chat_messages.c.chat_id == chat_id, which)
     # Newest first: a child is younger than its parent, and was hidden no later.
-    is_doomed = chat_messages.c.id.in_(doomed.order_by(chat_messages.c.id.desc()).limit(most))
+    newest = await conn.scalars(doomed.order_by(chat_messages.c.id.desc()).limit(most))
+    is_doomed = chat_messages.c.id.in_(list(newest))
+    await unindex_messages(conn, is_doomed)
+    await erase_quotes(conn, is_doomed)
     async with removing_orphaned_attachments(conn, [chat_id], is_doomed):
         deleted = await conn.execute(delete(chat_messages).where(is_doomed))
     await erase_copies(conn, chat_id)

@@ -20,6 +20,7 @@ _EXAMPLE_BODIES: dict[tuple[str, str], dict[str, Any]] = {
     ("post", "/v1/chats"): {"title": "Rivers"},
     ("patch", "/v1/chats/{chat_id}"): {"title": "Rivers and lakes"},
     ("post", "/v1/chats/{chat_id}/shares"): {"audience": "org", "expires_in": 86400},
+    ("post", "/v1/memories"): {"text": "Lives by the Murray."},
     ("put", "/v1/agents/{name}"): {"description": "Knows rivers", "prompt": "You are a hydrologist."},
     ("post", "/v1/agents/{name}/publish"): {"version": 1},
     ("put", "/v1/models/{name}"): {

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from starlette.middleware.cors import CORSMiddleware
 
-from gateway import catalogue, jobs, own_models
+from gateway import catalogue, jobs, memories, own_models
 from gateway.accounts import key_routes, org_routes
 from gateway.accounts import routes as account_routes
 from gateway.agents import routes as agent_routes
@@ -60,6 +60,7 @@ ROUTERS = (
     attachment_routes.router,
     chat_routes.router,
     message_routes.router,
+    memories.router,
     share_routes.router,
     share_routes.reading_router,
     jobs.router,

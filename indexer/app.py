@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
@@ -17,6 +17,7 @@ from indexer.keywords import language_identifier
 from indexer.pipeline.pipeline import Pipeline
 from indexer.reader import AttachmentReaders
 from indexer.search.by_meaning import SearchByMeaning
+from indexer.search.chats import ChatSearcher
 from indexer.search.searcher import Rerank, Searcher
 from indexer.store.embedded import EmbeddedStore
 from indexer.store.interface import VectorStore
@@ -37,6 +38,7 @@ _SEARCH_SECONDS = 12
 class Indexer(Service):
     _pipeline: Pipeline
     _searcher: Searcher
+    _chat_searcher: ChatSearcher
 
     def __init__(self, settings: Settings) -> None:
         if settings.internal_token is None:
@@ -47,6 +49,7 @@ class Indexer(Service):
         self._token = settings.internal_token
         self.add_api_route("/internal/ready", self._serving, status_code=204)
         self.add_api_route("/internal/search", self._search, methods=["POST"])
+        self.add_api_route("/internal/search-chats", self._search_chats, methods=["POST"])
         self._attachments = AttachmentReaders(settings)
         self.add_api_route("/internal/read/{name}", self._read, methods=["POST"])
         self.add_api_route("/internal/drop", self._drop, methods=["POST"], status_code=204)
@@ -69,6 +72,7 @@ class Indexer(Service):
             rerank = await self._start_reranker(stack, backends.db)
             self._searcher = Searcher(backends.db, store, catalog, by_meaning, rerank)
             self._pipeline = Pipeline(backends, store, embedder, catalog, name)
+            self._chat_searcher = ChatSearcher(backends.db, self._searcher, self._pipeline.wake)
             await stack.enter_async_context(self._pipeline.running())
             await stack.enter_async_context(
                 in_background(every(1, by_meaning.follow_catalog), self._warm_up())
@@ -98,6 +102,12 @@ class Indexer(Service):
         await self._pipeline.check_store()
 
     async def _search(self, request: Request) -> Response:
+        return await self._answer_search(request, self._searcher.search)
+
+    async def _search_chats(self, request: Request) -> Response:
+        return await self._answer_search(request, self._chat_searcher.search)
+
+    async def _answer_search(self, request: Request, find: Callable[[Search], Awaitable[object]]) -> Response:
         self._authenticate(request)
         try:
             search = msgspec.json.decode(await request.body(), type=Search)
@@ -106,7 +116,7 @@ class Indexer(Service):
         try:
             async with asyncio.timeout(_SEARCH_SECONDS):
                 await self._pipeline.wait_for_store()
-                found = await self._searcher.search(search)
+                found = await find(search)
         except TimeoutError:
             raise Unavailable("The vector store") from None
         return Response(msgspec.json.encode(found), media_type="application/json")

@@ -10,7 +10,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from shared.attachments import removing_orphaned_attachments
 from shared.backends import Backends
 from shared.bus.turn_log import erase_logs
-from shared.db.tables import chats, turns
+from shared.chat_search import erase_quotes, unindex_chats
+from shared.db.tables import chat_messages, chats, turns
 from shared.jobs import discard_exports_of_chats
 from shared.turns.abort import abort_chat
 from shared.turns.state import IS_LIVE
@@ -27,6 +28,8 @@ async def erase_locked_chats(conn: AsyncConnection, chat_ids: Sequence[int]) -> 
     """Erases chats of one user, which `chats_at_rest` has locked."""
     async with removing_orphaned_attachments(conn, chat_ids):
         await discard_exports_of_chats(conn, chat_ids)
+        await unindex_chats(conn, chat_ids)
+        await erase_quotes(conn, chat_messages.c.chat_id.in_(chat_ids))
         await conn.execute(delete(chats).where(chats.c.id.in_(chat_ids)))
 
 

@@ -10,7 +10,18 @@ import msgspec
 import structlog
 from arq import ArqRedis
 from redis.asyncio import ConnectionPool
-from sqlalchemy import BigInteger, ColumnElement, LargeBinary, cast, delete, exists, func, select, update
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    LargeBinary,
+    cast,
+    delete,
+    exists,
+    func,
+    select,
+    true,
+    update,
+)
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.bus.connections import using_redis
@@ -123,6 +134,10 @@ async def discard_exports_of_message(conn: AsyncConnection, user_id: str, messag
 
 async def discard_exports_of_note(conn: AsyncConnection, user_id: str, note_id: int) -> None:
     await _discard_exports(conn, user_id, _may_hold("note_id", note_id))
+
+
+async def discard_all_exports(conn: AsyncConnection, user_id: str) -> None:
+    await _discard_exports(conn, user_id, true())
 
 
 def _may_hold(field_of_cutoff: str, row_id: int) -> ColumnElement[bool]:

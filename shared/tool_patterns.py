@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from shared.plugins.api import ToolFunction
 from shared.plugins.loading import defined_by
 from shared.settings import Settings
+from shared.settings.named_agents import MEMORY_TOOLS
 from shared.turns.handoffs import HANDOFF_PREFIX
 
 PATTERN_KEYS = ("tools", "ask_before", "run_unasked")
@@ -23,10 +24,16 @@ BUILT_IN_NAMES = (
     "delete_note",
     "web_search",
     "current_time",
+    *MEMORY_TOOLS,
 )
 ATTACHMENT_TOOL = "read_attachment"
 SEARCH_TOOL = "search_tools"
 _NO_TOOLS = "none"
+
+
+def is_offered(name: str, patterns: list[str]) -> bool:
+    """Tells whether an agent with these `tools` has the tool."""
+    return name in patterns if name in MEMORY_TOOLS else any(fnmatchcase(name, each) for each in patterns)
 
 
 def unmatched(key: str, patterns: Iterable[str], agents: Iterable[str], settings: Settings) -> str | None:
@@ -45,7 +52,7 @@ def unmatched(key: str, patterns: Iterable[str], agents: Iterable[str], settings
 def tool_choices(patterns: list[str], settings: Settings) -> list[str]:
     """Spells patterns out for a list to pick from: the tools that they match, and `SERVER__*` patterns."""
     known = [*_function_names(settings), *(f"{server}__*" for server in settings.tool_servers())]
-    matched = [name for name in known if any(fnmatchcase(name, pattern) for pattern in patterns)]
+    matched = [name for name in known if is_offered(name, patterns)]
     return list(dict.fromkeys([*matched, *(each for each in patterns if each not in ("*", _NO_TOOLS))]))
 
 

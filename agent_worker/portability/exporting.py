@@ -23,6 +23,8 @@ from agent_worker.portability.job import STEP_SECONDS, Job
 from agent_worker.portability.markdown import MarkdownCopy
 from shared.chats.columns import attachments_from
 from shared.db.attachment_tables import attachments
+from shared.db.columns import Json
+from shared.db.memory_tables import memories
 from shared.db.note_tables import note_revisions, notes
 from shared.db.rows import Row, from_row
 from shared.db.tables import chat_messages, chats, feedback, job_pieces
@@ -47,11 +49,17 @@ _STANDS_IN = (
     & _LATER_VERSION.where(_version.is_active, _version.id > bindparam("cutoff"))
     & ~_LATER_VERSION.where(_version.id <= bindparam("cutoff"))
 )
+_MEMORIES = select(
+    func.jsonb_agg(
+        func.jsonb_build_object("text", memories.c.text, "created_at", memories.c.created_at), type_=Json
+    )
+).where(memories.c.forgotten_by.is_(None), ~memories.c.undone)
 _MESSAGES = select(
     *(column for column in _message if column.name not in (*layout.LEFT_OUT_OF_MESSAGES, "is_active")),
     (_message.is_active | _STANDS_IN).label("is_active"),
     _message.uid,
     select(_parent.uid).where(_parent.id == _message.parent_id).label("parent_uid"),
+    _MEMORIES.where(memories.c.message_id == _message.id).label("memories"),
     *feedback.c["rating", "comment", "rated_at"],
 ).outerjoin_from(chat_messages, feedback)
 _MESSAGE_BYTES = (
@@ -120,6 +128,12 @@ class _Export:
                 separator = b",\n"
             listed.write(b"\n]\n")
             await self._copy(layout.NOTES, listed)
+        [(given,)] = await self._rows(
+            _MEMORIES.where(memories.c.user_id == user_id, memories.c.message_id.is_(None))
+        )
+        if given:
+            with self._open(layout.MEMORIES) as file:
+                file.write(msgspec.json.encode(given))
         self._zip.close()
         await self._store_pieces(least=1)
         await job.finish(self._size)
@@ -164,6 +178,7 @@ class _Export:
             "parent_id": row.parent_uid and str(row.parent_uid),
             "session_id": str(row.session_id),
             "feedback": columns if row.rating else None,
+            "memories": row.memories or [],
             "attachments": [each for each in described if each],
         }
         return msgspec.convert(columns | references, layout.MessageRecord)

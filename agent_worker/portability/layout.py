@@ -14,10 +14,10 @@ from shared.notes.reading import Author
 from shared.settings.named_agents import AgentSource
 
 FORMAT, VERSION = "anabranch", 1
-MANIFEST, CHATS, NOTES = "manifest.json", "chats/", "notes.json"
+MANIFEST, CHATS, NOTES, MEMORIES = "manifest.json", "chats/", "notes.json", "memories.json"
 
 # Every table whose rows have an owner, directly or by a foreign key, is in one of these two.
-EXPORTED_TABLES = {"chats", "chat_messages", "feedback", "attachments", "notes", "note_revisions"}
+EXPORTED_TABLES = {"chats", "chat_messages", "feedback", "attachments", "memories", "notes", "note_revisions"}
 LEFT_OUT_TABLES = {
     "agent_versions": "They are the organisation's. `GET /v1/agents/{name}/versions` has their definitions.",
     "allowances": "Limits belong to this deployment.",
@@ -25,11 +25,12 @@ LEFT_OUT_TABLES = {
     "call_states": "Only a live turn needs them.",
     "catalogue_revisions": "They serve the services' caches.",
     "feeds": "They are open connections.",
+    "chat_quotes": "They serve to erase what a turn has quoted, and turns are not exported.",
     "job_pieces": "They are the files of other exports and imports.",
     "jobs": "They are other exports and imports.",
     "ledger": "It is this deployment's bill, which `GET /v1/usage` reports.",
     "note_changes": "They serve to undo a turn, and turns are not exported.",
-    "note_chunks": "The indexer makes them again from the notes.",
+    "note_chunks": "The indexer makes them again from the notes and chats.",
     "note_owners": "It counts bytes, which an import counts again.",
     "note_tasks": "They are the indexer's queue.",
     "org_agents": "They are the organisation's.",
@@ -111,6 +112,14 @@ class FeedbackRecord(Struct):
         _check_times(self.rated_at)
 
 
+class MemoryRecord(Struct):
+    text: str
+    created_at: Time
+
+    def __post_init__(self) -> None:
+        _check_times(self.created_at)
+
+
 class MessageRecord(Struct, kw_only=True):
     id: str
     parent_id: str | None
@@ -128,6 +137,8 @@ class MessageRecord(Struct, kw_only=True):
     sources: list[Source] = []
     attachments: list[AttachmentRecord] = []
     feedback: FeedbackRecord | None = None
+    # Those that came from this message. `MEMORIES` has the ones that came from none.
+    memories: list[MemoryRecord] = []
     metadata: dict[str, Any] = {}
     status: Outcome = "done"
     error: Failure | None = None
@@ -151,6 +162,7 @@ class ChatRecord(Struct, kw_only=True):
     title_is_given: bool = True
     key: str | None = None
     list_had_history: bool = False
+    private: bool = False
     timezone: str = "UTC"
     agent: Name | None = None
     created_at: Time

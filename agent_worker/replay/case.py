@@ -8,6 +8,7 @@ from uuid import UUID
 
 import msgspec
 from sqlalchemy import exists, select
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.agent.loop import Agent
 from agent_worker.replay.recorder import NO_RECORD, ReplayRecorder, ResultOrigin
@@ -22,10 +23,14 @@ from agent_worker.turn.recorder import TurnRecorder
 from shared.chats import Failure, Message, ToolCall, Usage
 from shared.chats.messages import answered_calls
 from shared.chats.tree import read_session
+from shared.db.memory_tables import memories
 from shared.db.rows import Row
+from shared.db.support_tables import request_recipes
 from shared.db.tables import chat_messages, chats, turns
 from shared.jobs import ReplayOptions
 from shared.ledger import ClosedCall, read_turn_calls, total_usage
+from shared.memories import Fact
+from shared.model_requests.recipe import Recipe, memory_ids_in
 from shared.plugins.api import Context
 from shared.settings.named_agents import AgentProfile
 from shared.turns.spec import TurnSpec
@@ -43,6 +48,7 @@ _TURN = select(
     *turns.c["id", "chat_id", "session_id", "spec", "status", "created_at"],
     select(chats.c.uid).where(chats.c.id == turns.c.chat_id).label("chat_uid"),
     select(_message.content).where(_in_chat, _message.parent_id.is_(None)).label("system"),
+    select(chats.c.private).where(chats.c.id == turns.c.chat_id).label("is_private"),
     select(_message.uid).where(_the_question).label("question_uid"),
     select(_message.content).where(_the_question).label("question"),
     exists().where(_in_chat, _message.attachments.is_not(None)).label("has_attachments"),
@@ -97,6 +103,7 @@ async def replay_turn(
         old = [message for message, _ in await read_session(conn, turn.session_id)]
         old_calls = await read_turn_calls(conn, turn_id)
         offers = await recorded_offers(conn, turn_id, context.backends.settings)
+        remembered = await _memories_sent(conn, turn_id)
         # The rounds that came with the request are a part of the history.
         rounds = select(_message.id).where(
             _message.session_id == turn.session_id, _message.role == "assistant"
@@ -104,7 +111,7 @@ async def replay_turn(
         first_own = await conn.scalar(rounds.order_by(_message.id).offset(spec.given_rounds).limit(1))
     if first_own is None:
         return None
-    claim = _claim_of(turn, spec, options.reader, first_own)
+    claim = _claim_of(turn, spec, options.reader, first_own, remembered)
     context = replace(context, toolbox=context.toolbox.with_offers(offers))
     attempt = _ReplayAttempt(context, claim, payer, answered_calls(old))
     failure, recorder = await attempt.replay(), attempt.recorder
@@ -162,7 +169,16 @@ class _ReplayAttempt(Attempt):
         return agent
 
 
-def _claim_of(turn: Row, spec: TurnSpec, reader: str, first_own: int) -> Claim:
+async def _memories_sent(conn: AsyncConnection, turn_id: UUID) -> list[Fact]:
+    """Returns the memories that the old turn was sent, newest first, less any that were erased since."""
+    recipes = await conn.scalars(select(request_recipes.c.recipe).filter_by(turn_id=turn_id))
+    ids = {each for recipe in recipes for each in memory_ids_in(msgspec.json.decode(recipe, type=Recipe))}
+    sent = select(*memories.c["id", "text"]).where(memories.c.id.in_(ids))
+    rows = await conn.execute(sent.order_by(memories.c.created_at.desc(), memories.c.id.desc()))
+    return [Fact(*row) for row in rows]
+
+
+def _claim_of(turn: Row, spec: TurnSpec, reader: str, first_own: int, remembered: list[Fact]) -> Claim:
     return Claim(
         id=turn.id,
         # No worker ever holds this attempt.
@@ -181,6 +197,8 @@ def _claim_of(turn: Row, spec: TurnSpec, reader: str, first_own: int) -> Claim:
         question_uid=turn.question_uid,
         chat_has_attachments=turn.has_attachments,
         undone_notes=[],
+        is_private=turn.is_private,
+        memories=remembered,
         version=1,
         path=None,
         ledger_row=None,

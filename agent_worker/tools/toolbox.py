@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import structlog
 
-from agent_worker.tools import notes, read_attachment
+from agent_worker.tools import memories, notes, read_attachment
 from agent_worker.tools.current_time import current_time
 from agent_worker.tools.functions import built_in_tool, plugin_tool
 from agent_worker.tools.signing import Signer
@@ -19,7 +19,7 @@ from shared.plugins.api import ToolFunction
 from shared.plugins.loading import defined_by
 from shared.settings import Settings, variable_for
 from shared.settings.named_agents import DEFAULT_AGENT
-from shared.tool_patterns import PATTERN_KEYS, SEARCH_TOOL, unmatched
+from shared.tool_patterns import PATTERN_KEYS, SEARCH_TOOL, is_offered, unmatched
 from shared.turns.handoffs import HANDOFF_PREFIX
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 
-_FUNCTIONS: list[ToolFunction[..., Any]] = [*notes.TOOLS, web_search, current_time]
+_FUNCTIONS: list[ToolFunction[..., Any]] = [*notes.TOOLS, web_search, current_time, *memories.TOOLS]
 BUILT_IN = [built_in_tool(each) for each in _FUNCTIONS]
 
 
@@ -104,7 +104,7 @@ class Toolbox:
         wanted = self._settings.tools if patterns is None else patterns
         # The order is fixed, since a provider caches a prompt by its bytes.
         return {
-            server: [tool for tool in tools if any(fnmatchcase(tool.name, pattern) for pattern in wanted)]
+            server: [tool for tool in tools if is_offered(tool.name, wanted)]
             for server, tools in sorted(self._by_server.items())
         }
 

@@ -16,7 +16,7 @@ from agent_worker import metrics
 from agent_worker.agent.context_window import ContextWindow
 from agent_worker.agent.fallbacks import FallbackChain
 from agent_worker.agent.loop import Agent, FellBack
-from agent_worker.agent.prompts import prompt_for
+from agent_worker.agent.prompts import memories_message, prompt_for
 from agent_worker.agent.tool_round import ToolRunner
 from agent_worker.providers.model import Model, ModelError
 from agent_worker.tools.notes.reading import search_notes
@@ -31,6 +31,7 @@ from agent_worker.turn.claim import Claim
 from agent_worker.turn.context import WorkerContext
 from agent_worker.turn.history import load_history
 from agent_worker.turn.images import UserImages
+from agent_worker.turn.memories import memories_for
 from agent_worker.turn.recorder import TurnRecorder
 from agent_worker.turn.steps import Fenced
 from agent_worker.turn.stopping import Stop, Stopper
@@ -46,7 +47,7 @@ from shared.owners import org_of
 from shared.plugins.api import Context
 from shared.plugins.hooks import Blocked
 from shared.plugins.running import context_for
-from shared.settings.named_agents import AgentProfile
+from shared.settings.named_agents import MEMORY_TOOLS, AgentProfile
 from shared.turns import state
 from shared.turns.calls import prefixed_name, unprefixed_name
 from shared.turns.handoffs import agents_so_far
@@ -169,6 +170,8 @@ class Attempt:
         context, settings, spec = self._context, self._settings, claim.spec
         agents = agents_so_far(spec.agent, recorder.messages)
         catalogue, profile = await current_agent(context.catalogues, claim, recorder, agents)
+        if claim.is_private:
+            profile = replace(profile, tools=[each for each in profile.tools if each not in MEMORY_TOOLS])
         goes_on = earlier is not None and earlier.name == profile.name
         if earlier and goes_on:
             chain = earlier.chain
@@ -185,6 +188,14 @@ class Attempt:
         instructions = toolbox.instructions(profile.tools) + failures
         prompt = prompt_for(profile.prompt, instructions, claim.system, spec, asked_at)
         recorder.recipes.common_texts = prompt.common
+        if "remember" in profile.tools:
+            memories = await memories_for(claim, recorder.rows, chain.model.settings, settings.user_memories)
+            if memories:
+                listed = memories_message(memories)
+                prompt, recorder.recipes.listed_memories[listed.id] = (
+                    replace(prompt, memories=listed),
+                    memories,
+                )
         targets = catalogue.handoff_targets(profile) if len(agents) <= settings.max_handoffs else []
         db, model = context.backends.db, None
         while model is not chain.model:

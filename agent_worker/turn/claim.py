@@ -9,6 +9,7 @@ import msgspec
 from cachetools import FIFOCache
 
 from shared.db.engine import Database
+from shared.memories import Fact
 from shared.text import to_json
 from shared.turns.spec import TurnSpec
 from shared.turns.state import MAX_LOST_ATTEMPTS, POISON_LOSSES
@@ -79,6 +80,10 @@ class Claim:
     chat_has_attachments: bool
     # The paths of the notes whose changes by this chat's answers the user has undone.
     undone_notes: list[str]
+    # Whether the chat is private or ephemeral, and so has no part in memories or the search of chats.
+    is_private: bool
+    # The user's memories, newest first. None if no agent of the turn has needed them so far.
+    memories: list[Fact] | None
     # Which of the question's answers this one is, counted from 1.
     version: int
     # The history for the spec's model. Only a first attempt has it, and only until it is used.

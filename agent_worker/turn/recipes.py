@@ -13,11 +13,13 @@ from uuid import UUID
 import msgspec
 
 from agent_worker.agent.model_call import ModelCall
+from agent_worker.agent.prompts import MEMORIES_HEADING
 from agent_worker.agent.transcript import CUT_MARK
 from agent_worker.turn.claim import Claim, PathRow
 from shared.chats import Message, Reasoning, Text
 from shared.chats.columns import to_columns
-from shared.model_requests.recipe import Copied, Ingredient, Recipe, Run, Shortened, Written
+from shared.memories import Fact
+from shared.model_requests.recipe import MEMORY_PIECE, Copied, Ingredient, Recipe, Run, Shortened, Written
 from shared.model_requests.request import Request
 from shared.owners import org_of
 from shared.text import to_json
@@ -67,6 +69,8 @@ class RecipeWriter:
         self._opened: tuple[UUID, Recipe] | None = None
         # The pieces of the system prompt that are the same for all users of the agent.
         self.common_texts: Sequence[str] = ()
+        # By the id of each message that lists memories, those memories.
+        self.listed_memories: dict[UUID, list[Fact]] = {}
 
     def note_loaded(self, row: PathRow, message: Message) -> None:
         """Notes a message of the history. Parents must come before their children."""
@@ -131,6 +135,9 @@ class RecipeWriter:
         return ingredients
 
     def _copy(self, message: Message) -> Written | Copied:
+        if memories := self.listed_memories.get(message.id):
+            lines = (f"{MEMORY_PIECE}{each.id}" for each in memories)
+            return Written(message.role, [self._text(MEMORIES_HEADING, is_common=True), *lines])
         if not message.provider_state and all(isinstance(part, Text) for part in message.parts):
             common = self.common_texts if message.role == "system" else ()
             return Written(message.role, list(self._pieces(message.text, common)))

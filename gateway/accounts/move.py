@@ -9,6 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from gateway.accounts.tables import owned_tables
 from gateway.accounts.users import change_user, forget_user
 from shared import audit
+from shared.chat_search import queue_chats, unindex_chats
 from shared.db import owner_check
 from shared.db.columns import Json
 from shared.db.limit_tables import allowances, spending
@@ -52,10 +53,13 @@ async def move_user(conn: AsyncConnection, name: str, org: str, former_org: str 
     live = update(turns).where(turns.c.user_id == old, IS_LIVE)
     await conn.execute(live.values(spec=turns.c.spec.concat(literal(rights, Json))))
     renamed = await _move_notes(conn, old, new)
+    # A point in the vector store names its owner, so the chats are indexed again.
+    await unindex_chats(conn, select(chats.c.id).where(chats.c.user_id == old))
     await _release_limits(conn, old, new)
     moved_apart = note_owners, notes, note_tasks, ledger, spending, api_keys, users, orgs
     for table, keys in owned_tables(without=moved_apart):
         await conn.execute(update(table).where(keys == old).values({keys: new}))
+    await queue_chats(conn, new)
     own_keys = update(api_keys).where(api_keys.c.user_id == old).values(user_id=new)
     if former_org:
         # Admin rights do not carry over, and past model calls stay on the former organisation's bill.

@@ -8,6 +8,7 @@ from shared.db import (  # noqa: F401
     attachment_tables,
     event_tables,
     limit_tables,
+    memory_tables,
     model_tables,
     note_tables,
     owner_tables,

@@ -14,6 +14,7 @@ from gateway.chats import branches, reading
 from gateway.chats.access import own_session, require_idle
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router
+from shared.chat_search import queue_chats
 from shared.chats import MessageView
 from shared.chats.views import Feedback, Rating
 from shared.db.tables import chat_messages, feedback
@@ -67,6 +68,7 @@ async def restore_message(gateway: CurrentGateway, user: CurrentUser, message_id
         chat, session = await own_session(conn, user.id, message_id, lock=True, in_bin=True)
         await require_idle(conn, chat)
         await branches.restore(conn, chat, session, gateway.settings.bin_days)
+        await queue_chats(conn, user.id, [chat.id])
         return await reading.active_path(conn, chat)
 
 

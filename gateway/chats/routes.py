@@ -16,6 +16,7 @@ from gateway.deletion import IfDeleted, NotDeleted
 from gateway.paging import Cursor, Limit, Page
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from shared.chat_erasure import chats_at_rest, erase_locked_chats
+from shared.chat_search import queue_chats
 from shared.chats import MemoryUse, MessageView
 from shared.db.tables import chats, turns
 from shared.db.user_lock import user_transaction
@@ -36,6 +37,8 @@ class ChatCreate(JsonObject):
     system: str | None = None
     agent: str | None = None
     """The agent of its first turn, if that names none."""
+    private: bool = False
+    """It neither reads nor makes memories, and other chats do not find it."""
 
 
 class ChatUpdate(JsonObject):
@@ -52,7 +55,7 @@ async def create_chat(
     screen = gateway.screen_for(user)
     system, title = await screen.text("input", system), await screen.text("input", body.title or "")
     async with gateway.db.transaction() as conn:
-        chat = await store.create_chat(conn, user.id, system, agent)
+        chat = await store.create_chat(conn, user.id, system, agent, private=body.private)
         if title:
             await store.give_title(conn, chat, title)
         return await store.show_chat(conn, chat)
@@ -128,6 +131,7 @@ async def restore_chat(gateway: CurrentGateway, user: CurrentUser, chat_id: UUID
     async with user_transaction(gateway.db, user.id) as conn:
         chat = await own_chat(conn, user.id, chat_id, lock=True, in_bin=True)
         await store.restore_chat(conn, chat, gateway.settings.bin_days)
+        await queue_chats(conn, user.id, [chat.id])
         return await store.show_chat(conn, chat)
 
 

@@ -23,7 +23,7 @@ from shared.ledger import USAGE_COLUMNS
 _usage = select(*USAGE_COLUMNS).where(ledger.c.chat_uid == chats.c.uid).correlate(chats).subquery("usage")
 _SHOW = select(
     chats.c.uid.label("id"),
-    *chats.c["title", "key", "memory", "created_at", "updated_at", "deleted_at"],
+    *chats.c["title", "key", "private", "memory", "created_at", "updated_at", "deleted_at"],
     LIVE_TURN_ID.label("live_turn_id"),
     select(func.to_jsonb(_usage.table_valued(), type_=Json)).label("usage"),
 )
@@ -34,6 +34,7 @@ class Chat:
     id: UUID
     title: str | None
     key: str | None
+    private: bool
     live_turn_id: UUID | None
     usage: Usage
     memory: MemoryUse | None
@@ -42,8 +43,10 @@ class Chat:
     deleted_at: datetime | None
 
 
-async def create_chat(conn: AsyncConnection, user_id: str, system: str, agent: str | None) -> ChatRow:
-    created = func.create_chat_v1(user_id, None, None, system, agent).table_valued("uid")
+async def create_chat(
+    conn: AsyncConnection, user_id: str, system: str, agent: str | None, *, private: bool
+) -> ChatRow:
+    created = func.create_chat_v1(user_id, None, None, system, agent, private).table_valued("uid")
     return await own_chat(conn, user_id, (await conn.execute(select(created.c.uid))).scalar_one())
 
 

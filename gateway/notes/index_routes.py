@@ -1,22 +1,23 @@
-"""The routes that search notes, and that show and rebuild their index."""
+"""The routes that search notes and chats, and that show and rebuild the index."""
 
 import math
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import Query
-from sqlalchemy import case, select, update
+from sqlalchemy import case, func, select, update
 
 from gateway.notes.routes import Tag, reader_of
 from gateway.routing import CurrentGateway, CurrentUser, NamedOrg, api_router, org_in_reach, require_admin
 from gateway.state import Gateway
+from shared.chat_search import chats_with_tasks
 from shared.db.note_tables import note_owners, notes
 from shared.db.owner_columns import in_org
-from shared.errors import OverLimit
+from shared.errors import Invalid, OverLimit
 from shared.notes.indexer_client import IndexerClient
 from shared.notes.paths import owners_changed_by
 from shared.notes.reading import NOT_DELETED, IndexStatus, index_status
-from shared.notes.search import MAX_HITS, MAX_QUERY_LENGTH, Found, Mode, Search
+from shared.notes.search import MAX_HITS, MAX_QUERY_LENGTH, ChatHit, Found, Hit, Mode, Search
 from shared.notes.tasks import reindex, wake_indexer
 from shared.notes.writing import lock_owner
 
@@ -33,17 +34,28 @@ async def search_notes(
     tag: Tag = None,
     limit: Annotated[int, Query(ge=1, le=MAX_HITS)] = 10,
     mode: Annotated[Mode, Query(description="`keywords` or `vectors` for one half alone.")] = "hybrid",
-) -> Found:
-    """Returns the chunks of your notes and the shared ones that best match the query."""
+    corpus: Annotated[Literal["notes", "chats"], Query(alias="in")] = "notes",
+) -> Found[Hit] | Found[ChatHit]:
+    """Returns the chunks that best match the query: of your notes and the shared ones, or of your chats."""
     search = Search(user.id, q, limit, tag, mode, groups=user.groups, admin=user.admin)
-    return await IndexerClient(gateway.settings, gateway.http).search(search)
+    indexer = IndexerClient(gateway.settings, gateway.http)
+    if corpus == "notes":
+        return await indexer.search(search)
+    if tag:
+        raise Invalid("invalid_request", "Chats have no tags. Leave out `tag`.")
+    return await indexer.search_chats(search)
 
 
 @router.get("/v1/index")
 async def get_index(gateway: CurrentGateway, user: CurrentUser) -> IndexStatus:
-    """Counts the notes that you can search, by indexing status."""
+    """Counts the notes that you can search, by indexing status. `pending` also counts your chats."""
+    waiting_chats = select(func.count()).select_from(
+        chats_with_tasks(user.id, "keywords", "vector").subquery()
+    )
     async with gateway.db.connection() as conn:
-        return await index_status(conn, reader_of(user))
+        status = await index_status(conn, reader_of(user))
+        status.pending += await conn.scalar(waiting_chats) or 0
+    return status
 
 
 @router.post("/v1/index/rebuild", status_code=202)

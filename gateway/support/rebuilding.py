@@ -12,13 +12,25 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from shared.chats import Attachment, Message, ToolResult
 from shared.chats.columns import from_columns
 from shared.chats.tree import walk_up
+from shared.db.memory_tables import memories
 from shared.db.support_tables import request_texts
 from shared.db.tables import chat_messages
+from shared.memories import Fact
 from shared.model_requests import chat, responses
 from shared.model_requests.chat_rules import rules_for
-from shared.model_requests.recipe import Copied, Ingredient, Recipe, Run, Shortened, Written
+from shared.model_requests.recipe import (
+    MEMORY_PIECE,
+    Copied,
+    Ingredient,
+    Recipe,
+    Run,
+    Shortened,
+    Written,
+    memory_ids_in,
+)
 from shared.model_requests.request import Request, with_context_as_text
 from shared.settings.models import Api, ModelSettings
+from shared.text import to_json
 from shared.turns.spec import ClientTool
 
 ERASED = "[This was erased.]"
@@ -57,6 +69,10 @@ async def read_materials(
     materials.texts = {
         row.digest: row.content for row in await conn.execute(readable.where(text.digest.in_(digests)))
     }
+
+    sent = {memory_id for recipe in recipes for memory_id in memory_ids_in(recipe)}
+    for row in await conn.execute(select(*memories.c["id", "text"]).where(memories.c.id.in_(sent))):
+        materials.texts[f"{MEMORY_PIECE}{row.id}"] = to_json(Fact(*row).line)
 
     message, parent = chat_messages.c, chat_messages.alias("parent").c
     rows = select(chat_messages, select(parent.uid).where(parent.id == message.parent_id).label("parent_uid"))

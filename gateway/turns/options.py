@@ -87,6 +87,8 @@ class TurnOptions(JsonObject):
     """A JSON Schema that the answer must fit. The checked value is `result.output`."""
     metadata: dict[str, Any] | None = None
     """The caller's own. It is kept on the question and the answer as `custom_data`."""
+    private: bool = False
+    """Makes a new chat private: it neither reads nor makes memories, and other chats do not find it."""
     stream: bool = True
     """With false the answer is 202 and the turn, at once."""
     wait: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
@@ -106,6 +108,7 @@ class TurnOptions(JsonObject):
             timezone=self.timezone or "",
             custom_data=self.metadata,
             if_busy=self.if_busy,
+            private=self.private,
             credentials=self.credentials,
             on_disconnect=self.on_disconnect,
         )

@@ -25,6 +25,7 @@ from gateway.turns.credentials import GivenCredentials
 from gateway.turns.resume import resume
 from shared.chats import ToolResult
 from shared.events import TurnWaiting
+from shared.memories import CHANGES, UndoneMemories, undo_memories
 from shared.notes.changes import Undone, undo_changes
 from shared.notes.tasks import wake_indexer
 from shared.service.app import bearer_token
@@ -127,16 +128,25 @@ async def abort(
         return await get_turn(gateway, user, turn_id)
 
 
-@router.post("/v1/turns/{turn_id}/undo")
-async def undo_turn(gateway: CurrentGateway, user: CurrentUser, turn_id: UUID) -> Undone:
-    """Restore the notes that the turn has changed so far, but none that changed since. Harmless to repeat."""
+@dataclass(slots=True)
+class TurnUndone(Undone):
+    # Left out unless the turn had made or forgotten a memory.
+    memories: UndoneMemories | None = None
+
+
+@router.post("/v1/turns/{turn_id}/undo", response_model_exclude_none=True)
+async def undo_turn(gateway: CurrentGateway, user: CurrentUser, turn_id: UUID) -> TurnUndone:
+    """Undo the turn's changes to memories, and to notes that have not changed since. Harmless to repeat."""
     async with gateway.transfers.changes.slot(user.id), gateway.db.transaction(seconds=_UNDO_SECONDS) as conn:
         await own_turn(conn, user.id, turn_id)
         undone = await undo_changes(conn, user.id, turn_id)
+        memories = await undo_memories(conn, turn_id)
+    if memories:
+        CHANGES.labels("undone").inc(len(memories.withdrawn) + len(memories.restored))
     _UNDONE_NOTES.labels("restored").inc(len(undone.restored))
     _UNDONE_NOTES.labels("skipped").inc(len(undone.skipped))
     await wake_indexer(gateway.backends)
-    return undone
+    return TurnUndone(undone.restored, undone.skipped, memories)
 
 
 @events_router.get(

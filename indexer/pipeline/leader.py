@@ -15,6 +15,7 @@ from indexer.pipeline.queue import GAVE_UP, lock_notes
 from indexer.store.interface import VectorStore
 from shared.db.engine import Database
 from shared.db.note_tables import index_leader, note_chunks, note_collections, note_tasks, notes
+from shared.db.tables import chat_messages, chats
 
 PENDING = Gauge(
     "anabranch_index_pending", "Notes that wait for the index. One indexer reports them; the others report 0."
@@ -23,6 +24,7 @@ PENDING = Gauge(
 _TIDY_SECONDS = 3600
 _AUDIT_PAGE = 2000
 _COUNT_PENDING = select(func.count(note_tasks.c.note_id.distinct()))
+_WITH_SOURCES = note_chunks.outerjoin(notes).outerjoin(chat_messages.join(chats))
 _TASK_COLUMNS = ["kind", "subject_id", "note_id", "owner"]
 
 
@@ -115,7 +117,8 @@ class Leader:
         failed = (chunk.model == literal(collection.model)) & chunk.vector.is_(None)
         if not is_new:
             failed |= notes.c.error.startswith(GAVE_UP)
-        page = select(chunk.id, chunk.note_id, failed.label("failed")).join(notes).where(chunk.id > after)
+        page = select(chunk.id, chunk.note_id, failed.label("failed")).outerjoin(notes)
+        page = page.where(chunk.id > after)
         async with self._db.connection() as conn:
             chunks = {row.id: row for row in await conn.execute(page.order_by(chunk.id).limit(_AUDIT_PAGE))}
         points = set(
@@ -130,7 +133,10 @@ class Leader:
         async with self._db.transaction(seconds=60) as conn:
             if missing := [each for each in unmatched if each in chunks and not chunks[each].failed]:
                 await lock_notes(conn, list({chunks[each].note_id for each in missing}))
-                rows = select(literal(collection.kind), chunk.id, notes.c.id, notes.c.owner).join(notes)
+                owner = func.coalesce(notes.c.owner, chats.c.user_id)
+                rows = select(literal(collection.kind), chunk.id, notes.c.id, owner).select_from(
+                    _WITH_SOURCES
+                )
                 tasks = insert(note_tasks).from_select(_TASK_COLUMNS, rows.where(chunk.id.in_(missing)))
                 # A claimed task may be writing to the replaced collection, so it is queued again.
                 again = note_tasks.c.claim.is_not(None) & is_new

@@ -9,6 +9,7 @@ import structlog
 
 from indexer.catalog import Catalog
 from indexer.embedding.embedder import Embedder, EmbedderError
+from indexer.pipeline.chats import ChatChunker
 from indexer.pipeline.editions import serve_overdue
 from indexer.pipeline.leader import PENDING, Leader
 from indexer.pipeline.points import Points
@@ -26,6 +27,7 @@ log = structlog.get_logger()
 
 # Two of each, so that one slow file holds up nobody.
 _FILE_LANES = 2
+_CHAT_BATCH = 8
 _POINT_BATCH = 64
 _DROP_BATCH = 512
 # During an import every note asks for a sweep.
@@ -47,6 +49,7 @@ class Pipeline:
         }
         self._readers = [Preparer(settings, db) for _ in range(_FILE_LANES)]
         self._chunkers = [Preparer(settings, db) for _ in range(_FILE_LANES)]
+        self._chats = ChatChunker(settings, db)
         self._points = Points(db, store, catalog)
         self._leader = Leader(db, store, catalog, name, settings.background_lease_seconds)
         self._may_search = asyncio.Event()
@@ -64,6 +67,7 @@ class Pipeline:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._resign)
             stack.push_async_callback(self._points.close)
+            stack.push_async_callback(self._chats.close)
             for preparer in self._readers + self._chunkers:
                 stack.push_async_callback(preparer.close)
             await self._leader.renew_leadership()
@@ -86,6 +90,9 @@ class Pipeline:
     async def wait_for_embedder(self) -> None:
         await self._loaded.wait()
 
+    def wake(self) -> None:
+        self._look_for_tasks.set()
+
     async def drop_now(self) -> None:
         await self.check_store()
         while await self._queues["drop"].step(_DROP_BATCH, self._points.drop):
@@ -102,6 +109,7 @@ class Pipeline:
             every(5, self._tidy),
             *(self._lane("read", 1, each.read) for each in self._readers),
             *(self._lane("chunk", 1, each.chunk) for each in self._chunkers),
+            self._lane("chat", _CHAT_BATCH, self._chats.chunk),
             self._lane("keywords", _POINT_BATCH, self._points.add_keywords),
             self._lane("drop", _DROP_BATCH, self._points.drop),
             self._embed(),

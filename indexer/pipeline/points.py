@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import ARRAY, BigInteger, Insert, exists, func, literal, null, select
+from sqlalchemy import ARRAY, BigInteger, Insert, Text, exists, func, literal, null, select, union_all
 
 from indexer.catalog import Catalog, Collection
 from indexer.keywords import passage_keywords, searchable
@@ -14,7 +14,7 @@ from indexer.store.interface import Point, Values, VectorStore, labels
 from shared.db.engine import Database
 from shared.db.note_tables import note_chunks, note_revisions, notes
 from shared.db.rows import from_row
-from shared.notes.access import audiences_of_note
+from shared.notes.access import audiences_of_note, chats_audience
 from shared.notes.tasks import set_tasks
 from shared.process import Child
 
@@ -22,13 +22,17 @@ from shared.process import Child
 @dataclass(slots=True)
 class StoredChunk:
     id: int
-    note_id: int
+    # Null for a chunk of a chat, which has no path, readers or tags either.
+    note_id: int | None
     text: str
     model: str | None
     vector: bytes | None
     path: str
     readers: list[str]
     tag_keys: list[str]
+
+    def audiences(self, owner: str) -> list[str]:
+        return audiences_of_note(owner, self.readers) if self.note_id else [chats_audience(owner)]
 
 
 class Points:
@@ -51,8 +55,11 @@ class Points:
             .select_from(note_chunks.join(notes).join(note_revisions))
             .where(note_chunks.c.id.in_(batch.ids), note_revisions.c.revision == note_chunks.c.revision)
         )
+        none = literal([], ARRAY(Text))
+        of_chats = select(note_chunks, literal(""), none, none).where(note_chunks.c.id.in_(batch.ids))
+        both = union_all(chunks, of_chats.where(note_chunks.c.note_id.is_(None))).order_by("id")
         async with self._db.connection() as conn:
-            return [from_row(row, StoredChunk) for row in await conn.execute(chunks)]
+            return [from_row(row, StoredChunk) for row in await conn.execute(both)]
 
     async def add(
         self, batch: TaskBatch, collection: Collection, encoded: list[tuple[StoredChunk, Values]]
@@ -61,7 +68,7 @@ class Points:
             Point(
                 chunk.id,
                 values,
-                labels(audiences_of_note(batch.owner, chunk.readers)),
+                labels(chunk.audiences(batch.owner)),
                 labels(chunk.tag_keys),
             )
             for chunk, values in encoded

@@ -15,12 +15,13 @@ from prometheus_client import Counter
 from indexer.embedding.budget import OverBudget, check_budget
 from indexer.models.model import ModelError, OnnxModel, load_model, model_threads
 from indexer.models.tokenizer import TokenizerProcess, Tokens
+from indexer.search.searcher import Passage
 from shared.chats import Outcome, Usage
 from shared.db.engine import Database
 from shared.errors import Unavailable
 from shared.http import NO_ANSWER, Transport
 from shared.ledger import ProviderCall, close_call, open_call
-from shared.notes.search import Hit, Search
+from shared.notes.search import Search
 from shared.settings import Settings
 
 log = structlog.get_logger()
@@ -35,7 +36,7 @@ class RerankError(Exception):
 class Scorer(Protocol):
     async def load(self) -> None: ...
 
-    async def score(self, query: str, hits: list[Hit]) -> list[float]: ...
+    async def score(self, query: str, hits: list[Passage]) -> list[float]: ...
 
     async def close(self) -> None: ...
 
@@ -64,7 +65,7 @@ class Reranker:
         if not self._is_up:
             raise Unavailable("The reranker")
 
-    async def reorder(self, query: str, hits: list[Hit]) -> list[Hit]:
+    async def reorder(self, query: str, hits: list[Passage]) -> list[Passage]:
         """Reorders the best hits. If the reranker fails or takes too long, they stay as they are."""
         best = hits[: self._candidates]
         if len(best) < 2:
@@ -97,7 +98,7 @@ class PaidReranks:
     settings: Settings
     reranker: Reranker
 
-    async def rerank(self, search: Search, hits: list[Hit]) -> list[Hit]:
+    async def rerank(self, search: Search, hits: list[Passage]) -> list[Passage]:
         """Reranks the hits, or returns them unchanged if the user's budget is spent."""
         price, model = self.settings.rerank_price, self.settings.rerank_model
         if price is None or model is None or len(hits) < 2:
@@ -139,7 +140,7 @@ class _Local:
     async def load(self) -> None:
         self._loaded = await load_model(self._name, "ANABRANCH_RERANK_MODEL", _open_cross_encoder)
 
-    async def score(self, query: str, hits: list[Hit]) -> list[float]:
+    async def score(self, query: str, hits: list[Passage]) -> list[float]:
         if self._loaded is None:
             raise RerankError("The model is not loaded.")
         model, tokenizer = self._loaded
@@ -200,7 +201,7 @@ class _Endpoint:
     async def load(self) -> None:
         return
 
-    async def score(self, query: str, hits: list[Hit]) -> list[float]:
+    async def score(self, query: str, hits: list[Passage]) -> list[float]:
         body = {"model": self._model, "query": query, "documents": [hit.text for hit in hits]}
         try:
             response = await self._http.post(self._url, json=body)

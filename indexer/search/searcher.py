@@ -3,9 +3,10 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import Select, select
 
 from indexer.catalog import Catalog
 from indexer.keywords import Keywords, coverage, names_in, query_keywords, searchable
@@ -23,8 +24,6 @@ from shared.notes.search import Found, Hit, Search
 from shared.notes.tags import tag_key
 from shared.text import estimate_tokens
 
-Rerank = Callable[[Search, list[Hit]], Awaitable[list[Hit]]]
-
 _MOST_CANDIDATES = 2000
 _MOST_COPIES_NAMED = 10
 # A shorter text, such as "Default: none", takes its meaning from its headings and its note.
@@ -37,6 +36,28 @@ _SERVED = (
         note_chunks.c.edition == notes.c.served_edition, note_revisions.c.revision == note_chunks.c.revision
     )
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Corpus:
+    """What a search looks through: notes, or chats."""
+
+    scope: Scope
+    # Selects at least the `id` and `text` of the chunks that may be shown. The vector store may be behind it.
+    served: Select[*tuple[Any, ...]]
+    # Whether the rows also have a `path` and a `position`. Only then do copies of a text count as one.
+    has_paths: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    # The chunks that hold the text, as rows of `Corpus.served`, the best match first.
+    rows: list[Row]
+    text: str
+    score: float
+
+
+Rerank = Callable[[Search, list[Passage]], Awaitable[list[Passage]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,17 +77,24 @@ class Searcher:
     by_meaning: SearchByMeaning
     rerank: Rerank | None
 
-    async def search(self, search: Search) -> Found:
+    async def search(self, search: Search) -> Found[Hit]:
+        """Searches the notes that the user may read."""
+        served = _SERVED.where(may_read(search.reader), is_in(search.folders))
+        found = await self.rank(search, Corpus(scope_of(search.reader, search.tag), served, has_paths=True))
+        return Found([_hit(each) for each in scaled(found.items[: search.limit])], found.mode, found.weak)
+
+    async def rank(self, search: Search, corpus: Corpus) -> Found[Passage]:
+        """Returns the best passages in order: at least `search.limit`, if so many match."""
         if not search.query.strip():
             return Found(items=[], mode=search.mode, weak=True)
         embedding = asyncio.create_task(self._embed(search))
         try:
-            found = await self._candidates(search, embedding)
+            found = await self._candidates(search, corpus, embedding)
             meaning = await embedding
         finally:
             embedding.cancel()
         first = next((found.copies[point][0] for point in found.keywords), None)
-        best = searchable(first.path, [], first.text) if first else ""
+        best = searchable(first.path if corpus.has_paths else "", [], first.text) if first else ""
         evidence = Evidence(
             words=count_words(search.query),
             understood=meaning.query.understood if meaning else 0,
@@ -74,14 +102,12 @@ class Searcher:
             has_name=bool(names_in(search.query) & names_in(best)),
         )
         scores = fuse(found.keywords, found.vectors or {}, evidence)
-        hits = [_hit(found.copies[point], score) for point, score in scores.items()]
-        hits.sort(key=lambda hit: (-hit.score, hit.id))
+        hits = [
+            Passage(rows, rows[0].text, scores[id_]) for id_, rows in found.copies.items() if id_ in scores
+        ]
+        hits.sort(key=lambda hit: -hit.score)
         if self.rerank and search.mode == "hybrid" and not evidence.has_name:
             hits = await self.rerank(search, hits)
-        hits = hits[: search.limit]
-        best_score = hits[0].score if hits else 1
-        for hit in hits:
-            hit.score = round(hit.score / best_score, 5)
         return Found(
             items=hits,
             mode="keywords" if found.vectors is None else search.mode,
@@ -93,9 +119,11 @@ class Searcher:
             return None
         return await self.by_meaning.embed(search.query, search.user_id)
 
-    async def _candidates(self, search: Search, embedding: Awaitable[EmbeddedQuery | None]) -> _Candidates:
+    async def _candidates(
+        self, search: Search, corpus: Corpus, embedding: Awaitable[EmbeddedQuery | None]
+    ) -> _Candidates:
         terms = await asyncio.to_thread(query_keywords, search.query) if search.mode != "vectors" else {}
-        scope = scope_of(search.reader, search.tag)
+        scope = corpus.scope
         wanted = depth = max(CANDIDATES, search.limit)
         # Room for a few copies saves most searches a second round.
         depth += 10
@@ -104,15 +132,10 @@ class Searcher:
                 self._by_keywords(terms, scope, depth), self._by_vectors(embedding, scope, depth)
             )
             rankings = [keywords, vectors or {}]
-            served = _SERVED.where(
-                note_chunks.c.id.in_(rankings[0] | rankings[1]),
-                # The store's points may be older than a change of the note's readers.
-                may_read(search.reader),
-                is_in(search.folders),
-            )
+            served = corpus.served.where(note_chunks.c.id.in_(rankings[0] | rankings[1]))
             async with self.db.connection() as conn:
-                rows = list(await conn.execute(served))
-            copies = _group_copies(rows, rankings)
+                rows = list(await conn.execute(served.order_by(note_chunks.c.id.desc())))
+            copies = _group_copies(rows, rankings) if corpus.has_paths else {row.id: [row] for row in rows}
             kept = [_best_of_each(ranking, copies, wanted) for ranking in rankings]
             # Copies, and the points of deleted chunks or of an edition that does not serve yet, take up room.
             crowded = any(
@@ -133,6 +156,11 @@ class Searcher:
     ) -> Scores | None:
         meaning = await embedding
         return await self.by_meaning.nearest(meaning, scope, depth) if meaning else None
+
+
+def scaled(passages: list[Passage]) -> list[Passage]:
+    """Divides the scores by that of the first passage."""
+    return [replace(each, score=round(each.score / passages[0].score, 5)) for each in passages]
 
 
 def scope_of(reader: Reader, tag: str | None = None) -> Scope:
@@ -164,15 +192,15 @@ def _best_of_each(ranking: Scores, copies: dict[int, list[Row]], count: int) -> 
     return dict(sorted(best, key=lambda pair: -pair[1])[:count])
 
 
-def _hit(copies: list[Row], score: float) -> Hit:
-    row = copies[0]
-    also_in = sorted({each.path for each in copies} - {row.path})[:_MOST_COPIES_NAMED]
+def _hit(passage: Passage) -> Hit:
+    row = passage.rows[0]
+    also_in = sorted({each.path for each in passage.rows} - {row.path})[:_MOST_COPIES_NAMED]
     return Hit(
         f"{row.path}#{row.position}",
         row.path,
         row.revision,
         row.text,
-        score,
+        passage.score,
         also_in,
         row.url,
         row.title,

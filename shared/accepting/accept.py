@@ -89,6 +89,7 @@ class _NewTurn(msgspec.Struct, kw_only=True, omit_defaults=True):
     if_busy: str
     switch_agent: bool = False
     inherits_params: bool = False
+    private: bool = False
     timezone: str = ""
     # If there are hooks, the agent whose hooks have seen the request. Any other agent is refused.
     screened_for: str | None = None
@@ -210,6 +211,7 @@ async def _new_turn(
         if_busy=request.if_busy,
         switch_agent=request.switch_agent,
         inherits_params=request.params is None,
+        private=request.private,
         timezone=request.timezone,
         chat_uid=placement.chat_uid,
         chat_key=placement.chat_key,
@@ -293,6 +295,8 @@ def _error_for(
             return NotFound(missing.removeprefix("no_"))
         case "idempotency_key_reused":
             return Invalid("idempotency_key_reused", "This key was used for another request. Send a new key.")
+        case "not_private":
+            return Conflict("not_private", "This chat is not private, and cannot become so. Start a new one.")
         case "stale_parent":
             message = "`parent_id` is not the chat's newest message. Load the messages again."
             return Conflict("stale_parent", message)

@@ -25,6 +25,8 @@ class TurnRequest(TurnSettings, kw_only=True):
     context: str = ""
     if_busy: Literal["reject", "interrupt", "queue"] = "reject"
     credentials: Credentials | None = None
+    # Whether a new chat is to be private. The request is refused if its chat exists and is not.
+    private: bool = False
 
     @property
     def agent_name(self) -> str:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from shared.settings.named_agents import AgentProfile
+from shared.settings.named_agents import MEMORY_TOOLS, AgentProfile
 
 Definition = Mapping[str, Any]
 # Returns those items of the first list, such as patterns or folders, that the second list includes in full.
@@ -27,6 +27,8 @@ def _patterns_within(patterns: list[str], bounds: list[str]) -> list[str]:
 
 def _covers(wide: str, narrow: str) -> bool:
     """Returns True only if every name that matches `narrow` also matches `wide`. In doubt it is False."""
+    if narrow in MEMORY_TOOLS:
+        return False
     # Matching a pattern as if it were a name is sound if only a `*` can take up its wildcards.
     is_comparable = "[" not in wide + narrow and "?" not in wide
     return wide == "*" or ((is_comparable or not has_wildcard(narrow)) and fnmatchcase(narrow, wide))

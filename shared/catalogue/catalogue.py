@@ -119,4 +119,5 @@ def _pin_for(profile: AgentProfile, chain: Sequence[StoredVersion]) -> AgentPin:
         ids=tuple(each.id for each in chain),
         preamble_key=f"{root.name}:{offered:x}" if own else root.name,
         added_tokens=estimate_tokens(_joined_prompt(own) or ""),
+        remembers="remember" in profile.tools,
     )

@@ -25,7 +25,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 
 from shared.db.columns import Time, metadata, serial_id, stamp
 from shared.db.owner_columns import tenant_column
-from shared.db.tables import chats, turns
+from shared.db.tables import chat_messages, chats, turns
 
 note_owners = Table(
     "note_owners",
@@ -143,7 +143,9 @@ note_chunks = Table(
     metadata,
     # Also its point's id. A chunk's text never changes, so a late write to the store does no harm.
     serial_id(),
-    Column("note_id", ForeignKey("notes.id"), nullable=False),
+    # A chunk is cut from a note or from a chat's message. A message's has edition and revision 0.
+    Column("note_id", ForeignKey("notes.id")),
+    Column("message_id", ForeignKey(chat_messages.c.id, ondelete="CASCADE")),
     Column("edition", Integer, nullable=False),
     Column("revision", Integer, nullable=False),
     Column("position", Integer, nullable=False),
@@ -154,15 +156,22 @@ note_chunks = Table(
     Column("model", Text),
     Column("vector", LargeBinary),
     UniqueConstraint("note_id", "edition", "position"),
+    Index(
+        "chunks_by_message",
+        "message_id",
+        "position",
+        unique=True,
+        postgresql_where=text("message_id IS NOT NULL"),
+    ),
 )
 
 note_tasks = Table(
     "note_tasks",
     metadata,
     Column("kind", Text, primary_key=True),
-    # A note's id for `read` and `chunk`, else a chunk's.
+    # A note's id for `read` and `chunk`, a chat's for `chat`, else a chunk's.
     Column("subject_id", BigInteger, primary_key=True),
-    # Null for `drop`, which outlives its note and names nobody.
+    # Null for a chat and its chunks, and for `drop`, which outlives its note and names nobody.
     Column("note_id", ForeignKey("notes.id", ondelete="CASCADE")),
     Column("owner", Text, nullable=False),
     tenant_column(),
@@ -171,7 +180,7 @@ note_tasks = Table(
     Column("claim", Uuid),
     # How often the task has been begun since it was set. A try that met an outage is not counted.
     Column("tries", Integer, nullable=False, server_default="0"),
-    CheckConstraint("kind IN ('read', 'chunk', 'keywords', 'vector', 'drop')", name="kind"),
+    CheckConstraint("kind IN ('read', 'chunk', 'chat', 'keywords', 'vector', 'drop')", name="kind"),
     Index("note_tasks_in_turn", "kind", "owner", "due_at", "subject_id"),
     Index("note_tasks_by_tenant", "kind", "tenant", "owner", "due_at"),
     Index("note_tasks_by_note", "note_id", "kind"),

@@ -16,6 +16,8 @@ users = Table(
     Column("groups", ARRAY(Text), nullable=False, server_default="{}"),
     # Set by `see_user_v1`, at most once in five minutes. Null until the user's first request.
     Column("last_seen_at", Time),
+    # Whether the user has ever searched their chats. Only then are those indexed.
+    Column("searches_chats", Boolean, nullable=False, server_default="false"),
     Index("users_by_org", "org", "user_id", postgresql_where=text("org IS NOT NULL")),
 )
 

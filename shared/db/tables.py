@@ -47,6 +47,8 @@ chats = Table(
     Column("timezone", Text, nullable=False, server_default="UTC"),
     # The id that an imported chat had where it began, so that it is not imported twice.
     Column("origin", Text),
+    # A private chat neither reads nor makes memories, and no search of chats finds it.
+    Column("private", Boolean, nullable=False, server_default=false()),
     stamp("created_at"),
     stamp("updated_at"),
     Column("deleted_at", Time),

@@ -13,6 +13,9 @@ from shared.chats.messages import Role
 from shared.model_requests.request import Feature
 from shared.settings.models import Api
 
+# A piece that begins so is the line of the memory whose id follows. Erasing the memory thus leaves no copy.
+MEMORY_PIECE = "memory:"
+
 
 class Run(Struct, tag="run", array_like=True):
     """A stored message and its nearest ancestors, `count` in all, which were sent unchanged."""
@@ -30,7 +33,7 @@ class Shortened(Struct, tag="shortened", array_like=True):
 
 
 class Written(Struct, tag="written", array_like=True):
-    """A message of text alone that is not in the chat. Each piece is white space, or a text's digest."""
+    """A message of text alone that is not in the chat. A piece is white space, a digest or a memory."""
 
     role: Role
     pieces: list[str]
@@ -43,6 +46,12 @@ class Copied(Struct, tag="copied", array_like=True):
     columns: str
     # The tool call that it answers, if it is a result.
     call_id: str
+
+
+def memory_ids_in(recipe: "Recipe") -> list[UUID]:
+    """Returns the ids of the memories that a request carried, in their order."""
+    pieces = (piece for each in recipe.messages if isinstance(each, Written) for piece in each.pieces)
+    return [UUID(piece.removeprefix(MEMORY_PIECE)) for piece in pieces if piece.startswith(MEMORY_PIECE)]
 
 
 Ingredient = Run | Shortened | Written | Copied

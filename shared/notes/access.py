@@ -40,6 +40,11 @@ def audiences_of_note(owner: str, readers: Sequence[str]) -> list[str]:
     return [_group_key(owner, group) for group in (_ADMINS, *readers)] if readers else [owner]
 
 
+def chats_audience(user_id: str) -> str:
+    """Returns the key under which the chunks of a user's chats are stored, apart from all notes."""
+    return f"\0{user_id}"
+
+
 def group_audiences(reader: Reader) -> list[str]:
     """Returns the keys by which a search finds the restricted notes that this reader may read."""
     if (org := org_of(reader.user_id)) is None:

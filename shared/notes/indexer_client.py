@@ -2,8 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from dataclasses import asdict
-from typing import IO
+from typing import IO, TypeVar
 
 import httpx
 import msgspec
@@ -13,11 +12,13 @@ from shared.errors import Invalid, Unavailable
 from shared.http import NO_ANSWER
 from shared.notes.content import FileText
 from shared.notes.pieces import PIECE_BYTES
-from shared.notes.search import Found, Search
+from shared.notes.search import ChatHit, Found, Hit, Search
 from shared.service.requests import trace_headers
 from shared.settings import Settings
 
 log = structlog.get_logger()
+
+T = TypeVar("T")
 
 # How long an attachment may wait for a reader, and then be read. Proxies give its upload little more.
 READ_WAIT_SECONDS, READ_SECONDS = 20, 60
@@ -33,9 +34,15 @@ class IndexerClient:
         """Checks that the indexer answers. Unlike its `/readyz`, this also fails on a wrong token."""
         await self._call("GET", "/internal/ready", seconds=2)
 
-    async def search(self, search: Search) -> Found:
-        reply = await self._call("POST", "/internal/search", seconds=15, body=asdict(search))
-        found = msgspec.json.decode(reply, type=Found)
+    async def search(self, search: Search) -> Found[Hit]:
+        return await self._search("/internal/search", search, Found[Hit])
+
+    async def search_chats(self, search: Search) -> Found[ChatHit]:
+        return await self._search("/internal/search-chats", search, Found[ChatHit])
+
+    async def _search(self, path: str, search: Search, shape: type[Found[T]]) -> Found[T]:
+        reply = await self._call("POST", path, seconds=15, body=msgspec.to_builtins(search))
+        found = msgspec.json.decode(reply, type=shape)
         if search.mode == "vectors" and found.mode != "vectors":
             raise Unavailable("The embedder")
         return found

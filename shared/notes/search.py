@@ -1,7 +1,9 @@
 """The request and response types of the indexer's search API."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from datetime import datetime
+from typing import Generic, Literal, TypeVar
+from uuid import UUID
 
 from shared.notes.access import Reader
 
@@ -9,6 +11,7 @@ MAX_QUERY_LENGTH = 2000
 MAX_HITS = 100
 
 Mode = Literal["hybrid", "keywords", "vectors"]
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -22,6 +25,8 @@ class Search:
     folders: list[str] | None = None
     groups: list[str] = field(default_factory=list)
     admin: bool = False
+    # In a search of chats, the one to leave out.
+    without_chat: UUID | None = None
 
     @property
     def reader(self) -> Reader:
@@ -45,8 +50,23 @@ class Hit:
 
 
 @dataclass(slots=True)
-class Found:
-    items: list[Hit]
+class ChatHit:
+    chat_id: UUID
+    message_id: UUID
+    # A passage of the message.
+    text: str
+    role: str
+    # The start of the question, if the message is part of an answer.
+    question: str | None
+    # The chat's title, and the message's time.
+    title: str | None
+    created_at: datetime
+    score: float
+
+
+@dataclass(slots=True)
+class Found(Generic[T]):
+    items: list[T]
     # As asked, but `keywords` while the embedder is loading or down.
     mode: Mode
     weak: bool

@@ -15,7 +15,7 @@ from shared.db.note_tables import note_chunks, note_revisions, note_tasks, notes
 from shared.notes.reading import WAITS_FOR_BUDGET, WITH_CURRENT_REVISION
 from shared.owners import tenant_of
 
-TaskKind = Literal["read", "chunk", "keywords", "vector", "drop"]
+TaskKind = Literal["read", "chunk", "chat", "keywords", "vector", "drop"]
 
 
 def set_tasks(rows: SelectBase) -> Insert:

@@ -52,6 +52,10 @@ class Limits(SettingsGroup):
     """Maximum length of the chain of bases below an organisation's agent."""
     unasked_note_changes: Annotated[int, Field(ge=0)] = 5
     """How many existing notes a turn may overwrite or delete before further ones need the user's approval."""
+    user_memories: Annotated[int, Field(ge=1, le=1000)] = 100
+    """Maximum number of memories that one user may have."""
+    max_memory_bytes: PositiveInt = KIB
+    """Maximum size of one memory."""
     max_held_turns: PositiveInt = 8
     """Maximum number of turns that may wait in a chat for its current turn to end."""
     web_search_seconds: PositiveFloat = 15

@@ -9,6 +9,8 @@ from shared.owners import AgentSource as AgentSource
 from shared.settings.base import SettingsGroup
 
 DEFAULT_AGENT = "default"
+# These tools carry knowledge between a user's chats. An agent has one only by its name, never by a wildcard.
+MEMORY_TOOLS = ("remember", "forget", "search_chats")
 
 # An agent's name is part of its handoff tool's name, which providers limit to 64 characters of this kind.
 AgentName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=48)]
@@ -54,6 +56,8 @@ class AgentPin:
     # from the file, to which this one adds so many tokens.
     preamble_key: str = ""
     added_tokens: int = 0
+    # Whether the agent has the tool `remember`, so that its turns load the user's memories.
+    remembers: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

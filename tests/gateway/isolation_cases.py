@@ -82,6 +82,10 @@ ROUTES = {
     "POST /v1/messages/{message_id}/restore": NO_BODY,
     "POST /v1/messages/{message_id}/edit": [{"message": "hi"}],
     "POST /v1/messages/{message_id}/regenerate": [{"if_busy": "interrupt"}],
+    # Memories
+    "GET /v1/memories": NO_BODY,
+    "POST /v1/memories": [{"text": "mine"}, {"text": "mine", "message_id": "{message_id}"}],
+    "DELETE /v1/memories/{memory_id}": NO_BODY,
     # Notes
     "GET /v1/notes": NO_BODY,
     "GET /v1/notes/{path}": NO_BODY,
@@ -184,6 +188,7 @@ IN_TURN = [
     # In capitals, so that a route which only repeats it is not taken for a leak.
     {"tag": SECRET.upper()},
     {"q": SHARED},
+    {"in": "chats"},
     {"path": f"@org/{SHARED}.md"},
 ]
 
@@ -196,6 +201,9 @@ TOOLS = {
     "write_note": [{"path": path, "content": "mine now"} for path in _PATHS],
     "edit_note": [{"path": path, "old": "", "new": "mine now"} for path in _PATHS],
     "delete_note": [{"path": path} for path in _PATHS],
+    "remember": [{"fact": "mine"}],
+    "forget": [{"id": "{memory_id}"}],
+    "search_chats": [{"query": SECRET}],
     # These two touch nothing that is stored.
     "web_search": [],
     "current_time": [],

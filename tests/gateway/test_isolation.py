@@ -104,6 +104,7 @@ async def world(new_settings, embeddings_server, tmp_path_factory):  # noqa: F81
         for _ in range(2):
             settings = stack_settings(model) | embeddings_server.settings | {"jwt_org_claim": "org_id"}
             settings |= {"credentials_key": "k" * 32, "org_model_urls": [model.url], "feed_seconds": 0.01}
+            settings["tools"] = ["*", "remember", "forget", "search_chats"]
             settings = await new_settings(**settings, data_dir=tmp_path_factory.mktemp("data"))
             stacks.append(stack := await held.enter_async_context(Stack(settings)))
             await stack.add_gateway()
@@ -111,6 +112,7 @@ async def world(new_settings, embeddings_server, tmp_path_factory):  # noqa: F81
         stack, empty = stacks
         await stack.add_worker()
         things = await furnish(stack, model, stack.user(NAME, org=ORG))
+        assert (await stack.user(NAME, org=ORG).get("/v1/search", q=SECRET, **{"in": "chats"}))["items"]
         await no_tasks(stack.sql)
         yield World(stack, empty, model, things, await all_rows(stack))
 

@@ -11,8 +11,8 @@ from indexer.models.files import find_model
 from indexer.models.model import OnnxModel
 from indexer.models.tokenizer import tokenize_pairs
 from indexer.search.reranker import Reranker
+from indexer.search.searcher import Passage
 from shared.errors import Unavailable
-from shared.notes.search import Hit
 from shared.settings import Settings
 from tests.gateway.notes.helpers import add_indexer, found, indexed
 
@@ -65,10 +65,10 @@ async def test_an_endpoint_reorders_the_best_hits_and_its_failures_cost_no_searc
 async def test_a_local_model_reorders_if_it_loads(is_there, tmp_path):
     reranker = Reranker(Settings(), SMALL_MODEL if is_there else str(tmp_path))
     await reranker.load()
-    hits = [Hit("a#0", "a", 1, ASIDE, 3), Hit("b#0", "b", 1, ANSWER, 2)]
+    hits = [Passage([], ASIDE, 3), Passage([], ANSWER, 2)]
     reordered = await reranker.reorder(QUESTION, hits)
     await reranker.close()
-    assert [hit.path for hit in reordered] == (["b", "a"] if is_there else ["a", "b"])
+    assert [hit.text for hit in reordered] == ([ANSWER, ASIDE] if is_there else [ASIDE, ANSWER])
     if not is_there:
         with pytest.raises(Unavailable):
             await reranker.check()

@@ -63,6 +63,7 @@ async def furnish(stack, model, user):
     await user.call(
         "PUT", f"/v1/messages/{ended.answer_id}/feedback", json={"rating": "up", "comment": SECRET}
     )
+    memory = await user.post("/v1/memories", text=SECRET)
     deleted = await user.ask(SECRET, chat_id=ended.chat_id)
     await user.delete(f"/v1/messages/{deleted.question_id}")
     binned = await user.ask(SECRET)
@@ -80,6 +81,7 @@ async def furnish(stack, model, user):
         "attachment_id": sent["id"],
         "delivery_id": delivery_id,
         "job_id": job_id,
+        "memory_id": memory["id"],
         "key_id": key.id,
         "share_id": share["id"],
         "token": share["token"],

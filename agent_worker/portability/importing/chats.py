@@ -14,6 +14,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.portability.importing.attachments import read_attachment, store_attachment
 from agent_worker.portability.importing.matching import match_stored
+from agent_worker.portability.importing.memories import store_memory
 from agent_worker.portability.importing.rows import (
     ChatRows,
     Columns,
@@ -27,6 +28,7 @@ from agent_worker.portability.importing.source import ImportFile
 from agent_worker.portability.job import Job
 from agent_worker.portability.layout import ChatRecord
 from shared.catalogue.store import has_published_prompt
+from shared.chat_search import queue_chats
 from shared.chats import Attachment
 from shared.db.columns import Json
 from shared.db.tables import chat_messages, chats, feedback, turns
@@ -141,7 +143,7 @@ async def _add_chats(conn: AsyncConnection, job: Job, new: list[NewChat]) -> dic
         for chat, chat_id in zip(new, chat_ids, strict=True)
     ]
     await _insert(conn, chats, (each.chat for each in rows))
-    await _insert_messages(conn, rows)
+    await _insert_messages(conn, job, rows)
     return {each.chat["origin"]: each.chat["id"] for each in rows}
 
 
@@ -171,7 +173,7 @@ async def _add_messages(conn: AsyncConnection, job: Job, chat: NewChat, chat_id:
         ]:
             changed = chat_messages.c.id == any_(bindparam("ids", ids, type_=ARRAY(BigInteger)))
             await conn.execute(update(chat_messages).where(changed).values(is_active=is_active))
-    await _insert_messages(conn, [rows])
+    await _insert_messages(conn, job, [rows])
     changes: Columns = {"updated_at": max(locked.updated_at, record.updated_at)}
     if rows.chat["leaf_id"] != locked.leaf_id:
         changes |= rows.chat | {"memory": None, "agent": rows.chat["agent"] or locked.agent}
@@ -179,9 +181,13 @@ async def _add_messages(conn: AsyncConnection, job: Job, chat: NewChat, chat_id:
     _count(job, chat, len(lacking))
 
 
-async def _insert_messages(conn: AsyncConnection, rows: list[ChatRows]) -> None:
+async def _insert_messages(conn: AsyncConnection, job: Job, rows: list[ChatRows]) -> None:
     await _insert(conn, chat_messages, (row for each in rows for row in each.messages))
     await _insert(conn, feedback, (row for each in rows for row in each.feedback))
+    for message in (row for each in rows for row in each.messages):
+        for memory in message["memories"]:
+            await store_memory(conn, job, memory, message["id"])
+    await queue_chats(conn, job.user_id, [each.messages[0]["chat_id"] for each in rows])
 
 
 def _count(job: Job, chat: NewChat, messages: int) -> None:

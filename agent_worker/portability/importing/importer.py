@@ -6,11 +6,12 @@ from itertools import islice
 from anyio import to_thread
 
 from agent_worker.portability.importing.chats import NewChat, prepare_chat, store_chats
+from agent_worker.portability.importing.memories import MEMORY_NAME, store_memory
 from agent_worker.portability.importing.notes import store_note
 from agent_worker.portability.importing.screening import screen_chat, screened_name
 from agent_worker.portability.importing.source import Entry, ImportFile
 from agent_worker.portability.job import Job
-from agent_worker.portability.layout import ChatRecord, NoteRecord
+from agent_worker.portability.layout import ChatRecord, MemoryRecord, NoteRecord
 from shared.errors import ApiError, Conflict, Invalid, NotFound, TooLarge
 from shared.jobs import Skipped
 from shared.plugins.hooks import Hooks, Screen
@@ -69,6 +70,10 @@ async def _store(job: Job, source: ImportFile, screen: Screen, batch: list[Entry
             waiting = []
         if isinstance(record, Skipped):
             job.progress.skip(record.name, record.why)
+        elif isinstance(record, MemoryRecord):
+            async with job.transaction() as conn:
+                await store_memory(conn, job, record, None)
+                job.progress.position = position
         else:
             try:
                 await store_note(job, source, record, position)
@@ -81,9 +86,14 @@ async def _store(job: Job, source: ImportFile, screen: Screen, batch: list[Entry
 
 async def _prepared(
     job: Job, source: ImportFile, screen: Screen, entry: Entry
-) -> NewChat | NoteRecord | Skipped:
+) -> NewChat | NoteRecord | MemoryRecord | Skipped:
     if isinstance(entry.record, Skipped):
         return Skipped(await screened_name(screen, entry.record.name), entry.record.why)
+    if isinstance(entry.record, MemoryRecord):
+        try:
+            return MemoryRecord(await screen.text("input", entry.record.text), entry.record.created_at)
+        except _SKIPPABLE as refusal:
+            return Skipped(MEMORY_NAME, _why(refusal))
     if not isinstance(entry.record, ChatRecord):
         return entry.record
     chat = NewChat(entry.record, entry.left_out)

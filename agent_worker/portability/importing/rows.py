@@ -181,6 +181,7 @@ def _new_rows(
         )
         if message.role == "tool":
             row["metadata"] = _result_metadata(message.metadata)
+        row["memories"] = [] if chat.private else message.memories
         _hide_with(parent, row)
         rows[message.id] = row
         if (rated := message.feedback) and message.role == "assistant":

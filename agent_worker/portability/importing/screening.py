@@ -4,7 +4,7 @@ from functools import partial
 
 import msgspec
 
-from agent_worker.portability.layout import MAX_TITLE, ChatRecord, MessageRecord
+from agent_worker.portability.layout import MAX_TITLE, ChatRecord, MemoryRecord, MessageRecord
 from shared.chats import ToolResult
 from shared.plugins.hooks import Blocked, Screen
 from shared.plugins.rewriting import Rewrite, rewritten_part, rewritten_source
@@ -44,6 +44,7 @@ def _rewritten(messages: list[MessageRecord], rewrite: Rewrite) -> list[MessageR
             reasoning=message.reasoning and rewrite(message.reasoning),
             parts=message.parts and [rewritten_part(each, rewrite) for each in message.parts],
             tool_calls=message.tool_calls and [rewritten_part(each, rewrite) for each in message.tool_calls],
+            memories=[MemoryRecord(rewrite(each.text), each.created_at) for each in message.memories],
             sources=[rewritten_source(each, rewrite) for each in message.sources],
         )
         for message in messages

@@ -19,6 +19,7 @@ from anyio import from_thread
 from agent_worker.portability import layout
 from agent_worker.portability.importing import chatgpt, claude
 from agent_worker.portability.importing.json_items import Item, json_items
+from agent_worker.portability.importing.memories import MEMORY_NAME
 from agent_worker.portability.job import Job
 from shared.errors import Invalid, TooLarge
 from shared.jobs import PIECE_BYTES, Skipped, read_file
@@ -34,9 +35,9 @@ _MOST_UNKNOWN_AT_THE_START = 100
 
 @dataclass(slots=True)
 class Entry:
-    """One chat or note read from the import file, or the reason why it was skipped."""
+    """One chat, note or memory read from the import file, or the reason why it was skipped."""
 
-    record: layout.ChatRecord | layout.NoteRecord | Skipped
+    record: layout.ChatRecord | layout.NoteRecord | layout.MemoryRecord | Skipped
     size: int = 0
     # Why parts of it are not in the record.
     left_out: list[str] = field(default_factory=list)
@@ -48,6 +49,7 @@ class ImportFile:
         self._zip: ZipFile | None = None
         self._chats: list[ZipInfo] = []
         self._notes: ZipInfo | None = None
+        self._memories: ZipInfo | None = None
         # The folder that holds our own export, which is not empty if a user has zipped it again.
         self._folder = ""
         self._chats_known = self._unknown = 0
@@ -97,7 +99,7 @@ class ImportFile:
             self._folder = manifests[0].removesuffix(layout.MANIFEST)
             chats = re.compile(re.escape(self._folder + layout.CHATS) + r"[^/]+\.json")
             self._chats = [entry for entry in entries if chats.fullmatch(entry.filename)]
-            self._notes = self._find(layout.NOTES)
+            self._notes, self._memories = self._find(layout.NOTES), self._find(layout.MEMORIES)
         else:
             self._chats = [entry for entry in entries if _VENDORS_CHATS.fullmatch(entry.filename)]
             if not self._chats:
@@ -106,7 +108,7 @@ class ImportFile:
                     "Of Claude's downloads, the chats are in conversations-000.zip."
                 )
                 raise Invalid("unknown_format", message)
-        self.total = sum(entry.file_size for entry in [*self._chats, self._notes] if entry)
+        self.total = sum(entry.file_size for entry in [*self._chats, self._memories, self._notes] if entry)
 
     def _is_our_manifest(self, name: str) -> bool:
         try:
@@ -127,6 +129,8 @@ class ImportFile:
         with _reading_zip():
             for entry in self._chats:
                 yield from map(self._chat_from, self._items(archive.open(entry)))
+            if self._memories:
+                yield from map(_memory_from, self._items(archive.open(self._memories)))
             if self._notes:
                 yield from map(self._note_from, self._items(archive.open(self._notes)))
             else:
@@ -226,6 +230,13 @@ def _reading_zip() -> Iterator[None]:
         yield
     except (BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeDecodeError):
         raise Invalid("invalid_zip", "The ZIP is damaged or cut short. Download it again.") from None
+
+
+def _memory_from(item: Item) -> Entry:
+    try:
+        return Entry(msgspec.convert(item.value, layout.MemoryRecord), item.size)
+    except msgspec.ValidationError as error:
+        return Entry(Skipped(MEMORY_NAME, f"It is malformed: {error}."))
 
 
 def _unknown_format() -> Invalid:

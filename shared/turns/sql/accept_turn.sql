@@ -75,6 +75,9 @@ BEGIN
     THEN
         RETURN '{"refusal": "stale"}';
     END IF;
+    IF given ? 'private' AND NOT chat.private THEN
+        RETURN '{"refusal": "not_private"}';
+    END IF;
     IF below IS NOT NULL THEN
         PERFORM FROM chat_messages WHERE id = coalesce(replaces, below) AND chat_id = chat.id AND deleted_at IS NULL;
         IF NOT FOUND THEN
@@ -156,7 +159,9 @@ BEGIN
 
     -- All checks have passed.
     IF chat.id IS NULL THEN
-        chat := create_chat_v1(owner_key, given ->> 'chat_key', given ->> 'title', coalesce(given ->> 'system', ''), NULL);
+        chat := create_chat_v1(
+            owner_key, given ->> 'chat_key', given ->> 'title', coalesce(given ->> 'system', ''), NULL, given ? 'private'
+        );
     END IF;
     chat.timezone := coalesce(given ->> 'timezone', chat.timezone);
     decided := decided || jsonb_strip_nulls(jsonb_build_object(

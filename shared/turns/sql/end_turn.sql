@@ -17,9 +17,10 @@ DECLARE
     notes_changed integer := 0;
     refusal text;
     successor uuid;
+    chat_owner text;
 BEGIN
     -- The chat before the turn, as everywhere, or two writers could deadlock.
-    SELECT leaf_id INTO leaf FROM chats WHERE id = chat FOR NO KEY UPDATE;
+    SELECT leaf_id, user_id INTO leaf, chat_owner FROM chats WHERE id = chat FOR NO KEY UPDATE;
     SELECT t.session_id, t.keep, t.abort_requested_at INTO turn FROM turns t
     WHERE id = turn_id AND ended_at IS NULL
         AND (attempt_number IS NULL OR (attempt = attempt_number AND status = 'running'))
@@ -74,6 +75,7 @@ BEGIN
         UPDATE chats SET leaf_id = leaf, updated_at = now(),
             memory = coalesce(CASE WHEN is_remembered THEN nullif(result -> 'memory', 'null') END, memory)
         WHERE id = chat;
+        PERFORM queue_chats_v1(chat_owner, ARRAY[chat]);
     END IF;
 
     -- Last, since an organisation's turns share the lock on its counter. The call is billed whoever has the turn.

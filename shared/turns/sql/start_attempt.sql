@@ -13,10 +13,11 @@ DECLARE
     model text;
     pin jsonb := turn.spec -> 'pins' -> 0;
     path json;
+    remembered json;
     tokens integer;
     ledger_row uuid;
 BEGIN
-    SELECT c.uid,
+    SELECT c.uid, c.private OR turn.spec @> '{"store": false}' AS is_private,
         (SELECT content FROM chat_messages WHERE chat_id = c.id AND parent_id IS NULL) AS system,
         (SELECT uid FROM chat_messages WHERE id = turn.question_id) AS question_uid,
         EXISTS (SELECT FROM chat_messages WHERE chat_id = c.id AND attachments IS NOT NULL) AS has_attachments,
@@ -29,6 +30,13 @@ BEGIN
             WHERE parent_id = turn.question_id AND m.turn_id IS DISTINCT FROM turn.id AND deleted_at IS NULL
         ) AS version
     INTO chat FROM chats c WHERE c.id = turn.chat_id;
+
+    IF turn.spec -> 'pins' @> '[{"remembers": true}]' AND NOT chat.is_private THEN
+        -- The limit is the most that the setting `user_memories` can be.
+        SELECT coalesce(json_agg(newest), '[]') INTO remembered FROM (
+            SELECT id, text FROM standing_memories_v1(turn.user_id) ORDER BY created_at DESC, id DESC LIMIT 1000
+        ) newest;
+    END IF;
 
     model := turn.spec ->> 'model';
     -- `terms` has the operator's models alone, and an organisation's own may have the name of one that it cannot use.
@@ -60,6 +68,7 @@ BEGIN
         'queued_seconds', date_part('epoch', time_queued),
         'system', chat.system, 'question_uid', chat.question_uid, 'chat_has_attachments', chat.has_attachments,
         'undone_notes', chat.undone_notes, 'version', chat.version, 'path', path,
+        'is_private', chat.is_private, 'memories', remembered,
         'ledger_row', ledger_row, 'ledger_row_tokens', coalesce(tokens, 0)
     );
 END $$;

@@ -1,0 +1,90 @@
+"""The routes that list, add and delete a user's memories."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+from uuid import UUID, uuid4
+
+from sqlalchemy import FromClause, Select, delete, select, tuple_
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from gateway.bodies import JsonObject
+from gateway.chats.access import own_session
+from gateway.paging import Cursor, Limit, Page, decode_cursor, page_of
+from gateway.routing import CurrentGateway, CurrentUser, api_router
+from shared.db.memory_tables import memories
+from shared.db.rows import from_row
+from shared.db.tables import chat_messages, chats
+from shared.errors import Conflict, NotFound
+from shared.jobs import discard_all_exports
+from shared.memories import CHANGES, Fact, add_memory, standing
+from shared.sizes import check_size
+
+router = api_router("memories")
+
+
+@dataclass(slots=True)
+class Memory:
+    id: UUID
+    text: str
+    # The message that it came from, if any.
+    message_id: UUID | None
+    created_at: datetime
+
+
+class MemoryCreate(JsonObject):
+    text: str
+    message_id: UUID | None = None
+    """One of your messages. The memory then counts only while that message is not deleted."""
+
+
+@router.get("/v1/memories")
+async def list_memories(
+    gateway: CurrentGateway, user: CurrentUser, limit: Limit = 1000, cursor: Cursor = None
+) -> Page[Memory]:
+    """Lists the memories that count now, oldest first."""
+    own = standing(user.id)
+    query = _shown(own).order_by(own.c.created_at, own.c.id).limit(limit + 1)
+    if cursor:
+        query = query.where(tuple_(own.c.created_at, own.c.id) > decode_cursor(cursor, tuple[datetime, UUID]))
+    async with gateway.db.connection() as conn:
+        found = [from_row(row, Memory) for row in await conn.execute(query)]
+    return page_of(found, limit, lambda memory: (memory.created_at, memory.id))
+
+
+@router.post("/v1/memories", status_code=201)
+async def create_memory(gateway: CurrentGateway, user: CurrentUser, body: MemoryCreate) -> Memory:
+    """Adds a memory. If one has this text already, that one is returned."""
+    check_size("A memory", body.text, gateway.settings)
+    new = Fact(uuid4(), await gateway.screen_for(user).text("input", body.text))
+    async with gateway.db.transaction() as conn:
+        message_id = await _source(conn, user.id, body.message_id) if body.message_id else None
+        memory_id = await add_memory(conn, user.id, new, message_id, gateway.settings)
+        row = (await conn.execute(_shown(memories).where(memories.c.id == memory_id))).one()
+    CHANGES.labels("added").inc(memory_id == new.id)
+    return from_row(row, Memory)
+
+
+@router.delete("/v1/memories/{memory_id}", status_code=204)
+async def delete_memory(gateway: CurrentGateway, user: CurrentUser, memory_id: UUID) -> None:
+    """Erases the memory for good, also from inspections and from your exports."""
+    async with gateway.db.transaction() as conn:
+        if not (await conn.execute(delete(memories).filter_by(id=memory_id, user_id=user.id))).rowcount:
+            raise NotFound("memory")
+        await discard_all_exports(conn, user.id)
+    CHANGES.labels("deleted").inc()
+
+
+def _shown(rows: FromClause) -> Select[*tuple[Any, ...]]:
+    message_uid = select(chat_messages.c.uid).where(chat_messages.c.id == rows.c.message_id)
+    return select(*rows.c["id", "text", "created_at"], message_uid.label("message_id"))
+
+
+async def _source(conn: AsyncConnection, user_id: str, message_uid: UUID) -> int:
+    """Returns the row id of the user's message, and locks its chat."""
+    await own_session(conn, user_id, message_uid, lock=True)
+    named = select(chat_messages.c.id, chats.c.private).join(chats).where(chat_messages.c.uid == message_uid)
+    message = (await conn.execute(named)).one()
+    if message.private:
+        raise Conflict("private_chat", "A private chat makes no memories. Leave out `message_id`.")
+    return int(message.id)
