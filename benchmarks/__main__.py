@@ -13,6 +13,7 @@ from benchmarks import (
     footprint,
     hooks,
     long_chats,
+    memories,
     neighbours,
     reactions,
     retention,
@@ -44,6 +45,7 @@ OTHER_PARTS = {
     "backlog": backlog,
     "org-agents": org_agents,
     "retention": retention.retention,
+    "memories": memories.memories,
 }
 PARTS = [*COMPARISONS, *OTHER_PARTS, "search"]
 

@@ -16,7 +16,7 @@ from shared.db.tables import chat_messages, turns
 from shared.errors import Conflict, Invalid, NotFound, TooLarge
 from shared.settings.limits import Limits
 
-CHANGES = Counter("anabranch_memory_changes", "Memories that were added or taken away.", ["change"])
+CHANGES = Counter("anabranch_memory_changes", "Memories that the routes have changed.", ["change"])
 
 
 @dataclass(slots=True)

@@ -29,11 +29,13 @@ async def find_agent_violations(turns, paid, sql):
         *_handoffs(messages, checked),
         *_queued_sends(turns, started, checked),
     ]
+    checked["memories"] = await sql.fetchval("SELECT count(*) FROM memories")
     return found, checked
 
 
 def left_unchecked(checked):
     kinds = ("payments made", "denials", "client results", "handoffs", "queued sends", "answers continued")
+    kinds += ("memories",)
     kinds += tuple(f"{protocol} answers" for protocol in PROTOCOLS)
     return [f"the run had no {kind} to check" for kind in kinds if not checked[kind]]
 

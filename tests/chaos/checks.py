@@ -21,6 +21,15 @@ _MUST_BE_EMPTY = {
     "a counter differs from the ledger": COUNTERS_THAT_DIFFER,
     "a turn is left live": "SELECT id FROM turns WHERE ended_at IS NULL",
     "a ledger row is left open": "SELECT turn_id FROM ledger WHERE status = 'started'",
+    # Each fact is new, so a result that finds it there already is of a call that ran twice.
+    "a memory was not written exactly once with its result": """
+        SELECT id FROM (
+            SELECT id::text, 1 AS stored, 0 AS results FROM memories
+            UNION ALL
+            SELECT substring(content FROM '[0-9a-f-]{36}'), 0, 1 + (content LIKE 'That%')::integer
+            FROM chat_messages WHERE role = 'tool' AND content ~ '^(Remembered as|That is memory) '
+        ) each_write GROUP BY id HAVING sum(stored) <> 1 OR sum(results) <> 1
+    """,
     "a note was not written exactly once with its result": """
         SELECT path FROM (
             SELECT n.path, 1 AS revisions, 0 AS results FROM notes n JOIN note_revisions r ON r.note_id = n.id

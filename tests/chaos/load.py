@@ -20,6 +20,7 @@ TURN_SECONDS = 150
 ORGS = ("acme", "globex", None)
 AGENTS = """
 [agents.default]
+tools = ["*", "remember", "search_chats"]
 handoffs = ["billing"]
 [agents.billing]
 handoffs = ["default"]
@@ -85,6 +86,8 @@ class Load:
                 Call("write_note", {"path": f"{number}.md", "content": f"Written in call {number}."}),
                 Call("search_notes", {"query": "written"}),
                 Call("current_time"),
+                Call("remember", {"fact": f"Learnt in call {number}."}),
+                Call("search_chats", {"query": f"{number - 50}"}),
                 Call(PAY, {"bill": f"{number}a"}),
                 Call(PAY, {"bill": f"{number}b"}),
                 Call(CLIENT_TOOL["name"]),
