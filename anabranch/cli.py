@@ -16,6 +16,7 @@ from anabranch.commands import (
     notes,
     orgs,
     portability,
+    schedules,
     services,
     shares,
     support,
@@ -44,6 +45,7 @@ app.command()(services.worker)
 app.command()(services.indexer)
 app.add_typer(agents.app, name="agents")
 app.add_typer(notes.app, name="notes")
+app.add_typer(schedules.app, name="schedules")
 app.add_typer(keys.app, name="keys")
 app.add_typer(models.app, name="models")
 app.add_typer(credentials.app, name="credentials")

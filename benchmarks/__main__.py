@@ -17,6 +17,7 @@ from benchmarks import (
     neighbours,
     reactions,
     retention,
+    schedules,
     search,
     sizing,
     streams,
@@ -44,6 +45,7 @@ OTHER_PARTS = {
     "long-ledger": long_ledger,
     "backlog": backlog,
     "org-agents": org_agents,
+    "schedules": schedules.due_at_once,
     "retention": retention.retention,
     "memories": memories.memories,
 }

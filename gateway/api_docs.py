@@ -21,6 +21,8 @@ _EXAMPLE_BODIES: dict[tuple[str, str], dict[str, Any]] = {
     ("patch", "/v1/chats/{chat_id}"): {"title": "Rivers and lakes"},
     ("post", "/v1/chats/{chat_id}/shares"): {"audience": "org", "expires_in": 86400},
     ("post", "/v1/memories"): {"text": "Lives by the Murray."},
+    ("post", "/v1/schedules"): {"message": _QUESTION, "cron": "0 9 * * MON", "timezone": "Europe/Paris"},
+    ("patch", "/v1/schedules/{schedule_id}"): {"paused": True},
     ("put", "/v1/agents/{name}"): {"description": "Knows rivers", "prompt": "You are a hydrologist."},
     ("post", "/v1/agents/{name}/publish"): {"version": 1},
     ("put", "/v1/models/{name}"): {

@@ -32,6 +32,8 @@ from gateway.protocols.openai.chat_completions import routes as chat_completion_
 from gateway.protocols.openai.responses import routes as response_routes
 from gateway.protocols.openai.responses.socket import socket_limit
 from gateway.reports import audit, feedback, usage
+from gateway.schedules import routes as schedule_routes
+from gateway.schedules.scheduler import Scheduler
 from gateway.shares import routes as share_routes
 from gateway.state import Gateway
 from gateway.streaming.feeds import Feeds
@@ -63,6 +65,7 @@ ROUTERS = (
     memories.router,
     share_routes.router,
     share_routes.reading_router,
+    schedule_routes.router,
     jobs.router,
     hook_routes.router,
     ai_sdk_routes.router,
@@ -131,6 +134,7 @@ def create_app(settings: Settings) -> Service:
                 *feeds.background_tasks(),
                 Sweep(backends).run(),
                 erase_abandoned(backends),
+                Scheduler(app.state.gateway).run(),
             ):
                 yield
 

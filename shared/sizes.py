@@ -7,10 +7,10 @@ from shared.settings import variable_for
 from shared.settings.limits import Limits
 
 
-def check_size(what: str, value: str, limits: Limits) -> None:
-    if len(value.encode()) > limits.max_message_bytes:
-        message = f"{what} may have at most {limits.max_message_bytes:,} bytes. Send a shorter one."
-        raise TooLarge("too_large", message, setting="ANABRANCH_MAX_MESSAGE_BYTES")
+def check_size(what: str, value: str, limits: Limits, limit: str = "max_message_bytes") -> None:
+    if len(value.encode()) > (most := getattr(limits, limit)):
+        message = f"{what} may have at most {most:,} bytes. Send a shorter one."
+        raise TooLarge("too_large", message, setting=variable_for(limit))
 
 
 def check_json_size(what: str, value: object, limits: Limits, limit: str) -> None:

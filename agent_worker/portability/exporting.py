@@ -27,6 +27,7 @@ from shared.db.columns import Json
 from shared.db.memory_tables import memories
 from shared.db.note_tables import note_revisions, notes
 from shared.db.rows import Row, from_row
+from shared.db.schedule_tables import schedules
 from shared.db.tables import chat_messages, chats, feedback, job_pieces
 from shared.jobs import IS_EPHEMERAL_CHAT, PIECE_BYTES, Cutoff, Progress
 from shared.notes.paths import NoteLocation
@@ -134,9 +135,18 @@ class _Export:
         if given:
             with self._open(layout.MEMORIES) as file:
                 file.write(msgspec.json.encode(given))
+        await self._write_schedules()
         self._zip.close()
         await self._store_pieces(least=1)
         await job.finish(self._size)
+
+    async def _write_schedules(self) -> None:
+        origin = func.coalesce(chats.c.origin, cast(chats.c.uid, Text)).label("chat_origin")
+        own = select(schedules, origin).outerjoin(chats).where(schedules.c.user_id == self._job.user_id)
+        if rows := await self._rows(own.order_by(schedules.c.created_at)):
+            records = msgspec.convert(list(map(_columns_of, rows)), list[layout.ScheduleRecord])
+            with self._open(layout.SCHEDULES) as file:
+                file.write(msgspec.json.encode(records))
 
     async def _write_chat(self, row: Row) -> None:
         chat = msgspec.convert(_columns_of(row) | {"id": str(row.uid)}, layout.ChatRecord)

@@ -15,9 +15,19 @@ from shared.settings.named_agents import AgentSource
 
 FORMAT, VERSION = "anabranch", 1
 MANIFEST, CHATS, NOTES, MEMORIES = "manifest.json", "chats/", "notes.json", "memories.json"
+SCHEDULES = "schedules.json"
 
 # Every table whose rows have an owner, directly or by a foreign key, is in one of these two.
-EXPORTED_TABLES = {"chats", "chat_messages", "feedback", "attachments", "memories", "notes", "note_revisions"}
+EXPORTED_TABLES = {
+    "chats",
+    "chat_messages",
+    "feedback",
+    "attachments",
+    "memories",
+    "notes",
+    "note_revisions",
+    "schedules",
+}
 LEFT_OUT_TABLES = {
     "agent_versions": "They are the organisation's. `GET /v1/agents/{name}/versions` has their definitions.",
     "allowances": "Limits belong to this deployment.",
@@ -39,6 +49,7 @@ LEFT_OUT_TABLES = {
     "replay_cases": "They are the files of replays, which hold other users' turns.",
     "request_recipes": "They serve to inspect a turn, and turns are not exported.",
     "request_texts": "They serve to inspect a turn, and turns are not exported.",
+    "schedule_runs": "They name turns, and turns are not exported.",
     "shares": "A link leads to this deployment alone.",
     "spending": "It sums the ledger.",
     "summaries": "They are a cache, which the next turn fills again.",
@@ -173,6 +184,22 @@ class ChatRecord(Struct, kw_only=True):
 
     def __post_init__(self) -> None:
         _check_times(self.created_at, self.updated_at, self.deleted_at)
+
+
+class ScheduleRecord(Struct, kw_only=True):
+    message: Annotated[str, Meta(pattern=r"\S")]
+    cron: Name | None = None
+    at: Time | None = None
+    timezone: Name
+    agent: Name | None = None
+    # The `origin` of the chat that it continues, or that chat's `id` if it has none.
+    chat_origin: Name | None = None
+    created_at: Time
+
+    def __post_init__(self) -> None:
+        _check_times(self.at, self.created_at)
+        if (self.cron is None) == (self.at is None):
+            raise ValueError("It needs either `cron` or `at`")
 
 
 class RevisionRecord(Struct, kw_only=True):

@@ -12,6 +12,7 @@ from shared.db import (  # noqa: F401
     model_tables,
     note_tables,
     owner_tables,
+    schedule_tables,
     tables,
 )
 from shared.db.columns import metadata

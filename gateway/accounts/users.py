@@ -7,11 +7,13 @@ from sqlalchemy import delete, func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.paging import Page, decode_cursor, page_of
+from gateway.schedules.pausing import USER_DISABLED, pause
 from shared import audit
 from shared.db.owner_check import admit_owner
 from shared.db.owner_columns import name_in
 from shared.db.owner_tables import users
 from shared.db.rows import from_row
+from shared.db.schedule_tables import schedules
 from shared.db.tables import jobs, turns
 from shared.errors import Conflict, Invalid
 from shared.owners import MAX_NAME, is_name, owner_key
@@ -75,6 +77,7 @@ async def change_user(
             await _abort_turns(conn, user_id)
             # A replay would go on calling models and tools in their name.
             await conn.execute(delete(jobs).filter_by(user_id=user_id, kind="replay", ended_at=None))
+            await pause(conn, schedules.c.user_id == user_id, USER_DISABLED)
         elif member.last_seen_at is None:
             # The row may have outlived an erasure, and the owner check refuses work that is older than that.
             await conn.execute(update(users).where(own).values(created_at=func.now()))

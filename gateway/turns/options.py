@@ -22,12 +22,13 @@ def _not_blank(message: str) -> str:
     return message
 
 
-def _known_zone(name: str) -> str:
+def known_zone(name: str) -> str:
     if name not in _TIME_ZONES:
         raise ValueError("is no time zone; use an IANA name, such as Europe/Paris")
     return name
 
 
+TimeZone = Annotated[str, AfterValidator(known_zone)]
 MessageText = Annotated[str, AfterValidator(_not_blank), Field(json_schema_extra={"minLength": 1})]
 IdempotencyKey = Annotated[
     str | None, Header(max_length=1024, description="The same user, key, route and body get the same turn.")
@@ -72,7 +73,7 @@ class TurnOptions(JsonObject):
     model: str | None = None
     """A name from `GET /v1/models`. By default, that of the last answer or of the one that is replaced."""
     params: Params | None = None
-    timezone: Annotated[str, AfterValidator(_known_zone)] | None = None
+    timezone: TimeZone | None = None
     """An IANA name, which the chat remembers. The model is told the date there, or else in UTC."""
     context: str | None = None
     """Text from your application, such as the page that the user is on. It goes with the question."""

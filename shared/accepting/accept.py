@@ -90,6 +90,8 @@ class _NewTurn(msgspec.Struct, kw_only=True, omit_defaults=True):
     switch_agent: bool = False
     inherits_params: bool = False
     private: bool = False
+    is_unattended: bool = False
+    only_groups: list[str] | None = None
     timezone: str = ""
     # If there are hooks, the agent whose hooks have seen the request. Any other agent is refused.
     screened_for: str | None = None
@@ -212,6 +214,8 @@ async def _new_turn(
         switch_agent=request.switch_agent,
         inherits_params=request.params is None,
         private=request.private,
+        is_unattended=request.is_unattended,
+        only_groups=request.only_groups,
         timezone=request.timezone,
         chat_uid=placement.chat_uid,
         chat_key=placement.chat_key,

@@ -27,6 +27,10 @@ class TurnRequest(TurnSettings, kw_only=True):
     credentials: Credentials | None = None
     # Whether a new chat is to be private. The request is refused if its chat exists and is not.
     private: bool = False
+    # Whether nobody waits for the turn. It then leaves half of each limit on turns to those who do.
+    is_unattended: bool = False
+    # If given, the turn has none of the user's groups but these.
+    only_groups: list[str] | None = None
 
     @property
     def agent_name(self) -> str:

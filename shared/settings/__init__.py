@@ -15,6 +15,7 @@ from shared.settings.limits import Limits
 from shared.settings.models import model_meant_by
 from shared.settings.notes import NoteSettings
 from shared.settings.portability import PortabilitySettings
+from shared.settings.schedules import ScheduleSettings
 from shared.settings.service import ServiceSettings
 from shared.settings.webhooks import EventSettings
 
@@ -25,7 +26,9 @@ _PREFIX = "ANABRANCH_"
 _UNPREFIXED = {"openai_base_url", "openai_api_key", "tavily_api_key"}
 
 
-class Settings(ServiceSettings, Limits, AgentSettings, NoteSettings, PortabilitySettings, EventSettings):
+class Settings(
+    ServiceSettings, Limits, AgentSettings, NoteSettings, PortabilitySettings, ScheduleSettings, EventSettings
+):
     """All settings. A field's name is its key in the file; `variable_for` returns its variable's name."""
 
     @model_validator(mode="after")

@@ -20,6 +20,7 @@ from anabranch.local.postgres import Postgres
 from anabranch.local.redis import Redis
 from shared.background import in_background
 from shared.db.migrate import migrate
+from tests.chaos import schedules
 from tests.chaos.agent_checks import find_agent_violations, left_unchecked
 from tests.chaos.append_only import AppendOnlyClients, find_append_only_violations, stored_turns
 from tests.chaos.checks import (
@@ -90,6 +91,7 @@ async def run(options, folder):
         settings = stack_settings(model) | WEBHOOK_TIMES | stores
         settings |= {"keep_alive_seconds": 1, "user_turns_per_minute": 10_000}
         settings |= {"jwt_org_claim": "org_id", "metrics_token": METRICS_TOKEN}
+        settings |= schedules.SETTINGS
         settings |= {} if options.planned else HURRIED
         command = ("tests.chaos.sabotaged", options.without) if options.without else ("anabranch",)
         (folder / "anabranch.toml").write_text(PRICES + AGENTS + bank.settings + receiver.toml("app"))
@@ -104,6 +106,7 @@ async def run(options, folder):
         async with (
             asyncio.timeout(options.minutes * 60),
             in_background(show_progress(load, faults)),
+            schedules.running_schedules(cluster, postgres.url),
             load.running(options.clients),
             append_only.running(),
         ):
@@ -125,7 +128,7 @@ async def run(options, folder):
         others = await stored_turns(sql)
         violations += await find_violations(
             load,
-            others.values(),
+            [*others.values(), *await schedules.scheduled_turns(sql)],
             model,
             sql,
             [each.url for each in redis_servers],
@@ -137,6 +140,9 @@ async def run(options, folder):
         found, also_checked = find_append_only_violations(
             append_only.readings, others, faults.redis_faults, fair
         )
+        violations += found
+        checked += also_checked
+        found, also_checked = await schedules.find_schedule_violations(sql)
         violations += found
         checked += also_checked
         # With a safeguard taken out, a run that checked too little must not count as having noticed.

@@ -11,6 +11,7 @@ import httpx
 
 from tests.chaos.append_only import MARK
 from tests.chaos.payments import PAY
+from tests.chaos.schedules import SCHEDULED
 from tests.support.client import LAST_EVENTS, Client, Transcript
 from tests.support.scripted_model import Break, Call, Refuse, Think
 
@@ -72,7 +73,8 @@ class Load:
         dice = random.Random(f"{self._seed} {number}")
         # The model keeps every request, and the tools are most of one.
         offered = [tool["function"]["name"] for tool in body.pop("tools", ())]
-        if MARK in body["messages"][1]["content"]:
+        # Nobody would approve a scheduled turn's calls either.
+        if any(mark in body["messages"][1]["content"] for mark in (MARK, SCHEDULED)):
             return self._respond_to_append_only(number, dice, body["messages"])
         if last["role"] == "user" and dice.random() < self._brief_share:
             return [f"{number}.0话 ", dice.uniform(0, 1), f"{number}.1话 "]

@@ -73,6 +73,13 @@ ROUTES = {
     "GET /v1/shares": NO_BODY,
     "DELETE /v1/shares/{share_id}": NO_BODY,
     "GET /v1/shared/{token}": NO_BODY,
+    # Schedules
+    "POST /v1/schedules": [{"message": "hi", "cron": "0 9 1 1 *", "timezone": "UTC", "chat_id": "{chat_id}"}],
+    "GET /v1/schedules": NO_BODY,
+    "GET /v1/schedules/{schedule_id}": NO_BODY,
+    "PATCH /v1/schedules/{schedule_id}": [{"paused": True}],
+    "DELETE /v1/schedules/{schedule_id}": NO_BODY,
+    "GET /v1/schedules/{schedule_id}/runs": NO_BODY,
     # Messages
     "PUT /v1/messages/{message_id}/feedback": [{"rating": "down"}],
     "DELETE /v1/messages/{message_id}/feedback": NO_BODY,

@@ -45,6 +45,7 @@ class Route:
         return bool(re.search(r"\{(?!user_id)\w+_id}", self.path)) or str(self) in (
             "POST /v1/turns",
             "POST /v1/replays",
+            "POST /v1/schedules",
         )
 
     def requests(self, things):

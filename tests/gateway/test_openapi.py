@@ -32,6 +32,8 @@ async def test_every_json_body_has_an_example_that_works(new_stack):
     turn = await user.ask("something to act on")
     ids = {"chat_id": turn.chat_id, "message_id": turn.question_id, "turn_id": turn.turn_id}
     ids |= {"org": "some-org", "user_id": "someone", "name": "rivers"}
+    schedule = await user.post("/v1/schedules", message="hi", cron="0 9 1 1 *", timezone="UTC")
+    ids["schedule_id"] = schedule["id"]
     bodies = [
         (method, path, content["application/json"])
         for path, methods in (await user.get("/openapi.json"))["paths"].items()

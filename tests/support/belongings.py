@@ -77,7 +77,12 @@ async def furnish(stack, model, user):
     await user.post(f"/v1/chats/{ended.chat_id}/shares", audience="anyone")
     share = await user.post(f"/v1/chats/{ended.chat_id}/shares", audience="org")
 
+    schedule = await user.post("/v1/schedules", message=SECRET, at="2999-01-01T09:00", timezone="UTC")
+    skipped_run = "INSERT INTO schedule_runs (schedule_id, due_at, outcome) VALUES ($1, now(), 'skipped')"
+    await stack.sql.execute(skipped_run, schedule["id"])
+
     in_all = {
+        "schedule_id": schedule["id"],
         "attachment_id": sent["id"],
         "delivery_id": delivery_id,
         "job_id": job_id,

@@ -8,10 +8,11 @@ from anyio import to_thread
 from agent_worker.portability.importing.chats import NewChat, prepare_chat, store_chats
 from agent_worker.portability.importing.memories import MEMORY_NAME, store_memory
 from agent_worker.portability.importing.notes import store_note
+from agent_worker.portability.importing.schedules import SCHEDULE_NAME, store_schedule
 from agent_worker.portability.importing.screening import screen_chat, screened_name
 from agent_worker.portability.importing.source import Entry, ImportFile
 from agent_worker.portability.job import Job
-from agent_worker.portability.layout import ChatRecord, MemoryRecord, NoteRecord
+from agent_worker.portability.layout import ChatRecord, MemoryRecord, NoteRecord, ScheduleRecord
 from shared.errors import ApiError, Conflict, Invalid, NotFound, TooLarge
 from shared.jobs import Skipped
 from shared.plugins.hooks import Hooks, Screen
@@ -74,6 +75,11 @@ async def _store(job: Job, source: ImportFile, screen: Screen, batch: list[Entry
             async with job.transaction() as conn:
                 await store_memory(conn, job, record, None)
                 job.progress.position = position
+        elif isinstance(record, ScheduleRecord):
+            try:
+                await store_schedule(job, screen, record, position)
+            except _SKIPPABLE as refusal:
+                job.progress.skip(SCHEDULE_NAME, _why(refusal))
         else:
             try:
                 await store_note(job, source, record, position)
@@ -86,7 +92,7 @@ async def _store(job: Job, source: ImportFile, screen: Screen, batch: list[Entry
 
 async def _prepared(
     job: Job, source: ImportFile, screen: Screen, entry: Entry
-) -> NewChat | NoteRecord | MemoryRecord | Skipped:
+) -> NewChat | NoteRecord | MemoryRecord | ScheduleRecord | Skipped:
     if isinstance(entry.record, Skipped):
         return Skipped(await screened_name(screen, entry.record.name), entry.record.why)
     if isinstance(entry.record, MemoryRecord):

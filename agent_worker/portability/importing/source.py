@@ -20,6 +20,7 @@ from agent_worker.portability import layout
 from agent_worker.portability.importing import chatgpt, claude
 from agent_worker.portability.importing.json_items import Item, json_items
 from agent_worker.portability.importing.memories import MEMORY_NAME
+from agent_worker.portability.importing.schedules import SCHEDULE_NAME
 from agent_worker.portability.job import Job
 from shared.errors import Invalid, TooLarge
 from shared.jobs import PIECE_BYTES, Skipped, read_file
@@ -35,9 +36,9 @@ _MOST_UNKNOWN_AT_THE_START = 100
 
 @dataclass(slots=True)
 class Entry:
-    """One chat, note or memory read from the import file, or the reason why it was skipped."""
+    """One chat, note, memory or schedule read from the import file, or the reason why it was skipped."""
 
-    record: layout.ChatRecord | layout.NoteRecord | layout.MemoryRecord | Skipped
+    record: layout.ChatRecord | layout.NoteRecord | layout.MemoryRecord | layout.ScheduleRecord | Skipped
     size: int = 0
     # Why parts of it are not in the record.
     left_out: list[str] = field(default_factory=list)
@@ -130,12 +131,15 @@ class ImportFile:
             for entry in self._chats:
                 yield from map(self._chat_from, self._items(archive.open(entry)))
             if self._memories:
-                yield from map(_memory_from, self._items(archive.open(self._memories)))
+                yield from map(self._memory_from, self._items(archive.open(self._memories)))
             if self._notes:
                 yield from map(self._note_from, self._items(archive.open(self._notes)))
             else:
                 for name in filter(_VENDORS_OTHER_DATA.fullmatch, archive.namelist()):
                     yield Entry(Skipped(name, "Only chats are imported from another product."))
+            # After the chats, which they may name.
+            if schedules := self._find(layout.SCHEDULES):
+                yield from map(self._schedule_from, self._items(archive.open(schedules)))
 
     def _items(self, file: IO[bytes]) -> Iterator[Item]:
         before = self.done
@@ -170,10 +174,19 @@ class ImportFile:
 
     def _note_from(self, item: Item) -> Entry:
         name = _name_in(item.value if isinstance(item.value, dict) else {}, "path")
+        return self._record_from(item, name, layout.NoteRecord)
+
+    def _memory_from(self, item: Item) -> Entry:
+        return self._record_from(item, MEMORY_NAME, layout.MemoryRecord)
+
+    def _schedule_from(self, item: Item) -> Entry:
+        return self._record_from(item, SCHEDULE_NAME, layout.ScheduleRecord)
+
+    def _record_from(self, item: Item, name: str, shape: Any) -> Entry:
         if not item.is_whole:
             return self._too_large(name)
         try:
-            return Entry(msgspec.convert(item.value, layout.NoteRecord), item.size)
+            return Entry(msgspec.convert(item.value, shape), item.size)
         except msgspec.ValidationError as error:
             return Entry(Skipped(name, f"It is malformed: {error}."))
 
@@ -230,13 +243,6 @@ def _reading_zip() -> Iterator[None]:
         yield
     except (BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeDecodeError):
         raise Invalid("invalid_zip", "The ZIP is damaged or cut short. Download it again.") from None
-
-
-def _memory_from(item: Item) -> Entry:
-    try:
-        return Entry(msgspec.convert(item.value, layout.MemoryRecord), item.size)
-    except msgspec.ValidationError as error:
-        return Entry(Skipped(MEMORY_NAME, f"It is malformed: {error}."))
 
 
 def _unknown_format() -> Invalid:

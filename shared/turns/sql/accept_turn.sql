@@ -43,7 +43,7 @@ BEGIN
 
     -- The user's lock makes their limits, idempotency keys and chat keys hold across gateways.
     PERFORM pg_advisory_xact_lock((given -> 'user_lock')::bigint);
-    caller := see_user_v1(owner_key, given ->> 'unverified_key');
+    caller := see_user_v1(owner_key, given ->> 'unverified_key', NOT given ? 'is_unattended');
     IF caller ? 'refusal' THEN
         RETURN caller;
     END IF;
@@ -95,7 +95,8 @@ BEGIN
     -- A turn that is about to be interrupted makes room. Of several limits, the one that resets last is told.
     SELECT to_jsonb(q) INTO quota
     FROM quota_usage_v1(owner_key, '{tokens_per_day, cost_per_month, turns_per_minute, live_turns}', limit_rules) q
-    WHERE used - (name = 'live_turns' AND if_busy = 'interrupt' AND live_turn IS NOT NULL)::integer >= "limit"
+    WHERE used - (name = 'live_turns' AND if_busy = 'interrupt' AND live_turn IS NOT NULL)::integer
+        >= "limit" / CASE WHEN name IN ('live_turns', 'turns_per_minute') AND given ? 'is_unattended' THEN 2 ELSE 1 END
     ORDER BY "limit" = 0 DESC, resets_at DESC NULLS LAST, whole_org LIMIT 1;
     IF FOUND THEN
         PERFORM announce_budgets_v1(owner_key, limit_rules);
@@ -168,6 +169,7 @@ BEGIN
         'timezone', nullif(chat.timezone, 'UTC'), 'follows_handoffs', nullif(is_held AND NOT given ? 'switch_agent', false),
         'groups', (
             SELECT jsonb_agg(DISTINCT value) FROM jsonb_array_elements((caller -> 'groups') || (given -> 'token_groups'))
+            WHERE coalesce(given -> 'only_groups' @> value, true)
         )
     ));
 

@@ -1,6 +1,7 @@
 -- Checks a caller whose API key or JWT has been read, and notes that they were seen. The result is an object with
 -- their stored `groups`, or else with a `refusal`. `key_id` is null unless their API key is known only from a cache.
-CREATE FUNCTION see_user_v1(owner_key text, key_id text) RETURNS jsonb
+-- `is_present` is false for work that is done in their absence, which does not count as seeing them.
+CREATE FUNCTION see_user_v1(owner_key text, key_id text, is_present boolean DEFAULT true) RETURNS jsonb
 LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
     person users;
@@ -15,7 +16,7 @@ BEGIN
     IF person.disabled THEN
         RETURN '{"refusal": "user_disabled"}';
     END IF;
-    IF coalesce(person.last_seen_at < now() - interval '5 minutes', true) THEN
+    IF is_present AND coalesce(person.last_seen_at < now() - interval '5 minutes', true) THEN
         DECLARE
             usual_timeout text := current_setting('lock_timeout');
         BEGIN

@@ -1,0 +1,1 @@
+"""Schedules: messages that are sent for a user at set times."""

@@ -1,0 +1,187 @@
+"""The routes with which a user manages their schedules."""
+
+import asyncio
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, Field
+from sqlalchemy import func, select
+
+from gateway.bodies import JsonObject
+from gateway.chats.access import own_chat
+from gateway.paging import Cursor, Limit, Page
+from gateway.routing import CurrentGateway, CurrentUser, api_router
+from gateway.schedules import store
+from gateway.schedules.pausing import BY_USER
+from gateway.schedules.store import Schedule, ScheduleRun
+from gateway.schedules.times import check_cron, next_time
+from gateway.state import Gateway
+from gateway.turns.options import MessageText, TimeZone, known_zone
+from shared.accepting.agents import named_agent
+from shared.db.user_lock import user_transaction
+from shared.errors import Invalid
+from shared.settings.named_agents import DEFAULT_AGENT
+from shared.sizes import check_size
+from shared.users import User
+
+router = api_router("schedules")
+
+# A client's clock may be behind ours, and its request takes time.
+_LATE_AT = timedelta(minutes=1)
+
+
+def _plausible(at: datetime) -> datetime:
+    if not 1970 < at.year < 9000:
+        raise ValueError("is out of range")
+    return at
+
+
+_Cron = Annotated[str, Field(min_length=1, max_length=300)]
+_At = Annotated[datetime, AfterValidator(_plausible)]
+_Agent = Annotated[str, Field(min_length=1, max_length=300)]
+
+
+class ScheduleCreate(JsonObject):
+    message: MessageText
+    cron: _Cron | None = None
+    """Minute, hour, day of month, month and day of week. Give this or `at`."""
+    at: _At | None = None
+    """The time of a single run. Without an offset it is in `timezone`."""
+    timezone: TimeZone
+    """An IANA name, such as Europe/Paris."""
+    agent: _Agent | None = None
+    chat_id: UUID | None = None
+    """Without it, each run starts a chat."""
+
+
+class ScheduleChange(JsonObject):
+    """What is left out stays as it is. `cron` and `at` replace each other."""
+
+    message: MessageText | None = None
+    cron: _Cron | None = None
+    at: _At | None = None
+    timezone: TimeZone | None = None
+    agent: _Agent | None = None
+    """Null removes it."""
+    chat_id: UUID | None = None
+    """Null removes it."""
+    paused: bool | None = None
+
+
+@router.post("/v1/schedules", status_code=201)
+async def create_schedule(gateway: CurrentGateway, user: CurrentUser, body: ScheduleCreate) -> Schedule:
+    """Sends a message as you at set times."""
+    columns = {
+        "message": await _checked_message(gateway, user, body.message, body.agent, body.chat_id),
+        "agent": body.agent,
+        "chat_id": body.chat_id,
+    } | _rights_of(user)
+    columns |= await _timing(gateway, body.cron, body.at, body.timezone)
+    async with user_transaction(gateway.db, user.id) as conn:
+        if body.chat_id:
+            await own_chat(conn, user.id, body.chat_id, lock=True)
+        return await store.add_schedule(conn, user.id, columns, gateway.settings.user_schedules)
+
+
+@router.get("/v1/schedules")
+async def list_schedules(
+    gateway: CurrentGateway, user: CurrentUser, limit: Limit = 50, cursor: Cursor = None
+) -> Page[Schedule]:
+    """Lists your schedules, newest first."""
+    async with gateway.db.connection() as conn:
+        return await store.list_schedules(conn, user.id, limit, cursor)
+
+
+@router.get("/v1/schedules/{schedule_id}")
+async def get_schedule(gateway: CurrentGateway, user: CurrentUser, schedule_id: UUID) -> Schedule:
+    async with gateway.db.connection() as conn:
+        return await store.own_schedule(conn, user.id, schedule_id)
+
+
+@router.patch("/v1/schedules/{schedule_id}")
+async def change_schedule(
+    gateway: CurrentGateway, user: CurrentUser, schedule_id: UUID, body: ScheduleChange
+) -> Schedule:
+    """Changes, pauses or resumes a schedule. The runs that were due while it was paused are not made."""
+    async with gateway.db.connection() as conn:
+        old = await store.own_schedule(conn, user.id, schedule_id)
+    columns = body.model_dump(include={"agent", "chat_id"}, exclude_unset=True) | _rights_of(user)
+    agent, chat_id = columns.get("agent", old.agent), columns.get("chat_id", old.chat_id)
+    resumes = old.paused and body.paused is False
+    if body.message:
+        columns["message"] = await _checked_message(gateway, user, body.message, agent, chat_id)
+    elif body.agent or resumes:
+        await _checked_message(gateway, user, "", agent, chat_id)
+    cron, at = (body.cron, body.at) if body.cron or body.at else (old.cron, old.at)
+    timezone = body.timezone or old.timezone
+    if resumes or (cron, at, timezone) != (old.cron, old.at, old.timezone):
+        columns |= await _timing(gateway, cron, at, timezone)
+    if resumes:
+        columns |= {"pause_reason": None, "failures": 0}
+
+    async with gateway.db.transaction() as conn:
+        if chat_id and (body.chat_id or resumes):
+            await own_chat(conn, user.id, chat_id, lock=True)
+        stored = await store.own_schedule(conn, user.id, schedule_id, lock=True)
+        if body.paused or (stored.paused and not resumes):
+            columns |= {"next_at": None, "pause_reason": stored.pause_reason or BY_USER}
+        return await store.change_schedule(conn, schedule_id, columns)
+
+
+@router.delete("/v1/schedules/{schedule_id}", status_code=204)
+async def delete_schedule(gateway: CurrentGateway, user: CurrentUser, schedule_id: UUID) -> None:
+    """Deletes a schedule and the record of its runs. Its chats stay, and a turn under way goes on."""
+    async with gateway.db.connection() as conn:
+        await store.delete_schedule(conn, user.id, schedule_id)
+
+
+@router.get("/v1/schedules/{schedule_id}/runs")
+async def list_schedule_runs(
+    gateway: CurrentGateway, user: CurrentUser, schedule_id: UUID, limit: Limit = 50, cursor: Cursor = None
+) -> Page[ScheduleRun]:
+    """Lists a schedule's runs, newest first."""
+    async with gateway.db.connection() as conn:
+        await store.own_schedule(conn, user.id, schedule_id)
+        return await store.list_runs(conn, schedule_id, limit, cursor)
+
+
+def _rights_of(user: User) -> dict[str, Any]:
+    """Returns the columns that keep a schedule's runs within the rights of whoever last saved it."""
+    return {"key_id": user.key_id, "groups": user.groups}
+
+
+async def _checked_message(
+    gateway: Gateway, user: User, message: str, agent: str | None, chat_id: UUID | None
+) -> str:
+    """Returns the message as the agent's `input` hooks leave it. Raises if a run could not use the agent."""
+    check_size("A schedule's message", message, gateway.settings, "max_schedule_message_bytes")
+    catalogue = await gateway.catalogues.current(user.org)
+    profile = await named_agent(
+        gateway.catalogues, catalogue, replace(user, admin=False), agent or DEFAULT_AGENT
+    )
+    return await gateway.screen_for(user, profile, chat_id).text("input", message)
+
+
+async def _timing(gateway: Gateway, cron: str | None, at: datetime | None, timezone: str) -> dict[str, Any]:
+    """Checks when a schedule is to run, and returns the columns that say so."""
+    if (cron is None) == (at is None):
+        raise Invalid("invalid_request", "Give either `cron` or `at`.")
+    try:
+        # That of an imported schedule has not been checked yet.
+        known_zone(timezone)
+    except ValueError as error:
+        raise Invalid("invalid_request", f"`timezone` {error}.") from None
+    async with gateway.db.connection() as conn:
+        now: datetime = (await conn.execute(select(func.now()))).scalar_one()
+    if at:
+        at = at.replace(tzinfo=at.tzinfo or ZoneInfo(timezone)).astimezone(UTC)
+        if at < now - _LATE_AT:
+            raise Invalid("invalid_request", "`at` has passed. Give a time in the future.")
+    if cron:
+        # The search for a rare date goes through centuries.
+        await asyncio.to_thread(check_cron, cron, now, gateway.settings.min_schedule_interval_seconds)
+    next_at = next_time(cron, timezone, now) if cron else at
+    return {"cron": cron, "at": at, "timezone": timezone, "next_at": next_at, "claimed_until": None}
