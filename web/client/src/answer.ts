@@ -36,6 +36,10 @@ export interface Answer {
   model?: string;
   /** The agent that speaks now, or spoke last. */
   agent?: string;
+  /** The agent that began the answer. After a handoff it is not `agent`. */
+  firstAgent?: string;
+  /** The version of `agent`, once the answer has ended. */
+  agentVersion?: number;
   /** Set while the turn waits, which leaves its status `live`. */
   waiting?: { calls: OpenCall[]; expiresAt: string };
   /** The checked value, if the turn had an output schema. */
@@ -49,6 +53,10 @@ export interface Answer {
   /** How many old messages the model was not given, not even as a summary. */
   messagesLeftOut?: number;
   error?: Failure;
+  /** On a loaded answer: the model remembers neither it nor its question. */
+  forgotten?: boolean;
+  /** On a loaded answer: the paths of the notes that an undo would restore. */
+  changedNotes?: string[];
 }
 
 export const NO_ANSWER_YET: Answer = { status: "live", rounds: [] };
@@ -60,7 +68,7 @@ export function applyChunk(answer: Answer, chunk: Chunk): Answer {
   switch (chunk.type) {
     case "turn_started": {
       const { turn_id: turnId, chat_id: chatId, user_message_id: questionId, model, agent } = chunk;
-      return { ...answer, turnId, chatId, questionId, model, agent };
+      return { ...answer, turnId, chatId, questionId, model, agent, firstAgent: answer.firstAgent ?? agent };
     }
     case "agent_changed":
       return { ...answer, agent: chunk.agent, model: chunk.model };
@@ -77,8 +85,8 @@ export function applyChunk(answer: Answer, chunk: Chunk): Answer {
     case "tool_call_start":
       return withTool(answer, chunk.round, { id: chunk.id, name: chunk.name, arguments: chunk.arguments });
     case "tool_call_result": {
-      const { content, is_error, duration_ms, sources } = chunk;
-      const result = { content, is_error, duration_ms, sources };
+      const { content, is_error, duration_ms, sources, was_run } = chunk;
+      const result = { content, is_error, duration_ms, sources, was_run };
       return { ...withoutCall(answer, chunk.id), rounds: withResult(answer.rounds, chunk.id, result) };
     }
     case "memory_compacted":
@@ -96,6 +104,7 @@ export function applyChunk(answer: Answer, chunk: Chunk): Answer {
         ...answer,
         status,
         messageId: messageId ?? undefined,
+        agentVersion: chunk.result.agent_version ?? undefined,
         usage,
         memory: memory ?? undefined,
         finishReason: finish_reason ?? undefined,
@@ -125,6 +134,10 @@ export function storedAnswer(messages: StoredMessage[]): Answer {
     questionId: first?.parent_id ?? undefined,
     messageId: last?.id,
     ...speaker(messages),
+    firstAgent: first?.agent ?? undefined,
+    agentVersion: last?.agent_version ?? undefined,
+    forgotten: first?.in_memory === false,
+    changedNotes: last?.changed_notes,
     feedback: last?.feedback ?? undefined,
     finishReason: last?.metadata.finish_reason ?? undefined,
     usage: usages.length ? usages.reduce(addUsage) : undefined,
@@ -148,6 +161,12 @@ export function answerText(answer: Answer): string {
 
 export function answerSources(answer: Answer): Source[] {
   return answer.rounds.flatMap((round) => round.tools.flatMap((tool) => tool.result?.sources ?? []));
+}
+
+/** The calls that have run, or may be running. One that was denied, or still waits, is not among them. */
+export function toolsUsed({ rounds, waiting }: Answer): ToolUse[] {
+  const waits = (id: string) => waiting?.calls.some((call) => call.id === id && call.needs === "approval");
+  return rounds.flatMap(({ tools }) => tools.filter(({ id, result }) => result?.was_run ?? !waits(id)));
 }
 
 function speaker(messages: StoredMessage[]): Pick<Answer, "agent" | "model"> {
@@ -187,6 +206,7 @@ function roundsOf(messages: StoredMessage[]): Round[] {
         is_error: message.metadata.is_error ?? false,
         duration_ms: message.metadata.performance?.response_time_ms ?? 0,
         sources: message.sources ?? [],
+        was_run: message.metadata.was_run ?? true,
       });
     } else {
       const calls = message.tool_calls ?? [];

@@ -1,36 +1,24 @@
-import { type Answer, answerText, applyChunk, NO_ANSWER_YET, withoutCall } from "./answer.ts";
+import { type Answer, answerText, applyChunk, toolsUsed, withoutCall } from "./answer.ts";
 import { resumeTurn, setFeedback, undoTurn, uploadAttachment } from "./api.ts";
-import { ToolRunner, toolFor, toolResult } from "./clientTools.ts";
+import { toolFor, toolResult } from "./clientTools.ts";
 import { ChatError } from "./errors.ts";
-import { readHistory } from "./history.ts";
+import { type Exchange, type ExchangeStart, newExchange } from "./exchange.ts";
+import { findChat, type History, joined, NO_HISTORY, readHistory, type Shown } from "./history.ts";
 import { newId } from "./http.ts";
 import type { ChatMessage, ChatOptions, ChatState, ChatStatus, SendOptions } from "./options.ts";
-import { ask, type Choices, choicesOf, regenerate } from "./questions.ts";
+import { askInChat, askInSession, type Choices, choicesOf, edit, regenerate } from "./questions.ts";
 import { Queue } from "./queue.ts";
 import { Store } from "./store.ts";
 import { Turn } from "./turn.ts";
 import type { Decision, Feedback, OpenCall, Undone } from "./types.ts";
 
-/** One question and the turn that answers it. */
-interface Exchange<Metadata> {
-  turn: Turn;
-  overrides: SendOptions<Metadata>;
-  /** The id of the assistant's message in the list. */
-  id: string;
-  answer: Answer;
-  /** Settles with the chat's id when the turn has started, or without one if its request has failed. */
-  chatId: Promise<string | undefined>;
-  onChatId: (id: string | undefined) => void;
-  tools: ToolRunner;
-  reading: boolean;
-  stopped: boolean;
-  /** The list without the answer that this one replaces. That stays until the turn starts, as on the server. */
-  kept?: ChatMessage<Metadata>[];
-}
+type Stored<Metadata> = History<Metadata> & { chatId: string | null };
 
 const NO_CALLS: OpenCall[] = [];
 
-/** All that `useChat` does, with no React in it. */
+const hasOutcome = (answer: Answer) => answerText(answer) !== "" || toolsUsed(answer).length > 0;
+
+/** A chat on show: its messages, its live turn, and what a user can do to them. `useChat` wraps it. */
 export class Conversation<Metadata = Record<string, unknown>> extends Store<ChatState<Metadata>> {
   url: string;
   options: ChatOptions<Metadata>;
@@ -38,12 +26,18 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
   readonly #queue = new Queue<Metadata>((queued) => this.set({ queued }));
   /** Settles when the server has ended the last stopped turn. */
   #stopping: Promise<unknown> = Promise.resolve();
-  /** The load whose result is still wanted. */
+  /** The `load` that a question must wait for. */
   #loading: Promise<unknown> | undefined;
+  /** Counts the reads of the chat and the exchanges. A read is dropped if another of either began after it. */
+  #epoch = 0;
+  #olderCursor: string | null = null;
 
   constructor(url: string, options: ChatOptions<Metadata> = {}) {
-    const sessionId = options.sessionId ?? newId();
-    super({ messages: [], status: "ready", error: null, sessionId, calls: NO_CALLS, queued: [] });
+    super({
+      ...{ sessionId: options.sessionId ?? newId(), chatId: options.chatId ?? null },
+      ...{ messages: [], hasOlder: false, queued: [] },
+      ...{ status: "ready", error: null, liveAnswer: null, reconnecting: null, calls: NO_CALLS },
+    });
     this.url = url;
     this.options = options;
   }
@@ -53,34 +47,44 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
    * A question that is queued stops nothing, and resolves once the server holds it.
    */
   readonly sendMessage = async (text: string, overrides: SendOptions<Metadata> = {}): Promise<void> => {
-    const { attachments } = overrides;
-    if (!text.trim() && !attachments?.length) return;
+    if (!text.trim() && !overrides.attachments?.length) return;
     if (this.#loading) {
       const { sessionId } = this.state;
       await this.#loading;
       if (sessionId !== this.state.sessionId) return;
     }
-    const metadata = { ...this.options.metadata, ...overrides.metadata } as Partial<Metadata & Answer>;
-    const question = { id: newId(), role: "user" as const, content: text, attachments, metadata };
+    const question = this.#question(text, overrides);
     const choices = this.#choices(overrides);
     if (this.#queue.first || (this.#live() && choices.ifBusy === "queue")) {
       return this.#queue.add({ question, overrides, choices }, this.#exchange?.chatId);
     }
-    this.abortRequest();
+    this.#stop();
     await this.#put(question, overrides);
   };
 
-  /** Ends the live turn. If text has come, it stays and the model remembers it. */
+  /** Asks a loaded question in other words. It and all that followed it become another version. */
+  readonly edit = async (id: string, text: string, overrides: SendOptions<Metadata> = {}): Promise<void> => {
+    const question = this.#question(text, overrides);
+    const kept = [...this.#above(id), question];
+    this.#stop();
+    await this.#begin({ turn: edit(this.#choices(overrides), id, question), overrides, question, kept });
+  };
+
+  /** Makes another version of a loaded answer. */
+  readonly regenerate = async (id: string, overrides: SendOptions<Metadata> = {}): Promise<void> => {
+    const kept = this.#above(id);
+    this.#stop();
+    await this.#begin({ turn: regenerate(this.#choices(overrides), id), overrides, kept });
+  };
+
+  /** Ends the live turn. If text has come or a tool has run, that stays and the model remembers it. */
   readonly abortRequest = (): void => {
     const exchange = this.#live();
     if (!exchange) return;
-    exchange.stopped = true;
-    const stopped = exchange.turn.stop(answerText(exchange.answer) !== "").catch((cause) => {
-      if (this.#exchange === exchange) this.#report("error", ChatError.from(cause));
-    });
-    this.#stopping = Promise.all([this.#stopping, stopped]);
-    this.#report("ready");
-    void stopped.then(() => this.#goOnAfter(exchange));
+    exchange.withdrawn = !hasOutcome(exchange.answer);
+    // The gateway may be down or hung, so a question that it has not confirmed does not wait for it.
+    if (!exchange.turn.id) this.#handBack(exchange);
+    this.#stop();
   };
 
   /** Goes on with an answer whose connection was lost, or else answers the last question anew. */
@@ -95,29 +99,53 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
     const overrides = exchange?.overrides ?? {};
     const questionId = exchange?.answer.questionId ?? messages[position + 1]?.metadata?.questionId;
     const choices = { ...this.#choices(overrides), ifBusy: "interrupt" as const };
-    const turn = questionId ? regenerate(choices, questionId) : ask(choices, this.state.sessionId, kept);
-    await this.#begin(turn, overrides, kept, questionId);
+    const turn = questionId ? regenerate(choices, questionId) : this.#ask(choices, kept);
+    await this.#begin({ turn, overrides, kept, questionId });
   };
 
   /** Shows the stored chat and takes up its live turn, with the calls that it waits for. */
   readonly load = async (): Promise<void> => {
     if (this.#live() || this.#queue.first) return;
-    const loading: Promise<void> = readHistory<Metadata>(this.#choices(), this.state.sessionId).then(
-      ({ messages, liveTurnId }) => {
-        if (this.#loading !== loading) return;
-        this.#loading = this.#exchange = undefined;
-        this.set({ messages });
-        if (liveTurnId) void this.#followStored(liveTurnId);
+    const epoch = ++this.#epoch;
+    const loading: Promise<void> = this.#readNewest(this.#choices()).then(
+      (history) => {
+        if (this.#loading === loading) this.#loading = undefined;
+        if (this.#epoch !== epoch) return;
+        const following = this.#showStored(history);
+        if (following) void this.#loadAfter(following);
         else this.#report("ready");
       },
       (cause) => {
-        if (this.#loading !== loading) return;
-        this.#loading = undefined;
-        this.#report("error", ChatError.from(cause));
+        if (this.#loading === loading) this.#loading = undefined;
+        if (this.#epoch === epoch) this.#report("error", ChatError.from(cause));
       },
     );
     this.#loading = loading;
     await loading;
+  };
+
+  /**
+   * Like `load`, for a chat that may have changed elsewhere: it holds up no question, tries once, and rejects
+   * if that fails. With `backTo` it reads as far back as that message.
+   */
+  readonly refresh = async (options: { backTo?: string | null; signal?: AbortSignal } = {}): Promise<void> => {
+    // Until then the gateway would name the stopped turn as live.
+    await this.#stopping;
+    if (this.#live() || this.#queue.first) return;
+    const epoch = ++this.#epoch;
+    const history = await this.#readNewest({ ...this.#choices(), maxRetries: 0 }, options);
+    if (this.#epoch === epoch) void this.#showStored(history);
+  };
+
+  /** Puts the page of messages before the oldest one into the list. */
+  readonly loadOlder = async (): Promise<void> => {
+    const [{ chatId }, cursor] = [this.state, this.#olderCursor];
+    if (!chatId || !cursor) return;
+    const older = await readHistory<Metadata>({ ...this.#choices(), maxRetries: 0 }, chatId, { cursor });
+    if (cursor !== this.#olderCursor) return;
+    const exchange = this.#exchange;
+    if (exchange?.kept) exchange.kept = [...older.messages, ...exchange.kept];
+    this.#list({ ...older, messages: [...older.messages, ...this.state.messages] });
   };
 
   readonly approve = (callId: string) => this.#decide({ id: callId, approve: true });
@@ -136,21 +164,28 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
   readonly upload = (file: File, signal?: AbortSignal) => uploadAttachment(this.#choices(), file, signal);
 
   /** Restores the notes that an answer in the list has changed. */
-  readonly undo = async (id: string): Promise<Undone> =>
-    undoTurn(this.#choices(), this.#stored(id, "turnId"));
+  readonly undo = async (id: string): Promise<Undone> => {
+    const undone = await undoTurn(this.#choices(), this.#stored(id, "turnId"));
+    this.#amend(id, { changedNotes: undone.skipped });
+    return undone;
+  };
 
-  /** Rates an answer in the list. Null takes the rating back. */
-  readonly rate = async (id: string, rating: Feedback["rating"] | null, comment?: string): Promise<void> => {
-    const feedback = rating ? { rating, comment } : undefined;
-    await setFeedback(this.#choices(), this.#stored(id, "messageId"), feedback ?? null);
-    const rated = (message: ChatMessage<Metadata>) =>
-      ({ ...message, metadata: { ...message.metadata, feedback } }) as ChatMessage<Metadata>;
-    this.set({ messages: this.state.messages.map((each) => (each.id === id ? rated(each) : each)) });
+  /** Rates an answer in the list. Null takes the rating back. With `share`, admins may inspect its turn. */
+  readonly rate = async (
+    id: string,
+    rating: Feedback["rating"] | null,
+    comment?: string,
+    { share, ...overrides }: Pick<Feedback, "share"> & SendOptions<Metadata> = {},
+  ): Promise<void> => {
+    const feedback = rating ? { rating, comment, share } : undefined;
+    await setFeedback(this.#choices(overrides), this.#stored(id, "messageId"), feedback ?? null);
+    this.#amend(id, { feedback });
   };
 
   readonly setMessages = (messages: ChatMessage<Metadata>[], sessionId = this.state.sessionId): void => {
     this.close();
-    this.set({ messages, sessionId });
+    if (sessionId !== this.state.sessionId) this.set({ sessionId, chatId: null });
+    this.#list({ messages, olderCursor: null });
     this.#report("ready");
   };
 
@@ -165,11 +200,52 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
     const turn = this.#exchange?.turn;
     if (!this.state.calls.length) {
       for (const { id } of this.state.queued) void this.cancelQueued(id);
-      this.abortRequest();
+      this.#stop();
     }
+    this.#letGo();
+    void this.#stopping.then(() => turn?.close());
+  }
+
+  /** Stops reading, and leaves the live turn to go on, for `load` to find. An unsent question is handed back. */
+  async detach(): Promise<void> {
+    const exchange = this.#live();
+    this.#letGo();
+    if (!exchange) return;
+    this.#report("ready");
+    // Only the reply to a request that is on its way tells whether the question was stored.
+    await exchange.turn.withdraw();
+    exchange.turn.close();
+    if (!exchange.turn.id) this.#handBack(exchange);
+  }
+
+  #letGo(): void {
     this.#queue.clear();
     this.#loading = this.#exchange = undefined;
-    void this.#stopping.then(() => turn?.close());
+    this.#epoch++;
+  }
+
+  #stop(): void {
+    const exchange = this.#live();
+    if (!exchange) return;
+    exchange.stopped = true;
+    const stopped = exchange.turn.stop(hasOutcome(exchange.answer)).then(
+      () => void this.#goOnAfter(exchange),
+      (cause) => {
+        // The turn runs on, and can be stopped again.
+        exchange.stopped = exchange.withdrawn = false;
+        if (this.#exchange === exchange) this.#report("error", ChatError.from(cause));
+      },
+    );
+    this.#stopping = Promise.all([this.#stopping, stopped]);
+    this.#report("ready");
+  }
+
+  #handBack(exchange: Exchange<Metadata>, refusal?: ChatError): void {
+    const { question, turn } = exchange;
+    if (!question || !this.options.onUnsent) return;
+    exchange.question = undefined;
+    if (!turn.id) this.set({ messages: this.state.messages.filter((each) => each !== question) });
+    this.options.onUnsent(question, refusal);
   }
 
   #live(): Exchange<Metadata> | undefined {
@@ -178,7 +254,40 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
   }
 
   #choices(overrides?: SendOptions<Metadata>): Choices<Metadata> {
-    return choicesOf(this.url, this.options, overrides);
+    const choices = choicesOf(this.url, this.options, overrides);
+    const onConnectionLost = (error: ChatError) => {
+      if (this.#live()) this.set({ reconnecting: error });
+      choices.onConnectionLost?.(error);
+    };
+    return { ...choices, onConnectionLost };
+  }
+
+  #question(content: string, { attachments, metadata: own }: SendOptions<Metadata>): ChatMessage<Metadata> {
+    const metadata = { ...this.options.metadata, ...own } as Partial<Metadata & Answer>;
+    return { id: newId(), role: "user", content, attachments, metadata };
+  }
+
+  #ask(choices: Choices<Metadata>, messages: ChatMessage<Metadata>[]): Turn {
+    return this.options.chatId === undefined
+      ? askInSession(choices, this.state.sessionId, messages)
+      : askInChat(choices, this.state.chatId, messages);
+  }
+
+  #above(id: string): ChatMessage<Metadata>[] {
+    const position = this.state.messages.findIndex((message) => message.id === id && message.version);
+    if (position < 0) throw new ChatError("UNKNOWN", "The list has no such loaded message.");
+    return this.state.messages.slice(0, position);
+  }
+
+  #amend(id: string, change: Partial<Answer>): void {
+    const amended = (message: ChatMessage<Metadata>) =>
+      ({ ...message, metadata: { ...message.metadata, ...change } }) as ChatMessage<Metadata>;
+    this.set({ messages: this.state.messages.map((each) => (each.id === id ? amended(each) : each)) });
+  }
+
+  #list({ messages, olderCursor }: Shown<Metadata>): void {
+    this.#olderCursor = olderCursor;
+    this.set({ messages, hasOlder: Boolean(olderCursor) });
   }
 
   #stored(id: string, field: "turnId" | "messageId"): string {
@@ -191,15 +300,31 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
   #put(question: ChatMessage<Metadata>, overrides: SendOptions<Metadata>, turnId?: string): Promise<void> {
     const [messages, choices] = [[...this.state.messages, question], this.#choices(overrides)];
     this.set({ messages });
-    const turn = turnId ? Turn.follow(choices, turnId) : ask(choices, this.state.sessionId, messages);
-    return this.#begin(turn, overrides);
+    const turn = turnId ? Turn.follow(choices, turnId) : this.#ask(choices, messages);
+    return this.#begin({ turn, overrides, question });
   }
 
-  async #followStored(turnId: string): Promise<void> {
-    const following = this.#begin(Turn.follow(this.#choices(), turnId), {});
+  async #readNewest(choices: Choices<Metadata>, options = {}): Promise<Stored<Metadata>> {
+    const isNamedBySession = this.options.chatId === undefined;
+    const chatId = isNamedBySession ? await findChat(choices, this.state.sessionId) : this.state.chatId;
+    if (!chatId) return { ...NO_HISTORY, chatId: null };
+    return { ...(await readHistory<Metadata>(choices, chatId, options)), chatId };
+  }
+
+  /** If the chat has a live turn, returns the reading of it. */
+  #showStored({ chatId, liveTurnId, ...newest }: Stored<Metadata>): Promise<void> | undefined {
+    this.#exchange = undefined;
+    this.set({ chatId });
+    this.#list(joined({ messages: this.state.messages, olderCursor: this.#olderCursor }, newest));
+    if (!liveTurnId) return undefined;
+    const question = this.state.messages.findLast(({ role }) => role === "user");
+    return this.#begin({ turn: Turn.follow(this.#choices(), liveTurnId), overrides: {}, question });
+  }
+
+  /** Questions that were queued before the page was loaded start when the turn that it found has ended. */
+  async #loadAfter(following: Promise<void>): Promise<void> {
     const exchange = this.#exchange;
     await following;
-    // Questions that were queued before the page was loaded start now.
     if (this.#exchange === exchange && this.state.status === "ready" && !exchange?.stopped) await this.load();
   }
 
@@ -232,22 +357,10 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
     else void this.#takeUp(exchange);
   }
 
-  async #begin(
-    turn: Turn,
-    overrides: SendOptions<Metadata>,
-    kept?: ChatMessage<Metadata>[],
-    questionId?: string,
-  ): Promise<void> {
-    let onChatId: Exchange<Metadata>["onChatId"] = () => {};
-    const chatId = new Promise<string | undefined>((resolve) => {
-      onChatId = resolve;
-    });
-    const answer = { ...NO_ANSWER_YET, questionId };
-    const exchange = {
-      ...{ turn, overrides, id: newId(), answer, chatId, onChatId, kept },
-      ...{ tools: new ToolRunner(), reading: false, stopped: false },
-    };
+  async #begin(start: ExchangeStart<Metadata>): Promise<void> {
+    const exchange = newExchange(start);
     this.#exchange = exchange;
+    this.#epoch++;
     this.#report("submitted");
     // Sent any sooner, this turn would interrupt the stopped one, and the model would forget what was kept.
     await this.#stopping;
@@ -275,7 +388,10 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
         const notes = chunk.type === "annotation" ? chunk.data : undefined;
         exchange.answer = { ...applyChunk(before, chunk), ...notes };
         this.#show(exchange);
-        if (chunk.type === "turn_started") exchange.onChatId(chunk.chat_id);
+        if (chunk.type === "turn_started") {
+          exchange.onChatId(chunk.chat_id);
+          if (this.#exchange === exchange) this.set({ chatId: chunk.chat_id });
+        }
         if (chunk.type === "turn_waiting") this.#runTools(exchange);
         const begins = exchange.answer.rounds.length && this.state.status === "submitted";
         if (begins || exchange.answer.waiting !== before.waiting) report(this.#progress(exchange));
@@ -284,20 +400,25 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
       const error = ChatError.from(cause);
       // A question that was refused is over, and must not hold up the next.
       const isRefused = !exchange.turn.id && !error.transient && !exchange.stopped;
-      if (isRefused) exchange.answer = { ...exchange.answer, status: "failed" };
+      if (isRefused) {
+        exchange.answer = { ...exchange.answer, status: "failed" };
+        this.#handBack(exchange, error);
+      }
       report("error", error);
       if (isRefused) void this.#goOnAfter(exchange);
       return;
     } finally {
       exchange.reading = false;
     }
-    const { status, error } = exchange.answer;
+    const { status, error, turnId } = exchange.answer;
     if (status === "live") exchange.answer = { ...exchange.answer, status: "done" };
     this.#show(exchange);
     this.set({});
-    if (error) report("error", new ChatError("HTTP", error.message, { ...error }));
+    // The turn may have ended by itself, or run a tool, before the gateway heard of the stop.
+    if (exchange.withdrawn && status === "aborted" && !toolsUsed(exchange.answer).length) this.#handBack(exchange);
+    if (error) report("error", new ChatError("HTTP", error.message, { ...error, turnId }));
     else if (status === "aborted")
-      report("error", new ChatError("ABORT", "The answer was stopped elsewhere."));
+      report("error", new ChatError("ABORT", "The answer was stopped elsewhere.", { turnId }));
     else report("ready");
     void this.#goOnAfter(exchange);
   }
@@ -329,6 +450,7 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
     const metadata = answer as Partial<Metadata & Answer>;
     const message = { id, role: "assistant" as const, content: answerText(answer), metadata };
     const position = messages.findLastIndex((shown) => shown.id === id);
+    if (this.#live() === exchange) this.setBatched({ liveAnswer: answer, reconnecting: null });
     if (position >= 0) this.setBatched({ messages: messages.with(position, message) });
     else if (this.#exchange === exchange && answer.rounds.length)
       this.set({ messages: [...messages, message] });
@@ -336,7 +458,9 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
 
   #report(status: ChatStatus, error: ChatError | null = null): void {
     const changed = status !== this.state.status;
-    this.set({ status, error, calls: this.#callsForThePage(this.#live()) });
+    const live = this.#live();
+    const liveAnswer = live?.answer ?? null;
+    this.set({ status, error, liveAnswer, reconnecting: null, calls: this.#callsForThePage(live) });
     if (changed) this.options.onStatusChange?.(status);
   }
 }

@@ -5,6 +5,8 @@ export interface ChatErrorDetails {
   status?: number;
   /** The server's own code, such as `chat_busy`. */
   code?: string;
+  /** The turn that failed or was stopped. A question that was refused has none. */
+  turnId?: string | undefined;
   [field: string]: unknown;
 }
 

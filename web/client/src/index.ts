@@ -15,6 +15,7 @@ export {
 export { type Chunk, type ChunkParser, parseChunk } from "./chunks.ts";
 export { Conversation } from "./conversation.ts";
 export * from "./errors.ts";
+export * from "./feed.ts";
 export { type Call, type Changing, type Connection, request } from "./http.ts";
 export type * from "./options.ts";
 export { Store } from "./store.ts";

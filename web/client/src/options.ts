@@ -1,7 +1,7 @@
 import type { Answer } from "./answer.ts";
 import type { ChatError } from "./errors.ts";
 import type { TurnOptions } from "./turn.ts";
-import type { Attachment, OpenCall } from "./types.ts";
+import type { Attachment, OpenCall, Reply } from "./types.ts";
 
 export type ChatStatus = "ready" | "submitted" | "streaming" | "waiting" | "error";
 
@@ -10,6 +10,8 @@ export interface ChatMessage<Metadata = Record<string, unknown>> {
   role: "user" | "assistant" | "system";
   content: string;
   attachments?: Attachment[];
+  /** On a loaded message, whose `id` is the gateway's: its place among its versions. */
+  version?: Reply<"Version">;
   /** On a question, what it was sent with. On an answer, the turn's ids, rounds, usage and status. */
   metadata?: Partial<Metadata & Answer>;
 }
@@ -19,6 +21,14 @@ export interface ChatState<Metadata> {
   status: ChatStatus;
   error: ChatError | null;
   sessionId: string;
+  /** The gateway's id of the chat, once it is known. */
+  chatId: string | null;
+  /** Whether `loadOlder` has more to load. */
+  hasOlder: boolean;
+  /** The answer that is under way, also before it has anything to show in `messages`. */
+  liveAnswer: Answer | null;
+  /** Why the live answer's connection broke, while it is being tried again. */
+  reconnecting: ChatError | null;
   /** What the live turn needs from the page: approvals, and the results of tools that have no `run`. */
   calls: OpenCall[];
   /** The questions that stand behind the live turn, oldest first. Each moves to `messages` when it starts. */
@@ -52,8 +62,13 @@ export interface SendOptions<Metadata> extends Omit<TurnOptions, "url"> {
   tools?: ClientTool[];
   /** A JSON Schema for the answer, whose `metadata.output` is then the checked value. */
   outputSchema?: object;
-  /** Whether a question stops a live answer, as it does by default, or stands behind it. */
-  ifBusy?: "interrupt" | "queue";
+  /**
+   * Whether a question stops a live answer, as it does by default, or stands behind it. With `reject` and
+   * `chatId`, the gateway refuses it if the chat has gone on elsewhere.
+   */
+  ifBusy?: "interrupt" | "queue" | "reject";
+  /** Makes a new chat private: it neither reads nor makes memories, and other chats do not find it. */
+  private?: boolean;
   /** A name from `GET /v1/models`. */
   model?: string;
   /** `temperature`, `max_tokens` and the like. */
@@ -67,6 +82,15 @@ export interface SendOptions<Metadata> extends Omit<TurnOptions, "url"> {
 export interface ChatOptions<Metadata> extends Omit<SendOptions<Metadata>, "attachments"> {
   /** Names the chat on the server. Without it, a random one is made. */
   sessionId?: string;
+  /** Names the chat by the gateway's id instead, or with null starts a new one. It is read once. */
+  chatId?: string | null;
+  /** How many stored messages are loaded at a time. */
+  pageSize?: number;
+  /**
+   * Is handed a question that came to nothing, so that it can go back to the input: one that was refused, or
+   * stopped before any text or tool. One that never reached the chat then leaves `messages`.
+   */
+  onUnsent?: (question: ChatMessage<Metadata>, refusal?: ChatError) => void;
   /** Makes `useChat` show the stored chat of `sessionId`, and take up its live turn. */
   loadHistory?: boolean;
   onStatusChange?: (status: ChatStatus) => void;

@@ -1,6 +1,7 @@
 /** Makes the requests of a conversation from its options. */
 
 import { startTurn } from "./api.ts";
+import { leafOf } from "./history.ts";
 import { current, newId } from "./http.ts";
 import type { ChatMessage, SendOptions } from "./options.ts";
 import { Turn, type TurnOptions } from "./turn.ts";
@@ -21,8 +22,23 @@ export function choicesOf<Metadata>(
   };
 }
 
-/** The turn that answers the last of `messages`. */
-export function ask<Metadata>(
+/** The turn that answers the last of `messages`, in the chat with this id or else in a new one. */
+export function askInChat<Metadata>(
+  choices: Choices<Metadata>,
+  chatId: string | null,
+  messages: ChatMessage<Metadata>[],
+): Turn {
+  return Turn.start(choices, "/v1/turns", {
+    ...questionFields(choices, messages.at(-1) as ChatMessage<Metadata>),
+    ...turnFields(choices),
+    chat_id: chatId ?? undefined,
+    parent_id: choices.ifBusy === "reject" ? leafOf(messages.slice(0, -1)) : undefined,
+    private: choices.private,
+  });
+}
+
+/** The turn that answers the last of `messages`, in the chat of this session. */
+export function askInSession<Metadata>(
   choices: Choices<Metadata>,
   sessionId: string,
   messages: ChatMessage<Metadata>[],
@@ -38,11 +54,18 @@ export function ask<Metadata>(
     ...question,
     ...turnFields(choices),
     sessionId,
+    private: choices.private,
   });
 }
 
-export function regenerate<Metadata>(choices: Choices<Metadata>, questionId: string): Turn {
-  return Turn.start(choices, `/v1/messages/${questionId}/regenerate`, turnFields(choices));
+export function edit<Metadata>(choices: Choices<Metadata>, id: string, question: ChatMessage<Metadata>): Turn {
+  const body = { ...questionFields(choices, question), ...turnFields(choices) };
+  return Turn.start(choices, `/v1/messages/${id}/edit`, body);
+}
+
+/** `id` is that of an answer, or of its question. */
+export function regenerate<Metadata>(choices: Choices<Metadata>, id: string): Turn {
+  return Turn.start(choices, `/v1/messages/${id}/regenerate`, turnFields(choices));
 }
 
 /** Has the server hold a question until the chat's earlier turns have ended, and gives its turn's id. */

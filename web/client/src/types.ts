@@ -42,6 +42,7 @@ export type StoredMessage = Reply<"MessageView"> & {
     token_usage?: Usage;
     finish_reason?: string | null;
     is_error?: boolean;
+    was_run?: boolean;
     compaction?: Compaction;
     messages_left_out?: number;
     performance?: { response_time_ms?: number };

@@ -29,16 +29,16 @@ export function useChat<Metadata = Record<string, unknown>>(
       queueMicrotask(() => mounted.current || chat.close());
     };
   }, [chat]);
-  const storedChat = options.loadHistory ? options.sessionId : undefined;
+  const storedChat = options.loadHistory ? (options.chatId ?? options.sessionId) : undefined;
   useEffect(() => {
     if (storedChat !== undefined) void chat.load();
   }, [chat, storedChat]);
 
   const { sendMessage, abortRequest, retry, clearMessages, setMessages, resetConversation, load } = chat;
-  const { approve, deny, addToolResult, cancelQueued, upload, undo, rate } = chat;
+  const { approve, deny, addToolResult, cancelQueued, upload, undo, rate, edit, regenerate, refresh, loadOlder } = chat;
   return {
     ...state,
     ...{ sendMessage, abortRequest, retry, clearMessages, setMessages, resetConversation, load },
-    ...{ approve, deny, addToolResult, cancelQueued, upload, undo, rate },
+    ...{ approve, deny, addToolResult, cancelQueued, upload, undo, rate, edit, regenerate, refresh, loadOlder },
   };
 }

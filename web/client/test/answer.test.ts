@@ -29,6 +29,7 @@ const result = (round: number, content: string): Chunk => ({
   content,
   is_error: false,
   duration_ms: 0,
+  was_run: true,
   sources: [],
 });
 const fold = (...chunks: Chunk[]) => chunks.reduce(applyChunk, NO_ANSWER_YET);

@@ -36,7 +36,7 @@ test.each([
   const { posts, chat, request, drafts, becomes } = await ask(maxRetries);
   request.reply(503, refusal("No database."));
   await becomes({ live, hindrance: "No database." });
-  await chat.stop();
+  chat.stop();
   chat.reconnect();
   await drafts("Hi");
   expect(chat.snapshot()).toMatchObject({ live: null, bubbles: [] });
@@ -45,14 +45,13 @@ test.each([
 
 test("Stop does not wait for a slow gateway, and ends the turn that it then starts", async () => {
   const { posts, chat, request } = await ask();
-  const stopped = chat.stop();
+  chat.stop();
   expect(chat.snapshot().live).toBe(null);
   request.emit(1, STARTED);
   const abort = await vi.waitUntil(() => posts()[1]);
   expect(abort.line).toBe("POST /v1/turns/t1/abort");
   await chat.close();
   abort.reply(200);
-  await stopped;
 });
 
 test("leaving returns an unsent question to the draft", async () => {
@@ -85,7 +84,7 @@ test("a refusal to resume gives its reason", async () => {
 test("an edit goes to the agent that first got its question, unless the user has picked another", () => {
   const exchange = (id: string, agent: string): Bubble[] => [
     { kind: "question", id, text: "Hi", attachments: [] },
-    { kind: "answer", answer: { status: "done", rounds: [], agent: "billing" }, firstAgent: agent },
+    { kind: "answer", answer: { status: "done", rounds: [], agent: "billing", firstAgent: agent } },
   ];
   const chat = new (class extends OpenChat {
     show = (bubbles: Bubble[]) => this.set({ bubbles });

@@ -1,7 +1,7 @@
 /** Files on their way into a chat's draft. They go on when the user leaves the chat. */
 
 import { uploadAttachment } from "anabranch-client";
-import { changeDraft, draftOf, type Owner } from "../chat/drafts.ts";
+import { changeDraft, draftOf, nameOf, type Owner } from "../chat/drafts.ts";
 import { connection } from "../lib/api.ts";
 import { explain } from "../lib/problems.ts";
 import { useValue, Value } from "../lib/value.ts";
@@ -20,7 +20,7 @@ let lastId = 0;
 let lastRequest = Promise.resolve();
 
 export function useUploads(chat: Owner): Upload[] {
-  return useValue(uploads).filter((upload) => upload.chat.id === chat.id);
+  return useValue(uploads).filter((upload) => nameOf(upload.chat) === nameOf(chat));
 }
 
 export function attach(chat: Owner, files: File[]): void {

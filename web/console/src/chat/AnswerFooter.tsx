@@ -1,4 +1,4 @@
-import { type Answer, answerText } from "anabranch-client";
+import { type Answer, answerText, toolsUsed } from "anabranch-client";
 import { useId } from "react";
 import { useAccount } from "../lib/account.ts";
 import { count, money } from "../lib/format.ts";
@@ -19,9 +19,9 @@ export function AnswerFooter({
   bubble: AnswerBubble;
   busy: boolean;
 }) {
-  const { id, answer, firstAgent } = bubble;
+  const { id, answer } = bubble;
   const account = useAccount();
-  const models = modelsOf(account, firstAgent);
+  const models = chat.embeddedAgent ? [] : modelsOf(account, answer.firstAgent);
   const regenerate = useRegenerate(chat, bubble);
   const menuId = useId();
   const disabled = busy || !id;
@@ -63,7 +63,7 @@ export function AnswerFooter({
           onClick={() => id && chat.delete(id)}
         />
       </div>
-      <p className="tally">{tally(answer, account.agents.length > 1)}</p>
+      <p className="tally">{tally(answer, account.agents.length > 1 || Boolean(chat.embeddedAgent))}</p>
     </footer>
   );
 }
@@ -72,7 +72,7 @@ export function AnswerFooter({
  * Answers again with the agent that began the answer, or with the one that the user has since picked.
  * A `model` is one of the first agent's, so that agent goes with it.
  */
-export function useRegenerate(chat: OpenChat, { id, firstAgent }: AnswerBubble) {
+export function useRegenerate(chat: OpenChat, { id, answer: { firstAgent } }: AnswerBubble) {
   const account = useAccount();
   return (model?: string) => {
     const choices = choicesFor(account, model ? firstAgent : (chat.snapshot().pickedAgent ?? firstAgent));
@@ -80,13 +80,16 @@ export function useRegenerate(chat: OpenChat, { id, firstAgent }: AnswerBubble) 
   };
 }
 
-function tally({ agent, model, rounds, usage }: Answer, withAgent: boolean): string {
-  const calls = rounds.reduce((sum, round) => sum + round.tools.length, 0);
+function tally(answer: Answer, withAgent: boolean): string {
+  const { agent, agentVersion, model, rounds, usage } = answer;
+  const calls = toolsUsed(answer).length;
+  const notRun = rounds.flatMap((round) => round.tools).length - calls;
   const parts = [
-    withAgent && agent,
+    withAgent && agent && (agentVersion ? `${agent} v${agentVersion}` : agent),
     model,
     rounds.length > 1 && count(rounds.length, "step"),
     calls && `${count(calls, "tool")} used`,
+    notRun && `${count(notRun, "tool")} not run`,
     usage?.total_tokens && `${usage.estimated ? "about " : ""}${count(usage.total_tokens, "token")}`,
     usage?.cost && `cost ${money(usage.cost)}`,
   ];

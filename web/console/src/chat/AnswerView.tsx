@@ -1,5 +1,6 @@
-import { answerText } from "anabranch-client";
+import { type Attachment, answerText, toolsUsed } from "anabranch-client";
 import { Fragment, memo } from "react";
+import { useAccount } from "../lib/account.ts";
 import { Markdown } from "../markdown/Markdown.tsx";
 import { Button } from "../ui/Button.tsx";
 import { Notice } from "../ui/Notice.tsx";
@@ -18,6 +19,7 @@ const CUT_OFF: Record<string, string> = {
   max_rounds: "The answer may be incomplete: it took as many steps as are allowed.",
 };
 const FORGOTTEN = "The model will not remember this exchange.";
+const NOT_UNDONE = "What its tools did is not undone.";
 
 interface Props {
   chat: OpenChat;
@@ -25,17 +27,20 @@ interface Props {
   busy: boolean;
   /** The agent of the answer above this one. */
   agentBefore?: string | undefined;
+  /** The files of its question. */
+  attachments?: Attachment[] | undefined;
 }
 
-export const AnswerView = memo(function AnswerView({ chat, bubble, busy, agentBefore }: Props) {
-  const { answer, firstAgent } = bubble;
-  const { waiting, turnId } = answer;
+export const AnswerView = memo(function AnswerView({ chat, bubble, busy, agentBefore, attachments }: Props) {
+  const { answer } = bubble;
+  const { waiting, turnId, firstAgent } = answer;
   const live = answer.status === "live";
   return (
     <article className="answer" aria-label="Answer" data-status={answer.status}>
       {agentBefore && firstAgent && firstAgent !== agentBefore && <AgentMark agent={firstAgent} />}
       {answer.compaction && <CompactionMark {...answer.compaction} />}
       {answer.messagesLeftOut ? <TruncationMark messages={answer.messagesLeftOut} /> : null}
+      <UnseenPictures model={answer.model} attachments={attachments} />
       <Sources chat={chat} bubble={bubble}>
         {answer.rounds.map((round, place) => {
           const growing = live && place === answer.rounds.length - 1;
@@ -52,7 +57,7 @@ export const AnswerView = memo(function AnswerView({ chat, bubble, busy, agentBe
           );
         })}
       </Sources>
-      {waiting && turnId && <Approvals turnId={turnId} expiresAt={waiting.expiresAt} />}
+      {waiting && turnId && chat.id && <Approvals chatId={chat.id} turnId={turnId} expiresAt={waiting.expiresAt} />}
       {live ? (
         !waiting && <div className="working" />
       ) : (
@@ -66,11 +71,27 @@ export const AnswerView = memo(function AnswerView({ chat, bubble, busy, agentBe
   );
 });
 
+/** The gateway refuses a picture for such a model, but a handoff can still bring the two together. */
+function UnseenPictures({ model, attachments = [] }: Pick<Props, "attachments"> & { model: string | undefined }) {
+  const isBlind = useAccount().models.some(({ id, vision }) => id === model && !vision);
+  const pictures = attachments.filter(({ media_type }) => media_type.startsWith("image/"));
+  if (!isBlind || !pictures.length) return null;
+  return (
+    <Notice>
+      The model {model} takes no images, so it did not see {pictures.map(({ name }) => name).join(", ")}.
+    </Notice>
+  );
+}
+
 /** Says why an answer is not a whole one, and offers another where it gave nothing to go on with. */
 function Ending({ chat, bubble, busy }: Props) {
-  const { id, answer, forgotten } = bubble;
+  const { id, answer } = bubble;
   const regenerate = useRegenerate(chat, bubble);
-  if (answer.status === "aborted") return <p className="stopped">Stopped. {forgotten && FORGOTTEN}</p>;
+  const withAftermath = (reason: string) =>
+    [reason, answer.forgotten && FORGOTTEN, answer.status !== "done" && toolsUsed(answer).length && NOT_UNDONE]
+      .filter(Boolean)
+      .join(" ");
+  if (answer.status === "aborted") return <p className="stopped">{withAftermath("Stopped.")}</p>;
 
   const cutOff = CUT_OFF[answer.finishReason ?? ""];
   if (!answer.error && answerText(answer).trim()) return cutOff && <Notice>{cutOff}</Notice>;
@@ -83,7 +104,7 @@ function Ending({ chat, bubble, busy }: Props) {
   );
   return (
     <Notice problem action={again}>
-      {forgotten ? `${reason} ${FORGOTTEN}` : reason}
+      {withAftermath(reason)}
     </Notice>
   );
 }

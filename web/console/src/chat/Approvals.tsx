@@ -1,15 +1,16 @@
 /** The calls that a turn waits for, each on a card with its arguments. */
 
 import { useQuery } from "@tanstack/react-query";
-import { download, type OpenCall, resumeTurn, type TurnState } from "anabranch-client";
-import { useState } from "react";
-import { connection } from "../lib/api.ts";
+import { download, type OpenCall, resumeTurn, type StoredMessage, type TurnState } from "anabranch-client";
+import { connection, getAll } from "../lib/api.ts";
 import { moment } from "../lib/format.ts";
 import { changed } from "../lib/queries.ts";
 import { Button } from "../ui/Button.tsx";
 import { Icon } from "../ui/Icon.tsx";
 import { Loaded } from "../ui/Loaded.tsx";
 import { Notice } from "../ui/Notice.tsx";
+import { useUnsent } from "./drafts.ts";
+import { type EarlierRun, runLike, runsOutside } from "./earlierRuns.ts";
 import { parseExactly, showExactly } from "./exactJson.ts";
 import { toolLabel } from "./RoundCard.tsx";
 
@@ -20,23 +21,29 @@ interface Props {
   expiresAt: string;
 }
 
-export function Approvals({ turnId, expiresAt }: Props) {
+export function Approvals({ chatId, turnId, expiresAt }: Props & { chatId: string }) {
   // The stream does not tell when another tab settles one call of several, so the turn is asked.
   const turn = useQuery({
     queryKey: ["chats", turnId, "calls", expiresAt],
-    async queryFn({ signal }) {
+    async queryFn({ client, signal }) {
       const body = await download(connection, `/v1/turns/${turnId}`, signal);
-      return parseExactly(await body.text()) as TurnState;
+      const { calls } = parseExactly(await body.text()) as TurnState;
+      // No card shows before its warning is known. The other versions cannot change while this turn waits.
+      const runs = await client.ensureQueryData({
+        queryKey: ["earlier runs", turnId],
+        queryFn: async () => runsOutside(await getAll<StoredMessage>(`/v1/chats/${chatId}/tree?deleted=true`), turnId),
+      });
+      return { calls, runs };
     },
     structuralSharing: false,
     gcTime: 0,
   });
   return (
     <Loaded query={turn}>
-      {({ calls }) =>
+      {({ calls, runs }) =>
         calls?.map((call) =>
           call.needs === "approval" ? (
-            <Card key={call.id} {...{ turnId, expiresAt, call }} />
+            <Card key={call.id} {...{ turnId, expiresAt, call, runs }} />
           ) : (
             <Notice key={call.id}>
               This answer waits for the program that asked to run <code>{call.name}</code>.
@@ -48,12 +55,14 @@ export function Approvals({ turnId, expiresAt }: Props) {
   );
 }
 
-function Card({ turnId, expiresAt, call }: Props & { call: OpenCall }) {
-  const [reason, setReason] = useState("");
+function Card({ turnId, expiresAt, call, runs }: Props & { call: OpenCall; runs: EarlierRun[] }) {
+  const [reason = "", setReason] = useUnsent<string>(`reason ${turnId} ${call.id}`);
+  const earlier = runLike(call, runs);
   const decide = async (approve: boolean) => {
     const decision = { id: call.id, approve, reason: (!approve && reason.trim()) || undefined };
     // A decision is not sent late, when the user may have changed their mind.
     await resumeTurn({ ...connection, maxRetries: 0 }, turnId, [decision]).finally(() => changed("chats"));
+    setReason(undefined);
   };
   const label = toolLabel(call.name);
   return (
@@ -64,6 +73,13 @@ function Card({ turnId, expiresAt, call }: Props & { call: OpenCall }) {
         {label !== call.name && <code>{call.name}</code>}
       </h2>
       <pre tabIndex={0}>{showExactly(call.arguments)}</pre>
+      {earlier && (
+        <Notice>
+          {earlier.isSame ? "This call" : "This tool"} already ran in another version of this chat, on{" "}
+          {moment(earlier.at)}. Allowing it runs it again.
+          {!earlier.isSame && <pre>{showExactly(earlier.arguments)}</pre>}
+        </Notice>
+      )}
       <div className="toolbar">
         <input
           className="field"

@@ -23,7 +23,7 @@ export function ChatPage({ chatId }: { chatId: string | undefined }) {
   return <ChatView key={open.key} chat={open.chat} />;
 }
 
-function ChatView({ chat }: { chat: OpenChat }) {
+export function ChatView({ chat }: { chat: OpenChat }) {
   const state = useSyncExternalStore(chat.subscribe, chat.snapshot);
   const account = useAccount();
   // The choices are made anew when the user picks a model, here or in another tab.
@@ -48,12 +48,14 @@ function ChatView({ chat }: { chat: OpenChat }) {
   const empty = state.loaded && state.bubbles.length === 0;
   return (
     <div className={empty || gone ? "chat empty" : "chat"}>
-      <ChatHeader chat={chat} details={gone ? undefined : details} firstBubble={state.bubbles[0]} />
-      {gone ? <Gone /> : empty ? <Welcome agent={choices.agent} /> : <Transcript chat={chat} state={state} />}
+      {!chat.embeddedAgent && (
+        <ChatHeader chat={chat} details={gone ? undefined : details} firstBubble={state.bubbles[0]} />
+      )}
+      {gone ? <Gone /> : empty ? <Welcome chat={chat} agent={choices.agent} /> : <Transcript chat={chat} state={state} />}
       <div className="chat-foot column">
         {!gone && <Troubles chat={chat} state={state} />}
         <Composer chat={chat} state={state} ready={state.loaded && !gone} choices={choices} />
-        {model?.offline && (
+        {model?.offline && !chat.embeddedAgent && (
           <p className="offline-note">
             <strong>offline</strong> is not a language model: it only quotes your notes. Set{" "}
             <code>OPENAI_API_KEY</code> and <code>ANABRANCH_MODEL</code> for a real one.

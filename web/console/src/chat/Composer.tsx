@@ -31,15 +31,18 @@ export function Composer({ chat, state, ready, choices }: Props) {
 
   // A question can stand only behind a turn that the gateway has.
   const last = state.bubbles.at(-1);
-  const isUnderWay = state.live === "streaming" && last?.kind === "answer" && last.answer.turnId;
+  const isUnderWay = state.live === "streaming" && chat.conversation.snapshot().liveAnswer?.turnId;
   const isUploading = uploads.some(({ problem }) => !problem);
   const canSend = ready && !isBlank(draft) && !isUploading && (!live || Boolean(isUnderWay));
 
-  const stop = () => void attempt(chat.stop());
+  const stop = () => chat.stop();
+  // Escape is also pressed just to leave the input, which must not cancel what waits for the user.
+  const stopUnlessWaiting = () => !(last?.kind === "answer" && last.answer.waiting) && stop();
   const submit = () => {
     if (!canSend) return;
     changeDraft(chat, NO_QUESTION);
     if (!chat.id || !(live || held.length)) return chat.ask(draft, choices);
+    if (chat.embeddedAgent) return void attempt(enqueue(chat.id, draft, { agent: chat.embeddedAgent }));
     // Unless the user has picked another, it goes to whoever has the chat when its time comes.
     const isPicked = state.pickedAgent || (last?.kind === "answer" && last.answer.model !== choices.model);
     const picked = { agent: choices.agent, switch_agent: Boolean(state.pickedAgent), model: choices.model };
@@ -67,15 +70,15 @@ export function Composer({ chat, state, ready, choices }: Props) {
           value={draft.text}
           onChange={(text) => changeDraft(chat, { text })}
           onSubmit={submit}
-          onEscape={stop}
+          onEscape={stopUnlessWaiting}
           onPaste={paste}
         />
         <div className="composer-tools">
           <FilePicker multiple onPick={(files) => attach(chat, files)}>
             {(open) => <IconButton icon="attach" label="Attach files" onClick={open} />}
           </FilePicker>
-          <Pickers chat={chat} choices={choices} />
-          {chat.id && <MemoryBar chatId={chat.id} model={choices.model} />}
+          {chat.embeddedAgent ? <div className="pickers" /> : <Pickers chat={chat} choices={choices} />}
+          {chat.id && !chat.embeddedAgent && <MemoryBar chatId={chat.id} model={choices.model} />}
           {live && !isBlank(draft) && (
             <IconButton
               className="send queue"

@@ -1,5 +1,3 @@
-import { undoTurn } from "anabranch-client";
-import { connection } from "../lib/api.ts";
 import { count } from "../lib/format.ts";
 import { changed } from "../lib/queries.ts";
 import { Button } from "../ui/Button.tsx";
@@ -12,16 +10,17 @@ const MOST_NAMED = 8;
 
 /** The notes that an answer has changed and no undo has restored, with the button that does. */
 export function NoteChanges({ chat, bubble }: { chat: OpenChat; bubble: AnswerBubble }) {
-  const { id, answer, changedNotes = [] } = bubble;
-  const { turnId } = answer;
-  if (!id || !turnId || !changedNotes.length) return null;
+  const { id } = bubble;
+  const { changedNotes = [] } = bubble.answer;
+  if (!id || !changedNotes.length) return null;
 
   const undo = async () => {
-    const { restored, skipped } = await undoTurn(connection, turnId);
-    chat.amend(id, (now) => ({ ...now, changedNotes: skipped }));
+    const { restored: undone, deleted, skipped } = await chat.conversation.undo(id);
+    const restored = undone.filter((path) => !deleted.includes(path));
     const outcome = [
       restored.length && `Restored ${listed(restored)}.`,
-      skipped.length && `Not restored, because of a later change: ${listed(skipped)}.`,
+      deleted.length && `Deleted ${listed(deleted)}, which this answer had created.`,
+      skipped.length && `Not undone, because of a later change: ${listed(skipped)}.`,
     ];
     toast(outcome.filter(Boolean).join(" ") || "These changes were undone already.");
     await Promise.all([changed("notes"), changed("chats")]);

@@ -1,69 +1,69 @@
 import { QueryObserver } from "@tanstack/react-query";
-import {
-  answerText,
-  applyChunk,
-  ChatError,
-  Store,
-  type StoredMessage,
-  Turn,
-  type TurnOptions,
-  type TurnStarted,
-} from "anabranch-client";
+import { type ChatError, type ChatState, Conversation, Store, type StoredMessage } from "anabranch-client";
 import { connection, getAll, send } from "../lib/api.ts";
 import { explain } from "../lib/problems.ts";
 import { changed, queryClient } from "../lib/queries.ts";
 import { chatAddress, replaceAddress } from "../lib/route.ts";
 import { toast } from "../ui/toast.ts";
-import { type AnswerBubble, AWAITED_ANSWER, type Bubble, bubblesOf, lastAgentOf, leafOf } from "./bubbles.ts";
+import { type Bubble, bubbleOf, lastAgentOf, questionOf } from "./bubbles.ts";
 import { chosenAgent, type TurnChoices } from "./choices.ts";
-import { adoptNewDraft, fieldsOf, type Question, returnToDraft } from "./drafts.ts";
-import { getNewest, getPage, joined, type PathPage, type Shown } from "./path.ts";
+import { adoptNewDraft, type Question, returnToDraft } from "./drafts.ts";
 
 /** The gateway's codes for a question from a page that is behind its chat. */
 const BEHIND = ["stale_parent", "chat_busy"];
+const PAGE_SIZE = 60;
 const RECONNECT_MS = 3000;
 
-export interface OpenChatState extends Shown {
+type Snapshot = ChatState<Record<string, unknown>>;
+
+export interface OpenChatState {
   loaded: boolean;
+  bubbles: Bubble[];
+  hasOlder: boolean;
   /** The React key of the first bubble. Keys count places, so the focus stays put when a version changes. */
   firstKey: number;
-  /** How the live turn, whose answer is the last bubble, is doing. */
+  /** How the live turn is doing. */
   live: "streaming" | "reconnecting" | "lost" | null;
   /** Why it is reconnecting or lost, if there is more to say than that the connection failed. */
-  hindrance?: string;
+  hindrance?: string | undefined;
   /** Why the path cannot be loaded just now. */
   loadFailure?: Error | null;
   /** Why the last question was not taken. `behind` means that it only needs sending again. */
-  refusal?: { text: string; behind: boolean };
+  refusal?: { text: string; behind: boolean } | undefined;
   /** The agent that the user has picked, until a turn starts with it. */
   pickedAgent?: string | undefined;
 }
 
-interface LiveTurn {
-  turn: Turn;
-  /** What the user typed. It goes back to the input if nothing comes of it. */
-  typed?: Question | undefined;
-  /** What to show again if the turn never starts. */
-  before?: Bubble[];
-  /** Sends the request again without the time zone. */
-  withoutZone?: () => Turn;
-}
-
-/**
- * The chat on show: its active path, its live turn, and all that the user can do to them.
- * While a turn is live, its stream says what is shown. At all other times a query of the path does.
- */
+/** Joins the client's `Conversation`, which runs the chat, to the console's drafts, address and queries. */
 export class OpenChat extends Store<OpenChatState> {
+  readonly conversation: Conversation;
   /** A new chat has none until its first turn starts. */
   id: string | undefined;
-  #live: LiveTurn | undefined;
+  /** The agent of a chat inside another page, such as `support@3`. It gets every turn. */
+  readonly embeddedAgent: string | undefined;
+  #seen: Snapshot;
   #stopWatching: (() => void) | undefined;
+  #reconnectTimer: ReturnType<typeof setTimeout> | undefined;
+  /** Sends the last request again, without the time zone. */
+  #withoutZone: (() => unknown) | undefined;
   /** The message that the next load must reach back to, since what follows it has changed. */
   #changedBelow: string | null | undefined;
 
-  constructor(id: string | undefined) {
-    super({ loaded: !id, bubbles: [], firstKey: 0, olderCursor: null, live: null });
+  constructor(id: string | undefined, embeddedAgent?: string) {
+    super({ loaded: !id, bubbles: [], hasOlder: false, firstKey: 0, live: null });
     this.id = id;
+    this.embeddedAgent = embeddedAgent;
+    this.conversation = new Conversation(connection.url, {
+      ...connection,
+      chatId: id ?? null,
+      ifBusy: "reject",
+      pageSize: PAGE_SIZE,
+      onUnsent: (question, refusal) => {
+        if (!this.#resendFor(refusal)) returnToDraft(this, questionOf(question));
+      },
+    });
+    this.#seen = this.conversation.snapshot();
+    this.conversation.subscribe(() => this.#follow());
   }
 
   /** The agent that the next question goes to. */
@@ -75,97 +75,66 @@ export class OpenChat extends Store<OpenChatState> {
   /** The agent that an edit goes to: the one that first got the question, unless the user has picked one. */
   agentForEdit(id: string): string | null | undefined {
     const { pickedAgent, bubbles } = this.state;
-    const answer = bubbles[this.#above(id).length + 1];
-    return pickedAgent ?? (answer?.kind === "answer" ? answer.firstAgent : undefined) ?? this.agent;
+    const next = bubbles[bubbles.findIndex((bubble) => bubble.id === id) + 1];
+    return pickedAgent ?? (next?.kind === "answer" ? next.answer.firstAgent : undefined) ?? this.agent;
   }
 
   pickAgent(name: string): void {
     this.set({ pickedAgent: name });
   }
 
-  /** Keeps the path up to date, and follows a live turn when it finds one. */
+  /** Reads the chat now, and again whenever the topic "chats" changes. */
   watch(): void {
-    const { id } = this;
-    if (!id) return;
+    if (!this.id) return;
     this.#stopWatching?.();
     const observer = new QueryObserver(queryClient, {
-      queryKey: ["chats", id, "path"],
-      queryFn: ({ signal }) => getNewest(id, this.#changedBelow, signal),
-      structuralSharing: false,
+      queryKey: ["chats", this.id, "path"],
+      queryFn: async ({ signal }) => {
+        await this.conversation.refresh({ backTo: this.#changedBelow, signal });
+        signal.throwIfAborted();
+        this.#changedBelow = undefined;
+        this.set({ loaded: true });
+        return null;
+      },
       gcTime: 0,
     });
-    // What is cached is from before the last turn.
-    let shown = observer.getCurrentResult().data;
-    this.#stopWatching = observer.subscribe(({ data, error, failureReason }) => {
+    this.#stopWatching = observer.subscribe(({ error, failureReason }) => {
       const loadFailure = error ?? failureReason;
       if (loadFailure !== this.state.loadFailure) this.set({ loadFailure });
-      if (!data || data === shown) return;
-      shown = data;
-      this.#show(data);
     });
   }
 
   /** Stops reading. A live turn goes on, and is found again by `watch`. An unsent question becomes a draft. */
   async close(): Promise<void> {
-    const live = this.#live;
-    this.#unwatch();
-    this.#live = undefined;
-    if (!live) return;
-    // Only the reply to a request that is on its way tells whether the question was stored.
-    await live.turn.withdraw();
-    live.turn.close();
-    if (live.turn.id) void changed("chats");
-    else this.#giveBack(live);
+    this.#stopWatching?.();
+    await this.conversation.detach();
   }
 
   /** Makes a draft of a question that the gateway has not confirmed, for a page that cannot wait to learn more. */
   saveUnsent(): void {
-    if (this.#live && !this.#live.turn.id) this.#giveBack(this.#live);
+    if (!this.#seen.liveAnswer?.turnId) this.conversation.abortRequest();
   }
 
-  async loadOlder(): Promise<void> {
-    const cursor = this.state.olderCursor;
-    if (!this.id || !cursor) return;
-    const page = await getPage(this.id, cursor);
-    const { bubbles, firstKey, olderCursor } = this.state;
-    if (cursor !== olderCursor) return;
-    const older = bubblesOf(page.items);
-    this.set({
-      bubbles: [...older, ...bubbles],
-      firstKey: firstKey - older.length,
-      olderCursor: page.next_cursor,
-    });
+  ask({ text, attachments }: Question, choices: TurnChoices = {}): void {
+    this.#start(choices, (options) => this.conversation.sendMessage(text, { ...options, attachments }));
   }
 
-  ask(question: Question, choices: TurnChoices = {}): void {
-    const { bubbles } = this.state;
-    // With the leaf named, the server refuses if the chat has moved on elsewhere.
-    const body = { ...choices, ...fieldsOf(question), chat_id: this.id, parent_id: leafOf(bubbles) };
-    this.#start("/v1/turns", body, [...bubbles, { kind: "question", ...question }], question);
-  }
-
-  edit(id: string, question: Question, choices: TurnChoices): void {
-    const path: Bubble[] = [...this.#above(id), { kind: "question", ...question }];
-    this.#start(`/v1/messages/${id}/edit`, { ...choices, ...fieldsOf(question) }, path, question);
+  edit(id: string, { text, attachments }: Question, choices: TurnChoices): void {
+    this.#start(choices, (options) => this.conversation.edit(id, text, { ...options, attachments }));
   }
 
   regenerate(id: string, choices: TurnChoices): void {
-    this.#start(`/v1/messages/${id}/regenerate`, { ...choices }, this.#above(id));
+    this.#start(choices, (options) => this.conversation.regenerate(id, options));
   }
 
-  async stop(): Promise<void> {
-    const live = this.#live;
-    const last = this.state.bubbles.at(-1);
-    if (!live || last?.kind !== "answer") return;
-    const keep = answerText(last.answer) !== "";
-    if (!keep) this.#giveBack(live);
-    if (!live.turn.id) return this.#stopUnstarted(live);
-    this.reconnect();
-    await live.turn.stop(keep);
+  stop(): void {
+    // Only the stream can tell how a started turn has ended.
+    if (this.#seen.liveAnswer?.turnId) this.reconnect();
+    this.conversation.abortRequest();
   }
 
   reconnect(): void {
-    if (this.#live && this.state.live === "lost") void this.#read(this.#live);
+    if (this.state.live === "lost") void this.conversation.retry();
   }
 
   /** Shows the version that is `step` places from the message `id`. */
@@ -190,124 +159,71 @@ export class OpenChat extends Store<OpenChatState> {
     await send("POST", `/v1/messages/${id}/activate`).finally(() => changed("chats"));
   }
 
-  /** Shows a change that was made to an answer, which may be older than the page that is loaded again. */
-  amend(id: string, change: (bubble: AnswerBubble) => AnswerBubble): void {
-    const amended = (bubble: Bubble) =>
-      bubble.id === id && bubble.kind === "answer" ? change(bubble) : bubble;
-    this.set({ bubbles: this.state.bubbles.map(amended) });
+  #start(chosen: TurnChoices, begin: (choices: TurnChoices) => Promise<void>): void {
+    if (this.state.live) return;
+    const agent = this.embeddedAgent;
+    const choices = agent ? { agent, timezone: chosen.timezone } : chosen;
+    this.#withoutZone = () => begin({ ...choices, timezone: undefined });
+    void begin(choices);
   }
 
-  #unwatch(): void {
-    this.#stopWatching?.();
-    this.#stopWatching = undefined;
+  /** A browser may name a zone that the gateway does not know, and that must not stop the chat. */
+  #resendFor(refusal: ChatError | null | undefined): (() => unknown) | undefined {
+    const isUnknownZone = refusal?.details.status === 422 && refusal.message.includes("timezone");
+    return isUnknownZone ? this.#withoutZone : undefined;
   }
 
-  #show({ items, next_cursor: olderCursor, live_turn_id: liveId }: PathPage): void {
-    // The replay restates what the live turn has stored so far.
-    const ended = items.filter((item) => !liveId || item.role === "user" || item.turn_id !== liveId);
-    this.#changedBelow = undefined;
-    this.set({ loaded: true, ...joined(this.state, { bubbles: bubblesOf(ended), olderCursor }) });
-    if (!liveId) return;
-    const asked = this.state.bubbles.findLast((bubble) => bubble.kind === "question");
-    const typed = asked && { text: asked.text, attachments: asked.attachments };
-    this.#begin({ turn: Turn.follow(this.#turnOptions(), liveId), typed }, this.state.bubbles);
-  }
-
-  /** Frees the input at once, since the gateway may be down or hung. */
-  async #stopUnstarted(live: LiveTurn): Promise<void> {
-    this.#live = undefined;
-    this.set({ live: null, bubbles: live.before ?? [] });
-    this.watch();
-    await live.turn.stop(false);
-    if (live.turn.id) void changed("chats");
-  }
-
-  #start(
-    path: string,
-    body: TurnChoices & Record<string, unknown>,
-    bubbles: Bubble[],
-    typed?: Question,
-  ): void {
-    if (this.#live) return;
-    this.set({ refusal: undefined });
-    const post = (fields: object) => Turn.start(this.#turnOptions(), path, fields);
-    const withoutZone = () => post({ ...body, timezone: undefined });
-    this.#begin({ turn: post(body), typed, before: this.state.bubbles, withoutZone }, bubbles);
-  }
-
-  #begin(live: LiveTurn, path: Bubble[]): void {
-    this.#unwatch();
-    this.#live = live;
-    this.set({ bubbles: [...path, AWAITED_ANSWER], loadFailure: null });
-    void this.#read(live);
-  }
-
-  async #read(live: LiveTurn): Promise<void> {
-    this.set({ live: "streaming" });
-    const last = this.state.bubbles.at(-1);
-    let { answer, firstAgent } = last?.kind === "answer" ? last : AWAITED_ANSWER;
-    try {
-      for await (const chunk of live.turn.events()) {
-        if (this.#live !== live) return;
-        answer = applyChunk(answer, chunk);
-        firstAgent ??= answer.agent;
-        this.setBatched({
-          live: "streaming",
-          bubbles: this.state.bubbles.with(-1, { kind: "answer", answer, firstAgent }),
-        });
-        if (chunk.type === "turn_started") this.#started(chunk);
-      }
-    } catch (cause) {
-      if (this.#live !== live) return;
-      const error = ChatError.from(cause);
-      // An answer that has started is always taken up again. A question is not sent late without the user.
-      if (error.transient && live.turn.id)
-        setTimeout(() => this.#live === live && this.reconnect(), RECONNECT_MS);
-      if (error.transient || live.turn.id) return this.#hindered("lost", error);
-      // A browser may name a zone that the gateway does not know, and that must not stop the chat.
-      if (live.withoutZone && error.details.status === 422 && error.message.includes("timezone")) {
-        return this.#read(Object.assign(live, { turn: live.withoutZone(), withoutZone: undefined }));
-      }
-      this.#giveBack(live);
-      const refusal = { text: explain(error), behind: BEHIND.includes(error.details.code ?? "") };
-      this.set({ refusal, bubbles: live.before ?? [] });
+  /** Shows the conversation's new state, and tells the rest of the console what has changed. */
+  #follow(): void {
+    const [before, now] = [this.#seen, this.conversation.snapshot()];
+    this.#seen = now;
+    const { chatId, error, liveAnswer, messages } = now;
+    const resend = this.#resendFor(error);
+    if (resend) {
+      this.#withoutZone = undefined;
+      queueMicrotask(resend);
+      return;
     }
-    this.#live = undefined;
-    this.set({ live: null });
-    void changed("chats");
+    if (chatId && !this.id) this.#adopt(chatId);
+    const addedAbove = messages[0] === before.messages[0] ? 0 : messages.indexOf(before.messages[0] as never);
+    const isPickUsed = liveAnswer?.firstAgent === this.state.pickedAgent;
+    this.set({
+      ...viewOf(now),
+      firstKey: this.state.firstKey - Math.max(addedAbove, 0),
+      pickedAgent: isPickUsed ? undefined : this.state.pickedAgent,
+    });
+
+    clearTimeout(this.#reconnectTimer);
+    // An answer that has started is always taken up again. A question is not sent late without the user.
+    if (liveAnswer?.turnId && error?.transient)
+      this.#reconnectTimer = setTimeout(() => this.reconnect(), RECONNECT_MS);
+
+    const hasStarted = liveAnswer?.chatId && !before.liveAnswer?.chatId;
+    const hasEnded = before.liveAnswer && !liveAnswer;
+    if (hasStarted || hasEnded) void changed("chats");
     // The agent may have written to a note.
-    if (answer.rounds.some((round) => round.tools.length)) void changed("notes");
+    if (hasEnded && before.liveAnswer?.rounds.some(({ tools }) => tools.length)) void changed("notes");
+  }
+
+  #adopt(id: string): void {
+    adoptNewDraft(this, id);
+    this.id = id;
+    if (!this.embeddedAgent) replaceAddress(chatAddress(id));
     this.watch();
   }
+}
 
-  #hindered(live: "reconnecting" | "lost", error: ChatError): void {
-    this.set({ live, hindrance: error.code === "NETWORK" ? undefined : explain(error) });
-  }
-
-  #started({ chat_id: chatId, agent }: TurnStarted): void {
-    if (agent === this.state.pickedAgent) this.set({ pickedAgent: undefined });
-    if (!this.id) {
-      this.id = chatId;
-      adoptNewDraft(chatId);
-      replaceAddress(chatAddress(chatId));
-    }
-    void changed("chats");
-  }
-
-  #giveBack(live: LiveTurn): void {
-    if (live.typed) returnToDraft(this, live.typed);
-    live.typed = undefined;
-  }
-
-  #above(id: string): Bubble[] {
-    const { bubbles } = this.state;
-    return bubbles.slice(
-      0,
-      bubbles.findIndex((bubble) => bubble.id === id),
-    );
-  }
-
-  #turnOptions(): TurnOptions {
-    return { ...connection, onConnectionLost: (error) => this.#hindered("reconnecting", error) };
-  }
+function viewOf({ messages, hasOlder, liveAnswer, reconnecting, error }: Snapshot) {
+  const bubbles = messages.map(bubbleOf);
+  if (liveAnswer && messages.at(-1)?.role === "user") bubbles.push({ kind: "answer", answer: liveAnswer });
+  const trouble = liveAnswer && (error ?? reconnecting);
+  // The bubble of a turn that has failed or was stopped says so itself.
+  const refusal = !liveAnswer && error && !error.details.turnId ? error : undefined;
+  return {
+    bubbles,
+    hasOlder,
+    live: liveAnswer && (error ? "lost" : reconnecting ? "reconnecting" : "streaming"),
+    hindrance: trouble && trouble.code !== "NETWORK" ? explain(trouble) : undefined,
+    refusal: refusal && { text: explain(refusal), behind: BEHIND.includes(refusal.details.code ?? "") },
+  } satisfies Partial<OpenChatState>;
 }

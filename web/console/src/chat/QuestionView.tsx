@@ -1,11 +1,11 @@
-import { memo, useState } from "react";
+import { memo } from "react";
 import { AttachmentList } from "../attachments/AttachmentList.tsx";
 import { useAccount } from "../lib/account.ts";
 import { Button, IconButton } from "../ui/Button.tsx";
 import { CopyButton } from "../ui/CopyButton.tsx";
 import type { QuestionBubble } from "./bubbles.ts";
 import { choicesFor } from "./choices.ts";
-import { isBlank, type Question } from "./drafts.ts";
+import { isBlank, type Question, useUnsent } from "./drafts.ts";
 import { MessageInput } from "./MessageInput.tsx";
 import type { OpenChat } from "./OpenChat.ts";
 import { VersionArrows } from "./VersionArrows.tsx";
@@ -18,10 +18,8 @@ interface Props {
 
 export const QuestionView = memo(function QuestionView({ chat, bubble, busy }: Props) {
   const { id, text, attachments } = bubble;
-  const [editedId, setEditedId] = useState<string>();
-  const stopEditing = () => setEditedId(undefined);
-  if (id && id === editedId)
-    return <Editor {...{ chat, id, busy }} asked={{ text, attachments }} onClose={stopEditing} />;
+  const [draft, setDraft] = useUnsent<Question>(`edit ${id}`);
+  if (id && draft) return <Editor {...{ chat, id, busy, draft, setDraft }} />;
 
   const disabled = busy || !id;
   return (
@@ -31,7 +29,7 @@ export const QuestionView = memo(function QuestionView({ chat, bubble, busy }: P
       <div className="actions">
         <div className="actions on-hover">
           <CopyButton text={text} label="Copy the question" />
-          <IconButton icon="edit" label="Edit" disabled={disabled} onClick={() => setEditedId(id)} />
+          <IconButton icon="edit" label="Edit" disabled={disabled} onClick={() => setDraft({ text, attachments })} />
           <IconButton
             icon="bin"
             label="Delete the question"
@@ -48,13 +46,13 @@ export const QuestionView = memo(function QuestionView({ chat, bubble, busy }: P
 interface EditorProps {
   chat: OpenChat;
   id: string;
-  asked: Question;
   busy: boolean;
-  onClose: () => void;
+  draft: Question;
+  setDraft: (draft: Question | undefined) => void;
 }
 
-function Editor({ chat, id, asked, busy, onClose }: EditorProps) {
-  const [draft, setDraft] = useState(asked);
+function Editor({ chat, id, busy, draft, setDraft }: EditorProps) {
+  const onClose = () => setDraft(undefined);
   const account = useAccount();
   const canSend = !busy && !isBlank(draft);
   const submit = () => {

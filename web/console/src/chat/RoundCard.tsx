@@ -66,13 +66,13 @@ function ToolDetails({ tool: { name, arguments: values, result } }: { tool: Tool
     <section className="tool">
       <h3>
         <code>{name}</code>
-        {result?.duration_ms != null && <span className="muted">{duration(result.duration_ms)}</span>}
+        {result?.was_run && <span className="muted">{duration(result.duration_ms)}</span>}
       </h3>
       <h4>Input</h4>
       <pre tabIndex={0}>{JSON.stringify(values, null, 2)}</pre>
       {result && (
         <>
-          <h4>{result.is_error ? "Error" : "Result"}</h4>
+          <h4>{!result.was_run ? "Not run" : result.is_error ? "Error" : "Result"}</h4>
           <pre tabIndex={0} className={result.is_error ? "failed" : undefined}>
             {result.content}
           </pre>

@@ -3,7 +3,7 @@
 import { answerSources, answerText, type Source } from "anabranch-client";
 import { createContext, type ReactNode, use, useMemo, useState } from "react";
 import { safeAddress } from "../lib/links.ts";
-import { CitationContext, citedIn } from "../markdown/Citation.tsx";
+import { CitationContext, citedIn, pageAddress } from "../markdown/Citation.tsx";
 import { NoteText, Verbatim } from "../notes/NoteText.tsx";
 import { Button } from "../ui/Button.tsx";
 import { Dialog } from "../ui/Dialog.tsx";
@@ -15,24 +15,21 @@ const FILE_NAME = /^[^:]+\.[a-z]\w*$/i;
 
 const nameOf = (source: Source) => source.path ?? source.url ?? source.title;
 
-/** Whether an answer may cite this name for what another turn of its chat found. */
-const ChatSourcesContext = createContext((_name: string): boolean => false);
+/** Each source's name with its URL, as text, which compares equal while the sources stay the same. */
+const urlsAsText = (sources: Source[]) =>
+  JSON.stringify([...new Map(sources.map((source) => [nameOf(source), source.url]))]);
+
+/** What the chat's other turns have found, which an answer may cite too. */
+const ChatSourcesContext = createContext({ urls: new Map<string, string | null>(), hasOlder: false });
 
 export function ChatSources(props: { bubbles: Bubble[]; hasOlder: boolean; children: ReactNode }) {
   const { bubbles, hasOlder, children } = props;
   // The stored bubbles stay the same while an answer streams, so they are not gone through at each token.
   const lastStored = bubbles.findLast((bubble) => bubble.id);
   // biome-ignore lint/correctness/useExhaustiveDependencies: the two ends stand for the whole list
-  const names = useMemo(
-    () => JSON.stringify([...new Set(bubbles.flatMap(sourcesOf).map(nameOf))]),
-    [bubbles[0]?.id, lastStored],
-  );
-  const isKnown = useMemo(() => {
-    const known = new Set(JSON.parse(names));
-    // A note may have been read on a page of the chat that is not loaded yet.
-    return (name: string) => known.has(name) || (hasOlder && FILE_NAME.test(name));
-  }, [names, hasOlder]);
-  return <ChatSourcesContext value={isKnown}>{children}</ChatSourcesContext>;
+  const found = useMemo(() => urlsAsText(bubbles.flatMap(sourcesOf)), [bubbles[0]?.id, lastStored]);
+  const value = useMemo(() => ({ urls: new Map<string, string | null>(JSON.parse(found)), hasOlder }), [found, hasOlder]);
+  return <ChatSourcesContext value={value}>{children}</ChatSourcesContext>;
 }
 
 export function Sources({
@@ -45,14 +42,19 @@ export function Sources({
   children: ReactNode;
 }) {
   const { answer } = bubble;
-  const [openName, setOpenName] = useState<string>();
-  const knownToChat = use(ChatSourcesContext);
-  // The list is new at every token. As text it compares equal, so citations do not render again.
-  const names = JSON.stringify(answerSources(answer).map(nameOf));
+  const [opened, setOpened] = useState<{ name: string; page?: number | undefined }>();
+  const ofChat = use(ChatSourcesContext);
+  // The list is new at every token, and citations must not render again for that.
+  const own = urlsAsText(answerSources(answer));
   const citations = useMemo(() => {
-    const own = new Set(JSON.parse(names));
-    return { isKnown: (name: string) => own.has(name) || knownToChat(name), open: setOpenName };
-  }, [names, knownToChat]);
+    const urls = new Map<string, string | null>([...ofChat.urls, ...JSON.parse(own)]);
+    return {
+      // A note may have been read on a page of the chat that is not loaded yet.
+      isKnown: (name: string) => urls.has(name) || (ofChat.hasOlder && FILE_NAME.test(name)),
+      urlOf: (name: string) => urls.get(name) ?? undefined,
+      open: (name: string, page?: number) => setOpened({ name, page }),
+    };
+  }, [own, ofChat]);
   const cited = answer.status === "live" ? [] : citedIn(answerText(answer), citations.isKnown);
   return (
     <CitationContext value={citations}>
@@ -61,7 +63,7 @@ export function Sources({
         <ul className="sources" aria-label="Sources">
           {cited.map((name) => (
             <li key={name}>
-              <Button className="chip" title={name} onClick={() => setOpenName(name)}>
+              <Button className="chip" title={name} onClick={() => setOpened({ name })}>
                 <Icon name={safeAddress(name) ? "globe" : "note"} />
                 <span className="clipped">{name.replace(/^https?:\/\//, "")}</span>
               </Button>
@@ -69,11 +71,11 @@ export function Sources({
           ))}
         </ul>
       )}
-      {openName && (
+      {opened && (
         <Passages
-          name={openName}
-          sources={passagesOf(openName, bubble, chat)}
-          onClose={() => setOpenName(undefined)}
+          name={opened.name}
+          sources={onPage(passagesOf(opened.name, bubble, chat), opened.page)}
+          onClose={() => setOpened(undefined)}
         />
       )}
     </CitationContext>
@@ -93,16 +95,23 @@ function passagesOf(name: string, bubble: Bubble, chat: OpenChat): Source[] {
   return found.findLast((sources) => sources.length) ?? [];
 }
 
+/** The passages that begin on this page, or all of them if none does. */
+function onPage(sources: Source[], page: number | undefined): Source[] {
+  const found = sources.filter((source) => source.page === page);
+  return found.length ? found : sources;
+}
+
 function Passages({ name, sources, onClose }: { name: string; sources: Source[]; onClose: () => void }) {
   const address = safeAddress(name);
   const { title, path, revision } = sources[0] ?? { path: address ? null : name };
   const [whole, setWhole] = useState(!sources.length);
-  const link = address ?? safeAddress(sources[0]?.url);
+  const link = address ?? pageAddress(sources[0]?.url, sources[0]?.page);
   const detail = address ?? (revision ? `Revision ${revision}, as the model read it` : undefined);
   return (
     <Dialog title={path ?? (title || name)} detail={detail} onClose={onClose}>
-      {[...new Set(sources.map((source) => source.snippet))].map((snippet) => (
+      {[...new Map(sources.map(({ snippet, page }) => [snippet, page]))].map(([snippet, page]) => (
         <blockquote key={snippet} className="passage">
+          {page && <p className="muted">Page {page}</p>}
           <Verbatim text={snippet} />
         </blockquote>
       ))}

@@ -18,6 +18,7 @@ interface Props {
   busy: boolean;
   /** The agent that spoke last in the stretch above. */
   agentBefore: string | undefined;
+  bubbleBefore: Bubble | undefined;
 }
 
 /** Cuts by key, so that a bubble stays in its stretch when older ones come in above it. */
@@ -28,6 +29,7 @@ export function stretchesOf(bubbles: Bubble[], firstKey: number) {
     bubbles,
     firstKey: Math.max(firstKey, key * LENGTH),
     agentBefore: lastAgentOf(stretches.get(key - 1) ?? []),
+    bubbleBefore: stretches.get(key - 1)?.at(-1),
   }));
 }
 
@@ -46,7 +48,9 @@ export const Stretch = memo(function Stretch({ chat, bubbles, firstKey, ...props
         const key = firstKey + place;
         if (bubble.kind === "question") return <QuestionView key={key} {...{ chat, bubble, busy }} />;
         const agentBefore = lastAgentOf(bubbles.slice(0, place)) ?? props.agentBefore;
-        return <AnswerView key={key} {...{ chat, bubble, busy, agentBefore }} />;
+        const above = bubbles[place - 1] ?? props.bubbleBefore;
+        const attachments = above?.kind === "question" ? above.attachments : undefined;
+        return <AnswerView key={key} {...{ chat, bubble, busy, agentBefore, attachments }} />;
       })}
     </div>
   );
@@ -55,7 +59,7 @@ export const Stretch = memo(function Stretch({ chat, bubbles, firstKey, ...props
 function unchanged(old: Props, now: Props): boolean {
   const same = (name: keyof Props) => old[name] === now[name];
   return (
-    (["chat", "firstKey", "busy", "agentBefore"] as const).every(same) &&
+    (["chat", "firstKey", "busy", "agentBefore", "bubbleBefore"] as const).every(same) &&
     old.bubbles.length === now.bubbles.length &&
     old.bubbles.every((bubble, place) => bubble === now.bubbles[place])
   );

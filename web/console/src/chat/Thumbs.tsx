@@ -1,11 +1,11 @@
-import { type Feedback, setFeedback } from "anabranch-client";
+import type { Feedback } from "anabranch-client";
 import { useState } from "react";
-import { connection } from "../lib/api.ts";
 import { changed } from "../lib/queries.ts";
 import { IconButton } from "../ui/Button.tsx";
 import { Dialog } from "../ui/Dialog.tsx";
 import { Form } from "../ui/Form.tsx";
 import type { AnswerBubble } from "./bubbles.ts";
+import { useUnsent } from "./drafts.ts";
 import type { OpenChat } from "./OpenChat.ts";
 
 const LONGEST_COMMENT = 4000;
@@ -13,11 +13,11 @@ const LONGEST_COMMENT = 4000;
 /** Rates an answer. Pressing a thumb again takes the rating back, and a rating can have a comment. */
 export function Thumbs({ chat, bubble: { id, answer } }: { chat: OpenChat; bubble: AnswerBubble }) {
   const [commenting, setCommenting] = useState(false);
-  const { messageId, feedback: given } = answer;
+  const { feedback: given } = answer;
   const give = async (feedback: Feedback | undefined) => {
-    if (!id || !messageId) return;
-    await setFeedback({ ...connection, maxRetries: 1 }, messageId, feedback ?? null);
-    chat.amend(id, (now) => ({ ...now, answer: { ...now.answer, feedback } }));
+    if (!id) return;
+    const { rating = null, comment, share } = feedback ?? {};
+    await chat.conversation.rate(id, rating, comment ?? undefined, { share, maxRetries: 1 });
     void changed("chats");
   };
   const thumb = (rating: Feedback["rating"]) => ({
@@ -36,21 +36,26 @@ export function Thumbs({ chat, bubble: { id, answer } }: { chat: OpenChat; bubbl
           onClick={() => setCommenting(true)}
         />
       )}
-      {given && commenting && <Comment given={given} onSave={give} onClose={() => setCommenting(false)} />}
+      {id && given && commenting && <Comment id={id} given={given} onSave={give} onClose={() => setCommenting(false)} />}
     </>
   );
 }
 
 interface CommentProps {
+  id: string;
   given: Feedback;
   onSave: (feedback: Feedback) => Promise<void>;
   onClose: () => void;
 }
 
-function Comment({ given, onSave, onClose }: CommentProps) {
-  const [comment, setComment] = useState(given.comment ?? "");
+function Comment({ id, given, onSave, onClose }: CommentProps) {
+  const [comment = given.comment ?? "", setComment] = useUnsent<string>(`comment ${id}`);
   const [share, setShare] = useState(given.share ?? false);
-  const save = () => onSave({ rating: given.rating, comment: comment.trim(), share }).then(onClose);
+  const save = async () => {
+    await onSave({ rating: given.rating, comment: comment.trim(), share });
+    setComment(undefined);
+    onClose();
+  };
   return (
     <Dialog
       shape="prompt"

@@ -11,7 +11,7 @@ import { useScroll } from "./useScroll.ts";
 const ROWS = ".stretch > *, .older";
 
 export function Transcript({ chat, state }: { chat: OpenChat; state: OpenChatState }) {
-  const { bubbles, firstKey, olderCursor } = state;
+  const { bubbles, firstKey, hasOlder } = state;
   const { scroller, atEnd, toEnd } = useScroll(firstKey);
   const busy = state.live !== null;
   const last = bubbles.at(-1);
@@ -32,8 +32,8 @@ export function Transcript({ chat, state }: { chat: OpenChat; state: OpenChatSta
       >
         <div className="column" role="log" aria-label="Messages" aria-busy={isWriting}>
           {!state.loaded && !state.loadFailure && <Loading />}
-          {olderCursor && <OlderMessages key={olderCursor} chat={chat} />}
-          <ChatSources bubbles={bubbles} hasOlder={olderCursor !== null}>
+          {hasOlder && <OlderMessages key={firstKey} chat={chat} />}
+          <ChatSources bubbles={bubbles} hasOlder={hasOlder}>
             {stretchesOf(bubbles, firstKey).map(({ key, ...stretch }) => (
               <Stretch key={key} {...stretch} {...{ chat, busy }} />
             ))}
@@ -70,7 +70,7 @@ function OlderMessages({ chat }: { chat: OpenChat }) {
   }, []);
   return (
     <div className="older">
-      <Button ref={button} className="button quiet" onClick={() => chat.loadOlder()}>
+      <Button ref={button} className="button quiet" onClick={() => chat.conversation.loadOlder()}>
         Earlier messages
       </Button>
     </div>

@@ -1,9 +1,19 @@
 import { useAccount } from "../lib/account.ts";
 import { Logo } from "../ui/Logo.tsx";
 import { agentNamed } from "./choices.ts";
+import type { OpenChat } from "./OpenChat.ts";
 
-export function Welcome({ agent }: { agent: string | undefined }) {
+export function Welcome({ chat, agent }: { chat: OpenChat; agent: string | undefined }) {
   const description = agentNamed(useAccount(), agent)?.description;
+  if (chat.embeddedAgent) {
+    return (
+      <div className="welcome column">
+        <p className="muted">
+          Ask <strong>{chat.embeddedAgent}</strong> something. Its tools run for real.
+        </p>
+      </div>
+    );
+  }
   return (
     <div className="welcome column">
       <Logo size={44} />

@@ -1,16 +1,13 @@
 /** A chat as the list has it, and what can be done to a whole one. */
 
+import type { Reply } from "anabranch-client";
 import { send } from "../lib/api.ts";
 import { changed } from "../lib/queries.ts";
 import { chatAddress, replaceAddress } from "../lib/route.ts";
 import { toast } from "../ui/toast.ts";
+import { savingHeldTurns } from "./queue.ts";
 
-export interface Chat {
-  id: string;
-  title: string | null;
-  updated_at: string;
-  deleted_at: string | null;
-}
+export type Chat = Reply<"Chat">;
 
 export const titleOf = (chat: Chat) => chat.title || "Untitled chat";
 
@@ -20,7 +17,7 @@ export async function renameChat(chat: Chat, title: string): Promise<void> {
 }
 
 export async function deleteChat(chat: Chat): Promise<void> {
-  await send("DELETE", `/v1/chats/${chat.id}`);
+  await savingHeldTurns(chat.id, () => send("DELETE", `/v1/chats/${chat.id}`));
   if (location.hash === chatAddress(chat.id)) replaceAddress("#/");
   toast("The chat is in the bin.", { label: "Undo", run: () => restoreChat(chat) });
   await changed("chats");

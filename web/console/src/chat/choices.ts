@@ -1,15 +1,11 @@
 /** Which agent and model a turn of this page asks for. */
 
+import type { SendOptions } from "anabranch-client";
 import type { Account } from "../lib/account.ts";
 import { StoredValue } from "../lib/value.ts";
 
-/** What goes with every turn that this page starts, under the gateway's names. */
-export interface TurnChoices {
-  agent?: string | undefined;
-  switch_agent?: boolean;
-  model?: string | undefined;
-  timezone?: string | undefined;
-}
+/** What goes with every turn that this page starts. */
+export type TurnChoices = Pick<SendOptions<never>, "agent" | "switchAgent" | "model" | "timezone" | "private">;
 
 /** The agent that new chats start with. */
 export const chosenAgent = new StoredValue<string | null>(localStorage, "anabranch.agent", null);
@@ -27,7 +23,7 @@ export function choicesFor(account: Account, agentName: string | null | undefine
   const wanted = [chosenModels.current[agent.name], agent.model];
   const model = wanted.find((name) => name && models.includes(name)) ?? models[0];
   // The page follows handoffs itself, so the agent that it names is always the one that it means.
-  return { agent: agent.name, switch_agent: true, model, timezone: timeZone };
+  return { agent: agent.name, switchAgent: true, model, timezone: timeZone };
 }
 
 /** The models that both this agent and the user may use. */

@@ -1,6 +1,7 @@
-/** Unsent questions, which wait in their chats while the user looks elsewhere or reloads the page. */
+/** What was typed and not sent yet, which waits while the user looks elsewhere or reloads the page. */
 
 import type { Attachment } from "anabranch-client";
+import { useSyncExternalStore } from "react";
 import { tabValue } from "../lib/session.ts";
 import { useValue } from "../lib/value.ts";
 
@@ -12,12 +13,15 @@ export interface Question {
 /** A chat, which has no id while it is new. */
 export interface Owner {
   id: string | undefined;
+  embeddedAgent?: string | undefined;
 }
 
 export const NO_QUESTION: Question = { text: "", attachments: [] };
 
 const drafts = tabValue<Record<string, Question>>("questions", {});
-const nameOf = (chat: Owner) => chat.id ?? "new";
+const unsent = tabValue<Record<string, unknown>>("unsent", {});
+
+export const nameOf = (chat: Owner) => chat.id ?? (chat.embeddedAgent ? "embedded" : "new");
 
 export const isBlank = ({ text, attachments }: Question) => !text.trim() && !attachments.length;
 
@@ -47,7 +51,13 @@ export function returnToDraft(chat: Owner, question: Question): void {
 }
 
 /** Gives the new chat's draft to the id that the chat has just got. */
-export function adoptNewDraft(id: string): void {
-  const { new: draft = NO_QUESTION, ...others } = drafts.current;
+export function adoptNewDraft(chat: Owner, id: string): void {
+  const { [nameOf(chat)]: draft = NO_QUESTION, ...others } = drafts.current;
   drafts.put({ ...others, [id]: draft });
+}
+
+/** Like `useState`, for any other field of a chat: the value outlasts a reload, until it is set to undefined. */
+export function useUnsent<T>(name: string): [T | undefined, (value: T | undefined) => void] {
+  const value = useSyncExternalStore(unsent.subscribe, () => unsent.current[name] as T | undefined);
+  return [value, (changed) => unsent.put({ ...unsent.current, [name]: changed })];
 }

@@ -1,19 +1,16 @@
 /** Questions that are sent while an answer runs. The gateway holds them, so they outlast this page. */
 
 import { useQuery } from "@tanstack/react-query";
-import { type Attachment, abortTurn, startTurn } from "anabranch-client";
-import { connection, type Page } from "../lib/api.ts";
+import { abortTurn, type Body, type Reply, startTurn } from "anabranch-client";
+import { connection, get, type Page } from "../lib/api.ts";
 import { changed, resource } from "../lib/queries.ts";
 import { Value } from "../lib/value.ts";
 import { toast } from "../ui/toast.ts";
-import type { TurnChoices } from "./choices.ts";
 import { fieldsOf, type Question, returnToDraft } from "./drafts.ts";
 
-export interface HeldTurn {
-  id: string;
-  message: string;
-  attachments: Attachment[];
-}
+export type HeldTurn = Reply<"HeldTurn">;
+
+type Choices = Pick<Body<"TurnCreate">, "agent" | "switch_agent" | "model">;
 
 interface Unconfirmed {
   chatId: string;
@@ -42,7 +39,7 @@ export function useHeldTurns(chatId: string | undefined, live: boolean): HeldTur
 }
 
 /** Has the gateway hold a question. If it will not, the question goes back to the draft. */
-export async function enqueue(chatId: string, question: Question, choices: TurnChoices): Promise<void> {
+export async function enqueue(chatId: string, question: Question, choices: Choices): Promise<void> {
   const entry = { chatId, question };
   const body = { ...choices, ...fieldsOf(question), chat_id: chatId, if_busy: "queue" };
   unconfirmed.put([...unconfirmed.current, entry]);
@@ -58,6 +55,15 @@ export async function enqueue(chatId: string, question: Question, choices: TurnC
     unconfirmed.put(unconfirmed.current.filter((each) => each !== entry));
   }
   await changed("chats");
+}
+
+/** Runs `end`, which makes the gateway drop the chat's held turns, and gives their questions back to the draft. */
+export async function savingHeldTurns(chatId: string, end: () => Promise<unknown>): Promise<void> {
+  await Promise.allSettled([lastRequest]);
+  const { items } = await get<Page<HeldTurn>>(`/v1/chats/${chatId}/held-turns`);
+  await end();
+  for (const { message, attachments } of items.toReversed())
+    returnToDraft({ id: chatId }, { text: message, attachments });
 }
 
 /** Ends a held turn, and gives its question back to the draft. */

@@ -23,14 +23,28 @@ const MATH_CLOSERS: Record<string, string> = { $$: "$$", "\\[": "\\]" };
 /** `[source: a.md]` in any case, and as models vary it. The group holds the name, or several. */
 export const CITATION = /\[(?:sources?|来源) ?[:：] ?([^\]\n]{1,1000})\](?!\()/gi;
 
+/** What follows a dollar that begins a price or a unit, as in "$5 or", "$5/month" and "($)". */
+const NO_FORMULA = /[\s$`/,.;:)]|\d[^$\\^_={}]{0,100}[\s/][A-Za-z]{2}[^$\\^_={}]{0,100}\$/;
+
+const FORMULAS: [type: string, pattern: RegExp][] = [
+  ["math", /\\\((.{1,1000}?)\\\)/sy],
+  // Prices stay text: a formula has no space just inside its dollars, and no digit or letter just outside.
+  ["math", new RegExp(`(?<![\\dA-Za-z$])\\$(?!${NO_FORMULA.source})([^$\`\\n]{0,1000}[^\\s$\`\\\\])\\$(?![\\dA-Za-z{])`, "y")],
+  ["math_display", /(?<!\$)\$\$([^$]{1,2000})\$\$(?!\$)/y],
+  // Without a sign of mathematics in them, these are Markdown's escaped brackets.
+  ["math_display", /\\\[(?=\s+\S+\s+(?:[-/]|\\\])|[^\]]{0,200}(?:[=^_<>×÷]|[\w)] ?[+*] ?[\w(]|\\[a-z]))(.{1,2000}?)\\\]/sy],
+];
+
+/** What may hold a pipe that is not meant to end a table's cell: a formula, or code. */
+const SPANS = new RegExp([...FORMULAS.map(([, pattern]) => pattern.source), "`[^`]+`"].join("|"), "g");
+const PIPES = /(?<!\\)\|/g;
+const DELIMITER_ROW = /^[\s>|:]*-[-\s|:]*$/;
+/** Stands for such a pipe while blocks are parsed. Markdown allows this character in no text. */
+const MASK = "\0";
+
 const parser = markdownIt({ breaks: true, linkify: true }).use(cjkFriendly);
 addInline("citation", new RegExp(CITATION.source, "iy"));
-addInline("math", /\\\((.{1,1000}?)\\\)/sy);
-// Prices stay text: a formula has no space just inside its dollars, and no digit after them.
-addInline("math", /\$([^\s$`](?:[^$`\n]{0,1000}[^\s$`\\])?)\$(?![\dA-Za-z{])/y);
-addInline("math_display", /\$\$([^$]{1,2000})\$\$/y);
-// Without a sign of mathematics in them, these are Markdown's escaped brackets.
-addInline("math_display", /\\\[(?=[^\]]{0,200}(?:[=^_]|\\[a-z]))(.{1,2000}?)\\\]/sy);
+for (const [type, pattern] of FORMULAS) addInline(type, pattern);
 parser.block.ruler.before("fence", "math_block", mathBlock, { alt: ["paragraph", "blockquote", "list"] });
 
 addInline("checkbox", /^\[([ xX])\] /y);
@@ -40,12 +54,30 @@ addInline("hardbreak", /<br ?\/?>/iy);
 export function parseBlocks(text: string): { nodes: Node[]; references: References } {
   const tokens: Token[] = [];
   const env: Env = {};
-  parser.block.parse(text.replace(/\r\n?/g, "\n"), parser, env, tokens);
+  parser.block.parse(withMaskedPipes(text.replace(/\r\n?/g, "\n").replaceAll(MASK, "\ufffd")), parser, env, tokens);
+  for (const token of tokens) {
+    token.content = token.content.replaceAll(MASK, "|");
+    token.info = token.info.replaceAll(MASK, "|");
+  }
   return { nodes: treeOf(tokens), references: env.references };
 }
 
 export function parseInline(text: string, references: References): Node[] {
   return treeOf(parser.parseInline(text, { references })[0]?.children ?? []);
+}
+
+/** Masks the pipes in the formulas and code of each table row that would otherwise have too many cells. */
+function withMaskedPipes(text: string): string {
+  const cellsOf = (row: string) => row.trimEnd().replace(/^[\s>]*\||\|$/g, "").split(PIPES).length;
+  const lines = text.split("\n");
+  let columns = Infinity;
+  const masked = lines.map((line, place) => {
+    const next = lines[place + 1] ?? "";
+    if (next.includes("|") && DELIMITER_ROW.test(next)) columns = cellsOf(next);
+    else if (!line.trim()) columns = Infinity;
+    return cellsOf(line) > columns ? line.replace(SPANS, (span) => span.replace(PIPES, MASK)) : line;
+  });
+  return masked.join("\n");
 }
 
 /** Makes a token of what `pattern` matches. Its `info` is the pattern's first group. */

@@ -2,6 +2,7 @@ import { useState } from "react";
 import { useAccount } from "../lib/account.ts";
 import { Dialog } from "../ui/Dialog.tsx";
 import { Form } from "../ui/Form.tsx";
+import { Notice } from "../ui/Notice.tsx";
 import { Select } from "../ui/Select.tsx";
 import { ShareList } from "./ShareList.tsx";
 import { type Audience, createShare, readersOf } from "./shares.ts";
@@ -15,7 +16,14 @@ const DAYS: [string, string][] = [
   ["30", "For 30 days"],
 ];
 
-export function ShareDialog({ chatId, onClose }: { chatId: string; onClose: () => void }) {
+interface Props {
+  chatId: string;
+  /** Whether an answer is under way, or waits. */
+  isLive: boolean;
+  onClose: () => void;
+}
+
+export function ShareDialog({ chatId, isLive, onClose }: Props) {
   const { org } = useAccount();
   const [audience, setAudience] = useState<Audience>("org");
   const [days, setDays] = useState("0");
@@ -25,6 +33,7 @@ export function ShareDialog({ chatId, onClose }: { chatId: string; onClose: () =
       detail="A link shows the questions and answers as they are now, without files, steps or your name."
       onClose={onClose}
     >
+      {isLive && <Notice>The last answer has not ended. A link that you make now will never show it.</Notice>}
       <Form
         action="Make a link"
         onSubmit={() => createShare(chatId, audience, Number(days) * DAY_SECONDS || null)}

@@ -1,20 +1,12 @@
 /** A share as its owner sees it, and what can be done to one. */
 
+import type { Reply } from "anabranch-client";
 import { send } from "../lib/api.ts";
 import { changed } from "../lib/queries.ts";
 import { toast } from "../ui/toast.ts";
 
-export type Audience = "org" | "anyone";
-
-export interface Share {
-  id: string;
-  url: string;
-  chat_id: string;
-  title: string;
-  audience: Audience;
-  created_at: string;
-  expires_at: string | null;
-}
+export type Share = Reply<"Share">;
+export type Audience = Share["audience"];
 
 export function readersOf(audience: Audience, org: string | null): string {
   if (audience === "anyone") return "Anyone with the link";
