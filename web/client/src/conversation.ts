@@ -128,7 +128,9 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
    * Like `load`, for a chat that may have changed elsewhere: it holds up no question, tries once, and rejects
    * if that fails. With `backTo` it reads as far back as that message.
    */
-  readonly refresh = async (options: { backTo?: string | null; signal?: AbortSignal } = {}): Promise<void> => {
+  readonly refresh = async (
+    options: { backTo?: string | null; signal?: AbortSignal } = {},
+  ): Promise<void> => {
     // Until then the gateway would name the stopped turn as live.
     await this.#stopping;
     if (this.#live() || this.#queue.first) return;
@@ -415,7 +417,8 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
     this.#show(exchange);
     this.set({});
     // The turn may have ended by itself, or run a tool, before the gateway heard of the stop.
-    if (exchange.withdrawn && status === "aborted" && !toolsUsed(exchange.answer).length) this.#handBack(exchange);
+    if (exchange.withdrawn && status === "aborted" && !toolsUsed(exchange.answer).length)
+      this.#handBack(exchange);
     if (error) report("error", new ChatError("HTTP", error.message, { ...error, turnId }));
     else if (status === "aborted")
       report("error", new ChatError("ABORT", "The answer was stopped elsewhere.", { turnId }));

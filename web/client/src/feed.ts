@@ -30,7 +30,8 @@ export async function followFeed(connection: Connection, listener: FeedListener,
       const response = await attempt.send({ path: "/v1/events" });
       retries = 0;
       listener.onOpen?.();
-      for await (const { data } of readEvents(attempt, response, () => {})) listener.onEvent(JSON.parse(data));
+      for await (const { data } of readEvents(attempt, response, () => {}))
+        listener.onEvent(JSON.parse(data));
     } catch (cause) {
       const error = ChatError.from(cause);
       // Past the limit on a user's open feeds, this one gets its place when another closes.
@@ -39,6 +40,8 @@ export async function followFeed(connection: Connection, listener: FeedListener,
       attempt.close();
     }
     // It rejects only once `signal` has fired, which ends the loop.
-    await Promise.allSettled([backOff(patient, new ChatError("NETWORK", "The feed closed."), retries, signal)]);
+    await Promise.allSettled([
+      backOff(patient, new ChatError("NETWORK", "The feed closed."), retries, signal),
+    ]);
   }
 }

@@ -69,7 +69,8 @@ export function leafOf<Metadata>(messages: ChatMessage<Metadata>[]): string | un
 
 function messageOf(session: StoredMessage[]): ChatMessage<object> {
   const { id, version, role, content, attachments, metadata } = session[0] as StoredMessage;
-  if (role === "user") return { id, version, role, content, attachments, metadata: metadata.custom_data ?? {} };
+  if (role === "user")
+    return { id, version, role, content, attachments, metadata: metadata.custom_data ?? {} };
   const answer = storedAnswer(session);
   return { id, version, role: "assistant", content: answerText(answer), metadata: answer };
 }

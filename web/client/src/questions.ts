@@ -58,7 +58,11 @@ export function askInSession<Metadata>(
   });
 }
 
-export function edit<Metadata>(choices: Choices<Metadata>, id: string, question: ChatMessage<Metadata>): Turn {
+export function edit<Metadata>(
+  choices: Choices<Metadata>,
+  id: string,
+  question: ChatMessage<Metadata>,
+): Turn {
   const body = { ...questionFields(choices, question), ...turnFields(choices) };
   return Turn.start(choices, `/v1/messages/${id}/edit`, body);
 }

@@ -35,10 +35,34 @@ export function useChat<Metadata = Record<string, unknown>>(
   }, [chat, storedChat]);
 
   const { sendMessage, abortRequest, retry, clearMessages, setMessages, resetConversation, load } = chat;
-  const { approve, deny, addToolResult, cancelQueued, upload, undo, rate, edit, regenerate, refresh, loadOlder } = chat;
+  const {
+    approve,
+    deny,
+    addToolResult,
+    cancelQueued,
+    upload,
+    undo,
+    rate,
+    edit,
+    regenerate,
+    refresh,
+    loadOlder,
+  } = chat;
   return {
     ...state,
     ...{ sendMessage, abortRequest, retry, clearMessages, setMessages, resetConversation, load },
-    ...{ approve, deny, addToolResult, cancelQueued, upload, undo, rate, edit, regenerate, refresh, loadOlder },
+    ...{
+      approve,
+      deny,
+      addToolResult,
+      cancelQueued,
+      upload,
+      undo,
+      rate,
+      edit,
+      regenerate,
+      refresh,
+      loadOlder,
+    },
   };
 }

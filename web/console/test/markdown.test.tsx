@@ -11,8 +11,15 @@ vi.mock("../src/markdown/Formula.tsx", () => ({
     display ? <dfn>{tex}</dfn> : <var>{tex}</var>,
 }));
 
-const URLS: Record<string, string> = { "m.pdf": "https://example.com/m.pdf", "bad.md": "javascript:alert(1)" };
-const citations = { isKnown: (name: string) => ["a.md", "b_c_.md", "x, y.md", ...Object.keys(URLS)].includes(name), urlOf: (name: string) => URLS[name], open() {} };
+const URLS: Record<string, string> = {
+  "m.pdf": "https://example.com/m.pdf",
+  "bad.md": "javascript:alert(1)",
+};
+const citations = {
+  isKnown: (name: string) => ["a.md", "b_c_.md", "x, y.md", ...Object.keys(URLS)].includes(name),
+  urlOf: (name: string) => URLS[name],
+  open() {},
+};
 
 const html = (text: string) =>
   renderToStaticMarkup(
@@ -40,10 +47,16 @@ test.each([
   ],
   ["[source: a.md, page 2]", "<p><button>a.md, page 2</button></p>"],
   ["[source: a.md, the end]", "<p><button>a.md</button> (the end)</p>"],
-  ["[source: m.pdf, p. 2; bad.md]", '<p><a href="https://example.com/m.pdf#page=2">m.pdf, page 2</a> <button>bad.md</button></p>'],
+  [
+    "[source: m.pdf, p. 2; bad.md]",
+    '<p><a href="https://example.com/m.pdf#page=2">m.pdf, page 2</a> <button>bad.md</button></p>',
+  ],
   ["\\[ 2 + 3 \\] \\[ 7 - x \\] \\[a<b\\]", "<p><dfn> 2 + 3 </dfn> <dfn> 7 - x </dfn> <dfn>a&lt;b</dfn></p>"],
   ["\\[C++\\] \\[1-3\\] \\[see below\\]", "<p>[C++] [1-3] [see below]</p>"],
-  ["$x$, $2x + 1$, $5$, $2 \\pi r$, 设$n$为", "<p><var>x</var>, <var>2x + 1</var>, <var>5</var>, <var>2 \\pi r</var>, 设<var>n</var>为</p>"],
+  [
+    "$x$, $2x + 1$, $5$, $2 \\pi r$, 设$n$为",
+    "<p><var>x</var>, <var>2x + 1</var>, <var>5</var>, <var>2 \\pi r</var>, 设<var>n</var>为</p>",
+  ],
   ["$a_1 * b_2 * c$ and \\(x^*\\)", "<p><var>a_1 * b_2 * c</var> and <var>x^*</var></p>"],
   ["So:\n$$\na\n- b \\\\\n=\n$$\nend", "<p>So:</p><dfn>\na\n- b \\\\\n=\n</dfn><p>end</p>"],
   ["\\[ E = mc^2 \\]", "<p><dfn> E = mc^2 </dfn></p>"],
@@ -75,7 +88,9 @@ test.each([
   ["| `a | b` | c |", "<td><code>a | b</code></td><td>c</td>"],
   ["|$a|b$|", "<td>$a</td><td>b$</td>"],
 ])("the table row %j keeps its cells", (row, cells) => {
-  expect(html(`| $|n|$ | m |\n|-|-|\n${row}`)).toContain(`<th><var>|n|</var></th><th>m</th></tr></thead><tbody><tr>${cells}</tr>`);
+  expect(html(`| $|n|$ | m |\n|-|-|\n${row}`)).toContain(
+    `<th><var>|n|</var></th><th>m</th></tr></thead><tbody><tr>${cells}</tr>`,
+  );
 });
 
 test("a table keeps its alignment and line breaks", () => {

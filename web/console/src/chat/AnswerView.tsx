@@ -57,7 +57,9 @@ export const AnswerView = memo(function AnswerView({ chat, bubble, busy, agentBe
           );
         })}
       </Sources>
-      {waiting && turnId && chat.id && <Approvals chatId={chat.id} turnId={turnId} expiresAt={waiting.expiresAt} />}
+      {waiting && turnId && chat.id && (
+        <Approvals chatId={chat.id} turnId={turnId} expiresAt={waiting.expiresAt} />
+      )}
       {live ? (
         !waiting && <div className="working" />
       ) : (
@@ -72,7 +74,10 @@ export const AnswerView = memo(function AnswerView({ chat, bubble, busy, agentBe
 });
 
 /** The gateway refuses a picture for such a model, but a handoff can still bring the two together. */
-function UnseenPictures({ model, attachments = [] }: Pick<Props, "attachments"> & { model: string | undefined }) {
+function UnseenPictures({
+  model,
+  attachments = [],
+}: Pick<Props, "attachments"> & { model: string | undefined }) {
   const isBlind = useAccount().models.some(({ id, vision }) => id === model && !vision);
   const pictures = attachments.filter(({ media_type }) => media_type.startsWith("image/"));
   if (!isBlind || !pictures.length) return null;
@@ -88,7 +93,11 @@ function Ending({ chat, bubble, busy }: Props) {
   const { id, answer } = bubble;
   const regenerate = useRegenerate(chat, bubble);
   const withAftermath = (reason: string) =>
-    [reason, answer.forgotten && FORGOTTEN, answer.status !== "done" && toolsUsed(answer).length && NOT_UNDONE]
+    [
+      reason,
+      answer.forgotten && FORGOTTEN,
+      answer.status !== "done" && toolsUsed(answer).length && NOT_UNDONE,
+    ]
       .filter(Boolean)
       .join(" ");
   if (answer.status === "aborted") return <p className="stopped">{withAftermath("Stopped.")}</p>;

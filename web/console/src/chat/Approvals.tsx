@@ -31,7 +31,8 @@ export function Approvals({ chatId, turnId, expiresAt }: Props & { chatId: strin
       // No card shows before its warning is known. The other versions cannot change while this turn waits.
       const runs = await client.ensureQueryData({
         queryKey: ["earlier runs", turnId],
-        queryFn: async () => runsOutside(await getAll<StoredMessage>(`/v1/chats/${chatId}/tree?deleted=true`), turnId),
+        queryFn: async () =>
+          runsOutside(await getAll<StoredMessage>(`/v1/chats/${chatId}/tree?deleted=true`), turnId),
       });
       return { calls, runs };
     },

@@ -36,7 +36,9 @@ export function ChatHeader({ chat, details, firstBubble }: Props) {
           <IconButton icon="bin" label="Delete this chat" onClick={() => deleteChat(details)} />
         </>
       )}
-      {open === "share" && <ShareDialog chatId={details.id} isLive={chat.snapshot().live !== null} onClose={close} />}
+      {open === "share" && (
+        <ShareDialog chatId={details.id} isLive={chat.snapshot().live !== null} onClose={close} />
+      )}
       {open === "deleted" && <DeletedMessages chat={chat} onClose={close} />}
     </PageHeader>
   );

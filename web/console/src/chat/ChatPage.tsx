@@ -51,7 +51,13 @@ export function ChatView({ chat }: { chat: OpenChat }) {
       {!chat.embeddedAgent && (
         <ChatHeader chat={chat} details={gone ? undefined : details} firstBubble={state.bubbles[0]} />
       )}
-      {gone ? <Gone /> : empty ? <Welcome chat={chat} agent={choices.agent} /> : <Transcript chat={chat} state={state} />}
+      {gone ? (
+        <Gone />
+      ) : empty ? (
+        <Welcome chat={chat} agent={choices.agent} />
+      ) : (
+        <Transcript chat={chat} state={state} />
+      )}
       <div className="chat-foot column">
         {!gone && <Troubles chat={chat} state={state} />}
         <Composer chat={chat} state={state} ready={state.loaded && !gone} choices={choices} />

@@ -29,7 +29,12 @@ export const QuestionView = memo(function QuestionView({ chat, bubble, busy }: P
       <div className="actions">
         <div className="actions on-hover">
           <CopyButton text={text} label="Copy the question" />
-          <IconButton icon="edit" label="Edit" disabled={disabled} onClick={() => setDraft({ text, attachments })} />
+          <IconButton
+            icon="edit"
+            label="Edit"
+            disabled={disabled}
+            onClick={() => setDraft({ text, attachments })}
+          />
           <IconButton
             icon="bin"
             label="Delete the question"

@@ -28,7 +28,10 @@ export function ChatSources(props: { bubbles: Bubble[]; hasOlder: boolean; child
   const lastStored = bubbles.findLast((bubble) => bubble.id);
   // biome-ignore lint/correctness/useExhaustiveDependencies: the two ends stand for the whole list
   const found = useMemo(() => urlsAsText(bubbles.flatMap(sourcesOf)), [bubbles[0]?.id, lastStored]);
-  const value = useMemo(() => ({ urls: new Map<string, string | null>(JSON.parse(found)), hasOlder }), [found, hasOlder]);
+  const value = useMemo(
+    () => ({ urls: new Map<string, string | null>(JSON.parse(found)), hasOlder }),
+    [found, hasOlder],
+  );
   return <ChatSourcesContext value={value}>{children}</ChatSourcesContext>;
 }
 

@@ -36,7 +36,9 @@ export function Thumbs({ chat, bubble: { id, answer } }: { chat: OpenChat; bubbl
           onClick={() => setCommenting(true)}
         />
       )}
-      {id && given && commenting && <Comment id={id} given={given} onSave={give} onClose={() => setCommenting(false)} />}
+      {id && given && commenting && (
+        <Comment id={id} given={given} onSave={give} onClose={() => setCommenting(false)} />
+      )}
     </>
   );
 }

@@ -5,7 +5,10 @@ import type { Account } from "../lib/account.ts";
 import { StoredValue } from "../lib/value.ts";
 
 /** What goes with every turn that this page starts. */
-export type TurnChoices = Pick<SendOptions<never>, "agent" | "switchAgent" | "model" | "timezone" | "private">;
+export type TurnChoices = Pick<
+  SendOptions<never>,
+  "agent" | "switchAgent" | "model" | "timezone" | "private"
+>;
 
 /** The agent that new chats start with. */
 export const chosenAgent = new StoredValue<string | null>(localStorage, "anabranch.agent", null);

@@ -1,10 +1,7 @@
-import type { Agent } from "anabranch-client";
+import type { Agent, Reply } from "anabranch-client";
 import { createContext, use } from "react";
 
-export interface Model {
-  id: string;
-  offline: boolean;
-}
+export type Model = Reply<"ModelInfo">;
 
 /** Who is signed in, and what they may choose from. The default agent comes first. */
 export interface Account {

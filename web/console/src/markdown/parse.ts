@@ -29,10 +29,19 @@ const NO_FORMULA = /[\s$`/,.;:)]|\d[^$\\^_={}]{0,100}[\s/][A-Za-z]{2}[^$\\^_={}]
 const FORMULAS: [type: string, pattern: RegExp][] = [
   ["math", /\\\((.{1,1000}?)\\\)/sy],
   // Prices stay text: a formula has no space just inside its dollars, and no digit or letter just outside.
-  ["math", new RegExp(`(?<![\\dA-Za-z$])\\$(?!${NO_FORMULA.source})([^$\`\\n]{0,1000}[^\\s$\`\\\\])\\$(?![\\dA-Za-z{])`, "y")],
+  [
+    "math",
+    new RegExp(
+      `(?<![\\dA-Za-z$])\\$(?!${NO_FORMULA.source})([^$\`\\n]{0,1000}[^\\s$\`\\\\])\\$(?![\\dA-Za-z{])`,
+      "y",
+    ),
+  ],
   ["math_display", /(?<!\$)\$\$([^$]{1,2000})\$\$(?!\$)/y],
   // Without a sign of mathematics in them, these are Markdown's escaped brackets.
-  ["math_display", /\\\[(?=\s+\S+\s+(?:[-/]|\\\])|[^\]]{0,200}(?:[=^_<>×÷]|[\w)] ?[+*] ?[\w(]|\\[a-z]))(.{1,2000}?)\\\]/sy],
+  [
+    "math_display",
+    /\\\[(?=\s+\S+\s+(?:[-/]|\\\])|[^\]]{0,200}(?:[=^_<>×÷]|[\w)] ?[+*] ?[\w(]|\\[a-z]))(.{1,2000}?)\\\]/sy,
+  ],
 ];
 
 /** What may hold a pipe that is not meant to end a table's cell: a formula, or code. */
@@ -54,7 +63,12 @@ addInline("hardbreak", /<br ?\/?>/iy);
 export function parseBlocks(text: string): { nodes: Node[]; references: References } {
   const tokens: Token[] = [];
   const env: Env = {};
-  parser.block.parse(withMaskedPipes(text.replace(/\r\n?/g, "\n").replaceAll(MASK, "\ufffd")), parser, env, tokens);
+  parser.block.parse(
+    withMaskedPipes(text.replace(/\r\n?/g, "\n").replaceAll(MASK, "\ufffd")),
+    parser,
+    env,
+    tokens,
+  );
   for (const token of tokens) {
     token.content = token.content.replaceAll(MASK, "|");
     token.info = token.info.replaceAll(MASK, "|");
@@ -68,7 +82,11 @@ export function parseInline(text: string, references: References): Node[] {
 
 /** Masks the pipes in the formulas and code of each table row that would otherwise have too many cells. */
 function withMaskedPipes(text: string): string {
-  const cellsOf = (row: string) => row.trimEnd().replace(/^[\s>]*\||\|$/g, "").split(PIPES).length;
+  const cellsOf = (row: string) =>
+    row
+      .trimEnd()
+      .replace(/^[\s>]*\||\|$/g, "")
+      .split(PIPES).length;
   const lines = text.split("\n");
   let columns = Infinity;
   const masked = lines.map((line, place) => {

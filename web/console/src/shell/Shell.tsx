@@ -1,5 +1,6 @@
 import { useEffect } from "react";
 import { ChatPage } from "../chat/ChatPage.tsx";
+import { useFeed } from "../lib/feed.ts";
 import { useRoute } from "../lib/route.ts";
 import { useValue } from "../lib/value.ts";
 import { Button } from "../ui/Button.tsx";
@@ -13,6 +14,7 @@ export function Shell() {
   const route = useRoute();
   const open = useValue(drawerOpen);
   const page = [...PAGES, ...ADMIN_PAGES].find(({ view }) => view === route.view);
+  useFeed();
   useEffect(() => {
     addEventListener("keydown", onEscape);
     return () => removeEventListener("keydown", onEscape);
