@@ -43,10 +43,10 @@ async def test_the_chat_is_marked_where_the_user_or_a_handoff_changes_the_agent(
         await expect(chosen_model.locator("option")).to_have_text(["second", "small"])
 
     await console.ask("Thanks")
-    await expect(console.answer.locator(".tally")).to_contain_text("billing · second")
+    await expect(console.answer.locator(".tally")).to_contain_text("billing v1 · second")
     await expect(marks).to_have_count(2)
     await console.button("Regenerate").first.click()
-    await expect(console.answer.locator(".tally")).to_contain_text("default · scripted")
+    await expect(console.answer.locator(".tally")).to_contain_text("default v1 · scripted")
     await expect(marks).to_have_count(0)
 
 
@@ -93,7 +93,9 @@ async def test_undo_restores_the_notes_of_a_turn_but_for_one_changed_since(conso
         await expect(console.toast).to_have_text(UNREACHABLE)
 
     await undo.press("Enter")
-    await expect(console.toast).to_have_text("Restored a.md. Not restored, because of a later change: b.md.")
+    await expect(console.toast).to_have_text(
+        "Deleted a.md, which this answer had created. Not undone, because of a later change: b.md."
+    )
     await expect(changes).to_have_text("Changed 1 note: b.md")
     assert [note["path"] for note in (await user.get("/v1/notes"))["items"]] == ["b.md"]
 

@@ -60,7 +60,9 @@ async def test_views_that_loaded_in_an_outage_recover(console, user, cluster):
         await expect(tab.page.get_by_role("alert")).to_have_count(0)
 
 
-async def test_a_tab_catches_up_with_changes_made_elsewhere(console, user):
+async def test_a_tab_without_the_feed_catches_up_with_changes_made_elsewhere(console, user):
+    await console.page.context.route("**/v1/events", lambda route: route.abort())
+    await console.page.reload()
     await console.ask("First")
     await user.ask("Elsewhere", chat_id=console.chat_id)
     await console.input.fill("Behind")
