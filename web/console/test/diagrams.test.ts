@@ -16,7 +16,7 @@ test.each([
 ])("%j has its names and arrows", async (code, names, arrows) => {
   const drawing = await drawn(code);
   expect([...drawing.querySelectorAll("text")].map((text) => text.textContent)).toEqual(names);
-  expect(drawing.querySelectorAll("[marker-end]")).toHaveLength(arrows);
+  expect(drawing.querySelectorAll(".edge .marker")).toHaveLength(arrows);
 });
 
 test("what Mermaid cannot read is not drawn", async () => {
