@@ -146,7 +146,7 @@ async def undo_turn(gateway: CurrentGateway, user: CurrentUser, turn_id: UUID) -
     _UNDONE_NOTES.labels("restored").inc(len(undone.restored))
     _UNDONE_NOTES.labels("skipped").inc(len(undone.skipped))
     await wake_indexer(gateway.backends)
-    return TurnUndone(undone.restored, undone.skipped, memories)
+    return TurnUndone(undone.restored, undone.skipped, undone.deleted, memories)
 
 
 @events_router.get(

@@ -47,7 +47,7 @@ async def test_an_undo_takes_back_both_tools(user, model):
     assert new["text"] == "Lives in Rome."
     undone = await user.post(f"/v1/turns/{turn.turn_id}/undo")
     assert undone["memories"] == {"withdrawn": [new["id"]], "restored": [old["id"]]}
-    assert await user.post(f"/v1/turns/{turn.turn_id}/undo") == {"restored": [], "skipped": []}
+    assert await user.post(f"/v1/turns/{turn.turn_id}/undo") == {"restored": [], "skipped": [], "deleted": []}
     assert await recalled(user, model) == ["Lives in Oslo."]
 
 

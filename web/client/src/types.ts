@@ -30,7 +30,8 @@ export type TurnEvent = Reply<"Event">;
 export type TurnResult = Reply<"TurnResult">;
 export type TurnStarted = Reply<"TurnStartedEvent">;
 export type TurnState = Reply<"TurnState">;
-export type Undone = Reply<"Undone">;
+/** `memories` is left out unless the turn had made or forgotten one. */
+export type Undone = Omit<Reply<"TurnUndone">, "memories"> & Pick<Body<"TurnUndone">, "memories">;
 export type Usage = Reply<"Usage">;
 
 export type ToolResult = Omit<Reply<"ToolCallResultEvent">, "type" | "id" | "name">;
