@@ -1,6 +1,7 @@
 """What memories, a webhook and the search of chats cost: `python -m benchmarks.memories [--streams N]`."""
 
 import argparse
+import asyncio
 import textwrap
 from pydoc_data.topics import topics
 from uuid import uuid4
@@ -41,9 +42,11 @@ async def _cost_of_a_turn(rig: Rig, streams: int) -> None:
         run_ours(rig, "gateway", "worker") as plain,
         run_ours(rig, "gateway", "worker", toml=_TOOLS + receiver.toml("app")) as full,
     ):
+        one_query = asyncio.Lock()
 
         async def user_with_memories() -> str:
-            await full.sql.execute(_FILL, name := uuid4().hex, _MEMORIES)
+            async with one_query:
+                await full.sql.execute(_FILL, name := uuid4().hex, _MEMORIES)
             return str(token_for(name))
 
         systems = {

@@ -14,7 +14,7 @@ from gateway.paging import Cursor, Limit, Page, decode_cursor, page_of
 from gateway.routing import CurrentGateway, CurrentUser, api_router
 from shared.db.memory_tables import memories
 from shared.db.rows import from_row
-from shared.db.tables import chat_messages, chats
+from shared.db.tables import chat_messages
 from shared.errors import Conflict, NotFound
 from shared.jobs import discard_all_exports
 from shared.memories import CHANGES, Fact, add_memory, standing
@@ -82,9 +82,8 @@ def _shown(rows: FromClause) -> Select[*tuple[Any, ...]]:
 
 async def _source(conn: AsyncConnection, user_id: str, message_uid: UUID) -> int:
     """Returns the row id of the user's message, and locks its chat."""
-    await own_session(conn, user_id, message_uid, lock=True)
-    named = select(chat_messages.c.id, chats.c.private).join(chats).where(chat_messages.c.uid == message_uid)
-    message = (await conn.execute(named)).one()
-    if message.private:
+    chat, _ = await own_session(conn, user_id, message_uid, lock=True)
+    if chat.private:
         raise Conflict("private_chat", "A private chat makes no memories. Leave out `message_id`.")
-    return int(message.id)
+    row_id: int = (await conn.scalars(select(chat_messages.c.id).filter_by(uid=message_uid))).one()
+    return row_id

@@ -44,7 +44,7 @@ async def queue_chats(conn: AsyncConnection, user_id: str, chat_ids: Sequence[in
 
 def chats_with_tasks(user_id: str, *chunk_kinds: str) -> Select[int]:
     """Selects the user's chats that wait to be chunked, or whose chunks have a task of these kinds."""
-    own = _task.owner == user_id
+    own = (_task.owner == user_id) & _task.note_id.is_(None)
     of_chunks = select(_message.chat_id).join_from(note_chunks, chat_messages)
     of_chunks = of_chunks.join(note_tasks, _task.subject_id == note_chunks.c.id)
     whole = select(_task.subject_id).where(own, _task.kind == "chat")

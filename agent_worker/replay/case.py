@@ -13,7 +13,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from agent_worker.agent.loop import Agent
 from agent_worker.replay.recorder import NO_RECORD, ReplayRecorder, ResultOrigin
 from agent_worker.replay.turn_servers import never_run, recorded_offers
-from agent_worker.tools.tool import Effect, ToolResult
+from agent_worker.tools.memories import search_chats
+from agent_worker.tools.tool import Effect, Tool, ToolResult
 from agent_worker.turn.attachments import with_images_loaded
 from agent_worker.turn.attempt import Attempt
 from agent_worker.turn.claim import Claim
@@ -33,6 +34,7 @@ from shared.memories import Fact
 from shared.model_requests.recipe import Recipe, memory_ids_in
 from shared.plugins.api import Context
 from shared.settings.named_agents import AgentProfile
+from shared.turns.calls import unprefixed_name
 from shared.turns.spec import TurnSpec
 from shared.turns.support_access import is_open_to
 from shared.turns.sweep import TIMED_OUT
@@ -163,10 +165,15 @@ class _ReplayAttempt(Attempt):
         ):
             agent.window.add(message)
         self.recorder.tools = agent.runner.tools = {
-            name: tool if tool.effect is Effect.NONE else replace(tool, run=never_run)
+            name: tool if _may_run(tool) else replace(tool, run=never_run)
             for name, tool in agent.runner.tools.items()
         }
         return agent
+
+
+def _may_run(tool: Tool) -> bool:
+    # A search of chats would be of the admin's own, and would have those indexed.
+    return tool.effect is Effect.NONE and unprefixed_name(tool.name) != search_chats.name
 
 
 async def _memories_sent(conn: AsyncConnection, turn_id: UUID) -> list[Fact]:

@@ -25,6 +25,7 @@ class ChatRow:
     title: str | None
     leaf_id: int
     updated_at: datetime
+    private: bool
     deleted: bool
 
 
@@ -87,7 +88,7 @@ async def _find(
     conn: AsyncConnection, user_id: str, which: ColumnElement[bool], lock: bool, in_bin: bool
 ) -> ChatRow | None:
     query = select(
-        *chats.c["id", "uid", "title", "leaf_id", "updated_at"],
+        *chats.c["id", "uid", "title", "leaf_id", "updated_at", "private"],
         chats.c.deleted_at.is_not(None).label("deleted"),
     )
     query = query.where(which, chats.c.user_id == user_id)

@@ -213,7 +213,7 @@ async def _new_turn(
         if_busy=request.if_busy,
         switch_agent=request.switch_agent,
         inherits_params=request.params is None,
-        private=request.private,
+        private=request.private or placement.private,
         is_unattended=request.is_unattended,
         only_groups=request.only_groups,
         timezone=request.timezone,

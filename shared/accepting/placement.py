@@ -15,6 +15,8 @@ class Placement:
     chat_key: str | None = None
     # The system message of a chat that is created.
     system: str = ""
+    # Whether a chat that is created must be private, since it is a copy of a private one.
+    private: bool = False
     # The message to go on from. None stands for the chat's leaf.
     below: int | None = None
     # The question or answer of which the turn makes a new version.

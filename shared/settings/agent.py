@@ -45,7 +45,7 @@ class AgentSettings(SettingsGroup):
     memory_tokens: PositiveInt | None = None
     """History longer than this many tokens is summarised. Defaults to a share of the context window."""
     tools: Names = Field(default_factory=lambda: ["*"])
-    """Tools offered to the model, from any source. `*` is all but those of memories, `none` none."""
+    """Tools offered to the model, or `none`. `*` matches all but `remember`, `forget` and `search_chats`."""
     plugins: Names = Field(default_factory=list)
     """Python modules with your own tools and hooks. Gateways and workers import them as they start."""
     search_first: bool = False

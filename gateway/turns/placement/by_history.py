@@ -85,7 +85,11 @@ class HistorySend:
             root, *copies = await copy_of_path(conn, below, self.gateway.settings.max_imported_messages + 1)
             check_history_length(len(copies), self.gateway.settings)
             return replace(
-                placement, system=root.text, history=[*copies, *placement.history], copied=len(copies)
+                placement,
+                system=root.text,
+                history=[*copies, *placement.history],
+                copied=len(copies),
+                private=chat.private,
             )
         placement = replace(placement, chat_uid=chat.uid, expected_updated_at=chat.updated_at, below=below)
         if asked := await question_in(conn, chat.id, self.history.exchanges[-1].question.client_id):

@@ -38,6 +38,13 @@ async def test_chats_are_embedded_only_from_the_first_search_on(stack, user, mod
     assert sorted(embeddings.texts) == ["And for gelato?", "And for gelato?\nVery well."]
 
 
+async def test_the_framing_of_a_question_is_not_searched_for(user, model):
+    await chat(user, model, "Remind me what we discussed in that conversation.")
+    turn = await chat(user, model, "Hello", "A walrus.")
+    assert await found(user, "Remind me: what did we discuss about the walrus?") == [turn.answer_id]
+    assert await found(user, "that conversation")
+
+
 async def test_a_search_shows_nothing_deleted_private_or_another_users(stack, user, model):
     await chat(stack.user(), model, "Another's walrus")
     await chat(user, model, "A private walrus", private=True)

@@ -2,6 +2,7 @@ import asyncio
 import json
 import random
 from dataclasses import dataclass
+from uuid import UUID
 
 import pytest
 
@@ -89,6 +90,18 @@ async def test_private_and_ephemeral_chats_neither_read_nor_make_memories(user, 
     assert await user.refusal("POST", "/v1/memories", json=body) == (409, "private_chat")
 
 
+async def test_a_copy_of_a_private_chat_is_private(user, model):
+    first = await user.ask("Hush", private=True)
+    model.script(["Wait", done := asyncio.Event()])
+    async with user.start("More", chat_id=first.chat_id) as busy:
+        await busy.until_answer("Wait")
+        await user.post(
+            "/v1/responses", input="Aside", previous_response_id=f"resp_{UUID(first.turn_id).hex}"
+        )
+        done.set()
+    assert [each["private"] for each in (await user.get("/v1/chats"))["items"]] == [True, True]
+
+
 @pytest.mark.parametrize("how", ["chat", "message", "memory"])
 async def test_inspection_shows_what_was_sent_until_it_is_erased(stack, model, org, how):
     user, admin, fact = stack.user(org=org), stack.user(admin=True, org=org), f"Code is {org[::-1]}."
@@ -116,9 +129,11 @@ async def test_a_replay_is_sent_the_memories_of_the_time_and_makes_none(stack, m
     await admin.post("/v1/memories", text="The admin's own.")
     await user.post("/v1/memories", text="Earlier.")
     await share(user, turn := await teach(user, model, "Later."))
-    model.script(Call("remember", {"fact": "Later."}), Call("remember", {"fact": "New."}))
+    search = Call("search_chats", {"query": "admin"})
+    model.script([search, Call("remember", {"fact": "Later."})], Call("remember", {"fact": "New."}))
     await replayed(admin, [turn])
     assert memories_in(model.requests[-1].body) == ["Earlier."]
+    assert not await stack.sql.fetchval("SELECT bool_or(searches_chats) FROM users WHERE org = $1", org)
     assert [*await listed(user), *await listed(admin)] == ["Earlier.", "Later.", "The admin's own."]
 
 
