@@ -11,6 +11,7 @@ QUEUE_WAIT = Histogram("anabranch_queue_wait_seconds", "A turn's wait for a work
 LIVE_TURNS = Gauge("anabranch_live_turns", "Turns that this worker is running.")
 TOOL_CALLS = Counter("anabranch_tool_calls", "Tool calls, by their stored result.", ["tool", "outcome"])
 HANDOFFS = Counter("anabranch_handoffs", "Handoffs, by the agent that took the turn.", ["agent"])
+SUB_AGENTS = Counter("anabranch_sub_agents", "Tasks of sub-agents, by how they ended.", ["outcome"])
 MODEL_ERRORS = Counter("anabranch_model_errors", "Model calls that failed.", ["model", "code"])
 MODEL_FALLBACKS = Counter(
     "anabranch_model_fallbacks", "Model calls that a fallback answered.", ["model", "fallback"]

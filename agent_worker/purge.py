@@ -8,6 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker import metrics
 from shared.attachments import removing_orphaned_attachments
+from shared.chat_erasure import erase_locked_chats
 from shared.chat_search import erase_quotes, unindex_messages
 from shared.db.engine import Database
 from shared.db.support_tables import erase_copies
@@ -20,6 +21,8 @@ async def purge_bin(db: Database, bin_days: float, batch: int = 500) -> None:
     """Erases all that is due. A chat in which that fails is left to the next run, and holds up no other."""
     too_old = func.now() - timedelta(days=bin_days)
     old_chat, old_message = chats.c.deleted_at < too_old, chat_messages.c.deleted_at < too_old
+    # A sub-agent's chat goes with the message that asked for it.
+    old_chat &= chats.c.parent_id.is_(None)
     failed: list[int] = []
     while True:
         due = union_all(
@@ -51,8 +54,11 @@ async def purge_bin(db: Database, bin_days: float, batch: int = 500) -> None:
 async def _erase_messages(conn: AsyncConnection, chat_id: int, which: ColumnElement[bool], most: int) -> int:
     doomed = select(chat_messages.c.id).where(chat_messages.c.chat_id == chat_id, which)
     # Newest first: a child is younger than its parent, and was hidden no later.
-    newest = await conn.scalars(doomed.order_by(chat_messages.c.id.desc()).limit(most))
-    is_doomed = chat_messages.c.id.in_(list(newest))
+    newest = list(await conn.scalars(doomed.order_by(chat_messages.c.id.desc()).limit(most)))
+    is_doomed = chat_messages.c.id.in_(newest)
+    children = select(chats.c.id).where(chats.c.parent_id == chat_id, chats.c.parent_message_id.in_(newest))
+    if child_ids := (await conn.scalars(children)).all():
+        await erase_locked_chats(conn, child_ids)
     await unindex_messages(conn, is_doomed)
     await erase_quotes(conn, is_doomed)
     async with removing_orphaned_attachments(conn, [chat_id], is_doomed):

@@ -26,6 +26,8 @@ from shared.turns.state import IS_LIVE
 log = structlog.get_logger()
 
 _USERS_AT_ONCE = 1000
+# A sub-agent's chat is erased with its parent's, however long it has been idle.
+_IS_NO_CHILD = chats.c.parent_id.is_(None)
 _HAS_LIVE_TURN = exists().where(turns.c.chat_id == chats.c.id, IS_LIVE).correlate(chats)
 
 
@@ -55,7 +57,11 @@ async def _users_with_idle_chats(backends: Backends, first: str) -> AsyncIterato
     """Yields each user from `first` on who has a chat that is due, and the time before which one is idle."""
     days = func.coalesce(orgs.c.retention_days, literal(backends.settings.retention_days, Float))
     idle_since = func.now() - literal(timedelta(days=1)).op("*")(days)
-    oldest = select(func.min(chats.c.updated_at)).where(chats.c.user_id == users.c.user_id).scalar_subquery()
+    oldest = (
+        select(func.min(chats.c.updated_at))
+        .where(chats.c.user_id == users.c.user_id, _IS_NO_CHILD)
+        .scalar_subquery()
+    )
     page = select(users.c.user_id, idle_since.label("idle_since"), (oldest < idle_since).label("is_due"))
     page = page.outerjoin_from(users, orgs, users.c.org == orgs.c.org).where(days.is_not(None))
     page, remaining = page.order_by(users.c.user_id).limit(_USERS_AT_ONCE), users.c.user_id >= first
@@ -73,6 +79,7 @@ async def _users_with_idle_chats(backends: Backends, first: str) -> AsyncIterato
 async def _try_batch(backends: Backends, place: Place, idle_since: datetime) -> Place | None:
     """Tries to erase a user's next batch. Returns the place after it, or None if no chat is left to try."""
     is_idle = (chats.c.user_id == place.user_id) & (chats.c.updated_at < idle_since) & ~_HAS_LIVE_TURN
+    is_idle &= _IS_NO_CHILD
     oldest = select(chats.c.id).where(is_idle).order_by(chats.c.updated_at, chats.c.id).offset(place.skipped)
     # This query is outside the `try`, so that an outage of Postgres ends the run.
     async with backends.db.connection() as conn:

@@ -25,6 +25,7 @@ from benchmarks import (
 )
 from benchmarks.org_agents import org_agents
 from benchmarks.rig import open_rig
+from benchmarks.sub_agents import eight_sub_agents
 from benchmarks.tenants import backlog, long_ledger
 
 # These parts reach the model over TLS, and take options.
@@ -42,6 +43,7 @@ OTHER_PARTS = {
     "neighbours": neighbours.neighbours,
     "hooks": hooks.empty_hooks,
     "waiting": waiting.waiting_turns,
+    "sub-agents": eight_sub_agents,
     "long-ledger": long_ledger,
     "backlog": backlog,
     "org-agents": org_agents,

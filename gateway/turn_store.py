@@ -6,7 +6,7 @@ from typing import Any
 from uuid import UUID
 
 import structlog
-from sqlalchemy import Select, Uuid, bindparam, func, select
+from sqlalchemy import Select, Uuid, bindparam, case, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.chats import Failure, TurnResult
@@ -16,11 +16,18 @@ from shared.db.rows import Row, from_row
 from shared.db.tables import chat_messages, chats, turns
 from shared.errors import NotFound
 from shared.events import Aborted, LastEvent, Reset, TurnWaiting, last_event
-from shared.turns.state import Status, empty_result, is_live
+from shared.turns.state import ShownStatus, empty_result, is_live
 
+_child = turns.alias("child").c
+# To clients a turn is running while its sub-agents work, and while it is queued to take their answers.
+_AWAITS_CHILDREN = (turns.c.status == "delegating") | (
+    (turns.c.status == "queued")
+    & select(_child.id).where(_child.parent_id == turns.c.id).limit(1).scalar_subquery().is_not(None)
+)
 # Selects the fields of a `Turn`.
 TURNS = select(
-    *turns.c["id", "session_id", "status", "result", "error", "user_id", "attempt", "status_since"],
+    *turns.c["id", "session_id", "result", "error", "user_id", "attempt", "status_since"],
+    case((_AWAITS_CHILDREN, "running"), else_=turns.c.status).label("status"),
     func.coalesce(turns.c.waiting_for, func.jsonb_build_array()).label("calls"),
     turns.c.spec["agent"].astext.label("agent"),
     turns.c.spec["pins"][0]["version"].as_integer().label("agent_version"),
@@ -48,7 +55,7 @@ class Turn:
     # The version of the turn's first agent.
     agent_version: int | None = None
     model: str
-    status: Status = "queued"
+    status: ShownStatus = "queued"
     result: TurnResult | None = None
     error: Failure | None = None
     # While it waits, the calls that are still open.

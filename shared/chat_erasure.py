@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from datetime import timedelta
 
-from sqlalchemy import ColumnElement, delete, func, select
+from sqlalchemy import ColumnElement, Select, delete, func, select, union_all
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.attachments import removing_orphaned_attachments
@@ -25,7 +25,8 @@ async def erase_chat(backends: Backends, chat_id: int) -> None:
 
 
 async def erase_locked_chats(conn: AsyncConnection, chat_ids: Sequence[int]) -> None:
-    """Erases chats of one user, which `chats_at_rest` has locked."""
+    """Erases chats of one user, which `chats_at_rest` has locked, with the chats of their sub-agents."""
+    chat_ids = [*chat_ids, *await conn.scalars(select(chats.c.id).where(chats.c.parent_id.in_(chat_ids)))]
     async with removing_orphaned_attachments(conn, chat_ids):
         await discard_exports_of_chats(conn, chat_ids)
         await unindex_chats(conn, chat_ids)
@@ -46,14 +47,22 @@ async def chats_at_rest(
     matching = select(chats.c.id).where(which)
     while True:
         async with backends.db.connection() as conn:
-            seen = (await conn.execute(with_logs.where(turns.c.chat_id.in_(matching)))).all()
+            seen = (await conn.execute(with_logs.where(_is_in_family(matching)))).all()
         for chat_id in {turn.chat_id for turn in seen if turn.live}:
             await abort_chat(backends, chat_id)
         # The logs first: if Redis is down the request fails, and can be repeated while the rows name them.
         await erase_logs(backends.bus, [turn.id for turn in seen])
         async with backends.db.transaction(seconds=_ERASE_SECONDS) as conn:
             chat_ids = (await conn.scalars(matching.order_by(chats.c.id).with_for_update())).all()
-            now = await conn.scalars(with_logs.where(turns.c.chat_id.in_(chat_ids)))
+            now = await conn.scalars(
+                with_logs.where(_is_in_family(select(chats.c.id).where(chats.c.id.in_(chat_ids))))
+            )
             if set(now) <= {turn.id for turn in seen}:
                 yield conn, chat_ids
                 return
+
+
+def _is_in_family(chat_ids: Select[int]) -> ColumnElement[bool]:
+    """Matches the turns of these chats and of their sub-agents' chats."""
+    child = chats.alias().c
+    return turns.c.chat_id.in_(union_all(chat_ids, select(child.id).where(child.parent_id.in_(chat_ids))))

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any, Self
 from uuid import UUID
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from shared.chats import Failure, MessageView, Outcome, Source, ToolCall, ToolResult, TurnResult
 from shared.chats.views import WaitingCall
@@ -33,6 +33,8 @@ class ToolCallStart(Struct, tag="tool_call_start"):
     name: str
     arguments: dict[str, Any]
     round: int
+    # For a call to a sub-agent, that agent's turn.
+    turn_id: UUID | UnsetType = UNSET
 
 
 class ToolCallResult(Struct, tag="tool_call_result"):
@@ -44,11 +46,12 @@ class ToolCallResult(Struct, tag="tool_call_result"):
     sources: list[Source]
     # False for a call that is known never to have started, such as one that was denied.
     was_run: bool = True
+    turn_id: UUID | UnsetType = UNSET
 
     @classmethod
-    def of(cls, call: ToolCall, result: ToolResult) -> Self:
+    def of(cls, call: ToolCall, result: ToolResult, turn_id: UUID | UnsetType = UNSET) -> Self:
         outcome = (result.content, result.is_error, result.duration_ms, result.sources, result.was_run)
-        return cls(call.id, call.function, *outcome)
+        return cls(call.id, call.function, *outcome, turn_id)
 
 
 class MemoryCompacted(Struct, tag="memory_compacted"):

@@ -17,7 +17,7 @@ from shared.chats import Outcome, Usage
 from shared.db.columns import Json
 from shared.db.engine import after_commit
 from shared.db.rows import Row
-from shared.db.tables import ledger
+from shared.db.tables import ledger, turns
 from shared.owners import org_of
 from shared.settings.agent import Prices
 from shared.settings.named_agents import AgentSource
@@ -128,6 +128,12 @@ async def read_turn_calls(conn: AsyncConnection, turn_id: UUID) -> list[ClosedCa
     """Returns the model calls of a turn that has ended, oldest first."""
     rows = await conn.execute(select(ledger).filter_by(turn_id=turn_id).order_by(ledger.c.created_at))
     return list(map(_call_from, rows))
+
+
+async def read_childrens_calls(conn: AsyncConnection, parent_id: UUID) -> list[ClosedCall]:
+    """Returns the model calls of a turn's sub-agents, which have ended."""
+    children = select(turns.c.id).where(turns.c.parent_id == parent_id)
+    return list(map(_call_from, await conn.execute(select(ledger).where(ledger.c.turn_id.in_(children)))))
 
 
 async def close_abandoned_calls(conn: AsyncConnection) -> None:

@@ -11,6 +11,7 @@ from shared.plugins.api import ToolFunction
 from shared.plugins.loading import defined_by
 from shared.settings import Settings
 from shared.settings.named_agents import MEMORY_TOOLS
+from shared.turns.delegation import DELEGATE_PREFIX
 from shared.turns.handoffs import HANDOFF_PREFIX
 
 PATTERN_KEYS = ("tools", "ask_before", "run_unasked")
@@ -39,7 +40,8 @@ def is_offered(name: str, patterns: list[str]) -> bool:
 def unmatched(key: str, patterns: Iterable[str], agents: Iterable[str], settings: Settings) -> str | None:
     """Returns a message about the first pattern of this key that can match no tool, or None if all can."""
     functions = _function_names(settings)
-    names = [*functions, ATTACHMENT_TOOL, SEARCH_TOOL, *(HANDOFF_PREFIX + name for name in agents)]
+    of_agents = [prefix + name for name in agents for prefix in (HANDOFF_PREFIX, DELEGATE_PREFIX)]
+    names = [*functions, ATTACHMENT_TOOL, SEARCH_TOOL, *of_agents]
     for pattern in patterns:
         if not _can_match(pattern, key, names, settings):
             return (

@@ -82,7 +82,7 @@ class Agent:
     async def run(self) -> list[WaitingCall]:
         """Returns once the model has answered or the agent must be rebuilt, or with the calls to wait for.
 
-        Raises `ModelError` or `FellBack`.
+        Raises `ModelError`, `FellBack` or `AwaitingChildren`.
         """
         current = self.window.transcript.current
         while True:

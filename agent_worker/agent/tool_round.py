@@ -4,13 +4,14 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Protocol
+from uuid import UUID
 
 from agent_worker.agent import prompts
 from agent_worker.agent.context_window import ContextWindow
-from agent_worker.tools.calling import NeedsScreening, call_tool
+from agent_worker.tools.calling import NeedsScreening, call_tool, fit_for_model
 from agent_worker.tools.search import ToolSearch
 from agent_worker.tools.tool import Effect, NeedsApproval, Tool, ToolContext, ToolResult, Write
 from shared.chats import Message, Part, ToolCall
@@ -36,6 +37,23 @@ class FinishedCall:
     label: str
 
 
+@dataclass(slots=True)
+class ChildProgress:
+    # By call id, the results of the sub-agents that have ended or were refused.
+    results: dict[str, ToolResult] = field(default_factory=dict)
+    # The sub-agents' calls that the user has yet to decide on.
+    waiting: list[WaitingCall] = field(default_factory=list)
+
+
+class AwaitingChildren(Exception):
+    """Nothing is left to do for the turn until its sub-agents have ended or need an approval."""
+
+
+class Delegator(Protocol):
+    async def advance(self, calls: list[ToolCall]) -> ChildProgress:
+        """Takes the sub-agents of these calls as far as is possible without waiting for any."""
+
+
 _Running = asyncio.Task[FinishedCall]
 
 
@@ -45,6 +63,10 @@ class CallRecorder(Protocol):
     @property
     def call_states(self) -> Mapping[str, CallState]:
         """By tool call id, the user's decision and whether an earlier attempt has started the call."""
+
+    @property
+    def child_turns(self) -> Mapping[str, UUID]:
+        """By the id of a call to a sub-agent, the id of the turn that is to answer it."""
 
     @property
     def has_unsaved(self) -> bool: ...
@@ -69,6 +91,8 @@ class ToolRunner:
     recorder: CallRecorder
     spec: TurnSpec
     screen: Screen
+    sub_agents: Delegator
+    max_result_bytes: int
 
     def offered(self) -> list[Tool]:
         """Returns the tools for the next model request."""
@@ -89,16 +113,22 @@ class ToolRunner:
         return replace(request, parts=parts)
 
     async def settle(self, calls: list[ToolCall]) -> list[WaitingCall]:
-        """Runs or refuses each tool call that can be decided now. Returns those that wait for the client."""
+        """Runs or refuses each tool call that can be decided now. Returns those that wait for the client.
+
+        Raises `AwaitingChildren` if none does, and sub-agents are still at work.
+        """
         needs: dict[str, Needs] = {}
-        to_run = []
+        to_run, delegated = [], []
         for call in calls:
             if result := self._result_without_running(call):
                 await self._save(FinishedCall(call, result, 0, self._label(call)))
             elif need := self._needs(call):
                 needs[call.id] = need
+            elif call.id in self.recorder.child_turns:
+                delegated.append(call)
             else:
                 to_run.append(call)
+        children = await self._delegate(delegated) if delegated else ChildProgress()
         needs |= dict.fromkeys(await self._run_all(to_run), "approval")
         waiting = []
         for call in calls:
@@ -106,7 +136,18 @@ class ToolRunner:
                 await self._save(FinishedCall(call, _not_run(prompts.CANNOT_ASK), 0, self._label(call)))
             elif call.id in needs:
                 waiting.append(WaitingCall(call.id, call.function, call.arguments, needs[call.id]))
+        waiting += children.waiting
+        if not waiting and len(children.results) < len(delegated):
+            raise AwaitingChildren
         return waiting
+
+    async def _delegate(self, calls: list[ToolCall]) -> ChildProgress:
+        children = await self.sub_agents.advance(calls)
+        for call in calls:
+            if result := children.results.get(call.id):
+                fit = await fit_for_model(result, self.screen, self.max_result_bytes)
+                await self._save(FinishedCall(call, fit, result.duration_ms, self._label(call)))
+        return children
 
     def _result_without_running(self, call: ToolCall) -> ToolResult | None:
         state, tool = self._state(call), self.tools.get(call.function)
@@ -223,7 +264,7 @@ class ToolRunner:
     def _label(self, call: ToolCall) -> str:
         if call.function not in self.tools:
             return "unknown"
-        return "client" if self._effect(call) is Effect.CLIENT else call.function
+        return {Effect.CLIENT: "client", Effect.DELEGATE: "sub_agent"}.get(self._effect(call), call.function)
 
 
 def needs_approval(tool: Tool, profile: AgentProfile) -> bool:

@@ -63,6 +63,21 @@ _MESSAGES = select(
     _MEMORIES.where(memories.c.message_id == _message.id).label("memories"),
     *feedback.c["rating", "comment", "rated_at"],
 ).outerjoin_from(chat_messages, feedback)
+_parent_chat = chats.alias("parent_chat").c
+# The `ParentRecord` of a sub-agent's chat.
+_PARENT = (
+    select(
+        func.jsonb_build_object(
+            "chat",
+            func.coalesce(_parent_chat.origin, cast(_parent_chat.uid, Text)),
+            "message_created_at",
+            _parent.created_at,
+            type_=Json,
+        )
+    )
+    .where(_parent.id == chats.c.parent_message_id, _parent_chat.id == _parent.chat_id)
+    .label("parent")
+)
 _MESSAGE_BYTES = (
     func.octet_length(_message.content)
     + func.coalesce(func.octet_length(_message.reasoning), 0)
@@ -104,7 +119,7 @@ class _Export:
         job, user_id, cutoff = self._job, self._job.user_id, self._cutoff
         root = exists().where(_message.chat_id == chats.c.id, _message.parent_id.is_(None))
         is_old = root.where(_message.id <= cutoff.message_id)
-        own_chats = select(chats).where(chats.c.user_id == user_id, is_old, ~IS_EPHEMERAL_CHAT)
+        own_chats = select(chats, _PARENT).where(chats.c.user_id == user_id, is_old, ~IS_EPHEMERAL_CHAT)
         own_notes = select(*notes.c["id", "path", "given_url", "given_title"]).where(
             notes.c.owner == user_id, notes.c.id <= cutoff.note_id
         )
@@ -152,7 +167,7 @@ class _Export:
         chat = msgspec.convert(_columns_of(row) | {"id": str(row.uid)}, layout.ChatRecord)
         with SpooledTemporaryFile(_PAGE_BYTES) as text:
             markdown = MarkdownCopy(chat, text)
-            with self._open(f"{layout.CHATS}{chat.id}.json") as file:
+            with self._open(f"{layout.CHILD_CHATS if chat.parent else layout.CHATS}{chat.id}.json") as file:
                 file.write(msgspec.json.encode(chat).removesuffix(b"]}"))
                 async for message in self._messages(row.id):
                     file.write((b",\n" if message.parent_id else b"\n") + msgspec.json.encode(message))
@@ -162,8 +177,9 @@ class _Export:
                 file.write(b"\n]}\n")
             title = _NOT_IN_A_FILE_NAME.sub(" ", chat.title or "Untitled")[:50].strip()
             folder = "markdown/bin" if chat.deleted_at else "markdown"
+            folder += "/sub-agents" if chat.parent else ""
             await self._copy(f"{folder}/{chat.created_at:%Y-%m-%d} {title} {chat.id[:8]}.md", text)
-        self._job.progress.counts.chats += 1
+        self._job.progress.counts.chats += chat.parent is None
 
     async def _messages(self, chat_id: int) -> AsyncIterator[layout.MessageRecord]:
         after = 0

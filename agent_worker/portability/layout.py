@@ -16,6 +16,7 @@ from shared.settings.named_agents import AgentSource
 FORMAT, VERSION = "anabranch", 1
 MANIFEST, CHATS, NOTES, MEMORIES = "manifest.json", "chats/", "notes.json", "memories.json"
 SCHEDULES = "schedules.json"
+CHILD_CHATS = CHATS + "sub-agents/"
 
 # Every table whose rows have an owner, directly or by a foreign key, is in one of these two.
 EXPORTED_TABLES = {
@@ -74,6 +75,8 @@ LEFT_OUT_OF_CHATS = {
     "uid": "It is the record's `id`.",
     "user_id": "The manifest names the user.",
     "leaf_id": "It follows from the messages' `is_active`.",
+    "parent_id": "It is in the record's `parent`.",
+    "parent_message_id": "It is in the record's `parent`.",
     "memory": "The next turn measures it again.",
 }
 
@@ -165,6 +168,17 @@ class MessageRecord(Struct, kw_only=True):
         _check_times(self.created_at, self.updated_at, self.deleted_at)
 
 
+class ParentRecord(Struct):
+    """Names the message that gave a sub-agent its task, by what an import keeps of it."""
+
+    # The chat's `origin`, or its `id` if it has none.
+    chat: Name
+    message_created_at: Time
+
+    def __post_init__(self) -> None:
+        _check_times(self.message_created_at)
+
+
 class ChatRecord(Struct, kw_only=True):
     id: Name
     # The id that the chat had where it began, if it was imported.
@@ -179,6 +193,7 @@ class ChatRecord(Struct, kw_only=True):
     created_at: Time
     updated_at: Time
     deleted_at: Time | None = None
+    parent: ParentRecord | None = None
     # The root first, and each parent before its children. It is the last field, so that it can be streamed.
     messages: list[MessageRecord] = []
 

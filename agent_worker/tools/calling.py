@@ -56,13 +56,18 @@ async def call_tool(
     else:
         outcome = _error(broken) if broken else await _run_in_span(tool, context, call)
     if isinstance(outcome, ToolResult):
-        return _bounded(await _screened(outcome, screen) if screen else outcome, max_bytes)
+        return await fit_for_model(outcome, screen, max_bytes)
     write = _screened_write(outcome, screen) if screen else outcome
 
     async def apply(conn: AsyncConnection) -> ToolResult:
         return _bounded(await write.apply(conn), max_bytes)
 
     return replace(write, apply=apply)
+
+
+async def fit_for_model(result: ToolResult, screen: Screen | None, max_bytes: int) -> ToolResult:
+    """Runs the `tool_result` hooks on a result, and cuts it to size."""
+    return _bounded(await _screened(result, screen) if screen else result, max_bytes)
 
 
 async def _screened(result: ToolResult, screen: Screen) -> ToolResult:

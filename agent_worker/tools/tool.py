@@ -94,6 +94,8 @@ class Effect(Enum):
     OUTSIDE = auto()
     # The turn's client runs it, while the turn waits.
     CLIENT = auto()
+    # A sub-agent runs it as a turn of its own, beside the round's other calls.
+    DELEGATE = auto()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from agent_worker.turn.recorder import TurnRecorder
 from shared.catalogue import Catalogue, Catalogues
 from shared.owners import org_of
 from shared.settings.named_agents import AgentProfile
+from shared.turns.delegation import DELEGATE_PREFIX
 from shared.turns.handoffs import HANDOFF_PREFIX
 
 
@@ -46,10 +47,13 @@ async def current_agent(
     return catalogue, profile
 
 
-def approvals_of(agent: AgentProfile, targets: list[AgentProfile]) -> list[str]:
-    """Returns the agent's `ask_before`, in which a handoff to a base stands for all that are based on it."""
+def approvals_of(
+    agent: AgentProfile, handoffs: list[AgentProfile], delegates: list[AgentProfile]
+) -> list[str]:
+    """Returns the agent's `ask_before`, in which a tool for a base stands for all that are based on it."""
     return agent.ask_before + [
-        HANDOFF_PREFIX + target.name
+        prefix + target.name
+        for prefix, targets in ((HANDOFF_PREFIX, handoffs), (DELEGATE_PREFIX, delegates))
         for target in targets
-        if any(fnmatchcase(HANDOFF_PREFIX + name, each) for name in target.chain for each in agent.ask_before)
+        if any(fnmatchcase(prefix + name, each) for name in target.chain for each in agent.ask_before)
     ]

@@ -17,14 +17,14 @@ from agent_worker.agent.context_window import ContextWindow
 from agent_worker.agent.fallbacks import FallbackChain
 from agent_worker.agent.loop import Agent, FellBack
 from agent_worker.agent.prompts import memories_message, prompt_for
-from agent_worker.agent.tool_round import ToolRunner
+from agent_worker.agent.tool_round import AwaitingChildren, ToolRunner
 from agent_worker.providers.model import Model, ModelError
 from agent_worker.tools.notes.reading import search_notes
 from agent_worker.tools.search import MAX_TOOLS, ToolSearch, search_for
 from agent_worker.tools.tool import Effect, Tool, ToolContext
 from agent_worker.tools.toolbox import Toolbox
 from agent_worker.tools.turn_servers import TurnServers
-from agent_worker.tools.turn_tools import client_tool, handoff_tool
+from agent_worker.tools.turn_tools import client_tool, delegate_tool, handoff_tool
 from agent_worker.turn.agents import approvals_of, current_agent
 from agent_worker.turn.attachments import load_attachments
 from agent_worker.turn.claim import Claim
@@ -35,6 +35,7 @@ from agent_worker.turn.memories import memories_for
 from agent_worker.turn.recorder import TurnRecorder
 from agent_worker.turn.steps import Fenced
 from agent_worker.turn.stopping import Stop, Stopper
+from agent_worker.turn.sub_agents import SubAgents
 from shared import tracing
 from shared.bus.wake import wake_one
 from shared.catalogue import Catalogue
@@ -81,6 +82,7 @@ class Attempt:
         self._settings = context.backends.settings
         self._window: ContextWindow | None = None
         self._waiting_for: list[WaitingCall] = []
+        self._awaits_children = False
         self._own_servers = TurnServers(self._settings, context.toolbox)
 
     async def run(self) -> None:
@@ -127,6 +129,8 @@ class Attempt:
                 if not self.stopper.reason:
                     with self.stopper.stoppable(), suppress(FellBack):
                         self._waiting_for = await agent.run()
+        except AwaitingChildren:
+            self._awaits_children = True
         except ModelError as error:
             return Failure(error.code, error.message, error.retryable, error.setting)
         except (OverLimit, Forbidden, Blocked) as refusal:
@@ -152,6 +156,9 @@ class Attempt:
         if self._waiting_for and not stop and (waiting := await recorder.wait(self._waiting_for)):
             log.info("turn_waiting", calls=len(waiting.calls))
             return [waiting]
+        if self._awaits_children and not stop and await recorder.await_children():
+            log.info("turn_delegating")
+            return ()
         if stop is Stop.HANDOVER:
             await recorder.commit_the_rest()
             await recorder.rows.unfenced(lambda conn: state.hand_over(conn, claim.id, claim.attempt))
@@ -197,14 +204,16 @@ class Attempt:
                     memories,
                 )
         targets = catalogue.handoff_targets(profile) if len(agents) <= settings.max_handoffs else []
+        delegates = [] if spec.parent_id else catalogue.delegate_targets(profile)
         db, model = context.backends.db, None
         while model is not chain.model:
             model = chain.model
-            tools, tool_search = self._tools(toolbox, claim, profile, targets, model)
+            tools, tool_search = self._tools(toolbox, claim, profile, targets, delegates, model)
             transcript = await load_history(
                 db, recorder.rows, claim, prompt.text, model, tools, settings, recorder.recipes
             )
             chain.drop_unfit_fallbacks(transcript.question(), prompt.text)
+        recorder.delegate_tools = {name for name, tool in tools.items() if tool.effect is Effect.DELEGATE}
         recorder.set_agent(profile.pin, model.name, is_handoff=earlier is not None and not goes_on)
         if claim.chat_has_attachments or any(each.attachments for each in recorder.messages):
             images = UserImages(context.image_queues, db, claim.user_id, settings.turn_seconds)
@@ -217,7 +226,9 @@ class Attempt:
         whose = claim.user_id, claim.chat_uid, claim.id
         runner = ToolRunner(
             screen=context.hooks.screen(claim.user_id, user, profile.chain),
-            profile=replace(profile, ask_before=toolbox.ask_before(approvals_of(profile, targets))),
+            profile=replace(
+                profile, ask_before=toolbox.ask_before(approvals_of(profile, targets, delegates))
+            ),
             tools=tools,
             search=tool_search,
             window=self._window,
@@ -234,6 +245,8 @@ class Attempt:
             ),
             recorder=recorder,
             spec=spec,
+            sub_agents=SubAgents(context, claim, recorder, delegates),
+            max_result_bytes=settings.max_tool_result_bytes,
         )
         own = (name for name, tool in tools.items() if tool.effect is not Effect.CLIENT)
         search = next((name for name in own if unprefixed_name(name) == search_notes.name), None)
@@ -273,7 +286,13 @@ class Attempt:
         return FallbackChain([asked, *fallbacks], self._context.outages, self._settings, caller)
 
     def _tools(
-        self, toolbox: Toolbox, claim: Claim, profile: AgentProfile, targets: list[AgentProfile], model: Model
+        self,
+        toolbox: Toolbox,
+        claim: Claim,
+        profile: AgentProfile,
+        targets: list[AgentProfile],
+        delegates: list[AgentProfile],
+        model: Model,
     ) -> tuple[dict[str, Tool], ToolSearch | None]:
         """Returns all that the agent may call, and the search if that is too much for one request."""
         if claim.spec.max_own_calls == 0:
@@ -282,12 +301,13 @@ class Attempt:
             handoff_tool(each) for each in targets if allowed_among(each.models, claim.spec.allowed_models)
         ]
         own += map(client_tool, claim.spec.tools)
-        room = MAX_TOOLS - len(own) - claim.chat_has_attachments
         taken = {tool.name for tool in claim.spec.tools}
 
         def renamed(tool: Tool) -> Tool:
             return replace(tool, name=prefixed_name(tool.name)) if tool.name in taken else tool
 
+        own += map(renamed, map(delegate_tool, delegates))
+        room = MAX_TOOLS - len(own) - claim.chat_has_attachments
         matching = map(renamed, toolbox.tools(profile.tools).values() if room > 0 else ())
         # Providers refuse a longer name. Only the name of a server's tool can become so long.
         ours = {tool.name: tool for tool in matching if len(tool.name) <= _LONGEST_TOOL_NAME}

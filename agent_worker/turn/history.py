@@ -146,7 +146,9 @@ def _effects_notice(rows: list[PathRow], tools: Mapping[str, Tool]) -> list[Mess
         # A tool that is no longer on offer may have been of any kind.
         effect = tools[call.function].effect if call.function in tools else Effect.OUTSIDE
         # A client that asks for another version has run its own tools, and may well want them run again.
-        is_outside = effect is Effect.OUTSIDE or (effect is Effect.CLIENT and call.id in unfinished)
+        is_outside = effect in (Effect.OUTSIDE, Effect.DELEGATE) or (
+            effect is Effect.CLIENT and call.id in unfinished
+        )
         # A write commits with its result, but an outside call may work and still end in an error.
         if (is_outside and result.was_run and not is_handoff(call)) or (
             effect is Effect.WRITE and not result.is_error

@@ -6,11 +6,12 @@ committed together with the start of the next model call. Whoever is about to wa
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from typing import Any
-from uuid import uuid4
+from typing import Any, TypeVar
+from uuid import UUID, uuid4
 
 import msgspec
 import structlog
@@ -51,7 +52,6 @@ from shared.events import (
     HistoryTruncated,
     MemoryCompacted,
     Reset,
-    ToolCallResult,
     ToolCallStart,
     TurnWaiting,
 )
@@ -60,10 +60,12 @@ from shared.settings.named_agents import AgentPin
 from shared.text import clean_json
 from shared.turns import state
 from shared.turns.calls import CallState
-from shared.turns.ending import Answer, LastReply, plan_ending, read_call_states
+from shared.turns.ending import Answer, LastReply, end_children, plan_ending, read_call_states
 from shared.turns.state import LockedTurn
 
 log = structlog.get_logger()
+
+T = TypeVar("T")
 
 # How far the claim's estimate of a prompt may be off. It is billed only if the worker dies in the call.
 _FAIR_ESTIMATE = 0.2
@@ -109,6 +111,8 @@ class TurnRecorder:
         self._accepted_at = time.monotonic() - claim.queued_seconds if claim.attempt == 1 else None
         # The agent that has the turn, and its model.
         self._agent, self._model = claim.spec.agent, claim.spec.model
+        # The names of that agent's tools that call a sub-agent.
+        self.delegate_tools: Collection[str] = ()
 
     @property
     def is_answered(self) -> bool:
@@ -128,6 +132,10 @@ class TurnRecorder:
     @property
     def call_states(self) -> Mapping[str, CallState]:
         return self._answer.call_states
+
+    @property
+    def child_turns(self) -> Mapping[str, UUID]:
+        return self._answer.child_turns
 
     @property
     def has_unsaved(self) -> bool:
@@ -240,7 +248,16 @@ class TurnRecorder:
 
     def add_request(self, message: Message, round_: int) -> None:
         metadata = self._answer.round_metadata(round_, self._pending_reply().joined_at)
-        events = [ToolCallStart(call.id, call.function, call.arguments, round_) for call in message.calls]
+        whole_calls = (call for call in message.calls if call.id not in message.broken_calls)
+        if children := {call.id: uuid4() for call in whole_calls if call.function in self.delegate_tools}:
+            metadata["child_turns"] = children
+            self._answer.child_turns |= children
+        events = [
+            ToolCallStart(
+                call.id, call.function, call.arguments, round_, children.get(call.id, msgspec.UNSET)
+            )
+            for call in message.calls
+        ]
         self._unsaved.append(_Unsaved(message, self._answer.row_of(message, metadata=metadata), events))
         self._streaming = self.partial_reply = None
 
@@ -262,17 +279,35 @@ class TurnRecorder:
             with self._stopper.shielded():
                 await self._commit()
 
+    @asynccontextmanager
+    async def announcing_afterwards(self) -> AsyncIterator[None]:
+        """Stores the buffered steps before the block, and publishes their events only after it."""
+        with self._stopper.shielded():
+            if self.has_unsaved:
+                stored = await self.rows.record(Step(self._closing, [each.row for each in self._unsaved]))
+                self._count_closed(stored.is_closed)
+            yield
+            if self.has_unsaved:
+                # A step may be repeated, so this stores no message twice.
+                await self._commit()
+
     async def wait(self, calls: list[WaitingCall]) -> TurnWaiting | None:
         """Releases the turn until the client answers these tool calls. Returns None if it was aborted."""
 
-        async def work(conn: AsyncConnection, turn: LockedTurn) -> TurnWaiting | None:
-            if turn.abort_requested:
-                return None
-            since = await state.wait(conn, turn, calls)
+        async def work(conn: AsyncConnection, turn: LockedTurn) -> TurnWaiting:
+            since = await state.wait(conn, turn, calls, len(self._answer.rounds))
             return TurnWaiting(calls, since + timedelta(seconds=self._settings.wait_seconds))
 
-        await self.commit_the_rest()
-        return await self.rows.fenced(work)
+        return await self._release(work, self._claim.spec.parent_id)
+
+    async def await_children(self) -> bool:
+        """Releases the turn until its sub-agents end or need an approval. Returns False if it was aborted."""
+
+        async def work(conn: AsyncConnection, turn: LockedTurn) -> bool:
+            await state.await_children(conn, turn)
+            return True
+
+        return bool(await self._release(work, self._claim.id))
 
     async def commit_the_rest(self) -> None:
         """Commits all that is left once the agent has stopped. A model call under way counts as aborted."""
@@ -287,6 +322,10 @@ class TurnRecorder:
         self._close_call("failed" if failure else "aborted")
         if self._unsaved or self._spare_row:
             await self._commit()
+        if self.child_turns:
+            self._answer.childrens_calls = await self.rows.fenced(
+                lambda conn, turn: end_children(conn, turn.id)
+            )
         last, reply = self._last, self._pending_reply()
         if self._streaming:
             last.message = self._streaming.message(with_calls=False)
@@ -317,6 +356,22 @@ class TurnRecorder:
             await wake_one(self._context.backends.redis, "turns", str(ended.successor))
         return events
 
+    async def _release(
+        self, change: Callable[[AsyncConnection, LockedTurn], Awaitable[T]], parent_id: UUID | None
+    ) -> T | None:
+        """Takes the turn out of `running`, unless it was aborted, and wakes this parent if it is due."""
+
+        async def work(conn: AsyncConnection, turn: LockedTurn) -> tuple[T | None, UUID | None]:
+            if turn.abort_requested:
+                return None, None
+            return await change(conn, turn), parent_id and await state.wake_parent(conn, parent_id)
+
+        await self.commit_the_rest()
+        outcome, woken = await self.rows.fenced(work)
+        if woken:
+            await wake_one(self._context.backends.redis, "turns", str(woken))
+        return outcome
+
     async def _save_pins(self, pins: list[AgentPin]) -> None:
         spec = turns.c.spec.concat(literal({"pins": pins}, Json))
         save = update(turns).where(turns.c.id == self._claim.id).values(spec=spec)
@@ -325,6 +380,8 @@ class TurnRecorder:
     async def _take_over(self, conn: AsyncConnection, turn: LockedTurn) -> None:
         stored = await read_session(conn, turn.session_id)
         self._answer.messages, self._views = [each for each, _ in stored], [view for _, view in stored]
+        for view in self._views:
+            self._answer.child_turns |= msgspec.convert(view.metadata.get("child_turns", {}), dict[str, UUID])
         self._answer.model_calls = await ledger.close_lost_calls(conn, turn.id)
         self._answer.call_states = await read_call_states(conn, turn.id)
 
@@ -426,7 +483,7 @@ class TurnRecorder:
 
     def _unsaved_result(self, finished: FinishedCall, message: Message) -> _Unsaved:
         assert message.result
-        event = ToolCallResult.of(finished.call, message.result)
+        event = self._answer.result_event(finished.call, message.result)
         return _Unsaved(message, self._answer.row_of(message), [event], finished.label)
 
     def _announce(self, saved: _Unsaved, stored_at: datetime) -> None:

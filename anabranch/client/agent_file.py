@@ -21,6 +21,7 @@ class FileAgent(BaseModel):
 
     base: str = DEFAULT_AGENT
     handoffs: list[str] = []
+    delegates: list[str] = []
 
 
 class _File(BaseModel):
@@ -57,9 +58,14 @@ def apply_agents(api: Api, agents: dict[str, FileAgent], *, draft: bool, scope: 
     for name in _in_order(agents):
         definition = agents[name].model_dump(exclude_unset=True)
         missing.discard(name)
-        if missing.intersection(handoffs := agents[name].handoffs) and not draft:
-            # New agents that hand off to each other: one has to be there before it can name the other.
-            put(name, definition | {"handoffs": [each for each in handoffs if each not in missing]})
+        if missing.intersection([*agents[name].handoffs, *agents[name].delegates]) and not draft:
+            # New agents that name each other: one has to be there before the other can name it.
+            lists = definition.keys() & {"handoffs", "delegates"}
+            put(
+                name,
+                definition
+                | {key: [each for each in definition[key] if each not in missing] for key in lists},
+            )
             unfinished[name] = definition
         else:
             yield put(name, definition)
@@ -72,14 +78,14 @@ def agent_path(name: str) -> str:
 
 
 def _in_order(agents: dict[str, FileAgent]) -> list[str]:
-    """Sorts each agent after its base and, unless handoffs form a cycle, after those that it hands off to."""
+    """Sorts each agent after its base and, unless they form a cycle, after its handoffs and delegates."""
 
     def after(needs: dict[str, set[str]]) -> list[str]:
         graph = {name: sorted(needed & agents.keys() - {name}) for name, needed in needs.items()}
         return list(TopologicalSorter(graph).static_order())
 
     try:
-        return after({name: {each.base, *each.handoffs} for name, each in agents.items()})
+        return after({name: {each.base, *each.handoffs, *each.delegates} for name, each in agents.items()})
     except CycleError:
         try:
             return after({name: {each.base} for name, each in agents.items()})

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from shared.catalogue import Catalogue
-from shared.catalogue.bounds import Definition, excesses, has_wildcard, may_hand_off
+from shared.catalogue.bounds import Definition, excesses, has_wildcard, may_delegate, may_hand_off
 from shared.catalogue.store import StoredVersion
 from shared.errors import Invalid, TooLarge
 from shared.settings import Settings
@@ -52,6 +52,7 @@ def check_version(catalogue: Catalogue, stored: StoredVersion, settings: Setting
     if beyond := [
         *excesses(agent.base, definition, catalogue.own_models),
         *_wide_handoffs(catalogue, agent, stored),
+        *_wide_delegates(catalogue, agent, stored),
     ]:
         raise Invalid("beyond_base", " ".join(beyond[:5]))
     for key in PATTERN_KEYS:
@@ -79,4 +80,15 @@ def _wide_handoffs(catalogue: Catalogue, agent: AgentProfile, stored: StoredVers
             yield (
                 f"`handoffs`: {name} is beyond the base agent {agent.chain[1]}. It must be based on that, "
                 "or on an agent to which that hands off."
+            )
+
+
+def _wide_delegates(catalogue: Catalogue, agent: AgentProfile, stored: StoredVersion) -> Iterator[str]:
+    for name in stored.definition.get("delegates", ()):
+        if name not in catalogue.agents:
+            yield f"`delegates`: {name} is no published agent."
+        elif not may_delegate(agent, catalogue.agents[name]):
+            yield (
+                f"`delegates`: {name} is beyond the base agent {agent.chain[1]}. It must be an agent "
+                "to which that delegates, or be based on one."
             )

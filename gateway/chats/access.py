@@ -92,6 +92,9 @@ async def _find(
         chats.c.deleted_at.is_not(None).label("deleted"),
     )
     query = query.where(which, chats.c.user_id == user_id)
+    if lock:
+        # A sub-agent's chat can be read, but changes only with its parent.
+        query = query.where(chats.c.parent_id.is_(None))
     if not in_bin:
         query = query.where(chats.c.deleted_at.is_(None))
     row = (await conn.execute(query.with_for_update(key_share=True) if lock else query)).first()

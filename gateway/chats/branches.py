@@ -8,7 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.chats.access import ChatRow, SessionHead
 from gateway.chats.shares import revoke_shares_of
-from gateway.chats.store import remake_title, still_in_bin, too_late
+from gateway.chats.store import remake_title, still_in_bin, too_late, update_child_chats
 from shared.chats.tree import walk_down
 from shared.db.tables import chat_messages, chats
 from shared.errors import Conflict, Invalid
@@ -36,6 +36,7 @@ async def delete(conn: AsyncConnection, chat: ChatRow, session: SessionHead) -> 
     )
     hidden = (await conn.scalars(hide.returning(_message.id))).all()
     await revoke_shares_of(conn, chat, showing=hidden)
+    await update_child_chats(conn, chat)
     await _settle_versions(conn, chat, session, on_active_path=chat.leaf_id in hidden)
 
 
@@ -48,6 +49,7 @@ async def restore(conn: AsyncConnection, chat: ChatRow, session: SessionHead, bi
     unhide = _CHANGE.where(hidden, still_in_bin(_message.deleted_at, bin_days))
     if not (await conn.execute(unhide.values(deleted_at=None, deleted_with=None))).rowcount:
         raise too_late(bin_days)
+    await update_child_chats(conn, chat)
     await _settle_versions(conn, chat, session, on_active_path=session.parent_id == chat.leaf_id)
 
 

@@ -12,7 +12,10 @@ from shared.db.tables import turns
 from shared.turns.state import IS_LIVE
 
 _BATCH = 100
-_ENDED = select(turns.c.chat_id).where(turns.c.is_unstored, ~IS_LIVE).limit(_BATCH)
+# A sub-agent's chat is erased with its parent's.
+_ENDED = (
+    select(turns.c.chat_id).where(turns.c.is_unstored, ~IS_LIVE, turns.c.parent_id.is_(None)).limit(_BATCH)
+)
 
 
 async def erase_ephemeral(backends: Backends, turn_id: UUID) -> None:

@@ -67,7 +67,9 @@ async def list_chats(
     cursor: str | None,
 ) -> Page[Chat]:
     in_bin = chats.c.deleted_at.is_not(None)
-    query = _SHOW.where(chats.c.user_id == user_id, in_bin if deleted else ~in_bin)
+    query = _SHOW.where(
+        chats.c.user_id == user_id, chats.c.parent_id.is_(None), in_bin if deleted else ~in_bin
+    )
     query = query.where(*map(_holds_word, set((search or "").split())))
     if key is not None:
         query = query.where(chats.c.key == storable_id(key))
@@ -104,6 +106,7 @@ async def remake_title(conn: AsyncConnection, chat: ChatRow, parent_id: int | No
 
 async def delete_chat(conn: AsyncConnection, chat: ChatRow) -> None:
     await conn.execute(_change(chat).values(deleted_at=func.statement_timestamp()))
+    await update_child_chats(conn, chat)
 
 
 async def restore_chat(conn: AsyncConnection, chat: ChatRow, bin_days: float) -> None:
@@ -117,6 +120,22 @@ async def restore_chat(conn: AsyncConnection, chat: ChatRow, bin_days: float) ->
     restore = _change(chat).values(deleted_at=None, key=case((~taken, chats.c.key)))
     if not (await conn.execute(restore.where(still_in_bin(chats.c.deleted_at, bin_days)))).rowcount:
         raise too_late(bin_days)
+    await update_child_chats(conn, chat)
+
+
+async def update_child_chats(conn: AsyncConnection, chat: ChatRow) -> None:
+    """Marks the chats of its sub-agents as deleted while this chat, or the message that asked, is deleted."""
+    parent = chats.alias().c
+    deleted_at = func.least(
+        select(parent.deleted_at).where(parent.id == chat.id).scalar_subquery(),
+        select(chat_messages.c.deleted_at)
+        .where(chat_messages.c.id == chats.c.parent_message_id)
+        .scalar_subquery(),
+    )
+    changed = update(chats).where(
+        chats.c.parent_id == chat.id, chats.c.deleted_at.is_distinct_from(deleted_at)
+    )
+    await conn.execute(changed.values(deleted_at=deleted_at))
 
 
 def still_in_bin(deleted_at: ColumnElement[datetime], bin_days: float) -> ColumnElement[bool]:

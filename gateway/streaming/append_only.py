@@ -24,6 +24,8 @@ from shared.text import to_json
 
 # What follows the last one is the whole stored answer.
 BREAK = "\n\n[The answer starts again.]\n\n"
+# Stands for the result of a sub-agent's call that the user has decided on. Only that agent sees the real one.
+PASSED_ON = "The decision was passed on to the agent that asked."
 DONE = b"data: [DONE]\n\n"
 
 Chunk = dict[str, Any]

@@ -24,6 +24,7 @@ from shared.db.tables import chat_messages, turns
 from shared.errors import NotFound
 from shared.text import to_json
 from shared.turns.calls import Wait
+from shared.turns.delegation import child_call_id, child_of
 from shared.turns.spec import TurnSpec
 
 ABORTED = Failure("aborted", "The answer was stopped before its end.", retryable=False)
@@ -77,6 +78,8 @@ class Segment:
     # The wait at which it has ended, and whether the turn still stands there.
     wait: Wait | None = None
     is_waiting: bool = False
+    # The calls of the sub-agents that needed an approval at that wait.
+    child_calls: list[ToolCall] = field(default_factory=list)
 
     @property
     def is_over(self) -> bool:
@@ -88,6 +91,7 @@ class Segment:
         if self.wait is None:
             return []
         needs, made = self.wait.needs, [*self.before, *self.rounds][-1].tool_calls or []
+        made = [*made, *self.child_calls]
         return [WaitingCall(c.id, c.function, c.arguments, needs[c.id]) for c in made if c.id in needs]
 
     @property
@@ -167,7 +171,11 @@ async def read_segment(conn: AsyncConnection, user: User, turn_id: UUID, number:
         else:
             rounds[-1].found += entry
     round_of = {call.id: place for place, each in enumerate(rounds, 1) for call in each.tool_calls or ()}
-    bounds = [spec.given_rounds, *(round_of[next(iter(wait.needs))] for wait in waits), len(rounds)]
+    bounds = [
+        spec.given_rounds,
+        *(wait.round or round_of[next(iter(wait.needs))] for wait in waits),
+        len(rounds),
+    ]
     segment = Segment(
         turn=turn,
         spec=spec,
@@ -180,4 +188,17 @@ async def read_segment(conn: AsyncConnection, user: User, turn_id: UUID, number:
     )
     if segment.is_over:
         segment.rounds = rounds[bounds[number] : bounds[number + 1]]
+    if segment.wait and (children := set(filter(None, map(child_of, segment.wait.needs)))):
+        segment.child_calls = await _calls_of(conn, children)
     return segment
+
+
+async def _calls_of(conn: AsyncConnection, children: set[UUID]) -> list[ToolCall]:
+    """Returns the tool calls of these child turns, with the ids that they have in their parent's waits."""
+    made = select(turns.c.id, _message.tool_calls).where(turns.c.id.in_(children))
+    made = made.where(_message.session_id == turns.c.session_id, _message.tool_calls.is_not(None))
+    return [
+        replace(call, id=child_call_id(child_id, call.id))
+        for child_id, calls in await conn.execute(made.order_by(_message.id))
+        for call in msgspec.convert(calls, list[ToolCall])
+    ]

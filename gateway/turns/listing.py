@@ -21,7 +21,10 @@ from shared.turns.state import IS_PARKED
 router = api_router("turns")
 
 _ORDER = turns.c.status_since, turns.c.id
-_WAITING = TURNS.where(IS_PARKED, turns.c.status == "waiting", turns.c.abort_requested_at.is_(None))
+# A sub-agent's calls are among its parent's.
+_WAITING = TURNS.where(
+    IS_PARKED, turns.c.status == "waiting", turns.c.abort_requested_at.is_(None), turns.c.parent_id.is_(None)
+)
 
 
 @dataclass(slots=True)

@@ -48,6 +48,9 @@ async def resume(
     async with gateway.db.transaction() as conn:
         await own_turn(conn, user.id, turn_id)
         turn = await state.lock_live_turn(conn, turn_id)
+        if turn and (parent_id := turn.spec.parent_id):
+            message = "A sub-agent's calls are settled through its parent. Resume that turn."
+            raise Conflict("not_waiting", message, turn_id=str(parent_id))
         known = await read_call_states(conn, turn_id)
         waiting = (
             {call.id: call for call in turn.waiting_for or ()} if turn and not turn.abort_requested else {}

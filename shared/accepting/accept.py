@@ -93,6 +93,7 @@ class _NewTurn(msgspec.Struct, kw_only=True, omit_defaults=True):
     is_unattended: bool = False
     only_groups: list[str] | None = None
     timezone: str = ""
+    parent_attempt: int = 0
     # If there are hooks, the agent whose hooks have seen the request. Any other agent is refused.
     screened_for: str | None = None
 
@@ -217,6 +218,7 @@ async def _new_turn(
         is_unattended=request.is_unattended,
         only_groups=request.only_groups,
         timezone=request.timezone,
+        parent_attempt=request.parent_attempt,
         chat_uid=placement.chat_uid,
         chat_key=placement.chat_key,
         system=placement.system,
@@ -321,6 +323,8 @@ def _error_for(
             most = acceptor.settings.max_held_turns
             message = f"{most} messages are queued in this chat. Try again when one has started."
             return OverLimit("held_turn_limit", message, retry_after=1, setting="ANABRANCH_MAX_HELD_TURNS")
+        case "parent_stopped":
+            return Conflict("parent_stopped", "The turn that asked was stopped.")
         case "busy":
             return ChatBusy(UUID(result["turn_id"]))
     return quota_error_from(result)

@@ -31,6 +31,8 @@ class TurnRequest(TurnSettings, kw_only=True):
     is_unattended: bool = False
     # If given, the turn has none of the user's groups but these.
     only_groups: list[str] | None = None
+    # With `parent_id`, the attempt at that turn which asks. Any but the running one is refused.
+    parent_attempt: int = 0
 
     @property
     def agent_name(self) -> str:

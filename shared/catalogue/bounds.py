@@ -52,7 +52,7 @@ _FREE = ("description", "search_first")
 def narrowed(base: AgentProfile, definition: Definition, own_models: Collection[str]) -> AgentProfile:
     """Returns `base` with the definition's values, as far as they are within it.
 
-    The name, the prompt and the handoffs stay the base's.
+    The name, the prompt, the handoffs and the delegates stay the base's.
     """
     changes = {key: definition[key] for key in _FREE if definition.get(key) is not None}
     for key, within in _NARROWED.items():
@@ -91,6 +91,18 @@ def may_hand_off(agent: AgentProfile, target: AgentProfile) -> bool:
         # An organisation's agent may have the name that the operator listed, and another base.
         return target.chain[-1] in agent.handoffs
     return any(each.chain == base.chain or may_hand_off(base, each) for each in target.lineage)
+
+
+def may_delegate(agent: AgentProfile, target: AgentProfile) -> bool:
+    """Tells whether `agent` lists `target` among its delegates, and reaches nothing beyond its base by it.
+
+    The target must be an agent to which the base may delegate, or be based on one.
+    """
+    if target.name not in agent.delegates:
+        return False
+    if (base := agent.base) is None:
+        return target.chain[-1] in agent.delegates
+    return any(may_delegate(base, each) for each in target.lineage)
 
 
 def _wanted_models(base: AgentProfile, definition: Definition) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from uuid import UUID
 
-from shared.catalogue.bounds import may_hand_off, narrowed
+from shared.catalogue.bounds import may_delegate, may_hand_off, narrowed
 from shared.catalogue.store import StoredVersion
 from shared.errors import NotFound
 from shared.settings.models import ModelSettings
@@ -62,6 +62,11 @@ class Catalogue:
         listed = (self.agents[name] for name in dict.fromkeys(agent.handoffs) if name in self.agents)
         return [target for target in listed if may_hand_off(agent, target)]
 
+    def delegate_targets(self, agent: AgentProfile) -> list[AgentProfile]:
+        """Returns the published agents to which this one may give tasks."""
+        listed = (self.agents[name] for name in dict.fromkeys(agent.delegates) if name in self.agents)
+        return [target for target in listed if may_delegate(agent, target)]
+
     def profile_of(self, stored: StoredVersion) -> AgentProfile | None:
         """Returns a version's profile on its bases as they are published, or None if one of them is gone."""
         chain = [stored]
@@ -88,14 +93,18 @@ class Catalogue:
             if (base := self.profile_from(bases)) is None:
                 return None
             handoffs = stored.definition.get("handoffs", base.handoffs)
+            delegates = stored.definition.get("delegates", base.delegates)
             profile = replace(narrowed(base, stored.definition, self.own_models), base=base)
         elif stored.name in self._file:
             now, _ = self._file[stored.name]
             handoffs = [name for name in stored.definition["handoffs"] if name in now.handoffs]
+            delegates = [name for name in stored.definition.get("delegates", ()) if name in now.delegates]
             profile = narrowed(now, stored.definition, ())
         else:
             return None
-        profile = replace(profile, name=stored.name, prompt=_joined_prompt(chain), handoffs=handoffs)
+        profile = replace(
+            profile, name=stored.name, prompt=_joined_prompt(chain), handoffs=handoffs, delegates=delegates
+        )
         return replace(profile, pin=_pin_for(profile, chain))
 
     def _with_models(self, profile: AgentProfile, stored: StoredVersion) -> AgentProfile:
@@ -111,7 +120,7 @@ def _joined_prompt(chain: Sequence[StoredVersion]) -> str | None:
 
 def _pin_for(profile: AgentProfile, chain: Sequence[StoredVersion]) -> AgentPin:
     *own, root = chain
-    offered = zlib.crc32(repr((profile.tools, profile.handoffs)).encode())
+    offered = zlib.crc32(repr((profile.tools, profile.handoffs, profile.delegates)).encode())
     return AgentPin(
         agent=profile.name,
         version=chain[0].version,

@@ -49,6 +49,9 @@ chats = Table(
     Column("origin", Text),
     # A private chat neither reads nor makes memories, and no search of chats finds it.
     Column("private", Boolean, nullable=False, server_default=false()),
+    # For a sub-agent's chat, the chat and the message that gave it its task.
+    Column("parent_id", ForeignKey("chats.id", ondelete="CASCADE")),
+    Column("parent_message_id", BigInteger),
     stamp("created_at"),
     stamp("updated_at"),
     Column("deleted_at", Time),
@@ -61,6 +64,7 @@ chats = Table(
         postgresql_where=text("key IS NOT NULL AND deleted_at IS NULL"),
     ),
     Index("chats_by_origin", "user_id", "origin", postgresql_where=text("origin IS NOT NULL")),
+    Index("chats_by_parent", "parent_id", postgresql_where=text("parent_id IS NOT NULL")),
     Index("chats_in_bin", "deleted_at", postgresql_where=text("deleted_at IS NOT NULL")),
 )
 
@@ -191,8 +195,8 @@ summaries = Table(
 _LIVE = text("ended_at IS NULL")
 _IN_AN_ORG = text("org IS NOT NULL")
 
-# A live turn is working if it has a worker or needs one, and otherwise parked. These are SQL text, since a
-# query uses a partial index only if it has the condition as constants.
+# A turn is working if it has a worker or needs one, and parked if it is held or waits. These are SQL text,
+# since a query uses a partial index only if it has the condition as constants.
 WORKING = "status IN ('queued', 'running')"
 PARKED = "status IN ('held', 'waiting')"
 
@@ -203,6 +207,8 @@ turns = Table(
     Column("user_id", Text, nullable=False),
     org_column(),
     Column("chat_id", ForeignKey("chats.id", ondelete="CASCADE"), nullable=False),
+    # For a sub-agent's turn, the turn that gave it its task.
+    Column("parent_id", ForeignKey("turns.id", ondelete="CASCADE")),
     # Null while the turn is held: its question waits in the next column, and joins the tree when it starts.
     Column("question_id", ForeignKey("chat_messages.id", ondelete="CASCADE")),
     Column("held_question", Json),
@@ -236,7 +242,8 @@ turns = Table(
     Column("time_run", Interval, nullable=False, server_default="00:00:00"),
     Column("ended_at", Time),
     CheckConstraint(
-        "status IN ('held', 'queued', 'running', 'waiting', 'done', 'aborted', 'failed')", name="status"
+        "status IN ('held', 'queued', 'running', 'waiting', 'delegating', 'done', 'aborted', 'failed')",
+        name="status",
     ),
     CheckConstraint(
         "(ended_at IS NULL OR question_id IS NULL) = (answer_id IS NULL)", name="ends_with_answer"
@@ -273,6 +280,7 @@ turns = Table(
     Index("turns_by_org", "org", "created_at", postgresql_where=_IN_AN_ORG),
     Index("unstored_turns", "ended_at", postgresql_where=text("is_unstored")),
     Index("turns_by_chat", "chat_id", "created_at"),
+    Index("turns_by_parent", "parent_id", postgresql_where=text("parent_id IS NOT NULL")),
     Index("turns_by_question", "question_id"),
     Index("turns_by_answer", "answer_id", postgresql_where=text("answer_id IS NOT NULL")),
 )

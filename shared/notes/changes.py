@@ -37,6 +37,8 @@ def changed_notes(turn_id: ColumnElement[Any]) -> Label[Any]:
 
 async def record_change(conn: AsyncConnection, turn_id: UUID, place: NoteLocation) -> None:
     """Records that the turn created the note's current revision. Call it in the transaction that did so."""
+    # A sub-agent's changes are its parent's, so that one undo covers the family.
+    turn_id = await conn.scalar(select(turns.c.parent_id).where(turns.c.id == turn_id)) or turn_id
     made = select(literal(turn_id), notes.c.id, notes.c.revision).where(is_at(place))
     await conn.execute(insert(note_changes).from_select(["turn_id", "note_id", "revision"], made))
     note_id = select(notes.c.id).where(is_at(place)).scalar_subquery()

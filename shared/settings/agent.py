@@ -117,6 +117,7 @@ class AgentSettings(SettingsGroup):
             ("models", models, every_model),
             ("model", [agent.model] if agent.model else [], models),
             ("handoffs", agent.handoffs, [each for each in (DEFAULT_AGENT, *self.agents) if each != name]),
+            ("delegates", agent.delegates, [*{DEFAULT_AGENT: None, **self.agents}]),
         ]:
             for wrong in (each for each in named if each not in known):
                 raise StartupError(
@@ -137,6 +138,7 @@ class AgentSettings(SettingsGroup):
             ask_before=self.ask_before if agent.ask_before is None else agent.ask_before,
             run_unasked=self.run_unasked if agent.run_unasked is None else agent.run_unasked,
             handoffs=agent.handoffs,
+            delegates=agent.delegates,
             orgs=agent.orgs,
         )
 

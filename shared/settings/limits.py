@@ -42,6 +42,8 @@ class Limits(SettingsGroup):
     """Maximum rounds (a model call and its tool calls) in a turn. The last must answer without tools."""
     max_handoffs: Annotated[int, Field(ge=0)] = 4
     """Maximum handoffs between agents in one turn. After that, handoff tools are no longer offered."""
+    max_sub_agents: PositiveInt = 8
+    """Maximum sub-agents that one turn runs side by side. Further calls start when those have ended."""
     max_org_agents: PositiveInt = 100
     """Maximum number of agents that one organisation may have through the API."""
     max_agent_versions: PositiveInt = 10_000

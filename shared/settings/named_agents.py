@@ -38,6 +38,8 @@ class NamedAgentSettings(SettingsGroup):
     """Tools that this agent runs without the user's approval. Replaces the top-level list."""
     handoffs: list[str] = Field(default_factory=list)
     """Names of the agents to which this agent may hand off a turn."""
+    delegates: list[str] = Field(default_factory=list)
+    """Names of the agents to which this agent may give tasks, each through a tool `ask_NAME`."""
     orgs: list[str] | None = None
     """Organisations whose users may see and use this agent. Defaults to everyone."""
 
@@ -75,6 +77,7 @@ class AgentProfile:
     ask_before: list[str]
     run_unasked: list[str]
     handoffs: list[str]
+    delegates: list[str]
     orgs: list[str] | None
     # A `Catalogue` fills these in. An agent from the settings file has no base.
     base: "AgentProfile | None" = None

@@ -12,13 +12,20 @@ from shared.bus.signals import signal_abort, signal_end
 from shared.bus.wake import wake_one
 from shared.db.tables import turns
 from shared.turns.ending import end_by_force
-from shared.turns.state import ABORT_SECONDS, IS_LIVE, live_among, lock_live_turn, request_abort
+from shared.turns.state import (
+    ABORT_SECONDS,
+    IS_LIVE,
+    live_among,
+    live_children,
+    lock_live_turn,
+    request_abort,
+)
 
 _HANG_UP_SECONDS = 60
 
 
 async def abort_turn(backends: Backends, turn_id: UUID, *, keep: bool = False) -> None:
-    """Aborts a turn and waits for its end. Its worker may end it first, to save the partial text."""
+    """Aborts a turn with its sub-agents, and waits for its end. A worker may first save its partial text."""
     async with backends.db.burst_slot(), backends.db.connection() as conn:
         status = await request_abort(conn, turn_id, keep=keep)
     if status is None:
@@ -27,6 +34,10 @@ async def abort_turn(backends: Backends, turn_id: UUID, *, keep: bool = False) -
         await signal_abort(backends.bus, turn_id)
         if await _ends_in_time(backends, turn_id):
             return
+    else:
+        async with backends.db.burst_slot(), backends.db.connection() as conn:
+            children = await live_children(conn, turn_id)
+        await asyncio.gather(*(abort_turn(backends, child) for child in children))
     async with backends.db.burst_slot(), backends.db.transaction() as conn:
         turn = await lock_live_turn(conn, turn_id)
         successor = await end_by_force(conn, turn) if turn else None

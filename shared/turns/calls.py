@@ -14,6 +14,8 @@ class Wait:
 
     attempt: int
     needs: dict[str, Needs]
+    # The round whose calls were open, counted from 1. Release 0.2.0 did not store it.
+    round: int = 0
 
 
 @dataclass(slots=True, frozen=True, kw_only=True)

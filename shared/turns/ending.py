@@ -45,6 +45,10 @@ class Answer:
     model_calls: list[ClosedCall] = field(default_factory=list)
     # By a tool call's id, what was decided on it and whether it has started.
     call_states: dict[str, CallState] = field(default_factory=dict)
+    # By the id of a call to a sub-agent, the id of the turn that is to answer it.
+    child_turns: dict[str, UUID] = field(default_factory=dict)
+    # The model calls of those turns, which are read as this one ends.
+    childrens_calls: list[ClosedCall] = field(default_factory=list)
 
     @property
     def rounds(self) -> list[Message]:
@@ -56,6 +60,11 @@ class Answer:
         author = message.agent if message.role == "assistant" else None
         return to_columns(message) | ids | self.spec.version_columns(author) | columns
 
+    def result_event(self, call: ToolCall, result: ToolResult) -> ToolCallResult:
+        return ToolCallResult.of(
+            call, result, self.child_turns.get(call.id, msgspec.UNSET) if result.was_run else msgspec.UNSET
+        )
+
     def round_metadata(self, round_: int, joined_at: Sequence[int]) -> dict[str, Any]:
         """Returns the `metadata` of the model's message in this round."""
         calls = [call for call in self.model_calls if call.round == round_]
@@ -63,7 +72,7 @@ class Answer:
         first_tokens = [call.first_token_ms for call in timed if call.first_token_ms is not None]
         metadata = {
             "generation_params": self.spec.params,
-            "token_usage": ledger.total_usage(calls),
+            "token_usage": ledger.total_usage(calls + self.childrens_calls),
             "performance": {
                 "response_time_ms": sum(call.response_time_ms or 0 for call in timed) if timed else None,
                 "first_token_time_ms": max(first_tokens, default=None),
@@ -107,7 +116,7 @@ class Ending:
 @dataclass(slots=True)
 class EndResult:
     refusal: Literal["fenced", "aborted"] | None
-    # The held turn that is now queued, for which a worker must be woken.
+    # The held turn or the parent that is now queued, for which a worker must be woken.
     successor: UUID | None
     notes_changed: int
     # Whether it was this commit that closed the ledger's row.
@@ -140,7 +149,7 @@ def plan_ending(
         finish_reason=reply.finish_reason if outcome == "done" else "error" if failure else "aborted",
         rounds=len(rounds) + was_asked,
         tool_calls=len(results),
-        usage=ledger.total_usage(answer.model_calls),
+        usage=ledger.total_usage(answer.model_calls + answer.childrens_calls),
         sources=list(dict.fromkeys(source for each in results for source in each.sources)),
         citations=citations_in_answer([*answer.messages, last]),
         memory=reply.memory,
@@ -169,7 +178,10 @@ def plan_ending(
         named_agent=answer.spec.named_agent,
         last_pins=[pin] if pin else [],
     )
-    return ending, [*(ToolCallResult.of(*pair) for pair in interrupted), last_event(outcome, result, failure)]
+    return ending, [
+        *(answer.result_event(*pair) for pair in interrupted),
+        last_event(outcome, result, failure),
+    ]
 
 
 async def end_by_force(
@@ -177,7 +189,7 @@ async def end_by_force(
 ) -> UUID | None:
     """Ends a turn from outside its worker, as aborted unless `failure` is given.
 
-    What the worker had not stored is lost. Returns the held turn that is now queued, if there is one.
+    What the worker had not stored is lost. Returns the held turn or the parent that is now queued, if any.
     """
     outcome: Outcome = "failed" if failure and not turn.abort_requested else "aborted"
     after_commit(conn, metrics.TURNS.labels(outcome).inc)
@@ -189,6 +201,7 @@ async def end_by_force(
         session_id=turn.session_id,
         spec=turn.spec,
         messages=[message for message, _ in await read_session(conn, turn.session_id)],
+        childrens_calls=await end_children(conn, turn.id),
         model_calls=await ledger.close_lost_calls(conn, turn.id),
         call_states=await read_call_states(conn, turn.id),
     )
@@ -197,6 +210,14 @@ async def end_by_force(
     )
     [[ended]] = await fetch(conn, END_TURN, turn.chat_id, turn.id, None, to_json(ending))
     return msgspec.convert(ended, EndResult).successor
+
+
+async def end_children(conn: AsyncConnection, parent_id: UUID) -> list[ClosedCall]:
+    """Aborts the live sub-agents of a locked turn that is about to end. Returns the model calls of all."""
+    for child_id in await state.live_children(conn, parent_id):
+        if child := await state.lock_live_turn(conn, child_id):
+            await end_by_force(conn, child)
+    return await ledger.read_childrens_calls(conn, parent_id)
 
 
 async def read_call_states(conn: AsyncConnection, turn_id: UUID) -> dict[str, CallState]:

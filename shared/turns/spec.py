@@ -58,6 +58,8 @@ class TurnSettings(Struct, kw_only=True, omit_defaults=True):
     # False if the turn's chat is to be erased once the turn has ended.
     store: bool = True
     protocol: ProtocolState = ProtocolState()
+    # For a sub-agent's turn, the turn that gave it its task.
+    parent_id: UUID | None = None
 
 
 class TurnSpec(TurnSettings, frozen=True, kw_only=True):  # type: ignore[misc]

@@ -3,7 +3,8 @@
     held ──▶ queued ──▶ running ──▶ done | aborted | failed
                 ▲          │ │
                 ├──────────┘ │   its worker was lost, or it was handed over
-                └─ waiting ◀─┘   back to queued once every call is settled
+                ├─ waiting ◀─┤   back to queued once every call is settled
+                delegating ◀─┘   back to queued once its sub-agents have ended, or one needs an approval
 
 A turn may end from any state. All times go by the database's clock.
 """
@@ -41,7 +42,9 @@ from shared.settings import Settings
 from shared.turns.calls import Wait
 from shared.turns.spec import TurnSpec
 
-Status = Literal["held", "queued", "running", "waiting", "done", "aborted", "failed"]
+# A turn's status as clients see it.
+ShownStatus = Literal["held", "queued", "running", "waiting", "done", "aborted", "failed"]
+Status = Literal[ShownStatus, "delegating"]
 
 IS_LIVE = turns.c.ended_at.is_(None)
 # A chat has at most one turn under way. Its other live turns are held, and their questions not in the tree.
@@ -75,14 +78,16 @@ class LockedTurn:
 
 
 def _locking(*, skip_locked: bool) -> Select[*tuple[Any, ...]]:
-    # The chat before the turn, as everywhere, or two writers could deadlock.
-    this_turn = turns.c.id == bindparam("turn_id")
-    chat = select(chats.c.id).where(chats.c.id == select(turns.c.chat_id).where(this_turn).scalar_subquery())
+    # The chat before the turn, as everywhere, or two writers could deadlock. See `lock_chat_v1` for a child.
+    this_turn, own = turns.c.id == bindparam("turn_id"), chats.alias().c
+    chat_id = select(turns.c.chat_id).where(this_turn).scalar_subquery()
+    family_id = select(func.coalesce(own.parent_id, own.id)).where(own.id == chat_id).scalar_subquery()
+    chat = select(chats.c.id).where(chats.c.id == family_id)
     locked_chat = chat.with_for_update(key_share=True, skip_locked=skip_locked).cte()
     stored = [turns.c[each.name] for each in fields(LockedTurn) if each.name != "abort_requested"]
     return (
         select(*stored, _ABORT_REQUESTED.label("abort_requested"))
-        .where(this_turn, IS_LIVE, turns.c.chat_id == locked_chat.c.id)
+        .where(this_turn, IS_LIVE, select(locked_chat).exists())
         .with_for_update(key_share=True, of=turns, skip_locked=skip_locked)
     )
 
@@ -132,9 +137,11 @@ async def end_held(conn: AsyncConnection, turn: LockedTurn) -> None:
     await conn.execute(ended.where(turns.c.id == turn.id))
 
 
-async def wait(conn: AsyncConnection, turn: LockedTurn, calls: list[WaitingCall]) -> datetime:
+async def wait(conn: AsyncConnection, turn: LockedTurn, calls: list[WaitingCall], round_: int) -> datetime:
     """Releases a running turn from its worker until the client answers these calls. Returns the time."""
-    this_wait = literal([Wait(turn.attempt, {call.id: call.needs for call in calls})], turns.c.waits.type)
+    this_wait = literal(
+        [Wait(turn.attempt, {call.id: call.needs for call in calls}, round_)], turns.c.waits.type
+    )
     waiting = _stop_running("waiting").where(turns.c.id == turn.id)
     waiting = waiting.values(waiting_for=calls, waits=turns.c.waits.concat(this_wait))
     since: datetime = (await conn.execute(waiting.returning(turns.c.status_since))).scalar_one()
@@ -145,6 +152,21 @@ async def go_on_waiting(conn: AsyncConnection, turn: LockedTurn, calls: list[Wai
     """Sets the tool calls that a waiting turn still waits for, and queues the turn if there are none."""
     change = update(turns).where(turns.c.id == turn.id).values(waiting_for=calls or None)
     await conn.execute(change if calls else change.values(status="queued", status_since=func.now()))
+
+
+async def await_children(conn: AsyncConnection, turn: LockedTurn) -> None:
+    """Releases a running turn from its worker while its sub-agents work."""
+    await conn.execute(_stop_running("delegating").where(turns.c.id == turn.id))
+
+
+async def wake_parent(conn: AsyncConnection, parent_id: UUID) -> UUID | None:
+    """Queues a delegating turn if its children have ended or need an approval, and then returns its id."""
+    woken: UUID | None = await conn.scalar(select(func.wake_parent_v1(parent_id, False, type_=Uuid)))
+    return woken
+
+
+async def live_children(conn: AsyncConnection, parent_id: UUID) -> Sequence[UUID]:
+    return (await conn.scalars(select(turns.c.id).where(turns.c.parent_id == parent_id, IS_LIVE))).all()
 
 
 async def request_abort(conn: AsyncConnection, turn_id: UUID, *, keep: bool = False) -> Status | None:
@@ -197,6 +219,8 @@ def select_overdue(settings: Settings) -> Select[*tuple[Any, ...]]:
     time_limit = timedelta(seconds=settings.turn_seconds + settings.lease_seconds)
     abort_is_overdue = turns.c.abort_requested_at < func.now() - timedelta(seconds=ABORT_SECONDS)
     has_expired = IS_PARKED & (turns.c.status_since < func.now() - timedelta(seconds=settings.wait_seconds))
+    # A child's call may reach the user later than it was made, so it expires with its parent's wait.
+    has_expired &= turns.c.parent_id.is_(None)
     # Not by `attempt`, which is 1 from the start for a turn that was sent with tool results.
     has_never_run = (turns.c.status == "queued") & (turns.c.time_run == timedelta(0))
     reason = case(

@@ -56,7 +56,7 @@ class Sweep:
     async def count_parked(self) -> None:
         """Sets the metric for the number of held turns and of waiting ones."""
         counts = {"held": 0, "waiting": 0}
-        query = select(turns.c.status, func.count()).where(state.IS_PARKED)
+        query = select(turns.c.status, func.count()).where(state.IS_PARKED, turns.c.parent_id.is_(None))
         async with self._backends.db.connection() as conn:
             counts |= dict((await conn.execute(query.group_by(turns.c.status))).all())
         for status, count in counts.items():

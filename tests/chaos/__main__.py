@@ -32,6 +32,7 @@ from tests.chaos.checks import (
     metrics_against_ledger,
 )
 from tests.chaos.cluster import ClusterFaults, start_pooler_and_cluster
+from tests.chaos.families import child_turns, find_family_violations
 from tests.chaos.faults import Faults
 from tests.chaos.load import AGENTS, Load
 from tests.chaos.payments import Bank
@@ -128,7 +129,7 @@ async def run(options, folder):
         others = await stored_turns(sql)
         violations += await find_violations(
             load,
-            [*others.values(), *await schedules.scheduled_turns(sql)],
+            [*others.values(), *await schedules.scheduled_turns(sql), *await child_turns(sql)],
             model,
             sql,
             [each.url for each in redis_servers],
@@ -136,6 +137,9 @@ async def run(options, folder):
         )
         found, checked = await find_agent_violations(load.turns, bank.paid, sql)
         violations += found
+        found, families_checked = await find_family_violations(sql)
+        violations += found
+        checked += families_checked
         fair = set() if options.planned else FAIR_FAILURES
         found, also_checked = find_append_only_violations(
             append_only.readings, others, faults.redis_faults, fair

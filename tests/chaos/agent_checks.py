@@ -36,6 +36,7 @@ async def find_agent_violations(turns, paid, sql):
 def left_unchecked(checked):
     kinds = ("payments made", "denials", "client results", "handoffs", "queued sends", "answers continued")
     kinds += ("memories",)
+    kinds += ("sub-agents", "approvals of sub-agents")
     kinds += tuple(f"{protocol} answers" for protocol in PROTOCOLS)
     return [f"the run had no {kind} to check" for kind in kinds if not checked[kind]]
 
@@ -43,7 +44,9 @@ def left_unchecked(checked):
 def _payments(turns, paid, results, checked):
     approved = set()
     for turn, call, decision in _calls(turns, "approval"):
-        bill, told = call["arguments"]["bill"], results[turn.transcript.turn_id, call["id"]]
+        child, _, call_id = call["id"].rpartition(":")
+        bill, told = call["arguments"]["bill"], results[child or turn.transcript.turn_id, call_id]
+        checked["approvals of sub-agents"] += bool(child)
         if decision.get("approve"):
             approved.add(bill)
         else:

@@ -23,6 +23,9 @@ AGENTS = """
 [agents.default]
 tools = ["*", "remember", "search_chats"]
 handoffs = ["billing"]
+delegates = ["helper"]
+[agents.helper]
+delegates = ["helper"]
 [agents.billing]
 handoffs = ["default"]
 """
@@ -95,6 +98,9 @@ class Load:
                 Call(CLIENT_TOOL["name"]),
                 *(Call(name) for name in offered if name.startswith("transfer_to_")),
             ]
+            if "ask_helper" in offered:
+                # No client has a number this high, so each task is a question of its own.
+                calls += [Call("ask_helper", {"task": f"<{10_000 + each}-{number}>"}) for each in range(2)]
             steps += dice.sample(calls, dice.randint(1, 3))
         return steps
 

@@ -15,7 +15,7 @@ WEBHOOK_TIMES = {"webhook_timeout_seconds": 2, "webhook_retry_seconds": 0.02}
 
 _NONE_IS_PENDING = "SELECT NOT EXISTS (SELECT FROM webhook_deliveries WHERE status = 'pending')"
 # The events that must have come are read from the turns, and not from the outbox, which is under test.
-_TURNS = "SELECT id::text, status, jsonb_array_length(waits) AS waits FROM turns"
+_TURNS = "SELECT id::text, status, jsonb_array_length(waits) AS waits FROM turns WHERE parent_id IS NULL"
 
 
 class FlakyReceiver(Receiver):

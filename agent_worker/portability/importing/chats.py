@@ -41,6 +41,7 @@ _ROWS_AT_ONCE = 2000
 _IS_HERE = "It is here already."
 _IS_IN_THE_BIN = "It is in the bin, and the file has more messages. Restore it, and import the file again."
 _IS_BUSY = "It is being answered, and the file has more messages. Import the file again when that has ended."
+_NO_PARENT = "It is a sub-agent's chat, and the chat that gave the task is not here."
 _PROMPT_LEFT_OUT = "The chat was imported without its system prompt, which only an admin may give here."
 _OPEN_CALLS_LEFT_OUT = "The chat was imported without the tool calls that had no result yet."
 # Postgres's classes of error for a bad value, a broken constraint and a value past its limits.
@@ -53,6 +54,8 @@ class NewChat:
     left_out: list[str]
     # By the ids of their records.
     attachments: dict[str, Attachment] = field(default_factory=dict)
+    # For a sub-agent's chat, the columns that it takes from its parent.
+    inherited: Columns = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -95,7 +98,9 @@ async def store_chats(job: Job, batch: list[NewChat], position: int) -> None:
     """Stores a batch of chats, and `position` as the import's progress. Skips any that Postgres rejects."""
     try:
         async with job.transaction() as conn:
-            await _insert_chats(conn, job, batch)
+            await _insert_chats(conn, job, [chat for chat in batch if not chat.record.parent])
+            if children := [chat for chat in batch if chat.record.parent]:
+                await _insert_chats(conn, job, await _with_parents(conn, job, children))
             job.progress.position = position
     except DBAPIError as error:
         # Anything else, such as a deadlock, is no fault of a chat's, and the next attempt may get past it.
@@ -109,6 +114,27 @@ async def store_chats(job: Job, batch: list[NewChat], position: int) -> None:
             return
         for own_position, chat in enumerate(batch, position - len(batch) + 1):
             await store_chats(job, [chat], own_position)
+
+
+async def _with_parents(conn: AsyncConnection, job: Job, children: list[NewChat]) -> list[NewChat]:
+    """Links sub-agents' chats to the stored messages that asked for them, and skips those that have none."""
+    linked, message = [], chat_messages.c
+    for child in children:
+        parent = child.record.parent
+        assert parent
+        chat_id = (await _chats_named(conn, job.user_id, {parent.chat})).get(parent.chat)
+        asking = select(
+            chats.c.id.label("parent_id"),
+            message.id.label("parent_message_id"),
+            func.least(chats.c.deleted_at, message.deleted_at).label("deleted_at"),
+        ).where(chats.c.id == chat_id, chats.c.parent_id.is_(None), message.chat_id == chats.c.id)
+        asking = asking.where(message.created_at == parent.message_created_at, message.role == "assistant")
+        if found := (await conn.execute(asking.order_by(message.id).limit(1))).first():
+            child.inherited = found._asdict()
+            linked.append(child)
+        else:
+            job.progress.skip(child.name, _NO_PARENT)
+    return linked
 
 
 async def _insert_chats(conn: AsyncConnection, job: Job, batch: list[NewChat]) -> None:
@@ -127,7 +153,7 @@ async def _insert_chats(conn: AsyncConnection, job: Job, batch: list[NewChat]) -
 async def _add_chats(conn: AsyncConnection, job: Job, new: list[NewChat]) -> dict[str, int]:
     """Inserts new chats with their messages. Returns their row ids, keyed by their original ids."""
     for chat in new:
-        job.progress.counts.chats += 1
+        job.progress.counts.chats += chat.record.parent is None
         _count(job, chat, len(chat.record.messages) - 1)
     await _give_up_taken_keys(conn, job.user_id, [chat.record for chat in new])
     chat_ids = await _new_ids(conn, chats, len(new))
@@ -142,7 +168,7 @@ async def _add_chats(conn: AsyncConnection, job: Job, new: list[NewChat]) -> dic
         )
         for chat, chat_id in zip(new, chat_ids, strict=True)
     ]
-    await _insert(conn, chats, (each.chat for each in rows))
+    await _insert(conn, chats, (each.chat | chat.inherited for each, chat in zip(rows, new, strict=True)))
     await _insert_messages(conn, job, rows)
     return {each.chat["origin"]: each.chat["id"] for each in rows}
 
@@ -199,6 +225,10 @@ def _count(job: Job, chat: NewChat, messages: int) -> None:
 async def _here_already(conn: AsyncConnection, user_id: str, batch: list[NewChat]) -> dict[str, int]:
     """Finds the batch's chats that the user already has. Returns their row ids by their ids in the file."""
     names = {name for chat in batch for name in (chat.record.id, origin_of(chat.record))}
+    return await _chats_named(conn, user_id, names)
+
+
+async def _chats_named(conn: AsyncConnection, user_id: str, names: set[str]) -> dict[str, int]:
     uids = []
     for name in names:
         with suppress(ValueError):

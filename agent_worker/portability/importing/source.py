@@ -98,8 +98,13 @@ class ImportFile:
         manifests = sorted((each.filename for each in entries if _MANIFEST.fullmatch(each.filename)), key=len)
         if manifests and self._is_our_manifest(manifests[0]):
             self._folder = manifests[0].removesuffix(layout.MANIFEST)
-            chats = re.compile(re.escape(self._folder + layout.CHATS) + r"[^/]+\.json")
-            self._chats = [entry for entry in entries if chats.fullmatch(entry.filename)]
+            # Parents come before their sub-agents' chats, in whatever order the ZIP has them.
+            self._chats = [
+                entry
+                for folder in (layout.CHATS, layout.CHILD_CHATS)
+                for entry in entries
+                if re.fullmatch(re.escape(self._folder + folder) + r"[^/]+\.json", entry.filename)
+            ]
             self._notes, self._memories = self._find(layout.NOTES), self._find(layout.MEMORIES)
         else:
             self._chats = [entry for entry in entries if _VENDORS_CHATS.fullmatch(entry.filename)]

@@ -6,7 +6,7 @@ from uuid import uuid4
 from msgspec.json import encode
 
 from gateway.protocols.ag_ui.request import RunInput
-from gateway.streaming.append_only import AppendOnly, Chunk, Step, ThoughtDropped, data_lines
+from gateway.streaming.append_only import PASSED_ON, AppendOnly, Chunk, Step, ThoughtDropped, data_lines
 from gateway.streaming.reader import Frame
 from gateway.streaming.segments import Segment
 from gateway.streaming.sse import data_line
@@ -22,6 +22,7 @@ from shared.events import (
     ToolCallStart,
 )
 from shared.text import to_json
+from shared.turns.delegation import child_of
 
 _APPROVAL_SCHEMA = {
     "type": "object",
@@ -52,7 +53,9 @@ class RunWriter:
     def begin(self) -> bytes:
         turn = self._segment.turn
         own = {"anabranch": {"chat_id": turn.chat_id, "turn_id": turn.id}}
-        return data_lines([{"type": "RUN_STARTED", **self._ids, "metadata": own}])
+        decided = (entry.interrupt_id for entry in self._run.resume or () if self._segment.number)
+        passed_on = [self._result(call_id, PASSED_ON) for call_id in decided if child_of(call_id)]
+        return data_lines([{"type": "RUN_STARTED", **self._ids, "metadata": own}, *passed_on])
 
     def encode(self, frame: Frame) -> bytes:
         # A short cut for the commonest event.
@@ -71,6 +74,11 @@ class RunWriter:
         events, turn = list(self._close()), stored.turn
         if stored.failure and turn.status == "failed":
             return data_lines(events) + self.break_off(stored.failure)
+        for call in stored.calls:
+            if child_of(call.id):
+                events += self._call(
+                    ToolCallStart(call.id, call.name, call.arguments, len(stored.before + stored.rounds))
+                )
         last: Chunk = {"type": "RUN_FINISHED", **self._ids, "outcome": _outcome(stored)}
         if turn.result and not stored.wait:
             last["metadata"] = {
@@ -95,14 +103,7 @@ class RunWriter:
                 yield from self._close()
                 yield from self._call(step)
             case ToolCallResult() if step.id not in self._results_had:
-                id_ = f"{self._segment.turn.session_id}-{step.id}"
-                self._added[id_] = {"id": id_, "role": "tool", "toolCallId": step.id, "content": step.content}
-                yield {
-                    "type": "TOOL_CALL_RESULT",
-                    "messageId": id_,
-                    "toolCallId": step.id,
-                    "content": step.content,
-                }
+                yield self._result(step.id, step.content)
             case AgentChanged():
                 yield {
                     "type": "CUSTOM",
@@ -150,6 +151,11 @@ class RunWriter:
         }
         yield {"type": "TOOL_CALL_ARGS", "toolCallId": call.id, "delta": arguments}
         yield {"type": "TOOL_CALL_END", "toolCallId": call.id}
+
+    def _result(self, call_id: str, content: str) -> Chunk:
+        id_ = f"{self._segment.turn.session_id}-{call_id}"
+        self._added[id_] = {"id": id_, "role": "tool", "toolCallId": call_id, "content": content}
+        return {"type": "TOOL_CALL_RESULT", "messageId": id_, "toolCallId": call_id, "content": content}
 
     def _take_back(self, ids: list[str]) -> Iterator[Chunk]:
         yield from self._close()

@@ -12,6 +12,9 @@ from shared.errors import Invalid
 from shared.text import to_json
 from shared.turns.calls import Decision
 
+# The client sends approvals only once the step's other calls have an output that is not `preliminary`. So
+# while the turn waits, a call to a sub-agent has this one, which the answer replaces.
+STILL_WORKING = "The agent is still working."
 _WITH_A_RESULT = ("output-available", "output-error", "output-denied")
 
 
@@ -83,6 +86,10 @@ def shown_answer(parts: list[UiPart], metadata: Any) -> ShownAnswer | None:
         turn_id,
         decisions,
         calls=set(calls),
-        finished={id_ for id_, part in calls.items() if part.state in _WITH_A_RESULT},
+        finished={
+            id_
+            for id_, part in calls.items()
+            if part.state in _WITH_A_RESULT and part.output != STILL_WORKING
+        },
         asked={id_ for id_, part in calls.items() if part.approval},
     )

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterator
 from typing import Literal
 
-from gateway.protocols.ai_sdk.answers import ShownAnswer
+from gateway.protocols.ai_sdk.answers import STILL_WORKING, ShownAnswer
 from gateway.streaming.append_only import (
     DONE,
+    PASSED_ON,
     AppendOnly,
     Chunk,
     Step,
@@ -29,6 +30,7 @@ from shared.events import (
     TurnStarted,
     TurnWaiting,
 )
+from shared.turns.delegation import child_of
 
 _FINISH_REASONS: dict[str | None, str] = {
     "stop": "stop",
@@ -60,6 +62,7 @@ class AiSdkEncoder:
         self._is_catching_up = resumed is not None
         # The client runs its tool as soon as it is told of a call, so it is told only when the turn waits.
         self._held_calls: dict[str, ToolCallStart] = {}
+        self._unanswered: list[str] = []
         self._is_in_resumed_step = resumed is not None
         self._shown = AppendOnly()
         self._step: Literal["none", "open", "has_results"] = "none"
@@ -88,6 +91,7 @@ class AiSdkEncoder:
         match step:
             case TurnStarted():
                 yield {"type": "start", "messageId": step.session_id, "messageMetadata": opening(step)}
+                yield from self._passed_on()
             case AnswerDelta(text):
                 yield from self._delta("text", text)
             case ThoughtDelta(text):
@@ -100,6 +104,7 @@ class AiSdkEncoder:
                 if step.name in self._client_tools:
                     self._held_calls[step.id] = step
                 else:
+                    self._unanswered.append(step.id)
                     yield _input(step)
             case ToolCallResult():
                 yield from self._result(step)
@@ -109,6 +114,14 @@ class AiSdkEncoder:
                 yield from self._wait(step)
             case TurnDone() | Aborted() | Error():
                 yield from self._end(step)
+
+    def _passed_on(self) -> Iterator[Chunk]:
+        """Completes the parts of the sub-agents' calls that were just decided, which get no result here."""
+        for call_id, decision in self._resumed.decisions.items() if self._resumed else ():
+            if child_of(call_id) and decision.approve:
+                yield _tool("tool-output-available", call_id, output=PASSED_ON)
+            elif child_of(call_id):
+                yield {"type": "tool-output-denied", "toolCallId": call_id}
 
     def _delta(self, kind: Literal["text", "reasoning"], text: str) -> Iterator[Chunk]:
         yield from self._enter_step()
@@ -121,6 +134,7 @@ class AiSdkEncoder:
     def _result(self, result: ToolCallResult) -> Iterator[Chunk]:
         yield from self._end_part()
         self._step = "has_results"
+        self._unanswered = [call_id for call_id in self._unanswered if call_id != result.id]
         if held := self._held_calls.pop(result.id, None):
             yield _input(held)
         decision = self._resumed.decisions.get(result.id) if self._resumed else None
@@ -141,8 +155,13 @@ class AiSdkEncoder:
         self.is_over = True
         # Approvals come first. With both kinds open, the client would send its results again and again.
         approvals = [call for call in calls if call.needs == "approval"]
+        for call_id in self._unanswered:
+            if call_id not in self._decided and all(call.id != call_id for call in waiting.calls):
+                yield _tool("tool-output-available", call_id, output=STILL_WORKING)
         for call in approvals:
             if not (self._resumed and call.id in self._resumed.asked):
+                if child_of(call.id):
+                    yield _tool("tool-input-available", call.id, toolName=call.name, input=call.arguments)
                 yield {"type": "tool-approval-request", "approvalId": call.id, "toolCallId": call.id}
         for call in [] if approvals else calls:
             if not (self._resumed and call.id in self._resumed.calls):

@@ -12,6 +12,7 @@ from uuid import UUID
 from gateway.bodies import parse_json
 from gateway.chats.access import ChatRow
 from gateway.chats.turn_records import TurnRecord
+from gateway.protocols.ai_sdk.answers import STILL_WORKING
 from gateway.protocols.ai_sdk.frames import source_chunk
 from gateway.streaming.append_only import Chunk, closing, opening
 from shared.chats import MessageView, ToolCall, ToolResult
@@ -20,6 +21,7 @@ from shared.events import TurnStarted, last_event
 from shared.settings.limits import Limits
 from shared.text import to_json
 from shared.turns.calls import Decision
+from shared.turns.delegation import child_of
 
 
 @dataclass(slots=True)
@@ -91,6 +93,16 @@ def _answer_parts(session: list[MessageView], record: TurnRecord | None, limits:
                     "toolCallId": call.id,
                     "input": call.arguments,
                 } | state
+    for asked in record.waiting_for if record else ():
+        if child_of(asked.id):
+            yield {
+                "type": f"tool-{asked.name}",
+                "toolCallId": asked.id,
+                "input": asked.arguments,
+                "providerExecuted": True,
+                "state": "approval-requested",
+                "approval": {"id": asked.id},
+            }
 
 
 def _call_state(
@@ -114,6 +126,8 @@ def _call_state(
         return state | _outcome(result.content, result.is_error)
     if call.id in needs and not decision:
         return state | {"state": "approval-requested", "approval": {"id": call.id}}
+    if needs and not decision:
+        return state | _outcome(STILL_WORKING, is_error=False)
     return state | {"state": "approval-responded" if decision else "input-available"}
 
 
@@ -152,7 +166,8 @@ def _answer_metadata(
     # The turn was read after the messages. If it has moved on since, these are of an answer still running.
     if record.result and record.result.message_id == last.id:
         return metadata | closing(last_event(last.status, record.result, last.error))
-    if {call.id for call in record.waiting_for} & {call.id for call in newest.tool_calls or ()}:
+    made = {call.id for call in newest.tool_calls or ()}
+    if any(call.id in made or child_of(call.id) for call in record.waiting_for):
         expires_at = record.status_since + timedelta(seconds=wait_seconds)
         return metadata | {"status": "waiting", "expires_at": expires_at}
     return metadata

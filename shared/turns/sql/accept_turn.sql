@@ -18,6 +18,8 @@ DECLARE
     idempotency_key bytea := decode(given ->> 'idempotency_key', 'base64');
     request_hash bytea := decode(given ->> 'request_hash', 'base64');
     org_key text := CASE WHEN strpos(owner_key, chr(31)) > 1 THEN split_part(owner_key, chr(31), 1) || chr(31) END;
+    parent_turn uuid := spec ->> 'parent_id';
+    parent turns;
     caller jsonb;
     chat chats;
     earlier record;
@@ -56,11 +58,22 @@ BEGIN
         END IF;
     END IF;
 
+    -- Only the attempt that has a turn may start a sub-agent for it, so that no child outlives its parent.
+    IF parent_turn IS NOT NULL THEN
+        PERFORM lock_chat_v1(t.chat_id) FROM turns t WHERE t.id = parent_turn;
+        SELECT * INTO parent FROM turns t WHERE t.id = parent_turn AND t.attempt = (given -> 'parent_attempt')::integer
+            AND t.status = 'running' AND t.abort_requested_at IS NULL;
+        IF NOT FOUND THEN
+            RETURN '{"refusal": "parent_stopped"}';
+        END IF;
+    END IF;
+
     -- Lock the chat, and check that the placement still holds. `chat` stays null for a new chat.
     IF given ? 'chat_uid' THEN
         -- With `=` the planner may choose to scan the index of all the user's chats.
         SELECT * INTO chat FROM chats
         WHERE uid = (given ->> 'chat_uid')::uuid AND user_id IS NOT DISTINCT FROM owner_key AND deleted_at IS NULL
+            AND chats.parent_id IS NULL
         FOR NO KEY UPDATE;
         IF NOT FOUND THEN
             RETURN '{"refusal": "no_chat"}';
@@ -97,6 +110,8 @@ BEGIN
     FROM quota_usage_v1(owner_key, '{tokens_per_day, cost_per_month, turns_per_minute, live_turns}', limit_rules) q
     WHERE used - (name = 'live_turns' AND if_busy = 'interrupt' AND live_turn IS NOT NULL)::integer
         >= "limit" / CASE WHEN name IN ('live_turns', 'turns_per_minute') AND given ? 'is_unattended' THEN 2 ELSE 1 END
+        -- A sub-agent runs in the place that its parent was given, so only the budgets can refuse it.
+        AND (parent_turn IS NULL OR name IN ('tokens_per_day', 'cost_per_month'))
     ORDER BY "limit" = 0 DESC, resets_at DESC NULLS LAST, whole_org LIMIT 1;
     IF FOUND THEN
         PERFORM announce_budgets_v1(owner_key, limit_rules);
@@ -164,6 +179,11 @@ BEGIN
             owner_key, given ->> 'chat_key', given ->> 'title', coalesce(given ->> 'system', ''), NULL, given ? 'private'
         );
     END IF;
+    IF parent_turn IS NOT NULL THEN
+        UPDATE chats SET parent_id = parent.chat_id, parent_message_id = (
+            SELECT max(m.id) FROM chat_messages m WHERE m.session_id = parent.session_id AND m.role = 'assistant'
+        ) WHERE id = chat.id;
+    END IF;
     chat.timezone := coalesce(given ->> 'timezone', chat.timezone);
     decided := decided || jsonb_strip_nulls(jsonb_build_object(
         'timezone', nullif(chat.timezone, 'UTC'), 'follows_handoffs', nullif(is_held AND NOT given ? 'switch_agent', false),
@@ -209,14 +229,14 @@ BEGIN
         SELECT * INTO worker FROM workers WHERE takes_turns_until > now() ORDER BY random() LIMIT 1;
     END IF;
 
-    INSERT INTO turn_starts (user_id) VALUES (owner_key);
+    INSERT INTO turn_starts (user_id) SELECT owner_key WHERE parent_turn IS NULL;
     -- Given rounds count as the first attempt, so the worker goes on as it does after a wait. Held turns start in
     -- the order of `created_at`, and `now()` may be earlier than that of a turn that got the lock first.
     INSERT INTO turns (
-        id, user_id, chat_id, session_id, question_id, held_question, status, attempt, worker_id, spec,
+        id, user_id, chat_id, parent_id, session_id, question_id, held_question, status, attempt, worker_id, spec,
         credentials, idempotency_key, request_hash, created_at
     ) VALUES (
-        turn_id, owner_key, chat.id, session_id, question_id, CASE WHEN is_held THEN question END,
+        turn_id, owner_key, chat.id, parent_turn, session_id, question_id, CASE WHEN is_held THEN question END,
         CASE WHEN is_held THEN 'held' WHEN worker.id IS NULL THEN 'queued' ELSE 'running' END,
         (given ? 'rounds' OR worker.id IS NOT NULL)::integer, worker.id, spec || decided,
         given -> 'credentials', idempotency_key, request_hash, CASE WHEN is_held THEN clock_timestamp() ELSE now() END

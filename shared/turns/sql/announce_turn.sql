@@ -1,4 +1,5 @@
 -- The trigger that emits a turn's events, whoever changes its row. `OLD` is null for a new turn.
+-- A sub-agent's turn has none, since its parent stands for it.
 CREATE FUNCTION announce_turn_v1() RETURNS trigger
 LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
@@ -9,7 +10,7 @@ DECLARE
     END;
     chat_uid uuid;
 BEGIN
-    IF NOT is_event_wanted_v1(event_type, NEW.user_id) THEN
+    IF NEW.parent_id IS NOT NULL OR NOT is_event_wanted_v1(event_type, NEW.user_id) THEN
         RETURN NULL;
     END IF;
     SELECT uid INTO chat_uid FROM chats WHERE id = NEW.chat_id;

@@ -1,4 +1,4 @@
--- Ends a turn that is queued, running or waiting, and queues the next send that is held in its chat.
+-- Ends a turn that is under way, and queues the next send that is held in its chat, or else its parent if that is due.
 -- `ending` is an `Ending` of shared/turns/ending.py, and the result an `EndResult`.
 --
 -- A worker gives its `attempt_number`, and is refused with `fenced` if it no longer has the turn. Anyone else
@@ -17,11 +17,10 @@ DECLARE
     notes_changed integer := 0;
     refusal text;
     successor uuid;
-    chat_owner text;
 BEGIN
     -- The chat before the turn, as everywhere, or two writers could deadlock.
-    SELECT leaf_id, user_id INTO leaf, chat_owner FROM chats WHERE id = chat FOR NO KEY UPDATE;
-    SELECT t.session_id, t.keep, t.abort_requested_at INTO turn FROM turns t
+    leaf := (lock_chat_v1(chat)).leaf;
+    SELECT t.session_id, t.keep, t.abort_requested_at, t.user_id, t.parent_id, t.status INTO turn FROM turns t
     WHERE id = turn_id AND ended_at IS NULL
         AND (attempt_number IS NULL OR (attempt = attempt_number AND status = 'running'))
     FOR NO KEY UPDATE;
@@ -70,12 +69,14 @@ BEGIN
             UPDATE turns SET status = 'queued', status_since = now(), spec = held.spec, question_id = leaf,
                 held_question = NULL
             WHERE id = held.id RETURNING id INTO successor;
+        ELSIF turn.parent_id IS NOT NULL THEN
+            successor := wake_parent_v1(turn.parent_id, turn.status = 'waiting');
         END IF;
 
         UPDATE chats SET leaf_id = leaf, updated_at = now(),
             memory = coalesce(CASE WHEN is_remembered THEN nullif(result -> 'memory', 'null') END, memory)
         WHERE id = chat;
-        PERFORM queue_chats_v1(chat_owner, ARRAY[chat]);
+        PERFORM queue_chats_v1(turn.user_id, ARRAY[chat]);
     END IF;
 
     -- Last, since an organisation's turns share the lock on its counter. The call is billed whoever has the turn.

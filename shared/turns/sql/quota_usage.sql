@@ -50,10 +50,13 @@ BEGIN
                 END IF;
                 resets_at := resets_at + interval '1 minute';
             WHEN 'live_turns' THEN
+                -- A turn and its sub-agents count as one.
                 IF whole_org THEN
-                    SELECT count(*) INTO used FROM turns WHERE org = org_name AND status IN ('queued', 'running');
+                    SELECT count(DISTINCT coalesce(parent_id, id)) INTO used FROM turns
+                    WHERE org = org_name AND status IN ('queued', 'running');
                 ELSE
-                    SELECT count(*) INTO used FROM turns WHERE user_id = owner_key AND status IN ('queued', 'running');
+                    SELECT count(DISTINCT coalesce(parent_id, id)) INTO used FROM turns
+                    WHERE user_id = owner_key AND status IN ('queued', 'running');
                 END IF;
             WHEN 'note_bytes' THEN
                 IF whole_org THEN

@@ -9,8 +9,8 @@ RETURNS jsonb
 LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 #variable_conflict use_variable
 DECLARE
+    locked record;
     leaf bigint;
-    chat_uid uuid;
     payer text;
     is_aborted boolean;
     is_closed boolean := false;
@@ -18,14 +18,14 @@ DECLARE
     opening jsonb := step -> 'opening';
 BEGIN
     -- The chat before the turn, as everywhere, or two writers could deadlock.
-    SELECT leaf_id, uid INTO leaf, chat_uid FROM chats WHERE id = chat FOR NO KEY UPDATE;
+    locked := lock_chat_v1(chat);
     SELECT user_id, abort_requested_at IS NOT NULL INTO payer, is_aborted FROM turns
     WHERE id = turn_id AND attempt = attempt_number AND status = 'running' FOR NO KEY UPDATE;
 
     IF payer IS NOT NULL AND step ? 'messages' AND NOT EXISTS (
         SELECT FROM chat_messages WHERE uid = (step -> 'messages' -> 0 ->> 'uid')::uuid
     ) THEN
-        leaf := append_messages_v1(chat, leaf, step -> 'messages');
+        leaf := append_messages_v1(chat, locked.leaf, step -> 'messages');
         UPDATE chats SET leaf_id = leaf WHERE id = chat;
     END IF;
     IF payer IS NOT NULL AND step ? 'recipes' THEN
@@ -46,7 +46,7 @@ BEGIN
                 id, user_id, turn_id, chat_uid, round, purpose, model, agent, status, estimated, prompt_tokens, cost,
                 agent_version, agent_source, own_model
             ) VALUES (
-                (opening ->> 'id')::uuid, payer, turn_id, chat_uid, (opening -> 'round')::integer,
+                (opening ->> 'id')::uuid, payer, turn_id, locked.billed_uid, (opening -> 'round')::integer,
                 opening ->> 'purpose', opening ->> 'model', opening ->> 'agent', 'started', true,
                 (opening -> 'prompt_tokens')::integer, (opening ->> 'cost')::float8,
                 (opening ->> 'agent_version')::integer, opening ->> 'agent_source', (opening -> 'own_model')::boolean

@@ -18,6 +18,7 @@ DECLARE
     ledger_row uuid;
 BEGIN
     SELECT c.uid, c.private OR turn.spec @> '{"store": false}' AS is_private,
+        coalesce((SELECT p.uid FROM chats p WHERE p.id = c.parent_id), c.uid) AS billed_uid,
         (SELECT content FROM chat_messages WHERE chat_id = c.id AND parent_id IS NULL) AS system,
         (SELECT uid FROM chat_messages WHERE id = turn.question_id) AS question_uid,
         EXISTS (SELECT FROM chat_messages WHERE chat_id = c.id AND attachments IS NOT NULL) AS has_attachments,
@@ -53,7 +54,7 @@ BEGIN
                 id, user_id, turn_id, chat_uid, round, purpose, model, agent, status, estimated, prompt_tokens, cost,
                 agent_version, agent_source
             ) VALUES (
-                gen_random_uuid(), turn.user_id, turn.id, chat.uid, 1, 'answer', model, turn.spec ->> 'agent',
+                gen_random_uuid(), turn.user_id, turn.id, chat.billed_uid, 1, 'answer', model, turn.spec ->> 'agent',
                 'started', true, tokens, tokens * (terms -> model ->> 'prompt_price')::float8 / 1e6,
                 (pin ->> 'version')::integer, pin ->> 'source'
             ) RETURNING id INTO ledger_row;

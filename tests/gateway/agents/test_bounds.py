@@ -1,4 +1,4 @@
-"""No definition, handoff or base takes an organisation's agent beyond its base.
+"""No definition, handoff, delegate or base takes an organisation's agent beyond its base.
 
 The definitions are random and are not checked first, as if the operator had narrowed the bases since. What
 an agent can do is found by trying concrete tools and paths, and not by the rules that are under test.
@@ -44,10 +44,15 @@ def random_definition(rng, models, names):
     definition = {
         "tools": some(rng, PATTERNS),
         "run_unasked": some(rng, PATTERNS),
-        "ask_before": some(rng, [*PATTERNS, *(f"transfer_to_{name}" for name in FILE_AGENTS)], 2),
+        "ask_before": some(
+            rng,
+            [*PATTERNS, *(prefix + name for name in FILE_AGENTS for prefix in ("transfer_to_", "ask_"))],
+            2,
+        ),
         "notes": some(rng, FOLDERS),
         "models": some(rng, models),
         "handoffs": some(rng, names, 5),
+        "delegates": some(rng, names, 5),
     }
     return {key: value for key, value in definition.items() if rng.random() < 0.6}
 
@@ -106,7 +111,7 @@ def reached(start, targets_of, *, unasked):
     found = [start]
     for agent in found:
         targets = targets_of(agent)
-        asks = approvals_of(agent, targets) if unasked else []
+        asks = approvals_of(agent, targets, []) if unasked else []
         found += [
             each for each in targets if each not in found and not matches(f"transfer_to_{each.name}", asks)
         ]
@@ -154,3 +159,28 @@ def test_a_definition_that_is_accepted_gets_all_that_it_asks_for(seed):
                     assert matches(tool, getattr(agent, key)) == matches(tool, wanted), name
                 assert set(asked.get("models", ())) <= set(agent.models)
     assert accepted > 30
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_no_agent_delegates_to_more_than_its_base_or_asks_less_before_it(seed):
+    def delegates(agent, targets, *, unasked):
+        asks = approvals_of(agent, [], targets) if unasked else []
+        return [each for each in targets if not matches(f"ask_{each.name}", asks)]
+
+    rng, ids, checked = random.Random(seed), itertools.count(), 0
+    earlier_chains = []
+    for _ in range(100):
+        catalogue, file, versions = random_catalogue(rng, ids)
+        for agent in [*catalogue.agents.values(), *map(catalogue.profile_from, earlier_chains)]:
+            root, targets = file[agent.chain[-1]], catalogue.delegate_targets(agent)
+            for unasked in (False, True):
+                allowed = delegates(root, [file[name] for name in root.delegates], unasked=unasked)
+                for target in delegates(agent, targets, unasked=unasked):
+                    checked += target.pin.source == agent.pin.source == "org"
+                    assert any(powers(target) <= powers(each) for each in allowed)
+        for agent in (each for each in catalogue.agents.values() if each.base):
+            for target in catalogue.delegate_targets(agent):
+                assert set(target.chain) & set(agent.base.delegates)
+        by_id = {each.id: each for each in versions}
+        earlier_chains = [[by_id[id_] for id_ in agent.pin.ids] for agent in catalogue.agents.values()]
+    assert checked > 50

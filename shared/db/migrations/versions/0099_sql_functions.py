@@ -8,13 +8,14 @@ from alembic import op
 from shared.db.sql_functions import create_functions
 
 revision = "0099"
-down_revision = "0015"
+down_revision = "0016"
 
 
 def upgrade() -> None:
     create_functions("standing_memories.sql", "queue_chats.sql")
     create_functions("quota_usage.sql", "spent_budget.sql", "allowed_models.sql", "refuse_call.sql")
     create_functions("append_messages.sql", "close_call.sql", "load_path.sql", "store_recipes.sql")
+    create_functions("lock_chat.sql", "wake_parent.sql")
     create_functions("start_attempt.sql", "claim_turn.sql", "record_step.sql", "end_turn.sql")
     create_functions("create_chat.sql", "activate_path.sql", "measure_path.sql")
     create_functions(
