@@ -2,16 +2,19 @@
 
 import os
 from contextlib import AsyncExitStack
+from uuid import uuid4
 
 import pytest
 from playwright.async_api import async_playwright
 
 from gateway.auth.keys import create_key
 from shared.backends import open_backends
+from tests.browser.looks import axe, look_at  # noqa: F401  (fixtures)
 from tests.browser.page import PATIENCE_MS, Console, find_chromium
 from tests.browser.tasks import web_task
 from tests.support.client import Client
 from tests.support.processes import Cluster
+from tests.support.receiver import Receiver
 from tests.support.stack import stack_settings
 
 # A user outside acme has only the default agent.
@@ -55,10 +58,17 @@ async def stores(new_settings):
 
 
 @pytest.fixture(scope="package")
-async def cluster(browser, stores, scripted_model, tmp_path_factory):
+async def receiver():
+    async with Receiver() as receiver:
+        yield receiver
+
+
+@pytest.fixture(scope="package")
+async def cluster(browser, stores, scripted_model, receiver, tmp_path_factory):
     folder = tmp_path_factory.mktemp("console")
-    (folder / "anabranch.toml").write_text(CONFIG)
+    (folder / "anabranch.toml").write_text(f'{CONFIG}\n{receiver.toml("app")}events = ["feedback.*"]')
     settings = stores.model_dump(include={"database_url", "redis_url"}) | stack_settings(scripted_model)
+    settings |= {"credentials_key": "k" * 32, "org_model_urls": scripted_model.url}
     async with Cluster(folder, **settings, memory_tokens=2000, jwt_org_claim="org_id") as cluster:
         await cluster.start("gateway", "worker")
         yield cluster
@@ -74,6 +84,11 @@ async def operator(cluster, stores):
     async with open_backends(stores) as backends, backends.db.transaction() as conn:
         key = await create_key(conn, "root", admin=True)
     return Client(cluster.http, cluster.of("gateway")[0].url, "root", key)
+
+
+@pytest.fixture
+def org():
+    return f"org-{uuid4().hex[:8]}"
 
 
 @pytest.fixture

@@ -2,17 +2,11 @@
 
 import csv
 import io
-from uuid import uuid4
 
 import pytest
 from playwright.async_api import expect
 
 from tests.browser.page import MARKUP, UNREACHABLE
-
-
-@pytest.fixture
-def org():
-    return f"org-{uuid4().hex[:8]}"
 
 
 @pytest.fixture
@@ -65,11 +59,10 @@ async def test_the_operator_limits_an_organisation_and_its_admin_a_member(
     root = await visit(f"{operator.url}/#key={operator.token}")
     await root.open_admin("Usage")
     await root.button("Organisation").click()
-    await root.page.get_by_role("searchbox", name="Organisation").fill(org)
+    await root.page.get_by_role("combobox", name="Organisation").select_option(org)
     await expect(column(root, 1)).to_have_text([org])
 
     await root.open_admin("Limits")
-    await root.page.get_by_role("searchbox", name="Organisation").fill(org)
     await root.page.get_by_role("spinbutton", name="Tokens a day").fill("5000")
     await root.page.get_by_role("spinbutton", name="Notes and files").fill("1.5")
     await root.page.keyboard.press("Enter")
@@ -79,16 +72,20 @@ async def test_the_operator_limits_an_organisation_and_its_admin_a_member(
     page, left = console.page, console.page.get_by_role("list", name="What is left")
     await open_after_a_failure(console, "Limits", "**/limits")
     await expect(left).to_contain_text(f"{5000 - used:,} left of 5,000")
+    await expect(left).to_contain_text("the organisation's shared limit, set by the operator")
     await expect(console.button("Save")).to_have_count(0)
-    await page.get_by_role("searchbox", name="User").fill("ada")
+    await page.get_by_label("User").select_option("ada")
     await page.get_by_role("spinbutton", name="Tokens a day").fill("1")
-    await page.get_by_label("Only some models").check()
+    await page.get_by_role("spinbutton", name="Answers at once").fill("100000")
+    await page.get_by_label("Only some models", exact=True).check()
     await page.get_by_label("offline").uncheck()
     async with console.failing("PUT", "**/limits?*"):
         await console.button("Save").click()
         await expect(page.get_by_role("alert")).to_have_text(UNREACHABLE)
     await console.button("Save").click()
     await expect(left.get_by_role("listitem").first).to_contain_text("0 left of 1")
+    await expect(left.get_by_role("listitem").first).to_contain_text("a personal limit, set by an admin")
+    await expect(page.get_by_text("Not in force")).to_contain_text("which is the server's default")
     await expect(left.get_by_role("listitem").last).to_have_text("Modelsscripted, second, small")
     assert await ada.refusal("POST", "/v1/turns", json={"message": "More"}) == (429, "token_limit")
 

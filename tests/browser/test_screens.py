@@ -1,28 +1,12 @@
-"""Every screen, empty and full: axe finds nothing serious in either theme, and nothing spills over at 375 px.
-
-With `CONSOLE_PICTURES=FOLDER` it looks at both themes at both widths, and saves a picture of each.
-"""
+"""The screens, empty and full, each checked by `look_at`, and the size of the first load."""
 
 import json
-import os
-from pathlib import Path
 
-import pytest
 from playwright.async_api import expect
 
-from tests.browser.tasks import TASKS, web_task
 from tests.support.attachments import image
 from tests.support.scripted_model import Call, Refuse, Think
 
-# Colours depend on the theme and layout on the width, so two of the four combinations cover both.
-LOOKS = [("dark", 375), ("light", 1280)]
-ALL_LOOKS = [("light", 375), ("dark", 1280), *LOOKS]
-PICTURES = os.environ.get("CONSOLE_PICTURES")
-SERIOUS = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
-    .filter(({ impact }) => impact === "serious" || impact === "critical")
-    .flatMap(({ id, nodes }) => nodes.map((node) => `${id}: ${node.html} ${node.failureSummary}`))"""
-SPILLS = """() => [...document.querySelectorAll("html, .page, .transcript, .composer, .dialog-body")]
-    .filter((box) => box.scrollWidth > box.clientWidth).map((box) => `${box.className} scrolls sideways`)"""
 # The page, script, styles, icon and font of release 0.1.0, and a quarter more.
 FIRST_LOAD_BYTES = 621_259 * 1.25
 NOTE = "---\ntags: [go, work]\n---\n# Channels\n\nOnly the sender closes a channel."
@@ -44,33 +28,6 @@ close(jobs) // by the sender
 graph LR
   Sender -->|jobs| Receiver
 ```"""
-
-
-@pytest.fixture(scope="module")
-async def axe():
-    await web_task("npm", "--version")  # Installs the test tools, axe among them.
-    return (TASKS.parent / "node_modules" / "axe-core" / "axe.min.js").read_text()
-
-
-@pytest.fixture
-def look_at(axe):
-    findings = []
-
-    async def look_at(screen, shown):
-        page = shown.page
-        await expect(shown).to_be_visible()
-        if not await page.evaluate("'axe' in window"):
-            await page.evaluate(axe)
-        for theme, width in ALL_LOOKS if PICTURES else LOOKS:
-            await page.emulate_media(color_scheme=theme)
-            await page.set_viewport_size({"width": width, "height": 800})
-            found = await page.evaluate(SERIOUS) + await page.evaluate(SPILLS)
-            findings.extend(f"{screen}, {theme}, {width}: {finding}" for finding in found)
-            if PICTURES:
-                await page.screenshot(path=Path(PICTURES) / f"{screen}-{theme}-{width}.png")
-
-    yield look_at
-    assert findings == []
 
 
 async def test_the_first_load_stays_within_its_budget(console):
@@ -200,8 +157,8 @@ async def test_the_screens_of_agents_shares_and_admins(visit, cluster, look_at, 
         await console.open_admin(tab)
         await look_at(f"admin-{tab.lower().split()[0]}", page.locator(shown))
     await console.open_admin("Limits")
-    await page.get_by_role("searchbox", name="User").fill("grace")
-    await page.get_by_label("Only some models").check()
+    await page.get_by_label("User").select_option("grace")
+    await page.get_by_label("Only some models", exact=True).check()
     await look_at("limits", console.button("Save"))
     await console.open("Export and import")
     await page.locator(".skipped summary").click()

@@ -5,20 +5,18 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import asynccontextmanager
 from pathlib import Path
 
-import httpx
 import pytest
 
 from anabranch.local.ports import free_port
 from tests.agent_worker.agents.helpers import approval, decide, offered, results
-from tests.support.client import Client, loopback_client
+from tests.support.client import Client
 from tests.support.node import node_environment
 from tests.support.processes import Cluster
 from tests.support.scripted_model import Call
+from tests.support.serving import serving
 from tests.support.stack import stack_settings
-from tests.support.waiting import eventually
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "tasks"
 CARD = "4242 4242 4242 4242"
@@ -37,26 +35,6 @@ def copy_example(folder, app_port, identity_port):
         (folder / name).write_text(
             text.replace(":9000", f":{app_port}").replace(":9100", f":{identity_port}")
         )
-
-
-@asynccontextmanager
-async def serving(url, *command, **options):
-    async def answers():
-        assert process.returncode is None
-        try:
-            return (await http.get(url)).is_success
-        except httpx.TransportError:
-            return False
-
-    process = await asyncio.create_subprocess_exec(*map(str, command), **options)
-    try:
-        async with loopback_client(seconds=5) as http:
-            await eventually(answers, 60)
-        yield
-    finally:
-        if process.returncode is None:
-            process.kill()
-        await process.wait()
 
 
 @pytest.mark.slow

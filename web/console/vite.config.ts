@@ -13,5 +13,5 @@ export default defineConfig({
     rolldownOptions: { checks: { bundlerTimings: false, moduleLevelDirective: false } },
     license: { fileName: "licenses.md" },
   },
-  server: { proxy: { "/v1": process.env.ANABRANCH_URL ?? "http://127.0.0.1:8000" } },
+  server: { proxy: { "^/(v1/|sign-in.json)": process.env.ANABRANCH_URL ?? "http://127.0.0.1:8000" } },
 });

@@ -8,19 +8,23 @@ import { queryClient } from "./lib/queries.ts";
 import { restartWhenKeyChanges } from "./lib/session.ts";
 import { App } from "./shell/App.tsx";
 import { takeKeyFromAddress } from "./shell/signInLink.ts";
+import { finishSignIn, forgetTokensWhenKeyChanges } from "./signIn/tokens.ts";
 import { ignoreRepeatedPresses } from "./ui/Button.tsx";
 import { keepFocus } from "./ui/focus.ts";
 
+forgetTokensWhenKeyChanges();
 restartWhenKeyChanges();
 ignoreRepeatedPresses();
 keepFocus();
 void takeKeyFromAddress();
 addEventListener("hashchange", takeKeyFromAddress);
 
-createRoot(document.getElementById("root") as HTMLElement).render(
-  <StrictMode>
-    <QueryClientProvider client={queryClient}>
-      <App />
-    </QueryClientProvider>
-  </StrictMode>,
+void finishSignIn().then(() =>
+  createRoot(document.getElementById("root") as HTMLElement).render(
+    <StrictMode>
+      <QueryClientProvider client={queryClient}>
+        <App />
+      </QueryClientProvider>
+    </StrictMode>,
+  ),
 );

@@ -1,4 +1,5 @@
 import { type Connection, request } from "anabranch-client";
+import { bearerOf } from "../signIn/tokens.ts";
 import { apiKey } from "./session.ts";
 
 export interface Page<Item> {
@@ -9,8 +10,10 @@ export interface Page<Item> {
 export const connection: Connection = {
   url: new URL(".", location.href).href,
   // The reader of a shared chat may have no key.
-  headers: (): Record<string, string> =>
-    apiKey.current ? { Authorization: `Bearer ${apiKey.current}` } : {},
+  async headers(): Promise<Record<string, string>> {
+    const bearer = await bearerOf(apiKey.current);
+    return bearer ? { Authorization: `Bearer ${bearer}` } : {};
+  },
   // About a minute in all, which outlasts a gateway's restart.
   maxRetries: 8,
   retryDelayMs: 250,

@@ -6,6 +6,7 @@ export const KEY_REFUSED = "This key is not accepted. Check that it is whole, or
 const PLAIN_WORDS: Record<string, string> = {
   unauthorized: KEY_REFUSED,
   token_expired: "This key has expired. Ask for a new one.",
+  user_disabled: "Your account is disabled. Ask an admin of your organisation.",
   chat_busy: "An answer is still being written in this chat. Wait for it, or stop it.",
   already_decided: "This was decided elsewhere in the meantime.",
   not_waiting: "This no longer waits for a decision.",

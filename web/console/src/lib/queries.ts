@@ -15,7 +15,7 @@ import {
 import { ChatError } from "anabranch-client";
 import { get, type Page, withQuery } from "./api.ts";
 
-export type Topic = "account" | "chats" | "jobs" | "limits" | "notes" | "reports";
+export type Topic = "account" | "chats" | "jobs" | "limits" | "notes" | "people" | "reports";
 
 /** How soon a change that another device or program made shows in a tab that is left alone. */
 export const POLL_MS = 15_000;

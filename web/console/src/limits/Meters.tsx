@@ -1,5 +1,12 @@
 import { moment } from "../lib/format.ts";
-import { AMOUNT_NAMES, AMOUNTS, type Amount, type LimitsInForce, type Remaining } from "./limits.ts";
+import {
+  AMOUNT_NAMES,
+  AMOUNTS,
+  type Amount,
+  type LimitsInForce,
+  originOf,
+  type Remaining,
+} from "./limits.ts";
 import "./limits.css";
 
 const NEARLY_USED = 0.8;
@@ -30,11 +37,11 @@ function Meter({ name, remaining }: { name: Amount; remaining: Remaining | null 
       </li>
     );
   }
-  const { limit, used, left, resets_at, scope } = remaining;
+  const { limit, used, left, resets_at } = remaining;
   const share = limit ? Math.min(1, used / limit) : 1;
   const facts = [
     `${format(used)} used`,
-    scope === "org" && "shared by the organisation",
+    originOf(remaining),
     resets_at && `starts anew ${moment(resets_at)}`,
   ];
   return (

@@ -1,5 +1,6 @@
 /** The limits that the gateway knows, and how each is worded. */
 
+import type { Reply } from "anabranch-client";
 import { bytes, money, number } from "../lib/format.ts";
 
 export const AMOUNTS = {
@@ -14,13 +15,14 @@ export type Amount = keyof typeof AMOUNTS;
 
 export const AMOUNT_NAMES = Object.keys(AMOUNTS) as Amount[];
 
-export interface Remaining {
-  limit: number;
-  used: number;
-  left: number;
-  resets_at: string | null;
-  scope: "user" | "org";
-}
+export type Remaining = Reply<"Remaining">;
 
 /** Null is no limit. */
-export type LimitsInForce = Record<Amount, Remaining | null> & { models: string[] | null };
+export type LimitsInForce = Reply<"LimitsInForce">;
+
+/** Whose limit this is, and who set it. */
+export function originOf({ scope, set_by }: Remaining): string {
+  if (set_by === "default") return "the server's default";
+  const whose = scope === "org" ? "the organisation's shared limit" : "a personal limit";
+  return `${whose}, set by ${set_by === "admin" ? "an admin" : "the operator"}`;
+}

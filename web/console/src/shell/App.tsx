@@ -3,10 +3,12 @@ import type { Agent } from "anabranch-client";
 import { type Account, AccountContext, type Model } from "../lib/account.ts";
 import { get, getAll } from "../lib/api.ts";
 import { explain } from "../lib/problems.ts";
+import { statusOf } from "../lib/queries.ts";
 import { useRoute } from "../lib/route.ts";
 import { apiKey } from "../lib/session.ts";
 import { useValue } from "../lib/value.ts";
 import { SharedChat } from "../shares/SharedChat.tsx";
+import { isMark } from "../signIn/tokens.ts";
 import { LoadFailure } from "../ui/Loaded.tsx";
 import { Prompts } from "../ui/Prompts.tsx";
 import { Toasts } from "../ui/Toasts.tsx";
@@ -14,6 +16,8 @@ import { Shell } from "./Shell.tsx";
 import { SignIn } from "./SignIn.tsx";
 import "./page.css";
 import "./shell.css";
+
+const SESSION_ENDED = "Your session has ended. Sign in again.";
 
 export function App() {
   const key = useValue(apiKey);
@@ -34,7 +38,10 @@ function SignedIn() {
     queryFn: ({ signal }) => loadAccount(signal),
     refetchInterval: false,
   });
-  if (error) return <SignIn problem={explain(error)} />;
+  if (error)
+    return (
+      <SignIn problem={isMark(apiKey.current) && statusOf(error) === 401 ? SESSION_ENDED : explain(error)} />
+    );
   if (!data) return <main className="sign-in">{failureReason && <LoadFailure error={failureReason} />}</main>;
   return (
     <AccountContext value={data}>

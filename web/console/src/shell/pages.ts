@@ -7,6 +7,10 @@ export interface PageEntry {
   /** Its address is `#/VIEW`. */
   view: string;
   title: string;
+  /** An admin page that only the operator has. */
+  forOperator?: boolean;
+  /** An admin page that is about one organisation, which the operator must first choose. */
+  needsOrg?: boolean;
   load: () => Promise<{ default: ComponentType }>;
 }
 
@@ -27,7 +31,30 @@ export const PAGES: (PageEntry & { icon: IconName })[] = [
 /** In the order of their tabs. The sidebar leads to the first. */
 export const ADMIN_PAGES: PageEntry[] = [
   { view: "admin", title: "Usage", load: () => import("../admin/usage/UsageReportPage.tsx") },
+  { view: "people", title: "People", load: () => import("../admin/people/PeoplePage.tsx") },
+  { view: "keys", title: "Keys", load: () => import("../admin/keys/KeysPage.tsx") },
   { view: "limits", title: "Limits", load: () => import("../admin/limits/LimitsPage.tsx") },
+  { view: "agents", title: "Agents", load: () => import("../agents/AgentsPage.tsx") },
+  { view: "models", title: "Models", needsOrg: true, load: () => import("../admin/models/ModelsPage.tsx") },
   { view: "feedback", title: "Feedback", load: () => import("../admin/feedback/FeedbackPage.tsx") },
+  { view: "links", title: "Links", load: () => import("../admin/links/LinksPage.tsx") },
+  {
+    view: "settings",
+    title: "Settings",
+    needsOrg: true,
+    load: () => import("../admin/orgs/SettingsPage.tsx"),
+  },
   { view: "audit", title: "Audit log", load: () => import("../admin/audit/AuditPage.tsx") },
+  {
+    view: "orgs",
+    title: "Organisations",
+    forOperator: true,
+    load: () => import("../admin/orgs/OrgsPage.tsx"),
+  },
+  {
+    view: "webhooks",
+    title: "Webhooks",
+    forOperator: true,
+    load: () => import("../admin/webhooks/DeliveriesPage.tsx"),
+  },
 ];

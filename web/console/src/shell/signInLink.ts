@@ -4,6 +4,7 @@ import { explain } from "../lib/problems.ts";
 import { statusOf } from "../lib/queries.ts";
 import { replaceAddress } from "../lib/route.ts";
 import { apiKey } from "../lib/session.ts";
+import { bearerOf } from "../signIn/tokens.ts";
 import { confirmed } from "../ui/Prompts.tsx";
 import { toast } from "../ui/toast.ts";
 
@@ -19,7 +20,10 @@ export async function takeKeyFromAddress(): Promise<void> {
   if (!stored || stored === key) return apiKey.put(key);
   try {
     if (!(await isAccepted(key))) return toast("That sign-in link does not work, so nothing has changed.");
-    if (!(await isAccepted(stored)) || (await confirmed("Replace your key?", WARNING, "Replace")))
+    if (
+      !(await isAccepted((await bearerOf(stored)) ?? "")) ||
+      (await confirmed("Replace your key?", WARNING, "Replace"))
+    )
       apiKey.put(key);
   } catch (cause) {
     toast(`${explain(cause)} Open the sign-in link again later.`);

@@ -1,3 +1,4 @@
+import type { Reply } from "anabranch-client";
 import { useState } from "react";
 import { useAccount } from "../../lib/account.ts";
 import { withQuery } from "../../lib/api.ts";
@@ -6,17 +7,11 @@ import { useList } from "../../lib/queries.ts";
 import { Loaded, ShowMore } from "../../ui/Loaded.tsx";
 import { Select } from "../../ui/Select.tsx";
 import { type Column, Table } from "../../ui/Table.tsx";
-import { useOrgField } from "../useOrgField.tsx";
+import { CsvButton } from "../CsvButton.tsx";
+import { useOrg } from "../org.ts";
 import { ACTIONS } from "./actions.ts";
 
-interface Entry {
-  at: string;
-  actor: string | null;
-  actor_org: string | null;
-  action: string;
-  target: string;
-  org: string | null;
-}
+type Entry = Reply<"AuditEntry">;
 
 const COLUMNS: Column<Entry>[] = [
   { heading: "When", cell: ({ at }) => <time title={at}>{moment(at)}</time> },
@@ -28,23 +23,24 @@ const ORG_COLUMN: Column<Entry> = { heading: "Organisation", cell: ({ org }) => 
 
 export default function AuditPage() {
   const { operator } = useAccount();
-  const { org, orgField } = useOrgField();
+  const org = useOrg();
   const [action, setAction] = useState("");
-  const list = useList<Entry>("reports", withQuery("/v1/audit", { org, action }));
+  const path = withQuery("/v1/audit", { org, action });
+  const list = useList<Entry>("reports", path);
   const actions: [string, string][] = [["", "All actions"], ...Object.entries(ACTIONS)];
   const columns = operator ? COLUMNS.toSpliced(1, 0, ORG_COLUMN) : COLUMNS;
   return (
     <>
       <div className="toolbar filters">
         <Select label="Action" options={actions} value={action} onChange={setAction} />
-        {orgField}
+        <CsvButton path={path} name="audit-log" />
       </div>
       <Loaded query={list}>
         {(entries) =>
           entries.length ? (
             <Table label="Audit log" columns={columns} rows={entries} />
           ) : (
-            <p className="card nothing">{org || action ? "No entry matches." : "Nothing is recorded yet."}</p>
+            <p className="card nothing">{action ? "No entry matches." : "Nothing is recorded yet."}</p>
           )
         }
       </Loaded>
@@ -53,8 +49,9 @@ export default function AuditPage() {
   );
 }
 
-function actorOf({ actor, actor_org, org }: Entry) {
-  if (!actor) return <span className="muted">A command</span>;
+function actorOf({ actor, actor_org, action, org }: Entry) {
+  if (!actor)
+    return <span className="muted">{action === "retention.erase" ? "The server" : "A command"}</span>;
   // Only the operator acts on an organisation from outside it.
   const isOperator = org !== null && actor_org === null;
   return (

@@ -1,25 +1,17 @@
 import { useState } from "react";
-import { useAccount } from "../../lib/account.ts";
+import { openReplay } from "../../agents/address.ts";
 import { withQuery } from "../../lib/api.ts";
-import { moment } from "../../lib/format.ts";
 import { useList } from "../../lib/queries.ts";
+import { Button } from "../../ui/Button.tsx";
 import { Choice } from "../../ui/Choice.tsx";
 import { Icon } from "../../ui/Icon.tsx";
-import { Loaded, ShowMore } from "../../ui/Loaded.tsx";
 import { named, Select } from "../../ui/Select.tsx";
 import { CsvButton } from "../CsvButton.tsx";
-import { useOrgField } from "../useOrgField.tsx";
-
-interface RatedAnswer {
-  at: string;
-  org: string | null;
-  user: string;
-  agent: string | null;
-  model: string | null;
-  rating: "up" | "down";
-  comment: string | null;
-  message_id: string;
-}
+import { useAgents, useModels } from "../catalogue.ts";
+import { Listed } from "../Listed.tsx";
+import { useOrg } from "../org.ts";
+import { RatingRow } from "./RatingRow.tsx";
+import type { RatedAnswer } from "./ratings.ts";
 
 const RATINGS: [string, string][] = [
   ["", "All"],
@@ -28,16 +20,15 @@ const RATINGS: [string, string][] = [
 ];
 
 export default function FeedbackPage() {
-  const { agents, models } = useAccount();
-  const { org, orgField } = useOrgField();
+  const org = useOrg();
   const [rating, setRating] = useState("");
   const [agent, setAgent] = useState("");
   const [model, setModel] = useState("");
   const path = withQuery("/v1/feedback", { org, rating, agent, model });
   const list = useList<RatedAnswer>("reports", path);
-  const agentOptions = named(agents.map(({ name }) => name));
-  const modelOptions = named(models.map(({ id }) => id));
-  const nothing = org || rating || agent || model ? "No rating matches." : "Nobody has rated an answer yet.";
+  const agentOptions = named(useAgents(org).data?.map(({ name }) => name) ?? []);
+  const modelOptions = named(useModels(org).data?.map(({ id }) => id) ?? []);
+  const nothing = rating || agent || model ? "No rating matches." : "Nobody has rated an answer yet.";
   return (
     <>
       <div className="toolbar filters">
@@ -54,42 +45,19 @@ export default function FeedbackPage() {
           value={model}
           onChange={setModel}
         />
-        {orgField}
         <CsvButton path={path} name="feedback" />
       </div>
-      <Loaded query={list}>
-        {(ratings) =>
-          ratings.length ? (
-            <ul className="card rows" aria-label="Ratings">
-              {ratings.map((each) => (
-                <Row key={each.message_id} {...each} />
-              ))}
-            </ul>
-          ) : (
-            <p className="card nothing">{nothing}</p>
-          )
-        }
-      </Loaded>
-      <ShowMore list={list} />
-    </>
-  );
-}
-
-function Row({ at, org, user, agent, model, rating, comment }: RatedAnswer) {
-  const { operator } = useAccount();
-  const facts = [operator && org ? `${user} in ${org}` : user, agent, model, moment(at)];
-  return (
-    <li>
-      <Icon name={rating === "up" ? "thumbUp" : "thumbDown"} />
-      <div className="row-text">
-        {comment && (
-          <p className="verbatim" dir="auto">
-            {comment}
-          </p>
+      <Listed label="Ratings" list={list} nothing={nothing}>
+        {(rated) => (
+          <RatingRow
+            key={rated.message_id}
+            rated={rated}
+            before={<Icon name={rated.rating === "up" ? "thumbUp" : "thumbDown"} />}
+          >
+            {rated.agent && <Button onClick={() => openReplay(rated)}>Replay</Button>}
+          </RatingRow>
         )}
-        <p className="muted">{facts.filter(Boolean).join(" · ")}</p>
-      </div>
-      <span className={rating === "up" ? "tag done" : "tag failed"}>{rating === "up" ? "good" : "bad"}</span>
-    </li>
+      </Listed>
+    </>
   );
 }

@@ -1,23 +1,27 @@
+import type { Reply } from "anabranch-client";
 import { useState } from "react";
-import { useAccount } from "../../lib/account.ts";
 import { send } from "../../lib/api.ts";
 import { changed } from "../../lib/queries.ts";
-import { AMOUNT_NAMES, AMOUNTS, type Amount, type LimitsInForce } from "../../limits/limits.ts";
+import { AMOUNT_NAMES, AMOUNTS, type Amount, originOf } from "../../limits/limits.ts";
 import { Form } from "../../ui/Form.tsx";
 import { toast } from "../../ui/toast.ts";
+import { useModels } from "../catalogue.ts";
+import { OptionalNames } from "../NameList.tsx";
 
 const MIB = 2 ** 20;
 
 /** What this admin has set, where null sets nothing, and what then holds. */
-export type SetLimits = Record<Amount, number | null> & { models: string[] | null; in_force: LimitsInForce };
+export type SetLimits = Reply<"SetLimits">;
 
 interface Props {
   path: string;
+  org: string | null;
   limits: SetLimits;
   detail: string;
 }
 
-export function LimitsForm({ path, limits, detail }: Props) {
+export function LimitsForm({ path, org, limits, detail }: Props) {
+  const offered = useModels(org).data?.map(({ id }) => id) ?? [];
   // Only what was edited is kept here, so the other fields follow a change made elsewhere.
   const [edits, setEdits] = useState<Partial<Record<Amount, string>> & { models?: string[] | null }>({});
   const { models = limits.models } = edits;
@@ -30,11 +34,11 @@ export function LimitsForm({ path, limits, detail }: Props) {
     setEdits({});
   };
   return (
-    <section className="card limits-form" aria-label="Set limits">
+    <section className="card padded" aria-label="Set limits">
       <Form action="Save" onSubmit={save}>
         <p className="muted">{detail}</p>
         {AMOUNT_NAMES.map((name) => (
-          <label key={name}>
+          <label key={name} className="amount">
             {AMOUNTS[name].label}
             {name === "note_bytes" && ", in MiB"}
             <input
@@ -46,42 +50,29 @@ export function LimitsForm({ path, limits, detail }: Props) {
               value={textOf(name)}
               onChange={(event) => setEdits({ ...edits, [name]: event.target.value })}
             />
+            <Overruled name={name} limits={limits} />
           </label>
         ))}
-        <Models chosen={models} onChange={(chosen) => setEdits({ ...edits, models: chosen })} />
+        <OptionalNames
+          label="Only some models"
+          known={offered}
+          initial={offered}
+          value={models}
+          onChange={(chosen) => setEdits({ ...edits, models: chosen })}
+        />
       </Form>
     </section>
   );
 }
 
-function Models({
-  chosen,
-  onChange,
-}: {
-  chosen: string[] | null;
-  onChange: (chosen: string[] | null) => void;
-}) {
-  const offered = useAccount().models.map(({ id }) => id);
+/** Says so if what was set is not the limit that holds. */
+function Overruled({ name, limits }: { name: Amount; limits: SetLimits }) {
+  const inForce = limits.in_force[name];
+  if (limits[name] === null || !inForce || inForce.limit === limits[name]) return null;
   return (
-    <fieldset aria-label="Models">
-      <label>
-        <input type="checkbox" checked={chosen !== null} onChange={() => onChange(chosen ? null : offered)} />
-        Only some models
-      </label>
-      {chosen &&
-        [...new Set([...offered, ...chosen])].map((name) => (
-          <label key={name}>
-            <input
-              type="checkbox"
-              checked={chosen.includes(name)}
-              onChange={({ target }) =>
-                onChange(target.checked ? [...chosen, name] : chosen.filter((each) => each !== name))
-              }
-            />
-            {name}
-          </label>
-        ))}
-    </fieldset>
+    <span className="muted hint">
+      Not in force: {AMOUNTS[name].format(inForce.limit)} holds, which is {originOf(inForce)}.
+    </span>
   );
 }
 

@@ -10,7 +10,7 @@ import { type Column, Table } from "../../ui/Table.tsx";
 import { FIGURE_COLUMNS, nameOf, SmallPrint, Totals } from "../../usage/figures.tsx";
 import type { UsageRow } from "../../usage/report.ts";
 import { CsvButton } from "../CsvButton.tsx";
-import { useOrgField } from "../useOrgField.tsx";
+import { useOrg } from "../org.ts";
 import { periods } from "./periods.ts";
 
 const HEADINGS = { org: "Organisation", user: "User", agent: "Agent", model: "Model" };
@@ -20,7 +20,7 @@ type Dimension = keyof typeof HEADINGS;
 
 export default function UsageReportPage() {
   const { operator } = useAccount();
-  const { org, orgField } = useOrgField();
+  const org = useOrg();
   const [period, setPeriod] = useState("This month");
   const [chosen, setChosen] = useState<Dimension[]>(["user"]);
   const offered = (Object.keys(HEADINGS) as Dimension[]).filter((each) => operator || each !== "org");
@@ -44,7 +44,6 @@ export default function UsageReportPage() {
     <>
       <div className="toolbar filters">
         <Select label="Period" options={named(Object.keys(spans))} value={period} onChange={setPeriod} />
-        {orgField}
         <CsvButton path={path} name={`usage-${spans[period]?.since}`} />
       </div>
       <fieldset className="toolbar toggles" aria-label="Group by">

@@ -1,0 +1,28 @@
+import { type ReactNode, useState } from "react";
+import { Button } from "../ui/Button.tsx";
+import { Dialog } from "../ui/Dialog.tsx";
+import { Icon } from "../ui/Icon.tsx";
+
+/** Opens a form for something new, in a dialog. */
+export function AddButton({
+  label,
+  children,
+}: {
+  label: string;
+  children: (close: () => void) => ReactNode;
+}) {
+  const [open, setOpen] = useState(false);
+  const close = () => setOpen(false);
+  return (
+    <>
+      <Button className="button at-end" onClick={() => setOpen(true)}>
+        <Icon name="plus" /> {label}
+      </Button>
+      {open && (
+        <Dialog shape="prompt" title={label} onClose={close}>
+          {children(close)}
+        </Dialog>
+      )}
+    </>
+  );
+}
