@@ -108,7 +108,9 @@ async def claim_due(
     line = select(_schedule.id).where(_IS_DUE, tenant != all_(literal(without_tenants, ARRAY(Text))))
     first = line.order_by(place, func.random()).limit(count).cte("first")
     # As subqueries these could be evaluated more than once, and then claim more than `count`.
-    free = select(_schedule.id).where(_schedule.id.in_(select(first.c.id)), _IS_DUE)
+    free = select(_schedule.id).where(_schedule.id.in_(select(first.c.id)))
+    # Checked again under the lock. `coalesce` keeps the planner, which expects few to be due, off that index.
+    free = free.where(func.coalesce(_IS_DUE, False))
     locked = free.with_for_update(key_share=True, skip_locked=True).cte("locked")
     claim = update(schedules).where(_schedule.id == locked.c.id)
     last_is_live = exists().where(_run.schedule_id == _schedule.id, _IS_OPEN, _TURN_IS_LIVE)
@@ -162,11 +164,9 @@ async def record_runs(db: Database, settings: Settings, records: Sequence[RunRec
 
 async def close_ended_runs(db: Database, settings: Settings) -> None:
     """Copies the outcome of turns that have ended to their runs, so that ending a turn costs nothing more."""
-    async with db.connection() as conn:
-        ended = {(row.schedule_id, row.due_at): row for row in await conn.execute(_ENDED)}
-    if not ended:
-        return
     async with db.transaction() as conn:
+        if not (ended := {(row.schedule_id, row.due_at): row for row in await conn.execute(_ENDED)}):
+            return
         schedule_ids = await _lock(conn, [schedule_id for schedule_id, _ in ended])
         still_open = select(*_run["schedule_id", "due_at"]).where(
             _run.schedule_id.in_(schedule_ids), _IS_OPEN
@@ -175,7 +175,7 @@ async def close_ended_runs(db: Database, settings: Settings) -> None:
         for schedule_id, due_at in await conn.execute(still_open):
             if turn := ended.get((schedule_id, due_at)):
                 # A purge aborts a turn before it erases it. A provider's own message could quote the chat.
-                outcome = turn.status or "aborted"
+                outcome: Outcome = turn.status or "aborted"
                 reason = (
                     Reason(turn.code, f"Its turn failed with `{turn.code}`.") if outcome == "failed" else None
                 )

@@ -78,7 +78,8 @@ class Scheduler:
         self._more_is_due.set()
 
     async def _claim(self) -> list[DueRun]:
-        async with self._db.connection() as conn:
+        # A transaction has the setting that keeps a cached plan from scanning a table that has since grown.
+        async with self._db.transaction() as conn:
             overdue = await runs.longest_overdue(conn)
             _OVERDUE.set(overdue.total_seconds() if overdue else 0)
             if overdue is None or not (room := await runs.free_slots(conn, self._settings)):

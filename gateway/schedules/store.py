@@ -10,10 +10,11 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.paging import Page, decode_cursor, page_of
 from gateway.schedules.pausing import Reason
+from gateway.turn_store import TURNS
 from shared.db.rows import from_row
 from shared.db.schedule_tables import schedule_runs, schedules
-from shared.db.tables import chats, turns
 from shared.errors import NotFound, OverLimit
+from shared.turns.state import ShownStatus
 
 _schedule, _run = schedules.c, schedule_runs.c
 _SHOWN = (
@@ -45,7 +46,7 @@ class ScheduleRun:
     # Both are null if no turn was started.
     turn_id: UUID | None
     chat_id: UUID | None
-    status: Literal["held", "queued", "running", "waiting", "done", "aborted", "failed", "skipped"]
+    status: Literal[ShownStatus, "skipped"]
     reason: Reason | None
 
 
@@ -100,10 +101,11 @@ async def list_schedules(
 async def list_runs(
     conn: AsyncConnection, schedule_id: UUID, limit: int, cursor: str | None
 ) -> Page[ScheduleRun]:
-    status = func.coalesce(_run.outcome, turns.c.status, "aborted").label("status")
-    query = select(_run.due_at, _run.turn_id, chats.c.uid.label("chat_id"), status, _run.reason)
-    query = query.outerjoin_from(schedule_runs, turns, turns.c.id == _run.turn_id)
-    query = query.outerjoin(chats, chats.c.id == turns.c.chat_id).where(_run.schedule_id == schedule_id)
+    turn = TURNS.subquery()
+    status = func.coalesce(_run.outcome, turn.c.status, "aborted").label("status")
+    query = select(_run.due_at, _run.turn_id, turn.c.chat_id, status, _run.reason)
+    query = query.outerjoin_from(schedule_runs, turn, turn.c.id == _run.turn_id)
+    query = query.where(_run.schedule_id == schedule_id)
     if cursor:
         query = query.where(_run.due_at < decode_cursor(cursor, datetime))
     rows = await conn.execute(query.order_by(_run.due_at.desc()).limit(limit + 1))

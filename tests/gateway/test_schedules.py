@@ -3,7 +3,10 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from typer.testing import CliRunner
 
+from anabranch.cli import app
+from gateway.accounts.move import move_user
 from gateway.auth.keys import create_key
 from gateway.schedules import runs, scheduler
 from gateway.schedules.scheduler import Scheduler
@@ -240,6 +243,26 @@ async def test_a_run_that_was_started_but_not_recorded_starts_no_second_turn(sta
     assert len((await user.get("/v1/chats"))["items"]) == 1
 
 
+async def test_the_commands(stack, user):
+    environment = {"ANABRANCH_URL": user.url, "ANABRANCH_API_KEY": user.token}
+
+    async def command(*arguments):
+        result = await asyncio.to_thread(CliRunner().invoke, app, ["schedules", *arguments], env=environment)
+        assert result.exit_code == 0, result.exception
+        # The services of this process log their requests to the same stream.
+        return "".join(line for line in result.stdout.splitlines(keepends=True) if "request_id=" not in line)
+
+    made = await command("create", "Report", "--cron", "0 9 1 1 *", "--timezone", "Asia/Tokyo")
+    assert made.endswith("-01-01T00:00:00Z  0 9 1 1 * Asia/Tokyo  Report\n")
+    schedule = Schedule(stack, user, {"id": made.split()[0]})
+    run = await schedule.run("done")
+    assert await command("runs", schedule.id) == f"{run['due_at']}  done  {run['turn_id']}\n"
+    assert "paused (by_user)" in await command("pause", schedule.id)
+    assert await command("resume", schedule.id) == made == await command("list")
+    await command("delete", schedule.id)
+    assert await command("list") == ""
+
+
 async def test_hooks_and_bounds(new_stack, tmp_path, monkeypatch):
     source = """
 closed = False
@@ -266,7 +289,7 @@ def screen(context, text):
     assert [each["status"] for each in await schedule.runs()] == ["failed", "done"]
 
 
-async def test_organisations_share_the_slots_and_some_stay_free_for_live_users(new_stack, model):
+async def test_organisations_share_the_slots_with_live_users_and_a_schedule_moves(new_stack, model):
     stack = await new_stack(workers=0, worker_turns=5, jwt_org_claim="org_id")
     for org in ["big"] * 8 + ["small"] * 2:
         await (await Schedule.of(stack, stack.user(org=org), message=org)).make_due()
@@ -279,6 +302,12 @@ async def test_organisations_share_the_slots_and_some_stay_free_for_live_users(n
     assert asked == {"big": 2, "small": 2, "Me": 1}
     go_on.set()
     await eventually(lambda: len(model.requests) == 11)
+
+    moved = await Schedule.of(stack, stack.user("ada"))
+    async with stack.gateways[0].app.state.gateway.db.transaction() as conn:
+        await move_user(conn, "ada", "small", None)
+    moved.user = stack.user("ada", org="small")
+    assert await moved.user.texts((await moved.run("done"))["chat_id"]) == ["Report", "echo: Report"]
 
 
 @pytest.mark.slow
