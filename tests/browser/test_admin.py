@@ -102,14 +102,14 @@ async def test_feedback_and_the_audit_log_are_listed_and_filtered(console, clust
     await ada.delete(f"/v1/shares/{share['id']}")
 
     ratings = page.get_by_role("list", name="Ratings").get_by_role("listitem")
-    await open_after_a_failure(console, "Feedback", "**/v1/feedback")
+    await open_after_a_failure(console, "Feedback", "**/v1/feedback?*")
     await expect(ratings.locator(".tag")).to_have_text(["bad", "good"])
     await console.button("Bad").click()
     await expect(ratings).to_have_count(1)
     await expect(ratings).to_contain_text(f"{MARKUP}ada · default · scripted")
     assert [row["comment"] for row in await saved_rows(console)] == [MARKUP]
 
-    await open_after_a_failure(console, "Audit log", "**/v1/audit")
+    await open_after_a_failure(console, "Audit log", "**/v1/audit?*")
     await expect(column(console, 3)).to_have_text(["Revoked a link", "Shared a chat"])
     await page.get_by_label("Action").select_option("Shared a chat")
     await expect(page.locator("tbody td:not(:first-child)")).to_have_text(

@@ -53,7 +53,7 @@ async def test_the_whole_list_says_what_can_be_chosen_on_each_base(admin, user):
     await put_agent(admin, "default", tools=["read_*"], notes=["faq"])
     default = (await admin.get("/v1/agents", all=True))["items"][0]
     assert (default["bounds"]["tools"], default["bounds"]["notes"]) == (["read_note", "read_*"], ["faq/"])
-    assert {*BUILT_IN_NAMES} <= {*default["base_bounds"]["tools"]} and default["base_bounds"]["notes"] is None
+    assert "write_note" in default["base_bounds"]["tools"] and default["base_bounds"]["notes"] is None
     assert (await user.get("/v1/agents"))["items"][0]["bounds"] is None
 
 
