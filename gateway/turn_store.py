@@ -24,10 +24,11 @@ _AWAITS_CHILDREN = (turns.c.status == "delegating") | (
     (turns.c.status == "queued")
     & select(_child.id).where(_child.parent_id == turns.c.id).limit(1).scalar_subquery().is_not(None)
 )
+SHOWN_STATUS = case((_AWAITS_CHILDREN, "running"), else_=turns.c.status)
 # Selects the fields of a `Turn`.
 TURNS = select(
     *turns.c["id", "session_id", "result", "error", "user_id", "attempt", "status_since"],
-    case((_AWAITS_CHILDREN, "running"), else_=turns.c.status).label("status"),
+    SHOWN_STATUS.label("status"),
     func.coalesce(turns.c.waiting_for, func.jsonb_build_array()).label("calls"),
     turns.c.spec["agent"].astext.label("agent"),
     turns.c.spec["pins"][0]["version"].as_integer().label("agent_version"),

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, Label, Text, delete, func, literal, select
+from sqlalchemy import ColumnElement, Label, Text, delete, func, select
 from sqlalchemy.dialects.postgresql import ARRAY, insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -35,16 +35,20 @@ def changed_notes(turn_id: ColumnElement[Any]) -> Label[Any]:
     return func.array(paths.scalar_subquery(), type_=ARRAY(Text)).label("changed_notes")
 
 
+def changing_turn(turn_id: UUID) -> ColumnElement[UUID]:
+    """Builds the id under which a turn's changes are recorded. A sub-agent's count as its parent's."""
+    own = turns.alias().c
+    return select(func.coalesce(own.parent_id, own.id)).where(own.id == turn_id).scalar_subquery()
+
+
 async def record_change(conn: AsyncConnection, turn_id: UUID, place: NoteLocation) -> None:
     """Records that the turn created the note's current revision. Call it in the transaction that did so."""
-    # A sub-agent's changes are its parent's, so that one undo covers the family.
-    turn_id = await conn.scalar(select(turns.c.parent_id).where(turns.c.id == turn_id)) or turn_id
-    made = select(literal(turn_id), notes.c.id, notes.c.revision).where(is_at(place))
+    made = select(changing_turn(turn_id), notes.c.id, notes.c.revision).where(is_at(place))
     await conn.execute(insert(note_changes).from_select(["turn_id", "note_id", "revision"], made))
     note_id = select(notes.c.id).where(is_at(place)).scalar_subquery()
     await conn.execute(
         delete(undone_changes).where(
-            undone_changes.c.chat_id == _chat_of(turn_id), undone_changes.c.note_id == note_id
+            undone_changes.c.chat_id == _chat_of(changing_turn(turn_id)), undone_changes.c.note_id == note_id
         )
     )
 
@@ -77,7 +81,7 @@ async def undo_changes(conn: AsyncConnection, user_id: str, turn_id: UUID) -> Un
     return Undone(sorted(undone.restored), sorted(undone.skipped), sorted(undone.deleted))
 
 
-def _chat_of(turn_id: UUID) -> ColumnElement[int]:
+def _chat_of(turn_id: UUID | ColumnElement[UUID]) -> ColumnElement[int]:
     return select(turns.c.chat_id).where(turns.c.id == turn_id).scalar_subquery()
 
 

@@ -5,6 +5,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.tools.tool import NeedsApproval, ToolContext
 from shared.db.note_tables import note_changes, note_revisions, notes
+from shared.notes.changes import changing_turn
 from shared.notes.paths import NoteLocation
 
 # Each note that a turn has changed, with the first revision that the turn made of it.
@@ -20,7 +21,7 @@ async def check_overwrite(conn: AsyncConnection, context: ToolContext, place: No
     """
     if context.is_allowed:
         return
-    first = _FIRST_CHANGES.where(note_changes.c.turn_id == context.turn_id).subquery()
+    first = _FIRST_CHANGES.where(note_changes.c.turn_id == changing_turn(context.turn_id)).subquery()
     made, before = note_revisions.alias(), note_revisions.alias()
     changed = (
         select(notes.c.path, func.coalesce(~before.c.deleted, False))

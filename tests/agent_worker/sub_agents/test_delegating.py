@@ -170,6 +170,21 @@ async def test_one_undo_covers_the_family(user, model):
     assert (await user.get("/v1/notes"))["items"] == []
 
 
+async def test_a_family_has_one_allowance_of_notes_to_overwrite_unasked(user, model):
+    def overwrite(numbers):
+        reads = [Call("read_note", {"path": f"{number}.md"}) for number in numbers]
+        return [reads, [Call("write_note", call.arguments | {"content": "new"}) for call in reads]]
+
+    for number in range(6):
+        await user.call("PUT", f"/v1/notes/{number}.md", content="old")
+    play(model, go=[ask("a"), ask("b")], a=overwrite([0, 1, 2]), b=overwrite([3, 4, 5]))
+
+    turn = await user.post("/v1/turns", message="go", agent="lead", stream=False, wait=20)
+
+    assert [call["arguments"]["path"] for call in turn["calls"]] == ["5.md"]
+    await user.abort(turn["id"])
+
+
 async def test_a_family_takes_one_place_and_spends_one_budget(stack, model):
     user = stack.user(admin=True, org=uuid4().hex)
 
