@@ -1,13 +1,14 @@
 """Lets the credentials key be replaced: it encrypts again all that is stored, and keeps digests stable."""
 
 from dataclasses import dataclass, field
+from secrets import token_hex
 from uuid import UUID
 
 import structlog
 from pydantic import SecretStr
 from sqlalchemy import select, update
-from sqlalchemy.dialects.postgresql import insert
 
+from gateway.stored_secrets import stored_secret
 from shared.db.engine import Database
 from shared.db.model_tables import org_models
 from shared.db.rows import from_row
@@ -28,14 +29,12 @@ async def load_digest_key(db: Database, settings: Settings) -> bytes:
     """Returns the key of the hashes by which a client's history finds its chat, and a retry its first try.
 
     It is the first credentials key that the deployment had, stored encrypted so that it outlasts rotations.
+    Without a credentials key it is a random one, which whoever reads the database can read too.
     """
     if settings.credentials_key is None:
-        return b""
+        return (await stored_secret(db, "unencrypted_digest_key", token_hex())).encode()
     vault, key = Vault(settings), settings.credentials_key
-    first = vault.encrypt_secret(key, _DIGEST_KEY.encode())
-    async with db.connection() as conn:
-        await conn.execute(insert(secrets).values(name=_DIGEST_KEY, value=first).on_conflict_do_nothing())
-        stored = (await conn.execute(select(secrets.c.value).filter_by(name=_DIGEST_KEY))).scalar_one()
+    stored = await stored_secret(db, _DIGEST_KEY, vault.encrypt_secret(key, _DIGEST_KEY.encode()))
     try:
         key = vault.decrypt_secret(stored, _DIGEST_KEY.encode())
     except WrongKey:

@@ -14,6 +14,7 @@ from gateway.files.transfers import Transfers
 from gateway.streaming.feeds import Feeds
 from gateway.streaming.relay import Relay
 from shared.accepting import Acceptor
+from shared.accepting.screening import screens_clients
 from shared.backends import Backends
 from shared.catalogue import Catalogues
 from shared.db.engine import Database
@@ -49,6 +50,14 @@ class Gateway:
     def acceptor(self) -> Acceptor:
         digest = partial(sent_digest, self.digest_key)
         return Acceptor(self.backends, self.catalogues, self.hooks, self.vault, digest)
+
+    @property
+    def pepper(self) -> bytes:
+        """The secret prefix of each stored hash of a client's text, so that redacted text cannot be guessed.
+
+        Without hooks the text itself is stored. It is then empty, and the hashes match those of 0.2.0.
+        """
+        return self.digest_key if screens_clients(self.acceptor) else b""
 
     def screen_for(
         self,

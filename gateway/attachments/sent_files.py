@@ -25,7 +25,6 @@ from shared.accepting.attachments import check_count
 from shared.attachments import own_attachments
 from shared.chats import Attachment
 from shared.errors import Invalid, NotFound, TooLarge
-from shared.settings.limits import Limits
 
 _FIELDS = ("experimental_attachments", "attachments")
 # Clients pass a request's options on under these names.
@@ -74,7 +73,7 @@ async def _attach_data_url(gateway: Gateway, user: User, sent: _SentFile) -> Att
     with TemporaryFile() as file:
         # Decoding takes several times the file's size, so few do it at once, and the rest waits on disk.
         async with gateway.transfers.decoding.slot(user.id):
-            name, attachment_id = await asyncio.to_thread(_decode_to, file, user, sent, gateway.settings)
+            name, attachment_id = await asyncio.to_thread(_decode_to, file, gateway, user, sent)
         async with gateway.db.connection() as conn:
             if known := await own_attachments(conn, user.id, [attachment_id]):
                 return known[attachment_id]
@@ -82,15 +81,16 @@ async def _attach_data_url(gateway: Gateway, user: User, sent: _SentFile) -> Att
     return attachment
 
 
-def _decode_to(file: IO[bytes], user: User, sent: _SentFile, limits: Limits) -> tuple[str, UUID]:
+def _decode_to(file: IO[bytes], gateway: Gateway, user: User, sent: _SentFile) -> tuple[str, UUID]:
     """Writes the bytes of a `data:` URL to the file, and returns the attachment's name and id."""
+    limits = gateway.settings
     declared_type, data = _read_data_url(sent.url)
     if len(data) > limits.max_attachment_bytes:
         message = f"An attachment may have at most {limits.max_attachment_bytes:,} bytes. Send less."
         raise TooLarge("too_large", message, setting="ANABRANCH_MAX_ATTACHMENT_BYTES")
     name = checked_name(name_with_ending(sent.name, sent.media_type or declared_type))
     file.write(data)
-    digest = hashlib.sha256(msgspec.json.encode([user.id, name]))
+    digest = hashlib.sha256(gateway.pepper + msgspec.json.encode([user.id, name]))
     digest.update(data)
     return name, UUID(bytes=digest.digest()[:16], version=5)
 

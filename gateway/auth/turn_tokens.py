@@ -6,11 +6,9 @@ from typing import Self
 from uuid import UUID
 
 import jwt
-from sqlalchemy import select
-from sqlalchemy.dialects.postgresql import insert
 
 from gateway.auth.keys import revoked_among
-from shared.db import tables
+from gateway.stored_secrets import stored_secret
 from shared.db.engine import Database
 from shared.errors import Unauthorized
 
@@ -24,11 +22,7 @@ class TurnTokens:
     @classmethod
     async def load(cls, db: Database, lifetime_seconds: float) -> Self:
         """Reads the secret that signs the tokens. The first gateway to start makes it."""
-        table, name = tables.secrets, "turn_tokens"
-        async with db.connection() as conn:
-            new = insert(table).values(name=name, value=secrets.token_hex())
-            await conn.execute(new.on_conflict_do_nothing())
-            secret = await conn.scalar(select(table.c.value).where(table.c.name == name))
+        secret = await stored_secret(db, "turn_tokens", secrets.token_hex())
         return cls(db, secret, lifetime_seconds)
 
     def issue(self, turn_id: UUID, key_id: str | None) -> str:

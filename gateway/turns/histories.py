@@ -108,9 +108,9 @@ class History:
             else ""
         )
 
-    def set_client_ids(self, user_id: str) -> None:
+    def set_client_ids(self, user_id: str, pepper: bytes) -> None:
         """Sets each question's client id to a hash of the conversation up to it, to find it by later."""
-        digest = hashlib.sha256(msgspec.json.encode([user_id, self.start]) + self.end_user.encode())
+        digest = hashlib.sha256(pepper + msgspec.json.encode([user_id, self.start]) + self.end_user.encode())
         for exchange in self.exchanges:
             digest.update(msgspec.json.encode([exchange.question.text.strip(), exchange.files]))
             exchange.question.client_id = HISTORY_PREFIX + digest.hexdigest()[:32]

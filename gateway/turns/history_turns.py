@@ -41,7 +41,7 @@ async def answer_history(gateway: Gateway, user: User, request: TurnRequest, his
         message = "An answer that must fit a schema cannot be continued. End with a user's message."
         raise Invalid("invalid_request", message)
     check_size("A message", request.prefill, gateway.settings)
-    history.set_client_ids(user.id)
+    history.set_client_ids(user.id, gateway.pepper)
     waiting, place = await _waiting_segment(gateway, user, history, request)
     if (
         waiting

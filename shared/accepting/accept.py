@@ -56,8 +56,8 @@ class Idempotency:
     request_hash: bytes
 
     @classmethod
-    def of(cls, user: User, key: str, request: object) -> Self:
-        return cls(_digest([user.id, key]), _digest(request))
+    def of(cls, user: User, key: str, request: object, pepper: bytes) -> Self:
+        return cls(_digest([user.id, key]), _digest(request, pepper))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -330,5 +330,5 @@ def _error_for(
     return quota_error_from(result)
 
 
-def _digest(value: object) -> bytes:
-    return hashlib.sha256(msgspec.json.encode(value, order="deterministic")).digest()
+def _digest(value: object, pepper: bytes = b"") -> bytes:
+    return hashlib.sha256(pepper + msgspec.json.encode(value, order="deterministic")).digest()

@@ -32,7 +32,9 @@ async def send_with_hook(
     if isinstance(body, OneMessageRequest):
         request, placement = await body.read(gateway, user)
         same = (
-            Idempotency.of(user, idempotency_key, ["chat", body.model_dump(exclude_defaults=True)])
+            Idempotency.of(
+                user, idempotency_key, ["chat", body.model_dump(exclude_defaults=True)], gateway.pepper
+            )
             if idempotency_key
             else None
         )

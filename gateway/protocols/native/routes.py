@@ -71,7 +71,11 @@ async def regenerate_message(
 async def _start(
     gateway: Gateway, user: User, body: TurnOptions, placement: Placement, key: str | None, route: str
 ) -> Response:
-    idempotency = Idempotency.of(user, key, [route, body.model_dump(exclude_defaults=True)]) if key else None
+    idempotency = (
+        Idempotency.of(user, key, [route, body.model_dump(exclude_defaults=True)], gateway.pepper)
+        if key
+        else None
+    )
     accepted = await accept(gateway, user, body.turn_request(), placement, idempotency)
     if body.stream:
         return stream_to_sender(gateway, accepted)

@@ -275,7 +275,7 @@ class OpenAiRequest(JsonObject):
             request.instructions = f"{request.instructions}\n\n{rule}".lstrip()
         request.protocol = ProtocolState(
             echoes=asked.echoes,
-            instructions_digest=digest_of_instructions(asked.instructions),
+            instructions_digest=digest_of_instructions(asked.instructions, gateway.pepper),
             request_digest=asked.request_digest,
         )
         request.switch_agent, request.store = self.switch_agent, self.store is not False

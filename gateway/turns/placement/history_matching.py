@@ -43,10 +43,10 @@ _DATE_OR_TIME = re.compile(
 )
 
 
-def digest_of_instructions(texts: Sequence[str]) -> str:
+def digest_of_instructions(texts: Sequence[str], pepper: bytes) -> str:
     """Hashes system messages without their dates and times, which many clients renew with each request."""
     timeless = without_spaces(_DATE_OR_TIME.sub("", "\n".join(texts)))
-    return hashlib.sha256(timeless.encode()).hexdigest()[:32] if timeless else ""
+    return hashlib.sha256(pepper + timeless.encode()).hexdigest()[:32] if timeless else ""
 
 
 @dataclass(slots=True)

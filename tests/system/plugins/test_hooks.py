@@ -1,10 +1,15 @@
 import asyncio
 import json
+from secrets import token_hex
+from uuid import uuid4
 
 import pytest
+from pydantic import SecretStr
 
 from tests.agent_worker.agents.helpers import approval, decide, results
 from tests.agent_worker.portability.helpers import chats_by_title, claude_message, gpt_chat, imported
+from tests.gateway.protocols.clients import sdk_for
+from tests.gateway.protocols.openai.test_responses_socket import LAST, read_until
 from tests.support.attachments import attach, images_in, text_in
 from tests.support.scripted_model import Call, Think
 from tests.support.stack import sent
@@ -36,6 +41,40 @@ async def test_a_redacted_card_is_nowhere_and_the_chat_goes_on(stack, user, mode
     assert "The page shows [card]" in json.dumps(model.requests[2].body)
     assert seen("input").count(f"Mine is {CARD}") == 1
     assert await places_with("Mine is [card]", stack, model)
+
+
+async def test_the_stored_hashes_of_a_text_depend_on_a_secret(stack, user):
+    async def hashes():
+        await Conversation(user, "chat-completions").send(CARD, extra=CARD)
+        await Conversation(user, "hook").send(CARD, extra=CARD)
+        await user.ask(CARD, {"Idempotency-Key": uuid4().hex})
+        queries = [
+            "SELECT client_id FROM chat_messages WHERE client_id LIKE 'anabranch:history:%'",
+            "SELECT spec #>> '{protocol,instructions_digest}' FROM turns",
+            "SELECT request_hash FROM turns",
+            "SELECT id FROM attachments",
+        ]
+        return [{value for (value,) in await stack.sql.fetch(query)} for query in queries]
+
+    first = await hashes()
+    assert await hashes() == first
+    user.url = (await stack.add_gateway(credentials_key=SecretStr(token_hex()))).url
+    assert [len(now - before) for before, now in zip(first, await hashes(), strict=True)] == [1, 1, 1, 1]
+
+
+async def test_hooks_hold_on_a_websocket(stack, user, model):
+    model.script("Noted.", "The word is pelican, and output blocks it.")
+    async with sdk_for(user).responses.connect() as socket:
+
+        async def ask(text):
+            await socket.response.create(model="checked", input=text, instructions=f"Never say {CARD}")
+            return (await read_until(socket, *LAST))[-1]
+
+        redacted, blocked, failed = [await ask(text) for text in (f"Mine is {CARD}", "input blocks", "Word?")]
+
+    assert redacted.response.output_text == "Noted." and "Mine is [card]" in text_in(model.requests[0])
+    assert (blocked.error.code, failed.response.error.message) == ("blocked", "Not here.")
+    assert await places_with(CARD, stack, model) == await places_with("pelican", stack, model) == []
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
