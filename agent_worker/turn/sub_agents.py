@@ -101,7 +101,10 @@ class SubAgents:
             )
         renewed = update(turns).values(
             spec=msgspec.structs.replace(
-                child.spec, groups=spec.groups, askable_servers=spec.askable_servers
+                child.spec,
+                groups=spec.groups,
+                from_member=spec.from_member,
+                askable_servers=spec.askable_servers,
             ),
             credentials=self._context.vault.encrypt(child_id, self._credentials()),
         )

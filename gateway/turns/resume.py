@@ -74,7 +74,7 @@ async def resume(
         if turn and is_any_new:
             # The model has made any call that was required of it, and must now be free to answer.
             spec = spec or msgspec.structs.replace(turn.spec, must_call_tool=False, required_tool="")
-            spec = msgspec.structs.replace(spec, groups=user.groups)
+            spec = msgspec.structs.replace(spec, groups=user.groups, from_member=not user.admin)
             if spec != turn.spec:
                 await conn.execute(update(turns).where(turns.c.id == turn_id).values(spec=spec))
             await state.go_on_waiting(conn, turn, list(waiting.values()))

@@ -83,7 +83,8 @@ class TurnSpec(TurnSettings, frozen=True, kw_only=True):  # type: ignore[misc]
     timezone: str = "UTC"
     # Set by a request that resumed the turn. The model gets it in place of the question's own context.
     context: str = ""
-    # Whether a user who is no admin sent the turn. Their instructions do not outrank the agent's prompt.
+    # Whether the request that started or last resumed the turn came from a user who is no admin. Their
+    # instructions do not outrank the agent's prompt, and a note's `readers` apply to them.
     from_member: bool = False
     # The user's groups, both stored and from their JWT, as of the request that started or last resumed it.
     groups: list[str] = field(default_factory=list)

@@ -8,6 +8,7 @@ from uuid import uuid4
 
 import pytest
 
+from tests.agent_worker.agents.helpers import decide
 from tests.anabranch.running import Shell
 from tests.gateway.notes.helpers import add_indexer, found, no_tasks, put, revisions, settled, url_of
 from tests.gateway.notes.test_tools import called
@@ -172,6 +173,16 @@ async def test_an_admin_reads_all_and_another_organisations_group_nothing(person
     assert "rise" in (await called(admin, model, "read_note", path="@org/pay.md"))["content"]
     for stranger in (person("ada", "hr", org="other"), person("boss", admin=True, org="other")):
         assert await listed(stranger) == await found(stranger, "salaries") == []
+
+
+async def test_a_turn_loses_an_admins_rights_when_it_is_resumed_without_them(person, admin, model):
+    await put(admin, "@org/pay.md", "Salaries rise.", readers="hr")
+    model.script(Call("wait"), Call("read_note", {"path": "@org/pay.md"}), "Done.")
+    async with admin.start("Go.", tools=[{"name": "wait"}]) as turn:
+        [call] = (await turn.until("turn_waiting"))["calls"]
+        await decide(person("boss"), turn.turn_id, {"id": call["id"], "result": "Waited."})
+        await turn.finish()
+    assert turn.answer == "Done." and "Salaries" not in json.dumps(model.requests[-1].body)
 
 
 async def test_hidden_notes_neither_crowd_out_nor_reweigh_the_others(person, admin, stack, embeddings):
