@@ -12,6 +12,7 @@ from sqlalchemy import delete, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from shared.db.event_tables import webhook_deliveries
 from shared.db.note_tables import note_owners, note_revisions, notes, upload_pieces
 from shared.errors import NotFound
 from shared.jobs import discard_exports_of_note
@@ -145,6 +146,10 @@ async def purge_notes(conn: AsyncConnection, owner: str, place: NoteLocation | N
     stored = select(func.sum(note_revisions.c.stored_bytes)).where(note_revisions.c.note_id.in_(note_ids))
     await charge(conn, owner, -(await conn.scalar(stored) or 0), quota=0)
     await conn.execute(delete(notes).where(notes.c.id.in_(note_ids)))
+    if place:
+        # The events of a note name its path, which may be private text.
+        about_it = webhook_deliveries.c.ids.contains({"path": place.path})
+        await conn.execute(delete(webhook_deliveries).where(about_it).filter_by(user_id=owner))
     if note_ids:
         await discard_exports_of_note(conn, owner, min(note_ids))
     return len(note_ids)

@@ -68,6 +68,9 @@ async def test_a_note_is_announced_once_it_is_indexed_or_has_failed(stack, recei
     await receiver.next("note.indexed", user_id=user.id, path="plan.md")
     await receiver.next("note.failed", user_id=user.id, path="broken.pdf")
 
+    await user.call("DELETE", "/v1/notes/broken.pdf?purge=true")
+    assert await types_stored(stack, user) == ["note.indexed", "note.indexed"]
+
 
 @pytest.mark.slow
 async def test_the_end_of_a_job_is_announced(receiver, user):
