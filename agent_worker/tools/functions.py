@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import msgspec
+from pydantic import ValidationError
 from pydantic_core import to_json
 
 from agent_worker.tools.images import store_image
@@ -31,11 +32,15 @@ def built_in_tool(defined: ToolFunction[..., Any]) -> Tool:
 def plugin_tool(defined: ToolFunction[..., Any], limits: Limits) -> Tool:
     """A plugin's tool runs on another thread, and gets only the public `Context`."""
     runner = Runner(defined.function, limits)
+    # The validators of the arguments' models are the plugin's code too, and may block.
+    validator = Runner(partial(_parameters_or_error, defined), limits)
     convert = partial(_as_result, max_bytes=limits.max_plugin_result_bytes)
 
     async def run(context: ToolContext, arguments: dict[str, Any]) -> ToolResult:
         try:
-            given = _parameters(defined, context.for_plugins(), arguments)
+            given = await validator.call(context.user_id, lambda each: each, context.for_plugins(), arguments)
+            if isinstance(given, ValidationError):
+                raise given
             outcome = await runner.call(context.user_id, convert, **given)
         except Block as block:
             return ToolResult(str(block), is_error=True)
@@ -63,6 +68,16 @@ def _parameters(
     if defined.context_parameter:
         parameters[defined.context_parameter.name] = context
     return parameters
+
+
+def _parameters_or_error(
+    defined: ToolFunction[..., Any], context: object, arguments: dict[str, Any]
+) -> dict[str, Any] | ValidationError:
+    """Returns the error of bad arguments, since a `Runner` hides the message of one that is raised."""
+    try:
+        return _parameters(defined, context, arguments)
+    except ValidationError as error:
+        return error
 
 
 def _as_result(value: Any, max_bytes: int) -> ToolResult | Image:

@@ -82,9 +82,15 @@ class ToolFunction(Generic[P, R]):
         return self.function(*args, **kwargs)
 
 
+@overload
+def tool(function: Callable[P, R], /) -> ToolFunction[P, R]: ...
+@overload
 def tool(
     *, read_only: bool = False, name: str | None = None
-) -> Callable[[Callable[P, R]], ToolFunction[P, R]]:
+) -> Callable[[Callable[P, R]], ToolFunction[P, R]]: ...
+def tool(
+    function: Callable[..., Any] | None = None, /, *, read_only: bool = False, name: str | None = None
+) -> Any:
     """Offers a function, plain or async, to the model. Its docstring and signature describe it.
 
     A parameter that is named `context` or typed as `Context` gets the context. Unless the tool is
@@ -115,7 +121,7 @@ def tool(
         DEFINED.get([]).append(defined)
         return defined
 
-    return define
+    return define(function) if function else define
 
 
 @dataclass(frozen=True, slots=True)

@@ -146,7 +146,14 @@ class Screen:
             return await self.rewrite("tool_result", partial(rewritten_result, result))
         except Blocked as blocked:
             why = f"The result of this call was withheld. {blocked.message}"
-            return replace(result, content=why, is_error=True, sources=[])
+            # A new result, since a subclass may carry more, such as an image.
+            return ToolResult(
+                why,
+                is_error=True,
+                was_run=result.was_run,
+                call_id=result.call_id,
+                duration_ms=result.duration_ms,
+            )
 
     async def call(self, call: ToolCall) -> tuple[ToolCall, CallVerdict | None]:
         """Returns a tool call as the hooks leave it, and their verdict if they block it or ask about it."""

@@ -4,9 +4,10 @@ import sys
 import threading
 import time
 from datetime import date
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
 from agent_worker.tools.functions import plugin_tool
 from agent_worker.tools.toolbox import open_toolbox
@@ -48,6 +49,15 @@ async def test_arguments_are_typed_and_the_context_names_the_user():
     )
     result = await call(plugin_tool(plan, Settings()), trip={})
     assert result == error("Bad arguments for plan. trip.start: Field required.")
+
+
+async def test_a_bare_decorator_asks_first_and_validators_run_off_the_event_loop():
+    @tool
+    async def where(thread: Annotated[int, AfterValidator(lambda _: threading.get_ident())]):
+        return thread
+
+    made = plugin_tool(where, Settings())
+    assert made.asks_first and int((await call(made, thread=0)).content) != threading.get_ident()
 
 
 CITED = ToolResult("See this.", sources=[Source(kind="web", title="T", snippet="s", url="https://a.example")])

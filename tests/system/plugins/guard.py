@@ -67,8 +67,8 @@ def look_up(who: str = ""):
 
 
 @tool(read_only=True)
-def draw(damaged: bool = False):
-    return Image(b"no image" if damaged else image(), "A red square.")
+def draw(damaged: bool = False, text: str = "A red square."):
+    return Image(b"no image" if damaged else image(), text)
 
 
 @tool()

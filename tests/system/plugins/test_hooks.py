@@ -279,3 +279,10 @@ async def test_a_tools_image_is_shown_to_the_model_and_stays_in_the_chat(user, m
 
     assert [len(images_in(request)) for request in model.requests] == [0, 1, 1]
     assert "A red square." in text_in(model.requests[1]) and "damaged" in text_in(model.requests[1])
+
+
+@pytest.mark.slow
+async def test_a_blocked_result_loses_its_image(user, model):
+    model.script(Call("draw", {"text": "tool_result blocks"}), "Nothing.")
+    await user.ask("Draw.")
+    assert "was withheld" in text_in(model.requests[1]) and not images_in(model.requests[1])
