@@ -15,7 +15,7 @@ from agent_worker.tools.search import MAX_TOOLS, search_for
 from agent_worker.tools.tool import Effect, Tool
 from agent_worker.tools.toolbox import Toolbox, open_toolbox
 from agent_worker.tools.turn_servers import TurnServers
-from agent_worker.tools.turn_tools import handoff_tool
+from agent_worker.tools.turn_tools import delegate_tool, handoff_tool
 from anabranch import terminal
 from shared.chats import Message
 from shared.model_requests.request import Request
@@ -57,9 +57,9 @@ class Check:
                 failures |= {name: each.failure for name, each in shared.openapi_servers.items()}
                 self._show_servers(toolbox, shared, failures | own.failures())
                 for agent in agents.values():
-                    self._show_agent(
-                        agent, [agents[name] for name in agent.handoffs], toolbox, models[agent.model]
-                    )
+                    to_agents = [handoff_tool(agents[name]) for name in agent.handoffs]
+                    to_agents += (delegate_tool(agents[name]) for name in agent.delegates)
+                    self._show_agent(agent, to_agents, toolbox, models[agent.model])
         return self._problems
 
     def _show_plugins(self) -> None:
@@ -88,14 +88,12 @@ class Check:
                     is_named = operation in (self._settings.openapi[name].operations or ())
                     self._row(name, f"{operation} is left out: {cause}", is_problem=is_named)
 
-    def _show_agent(
-        self, agent: AgentProfile, targets: list[AgentProfile], toolbox: Toolbox, model: Model
-    ) -> None:
+    def _show_agent(self, agent: AgentProfile, to_agents: list[Tool], toolbox: Toolbox, model: Model) -> None:
         terminal.show(f"Agent {agent.name}, on {agent.model}")
-        tools, room = toolbox.tools(agent.tools), MAX_TOOLS - len(targets)
+        tools, room = toolbox.tools(agent.tools), MAX_TOOLS - len(to_agents)
         search = search_for(tools, room, model.settings.context_window, self._settings)
         rules = replace(agent, ask_before=toolbox.ask_before(agent.ask_before))
-        for tool in [*tools.values(), *map(handoff_tool, targets), *([search.tool] if search else [])]:
+        for tool in [*tools.values(), *to_agents, *([search.tool] if search else [])]:
             found = ", found by search" if search and tool.name in search.deferred else ""
             self._row(tool.name, _treatment(tool, rules) + found)
         for pattern in agent.ask_before:
@@ -128,6 +126,8 @@ async def _ask(model: Model) -> tuple[bool, str]:
 def _treatment(tool: Tool, agent: AgentProfile) -> str:
     if needs_approval(tool, agent):
         return "needs approval"
+    if tool.effect is Effect.DELEGATE:
+        return "starts a sub-agent"
     if tool.effect is Effect.NONE:
         return "only reads"
     return "writes, and can be undone" if tool.effect is Effect.WRITE else "has effects, and runs unasked"

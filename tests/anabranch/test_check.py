@@ -42,7 +42,9 @@ async def test_it_lists_what_each_agent_is_offered(check, model, tmp_path, monke
     plugin = write_plugin(tmp_path, monkeypatch, PLUGIN)
     async with PersonalServer({"token": "ada"}).running() as crm:
         code, lines = await check(f"""plugins = ["{plugin}"]
+[agents.helper]
 [agents.bold]
+delegates = ["helper"]
 tools = ["pm__*", "crm__whoami"]
 run_unasked = ["pm__create_task"]
 ask_before = ["crm__whoami"]
@@ -59,6 +61,7 @@ headers = {{ Authorization = "Bearer token" }}
         "crm__whoami needs approval",
         "pm__list_tasks only reads",
         "pm__create_task has effects, and runs unasked",
+        "ask_helper starts a sub-agent",
         "polite output hook",
     ]
 

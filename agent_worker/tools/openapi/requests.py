@@ -88,7 +88,8 @@ def _check_names(endpoint: Endpoint, given: dict[str, Any]) -> None:
 def _filled_path(path: str, values: dict[Argument, Any], known_paths: list[str]) -> str:
     texts = {argument.name: _path_text(argument.name, value) for argument, value in values.items()}
     decoded = PLACEHOLDER.sub(lambda name: texts[name[1]], path)
-    # A server takes /tasks/export for its own route, and not for /tasks/{id}.
+    # A server takes /tasks/export for its own route, and not for /tasks/{id}. Many, such as Express and
+    # ASP.NET, do so in any letter case.
     depth, literal_length = path.count("/"), len(PLACEHOLDER.sub("", path))
     for other in known_paths:
         if (
@@ -96,7 +97,7 @@ def _filled_path(path: str, values: dict[Argument, Any], known_paths: list[str])
             and len("".join(literals := PLACEHOLDER.split(other)[::2])) > literal_length
         ):
             pattern = "[^/]+".join(map(re.escape, literals))
-            if re.fullmatch(pattern, decoded):
+            if re.fullmatch(pattern, decoded, re.IGNORECASE):
                 raise BadArguments(f"{decoded} is the path of another operation.")
     return PLACEHOLDER.sub(lambda name: quote(texts[name[1]], safe=",:@"), path)
 

@@ -40,7 +40,22 @@ async def test_each_argument_goes_to_its_place(api, tools):
 
 @pytest.mark.parametrize(
     "value",
-    ["..", ".", "", " ", "../admin", "1/finish", "..\\a", "1\n", None, {}, [".."], "export", "a" * 2000],
+    [
+        "..",
+        ".",
+        "",
+        " ",
+        "../admin",
+        "1/finish",
+        "..\\a",
+        "1\n",
+        None,
+        {},
+        [".."],
+        "export",
+        "Export",
+        "a" * 2000,
+    ],
 )
 async def test_an_argument_cannot_leave_its_place_in_the_path(api, tools, value):
     result = await call(tools["pm__get_task"], id=value)
