@@ -12,6 +12,7 @@ from indexer.embedding.embedder import Embedder, EmbedderError
 from indexer.pipeline.chats import ChatChunker
 from indexer.pipeline.editions import serve_overdue
 from indexer.pipeline.leader import PENDING, Leader
+from indexer.pipeline.outdated import queue_outdated
 from indexer.pipeline.points import Points
 from indexer.pipeline.preparing import Preparer
 from indexer.pipeline.queue import TaskBatch, TaskQueue, Work, wake_queues_with_work
@@ -177,6 +178,7 @@ class Pipeline:
         await self._may_work.wait()
         if self._leader.leads:
             await self._leader.tidy(self._look_for_tasks.set)
+            await queue_outdated(self._backends.db)
         if self._loaded.is_set():
             await self._health.forget_failure_if_idle()
 

@@ -91,7 +91,9 @@ class Preparer:
         current = _CURRENT_REVISION.where(notes.c.id == note_id)
         async with self._db.connection() as conn:
             revision = (
-                await conn.execute(current.add_columns(note_revisions.c.text, notes.c.rebuild))
+                await conn.execute(
+                    current.add_columns(notes.c.edition, *note_revisions.c["text", "url", "title"])
+                )
             ).first()
         if revision is None or revision.text is None:
             await self._skip(batch)
@@ -103,7 +105,8 @@ class Preparer:
         except Invalid as error:
             await self._give_up(batch, revision.id, error.message)
             return
-        if revision.rebuild and file_type(revision.path) in MARKDOWN_TYPES:
+        lacks_link = revision.edition > 0 and not (revision.url or revision.title)
+        if lacks_link and file_type(revision.path) in MARKDOWN_TYPES:
             await self._store_link(revision.id, revision.text)
         async with self._db.transaction(seconds=_STORE_SECONDS) as conn:
             if not await batch.finish(conn):
@@ -121,6 +124,8 @@ class Preparer:
     async def _store_link(self, revision_id: UUID, markdown: str) -> None:
         """Stores the `url` and `title` of the front matter, which release 0.2.0 and earlier left unread."""
         url, title = await asyncio.to_thread(link_in, markdown)
+        if not (url or title):
+            return
         async with self._db.connection(seconds=_STORE_SECONDS) as conn:
             await conn.execute(update(note_revisions).filter_by(id=revision_id).values(url=url, title=title))
 

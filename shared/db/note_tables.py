@@ -60,10 +60,13 @@ notes = Table(
     Column("serve_by", Time),
     # The next edition reuses no vectors.
     Column("rebuild", Boolean, nullable=False, server_default=false()),
+    # Set by a migration if this release indexes the note otherwise. The leading indexer then queues it.
+    Column("outdated", Boolean, nullable=False, server_default=false()),
     Column("error", Text),
     stamp("updated_at"),
     Column("deleted_at", Time),
     UniqueConstraint("owner", "path"),
+    Index("outdated_notes", "id", postgresql_where=text("outdated")),
     Index("notes_by_serve_by", "serve_by", postgresql_where=text("serve_by IS NOT NULL")),
 )
 

@@ -106,6 +106,7 @@ async def test_a_releases_database_migrates_and_reads_as_it_did(upgraded, expect
     assert given[0] == ("user", "How hot?")
     assert list(map(list, given[-len(recent) :])) == recent
 
+    assert await stack.sql.fetchval("SELECT outdated FROM notes WHERE path = 'page.html'")
     await add_indexer(stack)
 
     async def finds_the_page():

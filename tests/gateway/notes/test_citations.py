@@ -13,6 +13,7 @@ from tests.gateway.notes.samples import pdf
 from tests.gateway.notes.test_tools import called
 from tests.gateway.protocols.clients import TOOLS, output_for
 from tests.support.scripted_model import Call
+from tests.support.waiting import eventually
 
 TEA = "---\ntitle: All about tea\nurl: https://example.com/tea\n---\nTea is green."
 MANUAL = pdf("Unpack the kettle.", "Descale the kettle monthly.", "Kettles carry a warranty.")
@@ -54,12 +55,16 @@ async def test_a_url_is_http_or_https(user, url):
     assert (await put(user, "a.md", f"---\nurl: {json.dumps(url)}\n---\nText."))["url"] is None
 
 
-async def test_a_rebuild_reads_the_link_of_a_note_from_an_earlier_release(user, stack):
+@pytest.mark.slow
+async def test_a_note_from_an_earlier_release_gets_its_link_by_itself(user, stack):
     await indexed(user, {"tea.md": TEA})
     await stack.sql.execute("UPDATE note_revisions SET url = NULL, title = NULL")
-    await user.post("/v1/index/rebuild")
-    await settled(user)
-    assert await found(user, "tea", "url") == ["https://example.com/tea"]
+    await stack.sql.execute("UPDATE notes SET outdated = true WHERE owner = $1", user.id)
+
+    async def has_link():
+        return await found(user, "tea", "url") == ["https://example.com/tea"]
+
+    await eventually(has_link, seconds=30)
 
 
 async def test_links_survive_export_and_import(user, stack):
