@@ -3,12 +3,12 @@ import json
 from secrets import token_hex
 from uuid import uuid4
 
+import openai
 import pytest
 from pydantic import SecretStr
 
 from tests.agent_worker.agents.helpers import approval, decide, results
 from tests.agent_worker.portability.helpers import chats_by_title, claude_message, gpt_chat, imported
-from tests.gateway.protocols.clients import sdk_for
 from tests.gateway.protocols.openai.test_responses_socket import LAST, read_until
 from tests.support.attachments import attach, images_in, text_in
 from tests.support.scripted_model import Call, Think
@@ -43,7 +43,10 @@ async def test_a_redacted_card_is_nowhere_and_the_chat_goes_on(stack, user, mode
     assert await places_with("Mine is [card]", stack, model)
 
 
-async def test_the_stored_hashes_of_a_text_depend_on_a_secret(stack, user):
+async def test_the_stored_hashes_of_a_text_depend_on_a_secret(new_stack):
+    stack = await new_stack(plugins=[guard.__name__])
+    user = stack.user()
+
     async def hashes():
         await Conversation(user, "chat-completions").send(CARD, extra=CARD)
         await Conversation(user, "hook").send(CARD, extra=CARD)
@@ -64,7 +67,8 @@ async def test_the_stored_hashes_of_a_text_depend_on_a_secret(stack, user):
 
 async def test_hooks_hold_on_a_websocket(stack, user, model):
     model.script("Noted.", "The word is pelican, and output blocks it.")
-    async with sdk_for(user).responses.connect() as socket:
+    sdk = openai.AsyncOpenAI(base_url=f"{user.url}/v1", api_key=user.token)
+    async with sdk, sdk.responses.connect() as socket:
 
         async def ask(text):
             await socket.response.create(model="checked", input=text, instructions=f"Never say {CARD}")
