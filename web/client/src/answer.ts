@@ -18,6 +18,8 @@ export interface ToolUse {
   name: string;
   arguments: unknown;
   result?: ToolResult;
+  /** For a call to a sub-agent, that agent's turn, which `Turn.follow` reads. */
+  turnId?: string | undefined;
 }
 
 export interface Round {
@@ -57,6 +59,8 @@ export interface Answer {
   forgotten?: boolean;
   /** On a loaded answer: the paths of the notes that an undo would restore. */
   changedNotes?: string[];
+  /** On a loaded answer: the ids of all its stored messages. A memory names one of them. */
+  messageIds?: string[];
 }
 
 export const NO_ANSWER_YET: Answer = { status: "live", rounds: [] };
@@ -83,7 +87,7 @@ export function applyChunk(answer: Answer, chunk: Chunk): Answer {
     case "text":
       return withText(answer, "text", chunk.content);
     case "tool_call_start":
-      return withTool(answer, chunk.round, { id: chunk.id, name: chunk.name, arguments: chunk.arguments });
+      return withTool(answer, chunk.round, { id: chunk.id, name: chunk.name, arguments: chunk.arguments, turnId: chunk.turn_id });
     case "tool_call_result": {
       const { content, is_error, duration_ms, sources, was_run } = chunk;
       const result = { content, is_error, duration_ms, sources, was_run };
@@ -138,6 +142,7 @@ export function storedAnswer(messages: StoredMessage[]): Answer {
     agentVersion: last?.agent_version ?? undefined,
     forgotten: first?.in_memory === false,
     changedNotes: last?.changed_notes,
+    messageIds: messages.map(({ id }) => id),
     feedback: last?.feedback ?? undefined,
     finishReason: last?.metadata.finish_reason ?? undefined,
     usage: usages.length ? usages.reduce(addUsage) : undefined,
@@ -210,7 +215,7 @@ function roundsOf(messages: StoredMessage[]): Round[] {
       });
     } else {
       const calls = message.tool_calls ?? [];
-      const tools = calls.map((call) => ({ id: call.id, name: call.function, arguments: call.arguments }));
+      const tools = calls.map((call) => ({ id: call.id, name: call.function, arguments: call.arguments, turnId: message.metadata.child_turns?.[call.id] }));
       rounds.push({ thought: message.reasoning ?? "", text: message.content, tools });
     }
   }

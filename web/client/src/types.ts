@@ -26,7 +26,6 @@ export type Memory = Reply<"MemoryUse">;
 /** A call that a turn waits for. */
 export type OpenCall = Reply<"WaitingCall">;
 export type Source = Reply<"Source">;
-export type TurnEvent = Reply<"Event">;
 export type TurnResult = Reply<"TurnResult">;
 export type TurnStarted = Reply<"TurnStartedEvent">;
 export type TurnState = Reply<"TurnState">;
@@ -34,7 +33,12 @@ export type TurnState = Reply<"TurnState">;
 export type Undone = Omit<Reply<"TurnUndone">, "memories"> & Pick<Body<"TurnUndone">, "memories">;
 export type Usage = Reply<"Usage">;
 
-export type ToolResult = Omit<Reply<"ToolCallResultEvent">, "type" | "id" | "name">;
+export type ToolResult = Omit<Reply<"ToolCallResultEvent">, "type" | "id" | "name" | "turn_id">;
+
+/** A call's events have a `turn_id` only if it is a call to a sub-agent. */
+type CallEvent<Event> = Event extends { type: `tool_call_${string}` } ? Omit<Event, "turn_id"> & { turn_id?: string } : Event;
+
+export type TurnEvent = CallEvent<Reply<"Event">>;
 
 /** Its schema leaves `metadata` open, so the fields that are read here are named. */
 export type StoredMessage = Reply<"MessageView"> & {
@@ -44,6 +48,7 @@ export type StoredMessage = Reply<"MessageView"> & {
     finish_reason?: string | null;
     is_error?: boolean;
     was_run?: boolean;
+    child_turns?: Record<string, string>;
     compaction?: Compaction;
     messages_left_out?: number;
     performance?: { response_time_ms?: number };

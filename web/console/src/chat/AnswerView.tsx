@@ -1,16 +1,17 @@
 import { type Attachment, answerText, toolsUsed } from "anabranch-client";
-import { Fragment, memo } from "react";
+import { memo } from "react";
 import { useAccount } from "../lib/account.ts";
-import { Markdown } from "../markdown/Markdown.tsx";
 import { Button } from "../ui/Button.tsx";
 import { Notice } from "../ui/Notice.tsx";
 import { AnswerFooter, useRegenerate } from "./AnswerFooter.tsx";
 import { Approvals } from "./Approvals.tsx";
 import type { AnswerBubble } from "./bubbles.ts";
-import { AgentMark, CompactionMark, HandoffMark, TruncationMark } from "./Marks.tsx";
+import { AgentMark, CompactionMark, TruncationMark } from "./Marks.tsx";
 import { NoteChanges } from "./NoteChanges.tsx";
 import type { OpenChat } from "./OpenChat.ts";
-import { RoundCard } from "./RoundCard.tsx";
+import { Remembered } from "./Remembered.tsx";
+import { Rounds } from "./Rounds.tsx";
+import { SubAgentCard } from "./SubAgentCard.tsx";
 import { Sources } from "./Sources.tsx";
 
 const CUT_OFF: Record<string, string> = {
@@ -42,20 +43,7 @@ export const AnswerView = memo(function AnswerView({ chat, bubble, busy, agentBe
       {answer.messagesLeftOut ? <TruncationMark messages={answer.messagesLeftOut} /> : null}
       <UnseenPictures model={answer.model} attachments={attachments} />
       <Sources chat={chat} bubble={bubble}>
-        {answer.rounds.map((round, place) => {
-          const growing = live && place === answer.rounds.length - 1;
-          const card = <RoundCard round={round} number={place + 1} live={growing && !waiting} />;
-          // What the model says in a round comes after its thought, but before its tools.
-          return (
-            // biome-ignore lint/suspicious/noArrayIndexKey: a round is known by its place
-            <Fragment key={place}>
-              {round.thought && card}
-              {round.text && <Markdown text={round.text} growing={growing} />}
-              {!round.thought && round.tools.length > 0 && card}
-              <HandoffMark round={round} />
-            </Fragment>
-          );
-        })}
+        <Rounds answer={answer} subAgent={(tool, id) => <SubAgentCard key={id} tool={tool} turnId={id} />} />
       </Sources>
       {waiting && turnId && chat.id && (
         <Approvals chatId={chat.id} turnId={turnId} expiresAt={waiting.expiresAt} />
@@ -66,6 +54,7 @@ export const AnswerView = memo(function AnswerView({ chat, bubble, busy, agentBe
         <>
           <Ending {...{ chat, bubble, busy }} />
           <NoteChanges {...{ chat, bubble }} />
+          <Remembered answer={answer} />
           <AnswerFooter {...{ chat, bubble, busy }} />
         </>
       )}

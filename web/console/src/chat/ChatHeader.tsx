@@ -7,6 +7,7 @@ import type { Bubble } from "./bubbles.ts";
 import { type Chat, deleteChat, renameChat, titleOf } from "./chats.ts";
 import { DeletedMessages } from "./DeletedMessages.tsx";
 import type { OpenChat } from "./OpenChat.ts";
+import { PrivateTag } from "./Privacy.tsx";
 
 const LONGEST_TITLE = 500;
 
@@ -30,6 +31,7 @@ export function ChatHeader({ chat, details, firstBubble }: Props) {
         <Rename chat={details} onClose={close} />
       ) : (
         <>
+          {details.private && <PrivateTag />}
           <IconButton icon="share" label="Share this chat" onClick={() => setOpen("share")} />
           <IconButton icon="edit" label="Rename this chat" onClick={() => setOpen("rename")} />
           <IconButton icon="undo" label="Deleted messages" onClick={() => setOpen("deleted")} />

@@ -11,6 +11,7 @@ import { Composer } from "./Composer.tsx";
 import type { Chat } from "./chats.ts";
 import { choicesFor, chosenModels } from "./choices.ts";
 import { OpenChat, type OpenChatState } from "./OpenChat.ts";
+import { PrivateSwitch } from "./Privacy.tsx";
 import { Transcript } from "./Transcript.tsx";
 import { Welcome } from "./Welcome.tsx";
 import "./chat.css";
@@ -61,6 +62,7 @@ export function ChatView({ chat }: { chat: OpenChat }) {
       <div className="chat-foot column">
         {!gone && <Troubles chat={chat} state={state} />}
         <Composer chat={chat} state={state} ready={state.loaded && !gone} choices={choices} />
+        {!chat.id && !state.live && !chat.embeddedAgent && <PrivateSwitch chat={chat} />}
         {model?.offline && !chat.embeddedAgent && (
           <p className="offline-note">
             <strong>offline</strong> is not a language model: it only quotes your notes. Set{" "}

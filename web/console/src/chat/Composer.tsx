@@ -41,7 +41,8 @@ export function Composer({ chat, state, ready, choices }: Props) {
   const submit = () => {
     if (!canSend) return;
     changeDraft(chat, NO_QUESTION);
-    if (!chat.id || !(live || held.length)) return chat.ask(draft, choices);
+    if (!chat.id) return chat.ask(draft, { ...choices, private: draft.private });
+    if (!live && !held.length) return chat.ask(draft, choices);
     if (chat.embeddedAgent) return void attempt(enqueue(chat.id, draft, { agent: chat.embeddedAgent }));
     // Unless the user has picked another, it goes to whoever has the chat when its time comes.
     const isPicked = state.pickedAgent || (last?.kind === "answer" && last.answer.model !== choices.model);

@@ -3,7 +3,7 @@ import { ChatView } from "./ChatPage.tsx";
 import { OpenChat } from "./OpenChat.ts";
 
 /**
- * A new chat with one agent, such as the draft `support@3`, for use inside another page. It fills its parent,
+ * A new private chat with one agent, such as the draft `support@3`, for use inside another page. It fills its parent,
  * and leaves the address alone. Another `agent` or `key` starts it afresh.
  */
 export function EmbeddedChat({ agent }: { agent: string }) {

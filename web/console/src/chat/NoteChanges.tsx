@@ -15,12 +15,13 @@ export function NoteChanges({ chat, bubble }: { chat: OpenChat; bubble: AnswerBu
   if (!id || !changedNotes.length) return null;
 
   const undo = async () => {
-    const { restored: undone, deleted, skipped } = await chat.conversation.undo(id);
+    const { restored: undone, deleted, skipped, memories } = await chat.conversation.undo(id);
     const restored = undone.filter((path) => !deleted.includes(path));
     const outcome = [
       restored.length && `Restored ${listed(restored)}.`,
       deleted.length && `Deleted ${listed(deleted)}, which this answer had created.`,
       skipped.length && `Not undone, because of a later change: ${listed(skipped)}.`,
+      memories && "Its changes to memories are undone too.",
     ];
     toast(outcome.filter(Boolean).join(" ") || "These changes were undone already.");
     await Promise.all([changed("notes"), changed("chats")]);

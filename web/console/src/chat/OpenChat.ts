@@ -39,7 +39,7 @@ export class OpenChat extends Store<OpenChatState> {
   readonly conversation: Conversation;
   /** A new chat has none until its first turn starts. */
   id: string | undefined;
-  /** The agent of a chat inside another page, such as `support@3`. It gets every turn. */
+  /** The agent of a chat inside another page, such as `support@3`. It gets every turn, and the chat is private. */
   readonly embeddedAgent: string | undefined;
   #seen: Snapshot;
   #stopWatching: (() => void) | undefined;
@@ -162,7 +162,7 @@ export class OpenChat extends Store<OpenChatState> {
   #start(chosen: TurnChoices, begin: (choices: TurnChoices) => Promise<void>): void {
     if (this.state.live) return;
     const agent = this.embeddedAgent;
-    const choices = agent ? { agent, timezone: chosen.timezone } : chosen;
+    const choices = agent ? { agent, timezone: chosen.timezone, private: true } : chosen;
     this.#withoutZone = () => begin({ ...choices, timezone: undefined });
     void begin(choices);
   }

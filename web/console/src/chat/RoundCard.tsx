@@ -13,6 +13,9 @@ const TOOL_LABELS: Record<string, string> = {
   delete_note: "Delete a note",
   read_attachment: "Read an attachment",
   web_search: "Search the web",
+  search_chats: "Search your chats",
+  remember: "Remember",
+  forget: "Forget a memory",
   current_time: "Check the time",
 };
 

@@ -16,9 +16,14 @@ export interface Owner {
   embeddedAgent?: string | undefined;
 }
 
+interface Draft extends Question {
+  /** Whether the new chat that it starts is to be private. */
+  private?: boolean;
+}
+
 export const NO_QUESTION: Question = { text: "", attachments: [] };
 
-const drafts = tabValue<Record<string, Question>>("questions", {});
+const drafts = tabValue<Record<string, Draft>>("questions", {});
 const unsent = tabValue<Record<string, unknown>>("unsent", {});
 
 export const nameOf = (chat: Owner) => chat.id ?? (chat.embeddedAgent ? "embedded" : "new");
@@ -30,7 +35,7 @@ export function fieldsOf({ text, attachments }: Question) {
   return { message: text, attachments: attachments.map(({ id }) => id) };
 }
 
-export function useDraft(chat: Owner): Question {
+export function useDraft(chat: Owner): Draft {
   return useValue(drafts)[nameOf(chat)] ?? NO_QUESTION;
 }
 
@@ -38,7 +43,7 @@ export function draftOf(chat: Owner): Question {
   return drafts.current[nameOf(chat)] ?? NO_QUESTION;
 }
 
-export function changeDraft(chat: Owner, change: Partial<Question>): void {
+export function changeDraft(chat: Owner, change: Partial<Draft>): void {
   drafts.put({ ...drafts.current, [nameOf(chat)]: { ...draftOf(chat), ...change } });
 }
 
