@@ -87,7 +87,12 @@ export function applyChunk(answer: Answer, chunk: Chunk): Answer {
     case "text":
       return withText(answer, "text", chunk.content);
     case "tool_call_start":
-      return withTool(answer, chunk.round, { id: chunk.id, name: chunk.name, arguments: chunk.arguments, turnId: chunk.turn_id });
+      return withTool(answer, chunk.round, {
+        id: chunk.id,
+        name: chunk.name,
+        arguments: chunk.arguments,
+        turnId: chunk.turn_id,
+      });
     case "tool_call_result": {
       const { content, is_error, duration_ms, sources, was_run } = chunk;
       const result = { content, is_error, duration_ms, sources, was_run };
@@ -215,7 +220,12 @@ function roundsOf(messages: StoredMessage[]): Round[] {
       });
     } else {
       const calls = message.tool_calls ?? [];
-      const tools = calls.map((call) => ({ id: call.id, name: call.function, arguments: call.arguments, turnId: message.metadata.child_turns?.[call.id] }));
+      const tools = calls.map((call) => ({
+        id: call.id,
+        name: call.function,
+        arguments: call.arguments,
+        turnId: message.metadata.child_turns?.[call.id],
+      }));
       rounds.push({ thought: message.reasoning ?? "", text: message.content, tools });
     }
   }

@@ -36,7 +36,9 @@ export type Usage = Reply<"Usage">;
 export type ToolResult = Omit<Reply<"ToolCallResultEvent">, "type" | "id" | "name" | "turn_id">;
 
 /** A call's events have a `turn_id` only if it is a call to a sub-agent. */
-type CallEvent<Event> = Event extends { type: `tool_call_${string}` } ? Omit<Event, "turn_id"> & { turn_id?: string } : Event;
+type CallEvent<Event> = Event extends { type: `tool_call_${string}` }
+  ? Omit<Event, "turn_id"> & { turn_id?: string }
+  : Event;
 
 export type TurnEvent = CallEvent<Reply<"Event">>;
 

@@ -11,8 +11,8 @@ import { NoteChanges } from "./NoteChanges.tsx";
 import type { OpenChat } from "./OpenChat.ts";
 import { Remembered } from "./Remembered.tsx";
 import { Rounds } from "./Rounds.tsx";
-import { SubAgentCard } from "./SubAgentCard.tsx";
 import { Sources } from "./Sources.tsx";
+import { SubAgentCard } from "./SubAgentCard.tsx";
 
 const CUT_OFF: Record<string, string> = {
   length: "The answer was cut off at the limit on its length.",

@@ -17,7 +17,13 @@ export function Rounds({ answer: { rounds, status, waiting }, subAgent }: Props)
     const tools = round.tools.filter((tool) => !tool.turnId);
     // The round itself where it can be, so that React skips its card.
     const own = tools.length < round.tools.length ? { ...round, tools } : round;
-    const card = <RoundCard round={own} number={place + 1} live={growing && !waiting && (own === round || tools.length > 0)} />;
+    const card = (
+      <RoundCard
+        round={own}
+        number={place + 1}
+        live={growing && !waiting && (own === round || tools.length > 0)}
+      />
+    );
     // What the model says in a round comes after its thought, but before its tools.
     return (
       // biome-ignore lint/suspicious/noArrayIndexKey: a round is known by its place

@@ -18,7 +18,11 @@ export function SubAgentCard({ tool, turnId }: { tool: ToolUse; turnId: string }
   const state = !result ? "Working" : !result.was_run ? "Not asked" : result.is_error ? "Failed" : "Done";
   return (
     // The name lets one be open at a time, since over HTTP/1.1 a browser has only six connections to a host.
-    <details className="round sub-agent" name="sub-agent" onToggle={(event) => setOpen(event.currentTarget.open)}>
+    <details
+      className="round sub-agent"
+      name="sub-agent"
+      onToggle={(event) => setOpen(event.currentTarget.open)}
+    >
       <summary>
         {result ? <Icon name={result.is_error ? "alert" : "agent"} /> : <span className="spinner" />}
         <strong>{name.replace(/^ask_/, "")}</strong>
@@ -49,7 +53,11 @@ function Work({ turnId, result }: { turnId: string; result: ToolUse["result"] })
     <>
       <Rounds answer={answer} />
       {answer.waiting && <p className="muted">It waits for your approval.</p>}
-      {failure ? <Notice problem>{explain(failure)}</Notice> : answer.status === "live" && !answer.waiting && <div className="working" />}
+      {failure ? (
+        <Notice problem>{explain(failure)}</Notice>
+      ) : (
+        answer.status === "live" && !answer.waiting && <div className="working" />
+      )}
     </>
   );
 }
