@@ -1,9 +1,9 @@
 """How smooth the console stays under a long answer and in a long chat.
 
-    make console && .venv/bin/python -m benchmarks.console [--long-chat]
+    make console && .venv/bin/python -m benchmarks.console [--long-chat | --feed]
 
 Chromium reads the real services, which a scripted model feeds. Takes about three minutes, or one
-for the long chat alone.
+for the long chat alone. `--feed` only times how soon a change made elsewhere shows.
 """
 
 import asyncio
@@ -115,6 +115,22 @@ async def open_chat(console: Console, user: Client, chat_id: str) -> float:
     return time.perf_counter() - started
 
 
+async def time_changes_from_elsewhere(console: Console, user: Client) -> None:
+    await console.ask("First")
+    seconds = []
+    for number in range(20):
+        started = time.perf_counter()
+        await user.post("/v1/turns", message=f"Elsewhere {number}", chat_id=console.chat_id, stream=False)
+        await console.page.wait_for_function(
+            "text => document.querySelector('.transcript').textContent.includes(text)",
+            arg=f"Elsewhere {number}",
+        )
+        seconds.append(time.perf_counter() - started)
+        await console.ended()
+    median, most = statistics.median(seconds), max(seconds)
+    print(f"A question from another device shows after {median:.2f} s (median), and {most:.2f} s at most.")
+
+
 async def measure(console: Console, user: Client, model: ScriptedModel) -> None:
     print("| Case | Frames a second | 95th percentile gap | Longest gap | Main thread busy |")
     print("|---|---|---|---|---|")
@@ -150,7 +166,10 @@ async def main(database_url: str, redis_url: str, folder: Path) -> None:
             user = cluster.user()
             page = await (await playwright.chromium.launch(executable_path=find_chromium())).new_page()
             await page.goto(f"{user.url}/#key={user.token}")
-            await measure(Console(page), user, model)
+            if "--feed" in sys.argv:
+                await time_changes_from_elsewhere(Console(page), user)
+            else:
+                await measure(Console(page), user, model)
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ async def test_a_link_warns_of_a_live_answer_and_deleting_the_chat_keeps_what_wa
     await expect(console.input).to_have_value("Second\n\nThird")
 
 
-async def test_a_refund_that_has_run_is_not_forgotten_or_offered_again_in_silence(console, model):
+async def test_a_refund_that_has_run_is_not_forgotten_or_offered_again_in_silence(console, model, look_at):
     page, card = console.page, console.page.locator(".approval")
     model.script(refund(40), [asyncio.Event()], refund(40), "Not again.", "Yes.")
     await page.get_by_label("Agent").select_option("support")
@@ -69,6 +69,7 @@ async def test_a_refund_that_has_run_is_not_forgotten_or_offered_again_in_silenc
 
     await console.button("Regenerate").click()
     await expect(card).to_contain_text("This call already ran in another version")
+    await look_at("approval-again", card)
     await page.get_by_label("Reason, if you deny").fill("Paid already")
     await page.reload()
     await console.button("Deny").click()

@@ -43,7 +43,10 @@ export const AnswerView = memo(function AnswerView({ chat, bubble, busy, agentBe
       {answer.messagesLeftOut ? <TruncationMark messages={answer.messagesLeftOut} /> : null}
       <UnseenPictures model={answer.model} attachments={attachments} />
       <Sources chat={chat} bubble={bubble}>
-        <Rounds answer={answer} subAgent={(tool, id) => <SubAgentCard key={id} tool={tool} turnId={id} />} />
+        <Rounds
+          answer={answer}
+          subAgent={(tool, id) => <SubAgentCard key={id} tool={tool} turnId={id} waiting={waiting} />}
+        />
       </Sources>
       {waiting && turnId && chat.id && (
         <Approvals chatId={chat.id} turnId={turnId} expiresAt={waiting.expiresAt} />

@@ -10,12 +10,28 @@ import { Rounds } from "./Rounds.tsx";
 
 const RETRY_MS = 1000;
 
+interface Props {
+  tool: ToolUse;
+  turnId: string;
+  /** What the parent waits for. A child's call is among that as `CHILD_TURN_ID:CALL_ID`. */
+  waiting: Answer["waiting"];
+}
+
 /** A task that was given to another agent. It opens to that agent's own steps and answer, as they come. */
-export function SubAgentCard({ tool, turnId }: { tool: ToolUse; turnId: string }) {
+export function SubAgentCard({ tool, turnId, waiting }: Props) {
   const [open, setOpen] = useState(false);
   const { name, result } = tool;
   const task = String((tool.arguments as { task?: unknown }).task ?? "");
-  const state = !result ? "Working" : !result.was_run ? "Not asked" : result.is_error ? "Failed" : "Done";
+  const waits = waiting?.calls.some(({ id }) => id === tool.id || id.startsWith(`${turnId}:`));
+  const state = !result
+    ? waits
+      ? "Needs approval"
+      : "Working"
+    : !result.was_run
+      ? "Not asked"
+      : result.is_error
+        ? "Failed"
+        : "Done";
   return (
     // The name lets one be open at a time, since over HTTP/1.1 a browser has only six connections to a host.
     <details
@@ -52,7 +68,6 @@ function Work({ turnId, result }: { turnId: string; result: ToolUse["result"] })
   return (
     <>
       <Rounds answer={answer} />
-      {answer.waiting && <p className="muted">It waits for your approval.</p>}
       {failure ? (
         <Notice problem>{explain(failure)}</Notice>
       ) : (
