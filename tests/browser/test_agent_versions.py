@@ -34,7 +34,8 @@ async def test_a_draft_is_tried_published_and_rolled_back(console, cluster, user
     await page.get_by_label("delete_note").uncheck()
     await page.reload()
     await expect(prompt).to_have_value("Refund within 60 days. Be brief.")
-    await console.button("Save the draft").click()
+    await look_at("agent-unsaved", console.button("Discard"))
+    await console.button("Save").click()
     await expect(page.get_by_role("heading", name="Try desk@2")).to_be_visible()
     model.script("Within **60** days.")
     await console.ask("How long do I have?")
@@ -65,8 +66,17 @@ async def test_a_draft_is_tried_published_and_rolled_back(console, cluster, user
     await ada.ask("Hi", agent="desk")
     assert "30 days" in last_prompt(model)
 
+    await console.button("Withdraw").click()
+    await console.button("Withdraw", console.dialog).click()
+    await expect(page.get_by_text("Members do not have it.")).to_be_visible()
+    await expect(console.button("Publish version 1")).to_be_visible()
 
-async def test_a_bad_rating_is_inspected_and_replayed(console, cluster, user, org, model, look_at):
+
+@pytest.mark.parametrize("as_operator", [False, True])
+async def test_a_bad_rating_is_inspected_and_replayed(
+    visit, cluster, user, operator, org, model, look_at, as_operator
+):
+    console = await visit(f"{user.url}/#key={(operator if as_operator else user).token}")
     page, ada = console.page, cluster.user("ada", org=org)
     await user.call("PUT", "/v1/agents/desk", json={"prompt": "Refuse refunds."})
     await user.call("PUT", "/v1/agents/desk?draft=true", json={"prompt": "Grant refunds."})
@@ -77,6 +87,8 @@ async def test_a_bad_rating_is_inspected_and_replayed(console, cluster, user, or
         await ada.call("PUT", f"/v1/messages/{turn.answer_id}/feedback", json=rating)
 
     await console.open_admin("Feedback")
+    if as_operator:
+        await page.get_by_label("Organisation").select_option(org)
     await look_at("feedback", page.get_by_text("not shared"))
     await console.button("Inspect").click()
     sent = console.dialog.locator("details[open]")
