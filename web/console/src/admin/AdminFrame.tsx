@@ -4,6 +4,9 @@ import { ADMIN_PAGES, type PageEntry } from "../shell/pages.ts";
 import { named, Select } from "../ui/Select.tsx";
 import { chosenOrg, useOrg, useOrgs } from "./org.ts";
 
+/** The pages that change nothing, and so keep their filters when the operator chooses another organisation. */
+const REPORTS = ["admin", "audit"];
+
 /** What surrounds each admin page: the tabs, and the operator's choice of organisation. */
 export function AdminFrame({ page, children }: { page: PageEntry; children: ReactNode }) {
   const { admin, operator } = useAccount();
@@ -26,7 +29,7 @@ export function AdminFrame({ page, children }: { page: PageEntry; children: Reac
         <p className="card nothing">Choose an organisation above.</p>
       ) : (
         // What was typed for one organisation must not be saved for the next.
-        <Fragment key={org}>{children}</Fragment>
+        <Fragment key={REPORTS.includes(page.view) ? "" : org}>{children}</Fragment>
       )}
     </>
   );
