@@ -162,3 +162,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, webhook: down}
             exp_annotations: {summary: The webhook down has a delivery that is over 15 minutes late.}
+
+  - name: a burst of schedules that passes, and then runs that find no room
+    interval: 1m
+    input_series:
+      - {series: 'anabranch_schedule_overdue_seconds{instance="a"}', values: 0+60x9 0+60x20}
+      - {series: 'anabranch_schedule_overdue_seconds{instance="b"}', values: 0+60x9 0+60x20}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: AnabranchSchedulesBehind}
+      - eval_time: 25m
+        alertname: AnabranchSchedulesBehind
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "A schedule's run has been due for over 10 minutes, and has not started."}

@@ -109,6 +109,14 @@ groups:
         annotations:
           summary: The webhook {{ $labels.webhook }} has a delivery that is over 15 minutes late.
 
+      - alert: AnabranchSchedulesBehind
+        # Every gateway reports the whole deployment's figure.
+        expr: max(anabranch_schedule_overdue_seconds) > 600
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A schedule's run has been due for over 10 minutes, and has not started.
+
       - alert: AnabranchTokenSurge
         expr: |
           sum by (model) (increase(anabranch_tokens_total[1h])) > 1e6
