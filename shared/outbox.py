@@ -23,9 +23,9 @@ async def emit(conn: AsyncConnection, type_: EventType, owner: str, **ids: objec
 async def emit_chat_changed(conn: AsyncConnection, chat_id: int) -> None:
     """Emits `chat.changed` for a change that leaves the chat's own row as it is, and so fires no trigger."""
     ids = func.jsonb_build_object("chat_id", chats.c.uid)
-    await conn.execute(
-        select(func.emit_event_v1("chat.changed", chats.c.user_id, ids)).where(chats.c.id == chat_id)
-    )
+    event = select(func.emit_event_v1("chat.changed", chats.c.user_id, ids))
+    # A sub-agent's chat is in no list, so it has no events.
+    await conn.execute(event.where(chats.c.id == chat_id, chats.c.parent_id.is_(None)))
 
 
 async def subscribe_webhooks(db: Database, settings: Settings, *, drop_others: bool = False) -> None:

@@ -11,6 +11,7 @@ from uuid import UUID
 from fastapi import Header, Query, Request, Response
 from prometheus_client import Counter
 from pydantic import Field, model_validator
+from sqlalchemy import select
 
 from gateway.auth.authenticator import User
 from gateway.bodies import JsonObject
@@ -24,6 +25,8 @@ from gateway.turns.accept import Accepted
 from gateway.turns.credentials import GivenCredentials
 from gateway.turns.resume import resume
 from shared.chats import ToolResult
+from shared.db.tables import turns
+from shared.errors import Conflict
 from shared.events import TurnWaiting
 from shared.memories import CHANGES, UndoneMemories, undo_memories
 from shared.notes.changes import Undone, undo_changes
@@ -139,6 +142,9 @@ async def undo_turn(gateway: CurrentGateway, user: CurrentUser, turn_id: UUID) -
     """Undo the turn's changes to memories, and to notes that have not changed since. Harmless to repeat."""
     async with gateway.transfers.changes.slot(user.id), gateway.db.transaction(seconds=_UNDO_SECONDS) as conn:
         await own_turn(conn, user.id, turn_id)
+        if parent_id := await conn.scalar(select(turns.c.parent_id).where(turns.c.id == turn_id)):
+            message = "A sub-agent's changes are undone with its parent's. Undo that turn."
+            raise Conflict("sub_agent_turn", message, turn_id=str(parent_id))
         undone = await undo_changes(conn, user.id, turn_id)
         memories = await undo_memories(conn, turn_id)
     if memories:

@@ -54,7 +54,7 @@ class NewChat:
     left_out: list[str]
     # By the ids of their records.
     attachments: dict[str, Attachment] = field(default_factory=dict)
-    # For a sub-agent's chat, the columns that it takes from its parent.
+    # For a sub-agent's chat, the columns that follow from its parent, whatever the file says.
     inherited: Columns = field(default_factory=dict)
 
     @property
@@ -130,7 +130,7 @@ async def _with_parents(conn: AsyncConnection, job: Job, children: list[NewChat]
         ).where(chats.c.id == chat_id, chats.c.parent_id.is_(None), message.chat_id == chats.c.id)
         asking = asking.where(message.created_at == parent.message_created_at, message.role == "assistant")
         if found := (await conn.execute(asking.order_by(message.id).limit(1))).first():
-            child.inherited = found._asdict()
+            child.inherited = found._asdict() | {"private": True}
             linked.append(child)
         else:
             job.progress.skip(child.name, _NO_PARENT)
