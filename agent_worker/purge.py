@@ -42,7 +42,7 @@ async def purge_bin(db: Database, bin_days: float, batch: int = 500) -> None:
                     return
                 erased = await _erase_messages(conn, chat.id, true() if chat.whole else old_message, batch)
                 if chat.whole and erased < batch:
-                    await conn.execute(delete(chats).where(chats.c.id == chat.id))
+                    await erase_locked_chats(conn, [chat.id])
         except Exception:
             if chat is None:
                 raise

@@ -11,12 +11,15 @@ from shared.attachments import removing_orphaned_attachments
 from shared.backends import Backends
 from shared.bus.turn_log import erase_logs
 from shared.chat_search import erase_quotes, unindex_chats
+from shared.db.schedule_tables import schedules
 from shared.db.tables import chat_messages, chats, turns
 from shared.jobs import discard_exports_of_chats
+from shared.schedule_pauses import Reason, pause
 from shared.turns.abort import abort_chat
 from shared.turns.state import IS_LIVE
 
 _ERASE_SECONDS = 120
+_CHAT_ERASED = Reason("not_found", "Its chat was erased. Choose another chat, or none, and resume it.")
 
 
 async def erase_chat(backends: Backends, chat_id: int) -> None:
@@ -25,8 +28,12 @@ async def erase_chat(backends: Backends, chat_id: int) -> None:
 
 
 async def erase_locked_chats(conn: AsyncConnection, chat_ids: Sequence[int]) -> None:
-    """Erases chats of one user, which `chats_at_rest` has locked, with the chats of their sub-agents."""
-    chat_ids = [*chat_ids, *await conn.scalars(select(chats.c.id).where(chats.c.parent_id.in_(chat_ids)))]
+    """Erases locked chats of one user that have no live turn, with the chats of their sub-agents."""
+    # The purge of a note locks a sub-agent's chat alone, and then needs the same exports.
+    children = select(chats.c.id).where(chats.c.parent_id.in_(chat_ids)).order_by(chats.c.id)
+    chat_ids = [*chat_ids, *await conn.scalars(children.with_for_update())]
+    uids = select(chats.c.uid).where(chats.c.id.in_(chat_ids))
+    await pause(conn, schedules.c.chat_id.in_(uids), _CHAT_ERASED)
     async with removing_orphaned_attachments(conn, chat_ids):
         await discard_exports_of_chats(conn, chat_ids)
         await unindex_chats(conn, chat_ids)

@@ -157,7 +157,8 @@ class _Export:
 
     async def _write_schedules(self) -> None:
         origin = func.coalesce(chats.c.origin, cast(chats.c.uid, Text)).label("chat_origin")
-        own = select(schedules, origin).outerjoin(chats).where(schedules.c.user_id == self._job.user_id)
+        own = select(schedules, origin).where(schedules.c.user_id == self._job.user_id)
+        own = own.outerjoin_from(schedules, chats, chats.c.uid == schedules.c.chat_id)
         if rows := await self._rows(own.order_by(schedules.c.created_at)):
             records = msgspec.convert(list(map(_columns_of, rows)), list[layout.ScheduleRecord])
             with self._open(layout.SCHEDULES) as file:

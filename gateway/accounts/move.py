@@ -80,7 +80,8 @@ async def move_user(conn: AsyncConnection, name: str, org: str, former_org: str 
 
 async def _refuse_while_busy(conn: AsyncConnection, owner: str) -> None:
     """Raises `Conflict` if the user has a running turn or job, and locks rows so that no turn starts."""
-    await conn.execute(select(chats.c.id).where(chats.c.user_id == owner).with_for_update())
+    # By id, which locks a chat before those of its sub-agents, as their writers do.
+    await conn.execute(select(chats.c.id).filter_by(user_id=owner).order_by(chats.c.id).with_for_update())
     live = select(turns.c.status).where(turns.c.user_id == owner, turns.c.ended_at.is_(None))
     if "running" in list(await conn.scalars(live.with_for_update())):
         raise Conflict("user_busy", "The user has a turn running. Try again when it has ended.")

@@ -7,7 +7,7 @@ from sqlalchemy import delete, func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.paging import Page, decode_cursor, page_of
-from gateway.schedules.pausing import USER_DISABLED, pause
+from gateway.schedules.pausing import USER_DISABLED
 from shared import audit
 from shared.db.owner_check import admit_owner
 from shared.db.owner_columns import name_in
@@ -17,8 +17,9 @@ from shared.db.schedule_tables import schedules
 from shared.db.tables import jobs, turns
 from shared.errors import Conflict, Invalid
 from shared.owners import MAX_NAME, is_name, owner_key
+from shared.schedule_pauses import pause
 from shared.text import to_json
-from shared.turns.state import IS_LIVE, request_abort
+from shared.turns.state import IS_LIVE, lock_live_turn, request_abort
 
 _NAME = name_in(users.c.user_id)
 _MEMBERS = select(_NAME.label("id"), *users.c["org", "disabled", "groups", "last_seen_at"])
@@ -94,7 +95,8 @@ async def forget_user(conn: AsyncConnection, user_id: str) -> None:
 
 async def _abort_turns(conn: AsyncConnection, user_id: str) -> None:
     """Marks a user's live turns as aborted. Their workers, or else the sweep, then end them."""
-    # Oldest first, which is the order in which a turn that ends locks itself and the one held behind it.
-    live = select(turns.c.id).where(turns.c.user_id == user_id, IS_LIVE).order_by(turns.c.created_at)
+    live = select(turns.c.id).where(turns.c.user_id == user_id, IS_LIVE).order_by(turns.c.chat_id)
     for turn_id in (await conn.scalars(live)).all():
+        # This locks the chat first. Without that, a sub-agent that ends and queues its parent could deadlock.
+        await lock_live_turn(conn, turn_id)
         await request_abort(conn, turn_id)

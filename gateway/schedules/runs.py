@@ -26,12 +26,12 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway.schedules.pausing import Reason, pause
 from shared.db.engine import Database, after_commit
 from shared.db.owner_columns import tenant_in
 from shared.db.rows import from_row
 from shared.db.schedule_tables import OPEN_RUN, schedule_runs, schedules
 from shared.db.tables import turns, workers
+from shared.schedule_pauses import Reason, pause
 from shared.settings import Settings
 from shared.turns.state import IS_LIVE, IS_WORKING
 

@@ -15,7 +15,7 @@ from cachetools import TTLCache
 from prometheus_client import Gauge, Histogram
 
 from gateway.schedules import runs
-from gateway.schedules.pausing import KEY_REVOKED, USER_DISABLED, Reason
+from gateway.schedules.pausing import KEY_REVOKED, USER_DISABLED
 from gateway.schedules.runs import DueRun, RunRecord
 from gateway.schedules.times import next_time
 from gateway.state import Gateway
@@ -26,6 +26,7 @@ from shared.db.owner_check import UserDisabled, set_current_request
 from shared.errors import ApiError, NotFound, Unavailable
 from shared.metrics import WAIT_BUCKETS
 from shared.owners import tenant_of
+from shared.schedule_pauses import Reason
 from shared.users import StaleKey, User
 
 log = structlog.get_logger()

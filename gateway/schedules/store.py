@@ -9,11 +9,11 @@ from sqlalchemy import delete, func, insert, select, tuple_, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.paging import Page, decode_cursor, page_of
-from gateway.schedules.pausing import Reason
 from gateway.turn_store import TURNS
 from shared.db.rows import from_row
 from shared.db.schedule_tables import schedule_runs, schedules
 from shared.errors import NotFound, OverLimit
+from shared.schedule_pauses import Reason
 from shared.turns.state import ShownStatus
 
 _schedule, _run = schedules.c, schedule_runs.c

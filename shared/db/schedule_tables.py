@@ -21,8 +21,8 @@ schedules = Table(
     Column("at", Time),
     Column("timezone", Text, nullable=False),
     Column("agent", Text),
-    # Null if each run starts a chat.
-    Column("chat_id", ForeignKey("chats.uid", ondelete="CASCADE")),
+    # Null if each run starts a chat. It is no foreign key, since erasing the chat only pauses the schedule.
+    Column("chat_id", Uuid),
     # Null while it is paused, and after its last run.
     Column("next_at", Time),
     # Until then no gateway takes the run at `next_at`: one is starting it, or it waits for a limit.

@@ -136,7 +136,7 @@ async def test_an_approval_waits_and_the_next_run_is_skipped(stack, model, user)
     await schedule.run("done")
 
 
-async def test_a_run_queues_behind_its_user_and_a_purge_of_the_chat_deletes_the_schedule(stack, model, user):
+async def test_a_run_queues_behind_its_user_and_a_chat_in_the_bin_pauses_the_schedule(stack, model, user):
     model.script(["Hello", go_on := asyncio.Event()])
     async with user.start("Hi") as turn:
         schedule = await Schedule.of(stack, user, chat_id=turn.chat_id)
@@ -148,8 +148,6 @@ async def test_a_run_queues_behind_its_user_and_a_purge_of_the_chat_deletes_the_
     await user.delete(f"/v1/chats/{turn.chat_id}")
     await schedule.run("failed")
     assert await schedule.pause_code() == "not_found"
-    await user.delete(f"/v1/chats/{turn.chat_id}", purge=True)
-    assert await user.refusal("GET", schedule.path) == (404, "not_found")
 
 
 async def test_failures_in_a_row_pause_it_and_the_feed_says_so(stack, model, user):

@@ -157,12 +157,37 @@ async def test_a_wait_that_expires_takes_the_children_with_it(stack, user, model
     await asyncio.wait_for(requests_for(model, "slow")[0].closed.wait(), 10)
 
 
-async def test_one_undo_covers_the_family(user, model):
+async def test_disabling_a_user_cannot_deadlock_with_a_child_that_ends(stack, model):
+    user, admin = stack.user(org=(org := uuid4().hex)), stack.user(admin=True, org=org)
+    play(model, go=[ask("slow")], slow=[asyncio.Event()])
+    blocked = "SELECT count(*) FROM pg_stat_activity WHERE $1 = ANY (pg_blocking_pids(pid))"
+    async with user.start("go", agent="lead") as turn:
+        await eventually(lambda: is_stored_as(stack, turn.turn_id, "delegating"))
+        await eventually(lambda: requests_for(model, "slow"))
+        [child_id] = await children_of(stack, turn.turn_id)
+        async with stack.sql.acquire() as conn, conn.transaction():
+            # These are the locks of `end_turn_v1` for a last child, in its order.
+            await conn.execute("SELECT lock_chat_v1(chat_id) FROM turns WHERE id = $1", child_id)
+            await conn.execute("SELECT FROM turns WHERE id = $1 FOR NO KEY UPDATE", child_id)
+            disabling = asyncio.ensure_future(
+                admin.call("PATCH", f"/v1/users/{user.id}", json={"disabled": True})
+            )
+            await eventually(lambda: stack.sql.fetchval(blocked, conn.get_server_pid()))
+            await conn.execute("SELECT FROM turns WHERE id = $1 FOR NO KEY UPDATE NOWAIT", turn.turn_id)
+        await disabling
+    await eventually(lambda: is_stored_as(stack, turn.turn_id, "aborted"))
+    assert await children_of(stack, turn.turn_id) == {child_id: "aborted"}
+
+
+async def test_one_undo_covers_the_family(stack, user, model):
     def write(name):
         return Call("write_note", {"path": f"{name}.md", "content": name})
 
     play(model, go=[[write("own"), ask("a"), ask("b")]], a=[write("a")], b=[write("b")])
     turn = await user.ask("go", agent="lead")
+
+    child_id, _ = await children_of(stack, turn.turn_id)
+    assert await user.refusal("POST", f"/v1/turns/{child_id}/undo") == (409, "sub_agent_turn")
 
     undone = await user.post(f"/v1/turns/{turn.turn_id}/undo")
 

@@ -18,7 +18,7 @@ async def shared_stack(new_settings, scripted_model, embeddings_server, tmp_path
             webhooks={"app": receiver.settings()},
             webhook_retry_seconds=0.01,
             user_feeds=2,
-            agents={"careful": {"ask_before": ["current_time"]}},
+            agents={"careful": {"ask_before": ["current_time"]}, "lead": {"delegates": ["careful"]}},
         )
         async with Stack(settings) as stack:
             stack.receiver = receiver

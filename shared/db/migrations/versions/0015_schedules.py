@@ -22,7 +22,7 @@ def upgrade() -> None:
         sa.Column("at", _TIME),
         sa.Column("timezone", sa.Text, nullable=False),
         sa.Column("agent", sa.Text),
-        sa.Column("chat_id", sa.Uuid, sa.ForeignKey("chats.uid", ondelete="CASCADE")),
+        sa.Column("chat_id", sa.Uuid),
         sa.Column("next_at", _TIME),
         sa.Column("claimed_until", _TIME),
         sa.Column("pause_reason", JSONB),
