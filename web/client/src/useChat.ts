@@ -2,6 +2,12 @@ import { useEffect, useLayoutEffect, useRef, useState, useSyncExternalStore } fr
 import { Conversation } from "./conversation.ts";
 import type { ChatOptions } from "./options.ts";
 
+const ACTIONS = [
+  ...(["sendMessage", "edit", "regenerate", "abortRequest", "retry", "cancelQueued"] as const),
+  ...(["load", "refresh", "loadOlder", "setMessages", "clearMessages", "resetConversation"] as const),
+  ...(["approve", "deny", "addToolResult", "upload", "undo", "rate"] as const),
+];
+
 /** A chat with the gateway at `apiUrl`. The functions that it returns keep their identity between renders. */
 export function useChat<Metadata = Record<string, unknown>>(
   apiUrl: string,
@@ -34,35 +40,6 @@ export function useChat<Metadata = Record<string, unknown>>(
     if (storedChat !== undefined) void chat.load();
   }, [chat, storedChat]);
 
-  const { sendMessage, abortRequest, retry, clearMessages, setMessages, resetConversation, load } = chat;
-  const {
-    approve,
-    deny,
-    addToolResult,
-    cancelQueued,
-    upload,
-    undo,
-    rate,
-    edit,
-    regenerate,
-    refresh,
-    loadOlder,
-  } = chat;
-  return {
-    ...state,
-    ...{ sendMessage, abortRequest, retry, clearMessages, setMessages, resetConversation, load },
-    ...{
-      approve,
-      deny,
-      addToolResult,
-      cancelQueued,
-      upload,
-      undo,
-      rate,
-      edit,
-      regenerate,
-      refresh,
-      loadOlder,
-    },
-  };
+  const actions = Object.fromEntries(ACTIONS.map((name) => [name, chat[name]]));
+  return { ...state, ...(actions as Pick<Conversation<Metadata>, (typeof ACTIONS)[number]>) };
 }
