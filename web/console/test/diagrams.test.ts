@@ -1,7 +1,10 @@
 // @vitest-environment jsdom
 
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { draw } from "../src/markdown/drawing.ts";
+
+// jsdom has no canvas, so Mermaid measures text by its own tables.
+vi.spyOn(HTMLCanvasElement.prototype, "getContext").mockReturnValue(null);
 
 async function drawn(code: string) {
   const svg = decodeURIComponent((await draw(code))?.replace(/^[^,]*,/, "") ?? "");
