@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect, Request
 
 from shared.errors import Malformed, TooLarge, TooSlow
 from shared.settings.limits import Limits
+from shared.sizes import readable_size
 
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -30,7 +31,7 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},"'))
 
 async def body_chunks(request: Request, max_bytes: int, what: str, setting: str) -> AsyncIterator[bytes]:
     """Yields the body as it arrives, and refuses one that is too large or that stalls."""
-    message = f"{what[0].upper()}{what[1:]} may have at most {max_bytes:,} bytes. Send less."
+    message = f"{what[0].upper()}{what[1:]} may have at most {readable_size(max_bytes)}. Send less."
     too_large = TooLarge("too_large", message, setting=setting)
     if int(request.headers.get("content-length", 0)) > max_bytes:
         raise too_large

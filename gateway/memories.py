@@ -18,6 +18,7 @@ from shared.db.tables import chat_messages
 from shared.errors import Conflict, NotFound
 from shared.jobs import discard_all_exports
 from shared.memories import CHANGES, Fact, add_memory, standing
+from shared.outbox import emit
 from shared.sizes import check_size
 
 router = api_router("memories")
@@ -61,6 +62,7 @@ async def create_memory(gateway: CurrentGateway, user: CurrentUser, body: Memory
         message_id = await _source(conn, user.id, body.message_id) if body.message_id else None
         memory_id = await add_memory(conn, user.id, new, message_id, gateway.settings)
         row = (await conn.execute(_shown(memories).where(memories.c.id == memory_id))).one()
+        await emit(conn, "memory.changed", user.id)
     CHANGES.labels("added").inc(memory_id == new.id)
     return from_row(row, Memory)
 
@@ -72,6 +74,7 @@ async def delete_memory(gateway: CurrentGateway, user: CurrentUser, memory_id: U
         if not (await conn.execute(delete(memories).filter_by(id=memory_id, user_id=user.id))).rowcount:
             raise NotFound("memory")
         await discard_all_exports(conn, user.id)
+        await emit(conn, "memory.changed", user.id)
     CHANGES.labels("deleted").inc()
 
 

@@ -21,6 +21,7 @@ from shared.owners import org_key
 from shared.settings import Settings
 from shared.settings.agent import OFFLINE
 from shared.settings.models import Api, BaseUrl, ModelDefinition, Prices
+from shared.sizes import readable_size
 from shared.text import to_json
 
 router = api_router("models")
@@ -109,7 +110,7 @@ async def delete_model(gateway: CurrentGateway, user: CurrentUser, name: _Name, 
 
 def _check_definition(settings: Settings, base_url: str, as_json: str) -> None:
     if len(as_json.encode()) > settings.max_org_model_bytes:
-        message = f"A model's definition may have {settings.max_org_model_bytes:,} bytes."
+        message = f"A model's definition may have {readable_size(settings.max_org_model_bytes)}."
         raise TooLarge("too_large", message, setting="ANABRANCH_MAX_ORG_MODEL_BYTES")
     if listed_prefix(base_url, settings.org_model_urls) is None:
         # The list is not shown, since it may name other customers' endpoints.

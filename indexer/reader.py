@@ -5,12 +5,16 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+import structlog
+
 from indexer.files.readers import read_file_at
 from shared.errors import Invalid, TooLarge, Unavailable
 from shared.notes.content import FileText
 from shared.notes.indexer_client import READ_SECONDS, READ_WAIT_SECONDS
 from shared.process import Arguments, Caps, Child, ChildDied, ChildError, ChildTimedOut, Result
 from shared.settings import Settings
+
+log = structlog.get_logger()
 
 _ATTACHMENT_READERS = 2
 
@@ -48,7 +52,8 @@ class ReaderProcess:
             return f"Reading the file took over {self.seconds:g} s{self._seconds_setting}. Split it."
         if isinstance(error, ChildDied):
             return "The file crashed its reader or took too much memory (ANABRANCH_NOTE_READ_MEMORY_BYTES)."
-        return f"The file is damaged, or is not of the type that its name says ({error})."
+        log.info("file_unreadable", cause=str(error))
+        return "The file is damaged, or is not of the type that its name says."
 
 
 class AttachmentReaders:

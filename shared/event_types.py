@@ -19,7 +19,10 @@ WebhookEventType = Literal[
     "budget.reached",
     "schedule.paused",
 ]
-EventType = WebhookEventType | Literal["turn.started", "chat.changed"]
+_FeedEventType = Literal[
+    "turn.started", "chat.changed", "note.changed", "memory.changed", "schedule.changed", "share.changed"
+]
+EventType = WebhookEventType | _FeedEventType
 
 
 @dataclass(slots=True)

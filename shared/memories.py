@@ -15,6 +15,7 @@ from shared.db.memory_tables import memories
 from shared.db.tables import chat_messages, turns
 from shared.errors import Conflict, Invalid, NotFound, TooLarge
 from shared.settings.limits import Limits
+from shared.sizes import readable_size
 
 CHANGES = Counter("anabranch_memory_changes", "Memories that the routes have changed.", ["change"])
 
@@ -56,7 +57,7 @@ async def add_memory(
     if not (text := new.text.strip()):
         raise Invalid("invalid_request", "A memory needs some text.")
     if len(text.encode()) > limits.max_memory_bytes:
-        message = f"A memory may have at most {limits.max_memory_bytes:,} bytes. Shorten it."
+        message = f"A memory may have at most {readable_size(limits.max_memory_bytes)}. Shorten it."
         raise TooLarge("too_large", message, setting="ANABRANCH_MAX_MEMORY_BYTES")
     await conn.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(f"memories {user_id}", 0))))
     present = (await conn.execute(select(*standing(user_id).c["id", "text"]))).all()

@@ -25,6 +25,7 @@ from shared.accepting.attachments import check_count
 from shared.attachments import own_attachments
 from shared.chats import Attachment
 from shared.errors import Invalid, NotFound, TooLarge
+from shared.sizes import readable_size
 
 _FIELDS = ("experimental_attachments", "attachments")
 # Clients pass a request's options on under these names.
@@ -86,7 +87,7 @@ def _decode_to(file: IO[bytes], gateway: Gateway, user: User, sent: _SentFile) -
     limits = gateway.settings
     declared_type, data = _read_data_url(sent.url)
     if len(data) > limits.max_attachment_bytes:
-        message = f"An attachment may have at most {limits.max_attachment_bytes:,} bytes. Send less."
+        message = f"An attachment may have at most {readable_size(limits.max_attachment_bytes)}. Send less."
         raise TooLarge("too_large", message, setting="ANABRANCH_MAX_ATTACHMENT_BYTES")
     name = checked_name(name_with_ending(sent.name, sent.media_type or declared_type))
     file.write(data)

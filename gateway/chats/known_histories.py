@@ -16,6 +16,7 @@ from shared.db.engine import Database
 from shared.db.tables import chat_messages, chats, turns
 from shared.errors import TooLarge
 from shared.settings.limits import Limits
+from shared.sizes import readable_size
 from shared.turns.calls import Wait
 
 # Many of a user's chats may begin with the same words. Only so many of the newest are looked at.
@@ -120,9 +121,7 @@ async def rounds_of(
     )
     size = func.octet_length(func.concat(_message.content, _message.tool_calls))
     if (await conn.scalar(rounds.with_only_columns(func.sum(size))) or 0) > limits.max_body_bytes:
-        message = (
-            f"The answers that a request refers to may have {limits.max_body_bytes:,} bytes. Send fewer."
-        )
+        message = f"The answers that a request refers to may have {readable_size(limits.max_body_bytes)}. Send fewer."
         raise TooLarge("too_large", message, setting="ANABRANCH_MAX_BODY_BYTES")
     found: dict[UUID, list[Message]] = {}
     for row in (await conn.execute(rounds.order_by(_message.id))).mappings():

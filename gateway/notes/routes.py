@@ -32,6 +32,7 @@ from shared.notes.paths import (
 from shared.notes.pieces import StoredBytes
 from shared.notes.reading import NoteSummary, Revision, Status, TagCount, is_at
 from shared.notes.tasks import wake_indexer
+from shared.outbox import emit
 
 router = api_router("notes")
 
@@ -113,6 +114,9 @@ async def put_note(
         list[str] | None,
         Query(description="Replaces the tags given before; an empty one removes them. May be repeated."),
     ] = None,
+    add_tag: Annotated[
+        list[str] | None, Query(description="Adds to the tags given before. May be repeated.")
+    ] = None,
     readers: Annotated[
         list[str] | None, Query(description="In `@org/`, a group that may read the note. May be repeated.")
     ] = None,
@@ -141,13 +145,16 @@ async def put_note(
     ):
         note = await writing.lock_note(conn, place)
         conditions.check(note.revision)
-        await writing.put_note(conn, note, content, "user", quota, tags=tag, files=files)
+        tags = [*(note.given_tags if tag is None else tag), *(add_tag or ())]
+        await writing.put_note(conn, note, content, "user", quota, tags=tags, files=files)
         changed = await writing.set_properties(conn, place, properties)
         stored = await reading.get_note(conn, reader_of(user), place)
         if stored.revision != note.revision or changed - {"readers"}:
             await _audit(conn, user, "note.write", place)
         if "readers" in changed:
             await _audit(conn, user, "note.readers", place)
+        if stored.revision != note.revision or changed:
+            await emit(conn, "note.changed", user.id)
     await wake_indexer(gateway.backends)
     return _with_etag(response, stored)
 
@@ -260,6 +267,7 @@ async def _changing(gateway: Gateway, user_id: str) -> AsyncIterator[AsyncConnec
         gateway.db.transaction(seconds=_CHANGE_SECONDS) as conn,
     ):
         yield conn
+        await emit(conn, "note.changed", user_id)
     await wake_indexer(gateway.backends)
 
 

@@ -23,6 +23,7 @@ from gateway.turns.options import MessageText, TimeZone, known_zone
 from shared.accepting.agents import named_agent
 from shared.db.user_lock import user_transaction
 from shared.errors import Invalid
+from shared.outbox import emit
 from shared.settings.named_agents import DEFAULT_AGENT
 from shared.sizes import check_size
 from shared.users import User
@@ -83,6 +84,7 @@ async def create_schedule(gateway: CurrentGateway, user: CurrentUser, body: Sche
     async with user_transaction(gateway.db, user.id) as conn:
         if body.chat_id:
             await own_chat(conn, user.id, body.chat_id, lock=True)
+        await emit(conn, "schedule.changed", user.id)
         return await store.add_schedule(conn, user.id, columns, gateway.settings.user_schedules)
 
 
@@ -128,14 +130,16 @@ async def change_schedule(
         stored = await store.own_schedule(conn, user.id, schedule_id, lock=True)
         if body.paused or (stored.paused and not resumes):
             columns |= {"next_at": None, "pause_reason": stored.pause_reason or BY_USER}
+        await emit(conn, "schedule.changed", user.id)
         return await store.change_schedule(conn, schedule_id, columns)
 
 
 @router.delete("/v1/schedules/{schedule_id}", status_code=204)
 async def delete_schedule(gateway: CurrentGateway, user: CurrentUser, schedule_id: UUID) -> None:
     """Deletes a schedule and the record of its runs. Its chats stay, and a turn under way goes on."""
-    async with gateway.db.connection() as conn:
+    async with gateway.db.transaction() as conn:
         await store.delete_schedule(conn, user.id, schedule_id)
+        await emit(conn, "schedule.changed", user.id)
 
 
 @router.get("/v1/schedules/{schedule_id}/runs")

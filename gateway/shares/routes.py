@@ -19,6 +19,7 @@ from gateway.state import Gateway
 from shared.db.rows import Row
 from shared.db.user_lock import user_transaction
 from shared.errors import Forbidden, NotFound
+from shared.outbox import emit
 from shared.owners import name_of, org_of
 from shared.service.app import bearer_token
 
@@ -87,6 +88,7 @@ async def create_share(
         chat = await own_chat(conn, user.id, chat_id, lock=True)
         most = gateway.settings.user_shares
         share = await shares.create_share(conn, user.id, chat, body.audience, body.expires_in, most)
+        await emit(conn, "share.changed", user.id)
     return _show(request, gateway, share)
 
 
@@ -122,6 +124,7 @@ async def revoke_share(
     whose = shares.made_in(org) if user.admin else shares.made_by(user.id)
     async with gateway.db.transaction() as conn:
         await shares.revoke_share(conn, user.id, whose, share_id)
+        await emit(conn, "share.changed", user.id)
 
 
 @reading_router.get("/v1/shared/{token}")

@@ -184,7 +184,7 @@ class TaskQueue:
         except Exception as error:
             log.exception("task_failed", kind=batch.kind, note_ids=batch.note_ids, tries=batch.tries)
             if len(batch.tasks) == 1 and (batch.tries == MOST_TRIES or isinstance(error, _BUGS)):
-                cause = str(error).rstrip(".") if isinstance(error, EmbedderError) else type(error).__name__
+                cause = str(error).rstrip(".") if isinstance(error, EmbedderError) else "an internal error"
                 await self._give_up(batch, cause)
             else:
                 # Under another claim, the renewal of this batch leaves the pause alone.

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from shared.accepting.acceptor import Acceptor
 from shared.errors import Invalid, TooLarge
 from shared.settings.limits import Limits
-from shared.sizes import check_json_size
+from shared.sizes import check_json_size, readable_size
 from shared.turns.spec import TurnSettings
 from shared.turns.vault import Credentials
 from shared.users import User
@@ -57,5 +57,5 @@ class TurnRequest(TurnSettings, kw_only=True):
 
 def check_context(context: str, limits: Limits) -> None:
     if len(context.encode()) > limits.max_context_bytes:
-        message = f"A context may have at most {limits.max_context_bytes:,} bytes. Send less."
+        message = f"A context may have at most {readable_size(limits.max_context_bytes)}. Send less."
         raise TooLarge("too_large", message, setting="ANABRANCH_MAX_CONTEXT_BYTES")

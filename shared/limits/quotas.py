@@ -17,6 +17,7 @@ from shared.db.engine import fetch
 from shared.errors import ApiError, Forbidden, OverLimit, TooLarge
 from shared.settings import Settings
 from shared.settings.agent import OFFLINE, ModelSettings
+from shared.sizes import readable_size
 from shared.text import to_json
 
 # The settings of a default model that has no table in the file.
@@ -46,7 +47,7 @@ _QUOTA_ERRORS: dict[Amount, tuple[str, str]] = {
     "turns_per_minute": ("rate_limit", "{who} may send {limit:,} messages a minute. Try again in {wait} s."),
     "note_bytes": (
         "notes_full",
-        "{who} may store {limit:,} bytes of notes, their revisions and attachments. "
+        "{who} may store {size} of notes, their revisions and attachments. "
         "Purge some notes or chats to make room, and try again. A deleted note keeps its space.",
     ),
 }
@@ -80,6 +81,7 @@ class QuotaUsage:
             whom="your admin" if self.set_by == "admin" else "the operator of this service",
             name=self.name,
             limit=self.limit,
+            size=readable_size(self.limit),
             used=self.used,
             resets_at=resets_at,
             wait=wait,

@@ -10,6 +10,7 @@ from shared.notes.encodings import decode
 from shared.notes.links import link_in
 from shared.notes.paths import MARKDOWN_TYPES, PLAIN_TYPES, file_type
 from shared.notes.tags import checked_tags, distinct_tags, tags_in
+from shared.sizes import readable_size
 from shared.text import clean
 
 
@@ -79,6 +80,6 @@ def checked_text(text: str, max_bytes: int) -> str:
 def text_too_large(max_bytes: int) -> TooLarge:
     return TooLarge(
         "too_large",
-        f"The note's text is over the limit of {max_bytes:,} bytes. Split the file.",
+        f"The note's text is over the limit of {readable_size(max_bytes)}. Split the file.",
         setting="ANABRANCH_MAX_NOTE_TEXT_BYTES",
     )

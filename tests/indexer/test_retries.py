@@ -75,7 +75,7 @@ async def test_a_bug_in_chunking_fails_the_note(new_notes_stack, monkeypatch):
     stack = await new_notes_stack()
     await add_indexer(stack)
     await put(user := stack.user(), "a.md", "quince")
-    assert "KeyError" in (await errors(user))["a.md"]
+    assert "(an internal error)" in (await errors(user))["a.md"]
 
 
 async def test_a_task_whose_indexers_keep_dying_is_given_up(new_notes_stack):

@@ -10,6 +10,7 @@ from typing import IO, Any
 import ijson
 
 from shared.errors import Invalid, TooLarge
+from shared.sizes import readable_size
 
 _CHUNK_CHARACTERS = 256 * 1024
 # About what Python needs for one value, apart from its text.
@@ -73,7 +74,7 @@ class _StorableText:
         if size == 0:
             return b""
         if self.bytes_in_one_value > self._max_bytes:
-            message = f"A single text in the file has more than {self._max_bytes:,} bytes."
+            message = f"A single text in the file has more than {readable_size(self._max_bytes)}."
             raise TooLarge("too_large", message, setting="ANABRANCH_MAX_IMPORT_CHAT_BYTES")
         more = self._text.read(_CHUNK_CHARACTERS)
         data = self._held_back + more.encode()

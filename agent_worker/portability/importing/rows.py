@@ -14,6 +14,7 @@ from shared.chats.columns import attachments_column
 from shared.db.tables import chat_messages, chats
 from shared.errors import Invalid, TooLarge
 from shared.settings import Settings
+from shared.sizes import readable_size
 
 Columns = dict[str, Any]
 
@@ -56,7 +57,7 @@ def check_chat(chat: ChatRecord, settings: Settings) -> None:
         if message.role == "tool" and not message.tool_call_id:
             raise Invalid("invalid_chat", "A tool's result in it names no call.")
         if message.role in ("system", "user") and len(message.content.encode()) > settings.max_message_bytes:
-            why = f"A message in it is over the limit of {settings.max_message_bytes:,} bytes."
+            why = f"A message in it is over the limit of {readable_size(settings.max_message_bytes)}."
             raise TooLarge("too_large", why, setting="ANABRANCH_MAX_MESSAGE_BYTES")
     if not seen:
         raise Invalid("invalid_chat", "It has no root message.")

@@ -25,6 +25,7 @@ from agent_worker.portability.job import Job
 from shared.errors import Invalid, TooLarge
 from shared.jobs import PIECE_BYTES, Skipped, read_file
 from shared.settings.base import KIB, MIB
+from shared.sizes import readable_size
 
 _VENDORS_CHATS = re.compile(r"(.*/)?conversations([-_]\d+)?\.json")
 _VENDORS_OTHER_DATA = re.compile(r"(.*/)?(projects|memories)\.json")
@@ -74,7 +75,9 @@ class ImportFile:
         if self._zip is None or entry is None:
             raise Invalid("missing_file", "One of its files is missing. Import the whole ZIP.")
         if entry.file_size > max_bytes:
-            raise TooLarge("too_large", f"A file is over the limit of {max_bytes:,} bytes.", setting=setting)
+            raise TooLarge(
+                "too_large", f"A file is over the limit of {readable_size(max_bytes)}.", setting=setting
+            )
         with _reading_zip(), self._zip.open(entry) as file:
             # With a length, so that a file which understates its size is not unpacked beyond it.
             return file.read(entry.file_size + 1)
@@ -86,9 +89,7 @@ class ImportFile:
         self._stored.longest_read = self._stored.size
         entries = [entry for entry in self._zip.infolist() if not entry.filename.startswith("__MACOSX/")]
         if sum(entry.file_size for entry in entries) > (most := self._settings.max_import_unpacked_bytes):
-            message = (
-                f"The ZIP unpacks to more than the limit of {most:,} bytes. Import its files one by one."
-            )
+            message = f"The ZIP unpacks to more than the limit of {readable_size(most)}. Import its files one by one."
             raise TooLarge("too_large", message, setting="ANABRANCH_MAX_IMPORT_UNPACKED_BYTES")
         # `zipfile` unpacks the other methods without a bound on memory.
         if any(
@@ -198,7 +199,7 @@ class ImportFile:
     def _too_large(self, name: str) -> Entry:
         most = self._settings.max_import_chat_bytes
         return Entry(
-            Skipped(name, f"It is over the limit of {most:,} bytes (ANABRANCH_MAX_IMPORT_CHAT_BYTES).")
+            Skipped(name, f"It is over the limit of {readable_size(most)} (ANABRANCH_MAX_IMPORT_CHAT_BYTES).")
         )
 
 

@@ -54,6 +54,23 @@ async def test_every_change_to_a_chat_is_announced(user, model):
         await feed.next("turn.started", turn_id=held["id"])
 
 
+async def test_changes_to_notes_memories_schedules_and_shares_are_announced(user):
+    chat_id = (await user.ask("one")).chat_id
+    async with feed_of(user) as feed:
+        for type_, path, body in (
+            ("memory.changed", "/v1/memories", {"text": "Rows."}),
+            ("schedule.changed", "/v1/schedules", {"message": "Hi", "cron": "0 9 1 1 *", "timezone": "UTC"}),
+            ("share.changed", f"/v1/chats/{chat_id}/shares", {}),
+        ):
+            made = await user.post(path, **body)
+            await feed.next(type_)
+            await user.delete(f"/v1/{path.rpartition('/')[2]}/{made['id']}")
+            await feed.next(type_)
+        for method in ("PUT", "DELETE"):
+            await user.call(method, "/v1/notes/a.md", content="Text.")
+            await feed.next("note.changed")
+
+
 async def test_a_user_has_few_feeds_across_gateways_and_nothing_is_stored_without_one(stack, user):
     async with feed_of(user), feed_of(user.at(stack.gateways[1].url)):
         assert await user.refusal("GET", "/v1/events") == (429, "feed_limit")
