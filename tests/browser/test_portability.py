@@ -89,7 +89,7 @@ async def test_an_export_is_saved_and_its_import_tells_what_was_skipped(console,
     await console.pick("Choose a file", {"empty.zip": b""})
     await expect(page.get_by_role("alert")).to_have_text("The file was not imported. This file is empty.")
     await console.pick("Choose a file", {name: export})
-    await page.get_by_text("1 skipped").click()
+    await page.get_by_text("What was left out").click()
     await expect(jobs.first.get_by_role("status")).to_have_text("done")
     await expect(jobs.first).to_contain_text("1 chat,")
     await expect(jobs.first.get_by_role("definition")).to_contain_text(MARKUP)

@@ -4,12 +4,13 @@ import { useQuery } from "@tanstack/react-query";
 import type { Reply } from "anabranch-client";
 import { useAccount } from "../lib/account.ts";
 import { get, getAll } from "../lib/api.ts";
-import { StoredValue, useValue } from "../lib/value.ts";
+import { userValue } from "../lib/session.ts";
+import { useValue } from "../lib/value.ts";
 
 export type Org = Reply<"Org">;
 
 /** The operator's choice, which all tabs share. It is empty while they have chosen none. */
-export const chosenOrg = new StoredValue(localStorage, "anabranch.org", "");
+export const chosenOrg = userValue("org", "");
 
 export const orgPath = (org: string) => `/v1/orgs/${encodeURIComponent(org)}`;
 

@@ -5,13 +5,11 @@ import { Folded } from "../admin/Folded.tsx";
 import { connection } from "../lib/api.ts";
 import { saveFile } from "../lib/files.ts";
 import { count, duration, money, sum } from "../lib/format.ts";
-import { resource, statusOf } from "../lib/queries.ts";
+import { PROGRESS_POLL_MS, resource, statusOf } from "../lib/queries.ts";
 import { Markdown } from "../markdown/Markdown.tsx";
 import { Button } from "../ui/Button.tsx";
 import { Loaded } from "../ui/Loaded.tsx";
 import { Notice } from "../ui/Notice.tsx";
-
-const PROGRESS_POLL_MS = 700;
 
 /** A line of a replay's file, which /openapi.json does not describe. */
 interface Comparison {

@@ -47,7 +47,6 @@ function Thumbnail({ id, media_type: type }: Attachment) {
     queryKey: ["attachment", id],
     queryFn: async ({ signal }) => new Blob([await downloadAttachment(connection, id, signal)], { type }),
     staleTime: "static",
-    refetchInterval: false,
   });
   const draw = useCallback(
     (image: HTMLImageElement) => {

@@ -1,7 +1,8 @@
 /** A chat as the list has it, and what can be done to a whole one. */
 
 import type { Reply } from "anabranch-client";
-import { send } from "../lib/api.ts";
+import { erase, send } from "../lib/api.ts";
+import { count } from "../lib/format.ts";
 import { changed } from "../lib/queries.ts";
 import { chatAddress, replaceAddress } from "../lib/route.ts";
 import { toast } from "../ui/toast.ts";
@@ -30,7 +31,12 @@ export async function restoreChat(chat: Chat): Promise<void> {
 
 export async function eraseChats(chats: Chat[]): Promise<void> {
   try {
-    for (const chat of chats) await send("DELETE", `/v1/chats/${chat.id}?purge=true&if_deleted=true`);
+    let kept = 0;
+    for (const chat of chats) if (!(await erase(`/v1/chats/${chat.id}`))) kept++;
+    if (kept)
+      toast(
+        `${count(kept, "chat")} had been restored meanwhile, and ${kept === 1 ? "was" : "were"} not erased.`,
+      );
   } finally {
     await changed("chats");
   }

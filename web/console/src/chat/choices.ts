@@ -2,7 +2,7 @@
 
 import type { SendOptions } from "anabranch-client";
 import type { Account } from "../lib/account.ts";
-import { StoredValue } from "../lib/value.ts";
+import { userValue } from "../lib/session.ts";
 
 /** What goes with every turn that this page starts. */
 export type TurnChoices = Pick<
@@ -11,10 +11,10 @@ export type TurnChoices = Pick<
 >;
 
 /** The agent that new chats start with. */
-export const chosenAgent = new StoredValue<string | null>(localStorage, "anabranch.agent", null);
+export const chosenAgent = userValue<string | null>("agent", null);
 
 /** By agent, since each has a default model and a list of its own. */
-export const chosenModels = new StoredValue<Record<string, string>>(localStorage, "anabranch.models", {});
+export const chosenModels = userValue<Record<string, string>>("models", {});
 
 const { timeZone } = Intl.DateTimeFormat().resolvedOptions();
 

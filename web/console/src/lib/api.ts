@@ -1,6 +1,6 @@
-import { type Connection, request } from "anabranch-client";
+import { ChatError, type Connection, request } from "anabranch-client";
 import { bearerOf } from "../signIn/tokens.ts";
-import { apiKey } from "./session.ts";
+import { apiKey, sessionSignal } from "./session.ts";
 
 export interface Page<Item> {
   items: Item[];
@@ -12,6 +12,8 @@ export const connection: Connection = {
   // The reader of a shared chat may have no key.
   async headers(): Promise<Record<string, string>> {
     const bearer = await bearerOf(apiKey.current);
+    // The key is now the next user's, and this request is still the last one's.
+    if (sessionSignal.aborted) throw new ChatError("ABORT", "You have signed out.");
     return bearer ? { Authorization: `Bearer ${bearer}` } : {};
   },
   // About a minute in all, which outlasts a gateway's restart.
@@ -29,7 +31,20 @@ export function send<T>(
   body?: unknown,
   headers?: Record<string, string>,
 ): Promise<T> {
-  return request(connection, { method, path, body, headers });
+  return request(connection, { method, path, body, headers }, sessionSignal);
+}
+
+/** Erases a deleted chat or note for good. Returns false, and leaves it, if it is no longer deleted. */
+export async function erase(path: string): Promise<boolean> {
+  try {
+    await send("DELETE", `${path}?purge=true&if_deleted=true`);
+  } catch (cause) {
+    const { code, status } = ChatError.from(cause).details;
+    if (code === "precondition_failed") return false;
+    // Another tab may have erased it first.
+    if (status !== 404) throw cause;
+  }
+  return true;
 }
 
 type QueryValue = string | number | boolean | null | undefined;

@@ -3,25 +3,25 @@
 import { followFeed } from "anabranch-client";
 import { useEffect, useSyncExternalStore } from "react";
 import { connection } from "./api.ts";
-import { queryClient, reload, type Topic } from "./queries.ts";
+import { reload, type Topic } from "./queries.ts";
 
-/** By the first word of an event's type. */
-const TOPICS: Record<string, Topic> = {
-  turn: "chats",
-  chat: "chats",
-  feedback: "chats",
-  note: "notes",
-  job: "jobs",
-  budget: "limits",
+/** By the first word of an event's type. A turn's tools and an import change more than chats. */
+const TOPICS: Record<string, Topic[]> = {
+  turn: ["chats", "limits", "memories", "notes", "schedules"],
+  chat: ["chats", "memories"],
+  feedback: ["chats"],
+  note: ["notes"],
+  job: ["jobs", "chats", "memories", "notes", "schedules"],
+  budget: ["limits"],
+  memory: ["memories"],
+  share: ["chats"],
+  schedule: ["schedules"],
 };
 /** A burst of events, as from an import, loads a topic at most this often. */
 const PAUSE_MS = 400;
 
 const due = new Set<Topic>();
 const pausing = new Set<Topic>();
-
-// The feed tells of every change to a chat.
-queryClient.setQueryDefaults(["chats"], { refetchInterval: false });
 
 /** A hidden tab hangs up, since over HTTP/1.1 all tabs share six connections to the gateway. */
 export function useFeed(): void {
@@ -30,8 +30,8 @@ export function useFeed(): void {
     if (!isVisible) return;
     const closing = new AbortController();
     const listener = {
-      onEvent: ({ type }: { type: string }) => void reloadSoon(TOPICS[type.split(".")[0] ?? ""]),
-      onOpen: () => new Set(Object.values(TOPICS)).forEach(reloadSoon),
+      onEvent: ({ type }: { type: string }) => TOPICS[type.split(".")[0] ?? ""]?.forEach(reloadSoon),
+      onOpen: () => new Set(Object.values(TOPICS).flat()).forEach(reloadSoon),
     };
     // The key was refused. The account's own query then says why.
     followFeed(connection, listener, closing.signal).catch(() => reload("account"));
@@ -39,8 +39,7 @@ export function useFeed(): void {
   }, [isVisible]);
 }
 
-async function reloadSoon(topic: Topic | undefined): Promise<void> {
-  if (!topic) return;
+async function reloadSoon(topic: Topic): Promise<void> {
   due.add(topic);
   if (pausing.has(topic)) return;
   pausing.add(topic);

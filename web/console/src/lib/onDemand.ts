@@ -16,7 +16,6 @@ export function useOnDemand<Module>(name: string, load: () => Promise<Module>, n
     enabled: needed,
     staleTime: "static",
     gcTime: Infinity,
-    refetchInterval: false,
     structuralSharing: false,
   });
 }

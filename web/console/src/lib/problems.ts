@@ -17,6 +17,24 @@ const PLAIN_WORDS: Record<string, string> = {
   unsupported_type: "Files of this type cannot be read. Save it as PDF, Word or text.",
 };
 
+/** Pydantic's wordings, and what follows the field's name in their place. */
+const FIELD_PROBLEMS: [RegExp, string][] = [
+  [/^Field required$/, "is needed"],
+  [/^\w+ should have at least 1 (character|item)\b.*/, "cannot be empty"],
+  [/^String should match pattern.*/, "is not in the form that is allowed"],
+  [/^(?:String|Input|List|Dictionary|Value) (should .*?)(?: after validation.*|, unable to .*)?$/, "$1"],
+];
+
+/** Rewords one problem of a validation message, which has the form "`path.to.field`: problem". */
+function aboutField(text: string): string {
+  const [, path, problem] = /^`([^`]+)`: (.*?)\.?$/s.exec(text) ?? [];
+  if (!path || !problem) return text;
+  const field = (path.split(".").findLast((part) => !/^\d+$/.test(part)) ?? path).replaceAll("_", " ");
+  const plain = FIELD_PROBLEMS.reduce((words, [raw, better]) => words.replace(raw, better), problem);
+  const joint = /^(is|are|has|must|may|should|cannot) /.test(plain) ? " " : ": ";
+  return `${field.charAt(0).toUpperCase()}${field.slice(1)}${joint}${plain}.`;
+}
+
 /** What went wrong, in words for the person at the screen. */
 export function explain(cause: unknown): string {
   const { code, message, details } = ChatError.from(cause);
@@ -25,5 +43,10 @@ export function explain(cause: unknown): string {
   // A status without a code is a proxy's.
   if (code === "HTTP" && !details.code && (details.status ?? 0) >= 500)
     return "The server cannot be reached.";
+  if (details.code === "invalid_request")
+    return message
+      .split(/; (?=`)/)
+      .map(aboutField)
+      .join(" ");
   return PLAIN_WORDS[details.code ?? ""] ?? message;
 }

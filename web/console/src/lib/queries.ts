@@ -1,6 +1,7 @@
 /**
  * Everything that is read from the gateway goes through TanStack Query, which owns loading, retry and staleness.
  * A query's key starts with its topic. Whatever changes a topic calls `changed`, and every tab loads it again.
+ * Changes that were made elsewhere come through `feed.ts`.
  */
 
 import {
@@ -15,11 +16,12 @@ import {
 import { ChatError } from "anabranch-client";
 import { get, type Page, withQuery } from "./api.ts";
 
-export type Topic = "account" | "chats" | "jobs" | "limits" | "notes" | "people" | "reports";
+export type Topic =
+  "account" | "chats" | "jobs" | "limits" | "memories" | "schedules" | "notes" | "people" | "reports";
 
-/** How soon a change that another device or program made shows in a tab that is left alone. */
-export const POLL_MS = 15_000;
-/** A report sums many rows, so it is asked for less often than a list. */
+/** The feed tells when a job or the indexer is done, but not how far it has got. */
+export const PROGRESS_POLL_MS = 700;
+/** The feed does not tell of other people's turns, which a report sums. */
 export const REPORT_POLL_MS = 60_000;
 const LONGEST_RETRY_DELAY_MS = 3000;
 const LONGEST_WAIT_FOR_VIEWS_MS = 2000;
@@ -29,7 +31,6 @@ export const queryClient = new QueryClient({
     queries: {
       retry: (_, error) => mayPass(error),
       retryDelay: (failures) => Math.min(250 * 2 ** failures, LONGEST_RETRY_DELAY_MS),
-      refetchInterval: POLL_MS,
       // A gateway on this machine answers while the browser calls itself offline.
       networkMode: "always",
     },

@@ -30,6 +30,10 @@ export class StoredValue<T> extends Value<T> {
       // The key is null when the whole storage was cleared.
       if (storageArea === storage && (key === name || key === null)) this.set({ value: read() });
     });
+    // A page that Back brings out of the browser's cache has missed those events.
+    addEventListener("pageshow", ({ persisted }) => {
+      if (persisted && storage === localStorage) this.set({ value: read() });
+    });
   }
 
   override put(value: T): void {

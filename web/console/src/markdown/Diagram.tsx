@@ -11,7 +11,6 @@ export const Diagram = memo(function Diagram({ code }: { code: string }) {
     queryKey: ["diagram", code],
     queryFn: drawing ? () => drawing.draw(code) : skipToken,
     staleTime: "static",
-    refetchInterval: false,
   });
   const [brokenImage, setBrokenImage] = useState<string>();
   const [showsText, setShowsText] = useState(false);

@@ -1,39 +1,19 @@
 import { useQuery } from "@tanstack/react-query";
-import { useEffect, useRef } from "react";
+import type { Reply } from "anabranch-client";
 import { send } from "../lib/api.ts";
 import { count, number } from "../lib/format.ts";
-import { changed, POLL_MS, queryClient, reload, resource } from "../lib/queries.ts";
+import { changed, PROGRESS_POLL_MS, resource } from "../lib/queries.ts";
 import { Button } from "../ui/Button.tsx";
 import { Icon } from "../ui/Icon.tsx";
 import { Notice } from "../ui/Notice.tsx";
 
-const BUSY_POLL_MS = 700;
-
-interface Index {
-  notes: number;
-  pending: number;
-  failed: number;
-  embedder_error: string | null;
-}
-
 /** A failure to load is left to the list below, which has the same to say. */
 export function IndexStatus() {
   const { data: index } = useQuery({
-    ...resource<Index>("notes", "/v1/index"),
-    refetchInterval: ({ state }) => (state.data?.pending ? BUSY_POLL_MS : POLL_MS),
+    ...resource<Reply<"IndexStatus">>("notes", "/v1/index"),
+    // The feed tells of each note that has been read, but not of the embedder's state.
+    refetchInterval: ({ state }) => Boolean(state.data?.pending) && PROGRESS_POLL_MS,
   });
-  // Each note shows its own state too, so the rest of the page follows the indexer's progress.
-  const lastPending = useRef(0);
-  useEffect(() => {
-    const pending = index?.pending ?? 0;
-    if (pending < lastPending.current) {
-      // Until the end, a slow load is left to finish, or it might never.
-      if (pending) void queryClient.invalidateQueries({ queryKey: ["notes"] }, { cancelRefetch: false });
-      else void reload("notes");
-    }
-    lastPending.current = pending;
-  }, [index?.pending]);
-
   if (!index) return null;
   const { notes, pending, failed } = index;
   const done = Math.max(0, notes - pending);

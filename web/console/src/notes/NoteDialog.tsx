@@ -1,28 +1,29 @@
+import type { Reply } from "anabranch-client";
 import { useState } from "react";
+import { useAccount } from "../lib/account.ts";
 import { withQuery } from "../lib/api.ts";
 import { moment } from "../lib/format.ts";
 import { useGet, useList } from "../lib/queries.ts";
-import { Button } from "../ui/Button.tsx";
+import { Button, IconButton } from "../ui/Button.tsx";
 import { Choice } from "../ui/Choice.tsx";
 import { Dialog } from "../ui/Dialog.tsx";
 import { Loaded, ShowMore } from "../ui/Loaded.tsx";
+import { named } from "../ui/Select.tsx";
+import { NoteDetails } from "./NoteDetails.tsx";
 import { NoteText, WholeText } from "./NoteText.tsx";
-import { type Revision, restoreRevision } from "./notes.ts";
+import { type Revision, restoreRevision, saveOriginal, sharedFolderOf } from "./notes.ts";
 
 export function NoteDialog({ path, onClose }: { path: string; onClose: () => void }) {
-  const [showsRevisions, setShowsRevisions] = useState(false);
+  const [part, setPart] = useState("Text");
+  const { admin, operator } = useAccount();
+  const mayChange = path.startsWith("common/") ? operator : admin || !sharedFolderOf(path);
+  const parts = mayChange ? ["Text", "Revisions", "Details"] : ["Text", "Revisions"];
   return (
     <Dialog title={path} onClose={onClose}>
-      <Choice
-        label="Part of the note"
-        options={[
-          [false, "Text"],
-          [true, "Revisions"],
-        ]}
-        value={showsRevisions}
-        onChange={setShowsRevisions}
-      />
-      {showsRevisions ? <Revisions path={path} /> : <NoteText path={path} />}
+      <Choice label="Part of the note" options={named(parts)} value={part} onChange={setPart} />
+      {part === "Text" && <NoteText path={path} />}
+      {part === "Revisions" && <Revisions path={path} />}
+      {part === "Details" && <NoteDetails path={path} />}
     </Dialog>
   );
 }
@@ -61,13 +62,20 @@ function Row({ path, revision, current }: { path: string; revision: Revision; cu
         </Button>
       )}
       {!current && !deleted && <Button onClick={() => restoreRevision(revision)}>Restore</Button>}
+      {!deleted && (
+        <IconButton
+          icon="download"
+          label={`Download revision ${revision.revision}`}
+          onClick={() => saveOriginal(revision)}
+        />
+      )}
       {open && <Preview path={path} id={revision.id} />}
     </li>
   );
 }
 
 function Preview({ path, id }: { path: string; id: string }) {
-  const revision = useGet<{ text: string | null }>("notes", `/v1/note-revisions/${id}`);
+  const revision = useGet<Reply<"RevisionWithText">>("notes", `/v1/note-revisions/${id}`);
   return (
     <div className="preview">
       <Loaded query={revision}>

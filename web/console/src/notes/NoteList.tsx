@@ -10,6 +10,7 @@ import { deleteNote, eraseNote, type NoteSummary, readingOf, restoreNote, shared
 
 export type Which = "current" | "failed" | "deleted";
 
+const SHOWN_TAGS = 5;
 const STATUS_TAGS = { pending: "being read", partial: "partly read", failed: "unreadable", indexed: null };
 const NOTHING: Record<Which, string> = {
   current: "No notes yet.",
@@ -74,12 +75,15 @@ function Row({ note, onOpen }: { note: NoteSummary; onOpen: (path: string) => vo
           <Button className="clipped" onClick={() => onOpen(path)}>
             {path}
           </Button>
-          {tags.map((tag) => (
+          {tags.slice(0, SHOWN_TAGS).map((tag) => (
             <span key={tag} className="tag">
               {tag}
             </span>
           ))}
-          {shared && <span className="tag pending">shared with {shared.readers}</span>}
+          {tags.length > SHOWN_TAGS && <span className="tag">{tags.length - SHOWN_TAGS} more</span>}
+          {shared && (
+            <span className="tag pending">shared with {note.readers.join(", ") || shared.readers}</span>
+          )}
           {STATUS_TAGS[status] && <span className={`tag ${status}`}>{STATUS_TAGS[status]}</span>}
         </div>
         {reason && <p className="muted">{reason}</p>}

@@ -1,14 +1,13 @@
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
-import { type Page, withQuery } from "../lib/api.ts";
+import type { Reply } from "anabranch-client";
+import { withQuery } from "../lib/api.ts";
 import { resource } from "../lib/queries.ts";
 import { Button } from "../ui/Button.tsx";
 import { Loaded } from "../ui/Loaded.tsx";
 import { Notice } from "../ui/Notice.tsx";
 import { Verbatim } from "./NoteText.tsx";
 
-interface Found extends Page<{ id: string; path: string; text: string }> {
-  weak: boolean;
-}
+type Found = Reply<"Found_Hit_">;
 
 interface Props {
   query: string;
@@ -20,8 +19,6 @@ export function SearchResults({ query, tag, onOpen }: Props) {
   const found = useQuery({
     ...resource<Found>("notes", withQuery("/v1/search", { q: query, tag, limit: 10 })),
     placeholderData: keepPreviousData,
-    // Each search may cost a call to an embedding model.
-    refetchInterval: false,
   });
   return <Loaded query={found}>{(data) => <Hits found={data} onOpen={onOpen} />}</Loaded>;
 }
@@ -40,6 +37,16 @@ function Hits({ found: { items, weak }, onOpen }: { found: Found; onOpen: Props[
             <blockquote>
               <Verbatim text={hit.text} />
             </blockquote>
+            {hit.also_in.length > 0 && (
+              <p className="also-in muted">
+                Also in
+                {hit.also_in.map((path) => (
+                  <Button key={path} className="clipped" onClick={() => onOpen(path)}>
+                    {path}
+                  </Button>
+                ))}
+              </p>
+            )}
           </li>
         ))}
       </ol>

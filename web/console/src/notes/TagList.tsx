@@ -1,13 +1,9 @@
+import type { Reply } from "anabranch-client";
 import { number } from "../lib/format.ts";
 import { useList } from "../lib/queries.ts";
 import { Button } from "../ui/Button.tsx";
 import { moveByRows } from "../ui/keys.ts";
 import { ShowMore } from "../ui/Loaded.tsx";
-
-interface Tag {
-  tag: string;
-  count: number;
-}
 
 export function TagList({
   chosen,
@@ -16,7 +12,7 @@ export function TagList({
   chosen: string | undefined;
   onChoose: (tag?: string) => void;
 }) {
-  const list = useList<Tag>("notes", "/v1/note-tags?limit=30");
+  const list = useList<Reply<"TagCount">>("notes", "/v1/note-tags?limit=30");
   const tags = list.data ?? [];
   // The chosen tag stays when its last note has gone, or the filter could not be taken off.
   const shown =

@@ -6,13 +6,13 @@ import { Icon } from "../ui/Icon.tsx";
 import { attempt } from "../ui/toast.ts";
 import { useDrop } from "../ui/useDrop.ts";
 import { droppedFiles, type NamedFile } from "./dropped.ts";
+import { tagsIn } from "./notes.ts";
 import { upload } from "./uploads.ts";
 
 export function Upload() {
   const { admin } = useAccount();
   const [tags, setTags] = useState("");
-  const tagList = tags.split(/[,，]/).map((tag) => tag.trim());
-  const take = (files: NamedFile[]) => upload(files, tagList, admin);
+  const take = (files: NamedFile[]) => upload(files, tagsIn(tags), admin);
   const dragging = useDrop((transfer) => attempt(droppedFiles(transfer).then(take)));
   return (
     <section className={dragging ? "upload dragging" : "upload"} aria-label="Upload">

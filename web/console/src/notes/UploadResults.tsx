@@ -2,9 +2,7 @@ import { useQuery } from "@tanstack/react-query";
 import { number } from "../lib/format.ts";
 import { useValue } from "../lib/value.ts";
 import { Button } from "../ui/Button.tsx";
-import { checkPending, clearEnded, type Upload, uploads } from "./uploads.ts";
-
-const POLL_MS = 700;
+import { checkPending, clearEnded, mayRetry, retryFailed, type Upload, uploads } from "./uploads.ts";
 
 /** What most needs the user's attention comes first. */
 const OUTCOMES = {
@@ -25,10 +23,9 @@ const outcomeOf = ({ status, replaced }: Upload): Outcome =>
 export function UploadResults() {
   const all = useValue(uploads);
   useQuery({
-    queryKey: ["uploads"],
+    queryKey: ["notes", "uploads"],
     queryFn: ({ signal }) => checkPending(signal).then(() => null),
     enabled: all.some(({ status }) => status === "pending"),
-    refetchInterval: POLL_MS,
   });
   if (!all.length) return null;
 
@@ -41,6 +38,7 @@ export function UploadResults() {
     <section className="card upload-results" aria-label="Upload results">
       <header>
         <output>{summary.join(" · ")}</output>
+        {all.some(mayRetry) && <Button onClick={retryFailed}>Try again</Button>}
         <Button className="button quiet" onClick={clearEnded}>
           Clear
         </Button>

@@ -1,32 +1,15 @@
 /** Notes as the gateway has them, and what can be done to one. */
 
-import { get, type Page, send, withQuery } from "../lib/api.ts";
+import { download, type Reply } from "anabranch-client";
+import { connection, erase, get, getAll, type Page, send, withQuery } from "../lib/api.ts";
+import { saveFile } from "../lib/files.ts";
 import { changed } from "../lib/queries.ts";
 import { confirmed } from "../ui/Prompts.tsx";
 import { toast } from "../ui/toast.ts";
 
-export interface NoteSummary {
-  path: string;
-  tags: string[];
-  revision: number;
-  status: "pending" | "indexed" | "failed";
-  error: string | null;
-  /** What was left out of a file that could be read only in part. */
-  unread: string | null;
-  updated_at: string;
-}
-
-export interface Note extends NoteSummary {
-  text: string;
-}
-
-export interface Revision {
-  id: string;
-  revision: number;
-  deleted: boolean;
-  author: "user" | "agent";
-  created_at: string;
-}
+export type NoteSummary = Reply<"NoteSummary">;
+export type Note = Reply<"Note">;
+export type Revision = Reply<"Revision">;
 
 /** How the reading of a note has gone, and why if not well. */
 export interface Reading {
@@ -48,6 +31,43 @@ export function sharedFolderOf(path: string): { folder: string; readers: string 
 
 export const notePath = (path: string) => `/v1/notes/${path.split("/").map(encodeURIComponent).join("/")}`;
 
+const filePath = ({ id }: Revision) => `/v1/note-revisions/${id}/file`;
+
+export const tagsIn = (text: string) =>
+  text
+    .split(/[,，]/)
+    .map((tag) => tag.trim())
+    .filter(Boolean);
+
+/** The note without its text, which may be large. It is null if there is no such note. */
+export async function findNote(path: string, signal: AbortSignal): Promise<NoteSummary | null> {
+  const notes = await getAll<NoteSummary>(withQuery("/v1/notes", { q: path }), signal);
+  return notes.find((note) => note.path === path) ?? null;
+}
+
+/** Saves a revision's file as it was uploaded. */
+export function saveOriginal(revision: Revision): Promise<void> {
+  return saveFile(filePath(revision), revision.path.slice(revision.path.lastIndexOf("/") + 1));
+}
+
+/** Stores the note's file again with these. One that is undefined stays, and an empty one is removed. */
+export async function changeDetails(
+  path: string,
+  details: { tag: string[] | undefined; readers: string[] | undefined; url: string | undefined },
+): Promise<NoteSummary> {
+  const query = new URLSearchParams();
+  for (const [name, given] of Object.entries(details)) {
+    if (given !== undefined)
+      for (const value of given.length ? [given].flat() : [""]) query.append(name, value);
+  }
+  const revision = await lastWithText(path);
+  const file = await download(connection, filePath(revision));
+  const unlessChanged = { "If-Match": String(revision.revision) };
+  const note = await send<NoteSummary>("PUT", `${notePath(path)}?${query}`, file, unlessChanged);
+  await changed("notes");
+  return note;
+}
+
 export async function deleteNote(path: string): Promise<void> {
   await send("DELETE", notePath(path));
   toast(`Deleted ${path}.`, { label: "Undo", run: () => restoreNote(path) });
@@ -59,7 +79,7 @@ export async function eraseNote(path: string): Promise<void> {
     !(await confirmed(`Erase ${path}?`, "All its revisions go too. This cannot be undone.", "Erase for good"))
   )
     return;
-  await send("DELETE", `${notePath(path)}?purge=true&if_deleted=true`);
+  if (!(await erase(notePath(path)))) toast(`${path} was restored or uploaded again meanwhile, so it stays.`);
   await changed("notes");
 }
 
@@ -70,8 +90,12 @@ export async function restoreRevision(revision: Revision): Promise<void> {
 
 /** Brings back the text that a note had when it was deleted. */
 export async function restoreNote(path: string): Promise<void> {
+  await restoreRevision(await lastWithText(path));
+}
+
+async function lastWithText(path: string): Promise<Revision> {
   const { items } = await get<Page<Revision>>(withQuery("/v1/note-revisions", { path }));
   const last = items.find((revision) => !revision.deleted);
   if (!last) throw new Error(`No revision of ${path} is left.`);
-  await restoreRevision(last);
+  return last;
 }

@@ -4,10 +4,10 @@ import { getAll, send, withQuery } from "../lib/api.ts";
 import { count } from "../lib/format.ts";
 import { explain } from "../lib/problems.ts";
 import { changed, statusOf } from "../lib/queries.ts";
-import { tabValue } from "../lib/session.ts";
+import { tabValue, warnBeforeLeaving } from "../lib/session.ts";
 import { choose } from "../ui/Prompts.tsx";
 import type { NamedFile } from "./dropped.ts";
-import { type NoteSummary, notePath, type Reading, readingOf, sharedFolderOf } from "./notes.ts";
+import { findNote, type NoteSummary, notePath, type Reading, readingOf, sharedFolderOf } from "./notes.ts";
 
 export interface Upload {
   path: string;
@@ -18,54 +18,73 @@ export interface Upload {
   reason?: string | null;
 }
 
+interface TaggedFile extends NamedFile {
+  /** They are added to those that the note has. */
+  tags: string[];
+}
+
 const ALREADY_EXISTS = 412;
-const CHECKED_AT_ONCE = 20;
+/** The statuses that refuse the file itself, so that another try would end the same way. */
+const UNFIT = [413, 415, 422];
 const NAMED_IN_A_PROMPT = 5;
 const DELETED = { status: "refused", reason: "It has been deleted since." } as const;
 
 export const uploads = tabValue<Upload[]>("uploads", []);
+/** The files that may be tried again, by path. A reload loses them. */
+const unsent = new Map<string, TaggedFile>();
 
 // A reload has lost the files that were still to be sent.
 for (const { path, status } of uploads.current) {
   if (status === "waiting")
     record({ path, status: "refused", reason: "The page was closed before it was sent." });
 }
-addEventListener("beforeunload", (event) => {
-  if (uploads.current.some(({ status }) => status === "waiting")) event.preventDefault();
-});
+warnBeforeLeaving(() => uploads.current.some(({ status }) => status === "waiting"));
 
 /** Asks before it shares a file with others, and before it replaces a note. */
 export async function upload(chosen: NamedFile[], tags: string[], mayShare: boolean): Promise<void> {
   const files = await placed(chosen, mayShare);
+  await storeAll(files.map((file) => ({ ...file, tags })));
+}
+
+export const mayRetry = ({ path }: Upload) => unsent.has(path);
+
+export function retryFailed(): void {
+  void storeAll([...unsent.values()]);
+}
+
+async function storeAll(files: TaggedFile[]): Promise<void> {
   const paths = new Set(files.map(({ path }) => path));
+  for (const path of paths) unsent.delete(path);
   const waiting = [...paths].map((path): Upload => ({ path, status: "waiting" }));
   uploads.put([...waiting, ...uploads.current.filter(({ path }) => !paths.has(path))]);
 
   const existing = [];
-  for (const file of files) if (!(await store(file, tags, false))) existing.push(file);
+  for (const file of files) if (!(await store(file, false))) existing.push(file);
   void changed("notes");
   if (!existing.length) return;
   const replace = await mayReplace(existing.map(({ path }) => path));
   for (const file of existing) {
-    if (replace) await store(file, tags, true);
+    if (replace) await store(file, true);
     else record({ path: file.path, status: "skipped" });
   }
   void changed("notes");
 }
 
-/** Asks how the reading of the next few stored files has gone. */
+/** Records how the reading has gone, for the stored files that are no longer being read. */
 export async function checkPending(signal: AbortSignal): Promise<void> {
-  for (const earlier of uploads.current
-    .filter(({ status }) => status === "pending")
-    .slice(0, CHECKED_AT_ONCE)) {
+  const asked = uploads.current.filter(({ status }) => status === "pending");
+  const stillRead = await getAll<NoteSummary>("/v1/notes?status=pending&limit=1000", signal);
+  const stillPending = new Set(stillRead.map(({ path }) => path));
+  for (const earlier of asked) {
     const path = earlier.path.normalize("NFC");
-    const notes = await getAll<NoteSummary>(withQuery("/v1/notes", { q: path }), signal);
-    const note = notes.find((each) => each.path === path);
+    if (stillPending.has(path)) continue;
+    const note = await findNote(path, signal);
     if (uploads.current.includes(earlier)) record({ ...earlier, ...(note ? readingOf(note) : DELETED) });
   }
 }
 
 export function clearEnded(): void {
+  unsent.clear();
   uploads.put(uploads.current.filter(({ status }) => status === "waiting" || status === "pending"));
 }
 
@@ -74,13 +93,14 @@ function record(upload: Upload): void {
 }
 
 /** Returns false, and stores nothing, if the note exists and is not to be replaced. */
-async function store({ path, file }: NamedFile, tags: string[], replaced: boolean): Promise<boolean> {
+async function store({ path, file, tags }: TaggedFile, replaced: boolean): Promise<boolean> {
   try {
-    const address = withQuery(notePath(path), { tag: tags });
+    const address = withQuery(notePath(path), { add_tag: tags });
     const note = await send<NoteSummary>("PUT", address, file, replaced ? {} : { "If-None-Match": "*" });
     record({ path, ...readingOf(note), replaced });
   } catch (cause) {
     if (statusOf(cause) === ALREADY_EXISTS) return false;
+    if (!UNFIT.includes(statusOf(cause) ?? 0)) unsent.set(path, { path, file, tags });
     record({ path, status: "refused", reason: explain(cause) });
   }
   return true;

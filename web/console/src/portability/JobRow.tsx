@@ -1,7 +1,7 @@
-import { bytes, count, moment, number, sum } from "../lib/format.ts";
+import { bytes, moment, number } from "../lib/format.ts";
 import { Button } from "../ui/Button.tsx";
 import { Notice } from "../ui/Notice.tsx";
-import { isUnderWay, type Job, removeJob, saveExport } from "./jobs.ts";
+import { amountsOf, isUnderWay, type Job, removeJob, saveExport, stopImport } from "./jobs.ts";
 
 const STATUSES = {
   uploading: "being sent",
@@ -17,7 +17,7 @@ export function JobRow({ job }: { job: Job }) {
   const hasFile = kind === "export" && status === "done";
   const facts = [
     moment(created_at),
-    amounts(job),
+    amountsOf(job) || (status === "done" && `nothing to ${kind}`),
     hasFile && size && bytes(size),
     hasFile && expires_at && `kept until ${moment(expires_at)}`,
   ];
@@ -33,7 +33,10 @@ export function JobRow({ job }: { job: Job }) {
           Download
         </Button>
       )}
-      <Button className="button quiet" onClick={() => removeJob(job)}>
+      <Button
+        className="button quiet"
+        onClick={() => (kind === "import" && isUnderWay(job) ? stopImport(job) : removeJob(job))}
+      >
         {isUnderWay(job) ? "Stop" : "Remove"}
       </Button>
       {isUnderWay(job) && <progress aria-label={`${title} progress`} value={total ? done / total : 0} />}
@@ -43,19 +46,13 @@ export function JobRow({ job }: { job: Job }) {
   );
 }
 
-function amounts({ kind, counts, status }: Job): string {
-  const some = Object.entries(counts).filter(([, amount]) => amount);
-  if (!some.length) return status === "done" ? `nothing to ${kind}` : "";
-  return some.map(([nouns, amount]) => count(amount, nouns.slice(0, -1))).join(", ");
-}
-
+/** It has no total, which would read as a number of chats: other files, and parts of chats that came in, are here too. */
 function Skipped({ job: { skipped, skipped_counts: byReason } }: { job: Job }) {
-  const total = sum(Object.values(byReason));
-  if (!total) return null;
+  if (!Object.keys(byReason).length) return null;
   const listed = Map.groupBy(skipped, ({ why }) => why);
   return (
     <details className="skipped">
-      <summary>{number(total)} skipped</summary>
+      <summary>What was left out</summary>
       <dl tabIndex={0}>
         {Object.entries(byReason).map(([why, amount]) => {
           const names = listed.get(why)?.map(({ name }) => name) ?? [];

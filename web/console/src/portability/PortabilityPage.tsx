@@ -1,8 +1,8 @@
 import { useMutation, useMutationState, useQuery } from "@tanstack/react-query";
-import { useEffect } from "react";
 import type { Page } from "../lib/api.ts";
 import { explain } from "../lib/problems.ts";
-import { changed, POLL_MS, resource } from "../lib/queries.ts";
+import { PROGRESS_POLL_MS, queryClient, resource } from "../lib/queries.ts";
+import { warnBeforeLeaving } from "../lib/session.ts";
 import { Button } from "../ui/Button.tsx";
 import { FilePicker } from "../ui/FilePicker.tsx";
 import { Icon } from "../ui/Icon.tsx";
@@ -12,8 +12,9 @@ import { JobRow } from "./JobRow.tsx";
 import { isUnderWay, type Job, startExport, startImport } from "./jobs.ts";
 import "./portability.css";
 
-const BUSY_POLL_MS = 700;
 const UPLOAD = { mutationKey: ["import"] };
+
+warnBeforeLeaving(() => queryClient.isMutating(UPLOAD) > 0);
 
 export default function PortabilityPage() {
   const { mutate: upload } = useMutation({ ...UPLOAD, mutationFn: startImport });
@@ -24,13 +25,8 @@ export default function PortabilityPage() {
     ...resource<Page<Job>>("jobs", "/v1/jobs"),
     select: (page) => ({ ...page, items: page.items.filter((job) => job.kind !== "replay") }),
     refetchInterval: ({ state }) =>
-      isUploading || state.data?.items.some(isUnderWay) ? BUSY_POLL_MS : POLL_MS,
+      Boolean(isUploading || state.data?.items.some(isUnderWay)) && PROGRESS_POLL_MS,
   });
-
-  const endedImport = jobs.data?.items.find((job) => job.kind === "import" && !isUnderWay(job))?.id;
-  useEffect(() => {
-    if (endedImport) void Promise.all([changed("chats"), changed("notes")]);
-  }, [endedImport]);
 
   return (
     <>

@@ -35,7 +35,6 @@ export function SharedChat({ token }: { token: string }) {
     getNextPageParam: (page) => page.next_cursor,
     // What a share shows never changes, and many may be reading it.
     staleTime: "static",
-    refetchInterval: false,
   });
   const first = chat.data?.pages[0];
   const status = statusOf(chat.error);

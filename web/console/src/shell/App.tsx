@@ -5,11 +5,11 @@ import { get, getAll } from "../lib/api.ts";
 import { explain } from "../lib/problems.ts";
 import { statusOf } from "../lib/queries.ts";
 import { useRoute } from "../lib/route.ts";
-import { apiKey } from "../lib/session.ts";
+import { apiKey, hasEnded } from "../lib/session.ts";
 import { useValue } from "../lib/value.ts";
 import { SharedChat } from "../shares/SharedChat.tsx";
 import { isMark } from "../signIn/tokens.ts";
-import { LoadFailure } from "../ui/Loaded.tsx";
+import { LoadFailure, Loading } from "../ui/Loaded.tsx";
 import { Prompts } from "../ui/Prompts.tsx";
 import { Toasts } from "../ui/Toasts.tsx";
 import { Shell } from "./Shell.tsx";
@@ -22,6 +22,7 @@ const SESSION_ENDED = "Your session has ended. Sign in again.";
 export function App() {
   const key = useValue(apiKey);
   const { view, id } = useRoute();
+  if (useValue(hasEnded)) return <Loading />;
   const own = key ? <SignedIn /> : <SignIn />;
   return (
     <>
@@ -36,7 +37,6 @@ function SignedIn() {
   const { data, error, failureReason } = useQuery({
     queryKey: ["account"],
     queryFn: ({ signal }) => loadAccount(signal),
-    refetchInterval: false,
   });
   if (error)
     return (

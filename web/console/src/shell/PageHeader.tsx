@@ -5,6 +5,8 @@ import { IconButton } from "../ui/Button.tsx";
 
 /** On a narrow screen the sidebar is a drawer. */
 export const drawerOpen = new Value(false);
+// A wider screen has no drawer, and the page behind it must come to life again.
+matchMedia("(max-width: 48rem)").addEventListener("change", () => drawerOpen.put(false));
 
 export function PageHeader({ title, children }: { title: string; children?: ReactNode }) {
   useTitle(title);
@@ -30,6 +32,6 @@ function openDrawer() {
 
 export function closeDrawer(): void {
   if (!drawerOpen.current) return;
-  drawerOpen.put(false);
+  flushSync(() => drawerOpen.put(false));
   document.querySelector<HTMLElement>(".drawer-button")?.focus();
 }

@@ -1,5 +1,7 @@
 import { useState } from "react";
+import { useWaitingTurns } from "../approvals/approvals.ts";
 import { useAccount } from "../lib/account.ts";
+import { sum } from "../lib/format.ts";
 import type { Route } from "../lib/route.ts";
 import { apiKey } from "../lib/session.ts";
 import { useSettled } from "../lib/useSettled.ts";
@@ -16,6 +18,7 @@ export function Sidebar({ route }: { route: Route }) {
   const { user_id: user, org, admin } = useAccount();
   const [query, setQuery] = useState("");
   const settledQuery = useSettled(query.trim());
+  const approvals = sum(useWaitingTurns().data?.map(({ calls }) => calls.length) ?? []);
   return (
     <aside className="sidebar">
       <div className="brand">
@@ -24,6 +27,15 @@ export function Sidebar({ route }: { route: Route }) {
       </div>
       <nav aria-label="Pages">
         <PageLink href="#/" icon="plus" text="New chat" current={route.view === "chats" && !route.id} />
+        {approvals > 0 && (
+          <PageLink
+            href="#/approvals"
+            icon="alert"
+            text="Approvals"
+            count={approvals}
+            current={route.view === "approvals"}
+          />
+        )}
         {PAGES.map(({ view, icon, title }) => (
           <PageLink key={view} href={`#/${view}`} icon={icon} text={title} current={route.view === view} />
         ))}
@@ -52,11 +64,11 @@ export function Sidebar({ route }: { route: Route }) {
   );
 }
 
-function PageLink(props: { href: string; icon: IconName; text: string; current: boolean }) {
+function PageLink(props: { href: string; icon: IconName; text: string; count?: number; current: boolean }) {
   return (
     <a href={props.href} aria-current={props.current ? "page" : undefined} onClick={closeDrawer}>
       <Icon name={props.icon} />
-      {props.text}
+      {props.text} {props.count && <span className="tag pending">{props.count}</span>}
     </a>
   );
 }

@@ -14,9 +14,23 @@ export interface PageEntry {
   load: () => Promise<{ default: ComponentType }>;
 }
 
+/** The sidebar has it only while an approval waits. */
+export const APPROVALS_PAGE: PageEntry = {
+  view: "approvals",
+  title: "Approvals",
+  load: () => import("../approvals/ApprovalsPage.tsx"),
+};
+
 /** In the sidebar's order. */
 export const PAGES: (PageEntry & { icon: IconName })[] = [
   { view: "notes", title: "Notes", icon: "note", load: () => import("../notes/NotesPage.tsx") },
+  {
+    view: "schedules",
+    title: "Schedules",
+    icon: "clock",
+    load: () => import("../schedules/SchedulesPage.tsx"),
+  },
+  { view: "memories", title: "Memories", icon: "memory", load: () => import("../memories/MemoriesPage.tsx") },
   { view: "usage", title: "Usage", icon: "chart", load: () => import("../usage/UsagePage.tsx") },
   { view: "shares", title: "Shared links", icon: "share", load: () => import("../shares/SharesPage.tsx") },
   {

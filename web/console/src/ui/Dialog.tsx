@@ -1,5 +1,6 @@
 import { type MouseEvent, type ReactNode, useEffect, useRef } from "react";
 import { createPortal } from "react-dom";
+import { Value } from "../lib/value.ts";
 import { IconButton } from "./Button.tsx";
 
 interface Props {
@@ -11,12 +12,18 @@ interface Props {
   children: ReactNode;
 }
 
+/** The last lies on top. */
+export const openDialogs = new Value<HTMLDialogElement[]>([]);
+
 /** Lies over the page. The browser keeps the focus in it. */
 export function Dialog({ title, detail, shape = "panel", onClose, children }: Props) {
   const dialog = useRef<HTMLDialogElement>(null);
   useEffect(() => {
-    dialog.current?.showModal();
-    dialog.current?.querySelector("textarea")?.focus();
+    const element = dialog.current as HTMLDialogElement;
+    element.showModal();
+    element.querySelector("textarea")?.focus();
+    openDialogs.put([...openDialogs.current, element]);
+    return () => openDialogs.put(openDialogs.current.filter((other) => other !== element));
   }, []);
   // With `closedby`, a double click on the button that opens the dialog would close it again.
   const closeFromBackdrop = (event: MouseEvent) => {

@@ -1,10 +1,11 @@
 /** How every query shows that it is loading, or why it has failed. */
 
 import type { UseInfiniteQueryResult, UseQueryResult } from "@tanstack/react-query";
-import type { ReactNode } from "react";
+import { type ReactNode, useLayoutEffect, useRef } from "react";
 import { explain } from "../lib/problems.ts";
 import { mayPass } from "../lib/queries.ts";
 import { Button } from "./Button.tsx";
+import { markRows } from "./focus.ts";
 import { Notice } from "./Notice.tsx";
 
 interface Props<T> {
@@ -35,10 +36,23 @@ export function Loading() {
   );
 }
 
+/** It goes beside its list. When the last page has come it leaves, and hands the focus to the first new row. */
 export function ShowMore({ list }: { list: UseInfiniteQueryResult<unknown> }) {
+  const button = useRef<HTMLButtonElement>(null);
+  const focusNewRow = useRef<() => void>(undefined);
+  useLayoutEffect(() => {
+    if (list.isFetchingNextPage) return;
+    if (!list.hasNextPage && document.activeElement === document.body) focusNewRow.current?.();
+    focusNewRow.current = undefined;
+  }, [list.hasNextPage, list.isFetchingNextPage]);
+
   if (!list.hasNextPage) return null;
+  const showMore = () => {
+    focusNewRow.current = markRows(button.current?.parentElement ?? document.body);
+    return list.fetchNextPage();
+  };
   return (
-    <Button className="button quiet" onClick={() => list.fetchNextPage()}>
+    <Button ref={button} className="button quiet" onClick={showMore}>
       Show more
     </Button>
   );

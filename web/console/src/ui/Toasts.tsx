@@ -1,23 +1,27 @@
 import { useEffect, useRef } from "react";
+import { createPortal } from "react-dom";
 import { useValue } from "../lib/value.ts";
 import { Button, IconButton } from "./Button.tsx";
+import { openDialogs } from "./Dialog.tsx";
 import { shownToast } from "./toast.ts";
 
 const SHOWN_MS = 10_000;
 
 export function Toasts() {
   const message = useValue(shownToast);
+  // Nothing outside an open dialog can be pressed.
+  const host = useValue(openDialogs).at(-1) ?? document.body;
   const element = useRef<HTMLOutputElement>(null);
   useEffect(() => {
-    if (!message) return;
-    // As a popover it lies above an open dialog.
+    if (!message || !host.isConnected) return;
+    // As a popover it lies above all else, wherever its host is.
     element.current?.togglePopover(false);
     element.current?.togglePopover(true);
     const timer = setInterval(() => {
       if (!element.current?.matches(":hover, :focus-within")) shownToast.put(null);
     }, SHOWN_MS);
     return () => clearInterval(timer);
-  }, [message]);
+  }, [message, host]);
 
   if (!message) return null;
   const { text, action } = message;
@@ -25,7 +29,7 @@ export function Toasts() {
     shownToast.put(null);
     return action?.run();
   };
-  return (
+  return createPortal(
     <output ref={element} popover="manual" className="toast">
       <span>{text}</span>
       {action && (
@@ -34,6 +38,7 @@ export function Toasts() {
         </Button>
       )}
       <IconButton icon="close" label="Dismiss" onClick={() => shownToast.put(null)} />
-    </output>
+    </output>,
+    host,
   );
 }

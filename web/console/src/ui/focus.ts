@@ -18,6 +18,20 @@ export function focusPage(): void {
   (composer ?? document.querySelector("main"))?.focus();
 }
 
+/** Notes the rows inside an element, and gives a function that focuses the first one that was added since. */
+export function markRows(element: Element): () => void {
+  const rowsNow = () => [...element.querySelectorAll<HTMLElement>("li, tbody tr")];
+  const before = new Set(rowsNow());
+  return () => {
+    const rows = rowsNow();
+    const row = rows.find((each) => !before.has(each)) ?? rows.at(-1);
+    if (!row) return;
+    // Only a control that opens the row takes the focus, so that one more Enter deletes nothing.
+    row.tabIndex = -1;
+    (controlsIn(row).find((control) => control.matches("a, .clipped, .chip")) ?? row).focus();
+  };
+}
+
 /**
  * Watches the whole page, so that no dialog or deletion has to see to the focus itself. It goes back to what
  * opened a dialog, or on to the neighbouring row of a list, or else to the composer.
