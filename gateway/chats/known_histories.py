@@ -121,7 +121,8 @@ async def rounds_of(
     )
     size = func.octet_length(func.concat(_message.content, _message.tool_calls))
     if (await conn.scalar(rounds.with_only_columns(func.sum(size))) or 0) > limits.max_body_bytes:
-        message = f"The answers that a request refers to may have {readable_size(limits.max_body_bytes)}. Send fewer."
+        most = readable_size(limits.max_body_bytes)
+        message = f"The answers that a request refers to may have {most}. Send fewer."
         raise TooLarge("too_large", message, setting="ANABRANCH_MAX_BODY_BYTES")
     found: dict[UUID, list[Message]] = {}
     for row in (await conn.execute(rounds.order_by(_message.id))).mappings():

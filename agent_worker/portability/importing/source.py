@@ -89,7 +89,7 @@ class ImportFile:
         self._stored.longest_read = self._stored.size
         entries = [entry for entry in self._zip.infolist() if not entry.filename.startswith("__MACOSX/")]
         if sum(entry.file_size for entry in entries) > (most := self._settings.max_import_unpacked_bytes):
-            message = f"The ZIP unpacks to more than the limit of {readable_size(most)}. Import its files one by one."
+            message = f"The ZIP unpacks to over {readable_size(most)}. Import its files one by one."
             raise TooLarge("too_large", message, setting="ANABRANCH_MAX_IMPORT_UNPACKED_BYTES")
         # `zipfile` unpacks the other methods without a bound on memory.
         if any(

@@ -64,7 +64,7 @@ async def edit_note(
         note = await writing.lock_note(conn, place)
         stored = StoredBytes(place, await get_note(conn, context.reader, place), "text")
         if await stored.size(conn) > most:
-            message = f"The note is too long to edit: the limit is {readable_size(most)}. Write another note instead."
+            message = f"The note is too long to edit: the limit is {readable_size(most)}. Write another."
             raise TooLarge("too_large", message, setting="ANABRANCH_MAX_EDITED_NOTE_BYTES")
         present = (await stored.read(conn, 0, most)).decode()
         edited = _edited(present, _as_stored(old), _as_stored(new))
