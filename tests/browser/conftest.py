@@ -40,6 +40,15 @@ prompt = "You explain bills."
 model = "second"
 models = ["second", "small"]
 orgs = ["acme"]
+
+[agents.lead]
+tools = ["remember"]
+delegates = ["researcher"]
+orgs = ["lab"]
+
+[agents.researcher]
+description = "Looks up one question"
+orgs = ["lab"]
 """
 
 
