@@ -29,6 +29,14 @@ async def addresses(cluster):
     await gateway.kill()
 
 
+async def pause_renewals(page):
+    """Lasts until the page is left. Leaving it during a renewal would lose the new refresh token."""
+    await page.evaluate(
+        """new Promise((granted) =>
+            navigator.locks.request("anabranch.tokens", () => new Promise(() => granted())))"""
+    )
+
+
 async def test_a_user_signs_in_stays_signed_in_and_makes_room_for_the_next(
     browser, addresses, model, look_at
 ):
@@ -59,9 +67,11 @@ async def test_a_user_signs_in_stays_signed_in_and_makes_room_for_the_next(
         # The service ends a session whose refresh token is used twice, as it would be by two tabs at once.
         other = await console.another_tab()
         await other.ask("Again")
+        await pause_renewals(other.page)
         await other.page.close()
 
         await console.input.fill("Not sent yet")
+        await pause_renewals(page)
         async with console.failing("POST", f"{issuer}/token"):
             await page.reload()
             await expect(page.get_by_role("alert")).to_contain_text("The identity service cannot be reached.")
@@ -74,6 +84,7 @@ async def test_a_user_signs_in_stays_signed_in_and_makes_room_for_the_next(
         await expect(console.input).to_have_value("")
         await expect(console.chats).to_have_count(0)
 
+        await pause_renewals(page)
         await page.route(f"{issuer}/token", lambda route: route.continue_(post_data=REVOKED))
         await page.reload()
         await expect(page.get_by_role("alert")).to_have_text("Your session has ended. Sign in again.")
