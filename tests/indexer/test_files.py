@@ -52,6 +52,7 @@ async def test_each_type_is_read_and_found(user, path, file, text):
         ("empty.pdf", b"", "not a PDF"),
         ("locked.docx", b"\xd0\xcf\x11\xe0" + bytes(100), "password"),
         ("broken.docx", docx(paragraph("text"))[:-30], "damaged"),
+        ("text.docx", b"PK\x03\x04 cut", "damaged"),
         ("blank.html", b"<title>App</title><script>run()</script>", "no text"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -61,6 +62,7 @@ async def test_a_file_with_no_text_fails_with_its_cause(user, path, file, cause)
     assert (index["failed"], index["chunks"]) == (1, 0)
     (note,) = (await user.get("/v1/notes"))["items"]
     assert note["status"] == "failed" and cause in note["error"]
+    assert not note["error"].endswith(")."), "It names an exception's class."
 
 
 async def test_a_file_that_is_partly_read_says_so_until_it_is_replaced(user):

@@ -77,7 +77,6 @@ function Answers({ jobId, asked }: { jobId: string; asked: number }) {
       return lines.map((line): Comparison => JSON.parse(line));
     },
     staleTime: "static",
-    refetchInterval: false,
     gcTime: 0,
   });
   return (

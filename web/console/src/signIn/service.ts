@@ -17,5 +17,4 @@ export const identityService = queryOptions({
       .oidc,
   staleTime: "static",
   gcTime: Infinity,
-  refetchInterval: false,
 });

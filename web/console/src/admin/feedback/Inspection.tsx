@@ -25,7 +25,6 @@ export function Inspection({ rated, onClose }: { rated: RatedAnswer; onClose: ()
     queryKey: ["inspection", path],
     queryFn: () => getAll<ModelCall>(path),
     staleTime: "static",
-    refetchInterval: false,
     gcTime: 0,
   });
   return (
