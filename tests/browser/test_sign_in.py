@@ -9,6 +9,7 @@ from anabranch.local.ports import free_port
 from tests.browser.page import PATIENCE_MS, Console
 from tests.support.node import node_environment
 from tests.support.serving import serving
+from tests.support.waiting import eventually
 
 IDENTITY = Path(__file__).parents[2] / "examples" / "tasks" / "identity"
 REVOKED = "grant_type=refresh_token&client_id=console&refresh_token=revoked"
@@ -79,7 +80,7 @@ async def test_a_user_signs_in_stays_signed_in_and_makes_room_for_the_next(
 
         await console.button("Sign out").click()
         await expect(page.get_by_label("API key")).to_be_visible()
-        assert "refresh_token" not in await page.evaluate("JSON.stringify(localStorage)")
+        await eventually(lambda: page.evaluate("indexedDB.databases().then((all) => !all.length)"))
         await sign_in("bob@acme")
         await expect(console.input).to_have_value("")
         await expect(console.chats).to_have_count(0)

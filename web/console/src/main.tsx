@@ -8,18 +8,19 @@ import { queryClient } from "./lib/queries.ts";
 import { restartWhenKeyChanges } from "./lib/session.ts";
 import { App } from "./shell/App.tsx";
 import { takeKeyFromAddress } from "./shell/signInLink.ts";
-import { finishSignIn, forgetTokensWhenKeyChanges } from "./signIn/tokens.ts";
+import { finishSignIn, forgetOthersTokens } from "./signIn/tokens.ts";
 import { ignoreRepeatedPresses } from "./ui/Button.tsx";
 import { keepFocus } from "./ui/focus.ts";
 
-forgetTokensWhenKeyChanges();
 restartWhenKeyChanges();
 ignoreRepeatedPresses();
 keepFocus();
 void takeKeyFromAddress();
 addEventListener("hashchange", takeKeyFromAddress);
 
-void finishSignIn().then(() =>
+const signingIn = finishSignIn();
+void signingIn.then(forgetOthersTokens);
+void signingIn.then(() =>
   createRoot(document.getElementById("root") as HTMLElement).render(
     <StrictMode>
       <QueryClientProvider client={queryClient}>

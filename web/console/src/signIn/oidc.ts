@@ -1,9 +1,11 @@
 /** OpenID Connect's code flow with PKCE. This file and its library load only where that sign-in is used. */
 
 import { ChatError, type Reply, request } from "anabranch-client";
+import { createStore, del, get, keys, set, type UseStore } from "idb-keyval";
 import {
   ErrorResponse,
   InMemoryWebStorage,
+  type StateStore,
   type User,
   UserManager,
   WebStorageStateStore,
@@ -12,7 +14,7 @@ import { connection } from "../lib/api.ts";
 import { queryClient, statusOf } from "../lib/queries.ts";
 import { apiKey } from "../lib/session.ts";
 import { identityService } from "./service.ts";
-import { hasSignedOut, MARK_PREFIX, storagePrefixOf } from "./tokens.ts";
+import { databaseOf, hasSignedOut, MARK_PREFIX } from "./tokens.ts";
 
 const RENEW_SECONDS_EARLY = 30;
 const TIMEOUT_SECONDS = 15;
@@ -54,9 +56,6 @@ export async function accessToken(mark: string): Promise<string | null> {
       if (!(cause instanceof ErrorResponse && cause.error === "invalid_grant")) throw unreachable(cause);
       await manager.removeUser();
       return null;
-    } finally {
-      // The user may have signed out while the new tokens were on their way.
-      if (apiKey.current !== mark) await manager.removeUser();
     }
   });
 }
@@ -71,12 +70,29 @@ async function managerFor(mark?: string): Promise<UserManager> {
     redirect_uri: connection.url,
     // Auth0 gives a JWT only for a named audience. Other services ignore this.
     extraQueryParams: audience ? { audience } : {},
-    userStore: new WebStorageStateStore(
-      mark ? { store: localStorage, prefix: storagePrefixOf(mark) } : { store: new InMemoryWebStorage() },
-    ),
+    userStore: mark ? storeOf(mark) : new WebStorageStateStore({ store: new InMemoryWebStorage() }),
     automaticSilentRenew: false,
     requestTimeoutInSeconds: TIMEOUT_SECONDS,
   });
+}
+
+const databases = new Map<string, UseStore>();
+
+/** In IndexedDB. Local storage reaches other tabs late, so one could send a refresh token that is used up. */
+function storeOf(mark: string): StateStore {
+  const database = databases.get(mark) ?? createStore(databaseOf(mark), "tokens");
+  databases.set(mark, database);
+  const read = async (key: string) => (await get<string>(key, database)) ?? null;
+  return {
+    get: read,
+    set: (key, value) => set(key, value, database),
+    async remove(key) {
+      const value = await read(key);
+      await del(key, database);
+      return value;
+    },
+    getAllKeys: () => keys<string>(database),
+  };
 }
 
 /** The same for each sign-in of one user, so that their drafts outlast the end of a session. */

@@ -11,7 +11,7 @@ export const MARK_PREFIX = "oidc ";
 const STORAGE_PREFIX = "anabranch.tokens.";
 
 export const isMark = (key: string | null) => Boolean(key?.startsWith(MARK_PREFIX));
-export const storagePrefixOf = (mark: string) => `${STORAGE_PREFIX}${mark}.`;
+export const databaseOf = (mark: string) => STORAGE_PREFIX + mark;
 
 /** The service still knows a user who has signed out here, so it must be told to ask who is there. */
 export const hasSignedOut = new StoredValue(localStorage, "anabranch.signedOut", false);
@@ -37,16 +37,11 @@ export async function finishSignIn(): Promise<void> {
   }
 }
 
-/** Erases a user's tokens when they sign out, or another signs in. */
-export function forgetTokensWhenKeyChanges(): void {
-  let last = apiKey.current;
-  apiKey.subscribe(() => {
-    if (last && isMark(last) && last !== apiKey.current) {
-      const prefix = storagePrefixOf(last);
-      for (const name of Object.keys(localStorage))
-        if (name.startsWith(prefix)) localStorage.removeItem(name);
-      if (!apiKey.current) hasSignedOut.put(true);
-    }
-    last = apiKey.current;
-  });
+/** Erases the tokens of whoever was signed in before. A page starts afresh after each sign-out, and calls this. */
+export async function forgetOthersTokens(): Promise<void> {
+  for (const { name } of await indexedDB.databases()) {
+    if (!name?.startsWith(STORAGE_PREFIX) || name === databaseOf(apiKey.current ?? "")) continue;
+    if (!apiKey.current) hasSignedOut.put(true);
+    indexedDB.deleteDatabase(name);
+  }
 }
