@@ -187,7 +187,9 @@ class Child:
 class ChildPool:
     """A pool of up to `size` reusable child processes. An organisation or lone user gets one at a time."""
 
-    def __init__(self, caps: Caps, size: int) -> None:
+    def __init__(self, caps: Caps, size: int, warm_up: Callable[[], object] | None = None) -> None:
+        """With `warm_up`, all children start together by calling it, so a spare is ready when one dies."""
+        self._warm_up = warm_up
         self._queue = FairQueue(size, per_tenant=1)
         self._children = [Child(caps) for _ in range(size)]
         self._idle = list(self._children)
@@ -199,6 +201,8 @@ class ChildPool:
     ) -> Result:
         """Waits for a child, for as long as the caller's deadline allows, and calls the function in it."""
         async with self._queue.slot(user_id):
+            if self._warm_up and not any(each.is_running for each in self._children):
+                await asyncio.gather(*(each.call(self._warm_up) for each in self._idle))
             tenant = tenant_of(user_id)
             child = max(self._idle, key=lambda each: (self._ended_by.get(each) == tenant, each.is_running))
             self._idle.remove(child)

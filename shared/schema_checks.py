@@ -5,6 +5,7 @@ A small schema can take years or gigabytes to compile or to apply, and the valid
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, TypeVarTuple
 
 import msgspec
@@ -32,7 +33,7 @@ class SchemaChecks:
     """
 
     def __init__(self) -> None:
-        self._quick = ChildPool(_QUICK, size=2)
+        self._quick = ChildPool(_QUICK, size=2, warm_up=partial(schema_validation.schema_problem, {}))
         self._slow = ChildPool(_SLOW, size=1)
         # These users skip the quick pool, since each of their checks might cost it a process.
         self._slow_users: TTLCache[str, bool] = TTLCache(_MAX_SLOW_USERS, _SLOW_USER_SECONDS)

@@ -88,3 +88,15 @@ async def test_a_tenant_that_keeps_crashing_a_pools_child_leaves_the_other_child
     finally:
         await pool.close()
     assert len(pids) == 1
+
+
+async def test_a_pool_that_warms_up_has_a_spare_child_before_one_crashes():
+    pool = ChildPool(Caps(seconds=60), size=2, warm_up=os.getpid)
+    try:
+        await pool.call("other", os.getpid)
+        started = {child.pid for child in psutil.Process().children()}
+        with pytest.raises(ChildDied):
+            await pool.call("heavy", os.abort)
+        assert await pool.call("other", os.getpid) in started
+    finally:
+        await pool.close()
