@@ -14,6 +14,7 @@ DECLARE
     pin jsonb := turn.spec -> 'pins' -> 0;
     path json;
     remembered json;
+    memory_tokens integer := 0;
     tokens integer;
     ledger_row uuid;
 BEGIN
@@ -33,8 +34,9 @@ BEGIN
     INTO chat FROM chats c WHERE c.id = turn.chat_id;
 
     IF turn.spec -> 'pins' @> '[{"remembers": true}]' AND NOT chat.is_private THEN
-        -- The limit is the most that the setting `user_memories` can be.
-        SELECT coalesce(json_agg(newest), '[]') INTO remembered FROM (
+        -- The limit is the most that the setting `user_memories` can be. Each memory is sent with its id, of 10 tokens.
+        SELECT coalesce(json_agg(newest), '[]'), coalesce(sum(10 + octet_length(newest.text) / 4), 0)
+        INTO remembered, memory_tokens FROM (
             SELECT id, text FROM standing_memories_v1(turn.user_id) ORDER BY created_at DESC, id DESC LIMIT 1000
         ) newest;
     END IF;
@@ -46,7 +48,7 @@ BEGIN
     THEN
         SELECT loaded.messages, least(loaded.tokens, (terms -> model -> 'budget')::integer) INTO path, tokens
         FROM load_path_v1(turn.chat_id, turn.id, model, terms -> model) loaded;
-        tokens := tokens + coalesce((preamble_tokens -> (pin ->> 'preamble_key'))::integer, 0)
+        tokens := tokens + memory_tokens + coalesce((preamble_tokens -> (pin ->> 'preamble_key'))::integer, 0)
             + coalesce((pin -> 'added_tokens')::integer, 0);
         -- A turn with credentials first connects to its tool servers, which may take seconds.
         IF may_call_model AND turn.credentials IS NULL THEN

@@ -2,7 +2,7 @@ import asyncio
 import json
 import random
 from dataclasses import dataclass
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import pytest
 
@@ -13,6 +13,8 @@ from tests.gateway.support.helpers import inspected, replayed, share
 from tests.support.belongings import all_rows
 from tests.support.plugins import write_plugin
 from tests.support.scripted_model import Call
+from tests.support.statements import statements_of
+from tests.support.waiting import eventually
 from tests.system.memories.helpers import listed, memories_in, offered, recalled, teach
 
 MEMORY_TOOLS = {"remember", "forget", "search_chats"}
@@ -27,6 +29,18 @@ async def test_a_memory_names_its_message_and_reaches_later_chats_as_data(user, 
     assert system == model.requests[0].body["messages"][0]
     assert (data["role"], question["content"]) == ("user", "What do you know?")
     assert memory["id"] in data["content"]
+
+
+async def test_memories_add_no_statement_before_the_model_is_called(stack, user, model):
+    # The worker learns the size of the agent's prompt from its first turn.
+    await user.ask("Hello")
+    await eventually(lambda: stack.sql.fetchval("SELECT preamble_tokens ? 'default' FROM workers"))
+    for minute in range(10, 50):
+        await user.post("/v1/memories", text=f"Takes the 7:{minute} train, and works from home on Fridays.")
+    with statements_of(request_id := uuid4().hex, model) as statements:
+        await user.request("POST", "/v1/turns", {"X-Request-Id": request_id}, json={"message": "Hi"})
+    assert "7:49" in model.requests[-1].body["messages"][1]["content"]
+    assert statements == ["accept_turn"]
 
 
 async def test_a_wildcard_gives_an_agent_neither_the_tools_nor_the_memories(stack, model, org):
