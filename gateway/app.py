@@ -53,8 +53,14 @@ from shared.settings import Settings
 from shared.turns.sweep import Sweep
 from shared.turns.vault import Vault
 
+# Routes are tried in order, so those that start turns come first.
 ROUTERS = (
     native_routes.router,
+    hook_routes.router,
+    ai_sdk_routes.router,
+    ag_ui_routes.router,
+    chat_completion_routes.router,
+    response_routes.router,
     turn_routes.router,
     turn_routes.events_router,
     turn_listing.router,
@@ -67,11 +73,6 @@ ROUTERS = (
     share_routes.reading_router,
     schedule_routes.router,
     jobs.router,
-    hook_routes.router,
-    ai_sdk_routes.router,
-    ag_ui_routes.router,
-    chat_completion_routes.router,
-    response_routes.router,
     note_routes.router,
     index_routes.router,
     catalogue.agents_router,
