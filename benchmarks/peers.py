@@ -75,6 +75,8 @@ async def _run_agno(rig: Rig, folder: Path) -> AsyncIterator[Server]:
         return Chat(ask, rewind)
 
     command = [folder / "bin/uvicorn", "agno_app:app", "--app-dir", _APPS, "--no-access-log"]
+    # By default it closes a connection after 5 s, which races with the rig's next request on it.
+    command += ["--timeout-keep-alive", "60"]
     with fresh_stores() as stores:
         async with _serving(rig, stores, command) as (url, pid, sql):
             yield Server(new_chat, {"Agno": pid, "Postgres": stores.postgres.pid})
