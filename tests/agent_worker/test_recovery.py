@@ -8,6 +8,7 @@ from datetime import timedelta
 from functools import partial
 from uuid import UUID
 
+import pytest
 from sqlalchemy import delete, func, insert, text
 
 from agent_worker.tools.tool import Effect, ToolResult, Write
@@ -19,6 +20,8 @@ from tests.support.scripted_model import Break, Call, Think
 from tests.support.stack import sent
 from tests.support.tools import Probe
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slow
 
 LEASE = 2
 
@@ -271,7 +274,7 @@ async def test_the_third_lost_attempt_fails_the_turn(new_stack):
 
 
 async def test_a_turn_is_not_blamed_for_the_neighbour_that_kills_its_workers(new_stack, model):
-    stack = await new_stack(workers=0, lease_seconds=1)
+    stack = await new_stack(workers=0, lease_seconds=LEASE)
     user, release = stack.user(), asyncio.Event()
     model.respond = lambda body: [release, "Fine."]
     guilty, *others = [await user.post("/v1/turns", message=text, stream=False) for text in "xab"]
@@ -341,6 +344,7 @@ async def test_an_outage_of_postgres_longer_than_the_lease_costs_no_attempt(new_
     async with Link(stack.settings.database_url) as postgres:
         await stack.add_gateway(database_url=postgres.url)
         await stack.add_worker(database_url=postgres.url)
+        await eventually(lambda: stack.sql.fetchval("SELECT count(*) FROM workers"))
         user = stack.user()
         model.script(["a", release := asyncio.Event(), "b"])
         async with user.start("hi") as turn:

@@ -79,9 +79,12 @@ async def test_a_turn_that_is_waited_for_and_its_messages_are_typed(call, models
 async def test_every_list_is_parsed_whole(call, admin):
     await admin.call("PUT", "/v1/notes/a.md", content="Otters.")
     turn = await admin.ask("Hi")
-    await admin.call("PUT", f"/v1/messages/{turn.answer_id}/feedback", json={"rating": "up"})
+    await admin.call("PUT", f"/v1/messages/{turn.answer_id}/feedback", json={"rating": "up", "share": True})
     await admin.post(f"/v1/chats/{turn.chat_id}/shares", audience="anyone")
-    things = {"chat_id": turn.chat_id, "message_id": turn.answer_id, "path": "a.md"}
+    schedule = await admin.post("/v1/schedules", message="Hi", cron="0 9 1 1 *", timezone="UTC")
+    await admin.call("PUT", "/v1/agents/support", json={"prompt": "Help."})
+    things = {"chat_id": turn.chat_id, "message_id": turn.answer_id, "turn_id": turn.turn_id, "path": "a.md"}
+    things |= {"schedule_id": schedule["id"], "name": "support", "status": "waiting"}
     document, lists = await admin.get("/openapi.json"), 0
 
     for path, methods in document["paths"].items():

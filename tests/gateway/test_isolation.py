@@ -105,6 +105,8 @@ async def world(new_settings, embeddings_server, tmp_path_factory):  # noqa: F81
         for _ in range(2):
             settings = stack_settings(model) | embeddings_server.settings | {"jwt_org_claim": "org_id"}
             settings |= {"credentials_key": "k" * 32, "org_model_urls": [model.url], "feed_seconds": 0.01}
+            # The owner's running turn must outlast every test of this module.
+            settings["turn_seconds"] = 3600
             settings["tools"] = ["*", "remember", "forget", "search_chats"]
             settings = await new_settings(**settings, data_dir=tmp_path_factory.mktemp("data"))
             stacks.append(stack := await held.enter_async_context(Stack(settings)))
@@ -123,6 +125,7 @@ def test_every_route_and_tool_has_a_case_and_every_case_a_route_or_tool():
     assert {tool.name for tool in BUILT_IN} == cases.TOOLS.keys()
 
 
+@pytest.mark.slow
 @each_route
 async def test_a_route_shows_counts_and_changes_nothing_of_another_organisation(world, route):
     before, tried = await world.owners_rows(), set()
@@ -150,6 +153,7 @@ async def test_a_route_shows_counts_and_changes_nothing_of_another_organisation(
     assert await world.owners_rows() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", [route for route in ROUTES if route.method == "GET"], ids=str)
 async def test_the_same_reads_work_for_the_owner_and_show_no_owner_key(world, route):
     owner, statuses = world.stack.user(NAME, admin=True, org=ORG), set()
@@ -161,6 +165,7 @@ async def test_the_same_reads_work_for_the_owner_and_show_no_owner_key(world, ro
     assert statuses == {403} if str(route) in cases.FOR_THE_OPERATOR else statuses & {200, 204}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [tool.name for tool in BUILT_IN])
 async def test_a_tool_finds_and_changes_nothing_of_another_organisation(world, name):
     before = await world.owners_rows()
@@ -173,6 +178,7 @@ async def test_a_tool_finds_and_changes_nothing_of_another_organisation(world, n
     assert await world.owners_rows() == before
 
 
+@pytest.mark.slow
 async def test_a_job_neither_reads_nor_finds_anything_of_another_organisation(world):
     before, (user, admin) = await world.owners_rows(), world.namesakes()
     time = "2025-01-01T00:00:00Z"
@@ -190,6 +196,7 @@ async def test_a_job_neither_reads_nor_finds_anything_of_another_organisation(wo
     assert await world.owners_rows() == before
 
 
+@pytest.mark.slow
 @each_route
 async def test_every_route_needs_a_token_before_it_reads_a_body(world, route):
     url = world.stack.gateways[0].url + fill(route.path, world.things[0])

@@ -10,6 +10,8 @@ from tests.gateway.notes.embeddings import KEY, vector_of
 from tests.gateway.notes.helpers import add_indexer, found, indexed, put, settled
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 TEN_SECTIONS = "".join(f"# Part {number}\nThe old walrus.\n" for number in range(10))
 
 

@@ -14,6 +14,8 @@ from tests.gateway.notes.samples import docx, paragraph, pdf
 from tests.indexer.documents import drawn_pdf, scanned, typed
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 PAGE = """<html><head><meta charset="gbk"><title>Tab</title><style>p {color: red}</style></head>
 <body><script>track()</script>
 <h1>精排</h1><p>我们最近配置的精排模型是 max_retry &amp; <b>bge</b>。</p></body>"""
@@ -83,7 +85,6 @@ async def test_a_guessed_encoding_is_named_for_a_note_and_an_attachment(user):
     assert attached["unread"] == note["unread"]
 
 
-@pytest.mark.slow
 async def test_a_scanned_page_is_read_within_the_default_limits(user):
     await indexed(user, {"a.pdf": drawn_pdf(typed("Page one is typed."), scanned("The gate code is 48213"))})
     note = await user.get("/v1/notes/a.pdf")
@@ -131,7 +132,6 @@ async def test_a_damaged_file_does_not_bring_a_deleted_note_back_into_search(use
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux bounds a process's memory")
-@pytest.mark.slow
 async def test_a_file_that_swells_fails_alone(new_notes_stack):
     stack = await new_notes_stack(
         note_read_memory_bytes=256 * 2**20, max_note_text_bytes=20_000, user_note_bytes=10**6
@@ -150,7 +150,6 @@ async def test_a_file_that_swells_fails_alone(new_notes_stack):
     assert "USER_NOTE_BYTES" in (await full.get("/v1/notes/text.docx"))["error"]
 
 
-@pytest.mark.slow
 async def test_a_file_that_hangs_fails_alone(new_notes_stack):
     stack = await new_notes_stack(note_read_seconds=2)
     await add_indexer(stack)

@@ -1,5 +1,6 @@
 """Runs the queries for a Qdrant server on a real HNSW graph, in Qdrant Edge, which has the same engine."""
 
+from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
@@ -51,16 +52,22 @@ def graph(tmp_path_factory):
         ),
         optimizers=edge.EdgeOptimizersConfig(indexing_threshold=10, default_segment_number=1),
     )
-    shard = edge.EdgeShard.create(str(tmp_path_factory.mktemp("graph")), config)
-    shard.update(edge.UpdateOperation.create_field_index("tenant", edge.KeywordIndexParams(is_tenant=True)))
     vectors = around(0, FEW + MANY) + around(1, MANY)
     tenants = ["small"] * FEW + ["strangers"] * MANY + ["large"] * MANY
     points = [edge.Point(n, {VECTOR: vectors[n]}, {"tenant": [tenant]}) for n, tenant in enumerate(tenants)]
-    shard.update(edge.UpdateOperation.upsert_points(points))
-    shard.optimize()
-    assert shard.info().indexed_vectors_count == len(points)
-    yield EdgeAsClient(shard), vectors
-    shard.close()
+    index = edge.UpdateOperation.create_field_index("tenant", edge.KeywordIndexParams(is_tenant=True))
+    # Qdrant builds its graph at random and takes no seed. Only one on which a joint query misses is a test.
+    for _ in range(30):
+        with closing(edge.EdgeShard.create(str(tmp_path_factory.mktemp("graph")), config)) as shard:
+            shard.update(index)
+            shard.update(edge.UpdateOperation.upsert_points(points))
+            shard.optimize()
+            assert shard.info().indexed_vectors_count == len(points)
+            client = EdgeAsClient(shard)
+            if any(client.query(vectors[n], ["small", "large"], 40)[0].id != n for n in range(FEW)):
+                yield client, vectors
+                return
+    pytest.fail("One query for both tenants missed nothing, on any of the graphs.")
 
 
 @pytest.mark.parametrize(
@@ -70,8 +77,6 @@ def graph(tmp_path_factory):
 )
 async def test_a_small_tenant_is_found_beside_a_large_one(graph, scope):
     client, vectors = graph
-    missed_by_one_query = [n for n in range(FEW) if client.query(vectors[n], scope.tenants, 40)[0].id != n]
-    assert missed_by_one_query
     for number in [*range(FEW), len(vectors) - 1]:
         scores = await ServerStore(client).query("name", vectors[number], scope, 40)
         assert next(iter(scores)) == number and len(scores) == 40

@@ -4,6 +4,8 @@ import pytest
 
 from tests.gateway.notes.helpers import found, indexed
 
+pytestmark = pytest.mark.slow
+
 NOTES = {
     "1.md": "Новый договор с поставщиком подписан, и отчёт о продажах лежит в бухгалтерии.",
     "2.md": "보고서를 회의실에 두었고 어제 집에서 계약서를 읽었습니다.",

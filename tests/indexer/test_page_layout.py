@@ -7,6 +7,8 @@ from reportlab.platypus import PageBreak, Paragraph, Table
 from indexer.files.page_order import PAGES_AT_ONCE
 from tests.indexer.documents import drawn_pdf, flowed_pdf, picture, saved, text, typed
 
+pytestmark = pytest.mark.slow
+
 SITES = [
     ["Site", "Vans", "Bikes"],
     ["Alder", "4", "2"],
@@ -86,7 +88,6 @@ def test_a_scan_s_columns_are_read_one_after_the_other():
     assert text("a.png", saved(scan, "PNG")).split() == " ".join(LEFT + RIGHT).split()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("angle", [90, 270])
 def test_a_scan_on_its_side_is_turned_upright(angle):
     scan = picture("\n".join(LEFT)).rotate(angle, expand=True)

@@ -19,6 +19,8 @@ from tests.gateway.notes.samples import docx as bare_docx
 from tests.gateway.notes.samples import paragraph, pdf
 from tests.indexer.documents import drawn_pdf, epub, flowed_pdf, picture, read, saved, scanned, text, typed
 
+pytestmark = pytest.mark.slow
+
 PLANS = [["Plan", "Term", "Price"], ["Basic", "month", "8"], ["", "year", "80"], ["Trial", "", "0"]]
 PLANS_TEXT = """| Plan | Term | Price |
 | --- | --- | --- |

@@ -9,6 +9,8 @@ from shared.errors import Unavailable
 from tests.gateway.notes.helpers import add_indexer, found, indexed, no_tasks, put, settled
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 NOTES = {"a.md": "quince", "bad.md": "poison", "c.md": "medlar"}
 
 

@@ -22,6 +22,8 @@ from tests.support.stack import Stack, sent, stack_settings
 from tests.support.tree_rules import broken_tree_rules
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 RELEASES = sorted(each.parent for each in Path(__file__).parent.glob("*/database.sql"))
 assert RELEASES
 # Organisations and exports came with 0.2.0.
@@ -207,7 +209,6 @@ async def test_a_releases_export_imports_whole(release, expected, new_stack, mod
     await check_the_chat_with_files_goes_on(user, model)
 
 
-@pytest.mark.slow
 async def test_dev_upgrades_the_data_folder_of_a_release_by_itself(release, expected, model, tmp_path):
     async with Embeddings() as embeddings, httpx.AsyncClient(timeout=30) as http:
         settings = stack_settings(model) | embeddings.settings | NOTHING_EXPIRES

@@ -59,6 +59,8 @@ async def test_a_user_sees_their_agents_and_no_prompt(user):
         "source": "file",
         "base": None,
         "draft": None,
+        "bounds": None,
+        "base_bounds": None,
     }
     for name in ("secret", "nobody"):
         assert await user.refusal("POST", "/v1/turns", json={"message": "hi", "agent": name}) == (

@@ -34,7 +34,7 @@ def paused_export(monkeypatch):
 
     restarts = []
     monkeypatch.setattr(exporting._Export, "_write_chat", write_chat_later)
-    monkeypatch.setattr(JobRunner, "_work_in_child", work_here)
+    monkeypatch.setattr(JobRunner, "_work", work_here)
 
     @asynccontextmanager
     async def paused_export(user):

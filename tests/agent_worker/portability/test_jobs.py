@@ -25,6 +25,8 @@ from tests.support.stack import stack_settings
 from tests.support.tree_rules import broken_tree_rules
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 CHATS = [gpt_chat(f"chat {number}") for number in range(500)]
 
 
@@ -46,7 +48,6 @@ async def held_at(stack, title):
         await conn.execute("SELECT pg_advisory_unlock(1)")
 
 
-@pytest.mark.slow
 async def test_an_import_goes_on_after_its_worker_is_killed_and_redis_is_emptied(new_stack, model, tmp_path):
     stack = await new_stack(workers=0, lease_seconds=1)
     user, stores = stack.user(), stack.settings.model_dump(include={"database_url", "redis_url"})
@@ -98,7 +99,7 @@ async def test_a_user_has_a_bounded_number_of_jobs_which_expire(new_stack):
     lost = "UPDATE jobs SET status = 'running', lease_until = now(), lost_attempts = 4 WHERE user_id = $1"
     await stack.sql.execute(lost + " AND ended_at IS NULL", user.id)
     await stack.sql.execute("DELETE FROM jobs WHERE user_id = $1", other.id)
-    runner = JobRunner(stack.gateways[0].app.state.gateway.backends)
+    runner = JobRunner(stack.gateways[0].app.state.gateway.backends, run_replay=None)
     for job in (first, second):
         await runner.run_next()
         assert (await ended(user, job))["error"]["code"] == "job_lost"

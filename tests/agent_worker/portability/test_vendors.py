@@ -28,6 +28,8 @@ from tests.support.attachments import text_in
 from tests.support.stack import sent
 from tests.support.tree_rules import broken_tree_rules
 
+pytestmark = pytest.mark.slow
+
 CITATION = "\ue200cite\ue202turn0search3\ue201"
 BRANCHED = {
     # A child may come before its parent.

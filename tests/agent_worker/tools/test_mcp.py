@@ -19,6 +19,8 @@ from tests.support.scripted_model import Call
 from tests.support.stack import Stack, sent, stack_settings
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
 KEY = "crm-key-0123456789"
 both_transports = pytest.mark.parametrize("name", ["http", "stdio"])

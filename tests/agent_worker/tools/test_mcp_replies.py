@@ -18,6 +18,8 @@ from tests.support.scripted_model import Call
 from tests.support.stack import Stack, stack_settings
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 KEY = "raw-key-0123456789"
 
 

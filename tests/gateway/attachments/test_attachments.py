@@ -11,6 +11,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from agent_worker.jobs import purge
+from agent_worker.portability.runner import JobRunner
 from tests.anabranch.running import Shell
 from tests.indexer.documents import SAMPLES, drawn_pdf, typed
 from tests.support.attachments import attach, image, images_in, text_in
@@ -36,7 +37,8 @@ async def stored_bytes(stack, user):
 
 
 async def run_hourly_job(stack):
-    await purge({"backends": stack.gateways[0].app.state.gateway.backends})
+    backends = stack.gateways[0].app.state.gateway.backends
+    await purge({"backends": backends, "runner": JobRunner(backends, run_replay=None)})
 
 
 async def test_each_type_of_image_reaches_the_model_and_comes_back_as_it_was(user, model):

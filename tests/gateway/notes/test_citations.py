@@ -15,6 +15,8 @@ from tests.gateway.protocols.clients import TOOLS, output_for
 from tests.support.scripted_model import Call
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 TEA = "---\ntitle: All about tea\nurl: https://example.com/tea\n---\nTea is green."
 MANUAL = pdf("Unpack the kettle.", "Descale the kettle monthly.", "Kettles carry a warranty.")
 SEARCH = Call("search_notes", {"query": "kettle tea"})
@@ -55,7 +57,6 @@ async def test_a_url_is_http_or_https(user, url):
     assert (await put(user, "a.md", f"---\nurl: {json.dumps(url)}\n---\nText."))["url"] is None
 
 
-@pytest.mark.slow
 async def test_a_note_from_an_earlier_release_gets_its_link_by_itself(user, stack):
     await indexed(user, {"tea.md": TEA})
     await stack.sql.execute("UPDATE note_revisions SET url = NULL, title = NULL")

@@ -4,6 +4,8 @@ from hypothesis import strategies as st
 
 from shared.notes.content import content_of
 
+pytestmark = pytest.mark.slow
+
 WESTERN = "---\ntags: [café, plan]\n---\n# Zoë’s plan\n\nIt’s £5 – a “naïve” price.\n"
 CHINESE = "---\ntags: [模型, 笔记]\n---\n# 精排\n\n我们最近配置的精排模型是bge。\n"
 MISJUDGED = pytest.mark.xfail(

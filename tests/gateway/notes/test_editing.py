@@ -9,6 +9,8 @@ from tests.gateway.notes.helpers import put, url_of
 from tests.support.scripted_model import Call
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 LONG = "".join(f"Line {number} of the plan, на русском, 用中文 😀\n" for number in range(800))
 
 

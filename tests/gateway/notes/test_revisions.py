@@ -7,6 +7,8 @@ import pytest
 from tests.gateway.notes.helpers import found, indexed, put, revisions, settled, url_of
 from tests.gateway.notes.samples import pdf
 
+pytestmark = pytest.mark.slow
+
 
 async def listed(user, **params):
     return [note["path"] for note in (await user.get("/v1/notes", **params))["items"]]

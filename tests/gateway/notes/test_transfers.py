@@ -12,6 +12,8 @@ from shared.background import cancel_all
 from tests.gateway.notes.helpers import put, revisions, url_of
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 MIB = 2**20
 
 

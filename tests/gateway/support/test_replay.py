@@ -17,6 +17,8 @@ from tests.support.stack import Stack, sent, stack_settings
 from tests.support.tools import Probe
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 # A replay adds to these, and must change no other table.
 _ITS_OWN = {"jobs", "replay_cases", "ledger", "spending", "audit_log", "users"}
 
@@ -162,7 +164,6 @@ async def test_the_command_replays_the_shared_turns(tmp_path, user, admin, model
     assert "Another answer." in (tmp_path / "out.jsonl").read_text()
 
 
-@pytest.mark.slow
 async def test_200_turns_change_nothing_and_reach_no_effect_though_their_worker_is_killed(
     settings, model, tmp_path
 ):

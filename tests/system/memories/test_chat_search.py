@@ -9,6 +9,8 @@ from tests.support.scripted_model import Call
 from tests.support.waiting import eventually
 from tests.system.memories.helpers import found, search
 
+pytestmark = pytest.mark.slow
+
 
 async def chat(user, model, question, answer="Very well.", **body):
     model.script(answer)
@@ -90,7 +92,6 @@ async def test_an_erasure_reaches_the_index_and_what_the_tool_has_quoted(stack, 
     assert [table for table, row in await all_rows(stack) if secret in row] == []
 
 
-@pytest.mark.slow
 async def test_the_first_search_of_a_large_import_finds_an_old_chat_and_a_move_keeps_it(stack, user, org):
     await imported(user, [gpt_chat("narwhal"), *(gpt_chat(f"chat {number}") for number in range(100))])
     assert (await search(user, "the narwhal"))["items"][0]["title"] == "narwhal"
@@ -101,7 +102,6 @@ async def test_the_first_search_of_a_large_import_finds_an_old_chat_and_a_move_k
     assert set(await found(stack.user(user.id, org=org), "narwhal", "title")) == {"narwhal"}
 
 
-@pytest.mark.slow
 async def test_a_wiped_store_is_refilled_with_chats(new_stack, model, embeddings, tmp_path):
     stack = await new_stack(**embeddings.settings, lease_seconds=2)
     indexer, user = await add_indexer(stack, data_dir=tmp_path / "first"), stack.user()
