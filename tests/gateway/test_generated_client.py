@@ -24,9 +24,12 @@ async def generator_output(shared_stack, tmp_path_factory):
     """Makes the package `generated` importable, and gives what the generator printed."""
     folder = tmp_path_factory.mktemp("client")
     (folder / "config.yml").write_text("post_hooks: []")
+    # The generator would wait only 5 s for a URL.
+    document = await shared_stack.user().get("/openapi.json")
+    (folder / "openapi.json").write_text(json.dumps(document))
     process = await asyncio.create_subprocess_exec(
         *(UV, "tool", "run", "--quiet", "--python", sys.executable, *GENERATOR, "generate"),
-        *("--url", f"{shared_stack.gateways[0].url}/openapi.json", "--config", "config.yml"),
+        *("--path", "openapi.json", "--config", "config.yml"),
         *("--meta", "none", "--output-path", "generated"),
         cwd=folder,
         stdout=asyncio.subprocess.PIPE,

@@ -35,8 +35,8 @@ async def test_memories_add_no_statement_before_the_model_is_called(stack, user,
     # The worker learns the size of the agent's prompt from its first turn.
     await user.ask("Hello")
     await eventually(lambda: stack.sql.fetchval("SELECT preamble_tokens ? 'default' FROM workers"))
-    for minute in range(10, 50):
-        await user.post("/v1/memories", text=f"Takes the 7:{minute} train, and works from home on Fridays.")
+    for minute in range(20, 50):
+        await user.post("/v1/memories", text=f"Takes the 7:{minute} train." + " Works from home." * 10)
     with statements_of(request_id := uuid4().hex, model) as statements:
         await user.request("POST", "/v1/turns", {"X-Request-Id": request_id}, json={"message": "Hi"})
     assert "7:49" in model.requests[-1].body["messages"][1]["content"]
