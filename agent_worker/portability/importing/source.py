@@ -33,6 +33,7 @@ _MANIFEST = re.compile(r"([^/]+/)?manifest\.json")
 # `zipfile` reads the list of a ZIP's files at one go, and then holds it at up to ten times its size.
 _MAX_DIRECTORY_BYTES = 24 * MIB
 _MOST_UNKNOWN_AT_THE_START = 100
+_DAMAGED = "A part of it is missing or malformed."
 
 
 @dataclass(slots=True)
@@ -174,8 +175,8 @@ class ImportFile:
                 chat, left_out = claude.read_chat(fields)
             else:
                 chat, left_out = msgspec.convert(fields, layout.ChatRecord), []
-        except msgspec.ValidationError as error:
-            return Entry(Skipped(name, f"It is malformed: {error}."))
+        except msgspec.ValidationError:
+            return Entry(Skipped(name, _DAMAGED))
         return Entry(chat, item.size, left_out)
 
     def _note_from(self, item: Item) -> Entry:
@@ -193,8 +194,8 @@ class ImportFile:
             return self._too_large(name)
         try:
             return Entry(msgspec.convert(item.value, shape), item.size)
-        except msgspec.ValidationError as error:
-            return Entry(Skipped(name, f"It is malformed: {error}."))
+        except msgspec.ValidationError:
+            return Entry(Skipped(name, _DAMAGED))
 
     def _too_large(self, name: str) -> Entry:
         most = self._settings.max_import_chat_bytes

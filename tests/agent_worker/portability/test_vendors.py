@@ -80,7 +80,8 @@ async def test_a_chatgpt_export_keeps_its_branches_times_and_active_path(stack, 
     assert job["counts"] == {"chats": 4, "messages": 5 + 5 + 3000 + 2, "notes": 0, "attachments": 0}
     why = reasons(job)
     assert all(word in why["Korea"] for word in ("pictures", "tools", "ancestors"))
-    assert "not a chat" in why["Untitled"] and "malformed" in why["Untitled"] and "limit" in why["Long"]
+    assert "not a chat" in why["Untitled"] and "limit" in why["Long"]
+    assert "A part of it is missing or malformed." in why["Untitled"] and "`" not in why["Untitled"]
 
     chats = await chats_by_title(user)
     assert chats.keys() == {"Korea", "Dangling", "Deep", "Broken \ufffd\ufffd"}
