@@ -1,5 +1,6 @@
 import "./theme.css";
 import "./ui/controls.css";
+import "./ui/fields.css";
 import "./ui/lists.css";
 import { QueryClientProvider } from "@tanstack/react-query";
 import { StrictMode } from "react";

@@ -3,6 +3,7 @@ import { useAccount } from "../lib/account.ts";
 import { ADMIN_PAGES, type PageEntry } from "../shell/pages.ts";
 import { named, Select } from "../ui/Select.tsx";
 import { chosenOrg, useOrg, useOrgs } from "./org.ts";
+import "./admin.css";
 
 /** The pages that change nothing, and so keep their filters when the operator chooses another organisation. */
 const REPORTS = ["admin", "audit"];

@@ -1,5 +1,3 @@
-import "./admin.css";
-
 /** A value as JSON, behind a line that opens it. */
 export function Folded({ summary, value }: { summary: string; value: unknown }) {
   return (

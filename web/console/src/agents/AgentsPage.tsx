@@ -1,9 +1,9 @@
 import type { Agent } from "anabranch-client";
 import { useState } from "react";
-import { AddButton } from "../admin/AddButton.tsx";
+import { AddButton } from "../ui/AddButton.tsx";
 import { useAgents } from "../admin/catalogue.ts";
-import { SelectField, TextField } from "../admin/fields.tsx";
-import { RowText } from "../admin/Listed.tsx";
+import { SelectField, TextField } from "../ui/fields.tsx";
+import { RowText } from "../ui/Listed.tsx";
 import { useOrg } from "../admin/org.ts";
 import { useRoute } from "../lib/route.ts";
 import { Form } from "../ui/Form.tsx";
@@ -37,7 +37,7 @@ function List({ org, agents }: { org: string; agents: Agent[] }) {
         </p>
         <AddButton label="Add an agent">{() => <NewAgent {...{ org, agents }} />}</AddButton>
       </div>
-      <ul className="card rows admin-rows" aria-label="Agents">
+      <ul className="card rows wrapping-rows" aria-label="Agents">
         {agents.map(({ name, description, model, source, version, draft }) => (
           <li key={name}>
             <RowText facts={[description, model]}>

@@ -1,6 +1,6 @@
 import { useModels } from "../admin/catalogue.ts";
-import { SelectField, TextField } from "../admin/fields.tsx";
-import { OptionalNames } from "../admin/NameList.tsx";
+import { SelectField, TextField } from "../ui/fields.tsx";
+import { OptionalNames } from "../ui/NameList.tsx";
 import { named } from "../ui/Select.tsx";
 import { LABELS } from "./labels.ts";
 import type { Definition, OpenAgent } from "./versions.ts";

@@ -1,7 +1,7 @@
 import { useQuery } from "@tanstack/react-query";
 import type { Reply } from "anabranch-client";
 import { useState } from "react";
-import { RowText } from "../admin/Listed.tsx";
+import { RowText } from "../ui/Listed.tsx";
 import { getAll, withQuery } from "../lib/api.ts";
 import { count, moment, money, number, sum } from "../lib/format.ts";
 import { REPORT_POLL_MS } from "../lib/queries.ts";
@@ -32,7 +32,7 @@ export function History({ agent }: { agent: OpenAgent }) {
     <>
       <Comparison agent={agent} />
       <Loaded query={report}>{() => null}</Loaded>
-      <ul className="card rows admin-rows" aria-label="Versions">
+      <ul className="card rows wrapping-rows" aria-label="Versions">
         {agent.versions.map((each) => (
           <li key={each.version}>
             <RowText facts={[each.author, moment(each.created_at)]}>

@@ -2,7 +2,7 @@ import { useState } from "react";
 import { useModels } from "../admin/catalogue.ts";
 import { RatingRow } from "../admin/feedback/RatingRow.tsx";
 import { type RatedAnswer, useMayInspect } from "../admin/feedback/ratings.ts";
-import { Hint } from "../admin/fields.tsx";
+import { Hint } from "../ui/fields.tsx";
 import { send, withQuery } from "../lib/api.ts";
 import { count } from "../lib/format.ts";
 import { changed, useList } from "../lib/queries.ts";
@@ -75,7 +75,7 @@ export function Replay({ agent, cameFor }: { agent: OpenAgent; cameFor: RatedAns
         <Loaded query={list}>
           {() =>
             offered.length ? (
-              <ul className="card rows admin-rows replay-turns" aria-label="Turns">
+              <ul className="card rows wrapping-rows replay-turns" aria-label="Turns">
                 {offered.map((rated) => {
                   const id = rated.turn_id;
                   const toggle = () =>

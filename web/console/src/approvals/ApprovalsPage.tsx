@@ -1,5 +1,5 @@
 import type { OpenCall } from "anabranch-client";
-import { RowText } from "../admin/Listed.tsx";
+import { RowText } from "../ui/Listed.tsx";
 import { type Chat, titleOf } from "../chat/chats.ts";
 import { useGet } from "../lib/queries.ts";
 import { chatAddress } from "../lib/route.ts";

@@ -1,8 +1,8 @@
 import type { Reply } from "anabranch-client";
 import { useState } from "react";
-import { AddButton } from "../admin/AddButton.tsx";
-import { TextField } from "../admin/fields.tsx";
-import { Listed, RowText } from "../admin/Listed.tsx";
+import { AddButton } from "../ui/AddButton.tsx";
+import { TextField } from "../ui/fields.tsx";
+import { Listed, RowText } from "../ui/Listed.tsx";
 import { send } from "../lib/api.ts";
 import { moment } from "../lib/format.ts";
 import { changed, useList } from "../lib/queries.ts";
@@ -17,7 +17,7 @@ export default function MemoriesPage() {
   return (
     <>
       <div className="toolbar">
-        <p className="muted lead">
+        <p className="lead">
           Agents that can remember are told these facts in all your chats but private ones.
         </p>
         <AddButton label="New memory">{(close) => <MemoryForm onSaved={close} />}</AddButton>

@@ -1,7 +1,7 @@
 import { useQuery } from "@tanstack/react-query";
 import { useState } from "react";
-import { TextField } from "../admin/fields.tsx";
-import { NameList } from "../admin/NameList.tsx";
+import { TextField } from "../ui/fields.tsx";
+import { NameList } from "../ui/NameList.tsx";
 import { getAll } from "../lib/api.ts";
 import { Form } from "../ui/Form.tsx";
 import { Loaded } from "../ui/Loaded.tsx";

@@ -1,5 +1,5 @@
 import type { Reply } from "anabranch-client";
-import { Listed, RowText } from "../admin/Listed.tsx";
+import { Listed, RowText } from "../ui/Listed.tsx";
 import { moment } from "../lib/format.ts";
 import { useList } from "../lib/queries.ts";
 import { chatAddress } from "../lib/route.ts";

@@ -1,5 +1,5 @@
 import { useState } from "react";
-import { SelectField, TextField } from "../admin/fields.tsx";
+import { SelectField, TextField } from "../ui/fields.tsx";
 import { type Chat, titleOf } from "../chat/chats.ts";
 import { useAccount } from "../lib/account.ts";
 import { useList } from "../lib/queries.ts";

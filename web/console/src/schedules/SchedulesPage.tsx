@@ -1,6 +1,6 @@
 import { useState } from "react";
-import { AddButton } from "../admin/AddButton.tsx";
-import { Listed, RowText } from "../admin/Listed.tsx";
+import { AddButton } from "../ui/AddButton.tsx";
+import { Listed, RowText } from "../ui/Listed.tsx";
 import { moment } from "../lib/format.ts";
 import { useList } from "../lib/queries.ts";
 import { Button, IconButton } from "../ui/Button.tsx";
@@ -15,7 +15,7 @@ export default function SchedulesPage() {
   return (
     <>
       <div className="toolbar">
-        <p className="muted lead">
+        <p className="lead">
           A schedule sends a message for you at set times, also while you are away.
         </p>
         <AddButton label="New schedule">{(close) => <ScheduleForm onSaved={close} />}</AddButton>

@@ -8,7 +8,7 @@ import { Icon } from "../../ui/Icon.tsx";
 import { named, Select } from "../../ui/Select.tsx";
 import { CsvButton } from "../CsvButton.tsx";
 import { useAgents, useModels } from "../catalogue.ts";
-import { Listed } from "../Listed.tsx";
+import { Listed } from "../../ui/Listed.tsx";
 import { useOrg } from "../org.ts";
 import { RatingRow } from "./RatingRow.tsx";
 import type { RatedAnswer } from "./ratings.ts";

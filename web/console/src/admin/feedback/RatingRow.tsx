@@ -1,7 +1,7 @@
 import { type ReactNode, useState } from "react";
 import { moment } from "../../lib/format.ts";
 import { Button } from "../../ui/Button.tsx";
-import { RowText } from "../Listed.tsx";
+import { RowText } from "../../ui/Listed.tsx";
 import { useUserName } from "../org.ts";
 import { Inspection } from "./Inspection.tsx";
 import { agentOf, type RatedAnswer, useMayInspect } from "./ratings.ts";

@@ -6,7 +6,7 @@ import { Button } from "../../ui/Button.tsx";
 import { CopyButton } from "../../ui/CopyButton.tsx";
 import { Form } from "../../ui/Form.tsx";
 import { Notice } from "../../ui/Notice.tsx";
-import { CheckField, Hint, SelectField, TextField } from "../fields.tsx";
+import { CheckField, Hint, SelectField, TextField } from "../../ui/fields.tsx";
 import type { UserId } from "../people/users.ts";
 
 const DAY_SECONDS = 86_400;

@@ -6,7 +6,7 @@ import { apiKey } from "../../lib/session.ts";
 import { Button } from "../../ui/Button.tsx";
 import { confirmed } from "../../ui/Prompts.tsx";
 import { toast } from "../../ui/toast.ts";
-import { Listed, RowText } from "../Listed.tsx";
+import { Listed, RowText } from "../../ui/Listed.tsx";
 import { useOrg, useUserName } from "../org.ts";
 import type { UserId } from "../people/users.ts";
 

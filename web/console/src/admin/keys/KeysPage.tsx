@@ -1,5 +1,5 @@
 import { useState } from "react";
-import { AddButton } from "../AddButton.tsx";
+import { AddButton } from "../../ui/AddButton.tsx";
 import { UserPicker } from "../people/UserPicker.tsx";
 import type { UserId } from "../people/users.ts";
 import { KeyForm } from "./KeyForm.tsx";

@@ -6,7 +6,7 @@ import { AMOUNT_NAMES, AMOUNTS, type Amount, originOf } from "../../limits/limit
 import { Form } from "../../ui/Form.tsx";
 import { toast } from "../../ui/toast.ts";
 import { useModels } from "../catalogue.ts";
-import { OptionalNames } from "../NameList.tsx";
+import { OptionalNames } from "../../ui/NameList.tsx";
 
 const MIB = 2 ** 20;
 

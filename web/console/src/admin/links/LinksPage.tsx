@@ -6,7 +6,7 @@ import { readersOf } from "../../shares/shares.ts";
 import { Button } from "../../ui/Button.tsx";
 import { confirmed } from "../../ui/Prompts.tsx";
 import { toast } from "../../ui/toast.ts";
-import { Listed, RowText } from "../Listed.tsx";
+import { Listed, RowText } from "../../ui/Listed.tsx";
 import { useOrg, useOrgs, useUserName } from "../org.ts";
 
 type Link = Reply<"MemberShare">;

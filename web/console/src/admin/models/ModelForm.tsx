@@ -5,7 +5,7 @@ import { changed } from "../../lib/queries.ts";
 import { Form } from "../../ui/Form.tsx";
 import { toast } from "../../ui/toast.ts";
 import type { Model } from "../catalogue.ts";
-import { CheckField, SelectField, TextField } from "../fields.tsx";
+import { CheckField, SelectField, TextField } from "../../ui/fields.tsx";
 import { useOrg } from "../org.ts";
 
 const APIS: [string, string][] = [

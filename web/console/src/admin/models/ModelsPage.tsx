@@ -6,9 +6,9 @@ import { Button } from "../../ui/Button.tsx";
 import { Dialog } from "../../ui/Dialog.tsx";
 import { Loaded } from "../../ui/Loaded.tsx";
 import { confirmed } from "../../ui/Prompts.tsx";
-import { AddButton } from "../AddButton.tsx";
+import { AddButton } from "../../ui/AddButton.tsx";
 import { type Model, useModels } from "../catalogue.ts";
-import { RowText } from "../Listed.tsx";
+import { RowText } from "../../ui/Listed.tsx";
 import { useOrg } from "../org.ts";
 import { definitionOf, ModelForm, modelPath } from "./ModelForm.tsx";
 
@@ -23,7 +23,7 @@ export default function ModelsPage() {
       </div>
       <Loaded query={models}>
         {(all) => (
-          <ul className="card rows admin-rows" aria-label="Models">
+          <ul className="card rows wrapping-rows" aria-label="Models">
             {all.map((model) => (
               <Row key={model.id} model={model} />
             ))}

@@ -6,9 +6,9 @@ import { Button } from "../../ui/Button.tsx";
 import { Form } from "../../ui/Form.tsx";
 import { Loaded } from "../../ui/Loaded.tsx";
 import { SearchField } from "../../ui/SearchField.tsx";
-import { AddButton } from "../AddButton.tsx";
-import { TextField } from "../fields.tsx";
-import { RowText } from "../Listed.tsx";
+import { AddButton } from "../../ui/AddButton.tsx";
+import { TextField } from "../../ui/fields.tsx";
+import { RowText } from "../../ui/Listed.tsx";
 import { chosenOrg, type Org, orgPath, useOrgs } from "../org.ts";
 
 export default function OrgsPage() {
@@ -24,7 +24,7 @@ export default function OrgsPage() {
       <Loaded query={orgs}>
         {(all) =>
           all.some(matches) ? (
-            <ul className="card rows admin-rows" aria-label="Organisations">
+            <ul className="card rows wrapping-rows" aria-label="Organisations">
               {all.filter(matches).map((org) => (
                 <Row key={org.id} {...org} />
               ))}

@@ -9,7 +9,7 @@ import { Form } from "../../ui/Form.tsx";
 import { Loaded } from "../../ui/Loaded.tsx";
 import { confirmed } from "../../ui/Prompts.tsx";
 import { toast } from "../../ui/toast.ts";
-import { CheckField, TextField } from "../fields.tsx";
+import { CheckField, TextField } from "../../ui/fields.tsx";
 import { chosenOrg, type Org, orgPath, useOrg } from "../org.ts";
 
 export default function SettingsPage() {

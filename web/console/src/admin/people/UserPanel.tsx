@@ -8,10 +8,10 @@ import { Form } from "../../ui/Form.tsx";
 import { Notice } from "../../ui/Notice.tsx";
 import { confirmed } from "../../ui/Prompts.tsx";
 import { toast } from "../../ui/toast.ts";
-import { Hint } from "../fields.tsx";
+import { Hint } from "../../ui/fields.tsx";
 import { KeyForm } from "../keys/KeyForm.tsx";
 import { KeyList } from "../keys/KeyList.tsx";
-import { NameList } from "../NameList.tsx";
+import { NameList } from "../../ui/NameList.tsx";
 import { changeUser, type Member, userPath } from "./users.ts";
 
 const DISABLING =

@@ -7,7 +7,7 @@ import { Button } from "../../ui/Button.tsx";
 import { Choice } from "../../ui/Choice.tsx";
 import { toast } from "../../ui/toast.ts";
 import { Folded } from "../Folded.tsx";
-import { Listed, RowText } from "../Listed.tsx";
+import { Listed, RowText } from "../../ui/Listed.tsx";
 import { useOrg } from "../org.ts";
 
 type Delivery = Reply<"Delivery">;

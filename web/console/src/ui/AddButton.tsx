@@ -1,7 +1,7 @@
 import { type ReactNode, useState } from "react";
-import { Button } from "../ui/Button.tsx";
-import { Dialog } from "../ui/Dialog.tsx";
-import { Icon } from "../ui/Icon.tsx";
+import { Button } from "./Button.tsx";
+import { Dialog } from "./Dialog.tsx";
+import { Icon } from "./Icon.tsx";
 
 /** Opens a form for something new, in a dialog. */
 export function AddButton({

@@ -1,7 +1,6 @@
 import type { UseInfiniteQueryResult } from "@tanstack/react-query";
 import type { ReactNode } from "react";
-import { Loaded, ShowMore } from "../ui/Loaded.tsx";
-import "./admin.css";
+import { Loaded, ShowMore } from "./Loaded.tsx";
 
 interface Props<Item> {
   label: string;
@@ -18,7 +17,7 @@ export function Listed<Item>({ label, list, nothing, children }: Props<Item>) {
       <Loaded query={list}>
         {(items) =>
           items.length ? (
-            <ul className="card rows admin-rows" aria-label={label}>
+            <ul className="card rows wrapping-rows" aria-label={label}>
               {items.map((item) => children(item))}
             </ul>
           ) : (

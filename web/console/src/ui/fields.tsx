@@ -1,8 +1,7 @@
-/** The fields of the admins' forms, each with a visible label. */
+/** The fields of a form, each with a visible label. */
 
 import { type ComponentProps, type ReactNode, useId } from "react";
-import { Select } from "../ui/Select.tsx";
-import "./admin.css";
+import { Select } from "./Select.tsx";
 
 interface Labelled<T> {
   label: string;
