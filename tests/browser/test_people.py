@@ -149,3 +149,18 @@ async def test_the_operators_organisation_stays_chosen(visit, operator, cluster,
     await page.keyboard.press("Enter")
     await expect(root.toast).to_have_text(f"{org} is erased.")
     assert await operator.refusal("GET", f"/v1/orgs/{org}") == (404, "not_found")
+
+
+async def test_the_rating_dialog_says_when_admins_can_read_every_chat(visit, cluster, user, org, look_at):
+    ada = await visit(f"{user.url}/#key={cluster.user('ada', org=org).token}")
+    consent = ada.page.get_by_label("Let admins read this chat")
+    await ada.ask("Hello")
+    await ada.button("Bad answer").click()
+    await ada.button("Add a comment").click()
+    await expect(consent).to_be_visible()
+    await ada.button("Close").click()
+
+    await user.call("PUT", f"/v1/orgs/{org}", json={"support_access": True})
+    await ada.button("Add a comment").click()
+    await look_at("comment-open-to-admins", ada.dialog.get_by_text("lets its admins read your chats"))
+    await expect(consent).to_have_count(0)

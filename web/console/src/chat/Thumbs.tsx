@@ -1,14 +1,17 @@
-import type { Feedback } from "anabranch-client";
+import type { Feedback, Reply } from "anabranch-client";
 import { useState } from "react";
-import { changed } from "../lib/queries.ts";
+import { changed, useGet } from "../lib/queries.ts";
 import { IconButton } from "../ui/Button.tsx";
 import { Dialog } from "../ui/Dialog.tsx";
 import { Form } from "../ui/Form.tsx";
+import { Loaded } from "../ui/Loaded.tsx";
+import { Notice } from "../ui/Notice.tsx";
 import type { AnswerBubble } from "./bubbles.ts";
 import { useUnsent } from "./drafts.ts";
 import type { OpenChat } from "./OpenChat.ts";
 
 const LONGEST_COMMENT = 4000;
+const OPEN_TO_ADMINS = "Your organisation lets its admins read your chats, whether or not you rate them.";
 
 /** Rates an answer. Pressing a thumb again takes the rating back, and a rating can have a comment. */
 export function Thumbs({ chat, bubble: { id, answer } }: { chat: OpenChat; bubble: AnswerBubble }) {
@@ -53,6 +56,7 @@ interface CommentProps {
 function Comment({ id, given, onSave, onClose }: CommentProps) {
   const [comment = given.comment ?? "", setComment] = useUnsent<string>(`comment ${id}`);
   const [share, setShare] = useState(given.share ?? false);
+  const me = useGet<Reply<"Me">>("account", "/v1/me");
   const save = async () => {
     await onSave({ rating: given.rating, comment: comment.trim(), share });
     setComment(undefined);
@@ -75,10 +79,20 @@ function Comment({ id, given, onSave, onClose }: CommentProps) {
           value={comment}
           onChange={(event) => setComment(event.target.value)}
         />
-        <label>
-          <input type="checkbox" checked={share} onChange={({ target }) => setShare(target.checked)} /> Let
-          admins read this chat up to this answer
-        </label>
+        <Loaded query={me}>
+          {({ support_access }) => (
+            <>
+              {support_access && <Notice>{OPEN_TO_ADMINS}</Notice>}
+              {/* A consent outlasts the organisation's setting, so one that was given can still be withdrawn. */}
+              {(!support_access || given.share) && (
+                <label>
+                  <input type="checkbox" checked={share} onChange={({ target }) => setShare(target.checked)} />{" "}
+                  Let admins read this chat up to this answer
+                </label>
+              )}
+            </>
+          )}
+        </Loaded>
       </Form>
     </Dialog>
   );
