@@ -6,6 +6,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from shared import metrics
 from shared.db.engine import after_commit
 from shared.db.tables import audit_log
+from shared.outbox import org_changed
 from shared.owners import org_of
 
 
@@ -17,8 +18,9 @@ async def record(
     `actor` is the caller's `User.id`, or None for a command that was run on the database. `action` is a fixed
     `thing.verb`, such as `key.create`. `target` is an id or a name: never an owner key, and never a user's
     text, since entries outlive every erasure. The admins of the actor's organisation see the entry; where an
-    operator or a command acts on an organisation, name that as `org`.
+    operator or a command acts on an organisation, name that as `org`. Their feeds get `org.changed`.
     """
     org = org or org_of(actor or "")
-    await conn.execute(insert(audit_log).values(actor=actor, action=action, target=str(target), org=org))
+    entry = insert(audit_log).values(actor=actor, action=action, target=str(target), org=org)
+    await conn.execute(entry.add_cte(org_changed(org, action).cte()))
     after_commit(conn, metrics.AUDITED.labels(action).inc)

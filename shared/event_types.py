@@ -20,7 +20,13 @@ WebhookEventType = Literal[
     "schedule.paused",
 ]
 _FeedEventType = Literal[
-    "turn.started", "chat.changed", "note.changed", "memory.changed", "schedule.changed", "share.changed"
+    "turn.started",
+    "chat.changed",
+    "note.changed",
+    "memory.changed",
+    "schedule.changed",
+    "share.changed",
+    "org.changed",
 ]
 EventType = WebhookEventType | _FeedEventType
 

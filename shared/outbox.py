@@ -1,14 +1,16 @@
 """Emits events for webhooks and feeds. Those of turns, chats and budgets come from triggers instead."""
 
-from sqlalchemy import delete, func, literal, select, text, true
+from sqlalchemy import Insert, Select, delete, func, literal, select, text, true
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.columns import Json
 from shared.db.engine import Database
-from shared.db.event_tables import webhook_subscriptions
+from shared.db.event_tables import feed_events, feeds, webhook_subscriptions
 from shared.db.tables import chats
 from shared.event_types import EventType
+from shared.notes.paths import COMMON
+from shared.owners import org_key
 from shared.settings import Settings
 
 
@@ -26,6 +28,25 @@ async def emit_chat_changed(conn: AsyncConnection, chat_id: int) -> None:
     event = select(func.emit_event_v1("chat.changed", chats.c.user_id, ids))
     # A sub-agent's chat is in no list, so it has no events.
     await conn.execute(event.where(chats.c.id == chat_id, chats.c.parent_id.is_(None)))
+
+
+def administered_key(org: str | None) -> str:
+    """Returns the owner key that an admin in `org` looks after. For the operator it is everyone's."""
+    return org_key(org) if org else COMMON
+
+
+def event_for_admins(type_: EventType, owners: list[str] | Select[str], **ids: object) -> Insert:
+    """Returns a statement that puts an event in the open feeds of the admins of any of these owners."""
+    events = select(feeds.c.gateway_id, feeds.c.id, literal(type_), literal(ids, Json)).where(
+        feeds.c.administers.in_(owners), feeds.c.lease_until > func.now()
+    )
+    return insert(feed_events).from_select(["gateway_id", "feed_id", "type", "ids"], events)
+
+
+def org_changed(org: str | None, action: str) -> Insert:
+    """Returns a statement that emits `org.changed` to the organisation's admins and to the operator."""
+    owners = [administered_key(org), COMMON]
+    return event_for_admins("org.changed", owners, org=org, user_id=None, action=action)
 
 
 async def subscribe_webhooks(db: Database, settings: Settings, *, drop_others: bool = False) -> None:

@@ -26,6 +26,7 @@ from shared.errors import NotFound, Unavailable
 from shared.notes.indexer_client import IndexerClient
 from shared.notes.paths import COMMON
 from shared.notes.writing import purge_notes
+from shared.outbox import org_changed
 from shared.owners import name_of, org_key, org_of
 from shared.turns.abort import abort_turn
 
@@ -85,6 +86,8 @@ async def _erasure(gateway: Gateway, owner: str, actor: str, action: str) -> Asy
         await _execute(gateway, delete(spending).where(owned(spending)))
     async with gateway.db.connection() as conn:
         await owner_check.end_removal(conn, owner)
+        # The audit entry's event came before anything was gone.
+        await conn.execute(org_changed(org, action))
 
 
 async def _erase_owner(gateway: Gateway, owner: str) -> None:

@@ -16,6 +16,7 @@ from shared.db.rows import from_row
 from shared.db.schedule_tables import schedules
 from shared.db.tables import jobs, turns
 from shared.errors import Conflict, Invalid
+from shared.outbox import org_changed
 from shared.owners import MAX_NAME, is_name, owner_key
 from shared.schedule_pauses import pause
 from shared.text import to_json
@@ -67,6 +68,9 @@ async def change_user(
     await admit_owner(conn, user_id)
     own = users.c.user_id == user_id
     member = from_row((await conn.execute(_MEMBERS.where(own).with_for_update())).one(), Member)
+    if member.last_seen_at is None:
+        # They may have been added just now, which the audit log does not record.
+        await conn.execute(org_changed(member.org, "user.add"))
     if groups is not None and (groups := sorted(set(groups))) != member.groups:
         member.groups = groups
         await audit.record(conn, actor, "user.groups", f"{member.id} {to_json(groups)}", org=member.org)

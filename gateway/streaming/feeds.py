@@ -25,6 +25,7 @@ from shared.db.owner_check import admit_owner
 from shared.db.user_lock import user_transaction
 from shared.errors import OverLimit, Unavailable
 from shared.event_types import EventBody
+from shared.outbox import administered_key
 from shared.settings import Settings
 
 _POLL_SECONDS = 0.2
@@ -98,7 +99,7 @@ class Feeds:
         if self._is_leaving:
             feed.close()
         try:
-            await self._store(feed_id, user.id)
+            await self._store(feed_id, user)
             self._stored.add(feed_id)
             with _OPEN_FEEDS.track_inprogress(), self._revocations.watch(user, feed.close):
                 yield feed
@@ -118,8 +119,9 @@ class Feeds:
         for feed in self._open.values():
             feed.close()
 
-    async def _store(self, feed_id: UUID, owner: str) -> None:
-        most = self._settings.user_feeds
+    async def _store(self, feed_id: UUID, user: User) -> None:
+        owner, most = user.id, self._settings.user_feeds
+        administers = administered_key(user.org) if user.admin else None
         async with user_transaction(self._db, owner) as conn:
             await admit_owner(conn, owner)
             count = select(func.count()).where(feeds.c.reader == owner, _IS_OPEN)
@@ -127,7 +129,7 @@ class Feeds:
                 message = f"You may have {most} feeds open at once. Close one, and try again."
                 raise OverLimit("feed_limit", message, retry_after=5, setting="ANABRANCH_USER_FEEDS")
             row = {"id": feed_id, "reader": owner, "gateway_id": self._gateway_id, "lease_until": _LEASE_END}
-            await conn.execute(insert(feeds).values(row))
+            await conn.execute(insert(feeds).values(**row, administers=administers))
 
     async def _forget(self, feed_id: UUID) -> None:
         # If this fails, the row's lease runs out.

@@ -1,10 +1,11 @@
-"""Emits `note.indexed` and `note.failed`."""
+"""Emits `note.indexed` and `note.failed`, and `note.changed` to the admins of a shared note."""
 
 from sqlalchemy import case, exists, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shared.db.note_tables import note_revisions, note_tasks, notes
 from shared.notes.reading import NOT_DELETED, WITH_CURRENT_REVISION
+from shared.outbox import event_for_admins
 
 _EMIT = (
     select(
@@ -22,3 +23,6 @@ _EMIT = (
 async def announce_settled(conn: AsyncConnection, note_ids: list[int]) -> None:
     """Emits an event for each of these notes that has no task left. Call it last when finishing a batch."""
     await conn.execute(_EMIT.where(notes.c.id.in_(note_ids)))
+    # No user owns a shared note, so those events reach no feed.
+    owners = select(notes.c.owner).where(notes.c.id.in_(note_ids))
+    await conn.execute(event_for_admins("note.changed", owners))

@@ -59,6 +59,8 @@ feeds = Table(
     Column("reader", ForeignKey(users.c.user_id, ondelete="CASCADE"), nullable=False, index=True),
     Column("gateway_id", Uuid, nullable=False),
     Column("lease_until", Time, nullable=False),
+    # For an admin, their organisation's owner key. It is empty for the operator, and null for anyone else.
+    Column("administers", Text, index=True),
     prefixes=["UNLOGGED"],
 )
 

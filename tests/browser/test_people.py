@@ -116,6 +116,24 @@ async def test_an_admin_sets_the_organisations_settings_links_and_models(
     assert (model.requests[-1].body["model"], model.requests[-1].body["max_tokens"]) == ("large-2", 77)
 
 
+async def test_another_admins_changes_show_without_a_reload(console, cluster, org):
+    colleague = cluster.user("colleague", admin=True, org=org)
+    await console.open_admin("People")
+    await expect(rows(console, "Users")).to_have_count(1)
+    await colleague.call("PATCH", "/v1/users/leaver", json={"disabled": True})
+    await expect(rows(console, "Users").last).to_contain_text("disabled")
+
+    await console.open_admin("Agents")
+    await expect(rows(console, "Agents")).to_have_count(1)
+    await colleague.call("PUT", "/v1/agents/desk", json={"prompt": "Be brief."})
+    await expect(console.page.get_by_role("link", name="desk")).to_be_visible()
+
+    await console.open("Notes")
+    await expect(console.page.get_by_text("No notes yet.")).to_be_visible()
+    await colleague.call("PUT", "/v1/notes/@org/terms.md", content="Thirty days.")
+    await expect(console.button("@org/terms.md")).to_be_visible()
+
+
 async def test_the_operators_organisation_stays_chosen(visit, operator, cluster, org, receiver, look_at):
     root = await visit(f"{operator.url}/#key={operator.token}")
     page = root.page

@@ -1,3 +1,4 @@
+from contextlib import AsyncExitStack
 from uuid import uuid4
 
 import pytest
@@ -69,6 +70,35 @@ async def test_changes_to_notes_memories_schedules_and_shares_are_announced(user
         for method in ("PUT", "DELETE"):
             await user.call(method, "/v1/notes/a.md", content="Text.")
             await feed.next("note.changed")
+
+
+async def test_an_admins_act_reaches_the_admins_of_that_organisation_and_the_operator(stack):
+    org = uuid4().hex
+    actor, colleague = (stack.user(admin=True, org=org) for _ in range(2))
+    others = stack.user(org=org), stack.user(admin=True, org=uuid4().hex), stack.user()
+    async with AsyncExitStack() as feeds:
+        own, operators, *closed_to_it = [
+            await feeds.enter_async_context(feed_of(each))
+            for each in (colleague, await operator_of(stack), *others)
+        ]
+        for action, method, path, body in (
+            ("agent.publish", "PUT", "/v1/agents/desk", {"prompt": "Be brief."}),
+            ("user.add", "PATCH", "/v1/users/new", {}),
+            ("user.disable", "PATCH", "/v1/users/new", {"disabled": True}),
+        ):
+            await actor.call(method, path, json=body)
+            for feed in (own, operators):
+                event = await feed.next("org.changed", action=action, org=org)
+                assert event["data"] == {"org": org, "user_id": None, "action": action}
+
+        await actor.call("PUT", "/v1/notes/@org/a.md", content="Text.")
+        await own.next("note.changed")
+        assert (await colleague.get("/v1/notes/@org/a.md"))["status"] == "indexed"
+
+        for user, feed in zip(others, closed_to_it, strict=True):
+            await user.post("/v1/chats")
+            await eventually(lambda feed=feed: feed.events)
+            assert {event["type"] for event in feed.events} == {"chat.changed"}
 
 
 async def test_a_user_has_few_feeds_across_gateways_and_nothing_is_stored_without_one(stack, user):

@@ -46,7 +46,9 @@ def upgrade() -> None:
         sa.Column("reader", sa.Text, sa.ForeignKey("users.user_id", ondelete="CASCADE"), nullable=False),
         sa.Column("gateway_id", sa.Uuid, nullable=False),
         sa.Column("lease_until", _TIME, nullable=False),
+        sa.Column("administers", sa.Text),
         sa.Index("feeds_by_reader", "reader"),
+        sa.Index("feeds_by_administers", "administers"),
         prefixes=["UNLOGGED"],
     )
     op.create_table(

@@ -1,6 +1,6 @@
 /** Loads a topic again when the gateway's feed tells of a change to it, from whatever device or program. */
 
-import { followFeed } from "anabranch-client";
+import { type FeedEvent, followFeed } from "anabranch-client";
 import { useEffect, useSyncExternalStore } from "react";
 import { connection } from "./api.ts";
 import { reload, type Topic } from "./queries.ts";
@@ -16,6 +16,17 @@ const TOPICS: Record<string, Topic[]> = {
   memory: ["memories"],
   share: ["chats"],
   schedule: ["schedules"],
+  org: ["logs"],
+};
+/** What else `org.changed` reloads, by the first word of its action. Limits decide which models a user has. */
+const ACTION_TOPICS: Record<string, Topic[]> = {
+  agent: ["account"],
+  model: ["account"],
+  key: ["people"],
+  share: ["people"],
+  note: ["notes"],
+  user: ["account", "limits", "people"],
+  org: ["account", "limits", "people"],
 };
 /** A burst of events, as from an import, loads a topic at most this often. */
 const PAUSE_MS = 400;
@@ -30,13 +41,18 @@ export function useFeed(): void {
     if (!isVisible) return;
     const closing = new AbortController();
     const listener = {
-      onEvent: ({ type }: { type: string }) => TOPICS[type.split(".")[0] ?? ""]?.forEach(reloadSoon),
-      onOpen: () => new Set(Object.values(TOPICS).flat()).forEach(reloadSoon),
+      onEvent: (event: FeedEvent) => topicsOf(event).forEach(reloadSoon),
+      onOpen: () => new Set([TOPICS, ACTION_TOPICS].flatMap(Object.values).flat()).forEach(reloadSoon),
     };
     // The key was refused. The account's own query then says why.
     followFeed(connection, listener, closing.signal).catch(() => reload("account"));
     return () => closing.abort();
   }, [isVisible]);
+}
+
+function topicsOf({ type, data }: FeedEvent): Topic[] {
+  const firstWord = (name: unknown) => String(name).split(".")[0] ?? "";
+  return [...(TOPICS[firstWord(type)] ?? []), ...(ACTION_TOPICS[firstWord(data.action)] ?? [])];
 }
 
 async function reloadSoon(topic: Topic): Promise<void> {

@@ -26,7 +26,7 @@ export default function AuditPage() {
   const org = useOrg();
   const [action, setAction] = useState("");
   const path = withQuery("/v1/audit", { org, action });
-  const list = useList<Entry>("reports", path);
+  const list = useList<Entry>("logs", path);
   const actions: [string, string][] = [["", "All actions"], ...Object.entries(ACTIONS)];
   const columns = operator ? COLUMNS.toSpliced(1, 0, ORG_COLUMN) : COLUMNS;
   return (

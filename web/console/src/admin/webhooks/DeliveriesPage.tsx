@@ -23,7 +23,7 @@ const TAGS = { pending: "tag", delivered: "tag done", failed: "tag failed" };
 export default function DeliveriesPage() {
   const org = useOrg();
   const [status, setStatus] = useState("");
-  const list = useList<Delivery>("reports", withQuery("/v1/webhook-deliveries", { org, status }));
+  const list = useList<Delivery>("logs", withQuery("/v1/webhook-deliveries", { org, status }));
   const nothing =
     status || org ? "No delivery matches." : "Nothing was sent yet. Webhooks are set in the settings file.";
   return (
@@ -40,7 +40,7 @@ function Row({ id, webhook, type, data, status, attempts, error, created_at, nex
   const retry = async () => {
     await send("POST", `/v1/webhook-deliveries/${id}/retry`);
     toast("It will be sent again.");
-    await changed("reports");
+    await changed("logs");
   };
   const facts = [
     moment(created_at),
