@@ -49,6 +49,13 @@ async def test_what_was_remembered_stays_out_of_a_private_chat_and_can_be_remove
     await expect(remembered).to_have_count(0)
     assert (await user.get("/v1/memories"))["items"] == []
 
+    model.script(Call("remember", {"fact": "Rows."}), "Noted.")
+    await console.ask("I row")
+    await expect(remembered).to_have_count(1)
+    (memory,) = (await user.get("/v1/memories"))["items"]
+    await user.delete(f"/v1/memories/{memory['id']}")
+    await expect(remembered).to_have_count(0)
+
 
 async def test_a_sub_agents_card_opens_to_its_own_stream(console, model, look_at):
     page, go_on = console.page, asyncio.Event()

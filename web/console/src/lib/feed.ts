@@ -13,7 +13,7 @@ const TOPICS: Record<string, Topic[]> = {
   note: ["notes"],
   job: ["jobs", "chats", "memories", "notes", "schedules"],
   budget: ["limits"],
-  memory: ["memories"],
+  memory: ["chats", "memories"],
   share: ["chats"],
   schedule: ["schedules"],
   org: ["logs"],
