@@ -59,6 +59,7 @@ async def test_a_draft_is_tried_published_and_rolled_back(console, cluster, user
     await look_at("agent-versions", versions.first)
     await console.button("Roll back to version 1").click()
     await user.call("PUT", "/v1/agents/desk", json={"prompt": "Published meanwhile."})
+    await expect(console.dialog).to_contain_text("differs from version 3")
     await console.button("Roll back", console.dialog).click()
     await expect(page.get_by_role("alert")).to_contain_text("Someone has just changed this agent.")
     await console.button("Roll back", console.dialog).click()

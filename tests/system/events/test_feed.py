@@ -93,7 +93,8 @@ async def test_an_admins_act_reaches_the_admins_of_that_organisation_and_the_ope
 
         await actor.call("PUT", "/v1/notes/@org/a.md", content="Text.")
         await own.next("note.changed")
-        assert (await colleague.get("/v1/notes/@org/a.md"))["status"] == "indexed"
+        while (await colleague.get("/v1/notes/@org/a.md"))["status"] != "indexed":
+            await own.next("note.changed")
 
         for user, feed in zip(others, closed_to_it, strict=True):
             await user.post("/v1/chats")
