@@ -1,12 +1,12 @@
 import type { Agent } from "anabranch-client";
 import { useState } from "react";
-import { AddButton } from "../ui/AddButton.tsx";
 import { useAgents } from "../admin/catalogue.ts";
-import { SelectField, TextField } from "../ui/fields.tsx";
-import { RowText } from "../ui/Listed.tsx";
 import { useOrg } from "../admin/org.ts";
 import { useRoute } from "../lib/route.ts";
+import { AddButton } from "../ui/AddButton.tsx";
 import { Form } from "../ui/Form.tsx";
+import { SelectField, TextField } from "../ui/fields.tsx";
+import { RowText } from "../ui/Listed.tsx";
 import { Loaded } from "../ui/Loaded.tsx";
 import { named } from "../ui/Select.tsx";
 import { AgentPage } from "./AgentPage.tsx";

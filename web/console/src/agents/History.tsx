@@ -1,10 +1,10 @@
 import { useQuery } from "@tanstack/react-query";
 import type { Reply } from "anabranch-client";
 import { useState } from "react";
-import { RowText } from "../ui/Listed.tsx";
 import { getAll, withQuery } from "../lib/api.ts";
 import { count, moment, money, number, sum } from "../lib/format.ts";
 import { REPORT_POLL_MS } from "../lib/queries.ts";
+import { RowText } from "../ui/Listed.tsx";
 import { Loaded } from "../ui/Loaded.tsx";
 import { Select } from "../ui/Select.tsx";
 import { Difference } from "./Difference.tsx";

@@ -1,8 +1,8 @@
 import type { OpenCall } from "anabranch-client";
-import { RowText } from "../ui/Listed.tsx";
 import { type Chat, titleOf } from "../chat/chats.ts";
 import { useGet } from "../lib/queries.ts";
 import { chatAddress } from "../lib/route.ts";
+import { RowText } from "../ui/Listed.tsx";
 import { Loaded } from "../ui/Loaded.tsx";
 import { useWaitingTurns } from "./approvals.ts";
 

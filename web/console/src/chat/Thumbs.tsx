@@ -86,7 +86,11 @@ function Comment({ id, given, onSave, onClose }: CommentProps) {
               {/* A consent outlasts the organisation's setting, so one that was given can still be withdrawn. */}
               {(!support_access || given.share) && (
                 <label>
-                  <input type="checkbox" checked={share} onChange={({ target }) => setShare(target.checked)} />{" "}
+                  <input
+                    type="checkbox"
+                    checked={share}
+                    onChange={({ target }) => setShare(target.checked)}
+                  />{" "}
                   Let admins read this chat up to this answer
                 </label>
               )}

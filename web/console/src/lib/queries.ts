@@ -17,7 +17,16 @@ import { ChatError } from "anabranch-client";
 import { get, type Page, withQuery } from "./api.ts";
 
 export type Topic =
-  "account" | "chats" | "jobs" | "limits" | "logs" | "memories" | "schedules" | "notes" | "people" | "reports";
+  | "account"
+  | "chats"
+  | "jobs"
+  | "limits"
+  | "logs"
+  | "memories"
+  | "schedules"
+  | "notes"
+  | "people"
+  | "reports";
 
 /** The feed tells when a job or the indexer is done, but not how far it has got. */
 export const PROGRESS_POLL_MS = 700;

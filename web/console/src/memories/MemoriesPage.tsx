@@ -1,13 +1,13 @@
 import type { Reply } from "anabranch-client";
 import { useState } from "react";
-import { AddButton } from "../ui/AddButton.tsx";
-import { TextField } from "../ui/fields.tsx";
-import { Listed, RowText } from "../ui/Listed.tsx";
 import { send } from "../lib/api.ts";
 import { moment } from "../lib/format.ts";
 import { changed, useList } from "../lib/queries.ts";
+import { AddButton } from "../ui/AddButton.tsx";
 import { IconButton } from "../ui/Button.tsx";
 import { Form } from "../ui/Form.tsx";
+import { TextField } from "../ui/fields.tsx";
+import { Listed, RowText } from "../ui/Listed.tsx";
 import { confirmed } from "../ui/Prompts.tsx";
 
 type Memory = Reply<"Memory">;

@@ -1,10 +1,10 @@
 import { useQuery } from "@tanstack/react-query";
 import { useState } from "react";
-import { TextField } from "../ui/fields.tsx";
-import { NameList } from "../ui/NameList.tsx";
 import { getAll } from "../lib/api.ts";
 import { Form } from "../ui/Form.tsx";
+import { TextField } from "../ui/fields.tsx";
 import { Loaded } from "../ui/Loaded.tsx";
+import { NameList } from "../ui/NameList.tsx";
 import { toast } from "../ui/toast.ts";
 import { changeDetails, findNote, type NoteSummary, tagsIn } from "./notes.ts";
 

@@ -1,8 +1,8 @@
 import type { Reply } from "anabranch-client";
-import { Listed, RowText } from "../ui/Listed.tsx";
 import { moment } from "../lib/format.ts";
 import { useList } from "../lib/queries.ts";
 import { chatAddress } from "../lib/route.ts";
+import { Listed, RowText } from "../ui/Listed.tsx";
 
 type Run = Reply<"ScheduleRun">;
 

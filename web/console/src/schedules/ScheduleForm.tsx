@@ -1,9 +1,9 @@
 import { useState } from "react";
-import { SelectField, TextField } from "../ui/fields.tsx";
 import { type Chat, titleOf } from "../chat/chats.ts";
 import { useAccount } from "../lib/account.ts";
 import { useList } from "../lib/queries.ts";
 import { Form } from "../ui/Form.tsx";
+import { SelectField, TextField } from "../ui/fields.tsx";
 import { named } from "../ui/Select.tsx";
 import { addSchedule, changeSchedule, type Schedule } from "./schedules.ts";
 import { cronOrAt, DAYS, DEFAULT_TIMING, REPEATS, type Timing, timingOf } from "./timing.ts";

@@ -1,10 +1,10 @@
 import { useState } from "react";
-import { AddButton } from "../ui/AddButton.tsx";
-import { Listed, RowText } from "../ui/Listed.tsx";
 import { moment } from "../lib/format.ts";
 import { useList } from "../lib/queries.ts";
+import { AddButton } from "../ui/AddButton.tsx";
 import { Button, IconButton } from "../ui/Button.tsx";
 import { Dialog } from "../ui/Dialog.tsx";
+import { Listed, RowText } from "../ui/Listed.tsx";
 import { Runs } from "./Runs.tsx";
 import { ScheduleForm } from "./ScheduleForm.tsx";
 import { changeSchedule, deleteSchedule, type Schedule } from "./schedules.ts";
@@ -15,9 +15,7 @@ export default function SchedulesPage() {
   return (
     <>
       <div className="toolbar">
-        <p className="lead">
-          A schedule sends a message for you at set times, also while you are away.
-        </p>
+        <p className="lead">A schedule sends a message for you at set times, also while you are away.</p>
         <AddButton label="New schedule">{(close) => <ScheduleForm onSaved={close} />}</AddButton>
       </div>
       <Listed label="Schedules" list={list} nothing="You have no schedule.">

@@ -5,8 +5,8 @@ import { changed } from "../../lib/queries.ts";
 import { Button } from "../../ui/Button.tsx";
 import { CopyButton } from "../../ui/CopyButton.tsx";
 import { Form } from "../../ui/Form.tsx";
-import { Notice } from "../../ui/Notice.tsx";
 import { CheckField, Hint, SelectField, TextField } from "../../ui/fields.tsx";
+import { Notice } from "../../ui/Notice.tsx";
 import type { UserId } from "../people/users.ts";
 
 const DAY_SECONDS = 86_400;

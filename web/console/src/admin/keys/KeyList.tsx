@@ -4,9 +4,9 @@ import { moment } from "../../lib/format.ts";
 import { changed, useList } from "../../lib/queries.ts";
 import { apiKey } from "../../lib/session.ts";
 import { Button } from "../../ui/Button.tsx";
+import { Listed, RowText } from "../../ui/Listed.tsx";
 import { confirmed } from "../../ui/Prompts.tsx";
 import { toast } from "../../ui/toast.ts";
-import { Listed, RowText } from "../../ui/Listed.tsx";
 import { useOrg, useUserName } from "../org.ts";
 import type { UserId } from "../people/users.ts";
 

@@ -4,9 +4,9 @@ import { send } from "../../lib/api.ts";
 import { changed } from "../../lib/queries.ts";
 import { AMOUNT_NAMES, AMOUNTS, type Amount, originOf } from "../../limits/limits.ts";
 import { Form } from "../../ui/Form.tsx";
+import { OptionalNames } from "../../ui/NameList.tsx";
 import { toast } from "../../ui/toast.ts";
 import { useModels } from "../catalogue.ts";
-import { OptionalNames } from "../../ui/NameList.tsx";
 
 const MIB = 2 ** 20;
 

@@ -4,9 +4,9 @@ import { moment } from "../../lib/format.ts";
 import { changed, useList } from "../../lib/queries.ts";
 import { readersOf } from "../../shares/shares.ts";
 import { Button } from "../../ui/Button.tsx";
+import { Listed, RowText } from "../../ui/Listed.tsx";
 import { confirmed } from "../../ui/Prompts.tsx";
 import { toast } from "../../ui/toast.ts";
-import { Listed, RowText } from "../../ui/Listed.tsx";
 import { useOrg, useOrgs, useUserName } from "../org.ts";
 
 type Link = Reply<"MemberShare">;

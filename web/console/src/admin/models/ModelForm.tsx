@@ -3,9 +3,9 @@ import { useState } from "react";
 import { send, withQuery } from "../../lib/api.ts";
 import { changed } from "../../lib/queries.ts";
 import { Form } from "../../ui/Form.tsx";
+import { CheckField, SelectField, TextField } from "../../ui/fields.tsx";
 import { toast } from "../../ui/toast.ts";
 import type { Model } from "../catalogue.ts";
-import { CheckField, SelectField, TextField } from "../../ui/fields.tsx";
 import { useOrg } from "../org.ts";
 
 const APIS: [string, string][] = [

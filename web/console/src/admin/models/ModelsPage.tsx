@@ -2,13 +2,13 @@ import { useState } from "react";
 import { send } from "../../lib/api.ts";
 import { number } from "../../lib/format.ts";
 import { changed } from "../../lib/queries.ts";
+import { AddButton } from "../../ui/AddButton.tsx";
 import { Button } from "../../ui/Button.tsx";
 import { Dialog } from "../../ui/Dialog.tsx";
+import { RowText } from "../../ui/Listed.tsx";
 import { Loaded } from "../../ui/Loaded.tsx";
 import { confirmed } from "../../ui/Prompts.tsx";
-import { AddButton } from "../../ui/AddButton.tsx";
 import { type Model, useModels } from "../catalogue.ts";
-import { RowText } from "../../ui/Listed.tsx";
 import { useOrg } from "../org.ts";
 import { definitionOf, ModelForm, modelPath } from "./ModelForm.tsx";
 

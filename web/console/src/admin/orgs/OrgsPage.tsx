@@ -2,13 +2,13 @@ import { useState } from "react";
 import { send } from "../../lib/api.ts";
 import { count, moment } from "../../lib/format.ts";
 import { changed } from "../../lib/queries.ts";
+import { AddButton } from "../../ui/AddButton.tsx";
 import { Button } from "../../ui/Button.tsx";
 import { Form } from "../../ui/Form.tsx";
-import { Loaded } from "../../ui/Loaded.tsx";
-import { SearchField } from "../../ui/SearchField.tsx";
-import { AddButton } from "../../ui/AddButton.tsx";
 import { TextField } from "../../ui/fields.tsx";
 import { RowText } from "../../ui/Listed.tsx";
+import { Loaded } from "../../ui/Loaded.tsx";
+import { SearchField } from "../../ui/SearchField.tsx";
 import { chosenOrg, type Org, orgPath, useOrgs } from "../org.ts";
 
 export default function OrgsPage() {

@@ -6,10 +6,10 @@ import { changed, useGet } from "../../lib/queries.ts";
 import { Button } from "../../ui/Button.tsx";
 import { Dialog } from "../../ui/Dialog.tsx";
 import { Form } from "../../ui/Form.tsx";
+import { CheckField, TextField } from "../../ui/fields.tsx";
 import { Loaded } from "../../ui/Loaded.tsx";
 import { confirmed } from "../../ui/Prompts.tsx";
 import { toast } from "../../ui/toast.ts";
-import { CheckField, TextField } from "../../ui/fields.tsx";
 import { chosenOrg, type Org, orgPath, useOrg } from "../org.ts";
 
 export default function SettingsPage() {

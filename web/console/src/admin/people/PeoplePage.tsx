@@ -1,11 +1,11 @@
 import { useState } from "react";
 import { moment } from "../../lib/format.ts";
+import { AddButton } from "../../ui/AddButton.tsx";
 import { Button } from "../../ui/Button.tsx";
 import { Form } from "../../ui/Form.tsx";
-import { SearchField } from "../../ui/SearchField.tsx";
-import { AddButton } from "../../ui/AddButton.tsx";
 import { TextField } from "../../ui/fields.tsx";
 import { Listed, RowText } from "../../ui/Listed.tsx";
+import { SearchField } from "../../ui/SearchField.tsx";
 import { useOrg, useUserName } from "../org.ts";
 import { UserPanel } from "./UserPanel.tsx";
 import { changeUser, keyOf, type Member, useUsers } from "./users.ts";

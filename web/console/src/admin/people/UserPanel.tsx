@@ -5,13 +5,13 @@ import { changed } from "../../lib/queries.ts";
 import { Button } from "../../ui/Button.tsx";
 import { Dialog } from "../../ui/Dialog.tsx";
 import { Form } from "../../ui/Form.tsx";
+import { Hint } from "../../ui/fields.tsx";
+import { NameList } from "../../ui/NameList.tsx";
 import { Notice } from "../../ui/Notice.tsx";
 import { confirmed } from "../../ui/Prompts.tsx";
 import { toast } from "../../ui/toast.ts";
-import { Hint } from "../../ui/fields.tsx";
 import { KeyForm } from "../keys/KeyForm.tsx";
 import { KeyList } from "../keys/KeyList.tsx";
-import { NameList } from "../../ui/NameList.tsx";
 import { changeUser, type Member, userPath } from "./users.ts";
 
 const DISABLING =

@@ -5,9 +5,9 @@ import { count, moment } from "../../lib/format.ts";
 import { changed, useList } from "../../lib/queries.ts";
 import { Button } from "../../ui/Button.tsx";
 import { Choice } from "../../ui/Choice.tsx";
+import { Listed, RowText } from "../../ui/Listed.tsx";
 import { toast } from "../../ui/toast.ts";
 import { Folded } from "../Folded.tsx";
-import { Listed, RowText } from "../../ui/Listed.tsx";
 import { useOrg } from "../org.ts";
 
 type Delivery = Reply<"Delivery">;
