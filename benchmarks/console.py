@@ -18,11 +18,11 @@ from pathlib import Path
 
 from playwright.async_api import async_playwright, expect
 
+from anabranch.testing.scripted_model import ScriptedModel
 from shared.db.migrate import migrate
 from tests.browser.page import Console, find_chromium
 from tests.support.client import Client
 from tests.support.processes import Cluster
-from tests.support.scripted_model import ScriptedModel
 from tests.support.servers import running_servers
 from tests.support.stack import stack_settings
 

@@ -8,6 +8,7 @@ from uuid import uuid4
 
 import uvloop
 
+from anabranch.testing.scripted_model import ScriptedModel
 from benchmarks.lived_in import LivedIn, first_tokens_ms
 from benchmarks.ours import Ours, cpu_seconds, cpu_seconds_since, run_ours
 from benchmarks.returning_user import native_users
@@ -15,7 +16,6 @@ from benchmarks.rig import Rig, open_rig
 from benchmarks.search.rig import wait_for_index
 from tests.support.client import token_for
 from tests.support.receiver import Receiver
-from tests.support.scripted_model import ScriptedModel
 
 _MEMORIES = 50
 _QUESTION = "Tell me more about how classes can be customised."

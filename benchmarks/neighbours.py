@@ -24,6 +24,8 @@ import psutil
 import uvloop
 
 from anabranch.local.ports import free_port
+from anabranch.testing.scripted_model import ScriptedModel
+from anabranch.testing.steps import Call
 from benchmarks.ours import Ours, run_ours
 from benchmarks.rig import LostTokens, Rig, open_rig
 from benchmarks.search.rig import import_notes, wait_for_index
@@ -32,7 +34,6 @@ from tests.support import heavy_loads
 from tests.support.attachments import attach
 from tests.support.client import Client, token_for
 from tests.support.heavy_loads import DrainingModel, memory_with_children
-from tests.support.scripted_model import Call, ScriptedModel
 from tests.support.waiting import eventually
 
 MIB = 2**20

@@ -6,9 +6,10 @@ from typing import Any
 
 import openai
 
+from anabranch.testing.scripted_model import ScriptedModel
+from anabranch.testing.steps import Call
 from benchmarks.ours import run_ours
 from benchmarks.rig import Rig
-from tests.support.scripted_model import Call, ScriptedModel
 
 _CHILDREN, _CHILD_SECONDS, _RUNS = 8, 2.0, 5
 _ANSWER = " ".join(["ok"] * _CHILDREN)

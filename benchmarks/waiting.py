@@ -6,10 +6,11 @@ from uuid import uuid4
 
 import psutil
 
+from anabranch.testing.scripted_model import ScriptedModel
+from anabranch.testing.steps import Call
 from benchmarks.ours import Ours, run_ours
 from benchmarks.rig import Rig
 from tests.support.client import token_for
-from tests.support.scripted_model import Call, ScriptedModel
 
 WAITING = 10_000
 _AT_ONCE = 16

@@ -1,29 +1,23 @@
 """Real Postgres and Redis for every test. A test gets a database of its own, cloned from a migrated one."""
 
 import gc
-import itertools
 import os
 from contextlib import AsyncExitStack
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, patch
-from urllib.parse import urlsplit
 
-import asyncpg
 import pytest
 import structlog
-from redis.asyncio import Redis
 
 from anabranch.local import ports
+from anabranch.testing.scripted_model import ScriptedModel
+from anabranch.testing.services import entered_aside
+from anabranch.testing.stores import Databases
 from indexer.pipeline import points
 from shared.backends import open_backends
-from shared.db.migrate import migrate
 from shared.settings import Settings
-from tests.support.scripted_model import ScriptedModel
 from tests.support.servers import running_servers
 from tests.support.stack import Stack, stack_settings
-from tests.support.waiting import entered_aside
-
-_numbers = itertools.count()
 
 # The indexer's children give way to other work, so beside a full run they would starve. This makes all equal.
 os.nice(19)
@@ -83,34 +77,24 @@ def servers():
 
 
 @pytest.fixture(scope="session")
-async def new_database(servers):
-    """Makes a database and gives its URL: migrated, or with `empty=True` not."""
-    admin = await asyncpg.connect(servers.postgres_url)
-
-    async def create(name, template):
-        await admin.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
-        return urlsplit(servers.postgres_url)._replace(path=f"/{name}").geturl()
-
-    async def new_database(empty=False):
-        return await create(f"test_{next(_numbers)}", "template0" if empty else "migrated")
-
-    # A login hashes the password 4,096 times by default, and the tests log in thousands of times.
-    await admin.execute("SET scram_iterations = 1")
-    await admin.execute(f"ALTER ROLE CURRENT_USER PASSWORD '{urlsplit(servers.postgres_url).password}'")
-    await migrate(await create("migrated", "template0"))
-    yield new_database
-    await admin.close()
+async def databases(servers):
+    databases = Databases(servers.postgres_url, servers.redis_url)
+    await databases.prepare()
+    return databases
 
 
 @pytest.fixture(scope="session")
-def new_settings(servers, new_database):
+def new_database(databases):
+    """Makes a database and gives its URL: migrated, or with `empty=True` not."""
+    return databases.new_postgres
+
+
+@pytest.fixture(scope="session")
+def new_settings(databases, new_database):
     """Makes settings for a fresh database and a Redis database that is emptied first."""
-    redis_databases = itertools.cycle(range(16))
 
     async def new_settings(**overrides):
-        redis_url = urlsplit(servers.redis_url)._replace(path=f"/{next(redis_databases)}").geturl()
-        async with Redis.from_url(redis_url) as redis:
-            await redis.flushdb()
+        redis_url = await databases.new_redis()
         defaults = {"internal_token": "internal-token-of-the-tests", "drain_seconds": 0}
         if "database_url" not in overrides:
             defaults["database_url"] = await new_database()
@@ -119,17 +103,10 @@ def new_settings(servers, new_database):
     return new_settings
 
 
-async def drop_database(servers, settings):
-    """While its files are still in the page cache. Deleting them all at the end would take far longer."""
-    admin = await asyncpg.connect(servers.postgres_url)
-    await admin.execute(f"DROP DATABASE {urlsplit(settings.database_url).path[1:]} WITH (FORCE)")
-    await admin.close()
-
-
 @pytest.fixture
-async def settings(servers, new_settings):
+async def settings(databases, new_settings):
     yield (settings := await new_settings())
-    await drop_database(servers, settings)
+    await databases.drop_postgres(settings.database_url)
 
 
 @pytest.fixture
@@ -167,13 +144,13 @@ def stack(shared_stack, model):
 
 
 @pytest.fixture
-async def new_stack(servers, new_settings, model):
+async def new_stack(databases, new_settings, model):
     """Makes a stack of the test's own: `await new_stack(gateways=2, workers=0, lease_seconds=1)`."""
     async with AsyncExitStack() as stacks:
 
         async def new_stack(gateways=1, workers=1, **overrides):
             settings = await new_settings(**stack_settings(model) | overrides)
-            stacks.push_async_callback(drop_database, servers, settings)
+            stacks.push_async_callback(databases.drop_postgres, settings.database_url)
             stack = await stacks.enter_async_context(Stack(settings))
             for _ in range(gateways):
                 await stack.add_gateway()

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from agent_worker.agent.continuation import RepeatFilter
 from agent_worker.providers.model import Reply
+from anabranch.testing.steps import Break, Call
 from shared.bus.turn_log import channel
 from tests.gateway.protocols.clients import read_in_python
 from tests.gateway.protocols.helpers import BREAK
 from tests.gateway.protocols.hook import hook_send, hook_stream, said
-from tests.support.scripted_model import Break, Call
 
 LONG = "An anabranch is a stream that leaves a river, runs beside it for a while, and then joins it"
 

@@ -5,7 +5,7 @@ import io
 import pytest
 from PIL import Image
 
-from tests.support.scripted_model import Break, Call, Refuse
+from anabranch.testing.steps import Break, Call, Refuse
 from tests.support.stack import Stack, sent, stack_settings
 from tests.support.waiting import eventually
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from agent_worker.agent.transcript import shorten
 from agent_worker.tools.tool import ToolResult
+from anabranch.testing.steps import Call, Refuse, Think
 from shared.text import estimate_tokens
-from tests.support.scripted_model import Call, Refuse, Think
 from tests.support.stack import sent
 from tests.support.tools import Probe
 

@@ -12,11 +12,11 @@ import pytest
 from sqlalchemy import delete, func, insert, text
 
 from agent_worker.tools.tool import Effect, ToolResult, Write
+from anabranch.testing.steps import Break, Call, Think
 from shared.db.tables import last_sweep
 from shared.errors import Invalid
 from shared.turns.sweep import Sweep
 from tests.support.proxy import Link
-from tests.support.scripted_model import Break, Call, Think
 from tests.support.stack import sent
 from tests.support.tools import Probe
 from tests.support.waiting import eventually

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from agent_worker.tools.tool import Effect, ToolResult
-from tests.support.scripted_model import Break, Call, Refuse, Think
+from anabranch.testing.steps import Break, Call, Refuse, Think
 from tests.support.stack import sent
 from tests.support.tools import Probe
 from tests.support.waiting import eventually

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from agent_worker.tools.tool import Effect
+from anabranch.testing.steps import Call
 from tests.agent_worker.agents.helpers import decide
 from tests.gateway.notes.fixtures import embeddings_server  # noqa: F401
 from tests.gateway.notes.helpers import add_indexer, indexed
-from tests.support.scripted_model import Call
 from tests.support.stack import Stack, sent, stack_settings
 from tests.support.tools import Probe
 

@@ -7,9 +7,9 @@ import re
 import pytest
 
 from agent_worker.tools.tool import Effect, Tool, ToolResult
+from anabranch.testing.steps import Call, Finish, Refuse
 from shared.text import estimate_tokens
 from tests.agent_worker.test_memory import chat_of, is_summary, summarise_by_tags
-from tests.support.scripted_model import Call, Finish, Refuse
 from tests.support.stack import Stack, sent, stack_settings
 from tests.support.waiting import eventually
 

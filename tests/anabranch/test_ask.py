@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytest
 
 from agent_worker.tools.tool import Effect
+from anabranch.testing.steps import Call
 from tests.anabranch.running import Shell
-from tests.support.scripted_model import Call
 from tests.support.stack import Stack, sent, stack_settings
 from tests.support.tools import Probe
 from tests.support.waiting import eventually

@@ -4,11 +4,11 @@ import pytest
 import structlog
 
 from anabranch.local.ports import free_port
+from anabranch.testing.steps import Refuse
 from tests.agent_worker.tools.openapi.rest_server import TASKS
 from tests.agent_worker.tools.personal_mcp_server import PersonalServer
 from tests.anabranch.running import Shell
 from tests.support.plugins import write_plugin
-from tests.support.scripted_model import Refuse
 
 PLUGIN = """
 @tool()

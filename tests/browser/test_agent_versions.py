@@ -3,8 +3,8 @@
 import pytest
 from playwright.async_api import expect
 
+from anabranch.testing.steps import Call
 from tests.browser.page import MARKUP
-from tests.support.scripted_model import Call
 
 
 @pytest.fixture

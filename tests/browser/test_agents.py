@@ -5,9 +5,9 @@ import asyncio
 import pytest
 from playwright.async_api import expect
 
+from anabranch.testing.steps import Call
 from tests.browser.page import MARKUP, UNREACHABLE
 from tests.support.attachments import image, images_in, text_in
-from tests.support.scripted_model import Call
 from tests.support.stack import sent
 
 

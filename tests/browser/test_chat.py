@@ -3,7 +3,7 @@ import json
 
 from playwright.async_api import expect
 
-from tests.support.scripted_model import Call, Finish, Think
+from anabranch.testing.steps import Call, Finish, Think
 from tests.support.waiting import eventually
 
 CODE = "def twice(n):\n    return 2 * n"

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from playwright.async_api import expect
 
+from anabranch.testing.steps import Call
 from tests.support.attachments import image, images_in
-from tests.support.scripted_model import Call
 from tests.support.stack import sent
 from tests.support.waiting import eventually
 

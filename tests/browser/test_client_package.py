@@ -5,8 +5,8 @@ import json
 
 import pytest
 
+from anabranch.testing.steps import Call, Refuse
 from tests.browser.tasks import web_task
-from tests.support.scripted_model import Call, Refuse
 from tests.support.stack import Stack, sent, stack_settings
 
 SCRIPT = """

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from playwright.async_api import expect
 
+from anabranch.testing.steps import Call, Refuse, Think
 from tests.browser.page import MARKUP
-from tests.support.scripted_model import Call, Refuse, Think
 from tests.support.stack import sent
 
 

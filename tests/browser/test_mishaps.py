@@ -4,7 +4,7 @@ import asyncio
 
 from playwright.async_api import expect
 
-from tests.support.scripted_model import Refuse
+from anabranch.testing.steps import Refuse
 
 
 async def test_tabs_share_one_sign_in_that_no_broken_link_replaces(console, user, cluster):

@@ -1,7 +1,7 @@
 import pytest
 from playwright.async_api import expect
 
-from tests.support.scripted_model import Call
+from anabranch.testing.steps import Call
 
 PASSAGE = "Only the sender closes a channel."
 

@@ -7,7 +7,7 @@ from signal import SIGCONT, SIGSTOP
 import pytest
 from playwright.async_api import expect
 
-from tests.support.scripted_model import Call
+from anabranch.testing.steps import Call
 from tests.support.waiting import eventually
 
 PHONE = {"width": 390, "height": 800}

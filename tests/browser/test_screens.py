@@ -4,8 +4,8 @@ import json
 
 from playwright.async_api import expect
 
+from anabranch.testing.steps import Call, Refuse, Think
 from tests.support.attachments import image
-from tests.support.scripted_model import Call, Refuse, Think
 
 # The page, script, styles, icon and font of release 0.1.0, and a quarter more.
 FIRST_LOAD_BYTES = 621_259 * 1.25

@@ -18,6 +18,7 @@ import asyncpg
 
 from anabranch.local.postgres import Postgres
 from anabranch.local.redis import Redis
+from anabranch.testing.scripted_model import ScriptedModel
 from shared.background import in_background
 from shared.db.migrate import migrate
 from tests.chaos import schedules
@@ -39,7 +40,6 @@ from tests.chaos.payments import Bank
 from tests.chaos.takeovers import record_takeovers, report_takeovers
 from tests.chaos.webhooks import WEBHOOK_TIMES, FlakyReceiver
 from tests.support.processes import Cluster
-from tests.support.scripted_model import ScriptedModel
 from tests.support.stack import stack_settings
 from tests.support.waiting import eventually
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 
 import httpx
 
+from anabranch.testing.steps import Break, Call, Refuse, Think
 from tests.chaos.append_only import MARK
 from tests.chaos.payments import PAY
 from tests.chaos.schedules import SCHEDULED
 from tests.support.client import LAST_EVENTS, Client, Transcript
-from tests.support.scripted_model import Break, Call, Refuse, Think
 
 # A keep-alive comes every second, so a longer silence is a paused gateway.
 PATIENCE = httpx.Timeout(4)

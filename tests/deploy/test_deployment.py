@@ -11,14 +11,15 @@ import pytest
 
 import indexer.app
 from anabranch.local import postgres
+from anabranch.testing.services import entered_aside
+from anabranch.testing.steps import Call, Refuse
 from tests.deploy.deployment import ADDRESSES, SECRETS, deployed, indexed
 from tests.deploy.nginx import outer_nginx, shipped_nginx
 from tests.deploy.programs import DEPLOY, from_conda_forge, from_debian, output_of
 from tests.deploy.prometheus import dashboard_queries
 from tests.support.client import JWT_SECRET
-from tests.support.scripted_model import Call, Refuse
 from tests.support.stack import Stack, stack_settings
-from tests.support.waiting import entered_aside, eventually
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 

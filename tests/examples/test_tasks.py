@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from anabranch.local.ports import free_port
+from anabranch.testing.steps import Call
 from tests.agent_worker.agents.helpers import approval, decide, offered, results
 from tests.support.client import Client
 from tests.support.node import node_environment
 from tests.support.processes import Cluster
-from tests.support.scripted_model import Call
 from tests.support.serving import serving
 from tests.support.stack import stack_settings
 

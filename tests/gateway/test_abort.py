@@ -3,8 +3,8 @@ import asyncio
 import httpx
 import pytest
 
+from anabranch.testing.steps import Call
 from tests.support.proxy import Link
-from tests.support.scripted_model import Call
 from tests.support.stack import sent
 from tests.support.tools import Probe
 from tests.support.waiting import eventually

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.scripted_model import Call, Think
+from anabranch.testing.steps import Call, Think
 
 pytestmark = pytest.mark.slow
 

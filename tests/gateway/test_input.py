@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from anabranch.testing.steps import Call
 from gateway.bodies import parse_json
 from shared.errors import Malformed
 from shared.settings.limits import Limits
 from shared.text import clean_json
-from tests.support.scripted_model import Call
 
 MIB = 2**20
 

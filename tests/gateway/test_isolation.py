@@ -15,6 +15,8 @@ from zipfile import ZipFile
 import pytest
 
 from agent_worker.tools.toolbox import BUILT_IN
+from anabranch.testing.scripted_model import ScriptedModel
+from anabranch.testing.steps import Call
 from gateway.app import create_app
 from shared.settings import Settings
 from tests.agent_worker.portability.helpers import exported, imported
@@ -22,7 +24,6 @@ from tests.gateway import isolation_cases as cases
 from tests.gateway.notes.fixtures import embeddings_server  # noqa: F401
 from tests.gateway.notes.helpers import add_indexer, no_tasks
 from tests.support.belongings import SECRET, SHARED, all_rows, furnish
-from tests.support.scripted_model import Call, ScriptedModel
 from tests.support.stack import Stack, stack_settings
 
 NAME, ORG = "ada", "acme"

@@ -3,11 +3,11 @@
 import pytest
 from pydantic import SecretStr, ValidationError
 
+from anabranch.testing.steps import Call
 from shared.settings import Settings
 from tests.agent_worker.tools.personal_mcp_server import PersonalServer
 from tests.anabranch.running import Shell
 from tests.gateway.protocols.clients import said
-from tests.support.scripted_model import Call
 
 OLD, NEW, OTHER = (word * 12 for word in ("old", "new", "odd"))
 TOKEN, PROVIDER_KEY = "the-token-of-ada", "sk-the-key-of-acme"

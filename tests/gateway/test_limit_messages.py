@@ -2,8 +2,8 @@
 
 import asyncio
 
+from anabranch.testing.steps import Call, Refuse
 from tests.support.client import Client, token_for
-from tests.support.scripted_model import Call, Refuse
 
 
 def setting_of(error):

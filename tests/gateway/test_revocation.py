@@ -6,9 +6,9 @@ from uuid import uuid4
 import httpx
 import pytest
 
+from anabranch.testing.steps import Call
 from gateway.auth.keys import create_key, revoke_key
 from tests.support.client import Client, Transcript
-from tests.support.scripted_model import Call
 
 
 async def user_with_key(stack, user_id):

@@ -6,6 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from anabranch.cli import app
+from anabranch.testing.steps import Call, Refuse
 from gateway.accounts.move import move_user
 from gateway.auth.keys import create_key
 from gateway.schedules import runs, scheduler
@@ -14,7 +15,6 @@ from shared.errors import Unavailable
 from tests.agent_worker.portability.helpers import exported, imported
 from tests.support.client import Client
 from tests.support.plugins import write_plugin
-from tests.support.scripted_model import Call, Refuse
 from tests.support.waiting import eventually
 
 YEARLY = {"message": "Report", "cron": "0 9 1 1 *", "timezone": "Asia/Tokyo"}

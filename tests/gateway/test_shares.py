@@ -1,8 +1,8 @@
 import pytest
 
+from anabranch.testing.steps import Call, Think
 from gateway.auth.keys import create_key
 from tests.support.client import Client
-from tests.support.scripted_model import Call, Think
 
 
 async def share(user, chat_id, **body):

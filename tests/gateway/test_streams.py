@@ -9,11 +9,11 @@ import pytest
 
 from agent_worker.tools.tool import ToolResult
 from agent_worker.turn.recorder import TurnRecorder
+from anabranch.testing.steps import Call, Think
 from gateway.streaming.relay import OPEN_STREAMS
 from shared.bus.turn_log import channel
 from tests.support.client import Transcript
 from tests.support.proxy import Link
-from tests.support.scripted_model import Call, Think
 from tests.support.tools import Probe
 from tests.support.waiting import eventually
 

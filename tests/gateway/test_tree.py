@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from agent_worker.purge import purge_bin
-from tests.support.scripted_model import Call, Refuse
+from anabranch.testing.steps import Call, Refuse
 from tests.support.stack import sent
 
 

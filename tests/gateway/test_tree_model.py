@@ -17,7 +17,7 @@ from hypothesis.stateful import (
 )
 
 from agent_worker.purge import purge_bin
-from tests.support.scripted_model import Call, Refuse
+from anabranch.testing.steps import Call, Refuse
 from tests.support.stack import sent
 from tests.support.tree_rules import broken_tree_rules
 from tests.support.waiting import eventually

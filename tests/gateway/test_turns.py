@@ -6,7 +6,7 @@ import json
 import pytest
 from pydantic import SecretStr
 
-from tests.support.scripted_model import Break, Call, End, Refuse, Think
+from anabranch.testing.steps import Break, Call, End, Refuse, Think
 from tests.support.stack import sent
 from tests.support.waiting import eventually
 

@@ -5,10 +5,10 @@ import asyncio
 import pytest
 from prometheus_client import REGISTRY
 
+from anabranch.testing.steps import Call, End, Refuse
 from gateway.auth.keys import create_key
 from shared.bus.turn_log import channel
 from tests.support.client import Client
-from tests.support.scripted_model import Call, End, Refuse
 
 
 def counted(model):

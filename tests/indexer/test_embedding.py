@@ -4,9 +4,10 @@ import pytest
 from aiohttp import web
 
 from anabranch.local.ports import free_port
+from anabranch.testing.embeddings import vector_of
 from indexer.embedding.embedder import EmbedderError, unit
 from indexer.embedding.remote import RemoteEmbedder
-from tests.gateway.notes.embeddings import KEY, vector_of
+from tests.gateway.notes.embeddings import KEY
 from tests.gateway.notes.helpers import add_indexer, found, indexed, put, settled
 from tests.support.waiting import eventually
 

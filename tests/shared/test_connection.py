@@ -4,9 +4,9 @@ import pytest
 from fastapi import Request
 from fastapi.responses import StreamingResponse
 
+from anabranch.testing.services import entered_aside
 from shared.service import Service, running, server
 from shared.settings import Settings
-from tests.support.waiting import entered_aside
 
 IDLE = 0.5
 HEALTH = b"GET /healthz HTTP/1.1\r\n\r\n"

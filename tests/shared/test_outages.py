@@ -13,12 +13,12 @@ from sqlalchemy import exc, text
 
 from agent_worker.tools.tool import Effect, Write
 from anabranch.local.redis import Redis as RedisServer
+from anabranch.testing.steps import Call
 from shared.background import retry_while_unavailable
 from shared.bus.connections import using_redis
 from shared.db.engine import Database
 from shared.errors import Unavailable
 from tests.support.proxy import Link
-from tests.support.scripted_model import Call
 from tests.support.tools import Probe
 from tests.support.waiting import eventually
 

@@ -1,9 +1,9 @@
 """Fills an organisation with one of everything, through the API, for a release's stored database."""
 
+from anabranch.testing.steps import Call, Think
 from tests.agent_worker.portability.helpers import exported, gpt_chat, imported, start_import
 from tests.gateway.notes.helpers import put, settled
 from tests.support.attachments import attach, image
-from tests.support.scripted_model import Call, Think
 
 SETTINGS = {
     "models": {"scripted": {"vision": True, "prices": {"prompt": 1, "completion": 2}}},

@@ -14,6 +14,8 @@ from pathlib import Path
 from anabranch.local import postgres
 from anabranch.local.conda import conda_prefix
 from anabranch.local.redis import Redis
+from anabranch.testing.scripted_model import ScriptedModel
+from anabranch.testing.steps import Call, Refuse, Think
 from gateway.auth.keys import create_key
 from shared.db.migrate import migrate
 from shared.settings import Settings
@@ -21,7 +23,6 @@ from tests.gateway.notes.embeddings import Embeddings
 from tests.gateway.notes.helpers import add_indexer, put, settled
 from tests.stored import organisation
 from tests.support.client import Client
-from tests.support.scripted_model import Call, Refuse, ScriptedModel, Think
 from tests.support.stack import Stack, sent, stack_settings
 
 

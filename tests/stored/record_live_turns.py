@@ -7,10 +7,11 @@ import asyncio
 from dataclasses import replace
 
 from agent_worker.tools.tool import Effect
+from anabranch.testing.scripted_model import ScriptedModel
+from anabranch.testing.steps import Call
 from shared.db.migrate import migrate
 from shared.settings import Settings
 from tests.stored.record import add_user, dump, run_recorder, write_expected
-from tests.support.scripted_model import Call, ScriptedModel
 from tests.support.stack import Stack, stack_settings
 from tests.support.tools import Probe
 from tests.support.waiting import eventually

@@ -10,7 +10,7 @@ import psutil
 from aiohttp import web
 from PIL import Image
 
-from tests.support.scripted_model import event
+from anabranch.testing.scripted_model import event
 
 # The validator explains why the answer does not fit with a tree of errors that doubles at each level.
 RECURSIVE_SCHEMA = {"anyOf": [{"type": "array", "items": {"$ref": "#"}}] * 2}

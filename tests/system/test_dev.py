@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from anabranch.local.process import is_alive
+from anabranch.testing.scripted_model import ScriptedModel
 from tests.anabranch.running import Shell
-from tests.support.scripted_model import ScriptedModel
 
 pytestmark = pytest.mark.slow
 

@@ -2,8 +2,9 @@
 
 import pytest
 
+from anabranch.testing.scripted_model import ScriptedModel
+from anabranch.testing.steps import Call
 from tests.anabranch.running import Shell
-from tests.support.scripted_model import Call, ScriptedModel
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow

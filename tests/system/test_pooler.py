@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from anabranch.testing.steps import Call
 from shared.db.migrate import migrate
 from shared.db.url import connect
 from shared.settings import Settings
@@ -11,7 +12,6 @@ from tests.deploy.programs import from_debian
 from tests.gateway.notes.fixtures import embeddings, embeddings_server  # noqa: F401
 from tests.gateway.notes.helpers import add_indexer, indexed
 from tests.support.pgbouncer import PgBouncer
-from tests.support.scripted_model import Call
 from tests.support.stack import Stack, stack_settings
 
 pytestmark = pytest.mark.slow

@@ -7,13 +7,13 @@ from collections import Counter
 
 import pytest
 
+from anabranch.testing.steps import Break, Call, Refuse, Think
 from tests.gateway.protocols.ai_sdk import CLIENT, Page, running_driver
 from tests.gateway.protocols.clients import ag_ui_question, read_in_python, said, sdk_for
 from tests.gateway.protocols.fixtures import new_user, read_in_node  # noqa: F401
 from tests.gateway.protocols.hook import hook_send
 from tests.support.node import node_environment
 from tests.support.processes import Cluster
-from tests.support.scripted_model import Break, Call, Refuse, Think
 from tests.support.stack import stack_settings
 from tests.support.waiting import eventually
 

@@ -9,11 +9,11 @@ from zipfile import ZipFile
 import pytest
 
 from anabranch.local import postgres
+from anabranch.testing.steps import Refuse
 from tests.agent_worker.portability.helpers import exported
 from tests.agent_worker.tools.test_credentials import all_in_redis
 from tests.deploy.programs import from_conda_forge, output_of
 from tests.support.processes import Cluster
-from tests.support.scripted_model import Refuse
 from tests.support.stack import stack_settings
 from tests.system.test_traces import receiver
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from anabranch.testing.steps import Call
 from tests.anabranch.running import Shell
-from tests.support.scripted_model import Call
 from tests.support.stack import sent
 from tests.support.waiting import eventually
 

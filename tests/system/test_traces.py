@@ -11,10 +11,10 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from anabranch.testing.steps import Call, Refuse
 from shared import tracing
 from shared.errors import StartupError
 from tests.support.processes import Cluster
-from tests.support.scripted_model import Call, Refuse
 from tests.support.stack import stack_settings
 from tests.support.waiting import eventually
 

@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 from agent_worker.tools.toolbox import open_toolbox
+from anabranch.testing.steps import Call
 from shared.errors import StartupError
 from shared.settings import Settings
 from tests.agent_worker.agents.helpers import offered, results
-from tests.support.scripted_model import Call
 from tests.support.stack import Stack, sent, stack_settings
 
 AGENTS = {

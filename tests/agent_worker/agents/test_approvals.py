@@ -7,9 +7,9 @@ from uuid import uuid4
 import pytest
 
 from agent_worker.tools.tool import Effect
+from anabranch.testing.steps import Call
 from tests.agent_worker.agents.helpers import approval, decide, results, shop_settings
 from tests.support.processes import Cluster
-from tests.support.scripted_model import Call
 from tests.support.stack import Stack, sent, stack_settings
 from tests.support.tools import Probe
 from tests.support.tree_rules import broken_tree_rules

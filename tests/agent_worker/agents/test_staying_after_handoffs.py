@@ -7,9 +7,9 @@ from uuid import UUID, uuid4
 
 import pytest
 
+from anabranch.testing.steps import Call
 from tests.agent_worker.agents.test_agents import BILLING, SUPPORT, shared_stack, speaker  # noqa: F401
 from tests.gateway.test_round_trips import body_for
-from tests.support.scripted_model import Call
 
 TO_BILLING = Call("transfer_to_billing")
 NAMING_SUPPORT = {

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.support.scripted_model import Call
+from anabranch.testing.steps import Call
 from tests.support.stack import sent
 from tests.support.tree_rules import broken_tree_rules
 

@@ -10,10 +10,10 @@ import pytest
 from agent_worker.portability import child, exporting
 from agent_worker.portability.job import JobLost
 from agent_worker.portability.runner import JobRunner
+from anabranch.testing.steps import Call
 from tests.agent_worker.portability.helpers import ended, exported
 from tests.gateway.notes.helpers import put
 from tests.support.attachments import attach, data_url
-from tests.support.scripted_model import Call
 
 
 @pytest.fixture

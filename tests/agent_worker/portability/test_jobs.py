@@ -10,6 +10,7 @@ import pytest
 
 from agent_worker.portability.runner import JobRunner
 from anabranch.local.process import is_alive
+from anabranch.testing.steps import Call
 from tests.agent_worker.portability.helpers import (
     chats_by_title,
     ended,
@@ -20,7 +21,6 @@ from tests.agent_worker.portability.helpers import (
 from tests.anabranch.running import Shell
 from tests.gateway.notes.helpers import put
 from tests.support.processes import Cluster
-from tests.support.scripted_model import Call
 from tests.support.stack import stack_settings
 from tests.support.tree_rules import broken_tree_rules
 from tests.support.waiting import eventually

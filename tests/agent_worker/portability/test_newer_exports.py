@@ -8,6 +8,7 @@ from zipfile import ZipFile
 
 import pytest
 
+from anabranch.testing.steps import Call
 from tests.agent_worker.agents.helpers import decide
 from tests.agent_worker.portability.helpers import (
     chats_by_title,
@@ -20,7 +21,6 @@ from tests.agent_worker.portability.helpers import (
 )
 from tests.gateway.notes.helpers import put
 from tests.support.attachments import attach, text_in
-from tests.support.scripted_model import Call
 from tests.support.stack import sent
 from tests.support.tree_rules import broken_tree_rules
 

@@ -10,13 +10,13 @@ from zipfile import ZipFile
 import pytest
 
 from agent_worker.portability import layout
+from anabranch.testing.steps import Call, Refuse, Think
 from shared.db.tables import chat_messages, chats
 from tests.agent_worker.portability.helpers import exported, imported, reasons, zipped
 from tests.gateway.notes.helpers import add_indexer, put, revisions, settled, url_of
 from tests.gateway.protocols.clients import said
 from tests.gateway.protocols.openai.test_chat_completions import called
 from tests.support.attachments import attach, data_url, image, images_in, text_in
-from tests.support.scripted_model import Call, Refuse, Think
 from tests.support.tree_rules import broken_tree_rules
 
 pytestmark = pytest.mark.slow

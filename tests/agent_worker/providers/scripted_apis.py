@@ -19,8 +19,8 @@ from openai.types.responses import ResponseStreamEvent
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 from pydantic import TypeAdapter
 
+from anabranch.testing.steps import Break, Call, End, Finish, Raw, Refuse, Think
 from tests.agent_worker.providers.sdk_types import fault_in
-from tests.support.scripted_model import Break, Call, End, Finish, Raw, Refuse, Think
 
 # The token counts of every reply.
 FRESH, READ, WRITTEN, OUTPUT, THINKING = 100, 2000, 300, 40, 7

@@ -11,6 +11,7 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsStr
 from agent_worker.providers.chat.reply import ChatDecoder
 from agent_worker.providers.model import Reply
 from agent_worker.tools.current_time import current_time
+from anabranch.testing.history import fault_in_history
 from shared.chats import Attachment, Message, Text, ToolCall
 from shared.model_requests.chat import request_body
 from shared.model_requests.chat_rules import rules_for
@@ -20,7 +21,6 @@ from shared.settings import Settings
 from tests.agent_worker.providers.messages import said
 from tests.agent_worker.providers.sdk_types import fault_in
 from tests.agent_worker.providers.shapes import CALLS, delta, event, fragment
-from tests.support.scripted_model import fault_in_history
 
 OPENAI = "https://api.openai.com/v1"
 ARK = "https://ark.cn-beijing.volces.com/api/v3"

@@ -13,6 +13,7 @@ from agent_worker.providers.catalogue import open_models
 from agent_worker.providers.model import ModelError, Reply
 from agent_worker.tools.current_time import current_time
 from anabranch.local.ports import free_port
+from anabranch.testing.steps import Break, Call, End, Finish, Raw, Refuse, Think
 from shared.chats import Attachment, Message, Reasoning, Text, ToolCall, ToolResult, Usage
 from shared.events import AnswerDelta
 from shared.model_requests.request import Request
@@ -28,7 +29,6 @@ from tests.agent_worker.providers.scripted_apis import (
     ScriptedApis,
 )
 from tests.agent_worker.providers.sdk_types import fault_in
-from tests.support.scripted_model import Break, Call, End, Finish, Raw, Refuse, Think
 
 KEY = "sk-0123456789abcdef"
 SYSTEM, QUESTION = Message.of("system", "Be brief."), Message.of("user", "What time is it?")

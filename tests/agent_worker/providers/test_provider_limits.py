@@ -6,10 +6,10 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from anabranch.testing.steps import Call, Finish, Raw, Refuse, Think
 from tests.agent_worker.providers.scripted_apis import ScriptedApis
 from tests.agent_worker.providers.shapes import delta, event
 from tests.agent_worker.test_fallbacks import png
-from tests.support.scripted_model import Call, Finish, Raw, Refuse, Think
 from tests.support.stack import Stack, stack_settings
 
 ONLY_RESPONSES = "Function tools with reasoning_effort are not supported for this model. Use /v1/responses."

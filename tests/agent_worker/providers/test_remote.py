@@ -12,12 +12,13 @@ from agent_worker.providers.failures import StaleConnection
 from agent_worker.providers.model import ModelError, Reply
 from agent_worker.tools.current_time import current_time
 from anabranch.local.ports import free_port
+from anabranch.testing.scripted_model import ScriptedModel
+from anabranch.testing.steps import Break, Call, End, Raw, Refuse, Stale, Think
 from shared.chats import ToolCall
 from shared.model_requests.request import Request
 from shared.settings import Settings
 from tests.agent_worker.providers.messages import said
 from tests.agent_worker.providers.shapes import DONE, HI, STOP, event
-from tests.support.scripted_model import Break, Call, End, Raw, Refuse, ScriptedModel, Stale, Think
 from tests.support.waiting import eventually
 
 KEY = "sk-0123456789abcdef"

@@ -1,6 +1,6 @@
 """Odd replies and lost connections, as a user and the ledger see them."""
 
-from tests.support.scripted_model import Call, Stale
+from anabranch.testing.steps import Call, Stale
 
 
 async def test_a_leading_thought_block_is_reasoning(user, model):

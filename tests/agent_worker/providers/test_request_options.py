@@ -9,6 +9,9 @@ from hypothesis import strategies as st
 
 from agent_worker.providers.stop_sequences import StopSequences
 from agent_worker.tools.current_time import current_time
+from anabranch.testing.history import fault_in_history
+from anabranch.testing.scripted_model import ScriptedModel
+from anabranch.testing.steps import Call, Refuse, Think
 from shared.chats import Attachment, Message, Text, ToolCall, ToolResult
 from shared.events import AnswerDelta
 from tests.agent_worker.providers.scripted_apis import ScriptedApis
@@ -23,7 +26,6 @@ from tests.agent_worker.providers.test_body import (
     model_at,
 )
 from tests.agent_worker.providers.test_own_apis import THINKING_ON, play
-from tests.support.scripted_model import Call, Refuse, ScriptedModel, Think, fault_in_history
 
 ELSEWHERE = "http://127.0.0.1:9100/v1"
 PARAMS = {"stop": ["END", "\n"], "seed": 7, "reasoning_effort": "high", "parallel_tool_calls": False}

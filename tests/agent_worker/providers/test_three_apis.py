@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from anabranch.testing.steps import Call, Refuse, Think
 from tests.agent_worker.providers.scripted_apis import FRESH, OUTPUT, READ, WRITTEN, ScriptedApis
-from tests.support.scripted_model import Call, Refuse, Think
 
 PRICES = {"prompt": 3, "completion": 15, "cached": 0.3, "cache_write": 3.75}
 

@@ -1,6 +1,6 @@
 """A lead agent with two delegates, and a model that plays each turn by its question."""
 
-from tests.support.scripted_model import Call
+from anabranch.testing.steps import Call
 
 AGENTS = {
     "lead": {"delegates": ["researcher", "clerk"]},

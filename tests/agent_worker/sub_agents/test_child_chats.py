@@ -8,10 +8,10 @@ import pytest
 
 from agent_worker.purge import purge_bin
 from agent_worker.retention import erase_idle_chats
+from anabranch.testing.steps import Call
 from tests.agent_worker.portability.helpers import exported, imported, zipped
 from tests.agent_worker.sub_agents.helpers import ask, play
 from tests.gateway.protocols.clients import traces_of
-from tests.support.scripted_model import Call
 
 
 @pytest.fixture

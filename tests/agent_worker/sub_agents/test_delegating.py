@@ -4,6 +4,7 @@ from uuid import uuid4
 import pytest
 
 from anabranch.plugin import Block, hook
+from anabranch.testing.steps import Call, Refuse
 from tests.agent_worker.agents.helpers import approval, decide, offered, results
 from tests.agent_worker.sub_agents.helpers import (
     AGENTS,
@@ -15,7 +16,6 @@ from tests.agent_worker.sub_agents.helpers import (
     requests_for,
 )
 from tests.gateway.support.helpers import replayed
-from tests.support.scripted_model import Call, Refuse
 from tests.support.stack import Stack, sent, stack_settings
 from tests.support.waiting import eventually
 

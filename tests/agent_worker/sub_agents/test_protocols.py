@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from anabranch.testing.steps import Call
 from tests.agent_worker.agents.helpers import approval, decide
 from tests.agent_worker.sub_agents.helpers import ask, is_stored_as, play
 from tests.gateway.protocols import clients
@@ -11,7 +12,6 @@ from tests.gateway.protocols.ai_sdk import CLIENT, Page, running_driver
 from tests.gateway.protocols.clients import WRITE, ag_ui_question, node_reader, said, sdk_for, traces_of
 from tests.support.node import node_environment
 from tests.support.processes import Cluster
-from tests.support.scripted_model import Call
 from tests.support.stack import Stack, stack_settings
 from tests.support.waiting import eventually
 

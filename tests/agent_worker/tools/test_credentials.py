@@ -11,13 +11,13 @@ from pydantic import SecretStr, ValidationError
 import agent_worker.app
 import gateway.app
 from anabranch.local import postgres
+from anabranch.testing.steps import Call, Refuse
 from shared.errors import StartupError
 from shared.settings import Settings
 from shared.turns.vault import Vault, WrongKey
 from tests.agent_worker.tools.personal_mcp_server import PersonalServer
 from tests.deploy.programs import from_conda_forge, output_of
 from tests.support.processes import Cluster
-from tests.support.scripted_model import Call, Refuse
 from tests.support.stack import Stack, sent, stack_settings
 from tests.support.waiting import eventually
 

@@ -12,10 +12,10 @@ import pytest
 from agent_worker.tools.tool import Effect
 from agent_worker.tools.toolbox import open_toolbox
 from anabranch.local.ports import free_port
+from anabranch.testing.steps import Call
 from shared.errors import StartupError
 from shared.settings import Settings
 from tests.agent_worker.tools.calls import call, context_for
-from tests.support.scripted_model import Call
 from tests.support.stack import Stack, sent, stack_settings
 from tests.support.waiting import eventually
 

@@ -12,9 +12,9 @@ from aiohttp.test_utils import TestServer
 from jsonschema import validate
 from structlog.testing import capture_logs
 
+from anabranch.testing.steps import Call
 from tests.agent_worker.agents.helpers import offered
 from tests.agent_worker.tools import raw_mcp_server
-from tests.support.scripted_model import Call
 from tests.support.stack import Stack, stack_settings
 from tests.support.waiting import eventually
 

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from anabranch.testing.steps import Call
 from gateway.accounts.move import move_user
 from gateway.auth.keys import create_key
 from tests.agent_worker.agents.helpers import approval, decide, offered
@@ -11,7 +12,6 @@ from tests.gateway.agents.helpers import SETTINGS, prompts, put_agent, with_supp
 from tests.gateway.notes.helpers import put
 from tests.support.client import Client
 from tests.support.processes import Cluster
-from tests.support.scripted_model import Call
 from tests.support.stack import stack_settings
 
 

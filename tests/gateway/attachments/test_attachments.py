@@ -12,10 +12,10 @@ from PIL import ExifTags, Image
 
 from agent_worker.jobs import purge
 from agent_worker.portability.runner import JobRunner
+from anabranch.testing.steps import Call
 from tests.anabranch.running import Shell
 from tests.indexer.documents import SAMPLES, drawn_pdf, typed
 from tests.support.attachments import attach, image, images_in, text_in
-from tests.support.scripted_model import Call
 from tests.support.waiting import eventually
 
 

@@ -8,9 +8,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from anabranch.testing.steps import Call
 from tests.support.attachments import attach, image
 from tests.support.heavy_loads import noisy_photo
-from tests.support.scripted_model import Call
 from tests.support.waiting import eventually
 
 

@@ -1,23 +1,17 @@
-"""An embeddings endpoint, in OpenAI's shape and in Ark's. A text's vector is the bag of its words."""
+"""The test kit's embeddings endpoint, made strict, able to fail, and also in Ark's shape."""
 
 import asyncio
-import re
-import zlib
 
 from aiohttp import web
+
+from anabranch.testing.embeddings import BagOfWords
 
 KEY = "sk-embeddings-key"
 
 
-def vector_of(text, size=256):
-    vector = [0.01] + [0.0] * (size - 1)
-    for word in re.findall(r"\w+", text.lower()):
-        vector[zlib.crc32(word.encode()) % size] += 1
-    return vector
-
-
-class Embeddings:
+class Embeddings(BagOfWords):
     def __init__(self):
+        super().__init__("/embeddings{multimodal:(/multimodal)?}")
         self.clear()
 
     def clear(self):
@@ -40,19 +34,7 @@ class Embeddings:
 
     @property
     def settings(self):
-        return {"embedding_url": self.url, "embedding_model": "bag-of-words", "embedding_api_key": KEY}
-
-    async def __aenter__(self):
-        app = web.Application()
-        app.router.add_post("/v1/embeddings{multimodal:(/multimodal)?}", self._handle)
-        self._runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=0.05)
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
-        return self
-
-    async def __aexit__(self, *_):
-        await self._runner.cleanup()
+        return super().settings | {"embedding_api_key": KEY}
 
     async def _handle(self, request):
         body, multimodal = await request.json(), request.match_info["multimodal"]
@@ -66,10 +48,8 @@ class Embeddings:
             await self.gate.acquire()
         if (answer := self.instead(texts)) is not None:
             return answer
-        usage = {"prompt_tokens": 7 * len(texts), "total_tokens": 7 * len(texts)}
+        reply = self.embed(texts)
+        reply["data"] = self.embed([" ".join(texts)])["data"][0] if multimodal else reply["data"][::-1]
         if multimodal:
-            return web.json_response(
-                {"data": {"embedding": vector_of(" ".join(texts), self.size)}, "usage": usage}
-            )
-        data = [{"index": index, "embedding": vector_of(text, self.size)} for index, text in enumerate(texts)]
-        return web.json_response({"data": data[::-1], "usage": usage})
+            del reply["data"]["index"]
+        return web.json_response(reply)

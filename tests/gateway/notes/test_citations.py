@@ -7,12 +7,12 @@ import pytest
 from openai.types.responses import ResponseStreamEvent
 from pydantic import TypeAdapter
 
+from anabranch.testing.steps import Call
 from tests.agent_worker.portability.helpers import exported, imported
 from tests.gateway.notes.helpers import found, indexed, put, revisions, settled, url_of
 from tests.gateway.notes.samples import pdf
 from tests.gateway.notes.test_tools import called
 from tests.gateway.protocols.clients import TOOLS, output_for
-from tests.support.scripted_model import Call
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from anabranch.testing.steps import Call
 from tests.gateway.notes.helpers import put, url_of
-from tests.support.scripted_model import Call
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow

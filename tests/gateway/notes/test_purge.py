@@ -5,9 +5,9 @@ import json
 import unicodedata
 
 from anabranch.local.ports import free_port
+from anabranch.testing.steps import Call
 from shared.notes.indexer_client import IndexerClient
 from tests.gateway.notes.helpers import indexed, put, url_of
-from tests.support.scripted_model import Call
 
 SECRET = "zanzibar"
 READ = Call("read_note", {"path": "a.md"})

@@ -8,12 +8,12 @@ from uuid import uuid4
 
 import pytest
 
+from anabranch.testing.steps import Call
 from tests.agent_worker.agents.helpers import decide
 from tests.anabranch.running import Shell
 from tests.gateway.notes.helpers import add_indexer, found, no_tasks, put, revisions, settled, url_of
 from tests.gateway.notes.test_tools import called
 from tests.support.client import Client, token_for
-from tests.support.scripted_model import Call
 from tests.support.stack import Stack, stack_settings
 from tests.support.waiting import eventually
 

@@ -1,6 +1,6 @@
+from anabranch.testing.steps import Call
 from tests.gateway.notes.helpers import found, indexed, put, revisions, settled
 from tests.gateway.notes.samples import pdf
-from tests.support.scripted_model import Call
 
 
 async def called(user, model, name, **arguments):

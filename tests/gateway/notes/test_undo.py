@@ -2,8 +2,8 @@
 
 import asyncio
 
+from anabranch.testing.steps import Call
 from tests.gateway.notes.helpers import found, put, revisions, settled, url_of
-from tests.support.scripted_model import Call
 
 
 def append(path, text):

@@ -4,10 +4,10 @@ import asyncio
 
 from sqlalchemy import insert
 
+from anabranch.testing.scripted_model import echo
 from indexer.pipeline.queue import TaskQueue
 from shared.db.note_tables import note_tasks
 from shared.owners import owner_key
-from tests.support.scripted_model import echo
 from tests.support.waiting import eventually
 
 

@@ -6,13 +6,13 @@ from uuid import uuid4
 
 import pytest
 
+from anabranch.testing.steps import Call, Refuse
 from gateway.accounts.move import move_user
 from shared.ledger import close_abandoned_calls
 from shared.owners import owner_key
 from tests.gateway.notes.fixtures import embeddings  # noqa: F401
 from tests.gateway.notes.helpers import add_indexer, found, indexed, put, revisions, settled, url_of
 from tests.support.counters import COUNTERS_THAT_DIFFER
-from tests.support.scripted_model import Call, Refuse
 from tests.support.stack import Stack, stack_settings
 from tests.support.waiting import eventually
 

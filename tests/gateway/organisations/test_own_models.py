@@ -7,10 +7,11 @@ import pytest
 from prometheus_client import REGISTRY
 from pydantic import SecretStr
 
+from anabranch.testing.scripted_model import ScriptedModel
+from anabranch.testing.steps import Call, Refuse
 from shared.org_models import listed_prefix
 from tests.anabranch.running import Shell
 from tests.gateway.support.helpers import replayed
-from tests.support.scripted_model import Call, Refuse, ScriptedModel
 from tests.support.stack import Stack, stack_settings
 
 KEY = "sk-the-key-of-a-tenant"

@@ -12,12 +12,12 @@ import pytest
 from pydantic import SecretStr
 from websockets import ConnectionClosed
 
+from anabranch.testing.steps import Call
 from shared.owners import owner_key
 from tests.anabranch.running import Shell
 from tests.gateway.protocols.openai.test_responses_socket import raw_socket
 from tests.gateway.test_revocation import breaks
 from tests.support.client import Client, token_for
-from tests.support.scripted_model import Call
 from tests.support.stack import Stack, stack_settings
 from tests.support.waiting import eventually
 

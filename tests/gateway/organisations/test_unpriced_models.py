@@ -5,8 +5,8 @@ from uuid import uuid4
 
 import pytest
 
+from anabranch.testing.steps import Call, Refuse
 from tests.agent_worker.agents.helpers import offered
-from tests.support.scripted_model import Call, Refuse
 from tests.support.stack import Stack, stack_settings
 
 PRICES = {"prompt": 1, "completion": 1}

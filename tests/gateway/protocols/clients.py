@@ -11,8 +11,8 @@ from uuid import uuid4
 
 import openai
 
+from anabranch.testing.steps import Call
 from tests.support.node import node_environment
-from tests.support.scripted_model import Call
 
 NODE_CLIENTS = Path(__file__).parent / "node_clients"
 WEATHER = {"name": "weather", "description": "The weather", "parameters": {"type": "object"}}

@@ -3,10 +3,10 @@ import asyncio
 
 import pytest
 
+from anabranch.testing.steps import Call, Refuse, Think
 from tests.gateway.protocols.clients import WEATHER, ag_ui_question, said
 from tests.gateway.protocols.fixtures import new_user, read_in_node, shared_stack, user  # noqa: F401
 from tests.support.attachments import data_url, image, images_in
-from tests.support.scripted_model import Call, Refuse, Think
 from tests.support.stack import sent
 from tests.support.waiting import eventually
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from anabranch.testing.steps import Call, Finish, Refuse, Think
 from tests.gateway.protocols.ai_sdk import CLIENT, Page, ui_message
 from tests.gateway.protocols.helpers import all_hung_up, ended, history_of
-from tests.support.scripted_model import Call, Finish, Refuse, Think
 
 DOCS = (Path(__file__).parents[3] / "docs" / "ai-sdk-and-hooks.md").read_text()
 RESUMABLE = {"on_disconnect": "continue"}

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from agent_worker.tools.tool import Effect
+from anabranch.testing.steps import Call, Refuse, Think
 from tests.gateway.protocols.ai_sdk import Page, ui_message
 from tests.gateway.protocols.helpers import history_of
-from tests.support.scripted_model import Call, Refuse, Think
 from tests.support.tools import Probe
 
 CHAT = "trips/2027 ü"

@@ -11,9 +11,9 @@ from pathlib import Path
 import httpx
 import pytest
 
+from anabranch.testing.steps import Call, End, Refuse, Think
 from tests.gateway.protocols.helpers import BREAK, all_hung_up, ended, history_of
 from tests.gateway.protocols.hook import hook_send, hook_stream, said
-from tests.support.scripted_model import Call, End, Refuse, Think
 from tests.support.statements import statements_of
 
 HI = said("user", "Hi", "m1")

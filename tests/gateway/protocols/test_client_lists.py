@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
+from anabranch.testing.steps import Break, Think
 from tests.gateway.protocols.ai_sdk import ui_message
 from tests.gateway.protocols.helpers import ended, history_of
 from tests.gateway.protocols.hook import hook_send, hook_stream, said
-from tests.support.scripted_model import Break, Think
 from tests.support.waiting import eventually
 
 

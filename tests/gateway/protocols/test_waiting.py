@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from agent_worker.tools.tool import Effect
+from anabranch.testing.steps import Call, Think
 from tests.gateway.protocols.ai_sdk import Page, ui_message
 from tests.gateway.protocols.helpers import history_of
 from tests.gateway.protocols.hook import hook_send, hook_stream, said
-from tests.support.scripted_model import Call, Think
 from tests.support.stack import Stack, stack_settings
 from tests.support.tools import Probe
 from tests.support.waiting import eventually

@@ -7,6 +7,7 @@ import re
 import pytest
 
 from agent_worker.tools.tool import ToolResult
+from anabranch.testing.steps import Call, Refuse, Think
 from gateway.accounts.move import move_user
 from tests.agent_worker.providers.scripted_apis import ScriptedApis
 from tests.agent_worker.test_recovery import LEASE, distant_worker
@@ -16,7 +17,6 @@ from tests.gateway.support.helpers import inspected, replayed, share
 from tests.gateway.test_round_trips import user_with_key
 from tests.support.attachments import attach, image
 from tests.support.belongings import SECRET, all_rows
-from tests.support.scripted_model import Call, Refuse, Think
 from tests.support.tools import Probe
 from tests.support.waiting import eventually
 

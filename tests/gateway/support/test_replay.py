@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from agent_worker.tools.tool import Effect
+from anabranch.testing.steps import Call
 from tests.agent_worker.agents.helpers import shop_settings
 from tests.agent_worker.tools.personal_mcp_server import PersonalServer
 from tests.agent_worker.tools.test_credentials import settings_for
@@ -12,7 +13,6 @@ from tests.gateway.notes.helpers import put
 from tests.gateway.support.helpers import inspected, lines_of, replayed, share, start_replay
 from tests.support.belongings import SECRET, all_rows
 from tests.support.processes import Cluster
-from tests.support.scripted_model import Call
 from tests.support.stack import Stack, sent, stack_settings
 from tests.support.tools import Probe
 from tests.support.waiting import eventually

@@ -2,10 +2,10 @@ import asyncio
 import json
 from contextlib import asynccontextmanager
 
+from anabranch.testing.steps import Call
 from gateway.auth.keys import create_key
 from shared.background import cancel_all
 from tests.support.client import Client
-from tests.support.scripted_model import Call
 from tests.support.waiting import eventually
 
 

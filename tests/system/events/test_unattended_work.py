@@ -6,10 +6,10 @@ import pytest
 
 from agent_worker.purge import purge_bin
 from agent_worker.retention import erase_idle_chats
+from anabranch.testing.steps import Call
 from tests.agent_worker.portability.helpers import exported, imported
 from tests.agent_worker.sub_agents.helpers import ask, children_of, play
 from tests.gateway.notes.helpers import put
-from tests.support.scripted_model import Call
 from tests.support.waiting import eventually
 from tests.system.events.helpers import feed_of
 

@@ -8,13 +8,13 @@ from pydantic import ValidationError
 
 import agent_worker.app
 from agent_worker.webhooks.queue import forget_old_events
+from anabranch.testing.steps import Refuse
 from shared.errors import StartupError
 from shared.settings import Settings
 from tests.agent_worker.portability.helpers import imported
 from tests.anabranch.running import Shell
 from tests.gateway.notes.helpers import put, settled
 from tests.support.receiver import SECRET, Receiver
-from tests.support.scripted_model import Refuse
 from tests.support.waiting import eventually
 from tests.system.events.helpers import operator_of, waiting_turn
 

@@ -1,6 +1,6 @@
 import re
 
-from tests.support.scripted_model import Call
+from anabranch.testing.steps import Call
 
 
 async def teach(user, model, fact, **body):

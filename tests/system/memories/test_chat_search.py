@@ -1,11 +1,11 @@
 import pytest
 
 from agent_worker.purge import purge_bin
+from anabranch.testing.steps import Call
 from gateway.accounts.move import move_user
 from tests.agent_worker.portability.helpers import gpt_chat, imported
 from tests.gateway.notes.helpers import add_indexer, indexed, no_tasks, settled
 from tests.support.belongings import all_rows
-from tests.support.scripted_model import Call
 from tests.support.waiting import eventually
 from tests.system.memories.helpers import found, search
 

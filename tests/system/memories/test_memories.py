@@ -7,12 +7,12 @@ from uuid import UUID, uuid4
 import pytest
 
 from agent_worker.purge import purge_bin
+from anabranch.testing.steps import Call
 from gateway.accounts.move import move_user
 from tests.agent_worker.portability.helpers import exported, imported, reasons
 from tests.gateway.support.helpers import inspected, replayed, share
 from tests.support.belongings import all_rows
 from tests.support.plugins import write_plugin
-from tests.support.scripted_model import Call
 from tests.support.statements import statements_of
 from tests.support.waiting import eventually
 from tests.system.memories.helpers import listed, memories_in, offered, recalled, teach

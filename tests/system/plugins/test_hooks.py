@@ -7,11 +7,11 @@ import openai
 import pytest
 from pydantic import SecretStr
 
+from anabranch.testing.steps import Call, Think
 from tests.agent_worker.agents.helpers import approval, decide, results
 from tests.agent_worker.portability.helpers import chats_by_title, claude_message, gpt_chat, imported
 from tests.gateway.protocols.openai.test_responses_socket import LAST, read_until
 from tests.support.attachments import attach, images_in, text_in
-from tests.support.scripted_model import Call, Think
 from tests.support.stack import sent
 from tests.support.waiting import eventually
 from tests.system.plugins import guard

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from anabranch.testing.steps import Call
 from tests.agent_worker.agents.helpers import approval, decide, results
 from tests.support.processes import Cluster
-from tests.support.scripted_model import Call
 from tests.support.stack import Stack, stack_settings
 from tests.support.waiting import eventually
 from tests.system.plugins import guard

@@ -2,9 +2,9 @@
 
 import pytest
 
+from anabranch.testing.steps import Call
 from tests.gateway.support.helpers import replayed
 from tests.support.attachments import images_in
-from tests.support.scripted_model import Call
 from tests.system.plugins.guard import CARD
 
 pytestmark = pytest.mark.usefixtures("seen")

@@ -6,9 +6,9 @@ from aiohttp import web
 
 from agent_worker.tools.toolbox import open_toolbox
 from anabranch.local.ports import free_port
+from anabranch.testing.services import entered_aside
 from shared.settings import Settings
 from tests.agent_worker.tools.calls import call
-from tests.support.waiting import entered_aside
 
 KEY = "the-key-of-the-api"
 

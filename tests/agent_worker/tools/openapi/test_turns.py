@@ -8,13 +8,13 @@ import pytest
 from aiohttp import web
 
 from agent_worker.tools.toolbox import open_toolbox
+from anabranch.testing.steps import Call
 from shared.errors import StartupError
 from shared.settings import Settings
 from tests.agent_worker.agents.helpers import approval, decide, offered, results
 from tests.agent_worker.tools.personal_mcp_server import PersonalServer
 from tests.gateway.support.helpers import replayed, share
 from tests.support.plugins import write_plugin
-from tests.support.scripted_model import Call
 from tests.support.stack import Stack, stack_settings
 from tests.support.waiting import eventually
 

@@ -5,9 +5,9 @@ import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from pydantic import BaseModel
 
+from anabranch.testing.steps import Call, Finish, Refuse, Think
 from tests.gateway.protocols.clients import WEATHER, read_in_python, said, sdk_for
 from tests.support.attachments import data_url, image, images_in
-from tests.support.scripted_model import Call, Finish, Refuse, Think
 from tests.support.stack import sent
 from tests.support.waiting import eventually
 

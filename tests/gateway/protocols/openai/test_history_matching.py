@@ -4,8 +4,8 @@ from itertools import count
 
 import pytest
 
+from anabranch.testing.steps import Call, Think
 from tests.gateway.protocols.clients import WEATHER, said
-from tests.support.scripted_model import Call, Think
 from tests.support.stack import sent
 
 HI = [said("user", "hi")]

@@ -6,11 +6,11 @@ import pytest
 from openai.types.responses import ResponseStreamEvent
 from pydantic import TypeAdapter
 
+from anabranch.testing.steps import Call, Finish
 from tests.gateway.protocols.clients import TOOLS, WEATHER, WRITE, approval, output_for, said, traces_of
 from tests.gateway.protocols.openai.test_chat_completions import HI, called, chat_of, complete
 from tests.gateway.protocols.openai.test_responses import respond
 from tests.support.attachments import data_url, image, images_in
-from tests.support.scripted_model import Call, Finish
 from tests.support.stack import sent
 
 CHAT_TOOLS = [{"type": "function", "function": WEATHER}]

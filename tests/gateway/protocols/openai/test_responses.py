@@ -6,9 +6,9 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import BaseModel, TypeAdapter
 
+from anabranch.testing.steps import Call, Finish, Refuse, Think
 from tests.gateway.protocols.clients import TOOLS, WRITE, approval, output_for, said, sdk_for, traces_of
 from tests.support.attachments import data_url, image, images_in
-from tests.support.scripted_model import Call, Finish, Refuse, Think
 from tests.support.stack import sent
 from tests.support.waiting import eventually
 

@@ -9,8 +9,8 @@ from pydantic import TypeAdapter
 from websockets import ConnectionClosed, InvalidStatus
 from websockets.asyncio.client import connect
 
+from anabranch.testing.steps import Call, Refuse
 from tests.gateway.protocols.clients import TOOLS, WRITE, approval, output_for, sdk_for, traces_of
-from tests.support.scripted_model import Call, Refuse
 from tests.support.stack import sent
 from tests.support.waiting import eventually
 

@@ -5,8 +5,8 @@ import asyncio
 import httpx
 import pytest
 
+from anabranch.testing.steps import Call
 from tests.gateway.protocols.clients import TOOLS, output_for, said
-from tests.support.scripted_model import Call
 from tests.support.waiting import eventually
 
 RETRY = {"X-Stainless-Retry-Count": "1"}
