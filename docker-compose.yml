@@ -1,4 +1,4 @@
-# `make env`, name a model in .env, then `docker compose up --build --wait`. See docs/operating.md.
+# `make env`, name a model in .env, then `docker compose up --build --wait`. See docs/how-to/deploy.md.
 name: anabranch
 
 x-kept-running: &kept-running
@@ -7,9 +7,10 @@ x-kept-running: &kept-running
     driver: local
 
 x-anabranch: &anabranch
-  build:
+  build: &build
     context: .
     dockerfile: deploy/Dockerfile
+    target: slim
   env_file: .env
   environment:
     ANABRANCH_DATABASE_URL: postgresql://anabranch:${POSTGRES_PASSWORD:?run `make env`}@postgres/anabranch
@@ -85,6 +86,9 @@ services:
 
   indexer:
     <<: *service
+    build:
+      <<: *build
+      target: full
     command: [indexer, --host, 0.0.0.0, --port, "8000"]
     volumes: ["embedder:/data"]
 

@@ -1,6 +1,6 @@
 # Puts PgBouncer before Postgres, and turns' events on a Redis Cluster of three primaries with a replica each:
 #   docker compose -f docker-compose.yml -f deploy/compose.scale.yml up --build --wait
-# On one machine this only shows the parts. See docs/operating.md.
+# On one machine this only shows the parts. See docs/how-to/scale.md.
 
 x-kept-running: &kept-running
   restart: unless-stopped

@@ -2,11 +2,13 @@
 
 import gc
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
 from anabranch import terminal
+from anabranch.errors import CommandError
 from anabranch.local.ports import LOOPBACK
 
 Host = Annotated[str, typer.Option(help="The address to listen on; 0.0.0.0 for all.")]
@@ -36,6 +38,8 @@ def worker(host: Host = LOOPBACK, port: Port = 8001) -> None:
 
 def indexer(host: Host = LOOPBACK, port: Port = 8002) -> None:
     """Index notes and answer searches."""
+    if not find_spec("onnxruntime"):
+        raise CommandError("The indexer's packages are not installed. It needs the `full` image, not `slim`.")
     _serve("indexer", "indexer.app", host, port)
 
 

@@ -14,7 +14,6 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: anabranch
-          image: anabranch
           envFrom:
             - secretRef: {name: anabranch}
           env:

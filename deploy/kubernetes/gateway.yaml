@@ -11,6 +11,7 @@ spec:
     spec:
       containers:
         - name: anabranch
+          image: anabranch-slim
           args: [gateway, --host, 0.0.0.0, --port, "8000"]
           resources:
             requests: {cpu: "500m", memory: 256Mi}

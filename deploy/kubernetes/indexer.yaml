@@ -11,6 +11,7 @@ spec:
     spec:
       containers:
         - name: anabranch
+          image: anabranch
           args: [indexer, --host, 0.0.0.0, --port, "8000"]
           resources:
             requests: {cpu: "500m", memory: 1280Mi}

@@ -1,10 +1,13 @@
-# Postgres, Redis and Qdrant are yours to bring. The secret `anabranch` names them: see docs/operating.md.
+# Postgres, Redis and Qdrant are yours to bring. The secret `anabranch` names them: see docs/how-to/deploy.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: anabranch
 
 images:
-  # Where you pushed the image of deploy/Dockerfile.
+  # Where you pushed the targets `slim` and `full` of deploy/Dockerfile.
+  - name: anabranch-slim
+    newName: registry.example.com/anabranch-slim
+    newTag: 0.2.0
   - name: anabranch
     newName: registry.example.com/anabranch
     newTag: 0.2.0

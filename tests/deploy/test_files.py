@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import version
 
 import pytest
 import yaml
@@ -67,6 +68,8 @@ def test_compose_is_pinned_closed_and_scalable(checkout, compose_config, monkeyp
     published = {name: port["host_ip"] for name, each in services.items() for port in each.get("ports", [])}
     assert published == {"nginx": "127.0.0.1", "grafana": "127.0.0.1"}
     assert [name for name, each in services.items() if "healthcheck" not in each] == ["migrate"]
+    targets = {name: each["build"]["target"] for name, each in services.items() if "build" in each}
+    assert targets == {"gateway": "slim", "worker": "slim", "migrate": "slim", "indexer": "full"}
     for service in services.values():
         assert "build" in service or re.search(r":v?\d+\.\d+", service["image"])
         assert "container_name" not in service
@@ -116,10 +119,13 @@ def test_kubernetes_gives_each_service_probes_time_to_drain_and_an_autoscaler():
     )
     (migration,) = objects["Job", "migrate"]["spec"]["template"]["spec"]["containers"]
     assert migration["args"] == ["migrate"]
+    assert migration["image"].endswith(f"/anabranch-slim:{version('anabranch')}")
     for name in SERVICES:
         pod = objects["Deployment", name]["spec"]["template"]["spec"]
         (container,) = pod["containers"]
-        assert (container["image"], container["envFrom"]) == (migration["image"], migration["envFrom"])
+        assert container["envFrom"] == migration["envFrom"]
+        full = migration["image"].replace("-slim:", ":")
+        assert container["image"] == (full if name == "indexer" else migration["image"])
         assert container["args"] == [name, "--host", "0.0.0.0", "--port", "8000"]
         assert container["livenessProbe"]["httpGet"]["path"] == "/healthz"
         assert container["readinessProbe"]["httpGet"]["path"] == "/readyz"
