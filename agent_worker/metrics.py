@@ -32,6 +32,8 @@ ERASURES_FAILED = Counter(
 )
 for _cause in ("retention", "bin"):
     ERASURES_FAILED.labels(_cause)
+for _outcome in ("done", "failed", "aborted", "refused"):
+    SUB_AGENTS.labels(_outcome)
 
 
 def start_at_zero(model: str, fallbacks: list[str], *, priced: bool) -> None:

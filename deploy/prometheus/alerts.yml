@@ -1,4 +1,4 @@
-# docs/operating.md says what each failure looks like. The *.test.yml files test these rules.
+# docs/how-to/monitor.md says what each failure looks like. The *.test.yml files test these rules.
 groups:
   - name: anabranch
     rules:
@@ -109,6 +109,12 @@ groups:
         annotations:
           summary: The webhook {{ $labels.webhook }} has a delivery that is over 15 minutes late.
 
+      - alert: AnabranchWebhookFailed
+        expr: sum by (webhook) (increase(anabranch_webhook_attempts_total{status="failed"}[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The webhook {{ $labels.webhook }} has a delivery that will not be tried again.
+
       - alert: AnabranchSchedulesBehind
         # Every gateway reports the whole deployment's figure.
         expr: max(anabranch_schedule_overdue_seconds) > 600
@@ -116,6 +122,66 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A schedule's run has been due for over 10 minutes, and has not started.
+
+      - alert: AnabranchSchedulesFailing
+        # Nobody watches a scheduled run, and among other turns its failures are too few to notice.
+        expr: |
+          sum(rate(anabranch_schedule_runs_total{status="failed"}[1h]))
+          / sum(rate(anabranch_schedule_runs_total{status!="skipped"}[1h])) > 0.25
+          and sum(increase(anabranch_schedule_runs_total{status="failed"}[1h])) >= 3
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of scheduled runs fail."
+
+      - alert: AnabranchSubAgentsFailing
+        expr: |
+          sum(rate(anabranch_sub_agents_total{outcome="failed"}[10m]))
+          / sum(rate(anabranch_sub_agents_total[10m])) > 0.25
+          and sum(increase(anabranch_sub_agents_total{outcome="failed"}[10m])) >= 3
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of sub-agents' tasks fail."
+
+      - alert: AnabranchToolFailing
+        # A model's wrong arguments are errors too, so some are normal.
+        expr: |
+          sum by (tool) (rate(anabranch_tool_calls_total{outcome="error"}[10m]))
+          / sum by (tool) (rate(anabranch_tool_calls_total[10m])) > 0.5
+          and sum by (tool) (increase(anabranch_tool_calls_total{outcome="error"}[10m])) >= 10
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of calls to the tool {{ $labels.tool }} fail."
+
+      - alert: AnabranchHookFailing
+        expr: sum by (hook) (increase(anabranch_hook_calls_total{outcome=~"error|timeout"}[10m])) >= 3
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: The hook {{ $labels.hook }} fails or times out, which blocks what it checks.
+
+      - alert: AnabranchPluginStuck
+        expr: anabranch_plugin_stuck_threads > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A plugin's function does not return on the {{ $labels.service }} at {{ $labels.instance }}.
+
+      - alert: AnabranchErasuresFailing
+        expr: sum by (cause) (increase(anabranch_erasures_failed_total[2h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Chats that are due to be erased ({{ $labels.cause }}) were left after an error.
+
+      - alert: AnabranchFeedsBreaking
+        # One outage breaks every open feed once, and has left the window before this fires.
+        expr: sum(increase(anabranch_broken_feeds_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Feeds keep being closed because they may have lost events.
 
       - alert: AnabranchTokenSurge
         expr: |

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Literal, get_args
 from uuid import UUID
 
 from prometheus_client import Counter
@@ -38,6 +38,8 @@ from shared.turns.state import IS_LIVE, IS_WORKING
 Outcome = Literal["done", "aborted", "failed", "skipped"]
 
 _RUNS = Counter("anabranch_schedule_runs", "Runs of schedules that have ended or were skipped.", ["status"])
+for _status in get_args(Outcome):
+    _RUNS.labels(_status)
 _CLOSED_AT_ONCE = 1000
 
 _schedule, _run = schedules.c, schedule_runs.c

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from contextlib import asynccontextmanager
 
 import yaml
@@ -62,3 +63,7 @@ def dashboard_queries():
         for panel in panels
         for target in panel.get("targets", [])
     ]
+
+
+def metrics_in(query):
+    return set(re.findall(r"\banabranch_\w+", query))

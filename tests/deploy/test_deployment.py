@@ -16,12 +16,28 @@ from anabranch.testing.steps import Call, Refuse
 from tests.deploy.deployment import ADDRESSES, SECRETS, deployed, indexed
 from tests.deploy.nginx import outer_nginx, shipped_nginx
 from tests.deploy.programs import DEPLOY, from_conda_forge, from_debian, output_of
-from tests.deploy.prometheus import dashboard_queries
+from tests.deploy.prometheus import dashboard_queries, metrics_in
 from tests.support.client import JWT_SECRET
 from tests.support.stack import Stack, stack_settings
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
+
+# These have no data until their feature is used, and plain turns use none of them.
+UNUSED_METRICS = {
+    "anabranch_answers_continued_total",
+    "anabranch_chat_searches_total",
+    "anabranch_handoffs_total",
+    "anabranch_hook_calls_total",
+    "anabranch_hook_seconds_bucket",
+    "anabranch_jobs_total",
+    "anabranch_memory_changes_total",
+    "anabranch_replayed_turns_total",
+    "anabranch_schedule_delay_seconds_bucket",
+    "anabranch_schedule_pauses_total",
+    "anabranch_webhook_attempts_total",
+    "anabranch_webhook_oldest_pending_seconds",
+}
 
 
 @pytest.fixture(scope="module")
@@ -82,12 +98,14 @@ async def test_prometheus_counts_the_tokens_of_the_ledger_and_the_model(deployme
     await shows('count(anabranch_http_requests_total{route="/v1/turns", status="200"})', [2])
 
 
-async def test_every_dashboard_query_returns_data(deployment, model):
+async def test_every_dashboard_query_runs_and_those_on_used_features_return_data(deployment, model):
     user = deployment.user()
     model.script(Refuse(503, "busy"))
     model.respond = searching
     await user.refusal("GET", "/v1/chats/nothing")
-    waiting = dashboard_queries()
+    for query in dashboard_queries():
+        await deployment.prometheus.values(query)
+    waiting = [query for query in dashboard_queries() if not metrics_in(query) & UNUSED_METRICS]
     assert len(waiting) > 20
 
     async def all_have_data():
