@@ -1,4 +1,4 @@
-"""Puts the built console into the wheel."""
+"""Puts the built console and the Python client into the wheel."""
 
 import runpy
 from typing import Any
@@ -14,6 +14,12 @@ class ConsoleBuildHook(BuildHookInterface[Any]):
         # An editable install serves the checkout's own build, which `make console` keeps current.
         if version != "editable":
             self._tasks()["build_console"]()
+            # The client gets a folder of its own, which a .pth file adds to the end of `sys.path`. So this
+            # wheel shares no file with the client's own, and either can be removed without harm to the other.
+            build_data["force_include"] |= {
+                f"{self.root}/clients/python/anabranch_client": "anabranch-bundled/anabranch_client",
+                f"{self.root}/clients/python/anabranch-bundled.pth": "anabranch-bundled.pth",
+            }
 
     def _tasks(self) -> dict[str, Any]:
         return runpy.run_path(f"{self.root}/web/tasks.py")

@@ -4,7 +4,9 @@ import re
 from typing import Any
 
 import msgspec
+from pydantic import TypeAdapter
 
+from shared.event_types import EventBody
 from shared.events import Event
 
 Schema = dict[str, Any]
@@ -12,8 +14,8 @@ Schema = dict[str, Any]
 _REFERENCE = "#/components/schemas/"
 # The name that pydantic gives to `Page[Chat]`. Its title is just "Page", and generators name classes by it.
 _GENERIC_PAGE = re.compile(r"Page_(\w+)_")
-# The tag of the routes whose streams are made of our own events.
-_NATIVE_TAG = "turns"
+# The schema of a stream's events, by its route's tag. Other streams are in other protocols.
+_EVENT_SCHEMAS = {"turns": "Event", "events": "FeedEvent"}
 
 
 def completed(document: Schema) -> Schema:
@@ -23,7 +25,7 @@ def completed(document: Schema) -> Schema:
     union, event_schemas = _event_schemas()
     names |= {name: f"{name}Event" for name in map(_name_in, union["anyOf"])}
     # Where a route has described a type that events have too, its description stands.
-    schemas = event_schemas | schemas | {"Event": union}
+    schemas = event_schemas | schemas | {"Event": union, "FeedEvent": TypeAdapter(EventBody).json_schema()}
     document["components"]["schemas"] = {
         (new := names.get(name, name)): schema | {"title": new} for name, schema in sorted(schemas.items())
     }
@@ -39,6 +41,8 @@ def completed(document: Schema) -> Schema:
 
 def _event_schemas() -> tuple[Schema, dict[str, Schema]]:
     (union,), schemas = msgspec.json.schema_components([Event], ref_template=_REFERENCE + "{name}")
+    # msgspec gives no format to a time that may lack a zone. This one always has one.
+    schemas["TurnWaiting"]["properties"]["expires_at"]["format"] = "date-time"
     return union | {"description": "The JSON of one `data:` line of a turn's stream."}, schemas
 
 
@@ -53,8 +57,8 @@ def _describe_bodies(response: Schema, operation: Schema) -> None:
         # It goes last, since a generator that parses only one type of body takes the first. The schema has no
         # type, since some tools apply it to the whole body and others to each event.
         stream = content.pop("text/event-stream") | {"schema": {"description": "Server-sent events."}}
-        if _NATIVE_TAG in operation["tags"]:
-            stream["x-event-schema"] = {"$ref": _REFERENCE + "Event"}
+        if name := _EVENT_SCHEMAS.get(operation["tags"][0]):
+            stream["x-event-schema"] = {"$ref": _REFERENCE + name}
         content["text/event-stream"] = stream
 
 

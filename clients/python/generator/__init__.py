@@ -1,0 +1,1 @@
+"""Generates the client's models, methods and sync half. `make python-client` runs it."""
