@@ -1,4 +1,9 @@
-"""The routes that start an export or an import, report any job's progress, and download its file."""
+"""The routes that start an export or an import, report any job's progress, and download its file.
+
+A user's jobs run one after another. If a worker dies, another takes the job up: an import from its last
+commit, and an export from the start. After five attempts that broke off, the job fails as `job_lost`. Files
+are kept in Postgres, so no service needs disk space for them.
+"""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -67,7 +72,11 @@ class _ExportedFile:
 
 @router.post("/v1/exports", status_code=202)
 async def start_export(gateway: CurrentGateway, user: CurrentUser) -> Job:
-    """Starts exporting all your data as a ZIP. Poll the job, and then download its file."""
+    """Starts exporting all your data as a ZIP. Poll the job, and then download its file.
+
+    Purging a chat or a note deletes the finished exports that may hold a copy of it, and restarts a running
+    one. For a shared note, those are the exports of the users in whose chats it was read.
+    """
     async with user_transaction(gateway.db, user.id) as conn:
         job = await add_job(conn, user, gateway.settings, kind="export", status="queued")
         await audit.record(conn, user.id, "export.create", job.id)
@@ -115,6 +124,10 @@ async def list_jobs(gateway: CurrentGateway, user: CurrentUser) -> Page[Job]:
 
 @router.get("/v1/jobs/{job_id}")
 async def get_job(gateway: CurrentGateway, user: CurrentUser, job_id: UUID) -> Job:
+    """Returns a job's status and progress.
+
+    `skipped` lists up to 1,000 items, and up to 200 for one reason. `skipped_counts` counts them all.
+    """
     return show_job(await _own_job(gateway, user, job_id))
 
 

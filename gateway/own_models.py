@@ -72,7 +72,23 @@ class OwnModel:
 async def put_model(
     gateway: CurrentGateway, user: CurrentUser, name: _Name, body: NewModel, org: NamedOrg = None
 ) -> OwnModel:
-    """Adds or replaces a model that the organisation calls with its own key. For admins."""
+    """Adds or replaces a model that the organisation calls with its own key. For admins.
+
+    The body replaces the whole definition, and applies from the next turn. Gateways and workers need
+    `ANABRANCH_CREDENTIALS_KEY`, which encrypts the key. Members can name the model with any agent that has no
+    list of `models`, and the organisation's own agents can list it or make it their default.
+
+    - `base_url` must have the scheme, host and port of an entry of `ANABRANCH_ORG_MODEL_URLS`, and a path at
+      or below that entry's, without escapes or `..`. Workers check it again, and follow no redirect.
+    - `${NAME}` in `api_key` is not filled in from the environment.
+    - The name must not be that of one of the operator's models that the organisation may use.
+    - Limits and budgets apply as to any model. The organisation's `prices` can add to what is spent, but
+      never take from it.
+
+    The provider's account receives all that the model is sent, including the operator's prompts and tool
+    results. To leave these calls off a bill, group usage by `model_source`, which is `org` for them and
+    `file` for the operator's models.
+    """
     org = administered_org(user, org, "add a model")
     owner, definition = org_key(org), body.model_dump(mode="json", exclude_unset=True, exclude_none=True)
     _check_definition(gateway.settings, body.base_url, to_json(definition))
@@ -95,7 +111,10 @@ async def put_model(
 
 @router.delete("/v1/models/{name}", status_code=204)
 async def delete_model(gateway: CurrentGateway, user: CurrentUser, name: _Name, org: NamedOrg = None) -> None:
-    """Removes one of the organisation's models and its key, unless a published agent names it. For admins."""
+    """Removes one of the organisation's models and its key, unless a published agent names it. For admins.
+
+    Chats that used it go on with their agent's default model.
+    """
     org = administered_org(user, org, "remove a model")
     async with gateway.db.transaction() as conn:
         await mark_changed(conn, org)

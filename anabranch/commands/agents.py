@@ -17,7 +17,11 @@ def apply(
     draft: Annotated[bool, typer.Option("--draft", help="Store the versions without publishing.")] = False,
     org: Org = None,
 ) -> None:
-    """Publish the agents in a TOML file. One that has not changed gets no new version."""
+    """Publish the agents in a TOML file. One that has not changed gets no new version.
+
+    The file has [agents.NAME] tables. Agents are stored one by one, bases first, and the first that is
+    refused ends the command with exit code 1. An agent that is not in the file is left alone.
+    """
     from anabranch.client.agent_file import apply_agents, read_agents
     from anabranch.client.api import connect
 

@@ -10,7 +10,11 @@ app = typer.Typer(help="Manage the key that encrypts stored secrets.", no_args_i
 
 @app.command()
 def reencrypt() -> None:
-    """Encrypt all stored secrets with ANABRANCH_CREDENTIALS_KEY, so that the previous key can be dropped."""
+    """Encrypt all stored secrets with ANABRANCH_CREDENTIALS_KEY, so that the previous key can be dropped.
+
+    It can run beside the services, and be repeated. It names whatever neither key decrypts, and then exits
+    with 1.
+    """
     from anabranch.database import on_database, settings_with_database
     from gateway.key_rotation import reencrypt_all
 

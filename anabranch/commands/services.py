@@ -16,7 +16,11 @@ Port = Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on
 
 
 def migrate() -> None:
-    """Bring the database up to date."""
+    """Bring the database up to date.
+
+    It is safe to run twice at once. A service starts on its own release's schema or the next one's, and
+    refuses any other.
+    """
     import asyncio
 
     from anabranch.database import settings_with_database

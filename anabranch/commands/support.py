@@ -31,7 +31,10 @@ def replay(
     output: Annotated[Path, typer.Option("--output", "-o", dir_okay=False)] = Path("replay.jsonl"),
     org: _Org = None,
 ) -> None:
-    """Run an agent over past turns, and save the old and the new answers. No chat or note changes."""
+    """Run an agent over past turns, and save the old and the new answers. No chat or note changes.
+
+    Without turn ids it takes the newest 200 shared turns. It exits with 1 if a turn's replay has failed.
+    """
     from anabranch.client.api import connect
     from anabranch.client.support import replay_to
 

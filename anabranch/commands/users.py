@@ -51,7 +51,21 @@ def move(
         str | None, typer.Option("--from", help="The organisation that they are in now, if any.")
     ] = None,
 ) -> None:
-    """Move a user into an organisation, with their chats, notes and keys."""
+    """Move a user into an organisation, with their chats, notes and keys.
+
+    The move is one transaction. It is refused while the user has a turn, an export or an import running. A
+    write that arrives meanwhile gets 503 and can be sent again. Their stored groups are cleared, links shared
+    with their former organisation are revoked, and their notes are indexed again.
+
+    If they already have data in the new organisation, both sets are kept. A note whose path is taken is
+    renamed, as in `plan (2).md`, and a private folder `@org/` becomes `my @org/`. Of two chats with one
+    `sessionId`, clients go on with the one that was there. Limits that the operator set move along, unless
+    they have some there. A waiting turn goes on with their new rights, and fails if its agent belonged to the
+    former organisation.
+
+    From no organisation, past usage moves too, and an operator's key becomes an admin's. With --from, past
+    usage stays on the former organisation's bill, and their keys are no longer an admin's.
+    """
     from anabranch.database import in_transaction, settings_with_database
     from gateway.accounts.move import move_user
 

@@ -1,4 +1,9 @@
-"""The routes by which admins make, list and revoke API keys."""
+"""The routes by which admins make, list and revoke API keys.
+
+A key opens its user's chats and notes, so an admin who makes one can read them. The audit log records who
+made each key. A key outlives the admin who made it, so look for `key.create` and `key.create_admin` there
+when an admin leaves.
+"""
 
 from dataclasses import asdict, dataclass
 from typing import Annotated
@@ -37,7 +42,12 @@ class NewKey(keys.ApiKey):
 async def create_key(
     response: Response, gateway: CurrentGateway, user: CurrentUser, body: KeyCreate, org: NamedOrg = None
 ) -> NewKey:
-    """Makes an API key for a user in the admin's organisation. No later reply shows the key."""
+    """Makes an API key for a user in the admin's organisation. No later reply shows the key.
+
+    An admin's key is for the same organisation, so only the operator can make another operator. A user who
+    already has `ANABRANCH_USER_KEYS` keys gets 409 `too_many_keys`; their expired keys are deleted first to
+    make room. A key that has expired or was revoked gets 401 `invalid_key`.
+    """
     require_admin(user, "make an API key")
     org = org_in_reach(user, org)
     owner = owner_key(body.user, org)

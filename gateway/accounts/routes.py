@@ -49,6 +49,10 @@ class UserChange(JsonObject):
 
 @router.get("/v1/me")
 async def get_me(gateway: CurrentGateway, user: CurrentUser) -> Me:
+    """Returns who you are: your id, organisation, role and groups, and what is left of your limits.
+
+    `groups` has both those that an admin has set and those that your JWT names.
+    """
     async with gateway.db.connection() as conn:
         limits = await read_limits_in_force(conn, user.id, gateway.settings)
         support_access = bool(await conn.scalar(select(orgs.c.support_access).where(orgs.c.org == user.org)))
@@ -64,7 +68,10 @@ async def list_users(
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> Page[users.Member]:
-    """Lists users in the order of their ids: in an admin's organisation, or for the operator everywhere."""
+    """Lists users in the order of their ids: in an admin's organisation, or for the operator everywhere.
+
+    A user is listed from their first request, their first key, or an admin's first change to them.
+    """
     require_admin(user, "list users")
     async with gateway.db.connection() as conn:
         return await users.list_users(conn, org_in_reach(user, org), q, limit, cursor)
@@ -74,7 +81,16 @@ async def list_users(
 async def change_user(
     gateway: CurrentGateway, user: CurrentUser, user_id: str, body: UserChange, org: NamedOrg = None
 ) -> users.Member:
-    """Disables or enables a user, or sets their groups. It can be done before they are first seen."""
+    """Disables or enables a user, or sets their groups. It can be done before they are first seen.
+
+    A disabled user's keys and JWTs get 403 `user_disabled` from the next request on, on every gateway. Their
+    streams and WebSockets close within a second, their turns are aborted, their schedules are paused, their
+    unfinished replays are deleted, and their shared links get 404. Their chats and notes stay. Enabling the
+    user brings back the keys and the links. An admin cannot disable themselves (409 `own_account`).
+
+    Groups decide which restricted notes a user may read, and plugins are told them. A change applies from the
+    user's next request.
+    """
     require_admin(user, "change a user")
     owner = owner_key(user_id, org_in_reach(user, org))
     async with gateway.db.transaction() as conn:
@@ -83,7 +99,12 @@ async def change_user(
 
 @router.delete("/v1/users/{user_id:path}", status_code=204)
 async def erase_user(gateway: CurrentGateway, user: CurrentUser, user_id: str, org: NamedOrg = None) -> None:
-    """Erases all of a user's data. Their usage stays in the ledger, anonymised. Safe to repeat."""
+    """Erases all of a user's data. Their usage stays in the ledger, anonymised. Safe to repeat.
+
+    The audit log keeps the user's name. A write that began before the erasure gets 403 `user_removed`. A user
+    who was disabled stays disabled and stays in the list, with nothing but their id. A user who was never
+    seen gets 404.
+    """
     require_admin(user, "erase a user")
     org = org_in_reach(user, org)
     if not is_name(user_id):

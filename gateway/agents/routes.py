@@ -1,4 +1,21 @@
-"""The routes with which an admin makes, publishes, rolls back and deletes their organisation's agents."""
+"""The routes with which an admin makes, publishes, rolls back and deletes their organisation's agents.
+
+Each change stores a version, which never changes again. Only the organisation sees its agent, which hides the
+operator's agent of the same name. Without `?org=`, the operator's changes are for the users who are in no
+organisation. With `If-Match: 3`, a change is made only if 3 is the published version or the draft, and
+otherwise gets 412.
+
+An admin may name any version for one turn, as in `"agent": "support@3"`, also as the `model` of OpenAI's
+APIs. A member who names an unpublished version gets 403. Only the operator may name an earlier version of an
+agent from the settings file.
+
+A turn keeps the versions of its agent and of its bases from when it was accepted, also while it waits or is
+taken over. A handoff takes the version that is published at that moment. Whatever the version says, a worker
+runs no agent beyond what its own settings file allows.
+
+Answers, usage and ratings carry `agent_version`. The operator's agents have versions too, one for each
+definition that a service has started with. `agent_source` says whose the number is: `file` or `org`.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -61,7 +78,25 @@ async def put_agent(
     org: NamedOrg = None,
     if_match: IfMatch = None,
 ) -> SavedAgent:
-    """Stores a new version of the organisation's agent and publishes it. An equal definition adds none."""
+    """Stores a new version of the organisation's agent and publishes it. An equal definition adds none.
+
+    The agent has a `base`, which is any agent that the organisation may use, and cannot go beyond it (422
+    `beyond_base`):
+
+    - `prompt` is given to the model after the base's prompt. `description` and `search_first` may be
+      anything.
+    - `tools` and `run_unasked` take names and patterns that lie within one of the base's.
+    - `notes` takes the base's folders, and folders inside them.
+    - `model` and `models` take the base's models, and the organisation's own.
+    - `ask_before` is added to the base's.
+    - `handoffs` takes the base and the agents to which it hands off, and `delegates` takes the base's
+      delegates. Both also take agents that are based on one of those, and any need for approval carries over.
+
+    A list has at most 128 items, of which 16 may have wildcards. When a base is narrowed later, its agents
+    are narrowed with it. An agent with no model left answers 409 `agent_without_model`, and one whose base is
+    gone is left out until it gets another. The operator's agent does not hand off to an organisation's agent
+    that has the listed name but another base.
+    """
     require_admin(user, "change an agent")
     definition = body.model_dump(exclude_unset=True, exclude_none=True)
     check_definition(definition, gateway.settings)
@@ -90,7 +125,11 @@ async def publish_agent(
 async def delete_agent(
     gateway: CurrentGateway, user: CurrentUser, name: str, org: NamedOrg = None, if_match: IfMatch = None
 ) -> None:
-    """Withdraws the agent. Its chats go on with its base, and publishing one of its versions restores it."""
+    """Withdraws the agent. Its chats go on with its base, and publishing one of its versions restores it.
+
+    If it hid one of the operator's agents, its chats go on with that one. An agent that is the base of
+    another gets 409 `agent_in_use`.
+    """
     require_admin(user, "delete an agent")
     async with changing_agent(gateway, user, org_in_reach(user, org), name, if_match) as agent:
         await agent.delete()

@@ -1,4 +1,35 @@
-"""The routes that show and set the limits of an organisation or of a user."""
+"""The routes that show and set the limits of an organisation or of a user.
+
+A member must be within both their own limits and their organisation's, which all members share. A user's
+defaults are the `ANABRANCH_USER_…` settings, and an organisation has no limits until the operator sets some.
+For the notes in `@org/`, the organisation's limits apply or, where it has none, those of one user.
+
+| Limit | When it is reached |
+|---|---|
+| `tokens_per_day` | 429 `token_limit` |
+| `cost_per_month` | 429 `cost_limit` |
+| `live_turns` | 429 `live_turn_limit` |
+| `turns_per_minute` | 429 `rate_limit` |
+| `note_bytes` | 413 `notes_full` |
+| `models` | 403 `model_not_allowed`. The list also binds fallbacks and handoffs |
+
+A 429 has the fields `limit`, `used`, `resets_at`, `scope` and `set_by`, and the header `Retry-After` unless
+the limit is 0.
+
+The first two limits are budgets. A budget is checked before each model call, against the calls that have
+ended, so it can be exceeded by the calls in flight, which `live_turns` bounds. The other limits are exact. To
+keep them so, an organisation with a limit on turns has its turns accepted one at a time, and one with
+`note_bytes` has its files stored one at a time.
+
+When a budget is spent, a running turn ends with an `error` before its next model call. Search goes by
+keywords if the embedder is a remote API, and skips a reranker that has a price. Remote embedding of notes
+already stops at 80% of a budget, so that a large upload leaves room for turns: the notes are stored, are
+found by keywords and stay `pending`. The local embedder, chat titles and the notes in `common/` use no
+budget.
+
+Under a cost budget, a model without `prices` cannot be used, even as a default or a fallback (403
+`model_unpriced`). Give a free model prices of 0. An embedder or a reranker without a price counts as free.
+"""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -83,7 +114,12 @@ async def get_org_limits(gateway: CurrentGateway, user: CurrentUser, org: str) -
 
 @router.put("/v1/orgs/{org:path}/limits")
 async def set_org_limits(gateway: CurrentGateway, user: CurrentUser, org: str, body: NewLimits) -> SetLimits:
-    """Sets the limits that an organisation's members share. For the operator."""
+    """Sets the limits that an organisation's members share. For the operator.
+
+    The body replaces what was set before, so `{}` clears the limits. They apply from the next model call on,
+    on every gateway. A cost budget gets 422 `model_unpriced` if a model in `models` has no prices, or if no
+    model at all has any.
+    """
     require_operator(user, "set an organisation's limits")
     return await _set(gateway, user, org_key(org), body)
 
@@ -104,6 +140,9 @@ async def set_user_limits(
     """Sets a user's limits. The operator's replace the deployment's settings, and an admin's only lower them.
 
     The organisation's limits apply as well.
+
+    The body replaces what the same role set before, so `{}` clears it. Limits can be set before a user is
+    first seen; the reply then has `known: false`.
     """
     require_admin(user, "set a user's limits")
     return await _set(gateway, user, owner_key(user_id, org_in_reach(user, org)), body)

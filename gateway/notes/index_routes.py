@@ -36,7 +36,24 @@ async def search_notes(
     mode: Annotated[Mode, Query(description="`keywords` or `vectors` for one half alone.")] = "hybrid",
     corpus: Annotated[Literal["notes", "chats"], Query(alias="in")] = "notes",
 ) -> Found[Hit] | Found[ChatHit]:
-    """Returns the chunks that best match the query: of your notes and the shared ones, or of your chats."""
+    """Returns the chunks that best match the query: of your notes and the shared ones, or of your chats.
+
+    The best 30 chunks by keywords (BM25) and the best 30 by vectors are joined into one ranking. Keywords
+    lead a query of a word or two, and one with a name such as `OPS-4117`. Vectors lead a question, unless
+    most of its words match. `score` only orders the hits of one search. `weak` says that even the best hit is
+    probably about something else. Chunks that differ only in headings and spacing are one hit, whose
+    `also_in` names up to ten other notes.
+
+    Keywords cover a chunk's text and its note's path and tags. A word's rarity is counted among the notes
+    that you can see. Numbers and names such as `max_retry` match whole.
+
+    - Latin script is matched by English stems, and by those of the language that it seems to be in: Danish,
+      Dutch, Finnish, French, German, Hungarian, Italian, Norwegian, Portuguese, Romanian, Spanish, Swedish or
+      Turkish. A query of one word may not show its language.
+    - Russian, Greek, Arabic and Armenian are matched by their stems.
+    - Chinese is matched by characters and pairs of them, Korean by words and syllables, and kana and Thai by
+      words from a dictionary.
+    """
     search = Search(user.id, q, limit, tag, mode, groups=user.groups, admin=user.admin)
     indexer = IndexerClient(gateway.settings, gateway.http)
     if corpus == "notes":
@@ -48,7 +65,13 @@ async def search_notes(
 
 @router.get("/v1/index")
 async def get_index(gateway: CurrentGateway, user: CurrentUser) -> IndexStatus:
-    """Counts the notes that you can search, by indexing status. `pending` also counts your chats."""
+    """Counts the notes that you can search, by indexing status. `pending` also counts your chats.
+
+    A note stays `pending`, and is found by keywords alone, while the embedder is down or a budget holds it
+    back. `embedder_error` then says why. An edited note's old chunks are searched until the new ones are
+    ready. A note is `failed` if its file cannot be read, if the embedder refuses one of its chunks, or if
+    indexing it fails six times outside an outage. Its earlier chunks are still searched.
+    """
     waiting_chats = select(func.count()).select_from(
         chats_with_tasks(user.id, "keywords", "vector").subquery()
     )
@@ -65,7 +88,11 @@ async def rebuild_index(
     everyone: Annotated[bool, Query(alias="all", description="Every user's notes. For admins.")] = False,
     org: NamedOrg = None,
 ) -> IndexStatus:
-    """Indexes your notes from scratch, and for an admin the shared ones too. Search works meanwhile."""
+    """Indexes your notes from scratch, and for an admin the shared ones too. Search works meanwhile.
+
+    Use it after changing `ANABRANCH_CHUNK_TOKENS`, or to read files again with a longer time limit. A remote
+    embedder bills for all the text again.
+    """
     batch = select(notes.c.id).where(NOT_DELETED).order_by(notes.c.id).limit(1000)
     if everyone or org is not None:
         require_admin(user, "rebuild everyone's index")

@@ -1,4 +1,25 @@
-"""The routes of notes, their revisions and their tags."""
+"""The routes of notes, their revisions and their tags.
+
+A note is a file that a user or the agent has stored. Its path says who can read it:
+
+| Path | Read by | Changed by |
+|---|---|---|
+| `common/…` | Everyone | The operator |
+| `@org/…` | The organisation's members, or only its `readers` | The organisation's admins |
+| Any other | Its user | Its user, and their agent |
+
+For a user in no organisation, `@org/` is a private folder like any other. Whoever can read a shared note can
+read its earlier revisions too, until it is deleted. Revisions stay until the note is purged, and count
+towards the quota.
+
+A note's `ETag` is its revision. A `PUT`, a `DELETE` and a restore take `If-Match: 3`, or `If-None-Match: *`
+for a note that must not exist yet. If the condition fails they get 412 with the present `revision`. Revisions
+count from 1 again after a purge.
+
+Files over 256 KiB are streamed. On each gateway, two of a user's large uploads are read at a time, and the
+others wait for up to 60 s. After the first, they are stored at 4 MiB/s, since everyone's commits wait while
+Postgres logs one. Beyond `ANABRANCH_USER_NOTE_UPLOADS` or `ANABRANCH_USER_NOTE_DOWNLOADS` the answer is 429.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -126,6 +147,17 @@ async def put_note(
     """Stores the body as the note's file. The same file with the same tags again adds no revision.
 
     `readers`, `url` and `title` stay until they are given again, and an empty one removes them.
+
+    They also outlast a deletion and a restore, and changing them adds no revision.
+
+    With `readers`, a note in `@org/` is for the members of those groups (up to 100) and the organisation's
+    admins. To anyone else it does not exist: not in search, lists, tags, counts, revisions or the agent's
+    tools. A user who loses access loses it with their next request, but a turn keeps the groups that its user
+    had when it was sent or last resumed. New readers can open the note at once, and search finds it once it
+    is no longer `pending`. What a chat already holds of the note stays there until the note is purged.
+
+    `url` is http or https, with at most 2,000 characters. Without `url` and `title`, they come from a
+    Markdown file's front matter, or from a web page's canonical link and `<title>`.
     """
     place = locate_for_write(user.id, path, admin=user.admin)
     file_type(place.path)
@@ -179,7 +211,20 @@ async def delete_note(
     purge: bool = False,
     if_deleted: IfDeleted = False,
 ) -> None:
-    """Hides the note until a revision is restored. `purge` erases it for good, from chats too."""
+    """Hides the note until a revision is restored. `purge` erases it for good, from chats too.
+
+    A purge erases the note's revisions and chunks. It also cleans every chat in which a tool had the note,
+    those in the bin and those of other users included:
+
+    - Tool results that held its text say that it was erased, and the arguments of calls that read or wrote it
+      are emptied.
+    - Its sources and citations are removed, and summaries from that point on are dropped.
+    - A live turn is aborted, and stored events are erased from Redis.
+
+    What a user or the model said in its own words stays, even a quotation, so delete those messages yourself.
+    If a purge breaks off, the note is left deleted: repeat the request. The vectors hold no text, but their
+    bytes can stay in the vector store's files until it compacts them.
+    """
     place = locate_for_write(user.id, path, admin=user.admin)
     async with _changing(gateway, user.id) as conn:
         note = await writing.lock_note(conn, place)

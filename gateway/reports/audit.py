@@ -61,7 +61,30 @@ async def list_audit(
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> Page[AuditEntry] | Response:
-    """Lists who did what, the newest first: in an admin's organisation, or for the operator everywhere."""
+    """Lists who did what, the newest first: in an admin's organisation, or for the operator everywhere.
+
+    An entry is written in the same transaction as its act, so an act that cannot be recorded does not happen.
+    No route changes or deletes an entry. Entries hold ids and users' names, also of erased users, and no text
+    from a chat or a note. `actor` is null for a command, and `actor_org` is null for the operator.
+
+    | `action` | `target` |
+    |---|---|
+    | `key.create`, `key.create_admin`, `key.revoke` | The key's id and its user |
+    | `user.disable`, `user.enable`, `user.move_in`, `user.move_out` | The user |
+    | `user.erase`, `org.erase` | The user or the organisation. It is recorded as the erasure begins |
+    | `org.create` | The organisation |
+    | `org.limits`, `org.settings`, `user.limits`, `user.groups` | Whose they are, and the new values |
+    | `agent.draft`, `agent.publish`, `agent.delete` | The agent |
+    | `model.set`, `model.delete` | The model's name and, when it is set, its URL |
+    | `retention.erase` | The user, and the number of chats |
+    | `note.write`, `note.readers`, `note.delete`, `note.restore` | The path of a shared note |
+    | `note.purge` | The note's number, which replaces its path in earlier entries too |
+    | `webhook.retry` | The delivery's id, or the webhook's name |
+    | `share.create`, `share.revoke` | The share's id |
+    | `export.create`, `import.create`, `replay.create`, `replay.download` | The job's id |
+    | `turn.inspect` | The turn's id |
+    | `call.approve`, `call.deny` | The turn's id and the tool's name |
+    """
     require_admin(user, "read the audit log")
     query = _ENTRIES.limit(1 + (MAX_ROWS if format == "csv" else limit))
     if org := org_in_reach(user, org):

@@ -76,7 +76,14 @@ async def create_share(
     chat_id: UUID,
     body: ShareCreate | None = None,
 ) -> Share:
-    """Creates a link to a snapshot of the questions and answers on the chat's active branch."""
+    """Creates a link to a snapshot of the questions and answers on the chat's active branch.
+
+    Later messages, edits and switches of branch do not change it. It has no system prompt, reasoning, tool
+    calls or results, sources, context, attachments, user's name or unfinished answer. Deleting the chat, or a
+    message that the share shows, revokes it for good.
+
+    `url` opens it in the console. Behind a proxy that ends TLS, set `ANABRANCH_PUBLIC_URL`.
+    """
     body = body or ShareCreate()
     async with user_transaction(gateway.db, user.id) as conn:
         if body.audience == "anyone" and not await _may_be_public(gateway, conn, user.id):
@@ -131,7 +138,11 @@ async def revoke_share(
 async def read_share(
     request: Request, response: Response, gateway: CurrentGateway, token: str, cursor: Cursor = None
 ) -> shares.SharedChat:
-    """Returns a shared chat, oldest message first. A share for `anyone` needs no `Authorization`."""
+    """Returns a shared chat, oldest message first. A share for `anyone` needs no `Authorization`.
+
+    A share for `org` is for those who are signed in to its maker's organisation or, if its maker is in none,
+    for those who are in none. Others get 404, or 401 if they are not signed in.
+    """
     async with gateway.db.connection() as conn:
         share = await shares.find_share(conn, token)
         is_public = share.audience == "anyone" and await _may_be_public(gateway, conn, share.user_id)

@@ -81,6 +81,22 @@ async def list_model_requests(
     """Lists a turn's model calls as they were sent, oldest first.
 
     For an admin, if the turn's user rated it with `share` or the organisation has `support_access`.
+
+    An admin may also inspect their own turns. Any other turn gets 404, as does a deleted one, and the same
+    rules bind the operator. Each inspection is in the audit log.
+
+    Summaries and retries are listed too. `messages`, `tools` and `params` are the request's body, in the form
+    of its `api`. They include the earlier conversation, the operator's prompt and the model's `extra_body`,
+    but never a header or a key. The system prompt is always the first message, and an image is shown as
+    `[attachment ID]`. `record` says how faithful the item is:
+
+    - `exact`: as it was sent. If the provider refused a feature, this is the request that was sent again
+      without it.
+    - `partly_erased`: a note or a message of the chat has been purged since. Text that was not a stored
+      message, such as a summary, reads `[This was erased.]`.
+    - `inferred`: the worker died during the turn's first call, and this is the request with which the next
+      worker repeated it.
+    - `missing`: the turn is from a release without inspection, or its first call is still running.
     """
     if not user.admin:
         raise NotFound("turn")

@@ -39,6 +39,26 @@ async def start_replay(
     """Starts running an agent over past turns. Poll the job, and then download its file. For admins.
 
     It changes no chat and no note, and runs no tool that has an effect. Its model calls are billed to you.
+
+    The agent gets each chat as it was when the question was asked, with that day's date. Each of its tool
+    calls has one of three `result`s:
+
+    - `recorded`: the old turn made a call with the same name and arguments, and the model gets its result.
+      The record of a call that has an effect is used only once.
+    - `live`: the call is new and only reads. It runs as you, so it reaches the organisation's notes and not
+      the member's own.
+    - `none`: the call is new and has an effect, needs approval or is the client's. The case ends as
+      `stopped`, with the error `no_recorded_result`.
+
+    A turn's `credentials` are not kept, so tools that need them give only recorded results. Hooks run on the
+    new calls, results and replies, with you as their user; the stored chat and the recorded results pass no
+    hook again. Once one of your budgets is spent, the remaining cases fail. If the worker dies, another goes
+    on with the turns that have no result yet.
+
+    The file is JSON Lines, with `turn_id`, `question`, `error`, `old` and `new` for each turn. The last two
+    have `status`, `agent`, `agent_version`, `model`, `answer`, `tool_calls`, `usage`, `cost` and `time_ms`,
+    which counts model calls alone. The file lacks the turns that have since been deleted or unshared, and all
+    turns of a chat from which something was purged.
     """
     require_admin(user, "replay turns")
     org, settings = org_in_reach(user, org), gateway.settings

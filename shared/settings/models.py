@@ -95,9 +95,17 @@ class ModelDefinition(SettingsGroup):
     api: Api | None = None
     """API used for requests. Defaults to `responses` at OpenAI, `anthropic` at Anthropic, else `chat`."""
     context_window: PositiveInt = 128_000
-    """Maximum number of tokens in a request and its reply together."""
+    """Maximum number of tokens in a request and its reply together.
+
+    The room for a chat's history is sized from it. On Ollama it defaults to 4,096: set it to your
+    `OLLAMA_CONTEXT_LENGTH`, since Ollama silently drops messages beyond its window.
+    """
     max_output_tokens: PositiveInt | None = None
-    """Maximum number of tokens in a reply, even if a turn asks for more."""
+    """Maximum number of tokens in a reply, even if a turn asks for more.
+
+    Anthropic's API needs a value, so there it defaults to an eighth of the window, at most 32,000, plus any
+    `budget_tokens`. Ark's own default is only 4,096.
+    """
     vision: bool = False
     """Whether the model accepts images."""
     max_images: PositiveInt | None = None
@@ -113,7 +121,14 @@ class ModelDefinition(SettingsGroup):
     starts_in_thought: bool = False
     """Treat all output before `</think>` as reasoning, for models whose chat template opens `<think>`."""
     prefill: Prefill | None = None
-    """How a partial reply is continued: `assistant` for llama-server, `continue_final_message` for vLLM."""
+    """How a partial reply is continued: `assistant` for llama-server, `continue_final_message` for vLLM.
+
+    `instruction`, the usual default, sends the partial text and then a user message that asks the model to
+    continue. The others end the request with the partial text as an assistant message. `assistant` sends it
+    plain, and is the default for Claude up to 4.5 without thinking. `prefix` marks it `prefix: true`, and is
+    the default for Mistral and for DeepSeek's `/beta` URL. The Responses API, and a model with
+    `starts_in_thought`, always get the instruction.
+    """
 
     provider: Provider | None = None
     """Provider whose API conventions apply. Inferred from the URL by default. Fields below override them."""
@@ -174,7 +189,11 @@ class ModelSettings(ModelDefinition):
     headers: dict[str, Credential] = Field(default_factory=dict)
     """Extra HTTP headers sent with every request to this model."""
     orgs: list[str] | None = None
-    """Organisations whose users may see and use this model. Defaults to everyone."""
+    """Organisations whose users may see and use this model. Defaults to everyone.
+
+    For others it does not exist, not even as a default or a fallback, and an agent that has no other model is
+    hidden from them.
+    """
 
     def is_open_to(self, org: str | None) -> bool:
         return self.orgs is None or org in self.orgs

@@ -29,13 +29,35 @@ ClaimRules = Annotated[Names, AfterValidator(lambda rules: [_claim_and_value(rul
 
 class ServiceSettings(SettingsGroup):
     database_url: Annotated[str, url_of("postgres", "postgresql")] | None = Field(None, repr=False)
-    """Postgres connection URL. If unset, `anabranch dev` starts its own Postgres."""
+    """Postgres connection URL. If unset, `anabranch dev` starts its own Postgres.
+
+    Paste it as your host prints it. `sslrootcert=system`, or `sslmode=verify-full` with no
+    `~/.postgresql/root.crt`, checks the certificate against the system's authorities. `connect_timeout`
+    defaults to 3 s. Options for other clients, such as `keepalives`, `channel_binding` and `pgbouncer`, are
+    ignored. It may name PgBouncer in transaction mode. After a failover, the services reconnect to the same
+    address.
+    """
     database_pool_size: PositiveInt = 10
     """Maximum Postgres connections per process, besides a few reserved to start turns and renew leases."""
     redis_url: Annotated[str, url_of("redis", "rediss", "unix")] | None = Field(None, repr=False)
-    """URL of a Redis or Valkey primary. If unset, `anabranch dev` starts its own."""
+    """URL of a Redis or Valkey primary. If unset, `anabranch dev` starts its own.
+
+    `rediss://` checks the server's certificate and name. `?ssl_ca_certs=FILE` names a private authority, and
+    `?ssl_cert_reqs=none` checks nothing. Redis needs no disk.
+    """
     events_url: Annotated[str, url_of("redis", "rediss", "unix")] | None = Field(None, repr=False)
-    """URL of a separate Redis, or any node of a Redis Cluster, for turns' events. Defaults to `redis_url`."""
+    """URL of a separate Redis, or any node of a Redis Cluster, for turns' events. Defaults to `redis_url`.
+
+    Give all gateways and workers the same one. A cluster needs Redis 7 or later, and its URL has no database
+    number. The URL is used when a process starts, so choose a name that leads to all nodes. Its password and
+    TLS options apply to every node, and each node must be reachable at the address that the cluster
+    announces. A node that is announced by IP address may have a certificate for that address or for the URL's
+    host. A process holds up to nine connections to each primary.
+
+    You can reshard at any time. When a primary fails, its streams pause until a replica has taken over, and
+    go on with a `reset`. If it hangs, the other streams also pause once, for 2 s. Set
+    `cluster-require-full-coverage no` so that the other primaries keep serving meanwhile.
+    """
     data_dir: Path | None = None
     """Directory for the embedded vector store, and for all data that `anabranch dev` keeps."""
     indexer_url: HttpUrl = "http://127.0.0.1:8002"
@@ -52,7 +74,29 @@ class ServiceSettings(SettingsGroup):
     jwt_previous_secret: SecretStr | None = None
     """A second secret that verifies JWTs, so that `jwt_secret` can be replaced without a sign-out."""
     jwks_url: HttpUrl | None = None
-    """URL of a key set for verifying JWTs. Requires `jwt_issuer`, and `jwt_audience` or required claims."""
+    """URL of a key set for verifying JWTs. Requires `jwt_issuer`, and `jwt_audience` or required claims.
+
+    These values suit the usual identity services. The tests use tokens of these shapes, not the services
+    themselves, so compare with one of your own tokens. Each name begins with `ANABRANCH_JWT_`.
+
+    - **Auth0:** `AUDIENCE=https://chat.example`, `ORG_CLAIM=org_id` and
+      `ADMIN_CLAIM=permissions=anabranch:admin`. Turn on RBAC, and have permissions added to the access token.
+      Do not take the admin from `scope`, which without RBAC holds anything that was asked for.
+    - **Keycloak:** `REQUIRED_CLAIMS=azp=CLIENT`, `ORG_CLAIM=organization` and
+      `ADMIN_CLAIM=realm_access.roles=admin`. A token that names several organisations gets 401, so have the
+      user choose at sign-in. A realm's role makes its holder an admin of any organisation that they sign in
+      to.
+    - **Entra:** `AUDIENCE=CLIENT_ID`, `ORG_CLAIM=tid`, `ADMIN_CLAIM=roles=Admin` and
+      `ISSUER=https://login.microsoftonline.com/{org}/v2.0`. That admits every tenant which can get a token
+      for your application. To admit only some, add `REQUIRED_CLAIMS=tid=ONE,tid=TWO`.
+    - **Clerk:** `REQUIRED_CLAIMS=azp=https://app.example`, `ORG_CLAIM=o.id` and `ADMIN_CLAIM=o.rol=admin`. A
+      token has `o` only while an organisation is active; otherwise the user is in none, and has other chats
+      and notes. Without `ORG_CLAIM`, do not use `o.rol=admin`, which would make any organisation's admin the
+      operator.
+    - **Cognito:** `REQUIRED_CLAIMS=client_id=CLIENT,token_use=access`, `ORG_CLAIM=custom:org` and
+      `ADMIN_CLAIM=cognito:groups=admins`. Add the organisation's claim to the access token yourself, from
+      data that users cannot edit.
+    """
     jwt_issuer: str | None = None
     """Required value of a JWT's `iss` claim. `{org}` in the value stands for the JWT's organisation."""
     jwt_audience: str | None = None
@@ -62,13 +106,22 @@ class ServiceSettings(SettingsGroup):
     jwt_admin_claim: ClaimRule | None = None
     """`CLAIM=VALUE` that grants admin rights. Defaults to `scope=admin` with `jwt_secret`, none with JWKS."""
     jwt_org_claim: str | None = None
-    """JWT claim that names the user's organisation, such as `org_id` or `o.id`. If unset, JWTs carry none."""
+    """JWT claim that names the user's organisation, such as `org_id` or `o.id`. If unset, JWTs carry none.
+
+    Once it is set, only an API key can be an operator. A token that lacks the claim is an ordinary user in no
+    organisation, whatever roles it holds.
+    """
     jwt_groups_claim: str | None = None
     """JWT claim that lists the user's groups, such as `groups`. They add to those that an admin has set."""
     jwt_clock_skew_seconds: Annotated[float, Field(ge=0)] = 30
     """Clock difference tolerated when checking a JWT's expiry and start times."""
     oidc_client_id: str | None = None
-    """The console's public client at the identity service. Setting it offers that sign-in, beside keys."""
+    """The console's public client at the identity service. Setting it offers that sign-in, beside keys.
+
+    The console uses OpenID Connect's code flow with PKCE, and keeps the tokens in the browser's IndexedDB.
+    Signing out erases them there, but does not end the session at the identity service. The tests use npm's
+    `oidc-provider`, and no hosted service.
+    """
     oidc_issuer: HttpUrl | None = None
     """URL at which the console finds the identity service. Defaults to `jwt_issuer`."""
     oidc_scope: str = "openid offline_access"
@@ -85,7 +138,12 @@ class ServiceSettings(SettingsGroup):
     """Minimum severity of the messages that are logged."""
 
     lease_seconds: Annotated[float, Field(ge=1)] = 3.5
-    """A worker's turns are taken over after this long with no heartbeat. Jobs and indexers get double."""
+    """A worker's turns are taken over after this long with no heartbeat. Jobs and indexers get double.
+
+    A thread sends the heartbeat, so a busy worker keeps its turns, unless its event loop stands still for
+    five leases. After an outage of Postgres, workers get one lease before any turn is taken over. Raise it
+    where whole processes may be paused for seconds, as under a tight CPU quota.
+    """
     drain_seconds: Annotated[float, Field(ge=0)] = 20
     """How long a stopping worker waits for its turns to end, and a stopping gateway for its streams."""
     replay_seconds: Annotated[int, Field(ge=5)] = 600
@@ -99,7 +157,12 @@ class ServiceSettings(SettingsGroup):
     bin_days: PositiveFloat = 30
     """How many days deleted chats and messages can still be restored."""
     retention_days: Annotated[float, Field(gt=0, le=36_500)] | None = None
-    """Chats idle for more days are erased, unless their organisation sets its own. Defaults to never."""
+    """Chats idle for more days are erased, unless their organisation sets its own. Defaults to never.
+
+    A chat is idle from its `updated_at`, which each turn moves and an import keeps. A chat with a live turn
+    is never idle. Workers look for such chats when they start, and on the hour. A chat that cannot be erased
+    is logged, counted in `anabranch_erasures_failed_total`, and tried again in the next run.
+    """
     retention_batch: Annotated[int, Field(ge=1, le=1000)] = 100
     """Maximum number of chats that retention erases in one transaction."""
 
