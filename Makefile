@@ -1,4 +1,5 @@
-# Needs only Python 3.11 to 3.14. Pass options on with ARGS, as in `make dev ARGS="--port 9000"`.
+# The targets need Linux or macOS 14 and Python 3.11 to 3.14 (to 3.13 on an Intel Mac), and install the rest.
+# Pass options on with ARGS, as in `make dev ARGS="--port 9000"`.
 
 PYTHON ?= python3
 BIN := .venv/bin
@@ -25,7 +26,7 @@ dev: $(INSTALLED) ## Run the whole stack on this machine
 
 # There are more processes than cores, since a test often waits. The files run in the order of their names,
 # because xdist's own order leaves those with a few long tests for last.
-test: $(INSTALLED) ## Run the quick tests
+test: $(INSTALLED) ## Run the quick tests; REAL_MODEL=1 downloads granite-4.0-350m and llama-server, and adds the tests on them
 	$(BIN)/pytest -n 5 --dist loadfile --no-loadscope-reorder --ignore tests/browser -m "not slow" $(ARGS)
 
 test-all: $(INSTALLED) ## Run every test: the quick ones, the slow ones, the web client's and the browser's

@@ -1,4 +1,14 @@
-"""The `anabranch` command. Each subcommand imports what is heavy only when it runs."""
+"""The `anabranch` command. Each subcommand imports what is heavy only when it runs.
+
+`python -m anabranch` is the same program, and in a clone it is `.venv/bin/anabranch`. Results go to stdout
+and remarks to stderr. A command that fails prints the cause and exits with 1.
+
+The commands find a running `dev` by its data folder. For any other deployment, set:
+
+- `ANABRANCH_URL` and `ANABRANCH_API_KEY` for `ask`, `agents`, `notes`, `schedules`, `models`, `export`,
+  `import`, `inspect` and `replay`;
+- `ANABRANCH_DATABASE_URL` for `keys`, `users`, `orgs`, `shares`, `webhooks`, `credentials` and `migrate`.
+"""
 
 import sys
 
@@ -30,6 +40,7 @@ app = typer.Typer(
     help="A self-hosted backend for chat agents.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode="markdown",
     pretty_exceptions_enable=False,
 )
 app.command()(dev.dev)

@@ -19,8 +19,11 @@ Cursor = Annotated[str | None, Query(description="The `next_cursor` of the page 
 
 @dataclass
 class Page(Generic[T]):
+    """One page of a list. A page of messages also ends at 8 MiB, so it may have fewer items than `limit`."""
+
     items: list[T]
     next_cursor: str | None = None
+    """Send it as `cursor` to get the next page. It is null on the last."""
 
 
 def page_of(found: list[T], limit: int, key: Callable[[T], object]) -> Page[T]:

@@ -1,7 +1,15 @@
 """The checks that every API request passes before its route runs.
 
-The caller is identified before a body is read, a query parameter that the route does not know is refused, and
-characters that Postgres cannot store are replaced.
+A gateway serves this description too: as a page that can try each route at `/docs`, and at `/openapi.json`.
+
+- Send `Authorization: Bearer <API key or JWT>`. The caller is identified before the body is read. An admin
+  acts within their organisation. An admin who is in none is the operator.
+- Another user's id gets 404, like one that never existed.
+- A body is JSON in UTF-8, whatever its content type. NUL and lone surrogates, which Postgres cannot store,
+  become U+FFFD.
+- Under `/v1`, an unknown query parameter gets 422. So does an unknown field of a body, except in the
+  protocols that were made for other servers.
+- A refused request stores nothing, and gets one of the [errors](errors.md).
 """
 
 from collections.abc import Awaitable, Callable, Coroutine

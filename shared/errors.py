@@ -1,4 +1,12 @@
-"""The errors of start-up, which the operator must fix, and the API errors that a request can get."""
+"""The errors of start-up, which the operator must fix, and the API errors that a request can get.
+
+A refused request gets `{"error": {"code", "message", "setting"}}`. Programs go by `code`. `message` is fit to
+show to an end user. `setting` is for the operator: it names the [setting](settings.md) behind the error, and
+is left out if there is none. Where waiting will help, a 429 or a 503 has `Retry-After`.
+
+An error about a limit of a user or an organisation also has `scope`, `limit`, `used`, `set_by` and, in a 429,
+`resets_at`. A fault of the server is 500 `internal_error`, whose message has the request's id in the logs.
+"""
 
 from typing import Any, ClassVar
 from uuid import UUID
@@ -80,6 +88,8 @@ class OverLimit(ApiError):
 
 
 class Unavailable(ApiError):
+    """Postgres, Redis or the indexer is down, full or too slow, or the server is stopping."""
+
     status = 503
     trouble: ClassVar[str] = "is not answering"
 
@@ -113,6 +123,8 @@ def is_closed_socket(error: BaseException) -> bool:
 
 
 class ChatBusy(Conflict):
+    """A chat has one live turn at a time. The error's `turn_id` names it."""
+
     def __init__(self, turn_id: UUID) -> None:
         message = "This chat is still answering. Wait for that turn to end, or abort it."
         super().__init__("chat_busy", message, turn_id=str(turn_id))

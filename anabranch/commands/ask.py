@@ -23,7 +23,17 @@ def ask(
         ),
     ] = None,
 ) -> None:
-    """Send one message and stream the answer, asking for any approval. Ctrl-C aborts the turn."""
+    """Send one message and stream the answer, asking for any approval.
+
+    The answer and its sources go to stdout. Reasoning, tool calls, token counts and the chat's id go to
+    stderr. Control characters are replaced. Ctrl-C aborts the turn and exits with 130.
+
+    A broken stream is resumed for up to a minute. If a worker dies and the model starts over, a line between
+    the two texts says so.
+
+    A call that needs approval is shown with all its arguments, and runs only on `y` or `yes`. Without a
+    terminal it is denied.
+    """
     from anabranch.client.api import connect
     from anabranch.client.turn import TurnClient, decide_open_calls, upload_attachment
     from anabranch.client.turn_view import TurnView

@@ -15,7 +15,15 @@ def check(
     ] = "anabranch-check",
     org: UsersOrg = None,
 ) -> None:
-    """Load the settings and plugins, ask each model and tool server once, and list each agent's tools."""
+    """Load the settings and plugins, ask each model and tool server once, and list each agent's tools.
+
+    It needs no database and calls no tool. It exits with 1 if it marks a `PROBLEM`, so it can run before a
+    deployment.
+
+    Each model is sent one short question, which its provider bills and the ledger does not record. Of an
+    OpenAPI server only the document is read. An MCP server with `credentials = "turn"` is not asked. A hook
+    or a note tool may make more calls wait for approval than the list shows.
+    """
     import asyncio
 
     from anabranch.check import Check

@@ -33,7 +33,29 @@ def dev(
         Path | None, typer.Option(metavar="DIR", exists=True, file_okay=False, help="Sync this folder first.")
     ] = None,
 ) -> None:
-    """Run the whole stack on this machine, with its own Postgres and Redis."""
+    """Run the whole stack on this machine, with its own Postgres and Redis.
+
+    Starts Postgres, Redis and the three services as separate processes on 127.0.0.1, and prints a sign-in
+    link for the admin user `dev`. It needs no Docker, and runs as root or as any other user. It has been run
+    on Linux only.
+
+    The first run installs Postgres and Redis from conda-forge, downloads the embedder, and adds three sample
+    notes unless you give `--notes`. A store whose URL is set (`ANABRANCH_DATABASE_URL`,
+    `ANABRANCH_REDIS_URL`) is not started. With no model set it uses `offline`, which is no language model: it
+    searches your notes and quotes them.
+
+    It is ready once keywords find the samples, and their vectors follow. With `--notes` it waits up to 30 s
+    for the whole index. If the embedder cannot be downloaded, chat works, and search goes by keywords alone.
+
+    It restarts a process that dies, and restarts the services when a plugin, the settings file or `.env`
+    changes. A new store URL or data folder needs a new `dev`. Ctrl-C stops everything. If `dev` itself is
+    killed, its next run ends what was left.
+
+    Chats, notes, the index, the key and the logs are in `~/.local/share/anabranch`, or in
+    `ANABRANCH_DATA_DIR`. One `dev` runs on that folder at a time. To start afresh, stop it and delete the
+    folder. The Postgres and Redis programs are in `~/.cache/anabranch` (for root, `/var/cache/anabranch`), or
+    in `ANABRANCH_CACHE_DIR`.
+    """
     from anabranch.dev.first_notes import load_notes
     from anabranch.dev.stack import DevStack
     from shared.settings import load_settings

@@ -16,6 +16,13 @@ from shared.tool_patterns import PATTERN_KEYS, unmatched
 _MAX_ITEMS, _MAX_WILDCARDS, _MAX_ITEM_LENGTH = 128, 16, 256
 
 
+class BeyondBase(Invalid):
+    """The agent would reach more than its base allows. The message lists up to five of the differences."""
+
+    def __init__(self, differences: list[str]) -> None:
+        super().__init__("beyond_base", " ".join(differences[:5]))
+
+
 def check_definition(definition: Definition, settings: Settings) -> None:
     """Refuses what is wrong with a definition whatever its base."""
     if "orgs" in definition:
@@ -54,7 +61,7 @@ def check_version(catalogue: Catalogue, stored: StoredVersion, settings: Setting
         *_wide_handoffs(catalogue, agent, stored),
         *_wide_delegates(catalogue, agent, stored),
     ]:
-        raise Invalid("beyond_base", " ".join(beyond[:5]))
+        raise BeyondBase(beyond)
     for key in PATTERN_KEYS:
         if problem := unmatched(key, definition.get(key, ()), catalogue.agents, settings):
             raise Invalid("invalid_request", f"`{key}`: {problem}")

@@ -14,10 +14,12 @@ _PAGE = r",? (?i:page|p\.) ?(?P<page>\d{1,6})(?: of \d+)?"
 
 @dataclass(slots=True, frozen=True)
 class Citation:
-    """`start` and `end` enclose the citation with its brackets, in characters of the text."""
+    """A place where an answer cites a source, as in `[source: manual.pdf, page 3]`."""
 
     start: int
+    """Where the opening bracket is, in Unicode code points. In JavaScript, slice `[...answer]`."""
     end: int
+    """Just past the closing bracket."""
     source: Source
 
 

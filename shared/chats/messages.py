@@ -16,16 +16,22 @@ IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif", "image/heic
 
 @dataclass(slots=True, frozen=True, kw_only=True)
 class Source:
+    """A passage of a note or a web page that a tool returned."""
+
     kind: Literal["note", "web"]
     title: str
     snippet: str
+    """The passage, or its beginning."""
     path: str | None = None
+    """A note's path."""
     revision: int | None = None
+    """The number of the note's revision that was read."""
     url: str | None = None
-    # The page of a PDF, or the slide, on which the snippet begins.
+    """The web page, or the link that the note was given."""
     page: int | None = None
-    # Where a page of `read_note` starts and ends, in bytes of the note's text as UTF-8.
+    """The page of a PDF, or the slide, on which the snippet begins, counted from 1."""
     span: tuple[int, int] | None = None
+    """Where a page of `read_note` starts and ends, in bytes of the note's text as UTF-8."""
 
     @property
     def name(self) -> str:
@@ -53,6 +59,7 @@ class Context(Struct, tag="context"):
 class ToolCall:
     id: str
     function: str
+    """The tool's name."""
     arguments: dict[str, Any]
 
 
@@ -69,16 +76,20 @@ class ToolResult:
     """The outcome of a tool call, as a tool or a client gives it and as a tool message stores it."""
 
     content: str
+    """The text that the model is sent."""
     is_error: bool = False
+    """Whether the call failed. The turn goes on, and the model is told."""
     sources: list[Source] = field(default_factory=list)
-    # False for a call that is known never to have started, such as one that was denied.
+    """What the answer may cite."""
     was_run: bool = True
+    """False for a call that is known never to have started, such as one that was denied."""
     _: KW_ONLY
-    # These are filled in when the result becomes a message.
     call_id: str = ""
+    """Filled in when the result is stored."""
     duration_ms: int = 0
-    # Set if a hook has rewritten the content that a client sent, to recognise that when it is sent again.
+    """Filled in when the result is stored."""
     sent_digest: str = ""
+    """Set if a hook has rewritten the content that a client sent, to recognise that when it is sent again."""
 
 
 @dataclass(slots=True, frozen=True)

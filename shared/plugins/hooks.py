@@ -41,6 +41,8 @@ _SECONDS = Histogram(
 
 
 class Blocked(Invalid):
+    """A plugin's hook refused the text or failed. The message is the hook's reason."""
+
     def __init__(self, why: str, setting: str | None = None) -> None:
         super().__init__("blocked", why, setting=setting)
 

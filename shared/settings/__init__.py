@@ -1,4 +1,25 @@
-"""Every setting, from the environment, `.env` or `anabranch.toml`, in that order of precedence."""
+"""Every setting comes from the environment, `.env` or `anabranch.toml`, and the first of these wins.
+
+Both files are read from the working folder, and `ANABRANCH_CONFIG` names another settings file. An empty
+variable counts as unset. Settings are read only at the start: give all three services the same ones. A wrong
+value, an unknown key or a variable that is nearly a setting's name stops the start, and the message names it.
+
+In the file, a setting's key is its variable in lower case without `ANABRANCH_`. A list is an array there, and
+has commas between its items in a variable. Tables go in the file alone. Their `api_key`, `secret`, `headers`
+and `env` take `${NAME}` from the environment.
+
+```toml
+model = "fast"
+cors_origins = ["https://app.example.com"]
+user_tokens_per_day = 1_000_000
+
+[models.fast]
+id = "deepseek-chat"
+base_url = "https://api.deepseek.com"
+api_key = "${DEEPSEEK_API_KEY}"
+prices = { prompt = 0.30, completion = 1.20, cached = 0.03 }
+```
+"""
 
 import difflib
 import tomllib

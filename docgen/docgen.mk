@@ -1,0 +1,4 @@
+.PHONY: reference
+
+reference: $(INSTALLED) ## Generate docs/reference from the code
+	@$(BIN)/python -m docgen

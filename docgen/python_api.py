@@ -1,0 +1,58 @@
+"""The pages of the public Python packages, from the signatures and docstrings of what they export."""
+
+import griffe
+
+from docgen.markdown import Blocks, below, code, fenced, heading, section, table
+from docgen.source import find, text_of
+
+_LINE = 100
+_KIND = griffe.ParameterKind
+
+
+def page(title: str, package: str) -> Blocks:
+    module = find(package)
+    yield from section(1, title, text_of(module))
+    for name in map(str, module.exports or ()):
+        yield from _member(2, name, find(f"{package}.{name}"))
+
+
+def _member(level: int, name: str, member: griffe.Object) -> Blocks:
+    yield heading(level, code(name))
+    if isinstance(member, griffe.Function):
+        yield fenced("python", _signature(member.name, member))
+    elif isinstance(member, griffe.Class) and "__init__" in member.all_members:
+        constructor = find(member.all_members["__init__"].canonical_path)
+        assert isinstance(constructor, griffe.Function)
+        yield fenced("python", _signature(name, constructor, is_constructor=True))
+    yield below(level, text_of(member))
+    if isinstance(member, griffe.Class):
+        public = [find(each.canonical_path) for key, each in member.all_members.items() if key[0] != "_"]
+        yield table(
+            ["attribute", "type", "meaning"],
+            (
+                [code(each.name), code(str(each.annotation)) if each.annotation else "", text_of(each)]
+                for each in public
+                if isinstance(each, griffe.Attribute) and (each.annotation or each.docstring)
+            ),
+        )
+        for each in public:
+            if isinstance(each, griffe.Function):
+                yield from _member(level + 1, f"{name}.{each.name}", each)
+
+
+def _signature(name: str, function: griffe.Function, *, is_constructor: bool = False) -> str:
+    parts: list[str] = []
+    for each in function.parameters:
+        if each.name in ("self", "cls"):
+            continue
+        if each.kind is _KIND.keyword_only and not any(part.startswith("*") for part in parts):
+            parts.append("*")
+        stars = "*" if each.kind is _KIND.var_positional else "**" if each.kind is _KIND.var_keyword else ""
+        annotation = f": {each.annotation}" if each.annotation else ""
+        default = f" = {each.default}" if each.default is not None and not stars else ""
+        parts.append(f"{stars}{each.name}{annotation}{default}")
+    start = "class" if is_constructor else "async def" if "async" in function.labels else "def"
+    end = f" -> {function.returns}" if function.returns and not is_constructor else ""
+    line = f"{start} {name}({', '.join(parts)}){end}"
+    lines = "".join(f"    {part},\n" for part in parts)
+    return line if len(line) <= _LINE else f"{start} {name}(\n{lines}){end}"
