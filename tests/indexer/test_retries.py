@@ -51,7 +51,7 @@ async def test_a_note_that_breaks_its_batch_fails_alone(new_notes_stack, monkeyp
         await put(user, path, text)
     running = await add_indexer(stack)
     failed = await errors(user)
-    assert list(failed) == ["bad.md"] and fault.__name__ in failed["bad.md"]
+    assert list(failed) == ["bad.md"] and "(an internal error)" in failed["bad.md"]
     assert 1 <= len(met) <= tries
     assert (await found(user, "medlar", mode="vectors"))[0] == "c.md"
 
