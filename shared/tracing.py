@@ -1,4 +1,26 @@
-"""OpenTelemetry tracing. With no endpoint set, the SDK is not imported and spans cost almost nothing."""
+"""OpenTelemetry tracing. With no endpoint set, the SDK is not imported and spans cost almost nothing.
+
+A turn is one trace, also across a wait or a takeover. It lies under the caller's `traceparent` header if
+there is one, and by default a caller whose header says "not sampled" gets no trace.
+
+- Each request to a gateway or an indexer has a span such as `POST /v1/turns`, with `http.request.method`,
+  `http.route`, `http.response.status_code` and `anabranch.request_id`.
+- `queue` is each wait for a worker, with `anabranch.turn_id` and `anabranch.attempt`.
+- `invoke_agent AGENT` is each attempt, with those two, `gen_ai.agent.name`, and the chat's id as
+  `gen_ai.conversation.id`.
+- `chat MODEL` is each model call, retries and summaries included. It has `gen_ai.provider.name`,
+  `gen_ai.request.*`, `gen_ai.usage.*`, `gen_ai.response.finish_reasons`,
+  `gen_ai.response.time_to_first_chunk`, `server.address`, `anabranch.model`, `anabranch.purpose` and
+  `anabranch.round`.
+- `execute_tool TOOL` is each tool call, with `gen_ai.tool.name` and `gen_ai.tool.call.id`.
+
+A span that failed has the error's code as `error.type`. A worker that is killed loses the spans that were
+open or not yet sent, so its finished calls show with a missing parent.
+
+`OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true` adds `gen_ai.input.messages` (the system prompt and
+the last 20 other messages), `gen_ai.output.messages` and `gen_ai.tool.call.arguments`. Each text is cut at 8
+KiB.
+"""
 
 import os
 from collections.abc import Iterator, Mapping

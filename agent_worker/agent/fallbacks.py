@@ -1,4 +1,21 @@
-"""Decides what follows a model call that failed: the same model again, a fallback, or the turn's failure."""
+"""Decides what follows a model call that failed: the same model again, a fallback, or the turn's failure.
+
+If a model is unreachable, silent, unavailable, rate-limited or out of quota, its next fallback is called at
+once, and the model has a cooldown. After any other error that is retried, the fallback is called once the
+retries are spent. The remaining errors fail the turn, so that a wrong key or name is not hidden.
+
+- A cooldown lasts for the `Retry-After`, or else for `ANABRANCH_MODEL_REST_SECONDS`. Then one turn tries the
+  model again. Each worker keeps its own cooldowns, and a model with no fallbacks has none.
+- One request can cause a 429, a 500 or a timeout, so a cooldown applies only to its chat. It applies to a
+  user once three of their chats have failed with no answer in between, and to an organisation once it applies
+  to three of its users. Only `model_unreachable` applies to everyone.
+- When all models have failed, each retry goes to the one whose cooldown ends first.
+- A fallback goes on from the last stored step, with the history that fits its own window. It is skipped if
+  the question is too long for it, or has an image that it cannot see. Its own `fallbacks` are not followed,
+  and an agent's `models` does not limit it.
+- A message's `model_id` and its row in the ledger name the model that answered. The chat's next turn starts
+  again with the model that was asked for.
+"""
 
 import random
 import time

@@ -1,6 +1,29 @@
-"""The layout of an export, which docs/portability.md describes. An import checks what it reads against it.
-
+"""The layout of an export. An import checks what it reads against it.
 A field with the name of a column holds that column. Any change but a new field needs a new `VERSION`.
+
+An export is a ZIP. Its JSON is UTF-8, and its times are ISO 8601. A later release may add files and fields,
+and any other change raises the manifest's `version`.
+
+| Path | Holds |
+|---|---|
+| `manifest.json` | A `Manifest` |
+| `chats/ID.json` | A `ChatRecord` with every branch, also if it or its messages are in the bin |
+| `chats/sub-agents/ID.json` | A sub-agent's chat |
+| `markdown/DATE TITLE ID.md` | A chat's active path, to read. Chats in the bin are in `markdown/bin/` |
+| `notes.json` | A `NoteRecord` for each note, oldest revision first |
+| `notes/PATH` | A note's present file, as it was uploaded |
+| `revisions/PATH/N.EXT` | An earlier revision's file, if it differs from all later ones |
+| `memories.json` | A `MemoryRecord` for each memory that came from no message |
+| `schedules.json` | A `ScheduleRecord` for each schedule |
+| `attachments/ID/NAME` | An attachment, as it was uploaded |
+| `for-model/ID` | What a model is given of it: the scaled image, or the document's text |
+
+A chat's first message is its root, whose `content` is the chat's system prompt, and each parent comes before
+its children. The active path follows `is_active` down from the root.
+
+An export holds the messages and notes that its user had when it began; a later change to one of those may be
+in it too. It has no turns, summaries, encrypted reasoning, usage, shares or keys, no notes from `common/` or
+`@org/`, and nothing of a request with `store: false`.
 """
 
 from datetime import UTC, datetime

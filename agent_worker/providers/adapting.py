@@ -1,5 +1,17 @@
 """Finds the optional feature that made a provider refuse a request, so that it can be sent again without it.
 
+The worker logs `model_refused_a_feature`, and a setting of the model saves the extra request.
+
+| Refused | The call is sent again | Setting |
+|---|---|---|
+| A parameter | Without it | `ignored_params` |
+| A required tool call | With an instruction to make it | |
+| Tools | Without them, and with earlier calls as text | `tools = false`; `true` fails the turn |
+| Tools with reasoning, on `chat` | To Responses, or else with `reasoning_effort: "none"` | `api` |
+| `stream_options` | Without it, so tokens may be estimated | `stream_usage = false` |
+| An output schema | Without it. The prompt has it too, and the answer is checked | |
+| A prefill | With an instruction to continue | `prefill` |
+
 What a model supports depends on its version and its server's flags, so some of it is known only from a
 refusal. A refusal can quote the caller, so it changes the one call that met it and is never remembered.
 """

@@ -1,4 +1,28 @@
-"""Turns a failed model call into a `ModelError` whose message names the cause and the fix."""
+"""Turns a failed model call into a `ModelError` whose message names the cause and the fix.
+
+| Code | Retried | Cause |
+|---|---|---|
+| `model_unreachable` | Yes | There is no connection to the endpoint |
+| `model_timeout` | Yes | Nothing came for `ANABRANCH_MODEL_SILENCE_SECONDS` |
+| `model_interrupted` | Yes | The reply broke off, or Claude paused it |
+| `model_rate_limited` | Yes | HTTP 429 |
+| `model_unavailable` | Yes | HTTP 408, 409 or 5xx, or an error within the stream |
+| `model_bad_reply` | Yes | The reply is not in the API's form. Often the base URL lacks `/v1` |
+| `context_too_long` | Once, with less history | The request does not fit the model's window |
+| `model_auth` | No | The key is refused |
+| `model_quota` | No | The credit or the day's quota is spent, or a spend limit is reached |
+| `model_not_found` | No | HTTP 404 or a redirect: a wrong `id` or base URL |
+| `model_refused` | No | Any other refusal, or a filter that let no text through |
+| `model_reply_too_large` | No | One reply has over 4 million characters or 128 tool calls |
+
+Retries follow `ANABRANCH_MODEL_RETRIES` and the provider's `Retry-After`. If that asks for more than 60 s,
+the turn fails at once. Keep-alives put off a timeout, except in the middle of the answer's text. A request
+whose connection is lost within a second, with no reply begun, is sent again up to twice and uses up no retry.
+Each sending has its own row in the ledger, with estimated tokens if the provider may have billed it.
+
+Where an error's `setting` is `OPENAI_API_KEY` or `OPENAI_BASE_URL`, look at the model's own `api_key` or
+`base_url` if it has one.
+"""
 
 import json
 import math

@@ -1,4 +1,7 @@
-"""Reads an email, in the Internet's format (EML) or Outlook's (MSG), as its headers and its body."""
+"""Reads an email, in the Internet's format (EML) or Outlook's (MSG), as its headers and its body.
+
+Its attached files are not read. The note's `unread` names them.
+"""
 
 import codecs
 import email

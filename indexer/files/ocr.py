@@ -1,4 +1,12 @@
-"""Reads the text in pictures with RapidOCR, whose models come in its package."""
+"""Reads the text in pictures with RapidOCR, whose models come in its package.
+
+OCR also reads the pages of a PDF that have no usable text, and the pictures of 60,000 pixels or more in a
+document. It runs on the CPU, and knows the Latin, Chinese and Japanese scripts. A picture is scaled down to
+1,600 pixels, and turned upright if its Latin text runs sideways.
+
+No page is started after three quarters of `ANABRANCH_NOTE_READ_SECONDS`. For long scans, raise that setting
+and rebuild the index.
+"""
 
 import io
 from collections.abc import Iterable

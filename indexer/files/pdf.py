@@ -1,4 +1,16 @@
-"""Reads PDF files, using PDFium for text, tablers for ruled tables, LiteParse for columns, and OCR."""
+"""Reads PDF files, using PDFium for text, tablers for ruled tables, LiteParse for columns, and OCR.
+
+- Columns of prose are read one after the other. Other text comes in the order in which it was drawn.
+- A running header or footer is kept once, and page numbers are dropped.
+- A sentence that runs on to the next page stays on the page where it begins, if its rest has at most 300
+  characters.
+- A table without rules is recognised from three columns on. A wrapped cell in it becomes a row of its own.
+- A hyphen at the end of a line is dropped, except in names such as `OPS-4117` and in words that the document
+  spells with one.
+
+A PDF has no headings, and its footnotes stay where they were drawn. Fractions and sums lose their layout.
+Arabic and Hebrew are put into the order of reading, but Arabic with vowel marks can come out in pieces.
+"""
 
 import re
 from collections.abc import Iterator

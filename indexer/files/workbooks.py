@@ -1,4 +1,8 @@
-"""Reads XLSX files row by row with openpyxl, each sheet as a table under its name."""
+"""Reads XLSX files row by row with openpyxl, each sheet as a table under its name.
+
+A second table lower on the same sheet gets the first one's header. Hidden sheets, and formulas with no saved
+result, are left out and named in the note's `unread`.
+"""
 
 import io
 import re

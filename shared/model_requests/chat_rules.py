@@ -1,4 +1,21 @@
-"""The ways in which providers' chat-completions requests differ."""
+"""The ways in which providers' chat-completions requests differ.
+
+A model's `provider` is inferred from its `base_url`, and its other settings override these rules.
+
+| `provider` | Inferred from | Differs in |
+|---|---|---|
+| `other` | Anything else, such as OpenRouter or vLLM | Nothing |
+| `ark` | `volces.com`, `bytepluses.com` | Nothing |
+| `openai` | `api.openai.com`, and Azure's hosts | `max_completion_tokens` in place of `max_tokens` |
+| `deepseek` | `deepseek.com` | Every earlier answer carries its `reasoning_content` |
+| `kimi` | `moonshot.ai`, `moonshot.cn` | Earlier answers with tool calls carry it |
+| `gemini` | `googleapis.com` | Another model's tool call gets a placeholder signature |
+| `groq` | `groq.com` | At most 5 images |
+| `mistral` | `mistral.ai` | Call ids of nine characters, no `stream_options`, at most 8 images |
+| `ollama` | Port 11434 | No `tool_choice`: a required call is asked for in the prompt |
+
+Azure's `base_url` ends in `/openai/v1`, and Gemini's in `/v1beta/openai`.
+"""
 
 from dataclasses import dataclass, replace
 

@@ -1,4 +1,10 @@
-"""Turns a text file's bytes into text, and says when its encoding had to be guessed."""
+"""Turns a text file's bytes into text, and says when its encoding had to be guessed.
+
+Unicode is recognised, and a web page or an email that declares its charset is read in it. For other text the
+encoding is guessed, and the note's `unread` names the guess. Text that is ASCII but for signs such as `£` and
+`€` is taken for Windows-1252. The rest goes to chardet, which can misjudge a file of only a word or two.
+Baltic Windows-1257 is read as ISO 8859-13, which has its letters but not its dashes and quotation marks.
+"""
 
 import re
 

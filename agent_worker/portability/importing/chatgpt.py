@@ -1,4 +1,9 @@
-"""Reads a conversation of ChatGPT's export. It has no published schema, so every field may be missing."""
+"""Reads a conversation of ChatGPT's export. It has no published schema, so every field may be missing.
+
+Chats come from `conversations.json`, or `conversations-000.json` and onward. Thoughts become reasoning, a
+canvas and its edits are written into the answer, and citations become links. Files, tool calls and results,
+hidden messages and custom instructions are left out.
+"""
 
 import re
 from bisect import bisect

@@ -1,4 +1,12 @@
-"""Reads a conversation of Claude's export. It has no published schema, so every field may be missing."""
+"""Reads a conversation of Claude's export. It has no published schema, so every field may be missing.
+
+Chats come from `conversations.json`. Thinking becomes reasoning, a document's text becomes an attachment, and
+an artifact and its edits are written into the answer. Pictures, tool calls and results, projects and memories
+are left out.
+
+Claude's download may be a `manifest-….json` of links. Fetch `conversations-000.zip` and any further parts
+from it, and import each.
+"""
 
 import re
 from typing import Any
