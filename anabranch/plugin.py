@@ -1,4 +1,25 @@
-"""All that a plugin imports. docs/plugins.md explains it."""
+"""All that a plugin imports. docs/how-to/python-tools.md and docs/how-to/hooks.md show its use.
+
+A plugin is a Python module that the `plugins` setting names. Gateways and workers import it as they start,
+from the installed packages or the current folder, so give both the same plugins. One that fails to import
+stops the start, with its traceback. `anabranch dev` restarts the services when you save a Python file in a
+plugin's package, or beside a plugin of one file.
+
+Plugins run inside the gateway and the worker, without a sandbox, but never on the event loop that serves
+turns. They share Python's GIL, so send heavy computation to another process.
+
+- Each call of a plain function has a thread of its own. If it times out, the call fails but the thread runs
+  on. A function may have `ANABRANCH_PLUGIN_THREADS` threads, and one user `ANABRANCH_USER_PLUGIN_THREADS` of
+  them. Further calls wait.
+- All async functions share one event loop, so they can share a client or a pool. One that times out is
+  cancelled. One that blocks the loop, as with `time.sleep`, makes all the others wait.
+
+Anabranch stores hashes of what clients send, to recognise a message, file or request that is sent again. With
+an `input` or `tool_result` hook those hashes are keyed, since a card number could be guessed from a plain
+hash. Set `ANABRANCH_CREDENTIALS_KEY`, or their key lies unencrypted in the database. When you add the first
+such hook, remove the last, or first set that setting, each conversation of an OpenAI client continues in a
+new chat.
+"""
 
 from shared.chats.messages import Source, ToolResult
 from shared.plugins.api import Ask, Block, Call, Context, Image, hook, tool

@@ -58,7 +58,10 @@ async def list_agents(
     ] = False,
     org: NamedOrg = None,
 ) -> Page[AgentInfo]:
-    """Lists the agents, `default` first. An agent is left out if the caller may use none of its models."""
+    """Lists the agents, `default` first. An agent is left out if the caller may use none of its models.
+
+    A member is never shown a prompt. Naming an agent that the caller's organisation cannot see gets 404.
+    """
     if everything:
         require_admin(user, "see every agent")
     catalogue = await gateway.catalogues.current(org_in_reach(user, org))

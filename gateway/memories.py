@@ -43,7 +43,11 @@ class MemoryCreate(JsonObject):
 async def list_memories(
     gateway: CurrentGateway, user: CurrentUser, limit: Limit = 1000, cursor: Cursor = None
 ) -> Page[Memory]:
-    """Lists the memories that count now, oldest first."""
+    """Lists your memories, oldest first, without those that are withdrawn.
+
+    A memory is withdrawn while the message that it came from is deleted, and when that message's turn is
+    undone.
+    """
     own = standing(user.id)
     query = _shown(own).order_by(own.c.created_at, own.c.id).limit(limit + 1)
     if cursor:
@@ -55,7 +59,11 @@ async def list_memories(
 
 @router.post("/v1/memories", status_code=201)
 async def create_memory(gateway: CurrentGateway, user: CurrentUser, body: MemoryCreate) -> Memory:
-    """Adds a memory. If one has this text already, that one is returned."""
+    """Adds a memory. If one has this text already, that one is returned.
+
+    `input` hooks see the text. With `ANABRANCH_USER_MEMORIES` memories already, the response is 409
+    `memories_full`. A text over `ANABRANCH_MAX_MEMORY_BYTES` gets 413.
+    """
     check_size("A memory", body.text, gateway.settings)
     new = Fact(uuid4(), await gateway.screen_for(user).text("input", body.text))
     async with gateway.db.transaction() as conn:
@@ -69,7 +77,10 @@ async def create_memory(gateway: CurrentGateway, user: CurrentUser, body: Memory
 
 @router.delete("/v1/memories/{memory_id}", status_code=204)
 async def delete_memory(gateway: CurrentGateway, user: CurrentUser, memory_id: UUID) -> None:
-    """Erases the memory for good, also from inspections and from your exports."""
+    """Erases the memory for good, also from inspections and from your exports.
+
+    The chat in which it was learnt keeps its own text.
+    """
     async with gateway.db.transaction() as conn:
         if not (await conn.execute(delete(memories).filter_by(id=memory_id, user_id=user.id))).rowcount:
             raise NotFound("memory")

@@ -4,6 +4,9 @@
     python web/tasks.py types       generate the client's types from the gateway's OpenAPI document
     python web/tasks.py npm ARGS    run npm in web/, with the lint and test tools installed
 
+`npm run dev` serves the console with live reload, against the gateway at ANABRANCH_URL. The client's types
+are not committed, so generate them before you open an editor.
+
 It also runs inside a wheel's build, which has none of the project's dependencies but py-rattler.
 """
 

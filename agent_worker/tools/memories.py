@@ -1,4 +1,29 @@
-"""The tools that carry knowledge between a user's chats: `remember`, `forget` and `search_chats`."""
+"""The tools that carry knowledge between a user's chats: `remember`, `forget` and `search_chats`.
+
+An agent has `remember`, `forget` and `search_chats` only if its `tools` name them; no wildcard includes them.
+A private chat, a sub-agent's chat and a request with `store: false` have none of the three, are sent no
+memories, and are found by no search of chats. A private chat is still stored, listed and exported.
+
+An agent with `remember` is sent the user's memories as data, after the system prompt: the newest that fit a
+third of the model's room for history. All of a user's agents share them. They are exported, imported, moved
+and erased with their user.
+
+A memory belongs to the message that made the call. It is withdrawn while that message, one above it or its
+chat is deleted, and returns with a restore. Undoing the turn withdraws it too. It stays after an edit, a
+regeneration or an abort. When the message is purged, the memory is erased, also from inspections of other
+turns. A replay is sent the memories that the old turn had, makes none, and gets only recorded results from
+`search_chats`.
+
+`search_chats` and `GET /v1/search?in=chats` rank by keywords and meaning, as a search of notes does. They
+cover questions and answers on every branch, but no tool results, attachments or deleted messages. A chat
+ranks by all its matches, and its further hits rank lower, so that one long chat does not fill the page.
+English framing such as "what did we say about" is ignored.
+
+A user's chats are indexed from their first such search on, and then after each turn. Until that has caught
+up, a search waits up to 6 seconds for the keywords of the 30 likeliest chats, and uses keywords alone while
+over 100 chunks lack their vectors. Paid embeddings count towards the user's budget. Purging a message also
+erases the search results that quote it, but not what the model said about it in its own words.
+"""
 
 from typing import Annotated, Any
 from uuid import UUID, uuid4

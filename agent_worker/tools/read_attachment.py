@@ -1,4 +1,10 @@
-"""The tool that reads an attached document by page. It is on offer in a chat that has one."""
+"""The tool that reads an attached document by page. It is on offer in a chat that has one.
+
+The model gets an attached document's text before the question, marked as data. It gets the whole text if that
+has at most `ANABRANCH_WHOLE_ATTACHMENT_TOKENS`, and the question's documents fit half of the model's room for
+history. Otherwise it gets the start, and reads on with `read_attachment`. That tool is offered whenever the
+active path has a document, whatever `tools` says, and reaches no other file.
+"""
 
 import math
 import re

@@ -1,7 +1,16 @@
 """Lets the model search for tools when there are too many to send them all.
 
+If an agent has more than 128 tools, or those of its plugins and servers would take more than
+`ANABRANCH_TOOL_WINDOW_SHARE` of the context window, the model gets `search_tools` in place of the servers'
+tools. If that is not enough, it replaces the plugins' tools too.
+
+A search finds `ANABRANCH_TOOL_SEARCH_RESULTS` tools by the words in their names, descriptions and argument
+names. It knows no synonyms, and only English word endings. Later requests in the chat hold the
+`ANABRANCH_MAX_LOADED_TOOLS` tools that were last found or called, as far as they fit that share.
+
 A search only decides which definitions a request holds. The model then calls a tool by its own name, so
-approvals, hooks and records treat that call like any other.
+approvals, hooks and events treat that call like any other. A search costs a round, and a change of tools
+costs the provider's prompt cache. To avoid both, give the agent a shorter `tools` list.
 """
 
 import asyncio

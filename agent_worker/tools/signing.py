@@ -1,4 +1,20 @@
-"""Signs the short-lived JWTs that tell a server with `credentials = "signed"` whom a request is for."""
+"""Signs the short-lived JWTs that tell a server with `credentials = "signed"` whom a request is for.
+
+With `credentials = "signed"`, each request to an MCP or OpenAPI server has a new JWT as its bearer token,
+signed with the server's `secret` (HS256). Only workers need that secret. Clients send nothing for it, so it
+also serves schedules and turns that have waited for a day.
+
+| Claim | Value |
+|---|---|
+| `sub`, `org` | the user, whose id is unique only within `org`; `org` is null for a user in none |
+| `groups` | the user's groups |
+| `chat_id`, `turn_id` | what the request is for |
+| `iss`, `aud` | `anabranch`, and the server's name in the settings file |
+| `iat`, `exp` | the token is valid for the server's `token_seconds` |
+
+The token is masked if the server repeats it. A replay signs no token, and gets only the recorded results of
+these tools.
+"""
 
 import time
 

@@ -1,4 +1,9 @@
-"""Keeps the tools that are on offer: built-in ones, plugins', and those of the servers that are up."""
+"""Keeps the tools that are on offer: built-in ones, plugins', and those of the servers that are up.
+
+To add a built-in tool, write it in this package with the `@tool` decorator that plugins use, and a
+`ToolContext` as its context. Add it to `_FUNCTIONS` here, and its name to `BUILT_IN_NAMES` in
+`shared/tool_patterns.py`. It raises an `ApiError` to give the model a message.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager

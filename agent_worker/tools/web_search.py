@@ -1,4 +1,9 @@
-"""Searches the web through Tavily."""
+"""Searches the web through Tavily.
+
+`web_search` is offered only when `TAVILY_API_KEY` is set. It returns five pages, and may take 15 seconds. It
+has been tested against a local server that follows Tavily's documented replies and errors, not against Tavily
+itself.
+"""
 
 import json
 from typing import Annotated

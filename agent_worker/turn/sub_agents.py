@@ -1,7 +1,33 @@
-"""Runs a turn's calls of `ask_AGENT`, each as a turn of its own in a child chat.
+"""Runs a turn's calls of `ask_AGENT`, each as a turn of its own in a child chat. Nothing here waits for a
+child: each attempt at the parent takes its children as far as it can and lets the turn go, and
+`wake_parent_v1` queues it again.
 
-Nothing here waits for a child. Each attempt at the parent takes its children as far as it can and lets the
-turn go, and `wake_parent_v1` queues it again.
+Each agent in `delegates` is offered as the tool `ask_NAME(task)`. A call starts a child turn with that
+agent's prompt, model, tools and hooks, and its result is the child's answer and sources. The child sees only
+the task. It gets neither the client's tools nor the question's attachments, and cannot delegate. It has the
+parent's groups, time zone, `metadata` and `credentials`.
+
+Up to `ANABRANCH_MAX_SUB_AGENTS` children run at once, and the round's further calls start when those have
+ended. Meanwhile the parent stays `running`, but holds no worker, and its time limit stands still. Its stream
+sends `reset` when it continues. A child that fails, is aborted or is blocked gives an error result.
+
+The call's events have the child's `turn_id`, and the message with the calls has these ids in
+`metadata.child_turns`. Such an id is 404 until its child has started, and for good if the call is denied or
+refused.
+
+A child's call that needs approval appears in the parent's `turn_waiting` with the id `CHILD_TURN_ID:CALL_ID`,
+and is decided through the parent, in any protocol that can ask. The other children continue, and their
+approvals follow in a later wait. In the AI SDK, the `ask_NAME` part has the output "The agent is still
+working." until the answer comes. To ask before a task is given at all, put `ask_NAME` in `ask_before`.
+
+- Ending the parent in any way aborts its children. Aborting a child ends only that child.
+- Undoing the parent restores the notes that its children changed. Undoing a child gets 409 `sub_agent_turn`.
+- The `usage` of the parent and of its chat includes the children's. Reports count each model call for the
+  agent that made it. All calls spend the user's budgets, but parent and children count as one turn.
+- A child's chat can be read, but not continued or changed. It is in no list or search, and causes no webhook.
+  It is deleted, restored, erased, moved, exported and imported with the message that gave the task.
+- An organisation's agent may delegate only to its base's delegates, and to agents that are based on those.
+- A replay uses the recorded answer for the same task, and starts no child.
 """
 
 import hashlib

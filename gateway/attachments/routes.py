@@ -55,7 +55,26 @@ async def add_attachment(
     user: CurrentUser,
     name: Annotated[str, Query(min_length=1, description="Its ending tells the type, as in `photo.png`.")],
 ) -> StoredAttachment:
-    """Stores the body as a file for a turn's `attachments`. It expires unless a turn uses it."""
+    """Stores the request's body as a file, for a turn's `attachments`.
+
+    The name's ending decides the type. If the ending is unknown, the request's `Content-Type` does. A name
+    has at most 255 bytes and no control characters.
+
+    PNG, JPEG, WebP, GIF and HEIC files are images, which need a model with `vision`. The model gets an
+    upright copy of at most 1,568 pixels a side, on white and without metadata; of an animation, the first
+    frame. A model request holds the newest 20 images on the active path. The model is told only the names of
+    older ones, and a model without `vision` that continues the chat is told only names. An image over
+    `ANABRANCH_MAX_IMAGE_PIXELS` is refused. Interlaced PNG, progressive JPEG, GIF, WebP and HEIC images are
+    decoded whole, and must fit `ANABRANCH_IMAGE_MEMORY_BYTES` (enforced on Linux), whose default is enough
+    for about 20 megapixels.
+
+    Any other type that notes take is a document, and is read as a note is; TIFF and BMP by OCR. The upload
+    waits for that for up to a minute. It needs the indexer, except for plain text of up to 256 KiB.
+
+    An attachment is kept while any message has it, on any branch or in the bin. One that is never sent is
+    removed after `ANABRANCH_UNUSED_ATTACHMENT_SECONDS`. The file, and the copy or text made from it, count
+    towards `ANABRANCH_USER_NOTE_BYTES`. Uploads and downloads share a user's limits with those of notes.
+    """
     name = checked_name(name_with_ending(name, request.headers.get("content-type")))
     most = gateway.settings.max_attachment_bytes
     chunks = body_chunks(request, most, "an attachment", "ANABRANCH_MAX_ATTACHMENT_BYTES")

@@ -36,7 +36,11 @@ async def list_versions(
     limit: Limit = 1000,
     cursor: Cursor = None,
 ) -> Page[MessageView]:
-    """Lists the versions of this question or answer, oldest first, each by its first message."""
+    """Lists the versions of this question or answer, oldest first, each by its first message.
+
+    Versions are the questions and answers directly below one message. So a question that was asked in place
+    of a deleted answer is a version of that answer. With `deleted=true`, deleted versions are included.
+    """
     async with gateway.db.connection() as conn:
         chat, session = await own_session(conn, user.id, message_id, in_bin=deleted)
         return await reading.versions(conn, chat, session, deleted=deleted, limit=limit, cursor=cursor)
@@ -44,7 +48,11 @@ async def list_versions(
 
 @router.post("/v1/messages/{message_id}/activate")
 async def activate_message(gateway: CurrentGateway, user: CurrentUser, message_id: UUID) -> reading.PathPage:
-    """Make the whole path to this message active, and give the newest page."""
+    """Makes the path to this message the chat's active path, and returns its newest page.
+
+    Below the message, the path follows the branch that was last active there. While the chat has a live turn,
+    the response is 409.
+    """
     async with gateway.db.transaction() as conn:
         chat, session = await own_session(conn, user.id, message_id, lock=True)
         await require_idle(conn, chat)
@@ -54,7 +62,10 @@ async def activate_message(gateway: CurrentGateway, user: CurrentUser, message_i
 
 @router.delete("/v1/messages/{message_id}", status_code=204)
 async def delete_message(gateway: CurrentGateway, user: CurrentUser, message_id: UUID) -> None:
-    """Hide this message's session and all below it."""
+    """Hides this question or answer, and everything below it.
+
+    The newest version that is left becomes active. While the chat has a live turn, the response is 409.
+    """
     async with gateway.db.transaction() as conn:
         chat, session = await own_session(conn, user.id, message_id, lock=True)
         await require_idle(conn, chat)
@@ -63,7 +74,11 @@ async def delete_message(gateway: CurrentGateway, user: CurrentUser, message_id:
 
 @router.post("/v1/messages/{message_id}/restore")
 async def restore_message(gateway: CurrentGateway, user: CurrentUser, message_id: UUID) -> reading.PathPage:
-    """Bring back exactly what the deletion of this message hid, and give the newest page."""
+    """Brings back exactly what the deletion of this message hid, and returns the newest page.
+
+    The message becomes active only if no other version is. While the chat has a live turn, the response is
+    409.
+    """
     async with gateway.db.transaction() as conn:
         chat, session = await own_session(conn, user.id, message_id, lock=True, in_bin=True)
         await require_idle(conn, chat)
@@ -86,7 +101,10 @@ class FeedbackPut(JsonObject):
 async def put_feedback(
     gateway: CurrentGateway, user: CurrentUser, message_id: UUID, body: FeedbackPut
 ) -> Feedback:
-    """Rate one of the model's messages. This replaces the rating, the comment and the `share` that it had."""
+    """Rates one of the model's messages, replacing any earlier rating, comment and `share`.
+
+    The rating appears as the message's `feedback`, and is erased with the message.
+    """
     given = Feedback(body.rating, body.comment or None, body.share)
     columns = asdict(given)
     rated = select(
@@ -112,7 +130,7 @@ async def put_feedback(
 
 @router.delete("/v1/messages/{message_id}/feedback", status_code=204)
 async def delete_feedback(gateway: CurrentGateway, user: CurrentUser, message_id: UUID) -> None:
-    """Take back a message's rating and comment. Harmless to repeat."""
+    """Takes back a message's rating and comment. Harmless to repeat."""
     row_id = select(chat_messages.c.id).where(chat_messages.c.uid == message_id).scalar_subquery()
     async with gateway.db.transaction() as conn:
         chat, _ = await own_session(conn, user.id, message_id)

@@ -49,6 +49,12 @@ class ChatUpdate(JsonObject):
 async def create_chat(
     gateway: CurrentGateway, user: CurrentUser, body: ChatCreate | None = None
 ) -> store.Chat:
+    """Creates an empty chat. `POST /v1/turns` also starts one, so this is needed only to set it up first.
+
+    A title that you give stays. Otherwise the chat is named after its oldest question that is not deleted,
+    and has no title until there is one. `system` is added after the operator's or the default prompt. Once
+    any agent has a prompt of its own, only an admin may set `system`.
+    """
     body = body or ChatCreate()
     system = await checked_chat_prompt(gateway, user, body.system or "")
     agent = (await gateway.catalogues.current(user.org)).agent(body.agent).name if body.agent else None
@@ -72,6 +78,12 @@ async def list_chats(
     limit: Limit = 50,
     cursor: Cursor = None,
 ) -> Page[store.Chat]:
+    """Lists your chats, the most recently active first. With `deleted=true`, it lists those in the bin.
+
+    `q` finds the chats whose title or text holds all of its words, in any order and any case. A gateway runs
+    one user's chat searches, lists of over 100 chats and usage reports one at a time, and cancels one whose
+    client has left. One that has waited for `ANABRANCH_SEARCH_WAIT_SECONDS` gets 429 `search_limit`.
+    """
     # Each chat's usage is summed, so a long page costs as much as a report.
     costly = q or limit > _LONGEST_CHEAP_PAGE
     async with gateway.fair_share.connection(request, user.id) if costly else gateway.db.connection() as conn:
@@ -82,6 +94,7 @@ async def list_chats(
 
 @router.get("/v1/chats/{chat_id}")
 async def get_chat(gateway: CurrentGateway, user: CurrentUser, chat_id: UUID) -> store.Chat:
+    """Returns a chat, with its usage and the id of its live turn, but without its messages."""
     async with gateway.db.transaction() as conn:
         return await store.show_chat(conn, await own_chat(conn, user.id, chat_id))
 
@@ -90,6 +103,7 @@ async def get_chat(gateway: CurrentGateway, user: CurrentUser, chat_id: UUID) ->
 async def rename_chat(
     gateway: CurrentGateway, user: CurrentUser, chat_id: UUID, body: ChatUpdate
 ) -> store.Chat:
+    """Gives a chat a title."""
     title = await gateway.screen_for(user, chat_id=chat_id).text("input", body.title)
     async with gateway.db.transaction() as conn:
         chat = await own_chat(conn, user.id, chat_id, lock=True)
@@ -105,7 +119,10 @@ async def delete_chat(
     purge: bool = False,
     if_deleted: IfDeleted = False,
 ) -> None:
-    """Move the chat to the bin, or with `purge` erase it now. Its live turns are aborted."""
+    """Moves a chat to the bin or, with `purge`, erases it now.
+
+    Either way, its live turns are aborted and its shared links are revoked.
+    """
     async with gateway.db.transaction() as conn:
         chat = await own_chat(conn, user.id, chat_id, lock=True, in_bin=purge)
         if if_deleted and not chat.deleted:
@@ -128,6 +145,7 @@ async def delete_chat(
 
 @router.post("/v1/chats/{chat_id}/restore")
 async def restore_chat(gateway: CurrentGateway, user: CurrentUser, chat_id: UUID) -> store.Chat:
+    """Takes a chat out of the bin. This works for `ANABRANCH_BIN_DAYS` after it was deleted."""
     async with user_transaction(gateway.db, user.id) as conn:
         chat = await own_chat(conn, user.id, chat_id, lock=True, in_bin=True)
         await store.restore_chat(conn, chat, gateway.settings.bin_days)
@@ -143,7 +161,15 @@ async def list_messages(
     limit: Limit = reading.PAGE_SIZE,
     cursor: Cursor = None,
 ) -> reading.PathPage:
-    """The active path, newest page first. A page runs past `limit` to keep a session whole."""
+    """Lists the messages on a chat's active path, without the root.
+
+    The newest page comes first, and each page runs from oldest to newest. Messages that share a `session_id`
+    are one question or one answer, and a page runs past `limit` to keep them together. A page also ends at 8
+    MiB.
+
+    If an answer is under way, `live_turn_id` names its turn. Read that turn's events from the start, and show
+    them in place of the messages that have its `session_id`.
+    """
     async with gateway.db.connection() as conn:
         return await reading.active_path(conn, await own_chat(conn, user.id, chat_id), limit, cursor)
 
@@ -157,7 +183,10 @@ async def get_tree(
     limit: Limit = 1000,
     cursor: Cursor = None,
 ) -> Page[MessageView]:
-    """Every branch, the root included, each parent before its children."""
+    """Lists the messages of every branch, with the root, each parent before its children.
+
+    With `deleted=true`, deleted messages are included.
+    """
     async with gateway.db.connection() as conn:
         chat = await own_chat(conn, user.id, chat_id)
         return await reading.whole_tree(conn, chat, deleted=deleted, limit=limit, cursor=cursor)
@@ -167,7 +196,10 @@ async def get_tree(
 async def list_deleted_messages(
     gateway: CurrentGateway, user: CurrentUser, chat_id: UUID, limit: Limit = 50, cursor: Cursor = None
 ) -> Page[MessageView]:
-    """Lists the top message of each deletion that can be restored now, oldest message first."""
+    """Lists the top message of each deletion that can be restored now, oldest message first.
+
+    A deletion that lies below another one is listed once the upper one is restored.
+    """
     async with gateway.db.connection() as conn:
         chat = await own_chat(conn, user.id, chat_id)
         return await reading.deleted_messages(
@@ -188,7 +220,11 @@ async def list_held_turns(
 async def get_memory(
     gateway: CurrentGateway, user: CurrentUser, chat_id: UUID, model: str | None = None
 ) -> MemoryUse:
-    """Tells how much of a model's context window the active path takes. By default, the default model's."""
+    """Tells how many tokens of a model's room for history the chat's active path takes.
+
+    Without `model`, it is for the default model. The figure is the one measured at that model's last answer
+    on the path, plus one token for every four bytes that follow it.
+    """
     models = (await gateway.catalogues.current(user.org)).models
     if (model := model or next(iter(models), "")) not in models:
         raise Invalid("unknown_model", f"There is no such model. Choose from: {', '.join(models)}.")

@@ -28,7 +28,18 @@ async def _open_feed(gateway: CurrentGateway, user: CurrentUser) -> AsyncIterato
     responses={200: {"description": "The caller's events.", "content": {"text/event-stream": {}}}},
 )
 async def read_feed(feed: Annotated[Feed, Depends(_open_feed)]) -> Response:
-    """Streams the caller's events from now on. It closes if it may have lost one: reconnect, and reload."""
+    """Streams the caller's own events from now on, from any gateway. This is the feed.
+
+    The feed has no replay, so open it and then load what you show. When it closes, do both again. It closes:
+
+    - when it may have lost an event, because the gateway could not reach Postgres or more than
+      `ANABRANCH_FEED_BACKLOG` events were waiting for the reader;
+    - when its user is disabled, erased or moved, or its API key is revoked;
+    - when its gateway stops, and after `ANABRANCH_FEED_SECONDS`, so that the token is checked again.
+
+    A user with `ANABRANCH_USER_FEEDS` open feeds gets 429 `feed_limit`. The feeds of a gateway that died
+    count for 20 more seconds.
+    """
     return StreamingResponse(feed.frames(), media_type="text/event-stream", headers=SSE_HEADERS)
 
 

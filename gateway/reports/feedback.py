@@ -94,6 +94,8 @@ async def list_feedback(
     """Lists ratings, the newest first: in an admin's organisation, or for the operator everywhere.
 
     With `group_by` it counts them instead.
+
+    Ratings of deleted messages and chats are left out. `format=csv` works as it does for `GET /v1/usage`.
     """
     require_admin(user, "read users' feedback")
     equal = {

@@ -86,7 +86,20 @@ async def get_usage(
     limit: Limit = 1000,
     cursor: Cursor = None,
 ) -> Page[UsageGroup] | Response:
-    """Sums the model calls from `since` up to but not including `until`, for each group. Days are UTC."""
+    """Sums the tokens, cost and times of model calls, for each group.
+
+    `since` is included and `until` is not, so January is `since=2026-01-01&until=2026-02-01`. Days are in
+    UTC. Aborted, failed and deleted answers count, and so do summaries. `mean_first_token_ms` leaves out
+    failed calls.
+
+    With `all=true`, an admin's report covers their organisation. The operator's covers everyone, or with
+    `org` one organisation. Grouping everyone by `user` also groups by `org`, since one name in two
+    organisations is two users.
+
+    With `format=csv` the report is one UTF-8 file with a byte-order mark, whatever `limit` is. Over 100,000
+    rows get 413. Text that begins with `=`, `+`, `-` or `@` has a `'` put before it, so that a spreadsheet
+    does not run it.
+    """
     if everyone := everyone or org is not None:
         require_admin(user, "see every user's usage")
         org = org_in_reach(user, org)

@@ -74,7 +74,20 @@ class ScheduleChange(JsonObject):
 
 @router.post("/v1/schedules", status_code=201)
 async def create_schedule(gateway: CurrentGateway, user: CurrentUser, body: ScheduleCreate) -> Schedule:
-    """Sends a message as you at set times."""
+    """Creates a schedule, which sends a message as you at set times. Each run is an ordinary turn.
+
+    A run's messages have `schedule_id` and `due_at` in their `custom_data`. A run has your limits at that
+    time, and those of your stored groups that you also had when you last changed the schedule. It has no
+    token, and therefore no admin rights, no groups from a JWT and no `credentials`. `input` hooks see the
+    message when it is stored, and again in each run.
+
+    When the clocks change, a fixed time such as `30 2 * * *` runs once: at the end of a skipped hour, and in
+    the first pass of a doubled one. An expression whose minute or hour starts with `*` does not run in a
+    skipped hour, and runs in both passes of a doubled one.
+
+    At `ANABRANCH_USER_SCHEDULES`, a new schedule replaces the oldest one that has had its last run. If there
+    is none, the response is 429 `schedule_limit`.
+    """
     columns = {
         "message": await _checked_message(gateway, user, body.message, body.agent, body.chat_id),
         "agent": body.agent,
@@ -99,6 +112,14 @@ async def list_schedules(
 
 @router.get("/v1/schedules/{schedule_id}")
 async def get_schedule(gateway: CurrentGateway, user: CurrentUser, schedule_id: UUID) -> Schedule:
+    """Returns a schedule. If it is paused, the `code` of its `pause_reason` says why.
+
+    - `keeps_failing`: `ANABRANCH_MAX_SCHEDULE_FAILURES` runs failed in a row.
+    - `not_found`: its chat was erased, or a run found its chat in the bin or its agent gone.
+    - `key_revoked`: a run found that the API key which last saved the schedule is revoked or has expired.
+    - `user_disabled`: an admin disabled its user.
+    - `by_user` or `imported`: its user paused or imported it. Only these two send no `schedule.paused` event.
+    """
     async with gateway.db.connection() as conn:
         return await store.own_schedule(conn, user.id, schedule_id)
 
@@ -107,7 +128,11 @@ async def get_schedule(gateway: CurrentGateway, user: CurrentUser, schedule_id: 
 async def change_schedule(
     gateway: CurrentGateway, user: CurrentUser, schedule_id: UUID, body: ScheduleChange
 ) -> Schedule:
-    """Changes, pauses or resumes a schedule. The runs that were due while it was paused are not made."""
+    """Changes, pauses or resumes a schedule.
+
+    A paused schedule stays paused until you send `{"paused": false}`, and then continues from its next due
+    time. If its chat is gone, also send another `chat_id`, or null.
+    """
     async with gateway.db.connection() as conn:
         old = await store.own_schedule(conn, user.id, schedule_id)
     columns = body.model_dump(include={"agent", "chat_id"}, exclude_unset=True) | _rights_of(user)
@@ -136,7 +161,10 @@ async def change_schedule(
 
 @router.delete("/v1/schedules/{schedule_id}", status_code=204)
 async def delete_schedule(gateway: CurrentGateway, user: CurrentUser, schedule_id: UUID) -> None:
-    """Deletes a schedule and the record of its runs. Its chats stay, and a turn under way goes on."""
+    """Deletes a schedule and the record of its runs. Its chats stay, and a turn under way goes on.
+
+    A run that has just come due may still start.
+    """
     async with gateway.db.transaction() as conn:
         await store.delete_schedule(conn, user.id, schedule_id)
         await emit(conn, "schedule.changed", user.id)
@@ -146,7 +174,21 @@ async def delete_schedule(gateway: CurrentGateway, user: CurrentUser, schedule_i
 async def list_schedule_runs(
     gateway: CurrentGateway, user: CurrentUser, schedule_id: UUID, limit: Limit = 50, cursor: Cursor = None
 ) -> Page[ScheduleRun]:
-    """Lists a schedule's runs, newest first."""
+    """Lists a schedule's runs, newest first.
+
+    Each due time starts at most one turn, whichever process dies. A run's `status` is that of its turn,
+    except in these cases:
+
+    - If the previous run has not ended, as when it waits for an approval, the run is `skipped`.
+    - If the turn is refused, as when a budget is spent or a hook blocks the message, the run is `failed`,
+      with a `reason` and no turn.
+
+    Runs that were missed in an outage become one, whose `due_at` is the first that was missed. A run whose
+    chat is busy is queued behind the live turn. A run starts late while half of the user's or the
+    organisation's `live_turns` or `turns_per_minute` is used, so that the other half stays free for people.
+    It also starts late while the workers are busier than `ANABRANCH_SCHEDULE_WORKER_SHARE`; for that count,
+    gateways need the workers' `ANABRANCH_WORKER_TURNS`. Organisations with runs due get equal shares.
+    """
     async with gateway.db.connection() as conn:
         await store.own_schedule(conn, user.id, schedule_id)
         return await store.list_runs(conn, schedule_id, limit, cursor)

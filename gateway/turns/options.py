@@ -76,7 +76,11 @@ class TurnOptions(JsonObject):
     timezone: TimeZone | None = None
     """An IANA name, which the chat remembers. The model is told the date there, or else in UTC."""
     context: str | None = None
-    """Text from your application, such as the page that the user is on. It goes with the question."""
+    """Text from your application, such as the page that the user is on.
+
+    The model gets it before the question, marked as data, in this turn and in later ones. It is stored as the
+    message's `context`, and is not part of its `content`.
+    """
     tools: (
         Annotated[list[ToolDeclaration], Field(fail_fast=True, max_length=100), AfterValidator(_distinct)]
         | None
@@ -85,17 +89,29 @@ class TurnOptions(JsonObject):
     credentials: GivenCredentials = None
     """The user's bearer tokens, by the name of the tool server. They serve this turn alone."""
     output_schema: dict[str, Any] | None = None
-    """A JSON Schema that the answer must fit. The checked value is `result.output`."""
+    """A JSON Schema that the answer must fit. The checked value is `result.output`.
+
+    The model may call tools first, and may put the JSON in a code fence or after a sentence. An answer that
+    does not fit is taken back with a `reset` and asked for once more; then the turn fails as
+    `invalid_output`. The schema cannot refer to another document, and a check may take 5 seconds of CPU and
+    80 MiB.
+    """
     metadata: dict[str, Any] | None = None
     """The caller's own. It is kept on the question and the answer as `custom_data`."""
     private: bool = False
-    """Makes a new chat private: it neither reads nor makes memories, and other chats do not find it."""
+    """Makes a new chat private: it neither reads nor makes memories, and other chats do not find it.
+
+    A chat cannot become private later; that gets 409 `not_private`.
+    """
     stream: bool = True
     """With false the answer is 202 and the turn, at once."""
     wait: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
     """With `stream: false`, the seconds to wait for the turn to end or to wait. The answer is then 200."""
     on_disconnect: Literal["continue", "abort"] = "continue"
+    """Whether the turn continues if this request's connection closes. Other readers do not count."""
     if_busy: Literal["reject", "interrupt", "queue"] = "reject"
+    """What happens if the chat has a live turn: this one is refused, interrupts it, or is queued behind it.
+    """
 
     def turn_request(self) -> TurnRequest:
         return TurnRequest(

@@ -103,6 +103,11 @@ async def get_turn(
         float, Query(ge=0, allow_inf_nan=False, description="Seconds to wait for it to end or to wait.")
     ] = 0,
 ) -> TurnState:
+    """Returns a turn's status, its result or error, and the calls that it is waiting for.
+
+    With `wait`, it responds as soon as the turn has ended or is `waiting`, and at the latest after that many
+    seconds or `ANABRANCH_LONG_POLL_SECONDS`.
+    """
     async with gateway.db.connection() as conn:
         turn = await own_turn(conn, user.id, turn_id)
     return state_of(gateway, user, await wait_for_rest(gateway, user, turn, wait) if wait else turn)
@@ -112,7 +117,16 @@ async def get_turn(
 async def resume_turn(
     gateway: CurrentGateway, user: CurrentUser, turn_id: UUID, body: TurnResume
 ) -> TurnState:
-    """Settles some or all of a waiting turn's calls. The same decision again is harmless."""
+    """Approves, denies or gives the result of some or all of the calls that a turn is waiting for.
+
+    After the last of them, the turn's stream sends `turn_resumed`, repeats the answer so far in a `reset`,
+    and continues. Sending the same decision again is harmless. A different one gets 409 `already_decided`,
+    and a decision for a call that is not waiting gets 409 `not_waiting`.
+
+    An approved call runs at most once, with the arguments that were shown. A denial, an abort and an expiry,
+    after `ANABRANCH_WAIT_SECONDS`, run nothing. A waiting turn holds no worker, counts against no limit, and
+    survives the restart of every service and of Redis.
+    """
     await resume(gateway, user, turn_id, {call.id: call.decision() for call in body.calls}, body.credentials)
     return await get_turn(gateway, user, turn_id)
 
@@ -139,7 +153,18 @@ class TurnUndone(Undone):
 
 @router.post("/v1/turns/{turn_id}/undo", response_model_exclude_none=True)
 async def undo_turn(gateway: CurrentGateway, user: CurrentUser, turn_id: UUID) -> TurnUndone:
-    """Undo the turn's changes to memories, and to notes that have not changed since. Harmless to repeat."""
+    """Takes back what a turn did to notes and memories. Calls to other tools are not undone.
+
+    Every note that the turn created, changed or deleted gets back what it had before, in one transaction.
+    This uses no storage, so it works at the quota. A note is skipped if it no longer has what the turn left,
+    or if something else changed it between two of the turn's own changes. To undo several turns, therefore,
+    start with the newest. Memories that the turn made are withdrawn, and those that it forgot return. The
+    next turn's model is told of the undo.
+
+    Repeating the request is harmless, and lists no restored note again. A running turn is undone as far as it
+    has come, and continues. To know whether to offer an undo, look at `result.notes_changed`, or at
+    `changed_notes` on the answer's last message.
+    """
     async with gateway.transfers.changes.slot(user.id), gateway.db.transaction(seconds=_UNDO_SECONDS) as conn:
         await own_turn(conn, user.id, turn_id)
         if parent_id := await conn.scalar(select(turns.c.parent_id).where(turns.c.id == turn_id)):
@@ -168,6 +193,13 @@ async def read_events(
     token: Annotated[str | None, Query(description="From `events_url`, in place of a bearer token.")] = None,
     last_event_id: Annotated[str | None, Header(description="Like `after`, and wins over it.")] = None,
 ) -> Response:
+    """Streams a turn's events, from the start or after a cursor.
+
+    Any gateway serves any number of readers. Long after the turn has ended, the whole answer comes in one
+    `reset`. A browser's `EventSource` cannot send a header, so give it the turn's `events_url`. The token in
+    that URL reads this turn alone, and lasts as long as a turn can. It stops working if the API key that
+    obtained it is revoked.
+    """
     if token:
         user = await _holder_of(gateway, token, turn_id)
     else:

@@ -91,10 +91,29 @@ def tool(
 def tool(
     function: Callable[..., Any] | None = None, /, *, read_only: bool = False, name: str | None = None
 ) -> Any:
-    """Offers a function, plain or async, to the model. Its docstring and signature describe it.
+    """Offers a function, plain or async, to the model.
 
-    A parameter that is named `context` or typed as `Context` gets the context. Unless the tool is
-    `read_only`, each call waits for the user's approval and runs at most once.
+    The function's name, or else `name`, and its docstring tell the model what the tool is. Its signature
+    gives the arguments, which Pydantic validates, so models and `Annotated[str, Field(description="...")]`
+    work. A parameter that is named `context` or typed as `Context` gets the context. The function can still
+    be called directly, as in a test.
+
+    Unless the tool is `read_only`, each call waits for the user's approval and runs at most once, even if its
+    worker dies.
+
+    | The function | The model gets |
+    |---|---|
+    | returns a `str` | the text |
+    | returns `None` | `Done.` |
+    | returns a `ToolResult` | its text; clients get its `sources`, and `is_error=True` marks a failure |
+    | returns an `Image` | its text and, with `vision`, the image, which is stored as an attachment |
+    | returns anything else, such as a dict or a Pydantic model | its JSON |
+    | raises `Block("why")` | an error with that reason |
+    | raises anything else | an error that names only the exception's type |
+    | takes over `ANABRANCH_TOOL_SECONDS` | an error that names the limit |
+
+    A result over `ANABRANCH_MAX_PLUGIN_RESULT_BYTES` fails the call. A smaller one is cut to
+    `ANABRANCH_MAX_TOOL_RESULT_BYTES`.
     """
 
     def define(function: Callable[P, R]) -> ToolFunction[P, R]:
@@ -154,8 +173,41 @@ def hook(
 def hook(kind: HookKind, *, agents: Iterable[str] | None = None) -> Callable[[Any], Any]:
     """Has a function, plain or async, check each text or tool call of this kind.
 
-    It gets the context and the text or call. It returns a new one, returns None to keep it, or raises
-    `Block`. With `agents` it runs only for those agents, and for the ones that are based on them.
+    The function gets the context and the text or call. It returns a new one, returns None to keep it, or
+    raises `Block`. Hooks of one kind run in the order of their definition, and each gets what the one before
+    it returned. A hook that raises, returns the wrong type or takes over `ANABRANCH_HOOK_SECONDS` blocks. The
+    log then has the exception's type and place, but not its message, which may quote the text.
+
+    What a hook decided is stored with the message, so a worker that takes over a turn does not ask again. If
+    a client sends its whole conversation each time, only the messages that the chat lacks are checked.
+
+    **`input`** gets each text that a client sends, before it is stored or sent anywhere: questions, edits,
+    contexts, system messages, prefills, histories, reasons for denials, titles, memories, attachments and
+    imported chats. It does not get notes, feedback, `metadata` or the declarations of a client's tools.
+    `Block` refuses the request with 422 `blocked`, and nothing is stored.
+
+    - Of an attachment it gets the name, and the text that was read from a document. If it changes the text,
+      that is stored as a text file in place of the original. Images are not read.
+    - An import skips a chat that is blocked. The uploaded file is kept as it came until the import has ended.
+    - A client that keeps a blocked first question in its list is refused until it drops that question.
+
+    **`tool_call`** gets each `Call` before any approval, including handoffs and a client's tools. It may
+    return `Call(call.name, new_arguments)`, which is then what is stored, approved and run. `Ask()` makes the
+    call wait for approval even if `run_unasked` names the tool, except that a call to a client's tool goes to
+    the client anyway. After `Block` the call is not run, and the model is told why.
+
+    **`tool_result`** gets the text of each result and of its sources, from any tool or client, before it is
+    stored or shown. After `Block` the result is withheld and the model is told why, but the call is not
+    undone. If the hook changes a page of a note, the model may edit that note but not overwrite it.
+
+    **`output`** gets each reply before any reader has it, so the agent's replies arrive in one piece, one for
+    each round. After `Block` the reply is not stored, and the turn fails as `blocked`. The hook gets the
+    reasoning separately, and blocked reasoning is left out without failing the turn. It does not get the
+    arguments of tool calls.
+
+    With `agents`, a hook runs only for those agents and for the ones that are based on them. A question is
+    checked for the agent that starts its turn, and not again after a handoff. Attachments, titles, posted
+    memories, a chat's system prompt and imports belong to no agent, so all `input` hooks get them.
     """
     if kind not in get_args(HookKind):
         raise ValueError(f"{kind!r} is no kind of hook. Choose from: {', '.join(get_args(HookKind))}.")

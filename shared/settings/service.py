@@ -102,7 +102,11 @@ class ServiceSettings(SettingsGroup):
     jwt_audience: str | None = None
     """Required value of a JWT's `aud` claim."""
     jwt_required_claims: ClaimRules = Field(default_factory=list)
-    """`CLAIM=VALUE` pairs that a JWT must have, such as `azp=my-app`. Repeat a claim to allow several."""
+    """`CLAIM=VALUE` pairs that a JWT must have, such as `azp=my-app`. Repeat a claim to allow several values.
+
+    The claim may be a dotted path, and may hold the value or a list that has it. `scope` and `scp` are split
+    at spaces. `jwt_admin_claim` is read in the same way.
+    """
     jwt_admin_claim: ClaimRule | None = None
     """`CLAIM=VALUE` that grants admin rights. Defaults to `scope=admin` with `jwt_secret`, none with JWKS."""
     jwt_org_claim: str | None = None
@@ -114,7 +118,10 @@ class ServiceSettings(SettingsGroup):
     jwt_groups_claim: str | None = None
     """JWT claim that lists the user's groups, such as `groups`. They add to those that an admin has set."""
     jwt_clock_skew_seconds: Annotated[float, Field(ge=0)] = 30
-    """Clock difference tolerated when checking a JWT's expiry and start times."""
+    """Clock difference tolerated when checking a JWT's expiry and start times.
+
+    A gateway remembers a token that it has checked for up to a minute, and never past its `exp`.
+    """
     oidc_client_id: str | None = None
     """The console's public client at the identity service. Setting it offers that sign-in, beside keys.
 

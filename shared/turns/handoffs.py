@@ -1,4 +1,14 @@
-"""Derives a turn's current agent from the handoff tool calls in its messages."""
+"""Derives a turn's current agent from the handoff tool calls in its messages.
+
+Each agent in `handoffs` is offered as the tool `transfer_to_NAME`, with that agent's description. Once the
+round's calls have their results, the other agent continues with the same transcript and its own prompt, tools
+and default model. The stream sends `agent_changed`, and each message names its `agent`. A turn has at most
+four handoffs, and one in a round.
+
+The chat stays with the new agent, also when a request names the same agent as the request before it. To
+change that, name another agent or send `switch_agent: true`. A queued turn follows a handoff too, and takes
+the new agent's model.
+"""
 
 from shared.chats import Message, ToolCall
 from shared.chats.messages import answered_calls

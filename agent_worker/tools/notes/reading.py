@@ -1,4 +1,12 @@
-"""The tools that search, list and read notes."""
+"""The tools that search, list and read notes.
+
+`search_notes` tells the model when its matches are weak.
+
+A page of `read_note` is as large as the model's context window and `ANABRANCH_MAX_TOOL_RESULT_BYTES` allow.
+It continues from the last earlier page that the model still has, so a change of model leaves no gap. Its
+source has a `span`, the page's start and end in the text's UTF-8 bytes. A worker reads one user's pages one
+at a time, at 256 KiB a second, so that they do not crowd out other users' turns.
+"""
 
 import asyncio
 import math

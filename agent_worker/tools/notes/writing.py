@@ -1,4 +1,16 @@
-"""The tools that change notes. None of them lets the model lose text that it has not seen."""
+"""The tools that change notes. None of them lets the model lose text that it has not seen.
+
+`write_note` replaces a note only if the model's request held all of its current revision: either every page
+of it, or the call in which the model wrote it and its edits since. A read no longer counts once it has been
+truncated or summarised, if it is on another branch, or if the note has changed. The refusal points the model
+to `edit_note`.
+
+`edit_note` needs no earlier read, and changes notes of up to `ANABRANCH_MAX_EDITED_NOTE_BYTES`. It puts a
+line break before what it appends, unless there is white space between the two already.
+
+Both tools keep the tags that came with an upload, and both refuse to write a truncation mark such as `[cut]`
+into a note.
+"""
 
 import asyncio
 import re

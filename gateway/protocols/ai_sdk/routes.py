@@ -94,7 +94,17 @@ async def resume_with_ai_sdk(gateway: CurrentGateway, user: CurrentUser, chat: s
 async def list_ai_sdk_messages(
     gateway: CurrentGateway, user: CurrentUser, chat: str, limit: Limit = 1000, cursor: Cursor = None
 ) -> Response:
-    """The newest messages of the chat with this `id`, for `useChat`. A chat that has not begun has none."""
+    """Returns the active path of the chat with this `id`, as the `UIMessage[]` that `useChat` takes.
+
+    A chat that has not begun gives `[]`, which `validateUIMessages` refuses, so check the length first. A
+    response has the newest `limit` stored messages, or 8 MiB of them, and never part of an answer. If there
+    are older ones, send its `X-Next-Cursor` header as `cursor`.
+
+    A question has the id that the page gave it. An answer has the parts and metadata of its stream, including
+    a pending approval. A file's `url` is the path `/v1/attachments/ID`, which needs the bearer token. An
+    answer that is under way has only its finished rounds. `resume: true` brings the rest; if the turn has
+    ended in between, load the messages again.
+    """
     messages, next_cursor = [], None
     async with gateway.db.connection() as conn:
         if found := await chat_by_key(conn, user.id, chat_key(chat)):

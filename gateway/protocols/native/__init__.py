@@ -1,1 +1,1 @@
-"""Our own protocol, under `/v1`."""
+"""Anabranch's own protocol, under `/v1`. Its streams can be resumed, and can take text back with `reset`."""

@@ -13,7 +13,10 @@ class _Question(TurnOptions):
     message: str
     """It may be empty if the request names attachments."""
     attachments: Annotated[list[UUID], Field(fail_fast=True, max_length=1000)] | None = None
-    """Ids from `POST /v1/attachments`. An edit without this field keeps those that the question has."""
+    """Ids from `POST /v1/attachments`, at most `ANABRANCH_MAX_ATTACHMENTS`.
+
+    An edit without this field keeps the question's attachments, and one with `[]` drops them.
+    """
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
@@ -29,7 +32,7 @@ class TurnCreate(_Question):
     chat_id: UUID | None = None
     """Without it, a chat is started."""
     parent_id: UUID | None = None
-    """The request is refused unless this is the chat's newest message."""
+    """Unless this is the chat's newest message, the request gets 409 `stale_parent`."""
 
 
 class MessageEdit(_Question):

@@ -36,6 +36,25 @@ _STARTS: dict[str, Any] = {
 async def send_message(
     gateway: CurrentGateway, user: CurrentUser, body: TurnCreate, idempotency_key: IdempotencyKey = None
 ) -> Response:
+    """Sends a message, and starts the turn that answers it. Without `chat_id`, it also starts a chat.
+
+    The response is the turn's events or, with `stream: false`, the turn itself. If the connection breaks
+    before `turn_started`, repeat the request with the same `Idempotency-Key`. A repeat gets the same turn and
+    counts against no limit. Using the key for a different request gets 422.
+
+    A turn that is aborted or fails stays in the chat with what it had produced, but the model is no longer
+    sent it or its question. Notes that it wrote stay written until the turn is undone. The next turn's model
+    is told which writes and outside calls took place, so that it does not repeat them.
+
+    If the chat has a turn that is running or waiting, `if_busy` decides what happens:
+
+    - `reject` responds with 409 `chat_busy`, and that turn's `turn_id`.
+    - `interrupt` aborts that turn, and those queued behind it.
+    - `queue` gives the new turn the status `held`. It starts when those before it have ended, however they
+      ended. Its stream opens at once, but its question joins the chat only when it starts. It is aborted if
+      it is still held after `ANABRANCH_WAIT_SECONDS`, or if its chat is deleted. It then stores nothing, and
+      its `result.message_id` is null. A chat holds up to `ANABRANCH_MAX_HELD_TURNS` such turns.
+    """
     placement = by_id.send(body.question(), body.chat_id, body.parent_id)
     return await _start(gateway, user, body, placement, idempotency_key, "send")
 
@@ -48,7 +67,12 @@ async def edit_message(
     body: MessageEdit,
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
-    """Add a version of this question, and answer it."""
+    """Adds a version of this question, and answers it. It responds as `POST /v1/turns` does.
+
+    By default the edit goes to the agent that first got the question. It inherits neither the old question's
+    `context` nor its `credentials`, and it cannot be queued. The model is told which writes and outside calls
+    the other versions made, so that it does not repeat them.
+    """
     placement = await by_id.edit(
         gateway, user, message_id, body.question(), keeps_attachments=body.attachments is None
     )
@@ -63,7 +87,13 @@ async def regenerate_message(
     body: TurnOptions | None = None,
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
-    """Add a version of an answer. The id is its question's, or that of any of its messages."""
+    """Adds a version of an answer. It responds as `POST /v1/turns` does.
+
+    The id is that of the question, or of any message of the answer. By default the new answer starts with the
+    `agent`, `model` and `params` that the replaced one started with. It needs its `credentials` again, asks
+    for approvals again, and cannot be queued. The model is told which writes and outside calls the other
+    versions made.
+    """
     placement, route = await by_id.regenerate(gateway, user, message_id), f"regenerate {message_id}"
     return await _start(gateway, user, body or TurnOptions(), placement, idempotency_key, route)
 

@@ -116,7 +116,8 @@ def test_ollama_is_assumed_to_have_its_small_window():
 
 
 def test_the_examples_are_valid_settings():
-    docs = (ROOT / "docs/models.md").read_text() + (ROOT / "docs/tools.md").read_text()
+    pages = [ROOT / "docs/models.md", *(ROOT / "docs/how-to").glob("*.md")]
+    docs = "".join(page.read_text() for page in pages)
     examples = [
         (ROOT / "anabranch.example.toml").read_text(),
         *re.findall("```toml\n(.*?)```", docs, re.DOTALL),

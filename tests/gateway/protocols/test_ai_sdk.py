@@ -11,7 +11,7 @@ from anabranch.testing.steps import Call, Finish, Refuse, Think
 from tests.gateway.protocols.ai_sdk import CLIENT, Page, ui_message
 from tests.gateway.protocols.helpers import all_hung_up, ended, history_of
 
-DOCS = (Path(__file__).parents[3] / "docs" / "ai-sdk-and-hooks.md").read_text()
+DOCS = (Path(__file__).parents[3] / "docs/how-to/ai-sdk.md").read_text()
 RESUMABLE = {"on_disconnect": "continue"}
 
 

@@ -340,12 +340,11 @@ async def test_every_dialect_needs_a_token(stack, user):
 
 
 async def test_the_examples_of_the_docs(user):
-    docs = await asyncio.to_thread((Path(__file__).parents[3] / "docs" / "ai-sdk-and-hooks.md").read_text)
+    docs = await asyncio.to_thread((Path(__file__).parents[3] / "docs/how-to/ai-sdk.md").read_text)
     environment = os.environ | {"ANABRANCH_URL": user.url, "ANABRANCH_API_KEY": user.token}
-    events, chunks, chats = [
+    chunks, chats = [
         await asyncio.to_thread(subprocess.check_output, example, shell=True, env=environment, text=True)
         for example in re.findall(r"```sh\n(.*?)```", docs, re.DOTALL)
     ]
-    assert '"type":"turn_done"' in events
     assert '"type":"text"' in chunks and chunks.endswith("data: [DONE]\n\n")
-    assert [chat["key"] for chat in json.loads(chats)["items"]] == ["trip"]
+    assert json.loads(chats) == ["holiday"]

@@ -18,7 +18,10 @@ const NO_CALLS: OpenCall[] = [];
 
 const hasOutcome = (answer: Answer) => answerText(answer) !== "" || toolsUsed(answer).length > 0;
 
-/** A chat on show: its messages, its live turn, and what a user can do to them. `useChat` wraps it. */
+/**
+ * A chat on show: its messages, its live turn, and what a user can do to them. `useChat` wraps it.
+ * `upload`, `rate`, `undo`, `refresh` and `loadOlder` reject when they fail. A failed turn goes to `error`.
+ */
 export class Conversation<Metadata = Record<string, unknown>> extends Store<ChatState<Metadata>> {
   url: string;
   options: ChatOptions<Metadata>;
@@ -77,7 +80,11 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
     await this.#begin({ turn: regenerate(this.#choices(overrides), id), overrides, kept });
   };
 
-  /** Ends the live turn. If text has come or a tool has run, that stays and the model remembers it. */
+  /**
+   * Ends the live turn, but not those queued behind it. If text has come or a tool has run, that stays and the
+   * model remembers it. A stopped question is never posted again. If the reply to its request is lost, a turn
+   * that did start runs to its end, or until the next message interrupts it.
+   */
   readonly abortRequest = (): void => {
     const exchange = this.#live();
     if (!exchange) return;
@@ -150,11 +157,13 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
     this.#list({ ...older, messages: [...older.messages, ...this.state.messages] });
   };
 
+  /** Approves one of `calls`. The turn continues once all are decided. A refusal goes to `error`. */
   readonly approve = (callId: string) => this.#decide({ id: callId, approve: true });
 
-  /** The model is told the reason. */
+  /** Denies one of `calls`. The model is told the reason. */
   readonly deny = (callId: string, reason?: string) => this.#decide({ id: callId, approve: false, reason });
 
+  /** Gives the result of one of `calls`, for a tool that has no `run`. */
   readonly addToolResult = (callId: string, result: unknown, isError = false) =>
     this.#decide(toolResult(callId, result, isError));
 
@@ -184,6 +193,7 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
     this.#amend(id, { feedback });
   };
 
+  /** Replaces the list, and may move to another chat. It stops a live answer, unless that is `waiting`. */
   readonly setMessages = (messages: ChatMessage<Metadata>[], sessionId = this.state.sessionId): void => {
     this.close();
     if (sessionId !== this.state.sessionId) this.set({ sessionId, chatId: null });

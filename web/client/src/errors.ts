@@ -1,3 +1,11 @@
+/**
+ * - `NETWORK`: the connection failed, or ended before the answer did. It is retried.
+ * - `TIMEOUT`: the gateway was silent for `timeoutMs`. It is retried.
+ * - `HTTP`: a refusal or a failed turn, with the server's `message` and `details.code`. Only a 5xx is retried.
+ * - `ABORT`: someone else stopped the turn.
+ * - `PARSE`: the response is not a stream of events.
+ * - `UNKNOWN`: anything else, such as a `headers` function that throws.
+ */
 export type ChatErrorCode = "TIMEOUT" | "ABORT" | "NETWORK" | "HTTP" | "PARSE" | "UNKNOWN";
 
 export interface ChatErrorDetails {

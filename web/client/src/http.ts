@@ -10,11 +10,14 @@ export interface Connection {
   url: string;
   /** A function is asked before each attempt, so it can renew a token. */
   headers?: Changing<HeaderValues> | undefined;
-  /** The longest silence. A live gateway says something every 10 s. */
+  /**
+   * The longest silence, not the longest answer; 30,000 by default. A live gateway says something every 10 s.
+   * A request gets 1 s more for each 16 kB that it uploads.
+   */
   timeoutMs?: number | undefined;
-  /** Attempts in a row after the first. Any sign of life starts the count again. */
+  /** Attempts in a row after the first; 3 by default. Any sign of life starts the count again. */
   maxRetries?: number | undefined;
-  /** The first wait between attempts; each later one is twice as long. */
+  /** The first wait between attempts; 1,000 by default. It doubles each time, up to 30 s. */
   retryDelayMs?: number | undefined;
 }
 

@@ -41,7 +41,11 @@ export interface ClientTool {
   description: string;
   /** A JSON Schema of its arguments. */
   parameters: object;
-  /** The model gets what this returns, or the message of what it throws. Without it, use `addToolResult`. */
+  /**
+   * The model gets what this returns, or the message of what it throws. Without it, use `addToolResult`.
+   * The arguments are the model's, so check them. A page runs each call once, but two tabs may both run it,
+   * and so may a page that was reloaded while it ran.
+   */
   run?(args: unknown, call: OpenCall): unknown;
 }
 
@@ -64,7 +68,8 @@ export interface SendOptions<Metadata> extends Omit<TurnOptions, "url"> {
   outputSchema?: object;
   /**
    * Whether a question stops a live answer, as it does by default, or stands behind it. With `reject` and
-   * `chatId`, the gateway refuses it if the chat has gone on elsewhere.
+   * `chatId`, the gateway refuses it if the chat has gone on elsewhere. A queued question starts even if the
+   * page is closed. While any is queued, a later one joins the queue whatever its `ifBusy`.
    */
   ifBusy?: "interrupt" | "queue" | "reject";
   /** Makes a new chat private: it neither reads nor makes memories, and other chats do not find it. */
@@ -73,18 +78,18 @@ export interface SendOptions<Metadata> extends Omit<TurnOptions, "url"> {
   model?: string;
   /** `temperature`, `max_tokens` and the like. */
   params?: Record<string, number>;
-  /** Sends the list, which a chat that the server does not have yet then starts from. */
+  /** Sends the list, for a new chat to start from. Once the chat exists, the server's history counts. */
   sendFullHistory?: boolean;
   /** With `sendFullHistory`, the most messages sent. The new one always is. */
   maxHistoryLength?: number;
 }
 
 export interface ChatOptions<Metadata> extends Omit<SendOptions<Metadata>, "attachments"> {
-  /** Names the chat on the server. Without it, a random one is made. */
+  /** Any string that names the chat on the server; by default a random one. A change empties the list. */
   sessionId?: string;
   /** Names the chat by the gateway's id instead, or with null starts a new one. It is read once. */
   chatId?: string | null;
-  /** How many stored messages are loaded at a time. */
+  /** How many stored messages are loaded at a time; 200 by default. */
   pageSize?: number;
   /**
    * Is handed a question that came to nothing, so that it can go back to the input: one that was refused, or

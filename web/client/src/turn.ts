@@ -4,6 +4,7 @@ import { ChatError } from "./errors.ts";
 import { Attempt, backOff, type Call, newId } from "./http.ts";
 
 export interface TurnOptions extends TurnConnection {
+  /** Turns one `data:` value into a chunk, or into null to skip it. By default it is parsed as JSON. */
   parseChunk?: ChunkParser | undefined;
   /** Told of each chunk that cannot be read. The stream goes on. */
   onChunkError?: ((error: ChatError, data: string) => void) | undefined;

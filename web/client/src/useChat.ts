@@ -8,7 +8,11 @@ const ACTIONS = [
   ...(["approve", "deny", "addToolResult", "upload", "undo", "rate"] as const),
 ];
 
-/** A chat with the gateway at `apiUrl`. The functions that it returns keep their identity between renders. */
+/**
+ * A chat with the gateway at `apiUrl`, which may end in `/api/chat`. The functions that it returns keep their
+ * identity between renders. Unmounting, or changing `sessionId`, stops a live answer and those queued behind
+ * it, unless it is `waiting`.
+ */
 export function useChat<Metadata = Record<string, unknown>>(
   apiUrl: string,
   options: ChatOptions<Metadata> = {},

@@ -1,3 +1,14 @@
+/**
+ * The console's entry point. Each page has a folder, and an entry in `shell/pages.ts`.
+ *
+ * - Read with `useGet` or `useList`, inside `<Loaded>`. `lib/feed.ts` says which events reload which topic.
+ * - Change something with `send`, and then call `changed(topic)`.
+ * - `Button`, `IconButton` and `Form` ignore a double click and show a failure. `ui/Prompts.tsx` asks first.
+ * - Keep browser state in `tabValue` or `userValue`, which are erased at sign-out.
+ * - To show a new event, change `applyChunk` and `storedAnswer` in the client, then `chat/AnswerView.tsx`.
+ * - Add each new screen to tests/browser/test_screens.py, which runs axe on it.
+ */
+
 import "./theme.css";
 import "./ui/controls.css";
 import "./ui/fields.css";

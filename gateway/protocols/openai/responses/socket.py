@@ -1,4 +1,23 @@
-"""The Responses API over a WebSocket. Each request is a turn as over HTTP, and they run one after another."""
+"""The Responses API over a WebSocket. Each request is a turn as over HTTP, and they run one after another.
+
+Connect to `/v1/responses`, as the SDK's `client.responses.connect()` does. Each `response.create` takes the
+fields of an HTTP request, except `background`, `stream_id` and `generate: false`. It ends with
+`response.completed`, `response.incomplete`, `response.failed`, or an `error` with the refusal's `status`. Up
+to eight requests may wait, and together with the steers they may hold `ANABRANCH_MAX_BODY_BYTES`. One more
+gets the error `too_many_requests` at once, out of order.
+
+- With `store: false`, the connection remembers its newest response, up to `ANABRANCH_MAX_BODY_BYTES`, so that
+  the next such request can name it. It forgets the response when it closes, and when a well-formed
+  continuation is refused or fails.
+- `response.steer` adds a user's message to the newest response. That response runs to its end, and a
+  successor with the same settings answers the message. If the response ends with function calls, the message
+  goes with their outputs. If it fails or asks for approval, the message is handed back. Until the successor
+  begins, the message is only in the gateway's memory.
+- Closing the connection aborts the turn that is being read. A gateway that shuts down closes at once, with
+  1012. A stored response then continues and can be retrieved, and one with `store: false` is aborted.
+- The token is checked at each request. A gateway holds up to `ANABRANCH_USER_LIVE_TURNS` connections for a
+  user, and refuses another with 429 `socket_limit`. It closes a connection that has been idle for 10 minutes.
+"""
 
 import asyncio
 from collections.abc import Iterable
