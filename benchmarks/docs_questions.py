@@ -31,9 +31,20 @@ search_first = true
 """
 
 
-async def measure(part: str, agents: list[str], folder: Path, llama: LlamaServer) -> None:
+def manual() -> dict[str, str]:
+    """Returns the text of each page, by its path within docs/."""
+    pages = sorted(_DOCS.rglob("*.md"))
+    return {page.relative_to(_DOCS).as_posix(): page.read_text(encoding="utf-8") for page in pages}
+
+
+def questions_of(part: str) -> dict[str, str]:
+    """Returns the pattern that a right answer must match, by question."""
     rows = [line.split("\t") for line in _QUESTIONS.read_text().splitlines()]
-    questions = {question: pattern for its_part, question, pattern in rows if its_part == part}
+    return {question: pattern for its_part, question, pattern in rows if its_part == part}
+
+
+async def measure(part: str, agents: list[str], folder: Path, llama: LlamaServer) -> None:
+    questions = questions_of(part)
     (folder / "anabranch.toml").write_text(_SETTINGS)
     with running_servers() as servers:
         await migrate(servers.postgres_url)
@@ -48,7 +59,7 @@ async def measure(part: str, agents: list[str], folder: Path, llama: LlamaServer
             cluster.http.timeout = 600
             await cluster.start("gateway", "worker", "indexer")
             user = cluster.user()
-            await import_notes(user, {page.name: page.read_text() for page in _DOCS.glob("*.md")})
+            await import_notes(user, manual())
             for agent in agents:
                 outcomes = [await _ask(user, agent, *each) for each in questions.items()]
                 searched, right = map(sum, zip(*outcomes, strict=True))

@@ -77,6 +77,8 @@ def _errors_in(module: str) -> Iterator[_Error]:
         # `super().__init__(code, message)` makes an error of the class that it stands in.
         owner = scopes[1] if called_name(call) == "__init__" else None
         maker = getattr(owner, "name", called_name(call))
+        if maker == "partial":
+            maker, call = ast.unparse(call.args[0]), ast.Call(call.args[0], call.args[1:], call.keywords)
         if maker not in makers or len(call.args) < 2:
             continue
         texts = [each for each in possible_strings(call.args[1], scopes) if re.search(r"\w", each)]

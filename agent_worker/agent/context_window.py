@@ -1,4 +1,15 @@
-"""Fits a chat into a model's context window by summarising old exchanges and trimming tool results."""
+"""Fits a chat into a model's context window by summarising old exchanges and trimming tool results.
+
+The budget for a chat's history is `ANABRANCH_MEMORY_TOKENS`, and at most three quarters of what the model's
+window leaves beside its output. Tokens are estimated, at four ASCII characters or one Chinese character each.
+Past the budget, the turn's own model summarises the older exchanges. Stored messages never change.
+
+- A summary that is too long is asked for again in fewer words, up to three times. It is never cut.
+- If a summary fails, the oldest exchanges are left out, and the reader gets `history_truncated`.
+- If the provider finds a request too long, the history is compacted to half and the call is made once more.
+- Of a history that was never summarised, such as an imported one, only the last eight windows are read.
+- Tool results that do not fit are trimmed in the request, oldest first.
+"""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace

@@ -52,6 +52,8 @@ def test_every_error_code_that_a_test_expects_is_listed(pages):
     expected = set(
         re.findall(r'(?:\["code"\] == |\(\b[45]\d\d, )"([a-z]+_[a-z_]+)"', read_all("tests/**/*.py"))
     )
+    # This is the `type` of an error in OpenAI's shape, which a test also compares beside a status.
+    expected.discard("server_error")
     assert len(expected) > 30
     assert {each for each in expected if f"| `{each}` |" not in pages["errors.md"]} == set()
 
