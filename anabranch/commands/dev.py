@@ -16,11 +16,12 @@ Anabranch is ready.
 
 Ask in the console, or from another terminal:
 
+  export ANABRANCH_URL={url} ANABRANCH_API_KEY={key}
   {command} ask "What is an anabranch?"
   curl -N {url}/v1/turns -H 'Authorization: Bearer {key}' -H 'Content-Type: application/json' -d '{body}'
 
 Ctrl-C stops everything."""
-_OFFLINE = """offline, which is no language model: it quotes your notes.
+_OFFLINE = """offline, which is no language model: it quotes your notes, or obeys `/call TOOL NAME=VALUE`.
            For a real one set ANABRANCH_MODEL, OPENAI_BASE_URL and OPENAI_API_KEY."""
 
 
@@ -42,7 +43,7 @@ def dev(
     The first run installs Postgres and Redis from conda-forge, downloads the embedder, and adds three sample
     notes unless you give `--notes`. A store whose URL is set (`ANABRANCH_DATABASE_URL`,
     `ANABRANCH_REDIS_URL`) is not started. With no model set it uses `offline`, which is no language model: it
-    searches your notes and quotes them.
+    searches your notes and quotes them, or calls a tool if you send `/call TOOL NAME=VALUE`.
 
     It is ready once keywords find the samples, and their vectors follow. With `--notes` it waits up to 30 s
     for the whole index. If the embedder cannot be downloaded, chat works, and search goes by keywords alone.
