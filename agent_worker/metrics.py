@@ -9,26 +9,49 @@ FIRST_TOKEN = Histogram(
 )
 QUEUE_WAIT = Histogram("anabranch_queue_wait_seconds", "A turn's wait for a worker.", buckets=WAIT_BUCKETS)
 LIVE_TURNS = Gauge("anabranch_live_turns", "Turns that this worker is running.")
-TOOL_CALLS = Counter("anabranch_tool_calls", "Tool calls, by their stored result.", ["tool", "outcome"])
+TOOL_CALLS = Counter(
+    "anabranch_tool_calls", "Tool calls that ended `ok` or in an `error`.", ["tool", "outcome"]
+)
 HANDOFFS = Counter("anabranch_handoffs", "Handoffs, by the agent that took the turn.", ["agent"])
-SUB_AGENTS = Counter("anabranch_sub_agents", "Tasks of sub-agents, by how they ended.", ["outcome"])
-MODEL_ERRORS = Counter("anabranch_model_errors", "Model calls that failed.", ["model", "code"])
+SUB_AGENTS = Counter(
+    "anabranch_sub_agents",
+    "Tasks of sub-agents that were `done`, `failed`, `aborted` or `refused`.",
+    ["outcome"],
+)
+MODEL_ERRORS = Counter(
+    "anabranch_model_errors", "Model calls that failed, even if a retry then worked.", ["model", "code"]
+)
 MODEL_FALLBACKS = Counter(
     "anabranch_model_fallbacks", "Model calls that a fallback answered.", ["model", "fallback"]
 )
 MODEL_RETRIES = Counter("anabranch_model_retries", "Model calls that were repeated.", ["model"])
 ANSWERS_CONTINUED = Counter(
-    "anabranch_answers_continued", "Times that a reply broke off and was continued from its text.", ["cause"]
+    "anabranch_answers_continued",
+    "Replies continued from their partial text after a `takeover` or a `model_error`.",
+    ["cause"],
 )
-REPLAYED_TURNS = Counter("anabranch_replayed_turns", "Past turns that a replay has run again.", ["status"])
-JOBS = Counter("anabranch_jobs", "Runs of exports and imports, by how they ended.", ["kind", "outcome"])
-LIVE_JOBS = Gauge("anabranch_live_jobs", "Exports and imports that this worker is running.")
+REPLAYED_TURNS = Counter(
+    "anabranch_replayed_turns",
+    "Past turns that a replay ran again: `done`, `stopped` or `failed`.",
+    ["status"],
+)
+JOBS = Counter(
+    "anabranch_jobs",
+    "Runs of an `export`, `import` or `replay` that ended `done`, `failed` or `interrupted`.",
+    ["kind", "outcome"],
+)
+LIVE_JOBS = Gauge("anabranch_live_jobs", "Exports, imports and replays that this worker is running.")
 JOB_SECONDS = Histogram(
-    "anabranch_job_seconds", "A run of an export or an import.", ["kind"], buckets=(1, 10, 60, 600, 3600)
+    "anabranch_job_seconds",
+    "Duration of one run of an export, import or replay.",
+    ["kind"],
+    buckets=(1, 10, 60, 600, 3600),
 )
 RETENTION_ERASED = Counter("anabranch_retention_erased_chats", "Chats erased for having been idle too long.")
 ERASURES_FAILED = Counter(
-    "anabranch_erasures_failed", "Chats that were due to be erased and were left after an error.", ["cause"]
+    "anabranch_erasures_failed",
+    "Chats that `retention`, or the emptying of the `bin`, failed to erase.",
+    ["cause"],
 )
 for _cause in ("retention", "bin"):
     ERASURES_FAILED.labels(_cause)

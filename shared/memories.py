@@ -17,7 +17,11 @@ from shared.errors import Conflict, Invalid, NotFound, TooLarge
 from shared.settings.limits import Limits
 from shared.sizes import readable_size
 
-CHANGES = Counter("anabranch_memory_changes", "Memories that the routes have changed.", ["change"])
+CHANGES = Counter(
+    "anabranch_memory_changes",
+    "Memories `added`, `deleted` or `undone` through the API, not by tools.",
+    ["change"],
+)
 
 
 @dataclass(slots=True)

@@ -35,7 +35,9 @@ _POLL_SECONDS = 0.25
 _JOB_SECONDS = 300
 
 _ATTEMPTS = Counter(
-    "anabranch_webhook_attempts", "Attempts to deliver, by the status that they left.", ["webhook", "status"]
+    "anabranch_webhook_attempts",
+    "Attempts to deliver an event, by whether they left it `delivered`, `pending` or `failed`.",
+    ["webhook", "status"],
 )
 _LONGEST_WAIT = Gauge(
     "anabranch_webhook_oldest_pending_seconds",

@@ -30,7 +30,9 @@ from shared.sizes import check_size
 from shared.turns.calls import Decision, Wait
 
 _HISTORIES = Counter(
-    "anabranch_histories", "Histories that OpenAI's clients sent, by where they led.", ["led_to"]
+    "anabranch_histories",
+    "Histories from OpenAI's clients that led to a stored `answer`, a `wait` or a `new_chat`.",
+    ["led_to"],
 )
 
 

@@ -30,7 +30,9 @@ _RESTARTED = Failure(
 _ERASED = Failure("erased", "The chat was erased before its answer was read.", retryable=False)
 
 _BROKEN_OFF = Counter(
-    "anabranch_streams_broken_off", "Streams that ended since their text had changed.", ["code"]
+    "anabranch_streams_broken_off",
+    "Streams of OpenAI's APIs that ended as `answer_restarted` or `stream_not_resumable`.",
+    ["code"],
 )
 
 

@@ -40,7 +40,9 @@ router = api_router("turns")
 events_router = api_router("turns", authenticated=False)
 
 _UNDO_SECONDS = 60
-_UNDONE_NOTES = Counter("anabranch_undone_notes", "Notes that the undo of a turn met.", ["outcome"])
+_UNDONE_NOTES = Counter(
+    "anabranch_undone_notes", "Notes that the undo of a turn `restored` or `skipped`.", ["outcome"]
+)
 
 STREAMS: dict[int | str, dict[str, Any]] = {
     200: {"description": "The turn's events.", "content": {"text/event-stream": {}}},

@@ -26,7 +26,11 @@ from shared.settings import Settings
 
 log = structlog.get_logger()
 
-RERANKS = Counter("anabranch_reranks", "Searches that asked the reranker.", ["outcome"])
+RERANKS = Counter(
+    "anabranch_reranks",
+    "Searches that asked the reranker: `ok`, or `failed` and served without it.",
+    ["outcome"],
+)
 
 
 class RerankError(Exception):

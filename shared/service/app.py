@@ -1,4 +1,13 @@
-"""The routes for health and metrics that all three services have."""
+"""The routes for health and metrics that all three services have.
+
+Each service answers these on its own port.
+
+- `/healthz` is 200 while the process runs. Use it for liveness.
+- `/readyz` reports each check by name as `ok`, `down` or `full`. It is 503 while the service drains, while
+  Postgres cannot write, with less than 32 MiB free in `ANABRANCH_DATA_DIR` (the check `disk`), and on an
+  indexer without its vector store. Turns run without Redis or the indexer, so their outage leaves it 200.
+- `/metrics` is Prometheus text, for the bearer token `ANABRANCH_METRICS_TOKEN`.
+"""
 
 import asyncio
 import hmac

@@ -1,4 +1,10 @@
-"""Logs as JSON lines. They carry ids, and never users' text or a key."""
+"""Logs as JSON lines. They carry ids, and never users' text or a key.
+
+Services write one JSON object a line to stderr. Lines carry `request_id`, `turn_id` and `chat_id` from
+gateway to worker to indexer, and never a message, a note, a search or a key. A caller may choose the
+request's id with the header `X-Request-Id`. An exception is logged with its type, its frames and the first
+line of its message, without keys, quoted values and the paths of URLs.
+"""
 
 import logging
 import re
