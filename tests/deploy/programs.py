@@ -16,6 +16,8 @@ from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
+# Where the Makefile finds it.
+UV = shutil.which("uv") or ROOT / ".tools/bin/uv"
 
 
 def from_debian(name, package):

@@ -4,19 +4,18 @@ import asyncio
 import importlib
 import json
 import re
-import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
 from anabranch.testing.steps import Call, Think
+from tests.deploy.programs import UV
 
 pytestmark = pytest.mark.slow
 
 # Its own pins conflict with ours, so it runs in an environment of its own.
 GENERATOR = ("--constraints", Path(__file__).with_name("generator.lock"), "openapi-python-client")
-UV = shutil.which("uv") or Path(__file__).parents[2] / ".tools" / "bin" / "uv"
 
 
 @pytest.fixture(scope="module")
