@@ -56,7 +56,7 @@ services:
       DB_PASSWORD: ${POSTGRES_PASSWORD}
       AUTH_TYPE: scram-sha-256
       POOL_MODE: transaction
-      # The default, 100, is enough for nine processes.
+      # The default, 100, is enough for seven processes.
       MAX_CLIENT_CONN: "1000"
       # By default an outage of Postgres would last up to 15 s longer.
       SERVER_LOGIN_RETRY: "1"
