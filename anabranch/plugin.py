@@ -1,4 +1,4 @@
-"""All that a plugin imports. docs/how-to/python-tools.md and docs/how-to/hooks.md show its use.
+"""All that a plugin imports, to define tools and hooks.
 
 A plugin is a Python module that the `plugins` setting names. Gateways and workers import it as they start,
 from the installed packages or the current folder, so give both the same plugins. One that fails to import

@@ -21,10 +21,12 @@ from shared.service.requests import ErrorBody
 from shared.settings import Settings
 
 _CALLERS = {
-    "require_operator": "Only for the operator.",
-    "require_admin": "Only for admins.",
-    "administered_org": "Only for admins.",
+    "require_operator": "the operator",
+    "require_admin": "an admin",
+    "administered_org": "an admin",
 }
+# Generated clients name their modules by the tags, so a tag keeps its name.
+_TITLES = {"dialects": "front ends", "openai": "OpenAI"}
 ROUTES = [route for router in ROUTERS for route in router.routes if isinstance(route, APIRoute)]
 
 
@@ -56,11 +58,14 @@ def callers_of(endpoint: Callable[..., Any]) -> str | None:
 
 def api_page() -> Blocks:
     yield from section(1, "HTTP API", details("gateway.routing"))
-    tags = dict.fromkeys(str(route.tags[0]) for route in ROUTES)
-    yield " · ".join(f"[{tag}](#routes-{anchor(tag)})" for tag in tags) + " · [objects](#objects)"
+    tags = {route.tags[0]: _TITLES.get(str(route.tags[0]), route.tags[0]) for route in ROUTES}
+    yield (
+        " · ".join(f"[{each}](#routes-{anchor(str(each))})" for each in tags.values())
+        + " · [objects](#objects)"
+    )
     introduced = set()
-    for tag in tags:
-        yield heading(2, f"Routes: {tag}")
+    for tag, title in tags.items():
+        yield heading(2, f"Routes: {title}")
         routes = [route for route in ROUTES if route.tags[0] == tag and route.include_in_schema]
         for module in dict.fromkeys(route.endpoint.__module__ for route in routes):
             if module not in introduced:
@@ -81,7 +86,6 @@ def _route(route: APIRoute) -> Blocks:
     method = min(route.methods or ["GET"])
     operation = _document()["paths"][route.path_format][method.lower()]
     yield heading(3, code(f"{method} {route.path_format}"))
-    yield callers_of(route.endpoint) or ""
     yield below(3, operation.get("description", ""))
     rows = [
         _schemas().row(
@@ -94,7 +98,9 @@ def _route(route: APIRoute) -> Blocks:
         if each["in"] != "path" or "description" in each
     ]
     yield table(["parameter", "type", "meaning"], rows)
-    lines = [f"- Body: {_bodies(operation['requestBody'])}"] if "requestBody" in operation else []
+    lines = [f"- Caller: {caller}"] if (caller := callers_of(route.endpoint)) else []
+    if "requestBody" in operation:
+        lines.append(f"- Body: {_bodies(operation['requestBody'])}")
     for status, response in operation["responses"].items():
         if status not in ("4XX", "503"):
             remark = response["description"] if response["description"] != "Successful Response" else None
@@ -110,7 +116,10 @@ def _not_null(schema: Schema) -> Schema:
 def _bodies(message: Schema) -> str:
     def shown(media_type: str, body: Schema) -> str:
         if "x-event-schema" in body:
-            return "a stream of [events](events.md)"
+            is_feed = next(references_in(body["x-event-schema"])) != "Event"
+            return (
+                f"a stream of [events](events.md#{'webhooks-and-the-feed' if is_feed else 'a-turns-stream'})"
+            )
         return _schemas().type_of(body["schema"]) if media_type == "application/json" else code(media_type)
 
     return " or ".join(shown(*each) for each in message.get("content", {}).items())

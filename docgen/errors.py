@@ -17,8 +17,8 @@ from shared.settings import Settings
 
 _CODE = re.compile(r"[a-z]+(_[a-z]+)*")
 _VARIABLE = re.compile(r"[A-Z_]+")
-# The model reads a tool's errors as the call's result, and no client gets their codes.
-_LEFT_OUT = "agent_worker.tools."
+# No client gets the codes of these errors: the model reads a tool's, and the indexer logs its models'.
+_LEFT_OUT = ("agent_worker.tools.", "indexer.models.")
 _IMPORTS = "agent_worker.portability.importing."
 
 
@@ -56,7 +56,9 @@ def _table(errors: list[_Error]) -> str:
     for (name, status), group in sorted(alike.items()):
         texts = dict.fromkeys(text.replace("<", "&lt;") for each in group for text in each.texts)
         settings = sorted({setting for each in group for setting in each.settings})
-        rows.append([code(name), status, "<br>".join(texts), codes(settings)])
+        rows.append(
+            [code(name), status, "<br>".join(sorted(texts, key=lambda text: text[0] != "*")), codes(settings)]
+        )
     return table(["code", "status", "message", "setting"], rows)
 
 

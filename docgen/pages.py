@@ -51,9 +51,12 @@ def _providers_page() -> Blocks:
         ("Responses", "agent_worker.providers.responses"),
         ("Anthropic", "agent_worker.providers.anthropic"),
         ("The offline model", "agent_worker.providers.offline"),
+    ]:
+        yield from section(2, title, doc(module))
+    for title, module in [
         ("Refused parameters", "agent_worker.providers.adapting"),
         ("Errors", "agent_worker.providers.failures"),
         ("Fallbacks", "agent_worker.agent.fallbacks"),
         ("The context window", "agent_worker.agent.context_window"),
     ]:
-        yield from section(2, title, doc(module))
+        yield from section(2, title, details(module))

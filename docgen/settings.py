@@ -19,6 +19,8 @@ _TITLES = {
     "ScheduleSettings": "Schedules",
     "EventSettings": "Webhooks and the feed",
 }
+# In characters. A longer explanation gets a section below the table.
+_LONGEST_CELL = 300
 
 
 def page() -> Blocks:
@@ -30,7 +32,7 @@ def page() -> Blocks:
 def _group(title: str, group: type[SettingsGroup], path: str) -> Blocks:
     """Yields a group's table, and then those of the groups within it. `path` is its place in the file."""
     yield from section(3 if path else 2, title, doc(f"{group.__module__}.{group.__name__}"))
-    rows, inner_groups = [], []
+    rows, inner_groups, long_texts = [], [], {}
     for name, field in group.model_fields.items():
         shown = code(name if path else variable_for(name))
         for inner in (each for each in _parts(field.annotation) if _is_group(each)):
@@ -46,8 +48,15 @@ def _group(title: str, group: type[SettingsGroup], path: str) -> Blocks:
             for value in get_args(each)
         ]
         values = f"Values: {codes(choices)}." if choices else None
-        rows.append([shown, _default(name, field), sentences(field.description, values)])
+        meaning, _, rest = (field.description or "").partition("\n\n")
+        if len(rest) > _LONGEST_CELL or "\n- " in rest:
+            full_name = f"{path}.{name}" if path else variable_for(name)
+            long_texts[code(full_name)] = f"{meaning}\n\n{rest}"
+            rest = f"[More](#{anchor(full_name)})."
+        rows.append([shown, _default(name, field), sentences(meaning, rest, values)])
     yield table(["key" if path else "variable", "default", "meaning"], rows)
+    for name, text in long_texts.items():
+        yield from section(4 if path else 3, name, text)
     for each in inner_groups:
         yield from _group(*each)
 

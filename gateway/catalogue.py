@@ -27,8 +27,8 @@ class AgentBounds:
     """What an agent that is based on another can choose from."""
 
     tools: list[str]
-    # None allows every folder.
     notes: list[str] | None
+    """Null allows every folder."""
     models: list[str]
 
 
@@ -38,15 +38,16 @@ class AgentInfo:
     description: str
     model: str
     models: list[str]
-    # The published version.
     version: int | None
+    """The published version."""
     source: AgentSource
     base: str | None
-    # Only with `all`: the newest version, if it is not published.
     draft: int | None = None
-    # Only with `all`: the bounds that it sets, and those of its base, which it may hide from this list.
+    """Only with `all`: the newest version, if it is not published."""
     bounds: AgentBounds | None = None
+    """Only with `all`: what an agent that is based on this one can choose from."""
     base_bounds: AgentBounds | None = None
+    """Only with `all`: the bounds of its base, which it may hide from this list."""
 
 
 @agents_router.get("/v1/agents")
@@ -94,13 +95,13 @@ class ModelInfo:
     id: str
     default: bool
     offline: bool
-    # Whether the organisation has added it, with a key of its own.
     own: bool
+    """Whether the organisation has added it, with a key of its own."""
     context_window: int
-    # Whether it takes images.
     vision: bool
-    # Only with `all`: the body that an own model was stored with, without its key.
+    """Whether it takes images."""
     definition: dict[str, Any] | None = None
+    """Only with `all`: the body that an own model was stored with, without its key."""
 
 
 @dataclass(slots=True)
@@ -116,8 +117,8 @@ class ModelList(Page[ModelInfo]):
     # Declared again, since pydantic does not fill in the type variable of a dataclass's base.
     items: list[ModelInfo]
     object: str = "list"
-    # For OpenAI's clients, whose `model` may name an agent too.
     data: list[OpenAiModel] = field(default_factory=list)
+    """For OpenAI's clients, whose `model` may name an agent too."""
 
 
 @models_router.get("/v1/models")

@@ -44,16 +44,18 @@ class Job:
     id: UUID
     kind: JobKind
     status: Literal["uploading", "queued", "running", "done", "failed"]
-    # Chats, notes and attachments for an export, bytes for an import, and turns for a replay.
     done: int
+    """Progress towards `total`: chats, notes and attachments for an export, bytes for an import, and turns
+    for a replay.
+    """
     total: int
     counts: Counts
     skipped: list[Skipped]
-    # The number of skipped items by reason, including those beyond the length limit of `skipped`.
     skipped_counts: dict[str, int]
+    """The number of skipped items by reason, including those beyond the length limit of `skipped`."""
     error: Failure | None
-    # The size of an export's file.
     size: int | None
+    """The size of an export's file, in bytes."""
     created_at: datetime
     expires_at: datetime | None
 

@@ -28,8 +28,8 @@ router = api_router("memories")
 class Memory:
     id: UUID
     text: str
-    # The message that it came from, if any.
     message_id: UUID | None
+    """The message that it came from, if any."""
     created_at: datetime
 
 

@@ -53,14 +53,16 @@ class Turn:
     session_id: UUID
     user_message_id: UUID
     agent: str
-    # The version of the turn's first agent.
     agent_version: int | None = None
+    """The version of the turn's first agent."""
     model: str
     status: ShownStatus = "queued"
     result: TurnResult | None = None
+    """Set once the turn has ended."""
     error: Failure | None = None
-    # While it waits, the calls that are still open.
+    """Set if the turn failed."""
     calls: list[WaitingCall] = field(default_factory=list)
+    """While it waits, the calls that are still open."""
 
     @property
     def is_live(self) -> bool:

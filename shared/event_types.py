@@ -69,8 +69,11 @@ class EventBody:
     """What a webhook's receiver and a feed's reader are sent."""
 
     type: EventType
+    """What happened, such as `turn.done`."""
     timestamp: datetime
+    """When it happened."""
     data: dict[str, Any]
+    """The ids of what it happened to."""
 
     @classmethod
     def of(cls, type_: EventType, timestamp: datetime, owner: str, ids: dict[str, Any]) -> Self:

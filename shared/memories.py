@@ -39,9 +39,10 @@ class Fact:
 
 @dataclass(slots=True)
 class UndoneMemories:
-    # The ids of the memories that the turn had made, and of those that it had forgotten.
     withdrawn: list[UUID]
+    """The ids of the memories that the turn had made."""
     restored: list[UUID]
+    """The ids of the memories that the turn had forgotten."""
 
 
 def standing(user_id: str) -> TableValuedAlias:

@@ -133,11 +133,12 @@ class AttachmentRecord(Struct, kw_only=True):
     for_model_type: Name
     tokens: Annotated[int, Meta(ge=0, lt=2**31)]
     unread: str | None = None
-    # Where the ZIP has the file, and what a model is given of it.
     file: str | None = None
+    """Where the ZIP has the file."""
     for_model: str | None = None
-    # In place of those, for a file of which another product has kept only the text.
+    """Where the ZIP has what a model is given of it."""
     text: str | None = None
+    """In place of `file` and `for_model`, if another product kept only the file's text."""
 
 
 class FeedbackRecord(Struct):
@@ -174,12 +175,13 @@ class MessageRecord(Struct, kw_only=True):
     sources: list[Source] = []
     attachments: list[AttachmentRecord] = []
     feedback: FeedbackRecord | None = None
-    # Those that came from this message. `MEMORIES` has the ones that came from none.
     memories: list[MemoryRecord] = []
+    """Those that came from this message. `memories.json` has the ones that came from none."""
     metadata: dict[str, Any] = {}
     status: Outcome = "done"
     error: Failure | None = None
     rolled_back: bool = False
+    """True if later turns do not send it to the model, as after an abort or a failure."""
     is_active: bool = True
     client_id: str | None = None
     editor_id: str | None = None
@@ -194,8 +196,8 @@ class MessageRecord(Struct, kw_only=True):
 class ParentRecord(Struct):
     """Names the message that gave a sub-agent its task, by what an import keeps of it."""
 
-    # The chat's `origin`, or its `id` if it has none.
     chat: Name
+    """The chat's `origin`, or its `id` if it has none."""
     message_created_at: Time
 
     def __post_init__(self) -> None:
@@ -204,8 +206,8 @@ class ParentRecord(Struct):
 
 class ChatRecord(Struct, kw_only=True):
     id: Name
-    # The id that the chat had where it began, if it was imported.
     origin: Name | None = None
+    """The id that the chat had where it began, if it was imported."""
     title: Annotated[str, Meta(max_length=MAX_TITLE)] | None
     title_is_given: bool = True
     key: str | None = None
@@ -217,8 +219,9 @@ class ChatRecord(Struct, kw_only=True):
     updated_at: Time
     deleted_at: Time | None = None
     parent: ParentRecord | None = None
-    # The root first, and each parent before its children. It is the last field, so that it can be streamed.
+    """Set for a sub-agent's chat."""
     messages: list[MessageRecord] = []
+    """The root first, and each parent before its children. It must stay the last field, to be streamed."""
 
     def __post_init__(self) -> None:
         _check_times(self.created_at, self.updated_at, self.deleted_at)
@@ -230,8 +233,8 @@ class ScheduleRecord(Struct, kw_only=True):
     at: Time | None = None
     timezone: Name
     agent: Name | None = None
-    # The `origin` of the chat that it continues, or that chat's `id` if it has none.
     chat_origin: Name | None = None
+    """The `origin` of the chat that it continues, or that chat's `id` if it has none."""
     created_at: Time
 
     def __post_init__(self) -> None:
@@ -244,8 +247,8 @@ class RevisionRecord(Struct, kw_only=True):
     author: Author
     given_tags: list[str]
     created_at: Time
-    # Where the ZIP has the revision's file. A deletion has none.
     file: str | None
+    """Where the ZIP has the revision's file. A deletion has none."""
 
     def __post_init__(self) -> None:
         _check_times(self.created_at)
@@ -253,7 +256,7 @@ class RevisionRecord(Struct, kw_only=True):
 
 class NoteRecord(Struct):
     path: str
-    # Oldest first.
     revisions: Annotated[list[RevisionRecord], Meta(min_length=1)]
+    """Oldest first."""
     given_url: str | None = None
     given_title: str | None = None

@@ -1,6 +1,7 @@
 """Finds the optional feature that made a provider refuse a request, so that it can be sent again without it.
 
-The worker logs `model_refused_a_feature`, and a setting of the model saves the extra request.
+If a provider refuses an optional feature, the call is sent again without it. The worker logs
+`model_refused_a_feature`, and a setting of the model saves the extra request.
 
 | Refused | The call is sent again | Setting |
 |---|---|---|

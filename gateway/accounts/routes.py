@@ -34,8 +34,8 @@ class Me:
     operator: bool
     limits: LimitsInForce
     groups: list[str]
-    # Whether the organisation's admins may inspect the caller's turns.
     support_access: bool
+    """Whether the organisation's admins may inspect the caller's turns."""
 
 
 class UserChange(JsonObject):

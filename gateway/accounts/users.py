@@ -31,10 +31,10 @@ class Member:
     id: str
     org: str | None
     disabled: bool
-    # Those that an admin has set. The user's JWT may name more.
     groups: list[str]
-    # It may be up to five minutes behind. Null if they have made no request.
+    """Those that an admin has set. The user's JWT may name more."""
     last_seen_at: datetime | None
+    """It may be up to five minutes behind. Null if they have made no request."""
 
 
 async def list_users(

@@ -27,8 +27,8 @@ class SavedAgent:
     name: str
     version: int
     published: bool
-    # False if the request found the agent as it would have left it.
     changed: bool
+    """False if the request found the agent as it would have left it."""
 
 
 @dataclass(slots=True, kw_only=True)

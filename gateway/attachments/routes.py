@@ -24,8 +24,8 @@ _FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "bi
 
 @dataclass(slots=True)
 class StoredAttachment(AttachmentView):
-    # Which parts of a document are not in its text, and why.
     unread: str | None
+    """Which parts of a document are not in its text, and why."""
 
 
 @dataclass(frozen=True, slots=True)

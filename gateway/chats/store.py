@@ -34,13 +34,16 @@ class Chat:
     id: UUID
     title: str | None
     key: str | None
+    """The name that a protocol's client gave the chat, such as AG-UI's `threadId`."""
     private: bool
     live_turn_id: UUID | None
+    """The turn that is under way, if any."""
     usage: Usage
     memory: MemoryUse | None
     created_at: datetime
     updated_at: datetime
     deleted_at: datetime | None
+    """Set while the chat is in the bin."""
 
 
 async def create_chat(

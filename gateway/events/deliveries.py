@@ -22,15 +22,15 @@ _delivery = webhook_deliveries.c
 
 @dataclass(slots=True)
 class Delivery:
-    # Also its `webhook-id` header.
     id: UUID
+    """Also its `webhook-id` header."""
     webhook: str
     type: WebhookEventType
     data: dict[str, Any]
     status: DeliveryStatus
     attempts: int
-    # Why the last attempt failed.
     error: str | None
+    """Why the last attempt failed."""
     created_at: datetime
     next_attempt_at: datetime | None
 

@@ -23,8 +23,8 @@ class Remaining:
     limit: int | float
     used: int | float
     left: int | float
-    # Null for a limit that does not reset with time.
     resets_at: datetime | None
+    """Null for a limit that does not reset with time."""
     scope: Literal["user", "org"]
     set_by: SetBy
 

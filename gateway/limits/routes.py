@@ -100,8 +100,8 @@ class SetLimits:
     note_bytes: int | None = None
     models: list[str] | None = None
     in_force: LimitsInForce
-    # False for a user or an organisation that was never seen, whose id may be misspelt.
     known: bool
+    """False for a user or an organisation that was never seen, whose id may be misspelt."""
 
 
 @router.get("/v1/orgs/{org:path}/limits")

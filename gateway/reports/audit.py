@@ -38,14 +38,14 @@ _ENTRIES = select(
 @dataclass(slots=True)
 class AuditEntry:
     at: datetime
-    # None for a command that was run on the database.
     actor: str | None
-    # Tells an operator from a member who has the same name.
+    """Null for a command that was run on the database."""
     actor_org: str | None
+    """Tells an operator from a member who has the same name."""
     action: str
     target: str
-    # The organisation that the act concerns.
     org: str | None
+    """The organisation that the act concerns."""
 
 
 @router.get("/v1/audit", response_model=Page[AuditEntry], responses=ALSO_CSV)

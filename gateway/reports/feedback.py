@@ -60,15 +60,15 @@ class RatedAnswer:
     chat_id: UUID
     message_id: UUID
     turn_id: UUID
-    # Whether the user lets admins inspect and replay the turn.
     share: bool
+    """Whether the user lets admins inspect and replay the turn."""
 
 
 @dataclass(slots=True)
 class RatingGroup:
     keys: dict[str, Key]
-    # The first of `keys`.
     key: Key
+    """The first of `keys`."""
     up: int
     down: int
 

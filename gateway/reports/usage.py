@@ -59,10 +59,12 @@ Moment = Annotated[datetime, AfterValidator(_in_utc)]
 
 @dataclass(slots=True, kw_only=True)
 class UsageGroup(Usage):
-    # A value is None where the calls have none, such as `chat` outside a chat or `user` after an erasure.
     keys: dict[str, Key]
-    # The first of `keys`.
+    """The group's value for each `group_by`. One is null where the calls have none, such as `chat` outside a
+    chat or `user` after an erasure.
+    """
     key: Key
+    """The first of `keys`."""
     calls: int
     mean_response_time_ms: float | None
     mean_first_token_ms: float | None

@@ -33,8 +33,8 @@ class Schedule:
     timezone: str
     agent: str | None
     chat_id: UUID | None
-    # Null while it is paused, and after its last run.
     next_at: datetime | None
+    """Null while it is paused, and after its last run."""
     paused: bool
     pause_reason: Reason | None
     created_at: datetime
@@ -43,8 +43,8 @@ class Schedule:
 @dataclass(slots=True)
 class ScheduleRun:
     due_at: datetime
-    # Both are null if no turn was started.
     turn_id: UUID | None
+    """Null if no turn was started, and then so is `chat_id`."""
     chat_id: UUID | None
     status: Literal[ShownStatus, "skipped"]
     reason: Reason | None

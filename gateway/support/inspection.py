@@ -54,18 +54,19 @@ class ModelRequest:
     model: str
     agent: str | None
     agent_version: int | None
-    # `partly_erased` after a purge. `inferred` for a call that was lost with its worker before it was
-    # recorded, and is shown as the next worker repeated it. `missing` if there is nothing to show.
     record: Literal["exact", "partly_erased", "inferred", "missing"] = "missing"
-    # The API in whose form `messages`, `tools` and `params` are.
+    """`partly_erased` after a purge. `inferred` for a call that was lost with its worker before it was
+    recorded, and is shown as the next worker repeated it. `missing` if there is nothing to show.
+    """
     api: Api | None = None
-    # The provider's name for the model.
+    """The API in whose form `messages`, `tools` and `params` are."""
     provider_model: str | None = None
+    """The provider's name for the model."""
     messages: list[dict[str, Any]] = field(default_factory=list)
     tools: list[dict[str, Any]] = field(default_factory=list)
     params: dict[str, Any] = field(default_factory=dict)
-    # Null if the reply was not kept, as when the call failed and was repeated.
     reply: ModelReply | None = None
+    """Null if the reply was not kept, as when the call failed and was repeated."""
 
 
 @router.get("/v1/turns/{turn_id}/requests")

@@ -94,6 +94,7 @@ class TurnResume(JsonObject):
 @dataclass(slots=True, kw_only=True)
 class TurnState(Turn):
     events_url: str
+    """The turn's events, with a token in the URL, for a browser's `EventSource`."""
 
 
 @router.get("/v1/turns/{turn_id}")
@@ -149,8 +150,8 @@ async def abort(
 
 @dataclass(slots=True)
 class TurnUndone(Undone):
-    # Left out unless the turn had made or forgotten a memory.
     memories: UndoneMemories | None = None
+    """Left out unless the turn had made or forgotten a memory."""
 
 
 @router.post("/v1/turns/{turn_id}/undo", response_model_exclude_none=True)

@@ -4,10 +4,10 @@ The text has their footnotes, comments, equations and speaker's notes. The older
 10⁶ reads as `106`, and headers, footers, comments and text boxes can be missing without a word in `unread`. A
 PPT has no page numbers, and its tables are read cell by cell. Save such a file in the present format where
 that matters.
-
-This module renders anydoc's document tree as Markdown, since anydoc's writer leaves merged cells blank and
-escapes the punctuation of names such as `max_retry`.
 """
+
+# This module renders anydoc's document tree as Markdown, since anydoc's writer leaves merged cells blank and
+# escapes the punctuation of names such as `max_retry`.
 
 from collections.abc import Iterable
 

@@ -1,8 +1,9 @@
 """Reads an HTML page as Markdown, without its menus and its hidden text.
 
-Libraries that extract a page's article also drop checkboxes, short paragraphs and some lists, so here a
-part is dropped only if the page's own markup says that it is not content.
+A part is dropped only if the page's own markup says that it is not content.
 """
+
+# Libraries that extract a page's article would also drop checkboxes, short paragraphs and some lists.
 
 import re
 from typing import Any

@@ -18,12 +18,12 @@ from shared.notes.writing import delete_note, lock_note, lock_owner, restore_rev
 
 @dataclass(slots=True)
 class Undone:
-    # The paths of the notes that are now as they were before the turn.
     restored: list[str] = field(default_factory=list)
-    # Those of the notes that something else has changed since, and which stay as they are.
+    """The paths of the notes that are now as they were before the turn."""
     skipped: list[str] = field(default_factory=list)
-    # Those of `restored` that did not exist before the turn, and so are now deleted.
+    """Those of the notes that something else has changed since, and which stay as they are."""
     deleted: list[str] = field(default_factory=list)
+    """Those of `restored` that did not exist before the turn, and so are now deleted."""
 
 
 def changed_notes(turn_id: ColumnElement[Any]) -> Label[Any]:

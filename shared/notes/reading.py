@@ -23,17 +23,20 @@ Status = Literal["pending", "indexed", "failed"]
 class NoteSummary:
     path: str
     url: str | None
+    """Where a citation of the note links to."""
     title: str | None
-    # The groups that may read it. With none, it is not restricted.
     readers: list[str]
+    """The groups that may read it. With none, it is not restricted."""
     tags: list[str]
     revision: int
     sha256: str
     size: int
     status: Status
+    """How far it has been indexed."""
     error: str | None
-    # Which parts of the file are not in its text, and why.
+    """Why its status is `failed`."""
     unread: str | None
+    """Which parts of the file are not in its text, and why."""
     updated_at: datetime
     deleted_at: datetime | None
 
@@ -63,8 +66,8 @@ class IndexStatus:
     chunks: int
     pending: int
     failed: int
-    # Pending notes that keywords find already, and that lack only their vectors.
     keywords_only: int
+    """Pending notes that keywords find already, and that lack only their vectors."""
     embedder_error: str | None
 
 

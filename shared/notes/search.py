@@ -39,27 +39,27 @@ class Hit:
     path: str
     revision: int
     text: str
-    # Orders the hits of one search. It does not say whether the best is any good; `weak` does.
     score: float
-    # Some of the other notes that hold the same text. They are no hits of their own.
+    """Orders the hits of one search. It does not say whether the best is any good; `weak` does."""
     also_in: list[str] = field(default_factory=list)
+    """Up to ten other notes that hold the same text. They are not listed as hits."""
     url: str | None = None
     title: str | None = None
-    # The page of a PDF, or the slide, that holds the text.
     page: int | None = None
+    """The page of a PDF, or the slide, that holds the text."""
 
 
 @dataclass(slots=True)
 class ChatHit:
     chat_id: UUID
     message_id: UUID
-    # A passage of the message.
     text: str
+    """A passage of the message."""
     role: str
-    # The start of the question, if the message is part of an answer.
     question: str | None
-    # The chat's title, and the message's time.
+    """The start of the question, if the message is part of an answer."""
     title: str | None
+    """The chat's title."""
     created_at: datetime
     score: float
 
@@ -67,7 +67,8 @@ class ChatHit:
 @dataclass(slots=True)
 class Found(Generic[T]):
     items: list[T]
-    # As asked, but `keywords` while the embedder is loading or down.
     mode: Mode
+    """As asked, but `keywords` while the embedder is loading or down."""
     weak: bool
+    """True if even the best hit is probably about something else."""
     next_cursor: None = None

@@ -33,8 +33,8 @@ _TRACED = {"request_id": b"x-request-id", "turn_id": b"x-turn-id", "chat_id": b"
 class ErrorDetail:
     code: str
     message: str
-    # For the operator: the name of the setting behind the error. It is left out if there is none.
     setting: str | None = None
+    """For the operator: the name of the setting behind the error. It is left out if there is none."""
 
 
 @dataclass

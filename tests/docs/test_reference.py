@@ -27,6 +27,18 @@ def test_the_pages_are_in_step_with_the_code(pages):
     assert not stale, "Run `make reference`."
 
 
+def test_no_section_is_empty(pages):
+    # One would be if the docstring behind it had moved.
+    for name, text in pages.items():
+        prose = re.sub(r"```.*?```", "code", text, flags=re.DOTALL) + "\n# End"
+        headings = re.findall(r"^(#+) (.*)\n\n(?=(#+) )", prose, re.MULTILINE)
+        assert [title for level, title, following in headings if len(following) <= len(level)] == [], name
+
+
+def test_every_route_is_described(pages):
+    assert re.findall(r"^### (`[A-Z]+ /.*)\n\n[|-]", pages["api.md"], re.MULTILINE) == []
+
+
 def test_every_setting_is_listed_with_a_meaning(pages):
     groups = [SettingsGroup]
     for group in groups:

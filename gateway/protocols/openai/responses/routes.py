@@ -68,6 +68,7 @@ async def get_response(
     ] = -1,
     _include: Annotated[list[str] | None, Query(alias="include[]", description="Has no effect.")] = None,
 ) -> Response:
+    """Returns a stored response or, with `stream`, streams its events."""
     segment = await stored_response(gateway, user, response_id)
     if not stream:
         return json_response(response_object(segment))
