@@ -70,8 +70,9 @@ class ScriptedModel(LoopbackServer):
     respond: Callable[[dict[str, Any]], Reply | Awaitable[Reply]]
     """Makes the reply from a request's body once the script is used up. Set it if the order is unknown."""
 
-    def __init__(self) -> None:
+    def __init__(self, respond: Callable[[dict[str, Any]], Reply] = echo) -> None:
         super().__init__("/v1", "/chat/completions")
+        self._respond_by_default = respond
         self.clear()
 
     def script(self, *replies: Reply) -> None:
@@ -88,9 +89,9 @@ class ScriptedModel(LoopbackServer):
         return list(self._replies)
 
     def clear(self) -> None:
-        """Forgets the script and the requests. The model then echoes each question."""
+        """Forgets the script, the requests, and any `respond` that was set."""
         self._replies: deque[list[Step]] = deque()
-        self.respond = echo
+        self.respond = self._respond_by_default
         self.requests = []
         # The reason and the messages of each history that a strict provider would refuse.
         self.refused: list[tuple[str, list[dict[str, Any]]]] = []

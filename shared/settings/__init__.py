@@ -23,6 +23,8 @@ prices = { prompt = 0.30, completion = 1.20, cached = 0.03 }
 
 import difflib
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -40,7 +42,14 @@ from shared.settings.schedules import ScheduleSettings
 from shared.settings.service import ServiceSettings
 from shared.settings.webhooks import EventSettings
 
-__all__ = ["Settings", "load_settings", "settings_file", "variable_for"]
+__all__ = [
+    "Settings",
+    "explaining_errors",
+    "load_settings",
+    "read_settings_file",
+    "settings_file",
+    "variable_for",
+]
 
 _PREFIX = "ANABRANCH_"
 # These variables keep the names that their vendors gave them.
@@ -94,8 +103,15 @@ class _LoadedSettings(Settings, BaseSettings):
 
 def load_settings() -> Settings:
     _refuse_misspelt_variables()
-    try:
+    with explaining_errors():
         return _LoadedSettings()
+
+
+@contextmanager
+def explaining_errors() -> Iterator[None]:
+    """Turns a failed validation of settings into a `StartupError` that names each wrong setting."""
+    try:
+        yield
     except ValidationError as error:
         raise StartupError("\n".join(map(_describe, error.errors()))) from None
 
@@ -117,10 +133,12 @@ def settings_file() -> Path:
 
 
 def _read_file() -> dict[str, Any]:
-    # The library's own TOML source refuses a file that was saved with a byte order mark.
     path = settings_file()
-    if "ANABRANCH_CONFIG" not in environment() and not path.exists():
-        return {}
+    return read_settings_file(path) if "ANABRANCH_CONFIG" in environment() or path.exists() else {}
+
+
+def read_settings_file(path: Path) -> dict[str, Any]:
+    # The library's own TOML source refuses a file that was saved with a byte order mark.
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:

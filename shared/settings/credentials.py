@@ -23,6 +23,11 @@ def _fill_in(secret: SecretStr) -> SecretStr:
 Credential = Annotated[SecretStr, AfterValidator(_fill_in)]
 
 
+def variables_in(text: str) -> list[str]:
+    """Returns the name in each `${NAME}` of a value."""
+    return _VARIABLE.findall(text)
+
+
 def reveal(secret: SecretStr, owner: str) -> str:
     value = secret.get_secret_value().strip()
     if unset := _VARIABLE.search(value):

@@ -18,7 +18,7 @@ PACKAGES = [
 ]
 EXCLUDED = {line for line in (DEPLOY / "slim-excludes.txt").read_text().splitlines() if line[:1].isalpha()}
 # These run only from a full install: the indexer, the installer of local servers, and the test kit.
-FULL_ONLY = ("indexer.", "anabranch.local.conda.", "anabranch.testing.")
+FULL_ONLY = ("indexer.", "anabranch.local.conda.", "anabranch.testing.", "anabranch.pytest_plugin.")
 
 
 def with_their_dependencies(requirements):

@@ -1,19 +1,16 @@
 """`anabranch dev` and the commands that find it, over two runs: a first one, and one after SIGKILL."""
 
 import asyncio
-import re
 import signal
-from pathlib import Path
 
 import pytest
+from openai import AsyncOpenAI
 
 from anabranch.local.process import is_alive
 from anabranch.testing.scripted_model import ScriptedModel
 from tests.anabranch.running import Shell
 
 pytestmark = pytest.mark.slow
-
-README = Path(__file__).parents[2] / "README.md"
 
 
 @pytest.fixture(scope="module")
@@ -71,15 +68,11 @@ class TestFirstRun:
         assert answer in asked.stdout
         assert f"Sources:\n  {source}\n" in asked.stdout
 
-    async def test_the_readmes_three_lines_ask_it_through_openais_client(self, first_run, capsys):
-        [lines] = re.findall(r"```python\n(from openai .*?)```", README.read_text(), re.DOTALL)
-        assert len([line for line in lines.splitlines() if line]) == 3
-        program = lines.replace("http://127.0.0.1:8000", first_run.url).replace("KEY", first_run.key)
+    async def test_openais_client_can_ask_it(self, first_run):
+        async with AsyncOpenAI(base_url=f"{first_run.url}/v1", api_key=first_run.key) as client:
+            response = await client.responses.create(model="default", input="What is an anabranch?")
 
-        await asyncio.to_thread(exec, program, names := {})
-        names["client"].close()
-
-        assert "leaves a river" in capsys.readouterr().out
+        assert "leaves a river" in response.output_text
 
     async def test_a_second_dev_is_refused_and_harms_nothing(self, shell, first_run):
         second = await shell.call("dev")

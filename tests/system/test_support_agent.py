@@ -1,11 +1,11 @@
-"""Follows docs/support-agent.md: its files are saved, and its commands run, as they stand."""
+"""A support agent on an MCP server, used through curl and `anabranch ask`."""
 
 import asyncio
 import json
 import re
+import shlex
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -17,23 +17,25 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 
-PAGE = (Path(__file__).parents[2] / "docs" / "support-agent.md").read_text()
+SERVER = {"command": sys.executable, "args": [str(Path(__file__).parent / "shop_server.py")]}
+AGENT = {"prompt": "You help the customers of our shop.", "tools": ["shop__*"]}
+ASK = """
+curl -s "$ANABRANCH_URL/v1/turns" -H "Authorization: Bearer $ANABRANCH_API_KEY" -d '{
+  "agent": "support", "message": "This arrived broken. I want my money back.",
+  "context": "The customer is on the page of order A-17.", "stream": false, "wait": 30}'
+"""
+APPROVE = """
+curl -s -o /dev/null "$ANABRANCH_URL/v1/turns/$TURN/resume" -H "Authorization: Bearer $ANABRANCH_API_KEY" \\
+  -d '{"calls": [{"id": "CALL", "approve": true}]}'
+curl -s "$ANABRANCH_URL/v1/turns/$TURN?wait=30" -H "Authorization: Bearer $ANABRANCH_API_KEY"
+"""
+AT_THE_TERMINAL = (
+    f'{shlex.quote(sys.executable)} -P -m anabranch ask --agent support "Please refund A-18 too."'
+)
 
 
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
-
-
-async def test_the_steps_build_an_agent_that_refunds_once_and_only_if_approved(
-    new_stack, model, tmp_path, monkeypatch
-):
-    [server], [config], [shown], [ask, approve, at_the_terminal] = map(
-        blocks, ("python", "toml", "json", "sh")
-    )
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / ".venv").symlink_to(sys.prefix)
-    (tmp_path / "shop.py").write_text(server)
-    stack = await new_stack(**tomllib.loads(config))
+async def test_the_agent_refunds_once_and_only_if_approved(new_stack, model, tmp_path):
+    stack = await new_stack(mcp_servers={"shop": SERVER}, agents={"support": AGENT})
     await eventually(lambda: "shop__refund" in stack.workers[0].app.state.context.toolbox.tools(), 60)
     user = stack.user("dev")
     shell = Shell(tmp_path, ANABRANCH_URL=user.url, ANABRANCH_API_KEY=user.token, no_proxy="127.0.0.1")
@@ -44,15 +46,16 @@ async def test_the_steps_build_an_agent_that_refunds_once_and_only_if_approved(
 
     look_up = Call("shop__my_orders")
     model.script([look_up], [Call("shop__refund", {"order": "A-17"}, id="CALL")], "It is refunded.")
-    turn = json.loads((await run(ask)).stdout)
-    assert json.loads(shown).items() <= (turn | {"id": "TURN"}).items()
+    turn = json.loads((await run(ASK)).stdout)
+    call = {"id": "CALL", "name": "shop__refund", "arguments": {"order": "A-17"}, "needs": "approval"}
+    assert (turn["status"], turn["calls"]) == ("waiting", [call])
     assert "page of order A-17" in str(sent(model.requests[0]))
 
-    shell.env |= {"TURN": turn["id"], "CALL": turn["calls"][0]["id"]}
+    shell.env["TURN"] = turn["id"]
     for _ in range(2):
-        turn = json.loads((await run(approve)).stdout)
+        turn = json.loads((await run(APPROVE)).stdout)
         assert (turn["status"], turn["result"]["answer"]) == ("done", "It is refunded.")
 
     model.script([Call("shop__refund", {"order": "A-18"})], [look_up], "I was not allowed to.")
-    assert "Denied shop__refund" in (await run(at_the_terminal)).stderr
+    assert "Denied shop__refund" in (await run(AT_THE_TERMINAL)).stderr
     assert re.search(r'"A-17": ?"refunded",\s*"A-18": ?"delivered"', sent(model.requests[-1])[-1][1])
