@@ -49,7 +49,7 @@ def imports():
     return [
         (module, {canonicalize_name(name) for name in distributions[package]})
         for package in graph.modules
-        if package.partition(".")[0] not in {*PACKAGES, *sys.stdlib_module_names}
+        if package.partition(".")[0] not in {*PACKAGES, "anabranch_client", *sys.stdlib_module_names}
         for module in graph.find_modules_that_directly_import(package)
     ]
 

@@ -77,11 +77,11 @@ def samples_of(page):
 
 
 def files_of(page):
-    """Returns the text of each file as it is at the end of the page."""
+    """Returns the text that the page gives each file, with all its additions."""
     files = {}
     for each in samples_of(page):
         if isinstance(each, File):
-            files[each.name] = files[each.name] + "\n" + each.text if each.is_added else each.text
+            files[each.name] = files.get(each.name, "") + "\n" + each.text if each.is_added else each.text
     return files
 
 
@@ -108,11 +108,10 @@ class Reader:
     async def __aexit__(self, *_):
         for process in reversed(self._processes):
             if process.poll() is None:
-                family = psutil.Process(process.pid).children(recursive=True)
+                shell = psutil.Process(process.pid)
+                family = [shell, *shell.children(recursive=True)]
                 os.killpg(process.pid, signal.SIGINT)
-                _, left = await asyncio.to_thread(
-                    psutil.wait_procs, [psutil.Process(process.pid), *family], 30
-                )
+                _, left = await asyncio.to_thread(psutil.wait_procs, family, 30)
                 for each in left:
                     with suppress(psutil.NoSuchProcess):
                         each.kill()
