@@ -11,8 +11,8 @@ from sqlalchemy import ColumnElement, and_, func
 
 from shared.db.note_tables import notes
 from shared.errors import Invalid
-from shared.notes.paths import NoteLocation, owners_seen_by
-from shared.owners import MAX_NAME, is_name, name_of, org_key, org_of
+from shared.notes.paths import ORG_FOLDER, NoteLocation, owners_seen_by
+from shared.owners import MAX_NAME, is_name, org_key, org_of
 
 MAX_READERS = 100
 
@@ -55,8 +55,14 @@ def group_audiences(reader: Reader) -> list[str]:
 def checked_readers(place: NoteLocation, given: Iterable[str]) -> list[str]:
     """Sorts the groups, and drops repeated and empty ones. Raises `Invalid` if the note cannot have them."""
     groups = sorted(set(filter(None, given)))
-    if groups and (name_of(place.owner) or org_of(place.owner) is None):
+    if groups and not place.path.startswith(ORG_FOLDER):
         raise Invalid("invalid_readers", "Only an organisation's notes, in @org/, can have `readers`.")
+    if groups and org_of(place.owner) is None:
+        raise Invalid(
+            "invalid_readers",
+            "You are in no organisation, so your @org/ is private and takes no `readers`. "
+            "Use the key of an organisation's admin, from `anabranch keys create NAME --org ORG --admin`.",
+        )
     if len(groups) > MAX_READERS or not all(map(is_name, groups)):
         message = f"A note's `readers` are at most {MAX_READERS} groups, of up to {MAX_NAME} characters."
         raise Invalid("invalid_readers", message)

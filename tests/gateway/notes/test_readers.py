@@ -229,6 +229,14 @@ async def test_only_an_organisations_notes_take_readers(person, admin, stack):
         assert await listed(user) == []
 
 
+async def test_the_operator_is_told_whose_key_can_restrict_a_note(stack):
+    operator = stack.user(admin=True)
+
+    refused = await operator.request("PUT", url_of("@org/a.md"), params={"readers": "hr"})
+
+    assert "--org ORG --admin" in refused.json()["error"]["message"]
+
+
 async def test_sync_gives_a_prefix_urls_and_readers(admin, tmp_path):
     (folder := tmp_path / "docs/how to").mkdir(parents=True)
     (folder / "hire.md").write_text("Hire.")
