@@ -39,7 +39,7 @@ def test_every_column_is_exported_or_left_out_for_a_reason():
         (chats, layout.ChatRecord, layout.LEFT_OUT_OF_CHATS),
     ):
         assert set(table.c.keys()) - set(record.__struct_fields__) == set(left_out), (
-            f"Add the column to {record.__name__} and to docs/portability.md, or say why it is left out."
+            f"Add the column to {record.__name__}, or say why it is left out."
         )
 
 

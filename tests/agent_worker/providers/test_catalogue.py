@@ -116,7 +116,7 @@ def test_ollama_is_assumed_to_have_its_small_window():
 
 
 def test_the_examples_are_valid_settings():
-    pages = [ROOT / "docs/models.md", *(ROOT / "docs/how-to").glob("*.md")]
+    pages = (ROOT / "docs/how-to").glob("*.md")
     docs = "".join(page.read_text() for page in pages)
     examples = [
         (ROOT / "anabranch.example.toml").read_text(),
