@@ -23,6 +23,7 @@ from benchmarks import (
     streams,
     waiting,
 )
+from benchmarks.account_size.run import account_size
 from benchmarks.org_agents import org_agents
 from benchmarks.rig import open_rig
 from benchmarks.sub_agents import eight_sub_agents
@@ -51,7 +52,7 @@ OTHER_PARTS = {
     "retention": retention.retention,
     "memories": memories.memories,
 }
-PARTS = [*COMPARISONS, *OTHER_PARTS, "search"]
+PARTS = [*COMPARISONS, *OTHER_PARTS, "account-size", "search"]
 
 
 def read_options() -> argparse.Namespace:
@@ -73,6 +74,10 @@ def read_options() -> argparse.Namespace:
     )
     group = parser.add_argument_group("the part `first-token`")
     group.add_argument("--cases", nargs="+", choices=first_token.CASES, default=first_token.CASES)
+    group = parser.add_argument_group("the part `account-size`")
+    group.add_argument("--matching", default="", metavar="REGEX", help="only these routes and commands")
+    group.add_argument("--scale", type=int, default=100, help="the large account's size; by default 100")
+    group.add_argument("--commit", help="time this commit's source in place of the checkout's")
     return parser.parse_args()
 
 
@@ -86,6 +91,8 @@ async def measure(part: str, options: argparse.Namespace) -> None:
             await first_token.compare_cases(rig, options.cases, options.runs)
         elif part == "sizing":
             await sizing.cost_of_a_turn(rig, options.runs)
+        elif part == "account-size":
+            await account_size(rig, options.matching, options.scale, options.commit)
         else:
             await OTHER_PARTS[part](rig)
 
