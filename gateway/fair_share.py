@@ -14,7 +14,12 @@ from shared.fair_queue import FairQueue
 from shared.settings import Settings
 
 _QUERY_SECONDS = 60
-_ON_ONE_CORE = select(func.set_config("max_parallel_workers_per_gather", "0", True))
+_SET_UP = select(
+    func.set_config("max_parallel_workers_per_gather", "0", True),
+    # From a statement's sixth run Postgres may keep one plan for all values. It suits the average account,
+    # and cannot use a partial index whose condition is a parameter.
+    func.set_config("plan_cache_mode", "force_custom_plan", True),
+)
 
 
 class FairShare:
@@ -33,7 +38,7 @@ class FairShare:
             self._queue.slot(user_id),
             self._db.transaction(seconds=_QUERY_SECONDS) as conn,
         ):
-            await conn.execute(_ON_ONE_CORE)
+            await conn.execute(_SET_UP)
             yield conn
 
 

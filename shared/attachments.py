@@ -64,17 +64,19 @@ async def insert_attachment(
 async def removing_orphaned_attachments(
     conn: AsyncConnection, chat_ids: Collection[int], which: ColumnElement[bool] = _ALL
 ) -> AsyncIterator[None]:
-    """Wraps the erasure of messages in a user's locked chats, then removes attachments left unused."""
+    """Wraps the erasure of messages in locked chats, then removes attachments left unused."""
     message = chat_messages.c
     query = select(chats.c.user_id, message.attachments).join_from(chat_messages, chats)
     query = query.where(message.chat_id.in_(chat_ids), message.attachments.is_not(None), which)
-    if rows := (await conn.execute(query)).all():
+    by_user: dict[str, set[UUID]] = {}
+    for row in await conn.execute(query):
+        by_user.setdefault(row.user_id, set()).update(each.id for each in attachments_from(row.attachments))
+    for user_id in sorted(by_user):
         # First, since erasing a turn erases its `note_changes`, which others reach through this lock.
-        await lock_owner(conn, rows[0].user_id)
+        await lock_owner(conn, user_id)
     yield
-    if rows:
-        ids = {each.id for row in rows for each in attachments_from(row.attachments)}
-        await _remove_unused(conn, rows[0].user_id, ids)
+    for user_id, ids in by_user.items():
+        await _remove_unused(conn, user_id, ids)
 
 
 async def _remove_unused(conn: AsyncConnection, user_id: str, ids: Collection[UUID]) -> None:

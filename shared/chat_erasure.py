@@ -28,7 +28,7 @@ async def erase_chat(backends: Backends, chat_id: int) -> None:
 
 
 async def erase_locked_chats(conn: AsyncConnection, chat_ids: Sequence[int]) -> None:
-    """Erases locked chats of one user that have no live turn, with the chats of their sub-agents."""
+    """Erases locked chats that have no live turn, with the chats of their sub-agents."""
     # The purge of a note locks a sub-agent's chat alone, and then needs the same exports.
     children = select(chats.c.id).where(chats.c.parent_id.in_(chat_ids)).order_by(chats.c.id)
     chat_ids = [*chat_ids, *await conn.scalars(children.with_for_update())]

@@ -124,6 +124,7 @@ async def discard_exports_of_chats(conn: AsyncConnection, chat_ids: Collection[i
     """Discards the exports that may hold any of these chats. Call it before the chats are erased."""
     oldest = select(chats.c.user_id, func.min(chat_messages.c.id)).join_from(chats, chat_messages)
     oldest = oldest.where(chats.c.id.in_(chat_ids), chat_messages.c.parent_id.is_(None), ~IS_EPHEMERAL_CHAT)
+    oldest = oldest.where(exists().where(jobs.c.user_id == chats.c.user_id, jobs.c.kind == "export"))
     for user_id, root_id in await conn.execute(oldest.group_by(chats.c.user_id)):
         await discard_exports_of_message(conn, user_id, root_id)
 

@@ -46,7 +46,8 @@ async def move_user(conn: AsyncConnection, name: str, org: str, former_org: str 
     await conn.execute(delete(shares).filter_by(user_id=old, audience="org"))
     # Nor must the turns that the user opened to the former organisation's admins, or replayed as one of them.
     own_messages = select(chat_messages.c.id).join(chats).where(chats.c.user_id == old)
-    await conn.execute(update(feedback).where(feedback.c.message_id.in_(own_messages)).values(share=False))
+    shared = update(feedback).where(feedback.c.share, feedback.c.message_id.in_(own_messages))
+    await conn.execute(shared.values(share=False))
     await conn.execute(delete(jobs).filter_by(user_id=old, kind="replay"))
     # A turn that waits must not read the new organisation's notes with the former one's groups or role.
     rights = {"groups": [], "from_member": True} if former_org else {"groups": []}

@@ -116,7 +116,9 @@ async def list_shares(
     if everyones := everyones or org is not None:
         require_admin(user, "list other users' shares")
     whose = shares.made_in(org_in_reach(user, org)) if everyones else shares.made_by(user.id)
-    async with gateway.db.connection() as conn:
+    async with (
+        gateway.fair_share.connection(request, user.id) if everyones else gateway.db.connection() as conn
+    ):
         page = await shares.list_shares(conn, whose, chat_id, limit, cursor)
     show = _show_to_admin if everyones else partial(_show, request, gateway)
     return SharePage([show(share) for share in page.items], page.next_cursor)

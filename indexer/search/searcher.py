@@ -2,11 +2,11 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import Select, select
+from sqlalchemy import ARRAY, BigInteger, Select, func, literal, select, true
 
 from indexer.catalog import Catalog
 from indexer.keywords import Keywords, coverage, names_in, query_keywords, searchable
@@ -132,9 +132,8 @@ class Searcher:
                 self._by_keywords(terms, scope, depth), self._by_vectors(embedding, scope, depth)
             )
             rankings = [keywords, vectors or {}]
-            served = corpus.served.where(note_chunks.c.id.in_(rankings[0] | rankings[1]))
             async with self.db.connection() as conn:
-                rows = list(await conn.execute(served.order_by(note_chunks.c.id.desc())))
+                rows = list(await conn.execute(_among(corpus.served, rankings[0] | rankings[1])))
             copies = _group_copies(rows, rankings) if corpus.has_paths else {row.id: [row] for row in rows}
             kept = [_best_of_each(ranking, copies, wanted) for ranking in rankings]
             # Copies, and the points of deleted chunks or of an edition that does not serve yet, take up room.
@@ -169,6 +168,14 @@ def scope_of(reader: Reader, tag: str | None = None) -> Scope:
     return Scope(
         labels(owners_seen_by(reader.user_id)), label(key) if key else None, labels(group_audiences(reader))
     )
+
+
+def _among(served: Select[*tuple[Any, ...]], chunk_ids: Iterable[int]) -> Select[*tuple[Any, ...]]:
+    """Selects those of these chunks that are served, the newest first."""
+    wanted = func.unnest(literal(list(chunk_ids), ARRAY(BigInteger))).table_valued("id").render_derived()
+    # The limit makes Postgres look up each chunk. A cached plan for a join may read all that the user has.
+    found = served.where(note_chunks.c.id == wanted.c.id).limit(1).lateral()
+    return select(found).select_from(wanted.join(found, true())).order_by(found.c.id.desc())
 
 
 def _group_copies(rows: list[Row], rankings: list[Scores]) -> dict[int, list[Row]]:

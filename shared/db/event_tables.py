@@ -25,6 +25,9 @@ webhook_subscriptions = Table(
     Column("webhook", Text, primary_key=True),
 )
 
+# SQL text, since a query uses a partial index only if it has the condition as a constant.
+ABOUT_A_NOTE = "ids ? 'path'"
+
 # The outbox: a row for each event and each webhook that wants it.
 webhook_deliveries = Table(
     "webhook_deliveries",
@@ -47,6 +50,8 @@ webhook_deliveries = Table(
     stamp("due_at"),
     CheckConstraint("status IN ('pending', 'delivered', 'failed')", name="status"),
     Index("pending_deliveries", "webhook", "due_at", postgresql_where=text("status = 'pending'")),
+    Index("failed_deliveries", "created_at", "id", postgresql_where=text("status = 'failed'")),
+    Index("deliveries_about_notes", "user_id", postgresql_where=text(ABOUT_A_NOTE)),
     Index("webhook_deliveries_by_time", "created_at", "id"),
     Index("webhook_deliveries_by_org", "org", postgresql_where=text("org IS NOT NULL")),
 )

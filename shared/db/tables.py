@@ -161,6 +161,7 @@ feedback = Table(
     stamp("rated_at"),
     CheckConstraint("rating IN ('up', 'down')", name="rating"),
     Index("feedback_by_time", "rated_at", "message_id"),
+    Index("shared_feedback", "rated_at", "message_id", postgresql_where=text("share")),
 )
 
 # A share lists the ids of the messages that it shows. Their text never changes, so it needs no copy of it.
@@ -177,6 +178,7 @@ shares = Table(
     stamp("created_at"),
     Column("expires_at", Time),
     CheckConstraint("audience IN ('org', 'anyone')", name="audience"),
+    Index("shares_by_time", "created_at", "id"),
 )
 
 summaries = Table(
@@ -345,6 +347,7 @@ api_keys = Table(
     stamp("created_at"),
     Column("name", Text),
     Column("expires_at", Time),
+    Index("api_keys_by_time", "created_at", "id"),
     Index("api_keys_by_org", "org", postgresql_where=_IN_AN_ORG),
 )
 
@@ -361,6 +364,7 @@ audit_log = Table(
     # The organisation that the act concerns, which an operator is not in.
     Column("org", Text),
     Index("audit_log_by_org", "org", "id"),
+    Index("audit_log_by_action", "action", "org", "id"),
 )
 
 # Exports, imports and replays. Redis only says that one is due, so losing it loses none.

@@ -8,10 +8,10 @@ from sqlalchemy import ColumnElement, LargeBinary, Select, case, func, insert, l
 from sqlalchemy.dialects.postgresql import aggregate_order_by
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.db.note_tables import note_revisions, notes, upload_pieces
+from shared.db.note_tables import note_revisions, upload_pieces
 from shared.errors import NotFound
 from shared.notes.paths import PAGED_TYPES, NoteLocation, file_type
-from shared.notes.reading import NoteSummary, Revision, is_at
+from shared.notes.reading import NoteSummary, Revision, is_revision_at
 
 PIECE_BYTES = 256 * 1024
 
@@ -70,9 +70,9 @@ def select_content(
     """Selects from the row that stores a revision's content, which a restore moves to a later revision."""
     return (
         select(*columns)
-        .join_from(notes, note_revisions)
+        .select_from(note_revisions)
         .where(
-            is_at(place),
+            is_revision_at(place),
             note_revisions.c.revision >= revision.revision,
             note_revisions.c.sha256 == revision.sha256,
             note_revisions.c.file.is_not(None) | note_revisions.c.text.is_not(None),

@@ -104,6 +104,12 @@ def is_at(place: NoteLocation) -> ColumnElement[bool]:
     return (notes.c.owner == place.owner) & (notes.c.path == place.path)
 
 
+def is_revision_at(place: NoteLocation) -> ColumnElement[bool]:
+    """Matches a note's revisions. With the note's id as one value, Postgres reads them in their order."""
+    note_id = select(notes.c.id).where(is_at(place)).correlate(None).scalar_subquery()
+    return note_revisions.c.note_id == note_id
+
+
 async def get_note(conn: AsyncConnection, reader: Reader, place: NoteLocation) -> NoteSummary:
     row = (await conn.execute(_SUMMARIES.where(is_at(place), NOT_DELETED, may_read(reader)))).first()
     if row is None:
@@ -179,7 +185,8 @@ async def list_revisions(
     conn: AsyncConnection, reader: Reader, place: NoteLocation, *, before: int | None, limit: int
 ) -> list[Revision]:
     """Lists a note's revisions, the newest first."""
-    query = _revisions_for(reader).where(is_at(place)).order_by(note_revisions.c.revision.desc()).limit(limit)
+    query = _revisions_for(reader).where(is_revision_at(place))
+    query = query.order_by(note_revisions.c.revision.desc()).limit(limit)
     if before is not None:
         query = query.where(note_revisions.c.revision < before)
     revisions = [from_row(row, Revision) for row in await conn.execute(query)]

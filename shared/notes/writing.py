@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from typing import IO, Any, TypedDict
 from uuid import uuid4
 
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import delete, func, select, text, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from shared.db.event_tables import webhook_deliveries
+from shared.db.event_tables import ABOUT_A_NOTE, webhook_deliveries
 from shared.db.note_tables import note_owners, note_revisions, notes, upload_pieces
 from shared.errors import NotFound
 from shared.jobs import discard_exports_of_note
@@ -148,8 +148,8 @@ async def purge_notes(conn: AsyncConnection, owner: str, place: NoteLocation | N
     await conn.execute(delete(notes).where(notes.c.id.in_(note_ids)))
     if place:
         # The events of a note name its path, which may be private text.
-        about_it = webhook_deliveries.c.ids.contains({"path": place.path})
-        await conn.execute(delete(webhook_deliveries).where(about_it).filter_by(user_id=owner))
+        about_it = text(ABOUT_A_NOTE), webhook_deliveries.c.ids.contains({"path": place.path})
+        await conn.execute(delete(webhook_deliveries).where(*about_it).filter_by(user_id=owner))
     if note_ids:
         await discard_exports_of_note(conn, owner, min(note_ids))
     return len(note_ids)

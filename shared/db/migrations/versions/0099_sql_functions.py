@@ -8,7 +8,7 @@ from alembic import op
 from shared.db.sql_functions import create_functions
 
 revision = "0099"
-down_revision = "0016"
+down_revision = "0017"
 
 
 def upgrade() -> None:
