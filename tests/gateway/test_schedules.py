@@ -3,9 +3,7 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from typer.testing import CliRunner
 
-from anabranch.cli import app
 from anabranch.testing.steps import Call, Refuse
 from gateway.accounts.move import move_user
 from gateway.auth.keys import create_key
@@ -13,6 +11,7 @@ from gateway.schedules import runs, scheduler
 from gateway.schedules.scheduler import Scheduler
 from shared.errors import Unavailable
 from tests.agent_worker.portability.helpers import exported, imported
+from tests.anabranch.running import Shell
 from tests.support.client import Client
 from tests.support.plugins import write_plugin
 from tests.support.waiting import eventually
@@ -241,14 +240,13 @@ async def test_a_run_that_was_started_but_not_recorded_starts_no_second_turn(sta
     assert len((await user.get("/v1/chats"))["items"]) == 1
 
 
-async def test_the_commands(stack, user):
-    environment = {"ANABRANCH_URL": user.url, "ANABRANCH_API_KEY": user.token}
+async def test_the_commands(stack, user, tmp_path):
+    shell = Shell(tmp_path, ANABRANCH_URL=user.url, ANABRANCH_API_KEY=user.token)
 
     async def command(*arguments):
-        result = await asyncio.to_thread(CliRunner().invoke, app, ["schedules", *arguments], env=environment)
-        assert result.exit_code == 0, result.exception
-        # The services of this process log their requests to the same stream.
-        return "".join(line for line in result.stdout.splitlines(keepends=True) if "request_id=" not in line)
+        ended = await shell.start_and_wait("schedules", *arguments)
+        assert ended.returncode == 0, ended.output
+        return ended.output
 
     made = await command("create", "Report", "--cron", "0 9 1 1 *", "--timezone", "Asia/Tokyo")
     assert made.endswith("-01-01T00:00:00Z  0 9 1 1 * Asia/Tokyo  Report\n")
