@@ -1,1 +1,1 @@
-"""The HTTP client used by the `ask`, `notes`, `export` and `import` commands."""
+"""The work of the commands that talk to a gateway. They do so through `anabranch_client`."""

@@ -4,12 +4,14 @@ import tomllib
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
 
-from anabranch.client.api import Api, Json, ResponseError
 from anabranch.errors import CommandError
+from anabranch_client import Anabranch, ApiError
+from anabranch_client.models import SavedAgent
 from shared.settings.named_agents import DEFAULT_AGENT
 
 
@@ -43,17 +45,20 @@ def read_agents(path: Path) -> dict[str, FileAgent]:
         raise CommandError(f"{path} is not TOML: {error}") from None
 
 
-def apply_agents(api: Api, agents: dict[str, FileAgent], *, draft: bool, scope: Json) -> Iterator[Json]:
-    """Stores each agent after those that it needs, and yields the replies. `scope` may name an `org`."""
+def apply_agents(
+    client: Anabranch, agents: dict[str, FileAgent], *, draft: bool, org: str | None
+) -> Iterator[SavedAgent]:
+    """Stores each agent after those that it needs, and yields the replies."""
 
-    def put(name: str, definition: Json) -> Json:
+    def put(name: str, definition: dict[str, Any]) -> SavedAgent:
+        # `agents.put` takes only the keys that it knows. The gateway explains what is wrong with others.
+        path, params = f"/v1/agents/{quote(name, safe='')}", {"org": org, "draft": draft}
         try:
-            return api.call("PUT", agent_path(name), params=scope | {"draft": draft}, json=definition)
-        except ResponseError as error:
+            return SavedAgent.model_validate(client.request("PUT", path, params=params, json=definition))
+        except ApiError as error:
             raise CommandError(f"{name}: {error}") from error
 
-    listed = api.call("GET", "/v1/agents", params=scope | {"all": True})["items"]
-    missing = agents.keys() - {each["name"] for each in listed if each["version"]}
+    missing = agents.keys() - {each.name for each in client.agents.list(all=True, org=org) if each.version}
     unfinished = {}
     for name in _in_order(agents):
         definition = agents[name].model_dump(exclude_unset=True)
@@ -71,10 +76,6 @@ def apply_agents(api: Api, agents: dict[str, FileAgent], *, draft: bool, scope: 
             yield put(name, definition)
     for name, definition in unfinished.items():
         yield put(name, definition)
-
-
-def agent_path(name: str) -> str:
-    return f"/v1/agents/{quote(name, safe='')}"
 
 
 def _in_order(agents: dict[str, FileAgent]) -> list[str]:

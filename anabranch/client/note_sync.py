@@ -12,9 +12,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from anabranch import terminal
-from anabranch.client.api import Api, Json, ResponseError
 from anabranch.client.note_folder import NoteFolder
 from anabranch.errors import CommandError
+from anabranch_client import Anabranch, ApiError
+from anabranch_client.models import IndexStatus, NoteSummary
 from shared.notes.links import usable_url
 from shared.notes.paths import COMMON_FOLDER, ORG_FOLDER, normal
 
@@ -25,10 +26,10 @@ _NAMES_SHOWN = 8
 
 
 class StillIndexing(CommandError):
-    def __init__(self, index: Json) -> None:
-        pending = terminal.counted(index["pending"], "note")
+    def __init__(self, index: IndexStatus) -> None:
+        pending = terminal.counted(index.pending, "note")
         super().__init__(
-            f"Only keywords find {pending} until the embedder works. {index['embedder_error']}"
+            f"Only keywords find {pending} until the embedder works. {index.embedder_error}"
             if _only_the_embedder_is_missing(index)
             else f"The indexer still has {pending} to go, and goes on by itself. If it is stuck, see its log."
         )
@@ -39,14 +40,14 @@ class NoteSync:
 
     def __init__(
         self,
-        api: Api,
+        client: Anabranch,
         folder: Path,
         *,
         prefix: str = "",
         url_base: str | None = None,
         readers: list[str] | None = None,
     ) -> None:
-        self._api = api
+        self._client = client
         self._prefix = f"{normal(prefix).strip('/')}/".lstrip("/")
         self._url_base = url_base and usable_url(f"{url_base.rstrip('/')}/")
         if url_base and not self._url_base:
@@ -69,7 +70,7 @@ class NoteSync:
                     self._counts["uploaded" if self._upload_if_changed(path, file) else "unchanged"] += 1
                 except OSError as error:
                     self.problems[path] = f"{error.strerror}."
-                except ResponseError as error:
+                except ApiError as error:
                     if error.status == HTTPStatus.UNAUTHORIZED:
                         raise
                     self.problems[path] = str(error)
@@ -79,7 +80,7 @@ class NoteSync:
             # Most likely the wrong folder, or a disk that is not mounted.
             raise CommandError(f"{self._folder.root} holds no notes, so nothing was pruned.")
         # The list includes shared notes. Prune those only if the folder has a common/ or @org/ of its own.
-        shared = (COMMON_FOLDER, ORG_FOLDER) if self._api.call("GET", "/v1/me")["org"] else (COMMON_FOLDER,)
+        shared = (COMMON_FOLDER, ORG_FOLDER) if self._client.users.me().org else (COMMON_FOLDER,)
         left_alone = tuple(
             name for name in shared if not (self._prefix or (self._folder.root / name).is_dir())
         )
@@ -87,10 +88,10 @@ class NoteSync:
             if path.startswith(left_alone):
                 continue
             try:
-                self._api.call("DELETE", self._route(path))
+                self._client.notes.delete(self._prefix + path)
                 self._counts["deleted"] += 1
                 terminal.remark(f"Deleted {self._prefix}{path}")
-            except ResponseError as error:
+            except ApiError as error:
                 not_ours = path.startswith(shared) and error.status == HTTPStatus.FORBIDDEN
                 if not not_ours and error.status != HTTPStatus.NOT_FOUND:
                     self.problems[path] = str(error)
@@ -103,11 +104,11 @@ class NoteSync:
         """Waits until indexing ends or stalls, then records files that failed or were only partly read."""
         index = self._watch_index(time.monotonic() + total_seconds)
         for path, note in self._notes().items():
-            if note["status"] == "failed" and path in self._folder.files:
-                self.problems.setdefault(path, note["error"])
-            elif note.get("unread") and path in self._folder.files:
-                self._partly_read[path] = note["unread"]
-        if index["pending"]:
+            if note.status == "failed" and path in self._folder.files:
+                self.problems.setdefault(path, note.error or "It could not be read.")
+            elif note.unread and path in self._folder.files:
+                self._partly_read[path] = note.unread
+        if index.pending:
             raise StillIndexing(index)
 
     def report(self) -> None:
@@ -138,52 +139,46 @@ class NoteSync:
         for path in folder.linked_folders:
             terminal.remark(f"Left out {path}, which is a link to a folder.")
 
-    def _watch_index(self, end: float, *, with_vectors: bool = True) -> Json:
+    def _watch_index(self, end: float, *, with_vectors: bool = True) -> IndexStatus:
         with _progress_bar() as bar:
             task = bar.add_task("Indexing", total=None)
             last_seen, deadline, most = None, 0.0, 0
-            while (index := self._api.call("GET", "/v1/index"))["pending"]:
+            while (index := self._client.notes.index_status()).pending:
                 if index != last_seen:
                     patience = _EMBEDDER_SECONDS if _only_the_embedder_is_missing(index) else _STALL_SECONDS
                     last_seen, deadline = index, min(end, time.monotonic() + patience)
-                if time.monotonic() > deadline or (
-                    index["keywords_only"] == index["pending"] and not with_vectors
-                ):
+                if time.monotonic() > deadline or (index.keywords_only == index.pending and not with_vectors):
                     break
-                most = max(most, index["pending"])
-                bar.update(task, total=most, completed=most - index["pending"])
+                most = max(most, index.pending)
+                bar.update(task, total=most, completed=most - index.pending)
                 time.sleep(_POLL_SECONDS)
         return index
 
     def _upload_if_changed(self, path: str, file: Path) -> bool:
         """Uploads the file if it, its URL or its readers differ, or it failed. Returns whether it did."""
-        wanted: Json = {}
-        if self._url_base:
-            wanted["url"] = self._url_base + quote(path)
-        if self._readers is not None:
-            wanted["readers"] = self._readers
+        url = self._url_base + quote(path) if self._url_base else None
         stored = self._stored.get(path)
-        good = stored and stored["status"] != "failed" and wanted.items() <= stored.items()
         with file.open("rb") as content:
-            if good and hashlib.file_digest(content, "sha256").hexdigest() == self._stored[path]["sha256"]:
+            if (
+                stored
+                and stored.status != "failed"
+                and url in (None, stored.url)
+                and self._readers in (None, stored.readers)
+                and hashlib.file_digest(content, "sha256").hexdigest() == stored.sha256
+            ):
                 return False
             content.seek(0)
-            # An empty value removes the readers, where an empty list would send nothing.
-            params = {name: value or "" for name, value in wanted.items()}
-            self._api.call("PUT", self._route(path), content=content, params=params)
+            self._client.notes.put(self._prefix + path, content, url=url, readers=self._readers)
         return True
 
-    def _notes(self) -> dict[str, Json]:
+    def _notes(self) -> dict[str, NoteSummary]:
         """Returns the stored notes under the prefix, by their paths without it."""
-        under = (note for note in self._api.items("/v1/notes") if note["path"].startswith(self._prefix))
-        return {note["path"].removeprefix(self._prefix): note for note in under}
-
-    def _route(self, path: str) -> str:
-        return f"/v1/notes/{quote(self._prefix + path)}"
+        under = (note for note in self._client.notes.list() if note.path.startswith(self._prefix))
+        return {note.path.removeprefix(self._prefix): note for note in under}
 
 
-def _only_the_embedder_is_missing(index: Json) -> bool:
-    return bool(index["embedder_error"]) and index["keywords_only"] == index["pending"]
+def _only_the_embedder_is_missing(index: IndexStatus) -> bool:
+    return bool(index.embedder_error) and index.keywords_only == index.pending
 
 
 def _progress_bar() -> Progress:

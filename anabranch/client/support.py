@@ -3,30 +3,31 @@
 import json
 from collections import Counter
 from pathlib import Path
+from typing import Any
 from uuid import UUID
 
 from anabranch import terminal
-from anabranch.client.api import Api, Json
 from anabranch.client.jobs import run_and_download
 from anabranch.errors import CommandError
+from anabranch_client import Anabranch
 
 _NEWEST_SHARED = 200
 
 
-def print_requests(api: Api, turn_id: UUID, org: str | None) -> None:
-    calls, params = [], _naming(org)
-    while True:
-        page = api.call("GET", f"/v1/turns/{turn_id}/requests", params=params)
-        calls += page["items"]
-        if not page["next_cursor"]:
-            break
-        params["cursor"] = page["next_cursor"]
+def print_requests(client: Anabranch, turn_id: UUID, org: str | None) -> None:
+    requests = client.turns.requests(turn_id, org=org or None)
+    calls = [each.model_dump(mode="json", exclude_unset=True) for each in requests]
     terminal.show(json.dumps(calls, indent=2, ensure_ascii=False))
 
 
-def replay_to(api: Api, path: Path, agent: str, model: str | None, turns: list[str], org: str | None) -> None:
-    body = {"agent": agent, "model": model, "turns": turns or _shared_turns(api, org)}
-    run_and_download(api, path, "Replaying", "/v1/replays", json=body, params=_naming(org))
+def replay_to(
+    client: Anabranch, path: Path, agent: str, model: str | None, turns: list[str], org: str | None
+) -> None:
+    org = org or None
+    chosen = turns or _shared_turns(client, org)
+    run_and_download(
+        client, path, "Replaying", lambda: client.jobs.start_replay(agent, chosen, model=model, org=org)
+    )
     with path.open(encoding="utf-8", newline="\n") as file:
         cases = [json.loads(line) for line in file]
     statuses = Counter(case["new"]["status"] for case in cases)
@@ -44,22 +45,17 @@ def replay_to(api: Api, path: Path, agent: str, model: str | None, turns: list[s
         raise CommandError(" ".join(f"{why} ({count:,})" for why, count in failures.most_common(3)))
 
 
-def _shared_turns(api: Api, org: str | None) -> list[str]:
-    params = _naming(org) | {"share": "true", "limit": str(_NEWEST_SHARED)}
-    ratings = api.call("GET", "/v1/feedback", params=params)["items"]
+def _shared_turns(client: Anabranch, org: str | None) -> list[str]:
+    ratings = client.feedback.list(org=org, share=True).page(limit=_NEWEST_SHARED).items
     # The operator's list covers every organisation, and a replay only one.
-    replayed_org = org or api.call("GET", "/v1/me")["org"]
-    if not (turns := [each["turn_id"] for each in ratings if each["org"] == replayed_org]):
+    replayed_org = org or client.users.me().org
+    if not (turns := [each.turn_id for each in ratings if each.org == replayed_org]):
         raise CommandError("No user has shared a turn. Name the turns to replay.")
     return turns
 
 
-def _totals(sides: list[Json]) -> str:
+def _totals(sides: list[dict[str, Any]]) -> str:
     tokens = sum(each["usage"]["total_tokens"] for each in sides)
     costs = [each["cost"] for each in sides if each["cost"] is not None]
     seconds = sum(each["time_ms"] for each in sides) / 1000
     return f"{tokens:,} tokens, {f'cost {sum(costs):.4f}, ' if costs else ''}{seconds:.1f} s of model time"
-
-
-def _naming(org: str | None) -> dict[str, str]:
-    return {"org": org} if org else {}

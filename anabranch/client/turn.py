@@ -1,138 +1,84 @@
-"""The client side of one turn: sends the message, resumes the event stream, approves calls, aborts."""
+"""Runs one turn from the terminal: uploads its files, sends the message, asks for approvals, aborts."""
 
 import json
-import time
+import math
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from http import HTTPStatus
 from pathlib import Path
+from typing import Any, Unpack
 
 from anabranch import terminal
-from anabranch.client.api import Api, Json, ResponseError, Unreachable
 from anabranch.errors import CommandError
+from anabranch_client import Anabranch, ApiError, TurnEvent
+from anabranch_client.inputs import CallDecision, SendOptions
+from anabranch_client.models import TurnState, WaitingCall
 from shared.text import clean
 
-LAST_EVENTS = {"turn_done", "aborted", "error"}
-RESUME_SECONDS = 60
-_RETRY_PAUSE_SECONDS = 0.25
-# The gateway answers once the file has been read.
-_UPLOAD_SECONDS = 150
 _NOBODY_TO_ASK = "The user could not be asked, since the command ran without a terminal."
 
 
-def upload_attachment(api: Api, path: Path) -> str:
+def upload_attachment(client: Anabranch, path: Path) -> str:
     """Uploads a file as an attachment, and returns the attachment's id."""
     try:
         with path.open("rb") as file:
-            stored = api.call(
-                "POST",
-                "/v1/attachments",
-                params={"name": clean(path.name)},
-                content=file,
-                timeout=_UPLOAD_SECONDS,
-            )
-    except (OSError, ResponseError) as error:
+            stored = client.attachments.upload(clean(path.name), file)
+    except (OSError, ApiError) as error:
         raise CommandError(f"Cannot attach {path}: {error}") from error
-    if stored["unread"]:
-        terminal.warn(f"{path} was only partly read. {stored['unread']}")
-    return str(stored["id"])
+    if stored.unread:
+        terminal.warn(f"{path} was only partly read. {stored.unread}")
+    return stored.id
 
 
-class TurnClient:
-    def __init__(self, api: Api, message: str, **options: object) -> None:
-        """`options` are extra fields of the `POST /v1/turns` body. Those that are None are omitted."""
-        self._api = api
-        fields = {"message": message, **options, "stream": False}
-        self._body = json.dumps({name: value for name, value in fields.items() if value is not None})
+class AskedTurn:
+    def __init__(self, client: Anabranch, message: str, **options: Unpack[SendOptions]) -> None:
+        self._turns, self._message, self._options = client.turns, message, options
         self._idempotency_key = uuid.uuid4().hex
-        self._accepted: Json = {}
-        self._cursor = ""
+        self._accepted: TurnState | None = None
 
     @property
     def chat_id(self) -> str | None:
-        return self._accepted.get("chat_id")
+        return self._accepted.chat_id if self._accepted else None
 
-    def events(self) -> Iterator[Json]:
-        """Send the message, and yield each event once, up to the last."""
-        path = f"{self._send()}/events"
-        deadline = None
-        while True:
-            failure: Unreachable | ResponseError = Unreachable("The stream ended before the turn did.")
+    def events(self) -> Iterator[TurnEvent]:
+        """Sends the message, and yields each event. A failure is the last event, and is not raised."""
+        with self._turns.events(self._send(), timeout=math.inf) as stream:
+            for event in stream:
+                yield event
+                if event.type == "error":
+                    return
+
+    def decide_open_calls(self) -> None:
+        # The calls in an event may have been decided since, so they are fetched.
+        while calls := self._turns.get(self._send()).calls:
             try:
-                for event in self._read(path):
-                    deadline = None
-                    yield event
-                    if event["type"] in LAST_EVENTS:
-                        return
-            except (Unreachable, ResponseError) as error:
-                if isinstance(error, ResponseError) and error.status < 500:
+                self._turns.resume(self._send(), [_decision(calls[0])])
+            except ApiError as error:
+                if error.status != HTTPStatus.CONFLICT:
                     raise
-                failure = error
-            deadline = deadline or time.monotonic() + RESUME_SECONDS
-            if time.monotonic() > deadline:
-                raise failure
-            time.sleep(_RETRY_PAUSE_SECONDS)
-
-    def open_calls(self) -> list[Json]:
-        """Fetches the tool calls that the turn is waiting on now. Those in an event may be stale."""
-        return list(self._api.call("GET", self._send())["calls"] or ())
-
-    def decide(self, call_id: str, **decision: object) -> None:
-        self._api.call("POST", f"{self._send()}/resume", json={"calls": [{"id": call_id, **decision}]})
+                terminal.warn("That came too late: the call was decided elsewhere, or its turn has ended.")
+                return
 
     def abort(self) -> str:
-        """End the turn, and return the status that it ended with."""
-        return str(self._api.call("POST", f"{self._send()}/abort", json={})["status"])
+        """Ends the turn, and returns the status that it ended with."""
+        return self._turns.abort(self._send()).status
 
     def _send(self) -> str:
-        """Creates the turn if necessary and returns its URL path. An idempotency key makes retries safe."""
+        """Returns the turn's id. If Ctrl-C cut the first send short, the idempotency key finds its turn."""
         if not self._accepted:
-            headers = {"Content-Type": "application/json", "Idempotency-Key": self._idempotency_key}
-            self._accepted = self._api.call("POST", "/v1/turns", content=self._body, headers=headers)
-        return f"/v1/turns/{self._accepted['id']}"
-
-    def _read(self, path: str) -> Iterator[Json]:
-        headers = {"Last-Event-ID": self._cursor} if self._cursor else {}
-        with self._api.stream("GET", path, headers=headers) as response:
-            cursor = self._cursor
-            for line in _whole_lines(response.iter_bytes()):
-                if line.startswith(b"id:"):
-                    cursor = line[3:].strip().decode()
-                elif line.startswith(b"data:"):
-                    self._cursor = cursor
-                    yield json.loads(line[5:])
+            key = self._idempotency_key
+            self._accepted = self._turns.send(self._message, idempotency_key=key, **self._options)
+        return self._accepted.id
 
 
-def decide_open_calls(turn: TurnClient) -> None:
-    while calls := turn.open_calls():
-        try:
-            turn.decide(calls[0]["id"], **_decision(calls[0]))
-        except ResponseError as error:
-            if error.status != HTTPStatus.CONFLICT:
-                raise
-            terminal.warn("That came too late: the call was decided elsewhere, or its turn has ended.")
-            return
-
-
-def _decision(call: Json) -> Json:
+def _decision(call: WaitingCall) -> CallDecision:
     if not terminal.is_interactive():
-        terminal.warn(f"Denied {call['name']}: it needs approval, and there is no terminal to ask at.")
-        return {"approve": False, "reason": _NOBODY_TO_ASK}
-    return {"approve": terminal.confirm(f"Run {call['name']} with {_spelt_out(call['arguments'])}?")}
+        terminal.warn(f"Denied {call.name}: it needs approval, and there is no terminal to ask at.")
+        return {"id": call.id, "approve": False, "reason": _NOBODY_TO_ASK}
+    return {"id": call.id, "approve": terminal.confirm(f"Run {call.name} with {_spelt_out(call.arguments)}?")}
 
 
-def _spelt_out(arguments: Json) -> str:
+def _spelt_out(arguments: dict[str, Any]) -> str:
     """Returns a tool call's arguments as JSON, escaping characters that could hide or reorder text."""
     text = json.dumps(arguments, ensure_ascii=False)
     return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
-
-
-def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    # httpx's iter_lines also breaks at U+2028, which JSON may hold, and yields a last line that was cut off.
-    parts: list[bytes] = []
-    for chunk in chunks:
-        *ends, rest = chunk.split(b"\n")
-        for end in ends:
-            yield b"".join([*parts, end])
-            parts.clear()
-        parts.append(rest)

@@ -4,8 +4,9 @@ import json
 from collections.abc import Callable
 
 from anabranch import terminal
-from anabranch.client.api import Json, describe_error
 from anabranch.terminal import counted, one_line
+from anabranch_client import AnabranchError, TurnEvent
+from anabranch_client.models import MessageView, ToolCallResultEvent, TurnResult
 
 
 class TurnView:
@@ -14,33 +15,34 @@ class TurnView:
         self._answer: list[str] = []
         self._mid_line: Callable[..., None] | None = None  # the writer whose last line is unfinished
 
-    def apply(self, event: Json) -> None:
-        match event["type"]:
+    def apply(self, event: TurnEvent) -> None:
+        match event.type:
             case "thought_delta":
-                self._stream(terminal.remark, event["text"])
+                self._stream(terminal.remark, event.text)
             case "answer_delta":
-                self._extend_answer(event["text"])
+                self._extend_answer(event.text)
             case "tool_call_start":
-                arguments = json.dumps(event["arguments"], ensure_ascii=False)
-                self._remark(one_line(f"→ {event['name']} {arguments}"))
+                arguments = json.dumps(event.arguments, ensure_ascii=False)
+                self._remark(one_line(f"→ {event.name} {arguments}"))
             case "tool_call_result":
-                self._remark(one_line(f"← {event['name']}, {event['duration_ms']:.0f} ms: {_outcome(event)}"))
+                self._remark(one_line(f"← {event.name}, {event.duration_ms:.0f} ms: {_outcome(event)}"))
             case "turn_waiting":
                 self._end_line()
             case "agent_changed":
-                self._remark(f"Handed over to the agent {event['agent']}.")
+                self._remark(f"Handed over to the agent {event.agent}.")
             case "memory_compacted":
-                self._remark(f"Summarised {counted(event['messages'], 'earlier message')}.")
+                self._remark(f"Summarised {counted(event.messages, 'earlier message')}.")
             case "reset":
-                self._reset(event["messages"])
+                self._reset(event.messages)
             case "turn_done":
                 self.succeeded = True
-                self._conclude(event["result"])
+                self._conclude(event.result)
             case "aborted":
                 self._remark("The turn was aborted.")
             case "error":
                 self._end_line()
-                terminal.warn(f"The turn failed ({event['code']}): {describe_error(event)}")
+                error = AnabranchError(event.code, event.message, event.setting)
+                terminal.warn(f"The turn failed ({event.code}): {error}")
 
     def interrupted(self, status: str) -> None:
         self._remark("Aborted." if status == "aborted" else f"The turn had already ended: {status}.")
@@ -49,8 +51,8 @@ class TurnView:
         if chat_id:
             self._remark(f"To go on with this chat: --chat {chat_id}")
 
-    def _reset(self, messages: list[Json]) -> None:
-        answer = "".join(message["content"] or "" for message in messages if message["role"] == "assistant")
+    def _reset(self, messages: list[MessageView]) -> None:
+        answer = "".join(message.content for message in messages if message.role == "assistant")
         shown = "".join(self._answer)
         if not answer.startswith(shown):
             # What was printed cannot be taken back.
@@ -59,18 +61,18 @@ class TurnView:
             self._answer, shown = [], ""
         self._extend_answer(answer.removeprefix(shown))
 
-    def _conclude(self, result: Json) -> None:
+    def _conclude(self, result: TurnResult) -> None:
         self._end_line()
-        places = dict.fromkeys(source.get("path") or source.get("url") for source in result["sources"])
+        places = dict.fromkeys((source.path, source.url) for source in result.sources)
         if places:
             terminal.show("\nSources:")
             for place in places:
-                terminal.show(f"  {one_line(str(place), 2000)}")
-        if result["finish_reason"] == "length":
+                terminal.show("".join(f"  {one_line(each, 2000)}" for each in place if each))
+        if result.finish_reason == "length":
             terminal.warn("The answer was cut off at the model's token limit.")
-        usage = result["usage"]
-        line = f"Tokens: {usage['prompt_tokens']} prompt + {usage['completion_tokens']} completion"
-        terminal.remark(line + (" (estimated)" if usage.get("estimated") else ""))
+        usage = result.usage
+        line = f"Tokens: {usage.prompt_tokens} prompt + {usage.completion_tokens} completion"
+        terminal.remark(line + (" (estimated)" if usage.estimated else ""))
 
     def _extend_answer(self, text: str) -> None:
         self._answer.append(text)
@@ -95,7 +97,7 @@ class TurnView:
             write()
 
 
-def _outcome(result: Json) -> str:
-    if result["is_error"]:
-        return f"failed: {result['content']}"
-    return counted(len(result["sources"]), "source") if result["sources"] else str(result["content"])
+def _outcome(result: ToolCallResultEvent) -> str:
+    if result.is_error:
+        return f"failed: {result.content}"
+    return counted(len(result.sources), "source") if result.sources else result.content

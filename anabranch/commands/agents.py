@@ -1,10 +1,12 @@
-from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from anabranch import terminal
+
+if TYPE_CHECKING:
+    from anabranch_client.models import SavedAgent
 
 app = typer.Typer(help="Publish and list your organisation's agents, as its admin.", no_args_is_help=True)
 
@@ -23,42 +25,40 @@ def apply(
     refused ends the command with exit code 1. An agent that is not in the file is left alone.
     """
     from anabranch.client.agent_file import apply_agents, read_agents
-    from anabranch.client.api import connect
+    from anabranch.client.connection import connect
 
     agents = read_agents(file)
-    with closing(connect()) as api:
-        for saved in apply_agents(api, agents, draft=draft, scope=_scope(org)):
+    with connect() as client:
+        for saved in apply_agents(client, agents, draft=draft, org=org):
             _show(saved)
 
 
 @app.command()
 def publish(name: str, version: int, org: Org = None) -> None:
     """Publish a draft, or roll back to an older version."""
-    from anabranch.client.agent_file import agent_path
-    from anabranch.client.api import connect
+    from anabranch.client.connection import connect
 
-    with closing(connect()) as api:
-        _show(api.call("POST", f"{agent_path(name)}/publish", params=_scope(org), json={"version": version}))
+    with connect() as client:
+        _show(client.agents.publish(name, version, org=org))
 
 
 @app.command("list")
 def list_(org: Org = None) -> None:
     """List the agents, each with its published version, its source, its base and its draft."""
-    from anabranch.client.api import connect
+    from anabranch.client.connection import connect
 
-    with closing(connect()) as api:
-        agents = api.call("GET", "/v1/agents", params=_scope(org) | {"all": True})["items"]
+    with connect() as client:
+        agents = client.agents.list(all=True, org=org).all()
     columns = ("name", "version", "source", "base", "draft")
-    rows = [[*map(str.upper, columns)], *([str(agent[key] or "-") for key in columns] for agent in agents)]
+    rows = [
+        [*map(str.upper, columns)],
+        *([str(getattr(agent, key) or "-") for key in columns] for agent in agents),
+    ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         terminal.show("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def _scope(org: str | None) -> dict[str, Any]:
-    return {} if org is None else {"org": org}
-
-
-def _show(saved: dict[str, Any]) -> None:
-    outcome = "unchanged" if not saved["changed"] else "published" if saved["published"] else "draft"
-    terminal.show(f"{saved['name']}@{saved['version']} {outcome}")
+def _show(saved: "SavedAgent") -> None:
+    outcome = "unchanged" if not saved.changed else "published" if saved.published else "draft"
+    terminal.show(f"{saved.name}@{saved.version} {outcome}")

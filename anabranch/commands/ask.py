@@ -1,4 +1,3 @@
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -28,27 +27,27 @@ def ask(
     The answer and its sources go to stdout. Reasoning, tool calls, token counts and the chat's id go to
     stderr. Control characters are replaced. Ctrl-C aborts the turn and exits with 130.
 
-    A broken stream is resumed for up to a minute. If a worker dies and the model starts over, a line between
-    the two texts says so.
+    A broken stream is resumed for up to two minutes. If a worker dies and the model starts over, a line
+    between the two texts says so.
 
     A call that needs approval is shown with all its arguments, and runs only on `y` or `yes`. Without a
     terminal it is denied.
     """
-    from anabranch.client.api import connect
-    from anabranch.client.turn import TurnClient, decide_open_calls, upload_attachment
+    from anabranch.client.connection import connect
+    from anabranch.client.turn import AskedTurn, upload_attachment
     from anabranch.client.turn_view import TurnView
 
-    with closing(connect()) as api, terminal.stop_signals_interrupt():
-        attachments = [upload_attachment(api, path) for path in attach or ()]
-        turn = TurnClient(
-            api, " ".join(text), chat_id=chat, agent=agent, model=model, attachments=attachments or None
+    with connect() as client, terminal.stop_signals_interrupt():
+        attachments = [upload_attachment(client, path) for path in attach or ()]
+        turn = AskedTurn(
+            client, " ".join(text), chat_id=chat, agent=agent, model=model, attachments=attachments or None
         )
         view = TurnView()
         try:
             for event in turn.events():
                 view.apply(event)
-                if event["type"] == "turn_waiting":
-                    decide_open_calls(turn)
+                if event.type == "turn_waiting":
+                    turn.decide_open_calls()
         except (KeyboardInterrupt, OSError):  # the second when the pipe or the terminal is gone
             view.interrupted(turn.abort())
             raise typer.Exit(EXIT_INTERRUPTED) from None

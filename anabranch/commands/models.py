@@ -2,7 +2,6 @@
 
 import json
 import sys
-from contextlib import closing
 from typing import Annotated
 from urllib.parse import quote
 
@@ -20,11 +19,12 @@ _Org = Annotated[str | None, typer.Option(help="The organisation. For the operat
 @app.command("list")
 def list_() -> None:
     """Print the models that you may use."""
-    from anabranch.client.api import connect
+    from anabranch.client.connection import connect
 
-    with closing(connect()) as api:
-        for model in api.call("GET", "/v1/models")["items"]:
-            terminal.show("  ".join([model["id"], *(mark for mark in ("default", "own") if model[mark])]))
+    with connect() as client:
+        for model in client.models.list():
+            marks = (mark for mark in ("default", "own") if getattr(model, mark))
+            terminal.show("  ".join([model.id, *marks]))
 
 
 @app.command("set")
@@ -39,31 +39,28 @@ def set_(
     org: _Org = None,
 ) -> None:
     """Add or replace a model. Its key is asked for, or read from standard input."""
-    from anabranch.client.api import connect
+    from anabranch.client.connection import connect
 
     try:
         body = {**json.loads(options), "base_url": base_url} | ({"id": id_} if id_ else {})
     except (ValueError, TypeError):
         raise CommandError('--options must be a JSON object, such as {"vision": true}.') from None
-    with closing(connect()) as api:
+    with connect() as client:
         if not keep_key:
             is_typed = sys.stdin.isatty()
             body["api_key"] = (
                 typer.prompt("The provider's key", hide_input=True) if is_typed else sys.stdin.read()
             )
-        api.call("PUT", _path(name), json=body, params={"org": org} if org else {})
+        # `models.put` takes only the fields that it knows. The gateway explains what is wrong with others.
+        client.request("PUT", f"/v1/models/{quote(name, safe='')}", json=body, params={"org": org or None})
     terminal.remark("Stored.")
 
 
 @app.command()
 def delete(name: _Name, org: _Org = None) -> None:
     """Remove a model and its key."""
-    from anabranch.client.api import connect
+    from anabranch.client.connection import connect
 
-    with closing(connect()) as api:
-        api.call("DELETE", _path(name), params={"org": org} if org else {})
+    with connect() as client:
+        client.models.delete(name, org=org or None)
     terminal.remark("Removed.")
-
-
-def _path(name: str) -> str:
-    return f"/v1/models/{quote(name, safe='')}"

@@ -1,4 +1,3 @@
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -40,11 +39,11 @@ def sync(
     file that is refused or cannot be read is listed with its cause, and the exit code is then 1. The next
     sync tries it again.
     """
-    from anabranch.client.api import connect
+    from anabranch.client.connection import connect
     from anabranch.client.note_sync import NoteSync
 
-    with closing(connect()) as api:
-        job = NoteSync(api, folder, prefix=prefix, url_base=url_base, readers=readers)
+    with connect() as client:
+        job = NoteSync(client, folder, prefix=prefix, url_base=url_base, readers=readers)
         try:
             job.upload()
             if prune:

@@ -1,6 +1,5 @@
 """The commands with which an admin inspects and replays turns."""
 
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 from uuid import UUID
@@ -12,11 +11,11 @@ _Org = Annotated[str | None, typer.Option(help="The organisation that is meant. 
 
 def inspect(turn: Annotated[UUID, typer.Argument(metavar="TURN_ID")], org: _Org = None) -> None:
     """Print what each model call of a turn was sent, as JSON."""
-    from anabranch.client.api import connect
+    from anabranch.client.connection import connect
     from anabranch.client.support import print_requests
 
-    with closing(connect()) as api:
-        print_requests(api, turn, org)
+    with connect() as client:
+        print_requests(client, turn, org)
 
 
 def replay(
@@ -35,8 +34,8 @@ def replay(
 
     Without turn ids it takes the newest 200 shared turns. It exits with 1 if a turn's replay has failed.
     """
-    from anabranch.client.api import connect
+    from anabranch.client.connection import connect
     from anabranch.client.support import replay_to
 
-    with closing(connect()) as api:
-        replay_to(api, output, agent, model, [str(each) for each in turns or ()], org)
+    with connect() as client:
+        replay_to(client, output, agent, model, [str(each) for each in turns or ()], org)

@@ -1,10 +1,9 @@
 """Loads the initial notes for `anabranch dev`: the user's folder, or a few samples on the first run."""
 
-from contextlib import closing
 from pathlib import Path
 
 from anabranch import terminal
-from anabranch.client.api import Api
+from anabranch.client.connection import connect_to
 from anabranch.client.note_sync import NoteSync, StillIndexing
 from anabranch.local.state import DevState
 
@@ -17,8 +16,8 @@ def load_notes(dev: DevState, folder: Path | None, *, first_run: bool) -> None:
     if not (folder or first_run):
         return
     terminal.remark(f"Indexing {folder or 'a few sample notes'}")
-    with closing(Api(dev.url, dev.key)) as api:
-        job = NoteSync(api, folder or SAMPLES)
+    with connect_to(dev.url, dev.key) as client:
+        job = NoteSync(client, folder or SAMPLES)
         if not folder and job.has_stored_notes:
             return
         job.upload()

@@ -18,6 +18,8 @@ class SettingsGroup(BaseModel):
         use_attribute_docstrings=True,
         allow_inf_nan=False,
         protected_namespaces=(),
+        # Most groups are only base classes, and building their validators would slow every command's start.
+        defer_build=True,
     )
 
 

@@ -52,6 +52,7 @@ async def test_keys_asks_for_the_migration_and_works_after_it(shell, new_databas
         ("keys list", {}, "set ANABRANCH_DATABASE_URL"),
         ("keys list", {"ANABRANCH_DATABASE_URL": "postgres://a:b@{closed}/c"}, "Cannot use the database"),
         ("ask hi", {"ANABRANCH_URL": "http://{closed}"}, "set ANABRANCH_API_KEY too"),
+        ("ask hi", {"ANABRANCH_URL": "http://[::1", "ANABRANCH_API_KEY": "k"}, "must be a gateway's address"),
         ("ask hi", {"ANABRANCH_URL": "{closed}", "ANABRANCH_API_KEY": "k"}, "must be a gateway's address"),
         ("ask hi", {"ANABRANCH_URL": "http://{closed}", "ANABRANCH_API_KEY": "“k”"}, "Copy it again"),
         (

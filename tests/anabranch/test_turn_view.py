@@ -1,6 +1,6 @@
 from anabranch.client.turn_view import TurnView
-
-USAGE = {"prompt_tokens": 7, "completion_tokens": 3}
+from anabranch_client import models
+from anabranch_client.events import EVENT_CLASSES
 
 
 def delta(text):
@@ -8,21 +8,24 @@ def delta(text):
 
 
 def reset(*contents):
-    messages = [{"role": "assistant", "content": content} for content in contents]
-    return {"type": "reset", "messages": [{"role": "tool", "content": "not the answer"}, *messages]}
+    message = models.MessageView.model_construct
+    answers = [message(role="assistant", content=content) for content in contents]
+    return {"type": "reset", "messages": [message(role="tool", content="not the answer"), *answers]}
 
 
 def done(sources=(), finish_reason="stop"):
-    return {
-        "type": "turn_done",
-        "result": {"sources": sources, "finish_reason": finish_reason, "usage": USAGE},
-    }
+    result = models.TurnResult.model_construct(
+        sources=[models.Source.model_construct(**each) for each in sources],
+        finish_reason=finish_reason,
+        usage=models.Usage(prompt_tokens=7, completion_tokens=3),
+    )
+    return {"type": "turn_done", "result": result}
 
 
 def shown(capsys, *events):
     view = TurnView()
     for event in events:
-        view.apply(event)
+        view.apply(EVENT_CLASSES[event["type"]].model_construct(**event))
     return capsys.readouterr()
 
 
@@ -39,6 +42,12 @@ def test_stdout_holds_the_answer_and_its_sources_alone(capsys):
 
     assert out == "Yes, it is.\n\nSources:\n  a.md\n  https://example.com/b\n"
     assert err == 'Hmm\n→ search_notes {"query": "茶"}\nTokens: 7 prompt + 3 completion\n'
+
+
+def test_a_note_that_has_a_url_is_listed_with_it(capsys):
+    out = shown(capsys, done([{"path": "a.md", "url": "https://example.com/a"}])).out
+
+    assert out == "\nSources:\n  a.md  https://example.com/a\n"
 
 
 def test_a_reset_that_extends_the_answer_prints_only_the_rest(capsys):

@@ -1,11 +1,10 @@
 import asyncio
 import subprocess
 import sys
-from contextlib import closing
 
 import pytest
 
-from anabranch.client.api import Api
+from anabranch.client.connection import connect_to
 from anabranch.client.note_sync import NoteSync
 from indexer.reader import ReaderProcess
 from shared.errors import Invalid
@@ -212,8 +211,8 @@ async def test_a_sync_says_what_was_left_out_partly_read_and_failed(user, tmp_pa
         (tmp_path / name).write_bytes(content)
 
     def sync():
-        with closing(Api(user.url, user.token)) as api:
-            job = NoteSync(api, tmp_path)
+        with connect_to(user.url, user.token) as client:
+            job = NoteSync(client, tmp_path)
             job.upload()
             job.wait_for_index()
             return job

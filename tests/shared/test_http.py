@@ -8,13 +8,18 @@ import httpx
 import pytest
 
 from agent_worker.tools.toolbox import open_toolbox
-from anabranch.client.api import Api
+from anabranch.client.connection import connect_to
 from shared.errors import Unavailable
 from shared.http import http_client
 from shared.notes.indexer_client import IndexerClient
 from shared.settings import Settings
 from tests.support.socks import socks_proxy
 from tests.support.waiting import eventually
+
+
+def get_as_a_command(url, path):
+    with connect_to(url, "key", use_proxy=True) as client:
+        client.request("GET", path)
 
 
 @pytest.fixture
@@ -62,7 +67,7 @@ async def test_no_proxy_may_hold_ranges_of_addresses(environment, server, no_pro
     environment(HTTP_PROXY=server.url, NO_PROXY=no_proxy)
     async with http_client(Settings()) as http:
         await http.get(f"{server.url}/")
-    await asyncio.to_thread(Api(server.url, "key", use_proxy=True).call, "GET", "/")
+    await asyncio.to_thread(get_as_a_command, server.url, "/")
     assert server.asked == ["/" if direct else f"{server.url}/"] * 2
 
 
@@ -72,7 +77,7 @@ async def test_the_services_and_the_commands_go_through_a_socks_proxy(environmen
         environment(ALL_PROXY=url.replace("socks5", scheme))
         async with http_client(Settings()) as http:
             await http.get("http://outside.invalid/service")
-        await asyncio.to_thread(Api("http://outside.invalid", "key", use_proxy=True).call, "GET", "/command")
+        await asyncio.to_thread(get_as_a_command, "http://outside.invalid", "/command")
     assert (asked, server.asked) == (["outside.invalid"] * 2, ["/service", "/command"])
 
 
