@@ -76,7 +76,8 @@ class RoutesModule:
         self.source = "\n".join(parts)
 
     def _method(self, name: str, method: Method) -> str:
-        operation = self._operations[method.operation]
+        if not (operation := self._operations.get(method.operation)):
+            raise SystemExit(f"generator/names.py names a route that the API lacks: {method.operation}")
         arguments = self._arguments(operation, method)
         prefix, returns, statement = self._reply(operation, method)
         hidden = {*method.fixed, *method.without, *(("limit", "cursor") if "Pager" in returns else ())}
