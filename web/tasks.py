@@ -2,6 +2,7 @@
 
     python web/tasks.py console     build the console if its sources changed
     python web/tasks.py types       generate the client's types from the gateway's OpenAPI document
+    python web/tasks.py package     pack the client into dist/, as the file that npm would publish
     python web/tasks.py npm ARGS    run npm in web/, with the lint and test tools installed
 
 `npm run dev` serves the console with live reload, against the gateway at ANABRANCH_URL. The client's types
@@ -96,12 +97,24 @@ def generate_types() -> None:
     npm("run", "--silent", "generate", "--workspace", "schema")
 
 
+def pack_client() -> None:
+    generate_types()
+    # The compiler would leave the output of a deleted source file in place.
+    if (compiled := WEB / "client" / "dist").exists():
+        shutil.rmtree(compiled)
+    npm("run", "--silent", "build", "--workspace", "client")
+    (WEB.parent / "dist").mkdir(exist_ok=True)
+    npm("pack", "--silent", "--workspace", "client", "--pack-destination", "../dist")
+
+
 def main(arguments: list[str]) -> None:
     match arguments:
         case ["console"]:
             build_console()
         case ["types"]:
             generate_types()
+        case ["package"]:
+            pack_client()
         case ["npm", *rest]:
             install_packages(with_tools=True)
             npm(*rest)

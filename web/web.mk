@@ -13,10 +13,8 @@ console: $(INSTALLED) ## Build the console, if its sources changed
 web-types: $(INSTALLED) ## Generate the TypeScript types of the API from /openapi.json
 	@$(WEB) types
 
-client-package: web-types ## Pack the stream client and the useChat hook into dist/
-	@mkdir -p dist
-	@$(WEB) npm run --silent build --workspace client
-	@$(WEB) npm pack --silent --workspace client --pack-destination ../dist
+client-package: $(INSTALLED) ## Pack the stream client and the useChat hook into dist/
+	@$(WEB) package
 
 check-web: web-types
 	$(WEB) npm run --silent check

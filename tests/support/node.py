@@ -16,7 +16,7 @@ from anabranch.local.conda import conda_prefix
 async def node_environment(folder):
     """Installs what the folder's lock file names, and gives the environment to run Node in."""
     try:
-        environment = await asyncio.to_thread(_environment_with_node)
+        environment = await asyncio.to_thread(environment_with_node)
         await asyncio.to_thread(_install, folder, environment)
     except (StackError, subprocess.SubprocessError) as error:
         if os.environ.get("CI") == "true":
@@ -25,7 +25,7 @@ async def node_environment(folder):
     return environment
 
 
-def _environment_with_node():
+def environment_with_node():
     """`ai` 7 needs Node 22."""
     if shutil.which("node") and shutil.which("npm"):
         version = subprocess.run(["node", "--version"], capture_output=True, text=True, timeout=30)
