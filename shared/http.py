@@ -4,17 +4,20 @@ import ipaddress
 import ssl
 from contextlib import suppress
 from functools import cache
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 from urllib.request import getproxies
 
 import httpx
 
-from shared.settings import Settings
+if TYPE_CHECKING:
+    # The commands import `proxy_for`, and start sooner without the settings.
+    from shared.settings import Settings
 
 NO_ANSWER = (httpx.HTTPError, TimeoutError)
 
 
-def http_client(settings: Settings) -> httpx.AsyncClient:
+def http_client(settings: "Settings") -> httpx.AsyncClient:
     """Returns a service's HTTP client. It honours the proxy variables, except for calls to the indexer."""
     return httpx.AsyncClient(transport=Transport(), mounts={settings.indexer_url: Transport(direct=True)})
 

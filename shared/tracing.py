@@ -32,8 +32,8 @@ from opentelemetry.trace import INVALID_SPAN, Span, SpanKind, StatusCode, Tracer
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from opentelemetry.util.types import AttributeValue
 
+from shared.environment import environment
 from shared.errors import StartupError
-from shared.settings.base import environment
 
 Attributes = Mapping[str, AttributeValue | None]
 

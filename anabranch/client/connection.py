@@ -7,12 +7,10 @@ from contextlib import contextmanager
 import httpx
 
 from anabranch.errors import CommandError
-from anabranch.local.state import running_dev
-from anabranch.settings import data_dir
+from anabranch.local.state import DevState, running_dev
 from anabranch_client import Anabranch, AnabranchError
+from shared.environment import environment
 from shared.http import proxy_for
-from shared.settings import load_settings
-from shared.settings.base import environment
 
 
 @contextmanager
@@ -26,13 +24,9 @@ def connect() -> Iterator[Anabranch]:
         if not key:
             raise CommandError("ANABRANCH_URL is set, so set ANABRANCH_API_KEY too.")
         connection = connect_to(url, key, use_proxy=True)
-    elif dev := running_dev(folder := data_dir(load_settings())):
-        connection = connect_to(dev.url, key or dev.key)
     else:
-        raise CommandError(
-            f"No `anabranch dev` is running on {folder}. "
-            "Start one, or set ANABRANCH_URL and ANABRANCH_API_KEY."
-        )
+        dev = _running_dev()
+        connection = connect_to(dev.url, key or dev.key)
     with connection as client:
         yield client
 
@@ -56,3 +50,16 @@ def connect_to(url: str, key: str, *, use_proxy: bool = False) -> Iterator[Anabr
             yield client
     except AnabranchError as error:
         raise CommandError(str(error)) from error
+
+
+def _running_dev() -> DevState:
+    # These are slow to import, and needless with ANABRANCH_URL.
+    from anabranch.settings import data_dir
+    from shared.settings import load_settings
+
+    folder = data_dir(load_settings())
+    if dev := running_dev(folder):
+        return dev
+    raise CommandError(
+        f"No `anabranch dev` is running on {folder}. Start one, or set ANABRANCH_URL and ANABRANCH_API_KEY."
+    )

@@ -28,12 +28,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import ValidationError, model_validator
+from pydantic import ConfigDict, ValidationError, model_validator
 from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
+from shared.environment import environment
 from shared.errors import StartupError
 from shared.settings.agent import OFFLINE, OPENAI_URL, AgentSettings
-from shared.settings.base import environment
 from shared.settings.limits import Limits
 from shared.settings.models import model_meant_by
 from shared.settings.notes import NoteSettings
@@ -60,6 +60,9 @@ class Settings(
     ServiceSettings, Limits, AgentSettings, NoteSettings, PortabilitySettings, ScheduleSettings, EventSettings
 ):
     """All settings. A field's name is its key in the file; `variable_for` returns its variable's name."""
+
+    # A process needs only the validator of `_LoadedSettings`, and building this one too slows its start.
+    model_config = ConfigDict(defer_build=True)
 
     @model_validator(mode="after")
     def _refuse_a_misspelt_default_model(self) -> Self:

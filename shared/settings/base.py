@@ -1,10 +1,8 @@
 """The base class and the field types that all groups of settings share."""
 
-import os
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from dotenv import dotenv_values
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
 KIB = 1024
@@ -18,15 +16,7 @@ class SettingsGroup(BaseModel):
         use_attribute_docstrings=True,
         allow_inf_nan=False,
         protected_namespaces=(),
-        # Most groups are only base classes, and building their validators would slow every command's start.
-        defer_build=True,
     )
-
-
-def environment() -> dict[str, str]:
-    """Return the variables of `.env` and of the environment, which wins. An empty one counts as unset."""
-    sources = dotenv_values(".env", encoding="utf-8-sig"), os.environ
-    return {name: value for source in sources for name, value in source.items() if value}
 
 
 def url_of(*schemes: str) -> AfterValidator:

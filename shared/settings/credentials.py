@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, SecretStr
 
+from shared.environment import environment
 from shared.errors import StartupError
-from shared.settings.base import environment
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _NAMES_A_KEY = re.compile("auth|key|token|secret|passw|cookie", re.IGNORECASE)
