@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.deploy.programs import UV
 from tests.support.node import environment_with_node
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
@@ -47,10 +48,9 @@ def signed_in(user):
 
 async def test_the_python_client_installs_alone_in_under_30_mb(tmp_path, user):
     source, python = ROOT / "clients" / "python", tmp_path / "venv" / "bin" / "python"
-    uv = shutil.which("uv") or ROOT / ".tools" / "bin" / "uv"
-    await run(uv, "venv", "--python", sys.executable, "venv", cwd=tmp_path)
+    await run(UV, "venv", "--python", sys.executable, "venv", cwd=tmp_path)
     # pip compiles what it installs, so the bytecode counts.
-    await run(uv, "pip", "install", "--python", python, "--compile-bytecode", source, cwd=tmp_path)
+    await run(UV, "pip", "install", "--python", python, "--compile-bytecode", source, cwd=tmp_path)
 
     (packages,) = tmp_path.glob("venv/lib/*/site-packages")
     assert sum(file.stat().st_size for file in packages.rglob("*") if file.is_file()) < 30e6

@@ -1,6 +1,8 @@
+import asyncio
 import io
 import zipfile
 from datetime import UTC, datetime
+from uuid import uuid4
 
 import httpx
 import pytest
@@ -36,6 +38,36 @@ async def test_as_user_carries_the_organisation_the_groups_and_the_role(app):
     assert (await app.as_user("eve").users.me()).user_id == "eve"
     with pytest.raises(ValueError, match="as_user"):
         await app.users.me()
+
+
+async def test_an_applications_own_ids_need_not_be_strings(app):
+    me = await app.as_user(0, org=(org := uuid4())).users.me()
+    assert (me.user_id, me.org) == ("0", str(org))
+    with pytest.raises(ValueError, match="empty"):
+        app.as_user(None)
+
+
+@pytest.mark.parametrize("is_async", [True, False])
+async def test_an_upload_is_a_path_a_file_or_chunks(ada, link, tmp_path, is_async):
+    (path := tmp_path / "a.txt").write_bytes(data := b"Towel " * 100_000)
+
+    async def stored(content):
+        if is_async:
+            return await ada.notes.put("a.txt", content)
+        with Anabranch(link.url, api_key=ada.token()) as client:
+            return await asyncio.to_thread(client.notes.put, "a.txt", content)
+
+    with path.open("rb") as file, path.open() as text_file:
+        for content in (path, file, io.BytesIO(data), bytearray(data), [data[:9], b"", data[9:]]):
+            assert (await stored(content)).size == len(data)
+        with pytest.raises(TypeError, match="rb"):
+            await stored(text_file)
+    with pytest.raises(FileNotFoundError):
+        await stored(tmp_path / "missing.txt")
+    path.write_bytes(b"Again")
+    link.lose_the_reply_to(b"PUT /v1/notes/", b"Again")
+    assert (await stored(path)).size == 5
+    assert link._last_words is None
 
 
 async def test_an_organisation_that_the_gateway_would_ignore_is_refused(link):

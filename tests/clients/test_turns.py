@@ -158,6 +158,16 @@ async def test_calls_are_approved_denied_and_answered_without_a_stream(ada, mode
     assert all(told in str(model.requests[-1].body) for told in ("Not yet", "Kyoto"))
 
 
+async def test_a_later_request_approves_by_ids_alone(ada, model):
+    model.script([WRITE], "Done.")
+    turn = await ada.turns.run("Note it", agent="careful", idempotency_key="commande-é")
+    with pytest.raises(ValueError, match="id of the call"):
+        await ada.turns.approve(turn.id)
+    with pytest.raises(TypeError, match="Give the id"):
+        await ada.turns.wait(turn)
+    assert (await ada.turns.approve(turn.id, turn.calls[0].id)).result.answer == "Done."
+
+
 async def test_a_failed_turn_raises_with_the_gateways_code(ada, model):
     model.script(Refuse(400, "No."), Refuse(400, "No."))
     with pytest.raises(TurnFailed) as waited:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 from uuid import UUID
@@ -15,6 +16,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from anabranch_client._base import OMIT
+from anabranch_client._uploads import AsyncContent, for_httpx
 from anabranch_client.errors import AnabranchError, ApiError, Unreachable
 
 M = TypeVar("M", bound=BaseModel)
@@ -34,16 +36,16 @@ class Request:
     query: Mapping[str, Any] = field(default_factory=dict)
     headers: Mapping[str, Any] = field(default_factory=dict)
     body: Mapping[str, Any] | None = None
-    content: Any = None
+    content: AsyncContent | None = None
     # Whether a second try has the effect and the reply that the first would have had.
     repeatable: bool = False
     # How much longer than usual the gateway may take to reply.
     wait: float = 0
 
     def build(self, http: httpx.Client | httpx.AsyncClient, token: str) -> httpx.Request:
-        headers = {name: str(value) for name, value in self.headers.items() if value is not None}
+        content, headers = for_httpx(self.content, is_async=isinstance(http, httpx.AsyncClient))
+        headers |= {name: str(value) for name, value in self.headers.items() if value is not None}
         headers["Authorization"] = f"Bearer {token}"
-        content = self.content
         if self.body is not None:
             given = {name: value for name, value in self.body.items() if value is not OMIT}
             content = json.dumps(given, default=_plain, allow_nan=False)
@@ -53,7 +55,12 @@ class Request:
         read = usual.read and usual.read + self.wait
         timeout = httpx.Timeout(connect=usual.connect, read=read, write=usual.write, pool=usual.pool)
         return http.build_request(
-            self.method, self.path, params=query or None, headers=headers, content=content, timeout=timeout
+            self.method,
+            self.path,
+            params=query or None,
+            headers=httpx.Headers(headers, encoding="utf-8"),
+            content=content,
+            timeout=timeout,
         )
 
     def may_retry(self, error: AnabranchError) -> bool:
@@ -61,7 +68,7 @@ class Request:
         if isinstance(error.__cause__, _NEVER_SENT):
             return True
         is_conditional = any(self.headers.get(name) is not None for name in ("if-match", "if-none-match"))
-        can_reread = isinstance(self.content, str | bytes | None)
+        can_reread = isinstance(self.content, str | bytes | Path | None)
         return self.repeatable and can_reread and not is_conditional and is_outage(error)
 
     def _in_query(self, value: Any) -> Any:
@@ -105,6 +112,8 @@ def gateway_url(text: str) -> str:
 
 def segment(value: object, *, slashes: bool = False) -> str:
     """Escapes a value for a URL's path, so that it cannot lead to another route."""
+    if isinstance(value, BaseModel):
+        raise TypeError(f"Give the id of the {type(value).__name__}, not the object.")
     if not (text := quote(str(value), safe="/" if slashes else "")):
         raise ValueError("An id, a name or a path must not be empty.")
     # httpx would resolve these against the rest of the path.

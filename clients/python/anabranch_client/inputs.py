@@ -64,22 +64,44 @@ class SendOptions(TypedDict):
     timezone: NotRequired[str | None]
     """An IANA name, which the chat remembers. The model is told the date there, or else in UTC."""
     context: NotRequired[str | None]
-    """Text from your application, such as the page that the user is on. It goes with the question."""
+    """
+    Text from your application, such as the page that the user is on.
+
+    The model gets it before the question, marked as data, in this turn and in later ones. It is stored as the
+    message's `context`, and is not part of its `content`.
+    """
     tools: NotRequired[list[ToolDeclaration] | None]
     """Tools that your client runs. A call to one makes the turn wait for its result."""
     credentials: NotRequired[dict[str, str] | None]
     """The user's bearer tokens, by the name of the tool server. They serve this turn alone."""
     output_schema: NotRequired[dict[str, Any] | None]
-    """A JSON Schema that the answer must fit. The checked value is `result.output`."""
+    """
+    A JSON Schema that the answer must fit. The checked value is `result.output`.
+
+    The model may call tools first, and may put the JSON in a code fence or after a sentence. An answer that
+    does not fit is taken back with a `reset` and asked for once more; then the turn fails as
+    `invalid_output`. The schema cannot refer to another document, and a check may take 5 seconds of CPU and
+    80 MiB.
+    """
     metadata: NotRequired[dict[str, Any] | None]
     """The caller's own. It is kept on the question and the answer as `custom_data`."""
     private: NotRequired[bool]
-    """Makes a new chat private: it neither reads nor makes memories, and other chats do not find it."""
+    """
+    Makes a new chat private: it neither reads nor makes memories, and other chats do not find it.
+
+    A chat cannot become private later; that gets 409 `not_private`.
+    """
     on_disconnect: NotRequired[Literal["continue", "abort"]]
+    """Whether the turn continues if this request's connection closes. Other readers do not count."""
     if_busy: NotRequired[Literal["reject", "interrupt", "queue"]]
+    """What happens if the chat has a live turn: this one is refused, interrupts it, or is queued behind it."""
     attachments: NotRequired[list[str] | None]
-    """Ids from `POST /v1/attachments`. An edit without this field keeps those that the question has."""
+    """
+    Ids from `POST /v1/attachments`, at most `ANABRANCH_MAX_ATTACHMENTS`.
+
+    An edit without this field keeps the question's attachments, and one with `[]` drops them.
+    """
     chat_id: NotRequired[str | None]
     """Without it, a chat is started."""
     parent_id: NotRequired[str | None]
-    """The request is refused unless this is the chat's newest message."""
+    """Unless this is the chat's newest message, the request gets 409 `stale_parent`."""

@@ -18,6 +18,8 @@ class AgentBounds(Model):
 
 
 class AgentChangedEvent(Model):
+    """The turn was handed to another agent."""
+
     type: Literal["agent_changed"]
     agent: str
     model: str
@@ -45,6 +47,8 @@ class AgentVersion(Model):
 
 
 class AnswerDeltaEvent(Model):
+    """More of the answer. After the first token, a worker batches them for 5 to 35 ms, by its load."""
+
     type: Literal["answer_delta"]
     text: str
 
@@ -128,6 +132,13 @@ class Delivery(Model):
 
 
 class Failure(Model):
+    """
+    Why a turn or a job failed.
+
+    A turn can also fail with the code of a refused request, such as `token_limit`, `cost_limit` or
+    `model_not_allowed` if that came about after it was accepted, or `blocked` from an `output` hook.
+    """
+
     code: str
     message: str
     retryable: bool
@@ -179,7 +190,7 @@ class HeldTurn(Model):
 
 
 class HistoryTruncatedEvent(Model):
-    """This many of the chat's oldest messages were neither sent to the model nor summarised."""
+    """A summary could not be made, so the chat's oldest messages were not sent to the model."""
 
     type: Literal["history_truncated"]
     messages: int
@@ -234,6 +245,8 @@ class Memory(Model):
 
 
 class MemoryCompactedEvent(Model):
+    """The chat's older messages were summarised, to fit the context window. Stored messages do not change."""
+
     type: Literal["memory_compacted"]
     messages: int
     tokens_before: int
@@ -241,6 +254,8 @@ class MemoryCompactedEvent(Model):
 
 
 class MemoryUse(Model):
+    """How full the context window is."""
+
     used: int
     budget: int
 
@@ -438,6 +453,8 @@ class Skipped(Model):
 
 
 class Source(Model):
+    """A passage of a note or a web page that a tool returned."""
+
     kind: Literal["note", "web"] | str
     title: str
     snippet: str
@@ -462,6 +479,8 @@ class TagCount(Model):
 
 
 class ThoughtDeltaEvent(Model):
+    """More of the model's reasoning."""
+
     type: Literal["thought_delta"]
     text: str
 
@@ -473,6 +492,8 @@ class ToolCall(Model):
 
 
 class ToolCallResultEvent(Model):
+    """A tool call has ended."""
+
     type: Literal["tool_call_result"]
     id: str
     name: str
@@ -485,6 +506,8 @@ class ToolCallResultEvent(Model):
 
 
 class ToolCallStartEvent(Model):
+    """The model has called a tool. The call may still wait for an approval."""
+
     type: Literal["tool_call_start"]
     id: str
     name: str
@@ -509,6 +532,8 @@ class TurnResumedEvent(Model):
 
 
 class TurnStartedEvent(Model):
+    """The turn was accepted, and its question is stored."""
+
     type: Literal["turn_started"]
     turn_id: str
     chat_id: str
@@ -524,6 +549,8 @@ class UndoneMemories(Model):
 
 
 class Usage(Model):
+    """The tokens and cost of model calls. A turn's usage covers all its calls, summaries included."""
+
     prompt_tokens: int = 0
     completion_tokens: int = 0
     total_tokens: int = 0
@@ -551,11 +578,20 @@ class UsageGroup(Model):
 
 
 class Version(Model):
+    """
+    A message's place among the alternatives that edits and regenerations have made.
+
+    Versions are the sessions below one message, of any role: a question that is asked in place of a deleted
+    answer is a version of it.
+    """
+
     index: int
     count: int
 
 
 class WaitingCall(Model):
+    """A tool call that a turn waits for."""
+
     id: str
     name: str
     arguments: dict[str, Any]
@@ -576,7 +612,7 @@ class Chat(Model):
 
 
 class Citation(Model):
-    """`start` and `end` enclose the citation with its brackets, in characters of the text."""
+    """A place where an answer cites a source, as in `[source: manual.pdf, page 3]`."""
 
     start: int
     end: int
@@ -681,7 +717,12 @@ class PathPage(Model):
 
 
 class ResetEvent(Model):
-    """A snapshot of the answer so far, which replaces earlier events. Deltas continue its last message."""
+    """
+    A snapshot of the answer so far. Drop what you have of this answer, and show these messages.
+
+    Later deltas continue the last of them. It comes after a takeover, a broken model stream or a lost replay
+    log.
+    """
 
     type: Literal["reset"]
     messages: list[MessageView]
@@ -709,6 +750,8 @@ class SharedChat(Model):
 
 
 class TurnResult(Model):
+    """What a turn produced, however it ended."""
+
     answer: str
     message_id: str | None
     agent: str | None = None
@@ -749,17 +792,23 @@ class TurnUndone(Model):
 
 
 class TurnWaitingEvent(Model):
+    """The turn waits for approvals, or for the results of client tools. The stream stays open."""
+
     type: Literal["turn_waiting"]
     calls: list[WaitingCall]
     expires_at: datetime
 
 
 class AbortedEvent(Model):
+    """The turn was aborted. What it had produced is stored."""
+
     type: Literal["aborted"]
     result: TurnResult
 
 
 class ErrorEvent(Model):
+    """The turn failed. What it had produced is stored."""
+
     type: Literal["error"]
     code: str
     message: str
@@ -769,6 +818,8 @@ class ErrorEvent(Model):
 
 
 class TurnDoneEvent(Model):
+    """The answer is complete and stored."""
+
     type: Literal["turn_done"]
     result: TurnResult
 

@@ -9,7 +9,7 @@ from generator.schemas import Schema, name_in
 
 _HEADER = '''"""A method for each route of the API."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal
 from uuid import UUID, uuid4
@@ -17,6 +17,7 @@ from uuid import UUID, uuid4
 from anabranch_client import inputs
 from anabranch_client import models as replies
 from anabranch_client._base import OMIT, Omit
+from anabranch_client._uploads import AsyncContent
 from anabranch_client._wire import Request, segment
 
 from .connection import AsyncGroup, AsyncPager
@@ -118,10 +119,11 @@ class RoutesModule:
                 for name, each in body["properties"].items()
             ]
         elif content:
-            description = "The file. Only text or bytes can be sent again after a broken connection."
-            arguments.append(
-                Argument("content", "content", "str | bytes | AsyncIterable[bytes]", True, description)
+            description = (
+                "Text, bytes, a `Path`, a file opened in binary mode, or chunks of bytes. "
+                "Only the first three can be sent again after a broken connection."
             )
+            arguments.append(Argument("content", "content", "AsyncContent", True, description))
         return arguments
 
     def _reply(self, operation: Schema, method: Method) -> tuple[str, str, str]:

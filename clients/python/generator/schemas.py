@@ -74,6 +74,8 @@ def _with_dependencies(schemas: dict[str, Schema], roots: Iterable[str]) -> list
 def _simplified(schema: Schema) -> Schema:
     """Returns the part of a schema that decides its type and its documentation."""
     plain = {key: value for key, value in schema.items() if key in _KEPT}
+    if "description" in plain:
+        plain["description"] = plain["description"].strip()
     if "items" in plain:
         plain["items"] = _simplified(plain["items"])
     if "anyOf" in plain:

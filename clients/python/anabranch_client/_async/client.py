@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any, Self
+from uuid import UUID
 
 import httpx
 
@@ -103,25 +104,25 @@ class AsyncAnabranch:
 
     def as_user(
         self,
-        user: str,
+        user: str | int | UUID,
         *,
-        org: str | None = None,
+        org: str | int | UUID | None = None,
         admin: bool = False,
         groups: Sequence[str] = (),
         claims: Mapping[str, Any] | None = None,
     ) -> Self:
         """Returns a client that acts as this user. It shares the connections, so make one for each request.
 
-        `admin` adds `scope=admin`, the gateway's default admin claim. An admin without `org` is the operator,
-        where the gateway reads no organisation claim.
+        Ids are signed as strings. `admin` adds `scope=admin`, the gateway's default admin claim. An admin
+        without `org` is the operator, where the gateway reads no organisation claim.
         """
         if not self._root.secret:
             raise ValueError("`as_user` needs a client with `jwt_secret`. An API key is one user already.")
-        if not user or org == "":
+        if user in ("", None) or org == "":
             raise ValueError("`user` and `org` must not be empty.")
-        pool = self._connection.pool
+        pool, org = self._connection.pool, None if org is None else str(org)
         own = {
-            "sub": user,
+            "sub": str(user),
             pool.org_claim: org,
             self._groups_claim: [groups] if isinstance(groups, str) else list(groups),
             "scope": "admin" if admin else None,

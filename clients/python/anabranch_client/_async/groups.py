@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from uuid import UUID, uuid4
 
 from anabranch_client import models
-from anabranch_client._decisions import Call, approvals, result_for
+from anabranch_client._decisions import Call, Turn, approvals, calls_of, id_of, result_for
 from anabranch_client._wire import Request, segment
 from anabranch_client.errors import JobFailed, TurnFailed, WaitTimeout
 from anabranch_client.inputs import SendOptions
@@ -79,30 +79,33 @@ class AsyncTurns(AsyncTurnRoutes):
             await sleep(_POLL_SECONDS)
 
     async def approve(
-        self, turn: models.TurnState, call: Call | None = None, *, timeout: float = 600
+        self, turn: Turn, call: Call | None = None, *, timeout: float = 600
     ) -> models.TurnState:
-        """Approves one call, or all in `turn.calls` that need an approval, and waits as `wait` does."""
-        await self.resume(turn.id, approvals(turn.calls, call, approve=True))
-        return await self.wait(turn.id, timeout=timeout)
+        """Approves one call, or all in `turn.calls` that need an approval, and waits as `wait` does.
+
+        Ids will do for `turn` and `call`, here and in `deny` and `submit`. With a turn's id, name the call.
+        """
+        await self.resume(id_of(turn), approvals(calls_of(turn, call), call, approve=True))
+        return await self.wait(id_of(turn), timeout=timeout)
 
     async def deny(
         self,
-        turn: models.TurnState,
+        turn: Turn,
         call: Call | None = None,
         *,
         reason: str | None = None,
         timeout: float = 600,
     ) -> models.TurnState:
         """Denies one call, or all in `turn.calls` that need an approval, and waits as `wait` does."""
-        await self.resume(turn.id, approvals(turn.calls, call, approve=False, reason=reason))
-        return await self.wait(turn.id, timeout=timeout)
+        await self.resume(id_of(turn), approvals(calls_of(turn, call), call, approve=False, reason=reason))
+        return await self.wait(id_of(turn), timeout=timeout)
 
     async def submit(
-        self, turn: models.TurnState, call: Call, result: Any, *, is_error: bool = False, timeout: float = 600
+        self, turn: Turn, call: Call, result: Any, *, is_error: bool = False, timeout: float = 600
     ) -> models.TurnState:
         """Gives the result of a call to a tool that your program runs, and waits as `wait` does."""
-        await self.resume(turn.id, [result_for(call, result, is_error)])
-        return await self.wait(turn.id, timeout=timeout)
+        await self.resume(id_of(turn), [result_for(call, result, is_error)])
+        return await self.wait(id_of(turn), timeout=timeout)
 
 
 class AsyncNotes(AsyncNoteRoutes):
