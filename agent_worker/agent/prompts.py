@@ -7,6 +7,7 @@ from agent_worker.agent.transcript import shorten
 from shared.chats import Message, ToolCall
 from shared.memories import Fact
 from shared.model_requests.request import Request
+from shared.settings.named_agents import AgentProfile
 from shared.text import to_json
 from shared.turns.spec import TurnSpec
 
@@ -59,17 +60,24 @@ class Prompt:
 
 
 def prompt_for(
-    agents_own: str | None, tool_instructions: str, chats_own: str, spec: TurnSpec, now: datetime
+    agent: AgentProfile, tool_instructions: str, chats_own: str, spec: TurnSpec, now: datetime
 ) -> Prompt:
     """Builds a turn's prompt. A non-admin's instructions go in a user message if the agent has a prompt."""
-    is_untrusted = bool(agents_own and spec.from_member and spec.instructions)
-    lead = f"{agents_own}\n\n{_ONLY_DATA}" if agents_own else DEFAULT_SYSTEM_PROMPT
+    is_untrusted = bool(agent.prompt and spec.from_member and spec.instructions)
+    lead = _lead_of(agent)
     # Late, and with no time of day, so that a provider's cache of the prompt lasts.
     today = f"Today is {now:%A, %Y-%m-%d} ({now.tzinfo})."
     shape = "" if spec.output_schema is None else f"{_ANSWER_AS_JSON} {to_json(spec.output_schema)}"
     pieces = [lead, tool_instructions, chats_own, "" if is_untrusted else spec.instructions, today, shape]
     from_user = f"My instructions for this conversation:\n{spec.instructions}" if is_untrusted else ""
     return Prompt("\n\n".join(filter(None, pieces)), from_user, common=(lead, today))
+
+
+def _lead_of(agent: AgentProfile) -> str:
+    """Only the operator's prompt replaces the default one. An organisation's prompt follows either."""
+    if agent.lineage[-1].prompt:
+        return f"{agent.prompt}\n\n{_ONLY_DATA}"
+    return "\n\n".join(filter(None, [DEFAULT_SYSTEM_PROMPT, agent.prompt]))
 
 
 def memories_message(memories: list[Fact]) -> Message:

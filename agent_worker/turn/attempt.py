@@ -193,7 +193,7 @@ class Attempt:
         toolbox = self._own_servers.toolbox()
         failures = self._own_servers.failures_for_prompt(profile.tools)
         instructions = toolbox.instructions(profile.tools) + failures
-        prompt = prompt_for(profile.prompt, instructions, claim.system, spec, asked_at)
+        prompt = prompt_for(profile, instructions, claim.system, spec, asked_at)
         recorder.recipes.common_texts = prompt.common
         if "remember" in profile.tools:
             memories = await memories_for(claim, recorder.rows, chain.model.settings, settings.user_memories)

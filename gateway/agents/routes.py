@@ -83,8 +83,8 @@ async def put_agent(
     The agent has a `base`, which is any agent that the organisation may use, and cannot go beyond it (422
     `beyond_base`):
 
-    - `prompt` is given to the model after the base's prompt. `description` and `search_first` may be
-      anything.
+    - `prompt` is given to the model after the base's prompt, which is the built-in one unless the operator
+      has set another. `description` and `search_first` may be anything.
     - `tools` and `run_unasked` take names and patterns that lie within one of the base's.
     - `notes` takes the base's folders, and folders inside them.
     - `model` and `models` take the base's models, and the organisation's own.

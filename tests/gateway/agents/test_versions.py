@@ -6,6 +6,7 @@ from uuid import uuid4
 import pytest
 from structlog.testing import capture_logs
 
+from agent_worker.agent.prompts import DEFAULT_SYSTEM_PROMPT
 from agent_worker.tools.read_attachment import TOOL_NAME
 from agent_worker.tools.toolbox import BUILT_IN
 from gateway.auth.keys import create_key
@@ -47,6 +48,19 @@ async def test_a_version_is_published_rolled_back_and_seen_by_its_organisation_a
     ]
     entries = [(each["action"], each["target"]) for each in (await admin.get("/v1/audit"))["items"]]
     assert entries == [("agent.publish", f"support@{number}") for number in (1, 2, 1)]
+
+
+async def test_a_prompt_follows_the_default_one_unless_the_operator_has_replaced_that(admin, user, model):
+    await put_agent(admin, "desk", prompt="[desk]")
+    await put_agent(admin, "vip", base="desk", prompt="[vip]")
+    await put_agent(admin, "support", prompt="[own]")
+
+    for agent in ("vip", "support"):
+        await user.ask("hi", agent=agent)
+
+    on_default, on_support = (request.system_prompt for request in model.requests)
+    assert on_default.startswith(f"{DEFAULT_SYSTEM_PROMPT}\n\n[desk]\n\n[vip]\n\n")
+    assert on_support.startswith("[support]\n\n[own]\n\n") and "[source: " not in on_support
 
 
 async def test_the_whole_list_says_what_can_be_chosen_on_each_base(admin, user):
