@@ -17,32 +17,39 @@ class Watcher:
     def __init__(self) -> None:
         self._settings_files = {each.resolve() for each in (settings_file(), Path(".env"))}
         self._code_folders: set[Path] = set()
+        self._folders: set[Path] = set()
         # The plugins for which the folders were found. None has them looked for again.
         self._plugins: list[str] | None = None
         self._batches: Iterator[set[FileChange]] | None = None
 
     def changes(self, plugins: list[str]) -> list[str]:
         """Returns the names of the files that have changed since the last call. Waits briefly for one."""
+        saved: set[FileChange] = set()
         if plugins != self._plugins:
-            self._plugins, folders = plugins, _code_folders(plugins)
-            # A new watch would miss what was saved during a restart, so the old one is kept if it fits.
-            if self._batches is None or folders != self._code_folders:
-                self._code_folders, self._batches = folders, self._watch(folders)
+            self._plugins, self._code_folders = plugins, _code_folders(plugins)
+            # Folders and not files, since many editors save by replacing the file.
+            folders = self._code_folders | {each.parent for each in self._settings_files}
+            if folders != self._folders:
+                old, self._folders, self._batches = self._batches, folders, self._watch(folders)
+                # A watch begins at its first read. Only the old one has what was saved during a restart.
+                saved = next(self._batches) | (next(old) if old else set())
         assert self._batches
-        if changed := sorted({Path(path).name for _, path in next(self._batches)}):
+        if changed := sorted({Path(path).name for _, path in saved or next(self._batches)}):
             self._plugins = None
         return changed
 
-    def _watch(self, code_folders: set[Path]) -> Iterator[set[FileChange]]:
-        def matters(_change: watchfiles.Change, name: str) -> bool:
-            path = Path(name)
-            return path in self._settings_files or (path.suffix == ".py" and path.parent in code_folders)
-
-        # Folders and not files, since many editors save by replacing the file.
-        folders = code_folders | {each.parent for each in self._settings_files}
+    def _watch(self, folders: set[Path]) -> Iterator[set[FileChange]]:
         return watchfiles.watch(
-            *folders, watch_filter=matters, recursive=False, rust_timeout=_WAIT_MS, yield_on_timeout=True
+            *folders,
+            watch_filter=self._matters,
+            recursive=False,
+            rust_timeout=_WAIT_MS,
+            yield_on_timeout=True,
         )
+
+    def _matters(self, _change: watchfiles.Change, name: str) -> bool:
+        path = Path(name)
+        return path in self._settings_files or (path.suffix == ".py" and path.parent in self._code_folders)
 
 
 def _code_folders(plugins: list[str]) -> set[Path]:
