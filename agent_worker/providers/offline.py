@@ -12,7 +12,6 @@ tool, an approval or a hook with it, put one of these in a question, at the star
 import asyncio
 import re
 from collections.abc import AsyncGenerator
-from itertools import takewhile
 from typing import Any
 
 import msgspec
@@ -20,6 +19,7 @@ import msgspec
 from agent_worker.providers.model import Reply, new_call_id
 from shared.chats import Message, Text, ToolCall, ToolResult
 from shared.chats.citations import citation_of
+from shared.chats.messages import answered_calls
 from shared.events import AnswerDelta, Delta
 from shared.model_requests.request import Request
 from shared.settings.agent import OFFLINE, ModelSettings
@@ -114,16 +114,14 @@ def _answer(request: Request) -> str:
 
 def _report(messages: list[Message]) -> str:
     """Tells what each call of the last round returned."""
-    results = [each.result for each in takewhile(lambda each: each.result, reversed(messages)) if each.result]
-    names = {call.id: call.function for call in messages[-len(results) - 1].calls}
+    start = max(place for place, message in enumerate(messages) if not message.result)
     paragraphs = []
-    for result in reversed(results):
-        name = names.get(result.call_id, _SEARCH)
-        if name == _SEARCH:
+    for call, result in answered_calls(messages[start:]):
+        if call.function == _SEARCH:
             paragraphs.append(f"{_passages(result)}\n\n{_NOTICE}")
         else:
             outcome = "failed" if result.is_error else "returned"
-            paragraphs.append(f"{name} {outcome}: {result.content[:_MAX_EXCERPT]}")
+            paragraphs.append(f"{call.function} {outcome}: {result.content[:_MAX_EXCERPT]}")
     return "\n\n".join(paragraphs)
 
 

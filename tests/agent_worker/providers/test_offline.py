@@ -3,12 +3,13 @@ import pytest
 from agent_worker.providers.catalogue import open_models
 from agent_worker.providers.model import Reply
 from agent_worker.tools.toolbox import BUILT_IN
-from shared.chats import Source, Text, ToolCall
+from shared.chats import Message, Source, Text, ToolCall
 from shared.model_requests.request import Request
 from shared.settings import Settings
 from tests.agent_worker.providers.messages import said
 
 QUESTION = said("user", "What do ferns need?")
+SEARCH = Message("assistant", [ToolCall("call", "search_notes", {})])
 
 
 async def ask(*messages, tools=BUILT_IN):
@@ -28,7 +29,9 @@ async def test_it_searches_for_the_question():
 
 async def test_it_quotes_what_was_found_and_says_what_it_is():
     source = Source(kind="note", title="ferns.md", path="garden/ferns.md", snippet="Shade.\nAnd water.")
-    text, reply = await ask(QUESTION, said("tool", "[source: garden/ferns.md]\nShade.", sources=[source]))
+    text, reply = await ask(
+        QUESTION, SEARCH, said("tool", "[source: garden/ferns.md]\nShade.", sources=[source])
+    )
     assert "> Shade.\n> And water.\n\n[source: garden/ferns.md]" in text
     assert "not a language model" in text
     assert (reply.finish_reason, reply.tool_calls) == ("stop", [])
@@ -36,9 +39,11 @@ async def test_it_quotes_what_was_found_and_says_what_it_is():
 
 async def test_it_passes_on_what_the_search_remarked():
     source = Source(kind="note", title="a.md", path="a.md", snippet="Tea.")
-    text, _ = await ask(QUESTION, said("tool", "Weak matches.\n\n[source: a.md]\nTea.", sources=[source]))
+    text, _ = await ask(
+        QUESTION, SEARCH, said("tool", "Weak matches.\n\n[source: a.md]\nTea.", sources=[source])
+    )
     assert text.startswith("Weak matches.\n\n")
-    text, _ = await ask(QUESTION, said("tool", "The indexer is not answering."))
+    text, _ = await ask(QUESTION, SEARCH, said("tool", "The indexer is not answering."))
     assert text.startswith("The indexer is not answering.\n\n")
 
 
@@ -71,8 +76,7 @@ async def test_it_makes_the_calls_that_the_question_spells_out(question, calls):
 
 
 async def test_it_reports_each_result_of_the_round():
-    calls = said("assistant", "")
-    calls.parts += [ToolCall("1", "one", {}), ToolCall("2", "two", {})]
+    calls = Message("assistant", [ToolCall("1", "one", {}), ToolCall("2", "two", {})])
     results = [said("tool", "Tea.", tool_call_id="1"), said("tool", "No.", tool_call_id="2")]
     results[1].result.is_error = True
     text, reply = await ask(said("user", "/call one\n/call two"), calls, *results)
