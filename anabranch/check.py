@@ -23,15 +23,19 @@ from shared.plugins.api import Hook, ToolFunction
 from shared.plugins.loading import defined_by
 from shared.plugins.running import context_for
 from shared.settings import Settings
+from shared.settings.agent import NO_MODEL, OFFLINE
 from shared.settings.named_agents import AgentProfile
 from shared.turns.vault import Vault
 
 _QUESTION = [Message.of("system", "This is a test of the connection."), Message.of("user", "Say OK.")]
+_NO_MODEL = f"{NO_MODEL} Only `anabranch dev` starts without one."
 
 
 class Check:
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        # A deployment needs a model, but someone who runs `dev` without one can still check their tools.
+        self._has_model = bool(settings.model or settings.models)
+        self._settings = settings if self._has_model else settings.model_copy(update={"model": OFFLINE})
         self._problems = 0
 
     async def run(self, user: str) -> int:
@@ -47,7 +51,10 @@ class Check:
             for name, (is_fine, text) in zip(
                 models, await asyncio.gather(*map(_ask, models.values())), strict=True
             ):
-                self._row(name, text, is_problem=not is_fine)
+                if self._has_model:
+                    self._row(name, text, is_problem=not is_fine)
+                else:
+                    self._row(name, _NO_MODEL, is_problem=True)
             async with aclosing(TurnServers(settings, shared)) as own:
                 await own.connect({}, context_for(user), ["*"])
                 # An OpenAPI document lists its tools without a user's token.

@@ -152,7 +152,10 @@ def _describe(problem: Any) -> str:
     """Describes a validation error by the setting's name, never its value, which may be a secret."""
     path = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
-        return f"`{path}` in the settings file is not a setting."
+        # In TOML, a line that is added at the end of the file belongs to the last table.
+        is_misplaced = len(problem["loc"]) > 1 and (key := problem["loc"][-1]) in Settings.model_fields
+        advice = f" For the top-level `{key}`, move it above the first [table]." if is_misplaced else ""
+        return f"`{path}` in the settings file is not a setting.{advice}"
     reason = str(problem["msg"]).removeprefix("Value error, ")
     if path in Settings.model_fields:
         return f"{variable_for(path)} (`{path}` in the settings file): {reason}"

@@ -12,9 +12,10 @@ from shared.settings.models import BaseUrl, ModelSettings, Prices
 from shared.settings.named_agents import DEFAULT_AGENT, AgentName, AgentProfile, NamedAgentSettings
 from shared.settings.tool_servers import OpenApiSettings, ServerName, ToolServerSettings
 
-__all__ = ["OFFLINE", "OPENAI_URL", "AgentSettings", "ModelSettings", "Prices"]
+__all__ = ["NO_MODEL", "OFFLINE", "OPENAI_URL", "AgentSettings", "ModelSettings", "Prices"]
 
 OFFLINE = "offline"
+NO_MODEL = "No model is set. Set ANABRANCH_MODEL, OPENAI_BASE_URL and OPENAI_API_KEY."
 OPENAI_URL = "https://api.openai.com/v1"
 _WELL_KNOWN_PROVIDERS = (
     "https://api.openai.com",
@@ -94,7 +95,7 @@ class AgentSettings(SettingsGroup):
         """Every model that a turn may name, with its defaults filled in. The default model comes first."""
         default = self.model or next(iter(self.models), None)
         if default is None:
-            raise StartupError("No model is set. Set ANABRANCH_MODEL, OPENAI_BASE_URL and OPENAI_API_KEY.")
+            raise StartupError(NO_MODEL)
         models = {default: ModelSettings()} | self.models
         for name, model in models.items():
             if wrong := [each for each in model.fallbacks if each == name or each not in models]:

@@ -20,9 +20,9 @@ def polite(context, text): ...
 
 @pytest.fixture
 def check(tmp_path, model):
-    async def check(toml):
+    async def check(toml, model_name="scripted"):
         (tmp_path / "anabranch.toml").write_text(toml)
-        shell = Shell(tmp_path, ANABRANCH_MODEL="scripted", OPENAI_BASE_URL=model.url)
+        shell = Shell(tmp_path, ANABRANCH_MODEL=model_name, OPENAI_BASE_URL=model.url)
         done = await shell.call("check")
         return done.returncode, [" ".join(line.split()) for line in (done.stdout + done.stderr).splitlines()]
 
@@ -79,3 +79,11 @@ async def test_it_reports_every_problem_and_fails(check, model):
 async def test_a_plugin_that_fails_to_import_shows_its_traceback(check, tmp_path, monkeypatch):
     code, lines = await check(f'plugins = ["{write_plugin(tmp_path, monkeypatch, "1 / 0")}"]')
     assert (code, lines[-1]) == (1, "ZeroDivisionError: division by zero")
+
+
+async def test_a_missing_model_is_a_problem_that_does_not_hide_the_tools(check):
+    code, lines = await check(api("create_task"), model_name="")
+
+    assert code == 1
+    assert lines[1].startswith("offline PROBLEM: No model is set.")
+    assert "pm__create_task needs approval" in lines

@@ -74,6 +74,7 @@ async def test_only_a_worker_needs_the_keys(load):
         ("", {"OPENAI_BASE_URL": "https://me:pw@example.com/v1"}, "cannot hold a password"),
         ("", {"OPENAI_BASE_URL": "https://example.com/v1?api-version=1"}, "or a query"),
         ("[models.a]\nwindow = 1", {}, "`models.a.window` in the settings file is not a setting"),
+        ("[agents.a]\nplugins = []", {}, "top-level `plugins`, move it above the first"),
         ("[models.gpt-4.1]", {}, r'\[models."gpt-4.1"\]'),
         ("[models.a]\nextra_body = {stream = false}", {}, "cannot set stream"),
         ("[models.a]\nignored_params = ['temprature']", {}, "models.a.ignored_params"),
