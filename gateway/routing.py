@@ -10,6 +10,10 @@ A gateway serves this description too: as a page that can try each route at `/do
 - Under `/v1`, an unknown query parameter gets 422. So does an unknown field of a body, except in the
   protocols that were made for other servers.
 - A refused request stores nothing, and gets one of the [errors](errors.md).
+
+A client that is generated from `/openapi.json` gets short names, such as `send_message` and `list_chats`. Its
+functions parse one type of body, so start a turn with `stream: false` and `wait`. A stream comes as text, and
+the JSON of each `data:` line fits the schema `Event`.
 """
 
 from collections.abc import Awaitable, Callable, Coroutine

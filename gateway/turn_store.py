@@ -53,6 +53,7 @@ class Turn:
     session_id: UUID
     user_message_id: UUID
     agent: str
+    """The agent that the turn started with. After a handoff, `result.agent` names the one that answered."""
     agent_version: int | None = None
     """The version of the turn's first agent."""
     model: str

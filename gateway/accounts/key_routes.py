@@ -78,7 +78,11 @@ async def list_keys(
 
 @router.delete("/v1/keys/{key_id}", status_code=204)
 async def revoke_key(gateway: CurrentGateway, user: CurrentUser, key_id: str, org: NamedOrg = None) -> None:
-    """Revokes an API key, and closes the streams that it opened."""
+    """Revokes an API key, and closes the streams that it opened.
+
+    That takes up to a second, and includes the streams of the `events_url` links that it obtained. Its turns
+    continue. The same happens when a key expires.
+    """
     require_admin(user, "revoke an API key")
     async with gateway.db.transaction() as conn:
         if not await keys.revoke_key(conn, key_id, actor=user.id, org=org_in_reach(user, org)):

@@ -66,7 +66,8 @@ async def add_attachment(
     older ones, and a model without `vision` that continues the chat is told only names. An image over
     `ANABRANCH_MAX_IMAGE_PIXELS` is refused. Interlaced PNG, progressive JPEG, GIF, WebP and HEIC images are
     decoded whole, and must fit `ANABRANCH_IMAGE_MEMORY_BYTES` (enforced on Linux), whose default is enough
-    for about 20 megapixels.
+    for about 20 megapixels. A gateway scales two images at a time, and a worker sends the images of 32
+    model requests at a time. One organisation gets at most one and four of those places.
 
     Any other type that notes take is a document, and is read as a note is; TIFF and BMP by OCR. The upload
     waits for that for up to a minute. It needs the indexer, except for plain text of up to 256 KiB.

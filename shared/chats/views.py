@@ -174,7 +174,8 @@ class TurnResult:
     agent_version: int | None = None
     agent_source: AgentSource | None = None
     finish_reason: str | None
-    """Why the model's last reply ended, such as `stop` or `length`."""
+    """Why it ended, such as `stop`, `aborted` or `error`. `length`, `content_filter` and `max_rounds` mean
+    that the answer was cut off."""
     rounds: int
     """How many model calls answered or asked for tools."""
     tool_calls: int

@@ -5,6 +5,8 @@
  * - Change something with `send`, and then call `changed(topic)`.
  * - `Button`, `IconButton` and `Form` ignore a double click and show a failure. `ui/Prompts.tsx` asks first.
  * - Keep browser state in `tabValue` or `userValue`, which are erased at sign-out.
+ * - Load large code with `useOnDemand`, save a file with `saveFile`, and reword an error in `lib/problems.ts`.
+ * - `<EmbeddedChat>` puts a chat into a page, and `chat/choices.ts` adds a field to every turn.
  * - To show a new event, change `applyChunk` and `storedAnswer` in the client, then `chat/AnswerView.tsx`.
  * - Add each new screen to tests/browser/test_screens.py, which runs axe on it.
  */
