@@ -9,8 +9,13 @@ from docgen.source import find, text_of
 
 _LINE = 100
 _KIND = griffe.ParameterKind
-# The fields that the worker fills in.
-_INTERNAL = {"ToolResult.sent_digest", "ToolResult.call_id", "ToolResult.duration_ms"}
+# The fields and constructors that only Anabranch itself uses, by class.
+_INTERNAL = {
+    "ToolResult": {"sent_digest", "call_id", "duration_ms"},
+    "ModelRequest": {"__init__", "port", "closed", "closed_at"},
+    "ScriptedModel": {"__init__"},
+    "Stack": {"__init__"},
+}
 
 
 def page(title: str, package: str) -> Blocks:
@@ -54,11 +59,13 @@ def _member(level: int, name: str, member: griffe.Object) -> Blocks:
 
 
 def _is_public(owner: str, name: str) -> bool:
-    return not name.startswith("_") and f"{owner}.{name}" not in _INTERNAL
+    return not name.startswith("_") and name not in _INTERNAL.get(owner, ())
 
 
 def _is_for_users(constructor: griffe.Function, owner: griffe.Class) -> bool:
-    """False for what only the library makes: an error, or an object that holds its connection."""
+    """False for what only the library makes, such as an error, or an object that holds its connection."""
+    if "__init__" in _INTERNAL.get(owner.name, ()):
+        return False
     bases = [str(base) for each in [owner, *owner.mro()] for base in each.bases]
     return "Exception" not in bases and "connection" not in constructor.parameters
 
@@ -77,7 +84,7 @@ def _signature(name: str, function: griffe.Function, *, is_constructor: bool = F
             parts.append("*")
         stars = "*" if each.kind is _KIND.var_positional else "**" if each.kind is _KIND.var_keyword else ""
         annotation = f": {_shown(each.annotation)}" if each.annotation else ""
-        default = f" = {each.default}" if each.default is not None and not stars else ""
+        default = f" = {_shown(each.default)}" if each.default is not None and not stars else ""
         parts.append(f"{stars}{each.name}{annotation}{default}")
     start = "class" if is_constructor else "async def" if "async" in function.labels else "def"
     end = f" -> {_shown(function.returns)}" if function.returns and not is_constructor else ""
