@@ -608,7 +608,9 @@ class Attachments(Group):
         only the names of older ones, and a model without `vision` that continues the chat is told only
         names. An image over `ANABRANCH_MAX_IMAGE_PIXELS` is refused. Interlaced PNG, progressive JPEG,
         GIF, WebP and HEIC images are decoded whole, and must fit `ANABRANCH_IMAGE_MEMORY_BYTES` (enforced
-        on Linux), whose default is enough for about 20 megapixels.
+        on Linux), whose default is enough for about 20 megapixels. A gateway scales two images at a time,
+        and a worker sends the images of 32 model requests at a time. One organisation gets at most one
+        and four of those places.
 
         Any other type that notes take is a document, and is read as a note is; TIFF and BMP by OCR. The
         upload waits for that for up to a minute. It needs the indexer, except for plain text of up to 256
@@ -1413,12 +1415,13 @@ class Agents(Group):
         The agent has a `base`, which is any agent that the organisation may use, and cannot go beyond it
         (422 `beyond_base`):
 
-        - `prompt` is given to the model after the base's prompt. `description` and `search_first` may be
-        anything. - `tools` and `run_unasked` take names and patterns that lie within one of the base's. -
-        `notes` takes the base's folders, and folders inside them. - `model` and `models` take the base's
-        models, and the organisation's own. - `ask_before` is added to the base's. - `handoffs` takes the
-        base and the agents to which it hands off, and `delegates` takes the base's   delegates. Both also
-        take agents that are based on one of those, and any need for approval carries over.
+        - `prompt` is given to the model after the base's prompt, which is the built-in one unless the
+        operator   has set another. `description` and `search_first` may be anything. - `tools` and
+        `run_unasked` take names and patterns that lie within one of the base's. - `notes` takes the
+        base's folders, and folders inside them. - `model` and `models` take the base's models, and the
+        organisation's own. - `ask_before` is added to the base's. - `handoffs` takes the base and the
+        agents to which it hands off, and `delegates` takes the base's   delegates. Both also take agents
+        that are based on one of those, and any need for approval carries over.
 
         A list has at most 128 items, of which 16 may have wildcards. When a base is narrowed later, its
         agents are narrowed with it. An agent with no model left answers 409 `agent_without_model`, and
@@ -1980,6 +1983,9 @@ class Keys(Group):
 
     def revoke(self, key_id: str, *, org: str | None = None) -> None:
         """Revokes an API key, and closes the streams that it opened.
+
+        That takes up to a second, and includes the streams of the `events_url` links that it obtained.
+        Its turns continue. The same happens when a key expires.
 
         Calls `DELETE /v1/keys/{key_id}`.
 
