@@ -139,12 +139,12 @@ async def abort(
     gateway: CurrentGateway, user: CurrentUser, turn_id: UUID, body: TurnAbort | None = None
 ) -> TurnState:
     """Aborts the turn, and responds once it has ended. Harmless to repeat."""
-    async with gateway.db.burst_slot():
+    async with gateway.db.burst_slot(user.id):
         turn = await get_turn(gateway, user, turn_id)
     if not turn.is_live:
         return turn
     await abort_turn(gateway.backends, turn_id, keep=bool(body and body.keep))
-    async with gateway.db.burst_slot():
+    async with gateway.db.burst_slot(user.id):
         return await get_turn(gateway, user, turn_id)
 
 
@@ -208,7 +208,8 @@ async def read_events(
     else:
         user = await gateway.authenticator.user_for(bearer_token(request))
     request.state.user = user
-    async with gateway.db.connection() as conn:
+    # When a gateway stops, all of its readers reconnect at once.
+    async with gateway.db.burst_slot(user.id), gateway.db.connection() as conn:
         turn = await own_turn(conn, user.id, turn_id)
     cursor = last_event_id or after
     if cursor == END and not turn.is_live:
@@ -219,7 +220,7 @@ async def read_events(
 async def _holder_of(gateway: Gateway, token: str, turn_id: UUID) -> User:
     """Returns the user whom a turn's token stands for, with the API key that asked for it."""
     key_id = await gateway.turn_tokens.check(token, turn_id)
-    async with gateway.db.connection() as conn:
+    async with gateway.db.burst_slot(), gateway.db.connection() as conn:
         owner = (await own_turn_row(conn, None, turn_id, TURN)).user_id
     user = User(owner, admin=False, is_verified=False)
     await gateway.authenticator.verify(user)

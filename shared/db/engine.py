@@ -93,13 +93,14 @@ class Database:
         for action in actions:
             action()
 
-    def burst_slot(self) -> AbstractAsyncContextManager[None]:
+    def burst_slot(self, user_id: str = "") -> AbstractAsyncContextManager[None]:
         """Queues database work that comes in bursts and should be delayed rather than fail, such as aborts.
 
         Such work takes at most half of the pool, so neither it nor other requests time out waiting for a
-        connection. Use one connection inside the block, and do not nest it.
+        connection. Users take turns, and work without a user counts as one more. Use one connection inside
+        the block, and do not nest it.
         """
-        return self._bursts.slot("")
+        return self._bursts.slot(user_id)
 
     async def call(self, statement: str, *arguments: Any) -> Any:
         """Runs one statement, such as the call of an SQL function, in one round trip. Returns its value."""

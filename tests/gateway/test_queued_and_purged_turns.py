@@ -4,9 +4,9 @@ import asyncio
 from uuid import UUID
 
 from gateway.streaming import reader
-from shared.db import engine
 from shared.turns import state
 from tests.support.belongings import all_rows
+from tests.support.waiting import eventually
 
 PRIVATE = "never-to-be-stored"
 
@@ -77,13 +77,14 @@ async def test_a_turn_sent_with_tool_results_fails_if_no_worker_takes_it(new_sta
     assert code == "overloaded"
 
 
-async def test_a_burst_of_aborts_waits_for_connections_instead_of_failing(new_stack, monkeypatch):
-    # A small pool with little patience stands for a larger burst.
-    monkeypatch.setattr(engine, "_POOL_SECONDS", 0.5)
+async def test_a_burst_of_aborts_waits_its_turn_and_leaves_connections_for_others(new_stack):
     stack = await new_stack(workers=0, database_pool_size=4, user_live_turns=200, user_turns_per_minute=200)
     user = stack.user()
-    turns = [await user.post("/v1/turns", message="hi", stream=False) for _ in range(150)]
-    aborts = (user.request("POST", f"/v1/turns/{turn['id']}/abort") for turn in turns)
-    assert {each.json().get("status", each.status_code) for each in await asyncio.gather(*aborts)} == {
-        "aborted"
-    }
+    turns = [await user.post("/v1/turns", message="hi", stream=False) for _ in range(30)]
+    blocked = "SELECT count(*) >= 2 FROM pg_stat_activity WHERE $1 = ANY (pg_blocking_pids(pid))"
+    async with stack.sql.acquire() as holder, holder.transaction():
+        await holder.execute("SELECT FROM turns FOR UPDATE")
+        aborts = asyncio.gather(*(user.post(f"/v1/turns/{turn['id']}/abort") for turn in turns))
+        await eventually(lambda: stack.sql.fetchval(blocked, holder.get_server_pid()))
+        assert len((await user.get("/v1/chats"))["items"]) == len(turns)
+    assert {turn["status"] for turn in await aborts} == {"aborted"}
