@@ -4,7 +4,7 @@ import asyncio
 import io
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias, cast
 
 Content: TypeAlias = str | bytes | Path | Iterable[bytes]
 AsyncContent: TypeAlias = Content | AsyncIterable[bytes]
@@ -27,7 +27,7 @@ def for_httpx(content: AsyncContent | None, *, is_async: bool) -> tuple[Any, dic
             headers["Content-Length"] = str(size)
         content = _chunks_at(content)
     elif is_async and isinstance(content, io.IOBase):
-        content = _chunks_of(content)
+        content = _chunks_of(cast(BinaryIO, content))
     return _read_in_threads(iter(content)) if is_async else content, headers
 
 
@@ -36,7 +36,7 @@ def _chunks_at(path: Path) -> Iterator[bytes]:
         yield from _chunks_of(file)
 
 
-def _chunks_of(file: io.IOBase) -> Iterator[bytes]:
+def _chunks_of(file: BinaryIO) -> Iterator[bytes]:
     while chunk := file.read(_CHUNK_BYTES):
         yield chunk
 

@@ -131,14 +131,14 @@ async def test_an_erased_admins_late_note_is_not_stored_for_the_organisation(sta
 
 
 async def test_nothing_is_stored_while_an_erasure_is_under_way(stack, operator, monkeypatch):
-    user, erase_notes, refusals = stack.user(new_name()), erase._erase_notes, []
+    user, drop_points, refusals = stack.user(new_name()), erase._drop_points, []
     await user.ask("hello")
 
     async def with_a_request_in_between(*arguments):
         refusals.append((await user.request("POST", "/v1/chats", json={})).status_code)
-        await erase_notes(*arguments)
+        await drop_points(*arguments)
 
-    monkeypatch.setattr(erase, "_erase_notes", with_a_request_in_between)
+    monkeypatch.setattr(erase, "_drop_points", with_a_request_in_between)
     await operator.delete(f"/v1/users/{user.id}")
     assert refusals == [403]
     assert await tables_with(stack, user.id) == set()
