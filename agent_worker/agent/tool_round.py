@@ -11,7 +11,7 @@ from uuid import UUID
 
 from agent_worker.agent import prompts
 from agent_worker.agent.context_window import ContextWindow
-from agent_worker.tools.calling import NeedsScreening, call_tool, fit_for_model
+from agent_worker.tools.calling import NeedsScreening, call_tool, check_arguments, fit_for_model
 from agent_worker.tools.search import ToolSearch
 from agent_worker.tools.tool import Effect, NeedsApproval, Tool, ToolContext, ToolResult, Write
 from shared.chats import Message, Part, ToolCall
@@ -120,7 +120,7 @@ class ToolRunner:
         needs: dict[str, Needs] = {}
         to_run, delegated = [], []
         for call in calls:
-            if result := self._result_without_running(call):
+            if result := self._result_without_running(call) or await self._refusal_before_asking(call):
                 await self._save(FinishedCall(call, result, 0, self._label(call)))
             elif need := self._needs(call):
                 needs[call.id] = need
@@ -165,6 +165,13 @@ class ToolRunner:
         if self._is_one_too_many(call):
             return _not_run(prompts.NO_MORE_CALLS)
         return None
+
+    async def _refusal_before_asking(self, call: ToolCall) -> ToolResult | None:
+        """Returns the error of a call with bad arguments, which the user would approve in vain."""
+        if self._needs(call) != "approval":
+            return None
+        refusal = await check_arguments(self.tools[call.function], self._context(call), call)
+        return refusal and await fit_for_model(refusal, self.screen, self.max_result_bytes)
 
     def _is_one_too_many(self, call: ToolCall) -> bool:
         if self.spec.max_own_calls is None:
@@ -225,18 +232,20 @@ class ToolRunner:
         return finished, running
 
     async def _run(self, call: ToolCall) -> FinishedCall:
-        started, request = time.monotonic(), self._request()
-        context = self.make_context(
-            result_tokens=self.window.result_tokens(),
-            seen=self.window.seen(request.results_shown),
-            folders=self.profile.notes,
-            is_allowed=self._is_allowed(call),
-        )
-        tool, broken = self.tools.get(call.function), request.broken_calls.get(call.id)
+        started, context = time.monotonic(), self._context(call)
+        tool, broken = self.tools.get(call.function), self._request().broken_calls.get(call.id)
         # A handoff's result is only our record of it, and an error in its place would undo the handoff.
         screen = self.screen if self.screen.has("tool_result") and not is_handoff(call) else None
         outcome = await call_tool(tool, context, call, broken, screen)
         return FinishedCall(call, outcome, round((time.monotonic() - started) * 1000), self._label(call))
+
+    def _context(self, call: ToolCall) -> ToolContext:
+        return self.make_context(
+            result_tokens=self.window.result_tokens(),
+            seen=self.window.seen(self._request().results_shown),
+            folders=self.profile.notes,
+            is_allowed=self._is_allowed(call),
+        )
 
     async def _save(self, finished: FinishedCall) -> None:
         try:

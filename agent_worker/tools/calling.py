@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import structlog
 from pydantic import ValidationError
@@ -15,12 +16,15 @@ from agent_worker.tools.web_search import web_search
 from shared import tracing
 from shared.chats import Source, ToolCall
 from shared.errors import ApiError, Conflict
+from shared.plugins.api import Block
 from shared.plugins.hooks import Screen
 from shared.plugins.running import PluginError
 from shared.text import clean, cut
 from shared.turns.calls import unprefixed_name
 
 log = structlog.get_logger()
+
+T = TypeVar("T")
 
 _MAX_SCREENINGS = 3
 _MAX_SOURCES = 20
@@ -65,6 +69,14 @@ async def call_tool(
     return replace(write, apply=apply)
 
 
+async def check_arguments(tool: Tool, context: ToolContext, call: ToolCall) -> ToolResult | None:
+    """Returns the error of a call whose arguments the tool would refuse, without running the tool."""
+    if tool.check is None:
+        return None
+    refusal = await _or_error(tool, context, tool.check(context, call.arguments))
+    return refusal and replace(refusal, was_run=False)
+
+
 async def fit_for_model(result: ToolResult, screen: Screen | None, max_bytes: int) -> ToolResult:
     """Runs the `tool_result` hooks on a result, and cuts it to size."""
     return _bounded(await _screened(result, screen) if screen else result, max_bytes)
@@ -97,25 +109,28 @@ async def _run_in_span(tool: Tool, context: ToolContext, call: ToolCall) -> Tool
     with tracing.span(f"execute_tool {tool.name}") as span:
         if span.is_recording():
             spans.describe_tool_call(span, call, tool.name)
-        outcome = await _run(tool, context, call)
+        caveat = " It may have taken effect all the same." if tool.effect is Effect.OUTSIDE else ""
+        outcome = await _or_error(tool, context, tool.run(context, call.arguments), caveat)
         if isinstance(outcome, ToolResult) and outcome.is_error:
             tracing.mark_failed(span, "tool_error")
         return outcome
 
 
-async def _run(tool: Tool, context: ToolContext, call: ToolCall) -> ToolResult | Write:
+async def _or_error(tool: Tool, context: ToolContext, work: Awaitable[T], caveat: str = "") -> T | ToolResult:
+    """Awaits a tool's work within its time limit. `caveat` is added to an error that was not a refusal."""
     settings = context.backends.settings
     seconds = (
         settings.web_search_seconds
         if unprefixed_name(tool.name) == web_search.name
         else settings.tool_seconds
     )
-    caveat = " It may have taken effect all the same." if tool.effect is Effect.OUTSIDE else ""
     try:
         async with asyncio.timeout(seconds) as deadline:
-            return await tool.run(context, call.arguments)
+            return await work
     except ApiError as refusal:
         return _error(refusal.message)
+    except Block as block:
+        return _error(str(block))
     except PluginError as error:
         return _error(f"{tool.name} failed ({error}).{caveat}")
     except Exception as error:

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from agent_worker.tools.images import store_image
-from agent_worker.tools.tool import Effect, Tool, ToolContext, ToolResult, Write
-from shared.plugins.api import Block, Image, ToolFunction
+from agent_worker.tools.tool import Check, Effect, Tool, ToolContext, ToolResult, Write
+from shared.plugins.api import Image, ToolFunction
 from shared.plugins.running import Runner, check_size
 from shared.settings.limits import Limits
 
@@ -24,9 +24,11 @@ def built_in_tool(defined: ToolFunction[..., Any]) -> Tool:
         outcome: ToolResult | Write = await defined(**_parameters(defined, context, arguments))
         return outcome
 
-    return _tool(
-        defined, run, Effect.WRITE if defined.signature.return_annotation is Write else Effect.OUTSIDE
-    )
+    async def check(context: ToolContext, arguments: dict[str, Any]) -> None:
+        _parameters(defined, context, arguments)
+
+    is_write = defined.signature.return_annotation is Write
+    return _tool(defined, run, check, Effect.WRITE if is_write else Effect.OUTSIDE)
 
 
 def plugin_tool(defined: ToolFunction[..., Any], limits: Limits) -> Tool:
@@ -36,20 +38,23 @@ def plugin_tool(defined: ToolFunction[..., Any], limits: Limits) -> Tool:
     validator = Runner(partial(_parameters_or_error, defined), limits)
     convert = partial(_as_result, max_bytes=limits.max_plugin_result_bytes)
 
+    async def validated(context: ToolContext, arguments: dict[str, Any]) -> dict[str, Any]:
+        given = await validator.call(context.user_id, lambda each: each, context.for_plugins(), arguments)
+        if isinstance(given, ValidationError):
+            raise given
+        return dict(given)
+
+    async def check(context: ToolContext, arguments: dict[str, Any]) -> None:
+        await validated(context, arguments)
+
     async def run(context: ToolContext, arguments: dict[str, Any]) -> ToolResult:
-        try:
-            given = await validator.call(context.user_id, lambda each: each, context.for_plugins(), arguments)
-            if isinstance(given, ValidationError):
-                raise given
-            outcome = await runner.call(context.user_id, convert, **given)
-        except Block as block:
-            return ToolResult(str(block), is_error=True)
+        outcome = await runner.call(context.user_id, convert, **await validated(context, arguments))
         return await store_image(context, outcome) if isinstance(outcome, Image) else outcome
 
-    return _tool(defined, run, Effect.OUTSIDE)
+    return _tool(defined, run, check, Effect.OUTSIDE)
 
 
-def _tool(defined: ToolFunction[..., Any], run: Any, effect_of_a_change: Effect) -> Tool:
+def _tool(defined: ToolFunction[..., Any], run: Any, check: Check, effect_of_a_change: Effect) -> Tool:
     effect = Effect.NONE if defined.read_only else effect_of_a_change
     return Tool(
         name=defined.name,
@@ -57,6 +62,7 @@ def _tool(defined: ToolFunction[..., Any], run: Any, effect_of_a_change: Effect)
         parameters=defined.parameters,
         effect=effect,
         run=run,
+        check=check,
         asks_first=effect is Effect.OUTSIDE,
     )
 

@@ -98,6 +98,10 @@ class Effect(Enum):
     DELEGATE = auto()
 
 
+# Given a call's arguments, raises or returns the error that running the tool would, and has no effect.
+Check = Callable[[ToolContext, dict[str, Any]], Awaitable[ToolResult | None]]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Tool:
     name: str
@@ -107,6 +111,8 @@ class Tool:
     run: Callable[[ToolContext, dict[str, Any]], Awaitable[ToolResult | Write]]
     # Whether a call waits for approval unless the operator says otherwise.
     asks_first: bool = False
+    # None if only the tool's server can tell which arguments are valid.
+    check: Check | None = None
 
     @cached_property
     def tokens(self) -> int:

@@ -99,7 +99,7 @@ def tool(
     be called directly, as in a test.
 
     Unless the tool is `read_only`, each call waits for the user's approval and runs at most once, even if its
-    worker dies.
+    worker dies. Nobody is asked about a call with invalid arguments: the model gets the error at once.
 
     | The function | The model gets |
     |---|---|

@@ -125,8 +125,18 @@ class OpenApiServer:
             parameters=operation.parameters,
             effect=Effect.NONE if only_reads else Effect.OUTSIDE,
             run=partial(self._call, operation.endpoint),
+            check=partial(self._check, operation.endpoint),
             asks_first=not only_reads,
         )
+
+    async def _check(
+        self, endpoint: Endpoint, _: ToolContext, arguments: dict[str, Any]
+    ) -> ToolResult | None:
+        try:
+            build_request(endpoint, arguments, self._settings.base_url, {})
+        except BadArguments as problem:
+            return _not_made(f"Bad arguments. {problem}")
+        return None
 
     async def _call(self, endpoint: Endpoint, context: ToolContext, arguments: dict[str, Any]) -> ToolResult:
         headers, max_bytes = self._headers, self._settings.max_reply_bytes

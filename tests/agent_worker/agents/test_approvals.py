@@ -5,8 +5,11 @@ import json
 from uuid import uuid4
 
 import pytest
+from pydantic import PositiveInt
 
+from agent_worker.tools.functions import plugin_tool
 from agent_worker.tools.tool import Effect
+from anabranch.plugin import tool
 from anabranch.testing.steps import Call
 from tests.agent_worker.agents.helpers import approval, decide, results, shop_settings
 from tests.support.processes import Cluster
@@ -101,6 +104,29 @@ async def test_twenty_approvals_at_once_run_it_once(shop, model, order):
         await shop.sql.fetchval("SELECT count(*) FROM audit_log WHERE target LIKE $1", f"{turn.turn_id}%")
         == 1
     )
+
+
+async def test_nobody_is_asked_about_a_call_with_bad_arguments(new_stack, model):
+    paid = []
+
+    @tool
+    def pay(amount: PositiveInt):
+        paid.append(amount)
+
+    stack = await new_stack(agents={"default": {"ask_before": ["read_note"]}})
+    stack.offer(plugin_tool(pay, stack.settings))
+    user = stack.user()
+    model.script([Call("pay", {"amount": -5}), Call("read_note")], Call("pay", {"amount": 5}), "Paid.")
+    async with user.start("pay") as turn:
+        [call] = (await turn.until("turn_waiting"))["calls"]
+        assert (call["arguments"], paid) == ({"amount": 5}, [])
+        assert [(each["content"], each["was_run"]) for each in turn.of("tool_call_result")] == [
+            ("Bad arguments for pay. amount: Input should be greater than 0.", False),
+            ("Bad arguments for read_note. path: Field required.", False),
+        ]
+        await decide(user, turn.turn_id, approval(call))
+        await turn.finish()
+    assert paid == [5]
 
 
 async def test_a_denied_call_is_not_run_and_a_regeneration_asks_again(shop, model, order):

@@ -8,7 +8,7 @@ from agent_worker.tools.toolbox import open_toolbox
 from anabranch.local.ports import free_port
 from anabranch.testing.services import entered_aside
 from shared.settings import Settings
-from tests.agent_worker.tools.calls import call
+from tests.agent_worker.tools.calls import call, context_for
 
 KEY = "the-key-of-the-api"
 
@@ -72,7 +72,9 @@ async def test_an_argument_cannot_leave_its_place_in_the_path(api, tools, value)
     ],
 )
 async def test_bad_arguments_are_named_and_nothing_is_sent(api, tools, tool, arguments, advice):
-    assert advice in (await call(tools[f"pm__{tool}"], **arguments)).content
+    refusal = await call(tools[f"pm__{tool}"], **arguments)
+    assert advice in refusal.content
+    assert await tools[f"pm__{tool}"].check(context_for(), arguments) == refusal
     assert api.requests == []
 
 
