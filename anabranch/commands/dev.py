@@ -38,7 +38,7 @@ def dev(
 
     Starts Postgres, Redis and the three services as separate processes on 127.0.0.1, and prints a sign-in
     link for the admin user `dev`. It needs no Docker, and runs as root or as any other user. It has been run
-    on Linux only.
+    on Linux only. All but the gateway listen on free ports that it picks.
 
     The first run installs Postgres and Redis from conda-forge, downloads the embedder, and adds three sample
     notes unless you give `--notes`. A store whose URL is set (`ANABRANCH_DATABASE_URL`,

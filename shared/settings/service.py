@@ -59,7 +59,11 @@ class ServiceSettings(SettingsGroup):
     `cluster-require-full-coverage no` so that the other primaries keep serving meanwhile.
     """
     data_dir: Path | None = None
-    """Directory for the embedded vector store, and for all data that `anabranch dev` keeps."""
+    """Directory for the embedded vector store, and for all data that `anabranch dev` keeps.
+
+    The default is `~/.local/share/anabranch`. The programs that `dev` downloads are not kept there, but in
+    `ANABRANCH_CACHE_DIR`: see `anabranch dev --help`.
+    """
     indexer_url: HttpUrl = "http://127.0.0.1:8002"
     """URL at which gateways and workers reach the indexer."""
     internal_token: SecretStr | None = None

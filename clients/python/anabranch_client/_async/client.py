@@ -114,7 +114,8 @@ class AsyncAnabranch:
         """Returns a client that acts as this user. It shares the connections, so make one for each request.
 
         Ids are signed as strings. `admin` adds `scope=admin`, the gateway's default admin claim. An admin
-        without `org` is the operator, where the gateway reads no organisation claim.
+        without `org` is the operator, where the gateway reads no organisation claim. The gateway ignores
+        `groups` unless `ANABRANCH_JWT_GROUPS_CLAIM` is set.
         """
         if not self._root.secret:
             raise ValueError("`as_user` needs a client with `jwt_secret`. An API key is one user already.")
