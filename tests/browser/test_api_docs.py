@@ -23,7 +23,7 @@ async def test_the_docs_send_an_example_and_can_reach_no_other_origin(browser, u
     await page.locator(".auth-container input").fill(user.token)
     await page.locator(".auth-container button[type=submit]").click()
     await page.locator(".auth-container .btn-done").click()
-    await page.locator('.opblock-summary-path[data-path="/v1/turns"]').click()
+    await page.locator('.opblock-post .opblock-summary-path[data-path="/v1/turns"]').click()
     await page.get_by_role("button", name="Try it out").click()
     await page.get_by_role("button", name="Execute").click()
     answer = page.locator(".live-responses-table")
