@@ -39,13 +39,16 @@ _LEAST_PASSAGES = 60
 _WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\W\u3040-\u9fff]+")
 
 _task, _message = note_tasks.c, chat_messages.c
+# With a plain `=`, the planner may scan the index of all chats' chunks for each hit. It takes that index for
+# empty until the table is next analysed.
+_IS_ITS_MESSAGE = _message.id == func.coalesce(note_chunks.c.message_id, 0)
 _SERVED = select(
     *note_chunks.c["id", "text"],
     *_message["role", "created_at"],
     _message.uid.label("message_id"),
     chats.c.uid.label("chat_id"),
     chats.c.title,
-).select_from(note_chunks.join(chat_messages).join(chats))
+).select_from(note_chunks.join(chat_messages, _IS_ITS_MESSAGE).join(chats))
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,8 +3,12 @@
 from uuid import uuid4
 
 import pytest
+from sqlalchemy import text
 
 from gateway.accounts import erase
+from indexer.search.chats import _SERVED
+from indexer.search.searcher import _among
+from shared.backends import open_backends
 from shared.owners import owner_key
 from tests.gateway.notes.helpers import put, settled
 from tests.support.belongings import all_rows
@@ -95,6 +99,25 @@ async def test_purging_a_note_reads_only_the_deliveries_about_notes(stack, admin
         await admin.delete("/v1/notes/secret.md", purge=True)
     assert 0 < sum(counts) < FEW
     assert await stack.sql.fetchval("SELECT count(*) FROM webhook_deliveries WHERE org = $1", org) == ROWS - 1
+
+
+async def test_a_search_of_chats_reads_only_its_hits_before_postgres_has_analysed_their_chunks(new_stack):
+    stack = await new_stack()
+    await stack.user().ask("hello")
+    await stack.sql.execute(
+        f"""
+        ALTER TABLE note_chunks SET (autovacuum_enabled = false);
+        INSERT INTO note_chunks (edition, revision, position, text) SELECT 1, 1, n, n FROM {_SERIES};
+        ANALYZE;
+        INSERT INTO note_chunks (message_id, edition, revision, position, text)
+        SELECT leaf_id, 0, 0, n, n FROM chats, {_SERIES}
+        """
+    )
+    hits = range(2 * ROWS, 2 * ROWS - 5, -1)
+    read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'note_chunks'"
+    async with open_backends(stack.settings) as backends, backends.db.transaction() as conn:
+        assert list(await conn.scalars(_among(_SERVED, hits))) == list(hits)
+        assert await conn.scalar(text(read)) < FEW
 
 
 async def test_erasing_takes_no_more_statements_for_more_members_and_chats(stack, model, operator):
