@@ -17,6 +17,8 @@ _INTERVAL_PER_REPLY = 0.005
 _LONGEST_INTERVAL = 0.035
 # More replies take turns in groups, so that a gateway relays one group while the worker parses the next.
 _GROUP_SIZE = 64
+# A reply that sends nothing for so many intervals is no longer batched, so that a pause costs no CPU.
+_QUIET_INTERVALS = 30
 _MAX_BATCH_BYTES = 32 * 1024
 # What ends an HTTP body that is sent in chunks.
 _LAST_CHUNK = b"0\r\n\r\n"
@@ -31,6 +33,9 @@ class Batcher:
         self._timer: asyncio.TimerHandle | None = None
 
     def start(self, response: aiohttp.ClientResponse) -> None:
+        """Begins to hold the reply's packets, unless they are held already. A long pause ends that."""
+        if response in self._buffers:
+            return
         # A reply that has ended has given its connection back, and one of known length is no stream.
         transport = response.connection and response.connection.transport
         if not transport or transport.is_closing() or response.content_length is not None:
@@ -54,6 +59,9 @@ class Batcher:
             for response, buffer in list(islice(self._buffers.items(), math.ceil(replies / groups))):
                 self._buffers.move_to_end(response)
                 buffer.flush()
+                buffer.quiet_intervals += 1
+                if buffer.quiet_intervals > _QUIET_INTERVALS:
+                    self.stop(response)
 
 
 class _PacketBuffer(asyncio.Protocol):
@@ -66,6 +74,7 @@ class _PacketBuffer(asyncio.Protocol):
         self._transport = transport
         self._protocol = cast(asyncio.Protocol, transport.get_protocol())
         self._held = b""
+        self.quiet_intervals = 0
         transport.set_protocol(self)
 
     def detach(self) -> None:
@@ -79,6 +88,7 @@ class _PacketBuffer(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._held = held = self._held + data
+        self.quiet_intervals = 0
         if held.endswith(_LAST_CHUNK) or len(held) > _MAX_BATCH_BYTES:
             self.flush()
 

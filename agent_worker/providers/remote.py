@@ -121,8 +121,7 @@ class RemoteModel(ABC):
                     # A model that thinks may send only keep-alives. One that does so in mid-text has stalled.
                     heard, watchdog.fed_at = decoder.size, time.monotonic()
                 # The first visible text is passed on at once, and the rest in batches.
-                if not has_spoken and any(delta.text.strip() for delta in deltas):
-                    has_spoken = True
+                if has_spoken := has_spoken or any(delta.text.strip() for delta in deltas):
                     self._batcher.start(response)
                 for delta in stops.filter(deltas):
                     yield delta

@@ -15,6 +15,7 @@ from shared.model_requests.request import Request
 from shared.settings import Settings
 from tests.agent_worker.providers.messages import said
 from tests.agent_worker.providers.shapes import DONE, HI, STOP, event
+from tests.support.waiting import eventually
 
 REQUEST = Request([said("user", "hello")])
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -118,5 +119,22 @@ def test_every_reply_of_several_groups_gets_its_text_while_it_is_open(model_that
             for deltas in replies:
                 assert (await anext(deltas)).text == "HiHiHi"
                 await deltas.aclose()
+
+    uvloop.run(run())
+
+
+def test_a_quiet_reply_needs_no_timer_and_is_batched_again_once_it_speaks(model_that_sends, monkeypatch):
+    monkeypatch.setattr(batching, "_QUIET_INTERVALS", 2)
+
+    async def run():
+        async with model_that_sends(CHUNKED + chunk(event(HI))) as (model, writers):
+            deltas, batcher = model.stream(REQUEST, Reply()), model._batcher
+            for _ in range(3):
+                assert (await anext(deltas)).text == "Hi"
+                assert batcher._timer
+                await eventually(lambda: batcher._timer is None)
+                writers[0].write(chunk(event(HI)))
+            writers[0].write(chunk(event(STOP) + DONE) + chunk(b""))
+            assert await texts_of(deltas) == "Hi"
 
     uvloop.run(run())
