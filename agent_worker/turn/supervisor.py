@@ -17,6 +17,7 @@ from uuid import UUID
 import msgspec
 import structlog
 from cachetools import TTLCache
+from sqlalchemy import select
 
 from agent_worker.turn import fair_order
 from agent_worker.turn.attempt import Attempt
@@ -27,13 +28,16 @@ from agent_worker.turn.stopping import Stop
 from shared.background import cancel_all, every, in_background
 from shared.bus.signals import ABORTS
 from shared.bus.wake import drop_wake_ups, listen
+from shared.db.tables import turns
+from shared.errors import Unavailable
 from shared.owners import tenant_of
 from shared.turns import state
-from shared.turns.assignment import channel_of, return_to_queue
+from shared.turns.assignment import channel_of, return_to_queue, stop_assigning
 
 log = structlog.get_logger()
 
 _HANDOVER_SECONDS = 3
+_LEAVE_SECONDS = 1
 _CHOSEN_AT_ONCE = 50
 _TENANTS_REMEMBERED = 200
 # By then the worker that was woken for a turn has claimed it.
@@ -86,6 +90,7 @@ class Supervisor:
                 ),
             ):
                 yield
+            await self._leave()
         finally:
             subscriber.unsubscribe(channel_of(claimer.worker_id), assigned)
             await cancel_all(*self._attempts)
@@ -98,6 +103,26 @@ class Supervisor:
             attempt.stopper.stop(Stop.HANDOVER)
         await self._wait(_HANDOVER_SECONDS)
         await self._context.publisher.flushed(1)
+
+    async def _leave(self) -> None:
+        """Gives back the assigned turns that were never started, so that none waits for the lease to end."""
+        self._draining, worker_id = True, self._context.claimer.worker_id
+        try:
+            async with asyncio.timeout(_LEAVE_SECONDS):
+                async with self._backends.db.connection() as conn:
+                    await stop_assigning(conn, worker_id)
+                    assigned = await conn.scalars(
+                        select(turns.c.id).where(state.IS_LIVE, turns.c.worker_id == worker_id)
+                    )
+                for turn_id in set(assigned) - self._under_way():
+                    if turn_id not in self._seen:
+                        self._decline(turn_id)
+                await self._give_back()
+        except (Unavailable, TimeoutError):
+            log.warning("turns_left_to_the_sweep")
+
+    def _under_way(self) -> set[UUID]:
+        return {attempt.turn_id for attempt in self._attempts.values()}
 
     def _room(self) -> int:
         return 0 if self._draining else self._settings.worker_turns - len(self._attempts)
@@ -157,7 +182,7 @@ class Supervisor:
                     attempt.stopper.stop(Stop.FENCED)
                 elif is_aborted[key]:
                     attempt.stopper.stop(Stop.ABORT)
-        under_way = {attempt.turn_id for attempt in self._attempts.values()}
+        under_way = self._under_way()
         others = [turn for turn in running if turn.id not in under_way and turn.since_claim > _UNDELIVERED]
         self._orphans = [turn for turn in others if turn.id in self._seen]
         for turn in others:
@@ -172,11 +197,12 @@ class Supervisor:
     async def _give_back(self) -> None:
         worker_id = self._context.claimer.worker_id
         while self._declined:
-            await return_to_queue(self._backends, self._declined.pop(0), worker_id)
+            await return_to_queue(self._backends, self._declined[0], worker_id)
+            self._declined.pop(0)
         while self._orphans:
             turn = self._orphans.pop()
             # It may have been returned to the queue and claimed again since it was listed.
-            if not any(attempt.turn_id == turn.id for attempt in self._attempts.values()):
+            if turn.id not in self._under_way():
                 async with self._backends.db.connection() as conn:
                     await state.abandon(conn, turn.id, turn.attempt, worker_id)
 
