@@ -150,7 +150,7 @@ async def run(options, folder):
         violations += found
         checked += also_checked
         # With a safeguard taken out, a run that checked too little must not count as having noticed.
-        violations += [] if options.without else left_unchecked(checked)
+        violations += [] if options.without else left_unchecked(checked, is_planned=options.planned)
         endings = Counter(
             turn.transcript.last.get("code") or turn.transcript.last["type"] for turn in load.turns
         )

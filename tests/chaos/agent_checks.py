@@ -33,9 +33,10 @@ async def find_agent_violations(turns, paid, sql):
     return found, checked
 
 
-def left_unchecked(checked):
-    kinds = ("payments made", "denials", "client results", "handoffs", "queued sends", "answers continued")
-    kinds += ("memories",)
+def left_unchecked(checked, *, is_planned):
+    kinds = ("payments made", "denials", "client results", "handoffs", "queued sends", "memories")
+    # In a planned run no model fails and each worker finishes its turns, so no answer breaks off.
+    kinds += () if is_planned else ("answers continued",)
     kinds += ("sub-agents", "approvals of sub-agents")
     kinds += tuple(f"{protocol} answers" for protocol in PROTOCOLS)
     return [f"the run had no {kind} to check" for kind in kinds if not checked[kind]]
