@@ -88,7 +88,10 @@ async def test_a_search_finds_the_chats_that_hold_all_its_words_in_any_order(use
 
 @asynccontextmanager
 async def ledger_locked(stack):
-    """Holds up every search and report, as a great many rows would. Gives a way to count them."""
+    """Holds up every search and report, as a great many rows would. Gives a way to count them.
+
+    The stack must have no worker, whose clean-up of the ledger would be counted too.
+    """
 
     async def held_up():
         return await stack.sql.fetchval("""
@@ -101,7 +104,8 @@ async def ledger_locked(stack):
         yield held_up
 
 
-async def test_many_searches_and_reports_of_one_user_leave_room_for_the_others(stack):
+async def test_many_searches_and_reports_of_one_user_leave_room_for_the_others(new_stack):
+    stack = await new_stack(workers=0)
     heavy, other = stack.user(), stack.user()
     async with ledger_locked(stack) as held_up:
         crowd = asyncio.gather(
@@ -132,7 +136,9 @@ async def test_a_search_that_waits_too_long_is_told_when_to_try_again(new_stack)
 
 
 @pytest.mark.parametrize("path", ["/v1/usage", "/v1/chats?q=x"])
-async def test_a_query_whose_client_has_gone_is_cancelled(stack, user, path):
+async def test_a_query_whose_client_has_gone_is_cancelled(new_stack, path):
+    stack = await new_stack(workers=0)
+    user = stack.user()
     async with ledger_locked(stack) as held_up:
         asking = asyncio.create_task(user.request("GET", path))
         await eventually(held_up)
