@@ -68,6 +68,7 @@ async def test_a_user_is_added_given_groups_and_a_key_and_disabled(console, clus
     await console.dialog.get_by_label("User").select_option("boss")
     await look_at("new-key", console.dialog)
     await console.button("Close").click()
+    await expect(page.get_by_label("User")).to_have_count(1)
     await page.get_by_label("User").select_option(LONG_NAME)
     await page.get_by_role("button", name="Revoke").click()
     await confirm(console, "Revoke")
