@@ -21,6 +21,8 @@ class Watcher:
         # The plugins for which the folders were found. None has them looked for again.
         self._plugins: list[str] | None = None
         self._batches: Iterator[set[FileChange]] | None = None
+        # The time of each file's last save that was reported, or None if it was deleted.
+        self._reported: dict[Path, int | None] = {}
 
     def changes(self, plugins: list[str]) -> list[str]:
         """Returns the names of the files that have changed since the last call. Waits briefly for one."""
@@ -34,9 +36,20 @@ class Watcher:
                 # A watch begins at its first read. Only the old one has what was saved during a restart.
                 saved = next(self._batches) | (next(old) if old else set())
         assert self._batches
-        if changed := sorted({Path(path).name for _, path in saved or next(self._batches)}):
+        paths = {Path(path) for _, path in saved or next(self._batches)}
+        if changed := sorted({path.name for path in paths if self._is_new_save(path)}):
             self._plugins = None
         return changed
+
+    def _is_new_save(self, path: Path) -> bool:
+        """One save makes several events, which on a busy machine may come in different batches."""
+        try:
+            saved_at = path.stat().st_mtime_ns
+        except FileNotFoundError:
+            saved_at = None
+        is_new = (path, saved_at) not in self._reported.items()
+        self._reported[path] = saved_at
+        return is_new
 
     def _watch(self, folders: set[Path]) -> Iterator[set[FileChange]]:
         return watchfiles.watch(

@@ -32,3 +32,16 @@ def test_settings_saved_during_the_restart_that_adds_a_plugin_are_not_missed(wat
 def test_nor_is_the_plugin_beside_them(watcher, tmp_path):
     (tmp_path / "in_one_file.py").touch()
     assert next_changes(watcher, ["in_one_file"]) == ["in_one_file.py"]
+
+
+def test_a_later_event_of_the_same_save_is_no_change(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    watcher, file = Watcher(), tmp_path / ".env"
+    watcher.changes([])
+    file.write_text("ANABRANCH_MODEL=offline\n")
+    assert any(watcher.changes([]) == [".env"] for _ in range(200))
+    # This makes an event, and leaves the time of the save as it is.
+    file.chmod(0o600)
+    assert not any(watcher.changes([]) for _ in range(5))
+    file.unlink()
+    assert any(watcher.changes([]) == [".env"] for _ in range(200))

@@ -60,11 +60,14 @@ def and_wait_for_a_restart(shell, dev):
     def settings():
         return [path.exists() and path.read_text() for path in map(shell.folder.joinpath, SETTINGS_FILES)]
 
+    def has_restarted(output):
+        return re.search("ready again|Save a fix", output.partition("restarting the services")[2])
+
     async def take(step):
         before, printed = settings(), len(dev.output)
         await step
         if settings() != before:
-            await eventually(lambda: re.search("ready again|Save a fix", dev.output[printed:]), 120)
+            await eventually(lambda: has_restarted(dev.output[printed:]), 120)
             assert "ready again" in dev.output[printed:], dev.output[printed:]
 
     return take
