@@ -78,7 +78,7 @@ def _commands(command: Any, *names: str) -> Iterator[str]:
 
 
 async def account_size(rig: Rig, matching: str = "", scale: int = 100, commit: str | None = None) -> None:
-    """Each account has a deployment of its own, so that a scan of a whole table shows too."""
+    """Times each case on a small and a large account, deployed apart so that a table scan shows too."""
     results, failures = [], []
     async with open_account(rig, 1, commit) as small, open_account(rig, scale, commit) as large:
         no_case = without_a_case(await small.ada.get("/openapi.json"))

@@ -1,4 +1,4 @@
-"""Delivers a new turn to the worker that was assigned to it on acceptance, or else requeues it."""
+"""Delivers a new turn to the worker that it was assigned to, and requeues one that is left unstarted."""
 
 from contextlib import suppress
 from dataclasses import dataclass
