@@ -126,9 +126,9 @@ class ReplayRecorder(TurnRecorder):
         self._answer.messages += [each.message for each in self._unsaved]
         self._unsaved = []
         self.recipes.take()
-        step = Step(closing=self._closing, opening=opening)
+        step = Step(closing=self._billing.closing, opening=opening)
         result = await self.rows.unfenced(lambda conn: self._bill(conn, step))
-        self._count_closed(result.is_closed)
+        self._billing.note_committed(result.is_closed)
         return result
 
     async def _bill(self, conn: AsyncConnection, step: Step) -> StepResult:

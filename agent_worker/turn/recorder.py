@@ -4,12 +4,11 @@ The end of a model call, its tool calls and the results of quick tools that only
 committed together with the start of the next model call. Whoever is about to wait calls `commit` first.
 """
 
-import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 from uuid import UUID, uuid4
 
@@ -27,17 +26,19 @@ from agent_worker.agent.tool_round import FinishedCall
 from agent_worker.providers.model import ModelError, metric_label
 from agent_worker.tools.images import ImageResult
 from agent_worker.tools.tool import ToolResult, Write
+from agent_worker.turn.billing import Billing
 from agent_worker.turn.claim import Claim
 from agent_worker.turn.context import WorkerContext
 from agent_worker.turn.published import read_partial_reply
 from agent_worker.turn.recipes import RecipeWriter
+from agent_worker.turn.snapshot import Snapshot
 from agent_worker.turn.steps import Fenced, OpeningCall, Step, StepResult, TurnRows
 from agent_worker.turn.stopping import Stop, Stopper
 from shared import ledger
 from shared import metrics as shared_metrics
 from shared.bus.turn_log import Verdict
 from shared.bus.wake import wake_one
-from shared.chats import Failure, MemoryUse, Message, MessageView, Outcome, ToolCall, Usage, Version
+from shared.chats import Failure, MemoryUse, Message, Outcome, ToolCall
 from shared.chats.messages import Reasoning, Text, open_calls
 from shared.chats.tree import read_session
 from shared.chats.views import WaitingCall
@@ -67,9 +68,6 @@ log = structlog.get_logger()
 
 T = TypeVar("T")
 
-# How far the claim's estimate of a prompt may be off. It is billed only if the worker dies in the call.
-_FAIR_ESTIMATE = 0.2
-
 
 @dataclass(slots=True)
 class _Unsaved:
@@ -94,15 +92,11 @@ class TurnRecorder:
         self.rows = TurnRows(context.backends.db, claim, context.limit_rules, self._settings.turn_seconds)
         # What is stored, and its messages as clients see them.
         self._answer = Answer(turn_id=claim.id, session_id=claim.session_id, spec=claim.spec)
-        self._views: list[MessageView] = []
+        self._snapshot = Snapshot(claim)
         # What the next commit stores.
         self._unsaved: list[_Unsaved] = []
-        self._closing: ledger.ClosedCall | None = None
+        self._billing = Billing(claim, context.claimer, self._answer)
         self.recipes = RecipeWriter(claim, context.stored_texts)
-        # The ledger's row that the claim has opened, until a model call uses it or it is withdrawn.
-        self._spare_row = claim.ledger_row
-        # The model call that is under way, and its row in the ledger.
-        self._open: tuple[ModelCall, OpeningCall] | None = None
         # The model call whose text is published and not stored yet.
         self._streaming: ModelCall | None = None
         # Published text that is not stored yet, and that the next model call is to continue.
@@ -139,7 +133,7 @@ class TurnRecorder:
 
     @property
     def has_unsaved(self) -> bool:
-        return bool(self._unsaved or self._closing)
+        return bool(self._unsaved or self._billing.closing)
 
     async def begin(self) -> None:
         """Loads what earlier attempts at the turn have stored, and opens the turn's event stream."""
@@ -154,7 +148,7 @@ class TurnRecorder:
                 )
                 if self.partial_reply:
                     metrics.ANSWERS_CONTINUED.labels("takeover").inc()
-        self.stream = self._context.publisher.open(claim.id, claim.attempt, self._snapshot, self._stop_for)
+        self.stream = self._context.publisher.open(claim.id, claim.attempt, self._reset, self._stop_for)
         if spec.prefill and len(self._answer.rounds) == spec.given_rounds and not self.partial_reply:
             self.partial_reply = PartialReply(spec.prefill).broken_off()
             self.stream.add(AnswerDelta(spec.prefill))
@@ -183,22 +177,9 @@ class TurnRecorder:
 
     async def start_call(self, call: ModelCall) -> None:
         """Opens the model call's row in the usage ledger. Raises `ApiError` if a quota forbids the call."""
-        tokens = call.estimate_prompt()
-        row = OpeningCall(
-            id=uuid4(),
-            round=call.round,
-            purpose=call.purpose,
-            model=call.model.name,
-            own_model=call.model.settings.is_own,
-            agent=self._agent,
-            **self._answer.spec.version_columns(self._agent),
-            prompt_tokens=tokens,
-            cost=ledger.cost_of(Usage(prompt_tokens=tokens), call.model.settings.prices),
-        )
+        row = self._billing.row_for(call, self._agent)
         with self._stopper.shielded():
-            if self._spare_row and self._matches_spare_row(call, row):
-                row.id, self._spare_row = self._spare_row, None
-            else:
+            if not self._billing.take_spare_row(call, row):
                 self.recipes.open(row.id, call, self._messages_with_unsaved())
                 result = await self._commit(opening=row)
                 if result.abort_requested:
@@ -207,7 +188,7 @@ class TurnRecorder:
                     if "quota" in result.refusal:
                         shared_metrics.BUDGET_STOPS.labels("turn").inc()
                     raise quota_error_from(result.refusal)
-            self._open = call, row
+            self._billing.open = call, row
             self._streaming = call if call.purpose == "answer" else None
 
     async def end_call(self, call: ModelCall, error: ModelError | None) -> None:
@@ -284,8 +265,10 @@ class TurnRecorder:
         """Stores the buffered steps before the block, and publishes their events only after it."""
         with self._stopper.shielded():
             if self.has_unsaved:
-                stored = await self.rows.record(Step(self._closing, [each.row for each in self._unsaved]))
-                self._count_closed(stored.is_closed)
+                stored = await self.rows.record(
+                    Step(self._billing.closing, [each.row for each in self._unsaved])
+                )
+                self._billing.note_committed(stored.is_closed)
             yield
             if self.has_unsaved:
                 # A step may be repeated, so this stores no message twice.
@@ -312,7 +295,7 @@ class TurnRecorder:
     async def commit_the_rest(self) -> None:
         """Commits all that is left once the agent has stopped. A model call under way counts as aborted."""
         self._close_call("aborted")
-        if self.has_unsaved or self._spare_row:
+        if self.has_unsaved or self._billing.spare_row:
             await self._commit()
 
     async def end(
@@ -320,7 +303,7 @@ class TurnRecorder:
     ) -> Sequence[Event]:
         """Ends the turn with what the model has said so far as its last message. Returns the last events."""
         self._close_call("failed" if failure else "aborted")
-        if self._unsaved or self._spare_row:
+        if self._unsaved or self._billing.spare_row:
             await self._commit()
         if self.child_turns:
             self._answer.childrens_calls = await self.rows.fenced(
@@ -341,9 +324,9 @@ class TurnRecorder:
         recipes = self.recipes.take()
         while True:
             ending, events = plan_ending(self._answer, last, outcome, failure)
-            ending.closing, ending.recipes = self._closing, recipes
+            ending.closing, ending.recipes = self._billing.closing, recipes
             ended = await self.rows.end(ending)
-            self._count_closed(ended.is_closed)
+            self._billing.note_committed(ended.is_closed)
             if ended.refusal != "aborted":
                 break
             outcome = "aborted"
@@ -379,62 +362,33 @@ class TurnRecorder:
 
     async def _take_over(self, conn: AsyncConnection, turn: LockedTurn) -> None:
         stored = await read_session(conn, turn.session_id)
-        self._answer.messages, self._views = [each for each, _ in stored], [view for _, view in stored]
-        for view in self._views:
+        self._answer.messages = [message for message, _ in stored]
+        self._snapshot.stored = [view for _, view in stored]
+        for view in self._snapshot.stored:
             self._answer.child_turns |= msgspec.convert(view.metadata.get("child_turns", {}), dict[str, UUID])
         self._answer.model_calls = await ledger.close_lost_calls(conn, turn.id)
         self._answer.call_states = await read_call_states(conn, turn.id)
 
-    def _matches_spare_row(self, call: ModelCall, row: OpeningCall) -> bool:
-        """Whether the ledger row opened with the claim is for this call, and its token estimate is close."""
-        claim, spec = self._claim, self._claim.spec
-        if (row.round, row.purpose, row.model, row.agent) != (1, "answer", spec.model, spec.agent):
-            return False
-        if math.isclose(claim.ledger_row_tokens, row.prompt_tokens, rel_tol=_FAIR_ESTIMATE):
-            return True
-        # What a caller has added is no guide to the next caller's turn.
-        if not (spec.tools or spec.instructions or spec.output_schema or claim.system):
-            pin = self.pins[0]
-            self._context.claimer.preamble_tokens[pin.preamble_key] = (
-                call.estimate_preamble() - pin.added_tokens
-            )
-        return False
-
     def _close_call(self, status: Outcome) -> None:
         """Buffers the running model call's final usage, if there is such a call, for the next commit."""
-        if self._open:
-            (call, row), self._open = self._open, None
+        if self._billing.open:
+            call, row = self._billing.open
             self.recipes.close(row.id, call, self._messages_with_unsaved())
-            usage = call.usage()
-            self._closing = ledger.ClosedCall(
-                id=row.id,
-                user_id=self._claim.user_id,
-                agent=row.agent,
-                agent_source=row.agent_source,
-                model=row.model,
-                own_model=row.own_model,
-                round=row.round,
-                purpose=row.purpose,
-                status=status,
-                usage=replace(usage, cost=ledger.cost_of(usage, call.model.settings.prices)),
-                **call.times_ms(),
-            )
-            self._answer.model_calls.append(self._closing)
+            self._billing.close(status)
 
     def _messages_with_unsaved(self) -> list[Message]:
         return [*self.messages, *(each.message for each in self._unsaved)]
-
-    def _count_closed(self, is_closed: bool) -> None:
-        if self._closing and is_closed:
-            self._closing.add_to_metrics()
-        self._closing = None
 
     async def _commit(
         self, opening: OpeningCall | None = None, starting_call: str | None = None
     ) -> StepResult:
         """Commits the buffered steps, optionally with the start of a model call or of a tool call."""
         step = Step(
-            self._closing, [each.row for each in self._unsaved], starting_call, opening, self._spare_row
+            self._billing.closing,
+            [each.row for each in self._unsaved],
+            starting_call,
+            opening,
+            self._billing.spare_row,
         )
         step.recipes = self.recipes.take()
         try:
@@ -442,8 +396,8 @@ class TurnRecorder:
         finally:
             # Messages that Postgres will not take must not keep the turn from ending.
             saved, self._unsaved = self._unsaved, []
-        self._spare_row = None
-        self._count_closed(result.is_closed)
+        self._billing.spare_row = None
+        self._billing.note_committed(result.is_closed)
         if result.is_fenced:
             raise Fenced
         self.recipes.note_committed(step.recipes)
@@ -488,7 +442,7 @@ class TurnRecorder:
 
     def _announce(self, saved: _Unsaved, stored_at: datetime) -> None:
         self._answer.messages.append(saved.message)
-        self._views.append(self._view_of(saved.row, stored_at))
+        self._snapshot.add(saved.row, stored_at)
         for event in saved.events:
             self.stream.add(event)
         if result := saved.message.result:
@@ -498,30 +452,17 @@ class TurnRecorder:
         """Returns the part of the model's current reply that is published but not stored."""
         return self._streaming.so_far() if self._streaming else self.partial_reply or PartialReply("")
 
-    def _snapshot(self) -> Reset:
+    def _reset(self) -> Reset:
         """Returns a `reset` event with the whole answer so far: stored messages, and text published since."""
         reply = self._pending_reply()
         for message in (each.message for each in self._unsaved if each.message.role == "assistant"):
             reply = PartialReply(message.text, message.reasoning)
         if not (reply.text or reply.reasoning):
-            return Reset(list(self._views))
+            return self._snapshot.reset()
         message = Message("assistant", [Reasoning(reply.reasoning), Text(reply.text)], agent=self._agent)
         message.id, message.model = self._streaming.message_id if self._streaming else message.id, self._model
         row = self._answer.row_of(message, metadata={"joined_at": reply.breaks} if reply.breaks else {})
-        return Reset([*self._views, self._view_of(row, datetime.now(UTC))])
-
-    def _view_of(self, row: dict[str, Any], created_at: datetime) -> MessageView:
-        """Converts the row of the answer's next message to the form that clients see."""
-        shown = ("session_id", "turn_id", "role", "content", "reasoning", "agent", "model_id", "metadata")
-        return MessageView(
-            **{name: row[name] for name in (*shown, "tool_calls", "tool_call_id", "sources")},
-            agent_version=row["agent_version"],
-            agent_source=row["agent_source"],
-            id=row["uid"],
-            parent_id=self._views[-1].id if self._views else self._claim.question_uid,
-            version=Version(self._claim.version, self._claim.version),
-            created_at=created_at,
-        )
+        return self._snapshot.reset(row)
 
     def _stop_for(self, verdict: Verdict) -> None:
         self._stopper.stop(Stop.ABORT if verdict == "abort" else Stop.FENCED)
