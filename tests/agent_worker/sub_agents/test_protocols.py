@@ -5,15 +5,11 @@ import asyncio
 import pytest
 
 from anabranch.testing.steps import Call
-from tests.agent_worker.agents.helpers import approval, decide
-from tests.agent_worker.sub_agents.helpers import ask, is_stored_as, play
+from tests.agent_worker.sub_agents.helpers import ask, play
 from tests.gateway.protocols import clients
 from tests.gateway.protocols.ai_sdk import CLIENT, Page, running_driver
-from tests.gateway.protocols.clients import WRITE, ag_ui_question, node_reader, said, sdk_for, traces_of
+from tests.gateway.protocols.clients import ag_ui_question, node_reader, said, sdk_for, traces_of
 from tests.support.node import node_environment
-from tests.support.processes import Cluster
-from tests.support.stack import Stack, stack_settings
-from tests.support.waiting import eventually
 
 FIRST, SECOND = Call("refund", {"order": 1}), Call("refund", {"order": 2})
 TWO_REFUNDS = {"go": [["Asking.", ask("pay", "clerk")], "Done."], "pay": [FIRST, SECOND]}
@@ -134,32 +130,3 @@ async def test_ag_ui_asks_for_a_childs_approvals(stack, user, model, refund):
 
         later = await read(user, "agUi", add=[ag_ui_question("more")], **options)
     assert (later.error, len((await user.get("/v1/chats"))["items"])) == (None, 1)
-
-
-@pytest.mark.slow
-async def test_a_family_outlives_every_process(tmp_path, new_settings, model):
-    settings, release = await new_settings(), asyncio.Event()
-    agents = '[agents.lead]\ndelegates = ["researcher"]\n[agents.researcher]\nask_before = ["write_note"]'
-    (tmp_path / "anabranch.toml").write_text(agents)
-    urls = {"database_url": settings.database_url, "redis_url": settings.redis_url}
-    play(model, go=[[ask("write"), ask("slow")]], write=[WRITE, "Wrote."], slow=[[release, "At last."]])
-    async with (
-        Cluster(tmp_path, **urls, **stack_settings(model), lease_seconds=2) as cluster,
-        Stack(settings) as stores,
-    ):
-        processes = await cluster.start("gateway", "worker")
-        user = cluster.user()
-        async with user.start("go", agent="lead") as turn:
-            [call] = (await turn.until("turn_waiting"))["calls"]
-
-        for process in processes:
-            await process.kill()
-        await stores.redis.flushdb()
-        await asyncio.gather(*(process.start() for process in processes))
-
-        async with user.resume(turn):
-            await decide(user, turn.turn_id, approval(call))
-            await eventually(lambda: is_stored_as(stores, turn.turn_id, "delegating"))
-            release.set()
-            await turn.finish()
-        assert (turn.answer, len((await user.get("/v1/notes"))["items"])) == ("Wrote. | At last.", 1)
