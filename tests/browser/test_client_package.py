@@ -54,7 +54,8 @@ first.close();
 
 const reloaded = new Conversation(url, { ...options, tools: [] });
 await reloaded.load();
-const { calls } = await until(reloaded, ({ status }) => status === "waiting");
+const { calls, queued } = await until(reloaded, ({ status }) => status === "waiting");
+const found = queued.map((message) => message.content);
 const [kept, denied] = calls.filter((call) => call.needs === "approval");
 await reloaded.approve(kept.id);
 await reloaded.deny(denied.id, "One is enough");
@@ -62,7 +63,7 @@ const isOver = ({ status, messages }) => status === "ready" && messages.length =
 const { messages } = await until(reloaded, isOver);
 await reloaded.rate(messages[1].id, "up");
 const { restored } = await reloaded.undo(messages[1].id);
-console.log(JSON.stringify({ texts: messages.map((message) => message.content), restored }));
+console.log(JSON.stringify({ texts: messages.map((message) => message.content), restored, found }));
 """
 
 
@@ -102,7 +103,7 @@ async def test_a_turn_that_waits_and_the_one_behind_it_outlive_a_reload(stack, m
     printed = await run_as(user, AGENT_SCRIPT)
 
     texts = ["Note it", "Noted.", "And then?", "That is all."]
-    assert json.loads(printed) == {"texts": texts, "restored": ["a.md"]}
+    assert json.loads(printed) == {"texts": texts, "restored": ["a.md"], "found": ["And then?"]}
     for told in ("order 7", "Bring a towel.", "Kyoto", "One is enough"):
         assert told in str(sent(model.requests[2]))
     (chat,) = (await user.get("/v1/chats"))["items"]

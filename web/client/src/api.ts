@@ -10,7 +10,7 @@ import {
   request,
   requestWithRetries,
 } from "./http.ts";
-import type { Agent, Decision, Feedback, Reply, TurnState, Undone } from "./types.ts";
+import type { Agent, Decision, Feedback, HeldTurn, Reply, TurnState, Undone } from "./types.ts";
 
 export interface TurnConnection extends Connection {
   /** The user's tokens for MCP servers, by server. They go with each start and each resume of a turn. */
@@ -18,7 +18,17 @@ export interface TurnConnection extends Connection {
 }
 
 export async function listAgents(connection: Connection): Promise<Agent[]> {
-  return (await requestWithRetries<{ items: Agent[] }>(connection, { path: "/v1/agents" })).items;
+  return (await requestWithRetries<Reply<"AgentInfoPage">>(connection, { path: "/v1/agents" })).items;
+}
+
+/** The questions that are queued behind a chat's live turn, the next to start first. */
+export async function listHeldTurns(
+  connection: Connection,
+  chatId: string,
+  signal?: AbortSignal,
+): Promise<HeldTurn[]> {
+  const path = `/v1/chats/${encodeURIComponent(chatId)}/held-turns`;
+  return (await requestWithRetries<Reply<"HeldTurnPage">>(connection, { path }, signal)).items;
 }
 
 /** Starts a turn without a stream. With `wait`, answers once it has ended or waits, or after so many seconds. */

@@ -1,20 +1,22 @@
 import { type Answer, answerText, applyChunk, toolsUsed, withoutCall } from "./answer.ts";
-import { resumeTurn, setFeedback, undoTurn, uploadAttachment } from "./api.ts";
+import { getTurn, listHeldTurns, resumeTurn, setFeedback, undoTurn, uploadAttachment } from "./api.ts";
 import { toolFor, toolResult } from "./clientTools.ts";
 import { ChatError } from "./errors.ts";
 import { type Exchange, type ExchangeStart, newExchange } from "./exchange.ts";
 import { findChat, type History, joined, NO_HISTORY, readHistory, type Shown } from "./history.ts";
 import { newId } from "./http.ts";
-import type { ChatMessage, ChatOptions, ChatState, ChatStatus, SendOptions } from "./options.ts";
+import type { ChatMessage, ChatOptions, ChatState, ChatStatus, ReadOptions, SendOptions } from "./options.ts";
 import { askInChat, askInSession, type Choices, choicesOf, edit, regenerate } from "./questions.ts";
 import { Queue } from "./queue.ts";
 import { Store } from "./store.ts";
 import { Turn } from "./turn.ts";
-import type { Decision, Feedback, OpenCall, Undone } from "./types.ts";
+import type { Decision, Feedback, HeldTurn, OpenCall, Undone } from "./types.ts";
 
-type Stored<Metadata> = History<Metadata> & { chatId: string | null };
+type Stored<Metadata> = History<Metadata> & { chatId: string | null; held: HeldTurn[] };
 
 const NO_CALLS: OpenCall[] = [];
+/** A queued question that can go back to the input does so soon, and is not sent late without its user. */
+const MOST_QUEUE_RETRIES = 2;
 
 const hasOutcome = (answer: Answer) => answerText(answer) !== "" || toolsUsed(answer).length > 0;
 
@@ -26,7 +28,7 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
   url: string;
   options: ChatOptions<Metadata>;
   #exchange: Exchange<Metadata> | undefined;
-  readonly #queue = new Queue<Metadata>((queued) => this.set({ queued }));
+  #queue = this.#newQueue();
   /** Settles when the server has ended the last stopped turn. */
   #stopping: Promise<unknown> = Promise.resolve();
   /** The `load` that a question must wait for. */
@@ -57,9 +59,8 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
       if (sessionId !== this.state.sessionId) return;
     }
     const question = this.#question(text, overrides);
-    const choices = this.#choices(overrides);
-    if (this.#queue.first || (this.#live() && choices.ifBusy === "queue")) {
-      return this.#queue.add({ question, overrides, choices }, this.#exchange?.chatId);
+    if (this.#queue.first || (this.#live() && this.#choices(overrides).ifBusy === "queue")) {
+      return this.#queue.add({ question, overrides }, this.state.chatId ?? this.#exchange?.chatId);
     }
     this.#stop();
     await this.#put(question, overrides);
@@ -100,6 +101,7 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
     const [exchange, live] = [this.#exchange, this.#live()];
     if (status !== "ready" && status !== "error") return;
     if (live && (live.turn.id || error?.transient)) return this.#takeUp(live);
+    if (!live && this.#queue.first) return this.load();
     const position = messages.findLastIndex((message) => message.role === "user");
     if (position < 0) return error && this.options.loadHistory ? this.load() : undefined;
     const kept = messages.slice(0, position + 1);
@@ -110,40 +112,39 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
     await this.#begin({ turn, overrides, kept, questionId });
   };
 
-  /** Shows the stored chat and takes up its live turn, with the calls that it waits for. */
+  /** Shows the stored chat and takes up its live turn, with its open calls and the questions behind it. */
   readonly load = async (): Promise<void> => {
-    if (this.#live() || this.#queue.first) return;
-    const epoch = ++this.#epoch;
-    const loading: Promise<void> = this.#readNewest(this.#choices()).then(
-      (history) => {
-        if (this.#loading === loading) this.#loading = undefined;
-        if (this.#epoch !== epoch) return;
-        const following = this.#showStored(history);
-        if (following) void this.#loadAfter(following);
-        else this.#report("ready");
-      },
-      (cause) => {
-        if (this.#loading === loading) this.#loading = undefined;
-        if (this.#epoch === epoch) this.#report("error", ChatError.from(cause));
-      },
-    );
+    if (this.#live()) return;
+    const loading: Promise<void> = this.#readAgain(() => this.#report("ready")).then(() => {
+      if (this.#loading === loading) this.#loading = undefined;
+    });
     this.#loading = loading;
     await loading;
   };
 
   /**
    * Like `load`, for a chat that may have changed elsewhere: it holds up no question, tries once, and rejects
-   * if that fails. With `backTo` it reads as far back as that message.
+   * if that fails. With `backTo` it reads as far back as that message. During a live turn it reads only
+   * `queued` and `calls`. Call it when the feed sends `chat.changed`.
    */
-  readonly refresh = async (
-    options: { backTo?: string | null; signal?: AbortSignal } = {},
-  ): Promise<void> => {
+  readonly refresh = async (options: ReadOptions = {}): Promise<void> => {
     // Until then the gateway would name the stopped turn as live.
     await this.#stopping;
-    if (this.#live() || this.#queue.first) return;
+    const [live, { chatId }] = [this.#live(), this.state];
+    const choices = { ...this.#choices(), maxRetries: 0 };
     const epoch = ++this.#epoch;
-    const history = await this.#readNewest({ ...this.#choices(), maxRetries: 0 }, options);
-    if (this.#epoch === epoch) void this.#showStored(history);
+    if (!live) {
+      const stored = await this.#readNewest(choices, options);
+      if (this.#epoch === epoch) this.#showStored(stored, stored.held.length > 0);
+    } else if (chatId && live.turn.id) {
+      await this.#dropSettledCalls(live, choices);
+      const held = await this.#queue.whenSettled(() => listHeldTurns(choices, chatId, options.signal));
+      if (this.#epoch !== epoch) return;
+      if (this.#live() !== live) return this.refresh(options);
+      // A turn that is no longer held may have been taken back, or may have started. Only the chat tells which.
+      live.readsAfter ||= held.length > 0 || Boolean(this.#queue.first);
+      this.#queue.showHeld(held);
+    }
   };
 
   /** Puts the page of messages before the oldest one into the list. */
@@ -157,19 +158,33 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
     this.#list({ ...older, messages: [...older.messages, ...this.state.messages] });
   };
 
-  /** Approves one of `calls`. The turn continues once all are decided. A refusal goes to `error`. */
-  readonly approve = (callId: string) => this.#decide({ id: callId, approve: true });
+  /**
+   * Approves one of `calls`. The turn continues once all are decided. Resolves with whether the server took the
+   * decision. If not, the reason goes to `error`.
+   */
+  readonly approve = (callId: string, overrides?: SendOptions<Metadata>) =>
+    this.#decide({ id: callId, approve: true }, overrides);
 
-  /** Denies one of `calls`. The model is told the reason. */
-  readonly deny = (callId: string, reason?: string) => this.#decide({ id: callId, approve: false, reason });
+  /** Like `approve`, but denies the call. The model is told the reason. */
+  readonly deny = (callId: string, reason?: string, overrides?: SendOptions<Metadata>) =>
+    this.#decide({ id: callId, approve: false, reason }, overrides);
 
   /** Gives the result of one of `calls`, for a tool that has no `run`. */
   readonly addToolResult = (callId: string, result: unknown, isError = false) =>
     this.#decide(toolResult(callId, result, isError));
 
-  /** Takes back one of `queued`. */
-  readonly cancelQueued = (id: string): Promise<void> =>
-    this.#queue.cancel(id).catch((cause) => this.set({ error: ChatError.from(cause) }));
+  /** Takes back one of `queued`, and hands it to `onUnsent`. If that fails or is too late, `error` says so. */
+  readonly cancelQueued = async (id: string): Promise<void> => {
+    const queue = this.#queue;
+    try {
+      const question = await queue.cancel(id);
+      if (question) this.options.onUnsent?.(question);
+    } catch (cause) {
+      this.set({ error: ChatError.from(cause) });
+      // The question is back in the queue, and the turn before it may have ended meanwhile.
+      if (queue === this.#queue && queue.first && !this.#live()) void this.#goOnAfter(this.#exchange);
+    }
+  };
 
   /** Stores a file, for a question's `attachments`. */
   readonly upload = (file: File, signal?: AbortSignal) => uploadAttachment(this.#choices(), file, signal);
@@ -218,22 +233,50 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
     void this.#stopping.then(() => turn?.close());
   }
 
-  /** Stops reading, and leaves the live turn to go on, for `load` to find. An unsent question is handed back. */
+  /**
+   * Stops reading, and leaves the live turn and those behind it to go on, for `load` to find. Questions that the
+   * server does not have are handed back.
+   */
   async detach(): Promise<void> {
-    const exchange = this.#live();
+    const [exchange, queue] = [this.#live(), this.#queue];
     this.#letGo();
-    if (!exchange) return;
-    this.#report("ready");
-    // Only the reply to a request that is on its way tells whether the question was stored.
-    await exchange.turn.withdraw();
-    exchange.turn.close();
-    if (!exchange.turn.id) this.#handBack(exchange);
+    if (exchange) {
+      this.#report("ready");
+      // Only the reply to a request that is on its way tells whether the question was stored.
+      await exchange.turn.withdraw();
+      exchange.turn.close();
+      exchange.onChatId(undefined);
+      if (!exchange.turn.id) this.#handBack(exchange);
+    }
+    for (const question of await queue.notHeld()) this.options.onUnsent?.(question);
   }
 
   #letGo(): void {
-    this.#queue.clear();
+    this.#queue = this.#newQueue();
     this.#loading = this.#exchange = undefined;
     this.#epoch++;
+    this.set({ queued: [] });
+  }
+
+  /** A queue that was let go of still sends what it has, but no longer shows. */
+  #newQueue(): Queue<Metadata> {
+    const queue: Queue<Metadata> = new Queue({
+      choices: (overrides) => {
+        const choices = this.#choices(overrides);
+        const maxRetries = Math.min(choices.maxRetries ?? Infinity, MOST_QUEUE_RETRIES);
+        return this.options.onUnsent ? { ...choices, maxRetries } : choices;
+      },
+      onChange: (queued) => {
+        if (queue === this.#queue) this.set({ queued });
+      },
+      onRefusal: (question, error) => {
+        if (!this.options.onUnsent) return false;
+        this.set({ error });
+        this.options.onUnsent(question, error);
+        return true;
+      },
+    });
+    return queue;
   }
 
   #stop(): void {
@@ -316,54 +359,86 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
     return this.#begin({ turn, overrides, question });
   }
 
-  async #readNewest(choices: Choices<Metadata>, options = {}): Promise<Stored<Metadata>> {
-    const isNamedBySession = this.options.chatId === undefined;
-    const chatId = isNamedBySession ? await findChat(choices, this.state.sessionId) : this.state.chatId;
-    if (!chatId) return { ...NO_HISTORY, chatId: null };
-    return { ...(await readHistory<Metadata>(choices, chatId, options)), chatId };
+  #readNewest(choices: Choices<Metadata>, options: ReadOptions = {}): Promise<Stored<Metadata>> {
+    return this.#queue.whenSettled(async () => {
+      const isNamedBySession = this.options.chatId === undefined;
+      const chatId = isNamedBySession ? await findChat(choices, this.state.sessionId) : this.state.chatId;
+      if (!chatId) return { ...NO_HISTORY, chatId: null, held: [] };
+      const history = await readHistory<Metadata>(choices, chatId, options);
+      // A chat holds turns only behind a live one.
+      const held = history.liveTurnId ? await listHeldTurns(choices, chatId, options.signal) : [];
+      return { ...history, chatId, held };
+    });
   }
 
-  /** If the chat has a live turn, returns the reading of it. */
-  #showStored({ chatId, liveTurnId, ...newest }: Stored<Metadata>): Promise<void> | undefined {
+  /** Reads and shows the stored chat. A failure goes to `error`. */
+  async #readAgain(onIdle?: () => void): Promise<void> {
+    const epoch = ++this.#epoch;
+    try {
+      const stored = await this.#readNewest(this.#choices());
+      if (this.#epoch !== epoch) return;
+      // A queued turn may have started between the two reads, and be in neither.
+      this.#showStored(stored, true);
+      if (!stored.liveTurnId) onIdle?.();
+    } catch (cause) {
+      if (this.#epoch === epoch) this.#report("error", ChatError.from(cause));
+    }
+  }
+
+  /** Shows a chat as it was read, and takes up its live turn. */
+  #showStored({ chatId, liveTurnId, held, ...newest }: Stored<Metadata>, readsAfter: boolean): void {
     this.#exchange = undefined;
     this.set({ chatId });
+    this.#queue.showHeld(held);
     this.#list(joined({ messages: this.state.messages, olderCursor: this.#olderCursor }, newest));
-    if (!liveTurnId) return undefined;
+    if (!liveTurnId) return void this.#goOnAfter(undefined);
     const question = this.state.messages.findLast(({ role }) => role === "user");
-    return this.#begin({ turn: Turn.follow(this.#choices(), liveTurnId), overrides: {}, question });
-  }
-
-  /** Questions that were queued before the page was loaded start when the turn that it found has ended. */
-  async #loadAfter(following: Promise<void>): Promise<void> {
-    const exchange = this.#exchange;
-    await following;
-    if (this.#exchange === exchange && this.state.status === "ready" && !exchange?.stopped) await this.load();
+    const turn = Turn.follow(this.#choices(), liveTurnId);
+    void this.#begin({ turn, overrides: {}, question, isFound: true, readsAfter });
   }
 
   /** Starts the oldest queued question, now that this exchange is over. */
-  async #goOnAfter(exchange: Exchange<Metadata>): Promise<void> {
-    exchange.onChatId(undefined);
+  async #goOnAfter(exchange: Exchange<Metadata> | undefined): Promise<void> {
+    exchange?.onChatId(undefined);
+    if (this.#exchange === exchange && exchange?.readsAfter) return this.#readAgain();
     while (this.#exchange === exchange && this.#queue.first) {
       const next = this.#queue.first;
-      const turnId = await next.turnId;
+      await next.asked;
       if (this.#exchange !== exchange || this.#queue.first !== next) continue;
       this.#queue.remove(next);
-      return this.#put(next.question, next.overrides, turnId);
+      return this.#put(next.question, next.overrides, next.turnId);
     }
   }
 
-  async #decide(decision: Decision): Promise<void> {
+  async #decide(decision: Decision, overrides?: SendOptions<Metadata>): Promise<boolean> {
     const exchange = this.#live();
-    if (!exchange?.turn.id) return;
+    if (!exchange?.turn.id) return false;
     try {
-      await resumeTurn(this.#choices(exchange.overrides), exchange.turn.id, [decision]);
+      await resumeTurn(this.#choices({ ...exchange.overrides, ...overrides }), exchange.turn.id, [decision]);
     } catch (cause) {
       // The status stays: the turn still waits, or its stream tells how it went on.
       if (this.#exchange === exchange) this.set({ error: ChatError.from(cause) });
-      return;
+      return false;
     }
+    this.#settle(exchange, [decision]);
+    return true;
+  }
+
+  /** The stream does not tell when one call of several is settled, so the turn is asked which are open. */
+  async #dropSettledCalls(exchange: Exchange<Metadata>, choices: Choices<Metadata>): Promise<void> {
+    const shown = this.#callsForThePage(exchange);
+    if (!shown.length || !exchange.turn.id) return;
+    const { calls: open } = await getTurn(choices, exchange.turn.id);
+    // A call that has come meanwhile is newer than this reply, even if it has the id of an earlier one.
+    const settled = this.#callsForThePage(exchange).filter(
+      (call) => shown.includes(call) && !open?.some(({ id }) => id === call.id),
+    );
+    if (settled.length) this.#settle(exchange, settled);
+  }
+
+  #settle(exchange: Exchange<Metadata>, calls: { id: string }[]): void {
     if (this.#live() !== exchange) return;
-    exchange.answer = withoutCall(exchange.answer, decision.id);
+    for (const { id } of calls) exchange.answer = withoutCall(exchange.answer, id);
     this.#show(exchange);
     if (exchange.reading) this.#report(this.#progress(exchange));
     else void this.#takeUp(exchange);
@@ -404,7 +479,11 @@ export class Conversation<Metadata = Record<string, unknown>> extends Store<Chat
           exchange.onChatId(chunk.chat_id);
           if (this.#exchange === exchange) this.set({ chatId: chunk.chat_id });
         }
-        if (chunk.type === "turn_waiting") this.#runTools(exchange);
+        if (chunk.type === "turn_waiting") {
+          this.#runTools(exchange);
+          // If this fails, a settled call stays on show, and the server refuses a decision on it.
+          if (exchange.isFound) this.#dropSettledCalls(exchange, this.#choices()).catch(() => {});
+        }
         const begins = exchange.answer.rounds.length && this.state.status === "submitted";
         if (begins || exchange.answer.waiting !== before.waiting) report(this.#progress(exchange));
       }

@@ -12,6 +12,10 @@ export interface ExchangeStart<Metadata> {
   questionId?: string | undefined;
   /** The list without what this exchange replaces. That stays until the turn starts, as on the server. */
   kept?: ChatMessage<Metadata>[] | undefined;
+  /** The turn was found under way, so its events may tell of calls that have been settled since. */
+  isFound?: boolean;
+  /** Turns that this page did not queue may follow it, so the chat is read again when it has ended. */
+  readsAfter?: boolean;
 }
 
 /** One question and the turn that answers it. */

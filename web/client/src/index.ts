@@ -5,6 +5,7 @@ export {
   downloadAttachment,
   getTurn,
   listAgents,
+  listHeldTurns,
   resumeTurn,
   setFeedback,
   startTurn,

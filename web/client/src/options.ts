@@ -16,6 +16,11 @@ export interface ChatMessage<Metadata = Record<string, unknown>> {
   metadata?: Partial<Metadata & Answer>;
 }
 
+export interface QueuedMessage<Metadata = Record<string, unknown>> extends ChatMessage<Metadata> {
+  /** Set once the server holds the question. From then on it outlasts the page. */
+  turnId?: string | undefined;
+}
+
 export interface ChatState<Metadata> {
   messages: ChatMessage<Metadata>[];
   status: ChatStatus;
@@ -31,8 +36,11 @@ export interface ChatState<Metadata> {
   reconnecting: ChatError | null;
   /** What the live turn needs from the page: approvals, and the results of tools that have no `run`. */
   calls: OpenCall[];
-  /** The questions that stand behind the live turn, oldest first. Each moves to `messages` when it starts. */
-  queued: ChatMessage<Metadata>[];
+  /**
+   * The questions that stand behind the live turn, oldest first. Each moves to `messages` when it starts.
+   * `load` and `refresh` also find those that were queued before a reload, or elsewhere.
+   */
+  queued: QueuedMessage<Metadata>[];
 }
 
 /** A tool that the page runs. */
@@ -84,6 +92,12 @@ export interface SendOptions<Metadata> extends Omit<TurnOptions, "url"> {
   maxHistoryLength?: number;
 }
 
+/** What `refresh` takes. */
+export interface ReadOptions {
+  backTo?: string | null;
+  signal?: AbortSignal;
+}
+
 export interface ChatOptions<Metadata> extends Omit<SendOptions<Metadata>, "attachments"> {
   /** Any string that names the chat on the server; by default a random one. A change empties the list. */
   sessionId?: string;
@@ -92,8 +106,9 @@ export interface ChatOptions<Metadata> extends Omit<SendOptions<Metadata>, "atta
   /** How many stored messages are loaded at a time; 200 by default. */
   pageSize?: number;
   /**
-   * Is handed a question that came to nothing, so that it can go back to the input: one that was refused, or
-   * stopped before any text or tool. One that never reached the chat then leaves `messages`.
+   * Is handed a question that came to nothing, so that it can go back to the input: one that was refused,
+   * taken out of the queue, or stopped before any text or tool. One that never reached the chat then leaves
+   * `messages`. Without this, a question that the server will not queue is sent again when its time comes.
    */
   onUnsent?: (question: ChatMessage<Metadata>, refusal?: ChatError) => void;
   /** Makes `useChat` show the stored chat of `sessionId`, and take up its live turn. */

@@ -22,6 +22,8 @@ export type Compaction = Omit<Reply<"MemoryCompactedEvent">, "type">;
 export type Decision = Body<"CallDecision">;
 export type Failure = Omit<Reply<"Failure">, "setting">;
 export type Feedback = Body<"FeedbackPut">;
+/** A question that the gateway holds behind a chat's live turn. */
+export type HeldTurn = Reply<"HeldTurn">;
 export type Memory = Reply<"MemoryUse">;
 /** A call that a turn waits for. */
 export type OpenCall = Reply<"WaitingCall">;

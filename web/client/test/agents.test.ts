@@ -139,9 +139,11 @@ describe("a turn that waits", () => {
       stored("a1", "assistant", "Half", { turn_id: "t1" }),
     ];
     for (const _ of lookUps) (await gateway.next()).reply(200, { items, live_turn_id: "t1" });
+    for (const _ of lookUps) (await gateway.next()).reply(200, { items: [] });
     const stream = await gateway.next();
     stream.emit(1, STARTED, ...waitsFor(LOCATE), RESUMED, ...waitsFor(REFUND));
-    (await gateway.next()).reply(200, { status: "waiting", calls: [REFUND] });
+    // The tool's runner asks which calls are open, and so does the page.
+    for (const _ of ["runner", "page"]) (await gateway.next()).reply(200, { calls: [REFUND] });
     await becomes("waiting");
     act(() => void chat().approve("c1"));
 

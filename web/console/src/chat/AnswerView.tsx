@@ -48,9 +48,7 @@ export const AnswerView = memo(function AnswerView({ chat, bubble, busy, agentBe
           subAgent={(tool, id) => <SubAgentCard key={id} tool={tool} turnId={id} waiting={waiting} />}
         />
       </Sources>
-      {waiting && turnId && chat.id && (
-        <Approvals chatId={chat.id} turnId={turnId} expiresAt={waiting.expiresAt} />
-      )}
+      {waiting && turnId && <Approvals chat={chat} turnId={turnId} {...waiting} />}
       {live ? (
         !waiting && <div className="working" />
       ) : (

@@ -1,50 +1,41 @@
 /** The calls that a turn waits for, each on a card with its arguments. */
 
 import { useQuery } from "@tanstack/react-query";
-import { download, type OpenCall, resumeTurn, type StoredMessage, type TurnState } from "anabranch-client";
-import { connection, getAll } from "../lib/api.ts";
+import type { OpenCall, StoredMessage } from "anabranch-client";
+import { getAll } from "../lib/api.ts";
 import { moment } from "../lib/format.ts";
-import { changed } from "../lib/queries.ts";
 import { Button } from "../ui/Button.tsx";
 import { Icon } from "../ui/Icon.tsx";
 import { Loaded } from "../ui/Loaded.tsx";
 import { Notice } from "../ui/Notice.tsx";
 import { useUnsent } from "./drafts.ts";
 import { type EarlierRun, runLike, runsOutside } from "./earlierRuns.ts";
-import { parseExactly, showExactly } from "./exactJson.ts";
+import { showExactly } from "./exactJson.ts";
+import type { OpenChat } from "./OpenChat.ts";
 import { toolLabel } from "./RoundCard.tsx";
 
 const LONGEST_REASON = 2000;
 
 interface Props {
+  chat: OpenChat;
   turnId: string;
   expiresAt: string;
 }
 
-export function Approvals({ chatId, turnId, expiresAt }: Props & { chatId: string }) {
-  // The stream does not tell when another tab settles one call of several, so the turn is asked.
-  const turn = useQuery({
-    queryKey: ["chats", turnId, "calls", expiresAt],
-    async queryFn({ client, signal }) {
-      const body = await download(connection, `/v1/turns/${turnId}`, signal);
-      const { calls } = parseExactly(await body.text()) as TurnState;
-      // No card shows before its warning is known. The other versions cannot change while this turn waits.
-      const runs = await client.ensureQueryData({
-        queryKey: ["earlier runs", turnId],
-        queryFn: async () =>
-          runsOutside(await getAll<StoredMessage>(`/v1/chats/${chatId}/tree?deleted=true`), turnId),
-      });
-      return { calls, runs };
-    },
-    structuralSharing: false,
-    gcTime: 0,
+export function Approvals({ chat, turnId, expiresAt, calls }: Props & { calls: OpenCall[] }) {
+  // No card shows before its warning is known. The other versions cannot change while this turn waits.
+  const earlierRuns = useQuery({
+    queryKey: ["earlier runs", turnId],
+    queryFn: async ({ signal }) =>
+      runsOutside(await getAll<StoredMessage>(`/v1/chats/${chat.id}/tree?deleted=true`, signal), turnId),
+    staleTime: "static",
   });
   return (
-    <Loaded query={turn}>
-      {({ calls, runs }) =>
-        calls?.map((call) =>
+    <Loaded query={earlierRuns}>
+      {(runs) =>
+        calls.map((call) =>
           call.needs === "approval" ? (
-            <Card key={call.id} {...{ turnId, expiresAt, call, runs }} />
+            <Card key={call.id} {...{ chat, turnId, expiresAt, call, runs }} />
           ) : (
             <Notice key={call.id}>
               This answer waits for the program that asked to run <code>{call.name}</code>.
@@ -56,14 +47,11 @@ export function Approvals({ chatId, turnId, expiresAt }: Props & { chatId: strin
   );
 }
 
-function Card({ turnId, expiresAt, call, runs }: Props & { call: OpenCall; runs: EarlierRun[] }) {
+function Card({ chat, turnId, expiresAt, call, runs }: Props & { call: OpenCall; runs: EarlierRun[] }) {
   const [reason = "", setReason] = useUnsent<string>(`reason ${turnId} ${call.id}`);
   const earlier = runLike(call, runs);
   const decide = async (approve: boolean) => {
-    const decision = { id: call.id, approve, reason: (!approve && reason.trim()) || undefined };
-    // A decision is not sent late, when the user may have changed their mind.
-    await resumeTurn({ ...connection, maxRetries: 0 }, turnId, [decision]).finally(() => changed("chats"));
-    setReason(undefined);
+    if (await chat.decide(call.id, approve, reason.trim() || undefined)) setReason(undefined);
   };
   const label = toolLabel(call.name);
   return (

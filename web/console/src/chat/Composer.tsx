@@ -4,7 +4,6 @@ import { Uploads } from "../attachments/Uploads.tsx";
 import { attach, attachDropped, useUploads } from "../attachments/uploading.ts";
 import { IconButton } from "../ui/Button.tsx";
 import { FilePicker } from "../ui/FilePicker.tsx";
-import { attempt } from "../ui/toast.ts";
 import { useDrop } from "../ui/useDrop.ts";
 import type { TurnChoices } from "./choices.ts";
 import { changeDraft, isBlank, NO_QUESTION, useDraft } from "./drafts.ts";
@@ -13,7 +12,6 @@ import { MessageInput } from "./MessageInput.tsx";
 import type { OpenChat, OpenChatState } from "./OpenChat.ts";
 import { Pickers } from "./Pickers.tsx";
 import { QueuedQuestions } from "./QueuedQuestions.tsx";
-import { enqueue, useHeldTurns } from "./queue.ts";
 
 interface Props {
   chat: OpenChat;
@@ -27,7 +25,6 @@ export function Composer({ chat, state, ready, choices }: Props) {
   const uploads = useUploads(chat);
   const dragging = useDrop((transfer) => attachDropped(chat, transfer));
   const live = state.live !== null;
-  const held = useHeldTurns(chat.id, live);
 
   // A question can stand only behind a turn that the gateway has.
   const last = state.bubbles.at(-1);
@@ -42,12 +39,12 @@ export function Composer({ chat, state, ready, choices }: Props) {
     if (!canSend) return;
     changeDraft(chat, NO_QUESTION);
     if (!chat.id) return chat.ask(draft, { ...choices, private: draft.private });
-    if (!live && !held.length) return chat.ask(draft, choices);
-    if (chat.embeddedAgent) return void attempt(enqueue(chat.id, draft, { agent: chat.embeddedAgent }));
+    if (!live && !state.queued.length) return chat.ask(draft, choices);
+    if (chat.embeddedAgent) return chat.queue(draft, { agent: chat.embeddedAgent });
     // Unless the user has picked another, it goes to whoever has the chat when its time comes.
     const isPicked = state.pickedAgent || (last?.kind === "answer" && last.answer.model !== choices.model);
-    const picked = { agent: choices.agent, switch_agent: Boolean(state.pickedAgent), model: choices.model };
-    void attempt(enqueue(chat.id, draft, isPicked ? picked : {}));
+    const picked = { agent: choices.agent, switchAgent: Boolean(state.pickedAgent), model: choices.model };
+    chat.queue(draft, isPicked ? picked : {});
   };
   const paste = (event: ClipboardEvent) => {
     const { files, types } = event.clipboardData;
@@ -59,7 +56,7 @@ export function Composer({ chat, state, ready, choices }: Props) {
 
   return (
     <>
-      {chat.id && <QueuedQuestions chatId={chat.id} held={held} />}
+      <QueuedQuestions chat={chat} queued={state.queued} />
       <div className={dragging ? "composer dragging" : "composer"}>
         <AttachmentList
           attachments={draft.attachments}

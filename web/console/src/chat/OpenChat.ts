@@ -1,13 +1,22 @@
 import { QueryObserver } from "@tanstack/react-query";
-import { type ChatError, type ChatState, Conversation, Store, type StoredMessage } from "anabranch-client";
+import {
+  type ChatError,
+  type ChatState,
+  Conversation,
+  type QueuedMessage,
+  Store,
+  type StoredMessage,
+} from "anabranch-client";
 import { connection, getAll, send } from "../lib/api.ts";
 import { explain } from "../lib/problems.ts";
 import { changed, queryClient } from "../lib/queries.ts";
 import { chatAddress, replaceAddress } from "../lib/route.ts";
 import { toast } from "../ui/toast.ts";
 import { type Bubble, bubbleOf, lastAgentOf, questionOf } from "./bubbles.ts";
+import { queueing } from "./chats.ts";
 import { chosenAgent, type TurnChoices } from "./choices.ts";
 import { adoptNewDraft, type Question, returnToDraft } from "./drafts.ts";
+import { parseChunkExactly } from "./exactJson.ts";
 
 /** The gateway's codes for a question from a page that is behind its chat. */
 const BEHIND = ["stale_parent", "chat_busy"];
@@ -19,6 +28,7 @@ type Snapshot = ChatState<Record<string, unknown>>;
 export interface OpenChatState {
   loaded: boolean;
   bubbles: Bubble[];
+  queued: QueuedMessage[];
   hasOlder: boolean;
   /** The React key of the first bubble. Keys count places, so the focus stays put when a version changes. */
   firstKey: number;
@@ -50,7 +60,7 @@ export class OpenChat extends Store<OpenChatState> {
   #changedBelow: string | null | undefined;
 
   constructor(id: string | undefined, embeddedAgent?: string) {
-    super({ loaded: !id, bubbles: [], hasOlder: false, firstKey: 0, live: null });
+    super({ loaded: !id, bubbles: [], queued: [], hasOlder: false, firstKey: 0, live: null });
     this.id = id;
     this.embeddedAgent = embeddedAgent;
     this.conversation = new Conversation(connection.url, {
@@ -58,6 +68,7 @@ export class OpenChat extends Store<OpenChatState> {
       chatId: id ?? null,
       ifBusy: "reject",
       pageSize: PAGE_SIZE,
+      parseChunk: parseChunkExactly,
       onUnsent: (question, refusal) => {
         if (!this.#resendFor(refusal)) returnToDraft(this, questionOf(question));
       },
@@ -110,13 +121,33 @@ export class OpenChat extends Store<OpenChatState> {
     await this.conversation.detach();
   }
 
-  /** Makes a draft of a question that the gateway has not confirmed, for a page that cannot wait to learn more. */
+  /** Makes a draft of the questions that the gateway has not confirmed, for a page that cannot wait to learn more. */
   saveUnsent(): void {
+    for (const each of this.state.queued.toReversed())
+      if (!each.turnId) returnToDraft(this, questionOf(each));
     if (!this.#seen.liveAnswer?.turnId) this.conversation.abortRequest();
   }
 
   ask({ text, attachments }: Question, choices: TurnChoices = {}): void {
     this.#start(choices, (options) => this.conversation.sendMessage(text, { ...options, attachments }));
+  }
+
+  queue({ text, attachments }: Question, choices: TurnChoices): void {
+    const request = this.conversation.sendMessage(text, { ...choices, attachments, ifBusy: "queue" });
+    queueing.add(request);
+    void request.then(() => queueing.delete(request));
+  }
+
+  /** Allows or denies a call that the turn waits for. Resolves with whether the gateway took that. */
+  async decide(callId: string, approve: boolean, reason?: string): Promise<boolean> {
+    // A decision is not sent late, when the user may have changed their mind.
+    const once = { maxRetries: 0 };
+    const { conversation } = this;
+    const isTaken = await (approve
+      ? conversation.approve(callId, once)
+      : conversation.deny(callId, reason, once));
+    void changed("chats");
+    return isTaken;
   }
 
   edit(id: string, { text, attachments }: Question, choices: TurnChoices): void {
@@ -177,7 +208,9 @@ export class OpenChat extends Store<OpenChatState> {
   #follow(): void {
     const [before, now] = [this.#seen, this.conversation.snapshot()];
     this.#seen = now;
-    const { chatId, error, liveAnswer, messages } = now;
+    const { chatId, error, liveAnswer, messages, status } = now;
+    // A decision or a change to the queue has failed, and the chat goes on.
+    if (error && error !== before.error && status !== "error") toast(explain(error));
     const resend = this.#resendFor(error);
     if (resend) {
       this.#withoutZone = undefined;
@@ -213,7 +246,8 @@ export class OpenChat extends Store<OpenChatState> {
   }
 }
 
-function viewOf({ messages, hasOlder, liveAnswer, reconnecting, error }: Snapshot) {
+function viewOf({ messages, queued, hasOlder, liveAnswer, reconnecting, ...state }: Snapshot) {
+  const error = state.status === "error" ? state.error : null;
   const bubbles = messages.map(bubbleOf);
   if (liveAnswer && messages.at(-1)?.role === "user") bubbles.push({ kind: "answer", answer: liveAnswer });
   const trouble = liveAnswer && (error ?? reconnecting);
@@ -221,6 +255,7 @@ function viewOf({ messages, hasOlder, liveAnswer, reconnecting, error }: Snapsho
   const refusal = !liveAnswer && error && !error.details.turnId ? error : undefined;
   return {
     bubbles,
+    queued,
     hasOlder,
     live: liveAnswer && (error ? "lost" : reconnecting ? "reconnecting" : "streaming"),
     hindrance: trouble && trouble.code !== "NETWORK" ? explain(trouble) : undefined,

@@ -1,27 +1,27 @@
-import { useValue } from "../lib/value.ts";
+import type { QueuedMessage } from "anabranch-client";
 import { IconButton } from "../ui/Button.tsx";
 import { Icon } from "../ui/Icon.tsx";
-import { type HeldTurn, takeBack, unconfirmed } from "./queue.ts";
+import type { OpenChat } from "./OpenChat.ts";
 
-export function QueuedQuestions({ chatId, held }: { chatId: string; held: HeldTurn[] }) {
-  const isSending = useValue(unconfirmed).some((each) => each.chatId === chatId);
-  if (!held.length && !isSending) return null;
+export function QueuedQuestions({ chat, queued }: { chat: OpenChat; queued: QueuedMessage[] }) {
+  if (!queued.length) return null;
+  const held = queued.filter(({ turnId }) => turnId);
   return (
     <ul className="card rows queued" aria-label="Queued messages">
-      {held.map((turn) => {
-        const text = [turn.message, ...turn.attachments.map(({ name }) => name)].filter(Boolean).join(" · ");
+      {held.map(({ id, content, attachments = [] }) => {
+        const text = [content, ...attachments.map(({ name }) => name)].filter(Boolean).join(" · ");
         return (
-          <li key={turn.id}>
+          <li key={id}>
             <Icon name="clock" />
             <span className="clipped row-text" dir="auto">
               {text}
             </span>
             <span className="tag">queued</span>
-            <IconButton icon="close" label="Take back" onClick={() => takeBack(chatId, turn)} />
+            <IconButton icon="close" label="Take back" onClick={() => chat.conversation.cancelQueued(id)} />
           </li>
         );
       })}
-      {isSending && (
+      {held.length < queued.length && (
         <li className="muted">
           <span className="spinner" /> Queueing…
         </li>

@@ -1,14 +1,17 @@
 /** A chat as the list has it, and what can be done to a whole one. */
 
-import type { Reply } from "anabranch-client";
-import { erase, send } from "../lib/api.ts";
+import { listHeldTurns, type Reply } from "anabranch-client";
+import { connection, erase, send } from "../lib/api.ts";
 import { count } from "../lib/format.ts";
 import { changed } from "../lib/queries.ts";
 import { chatAddress, replaceAddress } from "../lib/route.ts";
 import { toast } from "../ui/toast.ts";
-import { savingHeldTurns } from "./queue.ts";
+import { returnToDraft } from "./drafts.ts";
 
 export type Chat = Reply<"Chat">;
+
+/** The requests that are under way to queue a question. */
+export const queueing = new Set<Promise<void>>();
 
 export const titleOf = (chat: Chat) => chat.title || "Untitled chat";
 
@@ -17,8 +20,13 @@ export async function renameChat(chat: Chat, title: string): Promise<void> {
   await changed("chats");
 }
 
+/** The gateway drops the chat's queued questions, so they go back to its draft. */
 export async function deleteChat(chat: Chat): Promise<void> {
-  await savingHeldTurns(chat.id, () => send("DELETE", `/v1/chats/${chat.id}`));
+  await Promise.all(queueing);
+  const held = await listHeldTurns({ ...connection, maxRetries: 0 }, chat.id);
+  await send("DELETE", `/v1/chats/${chat.id}`);
+  for (const { message, attachments } of held.toReversed())
+    returnToDraft(chat, { text: message, attachments });
   if (location.hash === chatAddress(chat.id)) replaceAddress("#/");
   toast("The chat is in the bin.", { label: "Undo", run: () => restoreChat(chat) });
   await changed("chats");

@@ -30,11 +30,6 @@ export const nameOf = (chat: Owner) => chat.id ?? (chat.embeddedAgent ? "embedde
 
 export const isBlank = ({ text, attachments }: Question) => !text.trim() && !attachments.length;
 
-/** A question under the gateway's names. */
-export function fieldsOf({ text, attachments }: Question) {
-  return { message: text, attachments: attachments.map(({ id }) => id) };
-}
-
 export function useDraft(chat: Owner): Draft {
   return useValue(drafts)[nameOf(chat)] ?? NO_QUESTION;
 }
