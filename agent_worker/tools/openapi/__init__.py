@@ -14,6 +14,11 @@ their values.
 - A path parameter is refused if it has a slash, a backslash or a control character, or is only dots. So is
   one that would make the path of another operation, as `export` or `Export` does in `/tasks/{id}` beside
   `/tasks/export`.
+- An object in the query, whose keys by default become parameters of their own, takes only the properties that
+  its schema declares, even with `additionalProperties`. One that declares none is not offered. With the style
+  `deepObject`, keys stay within the parameter's name, so it takes any that have no square bracket.
+- No argument can repeat a name that another has put in the query, or change a query that is part of the path,
+  as in `/tasks?view=mine`.
 - References may be recursive. One to another file or host is never fetched, so bundle such a document first.
 - A tool shows `max_schema_bytes` of the schemas that it refers to, the nearest first. The rest take any
   value.
@@ -21,8 +26,9 @@ their values.
   are then adapted for providers, as an MCP tool's are.
 
 An operation is left out if its body has another type, such as `multipart/form-data`, if a path parameter has
-the style `label` or `matrix`, or if its schema is invalid or refers elsewhere. The worker logs
-`openapi_operation_left_out`, and `anabranch check` shows the cause.
+the style `label` or `matrix`, if it requires an object in the query that is not offered, or if its schema is
+invalid or refers elsewhere. The worker logs `openapi_operation_left_out`, and `anabranch check` shows the
+cause.
 
 **Replies.** The worker reads up to `max_reply_bytes`, masks any key or token that the reply repeats, and
 keeps no cookies.

@@ -13,7 +13,15 @@ import yaml
 from pydantic import Field, ValidationError
 
 from agent_worker.tools.openapi.references import References, Unusable, described
-from agent_worker.tools.openapi.requests import FORM, PLACEHOLDER, Argument, Endpoint, is_json
+from agent_worker.tools.openapi.requests import (
+    FORM,
+    PLACEHOLDER,
+    Argument,
+    Endpoint,
+    is_json,
+    names_in,
+    split_path,
+)
 from agent_worker.tools.schema import Schema, for_providers
 from shared.settings.tool_servers import OpenApiSettings
 
@@ -181,23 +189,29 @@ class _Builder:
             {"name": name, "in": "path", "schema": {"type": "string"}} for name in PLACEHOLDER.findall(path)
         ]
         parsed = [_Parameter.model_validate(self._references.follow(each)) for each in [*implied, *listed]]
+        fixed = names_in(split_path(path)[1])
         for (name, place), each in {(each.name, each.param_in.value): each for each in parsed}.items():
-            if place != "query" and not (place == "path" and f"{{{name}}}" in path):
-                continue
-            style, schema = each.style or ("simple" if place == "path" else "form"), each.param_schema
-            if isinstance(each.content, dict) and each.content:
-                style, schema = (
-                    "json",
-                    self._references.follow(next(iter(each.content.values()))).get("schema"),
-                )
-            if place == "path" and style != "simple":
-                raise Unusable(f"its path parameter {name} has the style {style}")
-            explodes = style == "form" if each.explode is None else each.explode
-            takes_object = (
-                isinstance(schema, dict) and self._references.follow(schema).get("type") == "object"
-            )
-            argument = Argument(place, name, each.required or place == "path", style, explodes, takes_object)
-            self._add(name, argument, self._references.schema(schema) | described(each.description))
+            if (place == "query" and name not in fixed) or (place == "path" and f"{{{name}}}" in path):
+                self._add_parameter(name, place, each)
+
+    def _add_parameter(self, name: str, place: str, parameter: _Parameter) -> None:
+        style, given = parameter.style or ("simple" if place == "path" else "form"), parameter.param_schema
+        if isinstance(parameter.content, dict) and parameter.content:
+            style = "json"
+            given = self._references.follow(next(iter(parameter.content.values()))).get("schema")
+        if place == "path" and style != "simple":
+            raise Unusable(f"its path parameter {name} has the style {style}")
+        explodes = style == "form" if parameter.explode is None else parameter.explode
+        schema = self._references.schema(given)
+        keys = self._references.property_names(schema)
+        is_object = isinstance(given, dict) and self._references.follow(given).get("type") == "object"
+        if is_object and explodes and style not in ("simple", "json", "deepObject") and not keys:
+            # With it the model could send any parameter at all, such as `_method`.
+            if parameter.required:
+                raise Unusable(f"its query parameter {name} is an object that declares no properties")
+            return
+        argument = Argument(place, name, parameter.required or place == "path", style, explodes, keys)
+        self._add(name, argument, schema | described(parameter.description))
 
     def _add_body(self, body: _RequestBody) -> str | None:
         """Adds the body's properties as arguments, or else the whole body as one. Returns its media type."""

@@ -76,15 +76,31 @@ class References:
         while pending:
             if (name := pending.popleft()) in found:
                 continue
-            if name not in self._definitions:
-                self._definitions[name] = self.schema(self._lookup(self._references[name]))
-            size = len(to_json(self._definitions[name]))
+            size = len(to_json(self._definition(name)))
             if size > max_bytes:
                 found[name] = _LEFT_OUT
             else:
                 found[name], max_bytes = self._definitions[name], max_bytes - size
                 pending += _names_in(found[name])
         return found
+
+    def property_names(self, schema: Schema) -> tuple[str, ...]:
+        """Returns the properties that a rewritten schema declares, itself or in those that it is made of."""
+        names: list[str] = []
+        pending, seen = deque([schema]), set()
+        while pending:
+            each = pending.popleft()
+            names += each.get("properties", ())
+            pending += (part for key in ("allOf", "anyOf", "oneOf") for part in each.get(key, ()))
+            if "$ref" in each and each["$ref"] not in seen:
+                seen.add(each["$ref"])
+                pending.append(self._definition(each["$ref"].removeprefix(_DEFINITIONS)))
+        return tuple(dict.fromkeys(names))
+
+    def _definition(self, name: str) -> Schema:
+        if name not in self._definitions:
+            self._definitions[name] = self.schema(self._lookup(self._references[name]))
+        return self._definitions[name]
 
     def _properties(self, given: Schema) -> Schema:
         """Returns `properties` and `required`, without the properties that only the server may set."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import parse_qsl, quote, urlencode
 
 import httpx
 
@@ -30,7 +30,8 @@ class Argument:
     # OpenAPI's `style`, or "json" for a parameter that has `content`.
     style: str = "form"
     explodes: bool = True
-    takes_object: bool = False
+    # The properties that its schema declares. An exploded object sends each as a parameter of its own.
+    keys: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,19 @@ def is_json(media_type: str) -> bool:
     return media_type.partition(";")[0].strip().endswith(("/json", "+json", "*/*"))
 
 
+def split_path(path: str) -> tuple[str, str]:
+    """Returns an operation's path and its fixed query.
+
+    Some documents tell operations on one path apart by such a query, or by a fragment that is not sent.
+    """
+    path, _, fixed_query = path.partition("#")[0].partition("?")
+    return path, fixed_query
+
+
+def names_in(fixed_query: str) -> set[str]:
+    return {name for name, _ in parse_qsl(fixed_query, keep_blank_values=True)}
+
+
 def build_request(
     endpoint: Endpoint, given: dict[str, Any], base_url: str, headers: dict[str, str]
 ) -> httpx.Request:
@@ -57,10 +71,9 @@ def build_request(
     places: dict[str, dict[Argument, Any]] = {"path": {}, "query": {}, "body": {}, "property": {}}
     for name, value in given.items():
         places[endpoint.arguments[name].place][endpoint.arguments[name]] = value
-    # Some documents tell operations on one path apart by a fixed query, or by a fragment that is not sent.
-    path, _, fixed_query = endpoint.path.partition("#")[0].partition("?")
+    path, fixed_query = split_path(endpoint.path)
     url = base_url + _filled_path(path, places["path"], endpoint.known_paths)
-    pairs = [pair for argument, value in places["query"].items() for pair in _query_pairs(argument, value)]
+    pairs = _query(places["query"], names_in(fixed_query))
     if query := "&".join(filter(None, [fixed_query, urlencode(pairs, quote_via=quote)])):
         url += f"?{query}"
     content = None
@@ -121,6 +134,24 @@ def _path_text(name: str, value: Any) -> str:
     return text
 
 
+def _query(values: dict[Argument, Any], fixed: set[str]) -> list[tuple[str, str]]:
+    """Returns the arguments' names and values. None may repeat another's name, or change a fixed one."""
+    pairs: list[tuple[str, str]] = []
+    for argument, value in values.items():
+        taken, added = {name for name, _ in pairs}, list(_query_pairs(argument, value))
+        for name, _ in added:
+            if name in taken or any(_overlap(name, each) for each in fixed):
+                raise BadArguments(f"{argument.name} cannot set {name}, which the query already has.")
+        pairs += added
+    return pairs
+
+
+def _overlap(name: str, other: str) -> bool:
+    """Tells whether a server may take two names for one, or one for a part of the other, as `a[b]` of `a`."""
+    shorter, longer = sorted((f"{name.casefold()}[", f"{other.casefold()}["), key=len)
+    return longer.startswith(shorter)
+
+
 def _query_pairs(argument: Argument, value: Any) -> Iterator[tuple[str, str]]:
     """Yields the names and values that a parameter adds to the query, in its OpenAPI style."""
     if value is None:
@@ -136,11 +167,15 @@ def _query_pairs(argument: Argument, value: Any) -> Iterator[tuple[str, str]]:
         yield argument.name, _DELIMITERS.get(argument.style, ",").join(map(_text, items))
     elif isinstance(value, list):
         yield from ((argument.name, _text(each)) for each in value)
-    elif argument.takes_object:
-        yield from ((key, _text(each)) for key, each in value.items() if each is not None)
-    else:
-        # Its keys would become parameters that the operation does not offer.
+    elif not argument.keys:
         raise BadArguments(f"{argument.name} cannot be an object.")
+    elif unknown := [key for key in value if key not in argument.keys]:
+        # They would become parameters that the operation does not offer.
+        raise BadArguments(
+            f"{argument.name} takes no {', '.join(unknown)}. It takes: {', '.join(argument.keys)}."
+        )
+    else:
+        yield from ((key, _text(each)) for key, each in value.items() if each is not None)
 
 
 def _encoded_body(body: Any, media_type: str) -> str:
@@ -157,6 +192,8 @@ def _bracketed(name: str, value: Any) -> Iterator[tuple[str, str]]:
     """Yields a nested value as `name[key]=value`. A list of plain values repeats its name."""
     if isinstance(value, dict):
         for key, each in value.items():
+            if "[" in key or "]" in key:
+                raise BadArguments(f"A key in {name} cannot have a square bracket. Nest objects instead.")
             yield from _bracketed(f"{name}[{key}]", each)
     elif isinstance(value, list):
         for place, each in enumerate(value):
