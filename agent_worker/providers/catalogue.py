@@ -13,20 +13,22 @@ from agent_worker.providers.model import Model
 from agent_worker.providers.offline import OfflineModel
 from agent_worker.providers.remote import RemoteModel
 from agent_worker.providers.responses.client import ResponsesModel
+from agent_worker.providers.watchdog import Timeouts
 from shared.errors import StartupError
 from shared.settings import Settings
 from shared.settings.agent import OFFLINE, OPENAI_URL
 from shared.settings.models import Api, ModelSettings
 
-# What each API's client is made from. The last is the seconds for which a model may be silent.
-_Arguments = tuple[str, ModelSettings, aiohttp.ClientSession, Batcher, float]
+# What each API's client is made from.
+_Arguments = tuple[str, ModelSettings, aiohttp.ClientSession, Batcher, Timeouts]
 
 
 class Clients:
     """Makes the clients of remote models. `stack` closes their connections."""
 
     def __init__(self, stack: AsyncExitStack, settings: Settings) -> None:
-        self._stack, self._silence_seconds = stack, settings.model_silence_seconds
+        self._stack = stack
+        self._timeouts = Timeouts(settings.model_silence_seconds, settings.model_thinking_seconds)
         self._batcher = Batcher()
         self._pools: dict[str, aiohttp.ClientSession] = {}
 
@@ -41,7 +43,7 @@ class Clients:
             self._stack.push_async_callback(self._pools[pool].close)
         # An Azure deployment's name does not tell which API its model needs.
         may_switch = model.provider == "openai" and not names_api
-        arguments = name, model, self._pools[pool], self._batcher, self._silence_seconds
+        arguments = name, model, self._pools[pool], self._batcher, self._timeouts
         return _client(model.api, arguments, may_switch=may_switch)
 
 

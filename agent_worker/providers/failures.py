@@ -3,7 +3,7 @@
 | Code | Retried | Cause |
 |---|---|---|
 | `model_unreachable` | Yes | There is no connection to the endpoint |
-| `model_timeout` | Yes | Nothing came for `ANABRANCH_MODEL_SILENCE_SECONDS` |
+| `model_timeout` | Yes | Nothing came for `ANABRANCH_MODEL_SILENCE_SECONDS`, or only keep-alives did |
 | `model_interrupted` | Yes | The reply broke off, or Claude paused it |
 | `model_rate_limited` | Yes | HTTP 429 |
 | `model_unavailable` | Yes | HTTP 408, 409 or 5xx, or an error within the stream |
@@ -16,9 +16,12 @@
 | `model_reply_too_large` | No | One reply has over 4 million characters or 128 tool calls |
 
 Retries follow `ANABRANCH_MODEL_RETRIES` and the provider's `Retry-After`. If that asks for more than 60 s,
-the turn fails at once. Keep-alives put off a timeout, except in the middle of the answer's text. A request
-whose connection is lost within a second, with no reply begun, is sent again up to twice and uses up no retry.
-Each sending has its own row in the ledger, with estimated tokens if the provider may have billed it.
+the turn fails at once. A request whose connection is lost within a second, with no reply begun, is sent again
+up to twice and uses up no retry. Each sending has its own row in the ledger, with estimated tokens if the
+provider may have billed it.
+
+Keep-alives put off a timeout until the model has said nothing for `ANABRANCH_MODEL_THINKING_SECONDS`. In the
+middle of the answer's text they do not put it off.
 
 Where an error's `setting` is `OPENAI_API_KEY` or `OPENAI_BASE_URL`, look at the model's own `api_key` or
 `base_url` if it has one.
@@ -206,6 +209,11 @@ def unreachable(keeper: Keeper) -> ModelError:
 def silent(seconds: float) -> ModelError:
     message = f"The model said nothing for {seconds:g} s. Try again."
     return ModelError("model_timeout", message, retryable=True, setting="ANABRANCH_MODEL_SILENCE_SECONDS")
+
+
+def only_keep_alives(seconds: float) -> ModelError:
+    message = f"The model had not answered after {seconds:g} s. Try again."
+    return ModelError("model_timeout", message, retryable=True, setting="ANABRANCH_MODEL_THINKING_SECONDS")
 
 
 class StaleConnection(ModelError):

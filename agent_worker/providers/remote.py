@@ -20,6 +20,7 @@ from agent_worker.providers.model import ModelError, Reply
 from agent_worker.providers.reading import Decoder
 from agent_worker.providers.stop_sequences import StopSequences
 from agent_worker.providers.streamed_body import Body, StreamedBody, with_images
+from agent_worker.providers.watchdog import Timeouts, Watchdog
 from shared.events import Delta
 from shared.model_requests.request import Request
 from shared.model_requests.writing import origin_of
@@ -48,11 +49,11 @@ class RemoteModel(ABC):
         settings: ModelSettings,
         http: aiohttp.ClientSession,
         batcher: Batcher,
-        silence_seconds: float,
+        timeouts: Timeouts,
     ) -> None:
         self.name = name
         self.settings = settings
-        self._silence_seconds = silence_seconds
+        self._timeouts = timeouts
         self._origin = origin_of(settings)
         self._http, self._batcher = http, batcher
         self._url = self._url_at(settings.base_url or "")
@@ -110,16 +111,18 @@ class RemoteModel(ABC):
         decoder = self._decoder(reply, taken_ids, len(body) // 4)
         stops = StopSequences(request.params.get("stop") or ())
         deltas, heard, has_spoken = decoder.deltas, 0, False
-        watchdog = _Watchdog(response, self._silence_seconds)
+        watchdog = Watchdog(response, self._timeouts)
         failure: ProviderError | ModelError | None
         try:
             async for data in response.content.iter_any():
                 decoder.feed(data)
                 if decoder.done:
                     watchdog.close_within(_TRAILING_SECONDS)
-                elif decoder.size != heard or not decoder.is_mid_answer:
-                    # A model that thinks may send only keep-alives. One that does so in mid-text has stalled.
+                elif decoder.size != heard:
                     heard, watchdog.fed_at = decoder.size, time.monotonic()
+                elif not decoder.is_mid_answer:
+                    # A model that thinks may send only keep-alives. One that does so in mid-text has stalled.
+                    watchdog.kept_alive_at = time.monotonic()
                 # The first visible text is passed on at once, and the rest in batches.
                 if has_spoken := has_spoken or any(delta.text.strip() for delta in deltas):
                     self._batcher.start(response)
@@ -139,16 +142,16 @@ class RemoteModel(ABC):
             # This keeps the connection for the next request if the body has ended, and else closes it.
             response.release()
         deltas = stops.filter(deltas, is_last=failure is None)
-        if stops.found:
-            failure, reply.finish_reason, reply.tool_calls, reply.provider_state = None, "stop", [], None
-        self._complete(request, reply)
+        self._complete(request, reply, at_stop_sequence=stops.found)
         # What came before a failure is given too, whether or not the two shared a packet.
         for delta in deltas:
             yield delta
-        if failure:
+        if failure and not stops.found:
             raise failure
 
-    def _complete(self, request: Request, reply: Reply) -> None:
+    def _complete(self, request: Request, reply: Reply, *, at_stop_sequence: bool) -> None:
+        if at_stop_sequence:
+            reply.finish_reason, reply.tool_calls, reply.provider_state = "stop", [], None
         if request.params.get("parallel_tool_calls") is False:
             # Some servers ignore the parameter. The model can make its other calls in later rounds.
             del reply.tool_calls[1:]
@@ -162,10 +165,10 @@ class RemoteModel(ABC):
             reply.provider_state = (reply.provider_state or {}) | marks
 
     def _finish(
-        self, decoder: Decoder, watchdog: "_Watchdog", *, broken: bool
+        self, decoder: Decoder, watchdog: Watchdog, *, broken: bool
     ) -> ProviderError | ModelError | None:
-        if not decoder.done and watchdog.fired:
-            return failures.silent(self._silence_seconds)
+        if not decoder.done and watchdog.failure:
+            return watchdog.failure
         if not decoder.done and broken:
             return failures.interrupted()
         try:
@@ -180,7 +183,7 @@ class RemoteModel(ABC):
             # Some servers refuse a chunked request.
             headers = headers | {"content-length": str(body.length)}
         try:
-            async with asyncio.timeout(self._silence_seconds):
+            async with asyncio.timeout(self._timeouts.silence_seconds):
                 # A redirect would take the operator's headers to another host.
                 response = await self._http.post(self._url, data=body, headers=headers, allow_redirects=False)
                 if response.status < 300:
@@ -192,38 +195,7 @@ class RemoteModel(ABC):
                 reply.billable = False
                 raise failures.unreachable(self._keeper) from error
             if isinstance(error, TimeoutError):
-                raise failures.silent(self._silence_seconds) from None
+                raise failures.silent(self._timeouts.silence_seconds) from None
             # A kept connection may be closing just as we take it: llama-server closes each after its stream.
             is_stale = time.monotonic() - sent_at <= _STALE_SECONDS
             raise failures.StaleConnection() if is_stale else failures.interrupted() from error
-
-
-class _Watchdog:
-    """Closes a response that has gone silent, which ends the read that waits on it.
-
-    The reader only sets `fed_at`, which is cheaper than a timeout around each read.
-    """
-
-    def __init__(self, response: aiohttp.ClientResponse, seconds: float) -> None:
-        self.fed_at = time.monotonic()
-        self.fired = False
-        self._response = response
-        self._seconds = seconds
-        self._check()
-
-    def close_within(self, seconds: float) -> None:
-        if seconds < self._seconds:
-            self.stop()
-            self.fed_at, self._seconds = time.monotonic(), seconds
-            self._check()
-
-    def stop(self) -> None:
-        self._timer.cancel()
-
-    def _check(self) -> None:
-        left = self.fed_at + self._seconds - time.monotonic()
-        self._timer = asyncio.get_running_loop().call_later(max(left, 0), self._check)
-        if left <= 0:
-            self.stop()
-            self.fired = True
-            self._response.close()

@@ -80,6 +80,12 @@ class Limits(SettingsGroup):
     """How many of a function's `plugin_threads` one user may have."""
     model_silence_seconds: PositiveFloat = 180
     """A model call fails if the model sends nothing for this long, before or during its reply."""
+    model_thinking_seconds: PositiveFloat = 600
+    """A model call fails if the model sends only keep-alives for this long, as while it thinks or is queued.
+
+    DeepSeek may do so for 10 minutes. Keep-alives never shorten `ANABRANCH_MODEL_SILENCE_SECONDS`, and in the
+    middle of an answer's text they do not extend it.
+    """
     model_rest_seconds: PositiveFloat = 30
     """How long an unavailable model is skipped for its fallbacks, unless the provider sets a time."""
     model_retries: Annotated[int, Field(ge=0)] = 2

@@ -5,7 +5,7 @@ import io
 import pytest
 from PIL import Image
 
-from anabranch.testing.steps import Break, Call, Refuse
+from anabranch.testing.steps import Break, Call, Raw, Refuse
 from tests.support.stack import Stack, sent, stack_settings
 from tests.support.waiting import eventually
 
@@ -200,3 +200,10 @@ async def test_a_question_with_an_image_falls_back_only_on_a_model_that_sees_it(
 def png():
     Image.new("RGB", (8, 8)).save(file := io.BytesIO(), "PNG")
     return file.getvalue()
+
+
+async def test_a_model_that_sends_only_keep_alives_is_replaced_by_its_fallback(new_stack, model):
+    stack = await new_stack(models=MODELS, model_silence_seconds=2, model_thinking_seconds=2.5)
+    model.script([Raw(b": wait\n\n"), 0.02] * 500, "Here.")
+    turn = await stack.user().ask("Anyone?")
+    assert (turn.answer, called(model), model.requests[0].finished) == ("Here.", ["scripted", "small"], False)

@@ -10,6 +10,7 @@ from agent_worker.providers.chat.reply import ChatDecoder
 from agent_worker.providers.failures import ProviderError
 from agent_worker.providers.model import Reply
 from agent_worker.providers.remote import RemoteModel
+from agent_worker.providers.watchdog import Timeouts
 from shared.model_requests.chat import can_prefill, request_body
 from shared.model_requests.chat_rules import rules_for
 from shared.model_requests.request import Request
@@ -25,11 +26,11 @@ class ChatModel(RemoteModel):
         settings: ModelSettings,
         http: aiohttp.ClientSession,
         batcher: Batcher,
-        silence_seconds: float,
+        timeouts: Timeouts,
         responses: RemoteModel | None = None,
     ) -> None:
         """`responses` is the same model on the Responses API. It is used if this API refuses tools."""
-        super().__init__(name, settings, http, batcher, silence_seconds)
+        super().__init__(name, settings, http, batcher, timeouts)
         self._responses = responses
         self._rules = rules_for(settings)
         self.takes_reasoning = self._rules.send_reasoning != "never"

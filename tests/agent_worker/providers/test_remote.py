@@ -33,10 +33,9 @@ async def server():
 
 
 @asynccontextmanager
-async def model_at(url, silence=20, **fields):
-    settings = Settings(
-        models={"m": fields}, openai_base_url=url, openai_api_key=KEY, model_silence_seconds=silence
-    )
+async def model_at(url, silence=20, thinking=600, **fields):
+    timeouts = {"model_silence_seconds": silence, "model_thinking_seconds": thinking}
+    settings = Settings(models={"m": fields}, openai_base_url=url, openai_api_key=KEY, **timeouts)
     async with open_models(settings) as models:
         yield models["m"]
 
@@ -133,6 +132,39 @@ async def test_silence_ends_the_call(server, steps):
 async def test_a_model_that_thinks_behind_keep_alives_is_waited_for(server):
     server.script([*[KEEP_ALIVE, 0.05] * 24, "Done."])
     async with model_at(server.url, silence=1) as model:
+        texts, _, error = await ask(model)
+    assert (texts, error) == (["Done."], None)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [[], [Raw(event({"choices": [{"delta": {"reasoning_content": "Hm."}}]}))], ["a", Call("current_time")]],
+    ids=["at first", "after a thought", "after a tool call"],
+)
+async def test_keep_alives_alone_do_not_hold_a_call_for_ever(server, start):
+    server.script([*start, *[KEEP_ALIVE, 0.02] * 500])
+    async with model_at(server.url, silence=1, thinking=1.2) as model:
+        _, reply, error = await ask(model)
+        await eventually(server.requests[0].closed.is_set)
+    assert (error.code, error.retryable, reply.billable) == ("model_timeout", True, True)
+    assert not server.requests[0].finished
+
+
+@pytest.mark.parametrize(
+    ("keep_alives", "setting"),
+    [(1, "ANABRANCH_MODEL_SILENCE_SECONDS"), (500, "ANABRANCH_MODEL_THINKING_SECONDS")],
+)
+@pytest.mark.slow
+async def test_a_timeout_names_the_limit_that_was_reached(server, keep_alives, setting):
+    server.script([*[KEEP_ALIVE, 0.02] * keep_alives, asyncio.Event()])
+    async with model_at(server.url, silence=3, thinking=6) as model:
+        _, _, error = await ask(model)
+    assert error.setting == setting
+
+
+async def test_keep_alives_never_shorten_the_wait(server):
+    server.script([*[KEEP_ALIVE, 0.02] * 5, "Done."])
+    async with model_at(server.url, thinking=0.01) as model:
         texts, _, error = await ask(model)
     assert (texts, error) == (["Done."], None)
 
