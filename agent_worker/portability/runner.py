@@ -13,6 +13,7 @@ from sqlalchemy import case, delete, exists, func, select, update
 from agent_worker import metrics
 from agent_worker.portability.child import run_job
 from agent_worker.portability.job import STEP_SECONDS, Job, JobClaim, end_job
+from agent_worker.portability.slots import Slots
 from shared.backends import Backends
 from shared.background import cancel_all
 from shared.chats import Failure
@@ -36,8 +37,7 @@ _WAS_LOST = (jobs.c.status == "running") & (jobs.c.lease_until < func.now())
 _IS_STARTABLE = (jobs.c.status == "queued") & ~exists().where(
     _other.user_id == jobs.c.user_id, _other.status == "running"
 )
-_NEXT = select(jobs.c.id).where(jobs.c.ended_at.is_(None), _WAS_LOST | _IS_STARTABLE)
-_NEXT = _NEXT.order_by(jobs.c.created_at).limit(1)
+_DUE = select(jobs.c.id).where(jobs.c.ended_at.is_(None), _WAS_LOST | _IS_STARTABLE)
 # Without it two workers could each start one of the same user's jobs.
 _ONE_CLAIM_AT_A_TIME = select(func.pg_advisory_xact_lock(func.hashtextextended("claims of jobs", 0)))
 
@@ -49,27 +49,31 @@ class JobRunner:
         self._lease_until = func.clock_timestamp() + timedelta(
             seconds=backends.settings.background_lease_seconds
         )
-        self._slots = asyncio.Semaphore(backends.settings.worker_jobs)
+        self._slots = Slots(backends.settings.worker_jobs)
+        # Each claim must see the slot that the one before it took.
+        self._claiming = asyncio.Lock()
 
     async def run_next(self) -> None:
-        """Runs the oldest job that is due, if there is one and this worker has room for it."""
-        if self._slots.locked():
-            return
-        async with self._slots:
-            if (claim := await self._claim()) is None:
+        """Runs the next job that is due, if there is one that this worker has room for."""
+        async with self._claiming:
+            if self._slots.are_full or (claim := await self._claim()) is None:
                 return
+            self._slots.take(claim.user_id)
+        try:
             with (
                 metrics.LIVE_JOBS.track_inprogress(),
                 structlog.contextvars.bound_contextvars(job_id=claim.id),
             ):
                 await self._run(claim)
+        finally:
+            self._slots.release(claim.user_id)
         await self.announce_if_due()
 
     async def announce_if_due(self) -> None:
         """Wakes a worker if a job is due, in case Redis lost the wake-up or the job's worker died."""
         async with self._db.connection() as conn:
-            due = await conn.scalar(_NEXT)
-        if due and not self._slots.locked():
+            due = await conn.scalar(self._slots.next_of(_DUE))
+        if due and not self._slots.are_full:
             await announce_job(self._backends.redis.connection_pool)
 
     async def remove_expired(self) -> None:
@@ -83,8 +87,8 @@ class JobRunner:
                     return
 
     async def _claim(self) -> JobClaim | None:
-        due = _NEXT.with_for_update(key_share=True, skip_locked=True).correlate(None).scalar_subquery()
-        claim = update(jobs).where(jobs.c.id == due)
+        due = self._slots.next_of(_DUE).with_for_update(key_share=True, skip_locked=True)
+        claim = update(jobs).where(jobs.c.id == due.correlate(None).scalar_subquery())
         claim = claim.values(
             status="running",
             attempt=jobs.c.attempt + 1,

@@ -27,8 +27,12 @@ class PortabilitySettings(SettingsGroup):
     """Maximum number of unfinished exports, imports and replays per user. A user's jobs run one at a time."""
     user_jobs: PositiveInt = 20
     """Maximum number of exports, imports and replays kept per user, finished or not."""
-    worker_jobs: PositiveInt = 2
-    """Maximum number of exports, imports and replays that one worker runs at once."""
+    worker_jobs: PositiveInt = 3
+    """Maximum number of exports, imports and replays that one worker runs at once.
+
+    One organisation may have all of these slots but one, unless there is only one. A free slot goes to the
+    waiting organisations in rotation. A user who is in none counts as one.
+    """
     job_seconds: PositiveFloat = 2 * 60 * 60
     """Timeout for one attempt at an export, import or replay."""
     job_keep_seconds: PositiveFloat = 24 * 60 * 60
