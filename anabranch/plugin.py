@@ -12,7 +12,10 @@ turns. They share Python's GIL, so send heavy computation to another process.
   on. A function may have `ANABRANCH_PLUGIN_THREADS` threads, and one user `ANABRANCH_USER_PLUGIN_THREADS` of
   them. Further calls wait.
 - All async functions share one event loop, so they can share a client or a pool. One that times out is
-  cancelled. One that blocks the loop, as with `time.sleep`, makes all the others wait.
+  cancelled.
+- **An async function must not block**, as `time.sleep` and `requests` do. Until it returns, every async tool
+  and hook in that process waits, for all users. Those that time out meanwhile fail, and do not start later.
+  Plain functions and other turns go on. Put blocking code in a plain function, or in `asyncio.to_thread`.
 
 Anabranch stores hashes of what clients send, to recognise a message, file or request that is sent again. With
 an `input` or `tool_result` hook those hashes are keyed, since a card number could be guessed from a plain

@@ -1,7 +1,8 @@
-"""Runs a plugin's functions away from the service's event loop, so that one that blocks stalls no turn.
+"""Runs a plugin's functions away from the service's event loop, so that one that blocks cannot stall it.
 
 Each call of a plain function has a thread to itself. All async functions share one event loop on another
-thread, so they can share an HTTP client or a connection pool.
+thread, so they can share an HTTP client or a connection pool. Such objects work only on the loop that first
+used them, so a loop that one function blocks cannot be replaced, and the other async functions wait for it.
 """
 
 import asyncio
@@ -14,7 +15,7 @@ from contextvars import copy_context
 from dataclasses import fields, is_dataclass
 from functools import cache, partial
 from queue import SimpleQueue
-from threading import Thread
+from threading import Event, Thread
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -79,8 +80,13 @@ class Runner:
         """
         call = partial(self._function, *args, **kwargs)
         if self._is_async:
-            running = asyncio.run_coroutine_threadsafe(_await(call, convert), _plugin_loop())
-            return await asyncio.wrap_future(running)
+            given_up = Event()
+            running = asyncio.run_coroutine_threadsafe(_await(call, convert, given_up), _plugin_loop())
+            try:
+                return await asyncio.wrap_future(running)
+            except asyncio.CancelledError:
+                given_up.set()
+                raise
         async with AsyncExitStack() as slot:
             await slot.enter_async_context(self._threads.slot(owner))
             outcome: Future[T] = Future()
@@ -119,7 +125,10 @@ def _run(outcome: Future[T], call: Callable[[], Any], convert: Callable[[Any], T
             outcome.set_exception(_reported(error))
 
 
-async def _await(call: Callable[[], Any], convert: Callable[[Any], T]) -> T:
+async def _await(call: Callable[[], Any], convert: Callable[[Any], T], given_up: Event) -> T:
+    # If the loop was blocked, a call's cancellation is queued behind its start.
+    if given_up.is_set():
+        raise asyncio.CancelledError
     try:
         return convert(await call())
     except BaseException as error:

@@ -17,6 +17,7 @@ from shared.owners import owner_key
 from shared.settings import Settings
 from tests.agent_worker.tools.calls import call, context_for
 from tests.support.plugins import write_plugin
+from tests.support.waiting import eventually
 
 
 class Trip(BaseModel):
@@ -106,6 +107,25 @@ async def test_an_async_tool_that_blocks_its_thread_still_times_out():
     release.set()
     assert result == error("sample did not finish within 0.05 s.")
     assert time.monotonic() - began < 10
+
+
+async def test_a_call_that_timed_out_behind_a_blocked_one_is_never_started():
+    is_blocking, release, started = threading.Event(), threading.Event(), []
+
+    async def stuck():
+        is_blocking.set()
+        release.wait(30)
+
+    async def pay(order: int):
+        started.append(order)
+
+    blocked = asyncio.create_task(call(as_tool(stuck)))
+    await eventually(is_blocking.is_set)
+    late = await call(as_tool(pay), context_for(tool_seconds=0.05), order=1)
+    release.set()
+    await blocked
+    await call(as_tool(pay), order=2)
+    assert (late.is_error, started) == (True, [2])
 
 
 async def test_stuck_threads_are_bounded_and_use_up_only_their_users_share():
