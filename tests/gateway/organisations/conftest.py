@@ -1,3 +1,5 @@
+from uuid import uuid4
+
 import pytest
 
 from gateway.auth.keys import create_key
@@ -28,3 +30,14 @@ async def operator(shared_stack):
     gateway = shared_stack.gateways[0]
     async with gateway.app.state.gateway.db.transaction() as conn:
         return Client(shared_stack.http, gateway.url, "root", await create_key(conn, "root", admin=True))
+
+
+@pytest.fixture
+def org():
+    """A new organisation's id. It has a slash, which every route must take."""
+    return f"org/{uuid4().hex[:8]}"
+
+
+@pytest.fixture
+def admin(stack, org):
+    return stack.user("boss", admin=True, org=org)

@@ -49,16 +49,6 @@ FILL = {
 }
 
 
-@pytest.fixture
-def org():
-    return uuid4().hex
-
-
-@pytest.fixture
-def admin(stack, org):
-    return stack.user("boss", admin=True, org=org)
-
-
 async def fill(stack, org, table):
     await stack.sql.execute(FILL[table], owner_key("boss", org))
     await stack.sql.execute("ANALYZE")

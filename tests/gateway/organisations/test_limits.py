@@ -43,11 +43,6 @@ async def shared_stack(new_settings, scripted_model, embeddings_server, tmp_path
         yield stack
 
 
-@pytest.fixture
-def org():
-    return f"org/{uuid4().hex[:8]}"
-
-
 async def limit_org(operator, org, **limits):
     return await operator.call("PUT", f"/v1/orgs/{org}/limits", json=limits)
 

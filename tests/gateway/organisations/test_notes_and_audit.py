@@ -12,16 +12,6 @@ from tests.gateway.notes.test_tools import called
 
 
 @pytest.fixture
-def org():
-    return uuid4().hex
-
-
-@pytest.fixture
-def admin(stack, org):
-    return stack.user("boss", admin=True, org=org)
-
-
-@pytest.fixture
 def member(stack, org):
     return stack.user("ada", org=org)
 

@@ -4,7 +4,6 @@ import asyncio
 import csv
 import io
 import time
-from uuid import uuid4
 
 import httpx
 import jwt
@@ -32,11 +31,6 @@ async def shared_stack(new_settings, scripted_model):
             await stack.add_gateway()
         await stack.add_worker()
         yield stack
-
-
-@pytest.fixture
-def org():
-    return f"org/{uuid4().hex[:8]}"
 
 
 @pytest.fixture

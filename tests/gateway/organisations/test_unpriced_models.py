@@ -1,7 +1,6 @@
 """A cost budget cannot count the calls of a model without prices, so none is made under one."""
 
 import asyncio
-from uuid import uuid4
 
 import pytest
 
@@ -29,11 +28,6 @@ async def shared_stack(new_settings, scripted_model):
         await stack.add_gateway()
         await stack.add_worker()
         yield stack
-
-
-@pytest.fixture
-def org():
-    return uuid4().hex
 
 
 @pytest.fixture
