@@ -71,14 +71,21 @@ async def report_takeovers(sql, absences, workers):
             no_call = any(
                 each.what == "redis" and each.meets(renewed_at + LEASE, claimed_at) for each in absences
             )
-            (hindered if outages or no_call or away >= workers else prompt).append(claimed_at - silent_from)
-    for name, seconds in ("with the stores and another worker up", prompt), ("in all", prompt + hindered):
-        if seconds:
+            (hindered if outages or no_call or away >= workers else prompt).append((silent_from, claimed_at))
+    for name, spans in ("with the stores and another worker up", prompt), ("in all", prompt + hindered):
+        if spans:
+            seconds = [until - since for since, until in spans]
             print(
                 f"takeover {name}: p95 of {_p95(seconds):.1f} s, most {max(seconds):.1f} s, of {len(seconds)}"
             )
+            print(f"  away during the slowest: {_away_during(absences, *spans[seconds.index(max(seconds))])}")
     print(f"{false} false takeovers")
     return [f"{false} turns were taken from workers that had met no fault"] if false else []
+
+
+def _away_during(absences, since, until):
+    met = (each for each in absences if each.meets(since - LEASE, until))
+    return ", ".join(f"{each.what} {each.since - since:.1f} to {each.until - since:.1f} s" for each in met)
 
 
 def _p95(seconds):
