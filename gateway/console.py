@@ -1,5 +1,6 @@
 """Serves the web console's static files. They hold no secret, so they need no API key."""
 
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -29,10 +30,27 @@ POLICY = (
 )
 
 
+@dataclass(slots=True)
+class IdentityService:
+    """What the console needs for an OpenID Connect sign-in."""
+
+    authority: str
+    client_id: str
+    scope: str
+    audience: str
+
+
+@dataclass(slots=True)
+class SignInOptions:
+    """The body of `/sign-in.json`, which the console reads without a key."""
+
+    oidc: IdentityService | None
+
+
 def mount_console(app: FastAPI, settings: Settings) -> None:
     """Adds `/`, `/assets/` and `/sign-in.json`. The console's own pages are told apart by URL fragment."""
     service = _identity_service(settings)
-    urls = [service["authority"], *settings.oidc_origins] if service else []
+    urls = [service.authority, *settings.oidc_origins] if service else []
     origins = ("{0.scheme}://{0.netloc}".format(urlsplit(url)) for url in urls)
     headers = {
         "Content-Security-Policy": "; ".join([*POLICY, " ".join(["connect-src 'self'", *origins])]),
@@ -57,20 +75,19 @@ def mount_console(app: FastAPI, settings: Settings) -> None:
         return await serve(f"assets/{request.path_params['name']}", request, "max-age=31536000, immutable")
 
     async def sign_in(_: Request) -> Response:
-        return JSONResponse({"oidc": service}, headers={"Cache-Control": "no-cache"})
+        return JSONResponse(asdict(SignInOptions(service)), headers={"Cache-Control": "no-cache"})
 
     app.add_route("/sign-in.json", sign_in, methods=["GET"], include_in_schema=False)
     app.add_route("/", page, methods=["GET"], include_in_schema=False)
     app.add_route("/assets/{name}", asset, methods=["GET"], include_in_schema=False)
 
 
-def _identity_service(settings: Settings) -> dict[str, str] | None:
-    """Returns what the console needs for an OpenID Connect sign-in, if that is set up. It is public."""
+def _identity_service(settings: Settings) -> IdentityService | None:
     if not (settings.oidc_client_id and settings.jwt_issuer):
         return None
-    return {
-        "authority": settings.oidc_issuer or settings.jwt_issuer,
-        "client_id": settings.oidc_client_id,
-        "scope": settings.oidc_scope,
-        "audience": settings.jwt_audience or "",
-    }
+    return IdentityService(
+        authority=settings.oidc_issuer or settings.jwt_issuer,
+        client_id=settings.oidc_client_id,
+        scope=settings.oidc_scope,
+        audience=settings.jwt_audience or "",
+    )

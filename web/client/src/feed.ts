@@ -3,14 +3,10 @@
 import { readEvents } from "./chunks.ts";
 import { ChatError } from "./errors.ts";
 import { Attempt, backOff, type Connection } from "./http.ts";
+import type { Reply } from "./types.ts";
 
-export interface FeedEvent {
-  /** Such as `chat.changed` or `turn.waiting`. */
-  type: string;
-  timestamp: string;
-  /** Ids such as `chat_id` and `turn_id`, and no text. */
-  data: Record<string, unknown>;
-}
+/** Its `data` has ids such as `chat_id` and `turn_id`, and no text. */
+export type FeedEvent = Reply<"FeedEvent">;
 
 export interface FeedListener {
   onEvent(event: FeedEvent): void;

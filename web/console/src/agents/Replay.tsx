@@ -1,3 +1,4 @@
+import type { Reply } from "anabranch-client";
 import { useState } from "react";
 import { useModels } from "../admin/catalogue.ts";
 import { RatingRow } from "../admin/feedback/RatingRow.tsx";
@@ -49,7 +50,7 @@ export function Replay({ agent, cameFor }: { agent: OpenAgent; cameFor: RatedAns
   const start = async () => {
     if (!turns.length) throw new Error("Tick the turns to replay.");
     const body = { agent: version ? `${name}@${version}` : name, model: model || null, turns };
-    const job = await send<{ id: string }>("POST", withQuery("/v1/replays", { org }), body);
+    const job = await send<Reply<"Job">>("POST", withQuery("/v1/replays", { org }), body);
     lastJobs.put({ ...lastJobs.current, [key]: job.id });
     void changed("jobs");
   };

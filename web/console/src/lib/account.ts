@@ -4,12 +4,7 @@ import { createContext, use } from "react";
 export type Model = Reply<"ModelInfo">;
 
 /** Who is signed in, and what they may choose from. The default agent comes first. */
-export interface Account {
-  user_id: string;
-  org: string | null;
-  admin: boolean;
-  /** An admin in no organisation, who reaches all of them. */
-  operator: boolean;
+export interface Account extends Pick<Reply<"Me">, "user_id" | "org" | "admin" | "operator"> {
   models: Model[];
   agents: Agent[];
 }

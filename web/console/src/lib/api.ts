@@ -1,11 +1,9 @@
-import { ChatError, type Connection, request } from "anabranch-client";
+import { ChatError, type Connection, type Reply, request } from "anabranch-client";
 import { bearerOf } from "../signIn/tokens.ts";
 import { apiKey, sessionSignal } from "./session.ts";
 
-export interface Page<Item> {
-  items: Item[];
-  next_cursor: string | null;
-}
+/** The schema has a page for each type of item, and they differ in nothing else. */
+export type Page<Item> = Omit<Reply<"ChatPage">, "items"> & { items: Item[] };
 
 export const connection: Connection = {
   url: new URL(".", location.href).href,

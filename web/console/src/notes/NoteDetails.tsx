@@ -1,4 +1,5 @@
 import { useQuery } from "@tanstack/react-query";
+import type { Reply } from "anabranch-client";
 import { useState } from "react";
 import { getAll } from "../lib/api.ts";
 import { Form } from "../ui/Form.tsx";
@@ -57,7 +58,7 @@ function Readers({ value, onChange }: { value: string[]; onChange: (groups: stri
   const { data: known = [] } = useQuery({
     queryKey: ["people", "groups"],
     async queryFn({ signal }) {
-      const users = await getAll<{ groups: string[] }>("/v1/users", signal);
+      const users = await getAll<Reply<"Member">>("/v1/users", signal);
       return users.flatMap(({ groups }) => groups).sort();
     },
   });

@@ -1,6 +1,7 @@
 /** The page that a share's link opens. It needs no key, unless the share is for an organisation. */
 
 import { useInfiniteQuery } from "@tanstack/react-query";
+import type { Reply } from "anabranch-client";
 import { get, withQuery } from "../lib/api.ts";
 import { moment } from "../lib/format.ts";
 import { statusOf } from "../lib/queries.ts";
@@ -13,24 +14,12 @@ import { ThemeButton } from "../shell/ThemeButton.tsx";
 import { Loaded, ShowMore } from "../ui/Loaded.tsx";
 import { Logo } from "../ui/Logo.tsx";
 
-interface SharedMessage {
-  role: "user" | "assistant";
-  content: string;
-}
-
-interface SharedPage {
-  title: string;
-  created_at: string;
-  messages: SharedMessage[];
-  next_cursor: string | null;
-}
-
 export function SharedChat({ token }: { token: string }) {
   const hasKey = useValue(apiKey) !== null;
   const chat = useInfiniteQuery({
     queryKey: ["shared", token, hasKey],
     queryFn: ({ pageParam: cursor, signal }) =>
-      get<SharedPage>(withQuery(`/v1/shared/${token}`, { cursor }), signal),
+      get<Reply<"SharedChat">>(withQuery(`/v1/shared/${token}`, { cursor }), signal),
     initialPageParam: null as string | null,
     getNextPageParam: (page) => page.next_cursor,
     // What a share shows never changes, and many may be reading it.
@@ -72,7 +61,7 @@ export function SharedChat({ token }: { token: string }) {
   );
 }
 
-function Message({ role, content }: SharedMessage) {
+function Message({ role, content }: Reply<"SharedMessage">) {
   return role === "user" ? (
     <article className="question" aria-label="Question">
       <p dir="auto">{content || <em className="muted">A file, which is not shared</em>}</p>

@@ -1,5 +1,5 @@
 import { useQuery } from "@tanstack/react-query";
-import type { Agent } from "anabranch-client";
+import type { Agent, Reply } from "anabranch-client";
 import { type Account, AccountContext, type Model } from "../lib/account.ts";
 import { get, getAll } from "../lib/api.ts";
 import { explain } from "../lib/problems.ts";
@@ -52,7 +52,7 @@ function SignedIn() {
 
 async function loadAccount(signal: AbortSignal): Promise<Account> {
   const [{ user_id, org, admin, operator }, models, agents] = await Promise.all([
-    get<Omit<Account, "models" | "agents">>("/v1/me", signal),
+    get<Reply<"Me">>("/v1/me", signal),
     getAll<Model>("/v1/models", signal),
     getAll<Agent>("/v1/agents", signal),
   ]);

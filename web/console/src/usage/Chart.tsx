@@ -22,7 +22,7 @@ interface Series {
 
 export function Chart({ title, report: { days, models }, field, format, stacked, legend }: Props) {
   const series: Series[] = models.map(({ total, daily }, place) => ({
-    name: total.key ?? "",
+    name: String(total.key ?? ""),
     colour: colourOf(place),
     values: daily.map((row) => row?.[field] ?? null),
   }));

@@ -1,21 +1,9 @@
+import type { Reply } from "anabranch-client";
 import { getAll, withQuery } from "../lib/api.ts";
 
 const DAY_MS = 86_400_000;
 
-export interface UsageRow {
-  /** By what the calls are grouped. A value is null where they have none, as after a user's erasure. */
-  keys: Record<string, string | null>;
-  /** The first of `keys`. */
-  key: string | null;
-  calls: number;
-  prompt_tokens: number;
-  completion_tokens: number;
-  total_tokens: number;
-  cost: number | null;
-  estimated: boolean;
-  mean_response_time_ms: number | null;
-  mean_first_token_ms: number | null;
-}
+export type UsageRow = Reply<"UsageGroup">;
 
 export interface ModelUsage {
   total: UsageRow;
@@ -34,7 +22,7 @@ export async function loadReport(dayCount: number, all: boolean, signal: AbortSi
   const days = Array.from({ length: dayCount }, (_, place) =>
     new Date(Date.now() - (dayCount - 1 - place) * DAY_MS).toISOString().slice(0, 10),
   );
-  const rows = (query: Record<string, string | null>) => {
+  const rows = (query: Record<string, UsageRow["key"]>) => {
     const path = withQuery("/v1/usage", { since: `${days[0]}T00:00:00Z`, all, ...query });
     return getAll<UsageRow>(path, signal);
   };
@@ -42,7 +30,7 @@ export async function loadReport(dayCount: number, all: boolean, signal: AbortSi
   const models = await Promise.all(
     totals.map(async (total) => {
       const daily = await rows({ group_by: "day", model: total.key });
-      return { total, daily: days.map((day) => daily.find((row) => row.key?.startsWith(day))) };
+      return { total, daily: days.map((day) => daily.find((row) => String(row.key).startsWith(day))) };
     }),
   );
   return { days, models };
