@@ -17,6 +17,7 @@ from shared.catalogue.store import mark_changed, read_published
 from shared.db.model_tables import org_models
 from shared.errors import Conflict, Invalid, NotFound, TooLarge
 from shared.org_models import URLS_SETTING, StoredModel, key_context, listed_prefix, read_org_models
+from shared.outbox import emit_to_members
 from shared.owners import org_key
 from shared.settings import Settings
 from shared.settings.agent import OFFLINE
@@ -105,6 +106,7 @@ async def put_model(
         row = insert(org_models).values(owner=owner, name=name, **changes)
         await conn.execute(row.on_conflict_do_update(index_elements=["owner", "name"], set_=changes))
         await audit.record(conn, user.id, "model.set", f"{name} {body.base_url}", org=org)
+        await emit_to_members(conn, "account.changed", org)
     stored = StoredModel(owner, name, definition, key).settings()
     return OwnModel(name, stored.id, stored.base_url, stored.api, stored.context_window)
 
@@ -125,6 +127,7 @@ async def delete_model(gateway: CurrentGateway, user: CurrentUser, name: _Name, 
             if name in (agent.definition.get("model"), *(agent.definition.get("models") or ())):
                 raise Conflict("model_in_use", f"The agent {agent.name} uses this model. Change that first.")
         await audit.record(conn, user.id, "model.delete", name, org=org)
+        await emit_to_members(conn, "account.changed", org)
 
 
 def _check_definition(settings: Settings, base_url: str, as_json: str) -> None:

@@ -47,6 +47,8 @@ _FeedEventType = Literal[
     "memory.changed",
     "schedule.changed",
     "share.changed",
+    "job.changed",
+    "account.changed",
     "org.changed",
 ]
 """The events that only the feed carries.
@@ -56,7 +58,11 @@ _FeedEventType = Literal[
   ratings, queued turns or open calls change.
 - `note.changed`, `memory.changed`, `schedule.changed` and `share.changed`: the user adds, changes or deletes
   one through its own routes. Changes by a turn or an import send only that turn's or job's events. An admin
-  also gets `note.changed` when a shared note has been indexed.
+  also gets `note.changed` when a shared note has been indexed, and a user `share.changed` when an admin
+  revokes their link.
+- `job.changed`, with `job_id`: an export, import or replay is added, makes progress, ends or is removed.
+- `account.changed`: an admin changes the user's limits or groups, or their organisation's published agents,
+  models, limits or settings.
 - `org.changed`, for an organisation's admins and the operator: the audit log gets an entry, a user is added,
   or an erasure ends. Its `action` says which, such as `agent.publish` or `user.add`, and its `user_id` is
   null.

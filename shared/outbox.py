@@ -1,6 +1,6 @@
-"""Emits events for webhooks and feeds. Those of turns, chats and budgets come from triggers instead."""
+"""Emits events for webhooks and feeds. Triggers emit `job.changed` and those of turns, chats and budgets."""
 
-from sqlalchemy import Insert, Select, delete, func, literal, select, text, true
+from sqlalchemy import ColumnElement, Insert, Select, delete, func, literal, select, text, true
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -30,22 +30,30 @@ async def emit_chat_changed(conn: AsyncConnection, chat_id: int) -> None:
     await conn.execute(event.where(chats.c.id == chat_id, chats.c.parent_id.is_(None)))
 
 
-def administered_key(org: str | None) -> str:
-    """Returns the owner key that an admin in `org` looks after. For the operator it is everyone's."""
+async def emit_to_members(conn: AsyncConnection, type_: EventType, org: str | None) -> None:
+    """Puts an event in the open feeds of an organisation's users, or of the users who are in none."""
+    await conn.execute(_event_for(feeds.c.member_of == org_key_or_common(org), type_, {}))
+
+
+def org_key_or_common(org: str | None) -> str:
+    """Returns an organisation's owner key, or everyone's for the operator and others who are in none."""
     return org_key(org) if org else COMMON
 
 
 def event_for_admins(type_: EventType, owners: list[str] | Select[str], **ids: object) -> Insert:
     """Returns a statement that puts an event in the open feeds of the admins of any of these owners."""
-    events = select(feeds.c.gateway_id, feeds.c.id, literal(type_), literal(ids, Json)).where(
-        feeds.c.administers.in_(owners), feeds.c.lease_until > func.now()
-    )
+    return _event_for(feeds.c.administers.in_(owners), type_, ids)
+
+
+def _event_for(which: ColumnElement[bool], type_: EventType, ids: dict[str, object]) -> Insert:
+    events = select(feeds.c.gateway_id, feeds.c.id, literal(type_), literal(ids, Json))
+    events = events.where(which, feeds.c.lease_until > func.now())
     return insert(feed_events).from_select(["gateway_id", "feed_id", "type", "ids"], events)
 
 
 def org_changed(org: str | None, action: str) -> Insert:
     """Returns a statement that emits `org.changed` to the organisation's admins and to the operator."""
-    owners = [administered_key(org), COMMON]
+    owners = [org_key_or_common(org), COMMON]
     return event_for_admins("org.changed", owners, org=org, user_id=None, action=action)
 
 

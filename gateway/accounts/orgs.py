@@ -16,6 +16,7 @@ from shared.db.owner_check import admit_owner, is_known
 from shared.db.owner_tables import orgs
 from shared.db.rows import from_row
 from shared.errors import NotFound
+from shared.outbox import emit_to_members
 from shared.owners import org_key
 from shared.text import to_json
 
@@ -69,4 +70,5 @@ async def change_org(conn: AsyncConnection, actor: str | None, org: str, change:
     if given := change.model_dump(exclude_unset=True):
         await conn.execute(update(orgs).where(orgs.c.org == org).values(given))
         await audit.record(conn, actor, "org.settings", f"{org} {to_json(given)}", org=org)
+        await emit_to_members(conn, "account.changed", org)
     return await read_org(conn, org)

@@ -16,7 +16,7 @@ from shared.db.rows import from_row
 from shared.db.schedule_tables import schedules
 from shared.db.tables import jobs, turns
 from shared.errors import Conflict, Invalid
-from shared.outbox import org_changed
+from shared.outbox import emit, org_changed
 from shared.owners import MAX_NAME, is_name, owner_key
 from shared.schedule_pauses import pause
 from shared.text import to_json
@@ -74,6 +74,7 @@ async def change_user(
     if groups is not None and (groups := sorted(set(groups))) != member.groups:
         member.groups = groups
         await audit.record(conn, actor, "user.groups", f"{member.id} {to_json(groups)}", org=member.org)
+        await emit(conn, "account.changed", user_id)
     if disabled is not None and disabled != member.disabled:
         member.disabled = disabled
         action = "user.disable" if disabled else "user.enable"

@@ -18,6 +18,7 @@ from shared.catalogue import Catalogue, store
 from shared.catalogue.store import StoredVersion
 from shared.db.agent_tables import agent_versions, org_agents
 from shared.errors import Conflict, NotFound, PreconditionFailed
+from shared.outbox import emit_to_members
 from shared.settings import Settings
 from shared.settings.named_agents import DEFAULT_AGENT
 
@@ -98,6 +99,8 @@ class AgentChange:
         await self.conn.execute(row.on_conflict_do_update(index_elements=["owner", "name"], set_=columns))
         target = f"{self.name}@{stored.version}"
         await audit.record(self.conn, self.actor.id, action, target, org=self.catalogue.org)
+        if "published_id" in columns:
+            await emit_to_members(self.conn, "account.changed", self.catalogue.org)
 
     async def _check_room_for_agent(self) -> None:
         count = select(func.count()).where(org_agents.c.owner == self.owner, org_agents.c.successor.is_(None))

@@ -33,6 +33,7 @@ from shared.db.owner_tables import orgs, users
 from shared.db.rows import Row
 from shared.db.tables import chat_messages, chats, shares
 from shared.errors import Conflict, NotFound, OverLimit
+from shared.outbox import emit
 from shared.owners import org_of
 from shared.settings.base import MIB
 from shared.text import title_from
@@ -156,6 +157,7 @@ async def revoke_share(
     if (owner := await conn.scalar(revoked)) is None:
         raise NotFound("share")
     await audit.record(conn, actor, "share.revoke", share_id, org=org_of(owner))
+    await emit(conn, "share.changed", owner)
 
 
 async def revoke_shares_of(

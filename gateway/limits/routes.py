@@ -58,6 +58,7 @@ from shared.db.owner_check import is_known
 from shared.errors import Invalid
 from shared.limits.quotas import has_prices
 from shared.notes.tasks import end_wait_for_budget, wake_indexer
+from shared.outbox import emit, emit_to_members
 from shared.owners import name_of, org_key, org_of, owner_key
 from shared.settings.models import ModelSettings
 from shared.text import to_json
@@ -171,6 +172,10 @@ async def _set(gateway: Gateway, user: User, owner: str, body: NewLimits) -> Set
         await conn.execute(row.on_conflict_do_update(index_elements=["owner"], set_=layer))
         action = "user.limits" if name else "org.limits"
         await audit.record(conn, user.id, action, f"{name or org} {to_json(limits)}", org=org)
+        if name:
+            await emit(conn, "account.changed", owner)
+        else:
+            await emit_to_members(conn, "account.changed", org)
     await wake_indexer(gateway.backends)
     return await _read(gateway, user, owner)
 

@@ -133,7 +133,6 @@ async def revoke_share(
     whose = shares.made_in(org) if user.admin else shares.made_by(user.id)
     async with gateway.db.transaction() as conn:
         await shares.revoke_share(conn, user.id, whose, share_id)
-        await emit(conn, "share.changed", user.id)
 
 
 @reading_router.get("/v1/shared/{token}")

@@ -25,7 +25,7 @@ from shared.db.owner_check import admit_owner
 from shared.db.user_lock import user_transaction
 from shared.errors import OverLimit, Unavailable
 from shared.event_types import EventBody
-from shared.outbox import administered_key
+from shared.outbox import org_key_or_common
 from shared.settings import Settings
 
 _POLL_SECONDS = 0.2
@@ -33,6 +33,7 @@ _QUERY_SECONDS = 5
 _RENEW_SECONDS = 5
 _LEASE_END = func.now() + timedelta(seconds=20)
 _IS_OPEN = feeds.c.lease_until > func.now()
+_ID_OF_CHANGED = {"chat.changed": "chat_id", "job.changed": "job_id"}
 
 _OPEN_FEEDS = Gauge("anabranch_open_feeds", "Feeds that this gateway is serving.")
 _BROKEN_FEEDS = Counter("anabranch_broken_feeds", "Feeds that were closed since they may have lost events.")
@@ -44,16 +45,17 @@ class Feed:
     def __init__(self, owner: str, settings: Settings) -> None:
         self.owner, self._settings = owner, settings
         self._backlog: list[EventBody] = []
-        self._changed_chats: set[str] = set()
+        # The chats and jobs whose change the backlog already tells of.
+        self._changed: set[str] = set()
         self._has_news = asyncio.Event()
         self._is_closed = False
 
     def add(self, event: EventBody) -> None:
-        if event.type == "chat.changed":
-            # The reader loads the chat after either, so a second that waits with the first tells it nothing.
-            if event.data["chat_id"] in self._changed_chats:
+        if field := _ID_OF_CHANGED.get(event.type):
+            # The reader reloads after either, so a second that waits with the first adds nothing.
+            if event.data[field] in self._changed:
                 return
-            self._changed_chats.add(event.data["chat_id"])
+            self._changed.add(event.data[field])
         if len(self._backlog) < self._settings.feed_backlog:
             self._backlog.append(event)
             self._has_news.set()
@@ -76,7 +78,7 @@ class Feed:
             await wait_until_set(self._has_news, self._settings.keep_alive_seconds)
             if self._is_closed:
                 return
-            events, self._backlog, self._changed_chats = self._backlog, [], set()
+            events, self._backlog, self._changed = self._backlog, [], set()
             self._has_news.clear()
             yield b"".join(data_line(msgspec.json.encode(event)) for event in events) or KEEP_ALIVE
 
@@ -121,7 +123,8 @@ class Feeds:
 
     async def _store(self, feed_id: UUID, user: User) -> None:
         owner, most = user.id, self._settings.user_feeds
-        administers = administered_key(user.org) if user.admin else None
+        member_of = org_key_or_common(user.org)
+        administers = member_of if user.admin else None
         async with user_transaction(self._db, owner) as conn:
             await admit_owner(conn, owner)
             count = select(func.count()).where(feeds.c.reader == owner, _IS_OPEN)
@@ -129,7 +132,7 @@ class Feeds:
                 message = f"You may have {most} feeds open at once. Close one, and try again."
                 raise OverLimit("feed_limit", message, retry_after=5, setting="ANABRANCH_USER_FEEDS")
             row = {"id": feed_id, "reader": owner, "gateway_id": self._gateway_id, "lease_until": _LEASE_END}
-            await conn.execute(insert(feeds).values(**row, administers=administers))
+            await conn.execute(insert(feeds).values(**row, member_of=member_of, administers=administers))
 
     async def _forget(self, feed_id: UUID) -> None:
         # If this fails, the row's lease runs out.

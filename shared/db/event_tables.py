@@ -66,6 +66,8 @@ feeds = Table(
     Column("lease_until", Time, nullable=False),
     # For an admin, their organisation's owner key. It is empty for the operator, and null for anyone else.
     Column("administers", Text, index=True),
+    # The owner key of the reader's organisation. It is empty for a user who is in none.
+    Column("member_of", Text, nullable=False, index=True),
     prefixes=["UNLOGGED"],
 )
 

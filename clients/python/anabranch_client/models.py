@@ -170,6 +170,8 @@ class FeedEvent(Model):
             "memory.changed",
             "schedule.changed",
             "share.changed",
+            "job.changed",
+            "account.changed",
             "org.changed",
         ]
     )

@@ -9,6 +9,10 @@ from tests.support.waiting import eventually
 from tests.system.events.helpers import feed_of, operator_of, waiting_turn
 
 
+def types_in(feed):
+    return [event["type"] for event in feed.events]
+
+
 async def test_a_feed_on_another_gateway_has_its_own_users_events_in_order(stack, model):
     user, namesake = stack.user("ada", org=uuid4().hex), stack.user("ada", org=uuid4().hex)
     async with feed_of(user.at(stack.gateways[1].url)) as feed, feed_of(namesake) as other_feed:
@@ -75,7 +79,8 @@ async def test_changes_to_notes_memories_schedules_and_shares_are_announced(user
 async def test_an_admins_act_reaches_the_admins_of_that_organisation_and_the_operator(stack):
     org = uuid4().hex
     actor, colleague = (stack.user(admin=True, org=org) for _ in range(2))
-    others = stack.user(org=org), stack.user(admin=True, org=uuid4().hex), stack.user()
+    member = stack.user(org=org)
+    others = member, stack.user(admin=True, org=uuid4().hex), stack.user()
     async with AsyncExitStack() as feeds:
         own, operators, *closed_to_it = [
             await feeds.enter_async_context(feed_of(each))
@@ -98,8 +103,60 @@ async def test_an_admins_act_reaches_the_admins_of_that_organisation_and_the_ope
 
         for user, feed in zip(others, closed_to_it, strict=True):
             await user.post("/v1/chats")
-            await eventually(lambda feed=feed: feed.events)
-            assert {event["type"] for event in feed.events} == {"chat.changed"}
+            await eventually(lambda feed=feed: "chat.changed" in types_in(feed))
+            assert types_in(feed) == ["account.changed"] * (user is member) + ["chat.changed"]
+
+
+async def test_a_member_hears_of_what_an_admin_changes_for_them_and_of_nothing_else(stack):
+    org = uuid4().hex
+    admin, operator = stack.user(admin=True, org=org), await operator_of(stack)
+    member, colleague, outsider = stack.user(org=org), stack.user(org=org), stack.user(org=uuid4().hex)
+    async with feed_of(member) as own, feed_of(colleague) as colleagues, feed_of(outsider) as outsiders:
+
+        async def heard(user, feed):
+            """Events come in order, so all the earlier ones have come once a new memory's has."""
+            await user.post("/v1/memories", text=uuid4().hex)
+            await eventually(lambda: "memory.changed" in types_in(feed))
+            *earlier, _ = types_in(feed)
+            feed.events.clear()
+            return earlier
+
+        for actor, method, path, body, listeners in (
+            (admin, "PUT", "/v1/agents/desk?draft=true", {"prompt": "Be brief."}, ()),
+            (admin, "POST", "/v1/agents/desk/publish", {"version": 1}, (member, colleague)),
+            (admin, "DELETE", "/v1/agents/desk", None, (member, colleague)),
+            (admin, "PUT", f"/v1/orgs/{org}", {"public_shares": False}, (member, colleague)),
+            (operator, "PUT", f"/v1/orgs/{org}/limits", {"tokens_per_day": 900}, (member, colleague)),
+            (admin, "PUT", f"/v1/users/{member.id}/limits", {"tokens_per_day": 500}, (member,)),
+            (admin, "PATCH", f"/v1/users/{member.id}", {"groups": ["sales"]}, (member,)),
+        ):
+            await actor.call(method, path, json=body)
+            for user, feed in ((member, own), (colleague, colleagues), (outsider, outsiders)):
+                assert await heard(user, feed) == ["account.changed"] * (user in listeners), path
+
+
+async def test_a_user_hears_that_an_admin_has_revoked_their_link(stack):
+    org = uuid4().hex
+    admin, member = stack.user(admin=True, org=org), stack.user(org=org)
+    turn = await member.post("/v1/turns", message="Hello", stream=False, wait=30)
+    share = await member.post(f"/v1/chats/{turn['chat_id']}/shares")
+    async with feed_of(member) as feed:
+        await admin.call("DELETE", f"/v1/shares/{share['id']}")
+        assert (await feed.next("share.changed"))["data"] == {"org": org, "user_id": member.id}
+
+
+async def test_a_job_is_announced_as_it_is_added_makes_progress_and_is_removed(stack, user):
+    job_id = uuid4()
+    async with feed_of(user) as feed:
+        # No worker takes a job whose file is still being uploaded.
+        add = "INSERT INTO jobs (id, user_id, admin, kind, status) VALUES ($1, $2, false, 'import', $3)"
+        await stack.sql.execute(add, job_id, user.id, "uploading")
+        await feed.next("job.changed", job_id=str(job_id))
+        await stack.sql.execute("""UPDATE jobs SET progress = '{"done": 1}' WHERE id = $1""", job_id)
+        await feed.next("job.changed", job_id=str(job_id))
+        await user.call("DELETE", f"/v1/jobs/{job_id}")
+        event = await feed.next("job.changed")
+    assert event["data"] == {"org": None, "user_id": user.id, "job_id": str(job_id)}
 
 
 async def test_a_user_has_few_feeds_across_gateways_and_nothing_is_stored_without_one(stack, user):

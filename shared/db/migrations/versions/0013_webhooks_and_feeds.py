@@ -47,8 +47,10 @@ def upgrade() -> None:
         sa.Column("gateway_id", sa.Uuid, nullable=False),
         sa.Column("lease_until", _TIME, nullable=False),
         sa.Column("administers", sa.Text),
+        sa.Column("member_of", sa.Text, nullable=False),
         sa.Index("feeds_by_reader", "reader"),
         sa.Index("feeds_by_administers", "administers"),
+        sa.Index("feeds_by_member_of", "member_of"),
         prefixes=["UNLOGGED"],
     )
     op.create_table(

@@ -10,6 +10,18 @@ from shared.db.sql_functions import create_functions
 revision = "0099"
 down_revision = "0017"
 
+_ANNOUNCE_JOB = """
+CREATE FUNCTION announce_job_v1() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM emit_event_v1(
+        'job.changed',
+        coalesce(NEW.user_id, OLD.user_id),
+        jsonb_build_object('job_id', coalesce(NEW.id, OLD.id))
+    );
+    RETURN NULL;
+END $$
+"""
+
 
 def upgrade() -> None:
     create_functions("standing_memories.sql", "queue_chats.sql")
@@ -25,6 +37,7 @@ def upgrade() -> None:
     create_functions("turns_for_question.sql", "find_ended_turn.sql")
     create_functions("is_event_wanted.sql", "emit_event.sql", "announce_budgets.sql")
     create_functions("announce_turn.sql", "announce_chat.sql", "announce_spending.sql")
+    op.execute(_ANNOUNCE_JOB)
     _emit_events_by_triggers()
 
 
@@ -38,6 +51,7 @@ def _emit_events_by_triggers() -> None:
         ("announce_turn", "UPDATE ON turns", turn_has_news, "announce_turn_v1"),
         ("announce_chat", "INSERT OR UPDATE OR DELETE ON chats", "true", "announce_chat_v1"),
         ("announce_spending", "INSERT OR UPDATE ON spending", "NOT NEW.whole_org", "announce_spending_v1"),
+        ("announce_job", "INSERT OR UPDATE OF status, progress OR DELETE ON jobs", "true", "announce_job_v1"),
     ):
         # They run at the commit, so that a feed which opens during a long transaction gets its events.
         op.execute(

@@ -5,7 +5,7 @@ import { Folded } from "../admin/Folded.tsx";
 import { connection } from "../lib/api.ts";
 import { saveFile } from "../lib/files.ts";
 import { count, duration, money, sum } from "../lib/format.ts";
-import { PROGRESS_POLL_MS, resource, statusOf } from "../lib/queries.ts";
+import { statusOf, useGet } from "../lib/queries.ts";
 import { Markdown } from "../markdown/Markdown.tsx";
 import { Button } from "../ui/Button.tsx";
 import { Loaded } from "../ui/Loaded.tsx";
@@ -36,10 +36,7 @@ const hasEnded = (job: Reply<"Job"> | undefined) => job?.status === "done" || jo
 
 /** A replay's progress, and then its old and new answers side by side. */
 export function ReplayResults({ jobId }: { jobId: string }) {
-  const job = useQuery({
-    ...resource<Reply<"Job">>("jobs", `/v1/jobs/${jobId}`),
-    refetchInterval: ({ state }) => !hasEnded(state.data) && !state.error && PROGRESS_POLL_MS,
-  });
+  const job = useGet<Reply<"Job">>("jobs", `/v1/jobs/${jobId}`);
   const heading = useRef<HTMLHeadingElement>(null);
   const isRunning = job.data !== undefined && !hasEnded(job.data);
   useEffect(() => {

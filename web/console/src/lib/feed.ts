@@ -5,13 +5,16 @@ import { useEffect, useSyncExternalStore } from "react";
 import { connection } from "./api.ts";
 import { reload, type Topic } from "./queries.ts";
 
-/** By the first word of an event's type. A turn's tools and an import change more than chats. */
+/** By an event's type, or else its first word. A turn's tools and an import change more than chats. */
 const TOPICS: Record<string, Topic[]> = {
-  turn: ["chats", "limits", "memories", "notes", "schedules"],
+  turn: ["chats", "limits", "memories", "notes", "schedules", "usage"],
   chat: ["chats", "memories"],
   feedback: ["chats"],
-  note: ["notes"],
-  job: ["jobs", "chats", "memories", "notes", "schedules"],
+  note: ["notes", "usage"],
+  job: ["jobs", "chats", "memories", "notes", "schedules", "usage"],
+  "job.changed": ["jobs"],
+  // Groups decide which shared notes a user may read.
+  account: ["account", "limits", "notes"],
   budget: ["limits"],
   memory: ["chats", "memories"],
   share: ["chats"],
@@ -52,7 +55,10 @@ export function useFeed(): void {
 
 function topicsOf({ type, data }: FeedEvent): Topic[] {
   const firstWord = (name: unknown) => String(name).split(".")[0] ?? "";
-  return [...(TOPICS[firstWord(type)] ?? []), ...(ACTION_TOPICS[firstWord(data.action)] ?? [])];
+  return [
+    ...(TOPICS[type] ?? TOPICS[firstWord(type)] ?? []),
+    ...(ACTION_TOPICS[firstWord(data.action)] ?? []),
+  ];
 }
 
 async function reloadSoon(topic: Topic): Promise<void> {

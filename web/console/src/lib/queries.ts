@@ -26,10 +26,9 @@ export type Topic =
   | "schedules"
   | "notes"
   | "people"
-  | "reports";
+  | "reports"
+  | "usage";
 
-/** The feed tells when a job or the indexer is done, but not how far it has got. */
-export const PROGRESS_POLL_MS = 700;
 /** The feed does not tell of other people's turns, which a report sums. */
 export const REPORT_POLL_MS = 60_000;
 const LONGEST_RETRY_DELAY_MS = 3000;

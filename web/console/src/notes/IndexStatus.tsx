@@ -2,17 +2,19 @@ import { useQuery } from "@tanstack/react-query";
 import type { Reply } from "anabranch-client";
 import { send } from "../lib/api.ts";
 import { count, number } from "../lib/format.ts";
-import { changed, PROGRESS_POLL_MS, resource } from "../lib/queries.ts";
+import { changed, resource } from "../lib/queries.ts";
 import { Button } from "../ui/Button.tsx";
 import { Icon } from "../ui/Icon.tsx";
 import { Notice } from "../ui/Notice.tsx";
+
+/** The feed tells of the user's own notes, but `pending` also waits for shared notes, chats and the embedder. */
+const POLL_MS = 700;
 
 /** A failure to load is left to the list below, which has the same to say. */
 export function IndexStatus() {
   const { data: index } = useQuery({
     ...resource<Reply<"IndexStatus">>("notes", "/v1/index"),
-    // The feed tells of each note that has been read, but not of the embedder's state.
-    refetchInterval: ({ state }) => Boolean(state.data?.pending) && PROGRESS_POLL_MS,
+    refetchInterval: ({ state }) => Boolean(state.data?.pending) && POLL_MS,
   });
   if (!index) return null;
   const { notes, pending, failed } = index;

@@ -1,7 +1,7 @@
 import { useMutation, useMutationState, useQuery } from "@tanstack/react-query";
 import type { Page } from "../lib/api.ts";
 import { explain } from "../lib/problems.ts";
-import { PROGRESS_POLL_MS, queryClient, resource } from "../lib/queries.ts";
+import { queryClient, resource } from "../lib/queries.ts";
 import { warnBeforeLeaving } from "../lib/session.ts";
 import { Button } from "../ui/Button.tsx";
 import { FilePicker } from "../ui/FilePicker.tsx";
@@ -9,7 +9,7 @@ import { Icon } from "../ui/Icon.tsx";
 import { Loaded } from "../ui/Loaded.tsx";
 import { Notice } from "../ui/Notice.tsx";
 import { JobRow } from "./JobRow.tsx";
-import { isUnderWay, type Job, startExport, startImport } from "./jobs.ts";
+import { type Job, startExport, startImport } from "./jobs.ts";
 import "./portability.css";
 
 const UPLOAD = { mutationKey: ["import"] };
@@ -24,8 +24,6 @@ export default function PortabilityPage() {
   const jobs = useQuery({
     ...resource<Page<Job>>("jobs", "/v1/jobs"),
     select: (page) => ({ ...page, items: page.items.filter((job) => job.kind !== "replay") }),
-    refetchInterval: ({ state }) =>
-      Boolean(isUploading || state.data?.items.some(isUnderWay)) && PROGRESS_POLL_MS,
   });
 
   return (

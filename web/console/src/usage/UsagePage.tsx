@@ -1,9 +1,9 @@
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
+import type { Reply } from "anabranch-client";
 import { useState } from "react";
 import { useAccount } from "../lib/account.ts";
 import { compact, duration, money } from "../lib/format.ts";
 import { REPORT_POLL_MS, useGet } from "../lib/queries.ts";
-import type { LimitsInForce } from "../limits/limits.ts";
 import { Meters } from "../limits/Meters.tsx";
 import { Choice } from "../ui/Choice.tsx";
 import { Loaded } from "../ui/Loaded.tsx";
@@ -23,12 +23,12 @@ export default function UsagePage() {
   const [dayCount, setDayCount] = useState(30);
   const [all, setAll] = useState(false);
   const report = useQuery({
-    queryKey: ["reports", dayCount, all],
+    queryKey: ["usage", dayCount, all],
     queryFn: ({ signal }) => loadReport(dayCount, all, signal),
     placeholderData: keepPreviousData,
-    refetchInterval: REPORT_POLL_MS,
+    refetchInterval: all && REPORT_POLL_MS,
   });
-  const me = useGet<{ limits: LimitsInForce }>("limits", "/v1/me");
+  const me = useGet<Reply<"Me">>("limits", "/v1/me");
   return (
     <>
       <div className="toolbar usage-filters">
