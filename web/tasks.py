@@ -11,6 +11,7 @@ are not committed, so generate them before you open an editor.
 It also runs inside a wheel's build, which has none of the project's dependencies but py-rattler.
 """
 
+import fcntl
 import hashlib
 import json
 import os
@@ -80,11 +81,14 @@ def build_console() -> None:
         if file.is_file() and file != TYPES_FILE and "node_modules" not in file.relative_to(WEB).parts
     ]
     built = BUILT_FILES / f".built-{fingerprint([LOCK_FILE, *sources])}"
-    if not built.exists():
-        print("Building the console", file=sys.stderr)
-        install_packages(with_tools=False)
-        npm("run", "--silent", "build")
-        built.touch()
+    # Vite refuses a second build beside the first, and test processes start side by side.
+    with Path(__file__).open() as mutex:
+        fcntl.flock(mutex, fcntl.LOCK_EX)
+        if not built.exists():
+            print("Building the console", file=sys.stderr)
+            install_packages(with_tools=False)
+            npm("run", "--silent", "build")
+            built.touch()
 
 
 def generate_types() -> None:
