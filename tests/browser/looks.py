@@ -1,4 +1,5 @@
-"""`look_at` checks a screen: axe finds nothing serious in either theme, and nothing spills over at 375 px.
+"""`look_at` checks a screen: axe finds nothing serious in either theme, nothing spills over at 375 px,
+and the keyboard reaches every control and shows where it is.
 
 With `CONSOLE_PICTURES=FOLDER` it looks at both themes at both widths, and saves a picture of each.
 """
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 from playwright.async_api import expect
 
+from tests.browser.keyboard import keyboard_faults
 from tests.browser.tasks import TASKS, web_task
 
 # Colours depend on the theme and layout on the width, so two of the four combinations cover both.
@@ -41,9 +43,10 @@ def look_at(axe):
             await page.emulate_media(color_scheme=theme)
             await page.set_viewport_size({"width": width, "height": 800})
             found = await page.evaluate(SERIOUS) + await page.evaluate(SPILLS)
-            findings.extend(f"{screen}, {theme}, {width}: {finding}" for finding in found)
             if PICTURES:
                 await page.screenshot(path=Path(PICTURES) / f"{screen}-{theme}-{width}.png")
+            found += await keyboard_faults(page)
+            findings.extend(f"{screen}, {theme}, {width}: {finding}" for finding in found)
 
     yield look_at
     assert not findings, "\n".join(findings)

@@ -7,6 +7,16 @@ import { shownToast } from "./toast.ts";
 
 const SHOWN_MS = 10_000;
 
+/** Moves the toast to the foot of the screen while it would cover the control that has the focus. */
+function uncoverFocus(toast: HTMLElement): void {
+  const focused = document.activeElement;
+  if (!focused || toast.contains(focused)) return;
+  toast.classList.remove("low");
+  const [own, control] = [toast.getBoundingClientRect(), focused.getBoundingClientRect()];
+  const isBeside = control.right < own.left || control.left > own.right;
+  toast.classList.toggle("low", !isBeside && (control.top + control.bottom) / 2 < own.bottom);
+}
+
 export function Toasts() {
   const message = useValue(shownToast);
   // Nothing outside an open dialog can be pressed.
@@ -20,7 +30,12 @@ export function Toasts() {
     const timer = setInterval(() => {
       if (!element.current?.matches(":hover, :focus-within")) shownToast.put(null);
     }, SHOWN_MS);
-    return () => clearInterval(timer);
+    const onKeyUp = () => element.current && uncoverFocus(element.current);
+    addEventListener("keyup", onKeyUp);
+    return () => {
+      clearInterval(timer);
+      removeEventListener("keyup", onKeyUp);
+    };
   }, [message, host]);
 
   if (!message) return null;
