@@ -202,8 +202,9 @@ def png():
     return file.getvalue()
 
 
+@pytest.mark.slow
 async def test_a_model_that_sends_only_keep_alives_is_replaced_by_its_fallback(new_stack, model):
-    stack = await new_stack(models=MODELS, model_silence_seconds=2, model_thinking_seconds=2.5)
-    model.script([Raw(b": wait\n\n"), 0.02] * 500, "Here.")
+    stack = await new_stack(models=MODELS, model_silence_seconds=5, model_thinking_seconds=5.1)
+    model.script([Raw(b": wait\n\n"), 0.02] * 1000, "Here.")
     turn = await stack.user().ask("Anyone?")
     assert (turn.answer, called(model), model.requests[0].finished) == ("Here.", ["scripted", "small"], False)

@@ -151,13 +151,13 @@ async def test_keep_alives_alone_do_not_hold_a_call_for_ever(server, start):
 
 
 @pytest.mark.parametrize(
-    ("keep_alives", "setting"),
-    [(1, "ANABRANCH_MODEL_SILENCE_SECONDS"), (500, "ANABRANCH_MODEL_THINKING_SECONDS")],
+    ("keep_alives", "thinking", "setting"),
+    [(1, 600, "ANABRANCH_MODEL_SILENCE_SECONDS"), (500, 3.01, "ANABRANCH_MODEL_THINKING_SECONDS")],
 )
 @pytest.mark.slow
-async def test_a_timeout_names_the_limit_that_was_reached(server, keep_alives, setting):
+async def test_a_timeout_names_the_limit_that_was_reached(server, keep_alives, thinking, setting):
     server.script([*[KEEP_ALIVE, 0.02] * keep_alives, asyncio.Event()])
-    async with model_at(server.url, silence=3, thinking=6) as model:
+    async with model_at(server.url, silence=3, thinking=thinking) as model:
         _, _, error = await ask(model)
     assert error.setting == setting
 
