@@ -10,18 +10,6 @@ from shared.db.sql_functions import create_functions
 revision = "0099"
 down_revision = "0017"
 
-_ANNOUNCE_JOB = """
-CREATE FUNCTION announce_job_v1() RETURNS trigger LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM emit_event_v1(
-        'job.changed',
-        coalesce(NEW.user_id, OLD.user_id),
-        jsonb_build_object('job_id', coalesce(NEW.id, OLD.id))
-    );
-    RETURN NULL;
-END $$
-"""
-
 
 def upgrade() -> None:
     create_functions("standing_memories.sql", "queue_chats.sql")
@@ -36,8 +24,7 @@ def upgrade() -> None:
     create_functions("has_text.sql", "find_message.sql", "match_list.sql")
     create_functions("turns_for_question.sql", "find_ended_turn.sql")
     create_functions("is_event_wanted.sql", "emit_event.sql", "announce_budgets.sql")
-    create_functions("announce_turn.sql", "announce_chat.sql", "announce_spending.sql")
-    op.execute(_ANNOUNCE_JOB)
+    create_functions("announce_turn.sql", "announce_chat.sql", "announce_spending.sql", "announce_job.sql")
     _emit_events_by_triggers()
 
 
