@@ -107,7 +107,7 @@ async def world(new_settings, embeddings_server, tmp_path_factory):  # noqa: F81
             settings = stack_settings(model) | embeddings_server.settings | {"jwt_org_claim": "org_id"}
             settings |= {"credentials_key": "k" * 32, "org_model_urls": [model.url], "feed_seconds": 0.01}
             # The owner's running turn must outlast every test of this module.
-            settings["turn_seconds"] = 3600
+            settings |= {"turn_seconds": 3600, "model_silence_seconds": 3600}
             settings["tools"] = ["*", "remember", "forget", "search_chats"]
             settings = await new_settings(**settings, data_dir=tmp_path_factory.mktemp("data"))
             stacks.append(stack := await held.enter_async_context(Stack(settings)))

@@ -220,6 +220,13 @@ async def test_the_tree_agrees_with_its_model_after_every_step(stack, model):
     assert await broken_tree_rules(stack.sql) == []
 
 
+# If the purge had a shorter `bin_days` than the gateway, what it has half erased could be restored.
+AGE_THE_BIN = """
+    SELECT FROM chats FOR NO KEY UPDATE;
+    UPDATE chat_messages SET deleted_at = deleted_at - interval '1 year' WHERE deleted_at IS NOT NULL
+"""
+
+
 @pytest.mark.parametrize("seed", [1, 2])
 async def test_racing_operations_keep_the_tree_whole(new_stack, model, seed):
     stack = await new_stack(gateways=2, user_turns_per_minute=10_000)
@@ -253,7 +260,8 @@ async def test_racing_operations_keep_the_tree_whole(new_stack, model, seed):
                 "POST", f"/v1/turns/{response.json()['id']}/abort", json={"keep": dice.random() < 0.5}
             )
         if dice.random() < 0.05:
-            await purge_bin(stack.workers[0].app.state.context.backends.db, bin_days=1e-5, batch=2)
+            await stack.sql.execute(AGE_THE_BIN)
+            await purge_bin(stack.workers[0].app.state.context.backends.db, stack.settings.bin_days, batch=2)
 
     async def race(number):
         dice = random.Random(seed * 100 + number)
