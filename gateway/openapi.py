@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from gateway.console import SignInOptions
 from shared.event_types import EventBody
 from shared.events import Event
+from shared.replay_lines import ReplayLine
 
 Schema = dict[str, Any]
 
@@ -27,9 +28,10 @@ def completed(document: Schema) -> Schema:
     names |= {name: f"{name}Event" for name in map(_name_in, union["anyOf"])}
     # Where a route has described a type that events have too, its description stands.
     schemas = event_schemas | schemas | {"Event": union, "FeedEvent": TypeAdapter(EventBody).json_schema()}
-    # The console's types are generated from this document, and it reads one body that is no part of the API.
-    sign_in = TypeAdapter(SignInOptions).json_schema(ref_template=_REFERENCE + "{model}")
-    schemas |= sign_in.pop("$defs") | {"SignInOptions": sign_in}
+    # No route returns these as its JSON, but the console reads them, and its types are generated from here.
+    for body in (SignInOptions, ReplayLine):
+        schema = TypeAdapter(body).json_schema(ref_template=_REFERENCE + "{model}")
+        schemas = schema.pop("$defs") | schemas | {body.__name__: schema}
     document["components"]["schemas"] = {
         (new := names.get(name, name)): schema | {"title": new} for name, schema in sorted(schemas.items())
     }

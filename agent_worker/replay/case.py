@@ -2,8 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import replace
 from uuid import UUID
 
 import msgspec
@@ -11,7 +10,7 @@ from sqlalchemy import exists, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from agent_worker.agent.loop import Agent
-from agent_worker.replay.recorder import NO_RECORD, ReplayRecorder, ResultOrigin
+from agent_worker.replay.recorder import NO_RECORD, ReplayRecorder
 from agent_worker.replay.turn_servers import never_run, recorded_offers
 from agent_worker.tools.memories import search_chats
 from agent_worker.tools.tool import Effect, Tool, ToolResult
@@ -21,7 +20,7 @@ from agent_worker.turn.claim import Claim
 from agent_worker.turn.context import WorkerContext
 from agent_worker.turn.images import UserImages
 from agent_worker.turn.recorder import TurnRecorder
-from shared.chats import Failure, Message, ToolCall, Usage
+from shared.chats import Failure, Message, ToolCall
 from shared.chats.messages import answered_calls
 from shared.chats.tree import read_session
 from shared.db.memory_tables import memories
@@ -33,13 +32,12 @@ from shared.ledger import ClosedCall, read_turn_calls, total_usage
 from shared.memories import Fact
 from shared.model_requests.recipe import Recipe, memory_ids_in
 from shared.plugins.api import Context
+from shared.replay_lines import ReplayAnswer, ReplayCall, ReplayLine, ReplayStatus, ResultOrigin
 from shared.settings.named_agents import AgentProfile
 from shared.turns.calls import unprefixed_name
 from shared.turns.spec import TurnSpec
 from shared.turns.support_access import is_open_to
 from shared.turns.sweep import TIMED_OUT
-
-Status = Literal["done", "aborted", "failed", "stopped"]
 
 _NEEDS_APPROVAL = Failure(NO_RECORD, "The old turn has no result for a call that needs approval.", False)
 
@@ -57,45 +55,9 @@ _TURN = select(
 )
 
 
-@dataclass(slots=True)
-class CallMade:
-    function: str
-    arguments: dict[str, Any]
-    result: ResultOrigin
-
-
-@dataclass(slots=True, kw_only=True)
-class Side:
-    """The old or the new answer to a question."""
-
-    status: Status
-    # Those that wrote the answer's last message.
-    agent: str | None
-    agent_version: int | None
-    model: str | None
-    answer: str
-    tool_calls: list[CallMade]
-    usage: Usage
-    cost: float | None
-    # The time of the model calls alone, since a replay waits for few tools and for no approval.
-    time_ms: int
-
-
-@dataclass(slots=True, kw_only=True)
-class Comparison:
-    """A line of a replay's file."""
-
-    turn_id: UUID
-    question: str
-    old: Side
-    new: Side
-    # Why the new answer has `failed`, or was `stopped` at a call that has no record.
-    error: Failure | None
-
-
 async def replay_turn(
     context: WorkerContext, turn_id: UUID, payer: str, options: ReplayOptions
-) -> Comparison | None:
+) -> ReplayLine | None:
     """Replays a turn that has ended. Returns None if it is gone, or no longer open to the admin who pays."""
     async with context.backends.db.connection() as conn:
         if_still_open = _TURN.where(turns.c.id == turn_id, is_open_to(payer, options.org))
@@ -117,8 +79,8 @@ async def replay_turn(
     context = replace(context, toolbox=context.toolbox.with_offers(offers))
     attempt = _ReplayAttempt(context, claim, payer, answered_calls(old))
     failure, recorder = await attempt.replay(), attempt.recorder
-    status: Status = "done" if failure is None else "stopped" if failure.code == NO_RECORD else "failed"
-    return Comparison(
+    status: ReplayStatus = "done" if failure is None else "stopped" if failure.code == NO_RECORD else "failed"
+    return ReplayLine(
         turn_id=turn_id,
         question=turn.question,
         old=_side(turn.status, msgspec.convert(turn.spec, TurnSpec), old, old_calls, lambda _: "recorded"),
@@ -215,21 +177,21 @@ def _claim_of(turn: Row, spec: TurnSpec, reader: str, first_own: int, remembered
 
 
 def _side(
-    status: Status,
+    status: ReplayStatus,
     spec: TurnSpec,
     messages: Sequence[Message],
     model_calls: Sequence[ClosedCall],
     origin_of: Callable[[ToolCall], ResultOrigin],
-) -> Side:
+) -> ReplayAnswer:
     said, usage = [each for each in messages if each.role == "assistant"], total_usage(model_calls)
-    return Side(
+    return ReplayAnswer(
         status=status,
         agent=said[-1].agent,
         agent_version=spec.version_columns(said[-1].agent)["agent_version"],
         model=said[-1].model,
         answer="".join(each.text for each in said),
         tool_calls=[
-            CallMade(call.function, call.arguments, origin_of(call)) for each in said for call in each.calls
+            ReplayCall(call.function, call.arguments, origin_of(call)) for each in said for call in each.calls
         ],
         usage=usage,
         cost=usage.cost,

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
-from typing import Literal
 
 from sqlalchemy import cast, func, literal, select
 from sqlalchemy.dialects.postgresql import insert
@@ -25,15 +24,13 @@ from shared.db.tables import ledger
 from shared.errors import ApiError
 from shared.events import Event
 from shared.ledger import ClosedCall
+from shared.replay_lines import ResultOrigin
 from shared.settings.named_agents import AgentPin
 from shared.turns.calls import CallState, Decision
 from shared.turns.handoffs import is_handoff
 from shared.turns.spec import TurnSpec
 
 NO_RECORD = "no_recorded_result"
-
-# Where a call's result came from: the old turn, a tool that only reads, or nowhere.
-ResultOrigin = Literal["recorded", "live", "none"]
 
 
 class _NoStream:

@@ -1,5 +1,5 @@
 import { useQuery } from "@tanstack/react-query";
-import { download, type Failure, type Reply, type Usage } from "anabranch-client";
+import { download, type Failure, type Reply } from "anabranch-client";
 import { useEffect, useRef } from "react";
 import { Folded } from "../admin/Folded.tsx";
 import { connection } from "../lib/api.ts";
@@ -11,26 +11,8 @@ import { Button } from "../ui/Button.tsx";
 import { Loaded } from "../ui/Loaded.tsx";
 import { Notice } from "../ui/Notice.tsx";
 
-/** A line of a replay's file, which /openapi.json does not describe. */
-interface Comparison {
-  turn_id: string;
-  question: string;
-  old: Side;
-  new: Side;
-  error: Failure | null;
-}
-
-interface Side {
-  status: "done" | "aborted" | "failed" | "stopped";
-  agent: string | null;
-  agent_version: number | null;
-  model: string | null;
-  answer: string;
-  tool_calls: { function: string }[];
-  usage: Usage;
-  cost: number | null;
-  time_ms: number;
-}
+type Comparison = Reply<"ReplayLine">;
+type Side = Reply<"ReplayAnswer">;
 
 const hasEnded = (job: Reply<"Job"> | undefined) => job?.status === "done" || job?.status === "failed";
 
