@@ -93,6 +93,20 @@ async def test_the_operator_limits_an_organisation_and_its_admin_a_member(
     await expect(left).to_contain_text(f"{5000 - used:,} left of 5,000")
 
 
+async def test_models_cannot_be_limited_until_they_have_loaded(console, cluster, org):
+    """The choice starts with all the models. If it started with none, saving it would forbid them all."""
+    await cluster.user("ada", org=org).get("/v1/me")
+    page, only_some = console.page, console.page.get_by_label("Only some models", exact=True)
+    async with console.failing("GET", "**/v1/models?all=*"):
+        await console.open_admin("Limits")
+        await page.get_by_label("User").select_option("ada")
+        await expect(console.button("Save")).to_be_visible()
+        await expect(only_some).to_have_count(0)
+        await expect(page.get_by_role("alert")).to_have_text(f"{UNREACHABLE} Trying again…")
+    await only_some.check()
+    await expect(page.get_by_label("scripted")).to_be_checked()
+
+
 async def test_feedback_and_the_audit_log_are_listed_and_filtered(console, cluster, org):
     page, ada = console.page, cluster.user("ada", org=org)
     for feedback in ({"rating": "up"}, {"rating": "down", "comment": MARKUP}):

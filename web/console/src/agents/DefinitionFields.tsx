@@ -1,5 +1,6 @@
 import { useModels } from "../admin/catalogue.ts";
 import { SelectField, TextField } from "../ui/fields.tsx";
+import { Loaded } from "../ui/Loaded.tsx";
 import { OptionalNames } from "../ui/NameList.tsx";
 import { named } from "../ui/Select.tsx";
 import { LABELS } from "./labels.ts";
@@ -28,7 +29,8 @@ export function DefinitionFields({ agent: { org, name, agents }, value, onChange
   // An agent that is based on the operator's of the same name hides that one from the list.
   const bounds = self?.base === base ? self.base_bounds : agents.find((each) => each.name === base)?.bounds;
   const bases = [base, ...(self?.source === "file" || self?.base === name ? [name] : []), ...others];
-  const ownModels = useModels(org).data?.flatMap(({ id, own }) => (own ? [id] : [])) ?? [];
+  const catalogue = useModels(org);
+  const ownModels = catalogue.data?.flatMap(({ id, own }) => (own ? [id] : [])) ?? [];
   const models = [...new Set([...(bounds?.models ?? []), ...ownModels])];
   const modelOptions = named([
     ...new Set([...(value.models ?? models), ...(value.model ? [value.model] : [])]),
@@ -66,7 +68,7 @@ export function DefinitionFields({ agent: { org, name, agents }, value, onChange
         value={String(value.search_first ?? "")}
         onChange={(chosen) => set({ search_first: chosen ? chosen === "true" : undefined })}
       />
-      <OptionalNames {...list("models", models, models)} />
+      <Loaded query={catalogue}>{() => <OptionalNames {...list("models", models, models)} />}</Loaded>
       <OptionalNames {...list("tools", tools, tools)} another={ANOTHER_TOOL} />
       <OptionalNames {...list("notes", folders, folders)} another="A folder, such as @org/faq" />
       <OptionalNames {...list("ask_before", value.tools ?? tools)} another={ANOTHER_TOOL} />

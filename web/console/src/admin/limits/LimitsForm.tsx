@@ -4,6 +4,7 @@ import { send } from "../../lib/api.ts";
 import { changed } from "../../lib/queries.ts";
 import { AMOUNT_NAMES, AMOUNTS, type Amount, originOf } from "../../limits/limits.ts";
 import { Form } from "../../ui/Form.tsx";
+import { Loaded } from "../../ui/Loaded.tsx";
 import { OptionalNames } from "../../ui/NameList.tsx";
 import { toast } from "../../ui/toast.ts";
 import { useModels } from "../catalogue.ts";
@@ -21,7 +22,7 @@ interface Props {
 }
 
 export function LimitsForm({ path, org, limits, detail }: Props) {
-  const offered = useModels(org).data?.map(({ id }) => id) ?? [];
+  const offered = useModels(org);
   // Only what was edited is kept here, so the other fields follow a change made elsewhere.
   const [edits, setEdits] = useState<Partial<Record<Amount, string>> & { models?: string[] | null }>({});
   const { models = limits.models } = edits;
@@ -53,13 +54,17 @@ export function LimitsForm({ path, org, limits, detail }: Props) {
             <Overruled name={name} limits={limits} />
           </label>
         ))}
-        <OptionalNames
-          label="Only some models"
-          known={offered}
-          initial={offered}
-          value={models}
-          onChange={(chosen) => setEdits({ ...edits, models: chosen })}
-        />
+        <Loaded query={offered}>
+          {(all) => (
+            <OptionalNames
+              label="Only some models"
+              known={all.map(({ id }) => id)}
+              initial={all.map(({ id }) => id)}
+              value={models}
+              onChange={(chosen) => setEdits({ ...edits, models: chosen })}
+            />
+          )}
+        </Loaded>
       </Form>
     </section>
   );
