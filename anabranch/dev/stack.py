@@ -42,6 +42,8 @@ class DevStack:
         self._redis = redis.Redis(self.folder / "redis")
         self._database_url = settings.database_url or self._postgres.url
         self._watcher = Watcher()
+        # The gateway's port, once it has started.
+        self._port: int | None = None
         self._started: list[postgres.Postgres | redis.Redis | ServiceProcess] = []
 
     @property
@@ -81,13 +83,13 @@ class DevStack:
                 process.start()
 
     def _reload(self) -> bool:
-        """Restarts the services on their ports, with the settings as they are now. Tells if all came up."""
+        """Restarts the services at the same URL, with the settings as they are now. Tells if all came up."""
         services = [each for each in self._started if isinstance(each, ServiceProcess)]
         try:
             self._settings = load_settings()
             _stop_all(services)
             self._started = [each for each in self._started if each not in services]
-            self._launch({each.name: each.port for each in services})
+            self._start_on_free_ports(self._port)
         except (StartupError, StackError) as error:
             terminal.warn(f"{error}\nSave a fix, and the services start again.")
             return False
@@ -141,9 +143,7 @@ class DevStack:
 
     def _start_services(self, port: int | None) -> str:
         """Starts the gateway, a worker and the indexer, and returns the gateway's URL."""
-        return self._launch({"gateway": gateway_port(port), "worker": free_port(), "indexer": free_port()})
-
-    def _launch(self, ports: dict[str, int]) -> str:
+        ports = {"gateway": gateway_port(port), "worker": free_port(), "indexer": free_port()}
         environment = self._environment(ports["indexer"])
         services = [ServiceProcess(name, self.folder, ports[name], environment) for name in _SERVICES]
         for service in services:
@@ -151,6 +151,7 @@ class DevStack:
             self._started.append(service)
         for service in services:
             service.wait_until_up()
+        self._port = ports["gateway"]
         return services[0].url
 
     def _start_server(self, server: postgres.Postgres | redis.Redis, package: str) -> None:

@@ -1,7 +1,10 @@
 """`anabranch dev` restarts its services when a plugin or the settings file changes."""
 
+import socket
+
 import pytest
 
+from anabranch.local.ports import LOOPBACK, is_free
 from anabranch.testing.scripted_model import ScriptedModel
 from anabranch.testing.steps import Call
 from tests.anabranch.running import Shell
@@ -36,10 +39,14 @@ async def test_edits_take_effect_and_a_faulty_one_waits_for_its_fix(tmp_path):
         async with shell.dev() as dev:
             assert await answer() == "small says one"
 
+            port = int(dev.service("worker").cmdline()[-1].removeprefix("--port="))
             await save("myapp/assistant.py", "1 / 0", then="Save a fix")
             assert 'assistant.py", line 1, in <module>' in dev.output
 
-            await save("myapp/assistant.py", PLUGIN.format("second"))
+            # Meanwhile another program takes the port that the worker had.
+            await eventually(lambda: is_free(port))
+            with socket.create_server((LOOPBACK, port)):
+                await save("myapp/assistant.py", PLUGIN.format("second"))
             assert await answer() == "small says second"
 
             await save("anabranch.toml", 'model = "large"\nplugins = ["myapp.assistant"]')
