@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import threading
 from contextlib import asynccontextmanager, chdir, redirect_stderr, redirect_stdout
 from unittest.mock import patch
 
@@ -17,6 +18,18 @@ from anabranch.cli import main
 from anabranch.local.ports import free_port
 from anabranch.local.process import is_alive
 from tests.support.waiting import eventually
+
+
+class _OwnOutput(io.StringIO):
+    """Keeps what this thread writes. The services in this process log meanwhile, and that is passed on."""
+
+    def __init__(self, for_others):
+        super().__init__()
+        self._thread, self._for_others = threading.current_thread(), for_others
+
+    def write(self, text):
+        is_own = threading.current_thread() is self._thread
+        return super().write(text) if is_own else self._for_others.write(text)
 
 
 class Shell:
@@ -38,8 +51,8 @@ class Shell:
                 patch.dict(os.environ, self.env, clear=True),
                 patch("sys.argv", ["anabranch", *map(str, arguments)]),
                 patch("signal.signal"),  # only the main thread may set handlers
-                redirect_stdout(io.StringIO()) as out,
-                redirect_stderr(io.StringIO()) as err,
+                redirect_stdout(_OwnOutput(sys.stdout)) as out,
+                redirect_stderr(_OwnOutput(sys.stderr)) as err,
                 pytest.raises(SystemExit) as ended,
             ):
                 main()
