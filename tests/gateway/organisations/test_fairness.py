@@ -11,12 +11,20 @@ from shared.owners import owner_key
 from tests.support.waiting import eventually
 
 
+async def until_queued(stack, count):
+    """A turn may be assigned to a worker that has just become full, and is queued once it is given back."""
+    await eventually(
+        lambda: stack.sql.fetchval("SELECT count(*) = $1 FROM turns WHERE status = 'queued'", count)
+    )
+
+
 async def test_organisations_take_turns_at_a_full_workers_slots(new_stack, model):
     stack = await new_stack(worker_turns=1, jwt_org_claim="org_id")
     model.script([go_on := asyncio.Event(), "ok"])
     for org, count in (("acme", 10), ("globex", 3), (None, 1)):
         for _ in range(count):
             await stack.user(org=org).post("/v1/turns", message=org or "alone", stream=False)
+    await until_queued(stack, 13)
     go_on.set()
     await eventually(lambda: len(model.requests) == 14)
     order = [echo(request.body).removeprefix("echo: ") for request in model.requests]
@@ -31,6 +39,7 @@ async def test_a_free_slot_goes_to_the_organisation_that_holds_the_fewest(new_st
     await eventually(lambda: len(model.requests) == 4)
     for _ in range(5):
         await globex.post("/v1/turns", message="globex", stream=False)
+    await until_queued(stack, 11)
     for started, turn in enumerate(turns[:3], start=5):
         await acme.abort(turn["id"])
         await eventually(lambda started=started: len(model.requests) == started)
