@@ -178,7 +178,7 @@ async def test_sigkill_in_mid_import_and_a_wiped_redis(new_notes_stack, embeddin
         children = psutil.Process(process.pid).children()
         await process.kill()
         await eventually(lambda: not any(map(is_running, children)))
-        embeddings.gate.release()
+        embeddings.open_gate()
 
         await put(user, "7.md", "Its job is lost.")
         await put(user, "7.md", NOTES["7.md"])

@@ -153,7 +153,7 @@ async def test_search_works_throughout_a_rebuild(user, embeddings):
     assert (await user.post("/v1/index/rebuild"))["pending"] == 1
     await eventually(lambda: embeddings.texts.count("A gated walrus.") == 2)
     assert await found(user, "walrus", "text") == ["A gated walrus."]
-    embeddings.gate.release()
+    embeddings.open_gate()
     await settled(user)
     assert await user.get("/v1/search", q="walrus") == before
 
@@ -170,8 +170,7 @@ async def test_an_import_does_not_starve_another_user(stack, user, embeddings):
     await settled(other)
     assert (await user.get("/v1/index"))["pending"] == 1
     await user.delete("/v1/notes/big.md")
-    for _ in range(20):
-        embeddings.gate.release()
+    embeddings.open_gate()
 
 
 async def test_without_its_model_the_indexer_searches_by_keywords(new_stack, tmp_path):

@@ -25,6 +25,11 @@ class Embeddings(BagOfWords):
     def fail(self, status, when=lambda texts: True):
         self.instead = lambda texts: web.Response(status=status, text=KEY) if when(texts) else None
 
+    def open_gate(self):
+        """Lets all requests through from now on, since the indexer may send a text more than once."""
+        for _ in range(10_000):
+            self.gate.release()
+
     def mend(self):
         self.instead = lambda texts: None
 

@@ -28,7 +28,7 @@ async def test_chats_are_embedded_only_from_the_first_search_on(stack, user, mod
     assert (hit["chat_id"], hit["message_id"]) == (turn.chat_id, turn.answer_id)
     assert (hit["text"], hit["question"]) == ("Try the gated Trattoria Vesuvio.", "Where shall we eat?")
     assert (await user.get("/v1/index"))["pending"] == 1
-    embeddings.gate.release()
+    embeddings.open_gate()
     assert (await settled(user))["notes"] == 1
     assert (await search(user, "trattoria", mode="vectors"))["items"][0]["message_id"] == turn.answer_id
     assert [hit["path"] for hit in (await user.get("/v1/search", q="Vesuvio"))["items"]] == ["food.md"]
