@@ -9,8 +9,7 @@ from shared.db.engine import Database
 from shared.db.event_tables import feed_events, feeds, webhook_subscriptions
 from shared.db.tables import chats
 from shared.event_types import EventType
-from shared.notes.paths import COMMON
-from shared.owners import org_key
+from shared.notes.paths import COMMON, org_key_or_common
 from shared.settings import Settings
 
 
@@ -33,11 +32,6 @@ async def emit_chat_changed(conn: AsyncConnection, chat_id: int) -> None:
 async def emit_to_members(conn: AsyncConnection, type_: EventType, org: str | None) -> None:
     """Puts an event in the open feeds of an organisation's users, or of the users who are in none."""
     await conn.execute(_event_for(feeds.c.member_of == org_key_or_common(org), type_, {}))
-
-
-def org_key_or_common(org: str | None) -> str:
-    """Returns an organisation's owner key, or everyone's for the operator and others who are in none."""
-    return org_key(org) if org else COMMON
 
 
 def event_for_admins(type_: EventType, owners: list[str] | Select[str], **ids: object) -> Insert:

@@ -44,13 +44,8 @@ class Billing:
     def take_spare_row(self, call: ModelCall, row: OpeningCall) -> bool:
         """Gives `row` the id of the spare row, if that is for this call and its token estimate is close."""
         claim, spec = self._claim, self._claim.spec
-        is_first_call = (row.round, row.purpose, row.model, row.agent) == (
-            1,
-            "answer",
-            spec.model,
-            spec.agent,
-        )
-        if not (self.spare_row and is_first_call):
+        first_call = (1, "answer", spec.model, spec.agent)
+        if not self.spare_row or (row.round, row.purpose, row.model, row.agent) != first_call:
             return False
         if math.isclose(claim.ledger_row_tokens, row.prompt_tokens, rel_tol=_FAIR_ESTIMATE):
             row.id, self.spare_row = self.spare_row, None

@@ -125,7 +125,7 @@ async def list_shares(
 
 
 async def find_share(conn: AsyncConnection, token: str) -> Row:
-    """Returns the share that a token opens. A disabled user's shares stay closed until they are enabled."""
+    """Returns the share that a token opens. It finds none while the user who made it is disabled."""
     is_closed = exists().where(users.c.user_id == shares.c.user_id, users.c.disabled)
     if share := (await conn.execute(_SHARES.where(shares.c.token == token, ~is_closed))).first():
         return share

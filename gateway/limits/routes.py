@@ -138,7 +138,7 @@ async def get_user_limits(
 async def set_user_limits(
     gateway: CurrentGateway, user: CurrentUser, user_id: str, body: NewLimits, org: NamedOrg = None
 ) -> SetLimits:
-    """Sets a user's limits. The operator's replace the deployment's settings, and an admin's only lower them.
+    """Sets a user's limits. The operator can replace the defaults, and an admin can only lower a limit.
 
     The organisation's limits apply as well.
 

@@ -25,7 +25,7 @@ from shared.db.owner_check import admit_owner
 from shared.db.user_lock import user_transaction
 from shared.errors import OverLimit, Unavailable
 from shared.event_types import EventBody
-from shared.outbox import org_key_or_common
+from shared.notes.paths import org_key_or_common
 from shared.settings import Settings
 
 _POLL_SECONDS = 0.2

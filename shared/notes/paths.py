@@ -99,7 +99,7 @@ def owners_changed_by(user_id: str, *, admin: bool) -> list[str]:
     if not admin:
         return [user_id]
     org = org_of(user_id)
-    return [user_id, org_key(org) if org else COMMON]
+    return [user_id, org_key_or_common(org)]
 
 
 def file_type(path: str) -> FileType:
@@ -111,3 +111,8 @@ def file_type(path: str) -> FileType:
 def normal(name: str) -> str:
     """Normalises a name to Unicode NFC, since macOS stores accents in decomposed form."""
     return unicodedata.normalize("NFC", clean(name))
+
+
+def org_key_or_common(org: str | None) -> str:
+    """Returns an organisation's owner key, or everyone's for the operator and others who are in none."""
+    return org_key(org) if org else COMMON

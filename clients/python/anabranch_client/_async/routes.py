@@ -1902,8 +1902,7 @@ class AsyncUsers(AsyncGroup):
         note_bytes: int | Omit | None = OMIT,
         models: Sequence[str] | Omit | None = OMIT,
     ) -> replies.SetLimits:
-        """Sets a user's limits. The operator's replace the deployment's settings, and an admin's only lower
-        them.
+        """Sets a user's limits. The operator can replace the defaults, and an admin can only lower a limit.
 
         The organisation's limits apply as well.
 
